@@ -1,0 +1,1 @@
+"""Tests against heavy outside parts, each in its own environment."""

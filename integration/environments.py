@@ -1,0 +1,48 @@
+"""Virtual environments and free ports for the outside parts."""
+
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parent.parent
+CACHE = Path(os.environ.get("INTEGRATION_CACHE") or ROOT / ".cache")
+
+
+def environment(name, *requirements, with_project=False):
+    """The `bin` folder of a cached virtual environment. `with_project` adds this checkout, as an editable install."""
+    arguments = [*requirements, *(["--editable", str(ROOT)] if with_project else [])]
+    recipe = repr(arguments) + ((ROOT / "pyproject.toml").read_text("utf-8") if with_project else "")
+    digest = hashlib.sha256(recipe.encode()).hexdigest()
+    folder = CACHE / "environments" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        stamp = folder / "recipe"
+        if not stamp.exists() or stamp.read_text("ascii") != digest:
+            if not with_project:
+                shutil.rmtree(folder, ignore_errors=True)
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", *arguments], check=True)
+            stamp.write_text(digest, "ascii")
+    return folder / "bin"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    """Poll until `condition` returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result

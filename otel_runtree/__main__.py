@@ -1,0 +1,4 @@
+from otel_runtree.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="otel-runtree")

@@ -1,0 +1,37 @@
+"""Flags made from settings, so that a setting is declared once."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def flags_for(*groups: Any) -> Callable[[Command], Command]:
+    """Add one flag per setting. One that is not given arrives as None, which leaves it to `settings.resolve`."""
+
+    def decorate(command: Command) -> Command:
+        for field in reversed([field for group in groups for field in dataclasses.fields(group)]):
+            if not field.metadata["python_only"]:
+                command = _flag(field)(command)
+        return command
+
+    return decorate
+
+
+def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:
+    name, parse, doc = field.name.replace("_", "-"), field.metadata["parse"], field.metadata["doc"]
+    if field.default not in (None, (), False):
+        doc += f"  [default: {field.default}]"
+    if parse is bool:
+        return click.option(f"--{name}/--no-{name}", default=None, help=doc)
+    metavar = f"[{'|'.join(get_args(parse))}]" if get_origin(parse) is Literal else "VALUE"
+    return click.option(f"--{name}", metavar=metavar, multiple=field.metadata["many"], callback=_given, help=doc)
+
+
+def _given(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+    return None if value == () else value

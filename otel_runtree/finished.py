@@ -1,0 +1,37 @@
+"""What a sink is handed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from otel_runtree.item import Item, Usage
+from otel_runtree.span import Span
+
+
+class PlacedSpan(Struct, omit_defaults=True):
+    """A span, redacted and ready to forward, with its place in the item.
+
+    The span's log records have become span events. Usage attributes that repeat another span's have moved to
+    `runtree.original.<key>`.
+    """
+
+    span: Span
+    run_id: str
+    """The run that the span became, or was merged or folded into."""
+    is_run: bool = False
+    """True for the one span that stands for the run; False for its twins and for what was folded into it."""
+    is_agent: bool = False
+    agent_id: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    """Set only on the span that owns a call's usage, so a sum over the spans is the item's total."""
+    input: str | None = None
+    output: str | None = None
+
+
+class FinishedTrace(Struct, omit_defaults=True):
+    item: Item
+    spans: Sequence[PlacedSpan] = ()
+    """Parents first. Empty unless a sink has set `needs_spans`, and for an item that was not made from spans."""

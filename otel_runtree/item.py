@@ -1,0 +1,140 @@
+"""What comes out: the item, format version 1. `docs/item-format.md` describes every key."""
+
+from __future__ import annotations
+
+import codecs
+from json.encoder import encode_basestring_ascii
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct, field
+
+SCHEMA_VERSION = 1
+
+RunType: TypeAlias = Literal["chain", "llm", "tool", "retriever"]
+Status: TypeAlias = Literal["success", "error"]
+
+
+class Usage(Struct, gc=False, omit_defaults=True):
+    """Tokens and dollars. None is unknown, never zero."""
+
+    input_tokens: int | None = None
+    """Includes cache reads and writes."""
+    output_tokens: int | None = None
+    """Includes reasoning."""
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    """The part of the cache writes that is kept for an hour."""
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    unpriced_calls: int | None = None
+    """How many model calls `cost_usd` lacks."""
+
+
+class Turn(Struct, gc=False, kw_only=True, omit_defaults=True):
+    """One thing said or done."""
+
+    turn_id: str | None = None
+    run_id: str | None = None
+    agent_id: str | None = None
+    speaker: str
+    step_type: str
+    tool: str | None = None
+    addressee: str | None = None
+    text: str
+    timestamp: str | None = None
+    context: bool = False
+    extra: dict[str, Any] | None = None
+
+
+class RunNode(Struct, gc=False, kw_only=True, omit_defaults=True):
+    """One entry of the run tree."""
+
+    id: str
+    parent_id: str | None
+    name: str
+    run_type: RunType
+    status: Status | None
+    turn_range: tuple[int, int] | None
+    span_id: str | None = None
+    trace_id: str | None = None
+    """Only in an item that joins several traces."""
+    started_at: str | None = None
+    duration_ms: float | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    error: str | None = None
+    extra: dict[str, Any] | None = None
+
+
+class Agent(Struct, gc=False, omit_defaults=True):
+    id: str
+    tools: list[str] | None = None
+    extra: dict[str, Any] | None = None
+
+
+class ItemWarning(Struct, gc=False, kw_only=True, omit_defaults=True):
+    code: str
+    run_id: str | None = None
+    message: str
+
+
+class MetadataRow(Struct, gc=False):
+    property: str = field(name="Property")
+    value: str = field(name="Value")
+
+
+class Item(Struct, kw_only=True, omit_defaults=True):
+    """One agent run: a tree of runs, and a conversation whose turns point into it."""
+
+    schema_version: int
+    id: str
+    trace_id: str | None = None
+    """Only when `id` is not the trace id."""
+    revision: int
+    complete: bool
+    status: Status | None = None
+    task_description: str
+    agent_name: str | None = None
+    agents: list[Agent] = []
+    service: str | None = None
+    session_id: str | None = None
+    user_id: str | None = None
+    environment: str | None = None
+    version: str | None = None
+    tags: list[str] = []
+    attributes: dict[str, Any] = {}
+    started_at: str | None = None
+    duration_ms: float | None = None
+    usage: Usage | None = None
+    redactions: dict[str, int] = {}
+    warnings: list[ItemWarning] = []
+    metadata_table: list[MetadataRow]
+    conversation: list[Turn]
+    run_tree: list[RunNode]
+    extra: dict[str, Any] | None = None
+    """Not None in an item written elsewhere. Its own keys wait here, and in its parts' `extra`, to be written back."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The item as plain JSON values."""
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        if self.extra is not None:
+            for part in (plain, *plain["conversation"], *plain["run_tree"], *plain.get("agents", ())):
+                part.update(part.pop("extra", {}))
+        return plain
+
+    def to_json(self) -> bytes:
+        """The item as one line of ASCII-escaped JSON, without the line end."""
+        line = msgspec.json.encode(self if self.extra is None else self.to_dict())
+        return line if line.isascii() else line.decode().encode("ascii", _JSON_ESCAPE)
+
+
+def _escape(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return encode_basestring_ascii(error.object[error.start : error.end])[1:-1], error.end
+
+
+# An error handler lets the codec skip the ASCII stretches in C.
+_JSON_ESCAPE = "otel_runtree.json_escape"
+codecs.register_error(_JSON_ESCAPE, _escape)

@@ -1,0 +1,1 @@
+"""The viewer, the Potato project and its labels."""

@@ -1,0 +1,45 @@
+"""The protocol between delivery and a destination."""
+
+from __future__ import annotations
+
+from typing import Protocol, runtime_checkable
+
+from otel_runtree.finished import FinishedTrace
+
+
+@runtime_checkable
+class Sink(Protocol):
+    """A destination. Only `write` is required; these are used when present:
+
+    - `close()`: called once, after the last write.
+    - `name: str`: names the sink in logs, metrics and the journal. It holds no secret.
+    - `needs_spans: bool`: asks for `FinishedTrace.spans`.
+    - `settle_seconds: float`: the destination cannot update an item, so live delivery holds each back for this long
+      and sends only its newest revision.
+    - `max_attempts: int`: after this many failed writes an item counts as refused. Without it retries never end.
+
+    `write` is called from one thread at a time, and again with the same trace after any exception but `Refused`.
+    A sink opens its connections on first use, so it can be made before a fork.
+    """
+
+    def write(self, trace: FinishedTrace) -> None: ...
+
+
+class Refused(Exception):
+    """The destination will not take this item, however often it is asked."""
+
+
+class Unavailable(Exception):
+    """The destination cannot take the item now."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Memory(Protocol):
+    """What a sink has noted about items that it delivered, by item id. Bounded; durable where there is a journal."""
+
+    def get(self, item_id: str, /) -> bytes | None: ...
+
+    def __setitem__(self, item_id: str, note: bytes, /) -> None: ...

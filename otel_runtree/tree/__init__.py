@@ -1,0 +1,1 @@
+"""Pure steps from the runs of a trace to its item."""
