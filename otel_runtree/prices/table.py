@@ -1,0 +1,107 @@
+"""Find a model in genai-prices, and copy out its rates. Importing this module loads that table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, time
+from decimal import Decimal
+
+from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+
+from otel_runtree.prices.rates import DAY_NS, Rates, Schedule
+
+_RATE_NAMES = {
+    "input_mtok": "input",
+    "output_mtok": "output",
+    "cache_read_mtok": "cache_read",
+    "cache_write_mtok": "cache_write",
+    "cache_write_1h_mtok": "cache_write_1h",
+    "output_reasoning_mtok": "reasoning",
+    "web_searches_kcount": "web_search",
+    "requests_kcount": "request",
+}
+# An open model on the user's own machine does not cost what its maker's API does.
+_SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?(cpp|file)|sglang")
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|openai|deepseek|qwen|ai21|writer)\.[a-z]")
+# LiteLLM writes `openai/gpt-4.1`; Pydantic AI and LangChain write `openai:gpt-4.1`. A fine-tune's `ft:` is no prefix.
+_PREFIX = re.compile(r"([^/]*)/|(?!ft:)([a-z_-]+):(?=[a-z])")
+_OWN_PREFIXES = ("accounts/fireworks/", "@cf/")
+# What may not follow the part of a name that the table matched: more of a word or number, a minor version, a size.
+_ANOTHER_MODEL = re.compile(
+    r"(?<=[a-z\d])(?!(?<=20\d\d)\d{4})[a-z\d]|(?<=\d)[.-]\d\d?(?!\d|b|-\d\d(?!\d{3}))|-(mini|nano|lite|pro|max)\b"
+)
+
+
+def look_up(model: str, provider: str, speed: str) -> Schedule | None:
+    providers = get_snapshot().providers
+    for host, name in _candidates(model, provider, providers):
+        if info := host.find_model(name, all_providers=providers):
+            return None if _is_near_miss(name, info) else _schedule(info, speed)
+    return None
+
+
+def _candidates(name: str, provider: str, providers: list[Provider]) -> Iterator[tuple[Provider, str]]:
+    """Who may have served the model, and under which name: the stated provider, each prefix, then the model's maker."""
+    host = None
+    while not _SELF_HOSTED.search(provider):
+        host = _provider("aws" if _BEDROCK_ID.match(name) else provider, providers) or host
+        if host:
+            yield host, name
+        prefix = _PREFIX.match(name)
+        if not prefix or name.startswith(_OWN_PREFIXES):
+            yield from ((maker, name) for maker in providers if maker.model_match and maker.model_match.is_match(name))
+        if not prefix:
+            if name.startswith("text-embedding-"):  # The table knows these, but not by their name alone.
+                yield from ((maker, name) for maker in providers if maker.id == "openai")
+            return
+        provider, name = prefix[1] or prefix[2] or "", name[prefix.end() :]
+
+
+def _provider(name: str, providers: list[Provider]) -> Provider | None:
+    spellings = (name.split(".")[0], name.replace("_", "-"), name)
+    return next(filter(None, (find_provider_by_id(providers, spelling) for spelling in spellings)), None)
+
+
+def _is_near_miss(name: str, info: ModelInfo) -> bool:
+    """The table matches many names by their start, so it takes `claude-opus-4-80` for `claude-opus-4-8`."""
+    open_ends = (end for end in range(len(name)) if info.is_match(name[:end] + "~"))
+    return not info.id.lower().startswith(name) and bool(_ANOTHER_MODEL.match(name, next(open_ends, len(name))))
+
+
+def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
+    conditions = [*(info.prices if isinstance(info.prices, list) else ()), *(info.price_variants or ())]
+    dates, times = set(), set()
+    for condition in conditions:
+        match getattr(condition, "constraint", None):
+            case StartDateConstraint(start_date=start):
+                dates.add(int(datetime.combine(start, time(), UTC).timestamp()) * 10**9)
+            case TimeOfDateConstraint(start_time=opens, end_time=closes):
+                times |= {_since_midnight(opens), _since_midnight(closes)}
+    context = {"speed": speed} if speed else None
+    grid = [
+        [info.get_prices(datetime.fromtimestamp((day + hour) // 10**9, UTC), context) for hour in [0, *sorted(times)]]
+        for day in [0, *sorted(dates)]
+    ]
+    stated = [(key, rate) for row in grid for price in row for key, rate in vars(price).items() if rate is not None]
+    if stated and not any(key in ("input_mtok", "output_mtok") for key, _ in stated):
+        return None  # Billed by the hour or the page, which tokens do not tell.
+    sizes = sorted({tier.start for _, rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
+    rates = [[[_rates(price, above) for above in [-1, *sizes]] for price in row] for row in grid]
+    return Schedule(rates, sorted(dates), sorted(times), sizes)
+
+
+def _since_midnight(moment: time) -> int:
+    return int(datetime.combine(datetime(1970, 1, 1), moment, moment.tzinfo or UTC).timestamp()) * 10**9 % DAY_NS
+
+
+def _rates(price: ModelPrice, above: int) -> Rates:
+    stated = {ours: vars(price).get(theirs) for theirs, ours in _RATE_NAMES.items()}
+    return Rates.of({name: float(_in_tier(rate, above)) for name, rate in stated.items() if rate is not None})
+
+
+def _in_tier(rate: Decimal | TieredPrices, above: int) -> Decimal:
+    if isinstance(rate, TieredPrices):
+        return next((tier.price for tier in reversed(rate.tiers) if tier.start <= above), rate.base)
+    return rate
