@@ -1,0 +1,120 @@
+"""POST to one address, with failures sorted into those worth another try and those that are final."""
+
+from __future__ import annotations
+
+import os
+import ssl
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader
+
+from otel_runtree.settings import SettingError
+from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.settings import SinkSettings
+
+_RETRYABLE = frozenset({429, 502, 503, 504})
+_MAX_REPLY_BYTES = 4 << 20
+_MAX_QUOTED = 300
+_ADVICE = {401: "check the key or token", 403: "check the key or token", 404: "check the address"}
+
+
+def parse_address(url: str) -> urllib3.util.Url:
+    """The parts of a target's address, or a SettingError that does not repeat it, since it may hold a secret."""
+    try:
+        address = urllib3.util.parse_url(url)
+    except ValueError:
+        raise SettingError("cannot use a target whose host or port is malformed; write SCHEME://HOST:PORT") from None
+    if not address.host:
+        raise SettingError("cannot use a target that has no host; write SCHEME://HOST:PORT")
+    return address
+
+
+def quotable(said: str, secrets: Iterable[str]) -> str:
+    """A server's words, fit for one line of a log. Servers quote the keys that they reject."""
+    for secret in secrets:
+        # The last word is the credential in `Bearer KEY`. Masking a short one, such as a project number, would garble.
+        if len(credential := secret.rpartition(" ")[2]) >= 6:
+            said = said.replace(credential, "***")
+    return " ".join("".join(c if c.isprintable() else " " for c in said[:_MAX_QUOTED]).split())
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes = field(repr=False)
+    content_type: str
+    retry_after: float | None
+
+
+class Endpoint:
+    """An `http(s)://` address. `user:password@` in it becomes basic authentication."""
+
+    def __init__(self, url: str, settings: SinkSettings, secret_headers: Mapping[str, str] | None = None) -> None:
+        address = parse_address(url)
+        self.name = address._replace(auth=None, query=None, fragment=None).url
+        self._address = address
+        # Latin-1 is what `make_headers` encodes with, so the bytes pass through unchanged.
+        credentials = unquote(address.auth, "latin-1") if address.auth else None
+        self._headers = urllib3.HTTPHeaderDict(urllib3.make_headers(basic_auth=credentials))
+        self._headers.update(secret_headers or {})
+        self._timeout = settings.sink_timeout
+        self._tls: dict[str, Any] = {"ssl_context": tls_context(settings)} if address.scheme == "https" else {}
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+
+    def post(self, body: bytes, headers: Mapping[str, str]) -> Reply:
+        """The reply, whatever its status. Raises Unavailable when there is none."""
+        try:
+            response = self._pool().urlopen(
+                "POST", self._address.request_uri, body, self._headers | headers, retries=False, preload_content=False
+            )
+            content = response.read(_MAX_REPLY_BYTES)
+            if not response.closed:
+                response.close()
+            response.release_conn()
+        except HTTPError as error:
+            cause = error.__cause__ or error
+            raise Unavailable(f"no answer from {self.name}: {self.quotable(str(cause))}") from None
+        retry_after = None
+        with suppress(InvalidHeader):
+            retry_after = urllib3.Retry().get_retry_after(response)
+        return Reply(response.status, content, response.headers.get("content-type", ""), retry_after)
+
+    def check(self, reply: Reply, said: str | None = None) -> None:
+        """Raise unless the status is 2xx. `said` is the server's explanation, where that is not simply the body."""
+        if 200 <= reply.status < 300:
+            return
+        message = f"{self.name} answered {reply.status}"
+        if advice := "redirects are not followed" if 300 <= reply.status < 400 else _ADVICE.get(reply.status):
+            message += f" ({advice})"
+        if said := self.quotable(reply.body.decode(errors="replace") if said is None else said):
+            message += f": {said}"
+        raise Unavailable(message, reply.retry_after) if reply.status in _RETRYABLE else Refused(message)
+
+    def quotable(self, said: str) -> str:
+        return quotable(said, [*self._headers.values(), self._address.query or ""])
+
+    def close(self) -> None:
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
+
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        # A forked child must not write into its parent's connections.
+        if (pid := os.getpid()) not in self._pools:
+            self._pools[pid] = urllib3.connection_from_url(self.name, timeout=self._timeout, **self._tls)
+        return self._pools[pid]
+
+
+def tls_context(settings: SinkSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.sink_ca)
+        if settings.sink_client_cert:
+            # Without a password, OpenSSL would ask for one on the agent's terminal.
+            context.load_cert_chain(settings.sink_client_cert, settings.sink_client_key, password="")
+    except OSError as error:
+        raise SettingError(f"cannot use sink_ca, sink_client_cert or sink_client_key as PEM files: {error}") from None
+    return context
