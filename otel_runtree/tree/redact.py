@@ -1,0 +1,204 @@
+"""The last step before any sink: mask what is private, replace what is not text, and cut what is too long."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from otel_runtree.item import Item, ItemWarning
+from otel_runtree.settings import setting
+from otel_runtree.span import NO_ORIGIN, Origin, Span
+from otel_runtree.tree.functions import function
+from otel_runtree.tree.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
+from otel_runtree.tree.withhold import name_only, withhold_item, withhold_span
+
+_CONTEXT_FIELDS = ("service", "session_id", "user_id", "environment", "version")
+
+
+def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        return re.compile(given)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+
+
+@dataclass(frozen=True)
+class RedactionSettings:
+    redact_secrets: bool = setting(True, "Mask well-known API keys, bearer tokens and private keys.", bool)
+    redact_emails: bool = setting(False, "Mask e-mail addresses.", bool)
+    redact_patterns: tuple[re.Pattern[str], ...] = setting(
+        (), "Mask what this regular expression matches.", _pattern, many=True, separator="\n", secret=True
+    )
+    redactor: Callable[[str], str] | None = setting(
+        None, "A module:function that is given each text and returns what may be shown.", function
+    )
+    content: bool = setting(True, "With --no-content, withhold all that was said and keep only the structure.", bool)
+    max_turn_chars: int = setting(1_000_000, "Cut a turn that is longer than this.", Annotated[int, Meta(ge=100)])
+
+
+class Redactor:
+    def __init__(self, settings: RedactionSettings) -> None:
+        self._settings = settings
+        self._rules = Rules(
+            settings.redact_secrets, settings.redact_emails, settings.redact_patterns, settings.redactor
+        )
+        self._last_origin = NO_ORIGIN, NO_ORIGIN
+
+    def item(self, item: Item) -> None:
+        """Redact in place. A run whose name is masked gets a new id; the order of runs and turns stays."""
+        content = self._settings.content
+        if not (content and self._is_clean(item)):
+            masker = Masker(self._rules)
+            _mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
+            if not content:
+                masker.counts["content"] = withhold_item(item)
+            _mask_texts(item, masker)
+            if failures := masker.counts[REDACTOR_FAILED]:
+                message = f"The redactor failed on {failures} of the texts, which were withheld."
+                item.warnings = [*item.warnings, ItemWarning(code=REDACTOR_FAILED, message=message)]
+            masker.counts.update(item.redactions)
+            item.redactions = dict(sorted((+masker.counts).items()))
+        _cut(item, self._settings.max_turn_chars)
+
+    def span(self, span: Span) -> Span:
+        """A copy that may be forwarded."""
+        if not self._settings.content:
+            span = withhold_span(span)
+        masker = Masker(self._rules)
+        text, attributes = masker.text, masker.attributes
+        return replace(
+            span,
+            name=text(span.name),
+            attributes=attributes(span.attributes),
+            events=[replace(one, name=text(one.name), attributes=attributes(one.attributes)) for one in span.events],
+            links=[
+                replace(link, attributes=attributes(link.attributes), trace_state=text(link.trace_state))
+                for link in span.links
+            ],
+            status_message=span.status_message and text(span.status_message),
+            trace_state=span.trace_state and text(span.trace_state),
+            origin=self._origin(span.origin, masker),
+            problems=[text(problem) for problem in span.problems],
+        )
+
+    def text(self, text: str) -> str:
+        """Something that was said, as it may be forwarded."""
+        return Masker(self._rules).text(text) if self._settings.content else text and WITHHELD
+
+    def _origin(self, origin: Origin, masker: Masker) -> Origin:
+        """Spans that shared an origin go on sharing one, by which the encoders group them."""
+        last, masked = self._last_origin
+        if origin != last:
+            masked = replace(
+                origin,
+                resource=masker.attributes(origin.resource),
+                scope_name=masker.text(origin.scope_name),
+                scope_version=masker.text(origin.scope_version),
+                scope_attributes=masker.attributes(origin.scope_attributes),
+            )
+            self._last_origin = origin, masked
+        return masked
+
+    def _is_clean(self, item: Item) -> bool:
+        """One scan of what `_mask_names` and `_mask_texts` would visit, in an item that was made here."""
+        if item.extra is not None or (item.attributes and not self._rules.leave_value_alone(item.attributes)):
+            return False
+        texts = {item.task_description, item.agent_name, *[getattr(item, name) for name in _CONTEXT_FIELDS], *item.tags}
+        for turn in item.conversation:
+            texts |= {turn.text, turn.tool, turn.agent_id, turn.addressee}
+        for run in item.run_tree:
+            texts |= {run.name, run.model, run.error}
+        for agent in item.agents:
+            texts.update([agent.id], agent.tools or ())
+        texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
+        return self._rules.leave_alone([item.id, *filter(None, texts)])
+
+
+def _mask_names(item: Item, mask: Callable[[str], str]) -> None:
+    """Ids are made from names, in a form that no pattern matches, so a masked name's id is replaced whole."""
+    taken = {run.id for run in item.run_tree}
+    fresh = (new for number in itertools.count(1) if (new := f"run-redacted-{number}") not in taken)
+    run_ids: dict[Any, str] = {}
+    for run in item.run_tree:
+        name, run.name = run.name, mask(run.name)
+        if run.name != name or (item.extra is not None and mask(run.id) != run.id):
+            run_ids[run.id] = next(fresh)
+        run.model = run.model and mask(run.model)
+    for run in item.run_tree:
+        run.id, run.parent_id = run_ids.get(run.id, run.id), run_ids.get(run.parent_id, run.parent_id)
+    for warning in item.warnings:
+        warning.run_id = run_ids.get(warning.run_id, warning.run_id)
+
+    agent_ids: dict[str, str] = {}
+
+    def agent_id(old: str) -> str:
+        if old not in agent_ids:
+            agent_ids[old] = old if mask(old) == old else f"redacted-{len(agent_ids) + 1}"
+        return agent_ids[old]
+
+    item.agent_name = item.agent_name and mask(item.agent_name)
+    for agent in item.agents:
+        agent.id, agent.tools = agent_id(agent.id), agent.tools and [mask(tool) for tool in agent.tools]
+    for turn in item.conversation:
+        turn.run_id = run_ids.get(turn.run_id, turn.run_id)
+        turn.agent_id = turn.agent_id and agent_id(turn.agent_id)
+        turn.addressee = turn.addressee and agent_id(turn.addressee)
+        turn.tool = turn.tool and mask(turn.tool)
+        if item.extra is not None:
+            turn.speaker = mask(turn.speaker)
+    for field in _CONTEXT_FIELDS:
+        if value := getattr(item, field):
+            setattr(item, field, mask(value))
+    item.tags = [mask(tag) for tag in item.tags]
+
+
+def _mask_texts(item: Item, masker: Masker) -> None:
+    item.task_description = masker.text(item.task_description)
+    item.attributes = masker.attributes(item.attributes)
+    for turn in item.conversation:
+        turn.text = masker.text(turn.text)
+    for run in item.run_tree:
+        run.error = run.error and masker.text(run.error)
+    for warning in item.warnings:
+        warning.message = masker.text(warning.message)
+    for row in item.metadata_table:
+        row.value = masker.text(row.value, row.property)
+    if item.extra is not None:
+        for row in item.metadata_table:
+            row.property = masker.text(row.property)
+        parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents]
+        for part in parts:
+            part.extra = part.extra and masker.attributes(part.extra) | _screenshot(part.extra)
+
+
+def _screenshot(extra: dict[str, Any]) -> dict[str, Any]:
+    """Potato shows this key of a turn as a picture, so there the data URI is what its author meant."""
+    image = extra.get("screenshot")
+    return (
+        {"screenshot": image} if isinstance(image, str) and image.startswith("data:image/") and image.isascii() else {}
+    )
+
+
+def _cut(item: Item, limit: int) -> None:
+    """After masking, so that no cut leaves half a secret that the rules would miss."""
+    item.task_description = _shorten(item.task_description, limit)
+    for run in item.run_tree:
+        run.error = run.error and _shorten(run.error, limit)
+    for turn in item.conversation:
+        if len(turn.text) > limit:
+            message = f"A turn of {len(turn.text):,} characters was cut to max_turn_chars, which is {limit:,}."
+            item.warnings = [*item.warnings, ItemWarning(code="turn_cut", run_id=turn.run_id, message=message)]
+            turn.text = _shorten(turn.text, limit)
+
+
+def _shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    mark = f"… [cut from {len(text):,} characters]"
+    return text[: limit - len(mark)] + mark

@@ -1,0 +1,81 @@
+"""Where the credentials are in a text.
+
+This runs on everything, so it keeps two rules. A pattern either opens with a literal, which `re` skips to quickly, or
+is tried only inside long words. And a part that can still fail scans a bounded stretch, so that time stays linear.
+The text may be JSON or a `repr`, escaped any number of times, and may have been cut anywhere.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import NamedTuple
+
+
+class Find(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+# A short prefix must begin a word. An escape (`\n`, `\u003d`, `%20`) or a colour code before it does not count as one.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
+_API_KEYS = {
+    "OpenAI, DeepSeek and others": _START + r"sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}",
+    "OpenAI, OpenRouter, Langfuse": _START + r"sk-(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}",
+    "Anthropic": r"sk-ant-[a-z]{3,5}\d\d-[\w-]{7,}",
+    "AWS": r"A(?:KI|SI|BI|CC)A[A-Z0-9]{16}(?![A-Z0-9])|ABSK[A-Za-z0-9+/]{60,}=*",
+    "Google": r"AIza[\w-]{30,}|ya29\.[\w.-]{19,}[\w-]|GOCSPX-[\w-]{20,}",
+    "GitHub": r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",
+    "GitLab": r"gl(?:pat|rt|dt|ptt)-[\w.-]{19,}[\w-]",
+    "Slack": r"(?:xox[abeprs]|xapp)-\d[\w-]{14,}",
+    "Stripe": _START + r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{16,}",
+    "Hugging Face, Groq, Replicate, npm, ElevenLabs": _START + r"(?:hf|gsk|r8|npm|sk)_[A-Za-z0-9]{30,}",
+    "xAI, Perplexity, Cerebras, Tavily": _START + r"(?:xai|pplx|csk|tvly(?:-dev|-prod)?)-[A-Za-z0-9]{30,}",
+    "NVIDIA, Pinecone, LangSmith, PyPI": r"(?:nvapi-|pcsk_|lsv2_[ps][tk]_|pypi-Ag)[\w-]{30,}",
+    "Databricks, DigitalOcean, Shopify": r"(?:dapi|do[opr]_v1_|shp(?:at|ss|ca|pa)_)[0-9a-f]{32,}",
+    "SendGrid": r"SG\.[\w-]{16,32}\.[\w-]{16,}",
+}
+_JWT = r"eyJ[\w-]{8,1000}\.eyJ[\w-]{8,}(?:\.[\w-]+)?"
+_IN_LONG_WORDS = re.compile(rf"(?P<api_key>{'|'.join(_API_KEYS.values())})|(?P<jwt>{_START}(?<![_-]){_JWT})".encode())
+_WORD_BYTES = (string.ascii_letters + string.digits + "_.+/=-").encode()
+_WORD_SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
+_LONG_WORD = b"w" * 20
+
+_TOKEN = r"[\w.~+/|:-]*(?:(?:\\+/|\\+u002b|%2[bf])[\w.~+/-]*)*(?<![.:])=*"
+_IS = r"""[\\"'\] ]{0,8}[:=][\\"'\[ ]{0,8}"""
+_RANDOM = rf"(?=[a-z_+/-]{{0,40}}\d)[\w+/-]{{16}}{_TOKEN}"
+_PEM_LABEL = r"[a-z0-9 ]{0,20}private key(?: block)?-----"
+_PEM_REST = rf"(?:(?!-----).){{0,16000}}-----end {_PEM_LABEL}"
+_CUT_PEM_REST = r"(?:(?:(?!-----)[^\"]){0,100}?[a-z0-9+/]{40,}=*)*(?:(?:\s|\\+[rn]){1,4}[a-z0-9+/=]+(?![a-z0-9+/= ]))?"
+# These read the text in lower case. Their one group is the secret.
+_BY_CONTEXT = [
+    (kind, re.compile(pattern.encode(), re.DOTALL))
+    for kind, pattern in (
+        ("private_key", rf"(-----begin {_PEM_LABEL}(?:{_PEM_REST}|{_CUT_PEM_REST}))"),
+        ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|\w{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
+        ("bearer_token", rf"zation(?<=authorization){_IS}(?:bearer|basic|token) {{1,4}}([\w+/-]{{3}}{_TOKEN})"),
+        ("password", r"://[\w.%+~-]{0,100}:([^\s/@\"'\\<>\[\]{}$\x00]{1,200})@"),
+        (
+            "api_key",
+            rf"key(?:(?<=apikey)|(?<=api[ _-]key)|(?<=(?:secret|access)[_-]key)|(?<=accesskey)){_IS}({_RANDOM})",
+        ),
+        ("api_key", rf"ken(?:(?<=(?:access|efresh|ession).token)|(?<=(?:auth|.api).token)){_IS}({_RANDOM})"),
+        ("api_key", rf"cret(?<=secret){_IS}({_RANDOM})"),
+    )
+]
+
+
+def find_secrets(text: str) -> list[Find]:
+    """In no order, and perhaps overlapping."""
+    raw = text.encode("ascii", "replace")  # One byte a character, so the positions hold.
+    finds = []
+    shape, end = raw.translate(_WORD_SHAPE) + b" ", 0
+    while (start := shape.find(_LONG_WORD, end)) >= 0:
+        end = shape.find(b" ", start)
+        finds += [Find(*found.span(), str(found.lastgroup)) for found in _IN_LONG_WORDS.finditer(raw, start, end)]
+    lower = raw.lower()
+    for kind, pattern in _BY_CONTEXT:
+        if first := pattern.search(lower):
+            finds += [Find(*found.span(1), kind) for found in pattern.finditer(lower, first.start())]
+    return finds

@@ -1,0 +1,86 @@
+"""No content at all: only what is known to be structure stays."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree import jsontext
+from otel_runtree.dialects.non_content import is_non_content
+from otel_runtree.item import Item
+from otel_runtree.span import Attributes, Span
+from otel_runtree.tree.masking import WITHHELD
+
+# Some applications name a span after its task. `invoke_agent researcher` and `POST /v1/chat` are names; a sentence
+# is not, nor is a script without spaces, in which words cannot be counted.
+_WORD = r"[A-Za-z0-9\u00c0-\u024f_.:/@{}<>()\[\]+-]{1,100}"
+_NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}")
+
+
+def name_only(text: str) -> str:
+    return text if not text or _NAME.fullmatch(text) else WITHHELD
+
+
+def withhold_item(item: Item) -> int:
+    """Take the content out of everything but the names, and return how many texts that was."""
+    count = 0
+
+    def withheld(text: str, stand_in: str = WITHHELD) -> str:
+        nonlocal count
+        count += bool(text) and text != stand_in
+        return text and stand_in
+
+    item.task_description = withheld(item.task_description)
+    for turn in item.conversation:
+        is_call = turn.step_type == "action" and turn.tool
+        turn.text = withheld(turn.text, f"{turn.tool}({WITHHELD})" if is_call else WITHHELD)
+    for run in item.run_tree:
+        run.error = run.error and withheld(run.error)
+    for warning in item.warnings:
+        warning.message = warning.code.replace("_", " ")
+    item.attributes = _non_content(item.attributes)
+    if item.extra is not None:
+        for row in item.metadata_table:
+            row.value = row.value if _is_number(row.value) else withheld(row.value)
+        item.extra = {}
+        for part in (*item.conversation, *item.run_tree, *item.agents):
+            part.extra = None  # type: ignore[attr-defined]
+    return count
+
+
+def withhold_span(span: Span) -> Span:
+    origin = span.origin
+    return replace(
+        span,
+        name=name_only(span.name),
+        attributes=_non_content(span.attributes),
+        events=[replace(one, name=name_only(one.name), attributes=_non_content(one.attributes)) for one in span.events],
+        links=[replace(link, attributes=_non_content(link.attributes), trace_state="") for link in span.links],
+        status_message=span.status_message and WITHHELD,
+        trace_state="",
+        origin=replace(origin, resource=_non_content(origin.resource), scope_attributes={}),
+        problems=(),
+    )
+
+
+def _non_content(attributes: Attributes) -> Attributes:
+    return {key: value for key, value in attributes.items() if is_non_content(key) and _is_structure(value)}
+
+
+def _is_structure(value: Any, depth: int = 0) -> bool:
+    """A number, a name, or a shallow collection of them, perhaps as JSON text."""
+    if isinstance(value, str) and value.startswith(("{", "[", '"')) and depth == 0:
+        try:
+            return _is_structure(jsontext.loads(value), 1)
+        except ValueError:
+            return False
+    if isinstance(value, dict | list | tuple):
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth < 4 and all(_is_structure(part, depth + 1) for part in parts)
+    return name_only(value) == value if isinstance(value, str) else not isinstance(value, bytes)
+
+
+def _is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()
