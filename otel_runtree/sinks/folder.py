@@ -1,0 +1,58 @@
+"""A folder with one `<id>.json` for each item, as Potato's watched directory reads it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.sinks.base import Unavailable
+
+_PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+
+
+def file_name(item_id: str) -> str:
+    """The name of an item's file. An id that is not a plain name gives its letters and a hash."""
+    if not _PLAIN_ID.fullmatch(item_id):
+        digest = hashlib.sha256(item_id.encode(errors="surrogatepass")).hexdigest()[:16]
+        item_id = "-".join([*re.findall(r"[A-Za-z0-9]+", item_id[:64]), digest])
+    return f"{item_id}.json"
+
+
+class FolderSink:
+    """Writes under a dot-name, which Potato ignores, and renames: a reader sees a whole item or none."""
+
+    def __init__(self, folder: Path) -> None:
+        self.name = str(folder)
+        self._folder = folder
+        # Containers that share a volume share process ids too.
+        self._token = os.urandom(6).hex()
+        with suppress(OSError):  # The first write will name the cause.
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, trace: FinishedTrace) -> None:
+        line = trace.item.to_json() + b"\n"
+        draft = f"{self.name}/.{self._token}-{os.getpid()}.tmp"
+        try:
+            self._write_draft(draft, line)
+            os.replace(draft, f"{self.name}/{file_name(trace.item.id)}")  # noqa: PTH105 (a Path costs more than the call)
+        except OSError as error:
+            with suppress(OSError):
+                Path(draft).unlink()
+            raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
+
+    def _write_draft(self, draft: str, line: bytes) -> None:
+        try:
+            descriptor = os.open(draft, _CREATE, 0o666)
+        except FileNotFoundError:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(draft, _CREATE, 0o666)
+        try:
+            while line:
+                line = line[os.write(descriptor, line) :]
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,87 @@
+"""From what a user names as a target to its sink."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import urlsplit
+
+from otel_runtree.settings import SettingError
+from otel_runtree.sinks.base import Memory, Sink
+from otel_runtree.sinks.folder import FolderSink
+from otel_runtree.sinks.lines import LinesSink, StdoutSink
+from otel_runtree.sinks.memory import BoundedMemory
+
+if TYPE_CHECKING:
+    from otel_runtree.sinks.settings import SinkSettings
+
+Target: TypeAlias = Sink | str | os.PathLike[str]
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato)\+\w+:")
+_SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
+_FORMS = (
+    "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
+    " (grpcs and https for TLS)"
+)
+
+
+def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = None) -> Sink:
+    """The sink for a target, or SettingError. Nothing is sent yet."""
+    if not isinstance(target, str | os.PathLike):
+        if not isinstance(target, Sink) or isinstance(target, type):
+            raise SettingError(f"cannot use {target!r} as a target: give a string, a path or an object with `write`")
+        return target
+    if target == "-":
+        return StdoutSink()
+    if isinstance(target, str) and _URL.match(target):
+        return _network_sink(target, settings, BoundedMemory() if memory is None else memory)
+    if not os.fspath(target).strip() or "\0" in os.fspath(target):
+        raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
+    return _file_sink(_path(target))
+
+
+def target_name(target: Target) -> str:
+    """A name for logs, metrics and the journal: the same from run to run, without a URL's password or query."""
+    if not isinstance(target, str | os.PathLike):
+        return str(getattr(target, "name", type(target).__name__))
+    if isinstance(target, str) and (url := _URL.match(target)):
+        return url[1] + url[2] if url[1] else url[0]
+    return "-" if target == "-" else str(_path(target))
+
+
+def _path(target: str | os.PathLike[str]) -> Path:
+    """Absolute, since an agent may change its working folder."""
+    return Path(os.path.expanduser(target)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
+def _file_sink(path: Path) -> Sink:
+    # Unlike Path's, these tests never raise.
+    is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
+    if not is_folder and path.suffix.lower() in (".jsonl", ".ndjson"):
+        return LinesSink(path)
+    if not is_folder and (exists or path.suffix.lower() in (".json", ".gz", ".zst")):
+        raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
+    return FolderSink(path)
+
+
+def _network_sink(url: str, settings: SinkSettings, memory: Memory) -> Sink:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise SettingError(f"cannot use {target_name(url)} as a target: {_FORMS}")
+    if parts.scheme.startswith("potato"):
+        from otel_runtree.sinks.potato import PotatoSink
+
+        return PotatoSink(url, settings, memory)
+    if parts.scheme.startswith("otlp+http") and parts.path.rstrip("/").endswith("/api/traces/otel"):
+        from otel_runtree.sinks.potato_otlp import PotatoOtlpSink
+
+        return PotatoOtlpSink(url, settings, memory)
+    from otel_runtree.sinks.otlp import OtlpSink
+
+    return OtlpSink(url, settings, memory)

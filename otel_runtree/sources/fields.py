@@ -1,0 +1,187 @@
+"""Ids, times and attribute values in the spellings that JSON files use. What cannot be read raises ValueError."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import msgspec
+
+from otel_runtree.jsontext import loads
+from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP
+from otel_runtree.span import Attributes
+
+Row: TypeAlias = dict[str, Any]
+
+TRACE_DIGITS, SPAN_DIGITS = 32, 16
+_HEX = re.compile(r"[0-9a-fA-F]+")
+_BASE64 = {TRACE_DIGITS: re.compile(r"[\w+/-]{22}==", re.ASCII), SPAN_DIGITS: re.compile(r"[\w+/-]{11}=", re.ASCII)}
+_NUMBER = re.compile(r"\d{1,20}(\.\d{1,20})?([eE]\+?\d\d?)?", re.ASCII)
+_BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ABSENT_IDS = (None, "", "null", "None")
+
+
+@lru_cache(maxsize=1024)
+def _fold(key: str) -> str:
+    return key.replace("_", "").lower()
+
+
+def folded(row: Any) -> Row:
+    """An object's keys in one spelling, so that `traceId`, `trace_id` and `TraceID` are all `traceid`."""
+    if not isinstance(row, dict):
+        raise ValueError(f"{shown(row)} is not an object")
+    return {_fold(key): value for key, value in row.items() if value is not None}
+
+
+def first(row: Row, *keys: str) -> Any:
+    for key in keys:
+        if key in row:
+            return row[key]
+    return None
+
+
+def listed(value: Any) -> list[Any]:
+    if value is not None and not isinstance(value, list):
+        raise ValueError(f"{shown(value)} is not a list")
+    return value or []
+
+
+def shown(value: Any) -> str:
+    """A value as an error message names it."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    written = msgspec.json.encode(value).decode()
+    return written if len(written) <= 60 else written[:57] + "..."
+
+
+def text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise ValueError(f"{shown(value)} is not text")
+    return "" if value is None else str(value)
+
+
+def count(value: Any) -> int:
+    number = msgspec.convert(value or 0, int, strict=False)
+    if not 0 <= number < 2**32:
+        raise ValueError(f"{shown(value)} is out of range")
+    return number
+
+
+def otlp_id(value: Any, digits: int) -> str | None:
+    """An id of the right size, in hex or base64. None when it is absent or all zeros."""
+    if value is None or value == "":
+        return None
+    if isinstance(value, str) and _BASE64[digits].fullmatch(value):
+        value = base64.b64decode(value, b"-_").hex()
+    if not isinstance(value, str) or len(value) != digits or not _HEX.fullmatch(value):
+        raise ValueError(f"{shown(value)} is not {digits} hex digits")
+    return value.lower() if value.strip("0") else None
+
+
+def any_id(value: Any, digits: int) -> str | None:
+    """An id outside OTLP: also short, with `0x` or with dashes. Any other name stands for an id made from it."""
+    if value in _ABSENT_IDS or value != value:  # pandas writes NaN for an empty cell
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    name = text(value).strip()
+    if _BASE64[digits].fullmatch(name):
+        return otlp_id(name, digits)
+    bare = name.replace("-", "") if len(name) == 36 else name.removeprefix("0x")
+    if len(bare) <= digits and _HEX.fullmatch(bare):
+        return otlp_id(bare.zfill(digits), digits)
+    return hashlib.sha256((bare.lower() if _HEX.fullmatch(bare) else name).encode()).hexdigest()[:digits]
+
+
+def number(value: Any) -> Decimal | None:
+    """A number that is not negative, also when written as text; else None."""
+    return Decimal(str(value)) if isinstance(value, int | float | str) and _NUMBER.fullmatch(str(value)) else None
+
+
+def unit_of(moment: Decimal) -> int:
+    """Nanoseconds per unit of a time since the epoch. From 1973 on, its size tells s, ms, µs and ns apart."""
+    return next((10 ** (9 - step) for step in (0, 3, 6) if moment < 10 ** (11 + step)), 1)
+
+
+def time_ns(value: Any, unit: int | None = None) -> int:
+    """An ISO 8601 time (UTC if it names no zone), or a number of `unit` nanoseconds. Absent is zero."""
+    if value is None or value == "":
+        return 0
+    if (moment := number(value)) is not None:
+        nanoseconds = int(moment * (unit or unit_of(moment)))
+    else:
+        try:
+            parsed = datetime.fromisoformat(value.removesuffix(" UTC"))
+        except (ValueError, AttributeError):
+            raise ValueError(f"{shown(value)} is not an ISO 8601 time or a number") from None
+        microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+        finer = _BELOW_MICROSECONDS.search(value)
+        nanoseconds = microseconds * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
+    if not 0 <= nanoseconds < 2**63:
+        raise ValueError(f"{shown(value)} is out of range")
+    return nanoseconds
+
+
+def attributes(value: Any, problems: list[str]) -> Attributes:
+    """OTLP's list of keys and typed values, a plain object, or either as JSON text. A fault costs one attribute."""
+    if isinstance(value, str):
+        value = loads(value or "{}")
+    read = {}
+    for entry in value.items() if isinstance(value, dict) else listed(value):
+        key = None
+        try:
+            key, element = entry if isinstance(value, dict) else _key_and_value(entry)
+            read[key] = any_value(element)
+        except ValueError as error:
+            problems.append(f"{f'attribute {shown(key)}' if key else 'an attribute'} could not be read: {error}")
+    return read
+
+
+def _key_and_value(entry: Any) -> tuple[str, Any]:
+    pair = folded(entry)
+    if not isinstance(key := pair.get("key"), str):
+        raise ValueError("it has no key")
+    value = pair.get("value")
+    return key, None if value == {} else value
+
+
+def any_value(value: Any, depth: int = 0) -> Any:
+    """The plain form of a value, which may be wrapped as OTLP's AnyValue at any level."""
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, inner)] = value.items()
+        if (kind := _fold(key)) in _SCALARS:
+            return None if inner is None else _SCALARS[kind](inner)
+        if kind in ("arrayvalue", "kvlistvalue"):
+            values = listed(inner if isinstance(inner, list) else folded(inner or {}).get("values"))
+            value = dict(map(_key_and_value, values)) if kind == "kvlistvalue" else [_unset(one) for one in values]
+    if not isinstance(value, dict | list):
+        return _integer(value) if type(value) is int else value
+    if depth >= MAX_VALUE_DEPTH:
+        raise ValueError(TOO_DEEP)
+    if isinstance(value, list):
+        return [any_value(element, depth + 1) for element in value]
+    return {key: any_value(element, depth + 1) for key, element in value.items()}
+
+
+def _unset(value: Any) -> Any:
+    return None if value == {} else value
+
+
+def _integer(value: Any) -> int | str:
+    integer = msgspec.convert(value, int, strict=False)
+    return integer if -(2**63) <= integer < 2**63 else str(integer)
+
+
+_SCALARS: dict[str, Any] = {
+    "stringvalue": text,
+    "intvalue": _integer,
+    "doublevalue": lambda value: msgspec.convert(value, float, strict=False),
+    "boolvalue": lambda value: msgspec.convert(value, bool, strict=False),
+    "bytesvalue": lambda value: base64.b64decode(text(value) + "==", b"-_"),
+}

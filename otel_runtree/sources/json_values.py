@@ -1,0 +1,140 @@
+"""The JSON values in a stream: one document, JSON Lines, or indented documents one after another."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Any
+
+import msgspec
+from msgspec import Struct
+
+from otel_runtree.jsontext import mend_surrogates
+
+MAX_PIECE_BYTES = 512 * 2**20
+TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
+
+_TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x00\x1a\x1e]*")
+_LINE_START = b" \t\r\xef\xbb\xbf"
+# Not strict: a tab typed into a string is not worth the line.
+_decoder = json.JSONDecoder(strict=False)
+
+
+class Fault(Struct):
+    """A stretch of text that is not a JSON value."""
+
+    cause: str
+    is_stray: bool = False
+    """True for text that does not even begin like JSON."""
+
+
+def parse(body: bytes) -> Any:
+    """One JSON value with its text repaired, or ValueError."""
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        text = body.decode("utf-8-sig", "replace").strip()
+    value, end = _value_at(text, 0)
+    if end < len(text):
+        raise ValueError("more text follows the JSON value")
+    return value
+
+
+def _value_at(text: str, start: int) -> tuple[Any, int]:
+    """The standard parser also takes NaN and halves of surrogate pairs. No encoder takes those halves, so they go."""
+    try:
+        value, end = _decoder.raw_decode(text, start)
+        if _SURROGATE.search(text, start, end):
+            value = json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    return value, end
+
+
+def pieces(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
+    """Cut a stream between values without parsing it. Yields each piece, or None for one too large, with its line.
+
+    Inside a value an opening bracket always follows `[`, `,` or `:`. So a line that opens one after anything else
+    starts a new value, whatever the layout.
+    """
+    piece: bytes | bytearray | None = b""
+    line = first_line = 1
+    at_line_start, continues = True, False
+    for part in iter(partial(stream.readline, 2**20), b""):
+        if at_line_start and not continues and part[:80].lstrip(_LINE_START)[:1] in (b"{", b"["):
+            if piece:
+                yield first_line, piece
+            piece, first_line = part, line
+        elif piece is not None and len(piece) + len(part) > MAX_PIECE_BYTES:
+            piece = None
+            yield first_line, None
+        elif piece is not None:
+            piece = piece if isinstance(piece, bytearray) else bytearray(piece)
+            piece += part
+        if last := part[-80:].rstrip()[-1:]:
+            continues = last in b"[,:"
+        at_line_start = part.endswith(b"\n")
+        line += at_line_start
+    if piece:
+        yield first_line, piece
+
+
+def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:
+    """Each value or Fault in a piece that starts on `line`, with its own line."""
+    try:
+        whole = msgspec.json.decode(piece)
+    except (ValueError, RecursionError):
+        pass
+    else:
+        yield line, whole
+        return
+    try:
+        text = piece.decode()
+    except UnicodeDecodeError as error:
+        text = piece.decode(errors="replace")
+        if error.reason != "unexpected end of data":
+            cause = f"byte 0x{piece[error.start]:02X} is not UTF-8 and was replaced; save the file as UTF-8"
+            yield line + piece.count(b"\n", 0, error.start), Fault(cause)
+    yield from _salvage(text, line)
+
+
+def _salvage(text: str, line: int) -> Iterator[tuple[int, Any]]:
+    end = start = 0
+    while True:
+        previous, start = start, _BETWEEN_VALUES.match(text, end).end()  # type: ignore[union-attr]
+        line += text.count("\n", previous, start)
+        if start == len(text):
+            return
+        try:
+            if text[start] not in "{[":
+                raise ValueError(f"this is not a JSON object: {text[start : start + 40].splitlines()[0]!r}")
+            value, end = _value_at(text, start)
+        except ValueError as error:
+            yield _fault(error, text, start, line)
+            yield from _whole_lines(text[start:], line)
+            return
+        yield line, value
+
+
+def _fault(error: ValueError, text: str, start: int, line: int) -> tuple[int, Fault]:
+    is_stray = text[start] != "{" and not re.match(r'\[\s*[\[{"]', text[start : start + 200])
+    if not isinstance(error, json.JSONDecodeError):
+        return line, Fault(str(error), is_stray)
+    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+        return line, Fault("the JSON that starts here is cut short", is_stray)
+    cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+    return line + text.count("\n", start, error.pos), Fault(cause, is_stray)
+
+
+def _whole_lines(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
+    """The one-line objects after a fault: a line torn after a comma takes the next one into its piece."""
+    for line, content in enumerate(text.split("\n")[1:], first_line + 1):
+        if content.startswith("{"):
+            try:
+                yield line, _value_at(content, 0)[0]
+            except ValueError:
+                continue

@@ -1,0 +1,273 @@
+"""OTLP requests in protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
+from otel_runtree.sources.otlp_groups import by_origin
+from otel_runtree.sources.otlp_wire import parser
+from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
+
+_trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
+_resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser("Status")
+_key_value, _any_value = parser("KeyValue"), parser("AnyValue")
+
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_USUAL_STATUSES = {b"": (0, ""), b"\x18\x01": (1, "")}
+_REMEMBERED_BYTES, _REMEMBERED_PAIRS, _REMEMBERED_ORIGIN_BYTES = 256, 8192, 16384
+
+
+def decode_traces(body: bytes) -> Decoded:
+    """Read an ExportTraceServiceRequest, or raise ValueError."""
+    return _decode(_trace_request, body, _add_span)
+
+
+def decode_logs(body: bytes) -> Decoded:
+    """Read an ExportLogsServiceRequest, or raise ValueError."""
+    return _decode(_log_request, body, _add_log)
+
+
+def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]) -> Decoded:
+    decoded = Decoded([], [])
+    try:
+        # A slice is copied in one call, where iterating a repeated field makes a call for each element.
+        for resource in parse(body).resources[:]:
+            resource_bytes, resource_url = resource.resource, resource.schema_url
+            for scope in resource.scopes[:]:
+                scope_bytes = scope.scope
+                read = _known_origin if len(resource_bytes) + len(scope_bytes) < _REMEMBERED_ORIGIN_BYTES else _origin
+                origin = read(resource_bytes, resource_url, scope_bytes, scope.schema_url)
+                for record in scope.records[:]:
+                    add(record, origin, decoded)
+    except DecodeError:
+        raise ValueError("not a whole OTLP protobuf request") from None
+    return decoded
+
+
+def _origin(resource_bytes: bytes, resource_url: bytes, scope_bytes: bytes, scope_url: bytes) -> Origin:
+    scope = _scope(scope_bytes)
+    return Origin(
+        _attributes(_resource(resource_bytes), []),
+        _text(scope.name),
+        _text(scope.version),
+        _attributes(scope, []),
+        _text(resource_url),
+        _text(scope_url),
+    )
+
+
+_known_origin = lru_cache(maxsize=128)(_origin)
+
+
+def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
+    if len(trace_id) != 16 or trace_id == _NO_TRACE:
+        decoded.rejected.append(Unreadable(f"span {_text(span.name)[:80]!r}", "it has no valid trace id"))
+        return
+    if len(span_id) != 8 or span_id == _NO_SPAN:
+        place = f"span {_text(span.name)[:80]!r}"
+        decoded.rejected.append(Unreadable(place, "it has no valid span id", trace_id.hex()))
+        return
+    problems: list[str] = []
+    if parent_id and len(parent_id) != 8:
+        problems.append("the parent's id could not be read")
+        parent_id = None
+    status, events, links, state = span.status, span.events, span.links, span.trace_state
+    code, message = _USUAL_STATUSES.get(status) or _status(status)
+    decoded.records.append(
+        Span(
+            trace_id.hex(),
+            span_id.hex(),
+            parent_id.hex() if parent_id and parent_id != _NO_SPAN else None,
+            _text(span.name),
+            span.start,
+            span.end or None,
+            _attributes(span, problems),
+            [Event(_text(event.name), event.time, _attributes(event, problems)) for event in events] if events else (),
+            code,
+            message,
+            span.kind,
+            span.flags,
+            origin,
+            _links(links, problems) if links else (),
+            _text(state) if state else "",
+            span.dropped_attributes,
+            span.dropped_events,
+            span.dropped_links,
+            problems or (),
+        )
+    )
+
+
+def _status(raw: bytes) -> tuple[int, str]:
+    status = _status_message(raw)
+    return status.code, _text(status.message)
+
+
+def _links(links: Any, problems: list[str]) -> list[Link]:
+    return [
+        Link(link.trace_id.hex(), link.span_id.hex(), _attributes(link, problems), _text(link.trace_state), link.flags)
+        for link in links
+        if len(link.trace_id) == 16 and len(link.span_id) == 8
+    ]
+
+
+def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
+    trace_id, span_id = log.trace_id, log.span_id
+    if not trace_id or trace_id == _NO_TRACE:
+        decoded.untraced += 1
+        return
+    if len(trace_id) != 16:
+        decoded.rejected.append(Unreadable("a log record", "it has no valid trace id"))
+        return
+    try:
+        body = _value(_any_value(log.body), 0)
+    except (DecodeError, ValueError):
+        decoded.rejected.append(Unreadable("a log record", "its body could not be read", trace_id.hex()))
+        return
+    span = span_id.hex() if len(span_id) == 8 and span_id != _NO_SPAN else None
+    time_ns = log.time or log.observed_time
+    decoded.records.append(
+        LogRecord(trace_id.hex(), span, time_ns, _text(log.event_name), body, _attributes(log, []), origin)
+    )
+
+
+class _Pairs(dict[bytes, tuple[str, Any]]):
+    """Key and value by their encoding. Most attributes are short and repeat from span to span."""
+
+    def __missing__(self, raw: bytes) -> tuple[str, Any]:
+        if len(self) >= _REMEMBERED_PAIRS:
+            self.clear()
+        pair = self[raw] = _pair(raw)
+        return pair
+
+
+_pairs = _Pairs()
+
+
+def _attributes(owner: Any, problems: list[str]) -> Attributes:
+    attributes = {}
+    for raw in owner.attributes[:]:
+        try:
+            key, value = _pairs[raw] if len(raw) < _REMEMBERED_BYTES else _pair(raw)
+        except (DecodeError, ValueError) as error:
+            cause = error if isinstance(error, ValueError) else f"it is damaged, or {TOO_DEEP}"
+            problems.append(f"an attribute could not be read: {cause}")
+        else:
+            attributes[key] = value
+    return attributes
+
+
+def _pair(raw: bytes) -> tuple[str, Any]:
+    pair = _key_value(raw)
+    value = pair.value
+    try:
+        return pair.key.decode(), value.text.decode() or _value(value, 0)
+    except UnicodeDecodeError:
+        return _text(pair.key), _value(value, 0)
+
+
+def _value(value: Any, depth: int) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind == "text":
+        return _text(value.text)
+    if kind != "array" and kind != "map":
+        return kind and getattr(value, kind)
+    if depth >= MAX_VALUE_DEPTH:
+        raise ValueError(TOO_DEEP)
+    if kind == "array":
+        return [_value(element, depth + 1) for element in value.array.values[:]]
+    return {_text(pair.key): _value(pair.value, depth + 1) for pair in value.map.values[:]}
+
+
+def _text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode(errors="replace")
+
+
+def encode_traces(spans: Sequence[Span]) -> bytes:
+    """Write an ExportTraceServiceRequest."""
+    # Only a process that forwards OTLP pays for the generated classes. TracesData has the request's encoding.
+    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+    request = TracesData()
+    for scopes in by_origin(spans):
+        first = scopes[0][0].origin
+        resource = request.resource_spans.add(schema_url=mend_surrogates(first.resource_schema_url))
+        _put_attributes(resource.resource.attributes, first.resource)
+        for group in scopes:
+            origin = group[0].origin
+            scope = resource.scope_spans.add(schema_url=mend_surrogates(origin.scope_schema_url))
+            scope.scope.name = mend_surrogates(origin.scope_name)
+            scope.scope.version = mend_surrogates(origin.scope_version)
+            _put_attributes(scope.scope.attributes, origin.scope_attributes)
+            for span in group:
+                _put_span(scope.spans, span)
+    return request.SerializeToString()
+
+
+def _put_span(spans: Any, span: Span) -> None:
+    message = spans.add(
+        trace_id=bytes.fromhex(span.trace_id),
+        span_id=bytes.fromhex(span.span_id),
+        parent_span_id=bytes.fromhex(span.parent_id or ""),
+        trace_state=mend_surrogates(span.trace_state),
+        flags=span.flags,
+        name=mend_surrogates(span.name),
+        kind=span.kind,
+        start_time_unix_nano=span.start_ns,
+        end_time_unix_nano=span.end_ns or 0,
+        dropped_attributes_count=span.dropped_attributes,
+        dropped_events_count=span.dropped_events,
+        dropped_links_count=span.dropped_links,
+    )
+    message.status.code = span.status
+    message.status.message = mend_surrogates(span.status_message)
+    _put_attributes(message.attributes, span.attributes)
+    for event in span.events:
+        added = message.events.add(name=mend_surrogates(event.name), time_unix_nano=event.time_ns)
+        _put_attributes(added.attributes, event.attributes)
+    for link in span.links:
+        added = message.links.add(trace_id=bytes.fromhex(link.trace_id), span_id=bytes.fromhex(link.span_id))
+        added.trace_state, added.flags = mend_surrogates(link.trace_state), link.flags
+        _put_attributes(added.attributes, link.attributes)
+
+
+def _put_attributes(pairs: Any, attributes: Attributes) -> None:
+    for key, value in attributes.items():
+        pair = pairs.add()
+        pair.key = mend_surrogates(str(key))
+        _put_value(pair.value, value)
+
+
+def _put_value(message: Any, value: Any) -> None:
+    match value:
+        case str():
+            message.string_value = mend_surrogates(value)
+        case bool():
+            message.bool_value = value
+        case int() if -(2**63) <= value < 2**63:
+            message.int_value = value
+        case float():
+            message.double_value = value
+        case bytes():
+            message.bytes_value = value
+        case list() | tuple():
+            message.array_value.SetInParent()
+            for element in value:
+                _put_value(message.array_value.values.add(), element)
+        case dict():
+            message.kvlist_value.SetInParent()
+            _put_attributes(message.kvlist_value.values, value)
+        case None:
+            message.SetInParent()
+        case _:
+            message.string_value = str(value)

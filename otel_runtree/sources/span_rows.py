@@ -1,0 +1,197 @@
+"""A span or a log record from a JSON object, however its keys are spelled.
+
+This reads OTLP JSON that breaks the specification, the console exporter's output and flat span lists. A field that
+cannot be read is left out and noted on the span; only a span without its ids is rejected.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from otel_runtree.sources import fields
+from otel_runtree.sources.decoded import Decoded
+from otel_runtree.sources.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
+from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
+
+T = TypeVar("T")
+IdReader: TypeAlias = Callable[[Any, int], str | None]
+
+_KINDS = {"unspecified": 0, "internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
+_STATUSES = {"unset": 0, "ok": 1, "success": 1, "error": 2, "failed": 2, "failure": 2}
+_DURATION_UNITS = {"durationnano": 1, "durationns": 1, "durationus": 10**3, "durationms": 10**6}
+_START_KEYS = ("starttime", "start", "startedat", "timestamp", "starttimems", "starttimens")
+_END_KEYS = ("endtime", "end", "endedat", "endtimems", "endtimens")
+
+
+def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trace_id: str | None = None) -> None:
+    """Add one span to `decoded`, as a record or a rejection. `trace_id` serves a span that names no trace itself."""
+    place, known = "a span", None
+    try:
+        row = folded(raw)
+        if isinstance(name := first(row, "name", "spanname", "operationname"), str):
+            place = f"span {name[:80]!r}"
+        known = _required(_id_field(row, "traceid") or trace_id, "trace", TRACE_DIGITS, read_id)
+        span_id = _required(_id_field(row, "spanid") or row.get("id"), "span", SPAN_DIGITS, read_id)
+    except ValueError as error:
+        decoded.rejected.append(Unreadable(place, str(error), known))
+        return
+    problems: list[str] = []
+
+    def read(what: str, default: T, reader: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return reader(*arguments)
+        except ValueError as error:
+            problems.append(f"{what} could not be read: {error}")
+            return default
+
+    start = read("the start time", 0, _time, row, "starttimeunixnano", _START_KEYS)
+    end = read("the end time", start, _end, row, start)
+    status, message = read("the status", (0, ""), _status, row)
+    parent = first(row, "parentspanid", "parentid")
+    events = [read("an event", None, _event, one, problems) for one in read("events", [], listed, row.get("events"))]
+    links = [read("a link", None, _link, one, read_id, problems) for one in read("links", [], listed, row.get("links"))]
+    span = Span(
+        trace_id=known,
+        span_id=span_id,
+        parent_id=read("the parent's id", None, read_id, parent, SPAN_DIGITS),
+        name=read("the name", "", text, name),
+        start_ns=end if not start and problems else start,
+        end_ns=end or None,
+        attributes=read("the attributes", {}, _span_attributes, raw, row, problems),
+        events=[event for event in events if event] or (),
+        status=status,
+        status_message=message,
+        kind=_enum(first(row, "kind", "spankind"), _KINDS) or 0,
+        flags=read("the flags", 0, fields.count, row.get("flags")),
+        origin=read("the resource", origin, _own_origin, row, origin),
+        links=[link for link in links if link] or (),
+        trace_state=read("the trace state", "", text, row.get("tracestate")),
+        dropped_attributes=read("a count", 0, fields.count, row.get("droppedattributescount")),
+        dropped_events=read("a count", 0, fields.count, row.get("droppedeventscount")),
+        dropped_links=read("a count", 0, fields.count, row.get("droppedlinkscount")),
+    )
+    span.problems = problems or ()
+    decoded.records.append(span)
+
+
+def add_log(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader) -> None:
+    trace_id = None
+    try:
+        row = folded(raw)
+        if (trace_id := read_id(row.get("traceid"), TRACE_DIGITS)) is None:
+            decoded.untraced += 1
+            return
+        body = row.get("body")
+        record = LogRecord(
+            trace_id,
+            read_id(row.get("spanid"), SPAN_DIGITS),
+            _time(row, "timeunixnano", ("timestamp",)) or _time(row, "observedtimeunixnano", ("observedtimestamp",)),
+            text(row.get("eventname")),
+            None if body == {} else fields.any_value(body),
+            fields.attributes(row.get("attributes"), []),
+            _own_origin(row, origin),
+        )
+    except ValueError as error:
+        decoded.rejected.append(Unreadable("a log record", str(error), trace_id))
+    else:
+        decoded.records.append(record)
+
+
+def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: Any = None) -> Origin:
+    """What can be read of a resource and a scope. A damaged one does not cost their spans."""
+    resource = resource if isinstance(resource, dict) else {}
+    scope = folded(scope) if isinstance(scope, dict) else {}
+    # Flat lists give the resource's attributes without the object around them.
+    is_bare = "attributes" not in resource and any("." in key for key in resource)
+    name, version, resource_url, scope_url = (
+        value if isinstance(value, str) else ""
+        for value in (scope.get("name"), scope.get("version"), resource_url or resource.get("schema_url"), scope_url)
+    )
+    found = (resource if is_bare else resource.get("attributes"), scope.get("attributes"))
+    of_resource, of_scope = (fields.attributes(one, []) if isinstance(one, dict | list) else {} for one in found)
+    return Origin(of_resource, name, version, of_scope, resource_url, scope_url)
+
+
+def _own_origin(row: Row, given: Origin) -> Origin:
+    if given is not NO_ORIGIN:
+        return given
+    resource = row.get("resource") or {"attributes": row.get("resourceattributes")}
+    scope = first(row, "instrumentationscope", "instrumentationlibrary", "scope")
+    origin = origin_of(resource, scope or {"name": row.get("scopename"), "version": row.get("scopeversion")})
+    if service := row.get("servicename"):
+        origin.resource.setdefault("service.name", text(service))
+    return origin
+
+
+def _id_field(row: Row, key: str) -> Any:
+    context = first(row, "context", "spancontext")
+    return first(row, key, f"context.{key}") or (folded(context).get(key) if isinstance(context, dict) else None)
+
+
+def _required(value: Any, what: str, digits: int, read_id: IdReader) -> str:
+    try:
+        if found := read_id(value, digits):
+            return found
+    except ValueError as error:
+        raise ValueError(f"it has no valid {what} id: {error}") from None
+    raise ValueError(f"it has no valid {what} id")
+
+
+def _time(row: Row, otlp_key: str, other_keys: tuple[str, ...]) -> int:
+    return fields.time_ns(row[otlp_key], 1) if otlp_key in row else fields.time_ns(first(row, *other_keys))
+
+
+def _end(row: Row, start: int) -> int:
+    if end := _time(row, "endtimeunixnano", _END_KEYS):
+        return end
+    for key, unit in _DURATION_UNITS.items():
+        if key in row:
+            return start + fields.time_ns(row[key], unit)
+    if "duration" not in row:
+        return 0
+    if (moment := fields.number(first(row, *_START_KEYS))) is None:
+        raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")
+    return start + fields.time_ns(row["duration"], fields.unit_of(moment))
+
+
+def _enum(value: Any, names: dict[str, int]) -> int | None:
+    """A number, or a name such as `SPAN_KIND_SERVER`, `SpanKind.SERVER` or `Server`."""
+    word = str(value).lower().replace(".", "_").rpartition("_")[2] if isinstance(value, int | str) else ""
+    return names.get(word, next((number for number in names.values() if str(number) == word), None))
+
+
+def _status(row: Row) -> tuple[int, str]:
+    code, message = first(row, "status", "statuscode"), row.get("statusmessage")
+    if isinstance(code, dict):
+        status = folded(code)
+        code, message = first(status, "code", "statuscode"), first(status, "message", "description")
+    if (known := _enum(code or 0, _STATUSES)) is None:
+        raise ValueError(f"{fields.shown(code)} is not a status")
+    return known, text(message)
+
+
+def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
+    found = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
+    # A table of spans, such as Phoenix's, has a column for each attribute, and may keep OpenInference's kind apart.
+    columns = {key[11:]: value for key, value in raw.items() if key.startswith("attributes.") and value is not None}
+    found.update(fields.attributes(columns, problems))
+    kind = row.get("spankind")
+    if isinstance(kind, str) and kind and _enum(kind, _KINDS) is None:
+        found.setdefault("openinference.span.kind", kind)
+    return found
+
+
+def _event(raw: Any, problems: list[str]) -> Event:
+    row = folded(raw)
+    time_ns = _time(row, "timeunixnano", ("timestamp", "time"))
+    return Event(text(row.get("name")), time_ns, fields.attributes(row.get("attributes"), problems))
+
+
+def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
+    row = folded(raw)
+    trace_id, span_id = read_id(_id_field(row, "traceid"), TRACE_DIGITS), read_id(_id_field(row, "spanid"), SPAN_DIGITS)
+    if not trace_id or not span_id:
+        return None
+    attributes = fields.attributes(row.get("attributes"), problems)
+    return Link(trace_id, span_id, attributes, text(row.get("tracestate")), fields.count(row.get("flags")))
