@@ -1,0 +1,54 @@
+"""Claude Code transcripts and Codex rollouts.
+
+For each agent, `*_usage` counts the model calls and finds a session's files, which is all that `task move` needs. The
+module named after the agent reads the conversation into `Thread`s, and `spans` turns those into spans.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from otel_runtree.span import Record, Unreadable
+
+# Lines that only Claude Code writes. A session that was opened and left has no others.
+_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
+
+
+def recognises(first_rows: Sequence[object]) -> bool:
+    return any(isinstance(row, dict) and (_is_claude_code(row) or _is_codex(row)) for row in first_rows)
+
+
+def _is_claude_code(row: dict[str, object]) -> bool:
+    kind, message = row.get("type"), row.get("message")
+    if not isinstance(kind, str):
+        return False
+    is_message = kind in ("user", "assistant") and isinstance(message, dict) and message.keys() & {"role", "usage"}
+    return bool(is_message) or _BOOKKEEPING.get(kind, "sessionId") in row
+
+
+def _is_codex(row: dict[str, object]) -> bool:
+    return row.get("type") in ("session_meta", "turn_context", "response_item", "event_msg") and "payload" in row
+
+
+def is_companion(path: Path) -> bool:
+    """Whether this is one of the files that the agents keep beside their transcripts."""
+    folders = path.parts[:-1]
+    return (
+        (path.name.startswith("agent-") and path.name.endswith(".meta.json"))
+        or path.name in ("sessions-index.json", "session_index.jsonl")
+        or "tool-results" in folders
+        or ("subagents" in folders and not path.name.startswith("agent-"))
+        or (path.name == "history.jsonl" and any((path.parent / name).is_dir() for name in ("projects", "sessions")))
+    )
+
+
+def read(paths: Sequence[Path]) -> Iterator[Record | Unreadable]:
+    """One trace per session. All files come at once, because forks and sub-agents cross files."""
+    # Imported here so that `task move`, which only counts, does not load the readers.
+    from otel_runtree.sources.transcripts.sessions import read_sessions
+    from otel_runtree.sources.transcripts.spans import session_spans
+
+    for session in read_sessions(paths):
+        yield from session.losses
+        yield from session_spans(session)

@@ -1,0 +1,71 @@
+"""What a model call used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated, Protocol, TypeAlias
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from otel_runtree.item import Usage
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)] | None
+
+_COUNTERS = ("fresh", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "web_searches")
+
+
+class Call(Struct, gc=False, array_like=True):
+    """The task ledger stores these by position: add fields at the end only."""
+
+    id: str
+    """A call made inside another, such as an advisor's, has that call's id, then `#` and its own."""
+    model: str | None
+    at_ns: int
+    fresh: int = 0
+    """Input that neither came from the cache nor went into it."""
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    reasoning: int = 0
+    web_searches: int = 0
+    speed: str | None = None
+    finished: bool = True
+    """False when the transcript lacks the final count, so that `output` is a lower bound."""
+    cost: float | None = None
+    """Set once a move has priced the call."""
+
+    @property
+    def input(self) -> int:
+        return self.fresh + self.cache_read + self.cache_write
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h, self.reasoning)
+
+    def merged(self, other: Call) -> Call:
+        """Two records of one call: a counter repeats or grows, so the largest is right."""
+        largest = {name: count for name in _COUNTERS if (count := getattr(other, name)) > getattr(self, name)}
+        return replace(self, speed=self.speed or other.speed, finished=self.finished or other.finished, **largest)
+
+    def since(self, earlier: Call) -> Call:
+        return replace(self, **{name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS})
+
+
+Calls: TypeAlias = dict[str, Call]
+
+
+class Meter(Protocol):
+    """Counts the calls of one file. It is a msgspec Struct, so that a later process can go on where it stopped."""
+
+    model: str | None
+    """The latest real model of the file's own agent."""
+
+    def count(self, lines: Iterable[bytes], calls: Calls) -> None:
+        """Add the lines' calls to `calls`, passing over lines that cannot be read."""
+
+
+def note(calls: Calls, call: Call) -> None:
+    known = calls.get(call.id)
+    calls[call.id] = call if known is None else known.merged(call)

@@ -1,0 +1,260 @@
+"""The conversation in a Claude Code session's files.
+
+Every line is read, in file order. Following `parentUuid` back from the last line would lose parallel tool calls, the
+turns before a compaction, and rewound branches, all of which were paid for.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from otel_runtree.sources.transcripts.claude_usage import SYNTHETIC, call_id
+from otel_runtree.sources.transcripts.lines import time_ns
+from otel_runtree.sources.transcripts.thread import Heard, Reply, Session, Thread, Words
+
+_COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
+_REMINDER = re.compile(r"<system-reminder>(?:(?!<system-reminder>).)*?</system-reminder>\s*", re.DOTALL)
+_TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
+_NOTES = ("<task-notification>", "<bash-stdout>", "<bash-stderr>", "<ide_opened_file>", "<ide_selection>")
+# The agents that Claude Code starts by itself have a file name that says why.
+_OWN_AGENT = re.compile(r"a([a-z_]{4,})-")
+
+
+class _Block(Struct):
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
+    source: Any = None
+
+
+class _Message(Struct):
+    id: str | None = None
+    model: str | None = None
+    content: str | list[_Block] | None = None
+
+    @property
+    def blocks(self) -> list[_Block]:
+        return [_Block("text", self.content)] if isinstance(self.content, str) else self.content or []
+
+
+class _Attachment(Struct):
+    type: str = ""
+    prompt: Any = None
+
+
+class _Progress(Struct, rename="camel"):
+    agent_id: str | None = None
+    message: _Row | str | None = None
+
+
+class _Outcome(Struct, rename="camel"):
+    agent_id: Any = None
+
+
+class _Row(Struct, rename="camel"):
+    type: str = ""
+    subtype: str | None = None
+    message: _Message | str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    timestamp: object = None
+    version: object = None
+    is_sidechain: bool | None = None
+    agent_id: str | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    forked_from: object = None
+    tool_use_result: _Outcome | list[Any] | str | None = None
+    attachment: _Attachment | None = None
+    data: _Progress | None = None
+    parent_tool_use_id: str | None = field(default=None, name="parentToolUseID")
+
+
+class _AgentMeta(Struct, rename="camel"):
+    agent_type: str | None = None
+    tool_use_id: str | None = None
+    parent_agent_id: str | None = None
+
+
+_ROW = msgspec.json.Decoder(_Row)
+
+
+def read_session(session: Session, main: Path, sub_agents: Sequence[Path], paid_elsewhere: Container[str]) -> None:
+    """Fill in the session's threads."""
+    files = {path.name.partition(".jsonl")[0].removeprefix("agent-"): path for path in sub_agents}
+    reader = _Reader(session, files, paid_elsewhere)
+    reader.read(main, session.thread(session.id))
+    for agent_id, path in files.items():
+        thread = session.thread(agent_id)
+        reader.read(path, thread)
+        with suppress(OSError, ValueError):
+            meta = msgspec.json.decode(path.with_name(f"agent-{agent_id}.meta.json").read_bytes(), type=_AgentMeta)
+            thread.name, thread.parent_id = meta.agent_type, meta.parent_agent_id
+            thread.started_by = meta.tool_use_id or thread.started_by
+    _name_sub_agents(session)
+
+
+class _Reader:
+    def __init__(self, session: Session, has_file: Container[str], paid_elsewhere: Container[str]) -> None:
+        self._session, self._has_file, self._paid_elsewhere = session, has_file, paid_elsewhere
+        self._replies: dict[str, tuple[Thread, Reply]] = {}
+        self._seen: set[tuple[str, str]] = set()
+        self._chains: dict[str | None, str] = {}
+
+    def read(self, path: Path, thread: Thread) -> None:
+        is_main = thread.id == self._session.id
+        has_own_lines = False
+        for _, row in self._session.rows(path, _ROW):
+            if isinstance(row.version, str):
+                self._session.version = row.version
+            if row.data and row.data.agent_id:
+                agent = self._started(row.data.agent_id, row.parent_tool_use_id)
+                if isinstance(row.data.message, _Row) and agent.id not in self._has_file:
+                    self._take(row.data.message, agent)
+            elif is_main and row.is_sidechain and has_own_lines:
+                # The oldest versions write a sub-agent's lines into the main file, as a chain of their own.
+                chain = row.agent_id or self._chains.get(row.parent_uuid) or row.uuid or "sidechain"
+                self._chains[row.uuid or chain] = chain
+                if chain not in self._has_file:
+                    self._take(row, self._session.thread(chain))
+            else:
+                has_own_lines = has_own_lines or bool(row.message and not row.is_sidechain)
+                self._take(row, thread)
+
+    def _started(self, agent_id: str, tool_id: str | None) -> Thread:
+        agent = self._session.thread(agent_id)
+        agent.started_by = agent.started_by or tool_id
+        return agent
+
+    def _take(self, row: _Row, thread: Thread) -> None:
+        if row.uuid:  # A resumed session may write its lines again.
+            if (thread.id, row.uuid) in self._seen:
+                return
+            self._seen.add((thread.id, row.uuid))
+        if row.attachment and row.attachment.type == "queued_command":
+            _hear(thread, _text(row.attachment.prompt), time_ns(row.timestamp))
+        elif row.subtype == "local_command":
+            _forget_command(thread)
+        elif isinstance(row.message, _Message) and row.type == "assistant":
+            self._assistant(row, row.message, thread)
+        elif isinstance(row.message, _Message) and row.type == "user" and not row.is_meta:
+            self._user(row, row.message, thread)
+
+    def _user(self, row: _Row, message: _Message, thread: Thread) -> None:
+        at_ns, said = time_ns(row.timestamp), []
+        for block in message.blocks:
+            if block.tool_use_id:
+                _finish(thread, block.tool_use_id, block, at_ns)
+                if isinstance(row.tool_use_result, _Outcome) and isinstance(row.tool_use_result.agent_id, str):
+                    self._started(row.tool_use_result.agent_id, block.tool_use_id)
+            elif block.text and (row.is_compact_summary or block.text.startswith(_NOTES)):
+                thread.hear("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
+            else:
+                said.append(block.text or _text({"type": block.type, "source": block.source}))
+        if said:
+            _hear(thread, "\n".join(filter(None, said)), at_ns)
+
+    def _assistant(self, row: _Row, message: _Message, thread: Thread) -> None:
+        key, at_ns = call_id(message.id, row.uuid, row.timestamp), time_ns(row.timestamp)
+        text = "\n".join(block.text for block in message.blocks if block.text)
+        if message.model == SYNTHETIC and text == "No response requested.":
+            return
+        if key not in self._replies:
+            self._replies[key] = thread, thread.reply(key, at_ns)
+        owner, reply = self._replies[key]
+        if owner is not thread:  # A side question's file begins with a copy of the main thread.
+            thread.unanswered = []
+            return
+        if reply is thread.replies[-1]:
+            reply.end_ns = thread.tick(at_ns)
+        reply.is_copy = bool(row.forked_from) or key in self._paid_elsewhere
+        if row.is_api_error_message:
+            reply.error = text or "API error"
+            return
+        for block in message.blocks:
+            _add_block(thread, reply, block, at_ns)
+
+
+def _add_block(thread: Thread, reply: Reply, block: _Block, at_ns: int) -> None:
+    if block.type.endswith("tool_use") and block.id:
+        thread.use(reply, block.id, block.name or "tool", block.input)
+    elif block.tool_use_id:  # The result of a tool that ran on the provider's side.
+        _finish(thread, block.tool_use_id, block, at_ns)
+    elif text := block.text or block.thinking:
+        words = Words("text" if block.text else "reasoning", text)
+        if words not in reply.parts:
+            reply.parts.append(words)
+
+
+def _finish(thread: Thread, tool_id: str, block: _Block, at_ns: int) -> None:
+    result = _text(block.content)
+    thread.finish(tool_id, _TERMINAL_TAGS.sub("", result) if block.is_error else result, bool(block.is_error), at_ns)
+
+
+def _hear(thread: Thread, text: str, at_ns: int) -> None:
+    if text.startswith("<local-command-"):
+        _forget_command(thread)
+    elif text.startswith("<command-"):
+        thread.hear("user", " ".join(value for _, value in _COMMAND.findall(text)).strip(), at_ns)
+    elif text.startswith("<bash-input>"):
+        thread.hear("user", "!" + _TERMINAL_TAGS.sub("", text), at_ns)
+    else:
+        thread.hear("system" if text.startswith(_NOTES) else "user", _REMINDER.sub("", text), at_ns)
+
+
+def _forget_command(thread: Thread) -> None:
+    """A command that Claude Code answered itself, such as `/model`, asked nothing of the agent."""
+    if thread.unanswered and thread.unanswered[-1].text.startswith("/"):
+        thread.unanswered.pop()
+
+
+def _text(content: Any) -> str:
+    match content:
+        case None:
+            return ""
+        case str():
+            return content
+        case list():
+            return "\n".join(filter(None, map(_text, content)))
+        case {"text": str(text)}:
+            return text
+        case {"source": {"media_type": str(media_type), "type": "base64", "data": str(data)}}:
+            return f"data:{media_type};base64,{data}"  # The item gets a short placeholder for it.
+        case {"title": str(title), "url": str(url)}:
+            return f"{title} <{url}>"
+        case {"tool_name": str(name)}:
+            return name
+        case {"type": str(kind)}:
+            return f"[{kind}]"
+    return str(content)
+
+
+def _name_sub_agents(session: Session) -> None:
+    """Name each after the type that was asked for. One whose call has no result yet is known by its prompt."""
+    tools = {tool.id: tool for thread in session.threads.values() for tool in thread.tools.values()}
+    taken = {thread.started_by for thread in session.threads.values()}
+    asked = {key: tool.arguments for key, tool in tools.items() if isinstance(tool.arguments, dict)}
+    waiting = {
+        key: Heard("user", given["prompt"]) for key, given in asked.items() if "prompt" in given and key not in taken
+    }
+    for thread in list(session.threads.values())[1:]:
+        heard = thread.replies[0].heard if thread.replies else thread.unanswered
+        if not thread.started_by:
+            thread.started_by = next((key for key in reversed(waiting) if waiting[key] in heard), None)
+            waiting.pop(thread.started_by or "", None)
+        kind, own = asked.get(thread.started_by or "", {}).get("subagent_type"), _OWN_AGENT.match(thread.id)
+        thread.name = thread.name or (kind if isinstance(kind, str) else own and own[1])

@@ -1,0 +1,168 @@
+"""Where Claude Code keeps a session, and how its model calls are counted."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from otel_runtree.sources.transcripts.calls import Call, Calls, Count, note
+from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
+
+SYNTHETIC = "<synthetic>"
+"""The model of a line that Claude Code wrote itself, for an error or an interrupt."""
+
+# The other kinds of iteration are in the message's own counts already, or are not billed.
+_BILLED_APART = ("advisor_message", "compaction")
+
+
+class _CacheWrites(Struct, gc=False):
+    ephemeral_5m_input_tokens: Count = None
+    ephemeral_1h_input_tokens: Count = None
+
+
+class _ServerTools(Struct, gc=False):
+    web_search_requests: Count = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_creation: _CacheWrites | None = None
+    server_tool_use: _ServerTools | None = None
+    speed: str | None = None
+    iterations: list[_Usage] | None = None
+    type: str | None = None
+    model: str | None = None
+
+    def call(self, key: str, model: str | None, at_ns: int, finished: bool) -> Call:
+        writes = self.cache_creation or _CacheWrites()
+        for_an_hour = writes.ephemeral_1h_input_tokens or 0
+        return Call(
+            key,
+            self.model or model,
+            at_ns,
+            fresh=self.input_tokens or 0,
+            output=self.output_tokens or 0,
+            cache_read=self.cache_read_input_tokens or 0,
+            cache_write=self.cache_creation_input_tokens or for_an_hour + (writes.ephemeral_5m_input_tokens or 0),
+            cache_write_1h=for_an_hour,
+            web_searches=(self.server_tool_use and self.server_tool_use.web_search_requests) or 0,
+            speed=self.speed,
+            finished=finished,
+        )
+
+
+class _Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+class _Progress(Struct, gc=False):
+    message: _Row | str | None = None
+
+
+class _Row(Struct, gc=False, rename="camel"):
+    type: str | None = None
+    message: _Message | None = None
+    uuid: str | None = None
+    timestamp: str | float | None = None
+    is_sidechain: bool | None = None
+    forked_from: object = None
+    data: _Progress | None = None
+
+
+class Header(Struct, rename="camel"):
+    session_id: str | None = None
+    is_sidechain: bool | None = None
+
+
+_ROW = msgspec.json.Decoder(_Row)
+_HEADER = msgspec.json.Decoder(Header)
+
+
+class ClaudeMeter(Struct, tag="claude-code"):
+    model: str | None = None
+
+    def count(self, lines: Iterable[bytes], calls: Calls) -> None:
+        previous = None
+        for line in lines:
+            if b'"assistant"' not in line:
+                continue
+            try:
+                row = outer = decode(line, _ROW)
+            except ValueError:
+                continue
+            if row.data and isinstance(row.data.message, _Row):  # Older versions nest a sub-agent's lines in progress.
+                row = row.data.message
+            message = row.message
+            if row.type != "assistant" or message is None or message.model == SYNTHETIC:
+                continue
+            if row is outer and not row.is_sidechain:
+                self.model = message.model or self.model
+            # Each content block has a line of its own, and most repeat the counts of the one before.
+            if message.usage and not outer.forked_from and (message != previous or not message.id):
+                _count(row, message, message.usage, calls)
+                previous = message
+
+
+def _count(row: _Row, message: _Message, usage: _Usage, calls: Calls) -> None:
+    key, at_ns = call_id(message.id, row.uuid, row.timestamp), time_ns(row.timestamp)
+    note(calls, usage.call(key, message.model, at_ns, message.stop_reason is not None))
+    if usage.iterations:
+        seen = Counter[str]()
+        for part in usage.iterations:
+            if part.type in _BILLED_APART:
+                seen[part.type] += 1
+                note(calls, part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True))
+
+
+def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> str:
+    """The message id alone, since copies of a call differ in their request, line and session ids."""
+    return message_id or line_id or str(timestamp)
+
+
+def find_session(session_id: str) -> Path | None:
+    """The session's main file. Project folders have shortened names, so every one is tried."""
+    setting = os.environ.get("CLAUDE_CONFIG_DIR")
+    homes = [setting, *setting.split(",")] if setting else ["~/.claude", "~/.config/claude"]
+    found = [
+        path
+        for home in homes
+        for path in Path(home.strip()).expanduser().glob(f"projects/*/{session_id}.jsonl")
+        if path.is_file()
+    ]
+    return max(found, key=lambda path: path.stat().st_mtime, default=None)
+
+
+def sub_agent_files(main: Path, session_id: str) -> list[Path]:
+    folders = {
+        main.parent / name for name in (main.name.partition(".jsonl")[0], Path(session_id).name) if name.strip(".")
+    }
+    below = [path for folder in folders for path in folder.rglob("agent-*.jsonl")]
+    beside = [path for path in main.parent.glob("agent-*.jsonl") if header(path).session_id == session_id]
+    return sorted({*below, *beside} - {main})
+
+
+def header(path: Path) -> Header:
+    """The first line that names a session. Empty when there is none, or the file cannot be read."""
+    with suppress(OSError), closing(read_lines(path)) as lines:
+        return next(_headers(islice(lines, 200)), Header())
+    return Header()
+
+
+def _headers(lines: Iterable[bytes]) -> Iterator[Header]:
+    for line in lines:
+        with suppress(ValueError):
+            if (found := decode(line, _HEADER)).session_id:
+                yield found

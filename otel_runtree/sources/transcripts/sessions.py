@@ -1,0 +1,99 @@
+"""Sort files into sessions, and decide which session paid for a call that several of them hold."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_runtree.sources.transcripts import claude, claude_usage, codex, codex_usage
+from otel_runtree.sources.transcripts.calls import Calls, note
+from otel_runtree.sources.transcripts.lines import read_lines
+from otel_runtree.sources.transcripts.thread import Session
+
+
+class _ClaudeFiles(NamedTuple):
+    session_id: str
+    main: Path
+    sub_agents: list[Path]
+    starts_with_a_copy: bool
+
+
+def read_sessions(paths: Sequence[Path]) -> Iterator[Session]:
+    headers = {path: codex_usage.header(path) for path in sorted({path.resolve() for path in paths})}
+    yield from _claude_sessions([path for path, about in headers.items() if about is None])
+    yield from _codex_sessions({path: about for path, about in headers.items() if about})
+
+
+def _claude_sessions(paths: list[Path]) -> Iterator[Session]:
+    counted = [(files, _count([files.main, *files.sub_agents])) for files in _claude_files(paths)]
+    # A copy that does not say so is told from its original by going on for longer.
+    counted.sort(key=lambda one: (one[0].starts_with_a_copy, max((call.at_ns for call in one[1].values()), default=0)))
+    largest: Calls = {}
+    for _, calls in counted:
+        for call in calls.values():
+            note(largest, call)
+    for files, calls in counted:
+        own = {key: largest.pop(key) for key in calls if key in largest}
+        session = Session(files.session_id, "claude-code", "anthropic", calls=own)
+        claude.read_session(session, files.main, files.sub_agents, calls.keys() - own.keys())
+        yield session
+
+
+def _claude_files(paths: list[Path]) -> Iterator[_ClaudeFiles]:
+    """A sub-agent's file whose session was not given is a session of its own."""
+    headers = {path: claude_usage.header(path) for path in paths}
+    strays = [path for path in paths if path.name.startswith("agent-") or headers[path].is_sidechain]
+    sessions: dict[str, _ClaudeFiles] = {}
+    # Of two files of one session, such as a backup, the longer holds the other.
+    for path in sorted(set(paths) - set(strays), key=lambda path: (-path.stat().st_size, path)):
+        # The lines name the session, but those of a resumed one begin with the name of the session that it copied.
+        named, stated = path.name.partition(".jsonl")[0], headers[path].session_id
+        session_id = stated if stated and not _names_session(path, named) else named
+        below = claude_usage.sub_agent_files(path, session_id)
+        sessions.setdefault(session_id, _ClaudeFiles(session_id, path, below, stated not in (None, session_id)))
+    found = {path.name for files in sessions.values() for path in files.sub_agents}
+    for path in strays:
+        if path.name in found:
+            continue
+        if files := sessions.get(headers[path].session_id or ""):
+            files.sub_agents.append(path)
+        else:
+            yield _ClaudeFiles(f"{headers[path].session_id or 'unknown'}/{path.stem}", path, [], True)
+    yield from sessions.values()
+
+
+def _names_session(path: Path, session_id: str) -> bool:
+    naming = re.compile(rb'"sessionId": ?"%b"' % re.escape(os.fsencode(session_id)))
+    with suppress(OSError):
+        return any(naming.search(line) for line in read_lines(path))
+    return False
+
+
+def _count(paths: list[Path]) -> Calls:
+    calls: Calls = {}
+    for path in paths:
+        with suppress(OSError):  # Reading the conversation reports it.
+            claude_usage.ClaudeMeter().count(read_lines(path), calls)
+    return calls
+
+
+def _codex_sessions(given: dict[Path, codex_usage.Header]) -> Iterator[Session]:
+    near = codex_usage.rollouts(sorted({folder for path in given for folder in codex_usage.folders_of(path)}))
+    headers = {path: about for path in near if (about := given.get(path) or codex_usage.header(path))} | given
+    files = {about.id: path for path, about in headers.items()}
+    sub_agents = {path: about for path, about in headers.items() if about.parent}
+    families = {about.id: codex_usage.descendants(about.id, sub_agents) for about in given.values()}
+    below = {child for family in families.values() for child in family}
+    for thread_id, family in families.items():
+        # Threads that name each other as parents have no top; each is then its own.
+        if thread_id in below and headers[files[thread_id]].parent not in family:
+            continue
+        about = headers[files[thread_id]]
+        session = Session(thread_id, "codex", about.model_provider or "openai", version=about.cli_version)
+        for path in (files[thread_id], *(() if thread_id in below else family.values())):
+            codex.read_thread(session, path, headers[path], codex_usage.new_meter(path, files))
+        yield session
