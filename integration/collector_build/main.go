@@ -1,0 +1,61 @@
+// An OpenTelemetry Collector with just the components that the project's configs and tests use.
+package main
+
+import (
+	"log"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/filterprocessor"
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/confmap/provider/envprovider"
+	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/confmap/provider/yamlprovider"
+	"go.opentelemetry.io/collector/exporter/otlpexporter"
+	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
+	"go.opentelemetry.io/collector/otelcol"
+	"go.opentelemetry.io/collector/processor/batchprocessor"
+	"go.opentelemetry.io/collector/processor/memorylimiterprocessor"
+	"go.opentelemetry.io/collector/receiver/otlpreceiver"
+	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func factories() (otelcol.Factories, error) {
+	return otelcol.Factories{
+		Receivers: must(otelcol.MakeFactoryMap(otlpreceiver.NewFactory())),
+		Processors: must(otelcol.MakeFactoryMap(
+			batchprocessor.NewFactory(),
+			memorylimiterprocessor.NewFactory(),
+			filterprocessor.NewFactory(),
+		)),
+		Exporters: must(otelcol.MakeFactoryMap(
+			otlpexporter.NewFactory(),
+			otlphttpexporter.NewFactory(),
+			fileexporter.NewFactory(),
+		)),
+		Extensions: must(otelcol.MakeFactoryMap(filestorage.NewFactory())),
+		Telemetry:  otelconftelemetry.NewFactory(),
+	}, nil
+}
+
+func main() {
+	providers := []confmap.ProviderFactory{envprovider.NewFactory(), fileprovider.NewFactory(), yamlprovider.NewFactory()}
+	command := otelcol.NewCommand(otelcol.CollectorSettings{
+		BuildInfo: component.BuildInfo{Command: "otelcol", Version: "0.165.0"},
+		Factories: factories,
+		ConfigProviderSettings: otelcol.ConfigProviderSettings{
+			ResolverSettings: confmap.ResolverSettings{ProviderFactories: providers},
+		},
+	})
+	if err := command.Execute(); err != nil {
+		log.Fatal(err)
+	}
+}
