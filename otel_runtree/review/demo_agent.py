@@ -1,0 +1,164 @@
+"""A scripted orchestrator with two sub-agents. It needs no model, and writes the spans that a real one would."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.trace import SpanKind, Tracer
+
+_MODEL = "gpt-4.1-mini"
+_INSTRUCTIONS = {
+    "orchestrator": "You plan trips. Hand research and bookings to your team, then sum up.",
+    "researcher": "You find facts for a trip. Report only what your tools return.",
+    "booker": "You make reservations. If one fails, try the next best option.",
+}
+_Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    arguments: dict[str, str | int]
+    result: str | Exception
+    seconds: float = 0.06
+
+
+@dataclass(frozen=True)
+class Step:
+    """One reply of the model: some words and, unless they are its last, the calls that it asks for."""
+
+    words: str
+    calls: Sequence[Tool | Job] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task for the agent of this name, and the replies that its model will give."""
+
+    name: str
+    task: str
+    steps: Sequence[Step]
+
+    @property
+    def arguments(self) -> dict[str, str | int]:
+        return {"task": self.task}
+
+
+def _trip(task: str, research: Job, booking: Job, answer: str) -> Job:
+    steps = [Step("I need the facts before I book.", [research]), Step("Now for a room.", [booking]), Step(answer)]
+    return Job("orchestrator", task, steps)
+
+
+_BERGEN_WEATHER = Tool("get_weather", {"city": "Bergen"}, "Friday: rain, 11 °C. Saturday: clear, 14 °C.")
+_BERGEN_ROOM = Tool("book_hotel", {"hotel": "Bryggen Loft", "nights": 1}, "Booked, reference BL-2041.", 0.11)
+_KYOTO_WEATHER = Tool("get_weather", {"city": "Kyoto"}, "Dry all weekend, 17 °C.")
+_KYOTO_SIGHTS = Tool("search_sights", {"query": "autumn leaves"}, "Tofuku-ji and Eikan-do are at their peak.", 0.09)
+_KYOTO_FULL = Tool("book_hotel", {"hotel": "Gion Ryokan", "nights": 2}, LookupError("sold out on those dates"), 0.14)
+_KYOTO_ROOM = Tool("book_hotel", {"hotel": "Kamo River Inn", "nights": 2}, "Booked, reference KR-8815.", 0.11)
+
+TRIPS = (
+    _trip(
+        "Find me a dry day for hiking in Bergen, and a room for that night.",
+        Job(
+            "researcher",
+            "Which day will be dry in Bergen?",
+            [Step("The forecast will tell.", [_BERGEN_WEATHER]), Step("Saturday is the dry one.")],
+        ),
+        Job(
+            "booker",
+            "Book Saturday night near the harbour.",
+            [Step("Bryggen Loft is on the quay.", [_BERGEN_ROOM]), Step("Saturday is booked at Bryggen Loft.")],
+        ),
+        "Hike on Saturday, which is clear and 14 °C. You sleep at Bryggen Loft (BL-2041).",
+    ),
+    _trip(
+        "Plan a weekend of autumn leaves in Kyoto and book me a room.",
+        Job(
+            "researcher",
+            "Get the forecast and the best places for autumn leaves.",
+            [
+                Step("I will look up both.", [_KYOTO_WEATHER, _KYOTO_SIGHTS]),
+                Step("It stays dry, and two temples are at their peak."),
+            ],
+        ),
+        Job(
+            "booker",
+            "Book two nights close to the temples.",
+            [
+                Step("Gion Ryokan is the closest.", [_KYOTO_FULL]),
+                Step("That is full. The inn by the river is next.", [_KYOTO_ROOM]),
+                Step("Two nights are booked at Kamo River Inn."),
+            ],
+        ),
+        "See Tofuku-ji on Saturday and Eikan-do on Sunday. You stay at Kamo River Inn (KR-8815).",
+    ),
+)
+
+
+def run_trip(tracer: Tracer, trip: Job, pace: float = 1.0) -> str:
+    """Play an agent's job and return its answer. `pace` scales the time that each call takes."""
+    history = [_message("user", {"type": "text", "content": trip.task})]
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trip.name}
+    with tracer.start_as_current_span(f"invoke_agent {trip.name}", attributes=attributes):
+        for step in trip.steps:
+            calls = {f"call_{uuid.uuid4().hex[:12]}": call for call in step.calls}
+            history.append(_ask_model(tracer, trip.name, history, step.words, calls, pace))
+            for call_id, call in calls.items():
+                try:
+                    result = _call_tool(tracer, call_id, call, pace)
+                except LookupError as error:
+                    result = f"Error: {error}"
+                history.append(_message("tool", {"type": "tool_call_response", "id": call_id, "response": result}))
+    return trip.steps[-1].words
+
+
+def _ask_model(
+    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | Job], pace: float
+) -> _Message:
+    asks = [
+        {"type": "tool_call", "id": id_, "name": call.name, "arguments": call.arguments} for id_, call in calls.items()
+    ]
+    reply = _message("assistant", {"type": "text", "content": words}, *asks)
+    sent, received = json.dumps(history), json.dumps([reply])
+    attributes: dict[str, str | int] = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": _MODEL,
+        "gen_ai.system_instructions": json.dumps([{"type": "text", "content": _INSTRUCTIONS[agent]}]),
+        "gen_ai.input.messages": sent,
+        "gen_ai.output.messages": received,
+        "gen_ai.usage.input_tokens": 300 + len(sent) // 4,
+        "gen_ai.usage.output_tokens": len(received) // 4,
+    }
+    with tracer.start_as_current_span(f"chat {_MODEL}", kind=SpanKind.CLIENT, attributes=attributes):
+        time.sleep(pace * len(received) / 4000)
+    return reply
+
+
+def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job, pace: float) -> str:
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": call.name,
+        "gen_ai.tool.call.id": call_id,
+        "gen_ai.tool.call.arguments": json.dumps(call.arguments),
+    }
+    with tracer.start_as_current_span(f"execute_tool {call.name}", attributes=attributes) as span:
+        result = run_trip(tracer, call, pace) if isinstance(call, Job) else _play(call, pace)
+        span.set_attribute("gen_ai.tool.call.result", result)
+    return result
+
+
+def _play(tool: Tool, pace: float) -> str:
+    time.sleep(pace * tool.seconds)
+    if isinstance(tool.result, Exception):
+        raise tool.result.with_traceback(None)
+    return tool.result
+
+
+def _message(role: str, *parts: dict[str, Any]) -> _Message:
+    return {"role": role, "parts": parts}
