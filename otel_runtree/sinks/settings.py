@@ -17,6 +17,7 @@ Headers: TypeAlias = tuple[tuple[str, str], ...]
 Encoding: TypeAlias = Literal["protobuf", "json"]
 Compression: TypeAlias = Literal["gzip", "none"]
 
+MAX_REQUEST_BYTES = 64 << 20
 _HEADER_NAME = re.compile(r"[0-9a-z_.-]+")
 
 
@@ -54,7 +55,9 @@ class SinkSettings:
     otlp_protocol: Encoding = setting("protobuf", "The encoding that otlp+http targets are sent.", Encoding)
     otlp_compression: Compression = setting("gzip", "The compression of OTLP requests.", Compression)
     otlp_batch_bytes: int = setting(
-        4_000_000, "Split a trace into OTLP requests of at most this size.", Annotated[int, Meta(ge=1, le=64 << 20)]
+        4_000_000,
+        "Split a trace into OTLP requests of at most this size.",
+        Annotated[int, Meta(ge=1, le=MAX_REQUEST_BYTES)],
     )
     potato_api_key: str | None = setting(None, "The key of Potato's trace_ingestion.", _header_value, secret=True)
     potato_settle: float = setting(

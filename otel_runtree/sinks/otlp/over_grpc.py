@@ -1,0 +1,100 @@
+"""OTLP/gRPC."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
+
+from otel_runtree.settings import SettingError
+from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.http import parse_address, quotable, tls_context
+from otel_runtree.sinks.otlp.transport import TooLarge
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sources import otlp_proto
+from otel_runtree.span import Span
+
+_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+_RETRYABLE = frozenset({"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"})
+# Channels share connections by default, so a new one would inherit a failed one's backoff, or a parent's socket.
+_OPTIONS = (("grpc.use_local_subchannel_pool", 1),)
+
+
+class GrpcTransport:
+    def __init__(self, url: str, settings: SinkSettings) -> None:
+        address = parse_address(url)
+        if address.auth or address.query or address.path not in (None, "/"):
+            raise SettingError(f"an otlp+{address.scheme} target takes only HOST:PORT; keys go in otlp_headers")
+        self._secure = address.scheme == "grpcs"
+        if self._secure:
+            tls_context(settings)  # gRPC would report an unreadable file only as a failure to connect.
+        self._target = f"{address.host}:{address.port or (443 if self._secure else 4317)}"
+        self.name = f"{address.scheme}://{self._target}"
+        self._settings = settings
+        self._metadata = tuple((name, value.encode()) for name, value in settings.otlp_headers)
+        self._channels: dict[int, grpc.Channel] = {}
+
+    def encode(self, spans: Sequence[Span]) -> bytes:
+        return otlp_proto.encode_traces(spans)
+
+    def send(self, request: bytes) -> ExportTracePartialSuccess:
+        export: grpc.UnaryUnaryMultiCallable[bytes, ExportTraceServiceResponse]
+        export = self._channel().unary_unary(_EXPORT, response_deserializer=ExportTraceServiceResponse.FromString)
+        try:
+            partial = export(request, timeout=self._settings.sink_timeout, metadata=self._metadata).partial_success
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        partial.error_message = self._quotable(partial.error_message)
+        return partial
+
+    def close(self) -> None:
+        if channel := self._channels.pop(os.getpid(), None):
+            channel.close()
+
+    def _failure(self, error: grpc.RpcError) -> Exception:
+        code, retry_after = error.code().name, _retry_delay(error)
+        message = f"{self.name} gave {code}: {self._quotable(error.details() or '')}"
+        if code == "RESOURCE_EXHAUSTED":
+            return TooLarge(message) if retry_after is None else Unavailable(message, retry_after)
+        if code not in _RETRYABLE:
+            return Refused(message)
+        # A channel that has failed to connect fails every call for up to two minutes, whatever delivery has planned.
+        self.close()
+        return Unavailable(message, retry_after)
+
+    def _quotable(self, said: str) -> str:
+        return quotable(said, (value for _, value in self._settings.otlp_headers))
+
+    def _channel(self) -> grpc.Channel:
+        if (pid := os.getpid()) not in self._channels:
+            compression = grpc.Compression.Gzip if self._settings.otlp_compression == "gzip" else None
+            self._channels[pid] = (
+                grpc.secure_channel(self._target, _credentials(self._settings), _OPTIONS, compression)
+                if self._secure
+                else grpc.insecure_channel(self._target, _OPTIONS, compression)
+            )
+        return self._channels[pid]
+
+
+def _credentials(settings: SinkSettings) -> grpc.ChannelCredentials:
+    certificate = settings.sink_client_cert
+    files = (settings.sink_ca, certificate and (settings.sink_client_key or certificate), certificate)
+    return grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in files))
+
+
+def _retry_delay(error: grpc.RpcError) -> float | None:
+    trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+    advice = RetryInfo()
+    with suppress(DecodeError):
+        if any(one.Unpack(advice) for one in Status.FromString(trailers.get("grpc-status-details-bin", b"")).details):
+            return float(advice.retry_delay.seconds + advice.retry_delay.nanos / 1e9)
+    return None

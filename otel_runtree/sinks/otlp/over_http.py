@@ -1,0 +1,71 @@
+"""OTLP/HTTP, as protobuf or JSON."""
+
+from __future__ import annotations
+
+import gzip
+from collections.abc import Sequence
+from typing import TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
+
+from otel_runtree.sinks.base import Refused
+from otel_runtree.sinks.http import Endpoint, Reply, parse_address
+from otel_runtree.sinks.otlp.transport import TooLarge
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sources import otlp_json, otlp_proto
+from otel_runtree.span import Span
+
+M = TypeVar("M", bound=Message)
+
+_ENCODINGS = {
+    "protobuf": ("application/x-protobuf", otlp_proto.encode_traces),
+    "json": ("application/json", otlp_json.encode_traces),
+}
+
+
+class HttpTransport:
+    def __init__(self, url: str, settings: SinkSettings) -> None:
+        address = parse_address(url)
+        if address.path in (None, "/"):
+            address = address._replace(path="/v1/traces")
+        self._endpoint = Endpoint(address.url, settings, dict(settings.otlp_headers))
+        self.name = self._endpoint.name
+        content_type, self._encode = _ENCODINGS[settings.otlp_protocol]
+        self._gzip = settings.otlp_compression == "gzip"
+        self._headers = {"Content-Type": content_type} | ({"Content-Encoding": "gzip"} if self._gzip else {})
+
+    def encode(self, spans: Sequence[Span]) -> bytes:
+        return self._encode(spans)
+
+    def send(self, request: bytes) -> ExportTracePartialSuccess:
+        reply = self._endpoint.post(gzip.compress(request, 1) if self._gzip else request, self._headers)
+        try:
+            self._endpoint.check(reply, _parsed(reply, Status()).message or None)
+        except Refused as refusal:
+            raise TooLarge(*refusal.args) if reply.status == 413 else refusal from None
+        if reply.content_type.startswith("text/html") and reply.body.lstrip().startswith(b"<"):
+            raise Refused(f"{self.name} answered with a web page, not as an OTLP receiver (check the address)")
+        partial = _parsed(reply, ExportTraceServiceResponse()).partial_success
+        partial.error_message = self._endpoint.quotable(partial.error_message)
+        return partial
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+
+def _parsed(reply: Reply, message: M) -> M:
+    """The body as `message`, or an empty one: proxies and some backends answer in words of their own."""
+    try:
+        if "json" in reply.content_type:
+            json_format.Parse(reply.body, message, ignore_unknown_fields=True)
+        else:
+            message.ParseFromString(reply.body)
+    except (DecodeError, json_format.ParseError, ValueError):
+        message.Clear()
+    return message
