@@ -55,7 +55,7 @@ _BY_CONTEXT = [
         ("private_key", rf"(-----begin {_PEM_LABEL}(?:{_PEM_REST}|{_CUT_PEM_REST}))"),
         ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|\w{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
         ("bearer_token", rf"zation(?<=authorization){_IS}(?:bearer|basic|token) {{1,4}}([\w+/-]{{3}}{_TOKEN})"),
-        ("password", r"://[\w.%+~-]{0,100}:([^\s/@\"'\\<>\[\]{}$\x00]{1,200})@"),
+        ("password", r"://[\w.%+~-]{0,100}:([^\s/?#@\"'\\<>\[\]{}$\x00]{1,200})@"),
         (
             "api_key",
             rf"key(?:(?<=apikey)|(?<=api[ _-]key)|(?<=(?:secret|access)[_-]key)|(?<=accesskey)){_IS}({_RANDOM})",
