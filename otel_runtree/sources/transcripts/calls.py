@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Annotated, Protocol, TypeAlias
+from typing import Annotated, TypeAlias
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -54,16 +53,6 @@ class Call(Struct, gc=False, array_like=True):
 
 
 Calls: TypeAlias = dict[str, Call]
-
-
-class Meter(Protocol):
-    """Counts the calls of one file. It is a msgspec Struct, so that a later process can go on where it stopped."""
-
-    model: str | None
-    """The latest real model of the file's own agent."""
-
-    def count(self, lines: Iterable[bytes], calls: Calls) -> None:
-        """Add the lines' calls to `calls`, passing over lines that cannot be read."""
 
 
 def note(calls: Calls, call: Call) -> None:

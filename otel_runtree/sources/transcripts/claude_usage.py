@@ -92,7 +92,10 @@ _HEADER = msgspec.json.Decoder(Header)
 
 
 class ClaudeMeter(Struct, tag="claude-code"):
+    """Counts one file's calls. The task ledger stores it, to go on where it stopped."""
+
     model: str | None = None
+    """The latest real model of the file's own agent."""
 
     def count(self, lines: Iterable[bytes], calls: Calls) -> None:
         previous = None

@@ -99,11 +99,13 @@ _FIRST_ROW = msgspec.json.Decoder(_FirstRow)
 
 
 class CodexMeter(Struct, tag="codex"):
+    """Counts one rollout's calls. The task ledger stores it, to go on where it stopped."""
+
     thread: str
     is_fork: bool = False
     own_from: int | None = None
     """The ordinal of the first line that was not copied from another thread, where the file says."""
-    inherited: set[str] = set()  # noqa: RUF012 - msgspec copies an empty default
+    inherited: set[str] = set()
     """The turn ids and running totals of the thread that this one forked."""
     model: str | None = None
     turn: str | None = None
@@ -111,7 +113,7 @@ class CodexMeter(Struct, tag="codex"):
     total: _Tokens | None = None
     restarts: int = 0
     last_response: str | None = None
-    unpaired: list[tuple[bool, str]] = []  # noqa: RUF012
+    unpaired: list[tuple[bool, str]] = []
     """Newer files report a call twice, as a record and as a rise. These calls were seen in one way only so far."""
 
     def count(self, lines: Iterable[bytes], calls: Calls) -> None:

@@ -50,6 +50,14 @@ def decode(line: bytes, decoder: msgspec.json.Decoder[T]) -> T:
         return row
 
 
+def is_whole(line: bytes) -> bool:
+    """Whether a last line that lacks its end is all there."""
+    try:
+        return isinstance(decode(line, msgspec.json.Decoder()), dict)
+    except ValueError:
+        return False
+
+
 def time_ns(timestamp: object) -> int:
     """An ISO time in nanoseconds; 0 for anything else."""
     try:

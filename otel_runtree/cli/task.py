@@ -1,0 +1,138 @@
+"""`otel-runtree task`: usage and cost per stage of a coding task."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from otel_runtree import tasks
+from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.item import Usage
+from otel_runtree.review import figures
+from otel_runtree.tasks.events import Totals
+from otel_runtree.tasks.ledger import LedgerSettings
+from otel_runtree.tasks.moves import FIRST_STAGE, MoveSettings, record
+
+_UNKNOWN = "-"
+_FIGURES = ("duration", "tokens in", "tokens out", "cost")
+
+_json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _TaskCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, "export"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "export":
+            return self.commands.get(cmd_name)
+        # Its flags come from the item builder and the sinks, which a move should not wait for.
+        from otel_runtree.cli.task_export import export
+
+        return export
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except tasks.TaskError as error:
+            complain(error)
+            ctx.exit(1)
+
+
+@click.group(cls=_TaskCommands)
+def task() -> None:
+    """Record usage and cost per stage of a coding task."""
+
+
+def _move_flags(command: Callable[..., None]) -> Callable[..., None]:
+    for flag in (
+        _json_flag,
+        click.option("--actor", help="Record this in place of the session id."),
+        click.option("--cost", type=click.FloatRange(0), metavar="DOLLARS", help="Record this cost."),
+        click.option("--tokens-out", type=click.IntRange(0), metavar="N", help="Record this many output tokens."),
+        click.option("--tokens-in", type=click.IntRange(0), metavar="N", help="Record this many input tokens."),
+        click.option("--model", help="Record this in place of the transcript's latest model."),
+        flags_for(MoveSettings),
+    ):
+        command = flag(command)
+    return command
+
+
+@task.command()
+@click.argument("slug")
+@click.argument("stage", default=FIRST_STAGE)
+@_move_flags
+def create(slug: str, stage: str, as_json: bool, **given: Any) -> None:
+    """Begin a task, and count usage from here on."""
+    _print_event(record(slug, stage, given, source="cli", must_be_new=True), as_json)
+
+
+@task.command()
+@click.argument("slug")
+@click.argument("stage")
+@_move_flags
+def move(slug: str, stage: str, as_json: bool, **given: Any) -> None:
+    """Move a task to STAGE, with the usage since its last move."""
+    _print_event(record(slug, stage, given, source="cli"), as_json)
+
+
+@task.command()
+@click.argument("slug")
+@flags_for(LedgerSettings)
+@_json_flag
+def show(slug: str, state: str | None, as_json: bool) -> None:
+    """Print a task's stages, with totals."""
+    shown = tasks.show(slug, state=state)
+    if as_json:
+        click.echo(json.dumps(shown.to_dict()))
+        return
+    rows = [[one.from_stage, one.to_stage, one.actor, one.model, *_figures(one)] for one in shown.events]
+    _print_table(("from", "to", "actor", "model"), [*rows, ["total", "", "", "", *_figures(shown.totals)]])
+    if shown.totals.unpriced_calls:
+        click.echo(f"Model calls with no known price, which the total lacks: {shown.totals.unpriced_calls}")
+    if shown.totals.moves_without_usage:
+        click.echo(f"Moves with unknown figures, which the total lacks: {shown.totals.moves_without_usage}")
+
+
+@task.command("list")
+@flags_for(LedgerSettings)
+@_json_flag
+def list_tasks(state: str | None, as_json: bool) -> None:
+    """Print every task, with its stage and totals."""
+    listed = tasks.list_tasks(state=state)
+    if as_json:
+        click.echo(json.dumps([one.to_dict() for one in listed]))
+    else:
+        rows = [[one.slug, one.stage, one.events[-1].time, *_figures(one.totals)] for one in listed]
+        _print_table(("task", "stage", "since"), rows)
+
+
+def _print_event(event: tasks.Event, as_json: bool) -> None:
+    for warning in event.warnings:
+        complain(warning)
+    _, tokens_in, tokens_out, cost = (figure or _UNKNOWN for figure in _figures(event))
+    change = f"{event.from_stage} -> {event.to_stage}" if event.from_stage else event.to_stage
+    usage = f"model {event.model or _UNKNOWN}, tokens in {tokens_in}, out {tokens_out}, cost {cost}"
+    click.echo(json.dumps(event.to_dict()) if as_json else one_line(f"{event.task}: {change} ({usage})"))
+
+
+def _figures(of: tasks.Event | Totals) -> list[str | None]:
+    counts = [None if count is None else f"{count:,}" for count in (of.tokens_in, of.tokens_out)]
+    cost = None if of.cost is None else figures.dollars(Usage(cost_usd=of.cost, unpriced_calls=of.unpriced_calls))
+    return [None if of.duration_ms is None else figures.duration(of.duration_ms), *counts, cost]
+
+
+def _print_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*names, *(Column(name, justify="right") for name in _FIGURES), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(_UNKNOWN if cell is None else one_line(cell)) for cell in row))
+    # A cut figure or session id would mislead, so a row is as wide as it needs to be.
+    Console(width=10_000).print(table)

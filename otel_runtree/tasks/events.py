@@ -1,0 +1,82 @@
+"""What the ledger says about a task."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+Number = TypeVar("Number", int, float)
+
+DOLLAR_DIGITS = 10
+
+
+class TaskError(Exception):
+    """The task or its ledger cannot be used. The message says why."""
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """A change of stage. Its figures are for the stage that it leaves. None is unknown, never zero."""
+
+    task: str
+    from_stage: str | None = field(name="from")
+    to_stage: str = field(name="to")
+    time: str
+    duration_ms: int | None = None
+    actor: str | None = None
+    source: str
+    model: str | None = None
+    tokens_in: int | None = None
+    """Includes cache reads and writes."""
+    tokens_out: int | None = None
+    cost: float | None = None
+    unpriced_calls: int = 0
+    """How many model calls `cost` lacks."""
+    warnings: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return _plain(self)
+
+
+class Totals(Struct, frozen=True):
+    duration_ms: int | None
+    tokens_in: int | None
+    tokens_out: int | None
+    cost: float | None
+    unpriced_calls: int
+    moves_without_usage: int
+    """How many moves the totals lack, in whole or in part."""
+
+
+class Task(Struct, frozen=True):
+    slug: str
+    stage: str
+    events: tuple[Event, ...]
+    totals: Totals
+
+    def to_dict(self) -> dict[str, Any]:
+        return _plain(self)
+
+
+def summarise(events: list[Event]) -> Task:
+    moves = [event for event in events if event.from_stage is not None]
+    totals = Totals(
+        total(event.duration_ms for event in events),
+        total(event.tokens_in for event in events),
+        total(event.tokens_out for event in events),
+        total(event.cost for event in events),
+        sum(event.unpriced_calls for event in events),
+        sum(None in (move.tokens_in, move.tokens_out, move.cost) for move in moves),
+    )
+    return Task(events[-1].task, events[-1].to_stage, tuple(events), totals)
+
+
+def total(figures: Iterable[Number | None]) -> Number | None:
+    known = [figure for figure in figures if figure is not None]
+    return round(sum(known[1:], known[0]), DOLLAR_DIGITS) if known else None
+
+
+def _plain(record: Struct) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(record), type=dict[str, Any])

@@ -1,0 +1,89 @@
+"""Record a change of stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.settings import reject_unknown, resolve, setting
+from otel_runtree.tasks.capture import Capture, capture
+from otel_runtree.tasks.events import Event, TaskError, total
+from otel_runtree.tasks.ledger import LedgerSettings, open_ledger
+
+FIRST_STAGE = "created"
+
+_LONGEST_NAME = 1000
+_LARGEST_FIGURE = 10**15
+_OVERRIDES: dict[str, type | tuple[type, ...]] = {
+    "model": str,
+    "actor": str,
+    "tokens_in": int,
+    "tokens_out": int,
+    "cost": (int, float),
+}
+
+
+@dataclass(frozen=True)
+class MoveSettings(LedgerSettings):
+    prices: Path | None = setting(None, "A file of your own model prices.", Path)
+
+
+def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must_be_new: bool = False) -> Event:
+    """`given` holds settings and overrides by name, with None for those that were left out."""
+    reject_unknown({name: given[name] for name in given.keys() - _OVERRIDES.keys()}, MoveSettings)
+    slug, stage, settings = checked_name("slug", slug), checked_name("stage", stage), resolve(MoveSettings, given)
+    overrides = {name: _checked(name, given[name]) for name in _OVERRIDES if given.get(name) is not None}
+    with open_ledger(settings, write=True) as ledger:
+        last = next(reversed(ledger.events(slug)), None)
+        if last and must_be_new:
+            raise TaskError(f"the task {slug!r} exists, in the stage {last.to_stage!r}; move it instead")
+        known, now = capture(ledger, slug, settings.prices), datetime.now(UTC)
+        figures = _figures(known) | overrides
+        event = Event(
+            task=slug,
+            from_stage=last.to_stage if last else None,
+            to_stage=stage,
+            time=now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            duration_ms=_milliseconds(last.time, now) if last else None,
+            source=source,
+            warnings=tuple(map(mend_surrogates, known.warnings)),
+            **(figures | {"unpriced_calls": 0} if "cost" in overrides else figures),
+        )
+        ledger.append(event, known.work)
+    return event
+
+
+def _milliseconds(since: str, now: datetime) -> int:
+    return max((now - datetime.fromisoformat(since)) // timedelta(milliseconds=1), 0)
+
+
+def checked_name(what: str, text: str) -> str:
+    if not text.strip() or len(text) > _LONGEST_NAME:
+        raise TaskError(f"the {what} must have 1 to {_LONGEST_NAME} characters")
+    return mend_surrogates(text)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if not issubclass(type(value), _OVERRIDES[name]) or isinstance(value, bool):
+        raise TypeError(f"{name} cannot be a {type(value).__name__}")
+    if isinstance(value, str):
+        return checked_name(name, value)
+    if not 0 <= value <= _LARGEST_FIGURE:
+        raise TaskError(f"{name} must be from 0 to {_LARGEST_FIGURE:.0e}, not {value}")
+    return value
+
+
+def _figures(known: Capture) -> dict[str, Any]:
+    figures: dict[str, Any] = {"actor": known.actor, "model": known.model}
+    figures = {name: mend_surrogates(text) for name, text in figures.items() if text}
+    if known.work:
+        calls = known.work.calls
+        figures["tokens_in"] = sum(call.input for call in calls)
+        figures["tokens_out"] = sum(call.output for call in calls)
+        figures["cost"] = total(call.cost for call in calls) if calls else 0.0
+        figures["unpriced_calls"] = sum(call.cost is None for call in calls)
+    return figures

@@ -1,0 +1,121 @@
+"""A task as one item: each stage is a run that holds the work which the move out of it counted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree.item import Item
+from otel_runtree.settings import reject_unknown, resolve
+from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import Target, open_sink, target_name
+from otel_runtree.sources.transcripts.calls import Call
+from otel_runtree.sources.transcripts.lines import time_ns
+from otel_runtree.sources.transcripts.sessions import read_sessions
+from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
+from otel_runtree.sources.transcripts.thread import Heard, Session, Thread, derived_id
+from otel_runtree.span import Span, Trace
+from otel_runtree.tasks.events import Event, TaskError, total
+from otel_runtree.tasks.ledger import LedgerSettings, Work, open_ledger
+from otel_runtree.tasks.transcript import AGENTS
+from otel_runtree.tree.builder import ItemBuilder, Skipped
+from otel_runtree.tree.settings import ItemSettings
+
+
+def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any]) -> Item:
+    reject_unknown(settings, LedgerSettings, ItemSettings, SinkSettings)
+    with open_ledger(resolve(LedgerSettings, settings), write=False) as ledger:
+        events, work = ledger.known_events(slug), ledger.work(slug)
+    with ExitStack() as closing:
+        sinks = [open_sink(target, resolve(SinkSettings, settings)) for target in targets]
+        for sink in sinks:
+            closing.callback(getattr(sink, "close", lambda: None))
+        with_spans = any(getattr(sink, "needs_spans", False) for sink in sinks)
+        finished = ItemBuilder(resolve(ItemSettings, settings), with_spans=with_spans).build(_trace(events, work))
+        if isinstance(finished, Skipped):
+            raise TaskError(f"the settings leave the task {slug!r} out ({finished.reason})")
+        for target, sink in zip(targets, sinks, strict=True):
+            try:
+                sink.write(finished)
+            except (Refused, Unavailable, OSError) as error:
+                raise TaskError(f"could not write to {target_name(target)}: {error}") from error
+    return finished.item
+
+
+def _trace(events: list[Event], work: list[Work | None]) -> Trace:
+    slug, trace_id = events[0].task, derived_id(16, events[0].task, events[0].time)
+    times = [time_ns(event.time) + position for position, event in enumerate(events)]
+    about = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": slug}
+    root = Span(trace_id, derived_id(8, trace_id), None, slug, times[0], times[-1] + 1, about)
+    spans, transcripts = [root], _Transcripts()
+
+    def stage(name: str, position: int, start_ns: int, end_ns: int) -> Span:
+        span_id = derived_id(8, trace_id, str(position))
+        spans.append(Span(trace_id, span_id, root.span_id, name, start_ns, end_ns, {"runtree.step": True}))
+        return spans[-1]
+
+    for position, (event, done) in enumerate(zip(events, work, strict=True)):
+        stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
+        if event.from_stage or stated:
+            left = stage(event.from_stage or "before", position, times[max(position - 1, 0)] - 1, times[position] - 1)
+            is_overridden = not done or not done.calls or _is_overridden(event, done.calls)
+            if is_overridden:
+                left.attributes |= stated
+            if done and done.calls:
+                spans += transcripts.spans(done, left, with_usage=not is_overridden)
+    stage(events[-1].to_stage, len(events), times[-1], times[-1])
+    return Trace(trace_id, spans, revision=len(events))
+
+
+def _is_overridden(event: Event, calls: list[Call]) -> bool:
+    counted = sum(call.input for call in calls), sum(call.output for call in calls), total(call.cost for call in calls)
+    return counted != (event.tokens_in, event.tokens_out, event.cost)
+
+
+class _Transcripts:
+    """Hands out each reply of each transcript once, to the first stage that counted its call."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[tuple[str, str], Session | None] = {}
+        self._given: dict[tuple[str, str], int] = {}
+
+    def spans(self, work: Work, stage: Span, *, with_usage: bool) -> Iterator[Span]:
+        calls = {call.id: call if with_usage else Call(call.id, call.model, call.at_ns) for call in work.calls}
+        part = Session(work.session_id, work.agent, AGENTS[work.agent].provider, calls=calls)
+        if whole := self._session(work):
+            part.threads = {key: self._part(whole, thread, part) for key, thread in whole.threads.items()}
+        else:
+            part.thread(work.session_id)
+            gone = f"The transcript of session {work.session_id} is gone, so this stage has its usage but no words."
+            stage.attributes["runtree.warning.transcript_missing"] = gone
+        return session_spans(part, stage.trace_id, stage.span_id)
+
+    def _session(self, work: Work) -> Session | None:
+        key = work.agent, work.session_id
+        if key not in self._sessions:
+            path = Path(os.fsdecode(work.path))
+            found = path if path.is_file() else AGENTS[work.agent].find_session(work.session_id)
+            self._sessions[key] = next(read_sessions([found]), None) if found else None
+        return self._sessions[key]
+
+    def _part(self, whole: Session, thread: Thread, part: Session) -> Thread:
+        """The replies up to the last that the stage counted. Errors and interrupts between them have no call."""
+        given = self._given.get((whole.id, thread.id))
+        counted = [at for at, reply in enumerate(thread.replies) if reply.id in part.calls and at >= (given or 0)]
+        if not counted:
+            return replace(thread, replies=[], unanswered=[])
+        start = counted[0] if given is None else given
+        replies = thread.replies[start : counted[-1] + 1]
+        self._given[whole.id, thread.id] = counted[-1] + 1
+        if given is None and not replies[0].heard:
+            # An agent creates the task after it was asked to do it, so the request lies before the baseline.
+            asked: list[Heard] = [one for reply in thread.replies[:start] for one in reply.heard if one.role == "user"]
+            replies[0] = replace(replies[0], heard=asked[-1:])
+        times = [time for reply in replies for time in (reply.start_ns, reply.end_ns)]
+        return replace(thread, replies=replies, unanswered=[], start_ns=min(times) - 1, now_ns=max(times))
