@@ -1,11 +1,19 @@
-"""LlamaIndex's FunctionAgent under OpenInference, with sub-agents as tools."""
+"""LlamaIndex's FunctionAgent, with sub-agents as tools, under OpenInference or (`otel`) OpenTelemetry's own."""
 
 import asyncio
+import sys
 
 import scenario
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.llms.openai import OpenAI
-from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
+
+if sys.argv[1:] == ["otel"]:
+    from opentelemetry.instrumentation.genai.llama_index import LlamaIndexInstrumentor
+    from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+
+    OpenAIInstrumentor().instrument()
+else:
+    from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
 
 LlamaIndexInstrumentor().instrument(tracer_provider=scenario.tracer_provider())
 
