@@ -1,0 +1,63 @@
+"""`otel-runtree refused`"""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+import msgspec
+
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.live.journal import refusals
+from otel_runtree.sidecar.settings import default_states
+
+
+@click.command()
+@click.argument("ids", nargs=-1)
+@click.option(
+    "--state",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    envvar="OTEL_RUNTREE_STATE",
+    help="The state folder of a sidecar or of agents.  [default: those of sidecars started without --state]",
+)
+@click.option("--retry", is_flag=True, help="Send them again, or convert them again.")
+@click.option("--discard", is_flag=True, help="Delete them.")
+@click.option("--json", "as_json", is_flag=True, help="List them as JSON Lines.")
+def refused(ids: tuple[str, ...], state: Path | None, retry: bool, discard: bool, as_json: bool) -> None:
+    """List the items that a target refused and the traces that could not be converted: all, or those named.
+
+    It works while the sidecar runs.
+    """
+    if retry and discard:
+        raise click.UsageError("choose one of --retry and --discard")
+    states = [state] if state else sorted(default_states().glob("*"))
+    folders = [folder for one in states for folder in refusals.journal_folders(one)]
+    if not folders:
+        raise click.UsageError(f"there is no journal in {state or default_states()}; name its folder with --state")
+    found = {folder: [one for one in refusals.refusals(folder) if not ids or one.id in ids] for folder in folders}
+    chosen = [one for some in found.values() for one in some]
+    if unknown := set(ids).difference(one.id for one in chosen):
+        raise click.UsageError(f"{one_line(min(unknown))} is not among the refused")
+    for one in chosen:
+        click.echo(_as_json(one) if as_json else _as_line(one))
+    if not chosen:
+        complain("nothing was refused")
+    elif retry or discard:
+        for folder, some in found.items():
+            (refusals.retry if retry else refusals.discard)(folder, some)
+        complain(
+            f"{len(chosen)} " + ("queued: a running process takes them now, else the next" if retry else "deleted")
+        )
+
+
+def _as_line(one: refusals.Refusal) -> str:
+    return one_line("  ".join([_time(one), one.id, one.target or "(not converted)", one.cause]))
+
+
+def _as_json(one: refusals.Refusal) -> bytes:
+    return msgspec.json.encode(msgspec.structs.asdict(one) | {"time": _time(one)})
+
+
+def _time(one: refusals.Refusal) -> str:
+    return datetime.fromtimestamp(one.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,159 @@
+"""When is a trace done? Counts and times go in, trace ids come out. No I/O, no thread and no clock.
+
+A trace is released at the first of these, and the reason names the rule:
+
+| Reason           | When                                                                              |
+|------------------|-----------------------------------------------------------------------------------|
+| `size`           | at once, when it has reached the limit of one trace                               |
+| `capacity`       | at once, when it is the oldest and too much is open                               |
+| `ended`          | `grace` after the last span that was seen to start has ended                      |
+| `unended_spans`  | `gap_wait` after the top span has ended while others run on                       |
+| `root`           | `grace` after the last arrival, once the root is there and no parent is missing   |
+| `missing_parent` | `gap_wait` after the root, when one is                                            |
+| `remote_parent`  | `gap_wait` after the last arrival, when only remote parents are missing           |
+| `idle`           | `idle_timeout` after the last arrival, unless its top span is known to be running |
+| `age`            | `max_age` after it opened                                                         |
+
+The assembler keeps no span ids, so it learns of a missing parent only when it offers the trace: see `postpone`.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import OrderedDict
+from math import inf
+
+from msgspec import Struct
+
+from otel_runtree.live.settings import MB, LiveSettings
+from otel_runtree.live.store import Tally, Top
+
+# Each revision rebuilds the whole item. A wait in step with its size keeps that to a small share of the CPU.
+_REVISION_WAIT_PER_RECORD = 0.001
+
+
+class _Open(Struct, gc=False):
+    opened_at: float
+    heard_at: float
+    topped_at: float = inf
+    """Since when it has waited only for stragglers."""
+    scheduled_at: float = inf
+    records: int = 0
+    size: int = 0
+    top: Top = Top.NONE
+    revising: bool = False
+    has_gap: bool = False
+    running: int | None = None
+    """None where starts cannot be seen."""
+    top_running: bool = False
+
+
+class Assembler:
+    def __init__(self, settings: LiveSettings) -> None:
+        self._settings = settings
+        self._open: OrderedDict[str, _Open] = OrderedDict()
+        self._schedule: list[tuple[float, str]] = []
+        self._size = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def arrived(self, tally: Tally, now: float) -> None:
+        """The store holds more of a trace."""
+        trace = self._heard(tally.trace_id, now)
+        self._size += tally.size - trace.size
+        trace.records, trace.size, trace.top, trace.revising = tally.records, tally.size, tally.top, tally.revision > 0
+        trace.has_gap = False
+        if tally.top == Top.ROOT:
+            trace.topped_at = min(trace.topped_at, now)
+        self._plan(tally.trace_id, trace)
+
+    def watched(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
+        """A driver that sees spans start says how many of a trace's have not ended."""
+        trace = self._heard(trace_id, now)
+        trace.running, trace.top_running = running, top_running
+        trace.topped_at = inf if top_running else min(trace.topped_at, now)
+        self._plan(trace_id, trace)
+
+    def next_deadline(self) -> float:
+        """Nothing is due before this time."""
+        if self._is_crowded():
+            return 0.0
+        return self._schedule[0][0] if self._open and self._schedule else inf
+
+    def due(self, now: float) -> tuple[str, str] | None:
+        """A trace to release, and the reason. Answer with `postpone` or `close`."""
+        while self._schedule and self._schedule[0][0] <= now:
+            scheduled_at, trace_id = heapq.heappop(self._schedule)
+            trace = self._open.get(trace_id)
+            if trace is not None and trace.scheduled_at == scheduled_at:
+                trace.scheduled_at = inf
+                deadline, reason = self._deadline(trace)
+                if deadline <= now:
+                    return trace_id, reason
+                self._plan(trace_id, trace)
+        return (next(iter(self._open)), "capacity") if self._is_crowded() else None
+
+    def postpone(self, trace_id: str, now: float) -> bool:
+        """The offered trace lacks a parent. True if it should wait on for it."""
+        trace = self._open[trace_id]
+        trace.has_gap = True
+        if self._deadline(trace)[0] <= now:
+            return False
+        self._plan(trace_id, trace)
+        return True
+
+    def close(self, trace_id: str) -> None:
+        if (trace := self._open.pop(trace_id, None)) is not None:
+            self._size -= trace.size
+        if len(self._schedule) > 2 * len(self._open) + 1024:
+            self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
+
+    def open_ids(self) -> list[str]:
+        return list(self._open)
+
+    def ended_ids(self) -> list[str]:
+        """The traces that wait only for stragglers, which a flush need not do."""
+        return [
+            trace_id
+            for trace_id, trace in self._open.items()
+            if (trace.top != Top.NONE if trace.running is None else not trace.top_running)
+        ]
+
+    def _heard(self, trace_id: str, now: float) -> _Open:
+        if (trace := self._open.get(trace_id)) is None:
+            trace = self._open[trace_id] = _Open(now, now)
+        trace.heard_at = now
+        return trace
+
+    def _is_crowded(self) -> bool:
+        return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
+
+    def _plan(self, trace_id: str, trace: _Open) -> None:
+        # A deadline that moved later is noticed when the earlier entry comes up.
+        deadline = self._deadline(trace)[0]
+        if deadline < trace.scheduled_at:
+            trace.scheduled_at = deadline
+            heapq.heappush(self._schedule, (deadline, trace_id))
+
+    def _deadline(self, trace: _Open) -> tuple[float, str]:
+        limits = self._settings
+        if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
+            return 0.0, "size"
+        deadline, reason = self._completion(trace)
+        if trace.revising:
+            deadline = max(deadline, trace.opened_at + trace.records * _REVISION_WAIT_PER_RECORD)
+        too_old = trace.opened_at + limits.max_age
+        return (deadline, reason) if deadline <= too_old else (too_old, "age")
+
+    def _completion(self, trace: _Open) -> tuple[float, str]:
+        waits = self._settings
+        patience = trace.topped_at + max(waits.gap_wait, waits.grace)
+        settled = min(trace.heard_at + waits.grace, patience)
+        if trace.running is not None:
+            return (patience, "unended_spans") if trace.running else (settled, "ended")
+        if trace.top == Top.ROOT:
+            return (patience, "missing_parent") if trace.has_gap else (settled, "root")
+        if trace.top == Top.REMOTE and not trace.has_gap:
+            return trace.heard_at + waits.gap_wait, "remote_parent"
+        return trace.heard_at + waits.idle_timeout, "idle"

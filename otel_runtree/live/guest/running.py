@@ -1,0 +1,89 @@
+"""What a process knows about its traces beyond the ended spans. It never holds another process's spans."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from otel_runtree.live.pipeline import Viewpoint
+from otel_runtree.live.shape import Shape
+from otel_runtree.sources.sdk import read_span
+from otel_runtree.span import Span
+
+
+class _Running:
+    __slots__ = ("spans", "tops")
+
+    def __init__(self) -> None:
+        self.spans: dict[int, ReadableSpan] = {}
+        self.tops: set[int] = set()
+
+
+_NONE_RUNNING = _Running()
+
+
+class RunningSpans(Viewpoint):
+    """The spans that have started and not ended, by trace. An exporter's stay empty."""
+
+    def __init__(self, *, sees_starts: bool, forked: bool) -> None:
+        self.sees_starts = sees_starts
+        self.count = 0
+        self._forked = forked
+        self._traces: OrderedDict[int, _Running] = OrderedDict()
+        self._changed: dict[int, None] = {}
+
+    def holds_only_part(self, shape: Shape) -> bool:
+        # An exporter cannot tell a root that is still running from one that was started before a fork.
+        return not shape.has_root if self.sees_starts or self._forked else shape.hangs_under_remote
+
+    def unended(self, trace_id: str) -> Sequence[Span]:
+        running = self._traces.get(int(trace_id, 16))
+        return [read_span(span) for span in running.spans.values()] if running else ()
+
+    def start(self, span: ReadableSpan, trace_id: int, span_id: int, is_stored: Callable[[str], bool]) -> None:
+        parent = span.parent
+        is_top = parent is None or parent.is_remote
+        if (running := self._traces.get(trace_id)) is None:
+            # The first span of a trace is a top too when its parent began before a fork, or before we were attached.
+            is_top = is_top or not (trace_id in self._changed or is_stored(f"{trace_id:032x}"))
+            running = self._traces[trace_id] = _Running()
+        if is_top:
+            running.tops.add(span_id)
+        running.spans[span_id] = span
+        self.count += 1
+        self._changed[trace_id] = None
+
+    def end(self, trace_id: int, span_id: int) -> None:
+        self._changed[trace_id] = None
+        if (running := self._traces.get(trace_id)) is not None and running.spans.pop(span_id, None) is not None:
+            self.count -= 1
+            running.tops.discard(span_id)
+            if not running.spans:
+                del self._traces[trace_id]
+
+    def touch(self, trace_id: int) -> None:
+        """Have a running trace reported again."""
+        if trace_id in self._traces:
+            self._changed[trace_id] = None
+
+    def changes(self) -> Iterator[tuple[str, int, bool]]:
+        """For each trace that changed: its id, how many spans run, and whether a top is among them."""
+        changed, self._changed = self._changed, {}
+        for trace_id in changed:
+            running = self._traces.get(trace_id, _NONE_RUNNING)
+            yield f"{trace_id:032x}", len(running.spans), bool(running.tops)
+
+    def trace_ids(self) -> list[int]:
+        return list(self._traces)
+
+    def oldest(self) -> int:
+        return next(iter(self._traces))
+
+    def abandon(self, trace_id: int) -> None:
+        self.count -= len(self._traces.pop(trace_id).spans)
+
+    def ended_unannounced(self) -> list[ReadableSpan]:
+        """The spans whose end a full queue has dropped."""
+        return [span for running in self._traces.values() for span in running.spans.values() if span.end_time]

@@ -1,0 +1,152 @@
+"""One process's pipeline: turns the inbox's events into entries, and owns the store, the journal and delivery."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from otel_runtree.live import clock
+from otel_runtree.live.counts import Counts, describe
+from otel_runtree.live.delivery import Delivery
+from otel_runtree.live.guest.inbox import ENDED, LOGGED, STARTED
+from otel_runtree.live.guest.running import RunningSpans
+from otel_runtree.live.pipeline import Pipeline
+from otel_runtree.live.settings import GuestSettings
+from otel_runtree.live.store import Entry, Loss, MemoryStore, SpanStore
+from otel_runtree.live.untraced import OWN_TRACE_ID
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sources.sdk import read_log, read_span
+from otel_runtree.tree.builder import ItemBuilder
+from otel_runtree.tree.settings import ItemSettings
+
+if TYPE_CHECKING:
+    from otel_runtree.live.journal.journal import Journal
+
+_ADOPT_EVERY = 5.0
+_SAMPLED = 0x01
+_DROPPED = "Spans of this trace were dropped, since they came faster than they could be converted (see max_queue)."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a station is made from, also after a fork."""
+
+    live: GuestSettings
+    items: ItemSettings
+    sinks: SinkSettings
+    sees_starts: bool
+
+
+class Station:
+    """Used by one thread at a time. `inherited` names the traces that were under way at a fork."""
+
+    def __init__(self, plan: Plan, counts: Counts, inherited: Iterable[str] | None = None) -> None:
+        self._plan = plan
+        self._counts = counts
+        self.running = RunningSpans(sees_starts=plan.sees_starts, forked=inherited is not None)
+        self.journal: Journal | None = None
+        if plan.live.state:
+            from otel_runtree.live.journal.slots import take_slot
+
+            self.journal = take_slot(plan.live.state, fsync=plan.live.fsync)
+        try:
+            self.delivery = Delivery(plan.live, plan.sinks, self.journal, counts, sheds=True)
+            self._builder = ItemBuilder(plan.items, with_spans=self.delivery.needs_spans)
+        except Exception:
+            self._close_journal()
+            raise
+        self._store: SpanStore = self.journal.spans if self.journal else MemoryStore()
+        self.pipeline = Pipeline(plan.live, self._store, self._builder, self.delivery, counts, self.running)
+        self._unstored: list[Entry] = []
+        self._adopted_at = -inf
+        for trace_id in inherited or ():
+            self._store.forget(trace_id, clock.now())
+        self.delivery.start()
+
+    @property
+    def is_stuck(self) -> bool:
+        """The journal has not taken the last events, so more should stay in the inbox."""
+        return bool(self._unstored)
+
+    def take(self, events: Iterable[tuple[int, Any]], lost: Iterable[int] = ()) -> None:
+        entries = self._unstored
+        entries += [Loss(f"{trace_id:032x}", "dropped_spans", _DROPPED) for trace_id in lost]
+        started: list[Any] = []
+        for kind, subject in events:
+            try:
+                self._read(kind, subject, entries, started)
+            except Exception as error:
+                self._counts.warn("dropped", "unreadable", f"A span or log record is unreadable: {describe(error)}")
+        if self.journal:
+            # Should the process be killed, its item still has a root and its agents' names.
+            entries += [read_span(span) for span in started if span.end_time is None]
+        if entries:
+            self.pipeline.add(entries)
+            self._unstored = []
+        now = clock.now()
+        for trace_id, count, top_running in self.running.changes():
+            self.pipeline.assembler.watched(trace_id, count, top_running, now)
+        while self.running.count > self._plan.live.max_queue:
+            oldest = self.running.oldest()
+            self.pipeline.release_one(f"{oldest:032x}", "capacity")
+            self.running.abandon(oldest)
+
+    def _read(self, kind: int, subject: Any, entries: list[Entry], started: list[Any]) -> None:
+        if kind == LOGGED:
+            entries.append(read_log(subject))
+            self.running.touch(subject.log_record.trace_id)
+            return
+        # A SpanContext is a tuple, and unpacking it saves three property calls.
+        trace_id, span_id, _, flags = subject.context[:4]
+        if not flags & _SAMPLED or trace_id == OWN_TRACE_ID:
+            return
+        if kind == STARTED:
+            self.running.start(subject, trace_id, span_id, self._store.holds)
+            started.append(subject)
+            return
+        if self._plan.sees_starts:
+            self.running.end(trace_id, span_id)
+        entries.append(read_span(subject))
+
+    def recover_dropped_ends(self) -> None:
+        self.take([(ENDED, span) for span in self.running.ended_unannounced()])
+
+    def tend_journal(self) -> None:
+        """Finish what dead processes left, in our own slot and in the others, and what was asked for again."""
+        if self.journal is None or clock.now() < self._adopted_at + _ADOPT_EVERY:
+            return
+        from otel_runtree.live.journal.slots import abandoned_slots
+
+        if self._adopted_at == -inf:
+            self._finish(self.journal)
+        self._adopted_at = clock.now()
+        self.pipeline.resume(self.journal.spans.reopen_retried())
+        try:
+            for slot in abandoned_slots(self.journal):
+                self._finish(slot)
+                for sink in self.delivery.backlogs():
+                    slot.hand_over(sink, self.journal)
+                self.delivery.wake()
+        except Exception as error:
+            self._counts.warn("errors", "adoption", f"Cannot take over a dead process's slot: {describe(error)}")
+
+    def _finish(self, slot: Journal) -> None:
+        """Build the slot's open traces into our own outboxes."""
+        nothing_runs = RunningSpans(sees_starts=self._plan.sees_starts, forked=False)
+        pipeline = Pipeline(self._plan.live, slot.spans, self._builder, self.delivery, self._counts, nothing_runs)
+        pipeline.resume(slot.spans.open_traces())
+        pipeline.resume(slot.spans.reopen_retried())
+        pipeline.release_all(inf)
+        pipeline.release_due(inf)
+
+    def close(self, deadline: float) -> None:
+        if self._unstored:
+            self._counts.warn("dropped", "journal", "The journal could not take the last spans", len(self._unstored))
+        if self.delivery.close(deadline):
+            self._close_journal()
+
+    def _close_journal(self) -> None:
+        if self.journal:
+            self.journal.close()

@@ -1,0 +1,120 @@
+"""The SQLite file: its format, and one connection that threads take turns on."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from otel_runtree.settings import SettingError
+
+FILE_NAME = "journal.sqlite"
+FORMAT_VERSION = 1
+
+OPEN, RETAINED, FORGOTTEN, SET_ASIDE, RETRY = range(5)
+"""The states of a trace. `RETRY` is one that was set aside and is wanted again."""
+
+# Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
+# Triggers keep the totals, so that they are right after a rollback and when another process writes.
+_SCHEMA = f"""
+CREATE TABLE traces (
+    key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state INTEGER NOT NULL, since REAL NOT NULL DEFAULT 0,
+    records INTEGER NOT NULL, size INTEGER NOT NULL, top INTEGER NOT NULL, is_remainder INTEGER NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL DEFAULT 0, written INTEGER NOT NULL DEFAULT 0, part TEXT, cause TEXT);
+CREATE INDEX traces_by_state ON traces (state, since);
+CREATE TABLE chunks (key INTEGER PRIMARY KEY, trace INTEGER NOT NULL, entries BLOB NOT NULL);
+CREATE INDEX chunks_by_trace ON chunks (trace);
+
+CREATE TABLE parcels (
+    key INTEGER PRIMARY KEY AUTOINCREMENT, sink TEXT NOT NULL, item TEXT NOT NULL, size INTEGER NOT NULL,
+    due_at REAL NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, refusal TEXT, UNIQUE (sink, item));
+CREATE INDEX parcels_by_time ON parcels (sink, due_at) WHERE refusal IS NULL;
+CREATE TABLE contents (parcel INTEGER PRIMARY KEY, trace BLOB NOT NULL);
+
+CREATE TABLE notes (
+    sink TEXT NOT NULL, item TEXT NOT NULL, note BLOB NOT NULL, UNIQUE (sink, item));
+
+CREATE TABLE state_totals (state INTEGER PRIMARY KEY, traces INTEGER DEFAULT 0, size INTEGER DEFAULT 0);
+INSERT INTO state_totals (state) VALUES ({RETAINED}), ({FORGOTTEN});
+CREATE TRIGGER trace_moved AFTER UPDATE OF state ON traces BEGIN
+    UPDATE state_totals SET traces = traces - 1, size = size - old.size WHERE state = old.state;
+    UPDATE state_totals SET traces = traces + 1, size = size + new.size WHERE state = new.state;
+END;
+CREATE TRIGGER trace_removed AFTER DELETE ON traces BEGIN
+    UPDATE state_totals SET traces = traces - 1, size = size - old.size WHERE state = old.state;
+END;
+
+CREATE TABLE sink_totals (sink TEXT PRIMARY KEY, items INTEGER DEFAULT 0, size INTEGER DEFAULT 0);
+CREATE TRIGGER parcel_added AFTER INSERT ON parcels WHEN new.refusal IS NULL BEGIN
+    UPDATE sink_totals SET items = items + 1, size = size + new.size WHERE sink = new.sink;
+END;
+CREATE TRIGGER parcel_judged AFTER UPDATE OF refusal ON parcels BEGIN
+    UPDATE sink_totals SET items = items + (new.refusal IS NULL) - (old.refusal IS NULL),
+        size = size + new.size * ((new.refusal IS NULL) - (old.refusal IS NULL)) WHERE sink = new.sink;
+END;
+CREATE TRIGGER parcel_removed AFTER DELETE ON parcels BEGIN
+    DELETE FROM contents WHERE parcel = old.key;
+    UPDATE sink_totals SET items = items - 1, size = size - old.size WHERE sink = old.sink AND old.refusal IS NULL;
+END;
+
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+
+_PRAGMAS = (
+    "page_size = 8192",
+    "journal_mode = WAL",
+    "wal_autocheckpoint = 2000",
+    f"journal_size_limit = {32 << 20}",
+    "secure_delete = FAST",  # Some builds would otherwise write every freed page once more.
+    "temp_store = MEMORY",
+)
+
+
+class Database:
+    def __init__(self, folder: Path, *, fsync: bool = False) -> None:
+        self.path = folder / FILE_NAME
+        self.lock = threading.RLock()
+        try:
+            # SQLite gives its side files the mode of this one.
+            if not self.path.exists():
+                self.path.touch(0o600)
+            self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._prepare(fsync)
+        except (OSError, sqlite3.Error) as error:
+            raise SettingError(f"cannot use the journal {self.path}: {error}") from None
+
+    def _prepare(self, fsync: bool) -> None:
+        ((version,),) = self.read("PRAGMA user_version")
+        if version > FORMAT_VERSION:
+            self.close()
+            raise SettingError(
+                f"the journal {self.path} has format version {version}, and this otel-runtree reads up to "
+                f"{FORMAT_VERSION}; upgrade it, or use another state folder"
+            )
+        for pragma in (*_PRAGMAS, f"synchronous = {'FULL' if fsync else 'NORMAL'}"):
+            self.read(f"PRAGMA {pragma}")
+        if not version:
+            self._connection.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        with self.lock:
+            return self._connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Within another transaction, this one is part of it."""
+        with self.lock:
+            connection = self._connection
+            if connection.in_transaction:
+                yield connection
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield connection
+
+    def close(self) -> None:
+        with self.lock:
+            self._connection.close()

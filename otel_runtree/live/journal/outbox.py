@@ -1,0 +1,90 @@
+"""One sink's outbox and notes on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import MsgspecError
+
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.live.journal.codec import pack, unpack_trace
+from otel_runtree.live.journal.database import Database
+from otel_runtree.live.outbox import BATCH, Backlog, Parcel
+from otel_runtree.live.settings import MB
+
+_BATCH_SIZE = 2 * MB
+_NOTES = 200_000
+
+
+class JournalOutbox:
+    def __init__(self, database: Database, sink: str) -> None:
+        self._database = database
+        self._sink = sink
+        database.read("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
+
+    def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
+        with self._database.transaction():
+            for trace in traces:
+                self.put_packed(trace.item.id, pack(trace), due_at)
+
+    def put_packed(self, item_id: str, packed: bytes, due_at: float, refusal: str | None = None) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM parcels WHERE sink = ? AND item = ?", (self._sink, item_id))
+            insert = "INSERT INTO parcels (sink, item, size, due_at, refusal) VALUES (?, ?, ?, ?, ?)"
+            key = sql.execute(insert, (self._sink, item_id, len(packed), due_at, refusal)).lastrowid
+            sql.execute("INSERT INTO contents VALUES (?, ?)", (key, packed))
+
+    def due(self, now: float) -> list[Parcel]:
+        parcels, size = [], 0
+        with self._database.transaction() as sql:
+            rows = sql.execute(
+                "SELECT key, trace, attempts FROM parcels JOIN contents ON parcel = key"
+                " WHERE sink = ? AND refusal IS NULL AND due_at <= ? ORDER BY due_at, key LIMIT ?",
+                (self._sink, now, BATCH),
+            )
+            for key, packed, attempts in rows:
+                try:
+                    parcels.append(Parcel(key, unpack_trace(packed), attempts))
+                except MsgspecError as error:
+                    sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"unreadable: {error}", key))
+                if (size := size + len(packed)) >= _BATCH_SIZE:
+                    break
+            rows.close()
+        return parcels
+
+    def next_due(self) -> float | None:
+        query = "SELECT min(due_at) FROM parcels WHERE sink = ? AND refusal IS NULL"
+        due_at: float | None = self._database.read(query, self._sink)[0][0]
+        return due_at
+
+    def remove(self, parcels: Sequence[Parcel]) -> None:
+        places = ",".join("?" * len(parcels))
+        self._database.read(f"DELETE FROM parcels WHERE key IN ({places})", *[parcel.key for parcel in parcels])
+
+    def retry(self, parcel: Parcel, due_at: float) -> None:
+        self._database.read("UPDATE parcels SET attempts = attempts + 1, due_at = ? WHERE key = ?", due_at, parcel.key)
+
+    def refuse(self, parcel: Parcel, cause: str, now: float) -> None:
+        update = "UPDATE parcels SET refusal = ?, due_at = ? WHERE key = ?"
+        self._database.read(update, mend_surrogates(cause), now, parcel.key)
+
+    def backlog(self) -> Backlog:
+        return Backlog(*self._database.read("SELECT items, size FROM sink_totals WHERE sink = ?", self._sink)[0])
+
+
+class JournalNotes:
+    """A sink's `Memory`. The newest notes of all sinks together are kept."""
+
+    def __init__(self, database: Database, sink: str) -> None:
+        self._database = database
+        self._sink = sink
+
+    def get(self, item_id: str, /) -> bytes | None:
+        rows = self._database.read("SELECT note FROM notes WHERE sink = ? AND item = ?", self._sink, item_id)
+        return rows[0][0] if rows else None
+
+    def __setitem__(self, item_id: str, note: bytes, /) -> None:
+        with self._database.transaction() as sql:
+            newest = sql.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._sink, item_id, note)).lastrowid
+            sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _NOTES))

@@ -1,0 +1,129 @@
+"""The span store on disk: a row for each trace, and one for each batch of its entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+
+from otel_runtree.live.journal.codec import pack, unpack_entries
+from otel_runtree.live.journal.database import FORGOTTEN, OPEN, RETAINED, RETRY, SET_ASIDE, Database
+from otel_runtree.live.store import Entry, Held, Tally, Top, Written
+
+_FORGOTTEN_IDS = 200_000
+_PAGE = 1000
+
+
+class JournalStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def transaction(self) -> AbstractContextManager[object]:
+        return self._database.transaction()
+
+    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
+        tallies = []
+        with self._database.transaction() as sql:
+            for trace_id, entries in traces.items():
+                chunk = pack(entries)
+                found = sql.execute("SELECT key, records, size, top, revision FROM traces WHERE id = ?", (trace_id,))
+                key, records, size, top, revision = found.fetchone() or (None, 0, 0, 0, 0)
+                tally = Tally(trace_id, records, size, Top(top), revision)
+                tally.count(entries, len(chunk))
+                totals = OPEN, tally.records, tally.size, int(tally.top)
+                if key is None:
+                    insert = "INSERT INTO traces (state, records, size, top, id) VALUES (?, ?, ?, ?, ?)"
+                    key = sql.execute(insert, (*totals, trace_id)).lastrowid
+                else:
+                    update = "UPDATE traces SET state = ?, records = ?, size = ?, top = ? WHERE key = ?"
+                    sql.execute(update, (*totals, key))
+                sql.execute("INSERT INTO chunks (trace, entries) VALUES (?, ?)", (key, chunk))
+                tallies.append(tally)
+        return tallies
+
+    def load(self, trace_id: str) -> Held:
+        rows = self._database.read(
+            "SELECT entries, revision, written, part, is_remainder FROM traces LEFT JOIN chunks ON trace = traces.key"
+            " WHERE id = ? ORDER BY chunks.key",
+            trace_id,
+        )
+        if not rows:
+            return Held([], Written())
+        _, revision, written, part, is_remainder = rows[0]
+        entries = [entry for chunk, *_ in rows if chunk for entry in unpack_entries(chunk)]
+        return Held(entries, Written(revision, written, part), bool(is_remainder))
+
+    def holds(self, trace_id: str) -> bool:
+        return bool(self._database.read("SELECT 1 FROM traces WHERE id = ? AND state != ?", trace_id, FORGOTTEN))
+
+    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
+        self._database.read(
+            "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ? WHERE id = ?",
+            *((OPEN, 0) if retained_at is None else (RETAINED, retained_at)),
+            written.revision,
+            written.entries,
+            written.part,
+            trace_id,
+        )
+
+    def forget(self, trace_id: str, now: float) -> None:
+        with self._database.transaction() as sql:
+            insert = "INSERT OR IGNORE INTO traces (id, state, records, size, top) VALUES (?, ?, 0, 0, 0)"
+            sql.execute(insert, (trace_id, OPEN))
+            self._forget(self._database.read("SELECT key FROM traces WHERE id = ?", trace_id), now)
+
+    def set_aside(self, trace_id: str, cause: str, now: float) -> None:
+        update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
+        self._database.read(update, SET_ASIDE, now, cause, trace_id)
+
+    def prune(self, retained_before: float, max_size: float, now: float) -> None:
+        with self._database.transaction() as sql:
+            (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (RETAINED,)).fetchone()
+            expired: list[tuple[int]] = []
+            oldest = sql.execute("SELECT key, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
+            for key, retained_at, trace_size in oldest:
+                if (retained_at >= retained_before and size <= max_size) or len(expired) >= 5 * _PAGE:
+                    break
+                expired.append((key,))
+                size -= trace_size
+            oldest.close()
+            if not expired:
+                return
+            self._forget(expired, now)
+            (forgotten,) = sql.execute("SELECT traces FROM state_totals WHERE state = ?", (FORGOTTEN,)).fetchone()
+            sql.execute(
+                "DELETE FROM traces WHERE key IN (SELECT key FROM traces WHERE state = ? ORDER BY since LIMIT ?)",
+                (FORGOTTEN, max(0, forgotten - _FORGOTTEN_IDS)),
+            )
+
+    def open_traces(self) -> Iterator[Tally]:
+        """What an earlier process left unfinished."""
+        return self._tallies(OPEN)
+
+    def reopen_retried(self) -> list[Tally]:
+        """The traces that were set aside and have been asked for again."""
+        if not self._database.read("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
+            return []
+        with self._database.transaction() as sql:
+            tallies = list(self._tallies(RETRY))
+            sql.execute("UPDATE traces SET state = ? WHERE state = ?", (OPEN, RETRY))
+        return tallies
+
+    def _tallies(self, state: int) -> Iterator[Tally]:
+        # In pages, and past the index (`+state`), so that 100,000 rows are neither in memory at once nor sorted.
+        query = (
+            "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
+        )
+        key = 0
+        while rows := self._database.read(query, state, key, _PAGE):
+            key = rows[-1][0]
+            for _, trace_id, records, size, top, revision in rows:
+                yield Tally(trace_id, records, size, Top(top), revision)
+
+    def _forget(self, keys: list[tuple[int]], now: float) -> None:
+        with self._database.transaction() as sql:
+            sql.executemany("DELETE FROM chunks WHERE trace = ?", keys)
+            sql.executemany(
+                "UPDATE traces SET state = ?, since = ?, is_remainder = 1, records = 0, size = 0, revision = 0,"
+                " written = 0, part = NULL, cause = NULL WHERE key = ?",
+                [(FORGOTTEN, now, key) for (key,) in keys],
+            )

@@ -1,0 +1,66 @@
+"""Log records, in which some instrumentations put the messages. Their API moved several times since SDK 1.30."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from otel_runtree.live.counts import log
+from otel_runtree.live.guest.inbox import LOGGED, Inbox
+from otel_runtree.live.untraced import OWN_TRACE_ID
+
+
+class LogProcessor:
+    """A LogRecordProcessor for any SDK version. The span processor flushes and shuts down for both."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def on_emit(self, log_record: Any) -> None:
+        record = log_record.log_record
+        unsampled = record.trace_flags is not None and not record.trace_flags & 1
+        if record.trace_id and record.trace_id != OWN_TRACE_ID and not unsampled:
+            self._inbox.offer(LOGGED, log_record)
+
+    emit = on_emit  # Its name before SDK 1.35.
+
+    def enabled(self, **about: Any) -> bool:
+        return True
+
+    def force_flush(self, timeout_millis: float = 0) -> bool:
+        return True
+
+    def shutdown(self, timeout_millis: float = 0) -> None:
+        pass
+
+
+def join_logger_provider(processor: LogProcessor, resource: Any) -> None:
+    """Add the processor to the global logger provider, or install one."""
+    package = "logs" if find_spec("opentelemetry.sdk.logs") else "_logs"
+    api, sdk = import_module(f"opentelemetry.{package}"), import_module(f"opentelemetry.sdk.{package}")
+    provider = api.get_logger_provider()
+    if _is_placeholder(provider):
+        api.set_logger_provider(sdk.LoggerProvider(resource=resource))
+        provider = api.get_logger_provider()
+    if not hasattr(provider, "add_log_record_processor"):
+        log.warning("%s takes no processors, so messages in log records are missed.", type(provider).__name__)
+        return
+    provider.add_log_record_processor(processor)
+    if (events := _event_modules()) and _is_placeholder(events[0].get_event_logger_provider()):
+        events[0].set_event_logger_provider(events[1].EventLoggerProvider(provider))
+
+
+def _event_modules() -> tuple[ModuleType, ModuleType] | None:
+    """Until SDK 1.39 instrumentations wrote messages through the events API, which has a provider of its own."""
+    from opentelemetry.sdk.version import __version__
+
+    if tuple(map(int, __version__.split(".")[:2])) >= (1, 39):
+        return None
+    return import_module("opentelemetry._events"), import_module("opentelemetry.sdk._events")
+
+
+def _is_placeholder(provider: object) -> bool:
+    # Logfire's own proxy has such a name too, and does take processors.
+    return type(provider).__name__.startswith("Proxy") and type(provider).__module__.startswith("opentelemetry.")

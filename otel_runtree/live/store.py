@@ -1,0 +1,177 @@
+"""Where spans wait: the protocol, and the store in memory. `journal/spans.py` is the one on disk.
+
+A trace is open until it is released, then retained so that a late span can revise its item, then forgotten. Of a
+forgotten trace only the id stays, so that what still comes is known to be a fragment.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from enum import IntEnum
+from operator import length_hint
+from typing import Protocol, TypeAlias
+
+from msgspec import Struct
+
+from otel_runtree.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span
+
+
+class Loss(Struct, frozen=True, tag="loss"):
+    """Something of a trace that will never come. It waits with the trace and becomes a warning."""
+
+    trace_id: str
+    code: str
+    message: str
+
+
+Entry: TypeAlias = Span | LogRecord | Loss
+
+
+class Top(IntEnum):
+    """The best sign so far that a trace's top span has ended."""
+
+    NONE = 0
+    REMOTE = 1
+    ROOT = 2
+
+
+class Tally(Struct, gc=False):
+    trace_id: str
+    records: int = 0
+    size: int = 0
+    top: Top = Top.NONE
+    revision: int = 0
+
+    def count(self, entries: Sequence[Entry], size: int) -> None:
+        self.records += len(entries)
+        self.size += size
+        for entry in entries:
+            if type(entry) is Span and entry.end_ns is not None:
+                if entry.parent_id is None:
+                    self.top = Top.ROOT
+                elif entry.flags & FLAG_PARENT_IS_REMOTE:
+                    self.top = max(self.top, Top.REMOTE)
+
+
+class Written(Struct, gc=False):
+    """What the last release of a trace came to."""
+
+    revision: int = 0
+    entries: int = 0
+    """How many of the entries, which are kept in order of arrival, it covered."""
+    part: str | None = None
+
+
+class Held(Struct):
+    entries: list[Entry]
+    written: Written
+    is_remainder: bool = False
+    """Earlier spans of this trace were forgotten."""
+
+
+class SpanStore(Protocol):
+    def transaction(self) -> AbstractContextManager[object]:
+        """Make the changes within, and those to the outboxes, all or nothing."""
+
+    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
+        """Append to each trace, which opens it, and return the new totals."""
+
+    def load(self, trace_id: str) -> Held: ...
+
+    def holds(self, trace_id: str) -> bool: ...
+
+    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
+        """Note a release. With no time the trace stays open."""
+
+    def forget(self, trace_id: str, now: float) -> None: ...
+
+    def set_aside(self, trace_id: str, cause: str, now: float) -> None: ...
+
+    def prune(self, retained_before: float, max_size: float, now: float) -> None: ...
+
+
+_FORGOTTEN_IDS = 50_000
+_RECORD_OVERHEAD = 800
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._traces: dict[str, tuple[Tally, Held]] = {}
+        self._retained: OrderedDict[str, float] = OrderedDict()
+        self._retained_size = 0
+        self._forgotten: OrderedDict[str, Top] = OrderedDict()
+
+    def transaction(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
+        tallies = []
+        for trace_id, entries in traces.items():
+            tally, held = self._open(trace_id)
+            tally.count(entries, sum(map(weigh, entries)))
+            held.entries += entries
+            tallies.append(tally)
+        return tallies
+
+    def load(self, trace_id: str) -> Held:
+        return self._open(trace_id)[1]
+
+    def holds(self, trace_id: str) -> bool:
+        return trace_id in self._traces
+
+    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
+        tally, held = self._open(trace_id)
+        tally.revision, held.written = written.revision, written
+        if retained_at is not None:
+            self._retained[trace_id] = retained_at
+            self._retained_size += tally.size
+
+    def forget(self, trace_id: str, now: float) -> None:
+        self._forgotten[trace_id] = self._open(trace_id)[0].top
+        del self._traces[trace_id]
+        if len(self._forgotten) > _FORGOTTEN_IDS:
+            self._forgotten.popitem(last=False)
+
+    def set_aside(self, trace_id: str, cause: str, now: float) -> None:
+        self.forget(trace_id, now)
+
+    def prune(self, retained_before: float, max_size: float, now: float) -> None:
+        while self._retained:
+            trace_id, retained_at = next(iter(self._retained.items()))
+            if retained_at >= retained_before and self._retained_size <= max_size:
+                return
+            self.forget(trace_id, now)
+
+    def _open(self, trace_id: str) -> tuple[Tally, Held]:
+        if (trace := self._traces.get(trace_id)) is None:
+            top = self._forgotten.pop(trace_id, None)
+            trace = self._traces[trace_id] = Tally(trace_id, top=top or Top.NONE), Held([], Written(), top is not None)
+        elif self._retained.pop(trace_id, None) is not None:
+            self._retained_size -= trace[0].size
+        return trace
+
+
+def weigh(entry: Entry) -> int:
+    """About how many bytes an entry keeps alive."""
+    if type(entry) is not Span:
+        return _RECORD_OVERHEAD + _weigh_nested((entry.body, entry.attributes) if type(entry) is LogRecord else ())
+    values = entry.attributes.values()
+    size = _RECORD_OVERHEAD + sum(map(length_hint, values))
+    if not _CONTAINERS.isdisjoint(map(type, values)):
+        size += _weigh_nested([value for value in values if type(value) in _CONTAINERS])
+    for event in entry.events:
+        size += _weigh_nested(event.attributes)
+    return size
+
+
+_CONTAINERS = frozenset({list, tuple, dict})
+
+
+def _weigh_nested(value: object) -> int:
+    if isinstance(value, dict):
+        return 200 + sum(map(_weigh_nested, value.values()))
+    if isinstance(value, list | tuple):
+        return 60 + sum(map(_weigh_nested, value))
+    return 50 + length_hint(value)

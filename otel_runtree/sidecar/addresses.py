@@ -1,0 +1,74 @@
+"""Where we listen, and whether that is safe."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from urllib.parse import urlsplit
+
+from otel_runtree.settings import SettingError
+from otel_runtree.sinks.targets import target_name
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return ip_address(self.host).is_loopback
+
+
+def listening_address(name: str, text: str) -> Address | None:
+    """None for `off`. A host name is resolved here, once, so that what is checked is what is bound."""
+    if text.lower() == "off":
+        return None
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and int(port) <= 65535) or "/" in host:
+        raise SettingError(f"cannot use {name} {text!r}: write HOST:PORT, or off")
+    if not (found := _resolve(host.strip("[]") or "127.0.0.1")):
+        raise SettingError(f"cannot use {name} {text!r}: the host is not known")
+    return Address(str(min(found, key=lambda ip: ip.version)), int(port))
+
+
+def refuse_own_address(targets: Iterable[object], listening: list[Address]) -> None:
+    for target in targets:
+        if not (isinstance(target, str) and "://" in target):
+            continue
+        url = urlsplit(target)
+        ports = {url.port} if url.port else _DEFAULT_PORTS.get(url.scheme, set())
+        for address in listening:
+            if address.port in ports and any(_reaches(ip, address) for ip in _resolve(url.hostname or "")):
+                raise SettingError(
+                    f"the target {target_name(target)} is this sidecar's own address, {address}, so its export would"
+                    " loop back; change the port of one of them"
+                )
+
+
+_DEFAULT_PORTS = {"otlp+grpc": {4317}, "otlp+grpcs": {443}, "otlp+http": {80}, "otlp+https": {443}}
+
+
+def _reaches(ip: IPv4Address | IPv6Address, address: Address) -> bool:
+    bound = ip_address(address.host)
+    if not bound.is_unspecified:
+        return ip == bound or (ip.is_unspecified and bound.is_loopback)
+    # Only an address of this machine can be bound.
+    with socket.socket(socket.AF_INET if ip.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((str(ip), 0))
+        except OSError:
+            return False
+    return True
+
+
+def _resolve(host: str) -> list[IPv4Address | IPv6Address]:
+    try:
+        return [ip_address(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+    except (OSError, UnicodeError):
+        return []

@@ -1,0 +1,77 @@
+"""What a sender is told, in terms that both protocols can express."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from google.protobuf.message import Message
+from google.rpc import code_pb2, error_details_pb2, status_pb2
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_runtree.jsontext import mend_surrogates
+
+RETRY_SECONDS = 1
+
+
+class Fault(Enum):
+    """The HTTP status and the gRPC code that OTLP prescribes. Senders retry only `UNAVAILABLE`."""
+
+    UNDECODABLE = 400, code_pb2.INVALID_ARGUMENT
+    UNAUTHENTICATED = 401, code_pb2.UNAUTHENTICATED
+    TOO_LARGE = 413, code_pb2.RESOURCE_EXHAUSTED
+    UNSUPPORTED = 415, code_pb2.INVALID_ARGUMENT
+    UNAVAILABLE = 503, code_pb2.UNAVAILABLE
+
+    def __init__(self, http_status: int, grpc_code: int) -> None:
+        self.http_status = http_status
+        self.grpc_code = grpc_code
+
+
+class Rejection(Exception):
+    """Nothing of the request was stored."""
+
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(mend_surrogates(message[:500]))
+        self.fault = fault
+
+    def status(self) -> Message:
+        status = status_pb2.Status(code=self.fault.grpc_code, message=str(self))
+        if self.fault is Fault.UNAVAILABLE:
+            status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS}))
+        message: Message = status
+        return message
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    name: str
+    path: str
+    grpc_service: str
+    response: Callable[..., Message]
+    rejected_field: str
+
+    def receipt(self, rejected: int, why: str) -> Message:
+        partly = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:500])}
+        return self.response(partial_success=partly) if rejected else self.response()
+
+
+_COLLECTOR = "opentelemetry.proto.collector"
+TRACES = Signal(
+    "spans", "/v1/traces", f"{_COLLECTOR}.trace.v1.TraceService", ExportTraceServiceResponse, "rejected_spans"
+)
+LOGS = Signal(
+    "logs", "/v1/logs", f"{_COLLECTOR}.logs.v1.LogsService", ExportLogsServiceResponse, "rejected_log_records"
+)
+SIGNALS = TRACES, LOGS
+
+
+def check_token(token: str | None, authorization: str) -> None:
+    if token is None:
+        return
+    scheme, _, shown = authorization.partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(shown.strip().encode(errors="replace"), token.encode()):
+        raise Rejection(Fault.UNAUTHENTICATED, "send the sidecar's token as `Authorization: Bearer TOKEN`")

@@ -1,0 +1,76 @@
+"""OTLP over gRPC, with the standard health service."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from otel_runtree.live.counts import Counts
+from otel_runtree.live.settings import MB
+from otel_runtree.settings import SettingError
+from otel_runtree.sidecar.addresses import Address
+from otel_runtree.sidecar.answers import LOGS, TRACES, Rejection, Signal, check_token
+from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.settings import SidecarSettings
+from otel_runtree.sources import otlp_proto
+
+_DECODERS = {TRACES: otlp_proto.decode_traces, LOGS: otlp_proto.decode_logs}
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class GrpcReceiver:
+    def __init__(self, settings: SidecarSettings, intake: Intake, counts: Counts) -> None:
+        self._settings = settings
+        self._intake = intake
+        self._counts = counts
+        options = {
+            "grpc.max_receive_message_length": min(int(settings.max_request_mb * MB), 2**31 - 1),
+            "grpc.so_reuseport": 0,  # Or a second sidecar on the port would silently take half of each trace.
+            "grpc.keepalive_permit_without_calls": 1,
+            "grpc.http2.min_ping_interval_without_data_ms": 5000,
+        }
+        self._server = grpc.aio.server(options=list(options.items()))
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        for signal in _DECODERS:
+            # Read as a stream of one, so that the token is checked before the message is taken in.
+            export: Any = grpc.stream_unary_rpc_method_handler(partial(self._export, signal))
+            handler = grpc.method_handlers_generic_handler(signal.grpc_service, {"Export": export})
+            self._server.add_generic_rpc_handlers([handler])
+
+    async def start(self, address: Address) -> Address:
+        cert, key = self._settings.tls_cert, self._settings.tls_key
+        try:
+            if cert:
+                credentials = grpc.ssl_server_credentials([((key or cert).read_bytes(), cert.read_bytes())])
+                port = self._server.add_secure_port(str(address), credentials)
+            else:
+                port = self._server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise SettingError(f"cannot listen for gRPC on {address}: it is in use, or not this machine's") from None
+        for signal in _DECODERS:
+            await self._health.set(signal.grpc_service, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        return Address(address.host, port)
+
+    async def stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace=2)
+
+    async def _export(self, signal: Signal, messages: object, context: Any) -> bytes:
+        try:
+            check_token(self._settings.token, dict(context.invocation_metadata()).get("authorization", ""))
+            self._intake.check_room()
+            body = await context.read()
+            if not isinstance(body, bytes):  # gRPC has refused it for its size, or the sender has gone.
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the request is larger than max_request_mb")
+            receipt = await asyncio.wrap_future(self._intake.submit(signal, _DECODERS[signal], body))
+        except Rejection as rejection:
+            self._counts.add("rejected_requests", rejection.fault.name.lower())
+            details = (("grpc-status-details-bin", rejection.status().SerializeToString()),)
+            await context.abort(_CODES[rejection.fault.grpc_code], str(rejection), details)
+        return receipt.SerializeToString()

@@ -1,0 +1,108 @@
+"""OTLP over HTTP, with `/healthz` and `/metrics`."""
+
+from __future__ import annotations
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import zstandard
+from aiohttp import web
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+from otel_runtree.live.counts import Counts
+from otel_runtree.live.settings import MB
+from otel_runtree.sidecar.answers import LOGS, RETRY_SECONDS, SIGNALS, TRACES, Fault, Rejection, Signal, check_token
+from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.settings import SidecarSettings
+from otel_runtree.sources import otlp_json, otlp_proto
+
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_DECODERS = {
+    (_PROTOBUF, TRACES): otlp_proto.decode_traces,
+    (_PROTOBUF, LOGS): otlp_proto.decode_logs,
+    (_JSON, TRACES): otlp_json.decode_traces,
+    (_JSON, LOGS): otlp_json.decode_logs,
+}
+# Each stops after the given number of bytes, so that a small body cannot unfold into gigabytes.
+_UNPACKERS: dict[str, Callable[[bytes, int], bytes]] = {
+    "gzip": lambda body, most: gzip.GzipFile(fileobj=io.BytesIO(body)).read(most),
+    "deflate": lambda body, most: zlib.decompressobj().decompress(body, most),
+    "zstd": lambda body, most: zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most),
+}
+_FAULT_HEADERS = {
+    Fault.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
+    Fault.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
+}
+
+
+class HttpReceiver:
+    def __init__(self, settings: SidecarSettings, intake: Intake, counts: Counts, metrics: CollectorRegistry) -> None:
+        self._token = settings.token
+        self._limit = int(settings.max_request_mb * MB)
+        self._intake = intake
+        self._counts = counts
+        self._metrics = metrics
+        application = web.Application()
+        application.add_routes([web.post(signal.path, partial(self._export, signal)) for signal in SIGNALS])
+        application.add_routes([web.get("/healthz", self._health), web.get("/metrics", self._scrape)])
+        self.runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=2)
+
+    async def _export(self, signal: Signal, request: web.Request) -> web.Response:
+        try:
+            check_token(self._token, request.headers.get("Authorization", ""))
+            if (decode := _DECODERS.get((request.content_type, signal))) is None:
+                raise Rejection(Fault.UNSUPPORTED, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
+            self._intake.check_room()
+            receipt = await asyncio.wrap_future(self._intake.submit(signal, decode, await self._body(request)))
+        except Rejection as rejection:
+            fault = rejection.fault
+            self._counts.add("rejected_requests", fault.name.lower())
+            return _reply(request, rejection.status(), fault.http_status, _FAULT_HEADERS.get(fault))
+        return _reply(request, receipt)
+
+    async def _body(self, request: web.Request) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "").strip().lower()
+        if encoding not in ("", "identity", *_UNPACKERS):
+            raise Rejection(Fault.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(_UNPACKERS)}")
+        self._check_size(request.content_length or 0)
+        received = io.BytesIO()
+        try:
+            async for piece in request.content.iter_any():
+                received.write(piece)
+                self._check_size(received.tell())
+            body = received.getvalue()
+            if unpack := _UNPACKERS.get(encoding):
+                body = await asyncio.to_thread(unpack, body, self._limit + 1)
+        except (OSError, EOFError, zlib.error, zstandard.ZstdError, web.RequestPayloadError) as error:
+            raise Rejection(Fault.UNDECODABLE, f"cannot read the {encoding or 'request'} body: {error}") from None
+        self._check_size(len(body))
+        return body
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise Rejection(Fault.TOO_LARGE, f"a request may hold {self._limit / MB:g} MiB; send smaller batches")
+
+    async def _health(self, request: web.Request) -> web.Response:
+        # 200 even so: a restart would not empty a backlog, and a failed probe could take the agent's pod down too.
+        obstacle = self._intake.obstacle
+        return web.Response(text=f"ok, but {obstacle}\n" if obstacle else "ok\n")
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        page = await asyncio.to_thread(generate_latest, self._metrics)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+def _reply(
+    request: web.Request, message: Message, status: int = 200, headers: dict[str, str] | None = None
+) -> web.Response:
+    if request.content_type == _JSON:
+        body, content_type = MessageToJson(message, indent=None).encode(), _JSON
+    else:
+        body, content_type = message.SerializeToString(), _PROTOBUF
+    return web.Response(body=body, status=status, headers=headers, content_type=content_type)

@@ -1,0 +1,108 @@
+"""Puts the sidecar together, runs it, and takes it down in the order that loses nothing."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from otel_runtree.live import clock
+from otel_runtree.live.counts import Counts, log
+from otel_runtree.live.delivery import Delivery
+from otel_runtree.live.journal.journal import Journal
+from otel_runtree.live.pipeline import Pipeline, Viewpoint
+from otel_runtree.settings import SettingError
+from otel_runtree.sidecar import metrics
+from otel_runtree.sidecar.addresses import Address, listening_address, refuse_own_address
+from otel_runtree.sidecar.http import HttpReceiver
+from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.settings import SidecarSettings
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.tree.builder import ItemBuilder
+from otel_runtree.tree.settings import ItemSettings
+
+
+@dataclass
+class Listening:
+    targets: list[str]
+    addresses: dict[str, Address] = field(default_factory=dict)
+
+
+@asynccontextmanager
+async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[Listening]:
+    wanted, tls = _addresses(settings), _tls_context(settings)
+    journal, counts = Journal(settings.state_folder, fsync=settings.fsync), Counts()
+    delivery = Delivery(settings, sinks, journal, counts, sheds=False)
+    builder = ItemBuilder(items, with_spans=delivery.needs_spans)
+    pipeline = Pipeline(settings, journal.spans, builder, delivery, counts, Viewpoint())
+    intake = Intake(journal, pipeline, delivery, counts)
+    listening = Listening(list(delivery.backlogs()))
+    for target in set(journal.backlogged_sinks()).difference(listening.targets):
+        log.warning("Items for %s wait in the journal until it is a target again.", target)
+
+    async with AsyncExitStack() as receivers:
+        if address := wanted.get("grpc"):
+            from otel_runtree.sidecar.grpc import GrpcReceiver
+
+            grpc = GrpcReceiver(settings, intake, counts)
+            listening.addresses["grpc"] = await grpc.start(address)
+            receivers.push_async_callback(grpc.stop)
+        if address := wanted.get("http"):
+            http = HttpReceiver(
+                settings, intake, counts, metrics.registry(counts, pipeline.assembler, delivery, journal)
+            )
+            await http.runner.setup()
+            receivers.push_async_callback(http.runner.cleanup)
+            listening.addresses["http"] = await _start_site(http.runner, address, tls)
+        refuse_own_address(settings.targets, list(listening.addresses.values()))
+        intake.start()
+        delivery.start()
+        yield listening
+        deadline = clock.now() + settings.shutdown_timeout
+
+    drained = intake.drain(deadline)
+    if delivery.close(deadline) and drained:
+        _say_what_waits(len(pipeline.assembler), delivery)
+        journal.close()
+
+
+def _addresses(settings: SidecarSettings) -> dict[str, Address]:
+    given = {"grpc": settings.grpc, "http": settings.http}
+    wanted = {name: address for name, text in given.items() if (address := listening_address(name, text))}
+    if not wanted:
+        raise SettingError("grpc and http are both off")
+    for address in wanted.values():
+        if not (address.is_loopback or settings.token or settings.allow_unauthenticated):
+            raise SettingError(
+                f"{address} can be reached from other machines: set OTEL_RUNTREE_TOKEN or --token, or pass"
+                " --allow-unauthenticated"
+            )
+    return wanted
+
+
+def _tls_context(settings: SidecarSettings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise SettingError(f"cannot use tls_cert {settings.tls_cert} and its key: {error}") from None
+    return context
+
+
+async def _start_site(runner: web.AppRunner, address: Address, tls: ssl.SSLContext | None) -> Address:
+    try:
+        await web.TCPSite(runner, address.host, address.port, ssl_context=tls).start()
+    except OSError as error:
+        raise SettingError(f"cannot listen for HTTP on {address}: {error.strerror}") from None
+    return Address(address.host, runner.addresses[0][1])
+
+
+def _say_what_waits(open_traces: int, delivery: Delivery) -> None:
+    items = sum(backlog.items for backlog in delivery.backlogs().values())
+    if open_traces or items:
+        log.info("%d open traces and %d undelivered items wait in the journal for the next start.", open_traces, items)

@@ -1,0 +1,122 @@
+"""The SDK's span and log objects as records, with the values that their OTLP encoding would give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from otel_runtree.span import (
+    FLAG_PARENT_IS_REMOTE,
+    FLAG_REMOTENESS_KNOWN,
+    Attributes,
+    Event,
+    Link,
+    LogRecord,
+    Origin,
+    Span,
+)
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+# The SDK lets subclasses through, such as a StrEnum member or a numpy float.
+_BASES: dict[type, Callable[[Any], Any]] = {str: str.__str__, int: int, float: float, bytes: bytes}
+_REMOTE = FLAG_REMOTENESS_KNOWN | FLAG_PARENT_IS_REMOTE
+_MAX_DEPTH = 64
+_MAX_ORIGINS = 256
+
+# Keyed by identity, since hashing a resource serialises it. An entry holds its objects, so their ids stay taken.
+_origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
+
+
+def read_span(span: ReadableSpan) -> Span:
+    """A snapshot of the span, which may still be running."""
+    context, parent, status = span.context, span.parent, span.status
+    events, links = span.events, span.links
+    return Span(
+        f"{context.trace_id:032x}",
+        f"{context.span_id:016x}",
+        f"{parent.span_id:016x}" if parent is not None and parent.span_id else None,
+        _text(span.name),
+        int(span.start_time or 0),
+        None if (end := span.end_time) is None else int(end),
+        _attributes(span.attributes),
+        [Event(_text(e.name), int(e.timestamp), _attributes(e.attributes)) for e in events] if events else (),
+        status.status_code._value_,
+        status.description or "",
+        span.kind._value_ + 1,  # OTLP keeps 0 for "unspecified".
+        _REMOTE if parent is not None and parent.is_remote else FLAG_REMOTENESS_KNOWN,
+        _origin(span.resource, span.instrumentation_scope),
+        [_link(link) for link in links] if links else (),
+        state.to_header() if (state := context.trace_state) else "",
+        span.dropped_attributes,
+        span.dropped_events if events else 0,
+        span.dropped_links if links else 0,
+    )
+
+
+def read_log(emitted: Any) -> LogRecord:
+    """Read what a log processor is handed: a `ReadWriteLogRecord`, or before SDK 1.39 a `LogData`."""
+    record = emitted.log_record
+    resource = getattr(emitted, "resource", None) or getattr(record, "resource", None)
+    return LogRecord(
+        f"{record.trace_id:032x}",
+        f"{record.span_id:016x}" if record.span_id else None,
+        int(record.timestamp or record.observed_timestamp or 0),
+        _text(getattr(record, "event_name", None) or ""),
+        _value(record.body),
+        _attributes(record.attributes),
+        _origin(resource, emitted.instrumentation_scope),
+    )
+
+
+def _link(link: Any) -> Link:
+    context = link.context
+    flags = _REMOTE if context.is_remote else FLAG_REMOTENESS_KNOWN
+    return Link(f"{context.trace_id:032x}", f"{context.span_id:016x}", _attributes(link.attributes), flags=flags)
+
+
+def _origin(resource: Any, scope: Any) -> Origin:
+    key = id(resource), id(scope)
+    if (known := _origins.get(key)) is None:
+        if len(_origins) >= _MAX_ORIGINS:
+            _origins.clear()
+        origin = Origin(
+            resource=_attributes(resource and resource.attributes),
+            scope_name=_text(getattr(scope, "name", None) or ""),
+            scope_version=_text(getattr(scope, "version", None) or ""),
+            scope_attributes=_attributes(getattr(scope, "attributes", None)),
+            resource_schema_url=getattr(resource, "schema_url", None) or "",
+            scope_schema_url=getattr(scope, "schema_url", None) or "",
+        )
+        known = _origins[key] = origin, resource, scope
+    return known[0]
+
+
+def _attributes(given: Any) -> Attributes:
+    if given is None:
+        return {}
+    # `copy` is one C call, where `dict(given)` would run the SDK's Python code for every key.
+    attributes: Attributes = given.copy()
+    if type(attributes) is dict and _SCALARS.issuperset(map(type, attributes.values())):
+        return attributes
+    return {key: value if type(value) in _SCALARS else _value(value) for key, value in attributes.items()}
+
+
+def _value(value: Any, depth: int = 0) -> Any:
+    if type(value) in _SCALARS:
+        return value
+    for base, convert in _BASES.items():
+        if isinstance(value, base):
+            return convert(value)
+    if depth >= _MAX_DEPTH:
+        return "[nested too deeply]"
+    if isinstance(value, Mapping):
+        return {_text(key): _value(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, Sequence):
+        return [_value(inner, depth + 1) for inner in value]
+    return str(value)
+
+
+def _text(value: object) -> str:
+    return str.__str__(value) if isinstance(value, str) else str(value)
