@@ -1,0 +1,123 @@
+"""A message's content as parts, and a tool's result as bare text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.shapes import KEYED_PARTS, TYPED_PARTS
+from otel_runtree.dialects.shapes.langchain import unwrapped
+from otel_runtree.dialects.shapes.shape import Json, Part, Reasoning, Result
+from otel_runtree.dialects.values import HIDDEN, as_json, first, text_or_none
+
+# A result that is an object with one of these keys, and otherwise only bookkeeping, is the value under that key.
+_RESULT_KEYS = ("result", "output", "content", "return_value", "value", "response")
+_BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "structuredContent", "meta", "_meta", "toolUseId"})
+_CALL_ID_KEYS = frozenset({"tool_call_id", "toolUseId", "tool_use_id", "call_id"})
+_VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
+
+
+def parts_of(content: Any) -> list[Part]:
+    if type(content) is str:
+        # Some instrumentations put a list of parts, or one, into the text as JSON.
+        if content.startswith(("[{", '{"type"')) and are_parts(inner := decoded(content)):
+            return parts_of(inner)
+        return [content]
+    if isinstance(content, list | tuple):
+        parts: list[Part] = []
+        for entry in content:
+            part = _part(entry) if type(entry) is dict else entry
+            if type(part) is str or type(entry) is not dict:
+                parts += parts_of(part)
+            else:
+                parts.append(part)
+        return parts
+    if type(content) is dict:
+        return parts_of(content["parts"] if "parts" in content else [content])
+    return [] if content is None else [as_json(content)]
+
+
+def are_parts(value: Any) -> bool:
+    if type(value) is dict:
+        return is_part(value)
+    return isinstance(value, list | tuple) and bool(value) and all(type(one) is dict and is_part(one) for one in value)
+
+
+def is_part(value: Json) -> bool:
+    if "role" in value:
+        return False
+    kind = value.get("type")
+    if type(kind) is str:
+        return kind in TYPED_PARTS
+    return len(value) == 1 and ("text" in value or "json" in value or next(iter(value)) in KEYED_PARTS)
+
+
+def _part(part: Json) -> Part:
+    kind = part.get("type")
+    if type(kind) is str and (reader := TYPED_PARTS.get(kind)):
+        return reader(part)
+    for key, value in part.items():
+        if type(value) is dict:
+            if key == "message_content":
+                return _part(value)
+            if reader := KEYED_PARTS.get(key):
+                return reader(value)
+    if type(text := part.get("text")) is str:
+        return Reasoning(text) if part.get("thought") else text
+    return as_json(part.get("json", part)) if part.keys() - {"type"} else None
+
+
+def text_of(content: Any) -> str:
+    return "\n".join(part for part in parts_of(content) if type(part) is str and part not in HIDDEN).strip()
+
+
+def result_message(result: Result) -> Message:
+    text, failed = result_text(result.value)
+    call_id, name = text_or_none(result.call_id), text_or_none(result.tool_name)
+    return Message("tool", text, call_id=call_id, tool_name=name, failed=failed or result.failed)
+
+
+def result_text(recorded: Any) -> tuple[str, bool]:
+    """A tool's result without its envelopes, and whether one of them flags it as a failure."""
+    failed = False
+    while True:
+        value = decoded(recorded)
+        if type(value) is str:
+            return "" if value in HIDDEN else value.strip(), failed
+        if are_parts(value) and not (type(value) is dict and "value" in value):
+            return _parts_text(value, failed)
+        if type(value) is not dict:
+            break
+        is_envelope, inner, flagged = _opened(unwrapped(value))
+        failed |= flagged
+        if not is_envelope:
+            break
+        recorded = inner
+    return "" if value is None else recorded.strip() if type(recorded) is str else as_json(value), failed
+
+
+def _parts_text(value: Any, failed: bool) -> tuple[str, bool]:
+    texts = []
+    for part in parts_of(value):
+        if type(part) is Result:
+            text, flagged = result_text(part.value)
+            texts.append(text)
+            failed |= flagged or part.failed
+        elif type(part) is str:
+            texts.append(part)
+    return "\n".join(texts).strip(), failed
+
+
+def _opened(value: Json) -> tuple[bool, Any, bool]:
+    flagged = value.get("isError") is True or value.get("is_error") is True
+    if value.get("type") in _VALUE_TYPES and "value" in value:
+        return True, value["value"], value["type"].startswith("error")
+    if "content" in value and (not _CALL_ID_KEYS.isdisjoint(value) or value.get("role") == "tool"):
+        return True, value["content"], flagged or value.get("status") == "error"
+    keys = value.keys() - _BOOKKEEPING
+    if keys == {"error"} and value["error"]:
+        return True, value["error"], True
+    if len(keys) == 1 and keys.pop() in _RESULT_KEYS:
+        return True, first(value, *_RESULT_KEYS), flagged
+    return False, None, flagged

@@ -1,0 +1,26 @@
+"""CrewAI wraps each task in a prompt template. The bare text is in the task's output, and in the crew's list."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.values import dig, member, text_or_none
+
+
+def _first_description(value: Any) -> str | None:
+    tasks = decoded(value)
+    return text_or_none(dig(tasks[0], "description")) if type(tasks) is list and tasks else None
+
+
+DIALECT = Dialect(
+    fields={
+        "task": [
+            "crewai.task.description",
+            Key("output.value", member("description", parse=text_or_none), beside="task_key"),
+            Key("crew_tasks", _first_description),
+        ],
+        "output": [Key("output.value", member("raw"), beside="crew_key")],
+    }
+)

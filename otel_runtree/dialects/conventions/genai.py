@@ -1,0 +1,134 @@
+"""OpenTelemetry's GenAI conventions in all their forms: attributes, indexed keys, span events and log records."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.events import BODY, body_of, event_name
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.values import one_of
+from otel_runtree.span import Attributes, Event, LogRecord, Span
+
+OPERATION = "gen_ai.operation.name"
+_INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
+_DETAILS, _CHOICE = "gen_ai.client.inference.operation.details", "gen_ai.choice"
+_MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
+_ATTRIBUTE_EVENTS = frozenset({_DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"})
+_MODEL_OPERATIONS = ("chat", "chat.completions", "generate_content", "text_completion", "completion", "responses")
+_KINDS = {
+    **dict.fromkeys(_MODEL_OPERATIONS, "llm"),
+    "embeddings": "embedding",
+    "rerank": "embedding",
+    "retrieval": "retriever",
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "invoke_workflow": "chain",
+    **dict.fromkeys(("create_agent", "agent_step", "fetch_response", "stt", "tts"), "wrapper"),
+}
+
+
+def from_message_events(events: Iterable[Event]) -> Attributes:
+    found: Attributes = {}
+    inputs: list[Any] = []
+    outputs: list[Any] = []
+    for event in events:
+        if role := _MESSAGE_EVENTS.get(event.name):
+            body = body_of(event)
+            inputs.append(body | {"role": role} if "role" not in body else body)
+        elif event.name == _CHOICE:
+            outputs.append(_chosen(body_of(event)))
+        elif event.name in _ATTRIBUTE_EVENTS:
+            found |= event.attributes | (body_of(event) if BODY in event.attributes else {})
+    if inputs:
+        found.setdefault(_INPUT, inputs)
+    if outputs:
+        found.setdefault(_OUTPUT, outputs)
+    return found
+
+
+def _chosen(choice: dict[str, Any]) -> Any:
+    message = choice.get("message", choice)
+    if type(message) is str and message.startswith('{"') and type(inner := decoded(message)) is dict:
+        message = inner if "role" in inner else message
+    return {"role": "assistant"} | (message if type(message) is dict else {"content": message})
+
+
+def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
+    """A model call whose span is missing, or that was logged on the span of the agent around it."""
+    by_id = {span.span_id: span for span in spans}
+    calls: dict[str | None, list[LogRecord]] = {}
+    for log in logs:
+        if (name := event_name(log)) in (_DETAILS, _CHOICE) or name in _MESSAGE_EVENTS:
+            calls.setdefault(log.span_id, []).append(log)
+    for span_id, records in calls.items():
+        details = [log for log in records if event_name(log) == _DETAILS]
+        if span_id is not None and span_id not in by_id and len(details) < 2:
+            yield _logged_call(span_id, _UNKNOWN_PARENT, records, {})
+        elif span_id not in by_id or (len(details) > 1 and OPERATION not in by_id[span_id].attributes):
+            for log in details:
+                made_up = hashlib.blake2b(f"{span_id}{log.time_ns}".encode(), digest_size=8).hexdigest()
+                yield _logged_call(made_up, span_id, [log], log.attributes)
+
+
+_UNKNOWN_PARENT = "f" * 16
+
+
+def _logged_call(span_id: str, parent_id: str | None, logs: Sequence[LogRecord], attributes: Attributes) -> Span:
+    start, end = logs[0], logs[-1]
+    attributes = {OPERATION: "chat"} | attributes
+    return Span(start.trace_id, span_id, parent_id, "chat", start.time_ns, end.time_ns, attributes, origin=start.origin)
+
+
+def _usage_keys(*names: str) -> list[str]:
+    return [f"gen_ai.usage.{name}" for name in names]
+
+
+DIALECT = Dialect(
+    fields={
+        "kind": [Key(OPERATION, one_of(_KINDS))],
+        "agent_name": ["gen_ai.agent.name"],
+        "tool_name": ["gen_ai.tool.name"],
+        "call_id": ["gen_ai.tool.call.id"],
+        "model": ["gen_ai.response.model", "gen_ai.request.model"],
+        "provider": ["gen_ai.provider.name", "gen_ai.system"],
+        "response_id": ["gen_ai.response.id"],
+        "task": ["gen_ai.retrieval.query.text"],
+        "session_id": ["gen_ai.conversation.id"],
+        "instructions": ["gen_ai.system_instructions"],
+        "messages": [_INPUT, "gen_ai.prompt.", "gen_ai.prompt"],
+        "reply": [_OUTPUT, "gen_ai.completion.", "gen_ai.completion"],
+        "arguments": ["gen_ai.tool.call.arguments", "gen_ai.tool.input"],
+        "result": ["gen_ai.tool.call.result", "gen_ai.tool.output"],
+        "documents": ["gen_ai.retrieval.documents"],
+        "input": ["gen_ai.prompt"],
+        "output": ["gen_ai.completion"],
+        "tools": ["gen_ai.tool.definitions"],
+        "input_tokens": _usage_keys("input_tokens", "prompt_tokens"),
+        "output_tokens": _usage_keys("output_tokens", "completion_tokens"),
+        "cache_read_tokens": _usage_keys(
+            "cache_read.input_tokens",
+            "cache_read_input_tokens",
+            "cached_input_tokens",
+            "input_cached_tokens",
+            "details.cache_read_tokens",
+            "details.cached_tokens",
+        ),
+        "cache_write_tokens": _usage_keys(
+            "cache_write.input_tokens",
+            "cache_creation.input_tokens",
+            "cache_creation_input_tokens",
+            "cache_write_input_tokens",
+            "details.cache_write_tokens",
+        ),
+        "reasoning_tokens": _usage_keys("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"),
+        "cost": _usage_keys("cost", "total_cost"),
+    },
+    marks=("gen_ai.",),
+    from_events=lambda span: from_message_events(span.events),
+    from_logs=_from_logs,
+    usage_prefixes=("gen_ai.usage.", "gen_ai.aggregated_usage.", "gen_ai.cost."),
+    content_switch="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY (true in older releases)",
+)

@@ -1,0 +1,57 @@
+"""The Langfuse SDKs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.usage import usage_in
+from otel_runtree.dialects.values import amount, count, member, one_of
+from otel_runtree.item import Usage
+
+_OBSERVATION = "langfuse.observation."
+_KINDS = {
+    "generation": "llm",
+    "event": "wrapper",
+    **{kind: kind for kind in ("embedding", "agent", "tool", "retriever")},
+    **dict.fromkeys(("chain", "guardrail", "evaluator"), "chain"),
+}
+
+
+def _usage(value: Any) -> Usage | None:
+    """Langfuse's own buckets are disjoint: `input` leaves out the cache, and `output` the reasoning."""
+    buckets = decoded(value)
+    if type(buckets) is not dict or not ("input" in buckets or "output" in buckets):
+        return usage_in(buckets)
+
+    def total(*words: str) -> int | None:
+        counts = [count(value) for name, value in buckets.items() if any(word in name for word in words)]
+        return sum(filter(None, counts)) if counts else None
+
+    read, written = total("cache_read", "cached"), total("cache_creation", "cache_write")
+    usage = Usage(total("input", "cache"), total("output", "reasoning"), read, written, None, total("reasoning"))
+    # Older integrations left the details inside `input` and `output`, which the total gives away.
+    if count(buckets.get("total")) == (count(buckets.get("input")) or 0) + (count(buckets.get("output")) or 0):
+        usage.input_tokens, usage.output_tokens = count(buckets.get("input")), count(buckets.get("output"))
+    return usage
+
+
+DIALECT = Dialect(
+    fields={
+        "kind": [Key(f"{_OBSERVATION}type", one_of(_KINDS | {"span": "chain"}))],
+        "model": [f"{_OBSERVATION}model.name"],
+        "error": [Key(f"{_OBSERVATION}level", one_of({"error": "error"}))],
+        "session_id": ["langfuse.session.id"],
+        "user_id": ["langfuse.user.id"],
+        "environment": ["langfuse.environment"],
+        "version": ["langfuse.version", "langfuse.release"],
+        "tags": ["langfuse.trace.tags"],
+        "input": [f"{_OBSERVATION}input", "langfuse.trace.input"],
+        "output": [f"{_OBSERVATION}output", "langfuse.trace.output"],
+        "usage": [Key(f"{_OBSERVATION}usage_details", _usage)],
+        "cost": [Key(f"{_OBSERVATION}cost_details", member("total", parse=amount))],
+    },
+    marks=(_OBSERVATION,),
+    content_switch="set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, and leave capture_input and capture_output on",
+)

@@ -1,0 +1,59 @@
+"""OpenInference, the convention of Arize and Phoenix."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.values import one_of
+
+if TYPE_CHECKING:
+    from otel_runtree.dialects.run import Run
+
+_KIND = "openinference.span.kind"
+_KINDS = {
+    "llm": "llm",
+    "embedding": "embedding",
+    "reranker": "embedding",
+    "retriever": "retriever",
+    "tool": "tool",
+    "agent": "agent",
+    "prompt": "wrapper",
+    **dict.fromkeys(("chain", "guardrail", "evaluator", "decision"), "chain"),
+}
+
+
+def _refine(run: Run) -> None:
+    # The OpenAI Agents instrumentor also calls the span around a whole run an agent, but names only the real ones.
+    if run.kind == "agent" and not run.agent_name and run.readings[0].span.origin.scope_name.endswith("openai_agents"):
+        run.kind = "chain"
+
+
+DIALECT = Dialect(
+    fields={
+        "kind": [Key(_KIND, one_of(_KINDS))],
+        "agent_name": ["agent.name", "graph.node.name", "graph.node.id"],
+        "tool_name": ["tool.name"],
+        "call_id": ["tool.id", "tool_call.id"],
+        "model": ["llm.response.model_name", "llm.model_name", "embedding.model_name", "reranker.model_name"],
+        "provider": ["llm.provider", "llm.system"],
+        "messages": ["llm.input_messages.", "llm.prompts"],
+        "reply": ["llm.output_messages."],
+        "documents": ["retrieval.documents."],
+        "input": ["input.value"],
+        "output": ["output.value"],
+        "tools": ["llm.tools."],
+        "tags": ["tag.tags"],
+        "input_tokens": ["llm.token_count.prompt"],
+        "output_tokens": ["llm.token_count.completion"],
+        "cache_read_tokens": ["llm.token_count.prompt_details.cache_read"],
+        "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
+        "reasoning_tokens": ["llm.token_count.completion_details.reasoning"],
+        "cost": ["llm.cost.total"],
+    },
+    marks=(_KIND,),
+    scopes=("openinference.instrumentation.", "@arizeai/openinference-instrumentation"),
+    refine=_refine,
+    usage_prefixes=("llm.token_count.", "llm.cost."),
+    content_switch="unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other OPENINFERENCE_HIDE_*",
+)

@@ -1,0 +1,30 @@
+"""Keys that belong to no one framework: OpenTelemetry's general ones, and those that people write by hand."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.dialect import Dialect, Key
+
+_TRANSPORT = ("http.request.method", "http.method", "rpc.system", "db.system", "db.system.name", "messaging.system")
+
+RESOURCE_KEYS = {
+    "service": ("service.name",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+    "version": ("service.version",),
+    "session_id": ("session.id",),
+}
+
+DIALECT = Dialect(
+    fields={
+        "model": ["llm.model", "llm.request.model"],
+        "error": ["error.type"],
+        "session_id": ["session.id", "conversation.id"],
+        "user_id": ["user.id", "enduser.id"],
+        "messages": ["llm.prompt"],
+        "reply": ["llm.completion", "llm.response"],
+        "arguments": ["tool.input", "tool.arguments", "tool.args"],
+        "result": ["tool.output", "tool.result"],
+        "input": ["input"],
+        "output": ["output"],
+        "transport": [Key(name, lambda _: True) for name in _TRANSPORT],
+    },
+)

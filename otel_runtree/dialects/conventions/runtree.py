@@ -1,0 +1,52 @@
+"""Our own attributes: what our sources say beyond the standard, and the undoing of our own OTLP export."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.values import texts
+from otel_runtree.span import Span
+
+if TYPE_CHECKING:
+    from otel_runtree.dialects.run import Run
+
+ORIGINAL = "runtree.original."
+ADDED = "runtree.added"
+_EXPORT_KEYS = [f"runtree.{key}" for key in ("added", "run_id", "run_type", "agent_id", "turn_range", "unfinished")]
+_WARNING = "runtree.warning."
+
+
+def before_export(span: Span) -> Span:
+    """A span that we exported, without the keys added for backends and with those that were replaced."""
+    attributes = span.attributes
+    originals = {key: value for key, value in attributes.items() if key.startswith(ORIGINAL)}
+    gone = {*_EXPORT_KEYS, *originals, *(texts(attributes[ADDED]) or ())}
+    kept = {key: value for key, value in attributes.items() if key not in gone}
+    kept |= {key.removeprefix(ORIGINAL): value for key, value in originals.items()}
+    return replace(span, attributes=kept, end_ns=None if attributes.get("runtree.unfinished") else span.end_ns)
+
+
+def _refine(run: Run) -> None:
+    reading = run.readings[0]
+    run.step = bool(reading.get("step"))
+    for key in reading.plan.own_keys:
+        if key.startswith(_WARNING):
+            reading.warn(key.removeprefix(_WARNING), str(reading.attributes[key]))
+
+
+DIALECT = Dialect(
+    fields={
+        # The export adds such a span for backends that count usage only on model calls.
+        "kind": [Key("runtree.stand_in", lambda _: "noise")],
+        "cache_write_1h_tokens": ["runtree.usage.cache_write_1h_tokens"],
+        "web_searches": ["runtree.usage.web_searches"],
+        "speed": ["runtree.usage.speed"],
+        "messages_are_new": ["runtree.messages_are_new"],
+        "step": ["runtree.step"],
+    },
+    marks=("runtree.step", _WARNING),
+    refine=_refine,
+)

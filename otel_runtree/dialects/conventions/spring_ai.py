@@ -1,0 +1,20 @@
+"""Spring AI. Its model calls use the GenAI convention, with every value as text."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.values import one_of
+
+_KINDS = {"tool_call": "tool", "chat_client": "agent", "advisor": "wrapper", "vector_store": "retriever"}
+
+DIALECT = Dialect(
+    fields={
+        "kind": [Key("spring.ai.kind", one_of(_KINDS))],
+        "tool_name": ["spring.ai.tool.definition.name"],
+        "call_id": ["spring.ai.tool.call.id"],
+        "session_id": ["spring.ai.chat.client.conversation.id"],
+        "task": [Key("db.vector.query.content", beside="spring.ai.kind")],
+        "arguments": ["spring.ai.tool.call.arguments"],
+        "result": ["spring.ai.tool.call.result"],
+    },
+)

@@ -1,0 +1,87 @@
+"""The arguments, task, documents or tool names inside the envelopes that decorators and callbacks add."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_runtree.dialects.content import result_text
+from otel_runtree.dialects.conversation import messages_in
+from otel_runtree.dialects.indexed import Entry
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.shapes.langchain import unwrapped
+from otel_runtree.dialects.values import as_json, dig, first, present, text_or_none
+
+_TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
+_MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs")
+_DOCUMENT_LISTS = ("documents", "docs", "nodes", "results", "output", "outputs")
+_DOCUMENT_TEXTS = ("page_content", "pageContent", "content", "text", "document.content")
+
+
+def arguments_in(value: Any) -> Any:
+    """A call's arguments: a dict of named ones, a tuple of positional ones, or one bare value."""
+    value = decoded(value)
+    if type(value) is not dict:
+        return value
+    if "input_str" in value:
+        return value.get("inputs") or decoded(value["input_str"])
+    positional, named = value.get("args", ()), value.get("kwargs")
+    if type(named) is dict and isinstance(positional, list | tuple) and "inputs" not in value:
+        return (*positional, named) if positional and named else tuple(positional) or named
+    return value
+
+
+def task_in(value: Any) -> str | None:
+    """What an agent or a retriever was asked, if its input says so plainly."""
+    value = arguments_in(value)
+    if type(value) is str:
+        return present(value.strip())
+    if type(value) is dict and "role" not in value:
+        tasks = (task_in(value[key]) for key in (*_TASK_KEYS, *_MORE_TASK_KEYS) if value.get(key))
+        return next(filter(None, tasks), None)
+    if type(value) is tuple and len(value) == 2 and type(value[1]) is dict and "role" not in value[1]:
+        return task_in(value[1]) or task_in(value[0])
+    asked = [message.text for message in messages_in(value, "user") if message.role == "user"]
+    is_argument_list = isinstance(value, list | tuple) and len(value) > 1 and all(type(one) is str for one in value)
+    return asked[-1] if asked and not is_argument_list else None
+
+
+def answer_in(value: Any) -> str:
+    """What an agent gave back."""
+    if type(structure := decoded(value)) is not str:
+        said = [message.text for message in messages_in(structure, "assistant") if message.role == "assistant"]
+        if said:
+            return said[-1]
+    return result_text(value)[0]
+
+
+def documents_in(value: Any) -> list[str]:
+    value = decoded(value)
+    if type(value) is dict and (inner := first(value, *_DOCUMENT_LISTS)) is not None:
+        return documents_in(inner)
+    entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [text for entry in entries if (text := _document(entry))]
+
+
+def _document(entry: Any) -> str:
+    entry = entry.nested() if type(entry) is Entry else decoded(entry)
+    if type(entry) is not dict:
+        return entry.strip() if type(entry) is str else as_json(entry)
+    if type(inner := first(entry, "document", "node")) is dict:
+        return _document(inner)
+    entry = unwrapped(entry)
+    text = text_or_none(first(entry, *_DOCUMENT_TEXTS))
+    if text is None:
+        return as_json(entry)
+    source = text_or_none(dig(decoded(entry.get("metadata")), "source"))
+    return f"({source}) {text.strip()}" if source and present(text) else present(text.strip()) or ""
+
+
+def tool_names_in(value: Any) -> list[str]:
+    value = value.nested() if type(value) is Entry else decoded(value)
+    if isinstance(value, list | tuple):
+        return [name for entry in value for name in tool_names_in(entry)]
+    if type(value) is not dict:
+        return [value] if type(value) is str and value.replace("-", "_").isidentifier() else []
+    if name := text_or_none(value.get("name")):
+        return [name]
+    return tool_names_in(first(value, "function", "tool", "json_schema", "toolSpec", "function_declarations"))

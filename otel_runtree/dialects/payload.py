@@ -1,0 +1,60 @@
+"""Structure out of text: JSON, JSON that a length limit cut short, and Python's repr of the same."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from otel_runtree.dialects.message import CUT_MARK
+from otel_runtree.jsontext import loads
+
+_LONGEST_REPR = 200_000
+_REPR_START = re.compile(r"[\[(]*\{'|[\[(]'")
+_JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
+_BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
+
+
+def decoded(value: Any) -> Any:
+    """The object, list or string that a text spells. Anything else comes back as it is."""
+    if type(value) is not str or value[:1] not in '{["(':
+        return value
+    if not _REPR_START.match(value):
+        try:
+            return loads(value)
+        except ValueError:
+            return value
+    # The parser warns on stderr about escapes that no repr holds.
+    if len(value) > _LONGEST_REPR or re.search(r"\\[^\\'\"nrtxuU]", value.replace("\\\\", "")):
+        return value
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+
+
+def salvaged(text: str) -> Any:
+    """What a cut JSON text holds up to the cut, or None if it is no such text. A cut string ends in CUT_MARK."""
+    if not _JSON_START.match(text):
+        return None
+    closers: list[str] = []
+    whole_until, depth = 0, 0
+    candidates = []
+    for token in _TOKEN.finditer(text):
+        sign = token[0][0]
+        if sign == '"':
+            if not token[1]:
+                candidates.append(_BROKEN_ESCAPE.sub("", text[: token.end()]) + CUT_MARK + '"')
+            continue
+        if sign in "[{":
+            closers.append("]" if sign == "[" else "}")
+        elif sign != "," and (closers.pop() != sign or not closers):
+            return None
+        whole_until, depth = token.start() if sign == "," else token.end(), len(closers)
+    for candidate in (*candidates, text, text[:whole_until]):
+        try:
+            return loads(candidate + "".join(reversed(closers[:depth])))
+        except ValueError:
+            continue
+    return None

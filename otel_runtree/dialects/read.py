@@ -1,0 +1,162 @@
+"""Spans to runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from otel_runtree.dialects import failure
+from otel_runtree.dialects.conventions import DIALECTS
+from otel_runtree.dialects.conversation import Histories
+from otel_runtree.dialects.message import joined
+from otel_runtree.dialects.plan import plan_for
+from otel_runtree.dialects.reading import Reading
+from otel_runtree.dialects.run import Kind, Run
+from otel_runtree.dialects.values import dig, text_or_none
+from otel_runtree.span import STATUS_ERROR, Span
+
+_FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
+_MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")
+# Span names that put an operation before the name, or a method after it.
+_DECORATION = re.compile(
+    r"^(?:invoke_agent|invoke_workflow|execute_tool|execute_task|tools/call|retrieval) +"
+    r"|\.(?:a?run|run_stream|_execute_core|agent|tool|task|workflow)$"
+)
+# What frameworks call an agent that the application did not name.
+_STOCK_NAME = re.compile(r"(?i:agent|agent run|invoke_agent|langgraph|unknown)|ai\.\w+|\w*Agent(?:Executor)?\.\w+")
+
+
+def read_runs(spans: Sequence[Span]) -> list[Run]:
+    """One run for each span, unlinked. Spans in order of start let a replayed history be read once."""
+    histories = Histories()
+    runs = [run for span in spans if (run := _read(span, histories))]
+    _find_unmarked_agents(runs)
+    return runs
+
+
+def reading_of(span: Span) -> Reading:
+    attributes = span.attributes
+    plan = plan_for(attributes, span.origin.scope_name)
+    if span.events:
+        for from_events in _FROM_EVENTS:
+            if added := from_events(span):
+                attributes = added | attributes
+                plan = plan_for(attributes, span.origin.scope_name)
+    return Reading(span, attributes, plan)
+
+
+def _read(span: Span, histories: Histories) -> Run | None:
+    reading = reading_of(span)
+    sources = reading.plan.sources
+    stated = reading.get("kind")
+    if stated == "noise":
+        return None
+    end = span.end_ns
+    run = Run(
+        id=span.span_id,
+        name=span.name,
+        kind="chain" if stated == "wrapper" else stated or _inferred_kind(reading),
+        start=span.start_ns,
+        end=span.start_ns if end is None or end < span.start_ns else end,
+        readings=[reading],
+        status=None if end is None else "success",
+        typed=stated is not None,
+        wrapper=stated == "wrapper" or reading.plan.is_framework or "transport" in sources,
+        agent_name=reading.get("agent_name") if "agent_name" in sources else None,
+    )
+    if run.kind != "llm":
+        _name(run, reading)
+    if span.status == STATUS_ERROR or "error" in sources:
+        _read_failure(run, reading)
+    for dialect in reading.plan.dialects:
+        if dialect.refine:
+            dialect.refine(run)
+
+    if run.kind in ("llm", "embedding"):
+        _read_model_call(run, reading, histories)
+    elif run.kind == "tool":
+        run.call_id = reading.get("call_id")
+        run.result = reading.result()
+    if span.dropped_attributes or span.dropped_events or span.problems:
+        _note_losses(reading)
+    return run
+
+
+def _inferred_kind(reading: Reading) -> Kind:
+    sources = reading.plan.sources
+    if "tool_name" in sources:
+        return "tool"
+    if "documents" in sources:
+        return "retriever"
+    return "llm" if any(field in sources for field in _MODEL_FIELDS) else "chain"
+
+
+def _name(run: Run, reading: Reading) -> None:
+    stated = run.agent_name if run.kind == "agent" else reading.get("tool_name") if run.kind == "tool" else None
+    run.name = stated or reading.get("name") or _DECORATION.sub("", run.name) or run.name or run.kind
+    if run.kind == "agent":
+        run.named = not _STOCK_NAME.fullmatch(stated or reading.span.name)
+    else:
+        run.named = stated is not None
+
+
+def _read_failure(run: Run, reading: Reading) -> None:
+    span, stated = reading.span, reading.get("error")
+    if span.status != STATUS_ERROR and stated is None:
+        return
+    kind, message = failure.exception_of(span)
+    descriptions = (kind, message, span.status_message, stated or "")
+    if failure.is_pause(*descriptions):
+        run.status, run.paused = None, True
+    elif not failure.is_jump(*descriptions):
+        run.status = "error"
+        run.exception = failure.without_traceback(message)
+        run.status_message = failure.without_traceback(span.status_message) or kind or stated or ""
+
+
+def _read_model_call(run: Run, reading: Reading, histories: Histories) -> None:
+    run.usage = reading.usage(is_model_call=True)
+    run.response_id = reading.get("response_id")
+    if run.kind == "llm":
+        inputs = reading.inputs(histories)
+        leading = next((at for at, message in enumerate(inputs) if message.role != "system"), len(inputs))
+        run.instructions = [message.text for message in inputs[:leading]]
+        if not leading and (instructions := reading.instructions()):
+            run.instructions = [instructions]
+        run.inputs = inputs[leading:]
+        if run.inputs and run.inputs[-1].role == "assistant" and reading.warnings and _was_cut(reading):
+            run.inputs = run.inputs[:-1]
+
+        outputs = reading.outputs()
+        if said := [m for m in outputs if m.role == "assistant" and (m.text or m.calls or m.reasoning)]:
+            run.reply = joined(said)
+        if len(said) < len(outputs):
+            run.hosted_results = [message for message in outputs if message.role == "tool"]
+    run.model = reading.get("model") or reading.response_model() or text_or_none(dig(reading.request, "model"))
+
+
+def _was_cut(reading: Reading) -> bool:
+    return any(code == "cut_content" for code, _ in reading.warnings)
+
+
+def _note_losses(reading: Reading) -> None:
+    span = reading.span
+    for what, count in (("attribute", span.dropped_attributes), ("event", span.dropped_events)):
+        if count:
+            switch = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" if what == "attribute" else "OTEL_SPAN_EVENT_COUNT_LIMIT"
+            reading.warn(f"dropped_{what}s", f"The SDK dropped {count} of this span's {what}s. Raise {switch}.")
+    for problem in span.problems:
+        reading.warn("unreadable_attribute", problem)
+
+
+def _find_unmarked_agents(runs: Sequence[Run]) -> None:
+    """Agents that only their children, or a name that their parent lacks, give away."""
+    suspects = [run for run in runs if run.in_agent_loop or (run.agent_name and run.kind == "chain" and not run.typed)]
+    by_id = {run.id: run for run in runs} if suspects else {}
+    for run in suspects:
+        parent = by_id.get(run.readings[0].span.parent_id or "")
+        if run.in_agent_loop:
+            if parent and parent.kind == "chain":
+                parent.kind, parent.named = "agent", not _STOCK_NAME.fullmatch(parent.name)
+        elif not run.wrapper and not (parent and parent.agent_name == run.agent_name):
+            run.kind, run.name, run.named = "agent", run.agent_name or run.name, True

@@ -1,0 +1,186 @@
+"""One span's fields, read on demand. A field falls back from dialect to dialect, since real spans mix them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
+
+from otel_runtree.dialects import envelopes
+from otel_runtree.dialects.content import result_message, text_of
+from otel_runtree.dialects.conversation import Histories, messages_in
+from otel_runtree.dialects.message import Message, Role
+from otel_runtree.dialects.payload import decoded, salvaged
+from otel_runtree.dialects.shapes.shape import Result
+from otel_runtree.dialects.usage import include_cache, usage_of_response, with_gaps_filled
+from otel_runtree.dialects.values import as_json, dig, first, text_or_none
+from otel_runtree.item import Usage
+from otel_runtree.span import Attributes, Span
+
+if TYPE_CHECKING:
+    from otel_runtree.dialects.dialect import Field
+    from otel_runtree.dialects.plan import Plan
+
+T = TypeVar("T")
+
+# What a parser raises on a value of the wrong shape.
+_UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
+
+
+class Reading(Struct, eq=False):
+    span: Span
+    attributes: Attributes
+    """The span's, and what its events add."""
+    plan: Plan
+    warnings: dict[tuple[str, str], None] = {}
+    """Codes and messages, as an ordered set."""
+    request: Any = None
+    response: Any = None
+    """The model's whole request and response, once something has needed them."""
+
+    def get(self, field: Field) -> Any:
+        for key, take, parse in self.plan.sources.get(field, ()):
+            try:
+                value = parse(take(self.attributes))
+            except _UNREADABLE as error:
+                self._unreadable(key, error)
+            else:
+                if value is not None:
+                    return value
+        return None
+
+    def warn(self, code: str, message: str) -> None:
+        self.warnings[code, message] = None
+
+    def _unreadable(self, key: str, error: Exception) -> None:
+        # The exception's own text may quote the value, and so may hold what redaction would have masked.
+        self.warn("unreadable_attribute", f"Could not read the attribute {key.rstrip('.')} ({type(error).__name__}).")
+
+    def _each(self, convert: Callable[[Any], T], *fields: Field) -> Iterator[T]:
+        """What `convert` makes of each attribute that holds one of the fields."""
+        for field in fields:
+            for key, take, parse in self.plan.sources.get(field, ()):
+                try:
+                    value = parse(take(self.attributes))
+                    converted = None if value is None else convert(value)
+                except _UNREADABLE as error:
+                    self._unreadable(key, error)
+                else:
+                    if converted:
+                        yield converted
+
+    def _structure(self, value: Any) -> Any:
+        structure = decoded(value)
+        if structure is value and type(value) is str and (saved := salvaged(value)) is not None:
+            self.warn("cut_content", "A JSON attribute was cut short by a length limit; what it still held is shown.")
+            return saved
+        return structure
+
+    def _best_messages(self, convert: Callable[[Any], list[Message]], *fields: Field) -> list[Message]:
+        best: list[Message] = []
+        for messages in self._each(convert, *fields):
+            if _weight(messages) > _weight(best) if best else True:
+                best = messages
+            # Where attributes were dropped or cut, another attribute may hold more of the same.
+            last = best[-1]
+            if (last.text or last.calls) and not (last.unparsed or self.span.dropped_attributes or self.warnings):
+                break
+        return best
+
+    def inputs(self, histories: Histories) -> list[Message]:
+        def convert(value: Any) -> list[Message]:
+            self.request = self._structure(value)
+            return messages_in(self.request, "user", histories) or _unparsed("user", value, self.request)
+
+        return self._best_messages(convert, "messages", "input")
+
+    def outputs(self) -> list[Message]:
+        def convert(value: Any) -> list[Message]:
+            structure = self._structure(value)
+            return messages_in(structure, "assistant") or _unparsed("assistant", value, structure)
+
+        return self._best_messages(convert, "reply", "output")
+
+    def instructions(self) -> str | None:
+        return next(self._each(lambda value: text_of(self._structure(value)), "instructions"), None)
+
+    def arguments(self) -> Any:
+        return next(
+            self._each(lambda value: envelopes.arguments_in(self._structure(value)), "arguments", "input"), None
+        )
+
+    def result(self) -> Message | None:
+        results = self._each(lambda value: result_message(Result(value)), "result", "output")
+        return next((result for result in results if result.text or result.failed), None)
+
+    def documents(self) -> list[str]:
+        return next(
+            self._each(lambda v: envelopes.documents_in(self._structure(v)), "documents", "result", "output"), []
+        )
+
+    def task(self) -> str | None:
+        tasks = self._each(lambda value: envelopes.task_in(self._structure(value)), "task", "input", "messages")
+        return next(tasks, None)
+
+    def answer(self) -> str | None:
+        return next(self._each(envelopes.answer_in, "output", "reply"), None)
+
+    def has_content(self) -> bool:
+        return any(self.get(field) is not None for field in ("input", "output", "messages", "reply"))
+
+    def offered_tools(self) -> Any:
+        """The tool definitions as recorded, cheap to compare."""
+        return self.get("tools") or dig(self.request, "tools") or dig(self.request, "config", "tools")
+
+    def response_id(self) -> str | None:
+        """From the whole response. An id on anything that lacks a model is a framework's own."""
+        return self._of_response("id", "response_id", "responseId") if self.response_model() else None
+
+    def response_model(self) -> str | None:
+        return self._of_response("model", "model_name", "model_version", "modelVersion")
+
+    def _of_response(self, *keys: str) -> str | None:
+        response = self._whole_response()
+        holders = (holder for holder in (response, dig(response, "llm_output")) if type(holder) is dict)
+        return next(filter(None, (text_or_none(first(holder, *keys)) for holder in holders)), None)
+
+    def _whole_response(self) -> Any:
+        if self.response is None:
+            self.response = decoded(self.get("output")) or ()
+        return self.response
+
+    def usage(self, *, is_model_call: bool = False) -> Usage | None:
+        sources, get = self.plan.sources, self.get
+        usage = Usage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
+        include_cache(usage, known_excluded="input_excludes_cache" in sources and bool(get("input_excludes_cache")))
+        if "usage" in sources and (whole := get("usage")):
+            # One object's counts agree with each other, so they outrank single attributes.
+            usage = with_gaps_filled(whole, usage)
+        elif is_model_call and usage.input_tokens is None and usage.output_tokens is None:
+            in_response = next(self._each(lambda _: usage_of_response(self._whole_response()), "output"), None)
+            usage = with_gaps_filled(in_response, usage) if in_response else usage
+        include_cache(usage, known_excluded=False)
+        return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
+
+
+_USAGE_FIELDS: tuple[Field, ...] = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "reasoning_tokens",
+    "cost",
+)
+
+
+def _weight(messages: list[Message]) -> tuple[bool, int]:
+    return not messages[-1].unparsed, sum(bool(message.text) + len(message.calls) for message in messages)
+
+
+def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
+    """An object in no shape that we know is shown as it is: it may be a model's structured answer."""
+    if type(structure) is not dict or not structure or "messages" in structure or "model" in structure:
+        return []
+    return [Message(role, recorded if type(recorded) is str else as_json(structure), unparsed=True)]

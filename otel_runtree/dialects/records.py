@@ -1,0 +1,61 @@
+"""A trace's records as distinct spans in a fixed order, each with its log records as events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.conventions import DIALECTS, runtree
+from otel_runtree.dialects.events import as_event
+from otel_runtree.dialects.values import as_json
+from otel_runtree.span import Event, LogRecord, Record, Span
+
+# Clocks that tick in milliseconds give a call's messages one time; this is their usual order.
+_TIE_ORDER = {f"gen_ai.{role}.message": at for at, role in enumerate(("system", "user", "assistant", "tool"))}
+
+
+def spans_of(records: Sequence[Record]) -> list[Span]:
+    by_id: dict[str, Span] = {}
+    logs = []
+    for record in records:
+        if isinstance(record, LogRecord):
+            logs.append(record)
+            continue
+        span = runtree.before_export(record) if runtree.ADDED in record.attributes else record
+        if (sent_before := by_id.setdefault(span.span_id, span)) is not span and sent_before != span:
+            by_id[span.span_id] = max(sent_before, span, key=_fullness)
+    spans = _with_logs(by_id, _in_order(logs)) if logs else by_id.values()
+    return sorted(spans, key=lambda span: (span.start_ns, span.end_ns or 0, span.span_id))
+
+
+def _fullness(span: Span) -> tuple[bool, int, int, str]:
+    """Of two different spans with one id, the later and fuller is the truer. The last term only settles ties."""
+    return span.end_ns is not None, span.end_ns or 0, len(span.attributes) + len(span.events), repr(span)
+
+
+def _with_logs(by_id: dict[str, Span], logs: Sequence[LogRecord]) -> list[Span]:
+    for dialect in DIALECTS:
+        if dialect.from_logs:
+            by_id |= {span.span_id: span for span in dialect.from_logs(list(by_id.values()), logs)}
+    events: dict[str | None, list[Event]] = {}
+    for log in logs:
+        events.setdefault(log.span_id, []).append(as_event(log))
+    return [
+        replace(span, events=[*span.events, *events[span_id]]) if span_id in events else span
+        for span_id, span in by_id.items()
+    ]
+
+
+def _in_order(logs: Sequence[LogRecord]) -> list[LogRecord]:
+    """Without repeats, in an order that does not depend on how they arrived."""
+    by_time: dict[tuple[int, str], list[LogRecord]] = {}
+    for log in logs:
+        by_time.setdefault((log.time_ns, log.span_id or ""), []).append(log)
+    ordered = []
+    for _, tied in sorted(by_time.items()):
+        if len(tied) > 1:
+            distinct = {(log.event_name, as_json([log.body, sorted(log.attributes.items())])): log for log in tied}
+            tied = [distinct[key] for key in sorted(distinct, key=lambda key: (_TIE_ORDER.get(key[0], 9), key))]
+        ordered += tied
+    return ordered

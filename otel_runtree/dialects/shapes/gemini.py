@@ -1,0 +1,42 @@
+"""Gemini's contents, in the Python SDK's snake_case and the REST API's camelCase."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media
+from otel_runtree.dialects.values import count, first
+from otel_runtree.item import Usage
+
+
+def _function_call(function: Json) -> Part:
+    return call(function.get("name"), first(function, "args", "arguments"), function.get("id"))
+
+
+def _function_response(function: Json) -> Part:
+    return Result(function.get("response"), function.get("id"), function.get("name"))
+
+
+def _usage(usage: Json) -> Usage | None:
+    prompt = count(first(usage, "prompt_token_count", "promptTokenCount"))
+    if prompt is None:
+        return None
+    answer = count(first(usage, "candidates_token_count", "candidatesTokenCount"))
+    thoughts = count(first(usage, "thoughts_token_count", "thoughtsTokenCount"))
+    cached = count(first(usage, "cached_content_token_count", "cachedContentTokenCount"))
+    # Gemini counts thoughts beside the answer, not within it.
+    return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, cached, reasoning_tokens=thoughts)
+
+
+SHAPE = Shape(
+    keyed_parts={
+        "function_call": _function_call,
+        "functionCall": _function_call,
+        "function_response": _function_response,
+        "functionResponse": _function_response,
+        "inline_data": media("file"),
+        "inlineData": media("file"),
+        "file_data": media("file"),
+        "fileData": media("file"),
+    },
+    roles={"model": "assistant"},
+    usage=_usage,
+)

@@ -1,0 +1,34 @@
+"""The parts of OpenTelemetry's own message format."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, plain_text, reasoning
+from otel_runtree.dialects.values import first
+
+
+def _tool_call(part: Json) -> Part:
+    # LangChain's content blocks use the same type, with `args`.
+    return call(part.get("name"), first(part, "arguments", "args", "server_tool_call"), part.get("id"))
+
+
+def _tool_response(part: Json) -> Part:
+    value = first(part, "response", "result", "server_tool_call_response", "content")
+    return Result(value, part.get("id"), part.get("name"), part.get("is_error") is True)
+
+
+SHAPE = Shape(
+    typed_parts={
+        "text": plain_text,
+        "reasoning": reasoning,
+        "tool_call": _tool_call,
+        "server_tool_call": _tool_call,
+        "tool_call_response": _tool_response,
+        "server_tool_call_response": _tool_response,
+        "blob": media("file"),
+        "binary": media("file"),
+        "uri": media("file"),
+        "file": media("file"),
+        "image-url": media("image"),
+    },
+    roles={"system": "system", "user": "user", "assistant": "assistant", "tool": "tool"},
+)

@@ -1,0 +1,75 @@
+"""OpenAI's Chat Completions and Responses formats."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.message import Call
+from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, plain_text
+from otel_runtree.dialects.values import count, dig, first, text_or_none
+from otel_runtree.item import Usage
+
+
+def listed_call(entry: Json) -> Call:
+    """An entry of a message's `tool_calls`, which other libraries copy with small changes."""
+    entry = inner if type(inner := entry.get("tool_call")) is dict else entry
+    function = inner if type(inner := first(entry, "function", "custom")) is dict else entry
+    return call(
+        first(function, "name", "toolName", "tool_name"),
+        first(function, "arguments", "args", "input", "tool_kwargs"),
+        first(entry, "call_id", "toolCallId", "tool_call_id", "id"),
+    )
+
+
+def _output(item: Json) -> Part:
+    return Result(item.get("output"), item.get("call_id"))
+
+
+def _hosted_call(item: Json) -> Part:
+    return call(
+        item["type"].removesuffix("_call"), first(item, "action", "queries", "code"), first(item, "call_id", "id")
+    )
+
+
+def _usage(usage: Json) -> Usage | None:
+    if "prompt_tokens" in usage or "completion_tokens" in usage:
+        inward, outward = "prompt_tokens", "completion_tokens"
+    elif "input_tokens_details" in usage:
+        inward, outward = "input_tokens", "output_tokens"
+    else:
+        return None
+    cached = dig(usage, f"{inward}_details", "cached_tokens")
+    written = dig(usage, f"{inward}_details", "cache_write_tokens")
+    return Usage(
+        count(usage.get(inward)),
+        count(usage.get(outward)),
+        count(first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens") if cached is None else cached),
+        count(usage.get("cache_creation_input_tokens") if written is None else written),
+        reasoning_tokens=count(dig(usage, f"{outward}_details", "reasoning_tokens")),
+    )
+
+
+SHAPE = Shape(
+    typed_parts={
+        "input_text": plain_text,
+        "output_text": plain_text,
+        "summary_text": plain_text,
+        "reasoning_text": plain_text,
+        "refusal": lambda part: text_or_none(first(part, "refusal", "content")),
+        "function": listed_call,
+        "function_call": listed_call,
+        "custom_tool_call": listed_call,
+        "function_call_output": _output,
+        "custom_tool_call_output": _output,
+        "computer_call_output": _output,
+        "computer_call": _hosted_call,
+        "web_search_call": _hosted_call,
+        "file_search_call": _hosted_call,
+        "code_interpreter_call": _hosted_call,
+        "item_reference": lambda item: None,
+        "image_url": media("image"),
+        "input_image": media("image"),
+        "input_audio": media("audio"),
+        "input_file": media("file"),
+    },
+    roles={"developer": "system", "function": "tool"},
+    usage=_usage,
+)

@@ -1,0 +1,80 @@
+"""What a provider's message shape declares, and the parts that its readers return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from otel_runtree.dialects.media import media_placeholder
+from otel_runtree.dialects.message import Call, Role
+from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.item import Usage
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Reasoning(Struct, gc=False):
+    text: Any
+
+
+class Result(Struct, gc=False):
+    value: Any
+    call_id: Any = None
+    tool_name: Any = None
+    failed: bool = False
+
+
+Part: TypeAlias = str | Reasoning | Call | Result | None
+PartReader: TypeAlias = Callable[[Json], Part]
+
+
+class Shape(NamedTuple):
+    typed_parts: Mapping[str, PartReader] = {}
+    """Readers for content parts, by the part's `type`."""
+    keyed_parts: Mapping[str, PartReader] = {}
+    """Readers for parts that are an object under one telling key. They are given that object."""
+    roles: Mapping[str, Role] = {}
+    usage: Callable[[Json], Usage | None] | None = None
+    """Reads the provider's usage object, or returns None for another provider's."""
+
+
+def call(name: Any, arguments: Any, call_id: Any) -> Call:
+    return Call(text_or_none(name) or "", arguments, text_or_none(call_id))
+
+
+def plain_text(part: Json) -> Part:
+    return text_or_none(first(part, "text", "content"))
+
+
+def reasoning(part: Json) -> Part:
+    return Reasoning(first(part, "text", "content", "thinking", "reasoning", "summary"))
+
+
+def media(kind: str) -> PartReader:
+    """A reader for an image, a sound or a file, which providers wrap in much the same way."""
+
+    def read(part: Json) -> Part:
+        mime = None
+        data: Any = part
+        while type(data) is dict:
+            mime = text_or_none(first(data, "mime_type", "mimeType", "media_type", "mediaType")) or mime
+            data = first(data, *_MEDIA_KEYS)
+        if isinstance(data, str) and data.startswith("["):
+            return data  # Our own export has replaced it already.
+        if isinstance(data, str) and data.startswith("data:"):
+            header, _, data = data.partition(",")
+            mime = header[5:].partition(";")[0] or mime
+        elif isinstance(data, str) and "://" in data[:16]:
+            return f"[{mime or kind}: {data}]"
+        size = len(data) if isinstance(data, bytes) else len(data.rstrip("=")) * 3 // 4 if type(data) is str else None
+        return media_placeholder(mime, size, text_or_none(part.get("modality")) or kind)
+
+    return read
+
+
+_MEDIA_KEYS = (
+    *("source", "image_url", "image", "input_audio", "audio", "file"),
+    *("url", "uri", "file_uri", "fileUri", "file_url", "data", "file_data", "base64", "bytes", "content"),
+)

@@ -1,0 +1,96 @@
+"""Attribute values to plain typed ones. A parser returns None for "absent" and raises ValueError for "unreadable"."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from otel_runtree.dialects.media import media_placeholder
+from otel_runtree.dialects.payload import decoded
+
+# What instrumentations write in place of content while capture is off.
+HIDDEN = frozenset({"", "__REDACTED__", "<REDACTED>", "[REDACTED]", "<elided>", "redacted-by-litellm"})
+_LARGEST_COUNT = 2**53
+
+
+def present(value: Any) -> Any:
+    return None if type(value) is str and len(value) < 20 and value in HIDDEN else value
+
+
+def text(value: Any) -> str | None:
+    if type(value) is str:
+        return value or None
+    if value is None:
+        return None
+    if type(value) in (int, float):
+        return str(value)
+    raise ValueError(f"expected text, not {type(value).__name__}")
+
+
+def text_or_none(value: Any) -> str | None:
+    return value if type(value) is str and value else None
+
+
+def quoted_text(value: Any) -> str | None:
+    """Text that may have been JSON-encoded, quotes and all."""
+    return None if value == "null" else text(decoded(value))
+
+
+def count(value: Any) -> int | None:
+    if type(value) is int and 0 <= value < _LARGEST_COUNT:
+        return value
+    number = amount(value)
+    return None if number is None else int(number)
+
+
+def amount(value: Any) -> float | None:
+    if value is None or value == "":
+        return None
+    number = float(value) if type(value) in (int, float, str) else math.nan
+    if not 0 <= number < _LARGEST_COUNT:
+        raise ValueError("expected a number that is not negative")
+    return number
+
+
+def flag(value: Any) -> bool | None:
+    return True if value is True or value in ("true", "True") else None
+
+
+def texts(value: Any) -> list[str] | None:
+    value = decoded(value)
+    entries = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else ()
+    return [entry.strip() for entry in entries if isinstance(entry, str) and entry.strip()] or None
+
+
+def one_of(table: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """A parser that looks a value up, in any case and with or without JSON's quotes."""
+    return lambda value: table.get(value.strip('"').lower()) if type(value) is str else None
+
+
+def member(*path: str, parse: Callable[[Any], Any] = present) -> Callable[[Any], Any]:
+    """A parser for one value inside a JSON object."""
+    return lambda value: parse(dig(decoded(value), *path))
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        if type(value) is not dict:
+            return None
+        value = value.get(key)
+    return value
+
+
+def first(mapping: Mapping[str, Any], *keys: str) -> Any:
+    for key in keys:
+        if (value := mapping.get(key)) is not None:
+            return value
+    return None
+
+
+def _unusual(value: Any) -> str:
+    return media_placeholder(None, len(value)) if isinstance(value, bytes) else str(value)
+
+
+as_json: Callable[[Any], str] = json.JSONEncoder(ensure_ascii=False, default=_unusual, skipkeys=True).encode

@@ -1,0 +1,124 @@
+"""From a trace's records to its item: the steps, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from otel_runtree.dialects import context
+from otel_runtree.dialects.read import read_runs, reading_of
+from otel_runtree.dialects.records import spans_of
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.item import Item, ItemWarning, MetadataRow
+from otel_runtree.prices import Prices
+from otel_runtree.span import Record, Trace
+from otel_runtree.tree.agents import find_agents
+from otel_runtree.tree.calls import join_calls
+from otel_runtree.tree.compose import compose
+from otel_runtree.tree.failures import settle_failures
+from otel_runtree.tree.fold import fold
+from otel_runtree.tree.forward import placed_spans
+from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.history import sort_out_history
+from otel_runtree.tree.narrate import narrate
+from otel_runtree.tree.nodes import nodes_of
+from otel_runtree.tree.redact import Redactor
+from otel_runtree.tree.repair import made_up_root, repair
+from otel_runtree.tree.select import skip_reason
+from otel_runtree.tree.settings import ItemSettings
+from otel_runtree.tree.totals import total
+from otel_runtree.tree.twins import merge_twins
+
+_STEPS = (merge_twins, sort_out_history, join_calls, find_agents, settle_failures)
+_LONGEST_TITLE = 1000
+
+
+class Skipped(NamedTuple):
+    """Why a trace has no item."""
+
+    reason: str
+
+
+class _Heading(NamedTuple):
+    """What only the driver knows of an item."""
+
+    id: str
+    trace_id: str | None
+    revision: int
+    complete: bool
+    losses: Sequence[tuple[str, str]]
+    joins_traces: bool = False
+
+
+class ItemBuilder:
+    def __init__(self, settings: ItemSettings, *, with_spans: bool = False) -> None:
+        self._settings, self._with_spans = settings, with_spans
+        self._prices = Prices(settings.prices)
+        self._redactor = Redactor(settings)
+
+    def build(self, trace: Trace) -> FinishedTrace | Skipped:
+        if not (runs := read_runs(spans_of(trace.records))):
+            return Skipped("no_spans")
+        root, runs, complete = repair(runs)
+        item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
+        return self._finish(Tree(root, runs), _Heading(item_id, trace_id, trace.revision, complete, trace.losses))
+
+    def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
+        """One item for all the traces of a conversation."""
+        parts = [repair(runs) for trace in traces if (runs := read_runs(spans_of(trace.records)))]
+        if not parts:
+            return Skipped("no_spans")
+        parts.sort(key=lambda part: in_time(part.root))
+        root = made_up_root("session", [part.root for part in parts])
+        if any(part.root.status == "error" for part in parts):
+            root.status = "error"
+        tree = Tree(root, [root, *(run for part in parts for run in part.runs)])
+        losses = sorted({loss for trace in traces for loss in trace.losses})
+        return self._finish(tree, _Heading(session_id, None, 1, all(part.complete for part in parts), losses, True))
+
+    def adopt(self, item: Item) -> FinishedTrace | Skipped:
+        """Select and redact an item that was made elsewhere."""
+        if reason := skip_reason(item, self._settings):
+            return Skipped(reason)
+        self._redactor.item(item)
+        return FinishedTrace(item)
+
+    def _finish(self, tree: Tree, heading: _Heading) -> FinishedTrace | Skipped:
+        try:
+            for step in _STEPS:
+                step(tree)
+            if not any(run.kind == "agent" for run in tree.runs):
+                return Skipped("no_agent_work")
+            total(tree, self._prices)
+            script = narrate(tree)
+            shown = fold(tree, self._settings.detail)
+            nodes = nodes_of(shown, script, with_trace_ids=heading.joins_traces)
+            item = compose(tree.runs, nodes, script.turns, self._settings.keep_attributes)
+            _head(item, heading)
+            finished = self.adopt(item)
+            if isinstance(finished, FinishedTrace):
+                # Only now, so that the cut cannot leave half a secret that redaction would miss.
+                if len(item.task_description) > _LONGEST_TITLE:
+                    item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
+                if self._with_spans:
+                    finished.spans = placed_spans(tree.runs, shown, script.runs, item, self._redactor)
+            return finished
+        finally:
+            tree.dismantle()
+
+
+def session_of(records: Sequence[Record]) -> str | None:
+    """The session that a trace belongs to: that of its earliest span which names one."""
+    spans = sorted(spans_of(records), key=lambda span: (span.parent_id is not None, span.start_ns))
+    return context.session_of([reading_of(span) for span in spans])
+
+
+def _head(item: Item, heading: _Heading) -> None:
+    item.id, item.trace_id, item.revision = heading.id, heading.trace_id, heading.revision
+    item.complete = heading.complete and not heading.losses
+    item.warnings += [ItemWarning(code=code, message=message) for code, message in heading.losses]
+    # Potato shows only this table, so it is where an annotator learns that something is missing.
+    if not item.complete:
+        item.metadata_table.append(MetadataRow("Complete", "no"))
+    messages = {warning.code: warning.message for warning in reversed(item.warnings)}
+    item.metadata_table += [MetadataRow("Warning", message) for message in reversed(messages.values())]

@@ -1,0 +1,132 @@
+"""The item around a run tree and its conversation: title, context, warnings and the table of details."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from otel_runtree.dialects import context
+from otel_runtree.dialects.envelopes import tool_names_in
+from otel_runtree.dialects.reading import Reading
+from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.values import as_json
+from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, MetadataRow, RunNode, Turn
+from otel_runtree.jsontext import loads, mend_surrogates
+
+_MOST_WARNINGS_OF_A_KIND = 20
+_SPOKEN = frozenset({"user", "thought", "answer", "observation"})
+
+
+def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_attributes: Sequence[str]) -> Item:
+    """`runs` is every run, folded or not, parents first. The caller sets what only the driver knows."""
+    readings = [reading for run in runs for reading in run.readings]
+    root, agents = nodes[0], _agents(runs)
+    task = next((turn.text for turn in turns if turn.step_type == "user" and not turn.context), root.name)
+    item = Item(
+        schema_version=SCHEMA_VERSION,
+        id="",
+        revision=1,
+        complete=False,
+        status=root.status,
+        task_description=task,
+        agent_name=agents[0].id if agents else None,
+        agents=agents,
+        service=context.from_resource(readings, "service"),
+        session_id=context.session_of(readings),
+        user_id=context.context_of(readings, "user_id"),
+        environment=context.context_of(readings, "environment"),
+        version=context.context_of(readings, "version"),
+        tags=context.context_of(readings, "tags") or [],
+        attributes=_kept_attributes(readings, keep_attributes) if keep_attributes else {},
+        started_at=root.started_at,
+        duration_ms=root.duration_ms,
+        usage=root.usage,
+        warnings=_warnings(runs, turns),
+        metadata_table=[],
+        conversation=turns,
+        run_tree=nodes,
+    )
+    item.metadata_table = [MetadataRow(name, value) for name, value in _details(item, runs) if value]
+    return item
+
+
+def _agents(runs: Sequence[Run]) -> list[Agent]:
+    tools: dict[str, dict[str, None]] = {}
+    last_offer: dict[str, Any] = {}
+    for run in runs:
+        if run.kind == "agent":
+            tools.setdefault(run.name, {})
+        elif run.kind == "llm" and run.agent:
+            name = run.agent.name
+            for reading in run.readings:
+                if (offer := reading.offered_tools()) is not None:
+                    if offer != last_offer.get(name):
+                        last_offer[name] = offer
+                        tools[name] |= dict.fromkeys(tool_names_in(offer))
+                    break
+    return [Agent(name, list(offered) or None) for name, offered in tools.items()]
+
+
+def _kept_attributes(readings: Sequence[Reading], patterns: Sequence[str]) -> dict[str, Any]:
+    """The topmost span's value wins, and a span's wins over a resource's."""
+    found: dict[str, Any] = {}
+    for reading in reversed(readings):
+        found |= reading.span.origin.resource
+    for reading in reversed(readings):
+        found |= reading.span.attributes
+    keys = sorted(key for key in found if any(fnmatchcase(key, pattern) for pattern in patterns))
+    kept = {key: found[key] for key in keys if not key.startswith("runtree.")}
+    return loads(mend_surrogates(as_json(kept)))  # type: ignore[no-any-return]
+
+
+def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
+    found: dict[tuple[str, str | None, str], None] = {}
+    for run in runs:
+        run_id = run.home.node_id if run.home else None
+        for code, message in run.warnings:
+            found[code, run_id, message] = None
+        for reading in run.readings:
+            for code, message in reading.warnings:
+                found[code, run_id, message] = None
+    if not any(turn.step_type in _SPOKEN for turn in turns):
+        model_calls = [reading for run in runs if run.kind == "llm" for reading in run.readings]
+        if model_calls:
+            message = f"The spans hold no message content. To record it, {context.content_switch(model_calls)}."
+            found["no_content", None, message] = None
+    if not found:
+        return []
+
+    counts: Counter[str] = Counter()
+    warnings = []
+    for code, run_id, message in found:
+        counts[code] += 1
+        if counts[code] <= _MOST_WARNINGS_OF_A_KIND:
+            warnings.append(ItemWarning(code=code, run_id=run_id, message=message))
+    for code, count in counts.items():
+        if count > _MOST_WARNINGS_OF_A_KIND:
+            warnings.append(
+                ItemWarning(code=code, message=f"And {count - _MOST_WARNINGS_OF_A_KIND:,} more like these.")
+            )
+    return warnings
+
+
+def _details(item: Item, runs: Sequence[Run]) -> Iterator[tuple[str, str | None]]:
+    yield "Model", ", ".join(dict.fromkeys(run.model for run in runs if run.model))
+    yield "Service", item.service
+    yield "Session", item.session_id
+    yield "Started", item.started_at
+    yield "Duration", None if item.duration_ms is None else f"{item.duration_ms / 1000:.2f} s"
+    if usage := item.usage:
+        known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
+        counts = {
+            "Input Tokens": usage.input_tokens,
+            "Cached Tokens": usage.cache_read_tokens or None,
+            "Output Tokens": usage.output_tokens,
+            "Total Tokens": sum(known) if known else None,
+        }
+        yield from ((name, str(count)) for name, count in counts.items() if count is not None)
+        if usage.cost_usd is not None:
+            lacking = f" (lacks {usage.unpriced_calls} of the calls)" if usage.unpriced_calls else ""
+            yield "Cost", f"${usage.cost_usd:.{4 if usage.cost_usd >= 0.01 else 6}f}{lacking}"

@@ -1,0 +1,77 @@
+"""The shown runs as the item's run tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from otel_runtree.dialects.run import Kind, Run
+from otel_runtree.item import RunNode, RunType
+from otel_runtree.tree.totals import shown
+from otel_runtree.tree.turns import Script, timestamp
+
+_RUN_TYPES: dict[Kind, RunType] = {
+    "agent": "chain",
+    "chain": "chain",
+    "llm": "llm",
+    "embedding": "llm",
+    "tool": "tool",
+    "retriever": "retriever",
+}
+_NOT_IN_IDS = re.compile(r"[^\w.-]+")
+_LONGEST_SLUG = 60
+
+
+def nodes_of(runs: Sequence[Run], script: Script, *, with_trace_ids: bool) -> list[RunNode]:
+    """Also names the runs, and ties each turn to the run that shows it."""
+    _name(runs)
+    ranges: dict[Run, tuple[int, int]] = {}
+    for index, (turn, run) in enumerate(zip(script.turns, script.runs, strict=True)):
+        home = run.home or run
+        turn.run_id = home.node_id
+        ranges[home] = (ranges[home][0] if home in ranges else index, index)
+    for run in reversed(runs):
+        if run.parent and (own := ranges.get(run)):
+            first, last = ranges.get(run.parent, own)
+            ranges[run.parent] = (min(first, own[0]), max(last, own[1]))
+    return [_node(run, ranges.get(run), with_trace_ids) for run in runs]
+
+
+def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> RunNode:
+    span = run.readings[0].span if run.readings else None
+    run_type = _RUN_TYPES[run.kind]
+    is_timed = span.end_ns is not None if span else run.parent is None
+    return RunNode(
+        id=run.node_id,
+        parent_id=run.parent.node_id if run.parent else None,
+        name=run.model or run.name if run_type == "llm" else run.name,
+        run_type=run_type,
+        status=run.status,
+        turn_range=turn_range,
+        span_id=span.span_id if span else None,
+        trace_id=span.trace_id if span and with_trace_id else None,
+        started_at=timestamp(run.start),
+        duration_ms=(run.end - run.start + 50_000) // 100_000 / 10 if is_timed else None,
+        model=run.model,
+        usage=shown(run.total),
+        error=run.error or None,
+    )
+
+
+def _name(runs: Sequence[Run]) -> None:
+    """Ids that stay the same from trace to trace. Agents choose first, since bindings name them."""
+    counts: dict[str, int] = {}
+    taken = set()
+    for run in sorted(runs, key=lambda run: run.kind != "agent"):
+        stem = f"run-{run.kind}" if run.kind in ("llm", "embedding") else _stem(run.name)
+        is_numbered = run.kind not in ("agent", "chain")
+        while not run.node_id or run.node_id in taken:
+            count = counts[stem] = counts.get(stem, 0) + 1
+            run.node_id = f"{stem}-{count}" if is_numbered or count > 1 else stem
+        taken.add(run.node_id)
+
+
+@lru_cache(maxsize=1024)
+def _stem(name: str) -> str:
+    return "run-" + (_NOT_IN_IDS.sub("-", name[:_LONGEST_SLUG]).strip("-") or "step")

@@ -1,0 +1,84 @@
+"""Tokens and cost, counted once and added up the tree."""
+
+from __future__ import annotations
+
+from msgspec.structs import astuple
+
+from otel_runtree.dialects.run import Run
+from otel_runtree.item import Usage
+from otel_runtree.prices import Prices
+from otel_runtree.tree.hierarchy import Tree
+
+
+def total(tree: Tree, prices: Prices) -> None:
+    """Afterwards `usage` is what a run itself owns, and `total` covers its descendants too."""
+    unpriced_models: set[str | None] = set()
+    counted = any(run.usage for run in tree.runs)
+    for run in reversed(tree.runs):
+        is_model_call = run.kind in ("llm", "embedding")
+        if _has_figures(run.total) and not (run.kind == "llm" and _holds_only_embeddings(run)):
+            run.usage = None
+        elif not is_model_call:
+            _take_own_figure(run)
+        if run.usage:
+            _price(run, run.usage, prices)
+            if run.usage.cost_usd is None and run.model not in unpriced_models:
+                unpriced_models.add(run.model)
+                run.warn("unpriced_model", f"No price is known for {run.model or 'a call that names no model'}.")
+            run.total = _sum(run.total if is_model_call else None, run.usage)
+        elif run.kind == "llm" and not run.total and run.status != "error" and (run.reply or run.inputs):
+            run.total = Usage(unpriced_calls=1)
+            if counted:
+                run.warn("missing_usage", "This model call recorded no usage, so the totals are too low.")
+        if run.total and run.parent:
+            run.parent.total = _sum(run.parent.total, run.total)
+
+
+def shown(usage: Usage | None) -> Usage | None:
+    if not usage or not _has_figures(usage):
+        return None
+    if usage.cost_usd is None:
+        usage.unpriced_calls = None
+    else:
+        usage.cost_usd = round(usage.cost_usd, 10)
+    return usage
+
+
+def _has_figures(usage: Usage | None) -> bool:
+    return usage is not None and (usage.input_tokens, usage.output_tokens, usage.cost_usd) != (None, None, None)
+
+
+def _holds_only_embeddings(run: Run) -> bool:
+    return all(child.kind == "embedding" for child in run.children if child.total)
+
+
+def _take_own_figure(run: Run) -> None:
+    for reading in run.readings:
+        if reading.plan.has_usage and (usage := reading.usage()):
+            run.usage, run.model = usage, run.get("model")
+            run.warn(
+                "usage_from_parent",
+                "No model call beneath this run has usage, so its own figure is used. It may be partial.",
+            )
+            return
+
+
+def _price(run: Run, usage: Usage, prices: Prices) -> None:
+    usage.cost_usd = prices.cost(
+        run.model,
+        usage,
+        provider=run.get("provider"),
+        at_ns=run.start,
+        speed=run.get("speed"),
+        web_searches=run.get("web_searches") or 0,
+        reported=usage.cost_usd,
+    )
+    usage.unpriced_calls = 1 if usage.cost_usd is None else None
+
+
+def _sum(one: Usage | None, other: Usage) -> Usage:
+    if one is None:
+        return other
+    return Usage(
+        *[b if a is None else a if b is None else a + b for a, b in zip(astuple(one), astuple(other), strict=True)]
+    )

@@ -1,0 +1,56 @@
+"""The conversation while it is being written: turns, each beside the run that it belongs to."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from time import gmtime, strftime
+
+from otel_runtree.dialects.run import Run
+from otel_runtree.item import Turn
+
+_SPEAKERS = {
+    "system": "System",
+    "user": "User",
+    "thought": "Agent (Thought)",
+    "action": "Agent (Action)",
+    "observation": "Environment",
+    "error": "Environment",
+    "answer": "Agent",
+}
+_LAST_SECOND = 253_402_300_799
+
+
+class Script:
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self.runs: list[Run] = []
+
+    def add(self, turn_id: str, run: Run, step_type: str, text: str, at_ns: int, agent: Run | None = None) -> Turn:
+        """`agent` is who speaks, if that is not the run's own."""
+        agent = agent or run.agent
+        turn = Turn(
+            turn_id=turn_id,
+            agent_id=agent.name if agent and step_type != "user" else None,
+            speaker=_SPEAKERS[step_type],
+            step_type=step_type,
+            text=text,
+            timestamp=timestamp(at_ns),
+        )
+        self.turns.append(turn)
+        self.runs.append(run)
+        return turn
+
+
+def make_thought(turn: Turn) -> None:
+    turn.step_type, turn.speaker = "thought", _SPEAKERS["thought"]
+
+
+def timestamp(at_ns: int) -> str | None:
+    """ISO 8601 to the millisecond. Sources without clocks count from zero, which is no date."""
+    seconds, milliseconds = divmod(at_ns // 1_000_000, 1000)
+    return f"{_second(seconds)}.{milliseconds:03}Z" if 31_536_000 <= seconds <= _LAST_SECOND else None
+
+
+@lru_cache(maxsize=256)
+def _second(seconds: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))

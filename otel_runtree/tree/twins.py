@@ -1,0 +1,239 @@
+"""Two spans that record one piece of work become one run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+
+from otel_runtree.dialects.run import Run
+from otel_runtree.item import Usage
+from otel_runtree.tree.hierarchy import Tree, is_above, members, merge, survivor
+from otel_runtree.tree.wording import alike, name_key
+
+# JavaScript SDKs round a span's start to the millisecond, and callbacks fire a little after the fact.
+SLACK_NS = 2_000_000
+_RECENT = 16
+
+
+def merge_twins(tree: Tree) -> None:
+    for step in (_demote_roll_ups, _merge_model_calls, _lift_out_of_model_calls, _merge_tools, _merge_agents):
+        if step(tree):
+            tree.relink()
+
+
+def encloses(outer: Run, inner: Run) -> bool:
+    return outer.start <= inner.start + SLACK_NS and inner.end <= outer.end + SLACK_NS
+
+
+def _demote_roll_ups(tree: Tree) -> bool:
+    """A "model call" around several that follow one another is the loop that made them."""
+    held: dict[Run, list[Run]] = {}
+    for run in tree.by_start:
+        if run.kind == "llm" and run.holder and run.holder.kind == "llm" and run.status != "error":
+            held.setdefault(run.holder, []).append(run)
+    loops = [outer for outer, inner in held.items() if any(a.end <= b.start for a, b in pairwise(inner))]
+    for outer in loops:
+        outer.kind, outer.wrapper, outer.reply, outer.usage = "chain", True, None, None
+    return bool(loops)
+
+
+def _merge_model_calls(tree: Tree) -> bool:
+    merged = False
+    for run in tree.runs:
+        outer = run.holder and survivor(run.holder)
+        is_nested = outer and outer.kind == run.kind and run.kind in ("llm", "embedding")
+        if outer and is_nested and not _differ(outer, run) and (run.status != "error" or outer.status == "error"):
+            _merge_model_call(outer, run)
+            merged = True
+
+    seen: dict[Hashable, list[Run]] = {}
+    for run in _outer_first(tree.of_kind("llm")):
+        signs = _signs(run)
+        earlier = (survivor(other) for sign in signs for other in reversed(seen.get(sign, ())[-_RECENT:]))
+        if twin := next((other for other in earlier if _are_one_call(other, run)), None):
+            # The better place is the deeper one: spans that lose their context hang near the root.
+            keeper, other = (run, twin) if _depth(run) > _depth(twin) and not is_above(twin, run) else (twin, run)
+            _merge_model_call(keeper, other)
+            merged = True
+        for sign in signs:
+            seen.setdefault(sign, []).append(run)
+    return merged
+
+
+def _outer_first(runs: Sequence[Run]) -> list[Run]:
+    return sorted((run for run in runs if not run.merged_into), key=lambda run: (run.start, -run.end))
+
+
+def _signs(run: Run) -> list[Hashable]:
+    signs: list[Hashable] = [("id", run.response_id)] if run.response_id else []
+    if run.usage:
+        signs.append(run.usage.output_tokens)
+    if run.reply:
+        signs.append(run.reply.text or tuple(call.name for call in run.reply.calls))
+    return signs
+
+
+def _are_one_call(first: Run, second: Run) -> bool:
+    """For calls that share a response id, an output or a token count."""
+    overlap = second.start < first.end or encloses(first, second)
+    if first.response_id and first.response_id == second.response_id:
+        # A cache or a test server gives one id to many calls, but one instrumentation records a call only once.
+        return not _differ(first, second) and not _same_recorder(first, second, by_name=overlap)
+    if not overlap or not (encloses(first, second) or encloses(second, first)):
+        return False
+    same_usage = first.usage and second.usage and first.usage.input_tokens == second.usage.input_tokens
+    return bool(same_usage or (first.reply and second.reply)) and not (
+        _same_recorder(first, second) or _differ(first, second)
+    )
+
+
+def _same_recorder(first: Run, second: Run, *, by_name: bool = True) -> bool:
+    def recorders(run: Run) -> set[tuple[str, str]]:
+        return {(one.span.origin.scope_name, one.span.name if by_name else "") for one in run.readings}
+
+    return not recorders(first).isdisjoint(recorders(second))
+
+
+def _differ(first: Run, second: Run) -> bool:
+    one, other = first.reply, second.reply
+    if one and other and not (one.unparsed or other.unparsed):
+        if one.text and other.text and not alike(one.text, other.text):
+            return True
+        if one.calls and other.calls and [call.name for call in one.calls] != [call.name for call in other.calls]:
+            return True
+    ids = _response_id(first), _response_id(second)
+    if all(ids):
+        return ids[0] != ids[1]
+    counts = [run.usage.output_tokens for run in (first, second) if run.usage and run.usage.output_tokens]
+    return len(set(counts)) > 1 and not (one and other)
+
+
+def _response_id(run: Run) -> str | None:
+    return run.response_id or next(filter(None, (reading.response_id() for reading in run.readings)), None)
+
+
+def _depth(run: Run) -> int:
+    depth = 0
+    while run.parent and depth < 200:
+        run, depth = run.parent, depth + 1
+    return depth
+
+
+def _merge_model_call(keeper: Run, other: Run) -> None:
+    # The span that ends first is the nearer to the wire; the other may stay open while the tools run.
+    inner, outer = (keeper, other) if (keeper.end, keeper.id) < (other.end, other.id) else (other, keeper)
+    if keeper.end == other.end and keeper.start != other.start:
+        inner, outer = (keeper, other) if keeper.start > other.start else (other, keeper)
+    merge(keeper, other)
+    keeper.id, keeper.end = inner.id, inner.end
+    keeper.usage = _richer_usage(inner.usage, outer.usage)
+    keeper.model = inner.model or outer.model
+    keeper.response_id = inner.response_id or outer.response_id
+    keeper.instructions = inner.instructions or outer.instructions
+    keeper.hosted_results = inner.hosted_results or outer.hosted_results
+    keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not one.unparsed for one in inputs))
+    replies = [reply for reply in (inner.reply, outer.reply) if reply]
+    if replies:
+        keeper.reply = max(replies, key=lambda one: (not one.unparsed, len(one.calls), bool(one.text)))
+        for reply in replies:
+            if not reply.unparsed:
+                keeper.reply.text = keeper.reply.text or reply.text
+                keeper.reply.reasoning = keeper.reply.reasoning or reply.reasoning
+
+
+def _richer_usage(inner: Usage | None, outer: Usage | None) -> Usage | None:
+    """The larger of each count, since one of the two often leaves the cache out; the inner span's cost."""
+    if not inner or not outer:
+        return inner or outer
+    pairs = ([getattr(usage, name) for usage in (inner, outer)] for name in Usage.__struct_fields__)
+    richer = Usage(*[max((count for count in pair if count is not None), default=None) for pair in pairs])
+    # A cost worked out without the cache counts is too high.
+    outer_knows_as_much = not inner.cache_read_tokens or inner.cache_read_tokens == outer.cache_read_tokens
+    richer.cost_usd = inner.cost_usd if inner.cost_usd is not None or not outer_knows_as_much else outer.cost_usd
+    return richer
+
+
+def _lift_out_of_model_calls(tree: Tree) -> bool:
+    """Some frameworks run a model's tools, and its retries, inside its span."""
+    lifted = False
+    for run in tree.runs:
+        holder = run.holder
+        if holder and holder.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
+            holder.end = min(holder.end, max(holder.start, run.start)) if run.kind != "llm" else holder.end
+            run.parent, lifted = holder.parent, True
+    return lifted
+
+
+def _merge_tools(tree: Tree) -> bool:
+    merged = False
+    by_name: dict[str, list[Run]] = {}
+    calls = tree.of_kind("tool", "retriever")
+    held = members(tree) if any(run.holder and run.holder.kind == run.kind for run in calls) else {}
+    for run in _outer_first(calls):
+        holder = run.holder
+        same_name = by_name.setdefault(run.name, [])
+        if holder and holder.kind == run.kind and len(held[holder]) == 1 and _is_inner_twin(holder, run):
+            twin: Run | None = survivor(holder)
+        else:
+            twin = next((one for one in reversed(same_name[-_RECENT:]) if _is_distant_twin(one, run)), None)
+        if twin and twin is not run:
+            twin.id = run.id if run.end < twin.end else twin.id
+            twin.call_id, twin.result = twin.call_id or run.call_id, twin.result or run.result
+            twin.name, twin.named = (run.name, True) if run.named and not twin.named else (twin.name, twin.named)
+            merge(twin, run)
+            merged = True
+        else:
+            same_name.append(run)
+    return merged
+
+
+def _is_inner_twin(outer: Run, inner: Run) -> bool:
+    if outer.kind == "retriever" or not outer.named:
+        return True
+    if outer.call_id and inner.call_id and outer.call_id != inner.call_id:
+        return False
+    # An MCP client's span has the server's name for the tool, without the prefix that the framework added.
+    return f"_{name_key(outer.name)}".endswith(f"_{name_key(inner.name)}")
+
+
+def _is_distant_twin(first: Run, second: Run) -> bool:
+    if second.start > first.end or first.kind != second.kind or _same_recorder(first, second):
+        return False
+    if first.call_id and second.call_id:
+        return first.call_id == second.call_id
+    results_differ = first.result and second.result and not alike(first.result.text, second.result.text)
+    return encloses(first, second) and not results_differ
+
+
+def _merge_agents(tree: Tree) -> bool:
+    agents = tree.of_kind("agent")
+    if len({run.name for run in agents}) == len(agents) and all(run.named for run in agents):
+        return False
+    held = members(tree)
+    merged = False
+    by_name: dict[tuple[Run | None, str], list[Run]] = {}
+    for run in _outer_first(agents):
+        outer = run.holder
+        siblings = by_name.setdefault((outer, run.name), [])
+        if outer and outer.kind == "agent" and _only_wraps(outer, run, held[outer]):
+            outer = survivor(outer)
+            outer.name, outer.named = (run.name, True) if run.named else (outer.name, outer.named)
+            merge(outer, run)
+            merged = True
+        elif twin := next((one for one in reversed(siblings[-_RECENT:]) if _is_empty_twin(one, run, held)), None):
+            keeper, empty = (twin, run) if twin in held else (run, twin)
+            merge(keeper, empty)
+            siblings.remove(twin)
+            merged = True
+        else:
+            siblings.append(run)
+    return merged
+
+
+def _only_wraps(outer: Run, inner: Run, held: Sequence[Run]) -> bool:
+    return len(held) == 1 and (outer.name == inner.name or not outer.named or not inner.named)
+
+
+def _is_empty_twin(first: Run, second: Run, held: dict[Run | None, list[Run]]) -> bool:
+    is_empty = first not in held or second not in held
+    return is_empty and not first.merged_into and second.start <= first.end and not _same_recorder(first, second)
