@@ -10,7 +10,6 @@ import hashlib
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +23,7 @@ from otel_runtree.sinks.http import Endpoint, Reply
 from otel_runtree.sinks.potato_record import UserRecord
 from otel_runtree.sinks.settings import SinkSettings
 
-# Only answers count: while Potato is down, the backlog waits for it without limit.
+# In a row, whatever the item. Only answers count: while Potato is down, the backlog waits for it without limit.
 _MAX_FAILED_ANSWERS = 3
 # Potato makes a file name of the id.
 _MAX_ID_BYTES = 150
@@ -49,7 +48,7 @@ class IngestSink(ABC):
         self._endpoint = Endpoint(url, settings, {**headers, **key})
         self._memory = UserRecord(self._endpoint.name) if memory is None else memory
         self._identity = secrets.token_hex(8)
-        self._failed_answers: Counter[str] = Counter()
+        self._failed_answers = 0
         self.settle_seconds = settings.potato_settle
 
     @abstractmethod
@@ -74,12 +73,12 @@ class IngestSink(ABC):
         reply = None
         try:
             reply = self._endpoint.post(body, {"Content-Type": "application/json"})
-            self._check(reply, item.id, sent_before)
+            self._check(reply, sent_before)
         except (Refused, Unavailable) as error:
             if reply is not None or isinstance(error.__context__, ConnectTimeoutError):
                 self._remember(item, note)
             raise
-        self._failed_answers.pop(item.id, None)
+        self._failed_answers = 0
         self._remember(item, _Note(conversations, item.revision, self._identity))
 
     def close(self) -> None:
@@ -88,7 +87,7 @@ class IngestSink(ABC):
     def _remember(self, item: Item, note: _Note) -> None:
         self._memory[item.id] = msgspec.msgpack.encode(note)
 
-    def _check(self, reply: Reply, item_id: str, sent_before: bool) -> None:
+    def _check(self, reply: Reply, sent_before: bool) -> None:
         name = self._endpoint.name
         try:
             answer = msgspec.json.decode(reply.body or b"{}", type=dict[str, Any])
@@ -97,20 +96,17 @@ class IngestSink(ABC):
         if answer and self._says_not_stored(answer):
             if not sent_before:
                 cause = "it has one with that id from another sender, or cannot write to its folder (see its log)"
-                raise self._failure(item_id, f"Potato at {name} did not store the item: {cause}")
+                raise self._failure(f"Potato at {name} did not store the item: {cause}")
         elif reply.status == 500:
-            raise self._failure(item_id, f"Potato at {name} answered 500 (see its log)")
+            raise self._failure(f"Potato at {name} answered 500 (see its log)")
         else:
             self._endpoint.check(reply, _ADVICE.get(reply.status))
             if answer is None:
                 raise Refused(f"{name} does not answer as Potato does; check the address")
 
-    def _failure(self, item_id: str, message: str) -> Exception:
-        self._failed_answers[item_id] += 1
-        if self._failed_answers[item_id] < _MAX_FAILED_ANSWERS:
-            return Unavailable(message)
-        del self._failed_answers[item_id]
-        return Refused(message)
+    def _failure(self, message: str) -> Exception:
+        self._failed_answers += 1
+        return Unavailable(message) if self._failed_answers < _MAX_FAILED_ANSWERS else Refused(message)
 
 
 def _potato_id(item_id: str, version: int) -> str:

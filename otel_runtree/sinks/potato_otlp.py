@@ -116,12 +116,12 @@ class _Layout:
         key, text = _key_and_text(turn, owner)
         self._place(owner)
         span = self.spans[-1]
-        if span is not owner or not span.takes(key):
-            # A result joins the call before it. The id starts with the run's own, for `labels` to find.
-            if not (key == _RESULT and span.id.startswith(f"{owner.id}:") and list(span.texts) == [_CALL]):
-                name = turn.tool or (_split_call(text)[0] if key == _CALL else "") or turn.step_type
-                span = _Span(f"{owner.id}:{position}", owner.id, name, _TYPE_OF_KEY[key], owner.status)
-                self._place(span)
+        follows_its_call = key == _RESULT and span.id == f"{owner.id}:{position - 1}" and _CALL in span.texts
+        if not (follows_its_call or (span is owner and span.takes(key))):
+            name = turn.tool or (_split_call(text)[0] if key == _CALL else "") or turn.step_type
+            # The id starts with that of the run's span, where `labels` finds it.
+            span = _Span(f"{owner.id}:{position}", owner.id, name, _TYPE_OF_KEY[key], owner.status)
+            self._place(span)
         if key == _CALL:
             # Potato writes `name(arguments)` itself, and leaves out a call with none.
             text = _split_call(text)[1] or " "

@@ -1,0 +1,88 @@
+"""A real Potato under `otel-runtree annotate`, and an annotator at its page."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from integration.environments import environment, free_port, wait_for
+
+RUNTREE = [sys.executable, "-m", "otel_runtree"]
+API_KEY = "key-for-the-tests"
+
+
+def variables(folder, **more):
+    """The environment of a user who has Potato on the PATH, with a state folder of the test's own."""
+    potato = environment("potato", "potato-annotation==2.12.1")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    own = {"PATH": f"{potato}{os.pathsep}{os.environ['PATH']}", "XDG_STATE_HOME": str(folder.parent / "state")}
+    return inherited | own | {"OTEL_RUNTREE_POTATO_API_KEY": API_KEY} | more
+
+
+def runtree(folder, *arguments, **more):
+    return subprocess.run([*RUNTREE, *arguments], env=variables(folder, **more), capture_output=True, text=True)
+
+
+def labels(folder):
+    done = runtree(folder, "labels", folder)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def stored(folder, text):
+    """Wait until Potato has saved a label, which it does a moment after the click."""
+    wait_for(lambda: any(text in path.read_text() for path in folder.rglob("user_state.json")), f"{text} to be saved")
+
+
+@contextmanager
+def annotating(folder, *flags):
+    """The address of a Potato that serves the folder."""
+    port = free_port()
+    command = [*RUNTREE, "annotate", folder, "--port", str(port), *flags]
+    with subprocess.Popen(command, env=variables(folder), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Potato is ready") for line in process.stdout)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+class Annotator:
+    def __init__(self, browser, url, name):
+        self.url = url
+        self.page = browser.new_context(viewport={"width": 1440, "height": 1000}).new_page()
+        self.page.set_default_timeout(90_000)
+        self.page.goto(url)
+        self.page.fill("#login-email", name)
+        with self.page.expect_navigation():
+            self.page.press("#login-email", "Enter")
+
+    @property
+    def item_id(self):
+        """None when no item is offered."""
+        field = self.page.locator("#instance_id")
+        return field.input_value() if field.count() else None
+
+    def wait_for_item(self):
+        wait_for(lambda: self.item_id or (self.page.goto(self.url) and None), "an item")
+        self.page.wait_for_selector(".agent-trace-step")
+
+    def next(self):
+        with self.page.expect_navigation():
+            self.page.click("#next-btn")
+        if self.item_id:
+            self.page.wait_for_selector(".agent-trace-step")
+
+    def give_verdict(self, verdict):
+        self.page.locator(f"input[schema=verdict][value={verdict}]").check(force=True)
+
+    def label(self, text, value):
+        self.page.locator(".agent-trace-step", has_text=text).locator(f".ta-chip[data-value='{value}']").click()
+
+    def node(self, name):
+        return self.page.locator(".rt-node").filter(has=self.page.get_by_text(name, exact=True))
+
+    def turns(self, selector=""):
+        return self.page.locator(f".agent-trace-step{selector} .step-text").all_text_contents()

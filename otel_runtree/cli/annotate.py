@@ -1,0 +1,103 @@
+"""`otel-runtree annotate`."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.review.potato import project as projects
+from otel_runtree.review.potato.annotators import Annotator, read_annotators
+from otel_runtree.review.potato.inbox import Inbox, ItemFolder, sub_agents
+from otel_runtree.review.potato.ingested import ingested_items
+from otel_runtree.review.potato.project import API_KEY, CONFIG, LOG, Config, ProjectError
+from otel_runtree.review.potato.server import Address, Server, sole_use
+from otel_runtree.review.potato.settings import AnnotateSettings
+from otel_runtree.settings import resolve
+from otel_runtree.sinks.settings import SinkSettings
+
+_POLL_SECONDS = 0.5
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@flags_for(AnnotateSettings)
+@click.option("--potato-api-key", metavar="VALUE", help="The key for Potato's ingest routes.  [default: a random one]")
+@click.option("--reopen", is_flag=True, help="First let back in the annotators who emptied the queue.")
+def annotate(folder: Path, reopen: bool, **given: Any) -> None:
+    """Start Potato on the items in DIR, and on those that arrive later.
+
+    The Potato project, with its config and the labels, is kept in DIR/.potato. Ctrl-C stops it.
+    """
+    settings, key = resolve(AnnotateSettings, given), resolve(SinkSettings, given).potato_api_key
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        project = projects.create(folder)
+        with suppress(KeyboardInterrupt), sole_use(project):
+            address = Address(settings.host, settings.port)
+            inbox = _fill_inbox(folder, project, reopen)
+            _configure(project, inbox, address, settings.annotators_per_item, key)
+            _serve(folder, project, inbox, address)
+    except (ProjectError, OSError) as error:
+        complain(error)
+        raise SystemExit(1) from None
+
+
+def _fill_inbox(folder: Path, project: Path, reopen: bool) -> Inbox:
+    annotators = read_annotators(project, complain)
+    _mind_lock_outs([annotator for annotator in annotators if annotator.locked_out], reopen)
+    labelled = {item_id for annotator in annotators for item_id in annotator.answers}
+    return Inbox(project, ItemFolder(folder, complain), labelled)
+
+
+def _mind_lock_outs(locked_out: Sequence[Annotator], reopen: bool) -> None:
+    names = _listed(annotator.name for annotator in locked_out)
+    if reopen:
+        for annotator in locked_out:
+            annotator.reopen()
+        click.echo(f"Reopened the queue for {names}." if locked_out else "Nobody was locked out.")
+    elif locked_out:
+        complain(f"Potato offers nothing more to {names}, who emptied the queue. Start with --reopen to change that.")
+
+
+def _configure(project: Path, inbox: Inbox, address: Address, per_item: int | None, key: str | None) -> None:
+    for _, item in ingested_items(project, complain):
+        inbox.sub_agents |= sub_agents(item)
+    if projects.is_edited(project):
+        click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
+        if per_item or key:
+            complain("so set num_annotators_per_item and trace_ingestion.api_key there: flags do not change that file")
+    else:
+        key = projects.api_key(project, key)
+        projects.write_config(project, Config(key, not address.is_loopback, per_item, sorted(inbox.sub_agents)))
+    projects.write_style(project)
+    if not address.is_loopback:
+        projects.require_passwords(project)
+
+
+def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
+    with closing(Server(project, address)) as server:
+        click.echo(f"Starting Potato on {len(inbox)} item(s). Its log is {project / LOG}")
+        server.wait_until_ready()
+        sign_in = "Sign in with any name" if address.is_loopback else "Each person registers with a name and a password"
+        click.echo(
+            f"Potato is ready at {address.url}\n"
+            f"  {sign_in}. New items in {folder} join the queue.\n"
+            f"  The key for potato+http targets is in {project / API_KEY}\n"
+            f"  Whoever empties the queue is locked out until you start again with --reopen.\n"
+            f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels."
+        )
+        while True:
+            server.watch(_POLL_SECONDS)
+            if new := inbox.update():
+                click.echo(f"New sub-agents: {_listed(new)}. Potato's bindings are fixed until the next start.")
+
+
+def _listed(names: Iterable[str]) -> str:
+    return one_line(", ".join(sorted(names)))

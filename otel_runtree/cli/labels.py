@@ -1,0 +1,87 @@
+"""`otel-runtree labels`."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+import click
+
+from otel_runtree.cli.terminal import complain, one_line, plain
+from otel_runtree.review.potato.annotators import read_annotators
+from otel_runtree.review.potato.labels import Label, Tally, read_labels, summarise
+from otel_runtree.review.potato.project import PROJECT_FOLDER, ProjectError
+from otel_runtree.review.potato.rows import write_csv, write_json_lines
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_VALUES_SHOWN, _VALUE_WIDTH = 8, 24
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: csv for --out *.csv, else jsonl]"
+)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file, not to stdout.")
+@click.option("--summary", is_flag=True, help="Write the counts per agent and tool, not the labels.")
+@click.option("--project", type=_FOLDER, help="The folder of a Potato project of your own.  [default: DIR/.potato]")
+def labels(folder: Path, form: str | None, out: Path | None, summary: bool, project: Path | None) -> None:
+    """Write one row per label on the items in DIR, joined to its trace, span, run, agent, tool and turn.
+
+    A summary per agent and tool goes to stderr.
+    """
+    project = project or folder / PROJECT_FOLDER
+    problems: list[object] = []
+    try:
+        annotators = read_annotators(project, problems.append)
+        found = read_labels(folder, project, annotators, problems.append)
+        tallies = summarise(found)
+        text = io.StringIO()
+        as_csv = form == "csv" or (form is None and out is not None and out.suffix.lower() == ".csv")
+        if as_csv:
+            write_csv(Tally if summary else Label, tallies if summary else found, text)
+        else:
+            write_json_lines(tallies if summary else found, text)
+        _deliver(text.getvalue(), out, as_csv)
+    except BrokenPipeError:
+        raise
+    except (ProjectError, OSError) as error:
+        complain(error)
+        raise SystemExit(1) from None
+    _report(found, tallies)
+    for problem in problems:
+        complain(problem)
+    if problems:
+        raise SystemExit(1)
+
+
+def _deliver(text: str, out: Path | None, as_csv: bool) -> None:
+    if out:
+        # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
+        out.write_bytes(text.encode("utf-8-sig" if as_csv else "utf-8"))
+    else:
+        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
+
+
+def _report(found: Sequence[Label], tallies: Sequence[Tally]) -> None:
+    items, people = len({label.item_id for label in found}), len({label.annotator for label in found})
+    click.echo(f"{len(found)} label(s) on {items} item(s) by {people} annotator(s)", err=True)
+    table = [
+        (by, one_line(name), one_line(scheme), _counts(list(group)))
+        for (by, name, scheme), group in groupby(tallies, lambda tally: (tally.by, tally.name, tally.scheme))
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip(), err=True)
+    for missing, count in Counter(label.missing for label in found if label.missing).items():
+        complain(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
+
+
+def _counts(tallies: Sequence[Tally]) -> str:
+    common = sorted(tallies, key=lambda tally: -tally.count)[:_VALUES_SHOWN]
+    counts = ", ".join(f"{one_line(tally.value[:_VALUE_WIDTH])} ({tally.count})" for tally in common)
+    return counts if len(common) == len(tallies) else f"{counts} and {len(tallies) - len(common)} other values"

@@ -1,0 +1,111 @@
+"""The copy of a folder's items that Potato watches.
+
+Potato does not read the folder itself: it rejects some files that people save, and shows a blank page for others.
+Items come here through our own reader, which mends them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_runtree.item import Item
+from otel_runtree.offline.convert import convert
+from otel_runtree.review.potato.project import INBOX, LABELLED, replace_file
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz")
+
+
+class ItemFolder:
+    """The item files at and beneath a folder, without hidden ones."""
+
+    def __init__(self, folder: Path, on_error: Callable[[object], None]) -> None:
+        self._folder, self._on_error = folder, on_error
+        self._seen: dict[str, tuple[int, int, int]] = {}
+
+    def changed_items(self) -> Iterator[Item]:
+        """The items of each file that is new or has changed since the last call."""
+        before, self._seen = self._seen, dict(self._stamps())
+        if changed := sorted(path for path, stamp in self._seen.items() if before.get(path) != stamp):
+            # Whatever is in the folder was chosen already, whatever the environment says about sampling.
+            yield from convert(
+                *changed, by="trace", on_error=self._on_error, sample_rate=1, predicate=lambda item: True
+            )
+
+    def _stamps(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
+        for parent, folders, names in os.walk(self._folder):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for name in names:
+                if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                    # This runs for every file on every poll, and Path would take most of the time.
+                    with suppress(OSError):
+                        found = os.stat(path := f"{parent}{os.sep}{name}")  # noqa: PTH116
+                        yield path, (found.st_ino, found.st_mtime_ns, found.st_size)
+
+
+class _Copy(NamedTuple):
+    name: str
+    revision: int
+    digest: bytes
+
+
+class Inbox:
+    """Starts empty, so make it only while Potato is stopped.
+
+    Potato loads a watched folder after its annotators, and so forgets who labelled those items: they leave people's
+    histories and are handed out again. Data files load first, so the items in `labelled` go into one.
+    """
+
+    def __init__(self, project: Path, items: ItemFolder, labelled: Collection[str]) -> None:
+        self.sub_agents: set[str] = set()
+        self._path, self._items = project / INBOX, items
+        self._copies: dict[str, _Copy] = {}
+        preloaded: dict[str, Item] = {}
+        shutil.rmtree(self._path, ignore_errors=True)
+        self._path.mkdir()
+        for item in items.changed_items():
+            if item.id not in labelled:
+                self._copy(item)
+            elif item.revision >= preloaded.get(item.id, item).revision:
+                preloaded[item.id] = item
+            self.sub_agents |= sub_agents(item)
+        replace_file(project / LABELLED, b"".join(item.to_json() + b"\n" for item in preloaded.values()))
+        self._preloaded = set(preloaded)
+
+    def __len__(self) -> int:
+        return len(self._copies) + len(self._preloaded)
+
+    def update(self) -> set[str]:
+        """Copy what has changed, and return the sub-agents not seen before."""
+        new: set[str] = set()
+        for item in self._items.changed_items():
+            if item.id not in self._preloaded:
+                self._copy(item)
+            new |= sub_agents(item) - self.sub_agents
+        self.sub_agents |= new
+        return new
+
+    def _copy(self, item: Item) -> None:
+        line = item.to_json() + b"\n"
+        digest = hashlib.blake2b(line, digest_size=16).digest()
+        last = self._copies.get(item.id)
+        if last and (last.digest == digest or last.revision > item.revision):
+            return
+        # Potato queues files in the order of their names, and updates an item only from the file that brought it.
+        started = re.sub(r"[^0-9]", "", item.started_at or "")[:17]
+        name = last.name if last else f"{started}-{len(self._copies):08}.json"
+        replace_file(self._path / name, line)
+        self._copies[item.id] = _Copy(name, item.revision, digest)
+
+
+def sub_agents(item: Item) -> set[str]:
+    """Every agent that speaks in the item, but for the one that the user called."""
+    speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
+    main = [item.agent_name] if item.agent_name in speakers else speakers[:1]
+    return set(speakers).difference(main)

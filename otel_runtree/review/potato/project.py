@@ -1,0 +1,104 @@
+"""The files of the Potato project that `annotate` keeps beside a folder's items."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+PROJECT_FOLDER = ".potato"
+CONFIG, INBOX, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
+
+_STYLE = "style.css"
+_STAMP = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"
+# Each of these makes Potato let people in without a password, whatever its command line says.
+_OPEN_DOOR = re.compile(
+    r"""^[^#\n]*?\b((?:require_no_password|debug)["']?\s*:\s*(?i:true|yes|on)"""
+    r"""|type["']?\s*:\s*["']?(?:url_direct|prolific))\b""",
+    re.MULTILINE,
+)
+
+
+class ProjectError(Exception):
+    """The project cannot be started or read. The message says what to do."""
+
+
+@dataclass(frozen=True)
+class Config:
+    api_key: str
+    require_password: bool
+    annotators_per_item: int | None
+    sub_agents: Collection[str]
+
+
+def create(folder: Path) -> Path:
+    """The project of a folder of items. It holds a key and password hashes, so only its owner may enter."""
+    project = folder / PROJECT_FOLDER
+    project.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return project
+
+
+def api_key(project: Path, given: str | None) -> str:
+    """The key for Potato's ingest routes: the one given, else the one used last, else a new one."""
+    path = project / API_KEY
+    key = given or (path.read_text("utf-8").strip() if path.exists() else "") or secrets.token_urlsafe(24)
+    path.touch(mode=0o600)
+    path.write_text(key + "\n", "utf-8")
+    return key
+
+
+def is_edited(project: Path) -> bool:
+    return _is_edited(project / CONFIG)
+
+
+def write_config(project: Path, config: Config) -> None:
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment.filters["quoted"] = _yaml_text
+    _write_unless_edited(project / CONFIG, environment.from_string(_template(f"{CONFIG}.jinja")).render(vars(config)))
+
+
+def write_style(project: Path) -> None:
+    _write_unless_edited(project / _STYLE, _template(_STYLE))
+
+
+def require_passwords(project: Path) -> None:
+    if found := _OPEN_DOOR.search((project / CONFIG).read_text("utf-8", "replace")):
+        raise ProjectError(
+            f"{project / CONFIG} has `{found[1]}`, which lets anyone in without a password. "
+            "Remove it, or serve on 127.0.0.1."
+        )
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write all or nothing, by way of a name that Potato passes over."""
+    draft = path.with_name(f".{path.name}.tmp")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _template(name: str) -> str:
+    return (files(__package__) / name).read_text("utf-8")
+
+
+def _write_unless_edited(path: Path, body: str) -> None:
+    if not _is_edited(path):
+        replace_file(path, _stamped(path, body).encode())
+
+
+def _is_edited(path: Path) -> bool:
+    return path.exists() and (found := path.read_text("utf-8", "replace")) != _stamped(path, found.partition("\n")[2])
+
+
+def _stamped(path: Path, body: str) -> str:
+    stamp = _STAMP.format(hashlib.sha256(body.encode()).hexdigest()[:16])
+    return f"/* {stamp} */\n{body}" if path.name == _STYLE else f"# {stamp}\n{body}"
+
+
+def _yaml_text(text: str) -> str:
+    return '"' + "".join(c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text) + '"'

@@ -1,0 +1,36 @@
+"""Rows as JSON Lines, or as CSV that a spreadsheet can open safely."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
+
+from otel_runtree.jsontext import mend_surrogates
+
+_MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into other cells.
+# Some locales also start a formula with the full-width forms.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def write_json_lines(rows: Iterable[Struct], out: TextIO) -> None:
+    out.writelines(json.dumps(asdict(row)) + "\n" for row in rows)
+
+
+def write_csv(kind: type[Struct], rows: Iterable[Struct], out: TextIO) -> None:
+    writer = csv.writer(out)
+    writer.writerow(kind.__struct_fields__)
+    writer.writerows(map(_cell, astuple(row)) for row in rows)
+
+
+def _cell(value: Any) -> str | float | None:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = mend_surrogates(value if isinstance(value, str) else json.dumps(value)).replace("\0", "")
+    if len(text) > _MAX_CELL:
+        text = f"{text[:_MAX_CELL]} [cut: {len(text) - _MAX_CELL} more characters]"
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text

@@ -1,0 +1,115 @@
+"""Potato as a child process."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import shutil
+import socket
+import subprocess
+import sysconfig
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from otel_runtree.review.potato.project import CONFIG, LOG, ProjectError
+
+_LOG_LINES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    @property
+    def url(self) -> str:
+        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+
+    def answers(self) -> bool:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        with suppress(OSError), socket.create_connection((host, self.port), timeout=1):
+            return True
+        return False
+
+    def require_free(self) -> None:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            socket.create_server((self.host, self.port), family=family).close()
+        except OSError as error:
+            raise ProjectError(
+                f"cannot listen at {self.url}: {error.strerror}. Try another --port or --host."
+            ) from None
+
+
+@contextmanager
+def sole_use(project: Path) -> Iterator[None]:
+    """Hold the project, which no Potato may be serving: two would overwrite each other's labels."""
+    try:
+        lock = FileLock(project / "lock").acquire(blocking=False)
+    except Timeout:
+        raise ProjectError(f"`otel-runtree annotate` is already serving {project.parent}; stop it first") from None
+    with lock:
+        # Potato outlives a command that was killed, and then holds no lock.
+        if (note := project / "running").exists():
+            pid, host, port = note.read_text("utf-8").split()
+            if (address := Address(host, int(port))).answers():
+                raise ProjectError(
+                    f"the Potato of an earlier run (process {pid}) still answers at {address.url}; stop it first. "
+                    f"If that is another program, delete {note}."
+                )
+        yield
+
+
+class Server:
+    def __init__(self, project: Path, address: Address) -> None:
+        self._project, self._address = project, address
+        search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+        if not (program := shutil.which("potato", path=search_path)):
+            raise ProjectError(
+                f"wrote the project in {project}, but Potato is not installed. Install it with "
+                "`pip install 'otel-runtree[potato]'`, or put the `potato` command of potato-annotation on the PATH."
+            )
+        address.require_free()
+        command = [str(Path(program).absolute()), "start", CONFIG, "--host", address.host, "--port", str(address.port)]
+        if not address.is_loopback:
+            command += ["--require-password", "true"]
+        # By default the page is written into Potato's install folder, where another project's would replace it.
+        variables = os.environ | {"POTATO_GENERATED_TEMPLATES_DIR": "templates"}
+        with (project / LOG).open("wb") as log:
+            self._process = subprocess.Popen(
+                command, cwd=project, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        (project / "running").write_text(f"{self._process.pid} {address.host} {address.port}\n", "utf-8")
+
+    def wait_until_ready(self) -> None:
+        while not self._address.answers():
+            self.watch(0.1)
+
+    def watch(self, seconds: float) -> None:
+        """Let time pass, and raise if Potato has ended."""
+        time.sleep(seconds)
+        if (status := self._process.poll()) is not None:
+            log = self._project / LOG
+            last_words = "\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:])
+            raise ProjectError(f"Potato ended with status {status}. The end of {log}:\n{last_words}")
+
+    def close(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(timeout=15)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        (self._project / "running").unlink(missing_ok=True)

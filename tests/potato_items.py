@@ -1,0 +1,49 @@
+"""A small item with one sub-agent, for the tests of what is sent to Potato and read back from it."""
+
+from otel_runtree.item import Item, RunNode, Turn, Usage
+
+TRACE_ID = "7" * 31 + "a"
+ROOT, PLAN, SCOUT, ASK, TOOL, REPORT, CLOSE = (letter * 16 for letter in "abcdef1")
+
+
+def _run(run_id, parent, name, run_type, span_id, first, last):
+    fields = {"run_type": run_type, "status": "success", "turn_range": (first, last), "span_id": span_id}
+    return RunNode(id=run_id, parent_id=parent, name=name, **fields)
+
+
+def _turn(turn_id, run_id, agent, step_type, text, **more):
+    return Turn(turn_id=turn_id, run_id=run_id, agent_id=agent, speaker="Agent", step_type=step_type, text=text, **more)
+
+
+def delegation(answer="Take a coat.", **changes):
+    fields = {
+        "schema_version": 1,
+        "id": TRACE_ID,
+        "revision": 1,
+        "complete": True,
+        "status": "success",
+        "task_description": "What should I wear?",
+        "agent_name": "lead",
+        "usage": Usage(input_tokens=90, output_tokens=10),
+        "metadata_table": [],
+        "conversation": [
+            _turn(f"{ROOT}:system", "run-lead", "lead", "system", "Be brief."),
+            _turn(f"{ROOT}:user", "run-lead", None, "user", "What should I wear?"),
+            _turn(f"{PLAN}:thought", "run-llm-1", "lead", "thought", "I need the weather."),
+            _turn(f"{PLAN}:call0", "run-scout", "lead", "action", 'scout(task="weather")', addressee="scout"),
+            _turn(f"{ASK}:call0", "run-forecast-1", "scout", "action", 'forecast(city="Oslo")', tool="forecast"),
+            _turn(f"{ASK}:result0", "run-forecast-1", "scout", "observation", "Snow."),
+            _turn(f"{REPORT}:answer", "run-llm-3", "scout", "answer", "It snows."),
+            _turn(f"{CLOSE}:answer", "run-llm-4", "lead", "answer", answer),
+        ],
+        "run_tree": [
+            _run("run-lead", None, "lead", "chain", ROOT, 0, 7),
+            _run("run-llm-1", "run-lead", "chat", "llm", PLAN, 2, 2),
+            _run("run-scout", "run-lead", "scout", "chain", SCOUT, 3, 6),
+            RunNode(id="run-llm-2", parent_id="run-scout", name="chat", run_type="llm", status=None, turn_range=None),
+            _run("run-forecast-1", "run-scout", "forecast", "tool", TOOL, 4, 5),
+            _run("run-llm-3", "run-scout", "chat", "llm", REPORT, 6, 6),
+            _run("run-llm-4", "run-lead", "chat", "llm", CLOSE, 7, 7),
+        ],
+    }
+    return Item(**fields | changes)
