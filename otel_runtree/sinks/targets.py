@@ -36,7 +36,7 @@ def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = No
     if target == "-":
         return StdoutSink()
     if isinstance(target, str) and _URL.match(target):
-        return _network_sink(target, settings, BoundedMemory() if memory is None else memory)
+        return _network_sink(target, settings, memory)
     if not os.fspath(target).strip() or "\0" in os.fspath(target):
         raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
     return _file_sink(_path(target))
@@ -66,7 +66,7 @@ def _file_sink(path: Path) -> Sink:
     return FolderSink(path)
 
 
-def _network_sink(url: str, settings: SinkSettings, memory: Memory) -> Sink:
+def _network_sink(url: str, settings: SinkSettings, memory: Memory | None) -> Sink:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
@@ -84,4 +84,4 @@ def _network_sink(url: str, settings: SinkSettings, memory: Memory) -> Sink:
         return PotatoOtlpSink(url, settings, memory)
     from otel_runtree.sinks.otlp import OtlpSink
 
-    return OtlpSink(url, settings, memory)
+    return OtlpSink(url, settings, BoundedMemory() if memory is None else memory)

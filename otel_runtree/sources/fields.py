@@ -21,7 +21,7 @@ Row: TypeAlias = dict[str, Any]
 TRACE_DIGITS, SPAN_DIGITS = 32, 16
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _BASE64 = {TRACE_DIGITS: re.compile(r"[\w+/-]{22}==", re.ASCII), SPAN_DIGITS: re.compile(r"[\w+/-]{11}=", re.ASCII)}
-_NUMBER = re.compile(r"\d{1,20}(\.\d{1,20})?([eE]\+?\d\d?)?", re.ASCII)
+_NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][+-]?\d\d?)?", re.ASCII)
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ABSENT_IDS = (None, "", "null", "None")

@@ -16,7 +16,7 @@ from otel_runtree.jsontext import mend_surrogates
 MAX_PIECE_BYTES = 512 * 2**20
 TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 
-_TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
+TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x00\x1a\x1e]*")
 _LINE_START = b" \t\r\xef\xbb\xbf"
@@ -51,7 +51,7 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
         if _SURROGATE.search(text, start, end):
             value = json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+        raise ValueError(TOO_DEEP) from None
     return value, end
 
 
@@ -81,6 +81,14 @@ def pieces(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
         line += at_line_start
     if piece:
         yield first_line, piece
+
+
+def elements(piece: bytes | bytearray) -> list[msgspec.Raw] | None:
+    """The unparsed elements of a piece that is one valid array."""
+    try:
+        return msgspec.json.decode(piece, type=list[msgspec.Raw])
+    except (ValueError, RecursionError):
+        return None
 
 
 def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:

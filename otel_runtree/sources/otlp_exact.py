@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
+from otel_runtree.sources.untraced import derived_trace_id
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span
 
 _TraceId = Annotated[str, Meta(pattern=r"\A(?!0{32})[0-9a-f]{32}\Z")]
@@ -137,7 +138,7 @@ def decode(body: bytes | bytearray | msgspec.Raw) -> Decoded | None:
                 origin = Origin(resource, scope.name, scope.version, of_scope, group.schema_url, inner.schema_url)
                 decoded.records += [_span(span, origin) for span in inner.spans]
                 if inner.log_records:
-                    logs = [_log(log, origin) for log in inner.log_records if log.trace_id]
+                    logs = [record for log in inner.log_records if (record := _log(log, origin))]
                     decoded.records += logs
                     decoded.untraced += len(inner.log_records) - len(logs)
     except (ValueError, RecursionError):
@@ -172,10 +173,13 @@ def _link(link: _Link) -> Link:
     return Link(link.trace_id, link.span_id, _attributes(link.attributes), link.trace_state, link.flags)
 
 
-def _log(log: _Log, origin: Origin) -> LogRecord:
+def _log(log: _Log, origin: Origin) -> LogRecord | None:
+    attributes = _attributes(log.attributes)
+    if not (trace_id := log.trace_id or derived_trace_id(attributes)):
+        return None
+    span_id = log.span_id if log.trace_id and log.span_id else None
     time_ns = log.time_unix_nano or log.observed_time_unix_nano
-    body, attributes = _plain(log.body, 0), _attributes(log.attributes)
-    return LogRecord(log.trace_id, log.span_id or None, time_ns, log.event_name, body, attributes, origin)
+    return LogRecord(trace_id, span_id, time_ns, log.event_name, _plain(log.body, 0), attributes, origin)
 
 
 def _attributes(pairs: tuple[_Pair, ...], depth: int = 0) -> Attributes:

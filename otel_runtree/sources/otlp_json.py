@@ -24,16 +24,15 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 def decode_traces(body: bytes) -> Decoded:
     """Read a request, or raise ValueError."""
-    return otlp_exact.decode(body) or read_request(folded(parse(body)))
+    return otlp_exact.decode(body) or read_request(folded(parse(body)), Decoded())
 
 
 # In JSON a request's own keys say what it holds.
 decode_logs = decode_traces
 
 
-def read_request(request: Row) -> Decoded:
-    """Read a parsed request, whose keys have been folded."""
-    decoded = Decoded()
+def read_request(request: Row, decoded: Decoded) -> Decoded:
+    """Add a parsed request, whose keys have been folded, to `decoded`."""
     for key in REQUEST_KEYS:
         # Tempo drops an id's leading zeros.
         read_id = any_id if key == "batches" else otlp_id

@@ -12,6 +12,7 @@ from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
 from otel_runtree.sources.otlp_groups import by_origin
 from otel_runtree.sources.otlp_wire import parser
+from otel_runtree.sources.untraced import derived_trace_id
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
@@ -119,23 +120,22 @@ def _links(links: Any, problems: list[str]) -> list[Link]:
 
 
 def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
-    trace_id, span_id = log.trace_id, log.span_id
-    if not trace_id or trace_id == _NO_TRACE:
-        decoded.untraced += 1
-        return
-    if len(trace_id) != 16:
+    given, span_id, attributes = log.trace_id, log.span_id, _attributes(log, [])
+    if given and len(given) != 16:
         decoded.rejected.append(Unreadable("a log record", "it has no valid trace id"))
+        return
+    is_traced = given and given != _NO_TRACE
+    if not (trace_id := given.hex() if is_traced else derived_trace_id(attributes)):
+        decoded.untraced += 1
         return
     try:
         body = _value(_any_value(log.body), 0)
     except (DecodeError, ValueError):
-        decoded.rejected.append(Unreadable("a log record", "its body could not be read", trace_id.hex()))
+        decoded.rejected.append(Unreadable("a log record", "its body could not be read", trace_id))
         return
-    span = span_id.hex() if len(span_id) == 8 and span_id != _NO_SPAN else None
+    span = span_id.hex() if is_traced and len(span_id) == 8 and span_id != _NO_SPAN else None
     time_ns = log.time or log.observed_time
-    decoded.records.append(
-        LogRecord(trace_id.hex(), span, time_ns, _text(log.event_name), body, _attributes(log, []), origin)
-    )
+    decoded.records.append(LogRecord(trace_id, span, time_ns, _text(log.event_name), body, attributes, origin))
 
 
 class _Pairs(dict[bytes, tuple[str, Any]]):

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from otel_runtree.sources import fields
 from otel_runtree.sources.decoded import Decoded
 from otel_runtree.sources.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
+from otel_runtree.sources.untraced import derived_trace_id
 from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
@@ -19,13 +20,26 @@ IdReader: TypeAlias = Callable[[Any, int], str | None]
 
 _KINDS = {"unspecified": 0, "internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"unset": 0, "ok": 1, "success": 1, "error": 2, "failed": 2, "failure": 2}
-_DURATION_UNITS = {"durationnano": 1, "durationns": 1, "durationus": 10**3, "durationms": 10**6}
-_START_KEYS = ("starttime", "start", "startedat", "timestamp", "starttimems", "starttimens")
-_END_KEYS = ("endtime", "end", "endedat", "endtimems", "endtimens")
+_UNITS = {"unixnano": 1, "nano": 1, "ns": 1, "us": 10**3, "ms": 10**6, "": None}
 
 
-def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trace_id: str | None = None) -> None:
-    """Add one span to `decoded`, as a record or a rejection. `trace_id` serves a span that names no trace itself."""
+def _with_units(*names: str) -> dict[str, int | None]:
+    """Each key that may hold a time, with the nanoseconds per unit that its ending names."""
+    return {name + ending: unit for name in names for ending, unit in _UNITS.items()}
+
+
+_STARTS = _with_units("starttime", "start", "startedat", "timestamp")
+_ENDS = _with_units("endtime", "end", "endedat")
+_DURATIONS = _with_units("duration")
+_MOMENTS = _with_units("time", "timestamp")
+_OBSERVED = _with_units("observedtime", "observedtimestamp")
+
+
+def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader, trace_id: Any = None) -> Span | None:
+    """Add one span to `decoded`, as a record or a rejection. Without `origin` the row holds its own.
+
+    `trace_id` serves a span that names no trace itself.
+    """
     place, known = "a span", None
     try:
         row = folded(raw)
@@ -35,7 +49,7 @@ def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trac
         span_id = _required(_id_field(row, "spanid") or row.get("id"), "span", SPAN_DIGITS, read_id)
     except ValueError as error:
         decoded.rejected.append(Unreadable(place, str(error), known))
-        return
+        return None
     problems: list[str] = []
 
     def read(what: str, default: T, reader: Callable[..., T], *arguments: Any) -> T:
@@ -45,12 +59,14 @@ def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trac
             problems.append(f"{what} could not be read: {error}")
             return default
 
-    start = read("the start time", 0, _time, row, "starttimeunixnano", _START_KEYS)
+    start = read("the start time", 0, _time, row, _STARTS)
     end = read("the end time", start, _end, row, start)
     status, message = read("the status", (0, ""), _status, row)
     parent = first(row, "parentspanid", "parentid")
-    events = [read("an event", None, _event, one, problems) for one in read("events", [], listed, row.get("events"))]
-    links = [read("a link", None, _link, one, read_id, problems) for one in read("links", [], listed, row.get("links"))]
+    nothing: list[Any] = []
+    raw_events, raw_links = (read(f"the {key}", nothing, listed, row.get(key)) for key in ("events", "links"))
+    events = [read("an event", None, _event, one, problems) for one in raw_events]
+    links = [read("a link", None, _link, one, read_id, problems) for one in raw_links]
     span = Span(
         trace_id=known,
         span_id=span_id,
@@ -64,7 +80,7 @@ def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trac
         status_message=message,
         kind=_enum(first(row, "kind", "spankind"), _KINDS) or 0,
         flags=read("the flags", 0, fields.count, row.get("flags")),
-        origin=read("the resource", origin, _own_origin, row, origin),
+        origin=origin or read("the resource", NO_ORIGIN, _own_origin, row),
         links=[link for link in links if link] or (),
         trace_state=read("the trace state", "", text, row.get("tracestate")),
         dropped_attributes=read("a count", 0, fields.count, row.get("droppedattributescount")),
@@ -73,24 +89,27 @@ def add_span(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader, trac
     )
     span.problems = problems or ()
     decoded.records.append(span)
+    return span
 
 
-def add_log(raw: Any, origin: Origin, decoded: Decoded, read_id: IdReader) -> None:
+def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader) -> None:
     trace_id = None
     try:
         row = folded(raw)
-        if (trace_id := read_id(row.get("traceid"), TRACE_DIGITS)) is None:
+        given = trace_id = read_id(row.get("traceid"), TRACE_DIGITS)
+        attributes = fields.attributes(row.get("attributes"), [])
+        if not (trace_id := given or derived_trace_id(attributes)):
             decoded.untraced += 1
             return
         body = row.get("body")
         record = LogRecord(
             trace_id,
-            read_id(row.get("spanid"), SPAN_DIGITS),
-            _time(row, "timeunixnano", ("timestamp",)) or _time(row, "observedtimeunixnano", ("observedtimestamp",)),
+            given and read_id(row.get("spanid"), SPAN_DIGITS),
+            _time(row, _MOMENTS) or _time(row, _OBSERVED),
             text(row.get("eventname")),
             None if body == {} else fields.any_value(body),
-            fields.attributes(row.get("attributes"), []),
-            _own_origin(row, origin),
+            attributes,
+            origin or _own_origin(row),
         )
     except ValueError as error:
         decoded.rejected.append(Unreadable("a log record", str(error), trace_id))
@@ -113,9 +132,7 @@ def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: An
     return Origin(of_resource, name, version, of_scope, resource_url, scope_url)
 
 
-def _own_origin(row: Row, given: Origin) -> Origin:
-    if given is not NO_ORIGIN:
-        return given
+def _own_origin(row: Row) -> Origin:
     resource = row.get("resource") or {"attributes": row.get("resourceattributes")}
     scope = first(row, "instrumentationscope", "instrumentationlibrary", "scope")
     origin = origin_of(resource, scope or {"name": row.get("scopename"), "version": row.get("scopeversion")})
@@ -138,21 +155,19 @@ def _required(value: Any, what: str, digits: int, read_id: IdReader) -> str:
     raise ValueError(f"it has no valid {what} id")
 
 
-def _time(row: Row, otlp_key: str, other_keys: tuple[str, ...]) -> int:
-    return fields.time_ns(row[otlp_key], 1) if otlp_key in row else fields.time_ns(first(row, *other_keys))
+def _time(row: Row, keys: dict[str, int | None]) -> int:
+    return next((fields.time_ns(row[key], unit) for key, unit in keys.items() if key in row), 0)
 
 
 def _end(row: Row, start: int) -> int:
-    if end := _time(row, "endtimeunixnano", _END_KEYS):
+    key = next((key for key in _DURATIONS if key in row), None)
+    if (end := _time(row, _ENDS)) or key is None:
         return end
-    for key, unit in _DURATION_UNITS.items():
-        if key in row:
-            return start + fields.time_ns(row[key], unit)
-    if "duration" not in row:
-        return 0
-    if (moment := fields.number(first(row, *_START_KEYS))) is None:
-        raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")
-    return start + fields.time_ns(row["duration"], fields.unit_of(moment))
+    if (unit := _DURATIONS[key]) is None:
+        if (moment := fields.number(first(row, *_STARTS))) is None:
+            raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")
+        unit = fields.unit_of(moment)
+    return start + fields.time_ns(row[key], unit)
 
 
 def _enum(value: Any, names: dict[str, int]) -> int | None:
@@ -184,7 +199,7 @@ def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
 
 def _event(raw: Any, problems: list[str]) -> Event:
     row = folded(raw)
-    time_ns = _time(row, "timeunixnano", ("timestamp", "time"))
+    time_ns = _time(row, _MOMENTS)
     return Event(text(row.get("name")), time_ns, fields.attributes(row.get("attributes"), problems))
 
 

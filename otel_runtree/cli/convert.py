@@ -1,0 +1,125 @@
+"""`otel-runtree convert`."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import sys
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.progress import ProgressLine
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.offline.convert import finished_traces
+from otel_runtree.offline.inputs import SUFFIXES
+from otel_runtree.offline.report import Report
+from otel_runtree.offline.sending import Sender
+from otel_runtree.offline.settings import ConvertSettings
+from otel_runtree.settings import resolve, setting
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import open_sink, target_name
+from otel_runtree.tree.builder import ItemBuilder
+from otel_runtree.tree.settings import ItemSettings
+
+_SKIPPED = {
+    "no_agent_work": ("trace", "with no agent, model or tool span"),
+    "no_spans": ("trace", "with log records but no span"),
+    "sampled_out": ("trace", "outside the sample"),
+    "predicate": ("trace", "that the predicate turned down"),
+    "untraced_log": ("log record", "with no trace id"),
+    "other_signal": ("request", "of metrics or profiles"),
+    "other_name": ("file", f"without {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} in the name"),
+}
+
+
+@dataclass(frozen=True)
+class _Settings(ConvertSettings):
+    to: tuple[str, ...] = setting(
+        (), "A folder, a .jsonl file, - (the default), or an otlp+ or potato+ URL. Repeat it for several.", many=True
+    )
+
+
+class _Voice:
+    """Everything that the command says on the standard error."""
+
+    def __init__(self) -> None:
+        self.progress = ProgressLine()
+        self.has_failed = False
+
+    def say(self, message: object) -> None:
+        self.progress.clear()
+        complain(one_line(str(message)))
+
+    def fail(self, message: object) -> None:
+        self.has_failed = True
+        self.say(message)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@flags_for(_Settings, ItemSettings, SinkSettings)
+def convert(files: tuple[str, ...], **given: Any) -> None:
+    """Turn trace files into items.
+
+    FILES are files, folders, or - for the standard input. They may hold OTLP traces and logs (JSON, JSON Lines or
+    protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, LangSmith runs, Claude Code or
+    Codex transcripts, or items, also compressed with gzip or zstd. One trace may be spread over several.
+
+    What cannot be read is named, the rest is converted, and the exit status is 1.
+    """
+    settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
+    item_settings = resolve(ItemSettings, given)
+    voice = _Voice()
+    report = Report(voice.fail, voice.say, voice.progress.show)
+    targets = {target_name(target): target for target in settings.to or ("-",)}
+    senders = [Sender(name, open_sink(target, sink_settings), voice.fail) for name, target in targets.items()]
+    builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
+    shares_terminal = "-" in targets and sys.stdout.isatty()
+    with ExitStack() as stack:
+        stack.callback(voice.progress.clear)
+        for sender in senders:
+            stack.callback(sender.close)
+        try:
+            for trace in stack.enter_context(
+                closing(finished_traces(files, settings.by, builder, report, may_fork=True))
+            ):
+                if shares_terminal:
+                    voice.progress.clear()
+                for sender in senders:
+                    sender.send(trace)
+                if all(sender.is_given_up for sender in senders):
+                    break
+        except (OSError, sqlite3.Error) as error:
+            voice.fail(f"large input waits in the temporary folder (TMPDIR), which failed: {error}")
+        except MemoryError:
+            voice.fail("out of memory; each request, JSON document and trace has to fit in it")
+    _sum_up(senders, report, voice)
+    sys.exit(1 if voice.has_failed else 0)
+
+
+def _sum_up(senders: list[Sender], report: Report, voice: _Voice) -> None:
+    if any(sender.name == "-" and sender.is_given_up for sender in senders):
+        # Python flushes the standard output once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if all(sender.is_pipe_closed for sender in senders):
+        return
+    for reason, count in sorted((+report.skipped).items()):
+        noun, why = _SKIPPED.get(reason, ("trace", f"({reason})"))
+        voice.say(f"skipped {_counted(count, noun)} {why}")
+    if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
+        return
+    for sender in senders:
+        if sender.failed:
+            voice.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}, but not the others")
+        elif sender.name != "-":
+            voice.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}")
+        elif not sender.sent and not sender.is_pipe_closed and not voice.has_failed:
+            voice.say("found nothing to make an item of")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

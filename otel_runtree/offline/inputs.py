@@ -1,0 +1,53 @@
+"""From the paths that a user names to the files that are read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_runtree.offline.report import Report
+from otel_runtree.sources import transcripts
+from otel_runtree.span import Unreadable
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
+
+
+class Input(NamedTuple):
+    path: Path | None
+    """None for the standard input."""
+    is_named: bool = True
+    """False for a file that was found in a folder."""
+
+    @property
+    def name(self) -> str:
+        return "<stdin>" if self.path is None else str(self.path)
+
+
+def inputs_of(paths: Iterable[str | os.PathLike[str]], report: Report) -> list[Input]:
+    found: dict[Path | None, Input] = {}
+    for given in paths:
+        path = None if given == "-" else Path(given)
+        if path is not None and given != "" and os.path.isdir(path):  # noqa: PTH112 (Path's own test can raise)
+            for file in _walk(path, report):
+                found.setdefault(file, Input(file, is_named=False))
+        else:
+            found[path] = Input(path)
+    return list(found.values())
+
+
+def _walk(top: Path, report: Report) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        report.error(Unreadable(error.filename, error.strerror or str(error)))
+
+    for folder, folders, names in os.walk(top, onerror=unreadable):
+        # Dot-names are drafts that a sink is still writing, and other tools' own folders.
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if transcripts.is_companion(path):
+                continue
+            if path.suffix != ".tmp" and any(suffix.lower() in SUFFIXES for suffix in path.suffixes) and path.is_file():
+                yield path
+            else:
+                report.skipped["other_name"] += 1

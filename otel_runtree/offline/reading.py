@@ -1,0 +1,134 @@
+"""Fills the store from files, and reports what could not be read."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from typing import IO
+
+from otel_runtree.offline.inputs import Input
+from otel_runtree.offline.report import Report
+from otel_runtree.offline.store import Store
+from otel_runtree.sources import lookalikes, transcripts
+from otel_runtree.sources.documents import Found
+from otel_runtree.sources.files import Batch, Foreign, Transcript, read_file
+from otel_runtree.sources.streams import CHUNK_BYTES, Content
+from otel_runtree.span import Unreadable
+
+
+def fill(store: Store, inputs: Sequence[Input], report: Report) -> None:
+    with ExitStack() as cleanup:
+        _Reading(store, report, cleanup).read(inputs)
+
+
+class _Reading:
+    def __init__(self, store: Store, report: Report, cleanup: ExitStack) -> None:
+        self._store, self._report, self._cleanup = store, report, cleanup
+        self._transcripts: list[Path] = []
+        self._foreign: list[Unreadable] = []
+        self._done = 0
+        self._total: int | None = None
+
+    def read(self, inputs: Sequence[Input]) -> None:
+        sizes = [_size(source) for source in inputs]
+        self._total = None if None in sizes else sum(filter(None, sizes))
+        for source in inputs:
+            try:
+                opened = nullcontext(sys.stdin.buffer) if source.path is None else source.path.open("rb", buffering=0)
+            except (OSError, ValueError) as error:
+                self._report.error(Unreadable(source.name, getattr(error, "strerror", None) or str(error)))
+                continue
+            with opened as file:
+                self._read_content(source, Content(self._chunks(file)))
+        if self._transcripts:
+            self._read_transcripts()
+        for file in self._foreign:
+            if self._store.entries:
+                self._report.notice(Unreadable(file.place, f"passed over, since {file.cause}"))
+            else:
+                self._report.error(Unreadable(file.place, f"{file.cause}; {lookalikes.WE_READ}"))
+
+    def _chunks(self, file: IO[bytes]) -> Iterator[bytes]:
+        while chunk := file.read(CHUNK_BYTES):
+            self._done += len(chunk)
+            self._report.progress("reading", self._done, self._total)
+            yield chunk
+
+    def _read_content(self, source: Input, content: Content) -> None:
+        if not content.head and not content.fault:
+            self._report.notice(Unreadable(source.name, "it is empty"))
+        before, other_signals = self._store.entries, 0
+        for finding in read_file(source.name, content):
+            match finding:
+                case Batch():
+                    self._add(finding)
+                    other_signals += finding.found.other_signals if isinstance(finding.found, Found) else 0
+                case Transcript():
+                    self._transcripts.append(self._transcript_file(source, content, finding))
+                case Foreign():
+                    self._refuse(source, finding)
+                case Unreadable():
+                    self._report.error(finding)
+        if other_signals and self._store.entries == before:
+            self._foreign.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
+        else:
+            self._report.skipped["other_signal"] += other_signals
+
+    def _refuse(self, source: Input, foreign: Foreign) -> None:
+        cause = f"it looks like {foreign.looks_like}"
+        if foreign.is_sound and not source.is_named:
+            self._foreign.append(Unreadable(source.name, cause))
+        else:
+            self._report.error(Unreadable(source.name, f"{cause}; {lookalikes.WE_READ}"))
+
+    def _add(self, batch: Batch) -> None:
+        found = batch.found
+        self._store.add([*found.records, *found.items] if isinstance(found, Found) else found.records, batch.size)
+        self._report.skipped["untraced_log"] += found.untraced
+        if not found.rejected:
+            return
+        # A span that has lost its trace id, among spans that are all of one trace, was most likely of that trace.
+        traces = {record.trace_id for record in found.records}
+        likely = traces.pop() if len(traces) == 1 else None
+        for loss in found.rejected:
+            if trace_id := loss.trace_id or likely:
+                self._store.add([Unreadable(loss.place, loss.cause, trace_id)], 0)
+            say = self._report.notice if loss.trace_id else self._report.error
+            say(Unreadable(batch.place, f"{loss.place} was left out: {loss.cause}"))
+
+    def _transcript_file(self, source: Input, content: Content, transcript: Transcript) -> Path:
+        """The transcript readers open files by name, so a pipe or a file in another encoding is copied for them."""
+        path = source.path
+        is_plain = not content.is_recoded and path and content.is_compressed == (path.suffix in (".gz", ".zst"))
+        if path and is_plain and path.is_file():
+            return path
+        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        copy = folder / f"{path.name.partition('.')[0] if path else 'stdin'}.jsonl"
+        with copy.open("wb") as file:
+            file.writelines(transcript.lines)
+        return copy
+
+    def _read_transcripts(self) -> None:
+        entries = transcripts.read(self._transcripts)
+        while batch := list(itertools.islice(entries, 256)):
+            for loss in batch:
+                if isinstance(loss, Unreadable):
+                    self._report.error(loss)
+            # An item's warning names the file, but not the folders of whoever converted it.
+            kept = [
+                Unreadable(Path(one.place).name, one.cause, one.trace_id) if isinstance(one, Unreadable) else one
+                for one in batch
+                if one.trace_id
+            ]
+            self._store.add(kept, None)
+
+
+def _size(source: Input) -> int | None:
+    try:
+        return source.path.stat().st_size if source.path and source.path.is_file() else None
+    except OSError:
+        return None

@@ -1,0 +1,90 @@
+"""Builds items on several cores. Workers are forked, so they find the store and the builder as the parent left them."""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from otel_runtree.offline.building import Job, Outcome
+
+_ENTRIES_PER_TASK = 500
+_MAX_WORKERS = 4
+
+_build: Callable[[Job], Outcome]
+
+
+def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator[tuple[Job, Outcome]]:
+    """Each job with its outcome, in order. The caller must not have started a thread before the first."""
+    workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS) if sys.platform == "linux" else 1
+    if workers == 1:
+        yield from ((job, build(job)) for job in jobs)
+        return
+    tasks = _tasks(jobs)
+    # The first task loads what is loaded on use, such as the price table, once for all workers.
+    first = [(job, build(job)) for job in next(tasks, [])]
+    gc.freeze()
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (build,))
+    pending: deque[tuple[list[Job], Future[list[Outcome]] | None]] = deque()
+
+    def finished() -> Iterator[tuple[Job, Outcome]]:
+        task, future = pending.popleft()
+        # A worker that the system killed for its memory takes the pool with it.
+        is_done = future and not isinstance(future.exception(), BrokenProcessPool)
+        return zip(task, future.result() if future and is_done else map(build, task), strict=True)
+
+    try:
+        for task in tasks:
+            pending.append((task, _submit(pool, task)))
+            yield from first
+            first = []
+            if len(pending) > 2 * workers:
+                yield from finished()
+        yield from first
+        while pending:
+            yield from finished()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _submit(pool: ProcessPoolExecutor, task: list[Job]) -> Future[list[Outcome]] | None:
+    try:
+        return pool.submit(_work, task)
+    except BrokenProcessPool:
+        return None
+
+
+def _tasks(jobs: Iterator[Job]) -> Iterator[list[Job]]:
+    task, entries = [], 0
+    for job in jobs:
+        task.append(job)
+        entries += job.entries
+        if entries >= _ENTRIES_PER_TASK:
+            yield task
+            task, entries = [], 0
+    if task:
+        yield task
+
+
+def _start(build: Callable[[Job], Outcome]) -> None:
+    global _build
+    _build = build
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    os._exit(1)
+
+
+def _work(task: list[Job]) -> list[Outcome]:
+    return [_build(job) for job in task]

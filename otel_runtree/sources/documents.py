@@ -1,0 +1,116 @@
+"""Which of our formats a JSON value is in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import field
+
+from otel_runtree.item import Item
+from otel_runtree.sources import jaeger, otlp_json, span_rows
+from otel_runtree.sources.decoded import Decoded
+from otel_runtree.sources.fields import Row, any_id, first, folded
+from otel_runtree.sources.items import read_item
+from otel_runtree.sources.langsmith import Runs
+from otel_runtree.span import Unreadable
+
+# Keys under which query APIs, downloads and SDKs wrap what we read.
+_LISTS, _OBJECTS = ("spans", "runs", "data", "traces", "items"), ("trace", "result", "data")
+_SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
+_MAX_WRAPPING = 4
+
+
+class Found(Decoded):
+    items: list[Item] = field(default_factory=list)
+    other_signals: int = 0
+    """Requests of metrics or profiles, which the Collector writes to the same file."""
+
+
+class Documents:
+    """Reads the values of one file."""
+
+    def __init__(self) -> None:
+        self.is_console_output = False
+        self._runs = Runs()
+
+    def read(self, value: Any, found: Found, trace_id: Any = None, wrapping: int = 0) -> bool:
+        """Add what a value holds to `found`. False if it is nothing that we read; ValueError if it is too damaged."""
+        if wrapping > _MAX_WRAPPING:
+            return False
+        if isinstance(value, list):
+            return self._read_list(value, found, trace_id, wrapping + 1)
+        if not isinstance(value, dict):
+            return False
+        row = folded(value)
+        if not value or self._read_object(value, row, found, trace_id):
+            return True
+        wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
+        wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]
+        trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
+        return any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped)
+
+    def finish(self, found: Found) -> None:
+        self._runs.finish(found)
+
+    def _read_list(self, values: list[Any], found: Found, trace_id: Any, wrapping: int) -> bool:
+        unread = []
+        is_known = not values
+        for position, value in enumerate(values, 1):
+            try:
+                if self.read(value, found, trace_id, wrapping):
+                    is_known = True
+                else:
+                    unread.append(Unreadable(f"element {position}", "it is not a span, a run, a request or an item"))
+            except ValueError as error:
+                is_known = True
+                found.rejected.append(Unreadable(f"element {position}", str(error)))
+        found.rejected += unread if is_known else ()
+        return is_known
+
+    def _read_object(self, raw: Row, row: Row, found: Found, trace_id: Any) -> bool:
+        context = first(row, "context", "spancontext")
+        has_context = isinstance(context, dict) and "spanid" in folded(context)
+        if any(key in row for key in otlp_json.REQUEST_KEYS):
+            otlp_json.read_request(row, found)
+        elif "resourcemetrics" in row or "resourceprofiles" in row:
+            found.other_signals += 1
+        elif _is_item(raw):
+            found.items.append(read_item(raw))
+        elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
+            jaeger.read_trace(row, found)
+        elif "runtype" in row or "childruns" in row:
+            self._runs.add(row, found)
+        elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
+            span_rows.add_log(raw, None, found, any_id)
+        elif has_context or any(key in row for key in _SPAN_KEYS) or _is_span_with_bare_id(row, trace_id):
+            self.is_console_output |= has_context
+            self._read_spans(raw, found, trace_id)
+        else:
+            return False
+        return True
+
+    def _read_spans(self, top: Row, found: Found, trace_id: Any) -> None:
+        """A span, and those that some exports nest in it."""
+        stack: list[tuple[Any, Any]] = [(top, trace_id)]
+        while stack:
+            raw, trace_id = stack.pop()
+            if span := span_rows.add_span(raw, None, found, any_id, trace_id):
+                nested = first(folded(raw), "childspans", "children")
+                for child in nested if isinstance(nested, list) else ():
+                    if isinstance(child, dict):
+                        stack.append(({"parent_id": span.span_id} | child, span.trace_id))
+
+
+def _is_item(raw: Row) -> bool:
+    if "run_tree" in raw or ("schema_version" in raw and "revision" in raw):
+        return True
+    return "conversation" in raw and ("task_description" in raw or "schema_version" in raw)
+
+
+def _has_jaeger_spans(spans: Any) -> bool:
+    return isinstance(spans, list) and any(isinstance(span, dict) and "references" in span for span in spans[:1])
+
+
+def _is_span_with_bare_id(row: Row, trace_id: Any) -> bool:
+    """Zipkin's, and lists of the same kind."""
+    return bool(trace_id or "traceid" in row) and "id" in row and "name" in row and "spans" not in row

@@ -1,0 +1,124 @@
+"""Makes the run tree of an item from a file what every reader of items relies on. A valid one stays as it is.
+
+That is: one root, unique ids, parents first, a depth that Potato can draw, and each turn on a run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from otel_runtree.item import Item, ItemWarning, RunNode
+
+# Potato's page goes blank at a depth of about 350.
+MAX_DEPTH = 300
+
+
+def mend_tree(item: Item) -> None:
+    if _is_valid(item):
+        return
+    faults: list[str] = []
+    _make_ids_unique(item, faults)
+    item.run_tree = _one_tree(item, faults)
+    _place_turns(item, faults)
+    _set_ranges(item)
+    item.warnings = [*item.warnings, *(ItemWarning(code="mended_item", message=one) for one in dict.fromkeys(faults))]
+
+
+def _is_valid(item: Item) -> bool:
+    depths: dict[str | None, int] = {None: 0}
+    for position, node in enumerate(item.run_tree):
+        is_placed = node.parent_id in depths and (node.parent_id is None) == (position == 0)
+        if not is_placed or not node.id or node.id in depths or "," in node.id:
+            return False
+        depths[node.id] = depths[node.parent_id] + 1
+    ranges = {node.id: node.turn_range for node in item.run_tree if node.turn_range}
+    return (
+        0 < max(depths.values()) <= MAX_DEPTH
+        and all(0 <= first <= last < len(item.conversation) for first, last in ranges.values())
+        and all(turn.run_id in ranges for turn in item.conversation)
+    )
+
+
+def _make_ids_unique(item: Item, faults: list[str]) -> None:
+    """What names a repeated id means its first holder. A comma would break Potato's filter by run."""
+    taken = {node.id for node in item.run_tree}
+    renamed: dict[str | None, str] = {}
+    for position, node in enumerate(item.run_tree, 1):
+        given = node.id
+        if not given or given in renamed or "," in given:
+            node.id = _free_id(f"{given.replace(',', '_') or 'run'}-{position}", taken)
+            faults.append("Runs whose id was missing, repeated or held a comma were given another.")
+        renamed.setdefault(given, node.id)
+    for node in item.run_tree:
+        node.parent_id = renamed.get(node.parent_id, node.parent_id)
+    for turn in item.conversation:
+        turn.run_id = renamed.get(turn.run_id, turn.run_id)
+
+
+def _free_id(wanted: str, taken: set[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    taken.add(wanted)
+    return wanted
+
+
+def _one_tree(item: Item, faults: list[str]) -> list[RunNode]:
+    nodes = item.run_tree
+    ids = {node.id for node in nodes}
+    tops = [node for node in nodes if node.parent_id is None] or [node for node in nodes if node.parent_id not in ids]
+    if len(tops) == 1:
+        root = tops[0]
+    else:
+        root_id, name = _free_id("run-root", ids), item.agent_name or "run"
+        root = RunNode(id=root_id, parent_id=None, name=name, run_type="chain", status=item.status, turn_range=None)
+        for top in tops:
+            top.parent_id = root.id
+    root.parent_id = None
+    children = defaultdict(list)
+    for node in nodes:
+        children[node.parent_id].append(node)
+    placed: dict[str, RunNode] = {}
+    for top in [root, *(node for node in nodes if node.parent_id not in ids), *nodes]:
+        if top is not root and top.id not in placed:
+            top.parent_id = root.id
+            faults.append("Runs whose parent was missing, or beneath them, were hung under the root.")
+        _descend(top, 1 if top is root else 2, children, placed, faults)
+    return list(placed.values())
+
+
+def _descend(
+    top: RunNode, depth: int, children: dict[str | None, list[RunNode]], placed: dict[str, RunNode], faults: list[str]
+) -> None:
+    stack = [(top, top.parent_id, depth)]
+    while stack:
+        node, parent_id, depth = stack.pop()
+        if node.id in placed:
+            continue
+        if node.parent_id != parent_id:
+            faults.append(f"Runs more than {MAX_DEPTH} levels deep were moved up to that level.")
+        node.parent_id, placed[node.id] = parent_id, node
+        beneath = (node.id, depth + 1) if depth < MAX_DEPTH else (parent_id, depth)
+        stack += [(child, *beneath) for child in reversed(children[node.id])]
+
+
+def _place_turns(item: Item, faults: list[str]) -> None:
+    """A turn that names no run goes to the one with the narrowest range around it."""
+    ids = {node.id for node in item.run_tree}
+    ranges = [(node.turn_range, node.id) for node in reversed(item.run_tree) if node.turn_range]
+    ranges.sort(key=lambda one: one[0][1] - one[0][0])
+    for index, turn in enumerate(item.conversation):
+        if turn.run_id not in ids:
+            if turn.run_id:
+                faults.append("Turns that named an unknown run were moved to the nearest known one.")
+            around = (run_id for (first, last), run_id in ranges if first <= index <= last)
+            turn.run_id = next(around, item.run_tree[0].id)
+
+
+def _set_ranges(item: Item) -> None:
+    indexes: dict[str | None, list[int]] = defaultdict(list)
+    for index, turn in enumerate(item.conversation):
+        indexes[turn.run_id].append(index)
+    for node in reversed(item.run_tree):
+        covered = indexes[node.id]
+        node.turn_range = (min(covered), max(covered)) if covered else None
+        indexes[node.parent_id] += node.turn_range or ()

@@ -1,0 +1,167 @@
+"""Items that already exist: our own, and those written by hand or by another tool with only Potato's keys.
+
+Our own come back unchanged. In the others, a key that we do not know, or whose value has not the type that we give it,
+waits in `extra` and is written back as it was.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
+from otel_runtree.sources.fields import Row, first, shown
+from otel_runtree.sources.item_tree import mend_tree
+
+Part = TypeVar("Part", bound=msgspec.Struct)
+
+_MAX_DEPTH = 100
+_RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
+_STATUSES = dict.fromkeys(("success", "ok", "completed"), "success") | dict.fromkeys(("error", "failed"), "error")
+# The first of these words in a speaker's name gives the type of a turn that has none.
+_STEP_TYPES = {
+    "(thought": "thought",
+    "(action": "action",
+    "error": "error",
+    "environment": "observation",
+    "observation": "observation",
+    "tool": "observation",
+    "user": "user",
+    "human": "user",
+    "system": "system",
+}
+
+
+def read_item(row: Row) -> Item:
+    """A valid item, or ValueError."""
+    version = row.get("schema_version")
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise ValueError(
+            f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
+            "upgrade otel-runtree"
+        )
+    item = (version and _own(row)) or _foreign(row)
+    mend_tree(item)
+    return item
+
+
+def _own(row: Row) -> Item | None:
+    with suppress(msgspec.ValidationError):
+        item = msgspec.convert(row, Item)
+        has_extra = any(
+            "extra" in part for part in (row, *row["conversation"], *row["run_tree"], *row.get("agents", ()))
+        )
+        if item.id and not has_extra and _is_shallow(item.attributes) and item.to_dict() == row:
+            return item
+    return None
+
+
+def _foreign(row: Row) -> Item:
+    if not _is_shallow(row):
+        raise ValueError(f"this item is nested more than {_MAX_DEPTH} levels deep")
+    turns = [_turn(turn) for turn in _parts(row, "conversation")]
+    required = {
+        "schema_version": SCHEMA_VERSION,
+        "id": _text(row.get("id")) or hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()[:32],
+        "revision": row["revision"] if type(row.get("revision")) is int and 0 < row["revision"] < 2**31 else 1,
+        "complete": row.get("complete") is not False,
+        "task_description": _text(row.get("task_description"))
+        or next((turn.text for turn in turns if turn.step_type == "user"), ""),
+        "metadata_table": _table(row.get("metadata_table")),
+        "conversation": turns,
+        "run_tree": [_node(node) for node in _parts(row, "run_tree")],
+    }
+    agents = row.get("agents")
+    if isinstance(agents, list) and all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in agents):
+        required["agents"] = [_fitted(Agent, agent, {}) for agent in agents]
+    item = _fitted(Item, row, required)
+    item.extra = item.extra or {}
+    return item
+
+
+def _parts(row: Row, key: str) -> list[Any]:
+    parts = row.get(key) or []
+    if not isinstance(parts, list):
+        raise ValueError(f"this item's {key} is {shown(parts)}, not a list")
+    return [part for part in parts if part is not None]
+
+
+def _turn(raw: Any) -> Turn:
+    row = raw if isinstance(raw, dict) else {"text": raw}
+    speaker = _text(row.get("speaker") or row.get("role")) or "Agent"
+    guessed = next((kind for word, kind in _STEP_TYPES.items() if word in speaker.lower()), "answer")
+    required = {
+        "speaker": speaker,
+        "step_type": _text(row.get("step_type")) or guessed,
+        "text": _text(first(row, "text", "content")),
+        "run_id": _text(row.get("run_id")) or None,
+        "turn_id": _text(row.get("turn_id")) or None,
+    }
+    return _fitted(Turn, row, required)
+
+
+def _node(raw: Any) -> RunNode:
+    row = raw if isinstance(raw, dict) else {"name": raw}
+    turn_range = None
+    with suppress(msgspec.ValidationError):
+        turn_range = msgspec.convert(row.get("turn_range"), tuple[int, int])
+    required = {
+        "id": _text(row.get("id")),
+        "parent_id": _text(row.get("parent_id")) or None,
+        "name": _text(row.get("name")) or _text(row.get("id")),
+        "run_type": _RUN_TYPES.get(str(row.get("run_type")).lower(), "chain"),
+        "status": _STATUSES.get(str(row.get("status")).lower()),
+        "turn_range": turn_range,
+    }
+    return _fitted(RunNode, row, required)
+
+
+def _table(table: Any) -> list[MetadataRow]:
+    rows = []
+    for row in table if isinstance(table, list) else [table]:
+        if isinstance(row, dict):
+            pairs = [(row["Property"], row.get("Value"))] if "Property" in row else row.items()
+            rows += [MetadataRow(_text(name), _text(value)) for name, value in pairs]
+    return rows
+
+
+def _fitted(part: type[Part], row: Row, given: Row) -> Part:
+    """A part with the `given` fields, each other key of the row that fits a field exactly, and the rest in `extra`."""
+    types, fitting, extra = _field_types(part), {}, {}
+    for key, value in row.items():
+        if key in given:
+            continue
+        with suppress(KeyError, msgspec.ValidationError):
+            converted = msgspec.convert(value, types[key])
+            if msgspec.to_builtins(converted) == value:
+                fitting[key] = converted
+                continue
+        extra[key] = value
+    return part(**given, **fitting, extra=extra or None)
+
+
+@cache
+def _field_types(part: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(part) if field.name != "extra"}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            inner
+            for one in level
+            for inner in (one.values() if isinstance(one, dict) else one)
+            if isinstance(inner, dict | list)
+        ]
+        if not level:
+            return True
+    return False

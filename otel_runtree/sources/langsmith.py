@@ -1,0 +1,154 @@
+"""LangChain's and LangSmith's runs, nested or flat, and the potato_trace SDK's.
+
+Each becomes the span that LangSmith's own OpenTelemetry export would have made of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from otel_runtree.sources import span_rows
+from otel_runtree.sources.decoded import Decoded
+from otel_runtree.sources.fields import SPAN_DIGITS, Row, any_id, first, folded, number
+from otel_runtree.span import Attributes, Origin, Unreadable
+
+_ORIGIN = Origin(scope_name="langsmith")
+_COUNTS = {
+    "gen_ai.usage.input_tokens": ("prompttokens", "inputtokens"),
+    "gen_ai.usage.output_tokens": ("completiontokens", "outputtokens"),
+    "gen_ai.usage.cost": ("totalcost",),
+}
+_STEP_NS = 1000
+
+
+class Runs:
+    """The runs of one file. One that names neither its trace nor its time waits for the others, which settle both."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, Row] = {}
+
+    def add(self, top: Row, decoded: Decoded) -> None:
+        """Read a run, whose keys have been folded, and the runs nested in it."""
+        for run in _unnested(top, decoded):
+            if run.get("traceid") and run.get("starttime"):
+                _add_span(run, decoded)
+            else:
+                self._waiting[run["id"]] = run
+
+    def finish(self, decoded: Decoded) -> None:
+        children = defaultdict(list)
+        for run in self._waiting.values():
+            children[run["parentrunid"]].append(run)
+        tops = [run for run in self._waiting.values() if run["parentrunid"] not in self._waiting]
+        # After the true tops, whatever is left hangs in a cycle.
+        for top in [*tops, *self._waiting.values()]:
+            if top["id"] in self._waiting:
+                self._lay_out(top, children, decoded)
+
+    def _lay_out(self, top: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
+        """Give a tree its trace id, and put runs without times one after another, from time zero."""
+        trace_id = top.get("traceid") or top["parentrunid"] or top["id"]
+        now = 0
+        stack: list[tuple[Row, int | None]] = [(top, None)]
+        while stack:
+            run, start = stack.pop()
+            now += _STEP_NS
+            if start is None:
+                if self._waiting.pop(run["id"], None):
+                    stack += [(run, now), *((child, None) for child in reversed(children[run["id"]]))]
+                continue
+            if not run.get("starttime"):
+                end = now if (latency := _latency_ns(run)) is None else start + latency
+                run["times"] = {"start_time_ns": start, "end_time_ns": end}
+                now = max(now, end)
+            _add_span(run | {"traceid": run.get("traceid") or trace_id}, decoded)
+
+
+def _unnested(top: Row, decoded: Decoded) -> Iterator[Row]:
+    """Each run with `id` and `parentrunid` as text, and `traceid` where it is known."""
+    top["id"] = _name(first(top, "id", "runid")) or any_id(_json(top), SPAN_DIGITS)
+    top["parentrunid"] = _name(first(top, "parentrunid", "parentid"))
+    path_start = str(top.get("dottedorder", "")).partition(".")[0].partition("Z")[2]
+    top["traceid"] = top.get("traceid") or path_start or None
+    stack = [top]
+    while stack:
+        run = stack.pop()
+        nested = run.pop("childruns", None)
+        yield run
+        for position, raw in reversed(list(enumerate(nested if isinstance(nested, list) else ()))):
+            if not isinstance(raw, dict):
+                decoded.rejected.append(Unreadable("a child run", "it is not an object"))
+                continue
+            child = folded(raw)
+            child["id"] = _name(first(child, "id", "runid")) or any_id(f"{run['id']}/{position}", SPAN_DIGITS)
+            stack.append(child | {"parentrunid": run["id"], "traceid": run["traceid"]})
+
+
+def _add_span(run: Row, decoded: Decoded) -> None:
+    error, status = run.get("error"), str(run.get("status")).lower()
+    times = run.get("times") or {"start_time": run["starttime"], "end_time": run.get("endtime")}
+    if times.get("end_time", True) is None and (status in ("success", "error") or error or run.get("outputs")):
+        times["duration_ns"] = _latency_ns(run) or 0
+    row = {
+        "trace_id": run["traceid"],
+        "span_id": run["id"],
+        "parent_id": run["parentrunid"],
+        "name": run.get("name"),
+        "kind": "internal",
+        "status_code": "error" if error or status == "error" else "unset",
+        "status_message": _scalar(error or ""),
+        "attributes": _attributes(run),
+    }
+    span_rows.add_span(row | times, _ORIGIN, decoded, any_id)
+
+
+def _attributes(run: Row) -> Attributes:
+    kind, extra, inputs = str(run.get("runtype", "chain")).lower(), _object(run.get("extra")), run.get("inputs")
+    parameters, tags = _object(extra.get("invocation_params")), run.get("tags")
+    if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:
+        # potato_trace repeats the arguments as a Python repr.
+        inputs = {"args": inputs["args"], "kwargs": inputs["kwargs"]}
+    found = {
+        "langsmith.span.kind": kind,
+        "langsmith.trace.name": run.get("name"),
+        "langsmith.span.tags": ", ".join(map(str, tags)) if isinstance(tags, list) else None,
+        **{f"langsmith.metadata.{key}": value for key, value in _object(extra.get("metadata")).items()},
+        "gen_ai.prompt": inputs or None,
+        "gen_ai.completion": run.get("outputs") or None,
+    }
+    if kind == "tool":
+        found |= {"gen_ai.tool.name": run.get("name"), "gen_ai.tool.call.id": extra.get("tool_call_id")}
+    if kind == "llm":
+        # On any other run, LangSmith's counts are the sum of those beneath it.
+        counts = folded(extra) | run
+        found |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
+        named = parameters | extra
+        found |= {
+            "gen_ai.request.model": first(named, "model", "model_name"),
+            "gen_ai.tool.definitions": named.get("tools"),
+        }
+    return {key: _scalar(value) for key, value in found.items() if value not in (None, "")}
+
+
+def _latency_ns(run: Row) -> int | None:
+    return None if (seconds := number(run.get("latency"))) is None else int(seconds * 10**9)
+
+
+def _name(value: Any) -> str | None:
+    return str(value) if isinstance(value, str | int) and value != "" else None
+
+
+def _object(value: Any) -> Row:
+    return value if isinstance(value, dict) else {}
+
+
+def _scalar(value: Any) -> Any:
+    return _json(value) if isinstance(value, dict | list) else value
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

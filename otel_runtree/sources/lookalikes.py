@@ -1,0 +1,56 @@
+"""Words for a file that we do not read: what it looks like, and what we do read."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from otel_runtree.sources.fields import shown
+
+WE_READ = (
+    "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "
+    "exporter's output, flat span lists, LangSmith runs, Claude Code and Codex transcripts, and items"
+)
+METRICS = "OTLP metrics or profiles"
+
+_BY_START = {
+    rb"PK\x03\x04": "a zip archive or a spreadsheet (unpack it first)",
+    rb"(?s).{257}ustar": "a tar archive (unpack it first)",
+    rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18|\x1f\x8b|\x28\xb5\x2f\xfd": "a compressed file (unpack it first)",
+    rb"SQLite format 3": "an SQLite database",
+    rb"PAR1": "a Parquet file",
+    rb"%PDF": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
+    rb"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
+    rb"(?i)\s*<(?:!doctype html|html)": "an HTML page",
+    rb"\s*<[?\w!]": "XML",
+    rb"(?s).*?(?:ResourceSpans|Span) #\d": "the output of the Collector's debug exporter (use its file exporter)",
+    rb"\s*resource_(?:spans|logs):? \{": "protobuf's text format",
+    rb"[\s\[]*\{\s*'": "Python's repr of a dict (write it with json.dump)",
+    rb"[\s\[]*\{\s*\w+: ": "JavaScript's console output (export OTLP instead)",
+    rb"(?s)(?!\s*[\[{]).*?[\x00-\x08\x0e-\x19]": "binary data",
+    rb"(?![\[{])(?:[^\n,;\t]{1,60}([,;\t])){2,}[^\n]*\n[^\n]*\1": "a CSV table",
+    rb"(?:#.*\n|\s*\n|---\s*\n)*[\w-]+:(?: .*)?\r?\n\s*[\w-]": "YAML",
+}
+_BY_KEY = {
+    "traceEvents": "a Chrome performance trace",
+    "cells": "a Jupyter notebook",
+    "log": "a log or a browser's HAR file",
+    "messages": "chat messages without spans",
+    "role": "chat messages without spans",
+    "choices": "a model's response without spans",
+}
+
+
+def of_bytes(head: bytes) -> str | None:
+    return next((kind for start, kind in _BY_START.items() if re.match(start, head)), None)
+
+
+def of_json(value: Any) -> str:
+    while isinstance(value, list) and value:
+        value = value[0]
+    if not isinstance(value, dict):
+        return f"JSON that holds {shown(value)}"
+    keys = ", ".join(shown(key) for key in list(value)[:5]) + (", ..." if len(value) > 5 else "")
+    kind = next((kind for key, kind in _BY_KEY.items() if key in value), "JSON")
+    return f"{kind} with the keys {keys}"

@@ -1,0 +1,85 @@
+"""A file's content, whatever its compression and text encoding."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+CHUNK_BYTES = 2**18
+_HEAD_BYTES = 4096
+# Fed this little at a time, even the best-compressed input cannot fill the memory in one step.
+_PACKED_STEP = 2048
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+
+
+class Content:
+    """Unpacked bytes, with text as UTF-8. A failure to read ends the stream and is left in `fault`."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self.fault: str | None = None
+        self.head, rest = _peek(self._guarded(chunks))
+        self.is_compressed = self.head.startswith((_GZIP, _ZSTD))
+        if self.is_compressed:
+            self.head, rest = _peek(self._guarded(_inflated(rest, self.head.startswith(_GZIP))))
+        encoding = json.detect_encoding(self.head)
+        # The length that the Collector writes before each request would pass for UTF-16 or UTF-32 without a mark.
+        self.is_recoded = encoding != "utf-8" and not encoding.endswith("-be")
+        if self.is_recoded:
+            texts = codecs.iterdecode(rest, encoding, "surrogateescape" if encoding == "utf-8-sig" else "replace")
+            self.head, rest = _peek(text.encode(errors="surrogateescape") for text in texts)
+        self.stream = io.BufferedReader(_Chunks(rest), CHUNK_BYTES)
+
+    def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except (OSError, ValueError) as error:
+            self.fault = self.fault or getattr(error, "strerror", None) or str(error)
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    start = b""
+    while len(start) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+        start += chunk
+    return start[:_HEAD_BYTES], itertools.chain([start], chunks)
+
+
+def _inflated(chunks: Iterator[bytes], is_gzip: bool) -> Iterator[bytes]:
+    """Reads member after member, and tells a cut file from a whole one, which zstandard's own reader does not."""
+    import zstandard
+
+    start: Callable[[], Any] = (
+        (lambda: zlib.decompressobj(31)) if is_gzip else zstandard.ZstdDecompressor().decompressobj
+    )
+    member = None
+    for chunk in chunks:
+        for offset in range(0, len(chunk), _PACKED_STEP):
+            packed = chunk[offset : offset + _PACKED_STEP]
+            while packed:
+                member = member or start()
+                try:
+                    yield member.decompress(packed)
+                except (zlib.error, zstandard.ZstdError):
+                    raise ValueError("the compressed data is damaged") from None
+                member, packed = (None, member.unused_data) if member.eof else (member, b"")
+    if member:
+        raise ValueError("the compressed data is cut short")
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
