@@ -7,7 +7,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -44,7 +44,7 @@ class Rules:
 
     def leave_value_alone(self, value: Any) -> bool:
         texts = list(_texts_in(value, "", 0))
-        return None not in texts and self.leave_alone(texts)  # type: ignore[arg-type]
+        return None not in texts and self.leave_alone(list(filter(None, texts)))
 
 
 class Masker:
@@ -70,7 +70,7 @@ class Masker:
         """The outermost keys are the names of attributes, so the user's function does not see them."""
         if self._rules.leave_value_alone(attributes):
             return attributes
-        keys = Masker(Rules(self._rules.secrets, self._rules.emails, self._rules.patterns, None))
+        keys = Masker(replace(self._rules, redactor=None))
         masked = {keys.text(key): self._value(value, key, 0) for key, value in attributes.items()}
         self.counts += keys.counts
         return masked
@@ -108,7 +108,7 @@ class Masker:
         return text if masked == parsed and not self._finds_any(text) else json.dumps(masked, ensure_ascii=False)
 
     def _finds_any(self, text: str) -> bool:
-        return not Rules(self._rules.secrets, self._rules.emails, (), None).leave_alone([text])
+        return not replace(self._rules, patterns=(), redactor=None).leave_alone([text])
 
     def _splice(self, text: str, finds: list[Find]) -> str:
         pieces: list[str] = []

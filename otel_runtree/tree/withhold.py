@@ -17,6 +17,7 @@ from otel_runtree.tree.masking import WITHHELD
 # is not, nor is a script without spaces, in which words cannot be counted.
 _WORD = r"[A-Za-z0-9\u00c0-\u024f_.:/@{}<>()\[\]+-]{1,100}"
 _NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}")
+_FIGURE = re.compile(r"\$?[\d.,]{1,12}( \(lacks \d+ of the calls\))?")
 
 
 def name_only(text: str) -> str:
@@ -38,15 +39,20 @@ def withhold_item(item: Item) -> int:
         turn.text = withheld(turn.text, f"{turn.tool}({WITHHELD})" if is_call else WITHHELD)
     for run in item.run_tree:
         run.error = run.error and withheld(run.error)
+    # A warning may quote what could not be read, and the table of details repeats it.
+    bare = {warning.message: warning.code.replace("_", " ") for warning in item.warnings}
     for warning in item.warnings:
-        warning.message = warning.code.replace("_", " ")
+        warning.message = bare[warning.message]
+    for row in item.metadata_table:
+        is_names = item.extra is None and all(_NAME.fullmatch(name) for name in row.value.split(", "))
+        if not (is_names or _FIGURE.fullmatch(row.value) or row.value in bare.values()):
+            row.value = bare.get(row.value) or withheld(row.value)
     item.attributes = _non_content(item.attributes)
     if item.extra is not None:
-        for row in item.metadata_table:
-            row.value = row.value if _is_number(row.value) else withheld(row.value)
+        parts: list[Any] = [*item.conversation, *item.run_tree, *item.agents]
+        for part in parts:
+            part.extra = None
         item.extra = {}
-        for part in (*item.conversation, *item.run_tree, *item.agents):
-            part.extra = None  # type: ignore[attr-defined]
     return count
 
 
@@ -80,7 +86,3 @@ def _is_structure(value: Any, depth: int = 0) -> bool:
         parts = [*value, *value.values()] if isinstance(value, dict) else value
         return depth < 4 and all(_is_structure(part, depth + 1) for part in parts)
     return name_only(value) == value if isinstance(value, str) else not isinstance(value, bytes)
-
-
-def _is_number(text: str) -> bool:
-    return text.replace(".", "", 1).isdecimal()

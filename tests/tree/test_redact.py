@@ -177,6 +177,20 @@ def test_no_content_keeps_the_structure_and_nothing_that_was_said():
     assert item.attributes == {"gen_ai.request.model": "m-1"}
 
 
+def test_without_content_the_table_of_details_keeps_names_and_figures():
+    values = [
+        "m-1, m-2",
+        "0.81 s",
+        "$0.0100 (lacks 2 of the calls)",
+        "what the user asked for",
+        "a message, as said here",
+    ]
+    item = item_with(metadata_table=[MetadataRow("Row", value) for value in values])
+    item.warnings[0].message = values[-1]
+    shown = [row.value for row in redacted(item, content=False).metadata_table]
+    assert shown == [*values[:3], "[WITHHELD]", "some code"]
+
+
 def test_a_long_turn_is_cut_after_masking():
     item = redacted(item_with("a " * 30 + KEY + " b" * 500), max_turn_chars=100)
     text = item.conversation[0].text

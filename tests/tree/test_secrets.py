@@ -12,8 +12,9 @@ from otel_runtree.tree.redact import RedactionSettings, Redactor
 RANDOM = "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0Ue3Ia7Oo9Mz2Xv5Nl8Bt1"
 HEX = "0f1e2d3c4b5a69788796a5b4c3d2e1f0"
 KEYS = [
-    *(prefix + RANDOM for prefix in "sk- sk-proj- sk-ant-api03- sk-or-v1- ghp_ gho_ github_pat_ glpat- hf_".split()),
-    *(prefix + RANDOM for prefix in "AIza ya29. xoxb-1- sk_live_ whsec_ gsk_ r8_ xai- pplx- nvapi- lsv2_pt_".split()),
+    *(prefix + RANDOM for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "sk-or-v1-", "ghp_", "gho_", "hf_")),
+    *(prefix + RANDOM for prefix in ("github_pat_", "glpat-", "pplx-", "nvapi-", "lsv2_pt_")),
+    *(prefix + RANDOM for prefix in ("AIza", "ya29.", "xoxb-1-", "sk_live_", "whsec_", "gsk_", "r8_", "xai-")),
     *(prefix + HEX for prefix in ("sk-", "dapi", "shpat_")),
     "sk-" + "a" * 48,
     "AKIA" + RANDOM[:16].upper(),

@@ -1,0 +1,160 @@
+"""An item drawn in the terminal. Text goes out as styled segments, so nothing in it is ever read as markup."""
+
+from __future__ import annotations
+
+import io
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from otel_runtree.cli.terminal import one_line, plain
+from otel_runtree.item import Item, Turn
+from otel_runtree.review import figures
+from otel_runtree.review.outline import Row, outline
+
+_Line = list[tuple[str, str]]
+"""Pieces of text, each with its style."""
+
+_MARKS = {"success": ("✓", "green"), "error": ("✗", "bold red"), None: ("○", "yellow")}
+_KIND_STYLES = {"agent": "bold magenta", "llm": "blue", "tool": "yellow", "retriever": "cyan"}
+_STEP_STYLES = {
+    "system": "dim",
+    "user": "bold magenta",
+    "thought": "blue",
+    "action": "yellow",
+    "observation": "cyan",
+    "error": "bold red",
+    "answer": "bold green",
+}
+_COLUMNS = ("time", "tokens", "cost", "turns")
+_DEEPEST_DRAWN = 16
+_WIDEST_NAME = 48
+_LINES_AT_ONCE = 500
+
+
+class Screen:
+    def __init__(self) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")
+        self._console = Console()
+        self.has_drawn = False
+
+    def draw(self, item: Item, *, turns: bool = True) -> None:
+        self._print([[]] * self.has_drawn + _heading(item))
+        self.has_drawn = True
+        self._print(_tree(outline(item)))
+        if item.warnings:
+            self._print([[], *_warnings(item)])
+        if turns and item.conversation:
+            # A pipe gets unbroken lines, which grep can match.
+            self._print(_turns(item.conversation, self._console.width if self._console.is_terminal else None))
+
+    def _print(self, lines: Iterable[_Line]) -> None:
+        lines = iter(lines)
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
+            pieces = (piece for line in batch for piece in (*line, ("\n", "")))
+            segments = [Segment(text, Style.parse(style) if style else None) for text, style in pieces]
+            self._console.print(Segments(segments), crop=False, end="")
+
+
+def _heading(item: Item) -> list[_Line]:
+    masked = sum(item.redactions.values())
+    facts = (
+        item.id,
+        item.service,
+        item.started_at,
+        item.revision > 1 and f"revision {item.revision}",
+        masked and f"{masked:,} masked",
+    )
+    about: _Line = [(one_line(" · ".join(fact for fact in facts if fact)), "dim")]
+    if not item.complete:
+        about += [(" · ", "dim"), ("incomplete", "yellow")]
+    return [[(_clip(item.task_description or "(no task recorded)", 200), "bold")], about, []]
+
+
+def _tree(rows: list[Row]) -> Iterator[_Line]:
+    names = [_clip(row.run.name, _WIDEST_NAME) for row in rows]
+    guides = list(_guides(rows))
+    name_width = max((len(guide) + cell_len(name) for guide, name in zip(guides, names, strict=True)), default=0)
+    kind_width = max((len(row.kind) for row in rows), default=0)
+    table = [
+        (
+            figures.duration(run.duration_ms),
+            figures.tokens(run.usage),
+            figures.dollars(run.usage),
+            figures.steps(run.turn_range),
+        )
+        for run in (row.run for row in rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+
+    def aligned(cells: tuple[str, ...]) -> str:
+        shown = zip(cells, widths, _COLUMNS, strict=False)
+        return "".join(f"  {cell:>{max(width, len(title))}}" for cell, width, title in shown if width).rstrip()
+
+    if any(widths):
+        yield [(" " * (name_width + kind_width + 4) + aligned(_COLUMNS), "dim")]
+    for row, guide, name, cells in zip(rows, guides, names, table, strict=True):
+        yield [
+            (guide, "dim"),
+            _MARKS[row.run.status],
+            (" " + set_cell_size(name, name_width - len(guide)), "bold" if row.kind == "agent" else ""),
+            (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
+            (aligned(cells), ""),
+        ]
+
+
+def _guides(rows: list[Row]) -> Iterator[str]:
+    """The lines to the left of each run. Far down, a number gives the depth instead."""
+    above: list[str] = []
+    for row in rows:
+        if row.depth > _DEEPEST_DRAWN:
+            yield f"{''.join(above)}[{row.depth}] "
+        elif row.depth:
+            del above[row.depth - 1 :]
+            yield "".join(above) + ("└─ " if row.is_last_child else "├─ ")
+            above.append("   " if row.is_last_child else "│  ")
+        else:
+            yield ""
+
+
+def _warnings(item: Item) -> Iterator[_Line]:
+    for warning in item.warnings:
+        place = f" ({warning.run_id})" if warning.run_id else ""
+        yield [(one_line(f"! {warning.code}{place}: "), "yellow"), (one_line(warning.message), "")]
+
+
+def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
+    who = [_clip(turn.agent_id or turn.speaker, 20) for turn in turns]
+    what = [_clip(turn.step_type, 12) for turn in turns]
+    digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
+    margin = digits + who_width + what_width + 6
+    yield []
+    for index, turn in enumerate(turns):
+        lines = _wrap(plain(turn.text), width and max(width - margin, 30))
+        style = "dim" if turn.context or turn.step_type == "system" else "red" if turn.step_type == "error" else ""
+        yield [
+            (f"{index + 1:>{digits}}  ", "dim"),
+            (set_cell_size(who[index], who_width + 2), ""),
+            (set_cell_size(what[index], what_width + 2), _STEP_STYLES.get(turn.step_type, "")),
+            (next(lines), style),
+        ]
+        yield from ([(" " * margin + line, style)] if line else [] for line in lines)
+
+
+def _wrap(text: str, width: int | None) -> Iterator[str]:
+    for line in text.split("\n"):
+        # textwrap takes quadratic time over one endless word, so a huge line is left to the terminal.
+        fits = width is None or len(line) <= width or len(line) > 20_000
+        yield from [line] if fits else textwrap.wrap(line, width or 0, break_on_hyphens=False) or [""]
+
+
+def _clip(text: str, cells: int) -> str:
+    text = one_line(" ".join(text[: cells * 4].split()))
+    return text if cell_len(text) <= cells else set_cell_size(text, cells - 1) + "…"

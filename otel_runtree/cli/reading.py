@@ -1,0 +1,37 @@
+"""What `show` and `view` share: the paths and settings of `convert`, and the items that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from otel_runtree.cli.flags import Command, flags_for
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.item import Item
+from otel_runtree.offline.convert import finished_traces
+from otel_runtree.offline.report import Report
+from otel_runtree.offline.settings import ConvertSettings
+from otel_runtree.settings import resolve
+from otel_runtree.tree.builder import ItemBuilder
+from otel_runtree.tree.settings import ItemSettings
+
+
+def reads_paths(command: Command) -> Command:
+    paths = click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+    return paths(flags_for(ConvertSettings, ItemSettings)(command))
+
+
+class Reader:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._by = resolve(ConvertSettings, given).by
+        self._builder = ItemBuilder(resolve(ItemSettings, given))
+        self.has_failed = False
+
+    def read(self, paths: Sequence[str], report: Report) -> Iterator[Item]:
+        return (finished.item for finished in finished_traces(paths, self._by, self._builder, report))
+
+    def fail(self, problem: object) -> None:
+        self.has_failed = True
+        complain(one_line(str(problem)))

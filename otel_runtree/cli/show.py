@@ -1,0 +1,31 @@
+"""`otel-runtree show`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from otel_runtree.cli.drawing import Screen
+from otel_runtree.cli.reading import Reader, reads_paths
+from otel_runtree.cli.terminal import complain
+from otel_runtree.offline.report import Report
+
+
+@click.command()
+@click.option("--turns/--no-turns", default=True, help="Print the turns after each tree.")
+@reads_paths
+def show(paths: tuple[str, ...], turns: bool, **given: Any) -> None:
+    """Print each run's tree and turns.
+
+    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
+    """
+    reader, screen = Reader(given), Screen()
+    report = Report(reader.fail)
+    for item in reader.read(paths, report):
+        screen.draw(item, turns=turns)
+    if not screen.has_drawn and not reader.has_failed:
+        skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in (+report.skipped).items())
+        complain(f"found no agent run to show{skipped}")
+    sys.exit(1 if reader.has_failed else 0)

@@ -1,0 +1,78 @@
+"""`otel-runtree view`."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_runtree.cli.reading import Reader, reads_paths
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.offline.report import Report
+from otel_runtree.review.viewer.entry import entry_of
+from otel_runtree.review.viewer.follow import Follower
+from otel_runtree.review.viewer.page import render
+from otel_runtree.review.viewer.shelf import Shelf
+
+
+@click.command()
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1.  [default: any free one]"
+)
+@click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]")
+@reads_paths
+def view(paths: tuple[str, ...], out: Path | None, port: int, launch: bool | None, **given: Any) -> None:
+    """Browse runs in a page that follows the files.
+
+    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
+    """
+    reader = Reader(given)
+    # Only the last part of each path: a saved page goes to other people.
+    title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:3]))
+    if out:
+        _save(paths, reader, title, out)
+    else:
+        _serve(paths, reader, title, port, sys.stdout.isatty() if launch is None else launch)
+
+
+def _save(paths: tuple[str, ...], reader: Reader, title: str, out: Path) -> None:
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("the name must end in .html", param_hint="--out")
+    entries = [entry_of(item) for item in reader.read(paths, Report(reader.fail))]
+    if entries or not reader.has_failed:
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(render(title, entries), "utf-8")
+        except OSError as error:
+            raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
+        complain(f"wrote {len(entries):,} {'run' if len(entries) == 1 else 'runs'} to {out}")
+    sys.exit(1 if reader.has_failed else 0)
+
+
+def _serve(paths: tuple[str, ...], reader: Reader, title: str, port: int, launch: bool) -> None:
+    from otel_runtree.review.viewer.server import serve
+
+    for path in paths:
+        if path != "-" and not Path(path).exists():
+            raise click.ClickException(f"{one_line(path)}: no such file or folder")
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+    shelf = Shelf()
+    threading.Thread(target=Follower(paths, reader.read, shelf, reader.fail).follow, daemon=True).start()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    click.echo(f"Press Ctrl-C to stop. The viewer is at {url}")
+    if launch:
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    serve(shelf, title, listener)

@@ -1,0 +1,39 @@
+"""Times, tokens, dollars and steps as a person reads them. What is unknown is an empty string."""
+
+from __future__ import annotations
+
+from otel_runtree.item import Usage
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return ""
+    if ms < 999.5:
+        return f"{ms:.0f} ms" if ms >= 1 else "<1 ms"
+    if ms < 59_950:
+        return f"{ms / 1000:.1f} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes}m {seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def tokens(usage: Usage | None) -> str:
+    """In, then out."""
+    counts = (usage.input_tokens, usage.output_tokens) if usage else (None, None)
+    return " → ".join("?" if count is None else f"{count:,}" for count in counts) if counts != (None, None) else ""
+
+
+def dollars(usage: Usage | None) -> str:
+    """A total that lacks some calls ends in `+`."""
+    if usage is None or usage.cost_usd is None:
+        return ""
+    cost = usage.cost_usd
+    amount = f"${cost:,.2f}" if cost >= 1 else "<$0.0001" if 0 < cost < 0.00005 else f"${cost:.4f}"
+    return amount + "+" * bool(usage.unpriced_calls)
+
+
+def steps(turn_range: tuple[int, int] | None) -> str:
+    """Counted from 1, as the turns are numbered on the screen."""
+    if turn_range is None:
+        return ""
+    first, last = turn_range
+    return f"{first + 1}" if first == last else f"{first + 1}-{last + 1}"

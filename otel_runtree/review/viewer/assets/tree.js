@@ -1,0 +1,118 @@
+const DEEPEST_INDENT = 8;
+
+/** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
+function link(nodes) {
+  const above = [];
+  nodes.forEach((node, index) => {
+    Object.assign(node, { index, last: index, parent: above[node.depth - 1] });
+    above[node.depth] = node;
+  });
+  for (const { parent, last } of nodes.toReversed()) if (parent) parent.last = Math.max(parent.last, last);
+}
+
+/** The run tree. At most one node is chosen. */
+class Tree {
+  nodes = [];
+  chosen = null;
+  #folded = new Set();
+
+  constructor(onChoose) {
+    this.onChoose = onChoose;
+    this.rows = new Rows($("#tree"), {
+      height: 30,
+      draw: (node) => this.#draw(node),
+      onClick: (node, target) => (target.matches(".twist") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node)),
+    });
+    $("#tree").addEventListener("keydown", (event) => this.#key(event));
+  }
+
+  /** A revision of the item on show keeps what was chosen and folded. */
+  show(nodes, isRevision) {
+    const again = (node) => (isRevision && nodes.find(({ id }) => id === node?.id)) || null;
+    link(nodes);
+    if (!isRevision) {
+      this.#folded.clear();
+      this.rows.box.scrollTop = 0;
+    }
+    Object.assign(this, { nodes, chosen: again(this.chosen) });
+    this.#arrange(again(this.rows.current));
+  }
+
+  toggle(node) {
+    this.choose(node === this.chosen ? null : node);
+  }
+
+  choose(node, scroll = true) {
+    this.chosen = node;
+    for (let above = node?.parent; above; above = above.parent) this.#folded.delete(above.id);
+    this.onChoose(scroll);
+    this.#arrange(node ?? this.rows.current);
+    if (node) this.rows.moveTo(this.rows.cursor);
+  }
+
+  chooseNextError() {
+    const failed = this.nodes.filter((node) => node.status === "error");
+    if (failed.length) this.choose(failed.find((node) => node.index > (this.chosen?.index ?? -1)) ?? failed[0]);
+  }
+
+  #key(event) {
+    const node = this.rows.current;
+    if (!node || event.altKey || !["Enter", " ", "ArrowLeft", "ArrowRight"].includes(event.key)) return;
+    event.preventDefault();
+    const isOpen = this.#isOpen(node);
+    if (event.key === "ArrowLeft") {
+      if (isOpen) this.#fold(node, true);
+      else if (node.parent) this.rows.moveTo(this.rows.values.indexOf(node.parent));
+    } else if (event.key === "ArrowRight") {
+      if (isOpen) this.rows.step(1);
+      else this.#fold(node, false);
+    } else {
+      this.toggle(node);
+    }
+  }
+
+  /** Null for a node with nothing beneath it. */
+  #isOpen(node) {
+    return node.last > node.index ? !this.#folded.has(node.id) : null;
+  }
+
+  #fold(node, folded) {
+    this.#folded[folded ? "add" : "delete"](node.id);
+    this.#arrange(node);
+  }
+
+  #arrange(cursor) {
+    const shown = [];
+    for (let node = this.nodes[0]; node; node = this.nodes[(this.#isOpen(node) ? node.index : node.last) + 1]) shown.push(node);
+    this.rows.show(shown, Math.max(0, shown.indexOf(cursor)));
+  }
+
+  #draw(node) {
+    const isOpen = this.#isOpen(node);
+    const label = el(
+      "span",
+      "label",
+      el("span", isOpen === null ? "leaf" : "twist"),
+      dot(node.status ?? "unknown"),
+      el("span", "badge", node.kind),
+      node.depth > DEEPEST_INDENT && withAttributes(el("span", "depth", `${node.depth}`), { title: "Depth" }),
+      withAttributes(el("span", "name clip", node.name), { title: node.name }),
+    );
+    label.style.setProperty("--depth", Math.min(node.depth, DEEPEST_INDENT));
+    const bar = node.bar && el("span", "bar");
+    bar?.style.setProperty("--from", node.bar[0]);
+    bar?.style.setProperty("--share", node.bar[1]);
+    const cells = [el("span", "steps", node.steps), el("span", "track", bar), el("span", "time", node.time), el("span", "cost", node.cost)];
+    const row = el("div", "node", label, ...cells);
+    row.classList.toggle("within", node.index > this.chosen?.index && node.index <= this.chosen.last);
+    return withAttributes(row, {
+      role: "treeitem",
+      "aria-level": node.depth + 1,
+      "aria-expanded": isOpen,
+      "aria-selected": node === this.chosen,
+      "data-run": node.id,
+      "data-kind": node.kind,
+      "data-status": node.status,
+    });
+  }
+}

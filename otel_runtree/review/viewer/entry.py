@@ -1,0 +1,186 @@
+"""An item as the page wants it: figures written out, the tree in drawing order, and references as indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from otel_runtree.item import Item, ItemWarning, Usage
+from otel_runtree.review import figures
+from otel_runtree.review.outline import Row, outline
+
+_LISTED_TASK_CHARS = 240
+
+
+class Summary(Struct, gc=False):
+    """A line of the list."""
+
+    id: str
+    task: str
+    outcome: Literal["success", "recovered", "error", "unknown"]
+    complete: bool
+    agent: str | None
+    started_at: str | None
+    time: str
+    tokens: str
+    cost: str
+    order: dict[str, float]
+    """What each choice of the sort menu compares, largest first."""
+
+
+class _Node(Struct, gc=False, omit_defaults=True):
+    id: str
+    name: str
+    kind: str
+    status: str | None
+    depth: int
+    turn_range: tuple[int, int] | None
+    steps: str
+    time: str
+    cost: str
+    bar: tuple[float, float] | None
+    """Where the run starts and how long it lasts, as shares of the whole."""
+    facts: dict[str, str]
+
+
+class _Turn(Struct, gc=False, omit_defaults=True):
+    who: str
+    step: str
+    text: str
+    node: int | None = None
+    addressee: str | None = None
+    context: bool = False
+
+
+class _Detail(Struct):
+    summary: Summary
+    task: str
+    facts: dict[str, str]
+    warnings: list[ItemWarning]
+    nodes: list[_Node]
+    turns: list[_Turn]
+
+
+class Entry(Struct, gc=False):
+    summary: Summary
+    detail: msgspec.Raw
+    words: str
+    """All that a search looks through, in lower case."""
+
+
+def entry_of(item: Item) -> Entry:
+    rows = outline(item)
+    places = {row.run.id: index for index, row in enumerate(rows)}
+    turns = [
+        _Turn(
+            turn.agent_id or turn.speaker,
+            turn.step_type,
+            turn.text,
+            places.get(turn.run_id or ""),
+            turn.addressee,
+            turn.context,
+        )
+        for turn in item.conversation
+    ]
+    nodes = [_node(row, bar) for row, bar in zip(rows, _bars(rows), strict=True)]
+    summary, facts = _summary(item), _facts(item)
+    detail = _Detail(summary, item.task_description, facts, item.warnings, nodes, turns)
+    texts = [item.task_description, *facts.values(), *(node.name for node in nodes), *(turn.text for turn in turns)]
+    return Entry(summary, msgspec.Raw(msgspec.json.encode(detail)), "\n".join(dict.fromkeys(texts)).lower())
+
+
+def _summary(item: Item) -> Summary:
+    usage = item.usage or Usage()
+    status = item.status or (item.run_tree[0].status if item.run_tree else None)
+    recovered = status == "success" and any(run.status == "error" for run in item.run_tree)
+    return Summary(
+        id=item.id,
+        task=" ".join(item.task_description[:_LISTED_TASK_CHARS].split()),
+        outcome="recovered" if recovered else status or "unknown",
+        complete=item.complete,
+        agent=item.agent_name,
+        started_at=item.started_at,
+        time=figures.duration(item.duration_ms),
+        tokens=figures.tokens(usage),
+        cost=figures.dollars(usage),
+        order={
+            "start": _milliseconds(item.started_at) or 0,
+            "time": item.duration_ms or 0,
+            "tokens": (usage.input_tokens or 0) + (usage.output_tokens or 0),
+            "cost": usage.cost_usd or 0,
+        },
+    )
+
+
+def _facts(item: Item) -> dict[str, str]:
+    facts = {
+        "Id": item.id,
+        "Revision": item.revision > 1 and item.revision,
+        "Service": item.service,
+        "Session": item.session_id,
+        "User": item.user_id,
+        "Environment": item.environment,
+        "Version": item.version,
+        "Tags": ", ".join(item.tags),
+        "Masked": ", ".join(f"{count:,} {kind}" for kind, count in item.redactions.items()),
+    }
+    table = {row.property: row.value for row in item.metadata_table}
+    return _known(facts | table) | {key: str(value) for key, value in item.attributes.items()}
+
+
+def _node(row: Row, bar: tuple[float, float] | None) -> _Node:
+    run = row.run
+    usage = run.usage or Usage()
+    parts = {
+        "Cache reads": usage.cache_read_tokens,
+        "Cache writes": usage.cache_write_tokens,
+        "Reasoning": usage.reasoning_tokens,
+    }
+    facts = {
+        "Model": run.model,
+        "Tokens": figures.tokens(usage),
+        **{name: count and f"{count:,}" for name, count in parts.items()},
+        "Unpriced calls": usage.unpriced_calls,
+        "Error": run.error,
+        "Run id": run.id,
+        "Span id": run.span_id,
+    }
+    return _Node(
+        id=run.id,
+        name=run.name,
+        kind=row.kind,
+        status=run.status,
+        depth=row.depth,
+        turn_range=run.turn_range,
+        steps=figures.steps(run.turn_range),
+        time=figures.duration(run.duration_ms),
+        cost=figures.dollars(usage),
+        bar=bar,
+        facts=_known(facts),
+    )
+
+
+def _known(facts: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def _bars(rows: list[Row]) -> list[tuple[float, float] | None]:
+    starts = [_milliseconds(row.run.started_at) for row in rows]
+    spells = [
+        None if start is None else (start, row.run.duration_ms or 0) for start, row in zip(starts, rows, strict=True)
+    ]
+    first = min((start for start, _ in filter(None, spells)), default=0)
+    whole = max((start + length - first for start, length in filter(None, spells)), default=0) or 1
+    return [spell and (round((spell[0] - first) / whole, 4), round(spell[1] / whole, 4)) for spell in spells]
+
+
+def _milliseconds(time: str | None) -> float | None:
+    try:
+        moment = datetime.fromisoformat(time or "")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000

@@ -1,0 +1,28 @@
+import json
+
+from click.testing import CliRunner
+
+from otel_runtree.cli import main
+
+
+def test_the_demo_writes_one_clean_run_and_one_with_a_failed_tool(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
+    items = sorted(
+        (json.loads(file.read_text()) for file in tmp_path.glob("runs/*")), key=lambda one: one["started_at"]
+    )
+    failed = [[run["id"] for run in one["run_tree"] if run["status"] == "error"] for one in items]
+    assert failed == [[], ["run-book_hotel-1"]]
+    for one in items:
+        assert [agent["id"] for agent in one["agents"]] == ["orchestrator", "researcher", "booker"]
+        assert (one["complete"], one["status"], one.get("warnings")) == (True, "success", None)
+        assert one["usage"]["cost_usd"] > 0
+    assert result.exit_code == 0
+    assert "✗ book_hotel" in result.output
+    assert "otel-runtree view runs/" in result.output
+
+
+def test_the_demo_says_when_tracing_is_off(tmp_path):
+    result = CliRunner().invoke(main, ["demo", str(tmp_path)], env={"OTEL_SDK_DISABLED": "true"})
+    assert result.exit_code == 1
+    assert "OTEL_" in result.output

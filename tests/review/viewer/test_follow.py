@@ -1,0 +1,75 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from otel_runtree.cli.reading import Reader
+from otel_runtree.review.viewer.follow import Follower
+from otel_runtree.review.viewer.shelf import Shelf
+from tests.review.items import item, save
+
+WITH_LOGS = Path(__file__).parents[2] / "corpus/captures/openai-otel-logs"
+
+
+class Page:
+    """Polls as the real page does, and notes what the follower read and said."""
+
+    def __init__(self, folder):
+        self.shelf, self.version, self.tasks, self.read, self.said = Shelf(), 0, {}, [], []
+        self.follower = Follower([str(folder)], self._read, self.shelf, self.said.append)
+
+    def _read(self, paths, report):
+        self.read += [Path(path).name for path in paths]
+        return Reader({}).read(paths, report)
+
+    def poll(self):
+        self.read.clear()
+        self.follower.refresh()
+        changes = self.shelf.changes(self.version)
+        self.version = changes.version
+        self.tasks = ({} if changes.replace else self.tasks) | {run.id: run.task for run in changes.runs}
+        return changes
+
+
+@pytest.fixture
+def page(tmp_path):
+    page = Page(save(tmp_path, item("a"), item("b")))
+    page.poll()
+    return page
+
+
+def test_nothing_is_read_or_sent_twice(page, tmp_path):
+    assert (page.poll().runs, page.read) == ([], [])
+    save(tmp_path, item("c"), item("a", revision=2, task_description="Revised"))
+    assert len(page.poll().runs) == 2
+    assert page.read == ["a.json", "c.json"]
+    assert page.tasks == {"a": "Revised", "b": "Task b", "c": "Task c"}
+
+
+def test_a_deleted_file_takes_its_run_along(page, tmp_path):
+    (tmp_path / "a.json").unlink()
+    page.poll()
+    assert page.tasks == {"b": "Task b"}
+
+
+def test_logs_that_arrive_later_join_their_spans(page, tmp_path):
+    for name in ("traces.jsonl", "logs.jsonl"):
+        shutil.copy(WITH_LOGS / name, tmp_path)
+        (run,) = page.poll().runs
+    assert len(json.loads(bytes(page.shelf.get(run.id).detail))["turns"]) >= 20
+
+
+def test_a_torn_file_is_reported_once_and_forgotten_when_whole(page, tmp_path):
+    (tmp_path / "c.json").write_bytes(item("c").to_json()[:50])
+    page.poll()
+    (tmp_path / "a.json").unlink()
+    assert page.poll().problems == page.said
+    assert len(page.said) == 1
+    save(tmp_path, item("c"))
+    assert page.poll().problems == []
+    assert set(page.tasks) == {"b", "c"}
+
+
+def test_a_page_that_outlived_its_server_starts_afresh(page):
+    assert Shelf().changes(page.version).replace
