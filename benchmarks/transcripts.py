@@ -18,7 +18,22 @@ from integration.environments import CACHE
 CCUSAGE_VERSION = "20.0.24"
 ROUNDS = 7
 
-# One move for each session, as its agent would make it. The figures are priced, and written to the ledger.
+# The peer's work, done by the functions that a move uses: find, read, merge, price and sum each session.
+_TOTAL_EACH_SESSION = """
+import json, sys
+from otel_runtree.prices import Prices
+from otel_runtree.tasks.transcript import AGENTS, read_on
+agent, prices = AGENTS["claude-code"], Prices()
+for session in sys.argv[1:]:
+    main, found = agent.find_session(session), {}
+    for path in (main, *agent.sub_agent_files(main, session)):
+        read_on(agent, path, None, found)
+    calls = found.values()
+    cost = sum(prices.cost(call.model, call.usage, provider=agent.provider, at_ns=call.at_ns) for call in calls)
+    tokens = {"tokens_in": sum(call.input for call in calls), "tokens_out": sum(call.output for call in calls)}
+    print(json.dumps(tokens | {"cost": cost}))
+"""
+# More than the peer does: each session's calls are also committed to the ledger.
 _MOVE_IN_EACH_SESSION = """
 import json, os, sys
 from otel_runtree import tasks
@@ -30,34 +45,38 @@ for session in sys.argv[1:]:
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as totalling, tempfile.TemporaryDirectory() as moving:
-        return [_totalling(Path(totalling)), _moving(Path(moving))]
+        return [*_totalling(Path(totalling)), _moving(Path(moving))]
 
 
-def _totalling(home: Path) -> Row:
+def _totalling(home: Path) -> list[Row]:
     author = Author()
     sessions = [author.new_id() for _ in range(100)]
     files = {session: _empty_session(home, f"-srv-app{at % 10}", session) for at, session in enumerate(sessions)}
-    our_command = [sys.executable, "-c", _MOVE_IN_EACH_SESSION, *sessions]
-    _run(our_command, home, OTEL_RUNTREE_STATE=str(home / "baselines"))
+    _run([sys.executable, "-c", _MOVE_IN_EACH_SESSION, *sessions], home, OTEL_RUNTREE_STATE=str(home / "baselines"))
     for session, path in files.items():
         author.extend(path, session, 1_500_000)
         for agent in ("a" + author.new_id()[:8] for _ in range(2)):
             author.extend(path.with_suffix("") / "subagents" / f"agent-{agent}.jsonl", session, 245_000, agent)
 
     their_command = [_ccusage(), "claude", "session", "--json", "--offline", "--mode", "calculate"]
-    ours, theirs = [], []
+    totalling, moving, theirs = [], [], []
     for attempt in range(ROUNDS):
-        state = shutil.copytree(home / "baselines", home / f"state-{attempt}")
-        seconds, printed = _run(our_command, home, OTEL_RUNTREE_STATE=str(state))
-        ours.append(seconds)
-        events = [json.loads(line) for line in printed.splitlines()]
         seconds, printed = _run(their_command, home)
         theirs.append(seconds)
         totals = json.loads(printed)["totals"]
-        tokens = sum(event["tokens_in"] + event["tokens_out"] for event in events)
-        assert tokens == totals["totalTokens"] == author.totals.total()
-        assert math.isclose(sum(event["cost"] for event in events), totals["totalCost"])
-    return _row("Totalling usage and cost in 200 MB of transcripts", ours, theirs, f"ccusage {CCUSAGE_VERSION}", 2)
+        state = shutil.copytree(home / "baselines", home / f"state-{attempt}")
+        for program, ours in ((_TOTAL_EACH_SESSION, totalling), (_MOVE_IN_EACH_SESSION, moving)):
+            seconds, printed = _run([sys.executable, "-c", program, *sessions], home, OTEL_RUNTREE_STATE=str(state))
+            ours.append(seconds)
+            rows = [json.loads(line) for line in printed.splitlines()]
+            tokens = sum(row["tokens_in"] + row["tokens_out"] for row in rows)
+            assert tokens == totals["totalTokens"] == author.totals.total()
+            assert math.isclose(sum(row["cost"] for row in rows), totals["totalCost"])
+    peer = f"ccusage {CCUSAGE_VERSION}"
+    return [
+        _row("Totalling usage and cost in 200 MB of transcripts", totalling, theirs, peer, "at most 2x"),
+        _row("The same as 100 task moves, each committed to the ledger", moving, theirs, peer, "none"),
+    ]
 
 
 def _moving(home: Path) -> Row:
@@ -80,11 +99,12 @@ def _moving(home: Path) -> Row:
         assert tokens_out == author.totals["output_tokens"]
         in_long.append(seconds)
         in_empty.append(move("empty")[0])
-    return _row("A task move in a 50 MB transcript that grew by 200 kB", in_long, in_empty, "an empty transcript", 3)
+    what = "A task move in a 50 MB transcript that grew by 200 kB"
+    return _row(what, in_long, in_empty, "a move in an empty transcript", "at most 3x")
 
 
-def _row(what: str, ours: list[float], theirs: list[float], peer: str, factor: int) -> Row:
-    return Row(what, statistics.median(ours), statistics.median(theirs), "s of CPU", peer, f"at most {factor}x")
+def _row(what: str, ours: list[float], theirs: list[float], peer: str, target: str) -> Row:
+    return Row(what, statistics.median(ours), statistics.median(theirs), "s of CPU", peer, target)
 
 
 def _empty_session(home: Path, project: str, session: str) -> Path:

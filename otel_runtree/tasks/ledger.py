@@ -17,27 +17,32 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.settings import setting
-from otel_runtree.sources.transcripts.calls import Call, Calls
+from otel_runtree.sources.transcripts.calls import Call
 from otel_runtree.tasks.events import Event, TaskError
+from otel_runtree.tasks.transcript import Place
 
 VERSION = 1
-FILE_NAME = "tasks.sqlite"
 
 _WAIT_SECONDS = 120
 _CREATING = threading.Lock()
 _TABLES = (
     "events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event BLOB NOT NULL, work BLOB)",
-    "baselines (id INTEGER PRIMARY KEY, task TEXT, transcript TEXT, places BLOB, UNIQUE (task, transcript))",
-    "calls (baseline INTEGER, id TEXT, call BLOB NOT NULL, PRIMARY KEY (baseline, id)) WITHOUT ROWID",
+    "baselines (task TEXT NOT NULL, transcript TEXT NOT NULL, baseline BLOB NOT NULL, UNIQUE (task, transcript))",
     "rates (name TEXT PRIMARY KEY, edition TEXT NOT NULL, schedule BLOB NOT NULL)",
 )
 _encode = msgspec.msgpack.Encoder().encode
-_decode_call = msgspec.msgpack.Decoder(Call).decode
 
 
 @dataclass(frozen=True)
 class LedgerSettings:
     state: Path | None = setting(None, "The folder of the task ledger.  [default: the user's state folder]", Path)
+
+
+class Baseline(Struct):
+    """What a task has seen of a transcript. The calls tell a line that repeats one from a line that adds one."""
+
+    places: dict[bytes, Place] = {}
+    calls: list[Call] = []
 
 
 class Work(Struct):
@@ -52,7 +57,7 @@ class Work(Struct):
 @contextmanager
 def open_ledger(settings: LedgerSettings, *, write: bool) -> Iterator[Ledger]:
     """One transaction. Reading a ledger that does not exist leaves no file behind."""
-    path = _folder(settings) / FILE_NAME
+    path = _folder(settings) / "tasks.sqlite"
     try:
         if write:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -114,31 +119,13 @@ class Ledger:
         row = (event.task, msgspec.json.encode(event), work and _encode(work))
         self._db.execute("INSERT INTO events (task, event, work) VALUES (?, ?, ?)", row)
 
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        self._db.execute("SAVEPOINT part")
-        try:
-            yield
-        except Exception:
-            self._db.execute("ROLLBACK TO part")
-            raise
+    def baseline(self, task: str, transcript: str) -> Baseline | None:
+        query = "SELECT baseline FROM baselines WHERE task = ? AND transcript = ?"
+        row = self._db.execute(query, (task, transcript)).fetchone()
+        return msgspec.msgpack.decode(row[0], type=Baseline) if row else None
 
-    def baseline(self, task: str, transcript: str) -> tuple[int, bytes | None]:
-        """The baseline's id, and its places in the transcript's files: None if it is new."""
-        self._db.execute("INSERT OR IGNORE INTO baselines (task, transcript) VALUES (?, ?)", (task, transcript))
-        query = "SELECT id, places FROM baselines WHERE task = ? AND transcript = ?"
-        baseline, places = self._db.execute(query, (task, transcript)).fetchone()
-        return baseline, places
-
-    def counted(self, baseline: int, ids: list[str]) -> Calls:
-        query = "SELECT id, call FROM calls WHERE baseline = ? AND id IN (SELECT value FROM json_each(?))"
-        rows = self._db.execute(query, (baseline, msgspec.json.encode(ids).decode()))
-        return {key: _decode_call(call) for key, call in rows}
-
-    def advance(self, baseline: int, places: bytes, calls: Calls) -> None:
-        self._db.execute("UPDATE baselines SET places = ? WHERE id = ?", (places, baseline))
-        rows = [(baseline, key, _encode(calls[key])) for key in sorted(calls)]
-        self._db.executemany("INSERT OR REPLACE INTO calls VALUES (?, ?, ?)", rows)
+    def keep_baseline(self, task: str, transcript: str, baseline: Baseline) -> None:
+        self._db.execute("INSERT OR REPLACE INTO baselines VALUES (?, ?, ?)", (task, transcript, _encode(baseline)))
 
     def rates(self, name: str, edition: str) -> bytes | None:
         row = self._db.execute("SELECT schedule FROM rates WHERE name = ? AND edition = ?", (name, edition)).fetchone()

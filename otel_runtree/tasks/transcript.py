@@ -19,6 +19,7 @@ from otel_runtree.sources.transcripts.lines import is_compressed, is_whole, read
 
 _SESSION_ID = re.compile(r"\w[\w.:-]{0,199}")
 _TAIL_BYTES = 256
+_LINE_END = ord("\n")
 
 
 class Agent(NamedTuple):
@@ -90,11 +91,13 @@ def read_on(agent: Agent, path: Path, place: Place | None, calls: Calls) -> Plac
 
 
 def _whole_lines(path: Path, place: Place) -> Iterator[bytes]:
-    for line in read_lines(path, place.offset):
-        if not line.endswith(b"\n") and not is_whole(line):
-            return  # It is still being written, and the next move reads it.
-        place.offset += len(line)
+    offset = place.offset
+    for line in read_lines(path, offset):
+        if line[-1] != _LINE_END and not is_whole(line):
+            break  # It is still being written, and the next move reads it.
+        offset += len(line)
         yield line
+    place.offset = offset
 
 
 def _tail(path: Path, offset: int) -> int:

@@ -90,7 +90,7 @@ def test_a_missing_transcript_costs_the_move_its_figures_only(transcript, comman
 def test_a_move_is_recorded_when_capture_raises(transcript, state, command):
     tasks.create("login")
     with closing(sqlite3.connect(state / "tasks.sqlite")) as db, db:
-        db.execute("UPDATE baselines SET places = x'c1'")
+        db.execute("UPDATE baselines SET baseline = x'c1'")
     assert "could not capture usage" in command("move", "login", "build")
     assert tasks.show("login").stage == "build"
 

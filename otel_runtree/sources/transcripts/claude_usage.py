@@ -27,6 +27,9 @@ class _CacheWrites(Struct, gc=False):
     ephemeral_1h_input_tokens: Count = None
 
 
+_NO_WRITES = _CacheWrites()
+
+
 class _ServerTools(Struct, gc=False):
     web_search_requests: Count = None
 
@@ -44,7 +47,7 @@ class _Usage(Struct, gc=False):
     model: str | None = None
 
     def call(self, key: str, model: str | None, at_ns: int, finished: bool) -> Call:
-        writes = self.cache_creation or _CacheWrites()
+        writes = self.cache_creation or _NO_WRITES
         for_an_hour = writes.ephemeral_1h_input_tokens or 0
         return Call(
             key,
@@ -138,7 +141,7 @@ def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> s
 def find_session(session_id: str) -> Path | None:
     """The session's main file. Project folders have shortened names, so every one is tried."""
     setting = os.environ.get("CLAUDE_CONFIG_DIR")
-    homes = [setting, *setting.split(",")] if setting else ["~/.claude", "~/.config/claude"]
+    homes = {setting, *setting.split(",")} if setting else {"~/.claude", "~/.config/claude"}
     found = [
         path
         for home in homes

@@ -17,7 +17,8 @@ from otel_runtree.jsontext import loads
 
 T = TypeVar("T")
 
-_BUFFER_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 16
+_YEAR_2200 = 7_258_118_400
 
 
 def is_compressed(path: Path) -> bool:
@@ -60,10 +61,11 @@ def is_whole(line: bytes) -> bool:
 
 def time_ns(timestamp: object) -> int:
     """An ISO time in nanoseconds; 0 for anything else."""
+    if not isinstance(timestamp, str):
+        return 0
     try:
-        moment = datetime.fromisoformat(timestamp) if isinstance(timestamp, str) else None
+        moment = datetime.fromisoformat(timestamp)
     except ValueError:
         return 0
-    if moment is None or not 1970 < moment.year < 2200:
-        return 0
-    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000) * 10**6
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return 0 if not 0 < seconds < _YEAR_2200 else int(seconds * 1000 + 0.5) * 10**6
