@@ -9,7 +9,10 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from otel_runtree.settings import SettingError
+from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.targets import target_name
+
+_DEFAULT_PORTS = {"otlp+grpc": 4317, "otlp+grpcs": 443, "otlp+http": 80, "otlp+https": 443}
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,22 @@ class Address:
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def is_loopback(self) -> bool:
-        return ip_address(self.host).is_loopback
+
+def wanted_addresses(settings: SidecarSettings) -> dict[str, Address]:
+    given = {"grpc": settings.grpc, "http": settings.http}
+    wanted = {name: address for name, text in given.items() if (address := _parse(name, text))}
+    if not wanted:
+        raise SettingError("grpc and http are both off")
+    for address in wanted.values():
+        if not (ip_address(address.host).is_loopback or settings.token or settings.allow_unauthenticated):
+            raise SettingError(
+                f"{address} can be reached from other machines: set OTEL_RUNTREE_TOKEN or --token, or pass"
+                " --allow-unauthenticated"
+            )
+    return wanted
 
 
-def listening_address(name: str, text: str) -> Address | None:
+def _parse(name: str, text: str) -> Address | None:
     """None for `off`. A host name is resolved here, once, so that what is checked is what is bound."""
     if text.lower() == "off":
         return None
@@ -42,16 +55,13 @@ def refuse_own_address(targets: Iterable[object], listening: list[Address]) -> N
         if not (isinstance(target, str) and "://" in target):
             continue
         url = urlsplit(target)
-        ports = {url.port} if url.port else _DEFAULT_PORTS.get(url.scheme, set())
+        port = url.port or _DEFAULT_PORTS.get(url.scheme)
         for address in listening:
-            if address.port in ports and any(_reaches(ip, address) for ip in _resolve(url.hostname or "")):
+            if address.port == port and any(_reaches(ip, address) for ip in _resolve(url.hostname or "")):
                 raise SettingError(
                     f"the target {target_name(target)} is this sidecar's own address, {address}, so its export would"
                     " loop back; change the port of one of them"
                 )
-
-
-_DEFAULT_PORTS = {"otlp+grpc": {4317}, "otlp+grpcs": {443}, "otlp+http": {80}, "otlp+https": {443}}
 
 
 def _reaches(ip: IPv4Address | IPv6Address, address: Address) -> bool:

@@ -6,10 +6,8 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Callable
 from functools import partial
 
-import zstandard
 from aiohttp import web
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
@@ -29,16 +27,26 @@ _DECODERS = {
     (_JSON, TRACES): otlp_json.decode_traces,
     (_JSON, LOGS): otlp_json.decode_logs,
 }
-# Each stops after the given number of bytes, so that a small body cannot unfold into gigabytes.
-_UNPACKERS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": lambda body, most: gzip.GzipFile(fileobj=io.BytesIO(body)).read(most),
-    "deflate": lambda body, most: zlib.decompressobj().decompress(body, most),
-    "zstd": lambda body, most: zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most),
-}
 _FAULT_HEADERS = {
     Fault.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
     Fault.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
 }
+
+
+def _gunzip(body: bytes, most: int) -> bytes:
+    return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
+
+
+def _inflate(body: bytes, most: int) -> bytes:
+    stream = zlib.decompressobj()
+    unpacked = stream.decompress(body, most)
+    if len(unpacked) < most and not stream.eof:
+        raise EOFError("it is cut short")
+    return unpacked
+
+
+# Each stops after `most` bytes, so that a small body cannot unfold into gigabytes.
+_UNPACKERS = {"gzip": _gunzip, "deflate": _inflate}
 
 
 class HttpReceiver:
@@ -79,7 +87,7 @@ class HttpReceiver:
             body = received.getvalue()
             if unpack := _UNPACKERS.get(encoding):
                 body = await asyncio.to_thread(unpack, body, self._limit + 1)
-        except (OSError, EOFError, zlib.error, zstandard.ZstdError, web.RequestPayloadError) as error:
+        except (OSError, EOFError, zlib.error, web.RequestPayloadError) as error:
             raise Rejection(Fault.UNDECODABLE, f"cannot read the {encoding or 'request'} body: {error}") from None
         self._check_size(len(body))
         return body

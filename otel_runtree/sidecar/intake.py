@@ -141,7 +141,7 @@ class Intake:
         own = {key for key, origin in origins.items() if came_back(origin)}
         entries: list[Entry] = [record for record in decoded.records if id(record.origin) not in own]
         accepted, looped = len(entries), len(decoded.records) - len(entries)
-        entries += [Loss(bad.trace_id, "unreadable_span", bad.cause) for bad in decoded.rejected if bad.trace_id]
+        entries += [Loss(bad.trace_id, "unreadable_span", str(bad)) for bad in decoded.rejected if bad.trace_id]
         dropped = {"loop": looped, "unreadable": len(decoded.rejected), "no_trace_id": decoded.untraced}
         return _Read(request, entries, accepted, dropped, _LOOP if looped else "".join(map(str, decoded.rejected[:1])))
 

@@ -16,7 +16,7 @@ from otel_runtree.live.journal.journal import Journal
 from otel_runtree.live.pipeline import Pipeline, Viewpoint
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar import metrics
-from otel_runtree.sidecar.addresses import Address, listening_address, refuse_own_address
+from otel_runtree.sidecar.addresses import Address, refuse_own_address, wanted_addresses
 from otel_runtree.sidecar.http import HttpReceiver
 from otel_runtree.sidecar.intake import Intake
 from otel_runtree.sidecar.settings import SidecarSettings
@@ -33,7 +33,7 @@ class Listening:
 
 @asynccontextmanager
 async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[Listening]:
-    wanted, tls = _addresses(settings), _tls_context(settings)
+    wanted, tls = wanted_addresses(settings), _tls_context(settings)
     journal, counts = Journal(settings.state_folder, fsync=settings.fsync), Counts()
     delivery = Delivery(settings, sinks, journal, counts, sheds=False)
     builder = ItemBuilder(items, with_spans=delivery.needs_spans)
@@ -67,20 +67,6 @@ async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSet
     if delivery.close(deadline) and drained:
         _say_what_waits(len(pipeline.assembler), delivery)
         journal.close()
-
-
-def _addresses(settings: SidecarSettings) -> dict[str, Address]:
-    given = {"grpc": settings.grpc, "http": settings.http}
-    wanted = {name: address for name, text in given.items() if (address := listening_address(name, text))}
-    if not wanted:
-        raise SettingError("grpc and http are both off")
-    for address in wanted.values():
-        if not (address.is_loopback or settings.token or settings.allow_unauthenticated):
-            raise SettingError(
-                f"{address} can be reached from other machines: set OTEL_RUNTREE_TOKEN or --token, or pass"
-                " --allow-unauthenticated"
-            )
-    return wanted
 
 
 def _tls_context(settings: SidecarSettings) -> ssl.SSLContext | None:

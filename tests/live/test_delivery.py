@@ -1,0 +1,121 @@
+import time
+
+from otel_runtree import Refused, RunTreeSpanProcessor
+from otel_runtree.sinks.base import Unavailable
+from tests.live.agents import Kept, agent, eventually, run, start_tool, tracer_with
+
+
+def test_a_dead_sink_holds_up_no_other_and_gets_its_backlog_later(watch, kept, caplog):
+    dead = Kept("dead", OSError("no route"))
+    processor, tracer = watch(dead, kept)
+    names = {run(tracer) for _ in range(3)}
+    kept.wait_for(3)
+    eventually(lambda: dead.attempts >= 2)
+    dead.fault = None
+    assert processor.force_flush()
+    assert {item["id"] for item in dead.items} == names
+    assert caplog.text.count("no route") == 1
+
+
+def test_flush_and_shutdown_give_up_on_a_sink_that_hangs(watch, kept):
+    hanging = Kept("hanging")
+    processor, tracer = watch(hanging, kept)
+    with hanging.stuck():
+        run(tracer)
+        kept.wait_for()
+        assert not processor.force_flush(50)
+        processor.shutdown(50)
+        assert processor.stats()["undelivered.hanging"] == 1
+
+
+def test_a_refusal_is_not_tried_again(watch):
+    processor, tracer = watch(sink := Kept(fault=Refused("too big")))
+    run(tracer)
+    assert processor.force_flush()
+    assert (sink.attempts, processor.stats()["refused.kept"]) == (1, 1)
+
+
+def test_max_attempts_ends_the_retries(watch):
+    sink = Kept(fault=Unavailable("busy"))
+    sink.max_attempts = 2
+    processor, tracer = watch(sink)
+    run(tracer)
+    assert processor.force_flush()
+    assert (sink.attempts, processor.stats()["refused.kept"]) == (2, 1)
+
+
+def test_retry_after_is_honoured_even_by_a_flush(watch):
+    processor, tracer = watch(sink := Kept(fault=Unavailable("busy", retry_after=60)))
+    run(tracer)
+    eventually(lambda: sink.attempts)
+    assert not processor.force_flush(700)
+    assert sink.attempts == 1
+
+
+def test_an_item_that_always_fails_does_not_block_those_behind_it(watch):
+    class Choosy(Kept):
+        def write(self, trace):
+            if trace.item.id == poison:
+                raise KeyError
+            super().write(trace)
+
+    _, tracer = watch(sink := Choosy(), grace=0.2)
+    poison, sound = run(tracer), run(tracer)
+    assert sink.wait_for()["id"] == sound
+
+
+def test_a_sink_that_cannot_update_gets_only_the_settled_revision(watch, kept):
+    settling = Kept("settling")
+    settling.settle_seconds = 3600
+    processor, tracer = watch(settling, kept)
+    with agent(tracer) as root:
+        start_tool(tracer, "early").end()
+    kept.wait_for()
+    start_tool(tracer, "late", root).end()
+    kept.wait_for(2)
+    time.sleep(0.05)
+    assert settling.items == []
+    assert processor.force_flush()
+    assert [item["revision"] for item in settling.items] == [2]
+
+
+def test_only_a_sink_that_asks_gets_the_spans(watch):
+    counts = {}
+
+    class Counting(Kept):
+        def write(self, trace):
+            counts[self.name] = len(trace.spans)
+
+    asking = Counting("asking")
+    asking.needs_spans = True
+    processor, tracer = watch(asking, Counting("plain"))
+    run(tracer)
+    assert processor.force_flush()
+    assert counts == {"asking": 2, "plain": 0}
+
+
+def test_a_full_backlog_sheds_items_for_that_sink_alone(watch, kept):
+    processor, tracer = watch(Kept("dead", OSError()), kept, max_backlog_mb=0.0001)
+    for count in range(1, 4):
+        run(tracer)
+        kept.wait_for(count)
+    assert processor.stats()["undelivered.dead"] == 2
+
+
+def test_two_sinks_of_one_name_both_get_the_item(watch, kept):
+    processor, tracer = watch(kept, twin := Kept(), kept)
+    run(tracer)
+    assert processor.force_flush()
+    assert (len(kept.items), len(twin.items)) == (1, 1)
+
+
+def test_without_threads_a_flush_does_the_work_itself(kept, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("threading.Thread.start", refuse)
+        processor = RunTreeSpanProcessor(kept)
+    name = run(tracer_with(processor))
+    processor.shutdown()
+    assert ([item["id"] for item in kept.items], kept.closed) == ([name], 1)

@@ -1,0 +1,173 @@
+"""Real forks and real kills."""
+
+import json
+import signal
+
+import pytest
+
+from tests.live.agents import items_in, script, tools_of
+
+EXPORTER = """
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    trace.set_tracer_provider(TracerProvider())
+    trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(otel_runtree.RunTreeSpanExporter()))
+"""
+DRIVERS = {
+    "processor": "\n    otel_runtree.attach()",
+    "durable": "\n    otel_runtree.attach(state='state')",
+    "exporter": EXPORTER,
+}
+each_driver = pytest.mark.parametrize("setup", DRIVERS.values(), ids=DRIVERS)
+
+DOWN = """
+    class Flaky(Kept):
+        def write(self, finished):
+            if os.environ.get("DOWN"):
+                raise OSError("down")
+            print(finished.item.to_json().decode(), flush=True)
+"""
+
+
+def tools_by_item(folder):
+    return sorted(tools_of(item) for item in items_in(folder / "runs").values())
+
+
+@each_driver
+def test_a_forked_child_writes_its_own_runs_and_none_of_the_parents(tmp_path, setup):
+    code = """
+    run(tracer, "before")
+    if not (child := os.fork()):
+        name = run(tracer, "child")
+        eventually(lambda: name in items_in("runs"))
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    run(tracer, "after")
+    """
+    script(tmp_path, setup + code, OTEL_RUNTREE_TO="runs,all.jsonl")
+    assert tools_by_item(tmp_path) == [["after"], ["before"], ["child"]]
+    assert len((tmp_path / "all.jsonl").read_text().splitlines()) == 3
+
+
+@each_driver
+def test_processes_that_share_a_trace_each_write_their_part(tmp_path, setup):
+    code = """
+    with agent(tracer) as root:
+        start_tool(tracer, "parent").end()
+        for name in ("one", "two"):
+            if not (child := os.fork()):
+                start_tool(tracer, name).end()
+                break
+            os.waitpid(child, 0)
+        else:
+            print(trace_id(root))
+    """
+    name = script(tmp_path, setup + code).stdout.strip()
+    assert tools_by_item(tmp_path) == [["one"], ["parent"], ["two"]]
+    assert tools_of(items_in(tmp_path / "runs")[name]) == ["parent"]
+
+
+@each_driver
+def test_a_multiprocessing_child_is_flushed_though_it_skips_the_exit_handlers(tmp_path, setup):
+    code = """
+    import multiprocessing
+    with agent(tracer):
+        child = multiprocessing.get_context("fork").Process(target=run, args=(tracer, "child"))
+        child.start()
+        child.join()
+        start_tool(tracer, "parent").end()
+    """
+    script(tmp_path, setup + code)
+    assert tools_by_item(tmp_path) == [["child"], ["parent"]]
+
+
+def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
+    code = """
+    processor = otel_runtree.attach(state="state")
+    for n in range(8):
+        for _ in range(20):
+            run(tracer)
+        time.sleep(0.01 * n)
+        if not (child := os.fork()):
+            run(tracer)
+            os._exit(not processor.force_flush())
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    script(tmp_path, code)
+    assert len(items_in(tmp_path / "runs")) == 8 * 21
+
+
+def test_a_forked_child_opens_connections_of_its_own(tmp_path):
+    code = """
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+    ports = []
+
+    class Backend(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            ports.append(self.client_address[1])
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Backend)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    processor = otel_runtree.attach(f"otlp+http://127.0.0.1:{server.server_port}")
+    run(tracer)
+    assert processor.force_flush()
+    if not (child := os.fork()):
+        run(tracer)
+        os._exit(not processor.force_flush())
+    assert os.waitpid(child, 0)[1] == 0
+    print(len(ports), len(set(ports)))
+    """
+    assert script(tmp_path, code).stdout == "2 2\n"
+
+
+def test_spans_of_a_thread_pool_that_closes_at_exit_are_written(tmp_path):
+    code = """
+    from concurrent.futures import ThreadPoolExecutor
+    otel_runtree.attach()
+    ThreadPoolExecutor().submit(lambda: time.sleep(0.2) or run(tracer, "last"))
+    """
+    script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [["last"]]
+
+
+def test_with_state_the_backlog_survives_the_exit(tmp_path):
+    attach = DOWN + "\n    otel_runtree.attach(Flaky(), state='state')"
+    name = script(tmp_path, attach + "; print(run(tracer))", DOWN="1").stdout.strip()
+    assert name in script(tmp_path, attach).stdout
+    assert script(tmp_path, attach).stdout == ""
+
+
+def test_the_slots_of_killed_workers_are_adopted(tmp_path):
+    workers = """
+    import signal
+    processor = otel_runtree.attach(Flaky(), state="state")
+    children = []
+    for n in range(2):
+        if not (child := os.fork()):
+            run(tracer, f"undelivered{n}")
+            with agent(tracer):
+                start_tool(tracer, f"unfinished{n}").end()
+                eventually(lambda: not processor.force_flush(100) and "failures.kept" in processor.stats())
+                Path(f"ready{n}").touch()
+                time.sleep(60)
+        children.append(child)
+    eventually(lambda: len(list(Path().glob("ready*"))) == 2)
+    for victim in (*children, os.getpid()):
+        os.kill(victim, signal.SIGKILL)
+    """
+    script(tmp_path, DOWN + workers, status=-signal.SIGKILL, DOWN="1")
+    assert len(list((tmp_path / "state").glob("slot-*"))) == 3
+    lines = script(tmp_path, DOWN + "\n    otel_runtree.attach(Flaky(), state='state')").stdout.splitlines()
+    found = sorted(
+        (*tools_of(item), item["complete"], item["agent_name"], len(item["id"])) for item in map(json.loads, lines)
+    )
+    assert found == [
+        ("undelivered0", True, "planner", 32),
+        ("undelivered1", True, "planner", 32),
+        ("unfinished0", False, "planner", 32),
+        ("unfinished1", False, "planner", 32),
+    ]

@@ -1,0 +1,155 @@
+"""The store and the outbox in memory, and their twins in the journal, behave alike."""
+
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.item import Item
+from otel_runtree.live.journal.journal import InUse, Journal
+from otel_runtree.live.outbox import MemoryOutbox
+from otel_runtree.live.store import Loss, MemoryStore, Top, Written
+from otel_runtree.settings import SettingError
+from otel_runtree.span import LogRecord
+from tests.live.agents import record
+
+A, B = f"{1:032x}", f"{2:032x}"
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with closing(Journal(tmp_path / "state")) as journal:
+        yield journal
+
+
+@pytest.fixture(params=["memory", "journal"])
+def store(request):
+    return MemoryStore() if request.param == "memory" else request.getfixturevalue("journal").spans
+
+
+@pytest.fixture(params=["memory", "journal"])
+def outbox(request):
+    return MemoryOutbox() if request.param == "memory" else request.getfixturevalue("journal").outbox("sink")
+
+
+def finished(item_id, revision=1):
+    keys = {"task_description": "", "metadata_table": [], "conversation": [], "run_tree": []}
+    return FinishedTrace(Item(schema_version=1, id=item_id, revision=revision, complete=True, **keys))
+
+
+def test_entries_come_back_in_order_of_arrival(store):
+    entries = [record(1, 2), LogRecord(A, None, 5, body={"a": [1, b"x"]}), Loss(A, "code", "why"), record(1, 1)]
+    store.add({A: entries[:3], B: [record(2, 1)]})
+    (tally,) = store.add({A: entries[3:]})
+    assert (tally.records, tally.top) == (4, Top.ROOT)
+    assert store.load(A).entries == entries
+
+
+def test_a_late_span_finds_the_retained_trace(store):
+    store.add({A: [record(1, 1)]})
+    store.mark(A, Written(1, 1, "part"), 100)
+    store.prune(99, 1e9, 100)
+    (tally,) = store.add({A: [record(1, 2)]})
+    store.prune(1000, 0, 1000)
+    held = store.load(A)
+    assert (tally.revision, tally.top, len(held.entries), held.written) == (1, Top.ROOT, 2, Written(1, 1, "part"))
+
+
+@pytest.mark.parametrize("by", ["time", "bytes"])
+def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
+    size = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1].size
+    store.mark(A, Written(1, 1), 100)
+    store.mark(B, Written(1, 1), 200)
+    store.prune(*((150, 1e9) if by == "time" else (0, size)), 200)
+    assert (store.holds(A), store.holds(B)) == (False, True)
+    store.add({A: [record(1, 2)]})
+    held = store.load(A)
+    assert (held.entries, held.written, held.is_remainder) == ([record(1, 2)], Written(), True)
+
+
+def test_a_newer_revision_takes_the_place_of_one_that_waits(outbox):
+    outbox.put([finished("a"), finished("b")], 10)
+    in_flight = outbox.due(10)
+    outbox.put([finished("a", 2)], 20)
+    outbox.remove(in_flight)
+    assert (outbox.due(19), outbox.next_due(), outbox.backlog().items) == ([], 20, 1)
+    assert [parcel.trace for parcel in outbox.due(20)] == [finished("a", 2)]
+
+
+def test_a_failed_parcel_lets_the_others_go_first(outbox):
+    outbox.put([finished("a"), finished("b")], 10)
+    outbox.retry(outbox.due(10)[0], 11)
+    assert [(parcel.trace.item.id, parcel.attempts) for parcel in outbox.due(11)] == [("b", 0), ("a", 1)]
+
+
+def test_a_refused_parcel_is_no_backlog(outbox):
+    outbox.put([finished("a")], 10)
+    outbox.refuse(outbox.due(10)[0], "no \ud800", 10)
+    assert (outbox.next_due(), outbox.backlog().items, outbox.backlog().size) == (None, 0, 0)
+
+
+def test_the_journal_takes_half_surrogates_and_huge_integers(journal):
+    journal.spans.add({A: [replace(record(1, 1), attributes={"text": "a\ud83d", "n": 1 << 70, "b": b"\xff"})]})
+    assert journal.spans.load(A).entries[0].attributes == {"text": "a\ufffd", "n": str(1 << 70), "b": b"\xff"}
+
+
+def test_a_failed_transaction_leaves_nothing(journal):
+    outbox = journal.outbox("sink")
+    with pytest.raises(OSError), journal.spans.transaction():
+        journal.spans.add({A: [record(1, 1)]})
+        outbox.put([finished("a")], 0)
+        raise OSError
+    assert (list(journal.spans.open_traces()), outbox.backlog().items) == ([], 0)
+
+
+def test_each_sink_has_notes_of_its_own_that_outlive_the_process(tmp_path):
+    with closing(Journal(tmp_path)) as journal:
+        journal.notes("one")["a"] = b"first"
+        journal.notes("one")["a"] = b"second"
+    with closing(Journal(tmp_path)) as journal:
+        assert (journal.notes("one").get("a"), journal.notes("two").get("a")) == (b"second", None)
+
+
+def test_the_journal_stops_growing_once_retention_is_reached(journal):
+    pages = []
+    for second in range(60):
+        traces = {
+            f"{n:032x}": [record(n, 2, result=str(3**n % 10**3000))]
+            for n in range(9000 + second * 5, 9005 + second * 5)
+        }
+        journal.spans.add(traces)
+        for trace_id in traces:
+            journal.spans.mark(trace_id, Written(1, 1), second)
+        journal.spans.prune(second - 10, 1e9, second)
+        pages.append(journal.database.read("PRAGMA page_count")[0][0])
+    assert pages[-1] <= pages[20] * 1.2
+
+
+def test_state_is_private_to_the_user(journal):
+    journal.spans.add({A: [record(1, 1)]})
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (journal.folder, *journal.folder.iterdir())}
+    assert modes.pop("state") == 0o700
+    assert "journal.sqlite-wal" in modes
+    assert set(modes.values()) == {0o600}
+
+
+def test_a_folder_has_one_owner(journal):
+    with pytest.raises(InUse, match="in use"):
+        Journal(journal.folder)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    with pytest.raises(SettingError, match="format version 2"):
+        Journal(tmp_path)
+
+
+def test_a_file_that_is_no_journal_is_named_and_left_alone(tmp_path):
+    (tmp_path / "journal.sqlite").write_text("notes " * 100)
+    with pytest.raises(SettingError, match=r"journal\.sqlite: file is not a database"):
+        Journal(tmp_path)
+    assert (tmp_path / "journal.sqlite").read_text() == "notes " * 100
