@@ -13,15 +13,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree import jsontext
-from otel_runtree.finished import FinishedTrace, PlacedSpan
+from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Usage
 from otel_runtree.sinks.otlp.loop import marked
-from otel_runtree.sinks.otlp.plan import Planned
+from otel_runtree.sinks.otlp.plan import KIND, Planned
 from otel_runtree.span import Attributes, Span
 
-_KIND = "openinference.span.kind"
-# The run tree has no type for these, so the emitter knows better.
-_FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
+_COUNTED_KINDS = ("LLM", "EMBEDDING")
 # A backend's own key outranks OpenInference's. Where one says "model call" of a twin, it is overruled.
 _OWN_MODEL_KINDS = {
     "langfuse.observation.type": (("generation",), "chain"),
@@ -81,7 +79,8 @@ class Labeller:
         _write_place(edit, planned)
         _write_kind(edit, planned)
         self._write_content(edit, planned)
-        if usage and planned.kind == "LLM":
+        is_counted = planned.kind in _COUNTED_KINDS
+        if usage and is_counted:
             _write_usage(edit, usage)
         else:
             for key in span.attributes:
@@ -91,12 +90,12 @@ class Labeller:
         if span.end_ns is None:
             labelled.end_ns = self._last_ns
             edit.attributes["runtree.unfinished"] = True
-        return [labelled, _stand_in(labelled, planned, usage)] if usage and planned.kind != "LLM" else [labelled]
+        return [labelled, _stand_in(labelled, planned, usage)] if usage and not is_counted else [labelled]
 
     def _write_content(self, edit: _Edit, planned: Planned) -> None:
-        told: PlacedSpan = planned.placed
+        told = planned.placed
         # Backends take a whole trace's input and output from its root, even where that only wraps the agent.
-        if told.span.parent_id is None or planned.kind.lower() == planned.run.run_type == "llm":
+        if told.span.parent_id is None:
             told = self._stands_for.get(told.run_id, told)
         for side, text in (("input", told.input), ("output", told.output)):
             if text and edit.fill(f"{side}.value", text):
@@ -118,9 +117,8 @@ def _write_place(edit: _Edit, planned: Planned) -> None:
 
 
 def _write_kind(edit: _Edit, planned: Planned) -> None:
-    if planned.usage or edit.attributes.get(_KIND) not in _FINER_KINDS:
-        edit.put(_KIND, planned.kind)
-    if planned.kind != "LLM":
+    edit.put(KIND, planned.kind)
+    if planned.kind not in _COUNTED_KINDS:
         for key, (model_kinds, chain) in _OWN_MODEL_KINDS.items():
             if edit.attributes.get(key) in model_kinds:
                 edit.put(key, chain)
@@ -158,7 +156,7 @@ def _write_usage(edit: _Edit, usage: Usage) -> None:
 def _stand_in(parent: Span, planned: Planned, usage: Usage) -> Span:
     """A model span for usage that was recorded only on an agent or a step, where Phoenix and Langfuse ignore it."""
     edit = _Edit({"runtree.stand_in": True, "runtree.run_id": planned.run.id})
-    edit.put(_KIND, "LLM")
+    edit.put(KIND, "LLM")
     edit.put("llm.model_name", planned.placed.model)
     _write_usage(edit, usage)
     return Span(

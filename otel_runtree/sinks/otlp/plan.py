@@ -14,6 +14,9 @@ from otel_runtree.finished import FinishedTrace, PlacedSpan
 from otel_runtree.item import RunNode, Usage
 from otel_runtree.span import Span
 
+KIND = "openinference.span.kind"
+# The run tree has no type for these, so the emitter knows better.
+_FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 _KINDS = {"chain": "CHAIN", "llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
@@ -47,13 +50,12 @@ def plan(trace: FinishedTrace, sent: Mapping[str, Sent]) -> list[Planned]:
     runs = {run.id: run for run in trace.item.run_tree}
     old = [placed for placed in trace.spans if _key(placed.span) in sent]
     shown = {(placed.run_id, sent[_key(placed.span)].kind) for placed in old}
-    counted_calls = {placed.run_id for placed in trace.spans if placed.usage}
     new = []
     for placed in _worth_sending(trace.spans):
         if _key(placed.span) not in sent:
             run = runs[placed.run_id]
-            kind = _kind(placed, run, run.id in counted_calls)
-            is_late_twin = (run.id, kind) in shown and (placed.is_run or run.run_type == "llm")
+            kind = _kind(placed, run)
+            is_late_twin = placed.is_run and (run.id, kind) in shown
             new.append(Planned(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
 
     # Tokens that went out on a span that no longer owns them: on a twin, or on a parent whose calls came late.
@@ -66,14 +68,18 @@ def plan(trace: FinishedTrace, sent: Mapping[str, Sent]) -> list[Planned]:
     return new
 
 
-def _kind(placed: PlacedSpan, run: RunNode, run_has_usage: bool) -> str:
-    if run.run_type == "llm":
-        # Of a call's twins, the one with the usage is the call, since backends count tokens on model spans only.
-        return "LLM" if (placed.usage if run_has_usage else placed.is_run) else "CHAIN"
+def _kind(placed: PlacedSpan, run: RunNode) -> str:
     if placed.is_run:
-        return "AGENT" if placed.is_agent else _KINDS[run.run_type]
-    # With `detail=agents` a model call has no run of its own.
-    return "LLM" if placed.model else "CHAIN"
+        kind = "AGENT" if placed.is_agent else _KINDS[run.run_type]
+    else:
+        # With `detail=agents` a model call has no run of its own.
+        kind = "LLM" if placed.model else "CHAIN"
+    said = placed.span.attributes
+    if kind not in ("CHAIN", "LLM"):
+        return kind
+    if said.get(KIND) in _FINER_KINDS:
+        return str(said[KIND])
+    return "EMBEDDING" if placed.usage and said.get("gen_ai.operation.name") == "embeddings" else kind
 
 
 def _worth_sending(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
