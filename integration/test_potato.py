@@ -7,11 +7,13 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from playwright.sync_api import expect
 
 import otel_runtree
 from integration.browser import chromium
 from integration.environments import ROOT, free_port, wait_for
 from integration.potato import API_KEY, Annotator, annotating, labels, runtree, stored, variables
+from tests.potato_items import delegation
 
 EXAMPLE = ROOT / "examples/sub-agent-tree"
 CAPTURES = ROOT / "tests/corpus/captures"
@@ -72,6 +74,9 @@ def test_a_live_run_appears_and_a_click_singles_out_a_sub_agent(browser, folder,
         assert dimmed[-1].startswith("Hike on Saturday")
         annotator.node("researcher").click()
         assert annotator.turns(".rt-dim") == []
+
+        annotator.page.locator(".agent-trace-step").last.scroll_into_view_if_needed()
+        expect(annotator.node("researcher")).to_be_in_viewport()
 
         annotator.label(WEATHER_CALL, "unnecessary")
         stored(folder, "unnecessary")
@@ -177,6 +182,17 @@ def test_every_corpus_item_renders(browser, folder, tmp_path, route):
                 assert shown == [turn.text for turn in item.conversation]
                 assert nodes == len(item.run_tree)
         assert annotator.item_id is None
+
+
+def test_a_failed_run_comes_first(browser, folder):
+    folder.mkdir()
+    (folder / "runs.jsonl").write_bytes(
+        b"\n".join(delegation(id=f"run{n}", status="error" if n == 1 else "success").to_json() for n in range(3))
+    )
+    with annotating(folder) as url:
+        annotator = Annotator(browser, url, "ann")
+        expect(annotator.page.get_by_text("This run failed")).to_be_visible(timeout=60_000)
+        assert list(each_item(annotator, 3)) == ["run1", "run0", "run2"]
 
 
 def test_a_wrong_key_gives_one_message(folder):

@@ -30,7 +30,7 @@ def main():
     variables = os.environ | {"OTEL_RUNTREE_DETAIL": options.detail, "OTEL_RUNTREE_POTATO_SETTLE": "1"}
     if not project.exists():
         # Two runs before the start, from which `annotate` learns the names of the sub-agents.
-        subprocess.run([*RUNTREE, "demo", "--to", folder], stdout=subprocess.DEVNULL, env=variables, check=True)
+        subprocess.run([*RUNTREE, "demo", folder], stdout=subprocess.DEVNULL, env=variables, check=True)
         if options.detail == "agents":
             use_own_config(project)
 

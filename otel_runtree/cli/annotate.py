@@ -72,7 +72,7 @@ def _configure(project: Path, inbox: Inbox, address: Address, per_item: int | No
     if projects.is_edited(project):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
         if per_item or key:
-            complain("so set num_annotators_per_item and trace_ingestion.api_key there: flags do not change that file")
+            complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
     else:
         key = projects.api_key(project, key)
         projects.write_config(project, Config(key, not address.is_loopback, per_item, sorted(inbox.sub_agents)))
@@ -95,8 +95,8 @@ def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
         )
         while True:
             server.watch(_POLL_SECONDS)
-            if new := inbox.update():
-                click.echo(f"New sub-agents: {_listed(new)}. Potato's bindings are fixed until the next start.")
+            if (new := inbox.update()) and not projects.is_edited(project):
+                click.echo(f"New sub-agents: {_listed(new)}. The next start binds the delegation rating to them.")
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -79,7 +79,7 @@ class Server:
         if not (program := shutil.which("potato", path=search_path)):
             raise ProjectError(
                 f"wrote the project in {project}, but Potato is not installed. Install it with "
-                "`pip install 'otel-runtree[potato]'`, or put the `potato` command of potato-annotation on the PATH."
+                "`pip install 'otel-runtree[potato]'`, or on its own with `pipx install potato-annotation`."
             )
         address.require_free()
         command = [str(Path(program).absolute()), "start", CONFIG, "--host", address.host, "--port", str(address.port)]
