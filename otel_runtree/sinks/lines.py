@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import sys
 from io import FileIO
@@ -30,38 +29,38 @@ class StdoutSink:
 
 
 class LinesSink:
-    """Appends each line in one call, so processes can share the file. Opens it each time, so it can be rotated."""
+    """Opens the file for each line, so it can be rotated, and locks it, so processes can share it."""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._path = path
-        self._ends_whole = False
+        self._folder = path.parent
 
     def write(self, trace: FinishedTrace) -> None:
         try:
-            self._append(trace.item.to_json() + b"\n")
+            with self._open() as file:
+                _append(file, trace.item.to_json() + b"\n")
         except OSError as error:
-            self._ends_whole = False
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
-    def _append(self, line: bytes) -> None:
-        if not self._ends_whole:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-        with FileIO(self.name, "a+") as file:
-            if not self._ends_whole and _lacks_line_end(file):
-                line = b"\n" + line
-            written = file.write(line)
-            if written < len(line):
-                # Potato refuses a whole file for one torn line.
-                if file.tell() == os.fstat(file.fileno()).st_size:
-                    file.truncate(file.tell() - written)
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._ends_whole = True
+    def _open(self) -> FileIO:
+        try:
+            return FileIO(self.name, "a+")
+        except FileNotFoundError:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            return FileIO(self.name, "a+")
 
 
-def _lacks_line_end(file: FileIO) -> bool:
-    if not file.seekable() or not (size := file.seek(0, os.SEEK_END)):
-        return False
-    file.seek(size - 1)
-    # A size that has changed was taken in the middle of another process's line.
-    return file.read(1) != b"\n" and file.seek(0, os.SEEK_END) == size
+def _append(file: FileIO, line: bytes) -> None:
+    """A whole line or nothing: Potato refuses a file for one torn line."""
+    if sys.platform != "win32":
+        # Unlike flock's, this lock does not pass to a child that another thread forks meanwhile.
+        os.lockf(file.fileno(), os.F_LOCK, 0)
+    if size := file.seek(0, os.SEEK_END):
+        file.seek(size - 1)
+        line = line if file.read(1) == b"\n" else b"\n" + line
+    try:
+        while line:
+            line = line[file.write(line) :]
+    except OSError:
+        file.truncate(size)
+        raise

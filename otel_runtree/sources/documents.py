@@ -30,7 +30,6 @@ class Documents:
     """Reads the values of one file."""
 
     def __init__(self) -> None:
-        self.is_console_output = False
         self._runs = Runs()
 
     def read(self, value: Any, found: Found, trace_id: Any = None, wrapping: int = 0) -> bool:
@@ -83,7 +82,6 @@ class Documents:
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, found, any_id)
         elif has_context or any(key in row for key in _SPAN_KEYS) or _is_span_with_bare_id(row, trace_id):
-            self.is_console_output |= has_context
             self._read_spans(raw, found, trace_id)
         else:
             return False

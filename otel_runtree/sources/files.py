@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -16,7 +17,8 @@ from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
 _TRANSCRIPT_LINES = 20
-_MAX_DOUBTS = 1000
+_MAX_DOUBTS = 10_000
+_CONSOLE_SPAN = re.compile(rb'\{\r?\n {4}"name": .*\n {4}"context": ')
 
 
 class Batch(Struct):
@@ -97,7 +99,7 @@ class _JsonFile:
         self._name, self._head = name, content.head
         self._pieces = json_values.pieces(content.stream)
         self._documents = Documents()
-        self._is_ours = False
+        self._is_ours = self._is_console_output = False
         self._doubts: list[tuple[str, Any]] = []
 
     def read(self) -> Iterator[Finding]:
@@ -117,13 +119,16 @@ class _JsonFile:
                 if transcripts.recognises([value for _, value in self._doubts[:_TRANSCRIPT_LINES]]):
                     yield Transcript(itertools.chain(opening, (rest for _, rest in self._pieces if rest)))
                     return
-            elif len(self._doubts) > _MAX_DOUBTS:
+            if self._is_hopeless():
                 break
         if self._is_ours:
             self._documents.finish(found := Found())
             yield Batch(self._name, 0, found)
         elif self._doubts:
             yield from self._verdict()
+
+    def _is_hopeless(self) -> bool:
+        return not self._is_ours and len(self._doubts) > _MAX_DOUBTS
 
     def _read_piece(self, piece: bytes | bytearray, line: int, place: str) -> Iterator[Finding]:
         if decoded := otlp_exact.decode(piece):
@@ -133,14 +138,16 @@ class _JsonFile:
             # One at a time, a large array takes little more memory than its text.
             for position, element in enumerate(elements, 1):
                 yield from self._read_piece(bytes(element), line, f"{place}, element {position}")
-                if not self._is_ours and len(self._doubts) > _MAX_DOUBTS:
+                if self._is_hopeless():
                     return
         else:
+            self._is_console_output = self._is_console_output or bool(_CONSOLE_SPAN.search(piece, 0, 2**16))
             size = len(piece)
             for own_line, value in json_values.values(piece, line):
-                is_whole_piece = own_line == line or ", element " in place.removeprefix(self._name)
-                yield from self._read_value(value, place if is_whole_piece else f"{self._name}:{own_line}", size)
+                yield from self._read_value(value, place if own_line == line else f"{self._name}:{own_line}", size)
                 size = 0
+                if self._is_hopeless():
+                    return
 
     def _read_value(self, value: Any, place: str, size: int) -> Iterator[Finding]:
         try:
@@ -156,11 +163,12 @@ class _JsonFile:
 
     def _complaints(self) -> Iterator[Unreadable]:
         for place, value in self._doubts:
-            if not isinstance(value, Fault):
+            # The console exporter shares its stream with whatever else the program prints.
+            if isinstance(value, Fault):
+                if not (value.is_stray and self._is_console_output):
+                    yield Unreadable(place, value.cause)
+            elif not self._is_console_output:
                 yield Unreadable(place, f"this looks like {lookalikes.of_json(value)}, not a span, a run or an item")
-            elif not (value.is_stray and self._documents.is_console_output):
-                # The console exporter shares its stream with whatever else the program prints.
-                yield Unreadable(place, value.cause)
         self._doubts.clear()
 
     def _verdict(self) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import IO, Any
 
@@ -18,7 +18,12 @@ TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYT
 
 TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x00\x1a\x1e]*")
+_VALUE_START = re.compile(r"[^\s,\ufeff\x00\x1a\x1e]")
+_LIKE_JSON = re.compile(r'(?:\[\s*)*\{\s*(?:"|\Z)|\[\s*\Z')
+_DOCUMENT = re.compile(r"[\[{]\r?\n|[\[{].*\n[ \t]+\S")
+# A line, and the lines after it that are indented or close a bracket.
+_BLOCK = re.compile(r".+\n?(?:[ \t}\]].*\n?)*+|\n")
+_OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
 _LINE_START = b" \t\r\xef\xbb\xbf"
 # Not strict: a tab typed into a string is not worth the line.
 _decoder = json.JSONDecoder(strict=False)
@@ -84,9 +89,9 @@ def pieces(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
 
 
 def elements(piece: bytes | bytearray) -> list[msgspec.Raw] | None:
-    """The unparsed elements of a piece that is one valid array."""
+    """The unparsed elements of a piece that is one valid array of objects."""
     try:
-        return msgspec.json.decode(piece, type=list[msgspec.Raw])
+        return msgspec.json.decode(piece, type=list[msgspec.Raw]) if _OPENS_OBJECTS.match(piece) else None
     except (ValueError, RecursionError):
         return None
 
@@ -111,38 +116,41 @@ def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:
 
 
 def _salvage(text: str, line: int) -> Iterator[tuple[int, Any]]:
+    """A line torn after a comma takes the next one into its piece, so after a fault each block is tried by itself."""
+    if not (stop := (yield from _until_fault(text, line))):
+        return
+    start, line, fault = stop
+    is_document = _DOCUMENT.match(text, start) is not None
+    if is_document:
+        yield fault
+    for block in _BLOCK.finditer(text, start):
+        stop = yield from _until_fault(block[0], line)
+        if stop and not is_document:
+            yield stop[2]
+        line += block[0].count("\n")
+
+
+def _until_fault(text: str, line: int) -> Generator[tuple[int, Any], None, tuple[int, int, tuple[int, Fault]] | None]:
+    """Yields values, and returns the offset and line of the first that is none, with its fault."""
     end = start = 0
-    while True:
-        previous, start = start, _BETWEEN_VALUES.match(text, end).end()  # type: ignore[union-attr]
-        line += text.count("\n", previous, start)
-        if start == len(text):
-            return
+    while opening := _VALUE_START.search(text, end):
+        line += text.count("\n", start, opening.start())
+        start = opening.start()
         try:
-            if text[start] not in "{[":
+            if opening[0] not in "{[":
                 raise ValueError(f"this is not a JSON object: {text[start : start + 40].splitlines()[0]!r}")
             value, end = _value_at(text, start)
         except ValueError as error:
-            yield _fault(error, text, start, line)
-            yield from _whole_lines(text[start:], line)
-            return
+            return start, line, _fault(error, text, start, line)
         yield line, value
+    return None
 
 
 def _fault(error: ValueError, text: str, start: int, line: int) -> tuple[int, Fault]:
-    is_stray = text[start] != "{" and not re.match(r'\[\s*[\[{"]', text[start : start + 200])
+    is_stray = not _LIKE_JSON.match(text, start)
     if not isinstance(error, json.JSONDecodeError):
         return line, Fault(str(error), is_stray)
     if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
         return line, Fault("the JSON that starts here is cut short", is_stray)
     cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
     return line + text.count("\n", start, error.pos), Fault(cause, is_stray)
-
-
-def _whole_lines(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
-    """The one-line objects after a fault: a line torn after a comma takes the next one into its piece."""
-    for line, content in enumerate(text.split("\n")[1:], first_line + 1):
-        if content.startswith("{"):
-            try:
-                yield line, _value_at(content, 0)[0]
-            except ValueError:
-                continue

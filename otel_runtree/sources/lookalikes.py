@@ -29,7 +29,7 @@ _BY_START = {
     rb"[\s\[]*\{\s*'": "Python's repr of a dict (write it with json.dump)",
     rb"[\s\[]*\{\s*\w+: ": "JavaScript's console output (export OTLP instead)",
     rb"(?s)(?!\s*[\[{]).*?[\x00-\x08\x0e-\x19]": "binary data",
-    rb"(?![\[{])(?:[^\n,;\t]{1,60}([,;\t])){2,}[^\n]*\n[^\n]*\1": "a CSV table",
+    rb"(?![\[{])[^\s,;]{1,60}([,;\t])[^\n]*\n[^\n]*\1": "a CSV table",
     rb"(?:#.*\n|\s*\n|---\s*\n)*[\w-]+:(?: .*)?\r?\n\s*[\w-]": "YAML",
 }
 _BY_KEY = {

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import pytest
+
+from otel_runtree.settings import SettingError
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import open_sink, target_name
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "sink"),
+    [
+        ("runs", "FolderSink"),
+        (Path("runs.v2"), "FolderSink"),
+        ("all.JSONL", "LinesSink"),
+        ("-", "StdoutSink"),
+        ("otlp+grpc://127.0.0.1:4317", "OtlpSink"),
+        ("otlp+http://127.0.0.1:8000/api/traces/otel", "PotatoOtlpSink"),
+        ("potato+http://127.0.0.1:8000", "PotatoSink"),
+    ],
+)
+def test_a_target_names_its_sink(target, sink):
+    assert type(open_sink(target, SinkSettings())).__name__ == sink
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["", "out.json", "http://127.0.0.1:4318", "otlp+grpc:4317", "otlp+http://", "potato+http://127.0.0.1:port", 7],
+)
+def test_a_target_that_cannot_be_meant_is_refused_and_makes_no_folder(target, tmp_path):
+    with pytest.raises(SettingError, match="as a target"):
+        open_sink(target, SinkSettings())
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_name_holds_no_secret():
+    assert target_name("otlp+https://me:p@ss@127.0.0.1:4318/v1?key=secret") == "otlp+https://127.0.0.1:4318/v1"
+    with pytest.raises(SettingError) as refusal:
+        open_sink("https://me:secret@127.0.0.1/?key=secret", SinkSettings())
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_folder_has_one_name_however_it_is_spelled(tmp_path):
+    assert (
+        target_name("runs/")
+        == target_name(Path("./runs"))
+        == open_sink("runs", SinkSettings()).name
+        == str(tmp_path / "runs")
+    )
+    assert target_name("~/runs") == str(Path.home() / "runs")

@@ -1,0 +1,70 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.sources.examples import CORPUS, PAYLOAD, items_of, lines
+
+NESTED = json.loads((CORPUS / "langsmith/nested_runs.json").read_bytes())
+
+
+def flattened(run, *without):
+    own = {key: value for key, value in run.items() if key not in ("child_runs", *without)}
+    return [own, *(inner for child in run["child_runs"] for inner in flattened(child, *without))]
+
+
+def test_nested_runs_pass_the_corpus_checks(tmp_path):
+    shutil.copy(CORPUS / "langsmith/nested_runs.json", tmp_path / "runs.jsonl")
+    (tmp_path / "about.json").write_text("{}")
+    command = f"{sys.executable} -m otel_runtree convert {{files}}"
+    score = subprocess.run(
+        [sys.executable, CORPUS / "score.py", "-v", "--captures", tmp_path, command], capture_output=True
+    )
+    assert score.returncode == 0, score.stdout.decode()
+
+
+@pytest.mark.parametrize("without", [(), ("trace_id",), ("trace_id", "dotted_order")])
+def test_flat_runs_in_any_order_give_the_same_item_as_nested_ones(tmp_path, without):
+    runs = flattened(NESTED, *without)[::-1]
+    expected = items_of(tmp_path, NESTED)
+    assert expected[0].id == NESTED["id"].replace("-", "")
+    assert items_of(tmp_path, runs) == items_of(tmp_path, lines(*runs)) == expected
+
+
+def test_the_potato_trace_payload_keeps_its_order_without_times(tmp_path):
+    [item] = items_of(tmp_path, PAYLOAD)
+    assert [(run.name, run.run_type, run.status) for run in item.run_tree if run.run_type != "llm"] == [
+        ("orchestrator", "chain", "success"),
+        ("researcher", "chain", "success"),
+        ("notes", "retriever", "success"),
+        ("search", "tool", "success"),
+        ("fetch", "tool", "error"),
+    ]
+    texts = [turn.text for turn in item.conversation]
+    assert texts[0] == item.task_description == "Compare train and flight fares from Paris to Berlin."
+    assert texts.index("Ask the researcher for fares.") < texts.index("no reply in 10 s")
+    assert {'search("train Paris Berlin", limit=3)', "no reply in 10 s", "Ask the researcher for fares."} <= set(texts)
+    assert (item.usage.input_tokens, item.usage.output_tokens, item.started_at) == (21, 9, None)
+
+
+def test_hand_written_runs_need_no_ids_or_times(tmp_path):
+    tool = {"name": "add", "run_type": "tool", "inputs": {"a": 1}, "outputs": {"output": "2"}}
+    top = {"name": "sums", "run_type": "chain", "inputs": {"input": "Add one."}, "child_runs": [tool, tool]}
+    [item] = items_of(tmp_path, top)
+    assert [turn.text for turn in item.conversation] == ["Add one.", "add(a=1)", "2", "add(a=1)", "2"]
+    assert item.complete
+
+
+def test_totals_on_a_chain_are_not_counted_again(tmp_path):
+    counts = {"prompt_tokens": 5, "completion_tokens": 2, "total_cost": "0.25"}
+    call = {"name": "m", "run_type": "llm", "outputs": {"output": "hi"}, **counts}
+    [item] = items_of(tmp_path, {"name": "top", "run_type": "chain", "child_runs": [call], **counts})
+    assert (item.usage.input_tokens, item.usage.output_tokens, item.usage.cost_usd) == (5, 2, 0.25)
+
+
+def test_a_run_that_is_still_going_is_incomplete(tmp_path):
+    run = {"id": "r", "name": "slow", "run_type": "tool", "start_time": "2027-01-01T00:00:00", "status": "pending"}
+    [item] = items_of(tmp_path, run)
+    assert (item.complete, item.run_tree[-1].status) == (False, None)
