@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes import KEYED_PARTS, TYPED_PARTS
 from otel_runtree.dialects.shapes.langchain import unwrapped
 from otel_runtree.dialects.shapes.shape import Json, Part, Reasoning, Result
@@ -34,7 +35,7 @@ def parts_of(content: Any) -> list[Part]:
                 parts.append(part)
         return parts
     if type(content) is dict:
-        return parts_of(content["parts"] if "parts" in content else [content])
+        return parts_of(content.get("parts", [content]))
     return [] if content is None else [as_json(content)]
 
 
@@ -83,6 +84,8 @@ def result_text(recorded: Any) -> tuple[str, bool]:
     failed = False
     while True:
         value = decoded(recorded)
+        if type(value) is str and "tool_call_id=" in value:
+            value = object_in(value)
         if type(value) is str:
             return "" if value in HIDDEN else value.strip(), failed
         if are_parts(value) and not (type(value) is dict and "value" in value):
@@ -115,6 +118,8 @@ def _opened(value: Json) -> tuple[bool, Any, bool]:
         return True, value["value"], value["type"].startswith("error")
     if "content" in value and (not _CALL_ID_KEYS.isdisjoint(value) or value.get("role") == "tool"):
         return True, value["content"], flagged or value.get("status") == "error"
+    if "raw_output" in value and "tool_name" in value:
+        return True, first(value, "blocks", "content", "raw_output"), flagged
     keys = value.keys() - _BOOKKEEPING
     if keys == {"error"} and value["error"]:
         return True, value["error"], True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, get_args
 
@@ -37,11 +37,15 @@ def from_resource(readings: Sequence[Reading], name: str) -> str | None:
     return None if value is None or value.startswith("unknown_service") else value
 
 
-def content_switch(readings: Iterable[Reading]) -> str | None:
-    """How to turn content on in the instrumentation that recorded these model calls."""
-    dialects = [dialect for reading in readings for dialect in reading.plan.dialects if dialect.content_switch]
-    vendors = (dialect for dialect in dialects if dialect is not genai.DIALECT)
-    return next(vendors, genai.DIALECT).content_switch
+def content_switch(reading: Reading) -> str:
+    """How to turn content on in the instrumentation that recorded a span."""
+    switches = {prefix: switch for dialect in DIALECTS for prefix, switch in dialect.content_switches.items()}
+    for dialect in (genai.DIALECT, *reading.plan.dialects):
+        switches |= dialect.content_switches
+    scope = reading.span.origin.scope_name
+    while scope not in switches:
+        scope = scope.rpartition(".")[0]
+    return switches[scope]
 
 
 def is_usage_key(key: str) -> bool:

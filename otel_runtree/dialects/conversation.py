@@ -9,6 +9,7 @@ from otel_runtree.dialects.content import are_parts, is_part, parts_of, result_m
 from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.message import Call, Message, Role
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes import ROLES
 from otel_runtree.dialects.shapes.langchain import unwrapped
 from otel_runtree.dialects.shapes.openai import listed_call
@@ -23,6 +24,7 @@ _RESPONSE_KEYS = (
 )
 # A model may answer with JSON of its own that has a key above; these show that the object is an API's.
 _RESPONSE_SIGNS = frozenset({"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata"})
+_OTHER_CONTENT_KEYS = ("blocks", "text", "refusal", "thought")
 _REMEMBERED_HISTORIES = 8
 
 
@@ -51,11 +53,12 @@ def messages_in(value: Any, role: Role, histories: Histories | None = None) -> l
     """`role` is that of a message which states none: `user` in a request, `assistant` in a response."""
     if type(value) is Entry:
         value = value.nested()
-        return _message(inner if type(inner := value.get("message")) is dict else value, role)
+        return _message(value | inner if type(inner := value.get("message")) is dict else value, role)
     if type(value) is dict:
         return _in_object(value, role, histories)
     if type(value) is str:
-        return _message({"content": value}, role)
+        messages = messages_in(fields, role, histories) if (fields := object_in(value)) is not value else None
+        return messages or _message({"content": value}, role)
     if not isinstance(value, list | tuple):
         return []
     if len(value) == 2 and type(value[0]) is str and value[0] in ROLES:
@@ -74,7 +77,11 @@ def _in_object(value: Json, role: Role, histories: Histories | None) -> list[Mes
         return _message(value, role)
     value = unwrapped(value)
     kind = value.get("type")
-    if "tool_calls" in value or (type(kind) is str and "content" in value and kind.lower() in ROLES):
+    if (
+        "tool_calls" in value
+        or "toolCalls" in value
+        or (type(kind) is str and "content" in value and kind.lower() in ROLES)
+    ):
         return _message(value, role)
     if is_part(value):
         return _message({"content": [value]}, role)
@@ -102,7 +109,7 @@ def _message(raw: Json, default: Role) -> list[Message]:
     role = (
         ROLES.get(stated) or ROLES.get(stated.lower().rpartition(".")[2], default) if type(stated) is str else default
     )
-    content = raw.get("parts") or raw.get("contents") or raw.get("content") or first(raw, "blocks", "text", "refusal")
+    content = raw.get("parts") or raw.get("contents") or raw.get("content") or first(raw, *_OTHER_CONTENT_KEYS)
     if role == "tool" and not _holds_results(content):
         call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
         return [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]

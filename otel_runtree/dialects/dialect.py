@@ -83,11 +83,13 @@ class Dialect(NamedTuple):
     """Prefixes of the scopes that a framework's own instrumentation uses. Their untyped spans are wrappers."""
     refine: Callable[[Run], None] | None = None
     """Corrects the kind or name of a span that has one of the marks or scopes, before its content is read."""
+    rewrite: Callable[[Run], None] | None = None
+    """Likewise corrects the messages of a model call. They are shared between calls, so it makes new ones."""
     from_events: Callable[[Span], Attributes] | None = None
     """The attributes that a span's events and log records amount to. The span's own attributes win."""
     from_logs: Callable[[Sequence[Span], Sequence[LogRecord]], Iterable[Span]] | None = None
     """Spans for work that only log records tell of. One with the id of an existing span replaces it."""
     usage_prefixes: tuple[str, ...] = ()
     """Attributes that a backend may add up as tokens or cost, besides those in `fields`."""
-    content_switch: str | None = None
-    """How a user turns message content on."""
+    content_switches: Mapping[str, str] = {}
+    """How a user turns content on, by scope or dotted prefix of one. The empty prefix serves spans with the marks."""

@@ -8,11 +8,12 @@ from otel_runtree.dialects.content import result_text
 from otel_runtree.dialects.conversation import messages_in
 from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes.langchain import unwrapped
 from otel_runtree.dialects.values import as_json, dig, first, present, text_or_none
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
-_MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs")
+_MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs", "input_args")
 _DOCUMENT_LISTS = ("documents", "docs", "nodes", "results", "output", "outputs")
 _DOCUMENT_TEXTS = ("page_content", "pageContent", "content", "text", "document.content")
 
@@ -25,7 +26,7 @@ def arguments_in(value: Any) -> Any:
     if "input_str" in value:
         return value.get("inputs") or decoded(value["input_str"])
     positional, named = value.get("args", ()), value.get("kwargs")
-    if type(named) is dict and isinstance(positional, list | tuple) and "inputs" not in value:
+    if type(named) is dict and isinstance(positional, list | tuple) and "metadata" not in value:
         return (*positional, named) if positional and named else tuple(positional) or named
     return value
 
@@ -33,7 +34,7 @@ def arguments_in(value: Any) -> Any:
 def task_in(value: Any) -> str | None:
     """What an agent or a retriever was asked, if its input says so plainly."""
     value = arguments_in(value)
-    if type(value) is str:
+    if type(value) is str and type(value := object_in(value)) is str:
         return present(value.strip())
     if type(value) is dict and "role" not in value:
         tasks = (task_in(value[key]) for key in (*_TASK_KEYS, *_MORE_TASK_KEYS) if value.get(key))
@@ -64,6 +65,7 @@ def documents_in(value: Any) -> list[str]:
 
 def _document(entry: Any) -> str:
     entry = entry.nested() if type(entry) is Entry else decoded(entry)
+    entry = object_in(entry) if type(entry) is str else entry
     if type(entry) is not dict:
         return entry.strip() if type(entry) is str else as_json(entry)
     if type(inner := first(entry, "document", "node")) is dict:
@@ -84,4 +86,4 @@ def tool_names_in(value: Any) -> list[str]:
         return [value] if type(value) is str and value.replace("-", "_").isidentifier() else []
     if name := text_or_none(value.get("name")):
         return [name]
-    return tool_names_in(first(value, "function", "tool", "json_schema", "toolSpec", "function_declarations"))
+    return tool_names_in(first(value, "function", "tool", "json_schema", "toolSpec", "data", "function_declarations"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reprs import value_in
 from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import Span
 
@@ -12,8 +12,17 @@ from otel_runtree.span import Span
 _PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
 _JUMP = re.compile(r"(?:\w+\.)*ParentCommand\b")
 _TRACEBACK = "Traceback (most recent call last):"
-_STACK_FRAME = re.compile(r"\n\s{1,16}at \S")
-_REPR = re.compile(r"[A-Z]\w*(\((['\"]).*\2),?\)", re.DOTALL)
+_STACK_FRAME = re.compile(r"\n[ \t]{1,16}at \S.*")
+_PYTHON_FRAMES = re.compile(rf"{re.escape(_TRACEBACK)}(?:\n[ \t].*|\n(?=\n|$))*+\n?")
+# Haystack's and smolagents' messages start by spelling the call out again.
+_RESTATED_CALL = re.compile(
+    r"^(?:Failed to invoke Tool `[^`]*` with parameters|Error executing tool '[^']*' with arguments) "
+    r"\{.*?\}(?:\. Error)?: "
+)
+_REPR = re.compile(r"[A-Z]\w*\((('|\").*\2),?\)", re.DOTALL)
+_FAILURE = re.compile(
+    r"(?:tool )?error:|(?:error|an error occurred while) (?:executing|running|calling) ", re.IGNORECASE
+)
 
 
 def exception_of(span: Span) -> tuple[str, str]:
@@ -33,13 +42,21 @@ def is_jump(*descriptions: str) -> bool:
     return any(_JUMP.match(description) for description in descriptions)
 
 
-def without_traceback(message: str) -> str:
-    before, found, after = message.partition(_TRACEBACK)
-    if found and not before.strip():
-        last_frames = after.rpartition(_TRACEBACK)[2]
-        before = "\n".join(line for line in last_frames.splitlines() if line and not line[0].isspace())
-    message = _STACK_FRAME.split(before, maxsplit=1)[0].strip()
+def without_frames(text: str) -> str:
+    """A failed call's result. What stands around a traceback is kept, since it is what the model read."""
+    return _RESTATED_CALL.sub("", _STACK_FRAME.sub("", _PYTHON_FRAMES.sub("", text)).strip(), count=1)
+
+
+def bare_message(message: str) -> str:
+    before, _, after = message.partition(_TRACEBACK)
+    message = without_frames(before if before.strip() or not after else _TRACEBACK + after.rpartition(_TRACEBACK)[2])
     if match := _REPR.fullmatch(message):
-        inner = decoded(match[1] + ")" if match[2] == "'" else match[1][1:])
-        return inner if type(inner) is str and inner[:2] != "('" else message
-    return message
+        return str(value_in(match[1]))
+    # JavaScript's stack starts with the message once more.
+    said, _, again = message.partition("\n\n")
+    return said if again.partition(": ")[2] == said else message
+
+
+def reads_as_failure(result: str) -> bool:
+    """For a call with no span, the only sign of failure may be the words that the loop gave the model."""
+    return _FAILURE.match(result) is not None

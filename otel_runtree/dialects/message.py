@@ -11,8 +11,6 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 CUT_MARK = "… [cut]"
 
-# Tools that frameworks offer so that the model can end its loop: smolagents' and Pydantic AI's.
-FINAL_TOOLS = frozenset({"final_answer", "final_result"})
 _HANDOFF_PREFIXES = ("transfer_to", "transfer_back_to", "handoff", "hand_off")
 
 
@@ -23,10 +21,6 @@ class Call(Struct, gc=False):
     arguments: Any = None
     """As recorded: JSON text or a value."""
     id: str | None = None
-
-    @property
-    def is_final(self) -> bool:
-        return self.name in FINAL_TOOLS
 
     @property
     def hands_over(self) -> bool:

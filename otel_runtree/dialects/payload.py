@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from typing import Any
 
 from otel_runtree.dialects.message import CUT_MARK
+from otel_runtree.dialects.reprs import value_in
 from otel_runtree.jsontext import loads
 
-_LONGEST_REPR = 200_000
-_REPR_START = re.compile(r"[\[(]*\{'|[\[(]'")
+_REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
 _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
@@ -18,20 +17,14 @@ _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 
 def decoded(value: Any) -> Any:
     """The object, list or string that a text spells. Anything else comes back as it is."""
-    if type(value) is not str or value[:1] not in '{["(':
+    if type(value) is not str or value[:1] not in '{["':
         return value
     if not _REPR_START.match(value):
         try:
             return loads(value)
         except ValueError:
             return value
-    # The parser warns on stderr about escapes that no repr holds.
-    if len(value) > _LONGEST_REPR or re.search(r"\\[^\\'\"nrtxuU]", value.replace("\\\\", "")):
-        return value
-    try:
-        return ast.literal_eval(value)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return value
+    return value_in(value)
 
 
 def salvaged(text: str) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from otel_runtree.dialects import failure
 from otel_runtree.dialects.conventions import DIALECTS
@@ -17,13 +19,17 @@ from otel_runtree.span import STATUS_ERROR, Span
 
 _FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
 _MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")
-# Span names that put an operation before the name, or a method after it.
+# Span names that put an operation before the name, or a method or a fresh id after it.
 _DECORATION = re.compile(
     r"^(?:invoke_agent|invoke_workflow|execute_tool|execute_task|tools/call|retrieval) +"
-    r"|\.(?:a?run|run_stream|_execute_core|agent|tool|task|workflow)$"
+    r"|\.(?:a?run|run_stream|__call__|_execute_core|agent|tool|task|workflow)$"
+    r"|_[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 )
 # What frameworks call an agent that the application did not name.
-_STOCK_NAME = re.compile(r"(?i:agent|agent run|invoke_agent|langgraph|unknown)|ai\.\w+|\w*Agent(?:Executor)?\.\w+")
+_STOCK_NAME = re.compile(
+    r"(?i:agent|agent run|invoke_agent|langgraph|unknown)|ai\.\w+|\w*(?:Agent|Executor|Runner)\.\w+"
+)
+_STOCK_WRAPPERS = ("Agent workflow", "Unknown")
 
 
 def read_runs(spans: Sequence[Span]) -> list[Run]:
@@ -31,6 +37,7 @@ def read_runs(spans: Sequence[Span]) -> list[Run]:
     histories = Histories()
     runs = [run for span in spans if (run := _read(span, histories))]
     _find_unmarked_agents(runs)
+    _find_unknown_wrappers(runs)
     return runs
 
 
@@ -61,7 +68,11 @@ def _read(span: Span, histories: Histories) -> Run | None:
         readings=[reading],
         status=None if end is None else "success",
         typed=stated is not None,
-        wrapper=stated == "wrapper" or reading.plan.is_framework or "transport" in sources,
+        wrapper=stated == "wrapper"
+        or reading.plan.is_framework
+        or "transport" in sources
+        or span.name in _STOCK_WRAPPERS,
+        step="step" in sources and bool(reading.get("step")),
         agent_name=reading.get("agent_name") if "agent_name" in sources else None,
     )
     if run.kind != "llm":
@@ -95,7 +106,7 @@ def _name(run: Run, reading: Reading) -> None:
     stated = run.agent_name if run.kind == "agent" else reading.get("tool_name") if run.kind == "tool" else None
     run.name = stated or reading.get("name") or _DECORATION.sub("", run.name) or run.name or run.kind
     if run.kind == "agent":
-        run.named = not _STOCK_NAME.fullmatch(stated or reading.span.name)
+        run.named = not _STOCK_NAME.fullmatch(stated or reading.get("name") or reading.span.name)
     else:
         run.named = stated is not None
 
@@ -108,35 +119,52 @@ def _read_failure(run: Run, reading: Reading) -> None:
     descriptions = (kind, message, span.status_message, stated or "")
     if failure.is_pause(*descriptions):
         run.status, run.paused = None, True
+        reading.warn("paused", "The run was interrupted here to wait for a person.")
     elif not failure.is_jump(*descriptions):
         run.status = "error"
-        run.exception = failure.without_traceback(message)
-        run.status_message = failure.without_traceback(span.status_message) or kind or stated or ""
+        status_message = failure.bare_message(span.status_message)
+        message = failure.bare_message(message)
+        # An event with no type that only copies the status is no exception.
+        run.exception = message if kind or message != status_message else ""
+        run.status_message = status_message or kind or stated or ""
 
 
 def _read_model_call(run: Run, reading: Reading, histories: Histories) -> None:
     run.usage = reading.usage(is_model_call=True)
     run.response_id = reading.get("response_id")
     if run.kind == "llm":
-        inputs = reading.inputs(histories)
-        leading = next((at for at, message in enumerate(inputs) if message.role != "system"), len(inputs))
-        run.instructions = [message.text for message in inputs[:leading]]
-        if not leading and (instructions := reading.instructions()):
-            run.instructions = [instructions]
-        run.inputs = inputs[leading:]
-        if run.inputs and run.inputs[-1].role == "assistant" and reading.warnings and _was_cut(reading):
-            run.inputs = run.inputs[:-1]
-
-        outputs = reading.outputs()
-        if said := [m for m in outputs if m.role == "assistant" and (m.text or m.calls or m.reasoning)]:
-            run.reply = joined(said)
-        if len(said) < len(outputs):
-            run.hosted_results = [message for message in outputs if message.role == "tool"]
+        _read_output(run, reading)
+        _read_input(run, reading, histories)
+        for dialect in reading.plan.dialects:
+            if dialect.rewrite:
+                dialect.rewrite(run)
     run.model = reading.get("model") or reading.response_model() or text_or_none(dig(reading.request, "model"))
 
 
-def _was_cut(reading: Reading) -> bool:
-    return any(code == "cut_content" for code, _ in reading.warnings)
+def _read_output(run: Run, reading: Reading) -> None:
+    outputs = reading.outputs()
+    if len(outputs) > 1 and outputs[0].role in ("system", "user"):
+        # The output is the whole conversation; only its end is this call's.
+        outputs = list(takewhile(lambda message: message.role == "assistant", reversed(outputs)))[::-1]
+    if said := [one for one in outputs if one.role == "assistant" and (one.text or one.calls or one.reasoning)]:
+        run.reply = joined(said)
+    if len(said) < len(outputs):
+        run.hosted_results = [message for message in outputs if message.role == "tool"]
+
+
+def _read_input(run: Run, reading: Reading, histories: Histories) -> None:
+    warnings_before = len(reading.warnings)
+    inputs = reading.inputs(histories)
+    if inputs and inputs[0].unparsed and not (run.usage or run.reply):
+        return
+    leading = next((at for at, message in enumerate(inputs) if message.role != "system"), len(inputs))
+    run.instructions = [message.text for message in inputs[:leading]]
+    if not leading and (instructions := reading.instructions()):
+        run.instructions = [instructions]
+    run.inputs = inputs[leading:]
+    # Half of a replayed reply would pass for a new one.
+    if len(reading.warnings) > warnings_before and run.inputs and run.inputs[-1].role == "assistant":
+        run.inputs = run.inputs[:-1]
 
 
 def _note_losses(reading: Reading) -> None:
@@ -160,3 +188,20 @@ def _find_unmarked_agents(runs: Sequence[Run]) -> None:
                 parent.kind, parent.named = "agent", not _STOCK_NAME.fullmatch(parent.name)
         elif not run.wrapper and not (parent and parent.agent_name == run.agent_name):
             run.kind, run.name, run.named = "agent", run.agent_name or run.name, True
+
+
+def _find_unknown_wrappers(runs: Sequence[Run]) -> None:
+    """The loop of a framework that no dialect knows: spans that recur, from the library that records the model calls.
+
+    A library's scope has a version, which an application's seldom has.
+    """
+    plain = [run for run in runs if run.kind == "chain" and not (run.wrapper or run.typed or run.step)]
+    if len(plain) < 2:
+        return
+    origins = (run.readings[0].span.origin for run in runs if run.kind == "llm")
+    libraries = {origin.scope_name.partition(".")[0] for origin in origins if origin.scope_version}
+    recurring = Counter(run.name.rstrip("0123456789") for run in plain)
+    for run in plain:
+        library = run.readings[0].span.origin.scope_name.partition(".")[0]
+        if library in libraries and library != "logfire" and recurring[run.name.rstrip("0123456789")] > 1:
+            run.wrapper = True

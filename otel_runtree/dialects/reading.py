@@ -12,6 +12,7 @@ from otel_runtree.dialects.content import result_message, text_of
 from otel_runtree.dialects.conversation import Histories, messages_in
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.payload import decoded, salvaged
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes.shape import Result
 from otel_runtree.dialects.usage import include_cache, usage_of_response, with_gaps_filled
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
@@ -142,12 +143,16 @@ class Reading(Struct, eq=False):
 
     def _of_response(self, *keys: str) -> str | None:
         response = self._whole_response()
+        response = (
+            dig(replies[0], "meta") if type(replies := dig(response, "replies")) is list and replies else response
+        )
         holders = (holder for holder in (response, dig(response, "llm_output")) if type(holder) is dict)
         return next(filter(None, (text_or_none(first(holder, *keys)) for holder in holders)), None)
 
     def _whole_response(self) -> Any:
         if self.response is None:
-            self.response = decoded(self.get("output")) or ()
+            response = decoded(self.get("output"))
+            self.response = (object_in(response) if type(response) is str else response) or ()
         return self.response
 
     def usage(self, *, is_model_call: bool = False) -> Usage | None:
@@ -157,11 +162,16 @@ class Reading(Struct, eq=False):
         if "usage" in sources and (whole := get("usage")):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)
-        elif is_model_call and usage.input_tokens is None and usage.output_tokens is None:
+        elif is_model_call and "output" in sources and self._response_may_add_to(usage):
             in_response = next(self._each(lambda _: usage_of_response(self._whole_response()), "output"), None)
             usage = with_gaps_filled(in_response, usage) if in_response else usage
         include_cache(usage, known_excluded=False)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
+
+    def _response_may_add_to(self, usage: Usage) -> bool:
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return True
+        return usage.cache_read_tokens is None and type(raw := self.get("output")) is str and "cache" in raw
 
 
 _USAGE_FIELDS: tuple[Field, ...] = (

@@ -43,6 +43,9 @@ class Run(Struct, eq=False, kw_only=True):
     in_agent_loop: bool = False
     """Its parent is an agent, though nothing on the parent says so."""
 
+    final_tools: Sequence[str] = ("final_answer", "final_result")
+    """Tools that the framework offers so that the model can end its loop. These are smolagents' and Pydantic AI's."""
+
     model: str | None = None
     response_id: str | None = None
     usage: Usage | None = None
@@ -90,6 +93,16 @@ class Run(Struct, eq=False, kw_only=True):
     @property
     def is_delegated(self) -> bool:
         return self.kind == "agent" and (self.tool is not None or self.request is not None)
+
+    @property
+    def is_final_answer(self) -> bool:
+        if self.kind != "tool" or self.status == "error":
+            return False
+        return self.name in (self.request.llm if self.request else self).final_tools
+
+    @property
+    def is_in_call(self) -> bool:
+        return self.holder is not None and self.holder.kind != "agent"
 
     def warn(self, code: str, message: str) -> None:
         self.warnings = (*self.warnings, (code, message))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes import USAGE_READERS
 from otel_runtree.dialects.values import first
 from otel_runtree.item import Usage
 
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
-_HOLDERS = ("generations", "message", "kwargs", "llm_output", "raw")
+_HOLDERS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
 
 
 def usage_in(value: Any) -> Usage | None:
@@ -25,6 +26,8 @@ def usage_in(value: Any) -> Usage | None:
 def usage_of_response(response: Any) -> Usage | None:
     if type(response) is list and response:
         return usage_of_response(response[0])
+    if type(response) is str:
+        response = object_in(response)
     if type(response) is not dict:
         return None
     if usage := usage_in(first(response, *_USAGE_KEYS)):

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from otel_runtree.dialects.failure import reads_as_failure
 from otel_runtree.dialects.run import Request, Run
 from otel_runtree.tree.hierarchy import Tree, is_above
 from otel_runtree.tree.twins import SLACK_NS
@@ -132,7 +133,7 @@ def _tool_run_for(request: Request) -> Run:
     name = request.call.name or "tool"
     run = Run(id=f"{llm.id}:{request.position:06}", name=name, kind="tool", start=llm.end, end=end, named=True)
     run.parent, run.request, request.run = llm.parent, request, run
-    if result and result.text[:6].lower() == "error:":
+    if result and reads_as_failure(result.text):
         run.status = "error"
     elif not request.reader:
         run.status = None

@@ -23,7 +23,9 @@ def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_a
     """`runs` is every run, folded or not, parents first. The caller sets what only the driver knows."""
     readings = [reading for run in runs for reading in run.readings]
     root, agents = nodes[0], _agents(runs)
-    task = next((turn.text for turn in turns if turn.step_type == "user" and not turn.context), root.name)
+    asked = [turn for turn in turns if turn.step_type == "user"]
+    # A run that only resumes an earlier one is titled by what it carries on with.
+    task = next((turn.text for turn in asked if not turn.context), asked[-1].text if asked else root.name)
     item = Item(
         schema_version=SCHEMA_VERSION,
         id="",
@@ -91,9 +93,10 @@ def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
             for code, message in reading.warnings:
                 found[code, run_id, message] = None
     if not any(turn.step_type in _SPOKEN for turn in turns):
-        model_calls = [reading for run in runs if run.kind == "llm" for reading in run.readings]
-        if model_calls:
-            message = f"The spans hold no message content. To record it, {context.content_switch(model_calls)}."
+        calls = (run for run in runs if run.kind == "llm" and run.status != "error")
+        if call := next(calls, None):
+            switch = context.content_switch(call.readings[0])
+            message = f"The spans hold no message content. To record it, {switch}."
             found["no_content", None, message] = None
     if not found:
         return []

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.failure import without_traceback
+from otel_runtree.dialects.failure import without_frames
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.run import Run
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.wording import alike
+from otel_runtree.tree.wording import alike, is_dump
 
 _REMEMBERED = 8
 
@@ -21,9 +21,9 @@ def settle_failures(tree: Tree) -> None:
         texts = beneath.pop(run, None)
         if run.status == "error":
             result = result_of(run)
-            run.error = run.exception or (result and without_traceback(result.text)) or run.status_message
+            run.error = run.exception or (result and without_frames(result.text)) or run.status_message
             run.echoes = any(not run.error or alike(run.error, text) for text in texts or ())
-            if not (run.wrapper and run.kind == "chain" and run.holder and run.holder.kind != "agent"):
+            if not (run.wrapper and run.kind == "chain" and run.is_in_call):
                 texts = [run.error, *(texts or ())]
         if texts and run.parent:
             beneath[run.parent] = [*beneath.get(run.parent, ()), *texts][:_REMEMBERED]
@@ -34,11 +34,6 @@ def result_of(run: Run) -> Message | None:
     own, read = run.result, run.request.result if run.request else None
     if not (own and own.text):
         return read or own
-    if read and read.text and read.text != own.text and _is_dump(own.text) and not _is_dump(read.text):
+    if read and read.text and read.text != own.text and is_dump(own.text) and not is_dump(read.text):
         return read
     return own
-
-
-def _is_dump(text: str) -> bool:
-    opening = text[:60].partition("(")[0] if "(" in text[:60] else text[:60].partition("=")[0] + "="
-    return text[0] in "[{<(" or (opening.removesuffix("=").isidentifier() and "=" in text[:200])

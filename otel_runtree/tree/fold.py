@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from otel_runtree.dialects.run import Run
 from otel_runtree.tree.hierarchy import Tree, in_time
-from otel_runtree.tree.narrate import is_final_answer
 from otel_runtree.tree.settings import Detail
 
 # Potato's page goes blank a little beyond 300 levels, and nobody reads half as many.
@@ -15,10 +14,12 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
     """The runs to show: parents first, siblings by start, each `parent` a shown run."""
     if detail == "spans":
         _unmerge(tree)
+    # Frameworks put silent model spans beside the real ones. Where all are silent, they are the calls.
+    has_real_calls = any(run.kind == "llm" and not _is_silent(run) for run in tree.runs)
     shown_beneath: dict[Run, list[Run]] = {}
     for run in reversed(tree.runs):
         beneath = shown_beneath.pop(run, [])
-        if not run.parent or detail == "spans" or _stays(run, beneath, detail):
+        if not run.parent or detail == "spans" or _stays(run, beneath, detail, has_real_calls):
             run.home, run.children = run, sorted(beneath, key=in_time)
             beneath = [run]
         if beneath and run.parent:
@@ -34,16 +35,19 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
     return _listed(root)
 
 
-def _stays(run: Run, beneath: list[Run], detail: Detail) -> bool:
+def _is_silent(llm: Run) -> bool:
+    return not (llm.reply or llm.total or llm.status != "success")
+
+
+def _stays(run: Run, beneath: list[Run], detail: Detail, has_real_calls: bool) -> bool:
     kind = run.kind
     if kind == "llm":
-        is_silent = not (run.reply or run.total or run.inputs or run.status != "success")
-        return detail == "calls" and not is_silent
+        return detail == "calls" and not (has_real_calls and _is_silent(run))
     if kind == "embedding":
-        return detail == "calls" and not _is_in_call(run) and (run.total is not None or run.status == "error")
+        return detail == "calls" and not run.is_in_call and (run.total is not None or run.status == "error")
     if kind != "chain":
-        return not is_final_answer(run)
-    if run.wrapper and not run.step and _is_in_call(run):
+        return not run.is_final_answer or bool(beneath)
+    if run.wrapper and not run.step and run.is_in_call:
         return False
     if run.status == "error" and not run.echoes:
         return True
@@ -51,11 +55,7 @@ def _stays(run: Run, beneath: list[Run], detail: Detail) -> bool:
         return False
     if run.step or run.wrapper:
         return run.step
-    return bool(beneath or run.total) or (not _is_in_call(run) and any(one.has_content() for one in run.readings))
-
-
-def _is_in_call(run: Run) -> bool:
-    return run.holder is not None and run.holder.kind != "agent"
+    return bool(beneath or run.total) or (not run.is_in_call and any(one.has_content() for one in run.readings))
 
 
 def _give_way(top: Run) -> Run:

@@ -18,7 +18,7 @@ from otel_runtree.tree.redact import Redactor
 def placed_spans(
     runs: Sequence[Run], shown: Sequence[Run], speakers: Sequence[Run], item: Item, redactor: Redactor
 ) -> list[PlacedSpan]:
-    """`shown` lines up with the redacted item's run tree and `speakers` with its turns, whose ids and texts are used."""
+    """`shown` lines up with the redacted item's run tree and `speakers` with its turns."""
     nodes = dict(zip(shown, item.run_tree, strict=True))
     agent_ids = dict(zip(dict.fromkeys(run.name for run in runs if run.kind == "agent"), item.agents, strict=True))
     own_turns: dict[Run, list[int]] = {}
@@ -56,7 +56,8 @@ def _exchange(turns: Sequence[Turn], own: Sequence[int]) -> tuple[str | None, st
     """What a model call last heard, and all that it said."""
     if not own:
         return None, None
-    return turns[own[0] - 1].text if own[0] else None, "\n".join(turns[index].text for index in own)
+    heard = next((turns[index].text for index in reversed(range(own[0])) if turns[index].step_type != "system"), None)
+    return heard, "\n".join(turns[index].text for index in own)
 
 
 def _ends(turns: Sequence[Turn], first: int, last: int) -> tuple[str | None, str | None]:

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from otel_runtree.dialects.envelopes import arguments_in
 from otel_runtree.dialects.message import CUT_MARK, Message, joined
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.run import Request, Run
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.wording import TELLING_LENGTH, alike, main_argument, quotes
@@ -50,7 +50,7 @@ class _History:
         for sign in _signs(reply):
             self._speakers.setdefault(sign, []).append(llm)
         if not llm.requests:
-            llm.requests = [Request(call, llm, at, arguments_in(call.arguments)) for at, call in enumerate(reply.calls)]
+            llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
             self._unanswered += llm.requests
             self._requests |= {request.call.id: request for request in llm.requests if request.call.id}
 
@@ -63,9 +63,11 @@ class _History:
             return
         split, speaker = self._split(llm)
         head, tail = inputs[:split], inputs[split:]
-        if results := [message for message in tail if message.role == "tool"]:
+        results = [message for message in tail if message.role == "tool"]
+        if results and not speaker:
             asked = self._requests.get(results[0].call_id or "")
-            speaker = speaker or (asked.llm if asked else None if head else self._last_in.get(llm.holder))
+            speaker = asked.llm if asked else None if head else self._last_in.get(llm.holder)
+        if results or (speaker and speaker.requests):
             self._pair(results, speaker, llm)
         llm.previous = speaker
         news = self._new_in_head(llm, head, speaker) if head else []
@@ -151,7 +153,7 @@ class _History:
                 waiting.remove(request)
                 _answer(request, result, reader)
         for request in waiting:
-            request.reader = request.reader or (reader if results and reader is not speaker else None)
+            request.reader = request.reader or (None if reader is speaker else reader)
 
     def _new_in_head(self, llm: Run, head: Sequence[Message], speaker: Run | None) -> list[Message]:
         before = speaker.inputs if speaker else ()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from otel_runtree.dialects.envelopes import arguments_in
-from otel_runtree.dialects.message import FINAL_TOOLS, Message
+from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import as_json
 from otel_runtree.item import Turn
@@ -15,18 +15,17 @@ from otel_runtree.tree.failures import result_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions, query_of
 from otel_runtree.tree.turns import Script, make_thought
-from otel_runtree.tree.wording import alike, argument_values, call_text, quotes
+from otel_runtree.tree.wording import alike, argument_values, call_text, is_dump, quotes
 
 # How much a framework may put around a result that it passes on as a user message, such as "Observation:".
 _LONGEST_LABEL = 120
+_RECENT_TURNS = 12
+_SAID_BY_AGENTS = ("thought", "answer")
+_ANSWER_KEYS = {"answer", "response", "output", "result"}
 
 
 def narrate(tree: Tree) -> Script:
     return _Narrator(tree).tell()
-
-
-def is_final_answer(run: Run) -> bool:
-    return run.kind == "tool" and run.name in FINAL_TOOLS and run.status != "error" and not run.children
 
 
 class _Narrator:
@@ -83,15 +82,17 @@ class _Narrator:
     def _open(self, agent: Run) -> None:
         """The question comes first, also when a search or a tool ran before the first model call."""
         llm, questions = self._first_llm.get(agent), self._questions
+        if not (llm and (llm.inputs or llm.instructions)):
+            for instructions in filter(None, (reading.instructions() for reading in agent.readings)):
+                self._instruct(agent, agent, "system", instructions)
+                break
         if not agent.is_delegated and (task := questions.unheard(agent, llm)):
             self._script.add(f"{task.run.id}:task", agent, "user", task.text, task.run.start)
         if llm and llm.agent is agent and not agent.is_delegated:
             if (retriever := self._first_call.get(agent)) and retriever.start <= llm.start:
                 questions.add_query(agent, retriever)
-            if questions.is_asked_in(llm):
+            if llm.context or questions.is_asked_in(llm):
                 self._hear(llm, agent.start)
-        elif not llm and (instructions := next(filter(None, (r.instructions() for r in agent.readings)), None)):
-            self._instruct(agent, agent, "system0", instructions)
 
     def _hear(self, llm: Run, at_ns: int | None = None) -> None:
         if llm in self._heard:
@@ -132,7 +133,7 @@ class _Narrator:
                 ("thought" if message.calls else "answer", message.text, None),
             ]
             calls = (call for call in message.calls if call.id not in self._call_ids)
-            lines += [("action", call_text(call.name, arguments_in(call.arguments)), call.name) for call in calls]
+            lines += [("action", call_text(call.name, decoded(call.arguments)), call.name) for call in calls]
         else:
             lines.append((message.role, message.text, None))
         for position, (step_type, text, tool) in enumerate(lines):
@@ -171,9 +172,9 @@ class _Narrator:
         arguments: Any = request.arguments if request else None
         if arguments is None and run.kind == "retriever" and (query := query_of(run)):
             arguments = {"query": query}
-        elif arguments is None:
+        elif arguments is None and not (request and request.is_handoff):
             arguments = recorded_arguments(tool)
-        if is_final_answer(run):
+        if run.is_final_answer:
             self._answer_finally(run, arguments)
             return
         name = request.call.name or tool.name if request else tool.name
@@ -187,7 +188,9 @@ class _Narrator:
         values = argument_values(arguments)
         if not values:
             return
-        text = values[0] if len(values) == 1 and type(values[0]) is str else as_json(arguments)
+        # Any other name is a field of a structured answer.
+        is_bare = len(values) == 1 and (type(arguments) is not dict or arguments.keys() <= _ANSWER_KEYS)
+        text = values[0] if is_bare and type(values[0]) is str else as_json(arguments)
         speaker = run.request.llm if run.request else run.agent or run
         turns = self._script.turns
         if turns and turns[-1].text == text and self._script.runs[-1] is speaker:
@@ -198,21 +201,32 @@ class _Narrator:
 
     def _leave(self, run: Run) -> None:
         if run.status == "error":
-            if run.error and not run.echoes and not (run.wrapper and run.kind == "chain" and _is_in_call(run)):
+            if run.error and not run.echoes and not (run.wrapper and run.kind == "chain" and run.is_in_call):
                 self._outcome(run, "error", run.error)
             elif not run.echoes and run.kind in ("tool", "retriever", "llm"):
                 self._outcome(run, "error", "The call failed, with no message recorded.")
             return
-        if is_final_answer(run) or (run.request and run.request.is_handoff):
+        if run.is_final_answer or (run.request and run.request.is_handoff):
             return
-        within = self._script.turns[self._first_turn[run] :] if run.children else ()
-        if run.kind == "agent" and not any(turn.step_type in ("answer", "thought") for turn in reversed(within)):
-            if answer := next(
-                filter(None, (r.answer() for r in run.readings if not run.tool or r not in run.tool.readings)), None
-            ):
-                within = [self._script.add(f"{run.id}:answer", run, "answer", answer, run.end)]
+        turns = self._script.turns
+        within = turns[max(self._first_turn[run], len(turns) - _RECENT_TURNS) :]
+        if run.kind == "agent" and not (within and within[-1] is self._last_answer.get(run)):
+            within = self._close(run, within)
         if (text := _result_text(run)) and not _repeats(text, within):
             self._outcome(run, "observation", text)
+
+    def _close(self, agent: Run, within: Sequence[Turn]) -> Sequence[Turn]:
+        """An agent that did not end on a model's answer may have recorded one of its own."""
+        answer = _own_answer(agent)
+        if not answer or (agent in self._first_llm and is_dump(answer)):
+            return within
+        if within and within[-1].text == answer:
+            return within
+        if any(alike(answer, turn.text) for turn in within if turn.step_type in _SAID_BY_AGENTS):
+            return within
+        if earlier := self._last_answer.get(agent):
+            make_thought(earlier)
+        return [self._script.add(f"{agent.id}:answer", agent, "answer", answer, agent.end)]
 
     def _outcome(self, run: Run, step_type: str, text: str) -> None:
         turn = self._script.add(_turn_id(run, "result"), run, step_type, text, run.end)
@@ -228,13 +242,14 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
         agent = agent.parent.agent if agent.parent else None
 
 
-def _is_in_call(run: Run) -> bool:
-    return run.holder is not None and run.holder.kind != "agent"
-
-
 def _turn_id(run: Run, what: str) -> str:
     request = run.request
     return f"{request.llm.id}:{what}{request.position}" if request else f"{(run.tool or run).id}:{what}"
+
+
+def _own_answer(agent: Run) -> str | None:
+    own = (reading for reading in agent.readings if not agent.tool or reading not in agent.tool.readings)
+    return next(filter(None, (reading.answer() for reading in own)), None)
 
 
 def _result_text(run: Run) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from otel_runtree.dialects.run import Run
 from otel_runtree.tree.calls import recorded_arguments
-from otel_runtree.tree.wording import TELLING_LENGTH, main_argument, quotes
+from otel_runtree.tree.wording import TELLING_LENGTH, alike, main_argument, quotes
 
 _MOST_TASKS = 4
 
@@ -49,7 +49,7 @@ class Questions:
         """A task that the agent was given and that its first model call does not bring."""
         heard = [message.text for message in first_llm.inputs if message.role == "user"] if first_llm else []
         for task in self._above(agent):
-            if task.run in self._templates or any(quotes(text, task.text) for text in heard):
+            if task.run in self._templates or any(alike(text, task.text) for text in heard):
                 continue
             # Beside real messages, a single word is more likely an id than a question.
             if not heard or " " in task.text:

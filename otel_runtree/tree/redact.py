@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,9 +15,8 @@ from otel_runtree.settings import setting
 from otel_runtree.span import NO_ORIGIN, Origin, Span
 from otel_runtree.tree.functions import function
 from otel_runtree.tree.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
+from otel_runtree.tree.renaming import NAME_FIELDS, mask_names
 from otel_runtree.tree.withhold import name_only, withhold_item, withhold_span
-
-_CONTEXT_FIELDS = ("service", "session_id", "user_id", "environment", "version")
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -55,7 +53,7 @@ class Redactor:
         content = self._settings.content
         if not (content and self._is_clean(item)):
             masker = Masker(self._rules)
-            _mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
+            mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
             if not content:
                 masker.counts["content"] = withhold_item(item)
             _mask_texts(item, masker)
@@ -106,56 +104,18 @@ class Redactor:
         return masked
 
     def _is_clean(self, item: Item) -> bool:
-        """One scan of what `_mask_names` and `_mask_texts` would visit, in an item that was made here."""
+        """One scan of what `mask_names` and `_mask_texts` would visit, in an item that was made here."""
         if item.extra is not None or (item.attributes and not self._rules.leave_value_alone(item.attributes)):
             return False
-        texts = {item.task_description, item.agent_name, *[getattr(item, name) for name in _CONTEXT_FIELDS], *item.tags}
+        texts = {item.task_description, *[getattr(item, name) for name in NAME_FIELDS], *item.tags}
         for turn in item.conversation:
-            texts |= {turn.text, turn.tool, turn.agent_id, turn.addressee}
+            texts |= {turn.text, turn.speaker, turn.step_type, turn.tool, turn.agent_id, turn.addressee}
         for run in item.run_tree:
             texts |= {run.name, run.model, run.error}
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
         return self._rules.leave_alone([item.id, *filter(None, texts)])
-
-
-def _mask_names(item: Item, mask: Callable[[str], str]) -> None:
-    """Ids are made from names, in a form that no pattern matches, so a masked name's id is replaced whole."""
-    taken = {run.id for run in item.run_tree}
-    fresh = (new for number in itertools.count(1) if (new := f"run-redacted-{number}") not in taken)
-    run_ids: dict[Any, str] = {}
-    for run in item.run_tree:
-        name, run.name = run.name, mask(run.name)
-        if run.name != name or (item.extra is not None and mask(run.id) != run.id):
-            run_ids[run.id] = next(fresh)
-        run.model = run.model and mask(run.model)
-    for run in item.run_tree:
-        run.id, run.parent_id = run_ids.get(run.id, run.id), run_ids.get(run.parent_id, run.parent_id)
-    for warning in item.warnings:
-        warning.run_id = run_ids.get(warning.run_id, warning.run_id)
-
-    agent_ids: dict[str, str] = {}
-
-    def agent_id(old: str) -> str:
-        if old not in agent_ids:
-            agent_ids[old] = old if mask(old) == old else f"redacted-{len(agent_ids) + 1}"
-        return agent_ids[old]
-
-    item.agent_name = item.agent_name and mask(item.agent_name)
-    for agent in item.agents:
-        agent.id, agent.tools = agent_id(agent.id), agent.tools and [mask(tool) for tool in agent.tools]
-    for turn in item.conversation:
-        turn.run_id = run_ids.get(turn.run_id, turn.run_id)
-        turn.agent_id = turn.agent_id and agent_id(turn.agent_id)
-        turn.addressee = turn.addressee and agent_id(turn.addressee)
-        turn.tool = turn.tool and mask(turn.tool)
-        if item.extra is not None:
-            turn.speaker = mask(turn.speaker)
-    for field in _CONTEXT_FIELDS:
-        if value := getattr(item, field):
-            setattr(item, field, mask(value))
-    item.tags = [mask(tag) for tag in item.tags]
 
 
 def _mask_texts(item: Item, masker: Masker) -> None:

@@ -8,6 +8,7 @@ from otel_runtree.dialects.run import Run
 from otel_runtree.item import Usage
 from otel_runtree.prices import Prices
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.turns import is_date
 
 
 def total(tree: Tree, prices: Prices) -> None:
@@ -26,7 +27,7 @@ def total(tree: Tree, prices: Prices) -> None:
                 unpriced_models.add(run.model)
                 run.warn("unpriced_model", f"No price is known for {run.model or 'a call that names no model'}.")
             run.total = _sum(run.total if is_model_call else None, run.usage)
-        elif run.kind == "llm" and not run.total and run.status != "error" and (run.reply or run.inputs):
+        elif run.kind == "llm" and not run.total and run.status != "error" and _was_made(run):
             run.total = Usage(unpriced_calls=1)
             if counted:
                 run.warn("missing_usage", "This model call recorded no usage, so the totals are too low.")
@@ -46,6 +47,11 @@ def shown(usage: Usage | None) -> Usage | None:
 
 def _has_figures(usage: Usage | None) -> bool:
     return usage is not None and (usage.input_tokens, usage.output_tokens, usage.cost_usd) != (None, None, None)
+
+
+def _was_made(llm: Run) -> bool:
+    """A transcript's last prompt may never have been sent."""
+    return bool(llm.reply or (llm.news and not llm.get("messages_are_new")))
 
 
 def _holds_only_embeddings(run: Run) -> bool:
@@ -68,7 +74,7 @@ def _price(run: Run, usage: Usage, prices: Prices) -> None:
         run.model,
         usage,
         provider=run.get("provider"),
-        at_ns=run.start,
+        at_ns=run.start if is_date(run.start) else 0,
         speed=run.get("speed"),
         web_searches=run.get("web_searches") or 0,
         reported=usage.cost_usd,

@@ -17,7 +17,6 @@ _SPEAKERS = {
     "error": "Environment",
     "answer": "Agent",
 }
-_LAST_SECOND = 253_402_300_799
 
 
 class Script:
@@ -45,10 +44,15 @@ def make_thought(turn: Turn) -> None:
     turn.step_type, turn.speaker = "thought", _SPEAKERS["thought"]
 
 
+def is_date(at_ns: int) -> bool:
+    """Sources without clocks count from zero, so 1970 is no date."""
+    return 31_536_000 * 10**9 <= at_ns < 2**64
+
+
 def timestamp(at_ns: int) -> str | None:
-    """ISO 8601 to the millisecond. Sources without clocks count from zero, which is no date."""
+    """ISO 8601, to the millisecond."""
     seconds, milliseconds = divmod(at_ns // 1_000_000, 1000)
-    return f"{_second(seconds)}.{milliseconds:03}Z" if 31_536_000 <= seconds <= _LAST_SECOND else None
+    return f"{_second(seconds)}.{milliseconds:03}Z" if is_date(at_ns) else None
 
 
 @lru_cache(maxsize=256)

@@ -33,7 +33,7 @@ def _demote_roll_ups(tree: Tree) -> bool:
             held.setdefault(run.holder, []).append(run)
     loops = [outer for outer, inner in held.items() if any(a.end <= b.start for a, b in pairwise(inner))]
     for outer in loops:
-        outer.kind, outer.wrapper, outer.reply, outer.usage = "chain", True, None, None
+        outer.kind, outer.reply, outer.usage, outer.model = "chain", None, None, None
     return bool(loops)
 
 
@@ -188,7 +188,7 @@ def _merge_tools(tree: Tree) -> bool:
 
 
 def _is_inner_twin(outer: Run, inner: Run) -> bool:
-    if outer.kind == "retriever" or not outer.named:
+    if outer.kind == "retriever" or not outer.named or not inner.named:
         return True
     if outer.call_id and inner.call_id and outer.call_id != inner.call_id:
         return False
@@ -211,17 +211,17 @@ def _merge_agents(tree: Tree) -> bool:
         return False
     held = members(tree)
     merged = False
-    by_name: dict[tuple[Run | None, str], list[Run]] = {}
+    beside: dict[Run | None, list[Run]] = {}
     for run in _outer_first(agents):
         outer = run.holder
-        siblings = by_name.setdefault((outer, run.name), [])
+        siblings = beside.setdefault(outer, [])
         if outer and outer.kind == "agent" and _only_wraps(outer, run, held[outer]):
             outer = survivor(outer)
             outer.name, outer.named = (run.name, True) if run.named else (outer.name, outer.named)
             merge(outer, run)
             merged = True
         elif twin := next((one for one in reversed(siblings[-_RECENT:]) if _is_empty_twin(one, run, held)), None):
-            keeper, empty = (twin, run) if twin in held else (run, twin)
+            keeper, empty = (twin, run) if (twin in held, twin.named) >= (run in held, run.named) else (run, twin)
             merge(keeper, empty)
             siblings.remove(twin)
             merged = True
@@ -231,9 +231,11 @@ def _merge_agents(tree: Tree) -> bool:
 
 
 def _only_wraps(outer: Run, inner: Run, held: Sequence[Run]) -> bool:
-    return len(held) == 1 and (outer.name == inner.name or not outer.named or not inner.named)
+    is_nameless = not outer.named or (outer.wrapper and not outer.agent_name and inner.agent_name is not None)
+    return len(held) == 1 and (outer.name == inner.name or is_nameless or not inner.named)
 
 
 def _is_empty_twin(first: Run, second: Run, held: dict[Run | None, list[Run]]) -> bool:
-    is_empty = first not in held or second not in held
+    empty = [run for run in (first, second) if run not in held]
+    is_empty = bool(empty) and (first.name == second.name or not empty[0].named)
     return is_empty and not first.merged_into and second.start <= first.end and not _same_recorder(first, second)

@@ -17,6 +17,7 @@ from otel_runtree.tree.masking import WITHHELD
 # is not, nor is a script without spaces, in which words cannot be counted.
 _WORD = r"[A-Za-z0-9\u00c0-\u024f_.:/@{}<>()\[\]+-]{1,100}"
 _NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}")
+_NAMES = re.compile(rf"{_NAME.pattern}|{_WORD}(?:, {_WORD})+")
 _FIGURE = re.compile(r"\$?[\d.,]{1,12}( \(lacks \d+ of the calls\))?")
 
 
@@ -44,8 +45,8 @@ def withhold_item(item: Item) -> int:
     for warning in item.warnings:
         warning.message = bare[warning.message]
     for row in item.metadata_table:
-        is_names = item.extra is None and all(_NAME.fullmatch(name) for name in row.value.split(", "))
-        if not (is_names or _FIGURE.fullmatch(row.value) or row.value in bare.values()):
+        is_names = item.extra is None and _NAMES.fullmatch(row.value)
+        if row.value in bare or not (is_names or _FIGURE.fullmatch(row.value)):
             row.value = bare.get(row.value) or withheld(row.value)
     item.attributes = _non_content(item.attributes)
     if item.extra is not None:

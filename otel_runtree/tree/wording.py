@@ -11,6 +11,7 @@ from otel_runtree.dialects.values import as_json
 TELLING_LENGTH = 12
 
 _NOT_WORDS = re.compile(r"\\+u[0-9a-fA-F]{4}|\\+x[0-9a-fA-F]{2}|\\+[nrt]|[^0-9A-Za-z]")
+_DUMP = re.compile(r"[\[{<(]|\w+(?:\(\w+)?=")
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
@@ -23,11 +24,16 @@ def quotes(whole: str, part: str) -> bool:
     if "\\" not in whole or len(whole) < len(part):
         return False
     letters = _NOT_WORDS.sub("", part[:400])
-    return len(letters) >= TELLING_LENGTH and letters in _NOT_WORDS.sub("", whole) or as_json(part)[1:-1] in whole
+    return as_json(part)[1:-1] in whole or (len(letters) >= TELLING_LENGTH and letters in _NOT_WORDS.sub("", whole))
 
 
 def alike(one: str, other: str) -> bool:
     return one == other or quotes(one, other) or quotes(other, one)
+
+
+def is_dump(text: str) -> bool:
+    """Whether a text starts like JSON or an object's repr."""
+    return _DUMP.match(text) is not None
 
 
 def name_key(name: str) -> str:

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from otel_runtree.dialects.conventions.genai import CAPTURE
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import one_of
 
 _PREFIX = "gcp.vertex.agent."
+_SAID = re.compile(r"^\[[^]\n]+\] said:(.*?)(?=^\[[^]\n]+\] (?:said|called tool|`)|\Z)", re.DOTALL | re.MULTILINE)
+_QUOTE_MARK = re.compile(r"<<<(?:BEGIN|END)_QUOTED_AGENT_CONTENT>>>")
 
 
 def _unless_empty(value: Any) -> Any:
     """ADK writes `{}` where there is nothing to record, and while capture is off."""
     return None if value in ("{}", "N/A") else value
+
+
+def _as_said(message: Message) -> Message | None:
+    """After a transfer, ADK quotes the other agents to the next one in user messages that no user wrote."""
+    if message.role != "user" or not message.text.startswith("For context:"):
+        return message
+    said = _SAID.search(message.text)
+    return Message("assistant", _QUOTE_MARK.sub("", said[1]).strip()) if said else None
+
+
+def _rewrite(run: Run) -> None:
+    run.inputs = list(filter(None, map(_as_said, run.inputs)))
 
 
 DIALECT = Dialect(
@@ -26,6 +44,8 @@ DIALECT = Dialect(
         "result": [Key(f"{_PREFIX}tool_response", _unless_empty)],
         "output": [Key(f"{_PREFIX}llm_response", _unless_empty)],
     },
+    marks=(_PREFIX,),
+    rewrite=_rewrite,
     scopes=("gcp.vertex.agent",),
-    content_switch="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true and ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
+    content_switches={"gcp.vertex.agent": f"set {CAPTURE}=true"},
 )

@@ -48,7 +48,7 @@ def _refine(run: Run) -> None:
     if kind == "interaction":
         run.kind, run.name, run.named = "agent", _AGENT, True
     elif kind == "tool" and (name := text_or_none(attributes.get("tool_name"))):
-        run.kind, run.name, run.named = "tool", name, True
+        run.kind, run.name, run.named = "tool", text_or_none(attributes.get("subagent_type")) or name, True
         if "tool_input" not in attributes:
             run.arguments = {name: attributes[key] for key, name in _ARGUMENTS.items() if key in attributes} or None
     elif kind.startswith("tool.") and (attributes.get("decision") == "reject" or says_false(attributes.get("success"))):
@@ -187,7 +187,6 @@ def _usage(name: str) -> list[Key]:
 DIALECT = Dialect(
     fields={
         "kind": [Key(_TYPE, one_of(_KINDS | {_PREFIX + name: kind for name, kind in _KINDS.items()}))],
-        "agent_name": [Key("subagent_type", beside="tool_name")],
         "call_id": [Key("tool_use_id", beside="tool_name")],
         "model": [Key("model", beside="cache_creation_tokens")],
         "speed": _usage("speed"),

@@ -16,6 +16,10 @@ def _first_description(value: Any) -> str | None:
 
 DIALECT = Dialect(
     fields={
+        # OpenLLMetry calls a crew and a task agents too.
+        "kind": [
+            Key(f"crewai.{what}.id", lambda _: "wrapper", beside="gen_ai.operation.name") for what in ("crew", "task")
+        ],
         "task": [
             "crewai.task.description",
             Key("output.value", member("description", parse=text_or_none), beside="task_key"),

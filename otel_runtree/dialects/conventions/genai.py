@@ -13,6 +13,9 @@ from otel_runtree.dialects.values import one_of
 from otel_runtree.span import Attributes, Event, LogRecord, Span
 
 OPERATION = "gen_ai.operation.name"
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_OLDER_INSTRUMENTATIONS = ("openai_v2", "botocore", "google_genai")
+_UNKNOWN_PARENT = "f" * 16
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 _DETAILS, _CHOICE = "gen_ai.client.inference.operation.details", "gen_ai.choice"
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
@@ -73,9 +76,6 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Spa
                 yield _logged_call(made_up, span_id, [log], log.attributes)
 
 
-_UNKNOWN_PARENT = "f" * 16
-
-
 def _logged_call(span_id: str, parent_id: str | None, logs: Sequence[LogRecord], attributes: Attributes) -> Span:
     start, end = logs[0], logs[-1]
     attributes = {OPERATION: "chat"} | attributes
@@ -126,9 +126,12 @@ DIALECT = Dialect(
         "reasoning_tokens": _usage_keys("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"),
         "cost": _usage_keys("cost", "total_cost"),
     },
-    marks=("gen_ai.",),
     from_events=lambda span: from_message_events(span.events),
     from_logs=_from_logs,
     usage_prefixes=("gen_ai.usage.", "gen_ai.aggregated_usage.", "gen_ai.cost."),
-    content_switch="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY (true in older releases)",
+    content_switches={
+        "": f"set {CAPTURE}=span_only (older instrumentations want true)",
+        "opentelemetry.instrumentation.genai": f"set {CAPTURE}=span_only",
+        **{f"opentelemetry.instrumentation.{name}": f"set {CAPTURE}=true" for name in _OLDER_INSTRUMENTATIONS},
+    },
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import member, text_or_none
+from otel_runtree.dialects.values import member, quoted_text, text_or_none
 
 if TYPE_CHECKING:
     from otel_runtree.dialects.run import Run
@@ -48,9 +48,10 @@ def _refine(run: Run) -> None:
 DIALECT = Dialect(
     fields={
         "call_id": [
-            *(f"{prefix}lc_tool_call_id" for prefix in _PREFIXES),
+            *(Key(f"{prefix}lc_tool_call_id", quoted_text) for prefix in _PREFIXES),
             Key("metadata", member("lc_tool_call_id", parse=text_or_none)),
         ],
+        "session_id": [Key(f"{prefix}thread_id", quoted_text) for prefix in _PREFIXES],
     },
     marks=("metadata", "langsmith.span.kind", "langfuse.observation.type", "traceloop.entity.path", "mlflow.spanType"),
     scopes=("openinference.instrumentation.langchain", "opentelemetry.instrumentation.langchain"),

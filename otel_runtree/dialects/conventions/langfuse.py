@@ -52,6 +52,5 @@ DIALECT = Dialect(
         "usage": [Key(f"{_OBSERVATION}usage_details", _usage)],
         "cost": [Key(f"{_OBSERVATION}cost_details", member("total", parse=amount))],
     },
-    marks=(_OBSERVATION,),
-    content_switch="set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, and leave capture_input and capture_output on",
+    content_switches={"langfuse-sdk": "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true"},
 )

@@ -15,13 +15,12 @@ DIALECT = Dialect(
         "provider": [f"{_METADATA}ls_provider"],
         "model": [f"{_METADATA}ls_model_name"],
         # `langsmith.trace.session_id` is the project, not a conversation.
-        "session_id": [f"{_METADATA}thread_id", f"{_METADATA}session_id", f"{_METADATA}conversation_id"],
+        "session_id": [f"{_METADATA}session_id", f"{_METADATA}conversation_id"],
         "user_id": [f"{_METADATA}user_id"],
         "usage": [f"{_METADATA}usage_metadata"],
         "cache_read_tokens": [Key("gen_ai.usage.input_token_details", member("cache_read", parse=count))],
         "cache_write_tokens": [Key("gen_ai.usage.input_token_details", member("cache_creation", parse=count))],
         "reasoning_tokens": [Key("gen_ai.usage.output_token_details", member("reasoning", parse=count))],
     },
-    marks=(_KIND,),
-    content_switch="unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
+    content_switches={"langsmith": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"},
 )

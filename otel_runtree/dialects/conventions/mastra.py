@@ -5,14 +5,17 @@ from __future__ import annotations
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.values import one_of
 
-_KINDS = {
-    "agent_run": "agent",
-    "model_generation": "llm",
-    "tool_call": "tool",
-    "mcp_tool_call": "tool",
-    "workflow_run": "chain",
-    "workflow_step": "chain",
-    **dict.fromkeys(("model_step", "model_chunk", "processor_run"), "wrapper"),
-}
+# A step holds the output that the chat span inside it lacks, so it is that call's twin.
+_CALLS = {"agent_run": "agent", "model_generation": "llm", "model_step": "llm", "tool_call": "tool"}
+_KINDS = _CALLS | {"mcp_tool_call": "tool", "workflow_run": "chain", "workflow_step": "chain"}
 
-DIALECT = Dialect(fields={"kind": [Key("mastra.span.type", one_of(_KINDS))]})
+DIALECT = Dialect(
+    fields={
+        "kind": [Key("mastra.span.type", one_of(_KINDS))],
+        "step": [Key("mastra.span.type", one_of({"workflow_step": True}))],
+        "session_id": ["mastra.metadata.threadId"],
+        "input": [f"mastra.{kind}.input" for kind in _KINDS],
+        "output": [f"mastra.{kind}.output" for kind in _KINDS],
+    },
+    scopes=("@mastra/",),
+)

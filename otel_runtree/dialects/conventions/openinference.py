@@ -55,5 +55,5 @@ DIALECT = Dialect(
     scopes=("openinference.instrumentation.", "@arizeai/openinference-instrumentation"),
     refine=_refine,
     usage_prefixes=("llm.token_count.", "llm.cost."),
-    content_switch="unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other OPENINFERENCE_HIDE_*",
+    content_switches={"openinference": "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"},
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from otel_runtree.dialects.conventions.genai import OPERATION
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.values import one_of
 
@@ -11,17 +12,20 @@ _PROPERTY = "traceloop.association.properties."
 
 DIALECT = Dialect(
     fields={
-        "kind": [Key("llm.request.type", one_of(_REQUEST_TYPES)), Key("traceloop.span.kind", one_of(_KINDS))],
+        "kind": [
+            Key(OPERATION, one_of({"vector_db_retrieve": "retriever"})),
+            Key("llm.request.type", one_of(_REQUEST_TYPES)),
+            Key("traceloop.span.kind", one_of(_KINDS)),
+        ],
         "name": ["traceloop.entity.name"],
-        "session_id": [f"{_PROPERTY}session_id", f"{_PROPERTY}thread_id"],
+        "session_id": [f"{_PROPERTY}session_id"],
         "user_id": [f"{_PROPERTY}user_id"],
         "input": ["traceloop.entity.input"],
         "output": ["traceloop.entity.output"],
         "tools": ["llm.request.functions."],
         "reasoning_tokens": ["llm.usage.reasoning_tokens"],
     },
-    marks=("traceloop.", "llm.request.type"),
     scopes=("opentelemetry.instrumentation.", "@traceloop/instrumentation", "@opentelemetry/instrumentation"),
     usage_prefixes=("llm.usage.",),
-    content_switch="set TRACELOOP_TRACE_CONTENT=true",
+    content_switches={"opentelemetry.instrumentation": "set TRACELOOP_TRACE_CONTENT=true"},
 )

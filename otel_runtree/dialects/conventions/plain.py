@@ -27,4 +27,5 @@ DIALECT = Dialect(
         "output": ["output"],
         "transport": [Key(name, lambda _: True) for name in _TRANSPORT],
     },
+    scopes=("a2a-python-sdk", "mcp-python-sdk"),
 )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from otel_runtree.dialects.conventions.genai import from_message_events
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded, salvaged
+from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import member, one_of, text_or_none
 from otel_runtree.span import Event
 
 _LOGFIRE = "logfire.msg"
+_AGENTS_SDK_KINDS = {"Agent run": "agent", "Function": "tool", "Handoff": "tool"}
 
 
 def _from_events(key: str) -> Callable[[Any], Any]:
@@ -20,10 +23,20 @@ def _from_events(key: str) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
         entries = decoded(value)
         entries = salvaged(entries) if type(entries) is str else entries
-        events = (Event(entry["event.name"], 0, entry) for entry in entries or () if "event.name" in entry)
+        events = [Event(entry["event.name"], 0, entry) for entry in entries or () if "event.name" in entry]
+        # For the Responses API, the output is the assistant messages at the end.
+        for event in takewhile(lambda event: event.name == "gen_ai.assistant.message", reversed(events)):
+            event.name = "gen_ai.choice"
         return from_message_events(events).get(key)
 
     return parse
+
+
+def _refine(run: Run) -> None:
+    """Logfire names the spans of the OpenAI Agents SDK by a template, with its placeholders unfilled."""
+    reading = run.readings[0]
+    if "{name" in run.name and reading.span.origin.scope_name.endswith("openai_agents"):
+        run.name, run.named = text_or_none(reading.attributes.get("name")) or run.name, True
 
 
 DIALECT = Dialect(
@@ -31,18 +44,20 @@ DIALECT = Dialect(
         "kind": [
             # A pending span is a copy that Logfire sends when the real one starts.
             Key("logfire.span_type", one_of({"pending_span": "noise", "log": "wrapper"})),
-            Key("agent_name", lambda _: "agent", beside=_LOGFIRE),
+            Key("agent_name", lambda _: "agent", beside="model_name"),
+            Key("logfire.msg_template", lambda template: _AGENTS_SDK_KINDS.get(template.partition(": {")[0])),
         ],
-        "agent_name": [Key("agent_name", beside=_LOGFIRE)],
+        "agent_name": [Key("agent_name", beside="model_name")],
+        "input": ["request_data", "pydantic_ai.all_messages"],
         "model": [Key("request_data", member("model", parse=text_or_none))],
         "messages": [Key("events", _from_events("gen_ai.input.messages"), beside="gen_ai.request.model")],
         "reply": [Key("events", _from_events("gen_ai.output.messages"), beside="gen_ai.request.model")],
         "arguments": ["tool_arguments"],
         "result": ["tool_response"],
-        "input": ["request_data"],
         "output": [Key("final_result", beside=_LOGFIRE), "response_data"],
         "cost": ["operation.cost"],
     },
+    refine=_refine,
     scopes=("pydantic-ai", "logfire."),
-    content_switch="pass InstrumentationSettings(include_content=True) to Agent.instrument_all()",
+    content_switches={"pydantic-ai": "pass InstrumentationSettings(include_content=True) to Agent.instrument_all()"},
 )

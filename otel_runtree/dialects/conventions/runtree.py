@@ -31,7 +31,6 @@ def before_export(span: Span) -> Span:
 
 def _refine(run: Run) -> None:
     reading = run.readings[0]
-    run.step = bool(reading.get("step"))
     for key in reading.plan.own_keys:
         if key.startswith(_WARNING):
             reading.warn(key.removeprefix(_WARNING), str(reading.attributes[key]))
@@ -47,6 +46,6 @@ DIALECT = Dialect(
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
     },
-    marks=("runtree.step", _WARNING),
+    marks=(_WARNING,),
     refine=_refine,
 )

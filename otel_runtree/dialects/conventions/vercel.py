@@ -77,5 +77,7 @@ DIALECT = Dialect(
     marks=(_OPERATION,),
     refine=_refine,
     usage_prefixes=("ai.usage.",),
-    content_switch="leave recordInputs and recordOutputs on in the call's telemetry settings",
+    content_switches=dict.fromkeys(
+        ("ai", "gen_ai"), "leave recordInputs and recordOutputs on in the call's telemetry settings"
+    ),
 )

@@ -8,6 +8,7 @@ from otel_runtree.dialects.shapes import (
     gemini,
     genai,
     genkit,
+    haystack,
     langchain,
     openai,
     smolagents,
@@ -16,7 +17,8 @@ from otel_runtree.dialects.shapes import (
 
 # Anthropic's usage has the plainest key names, so the others get the first look.
 _SHAPES = [
-    module.SHAPE for module in (genai, openai, langchain, gemini, bedrock, vercel, genkit, smolagents, anthropic)
+    module.SHAPE
+    for module in (genai, openai, langchain, gemini, bedrock, vercel, genkit, haystack, smolagents, anthropic)
 ]
 
 TYPED_PARTS = {name: reader for shape in _SHAPES for name, reader in shape.typed_parts.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, reasoning
-from otel_runtree.dialects.values import count, dig
+from otel_runtree.dialects.values import count, dig, first
 from otel_runtree.item import Usage
 
 
@@ -13,15 +13,18 @@ def _tool_use(block: Json) -> Part:
 
 
 def _tool_result(block: Json) -> Part:
-    return Result(block.get("content"), block.get("tool_use_id"), None, block.get("is_error") is True)
+    return Result(
+        block.get("content"), first(block, "tool_use_id", "id"), block.get("name"), block.get("is_error") is True
+    )
 
 
 def _usage(usage: Json) -> Usage | None:
-    # MLflow uses the same names for an input that includes the cache, and adds a total, which Anthropic never sends.
+    # Libraries use the same names for an input that includes the cache, and add a total, which Anthropic never sends.
     if "input_tokens" not in usage and "output_tokens" not in usage:
         return None
     fresh = count(usage.get("input_tokens"))
-    read, written = count(usage.get("cache_read_input_tokens")), count(usage.get("cache_creation_input_tokens"))
+    read = count(first(usage, "cache_read_input_tokens", "cache_read_tokens", "cached_input_tokens"))
+    written = count(first(usage, "cache_creation_input_tokens", "cache_write_tokens"))
     if fresh is not None and "total_tokens" not in usage:
         fresh += (read or 0) + (written or 0)
     hour = dig(usage, "cache_creation", "ephemeral_1h_input_tokens") or usage.get(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from otel_runtree.dialects.shapes.openai import listed_call
 from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, plain_text, reasoning
 from otel_runtree.dialects.values import first
 
 
-def _tool_call(part: Json) -> Part:
-    # LangChain's content blocks use the same type, with `args`.
-    return call(part.get("name"), first(part, "arguments", "args", "server_tool_call"), part.get("id"))
+def _server_call(part: Json) -> Part:
+    return call(part.get("name"), part.get("server_tool_call"), part.get("id"))
 
 
 def _tool_response(part: Json) -> Part:
@@ -20,8 +20,8 @@ SHAPE = Shape(
     typed_parts={
         "text": plain_text,
         "reasoning": reasoning,
-        "tool_call": _tool_call,
-        "server_tool_call": _tool_call,
+        "tool_call": listed_call,
+        "server_tool_call": _server_call,
         "tool_call_response": _tool_response,
         "server_tool_call_response": _tool_response,
         "blob": media("file"),

@@ -1,0 +1,37 @@
+"""DSPy puts every value between field markers, and ends each prompt with directions of its own."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.dialect import Dialect
+from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.run import Run
+
+_MARKER = re.compile(r"^\[\[ ## (\w+) ## \]\]$", re.MULTILINE)
+_DIRECTIONS = "Respond with the corresponding output fields"
+_BOOKKEEPING = ("completed", "turn_budget")
+
+
+def _plain(message: Message) -> Message:
+    if message.role == "tool" or "[[ ## " not in message.text:
+        return message
+    before, *pieces = _MARKER.split(message.text.partition(_DIRECTIONS)[0])
+    fields = {name: text.strip() for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
+    said = {name: text for name, text in fields.items() if text and name not in _BOOKKEEPING}
+    lines = said.values() if len(said) == 1 else (f"{name}: {text}" for name, text in said.items())
+    return replace(message, text="\n".join([before, *lines]).strip())
+
+
+def _rewrite(run: Run) -> None:
+    run.inputs = [message for message in map(_plain, run.inputs) if message.text or message.role != "user"]
+    run.reply = run.reply and _plain(run.reply)
+
+
+def _refine(run: Run) -> None:
+    run.final_tools = ("submit",)
+
+
+DIALECT = Dialect(scopes=("openinference.instrumentation.dspy",), refine=_refine, rewrite=_rewrite)
