@@ -18,22 +18,19 @@ class Row(Struct):
 
 
 def outline(item: Item) -> list[Row]:
-    """Depth first. Each run stands once, also in a hand-written tree with orphans, cycles or repeated ids."""
-    runs = item.run_tree
-    ids, agents = {run.id for run in runs}, {agent.id for agent in item.agents}
-    children: dict[str | None, list[int]] = defaultdict(list)
-    for index, run in enumerate(runs):
-        children[run.parent_id if run.parent_id in ids else None].append(index)
-    rows: list[Row] = []
-    placed: set[int] = set()
-    for top in (*children[None], *range(len(runs))):
-        pending = [] if top in placed else [(top, 0, True)]
-        while pending:
-            index, depth, is_last = pending.pop()
-            placed.add(index)
-            run = runs[index]
-            kind = "agent" if run.run_type == "chain" and run.name in agents else run.run_type
-            rows.append(Row(run, kind, depth, is_last))
-            below = [child for child in children.pop(run.id, ()) if child not in placed]
-            pending += [(child, depth + 1, child == below[-1]) for child in reversed(below)]
+    """Depth first. An item lists parents before their children, but not always right before."""
+    agents = {agent.id for agent in item.agents}
+    children: dict[str | None, list[RunNode]] = defaultdict(list)
+    for run in item.run_tree:
+        children[run.parent_id].append(run)
+
+    def rows_under(parent_id: str | None, depth: int) -> list[Row]:
+        runs = children[parent_id]
+        kinds = ["agent" if run.run_type == "chain" and run.name in agents else run.run_type for run in runs]
+        return [Row(run, kind, depth, run is runs[-1]) for run, kind in zip(runs, kinds, strict=True)]
+
+    rows, pending = [], rows_under(None, 0)[::-1]
+    while pending:
+        rows.append(row := pending.pop())
+        pending += reversed(rows_under(row.run.id, row.depth + 1))
     return rows

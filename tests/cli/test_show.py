@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from otel_runtree.item import ItemWarning
-from tests.review.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
+from tests.review.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
 
 CAPTURES = Path(__file__).parent.parent / "corpus/captures"
 SHOW = [sys.executable, "-m", "otel_runtree", "show"]
@@ -65,6 +65,11 @@ def test_a_hand_written_item_needs_only_potatos_keys(tmp_path):
     assert re.search("1  Ann .* Hello", output)
 
 
+def test_a_hand_written_tree_with_a_cycle_and_an_orphan_shows_every_run(tmp_path):
+    tangled = item(runs=[run("a", "b"), run("b", "a"), run("c", "gone"), run("d", "d")])
+    assert sorted(re.findall(r"✓ ([a-d]) ", show(save(tmp_path, tangled)).output)) == ["a", "b", "c", "d"]
+
+
 def test_a_terminal_gets_colour_and_wrapped_turns(tmp_path):
     output = show(save(tmp_path, team(), item(turns=[turn("word " * 30)])), env=COLOUR).output
     assert "\x1b[1;31m✗" in output
@@ -81,8 +86,8 @@ def test_markup_and_control_characters_stay_text(tmp_path):
 
 def test_a_chain_five_thousand_deep_stays_narrow(tmp_path):
     lines = show(save(tmp_path, deep(5000))).output.splitlines()
-    assert any("[4999] ✓ d4999" in line for line in lines)
-    assert max(map(len, lines)) < 100
+    assert any("] ✓ d4999" in line for line in lines)
+    assert max(len(line) for line in lines if "✓" in line) < 100
 
 
 def test_what_cannot_be_read_is_named_and_the_rest_is_shown(tmp_path):

@@ -49,7 +49,7 @@ def wide(count):
 
 
 def deep(count):
-    runs = [run(f"d{number}", number and f"d{number - 1}" or None) for number in range(count)]
+    runs = [run(f"d{number}", f"d{number - 1}" if number else None) for number in range(count)]
     return item("deep", runs, [turn("at the top", "d0"), turn("at the bottom", f"d{count - 1}")])
 
 

@@ -17,8 +17,8 @@ KEY = "sk-" + "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0"
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(12_292)).decode()
 # What the builder writes from times, ids and fixed words. Any other text field must be masked.
 NEVER_FROM_A_TRACE = {
-    *("Item.id", "Item.trace_id", "Item.started_at", "Item.status", "ItemWarning.code", "ItemWarning.run_id"),
-    *("Turn.turn_id", "Turn.run_id", "Turn.speaker", "Turn.step_type", "Turn.timestamp", "MetadataRow.property"),
+    *("Item.trace_id", "Item.started_at", "Item.status", "ItemWarning.code", "ItemWarning.run_id"),
+    *("Turn.turn_id", "Turn.run_id", "Turn.timestamp", "MetadataRow.property"),
     *(f"RunNode.{name}" for name in ("id", "parent_id", "run_type", "status", "span_id", "trace_id", "started_at")),
 }
 
@@ -101,6 +101,11 @@ def test_ids_made_from_a_masked_name_are_replaced_and_still_join_up():
     assert top.name == "for [REDACTED:email]"
     assert top.id == child.parent_id == item.conversation[0].run_id == item.warnings[0].run_id == "run-redacted-1"
     assert item.agents[0].id == item.conversation[0].agent_id
+
+
+def test_the_formats_own_words_and_trace_ids_are_beyond_the_users_rules():
+    item = redacted(item_with(), redact_patterns=r"\w+")
+    assert (item.id, item.conversation[0].speaker, item.conversation[0].step_type) == ("a" * 32, "Agent", "action")
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,6 @@ class _Node(Struct, gc=False, omit_defaults=True):
     kind: str
     status: str | None
     depth: int
-    turn_range: tuple[int, int] | None
     steps: str
     time: str
     cost: str
@@ -155,7 +154,6 @@ def _node(row: Row, bar: tuple[float, float] | None) -> _Node:
         kind=row.kind,
         status=run.status,
         depth=row.depth,
-        turn_range=run.turn_range,
         steps=figures.steps(run.turn_range),
         time=figures.duration(run.duration_ms),
         cost=figures.dollars(usage),

@@ -47,8 +47,9 @@ class RunView {
 
   #showChoice(scroll) {
     const node = this.tree.chosen;
-    $("#clear").hidden = $("#node-facts").hidden = !node;
-    showFacts($("#node-facts"), node ? { Name: node.name, ...node.facts } : {});
+    const { name, facts } = node ?? this.tree.nodes[0] ?? {};
+    $("#clear").hidden = !node;
+    showFacts($("#node-facts"), { Name: name, ...facts });
     this.turns.light(node, scroll);
   }
 }

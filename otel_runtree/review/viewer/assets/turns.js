@@ -36,10 +36,8 @@ class Turns {
 
   /** Dim all that is not from `node` or beneath it; with no node, nothing. */
   light(node, scroll) {
-    const [from, to] = node?.turn_range ?? [];
-    const belongs = (turn, index) =>
-      turn.node == null ? index >= from && index <= to : turn.node >= node.index && turn.node <= node.last;
-    const lit = this.#cards.filter((card, index) => !card.classList.toggle("dim", Boolean(node) && !belongs(this.#turns[index], index)));
+    const belongs = (turn) => !node || (turn.node >= node.index && turn.node <= node.last);
+    const lit = this.#cards.filter((card, index) => !card.classList.toggle("dim", !belongs(this.#turns[index])));
     const all = plural(this.#cards.length, "turn");
     $("#lit").textContent = node ? `${node.name}: ${lit.length.toLocaleString("en")} of ${all}` : all;
     if (node && scroll) lit[0]?.scrollIntoView({ block: "start" });
