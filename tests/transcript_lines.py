@@ -90,3 +90,7 @@ def token_count(total, last=None):
 
 def usage_record(response_id, tokens):
     return codex("token_usage_record", response_id=response_id, usage=_tokens(*tokens))
+
+
+def turns(item):
+    return [(turn.step_type, turn.text) for turn in item.conversation]

@@ -57,7 +57,8 @@ def _trace(events: list[Event], work: list[Work | None]) -> Trace:
 
     def stage(name: str, position: int, start_ns: int, end_ns: int) -> Span:
         span_id = derived_id(8, trace_id, str(position))
-        spans.append(Span(trace_id, span_id, root.span_id, name, start_ns, end_ns, {"runtree.step": True}))
+        step = {"gen_ai.operation.name": "invoke_workflow", "runtree.step": True}
+        spans.append(Span(trace_id, span_id, root.span_id, name, start_ns, end_ns, step))
         return spans[-1]
 
     for position, (event, done) in enumerate(zip(events, work, strict=True)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
 from otel_runtree.sources.transcripts.codex_usage import CodexMeter
 from otel_runtree.sources.transcripts.lines import is_compressed, is_whole, read_lines
 
-_SESSION_ID = re.compile(r"\w[\w.:-]{0,199}")
 _TAIL_BYTES = 256
 _LINE_END = ord("\n")
 
@@ -69,7 +67,7 @@ def find_transcript(sessions: dict[Agent, str]) -> Transcript | None:
     found = [
         Transcript(agent, session_id, path.absolute())
         for agent, session_id in sessions.items()
-        if _SESSION_ID.fullmatch(session_id) and (path := agent.find_session(session_id))
+        if (path := agent.find_session(session_id))
     ]
     return max(found, key=lambda transcript: transcript.path.stat().st_mtime_ns, default=None)
 

@@ -2,11 +2,13 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
+import otel_runtree
 from otel_runtree.item import Usage
 from otel_runtree.prices import Prices
 from otel_runtree.settings import SettingError
@@ -208,3 +210,8 @@ def test_the_table_is_not_imported_until_a_call_needs_it():
         "sys.exit('genai_prices' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_recorded_run_is_priced_call_by_call():
+    (item,) = otel_runtree.convert(Path(__file__).parents[1] / "corpus/captures/pydantic-ai/traces.jsonl")
+    assert item.usage.cost_usd == 0.0019208

@@ -6,13 +6,22 @@ module named after the agent reads the conversation into `Thread`s, and `spans` 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from otel_runtree.span import Record, Unreadable
 
-# Lines that only Claude Code writes. A session that was opened and left has no others.
-_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
+# Lines that are no part of the conversation, and a key that each has. A session that was opened and left has no others.
+_BOOKKEEPING = {
+    "summary": "leafUuid",
+    "file-history-snapshot": "messageId",
+    **dict.fromkeys(("queue-operation", "permission-mode", "mode", "last-prompt", "ai-title"), "sessionId"),
+}
+_COMPANION = re.compile(
+    r"/(agent-[^/]+\.meta\.json|sessions-index\.json|session_index\.jsonl|subagents/(.+/)?journal\.jsonl"
+    r"|[0-9a-f]{8}-[0-9a-f-]{27}/(tool-results|workflows)/.+)$"
+)
 
 
 def recognises(first_rows: Sequence[object]) -> bool:
@@ -24,7 +33,7 @@ def _is_claude_code(row: dict[str, object]) -> bool:
     if not isinstance(kind, str):
         return False
     is_message = kind in ("user", "assistant") and isinstance(message, dict) and message.keys() & {"role", "usage"}
-    return bool(is_message) or _BOOKKEEPING.get(kind, "sessionId") in row
+    return bool(is_message) or _BOOKKEEPING.get(kind, "parentUuid") in row
 
 
 def _is_codex(row: dict[str, object]) -> bool:
@@ -33,14 +42,9 @@ def _is_codex(row: dict[str, object]) -> bool:
 
 def is_companion(path: Path) -> bool:
     """Whether this is one of the files that the agents keep beside their transcripts."""
-    folders = path.parts[:-1]
-    return (
-        (path.name.startswith("agent-") and path.name.endswith(".meta.json"))
-        or path.name in ("sessions-index.json", "session_index.jsonl")
-        or "tool-results" in folders
-        or ("subagents" in folders and not path.name.startswith("agent-"))
-        or (path.name == "history.jsonl" and any((path.parent / name).is_dir() for name in ("projects", "sessions")))
-    )
+    if path.name == "history.jsonl":
+        return any((path.parent / name).is_dir() for name in ("projects", "sessions"))
+    return _COMPANION.search(path.absolute().as_posix()) is not None
 
 
 def read(paths: Sequence[Path]) -> Iterator[Record | Unreadable]:

@@ -159,8 +159,11 @@ class _Reader:
         for block in message.blocks:
             if block.tool_use_id:
                 _finish(thread, block.tool_use_id, block, at_ns)
-                if isinstance(row.tool_use_result, _Outcome) and isinstance(row.tool_use_result.agent_id, str):
-                    self._started(row.tool_use_result.agent_id, block.tool_use_id)
+                if isinstance(outcome := row.tool_use_result, _Outcome) and isinstance(outcome.agent_id, str):
+                    self._started(outcome.agent_id, block.tool_use_id)
+                    # A receipt, or a copy of the answer with a footer. The sub-agent's own file tells it better.
+                    if outcome.agent_id in self._has_file and not block.is_error:
+                        thread.finish(block.tool_use_id, "", False, at_ns)
             elif block.text and (row.is_compact_summary or block.text.startswith(_NOTES)):
                 thread.hear("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
             else:
@@ -223,13 +226,13 @@ def _forget_command(thread: Thread) -> None:
 
 
 def _text(content: Any) -> str:
-    match content:
-        case None:
-            return ""
+    return "\n".join(filter(None, map(_block_text, content if isinstance(content, list) else [content])))
+
+
+def _block_text(block: Any) -> str:
+    match block:
         case str():
-            return content
-        case list():
-            return "\n".join(filter(None, map(_text, content)))
+            return block
         case {"text": str(text)}:
             return text
         case {"source": {"media_type": str(media_type), "type": "base64", "data": str(data)}}:
@@ -240,7 +243,7 @@ def _text(content: Any) -> str:
             return name
         case {"type": str(kind)}:
             return f"[{kind}]"
-    return str(content)
+    return ""
 
 
 def _name_sub_agents(session: Session) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -15,6 +16,8 @@ from msgspec import Struct
 from otel_runtree.sources.transcripts.calls import Call, Calls, Count, note
 from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
 
+SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+"""What may become part of a path."""
 SYNTHETIC = "<synthetic>"
 """The model of a line that Claude Code wrote itself, for an error or an interrupt."""
 
@@ -140,6 +143,8 @@ def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> s
 
 def find_session(session_id: str) -> Path | None:
     """The session's main file. Project folders have shortened names, so every one is tried."""
+    if not SESSION_ID.fullmatch(session_id):
+        return None
     setting = os.environ.get("CLAUDE_CONFIG_DIR")
     homes = {setting, *setting.split(",")} if setting else {"~/.claude", "~/.config/claude"}
     found = [
@@ -151,13 +156,21 @@ def find_session(session_id: str) -> Path | None:
     return max(found, key=lambda path: path.stat().st_mtime, default=None)
 
 
-def sub_agent_files(main: Path, session_id: str) -> list[Path]:
-    folders = {
-        main.parent / name for name in (main.name.partition(".jsonl")[0], Path(session_id).name) if name.strip(".")
-    }
-    below = [path for folder in folders for path in folder.rglob("agent-*.jsonl")]
-    beside = [path for path in main.parent.glob("agent-*.jsonl") if header(path).session_id == session_id]
-    return sorted({*below, *beside} - {main})
+def files_beside(folder: Path) -> dict[str | None, list[Path]]:
+    """By session, the sub-agents' files that older versions put in the project's folder."""
+    found: dict[str | None, list[Path]] = {}
+    for path in folder.glob("agent-*.jsonl"):
+        found.setdefault(header(path).session_id, []).append(path)
+    return found
+
+
+def sub_agent_files(main: Path, session_id: str, beside: dict[str | None, list[Path]] | None = None) -> list[Path]:
+    """`beside` saves looking through the project's folder again for each of its sessions."""
+    names = {main.name.partition(".jsonl")[0], session_id}
+    below = [
+        path for name in names if SESSION_ID.fullmatch(name) for path in (main.parent / name).rglob("agent-*.jsonl")
+    ]
+    return sorted({*below, *(files_beside(main.parent) if beside is None else beside).get(session_id, ())} - {main})
 
 
 def header(path: Path) -> Header:

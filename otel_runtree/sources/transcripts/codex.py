@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -80,8 +81,7 @@ class _Reader:
 
     def item(self, item: _Payload, at_ns: int) -> None:
         if item.type == "message" and item.role == "user":
-            parts = map(_text, item.content if isinstance(item.content, list) else [item.content])
-            self._hear("\n".join(part for part in parts if not _INJECTED.match(part)), False, at_ns)
+            self._hear("\n".join(part for part in _texts(item.content) if not _INJECTED.match(part)), False, at_ns)
         elif item.type == "message" and item.role == "assistant":
             self._reply(at_ns).parts.append(Words("text", _text(item.content)))
         elif item.type == "reasoning":
@@ -152,12 +152,12 @@ def _object(text: Any) -> Any:
     return None
 
 
+def _texts(content: Any) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        match part:
+            case str(text) | {"text": str(text)} | {"image_url": str(text)} | {"content": str(text)} if text:
+                yield text
+
+
 def _text(content: Any) -> str:
-    match content:
-        case str():
-            return content
-        case list():
-            return "\n".join(filter(None, map(_text, content)))
-        case {"text": str(text)} | {"image_url": str(text)} | {"content": str(text)}:
-            return text
-    return ""
+    return "\n".join(_texts(content))

@@ -47,13 +47,14 @@ def _claude_files(paths: list[Path]) -> Iterator[_ClaudeFiles]:
     """A sub-agent's file whose session was not given is a session of its own."""
     headers = {path: claude_usage.header(path) for path in paths}
     strays = [path for path in paths if path.name.startswith("agent-") or headers[path].is_sidechain]
+    beside = {folder: claude_usage.files_beside(folder) for folder in {path.parent for path in paths}}
     sessions: dict[str, _ClaudeFiles] = {}
     # Of two files of one session, such as a backup, the longer holds the other.
     for path in sorted(set(paths) - set(strays), key=lambda path: (-path.stat().st_size, path)):
         # The lines name the session, but those of a resumed one begin with the name of the session that it copied.
         named, stated = path.name.partition(".jsonl")[0], headers[path].session_id
         session_id = stated if stated and not _names_session(path, named) else named
-        below = claude_usage.sub_agent_files(path, session_id)
+        below = claude_usage.sub_agent_files(path, session_id, beside[path.parent])
         sessions.setdefault(session_id, _ClaudeFiles(session_id, path, below, stated not in (None, session_id)))
     found = {path.name for files in sessions.values() for path in files.sub_agents}
     for path in strays:
