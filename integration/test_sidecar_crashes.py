@@ -60,7 +60,7 @@ class Load:
                     self.acknowledged += [(span.trace_id, span.span_id) for span in piece]
                 else:
                     self.turned_away.append(answer)
-                time.sleep(0.01)
+                time.sleep(0.005 if answer == 200 else 0.2)
 
     def _send(self, body, over_grpc):
         try:
@@ -86,8 +86,8 @@ def test_twenty_kills_under_load_lose_no_acknowledged_span(tmp_path):
     try:
         with load.running():
             for _ in range(20):
-                load.wait_for_more(1)
-                time.sleep(chance.uniform(0, 1.5))
+                load.wait_for_more()
+                time.sleep(chance.uniform(0, 1))
                 load.served.kill()
                 load.served = Served(tmp_path, *WAITS)
         load.assert_all_arrived(tmp_path / "runs")

@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
-from operator import length_hint
 from typing import Protocol, TypeAlias
 
 from msgspec import Struct
@@ -157,21 +156,22 @@ def weigh(entry: Entry) -> int:
     """About how many bytes an entry keeps alive."""
     if type(entry) is not Span:
         return _RECORD_OVERHEAD + _weigh_nested((entry.body, entry.attributes) if type(entry) is LogRecord else ())
-    values = entry.attributes.values()
-    size = _RECORD_OVERHEAD + sum(map(length_hint, values))
-    if not _CONTAINERS.isdisjoint(map(type, values)):
-        size += _weigh_nested([value for value in values if type(value) in _CONTAINERS])
+    size = _RECORD_OVERHEAD
+    for value in entry.attributes.values():
+        if type(value) is str:
+            size += len(value)
+        elif type(value) is not int:
+            size += _weigh_nested(value)
     for event in entry.events:
         size += _weigh_nested(event.attributes)
     return size
 
 
-_CONTAINERS = frozenset({list, tuple, dict})
-
-
 def _weigh_nested(value: object) -> int:
+    if isinstance(value, (str, bytes)):
+        return 50 + len(value)
     if isinstance(value, dict):
         return 200 + sum(map(_weigh_nested, value.values()))
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return 60 + sum(map(_weigh_nested, value))
-    return 50 + length_hint(value)
+    return 30

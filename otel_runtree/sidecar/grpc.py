@@ -13,7 +13,7 @@ from otel_runtree.live.counts import Counts
 from otel_runtree.live.settings import MB
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar.addresses import Address
-from otel_runtree.sidecar.answers import LOGS, TRACES, Rejection, Signal, check_token
+from otel_runtree.sidecar.answers import LOGS, TRACES, Fault, Rejection, Signal, check_token
 from otel_runtree.sidecar.intake import Intake
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sources import otlp_proto
@@ -67,7 +67,7 @@ class GrpcReceiver:
             self._intake.check_room()
             body = await context.read()
             if not isinstance(body, bytes):  # gRPC has refused it for its size, or the sender has gone.
-                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the request is larger than max_request_mb")
+                raise Rejection(Fault.TOO_LARGE, "the request is larger than max_request_mb")
             receipt = await asyncio.wrap_future(self._intake.submit(signal, _DECODERS[signal], body))
         except Rejection as rejection:
             self._counts.add("rejected_requests", rejection.fault.name.lower())

@@ -29,6 +29,7 @@ _MAX_WAITING = 32 * MB
 _STORE_SLICE, _RELEASE_SLICE = 0.03, 0.25
 _LONGEST_SLEEP = 0.5
 _SHORTEST_SLEEP = 0.02
+_WARN_EVERY = 60.0
 _LOOP = "a target of this sidecar leads back to it, directly or through a Collector; the returning spans are dropped"
 
 
@@ -60,13 +61,12 @@ class Intake:
         self._bytes_in = self._bytes_out = 0
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
         self._drain_until: float | None = None
-        self._tended_at = 0.0
+        self._tended_at = self._warned_at = 0.0
         self.obstacle: str | None = None
         """Why requests are turned away at present."""
 
     def start(self) -> None:
         self._pipeline.resume(self._journal.spans.open_traces())
-        self._tend()
         self._thread.start()
 
     def check_room(self) -> None:
@@ -90,8 +90,8 @@ class Intake:
     def _run(self) -> None:
         pause = 0.0
         while self._drain_until is None:
-            self._store_group(pause)
             try:
+                self._store_group(pause)
                 self._pipeline.release_due(clock.now() + _RELEASE_SLICE)
                 self._tend()
                 until_due = clock.left_until(self._pipeline.assembler.next_deadline())
@@ -162,7 +162,7 @@ class Intake:
             return
         self._tended_at = clock.now()
         self._pipeline.resume(self._journal.spans.reopen_retried())
-        if self._journal.is_short_of_disk():
+        if not self._journal.make_room(clock.now()):
             self._set_obstacle("the disk of the state folder is nearly full")
         else:
             self._set_obstacle("a target's backlog has reached max_backlog_mb" if self._delivery.is_full() else None)
@@ -173,8 +173,7 @@ class Intake:
         self._set_obstacle(f"the journal cannot be written ({describe(error)})")
 
     def _set_obstacle(self, obstacle: str | None) -> None:
-        if obstacle and obstacle != self.obstacle:
-            log.warning("Senders are told to try again, since %s.", obstacle)
-        elif self.obstacle and not obstacle:
-            log.info("Taking requests again.")
         self.obstacle = obstacle
+        if obstacle and clock.now() >= self._warned_at + _WARN_EVERY:
+            self._warned_at = clock.now()
+            log.warning("Senders are told to try again, since %s.", obstacle)

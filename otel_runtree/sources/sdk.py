@@ -31,13 +31,17 @@ _origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
 
 def read_span(span: ReadableSpan) -> Span:
     """A snapshot of the span, which may still be running."""
-    context, parent, status = span.context, span.parent, span.status
-    events, links = span.events, span.links
+    trace_id, span_id, _, _, state = span.context[:5]
+    parent_id, parent_is_remote = parent[1:3] if (parent := span.parent) else (0, False)
+    status = span.status
+    # The properties take a lock and copy, even when there is nothing, as on most spans.
+    events = span.events if getattr(span, "_events", True) else ()
+    links = span.links if getattr(span, "_links", True) else ()
     return Span(
-        f"{context.trace_id:032x}",
-        f"{context.span_id:016x}",
-        f"{parent.span_id:016x}" if parent is not None and parent.span_id else None,
-        _text(span.name),
+        trace_id.to_bytes(16).hex(),
+        span_id.to_bytes(8).hex(),
+        parent_id.to_bytes(8).hex() if parent_id else None,
+        name if type(name := span.name) is str else _text(name),
         int(span.start_time or 0),
         None if (end := span.end_time) is None else int(end),
         _attributes(span.attributes),
@@ -45,10 +49,10 @@ def read_span(span: ReadableSpan) -> Span:
         status.status_code._value_,
         status.description or "",
         span.kind._value_ + 1,  # OTLP keeps 0 for "unspecified".
-        _REMOTE if parent is not None and parent.is_remote else FLAG_REMOTENESS_KNOWN,
+        _REMOTE if parent_is_remote else FLAG_REMOTENESS_KNOWN,
         _origin(span.resource, span.instrumentation_scope),
         [_link(link) for link in links] if links else (),
-        state.to_header() if (state := context.trace_state) else "",
+        state.to_header() if state else "",
         span.dropped_attributes,
         span.dropped_events if events else 0,
         span.dropped_links if links else 0,
@@ -98,14 +102,17 @@ def _attributes(given: Any) -> Attributes:
         return {}
     # `copy` is one C call, where `dict(given)` would run the SDK's Python code for every key.
     attributes: Attributes = given.copy()
-    if type(attributes) is dict and _SCALARS.issuperset(map(type, attributes.values())):
-        return attributes
-    return {key: value if type(value) in _SCALARS else _value(value) for key, value in attributes.items()}
+    for key, value in attributes.items():
+        if type(value) not in _SCALARS:
+            attributes[key] = _value(value)
+    return attributes
 
 
 def _value(value: Any, depth: int = 0) -> Any:
     if type(value) in _SCALARS:
         return value
+    if type(value) is tuple and _SCALARS.issuperset(map(type, value)):
+        return list(value)
     for base, convert in _BASES.items():
         if isinstance(value, base):
             return convert(value)

@@ -95,6 +95,13 @@ def test_a_run_under_a_remote_parent_is_a_complete_part(watch, kept):
     assert (item["id"], item["complete"]) == (f"{trace_id(top)}-{span_id(top)}", True)
 
 
+def test_a_consumer_in_the_same_process_that_never_ends_does_not_hold_the_item_back(watch, kept):
+    _, tracer = watch(kept, gap_wait=0.1)
+    with agent(tracer) as root:
+        tracer.start_span("consume", remote_parent(root.get_span_context().trace_id))
+    assert kept.wait_for()["id"] == trace_id(root)
+
+
 def test_a_root_that_never_ends_is_written_at_the_age_cap_and_revised_if_it_does(watch, kept):
     _, tracer = watch(kept, max_age=0.2, retention=0)
     with agent(tracer) as root:
@@ -121,7 +128,7 @@ def test_what_comes_after_shutdown_is_counted(watch, kept):
     processor.shutdown()
     run(tracer)
     assert (kept.items, processor.force_flush()) == ([], True)
-    assert processor.stats()["dropped.after_shutdown"] > 0
+    assert processor.stats()["dropped.shutdown"] == 2
 
 
 def test_a_health_check_yields_no_item(watch, kept):

@@ -1,5 +1,6 @@
 """The store and the outbox in memory, and their twins in the journal, behave alike."""
 
+import random
 import sqlite3
 import stat
 from contextlib import closing
@@ -113,19 +114,19 @@ def test_each_sink_has_notes_of_its_own_that_outlive_the_process(tmp_path):
         assert (journal.notes("one").get("a"), journal.notes("two").get("a")) == (b"second", None)
 
 
-def test_the_journal_stops_growing_once_retention_is_reached(journal):
-    pages = []
+def test_the_journal_stops_growing_at_the_retention_and_shrinks_when_the_load_ends(journal):
+    chance, sizes = random.Random(0), []
     for second in range(60):
-        traces = {
-            f"{n:032x}": [record(n, 2, result=str(3**n % 10**3000))]
-            for n in range(9000 + second * 5, 9005 + second * 5)
-        }
+        traces = {f"{n:032x}": [record(n, 2, result=chance.randbytes(9000))] for n in range(second * 5, second * 5 + 5)}
         journal.spans.add(traces)
         for trace_id in traces:
             journal.spans.mark(trace_id, Written(1, 1), second)
-        journal.spans.prune(second - 10, 1e9, second)
-        pages.append(journal.database.read("PRAGMA page_count")[0][0])
-    assert pages[-1] <= pages[20] * 1.2
+        journal.spans.prune(second - 20, 1e9, second)
+        sizes.append(journal.database.read("SELECT * FROM pragma_page_count")[0][0])
+    assert sizes[-1] <= sizes[25] * 1.1
+    journal.spans.prune(1000, 1e9, 1000)
+    assert journal.make_room(1000)
+    assert journal.size() < 200_000
 
 
 def test_state_is_private_to_the_user(journal):

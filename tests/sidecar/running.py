@@ -35,7 +35,8 @@ class Served:
         eventually(lambda: self.process.poll() is not None or re.search(r"OTLP/HTTP on .*\n", self.log()), 100)
         assert self.process.poll() is None, self.log()
         self.url = re.search(r"OTLP/HTTP on (\S+)", self.log())[1]
-        self.grpc_address = "".join(re.findall(r"OTLP/gRPC on \w+://(\S+)", self.log()))
+        self.grpc_address = re.search(r"OTLP/gRPC on \w+://(\S+)", self.log())[1]
+        self.channel = grpc.insecure_channel(self.grpc_address)
         self.http = urllib3.PoolManager(retries=False, timeout=60, maxsize=8)
 
     def log(self):
@@ -49,8 +50,7 @@ class Served:
         assert self.post(encode_traces(spans)).status == 200
 
     def call(self, body, signal="traces", **options):
-        with grpc.insecure_channel(self.grpc_address) as channel:
-            return channel.unary_unary(METHODS[signal])(body, timeout=60, **options)
+        return self.channel.unary_unary(METHODS[signal])(body, timeout=60, **options)
 
     def metric(self, name, **labels):
         page = self.http.request("GET", f"{self.url}/metrics").data.decode()

@@ -115,8 +115,7 @@ def test_a_root_with_a_parent_missing_goes_out_after_the_longer_wait(sidecar):
 
 def test_health_is_reported_on_both_ports(sidecar):
     assert sidecar.http.request("GET", f"{sidecar.url}/healthz").status == 200
-    with grpc.insecure_channel(sidecar.grpc_address) as channel:
-        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    answer = health_pb2_grpc.HealthStub(sidecar.channel).Check(health_pb2.HealthCheckRequest())
     assert answer.status == health_pb2.HealthCheckResponse.SERVING
 
 

@@ -75,6 +75,7 @@ class Guest:
         except Exception as error:
             log.warning("Cannot shut down cleanly: %s", describe(error))
         self.inbox.alarm = 0
+        self._drop_inbox()
         atexit.unregister(self.shutdown)
         if self in _guests:
             _guests.remove(self)
@@ -87,20 +88,25 @@ class Guest:
     def _finish(self, deadline: float) -> None:
         # The last tenth of the time is kept for delivering what has been built by then.
         converted = self._worker.flush(deadline - clock.left_until(deadline) / 10, Reach.FINAL)
-        if not converted:
-            message = "Some traces were not converted at shutdown (see shutdown_timeout)"
-            self._counts.warn("errors", "shutdown", message)
-        if self._worker.station:
-            self._worker.station.close(deadline)
+        if station := self._worker.station:
+            if not converted and (traces := len(station.pipeline.assembler)):
+                message = f"{traces} traces were not converted within shutdown_timeout"
+                self._counts.warn("skipped", "shutdown", message, traces)
+            station.close(deadline)
 
     def _attend(self) -> None:
         if self.is_closed and not self.inbox.alarm:
-            self.inbox.clear()
-            self._counts.warn("dropped", "after_shutdown", "Spans that come after shutdown are dropped")
+            self._drop_inbox()
         elif self._starting.acquire(blocking=False):
             self._start()
         else:
             self._worker.attend()
+
+    def _drop_inbox(self) -> None:
+        count = sum(kind != STARTED for kind, _ in list(self.inbox))
+        self.inbox.clear()
+        if count:
+            self._counts.warn("dropped", "shutdown", "Spans came too late for the shutdown, and are dropped", count)
 
     def _reset(self, inherited: list[str] | None) -> None:
         counts = self._counts = Counts()

@@ -14,11 +14,12 @@ from otel_runtree.span import Span
 
 
 class _Running:
-    __slots__ = ("spans", "tops")
+    __slots__ = ("has_root", "spans", "tops")
 
     def __init__(self) -> None:
         self.spans: dict[int, ReadableSpan] = {}
         self.tops: set[int] = set()
+        self.has_root = False
 
 
 _NONE_RUNNING = _Running()
@@ -44,12 +45,14 @@ class RunningSpans(Viewpoint):
 
     def start(self, span: ReadableSpan, trace_id: int, span_id: int, is_stored: Callable[[str], bool]) -> None:
         parent = span.parent
-        is_top = parent is None or parent.is_remote
+        is_top = parent is None
         if (running := self._traces.get(trace_id)) is None:
             # The first span of a trace is a top too when its parent began before a fork, or before we were attached.
             is_top = is_top or not (trace_id in self._changed or is_stored(f"{trace_id:032x}"))
             running = self._traces[trace_id] = _Running()
-        if is_top:
+            running.has_root = parent is None
+        # Under a root of our own, a remote parent only means that the context went through a queue or a request.
+        if is_top or (parent is not None and parent.is_remote and not running.has_root):
             running.tops.add(span_id)
         running.spans[span_id] = span
         self.count += 1

@@ -124,13 +124,17 @@ class Station:
         self._adopted_at = clock.now()
         self.pipeline.resume(self.journal.spans.reopen_retried())
         try:
+            self.journal.make_room(clock.now())
             for slot in abandoned_slots(self.journal):
                 self._finish(slot)
                 for sink in self.delivery.backlogs():
                     slot.hand_over(sink, self.journal)
+                slot.make_room(clock.now())
                 self.delivery.wake()
         except Exception as error:
-            self._counts.warn("errors", "adoption", f"Cannot take over a dead process's slot: {describe(error)}")
+            self._counts.warn(
+                "errors", "state", f"Cannot tidy the state folder or adopt a slot in it: {describe(error)}"
+            )
 
     def _finish(self, slot: Journal) -> None:
         """Build the slot's open traces into our own outboxes."""

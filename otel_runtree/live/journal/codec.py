@@ -1,28 +1,54 @@
-"""Records and items as the journal's blobs: MessagePack."""
+"""Records and items as the journal's blobs: MessagePack, in a Zstandard frame.
+
+Model calls repeat their history, so a trace shrinks about tenfold, and that saves SQLite more than it costs.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import zstandard
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.live.store import Entry
 
 _encode = msgspec.msgpack.Encoder().encode
-unpack_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-unpack_trace = msgspec.msgpack.Decoder(FinishedTrace).decode
+_decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+_decode_trace = msgspec.msgpack.Decoder(FinishedTrace).decode
 
 _STORABLE_INTEGERS = range(-(1 << 63), 1 << 64)
+
+DAMAGE = msgspec.MsgspecError, zstandard.ZstdError
+unpacked_size = zstandard.frame_content_size
+
+
+class _Zstandard(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstandard = _Zstandard()
 
 
 def pack(value: Sequence[Entry] | FinishedTrace) -> bytes:
     try:
-        return _encode(value)
-    except (UnicodeEncodeError, OverflowError):
-        return _encode(_storable(msgspec.to_builtins(value, builtin_types=(bytes,))))
+        encoded = _encode(value)
+    except (UnicodeEncodeError, OverflowError, TypeError):
+        encoded = _encode(_storable(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=str)))
+    return _zstandard.compress(encoded)
+
+
+def unpack_entries(packed: bytes) -> list[Entry]:
+    return _decode_entries(_zstandard.decompress(packed))
+
+
+def unpack_trace(packed: bytes) -> FinishedTrace:
+    return _decode_trace(_zstandard.decompress(packed))
 
 
 def _storable(value: Any) -> Any:

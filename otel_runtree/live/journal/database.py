@@ -64,10 +64,8 @@ PRAGMA user_version = {FORMAT_VERSION};
 """
 
 _PRAGMAS = (
-    "page_size = 8192",
     "journal_mode = WAL",
-    "wal_autocheckpoint = 2000",
-    f"journal_size_limit = {32 << 20}",
+    f"journal_size_limit = {8 << 20}",
     "secure_delete = FAST",  # Some builds would otherwise write every freed page once more.
     "temp_store = MEMORY",
 )
@@ -94,7 +92,11 @@ class Database:
                 f"the journal {self.path} has format version {version}, and this otel-runtree reads up to "
                 f"{FORMAT_VERSION}; upgrade it, or use another state folder"
             )
-        for pragma in (*_PRAGMAS, f"synchronous = {'FULL' if fsync else 'NORMAL'}"):
+        for pragma in (
+            *([] if version else ["auto_vacuum = INCREMENTAL"]),
+            *_PRAGMAS,
+            f"synchronous = {'FULL' if fsync else 'NORMAL'}",
+        ):
             self.read(f"PRAGMA {pragma}")
         if not version:
             self._connection.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
@@ -114,6 +116,13 @@ class Database:
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 yield connection
+
+    def shrink(self, *, urgently: bool) -> None:
+        """Give pruned pages back to the disk, unless they are few and will soon be used again."""
+        ((free, pages),) = self.read("SELECT * FROM pragma_freelist_count, pragma_page_count")
+        if urgently or free > max(pages // 4, 64):
+            with self.lock:
+                self._connection.executescript("PRAGMA incremental_vacuum(2000); PRAGMA wal_checkpoint(TRUNCATE);")
 
     def close(self) -> None:
         with self.lock:

@@ -50,10 +50,15 @@ class Journal:
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*"))
 
-    def is_short_of_disk(self) -> bool:
-        """Intake stops before the last byte, since finishing and pruning what is stored need room too."""
+    def make_room(self, now: float) -> bool:
+        """False if the disk is nearly full even so. Finishing and pruning what is stored need the last bytes."""
         disk = shutil.disk_usage(self.folder)
-        return disk.free < min(_RESERVE, disk.total // 4)
+        reserve = min(_RESERVE, disk.total // 4)
+        is_short = disk.free < reserve
+        if is_short and self.size() > reserve:
+            self.spans.prune(now, 0, now)
+        self.database.shrink(urgently=is_short)
+        return not is_short
 
     def hand_over(self, sink: str, heir: Journal) -> None:
         """Move a sink's parcels and notes. A crash half-way repeats some and loses none."""

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from msgspec import MsgspecError
-
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.live.journal.codec import pack, unpack_trace
+from otel_runtree.live.journal.codec import DAMAGE, pack, unpack_trace, unpacked_size
 from otel_runtree.live.journal.database import Database
 from otel_runtree.live.outbox import BATCH, Backlog, Parcel
 from otel_runtree.live.settings import MB
@@ -46,9 +44,10 @@ class JournalOutbox:
             for key, packed, attempts in rows:
                 try:
                     parcels.append(Parcel(key, unpack_trace(packed), attempts))
-                except MsgspecError as error:
-                    sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"unreadable: {error}", key))
-                if (size := size + len(packed)) >= _BATCH_SIZE:
+                except DAMAGE as error:
+                    sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"damaged: {error}", key))
+                    continue
+                if (size := size + unpacked_size(packed)) >= _BATCH_SIZE:
                     break
             rows.close()
         return parcels

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 
-from otel_runtree.live.journal.codec import pack, unpack_entries
+from otel_runtree.live.journal.codec import pack, unpack_entries, unpacked_size
 from otel_runtree.live.journal.database import FORGOTTEN, OPEN, RETAINED, RETRY, SET_ASIDE, Database
 from otel_runtree.live.store import Entry, Held, Tally, Top, Written
 
@@ -28,7 +28,7 @@ class JournalStore:
                 found = sql.execute("SELECT key, records, size, top, revision FROM traces WHERE id = ?", (trace_id,))
                 key, records, size, top, revision = found.fetchone() or (None, 0, 0, 0, 0)
                 tally = Tally(trace_id, records, size, Top(top), revision)
-                tally.count(entries, len(chunk))
+                tally.count(entries, unpacked_size(chunk))
                 totals = OPEN, tally.records, tally.size, int(tally.top)
                 if key is None:
                     insert = "INSERT INTO traces (state, records, size, top, id) VALUES (?, ?, ?, ?, ?)"
