@@ -147,7 +147,8 @@ def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
                 yield f"{key}: {part}"
             else:
                 yield str(key)
-                yield from _texts_in(part, key, depth + 1)
+                if not isinstance(part, (int, float)):
+                    yield from _texts_in(part, key, depth + 1)
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _texts_in(part, label, depth + 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -17,6 +18,10 @@ from otel_runtree.tree.functions import function
 from otel_runtree.tree.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
 from otel_runtree.tree.renaming import NAME_FIELDS, mask_names
 from otel_runtree.tree.withhold import name_only, withhold_item, withhold_span
+
+_ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
+_TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee")
+_RUN_TEXTS = attrgetter("name", "model", "error")
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -107,15 +112,12 @@ class Redactor:
         """One scan of what `mask_names` and `_mask_texts` would visit, in an item that was made here."""
         if item.extra is not None or (item.attributes and not self._rules.leave_value_alone(item.attributes)):
             return False
-        texts = {item.task_description, *[getattr(item, name) for name in NAME_FIELDS], *item.tags}
-        for turn in item.conversation:
-            texts |= {turn.text, turn.speaker, turn.step_type, turn.tool, turn.agent_id, turn.addressee}
-        for run in item.run_tree:
-            texts |= {run.name, run.model, run.error}
+        texts = {*_ITEM_TEXTS(item), *item.tags}
+        texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
-        return self._rules.leave_alone([item.id, *filter(None, texts)])
+        return self._rules.leave_alone(list(filter(None, texts)))
 
 
 def _mask_texts(item: Item, masker: Masker) -> None:

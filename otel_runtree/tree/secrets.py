@@ -18,26 +18,34 @@ class Find(NamedTuple):
     kind: str
 
 
-# A short prefix must begin a word. An escape (`\n`, `\u003d`, `%20`) or a colour code before it does not count as one.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm))"
+def _opening(prefixes: str, rest: str) -> str:
+    r"""A key whose prefix is so short that it must begin a word, or follow an escape (`\n`, `%20`) or a colour code."""
+    escapes = (r"\\[nrt]", r"\\u[0-9A-Fa-f]{4}", r"%[0-9A-Fa-f]{2}", r"[\[;]\dm", r"[\[;]\d\dm")
+    # The prefix comes before the look back, so that `re` can reject most places by one character.
+    return "|".join(
+        f"{prefix}(?:(?<![A-Za-z0-9]{prefix})|{'|'.join(f'(?<={escape}{prefix})' for escape in escapes)}){rest}"
+        for prefix in prefixes.split()
+    )
+
+
 _API_KEYS = {
-    "OpenAI, DeepSeek and others": _START + r"sk-(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}",
-    "OpenAI, OpenRouter, Langfuse": _START + r"sk-(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}",
+    "OpenAI, DeepSeek and others": _opening("sk-", r"(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}"),
+    "OpenAI, OpenRouter, Langfuse": _opening("sk-", r"(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}"),
     "Anthropic": r"sk-ant-[a-z]{3,5}\d\d-[\w-]{7,}",
     "AWS": r"A(?:KI|SI|BI|CC)A[A-Z0-9]{16}(?![A-Z0-9])|ABSK[A-Za-z0-9+/]{60,}=*",
     "Google": r"AIza[\w-]{30,}|ya29\.[\w.-]{19,}[\w-]|GOCSPX-[\w-]{20,}",
     "GitHub": r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",
     "GitLab": r"gl(?:pat|rt|dt|ptt)-[\w.-]{19,}[\w-]",
-    "Slack": r"(?:xox[abeprs]|xapp)-\d[\w-]{14,}",
-    "Stripe": _START + r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{16,}",
-    "Hugging Face, Groq, Replicate, npm, ElevenLabs": _START + r"(?:hf|gsk|r8|npm|sk)_[A-Za-z0-9]{30,}",
-    "xAI, Perplexity, Cerebras, Tavily": _START + r"(?:xai|pplx|csk|tvly(?:-dev|-prod)?)-[A-Za-z0-9]{30,}",
-    "NVIDIA, Pinecone, LangSmith, PyPI": r"(?:nvapi-|pcsk_|lsv2_[ps][tk]_|pypi-Ag)[\w-]{30,}",
-    "Databricks, DigitalOcean, Shopify": r"(?:dapi|do[opr]_v1_|shp(?:at|ss|ca|pa)_)[0-9a-f]{32,}",
+    "Slack": r"x(?:ox[abeprs]|app)-\d[\w-]{14,}",
+    "Stripe": _opening("sk_live_ sk_test_ rk_live_ rk_test_ whsec_", "[A-Za-z0-9]{16,}"),
+    "Hugging Face, Groq, Replicate, npm, ElevenLabs": _opening("hf_ gsk_ r8_ npm_ sk_", "[A-Za-z0-9]{30,}"),
+    "xAI, Perplexity, Cerebras, Tavily": _opening("xai- pplx- csk- tvly-", "(?:dev-|prod-)?[A-Za-z0-9]{30,}"),
+    "NVIDIA, Pinecone, LangSmith, PyPI": r"nvapi-[\w-]{30,}|p(?:csk_|ypi-Ag)[\w-]{30,}|lsv2_[ps][tk]_\w{30,}",
+    "Databricks, DigitalOcean, Shopify": r"d(?:api|o[opr]_v1_)[0-9a-f]{32,}|shp(?:at|ss|ca|pa)_[0-9a-f]{32,}",
     "SendGrid": r"SG\.[\w-]{16,32}\.[\w-]{16,}",
 }
-_JWT = r"eyJ[\w-]{8,1000}\.eyJ[\w-]{8,}(?:\.[\w-]+)?"
-_IN_LONG_WORDS = re.compile(rf"(?P<api_key>{'|'.join(_API_KEYS.values())})|(?P<jwt>{_START}(?<![_-]){_JWT})".encode())
+_JWT = _opening("eyJ", r"(?<![_-]eyJ)[\w-]{8,1000}\.eyJ[\w-]{8,}(?:\.[\w-]+)?")
+_IN_LONG_WORDS = re.compile("|".join([*_API_KEYS.values(), _JWT]).encode())
 _WORD_BYTES = (string.ascii_letters + string.digits + "_.+/=-").encode()
 _WORD_SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
 _LONG_WORD = b"w" * 20
@@ -73,7 +81,9 @@ def find_secrets(text: str) -> list[Find]:
     shape, end = raw.translate(_WORD_SHAPE) + b" ", 0
     while (start := shape.find(_LONG_WORD, end)) >= 0:
         end = shape.find(b" ", start)
-        finds += [Find(*found.span(), str(found.lastgroup)) for found in _IN_LONG_WORDS.finditer(raw, start, end)]
+        while found := _IN_LONG_WORDS.search(raw, start, end):
+            finds.append(Find(*found.span(), "jwt" if found[0].startswith(b"eyJ") else "api_key"))
+            start = found.end()
     lower = raw.lower()
     for kind, pattern in _BY_CONTEXT:
         if first := pattern.search(lower):

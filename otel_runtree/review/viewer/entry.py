@@ -144,9 +144,9 @@ def _node(row: Row, bar: tuple[float, float] | None) -> _Node:
         "Tokens": figures.tokens(usage),
         **{name: count and f"{count:,}" for name, count in parts.items()},
         "Unpriced calls": usage.unpriced_calls,
-        "Error": run.error,
         "Run id": run.id,
         "Span id": run.span_id,
+        "Error": run.error,
     }
     return _Node(
         id=run.id,

@@ -32,8 +32,8 @@ async function onChanges(changes) {
     if (replace || !view.detail || runs.some(({ id }) => id === list.openId)) load(list.openId);
   } else if (list.runs.has(asked)) {
     open(asked, true);
-  } else if (list.rows.values.length && !(asked && reading)) {
-    open(list.rows.values[0].id, !reading && list.runs.size === 1);
+  } else if (list.rows.values.length && !reading) {
+    open(list.rows.values[0].id, list.runs.size === 1);
   }
   const empty = saved ? "There are no runs in this file." : "No runs yet. They appear here as they are written.";
   $("#nothing").textContent = reading ? "Reading…" : list.runs.size ? "Choose a run." : empty;
