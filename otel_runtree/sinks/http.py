@@ -7,8 +7,9 @@ import ssl
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http.client import BadStatusLine
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader
@@ -62,6 +63,8 @@ class Endpoint:
         credentials = unquote(address.auth, "latin-1") if address.auth else None
         self._headers = urllib3.HTTPHeaderDict(urllib3.make_headers(basic_auth=credentials))
         self._headers.update(secret_headers or {})
+        self._secrets = [*self._headers.values(), *(credentials or "").split(":")]
+        self._secrets += [value for _, value in parse_qsl(address.query or "")]
         self._timeout = settings.sink_timeout
         self._tls: dict[str, Any] = {"ssl_context": tls_context(settings)} if address.scheme == "https" else {}
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
@@ -77,8 +80,10 @@ class Endpoint:
                 response.close()
             response.release_conn()
         except HTTPError as error:
-            cause = error.__cause__ or error
-            raise Unavailable(f"no answer from {self.name}: {self.quotable(str(cause))}") from None
+            cause = self.quotable(str(error.__cause__ or error))
+            if type(error.__context__) is BadStatusLine:
+                cause = "what came back is not HTTP/1 (check the port, which may be for gRPC or TLS)"
+            raise Unavailable(f"no answer from {self.name}: {cause}") from None
         retry_after = None
         with suppress(InvalidHeader):
             retry_after = urllib3.Retry().get_retry_after(response)
@@ -96,7 +101,7 @@ class Endpoint:
         raise Unavailable(message, reply.retry_after) if reply.status in _RETRYABLE else Refused(message)
 
     def quotable(self, said: str) -> str:
-        return quotable(said, [*self._headers.values(), self._address.query or ""])
+        return quotable(said, self._secrets)
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):

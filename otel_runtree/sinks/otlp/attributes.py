@@ -20,11 +20,9 @@ from otel_runtree.sinks.otlp.plan import KIND, Planned
 from otel_runtree.span import Attributes, Span
 
 _COUNTED_KINDS = ("LLM", "EMBEDDING")
-# A backend's own key outranks OpenInference's. Where one says "model call" of a twin, it is overruled.
-_OWN_MODEL_KINDS = {
-    "langfuse.observation.type": (("generation",), "chain"),
-    "mlflow.spanType": (('"LLM"', '"CHAT_MODEL"', "LLM", "CHAT_MODEL"), '"CHAIN"'),
-}
+_MLFLOW_KIND, _LANGFUSE_KIND = "mlflow.spanType", "langfuse.observation.type"
+_SYNONYMS = {"CHAT_MODEL": "LLM", "GENERATION": "LLM"}
+_NOT_A_CHAIN = ("LLM", "TOOL", "AGENT", "RETRIEVER", "UNKNOWN")
 _USAGE_PREFIXES = (
     "gen_ai.usage.",
     "llm.token_count.",
@@ -73,24 +71,25 @@ class Labeller:
         self._origins = {key: marked(origin) for key, origin in origins.items()}
 
     def spans(self, planned: Planned) -> list[Span]:
-        """The span itself, and a stand-in where it needs one."""
+        """The span itself, a stand-in that carries its usage, or both."""
         span, usage = planned.placed.span, planned.usage
         edit = _Edit(span.attributes)
         _write_place(edit, planned)
-        _write_kind(edit, planned)
+        _write_kind(edit, planned.kind)
         self._write_content(edit, planned)
-        is_counted = planned.kind in _COUNTED_KINDS
-        if usage and is_counted:
-            _write_usage(edit, usage)
-        else:
-            for key in span.attributes:
-                if key.startswith(_USAGE_PREFIXES):
-                    edit.remove(key)
         labelled = replace(span, attributes=edit.attributes, origin=self._origins[id(span.origin)])
         if span.end_ns is None:
             labelled.end_ns = self._last_ns
             edit.attributes["runtree.unfinished"] = True
-        return [labelled, _stand_in(labelled, planned, usage)] if usage and not is_counted else [labelled]
+        if usage and planned.usage_only:
+            return [_stand_in(labelled, planned, usage)]
+        if usage and planned.kind in _COUNTED_KINDS:
+            _write_usage(edit, usage)
+            return [labelled]
+        for key in span.attributes:
+            if key.startswith(_USAGE_PREFIXES):
+                edit.remove(key)
+        return [labelled, _stand_in(labelled, planned, usage)] if usage else [labelled]
 
     def _write_content(self, edit: _Edit, planned: Planned) -> None:
         told = planned.placed
@@ -116,12 +115,17 @@ def _write_place(edit: _Edit, planned: Planned) -> None:
     edit.attributes.update((key, value) for key, value in place.items() if value is not None)
 
 
-def _write_kind(edit: _Edit, planned: Planned) -> None:
-    edit.put(KIND, planned.kind)
-    if planned.kind not in _COUNTED_KINDS:
-        for key, (model_kinds, chain) in _OWN_MODEL_KINDS.items():
-            if edit.attributes.get(key) in model_kinds:
-                edit.put(key, chain)
+def _write_kind(edit: _Edit, kind: str) -> None:
+    edit.put(KIND, kind)
+    # MLflow displays OpenInference's kind, but its metrics see only spans that came with its own key.
+    edit.fill(_MLFLOW_KIND, kind)
+    # A backend's own key wins there, so where it contradicts us it is overruled. `PARSER` does not contradict `CHAIN`.
+    for key, ours in ((_MLFLOW_KIND, kind), (_LANGFUSE_KIND, "generation" if kind == "LLM" else kind.lower())):
+        if isinstance(said := edit.attributes.get(key), str):
+            said = said.strip('"').upper()
+            said = _SYNONYMS.get(said, said)
+            if said in _NOT_A_CHAIN if kind == "CHAIN" else said != kind:
+                edit.put(key, ours)
 
 
 def _write_usage(edit: _Edit, usage: Usage) -> None:
@@ -154,9 +158,9 @@ def _write_usage(edit: _Edit, usage: Usage) -> None:
 
 
 def _stand_in(parent: Span, planned: Planned, usage: Usage) -> Span:
-    """A model span for usage that was recorded only on an agent or a step, where Phoenix and Langfuse ignore it."""
+    """A model span for usage that Phoenix and Langfuse would miss: on an agent or a step, or on a span they have."""
     edit = _Edit({"runtree.stand_in": True, "runtree.run_id": planned.run.id})
-    edit.put(KIND, "LLM")
+    _write_kind(edit, "LLM")
     edit.put("llm.model_name", planned.placed.model)
     _write_usage(edit, usage)
     return Span(

@@ -35,6 +35,8 @@ class Planned(Struct):
     kind: str
     """An OpenInference span kind."""
     usage: Usage | None
+    usage_only: bool = False
+    """The span has been sent, but before its usage was known."""
 
     @property
     def key(self) -> str:
@@ -46,34 +48,47 @@ class Planned(Struct):
 
 
 def plan(trace: FinishedTrace, sent: Mapping[str, Sent]) -> list[Planned]:
-    """The spans that are not in `sent`, parents first."""
+    """What is not in `sent` yet, parents first."""
     runs = {run.id: run for run in trace.item.run_tree}
-    old = [placed for placed in trace.spans if _key(placed.span) in sent]
-    shown = {(placed.run_id, sent[_key(placed.span)].kind) for placed in old}
-    new = []
+    old = [(placed, told) for placed in trace.spans if (told := sent.get(_key(placed.span)))]
+    shown = {(placed.run_id, told.kind) for placed, told in old}
+    due = [
+        Planned(placed, runs[placed.run_id], told.kind, placed.usage, usage_only=True)
+        for placed, told in old
+        if _tokens(placed.usage) and not told.tokens
+    ]
     for placed in _worth_sending(trace.spans):
         if _key(placed.span) not in sent:
             run = runs[placed.run_id]
             kind = _kind(placed, run)
             is_late_twin = placed.is_run and (run.id, kind) in shown
-            new.append(Planned(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
+            due.append(Planned(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
 
     # Tokens that went out on a span that no longer owns them: on a twin, or on a parent whose calls came late.
-    surplus = sum(one.tokens for one in sent.values()) - sum(_tokens(placed.usage) for placed in old)
-    known_runs = {placed.run_id for placed in old}
-    for planned in sorted(new, key=lambda planned: planned.run.id not in known_runs):
+    stale = [(placed.run_id, told.tokens) for placed, told in old if told.tokens and not placed.usage]
+    surplus = sum(tokens for _, tokens in stale)
+    for planned in _at_or_beneath({run_id for run_id, _ in stale}, due, trace.item.run_tree):
         if 0 < planned.tokens <= surplus:
             surplus -= planned.tokens
             planned.usage = None
-    return new
+    return [planned for planned in due if planned.usage or not planned.usage_only]
+
+
+def _at_or_beneath(tops: set[str], spans: Sequence[Planned], runs: Sequence[RunNode]) -> list[Planned]:
+    """Nearest first, since an agent's total covers its own calls and may leave out its sub-agents'."""
+    distance = dict.fromkeys(tops, 0)
+    for run in runs:
+        if run.parent_id in distance:
+            distance.setdefault(run.id, distance[run.parent_id] + 1)
+    return sorted((one for one in spans if one.run.id in distance), key=lambda one: distance[one.run.id])
 
 
 def _kind(placed: PlacedSpan, run: RunNode) -> str:
     if placed.is_run:
         kind = "AGENT" if placed.is_agent else _KINDS[run.run_type]
     else:
-        # With `detail=agents` a model call has no run of its own.
-        kind = "LLM" if placed.model else "CHAIN"
+        # With `detail=agents` a model call has no run of its own. An empty one is folded at any detail.
+        kind = "LLM" if placed.model and (placed.usage or placed.output) else "CHAIN"
     said = placed.span.attributes
     if kind not in ("CHAIN", "LLM"):
         return kind
@@ -83,18 +98,23 @@ def _kind(placed: PlacedSpan, run: RunNode) -> str:
 
 
 def _worth_sending(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
-    """A span that is still open would shut out its own final form, so it goes only where it holds up ended spans."""
+    """A draft of a span would shut out its final form, so it goes only where final spans hang from it."""
     needed: set[str | None] = set()
     worth = []
     for placed in reversed(spans):
-        if placed.span.end_ns is not None or placed.span.span_id in needed:
+        if _is_final(placed.span) or placed.span.span_id in needed:
             needed.add(placed.span.parent_id)
             worth.append(placed)
     return worth[::-1]
 
 
+def _is_final(span: Span) -> bool:
+    """False for a span that is still open, or that is known so far only from its log records."""
+    return span.end_ns is not None and "runtree.awaited" not in span.attributes
+
+
 def _key(span: Span) -> str:
-    return span.span_id if span.end_ns is not None else f"{span.span_id} open"
+    return span.span_id if _is_final(span) else f"{span.span_id} draft"
 
 
 def _tokens(usage: Usage | None) -> int:

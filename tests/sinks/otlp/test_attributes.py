@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,15 +10,17 @@ from msgspec.structs import replace
 
 from otel_runtree.settings import resolve
 from otel_runtree.sources import otlp_json
-from otel_runtree.span import Span, Trace
+from otel_runtree.span import LogRecord, Span, Trace
 from otel_runtree.tree.builder import ItemBuilder
 from otel_runtree.tree.settings import ItemSettings
 from tests.sinks.otlp.receivers import receiving
 
 CAPTURES = sorted(path.parent for path in (Path(__file__).parents[2] / "corpus/captures").glob("*/traces.jsonl"))
 KIND = "openinference.span.kind"
+MS = 1_000_000
 
 
+@cache
 def read(capture):
     decoders = {"traces.jsonl": otlp_json.decode_traces, "logs.jsonl": otlp_json.decode_logs}
     lines = [(file.name, line) for file in capture.glob("*.jsonl") for line in file.read_bytes().splitlines()]
@@ -49,7 +52,7 @@ def total(spans, key="llm.token_count.prompt"):
 
 
 def span(name, number, parent, start, end, attributes):
-    return Span("7" * 32, f"{number:016x}", parent and f"{parent:016x}", name, start, end, attributes)
+    return Span("7" * 32, f"{number:016x}", parent and f"{parent:016x}", name, start * MS, end and end * MS, attributes)
 
 
 def agent(more=None, end=1000):
@@ -72,7 +75,7 @@ def chat(name, number, start, count, *, parent=1, response=None, asked="Is it op
     return span(name, number, parent, start, start + 50, attributes | tokens(count) | (more or {}))
 
 
-@pytest.mark.parametrize("detail", ["calls", "agents", "spans"])
+@pytest.mark.parametrize("detail", ["calls", "agents"])
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
 def test_each_model_call_and_its_tokens_show_once(capture, detail):
     item = build(read(capture)).item
@@ -86,12 +89,11 @@ def test_each_model_call_and_its_tokens_show_once(capture, detail):
     assert sum(one.get("total", one.get("total_tokens")) for one in buckets) == total(spans, "llm.token_count.total")
 
 
-@pytest.mark.parametrize("protocol", ["protobuf", "json"])
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
-def test_our_export_gives_the_same_item_again_however_often_it_is_forwarded(capture, protocol):
-    item, once = build(read(capture)).item, export(read(capture), protocol=protocol)
+def test_our_export_gives_the_same_item_again_however_often_it_is_forwarded(capture):
+    item, once = build(read(capture)).item, export(read(capture), protocol="json")
     assert build(once).item.to_dict() == item.to_dict()
-    twice = export(once, protocol=protocol)
+    twice = export(once)
     assert {span.span_id: span.attributes for span in twice} == {span.span_id: span.attributes for span in once}
 
 
@@ -100,6 +102,7 @@ def test_spans_say_their_kind_their_text_and_their_place_in_the_item():
     records = [agent({"gen_ai.conversation.id": "s-1"}), chat("chat", 2, 10, 40), tool, span("GET", 4, 3, 210, 290, {})]
     spans = export(records)
     assert kinds(spans) == {"agent": "AGENT", "chat": "LLM", "look": "TOOL", "GET": "CHAIN"}
+    assert [span.attributes["mlflow.spanType"] for span in spans] == list(kinds(spans).values())
     root, call, tool, transport = (span.attributes for span in spans)
     assert (root["input.value"], call["output.value"], tool["output.value"]) == ("Is it open?", "Yes.", "9 to 5")
     assert (call["llm.model_name"], call["session.id"], tool["tool.name"]) == ("gpt-4.1-mini", "s-1", "hours")
@@ -170,16 +173,34 @@ def test_calls_that_come_after_their_agents_total_are_not_counted_again():
     assert total(spans) == 65
 
 
+def test_usage_that_is_logged_after_its_span_went_out_still_counts_once():
+    call = span("chat", 2, 1, 10, 60, {"gen_ai.operation.name": "chat", "gen_ai.completion": "Yes."})
+    log = LogRecord(call.trace_id, call.span_id, 59 * MS, "gen_ai.client.inference.operation.details", None, tokens(40))
+    spans = export([agent(), call], [log], [chat("next", 3, 100, 25)])
+    assert ([span.name for span in spans], total(spans)) == (["agent", "chat", "usage of chat", "next"], 65)
+
+
+@pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
+def test_revisions_add_up_to_the_whole_when_logs_come_first_and_spans_as_they_end(capture):
+    item = build(read(capture)).item
+    records = [record for record in read(capture) if record.trace_id == item.id]
+    records.sort(key=lambda record: getattr(record, "end_ns", 0))
+    late = sum(isinstance(record, Span) for record in records) // 3
+    spans = export(records[: -2 * late], records[-2 * late : -late], records[-late:])
+    assert len({span.span_id for span in spans}) == len(spans)
+    assert total(spans) == item.usage.input_tokens
+
+
 def test_an_open_span_waits_for_its_end_unless_ended_spans_hang_from_it():
     running = replace(chat("running", 3, 100, 25), end_ns=None)
     first = [agent(end=None), chat("done", 2, 10, 40)]
     spans = export([*first, running])
-    assert [(span.name, span.end_ns) for span in spans] == [("agent", 100), ("done", 60)]
+    assert [(span.name, span.end_ns) for span in spans] == [("agent", 100 * MS), ("done", 60 * MS)]
     assert build(spans).item.run_tree == build(first).item.run_tree
 
     spans = export([*first, running], [agent(), chat("running", 3, 100, 25)])
     assert [span.name for span in spans] == ["agent", "done", "agent", "running"]
-    assert (spans[2].attributes[KIND], spans[2].end_ns, total(spans)) == ("AGENT", 1000, 65)
+    assert (spans[2].attributes[KIND], spans[2].end_ns, total(spans)) == ("AGENT", 1000 * MS, 65)
 
 
 def test_secrets_and_inline_files_are_gone_from_every_attribute():

@@ -182,6 +182,13 @@ def test_a_final_answer_is_quoted_without_secrets_or_control_characters(receiver
         receiver.sink(otlp_headers={"Authorization": f"Bearer {KEY}"}).write(finished(1))
 
 
+@pytest.mark.parametrize("form", [f"//me:{KEY}@{{}}", f"//{{}}/?a=b&key={KEY}"])
+def test_a_secret_from_the_address_is_masked_in_a_quoted_answer(http, form):
+    http.answers.append(Answer(403, message=f"bad {KEY}"))
+    with pytest.raises(Refused, match=r"check the key or token\): bad \*\*\*$"):
+        http.sink("otlp+http:" + form.format(http.url.partition("//")[2])).write(finished(1))
+
+
 def test_nobody_listening_is_retryable_and_the_message_has_no_secret(protocol):
     with receiving(protocol) as receiver:
         url = receiver.url if protocol == "grpc" else receiver.url.replace("//", f"//me:{KEY}@") + f"/?key={KEY}"
