@@ -16,6 +16,7 @@ from otel_runtree.dialects.values import HIDDEN, as_json, first, text_or_none
 _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "response")
 _BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "structuredContent", "meta", "_meta", "toolUseId"})
 _CALL_ID_KEYS = frozenset({"tool_call_id", "toolUseId", "tool_use_id", "call_id"})
+_PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
 
@@ -88,7 +89,7 @@ def result_text(recorded: Any) -> tuple[str, bool]:
             value = object_in(value)
         if type(value) is str:
             return "" if value in HIDDEN else value.strip(), failed
-        if are_parts(value) and not (type(value) is dict and "value" in value):
+        if _are_result_parts(value):
             return _parts_text(value, failed)
         if type(value) is not dict:
             break
@@ -98,6 +99,12 @@ def result_text(recorded: Any) -> tuple[str, bool]:
             break
         recorded = inner
     return "" if value is None else recorded.strip() if type(recorded) is str else as_json(value), failed
+
+
+def _are_result_parts(value: Any) -> bool:
+    """A tool's own data may have a `type` such as `file` too, so a part must also carry what it is a part of."""
+    entries = [value] if type(value) is dict else value
+    return are_parts(value) and all("type" not in one or not _PART_BODIES.isdisjoint(one) for one in entries)
 
 
 def _parts_text(value: Any, failed: bool) -> tuple[str, bool]:

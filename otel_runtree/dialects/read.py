@@ -147,13 +147,12 @@ def _read_output(run: Run, reading: Reading) -> None:
         # The output is the whole conversation; only its end is this call's.
         outputs = list(takewhile(lambda message: message.role == "assistant", reversed(outputs)))[::-1]
     if said := [one for one in outputs if one.role == "assistant" and (one.text or one.calls or one.reasoning)]:
-        run.reply = joined(said)
+        run.reply, run.replied_at = joined(said), run.end
     if len(said) < len(outputs):
         run.hosted_results = [message for message in outputs if message.role == "tool"]
 
 
 def _read_input(run: Run, reading: Reading, histories: Histories) -> None:
-    warnings_before = len(reading.warnings)
     inputs = reading.inputs(histories)
     if inputs and inputs[0].unparsed and not (run.usage or run.reply):
         return
@@ -162,8 +161,9 @@ def _read_input(run: Run, reading: Reading, histories: Histories) -> None:
     if not leading and (instructions := reading.instructions()):
         run.instructions = [instructions]
     run.inputs = inputs[leading:]
+    run.is_cut = any(code == "cut_content" for code, _ in reading.warnings)
     # Half of a replayed reply would pass for a new one.
-    if len(reading.warnings) > warnings_before and run.inputs and run.inputs[-1].role == "assistant":
+    if run.is_cut and run.inputs and run.inputs[-1].role == "assistant":
         run.inputs = run.inputs[:-1]
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from otel_runtree.dialects import envelopes
 from otel_runtree.dialects.content import result_message, text_of
 from otel_runtree.dialects.conversation import Histories, messages_in
+from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
@@ -99,7 +100,8 @@ class Reading(Struct, eq=False):
     def outputs(self) -> list[Message]:
         def convert(value: Any) -> list[Message]:
             structure = self._structure(value)
-            return messages_in(structure, "assistant") or _unparsed("assistant", value, structure)
+            is_own_list = type(value) is str and type(structure) is list and all(type(one) is str for one in structure)
+            return (not is_own_list and messages_in(structure, "assistant")) or _unparsed("assistant", value, structure)
 
         return self._best_messages(convert, "reply", "output")
 
@@ -191,6 +193,8 @@ def _weight(messages: list[Message]) -> tuple[bool, int]:
 
 def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
     """An object in no shape that we know is shown as it is: it may be a model's structured answer."""
-    if type(structure) is not dict or not structure or "messages" in structure or "model" in structure:
+    if type(structure) not in (dict, list) or not structure or "messages" in structure or "model" in structure:
+        return []
+    if type(structure) is list and any(type(one) is Entry or dig(one, "role") for one in structure):
         return []
     return [Message(role, recorded if type(recorded) is str else as_json(structure), unparsed=True)]

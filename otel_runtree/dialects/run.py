@@ -51,7 +51,11 @@ class Run(Struct, eq=False, kw_only=True):
     usage: Usage | None = None
     instructions: Sequence[str] = ()
     inputs: Sequence[Message] = ()
+    is_cut: bool = False
+    """The end of its input is lost."""
     reply: Message | None = None
+    replied_at: int = 0
+    """When the span that holds the reply ended."""
     hosted_results: Sequence[Message] = ()
     """Results of the tools that the provider ran within this model call."""
 

@@ -80,7 +80,11 @@ def _unmerge(tree: Tree) -> None:
         for reading in run.readings[1:]:
             span = reading.span
             leaf = Run(
-                id=span.span_id, name=span.name, kind="chain", start=span.start_ns, end=span.end_ns or span.start_ns
+                id=span.span_id,
+                name=span.name,
+                kind="chain",
+                start=span.start_ns,
+                end=max(span.start_ns, span.end_ns or 0),
             )
             leaf.readings, leaf.parent, leaf.status = [reading], run, run.status and "success"
             leaves.append(leaf)

@@ -108,7 +108,7 @@ class _Narrator:
                 self._instruct(agent, llm, f"note{position}", message.text, at_ns)
             elif message.role == "assistant":
                 self._script.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
-            elif not self._relays_results(message.text) and (text := self._questions.as_asked(llm, message.text)):
+            elif not self._relays_results(llm, message.text) and (text := self._questions.as_asked(llm, message.text)):
                 self._script.add(f"{llm.id}:user{position}", agent, "user", text, at_ns or llm.start)
                 self._last_answer.pop(llm.agent, None)
 
@@ -139,9 +139,11 @@ class _Narrator:
         for position, (step_type, text, tool) in enumerate(lines):
             if text:
                 turn = self._script.add(f"{turn_id}.{position}", agent, step_type, text, 0)
-                turn.context, turn.tool = True, tool
+                turn.context, turn.tool = True, tool or None
 
-    def _relays_results(self, text: str) -> bool:
+    def _relays_results(self, llm: Run, text: str) -> bool:
+        if llm.get("messages_are_new"):
+            return False
         relayed = [result for result in self._results if quotes(text, result)]
         return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)
 
@@ -243,8 +245,12 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
 
 
 def _turn_id(run: Run, what: str) -> str:
-    request = run.request
-    return f"{request.llm.id}:{what}{request.position}" if request else f"{(run.tool or run).id}:{what}"
+    request, tool = run.request, run.tool or run
+    # Where the model's span outlives the tool's, an earlier revision knew the call by the tool's span alone.
+    has_tool_span = tool.readings and (run.tool or run.kind != "agent")
+    if request and not (has_tool_span and tool.end < request.llm.replied_at):
+        return f"{request.llm.id}:{what}{request.position}"
+    return f"{tool.id}:{what}"
 
 
 def _own_answer(agent: Run) -> str | None:

@@ -125,16 +125,18 @@ def _merge_model_call(keeper: Run, other: Run) -> None:
     if keeper.end == other.end and keeper.start != other.start:
         inner, outer = (keeper, other) if keeper.start > other.start else (other, keeper)
     merge(keeper, other)
-    keeper.id, keeper.end = inner.id, inner.end
+    keeper.id, keeper.start, keeper.end = inner.id, min(keeper.start, inner.start), inner.end
     keeper.usage = _richer_usage(inner.usage, outer.usage)
     keeper.model = inner.model or outer.model
     keeper.response_id = inner.response_id or outer.response_id
     keeper.instructions = inner.instructions or outer.instructions
     keeper.hosted_results = inner.hosted_results or outer.hosted_results
     keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not one.unparsed for one in inputs))
+    replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
     replies = [reply for reply in (inner.reply, outer.reply) if reply]
     if replies:
         keeper.reply = max(replies, key=lambda one: (not one.unparsed, len(one.calls), bool(one.text)))
+        keeper.replied_at = replied_at
         for reply in replies:
             if not reply.unparsed:
                 keeper.reply.text = keeper.reply.text or reply.text

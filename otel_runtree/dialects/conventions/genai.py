@@ -69,7 +69,8 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Spa
     for span_id, records in calls.items():
         details = [log for log in records if event_name(log) == _DETAILS]
         if span_id is not None and span_id not in by_id and len(details) < 2:
-            yield _logged_call(span_id, _UNKNOWN_PARENT, records, {})
+            # Marked so that it is not forwarded: a backend would ignore the real span, which has the same id.
+            yield _logged_call(span_id, _UNKNOWN_PARENT, records, {"runtree.awaited": True})
         elif span_id not in by_id or (len(details) > 1 and OPERATION not in by_id[span_id].attributes):
             for log in details:
                 made_up = hashlib.blake2b(f"{span_id}{log.time_ns}".encode(), digest_size=8).hexdigest()

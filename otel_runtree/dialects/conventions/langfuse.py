@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, member, one_of
 from otel_runtree.item import Usage
 
 _OBSERVATION = "langfuse.observation."
+_DEFINITION = re.compile(r'\{"type": "function", |\{"name": "[^"]*", "(?:description|input_schema)": ')
 _KINDS = {
     "generation": "llm",
     "event": "wrapper",
@@ -37,6 +40,11 @@ def _usage(value: Any) -> Usage | None:
     return usage
 
 
+def _rewrite(run: Run) -> None:
+    """The LangChain callback appends the definitions of the offered tools to the input, as tool messages."""
+    run.inputs = [one for one in run.inputs if one.role != "tool" or one.call_id or not _DEFINITION.match(one.text)]
+
+
 DIALECT = Dialect(
     fields={
         "kind": [Key(f"{_OBSERVATION}type", one_of(_KINDS | {"span": "chain"}))],
@@ -52,5 +60,7 @@ DIALECT = Dialect(
         "usage": [Key(f"{_OBSERVATION}usage_details", _usage)],
         "cost": [Key(f"{_OBSERVATION}cost_details", member("total", parse=amount))],
     },
+    marks=(_OBSERVATION,),
+    rewrite=_rewrite,
     content_switches={"langfuse-sdk": "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true"},
 )
