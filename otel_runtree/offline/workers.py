@@ -12,11 +12,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
+import msgspec
+
+from otel_runtree.finished import FinishedTrace
 from otel_runtree.offline.building import Job, Outcome
 
 _ENTRIES_PER_TASK = 500
 _MAX_WORKERS = 4
+_decode = msgspec.msgpack.Decoder(FinishedTrace).decode
 
 _build: Callable[[Job], Outcome]
 
@@ -24,21 +29,23 @@ _build: Callable[[Job], Outcome]
 def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator[tuple[Job, Outcome]]:
     """Each job with its outcome, in order. The caller must not have started a thread before the first."""
     workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS) if sys.platform == "linux" else 1
-    if workers == 1:
+    pool = None
+    with suppress(OSError, NotImplementedError):  # Some sandboxes have no semaphores.
+        pool = workers > 1 and ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (build,))
+    if not pool:
         yield from ((job, build(job)) for job in jobs)
         return
     tasks = _tasks(jobs)
     # The first task loads what is loaded on use, such as the price table, once for all workers.
     first = [(job, build(job)) for job in next(tasks, [])]
     gc.freeze()
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (build,))
-    pending: deque[tuple[list[Job], Future[list[Outcome]] | None]] = deque()
+    pending: deque[tuple[list[Job], Future[list[Outcome | bytes]] | None]] = deque()
 
     def finished() -> Iterator[tuple[Job, Outcome]]:
         task, future = pending.popleft()
         # A worker that the system killed for its memory takes the pool with it.
         is_done = future and not isinstance(future.exception(), BrokenProcessPool)
-        return zip(task, future.result() if future and is_done else map(build, task), strict=True)
+        return zip(task, map(_unpacked, future.result()) if future and is_done else map(build, task), strict=True)
 
     try:
         for task in tasks:
@@ -54,7 +61,7 @@ def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def _submit(pool: ProcessPoolExecutor, task: list[Job]) -> Future[list[Outcome]] | None:
+def _submit(pool: ProcessPoolExecutor, task: list[Job]) -> Future[list[Outcome | bytes]] | None:
     try:
         return pool.submit(_work, task)
     except BrokenProcessPool:
@@ -86,5 +93,17 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _work(task: list[Job]) -> list[Outcome]:
-    return [_build(job) for job in task]
+def _work(task: list[Job]) -> list[Outcome | bytes]:
+    return [_packed(_build(job)) for job in task]
+
+
+def _packed(outcome: Outcome) -> Outcome | bytes:
+    """MessagePack is several times quicker than the pool's pickle, but has no integers past 64 bits."""
+    try:
+        return msgspec.msgpack.encode(outcome) if isinstance(outcome, FinishedTrace) else outcome
+    except OverflowError:
+        return outcome
+
+
+def _unpacked(outcome: Outcome | bytes) -> Outcome:
+    return _decode(outcome) if isinstance(outcome, bytes) else outcome

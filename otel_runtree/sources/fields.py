@@ -28,7 +28,7 @@ _ABSENT_IDS = (None, "", "null", "None")
 
 
 @lru_cache(maxsize=1024)
-def _fold(key: str) -> str:
+def fold(key: str) -> str:
     return key.replace("_", "").lower()
 
 
@@ -36,7 +36,7 @@ def folded(row: Any) -> Row:
     """An object's keys in one spelling, so that `traceId`, `trace_id` and `TraceID` are all `traceid`."""
     if not isinstance(row, dict):
         raise ValueError(f"{shown(row)} is not an object")
-    return {_fold(key): value for key, value in row.items() if value is not None}
+    return {fold(key): value for key, value in row.items() if value is not None}
 
 
 def first(row: Row, *keys: str) -> Any:
@@ -155,7 +155,7 @@ def any_value(value: Any, depth: int = 0) -> Any:
     """The plain form of a value, which may be wrapped as OTLP's AnyValue at any level."""
     if isinstance(value, dict) and len(value) == 1:
         [(key, inner)] = value.items()
-        if (kind := _fold(key)) in _SCALARS:
+        if (kind := fold(key)) in _SCALARS:
             return None if inner is None else _SCALARS[kind](inner)
         if kind in ("arrayvalue", "kvlistvalue"):
             values = listed(inner if isinstance(inner, list) else folded(inner or {}).get("values"))

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.sources import json_values, lookalikes, otlp_exact, proto_files, transcripts
+from otel_runtree.sources import items, json_values, large_requests, lookalikes, otlp_exact, proto_files, transcripts
 from otel_runtree.sources.decoded import Decoded
 from otel_runtree.sources.documents import Documents, Found
 from otel_runtree.sources.json_values import MAX_PIECE_BYTES, TOO_LARGE, Fault
@@ -130,10 +130,16 @@ class _JsonFile:
     def _is_hopeless(self) -> bool:
         return not self._is_ours and len(self._doubts) > _MAX_DOUBTS
 
-    def _read_piece(self, piece: bytes | bytearray, line: int, place: str) -> Iterator[Finding]:
-        if decoded := otlp_exact.decode(piece):
+    def _read_piece(self, piece: bytes | bytearray, line: int, place: str, may_cut: bool = True) -> Iterator[Finding]:
+        if may_cut and (parts := large_requests.parts(piece)):
+            for part in parts:
+                yield from self._read_piece(part, line, place, may_cut=False)
+        elif decoded := otlp_exact.decode(piece):
             self._is_ours = True
             yield Batch(place, len(piece), decoded)
+        elif item := items.read_own_line(piece):
+            self._is_ours = True
+            yield Batch(place, len(piece), Found(items=[item]))
         elif elements := json_values.elements(piece):
             # One at a time, a large array takes little more memory than its text.
             for position, element in enumerate(elements, 1):

@@ -14,11 +14,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
-from otel_runtree.sources.fields import Row, first, shown
+from otel_runtree.sources.fields import Row, first, number, shown
 from otel_runtree.sources.item_tree import mend_tree
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
+_OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
+_decode_item = msgspec.json.Decoder(Item).decode
 _MAX_DEPTH = 100
 _RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
 _STATUSES = dict.fromkeys(("success", "ok", "completed"), "success") | dict.fromkeys(("error", "failed"), "error")
@@ -36,31 +38,25 @@ _STEP_TYPES = {
 }
 
 
-def read_item(row: Row) -> Item:
-    """A valid item, or ValueError."""
-    version = row.get("schema_version")
-    if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise ValueError(
-            f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
-            "upgrade otel-runtree"
-        )
-    item = (version and _own(row)) or _foreign(row)
-    mend_tree(item)
-    return item
-
-
-def _own(row: Row) -> Item | None:
-    with suppress(msgspec.ValidationError):
-        item = msgspec.convert(row, Item)
-        has_extra = any(
-            "extra" in part for part in (row, *row["conversation"], *row["run_tree"], *row.get("agents", ()))
-        )
-        if item.id and not has_extra and _is_shallow(item.attributes) and item.to_dict() == row:
+def read_own_line(line: bytes | bytearray) -> Item | None:
+    """The item, if this is exactly what we would write for it. Much quicker than `read_item`."""
+    if not line.startswith(_OWN_START) or b'"extra":' in line:
+        return None
+    with suppress(ValueError, RecursionError):
+        item = _decode_item(line)
+        if item.id and _is_shallow(item.attributes) and item.to_json() == line.rstrip():
+            mend_tree(item)
             return item
     return None
 
 
-def _foreign(row: Row) -> Item:
+def read_item(row: Row) -> Item:
+    """A valid item, or ValueError."""
+    if (version := number(row.get("schema_version")) or 0) > SCHEMA_VERSION:
+        raise ValueError(
+            f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
+            "upgrade otel-runtree"
+        )
     if not _is_shallow(row):
         raise ValueError(f"this item is nested more than {_MAX_DEPTH} levels deep")
     turns = [_turn(turn) for turn in _parts(row, "conversation")]
@@ -80,6 +76,7 @@ def _foreign(row: Row) -> Item:
         required["agents"] = [_fitted(Agent, agent, {}) for agent in agents]
     item = _fitted(Item, row, required)
     item.extra = item.extra or {}
+    mend_tree(item)
     return item
 
 
@@ -108,7 +105,7 @@ def _node(raw: Any) -> RunNode:
     row = raw if isinstance(raw, dict) else {"name": raw}
     turn_range = None
     with suppress(msgspec.ValidationError):
-        turn_range = msgspec.convert(row.get("turn_range"), tuple[int, int])
+        turn_range = msgspec.convert(row.get("turn_range"), tuple[int, int], strict=False)
     required = {
         "id": _text(row.get("id")),
         "parent_id": _text(row.get("parent_id")) or None,

@@ -139,6 +139,9 @@ def _latency_ns(run: Row) -> int | None:
 
 
 def _name(value: Any) -> str | None:
+    """An id as text. pandas writes a whole number with a point, and NaN for none."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else None
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 

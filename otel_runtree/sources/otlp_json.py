@@ -18,7 +18,7 @@ from otel_runtree.sources.otlp_groups import by_origin
 from otel_runtree.span import Attributes, Link, Span, Unreadable
 
 REQUEST_KEYS = ("resourcespans", "resourcelogs", "batches")
-_SCOPE_KEYS = ("scopespans", "instrumentationlibraryspans", "scopelogs", "instrumentationlibrarylogs")
+SCOPE_KEYS = ("scopespans", "instrumentationlibraryspans", "scopelogs", "instrumentationlibrarylogs")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -37,7 +37,7 @@ def read_request(request: Row, decoded: Decoded) -> Decoded:
         # Tempo drops an id's leading zeros.
         read_id = any_id if key == "batches" else otlp_id
         for resource in _objects(listed(request.get(key)), decoded):
-            for scope in _objects(first(resource, *_SCOPE_KEYS), decoded):
+            for scope in _objects(first(resource, *SCOPE_KEYS), decoded):
                 about = first(scope, "scope", "instrumentationlibrary")
                 urls = resource.get("schemaurl"), scope.get("schemaurl")
                 origin = span_rows.origin_of(resource.get("resource"), about, *urls)

@@ -59,8 +59,8 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
             problems.append(f"{what} could not be read: {error}")
             return default
 
-    start = read("the start time", 0, _time, row, _STARTS)
-    end = read("the end time", start, _end, row, start)
+    start = read("the start time", None, _time, row, _STARTS)
+    end = read("the end time", start or 0, _end, row, start or 0)
     status, message = read("the status", (0, ""), _status, row)
     parent = first(row, "parentspanid", "parentid")
     nothing: list[Any] = []
@@ -72,7 +72,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         span_id=span_id,
         parent_id=read("the parent's id", None, read_id, parent, SPAN_DIGITS),
         name=read("the name", "", text, name),
-        start_ns=end if not start and problems else start,
+        start_ns=read("the end time", 0, _time, row, _ENDS) if start is None else start,
         end_ns=end or None,
         attributes=read("the attributes", {}, _span_attributes, raw, row, problems),
         events=[event for event in events if event] or (),
@@ -172,8 +172,9 @@ def _end(row: Row, start: int) -> int:
 
 def _enum(value: Any, names: dict[str, int]) -> int | None:
     """A number, or a name such as `SPAN_KIND_SERVER`, `SpanKind.SERVER` or `Server`."""
-    word = str(value).lower().replace(".", "_").rpartition("_")[2] if isinstance(value, int | str) else ""
-    return names.get(word, next((number for number in names.values() if str(number) == word), None))
+    if (number := fields.number(value)) is not None:
+        return int(number) if number in names.values() else None
+    return names.get(value.strip().lower().replace(".", "_").rpartition("_")[2]) if isinstance(value, str) else None
 
 
 def _status(row: Row) -> tuple[int, str]:

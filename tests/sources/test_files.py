@@ -6,7 +6,7 @@ import zstandard
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from otel_runtree.sources import json_values, otlp_json, otlp_proto
+from otel_runtree.sources import json_values, large_requests, otlp_json, otlp_proto
 from tests.sources.examples import agent_run, lines, read, request
 
 RUNS = [agent_run(number) for number in (1, 2, 3)]
@@ -61,6 +61,13 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_to_save_requests_gives_the_same_spans(form):
+    assert read(SAVED[form]) == (SPANS, [])
+
+
+@pytest.mark.parametrize("form", ["one request", "tempo"])
+def test_a_large_request_is_read_in_parts(form, monkeypatch):
+    monkeypatch.setattr(large_requests, "PART_BYTES", 2400)
+    assert len(list(large_requests.parts(SAVED[form]))) > 1
     assert read(SAVED[form]) == (SPANS, [])
 
 

@@ -16,6 +16,8 @@ def test_our_own_items_come_back_byte_for_byte(tmp_path):
     (tmp_path / "secret.json").write_bytes(lines(request(agent_run(question="Use sk-ant-api03-" + "a1B2" * 20))))
     written = [item.to_json() for item in convert(tmp_path / "secret.json", *files)][::-1]
     assert [item.to_json() for item in items_of(tmp_path, b"\n".join(written))] == written
+    resaved = json.dumps([json.loads(line) for line in written], indent=1, sort_keys=True).encode()
+    assert [item.to_dict() for item in items_of(tmp_path, resaved)] == [json.loads(line) for line in written]
 
 
 def test_the_newest_revision_of_an_id_wins(tmp_path):
@@ -42,6 +44,11 @@ def test_a_hand_written_item_keeps_its_own_keys_and_gains_ours(tmp_path):
     assert item["conversation"][1]["screenshot"] == "a.png"
     assert [(run["run_type"], run["status"]) for run in item["run_tree"]] == [("chain", "success"), ("tool", None)]
     assert (item["run_tree"][1]["extra"], item["metadata_table"], item.get("warnings")) == ({"n": 1}, [], None)
+
+
+def test_a_turn_range_may_be_written_as_text(tmp_path):
+    top, search = HAND_WRITTEN["run_tree"]
+    assert adopted(tmp_path, run_tree=[top, search | {"turn_range": ["1", 2.0]}]) == adopted(tmp_path)
 
 
 def test_converting_a_hand_written_item_again_changes_nothing(tmp_path):
