@@ -13,9 +13,7 @@ import (
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
 	"go.opentelemetry.io/collector/confmap/provider/yamlprovider"
 	"go.opentelemetry.io/collector/exporter/otlpexporter"
-	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
 	"go.opentelemetry.io/collector/otelcol"
-	"go.opentelemetry.io/collector/processor/batchprocessor"
 	"go.opentelemetry.io/collector/processor/memorylimiterprocessor"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
@@ -32,13 +30,11 @@ func factories() (otelcol.Factories, error) {
 	return otelcol.Factories{
 		Receivers: must(otelcol.MakeFactoryMap(otlpreceiver.NewFactory())),
 		Processors: must(otelcol.MakeFactoryMap(
-			batchprocessor.NewFactory(),
 			memorylimiterprocessor.NewFactory(),
 			filterprocessor.NewFactory(),
 		)),
 		Exporters: must(otelcol.MakeFactoryMap(
 			otlpexporter.NewFactory(),
-			otlphttpexporter.NewFactory(),
 			fileexporter.NewFactory(),
 		)),
 		Extensions: must(otelcol.MakeFactoryMap(filestorage.NewFactory())),
