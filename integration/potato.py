@@ -32,7 +32,13 @@ def labels(folder):
 
 def stored(folder, text):
     """Wait until Potato has saved a label, which it does a moment after the click."""
-    wait_for(lambda: any(text in path.read_text() for path in folder.rglob("user_state.json")), f"{text} to be saved")
+
+    def answers():
+        return [
+            json.loads(path.read_bytes())["instance_id_to_label_to_value"] for path in folder.rglob("user_state.json")
+        ]
+
+    wait_for(lambda: text in str(answers()), f"{text} to be saved")
 
 
 @contextmanager

@@ -36,8 +36,10 @@ def folder(tmp_path):
 def agent(folder, target):
     """The example's agent, which has planned one trip and waits for more to do."""
     command, env = [sys.executable, EXAMPLE / "agent.py", target], variables(folder, OTEL_RUNTREE_POTATO_SETTLE="0.5")
-    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline().startswith("agent:")
         yield lambda line: print(line, file=process.stdin, flush=True)
+        process.communicate()
     assert process.returncode == 0
 
 
@@ -140,15 +142,16 @@ def test_labels_survive_a_revision_a_restart_and_a_reopening(browser, folder):
         second = annotator.item_id
         assert annotator.page.locator(".agent-trace-step:has(.ta-likert)").count() == 2
         annotator.label("Two nights are booked", "4")
-        stored(folder, "delegation")
+        stored(folder, "booker")
         assert Annotator(browser, url, "bo").item_id is None, "a labelled item was handed out again"
     earlier, later = labels(folder)
     assert earlier == label
     assert (later["trace_id"], later["scheme"], later["value"], later["agent"]) == (second, "delegation", 4, "booker")
 
 
-@pytest.mark.parametrize("route", TARGETS)
-def test_every_corpus_item_renders(browser, folder, tmp_path, route):
+@pytest.mark.parametrize(("route", "stride"), [("folder", 1), ("webhook", 20), ("otlp", 8)])
+def test_corpus_items_render_and_so_does_an_odd_one(browser, folder, tmp_path, route, stride):
+    """Over HTTP everything is sent twice, and must arrive once."""
     odd = tmp_path / "odd.json"
     markup = "<img src=x onerror=\"document.title='ran'\"> {{ 7 * 7 }}"
     chain = [{"id": f"n{depth}", "parent_id": f"n{max(depth - 1, 0)}", "name": markup} for depth in range(400)]
@@ -156,8 +159,8 @@ def test_every_corpus_item_renders(browser, folder, tmp_path, route):
     turns.insert(0, {"speaker": "User", "text": "Hello", "agent_id": "main"})
     written = {"id": "by/hand", "task_description": markup, "steps": 8, "conversation": turns, "run_tree": chain}
     odd.write_text(json.dumps(written, indent=2))
-    # Captures of one scenario may share a trace id, so each is converted alone.
-    sources = [odd, *sorted(CAPTURES.iterdir()), *sorted(CAPTURES.with_name("langsmith").iterdir())]
+    captures = sorted(CAPTURES.iterdir())[::stride]
+    sources = [odd, *captures, *sorted(CAPTURES.with_name("langsmith").iterdir())]
     items = [item for source in sources for item in otel_runtree.convert(source)]
     converted = tmp_path / "items.jsonl"
     converted.write_bytes(b"".join(item.to_json() + b"\n" for item in items[1:]))

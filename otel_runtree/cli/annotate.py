@@ -71,7 +71,7 @@ def _configure(project: Path, inbox: Inbox, address: Address, per_item: int | No
         inbox.sub_agents |= sub_agents(item)
     if projects.is_edited(project):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
-        if per_item or key:
+        if per_item or (key and key.encode() not in (project / CONFIG).read_bytes()):
             complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
     else:
         key = projects.api_key(project, key)
@@ -85,14 +85,12 @@ def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
     with closing(Server(project, address)) as server:
         click.echo(f"Starting Potato on {len(inbox)} item(s). Its log is {project / LOG}")
         server.wait_until_ready()
-        sign_in = "Sign in with any name" if address.is_loopback else "Each person registers with a name and a password"
-        click.echo(
-            f"Potato is ready at {address.url}\n"
-            f"  {sign_in}. New items in {folder} join the queue.\n"
-            f"  The key for potato+http targets is in {project / API_KEY}\n"
-            f"  Whoever empties the queue is locked out until you start again with --reopen.\n"
-            f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels."
-        )
+        click.echo(f"Potato is ready at {address.url}, and new items in {folder} join its queue.")
+        if not projects.is_edited(project):
+            click.echo("  Sign in with any name." if address.is_loopback else "  Register with a name and a password.")
+            click.echo(f"  The key for potato+http targets is in {project / API_KEY}")
+        click.echo("  Whoever empties the queue is locked out until you start again with --reopen.")
+        click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels.")
         while True:
             server.watch(_POLL_SECONDS)
             if (new := inbox.update()) and not projects.is_edited(project):
