@@ -4,8 +4,15 @@ import json
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import otel_runtree
+from otel_runtree.settings import resolve
+from otel_runtree.sources import otlp_json
+from otel_runtree.span import Trace
+from otel_runtree.tree.builder import ItemBuilder, Skipped
+from otel_runtree.tree.settings import ItemSettings
 from tests.transcript_lines import turns
 
 TRACE, SECOND = "ab" * 16, 10**9
@@ -207,3 +214,20 @@ def test_a_usage_span_gets_its_session_and_model_from_the_traces_events(convert)
 def test_a_turns_total_counts_when_no_call_has_usage(convert):
     (item,) = convert(CODEX_SPANS[:1], scope="codex_cli_rs")
     assert (item.agent_name, item.usage.input_tokens, item.usage.cost_usd) == ("codex", 1000, 0.0025)
+
+
+@given(st.sampled_from([(CLAUDE_SPANS, claude_events(1)), (CODEX_SPANS, codex_events(1))]), st.data())
+def test_missing_records_and_wrong_types_still_give_an_item_or_none(recorded, data):
+    spans, logs = recorded
+    records = [
+        *otlp_json.decode_traces(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()).records,
+        *otlp_json.decode_logs(json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": logs}]}]}).encode()).records,
+    ]
+    records = data.draw(st.lists(st.sampled_from(records), min_size=1, max_size=12))
+    for record in records:
+        wrong = st.sampled_from([None, -1, 1e300, "", "\ud83d", b"x", [1], {"a": []}])
+        record.attributes |= data.draw(
+            st.dictionaries(st.sampled_from([*record.attributes, "model"]), wrong, max_size=2)
+        )
+    built = ItemBuilder(resolve(ItemSettings, {}), with_spans=True).build(Trace(TRACE, records))
+    assert isinstance(built, Skipped) or json.loads(built.item.to_json())["run_tree"]
