@@ -51,6 +51,8 @@ class OtlpSink:
         sent = {key: one for key, one in self._recall(item.id).items() if one.doubted_in != item.revision}
         labeller = Labeller(trace)
         parcels = [_Parcel(planned, labeller.spans(planned)) for planned in plan(trace, sent)]
+        if not parcels and not sent:
+            raise Refused("no ended span of this item has arrived, so there is nothing to send as OTLP yet")
         if not parcels:
             return
         try:

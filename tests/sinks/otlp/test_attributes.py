@@ -189,6 +189,8 @@ def test_revisions_add_up_to_the_whole_when_logs_come_first_and_spans_as_they_en
     spans = export(records[: -2 * late], records[-2 * late : -late], records[-late:])
     assert len({span.span_id for span in spans}) == len(spans)
     assert total(spans) == item.usage.input_tokens
+    calls = sum(run.run_type == "llm" for run in item.run_tree)
+    assert sum(span.attributes[KIND] == "LLM" for span in spans) == calls
 
 
 def test_an_open_span_waits_for_its_end_unless_ended_spans_hang_from_it():

@@ -284,6 +284,13 @@ def test_an_item_without_spans_is_refused_with_the_reason(http):
         http.sink().write(FinishedTrace(finished(1).item))
 
 
+def test_an_item_whose_spans_are_all_open_does_not_pass_for_delivered(http):
+    trace = finished(1)
+    trace.spans[0].span.end_ns = None
+    with pytest.raises(Refused, match="no ended span"):
+        http.sink().write(trace)
+
+
 def test_a_time_that_otlp_cannot_hold_is_refused_rather_than_retried(http):
     trace = finished(1)
     trace.spans[0].span.start_ns = -5
