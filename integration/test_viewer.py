@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from contextlib import ExitStack
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +15,15 @@ from tests.review.items import MARKUP, deep, item, save, team, turn, wide, with_
 CAPTURES = ROOT / "tests/corpus/captures"
 VIEW = [sys.executable, "-m", "otel_runtree", "view"]
 
+OPEN_AND_READ = """async (id) => {
+  const texts = (selector) => [...document.querySelectorAll(selector)].map((element) => element.textContent);
+  location.hash = new URLSearchParams({ run: id });
+  while (texts("#about dd")[0] !== id) await new Promise((wake) => setTimeout(wake, 10));
+  for (const button of document.querySelectorAll(".more")) button.click();
+  return [texts("#tree .name"), texts(".turn .text")];
+}"""
+
+pytestmark = pytest.mark.timeout(300)
 expect.set_options(timeout=60_000)
 
 
@@ -74,12 +82,11 @@ def test_every_corpus_item_shows_all_its_runs_and_turns(visit, tmp_path):
     assert len(items) >= len(sources)
     page = visit(save(tmp_path, *items), viewport={"width": 1400, "height": 1600})
     expect(page.locator("#count")).to_have_text(f"{len({one.id for one in items})} runs")
+    expect(page.locator("#run")).to_be_visible()
     for one in {one.id: one for one in items}.values():
-        page.evaluate("(hash) => { location.hash = hash }", urlencode({"run": one.id}))
-        expect(page.locator("#about dd").first).to_have_text(one.id)
-        assert sorted(page.locator("#tree .name").all_text_contents()) == sorted(run.name for run in one.run_tree)
-        page.locator(".more").evaluate_all("(buttons) => buttons.forEach((button) => button.click())")
-        assert page.locator(".turn .text").all_text_contents() == [said.text for said in one.conversation]
+        names, texts = page.evaluate(OPEN_AND_READ, one.id)
+        assert sorted(names) == sorted(run.name for run in one.run_tree)
+        assert texts == [said.text for said in one.conversation]
 
 
 @either_form

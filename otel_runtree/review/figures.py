@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from otel_runtree.item import Usage
 
 
 def duration(ms: float | None) -> str:
-    if ms is None:
+    if ms is None or not math.isfinite(ms):
         return ""
     if ms < 999.5:
         return f"{ms:.0f} ms" if ms >= 1 else "<1 ms"

@@ -13,6 +13,7 @@ def test_a_duration_takes_the_unit_that_fits(ms, shown):
 
 
 def test_what_is_unknown_never_reads_as_zero():
+    assert figures.duration(float("inf")) == ""
     assert (figures.tokens(Usage()), figures.tokens(Usage(input_tokens=0))) == ("", "0 → ?")
     assert (figures.dollars(Usage()), figures.dollars(Usage(cost_usd=0.00001))) == ("", "<$0.0001")
 

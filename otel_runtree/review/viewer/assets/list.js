@@ -23,7 +23,10 @@ class RunList {
       onClick: (run) => onOpen(run.id, true),
       onStep: (run) => onOpen(run.id, false),
     });
-    $("#runs").addEventListener("keydown", ({ key }) => key === "Enter" && this.rows.current && onOpen(this.rows.current.id, true));
+    $("#runs").addEventListener(
+      "keydown",
+      ({ key }) => key === "Enter" && this.rows.current && onOpen(this.rows.current.id, true),
+    );
     $("#search").addEventListener("input", async () => (await this.#search(true)) && onSearch());
     $("#search").addEventListener("keydown", (event) => {
       if (event.key !== "Enter" && event.key !== "ArrowDown") return;
@@ -68,7 +71,10 @@ class RunList {
     const scrolled = fromTop ? 0 : rows.box.scrollTop;
     const before = Math.floor(scrolled / rows.height);
     const after = scrolled ? shown.findIndex((run) => run.id === rows.values[before]?.id) : -1;
-    rows.show(shown, shown.findIndex((run) => run.id === this.openId));
+    rows.show(
+      shown,
+      shown.findIndex((run) => run.id === this.openId),
+    );
     rows.box.scrollTop = scrolled + (after < 0 ? 0 : (after - before) * rows.height);
     const all = plural(this.runs.size, "run");
     $("#count").textContent = shown.length === this.runs.size ? all : `${shown.length.toLocaleString("en")} of ${all}`;

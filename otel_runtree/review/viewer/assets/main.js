@@ -58,7 +58,9 @@ function backToList() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
 }
 
@@ -79,7 +81,8 @@ const KEYS = {
 };
 
 addEventListener("keydown", (event) => {
-  const isBusy = event.target.matches("input, select") || $("#help").open || event.ctrlKey || event.metaKey || event.altKey;
+  const isBusy =
+    event.target.matches("input, select") || $("#help").open || event.ctrlKey || event.metaKey || event.altKey;
   if (isBusy || !Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
   KEYS[event.key]();

@@ -18,7 +18,9 @@ class Rows {
     });
     box.addEventListener("keydown", (event) => {
       const page = Math.floor(box.clientHeight / height);
-      const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[event.key];
+      const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[
+        event.key
+      ];
       if (!by) return;
       event.preventDefault();
       this.step(by);

@@ -18,11 +18,18 @@ class LiveSource {
   }
 
   async search(words) {
-    return (await this.#get("search", words.map((word) => ["word", word]))) ?? [];
+    return (
+      (await this.#get(
+        "search",
+        words.map((word) => ["word", word]),
+      )) ?? []
+    );
   }
 
   #get(route, query) {
-    return fetch(`${route}?${new URLSearchParams(query)}`).then((answer) => answer.json()).catch(() => null);
+    return fetch(`${route}?${new URLSearchParams(query)}`)
+      .then((answer) => answer.json())
+      .catch(() => null);
   }
 }
 
@@ -40,6 +47,8 @@ class SavedSource {
   }
 
   search(words) {
-    return this.entries.filter((entry) => words.every((word) => entry.words.includes(word))).map(({ summary }) => summary.id);
+    return this.entries
+      .filter((entry) => words.every((word) => entry.words.includes(word)))
+      .map(({ summary }) => summary.id);
   }
 }

@@ -21,7 +21,8 @@ class Tree {
     this.rows = new Rows($("#tree"), {
       height: 30,
       draw: (node) => this.#draw(node),
-      onClick: (node, target) => (target.matches(".twist") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node)),
+      onClick: (node, target) =>
+        target.matches(".twist") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node),
     });
     $("#tree").addEventListener("keydown", (event) => this.#key(event));
   }
@@ -83,7 +84,8 @@ class Tree {
 
   #arrange(cursor) {
     const shown = [];
-    for (let node = this.nodes[0]; node; node = this.nodes[(this.#isOpen(node) ? node.index : node.last) + 1]) shown.push(node);
+    for (let node = this.nodes[0]; node; node = this.nodes[(this.#isOpen(node) ? node.index : node.last) + 1])
+      shown.push(node);
     this.rows.show(shown, Math.max(0, shown.indexOf(cursor)));
   }
 
@@ -102,7 +104,12 @@ class Tree {
     const bar = node.bar && el("span", "bar");
     bar?.style.setProperty("--from", node.bar[0]);
     bar?.style.setProperty("--share", node.bar[1]);
-    const cells = [el("span", "steps", node.steps), el("span", "track", bar), el("span", "time", node.time), el("span", "cost", node.cost)];
+    const cells = [
+      el("span", "steps", node.steps),
+      el("span", "track", bar),
+      el("span", "time", node.time),
+      el("span", "cost", node.cost),
+    ];
     const row = el("div", "node", label, ...cells);
     row.classList.toggle("within", node.index > this.chosen?.index && node.index <= this.chosen.last);
     return withAttributes(row, {

@@ -16,7 +16,9 @@ class Turns {
 
   /** `nodes` must be linked. `words` are marked wherever they occur. */
   show(turns, nodes, words) {
-    const sought = words.length && new RegExp(`(${words.map((word) => word.replace(/[^\w\u0080-\uffff]/g, "\\$&")).join("|")})`, "i");
+    const sought =
+      words.length &&
+      new RegExp(`(${words.map((word) => word.replace(/[^\w\u0080-\uffff]/g, "\\$&")).join("|")})`, "i");
     const nesting = [];
     for (const node of nodes) nesting.push(node.parent ? nesting[node.parent.index] + (node.kind === "agent") : 0);
     this.#turns = turns;
@@ -49,17 +51,24 @@ class Turns {
   }
 
   #draw(turn, index, node, sought) {
-    const run = node && withAttributes(el("button", "from clip", node.name), { tabindex: -1, title: "Show in the tree" });
+    const run =
+      node && withAttributes(el("button", "from clip", node.name), { tabindex: -1, title: "Show in the tree" });
     if (run) run.onclick = () => this.onRunClick(node);
     const heading = el(
       "div",
       "heading",
       el("span", "step", turn.addressee ? "delegation" : turn.step),
-      turn.who.toLowerCase() !== turn.step && el("span", "who clip", turn.who, turn.addressee && ` → ${turn.addressee}`),
+      turn.who.toLowerCase() !== turn.step &&
+        el("span", "who clip", turn.who, turn.addressee && ` → ${turn.addressee}`),
       turn.context && el("span", "flag", "earlier"),
       run,
     );
-    const card = el("div", "turn", el("span", "number", `${index + 1}`), el("div", "card", heading, ...this.#text(turn.text, sought)));
+    const card = el(
+      "div",
+      "turn",
+      el("span", "number", `${index + 1}`),
+      el("div", "card", heading, ...this.#text(turn.text, sought)),
+    );
     card.dataset.step = turn.step;
     return card;
   }
