@@ -32,6 +32,7 @@ _SKIPPED = {
     "predicate": ("trace", "that the predicate turned down"),
     "untraced_log": ("log record", "with no trace id"),
     "other_signal": ("request", "of metrics or profiles"),
+    "other_kind": ("file", "of valid JSON that holds no trace"),
     "other_name": ("file", f"without {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} in the name"),
 }
 

@@ -19,6 +19,8 @@ from otel_runtree.sources.files import Batch, Foreign, Transcript, read_file
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
+_FAULTS_NAMED, _FOREIGN_NAMED = 100, 3
+
 
 def fill(store: Store, inputs: Sequence[Input], report: Report) -> None:
     with ExitStack() as cleanup:
@@ -46,6 +48,13 @@ class _Reading:
                 self._read_content(source, Content(self._chunks(file)))
         if self._transcripts:
             self._read_transcripts()
+        self._report_foreign()
+
+    def _report_foreign(self) -> None:
+        """Beside traces, a file of another kind is no loss. Alone, it is what the user meant to convert."""
+        if self._store.entries and len(self._foreign) > _FOREIGN_NAMED:
+            self._report.skipped["other_kind"] += len(self._foreign)
+            return
         for file in self._foreign:
             if self._store.entries:
                 self._report.notice(Unreadable(file.place, f"passed over, since {file.cause}"))
@@ -61,7 +70,7 @@ class _Reading:
     def _read_content(self, source: Input, content: Content) -> None:
         if not content.head and not content.fault:
             self._report.notice(Unreadable(source.name, "it is empty"))
-        before, other_signals = self._store.entries, 0
+        before, other_signals, faults = self._store.entries, 0, 0
         for finding in read_file(source.name, content):
             match finding:
                 case Batch():
@@ -72,7 +81,10 @@ class _Reading:
                 case Foreign():
                     self._refuse(source, finding)
                 case Unreadable():
-                    self._report.error(finding)
+                    if (faults := faults + 1) <= _FAULTS_NAMED:
+                        self._report.error(finding)
+        if faults > _FAULTS_NAMED:
+            self._report.error(Unreadable(source.name, f"{faults - _FAULTS_NAMED:,} more places could not be read"))
         if other_signals and self._store.entries == before:
             self._foreign.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
         else:

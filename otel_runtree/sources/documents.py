@@ -41,7 +41,7 @@ class Documents:
         if not isinstance(value, dict):
             return False
         row = folded(value)
-        if not value or self._read_object(value, row, found, trace_id):
+        if self._read_object(value, row, found, trace_id):
             return True
         wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
         wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]

@@ -47,7 +47,9 @@ Finding: TypeAlias = Batch | Transcript | Foreign | Unreadable
 
 
 def read_file(name: str, content: Content) -> Iterator[Finding]:
-    if proto_files.is_framed(content.head):
+    if kind := lookalikes.of_signature(content.head):
+        yield Foreign(kind, is_sound=False)
+    elif proto_files.is_framed(content.head):
         yield from _read_binary(name, proto_files.frames(content.stream), is_framed=True)
     elif proto_files.is_bare(content.head):
         yield from _read_binary(name, proto_files.bare_requests(content.stream), is_framed=False)
@@ -134,7 +136,7 @@ class _JsonFile:
         if may_cut and (parts := large_requests.parts(piece)):
             for part in parts:
                 yield from self._read_piece(part, line, place, may_cut=False)
-        elif decoded := otlp_exact.decode(piece):
+        elif (decoded := otlp_exact.decode(piece)) and (decoded.records or decoded.untraced):
             self._is_ours = True
             yield Batch(place, len(piece), decoded)
         elif item := items.read_own_line(piece):
@@ -156,6 +158,8 @@ class _JsonFile:
                     return
 
     def _read_value(self, value: Any, place: str, size: int) -> Iterator[Finding]:
+        if value in ({}, []):  # An empty request, but also what any text may hold by chance.
+            return
         try:
             if not self._documents.read(value, found := Found()):
                 self._doubts.append((place, value))

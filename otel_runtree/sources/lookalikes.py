@@ -13,14 +13,16 @@ WE_READ = (
 )
 METRICS = "OTLP metrics or profiles"
 
-_BY_START = {
+_BY_SIGNATURE = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet (unpack it first)",
-    rb"(?s).{257}ustar": "a tar archive (unpack it first)",
+    rb"(?s).{256}\x00ustar": "a tar archive (unpack it first)",
     rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18|\x1f\x8b|\x28\xb5\x2f\xfd": "a compressed file (unpack it first)",
     rb"SQLite format 3": "an SQLite database",
     rb"PAR1": "a Parquet file",
     rb"%PDF": "a PDF document",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
+}
+_BY_START = {
     rb"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
     rb"(?i)\s*<(?:!doctype html|html)": "an HTML page",
     rb"\s*<[?\w!]": "XML",
@@ -42,7 +44,13 @@ _BY_KEY = {
 }
 
 
+def of_signature(head: bytes) -> str | None:
+    """A kind that is certain, and not worth searching for JSON."""
+    return next((kind for start, kind in _BY_SIGNATURE.items() if re.match(start, head)), None)
+
+
 def of_bytes(head: bytes) -> str | None:
+    """A guess, for a file in which no JSON was found."""
     return next((kind for start, kind in _BY_START.items() if re.match(start, head)), None)
 
 

@@ -49,6 +49,12 @@ def test_on_error_takes_the_place_of_the_exception(tmp_path):
     assert [problem.place for problem in problems] == [f"{tmp_path}/input.json:2"]
 
 
+def test_a_file_full_of_damage_does_not_flood_the_screen(tmp_path):
+    problems = []
+    assert len(items_of(tmp_path, b"oops\n" * 150 + lines(request(agent_run())), on_error=problems.append)) == 1
+    assert (len(problems), problems[-1].cause) == (101, "50 more places could not be read")
+
+
 def test_an_unreadable_span_leaves_a_warning_on_its_item(tmp_path):
     whole = request(agent_run())
     spans_of(whole)[1]["spanId"] = "not an id"
