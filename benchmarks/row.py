@@ -12,5 +12,5 @@ class Row(NamedTuple):
     target: str
 
     def __str__(self) -> str:
-        figures = f"{self.ours:.3g} {self.unit}; {self.peer_name}: {self.peer:.3g} {self.unit}"
-        return f"{self.measure}: {figures}; {self.ours / self.peer:.2f}x (target: {self.target})"
+        ours, peer = (f"{float(f'{figure:.3g}'):,g} {self.unit}" for figure in (self.ours, self.peer))
+        return f"| {self.measure} | {ours} | {self.peer_name}: {peer} | {self.ours / self.peer:.2f}x | {self.target} |"

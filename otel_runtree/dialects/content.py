@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes import KEYED_PARTS, TYPED_PARTS
@@ -17,27 +17,48 @@ _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "respons
 _BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "structuredContent", "meta", "_meta", "toolUseId"})
 _CALL_ID_KEYS = frozenset({"tool_call_id", "toolUseId", "tool_use_id", "call_id"})
 _PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
+_JSON_PARTS = ("[{", '{"type"')
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
 
 def parts_of(content: Any) -> list[Part]:
-    if type(content) is str:
+    kind = type(content)
+    if kind is str:
         # Some instrumentations put a list of parts, or one, into the text as JSON.
-        if content.startswith(("[{", '{"type"')) and are_parts(inner := decoded(content)):
+        if content.startswith(_JSON_PARTS) and are_parts(inner := decoded(content)):
             return parts_of(inner)
         return [content]
-    if isinstance(content, list | tuple):
-        parts: list[Part] = []
-        for entry in content:
-            part = _part(entry) if type(entry) is dict else entry
-            if type(part) is str or type(entry) is not dict:
-                parts += parts_of(part)
-            else:
-                parts.append(part)
-        return parts
-    if type(content) is dict:
+    if kind is dict:
         return parts_of(content.get("parts", [content]))
-    return [] if content is None else [as_json(content)]
+    if kind is not list and kind is not tuple:
+        return [] if content is None else [as_json(content)]
+    parts: list[Part] = []
+    for entry in content:
+        if type(entry) is not dict:
+            parts += parts_of(entry)
+        elif type(part := _part(entry)) is str and part.startswith(_JSON_PARTS):
+            parts += parts_of(part)
+        else:
+            parts.append(part)
+    return parts
+
+
+def sorted_parts(content: Any) -> tuple[list[Message], str, str, list[Call]]:
+    """The results, the text, the reasoning and the calls in a message's content."""
+    results: list[Message] = []
+    calls: list[Call] = []
+    texts, thoughts = [], []
+    for part in parts_of(content):
+        if type(part) is str:
+            if len(part) > 20 or part not in HIDDEN:
+                texts.append(part)
+        elif type(part) is Call:
+            calls.append(part)
+        elif type(part) is Result:
+            results.append(result_message(part))
+        elif type(part) is Reasoning:
+            thoughts.append(text_of(part.text))
+    return results, "\n".join(texts).strip(), "\n\n".join(thoughts).strip() if thoughts else "", calls
 
 
 def are_parts(value: Any) -> bool:
@@ -71,13 +92,13 @@ def _part(part: Json) -> Part:
 
 
 def text_of(content: Any) -> str:
-    return "\n".join(part for part in parts_of(content) if type(part) is str and part not in HIDDEN).strip()
+    return sorted_parts(content)[1]
 
 
 def result_message(result: Result) -> Message:
     text, failed = result_text(result.value)
     call_id, name = text_or_none(result.call_id), text_or_none(result.tool_name)
-    return Message("tool", text, call_id=call_id, tool_name=name, failed=failed or result.failed)
+    return Message("tool", text, "", (), call_id, name, failed or result.failed)
 
 
 def result_text(recorded: Any) -> tuple[str, bool]:
@@ -88,7 +109,7 @@ def result_text(recorded: Any) -> tuple[str, bool]:
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if value in HIDDEN else value.strip(), failed
+            return "" if len(value) < 20 and value in HIDDEN else value.strip(), failed
         if _are_result_parts(value):
             return _parts_text(value, failed)
         if type(value) is not dict:

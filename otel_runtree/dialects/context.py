@@ -13,6 +13,8 @@ from otel_runtree.dialects.plan import plan_for
 from otel_runtree.dialects.reading import Reading
 from otel_runtree.dialects.values import first, text_or_none
 
+_SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("session_id", ()) if isinstance(key, str)}
+
 
 def context_of(readings: Sequence[Reading], field: Field) -> Any:
     """A field from the first span that has it, else from the resource."""
@@ -26,7 +28,8 @@ def session_of(readings: Sequence[Reading]) -> str | None:
     """Some emitters name the conversation only on their events."""
     if (session := context_of(readings, "session_id")) is None:
         events = ((reading.span, event.attributes) for reading in readings for event in reading.span.events)
-        session = context_of([Reading(span, found, plan_for(found, "")) for span, found in events], "session_id")
+        named = ((span, found) for span, found in events if not _SESSION_KEYS.isdisjoint(found))
+        session = context_of([Reading(span, found, plan_for(found, "")) for span, found in named], "session_id")
     return text_or_none(session)
 
 

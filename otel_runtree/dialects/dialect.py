@@ -50,6 +50,7 @@ PayloadField: TypeAlias = Literal[
     "input",  # any span's input, used when the field for its kind is absent
     "output",
     "tools",
+    "history",  # an agent's whole conversation, read only when its model calls have none
 ]
 FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]
 Field: TypeAlias = TextField | CountField | PayloadField | FlagField | Literal["usage", "cost", "tags"]
@@ -84,7 +85,7 @@ class Dialect(NamedTuple):
     refine: Callable[[Run], None] | None = None
     """Corrects the kind or name of a span that has one of the marks or scopes, before its content is read."""
     rewrite: Callable[[Run], None] | None = None
-    """Likewise corrects the messages of a model call. They are shared between calls, so it makes new ones."""
+    """Likewise corrects a model call once it is read. Calls share messages, so it replaces and never edits one."""
     from_events: Callable[[Span], Attributes] | None = None
     """The attributes that a span's events and log records amount to. The span's own attributes win."""
     from_logs: Callable[[Sequence[Span], Sequence[LogRecord]], Iterable[Span]] | None = None

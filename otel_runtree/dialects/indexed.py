@@ -19,19 +19,7 @@ class Entry(Struct, gc=False):
     values: tuple[Any, ...]
 
     def nested(self) -> Any:
-        top: dict[Any, Any] = {}
-        has_lists = False
-        for path, value in zip(self.paths, self.values, strict=False):
-            steps, last, is_listed = _steps(path)
-            has_lists |= is_listed
-            node = top
-            for step in steps:
-                inner = node.get(step)
-                if type(inner) is not dict:
-                    inner = node[step] = {}
-                node = inner
-            node.setdefault(last, value)
-        return _with_lists(top) if has_lists else top
+        return _filled(_layout(self.paths), self.values)
 
 
 def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], list[Entry]]:
@@ -54,14 +42,30 @@ def _is_index(step: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _steps(path: str) -> tuple[list[str | int], str | int, bool]:
-    steps = [int(step) if _is_index(step) else step for step in path.split(".", 12)]
-    return steps[:-1], steps[-1], any(type(step) is int for step in steps)
+def _layout(paths: tuple[str, ...]) -> Any:
+    """The nested dicts and lists that the paths spell, with each value's position in its place."""
+    top: dict[Any, Any] = {}
+    for position, path in enumerate(paths):
+        *steps, last = (int(step) if _is_index(step) else step for step in path.split(".", 12))
+        node = top
+        for step in steps:
+            if type(node.get(step)) is not dict:
+                node[step] = {}
+            node = node[step]
+        node.setdefault(last, position)
+    return _with_lists(top)
 
 
 def _with_lists(node: Any) -> Any:
     if type(node) is not dict:
         return node
-    if node and all(type(key) is int for key in node):
+    if all(type(key) is int for key in node):
         return [_with_lists(node[index]) for index in sorted(node)]
-    return {key: _with_lists(value) if type(value) is dict else value for key, value in node.items()}
+    return {key: _with_lists(value) for key, value in node.items()}
+
+
+def _filled(layout: Any, values: tuple[Any, ...]) -> Any:
+    filled = layout.copy()
+    for key, inner in layout.items() if type(layout) is dict else enumerate(layout):
+        filled[key] = values[inner] if type(inner) is int else _filled(inner, values)
+    return filled

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 from otel_runtree.dialects import failure
@@ -58,23 +59,16 @@ def _read(span: Span, histories: Histories) -> Run | None:
     stated = reading.get("kind")
     if stated == "noise":
         return None
-    end = span.end_ns
-    run = Run(
-        id=span.span_id,
-        name=span.name,
-        kind="chain" if stated == "wrapper" else stated or _inferred_kind(reading),
-        start=span.start_ns,
-        end=span.start_ns if end is None or end < span.start_ns else end,
-        readings=[reading],
-        status=None if end is None else "success",
-        typed=stated is not None,
-        wrapper=stated == "wrapper"
-        or reading.plan.is_framework
-        or "transport" in sources
-        or span.name in _STOCK_WRAPPERS,
-        step="step" in sources and bool(reading.get("step")),
-        agent_name=reading.get("agent_name") if "agent_name" in sources else None,
+    start, end = span.start_ns, span.end_ns
+    kind = "chain" if stated == "wrapper" else stated or _inferred_kind(reading)
+    run = Run(span.span_id, span.name, kind, start, end if end and end > start else start, [reading])
+    run.status = None if end is None else "success"
+    run.typed = stated is not None
+    run.wrapper = (
+        stated == "wrapper" or reading.plan.is_framework or "transport" in sources or span.name in _STOCK_WRAPPERS
     )
+    run.step = "step" in sources and bool(reading.get("step"))
+    run.agent_name = reading.get("agent_name") if "agent_name" in sources else None
     if run.kind != "llm":
         _name(run, reading)
     if span.status == STATUS_ERROR or "error" in sources:
@@ -104,11 +98,16 @@ def _inferred_kind(reading: Reading) -> Kind:
 
 def _name(run: Run, reading: Reading) -> None:
     stated = run.agent_name if run.kind == "agent" else reading.get("tool_name") if run.kind == "tool" else None
-    run.name = stated or reading.get("name") or _DECORATION.sub("", run.name) or run.name or run.kind
+    run.name = stated or reading.get("name") or _undecorated(run.name) or run.name or run.kind
     if run.kind == "agent":
         run.named = not _STOCK_NAME.fullmatch(stated or reading.get("name") or reading.span.name)
     else:
         run.named = stated is not None
+
+
+@lru_cache(maxsize=512)
+def _undecorated(name: str) -> str:
+    return _DECORATION.sub("", name)
 
 
 def _read_failure(run: Run, reading: Reading) -> None:
@@ -156,12 +155,16 @@ def _read_input(run: Run, reading: Reading, histories: Histories) -> None:
     inputs = reading.inputs(histories)
     if inputs and inputs[0].unparsed and not (run.usage or run.reply):
         return
-    leading = next((at for at, message in enumerate(inputs) if message.role != "system"), len(inputs))
-    run.instructions = [message.text for message in inputs[:leading]]
-    if not leading and (instructions := reading.instructions()):
-        run.instructions = [instructions]
-    run.inputs = inputs[leading:]
-    run.is_cut = any(code == "cut_content" for code, _ in reading.warnings)
+    instructions = []
+    for message in inputs:
+        if message.role != "system":
+            break
+        instructions.append(message.text)
+    run.inputs = inputs[len(instructions) :]
+    if not instructions and "instructions" in reading.plan.sources and (stated := reading.instructions()):
+        instructions = [stated]
+    run.instructions = instructions
+    run.is_cut = bool(reading.warnings) and any(code == "cut_content" for code, _ in reading.warnings)
     # Half of a replayed reply would pass for a new one.
     if run.is_cut and run.inputs and run.inputs[-1].role == "assistant":
         run.inputs = run.inputs[:-1]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
 from otel_runtree.dialects import envelopes
-from otel_runtree.dialects.content import result_message, text_of
+from otel_runtree.dialects.content import result_text, text_of
 from otel_runtree.dialects.conversation import Histories, messages_in
 from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.shapes.shape import Result
 from otel_runtree.dialects.usage import include_cache, usage_of_response, with_gaps_filled
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
 from otel_runtree.item import Usage
@@ -59,18 +59,25 @@ class Reading(Struct, eq=False):
         # The exception's own text may quote the value, and so may hold what redaction would have masked.
         self.warn("unreadable_attribute", f"Could not read the attribute {key.rstrip('.')} ({type(error).__name__}).")
 
-    def _each(self, convert: Callable[[Any], T], *fields: Field) -> Iterator[T]:
-        """What `convert` makes of each attribute that holds one of the fields."""
+    def _best(
+        self, fields: tuple[Field, ...], convert: Callable[[Reading, Any], T], weigh: Callable[[T], Any] | None = None
+    ) -> T | None:
+        """What `convert` makes of the first attribute with one of the fields; with `weigh`, of the weightiest."""
+        best = None
+        sources = self.plan.sources
         for field in fields:
-            for key, take, parse in self.plan.sources.get(field, ()):
+            for key, take, parse in sources.get(field, ()):
                 try:
                     value = parse(take(self.attributes))
-                    converted = None if value is None else convert(value)
+                    converted = None if value is None else convert(self, value)
                 except _UNREADABLE as error:
                     self._unreadable(key, error)
-                else:
-                    if converted:
-                        yield converted
+                    continue
+                if converted and weigh is None:
+                    return converted
+                if converted and weigh and (best is None or weigh(converted) > weigh(best)):
+                    best = converted
+        return best
 
     def _structure(self, value: Any) -> Any:
         structure = decoded(value)
@@ -79,55 +86,53 @@ class Reading(Struct, eq=False):
             return saved
         return structure
 
-    def _best_messages(self, convert: Callable[[Any], list[Message]], *fields: Field) -> list[Message]:
-        best: list[Message] = []
-        for messages in self._each(convert, *fields):
-            if _weight(messages) > _weight(best) if best else True:
-                best = messages
-            # Where attributes were dropped or cut, another attribute may hold more of the same.
-            last = best[-1]
-            if (last.text or last.calls) and not (last.unparsed or self.span.dropped_attributes or self.warnings):
-                break
-        return best
+    def _messages(self, fields: tuple[Field, ...], convert: Callable[[Reading, Any], list[Message]]) -> list[Message]:
+        messages = self._best(fields, convert)
+        if not messages:
+            return []
+        last = messages[-1]
+        if (last.text or last.calls) and not (last.unparsed or self.span.dropped_attributes or self.warnings):
+            return messages
+        # Where attributes were dropped or cut, another attribute may hold more of the same.
+        return self._best(fields, convert, _weight) or messages
 
     def inputs(self, histories: Histories) -> list[Message]:
-        def convert(value: Any) -> list[Message]:
-            self.request = self._structure(value)
-            return messages_in(self.request, "user", histories) or _unparsed("user", value, self.request)
+        return self._messages(("messages", "input"), partial(Reading._as_inputs, histories=histories))
 
-        return self._best_messages(convert, "messages", "input")
+    def _as_inputs(self, value: Any, histories: Histories) -> list[Message]:
+        self.request = self._structure(value)
+        return messages_in(self.request, "user", histories) or _unparsed("user", value, self.request)
 
     def outputs(self) -> list[Message]:
-        def convert(value: Any) -> list[Message]:
-            structure = self._structure(value)
-            is_own_list = type(value) is str and type(structure) is list and all(type(one) is str for one in structure)
-            return (not is_own_list and messages_in(structure, "assistant")) or _unparsed("assistant", value, structure)
+        return self._messages(("reply", "output"), Reading._as_outputs)
 
-        return self._best_messages(convert, "reply", "output")
+    def _as_outputs(self, value: Any) -> list[Message]:
+        structure = self._structure(value)
+        if type(structure) is dict and self.response is None and value is self.get("output"):
+            self.response = structure
+        # A list of texts, as JSON, is a model's own answer and not a list of answers.
+        is_own_list = type(value) is str and type(structure) is list and structure and type(structure[0]) is str
+        return (not is_own_list and messages_in(structure, "assistant")) or _unparsed("assistant", value, structure)
 
     def instructions(self) -> str | None:
-        return next(self._each(lambda value: text_of(self._structure(value)), "instructions"), None)
+        return self._best(("instructions",), lambda one, value: text_of(one._structure(value)))
 
     def arguments(self) -> Any:
-        return next(
-            self._each(lambda value: envelopes.arguments_in(self._structure(value)), "arguments", "input"), None
-        )
+        return self._best(("arguments", "input"), lambda one, value: envelopes.arguments_in(one._structure(value)))
 
     def result(self) -> Message | None:
-        results = self._each(lambda value: result_message(Result(value)), "result", "output")
-        return next((result for result in results if result.text or result.failed), None)
+        return self._best(("result", "output"), _as_result)
 
-    def documents(self) -> list[str]:
-        return next(
-            self._each(lambda v: envelopes.documents_in(self._structure(v)), "documents", "result", "output"), []
-        )
+    def documents(self) -> list[str] | None:
+        fields: tuple[Field, ...] = ("documents", "result", "output")
+        return self._best(fields, lambda one, value: envelopes.documents_in(one._structure(value)))
 
-    def task(self) -> str | None:
-        tasks = self._each(lambda value: envelopes.task_in(self._structure(value)), "task", "input", "messages")
-        return next(tasks, None)
+    def task(self, *, from_history: bool = False) -> str | None:
+        fields: tuple[Field, ...] = ("history",) if from_history else ("task", "input", "messages")
+        return self._best(fields, lambda one, value: envelopes.task_in(one._structure(value)))
 
     def answer(self) -> str | None:
-        return next(self._each(envelopes.answer_in, "output", "reply"), None)
+        return self._best(("output", "reply"), lambda _, value: envelopes.answer_in(value))
 
     def has_content(self) -> bool:
         return any(self.get(field) is not None for field in ("input", "output", "messages", "reply"))
@@ -165,7 +170,7 @@ class Reading(Struct, eq=False):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)
         elif is_model_call and "output" in sources and self._response_may_add_to(usage):
-            in_response = next(self._each(lambda _: usage_of_response(self._whole_response()), "output"), None)
+            in_response = self._best(("output",), lambda one, _: usage_of_response(one._whole_response()))
             usage = with_gaps_filled(in_response, usage) if in_response else usage
         include_cache(usage, known_excluded=False)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
@@ -185,6 +190,11 @@ _USAGE_FIELDS: tuple[Field, ...] = (
     "reasoning_tokens",
     "cost",
 )
+
+
+def _as_result(_: Reading, value: Any) -> Message | None:
+    text, failed = result_text(value)
+    return Message("tool", text, failed=failed) if text or failed else None
 
 
 def _weight(messages: list[Message]) -> tuple[bool, int]:

@@ -25,7 +25,8 @@ def spans_of(records: Sequence[Record]) -> list[Span]:
         span = runtree.before_export(record) if runtree.ADDED in record.attributes else record
         if (sent_before := by_id.setdefault(span.span_id, span)) is not span and sent_before != span:
             by_id[span.span_id] = max(sent_before, span, key=_fullness)
-    has_events = logs or any(span.events for span in by_id.values())
+    # Some SDKs send log records as span events, which then bear their name as an attribute.
+    has_events = logs or any("event.name" in event.attributes for span in by_id.values() for event in span.events)
     spans = _with_logs(by_id, _in_order(logs)) if has_events else by_id.values()
     return sorted(spans, key=lambda span: (span.start_ns, span.end_ns or 0, span.span_id))
 

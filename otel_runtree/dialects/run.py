@@ -14,7 +14,7 @@ from otel_runtree.item import Status, Usage
 Kind: TypeAlias = Literal["agent", "llm", "embedding", "tool", "retriever", "chain"]
 
 
-class Run(Struct, eq=False, kw_only=True):
+class Run(Struct, eq=False):
     """Runs compare by identity. One that the tree steps made up has no readings."""
 
     id: str

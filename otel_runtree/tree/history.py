@@ -256,7 +256,7 @@ def _asks_again(earlier: Run, llm: Run) -> bool:
     """Whether the same words, sent with no history, are a new question and not one more look at the old one."""
     if earlier.readings[0].span.trace_id != llm.readings[0].span.trace_id:
         return True
-    if earlier.end > llm.start or earlier.status == "error" or earlier.instructions != llm.instructions:
+    if llm.is_cut or earlier.end > llm.start or earlier.status == "error" or earlier.instructions != llm.instructions:
         return False
     if earlier.holder is not llm.holder:
         return bool(earlier.holder and llm.holder and earlier.holder.name == llm.holder.name)

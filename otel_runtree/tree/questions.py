@@ -48,6 +48,8 @@ class Questions:
     def unheard(self, agent: Run, first_llm: Run | None) -> Task | None:
         """A task that the agent was given and that its first model call does not bring."""
         heard = [message.text for message in first_llm.inputs if message.role == "user"] if first_llm else []
+        if not heard and not self._above(agent) and (last := _last_question(agent)):
+            self._tasks[agent] = (Task(last, agent),)
         for task in self._above(agent):
             if task.run in self._templates or any(alike(text, task.text) for text in heard):
                 continue
@@ -79,6 +81,10 @@ class Questions:
 
 def query_of(retriever: Run) -> str | None:
     return next(filter(None, (reading.task() for reading in retriever.readings)), None)
+
+
+def _last_question(agent: Run) -> str | None:
+    return next(filter(None, (reading.task(from_history=True) for reading in agent.readings)), None)
 
 
 def _own_task(run: Run) -> str | None:

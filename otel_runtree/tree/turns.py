@@ -8,6 +8,7 @@ from time import gmtime, strftime
 from otel_runtree.dialects.run import Run
 from otel_runtree.item import Turn
 
+_MILLISECONDS = [f".{count:03}Z" for count in range(1000)]
 _SPEAKERS = {
     "system": "System",
     "user": "User",
@@ -51,8 +52,7 @@ def is_date(at_ns: int) -> bool:
 
 def timestamp(at_ns: int) -> str | None:
     """ISO 8601, to the millisecond."""
-    seconds, milliseconds = divmod(at_ns // 1_000_000, 1000)
-    return f"{_second(seconds)}.{milliseconds:03}Z" if is_date(at_ns) else None
+    return _second(at_ns // 10**9) + _MILLISECONDS[at_ns // 10**6 % 1000] if is_date(at_ns) else None
 
 
 @lru_cache(maxsize=256)

@@ -46,8 +46,12 @@ def _merge_model_calls(tree: Tree) -> bool:
             _merge_model_call(outer, run)
             merged = True
 
+    calls = _outer_first(tree.of_kind("llm"))
+    response_ids = [run.response_id for run in calls if run.response_id]
+    if len(set(response_ids)) == len(response_ids) and not any(map(_overlap, calls, calls[1:])):
+        return merged
     seen: dict[Hashable, list[Run]] = {}
-    for run in _outer_first(tree.of_kind("llm")):
+    for run in calls:
         signs = _signs(run)
         earlier = (survivor(other) for sign in signs for other in reversed(seen.get(sign, ())[-_RECENT:]))
         if twin := next((other for other in earlier if _are_one_call(other, run)), None):
@@ -64,6 +68,10 @@ def _outer_first(runs: Sequence[Run]) -> list[Run]:
     return sorted((run for run in runs if not run.merged_into), key=lambda run: (run.start, -run.end))
 
 
+def _overlap(first: Run, second: Run) -> bool:
+    return second.start < first.end or encloses(first, second)
+
+
 def _signs(run: Run) -> list[Hashable]:
     signs: list[Hashable] = [("id", run.response_id)] if run.response_id else []
     if run.usage:
@@ -75,7 +83,7 @@ def _signs(run: Run) -> list[Hashable]:
 
 def _are_one_call(first: Run, second: Run) -> bool:
     """For calls that share a response id, an output or a token count."""
-    overlap = second.start < first.end or encloses(first, second)
+    overlap = _overlap(first, second)
     if first.response_id and first.response_id == second.response_id:
         # A cache or a test server gives one id to many calls, but one instrumentation records a call only once.
         return not _differ(first, second) and not _same_recorder(first, second, by_name=overlap)

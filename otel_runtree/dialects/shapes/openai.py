@@ -11,11 +11,11 @@ from otel_runtree.item import Usage
 def listed_call(entry: Json) -> Call:
     """An entry of a message's `tool_calls`, which other libraries copy with small changes."""
     entry = inner if type(inner := entry.get("tool_call")) is dict else entry
-    function = inner if type(inner := first(entry, "function", "custom")) is dict else entry
+    function = inner if type(inner := entry.get("function") or entry.get("custom")) is dict else entry
     return call(
-        first(function, "name", "toolName", "tool_name"),
-        first(function, "arguments", "args", "input", "tool_kwargs"),
-        first(entry, "call_id", "toolCallId", "tool_call_id", "id"),
+        function.get("name") or first(function, "toolName", "tool_name"),
+        function.get("arguments") or first(function, "args", "input", "tool_kwargs", "arguments"),
+        entry.get("call_id") or entry.get("toolCallId") or entry.get("tool_call_id") or entry.get("id"),
     )
 
 

@@ -41,11 +41,12 @@ class Shape(NamedTuple):
 
 
 def call(name: Any, arguments: Any, call_id: Any) -> Call:
-    return Call(text_or_none(name) or "", arguments, text_or_none(call_id))
+    return Call(name if type(name) is str else "", arguments, call_id or None if type(call_id) is str else None)
 
 
 def plain_text(part: Json) -> Part:
-    return text_or_none(first(part, "text", "content"))
+    text = part.get("text") or part.get("content")
+    return text if type(text) is str else None
 
 
 def reasoning(part: Json) -> Part:

@@ -1,0 +1,26 @@
+"""Run every benchmark, or those named, and print a Markdown table."""
+
+import click
+
+from benchmarks import converting, in_process, scaling, sidecar, transcripts
+
+GROUPS = {
+    "in-process": in_process.measure,
+    "convert": converting.measure,
+    "sidecar": sidecar.measure,
+    "transcripts": transcripts.measure,
+    "scaling": scaling.measure,
+    "soak": sidecar.soak,
+}
+
+
+@click.command(help=__doc__)
+@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
+def main(groups: tuple[str, ...]) -> None:
+    click.echo("| Measure | Ours | Peer | Ratio | Goal |\n|---|---|---|---|---|")
+    for group in groups or GROUPS:
+        for row in GROUPS[group]():
+            click.echo(row)
+
+
+main()
