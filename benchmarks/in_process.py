@@ -1,5 +1,6 @@
 """What the processor costs an agent, beside the SDK's BatchSpanProcessor with OTLP encoding."""
 
+import compileall
 import gc
 import statistics
 import subprocess
@@ -13,10 +14,10 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import IdGenerator, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+import otel_runtree
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
 from benchmarks.traffic import capture, check
-from otel_runtree import RunTreeSpanProcessor
 from otel_runtree.sources.otlp_proto import decode_traces
 
 CAPTURE = "pydantic-ai"
@@ -43,7 +44,7 @@ class _GivenIds(IdGenerator):
 def measure() -> list[Row]:
     on_thread, in_all = {"ours": [], "peer": []}, {"ours": [], "peer": []}
     with tempfile.TemporaryDirectory() as folder:
-        processors = {"ours": RunTreeSpanProcessor(folder), "peer": BatchSpanProcessor(_Encoding())}
+        processors = {"ours": otel_runtree.RunTreeSpanProcessor(folder), "peer": BatchSpanProcessor(_Encoding())}
         for _ in range(ROUNDS + 1):
             for name, processor in processors.items():
                 thread, process = _cost_per_span(processor)
@@ -104,7 +105,7 @@ def _cost_per_span(processor) -> tuple[float, float]:
 def _latency(traces_a_second: float) -> Row:
     traces = [_sdk_trace() for _ in range(int(traces_a_second * 15))]
     with tempfile.TemporaryDirectory() as folder:
-        processor, arrivals = RunTreeSpanProcessor(folder), Arrivals(Path(folder))
+        processor, arrivals = otel_runtree.RunTreeSpanProcessor(folder), Arrivals(Path(folder))
         for trace_id, calls in paced(traces, traces_a_second):
             _tell(processor, calls)
             arrivals.sent(trace_id)
@@ -126,6 +127,8 @@ def _imports() -> list[Row]:
         "import otel_runtree": "at most 1.5x",
         "from otel_runtree import attach": "none; it includes the SDK",
     }
+    # As pip does on install.
+    compileall.compile_dir(Path(otel_runtree.__file__).parent, quiet=1)
     timer = "import time; started = time.process_time(); {}; print(time.process_time() - started)"
     times = {statement: [] for statement in statements}
     for _ in range(ROUNDS):

@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from otel_runtree.dialects.reprs import value_in
 from tests.builders import build, span, turns
 
 PNG = "iVBORw0KGgo" + "A" * 3989
@@ -141,9 +144,9 @@ def test_a_models_own_json_is_shown_whole(answer):
     assert turns(model_call("Hello", answer))[-1] == ("answer", json.dumps(answer))
 
 
-def test_objects_recorded_as_reprs_are_read_without_being_run():
+def test_objects_recorded_as_reprs_are_read():
     heard = [
-        "HumanMessage(content='Hello', id=__import__('os').getpid())",
+        "HumanMessage(content='Hello', at=datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC), by=<function f at 0x1>)",
         "Note(role=<Role.USER: 'user'>, content='Again')",
     ]
     assert turns(model_call({"messages": heard}))[:2] == [("user", "Hello"), ("user", "Again")]
@@ -165,3 +168,18 @@ def test_objects_recorded_as_reprs_are_read_without_being_run():
 )
 def test_a_result_loses_its_envelope_and_nothing_else(recorded, expected):
     assert turns(build(span("look", None, 0, 1, {"tool.name": "look", "output.value": recorded})))[-1] == expected
+
+
+LITERALS = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**60), 2**60)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+)
+
+
+@given(LITERALS)
+def test_the_repr_of_any_json_value_reads_back(value):
+    assert value_in(repr(value)) == value
