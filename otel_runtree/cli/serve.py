@@ -52,6 +52,6 @@ async def _serve(settings: SidecarSettings, items: ItemSettings, sinks: SinkSett
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            complain(record.getMessage())
+            complain(self.format(record))
         except OSError:  # The log may be on the disk that has just filled up.
             self.handleError(record)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
 
 from otel_runtree.live.counts import log
@@ -48,17 +48,16 @@ def join_logger_provider(processor: LogProcessor, resource: Any) -> None:
         log.warning("%s takes no processors, so messages in log records are missed.", type(provider).__name__)
         return
     provider.add_log_record_processor(processor)
-    if (events := _event_modules()) and _is_placeholder(events[0].get_event_logger_provider()):
-        events[0].set_event_logger_provider(events[1].EventLoggerProvider(provider))
+    if find_spec("opentelemetry.sdk._events"):
+        _join_events(provider)
 
 
-def _event_modules() -> tuple[ModuleType, ModuleType] | None:
-    """Until SDK 1.39 instrumentations wrote messages through the events API, which has a provider of its own."""
-    from opentelemetry.sdk.version import __version__
-
-    if tuple(map(int, __version__.split(".")[:2])) >= (1, 39):
-        return None
-    return import_module("opentelemetry._events"), import_module("opentelemetry.sdk._events")
+def _join_events(logger_provider: object) -> None:
+    """Older instrumentations write messages through the events API, which has a provider of its own."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        api, sdk = import_module("opentelemetry._events"), import_module("opentelemetry.sdk._events")
+        if _is_placeholder(api.get_event_logger_provider()):
+            api.set_event_logger_provider(sdk.EventLoggerProvider(logger_provider))
 
 
 def _is_placeholder(provider: object) -> bool:

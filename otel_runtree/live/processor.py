@@ -8,13 +8,14 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
+from otel_runtree.live.driver import Driver
 from otel_runtree.live.guest.guest import Guest, make_plan
 from otel_runtree.live.guest.inbox import ENDED, STARTED
 from otel_runtree.live.logs import LogProcessor
 from otel_runtree.sinks.base import Sink
 
 
-class RunTreeSpanProcessor(SpanProcessor):
+class RunTreeSpanProcessor(Driver, SpanProcessor):
     """Writes one item for each agent run to the targets, as soon as the run ends.
 
     `docs/attaching.md` lists the settings. One that cannot be used raises ValueError here; nothing raises later.
@@ -39,15 +40,3 @@ class RunTreeSpanProcessor(SpanProcessor):
         inbox.append((ENDED, span))
         if len(inbox) > inbox.alarm:
             inbox.attend()
-
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Deliver every trace whose top span has ended. False if the time ran out."""
-        return self._guest.force_flush(timeout_millis)
-
-    def shutdown(self, timeout_millis: float | None = None) -> None:
-        """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""
-        self._guest.shutdown(timeout_millis)
-
-    def stats(self) -> dict[str, int]:
-        """Counts for this process, such as `released.ended` and `dropped.queue_full`."""
-        return self._guest.stats()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import gzip
 import io
+import logging
 import zlib
 from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -31,6 +33,18 @@ _FAULT_HEADERS = {
     Fault.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
     Fault.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
 }
+_SERVER_LOG = logging.getLogger(__name__)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """What is not HTTP is a sender's mistake, and no fault of ours."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "The HTTP port got something that is not HTTP. Is a sender using gRPC or TLS?", ()
+        record.exc_info = None
+    return True
+
+
+_SERVER_LOG.addFilter(_without_traceback)
 
 
 def _gunzip(body: bytes, most: int) -> bytes:
@@ -59,7 +73,9 @@ class HttpReceiver:
         application = web.Application()
         application.add_routes([web.post(signal.path, partial(self._export, signal)) for signal in SIGNALS])
         application.add_routes([web.get("/healthz", self._health), web.get("/metrics", self._scrape)])
-        self.runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=2)
+        self.runner = web.AppRunner(
+            application, access_log=None, logger=_SERVER_LOG, auto_decompress=False, shutdown_timeout=2
+        )
 
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
         try:

@@ -96,4 +96,11 @@ def as_protobuf(request):
 
     message = ExportTraceServiceRequest() if "resourceSpans" in request else ExportLogsServiceRequest()
     plain = json.loads(json.dumps(request), object_hook=base64_ids)
-    return ParseDict(plain, message, ignore_unknown_fields=True).SerializeToString()
+    ParseDict(plain, message, ignore_unknown_fields=True)
+    for r, resource in enumerate(request.get("resourceLogs", ())):
+        for s, scope in enumerate(resource["scopeLogs"]):
+            for log, row in zip(message.resource_logs[r].scope_logs[s].log_records, scope["logRecords"], strict=True):
+                # By its field number, since opentelemetry-proto 1.30 does not know the event name.
+                name = row.get("eventName", "").encode()
+                log.MergeFromString(bytes([12 << 3 | 2, len(name)]) + name)
+    return message.SerializeToString()

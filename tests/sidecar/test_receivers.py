@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from otel_runtree.sources import otlp_json
 from otel_runtree.sources.otlp_proto import encode_traces
-from tests.live.agents import record, run, tools_of, tracer_with
+from tests.live.agents import eventually, record, run, tools_of, tracer_with
 from tests.sidecar.running import JSON, METHODS, PROTOBUF, serving
 
 PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress}
@@ -72,6 +72,13 @@ def test_a_damaged_or_cut_compressed_body_is_refused(sidecar, encoding):
 def test_other_types_and_encodings_are_named_as_unsupported(sidecar):
     assert sidecar.post(b"{}", "text/plain").status == 415
     assert sidecar.post(b"", Content_Encoding="snappy").status == 415
+
+
+def test_grpc_on_the_http_port_gets_a_hint_in_the_log(sidecar):
+    with grpc.insecure_channel(sidecar.url.removeprefix("http://")) as channel:
+        grpc_error(lambda: channel.unary_unary(METHODS["traces"])(b"", timeout=30))
+    eventually(lambda: "Is a sender using gRPC" in sidecar.log())
+    assert "Traceback" not in sidecar.log()
 
 
 def test_a_bad_span_is_a_partial_success_and_a_warning_on_its_item(sidecar):

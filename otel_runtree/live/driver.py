@@ -1,0 +1,21 @@
+"""The public methods that the processor and the exporter share."""
+
+from __future__ import annotations
+
+from otel_runtree.live.guest.guest import Guest
+
+
+class Driver:
+    _guest: Guest
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Deliver every trace whose top span has ended. False if the time ran out."""
+        return self._guest.force_flush(timeout_millis)
+
+    def shutdown(self, timeout_millis: float | None = None) -> None:
+        """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""
+        self._guest.shutdown(timeout_millis)
+
+    def stats(self) -> dict[str, int]:
+        """Counts for this process, such as `skipped.no_agent_work` and `dropped.queue_full`."""
+        return self._guest.stats()
