@@ -25,6 +25,7 @@ def measure() -> list[Row]:
         _row("A chain 5,000 deep", _deep, 5_000, 500),
         # Its size grows with the square of its length.
         _row("A conversation of 1,000 calls that replay their history", _replaying, 1_000, 316),
+        _row("The same, with an attribute for each field of each message", _replaying_indexed, 1_000, 316),
         _row("A JSON Lines file of 2 GB", _many, 30_000, 3_000),
     ]
 
@@ -96,6 +97,13 @@ def _replaying(calls: int) -> Iterator[list[Span]]:
         said = _says("assistant", f"Answer {at}: " + "words of the model " * 12)
         yield [_call(at + 2, 1, history, said)]
         history.append(said)
+
+
+def _replaying_indexed(calls: int) -> Iterator[list[Span]]:
+    for (span,) in _replaying(calls):
+        for at, message in enumerate(json.loads(span.attributes.pop("gen_ai.input.messages", "[]"))):
+            span.attributes |= {f"llm.input_messages.{at}.message.{key}": value for key, value in message.items()}
+        yield [span]
 
 
 def _many(traces: int) -> Iterator[list[Span]]:

@@ -13,6 +13,7 @@ from otel_runtree.dialects.plan import plan_for
 from otel_runtree.dialects.reading import Reading
 from otel_runtree.dialects.values import first, text_or_none
 
+_USAGE_FIELDS: tuple[Field, ...] = (*get_args(CountField), "usage", "cost")
 _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("session_id", ()) if isinstance(key, str)}
 
 
@@ -64,6 +65,6 @@ def _usage_keys() -> tuple[frozenset[str], tuple[str, ...]]:
 def _declared_usage_keys() -> Iterator[str]:
     for dialect in DIALECTS:
         content = set(dialect.fields.get("output", ()))
-        for field in (*get_args(CountField), "usage", "cost"):
+        for field in _USAGE_FIELDS:
             names = (key.name if isinstance(key, Key) else key for key in dialect.fields.get(field, ()))
             yield from (name for name in names if name not in content)

@@ -12,7 +12,7 @@ from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.shapes.langchain import unwrapped
-from otel_runtree.dialects.values import as_json, dig, first, present, text_or_none
+from otel_runtree.dialects.values import HIDDEN, as_json, dig, first, present, text_or_none
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
 _MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs", "input_args")
@@ -37,7 +37,7 @@ def task_in(value: Any) -> str | None:
     """What an agent or a retriever was asked, if its input says so plainly."""
     value = arguments_in(value)
     if type(value) is str and type(value := object_in(value)) is str:
-        return present(value.strip())
+        return None if (task := value.strip()) in HIDDEN else task
     if type(value) is dict and "role" not in value:
         tasks = (task_in(value[key]) for key in (*_TASK_KEYS, *_MORE_TASK_KEYS) if value.get(key))
         return next(filter(None, tasks), None)

@@ -26,15 +26,20 @@ def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], l
     """A function that takes the list under `prefix` from attributes with these keys. Indexes may have gaps."""
     by_index: dict[int, list[tuple[str, str]]] = {}
     for key in keys:
-        index, _, path = key[len(prefix) :].partition(".")
-        if _is_index(index):
-            by_index.setdefault(int(index), []).append((path, key))
+        if key.startswith(prefix):
+            index, _, path = key[len(prefix) :].partition(".")
+            if _is_index(index):
+                by_index.setdefault(int(index), []).append((path, key))
     layout = []
     for _, pairs in sorted(by_index.items()):
         paths, names = zip(*sorted(pairs), strict=True)
         # The last name is repeated so that a single key also gives a tuple.
         layout.append((paths, itemgetter(*names, names[-1])))
     return lambda attributes: [Entry(paths, values(attributes)) for paths, values in layout]
+
+
+def entries_in(prefix: str, attributes: Attributes) -> list[Entry]:
+    return entries_getter(prefix, attributes)(attributes)
 
 
 def _is_index(step: str) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
-from operator import itemgetter
+from functools import lru_cache, partial
+from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.dialect import DEFAULT_PARSERS, Dialect, Key, Parser
-from otel_runtree.dialects.indexed import entries_getter
+from otel_runtree.dialects.indexed import entries_getter, entries_in
 from otel_runtree.span import Attributes
 
 # Each length of an indexed history has a key set of its own, and long ones are seldom seen twice.
@@ -57,12 +57,12 @@ def plan_for(attributes: Attributes, scope: str) -> Plan:
 
 
 def _plan(keys: tuple[str, ...], scope: str) -> Plan:
-    listed = [key for key in keys if key.startswith(_LIST_PREFIXES)]
-    names = set(keys).difference(listed)
+    names = {key for key in keys if not key.startswith(_LIST_PREFIXES)}
     takers: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in _USES}
-    for prefix in _LIST_PREFIXES:
-        if members := [key for key in listed if key.startswith(prefix)]:
-            takers[prefix] = entries_getter(prefix, members)
+    for prefix in _LIST_PREFIXES if len(names) < len(keys) else ():
+        if any(map(methodcaller("startswith", prefix), keys)):
+            is_kept = len(keys) <= _MOST_KEYS_CACHED
+            takers[prefix] = entries_getter(prefix, keys) if is_kept else partial(entries_in, prefix)
             names.add(prefix)
 
     sources: dict[str, list[Source]] = {}

@@ -15,7 +15,7 @@ from otel_runtree.dialects.message import joined
 from otel_runtree.dialects.plan import plan_for
 from otel_runtree.dialects.reading import Reading
 from otel_runtree.dialects.run import Kind, Run
-from otel_runtree.dialects.values import dig, text_or_none
+from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import STATUS_ERROR, Span
 
 _FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
@@ -137,7 +137,7 @@ def _read_model_call(run: Run, reading: Reading, histories: Histories) -> None:
         for dialect in reading.plan.dialects:
             if dialect.rewrite:
                 dialect.rewrite(run)
-    run.model = reading.get("model") or reading.response_model() or text_or_none(dig(reading.request, "model"))
+    run.model = reading.get("model") or reading.response_model() or text_or_none(reading.requested_model)
 
 
 def _read_output(run: Run, reading: Reading) -> None:

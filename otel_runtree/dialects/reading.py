@@ -37,9 +37,11 @@ class Reading(Struct, eq=False):
     plan: Plan
     warnings: dict[tuple[str, str], None] = {}
     """Codes and messages, as an ordered set."""
-    request: Any = None
+    requested_model: Any = None
+    requested_tools: Any = None
+    """From the model's whole request. The rest of it is let go, since it holds the replayed history."""
     response: Any = None
-    """The model's whole request and response, once something has needed them."""
+    """The model's whole response, once something has needed it."""
 
     def get(self, field: Field) -> Any:
         for key, take, parse in self.plan.sources.get(field, ()):
@@ -100,8 +102,11 @@ class Reading(Struct, eq=False):
         return self._messages(("messages", "input"), partial(Reading._as_inputs, histories=histories))
 
     def _as_inputs(self, value: Any, histories: Histories) -> list[Message]:
-        self.request = self._structure(value)
-        return messages_in(self.request, "user", histories) or _unparsed("user", value, self.request)
+        request = self._structure(value)
+        if type(request) is dict:
+            self.requested_model = request.get("model")
+            self.requested_tools = request.get("tools") or dig(request, "config", "tools")
+        return messages_in(request, "user", histories) or _unparsed("user", value, request)
 
     def outputs(self) -> list[Message]:
         return self._messages(("reply", "output"), Reading._as_outputs)
@@ -139,7 +144,7 @@ class Reading(Struct, eq=False):
 
     def offered_tools(self) -> Any:
         """The tool definitions as recorded, cheap to compare."""
-        return self.get("tools") or dig(self.request, "tools") or dig(self.request, "config", "tools")
+        return self.get("tools") or self.requested_tools
 
     def response_id(self) -> str | None:
         """From the whole response. An id on anything that lacks a model is a framework's own."""

@@ -60,7 +60,7 @@ class Tree:
         for run in self._ever:
             run.parent = run.holder = run.agent = run.home = run.merged_into = run.tool = run.previous = None
             run.request = run.opened_by = None
-            run.requests = run.children = []
+            run.requests, run.children = (), []
 
 
 def _descend(top: Run) -> Iterator[Run]:

@@ -108,8 +108,8 @@ class _Narrator:
                 self._instruct(agent, llm, f"note{position}", message.text, at_ns)
             elif message.role == "assistant":
                 self._script.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
-            elif not self._relays_results(llm, message.text) and (text := self._questions.as_asked(llm, message.text)):
-                self._script.add(f"{llm.id}:user{position}", agent, "user", text, at_ns or llm.start)
+            elif not self._relays_results(llm, message.text) and (asked := self._questions.as_asked(llm, message.text)):
+                self._script.add(f"{llm.id}:user{position}", agent, "user", asked, at_ns or llm.start)
                 self._last_answer.pop(llm.agent, None)
 
     def _instruct(self, agent: Run, source: Run, label: str, text: str, at_ns: int | None = None) -> None:
@@ -211,7 +211,7 @@ class _Narrator:
         if run.is_final_answer or (run.request and run.request.is_handoff):
             return
         turns = self._script.turns
-        within = turns[max(self._first_turn[run], len(turns) - _RECENT_TURNS) :]
+        within: Sequence[Turn] = turns[max(self._first_turn[run], len(turns) - _RECENT_TURNS) :]
         if run.kind == "agent" and not (within and within[-1] is self._last_answer.get(run)):
             within = self._close(run, within)
         if (text := _result_text(run)) and not _repeats(text, within):

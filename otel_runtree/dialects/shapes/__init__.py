@@ -14,9 +14,10 @@ from otel_runtree.dialects.shapes import (
     smolagents,
     vercel,
 )
+from otel_runtree.dialects.shapes.shape import Shape
 
 # Anthropic's usage has the plainest key names, so the others get the first look.
-_SHAPES = [
+_SHAPES: list[Shape] = [
     module.SHAPE
     for module in (genai, openai, langchain, gemini, bedrock, vercel, genkit, haystack, smolagents, anthropic)
 ]
