@@ -22,7 +22,7 @@ from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.history import sort_out_history
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
-from otel_runtree.tree.redact import Redactor
+from otel_runtree.tree.privacy.redact import Redactor
 from otel_runtree.tree.repair import made_up_root, repair
 from otel_runtree.tree.select import skip_reason
 from otel_runtree.tree.settings import ItemSettings

@@ -12,7 +12,7 @@ from otel_runtree.dialects.run import Run
 from otel_runtree.finished import PlacedSpan
 from otel_runtree.item import Item, Turn
 from otel_runtree.span import Attributes
-from otel_runtree.tree.redact import Redactor
+from otel_runtree.tree.privacy.redact import Redactor
 
 
 def placed_spans(

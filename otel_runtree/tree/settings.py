@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from otel_runtree.settings import setting
-from otel_runtree.tree.redact import RedactionSettings
+from otel_runtree.tree.privacy.redact import RedactionSettings
 from otel_runtree.tree.select import SelectionSettings
 
 Detail: TypeAlias = Literal["calls", "agents", "spans"]
