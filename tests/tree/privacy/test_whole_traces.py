@@ -12,7 +12,7 @@ from otel_runtree.span import Trace
 from otel_runtree.tree.builder import ItemBuilder
 from otel_runtree.tree.settings import ItemSettings
 
-CORPUS = Path(__file__).parent.parent / "corpus"
+CORPUS = Path(__file__).parents[2] / "corpus"
 SCENARIO = json.loads((CORPUS / "scenario.json").read_text("utf-8"))
 STEPS = [step for agent in SCENARIO["agents"].values() for step in agent["steps"]]
 SAID = [
