@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from integration.collector import running_collector
-from integration.environments import ROOT
+from integration.environments import ROOT, wait_for
 from otel_runtree import convert
 from otel_runtree.sources import otlp_json
 from tests.sources.examples import CORPUS, agent_run
@@ -56,20 +56,19 @@ def test_each_format_of_the_collectors_file_exporter_gives_the_same_item(tmp_pat
     }
     (tmp_path / "config.yaml").write_text(json.dumps(config))
     metric = {"name": "requests", "gauge": {"dataPoints": [{"asInt": "1", "timeUnixNano": "1"}]}}
-    bodies = {signal: (CAPTURE / f"{signal}.jsonl").read_bytes().splitlines() for signal in ("traces", "logs")}
-    bodies["metrics"] = [json.dumps({"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}).encode()]
+    bodies = {"metrics": [json.dumps({"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}).encode()]}
+    bodies |= {signal: (CAPTURE / f"{signal}.jsonl").read_bytes().splitlines() for signal in ("traces", "logs")}
     with running_collector(tmp_path, tmp_path / "config.yaml") as collector:
         for signal, lines in bodies.items():
             for line in lines:
                 url = f"http://127.0.0.1:{collector.http_port}/v1/{signal}"
                 urlopen(Request(url, line, {"Content-Type": "application/json"})).close()
-        # It writes what it has buffered as it stops.
-        collector.process.terminate()
-        collector.process.wait()
-    [expected] = convert(CAPTURE)
-    assert {name: list(convert(tmp_path / name)) for name in FILE_EXPORTERS} == {
-        name: [expected] for name in FILE_EXPORTERS
-    }
+        expected = list(convert(CAPTURE))
+        for name in FILE_EXPORTERS:
+            # The exporter flushes once a second, so until then a file may be empty or torn.
+            wait_for(lambda name=name: list(convert(tmp_path / name, on_error=str)) == expected, f"the {name} file", 60)
+    assert len(expected) == 1
+    assert all(list(convert(tmp_path / name)) == expected for name in FILE_EXPORTERS)
 
 
 @pytest.mark.timeout(900)

@@ -155,10 +155,13 @@ def any_value(value: Any, depth: int = 0) -> Any:
     """The plain form of a value, which may be wrapped as OTLP's AnyValue at any level."""
     if isinstance(value, dict) and len(value) == 1:
         [(key, inner)] = value.items()
-        if (kind := fold(key)) in _SCALARS:
-            return None if inner is None else _SCALARS[kind](inner)
-        if kind in ("arrayvalue", "kvlistvalue"):
-            values = listed(inner if isinstance(inner, list) else folded(inner or {}).get("values"))
+        kind = fold(key)
+        if inner is None and kind in (*_SCALARS, *_CONTAINERS):
+            return None
+        if kind in _SCALARS:
+            return _SCALARS[kind](inner)
+        if kind in _CONTAINERS:
+            values = listed(inner if isinstance(inner, list) else folded(inner).get("values"))
             value = dict(map(_key_and_value, values)) if kind == "kvlistvalue" else [_unset(one) for one in values]
     if not isinstance(value, dict | list):
         return _integer(value) if type(value) is int else value
@@ -178,6 +181,7 @@ def _integer(value: Any) -> int | str:
     return integer if -(2**63) <= integer < 2**63 else str(integer)
 
 
+_CONTAINERS = ("arrayvalue", "kvlistvalue")
 _SCALARS: dict[str, Any] = {
     "stringvalue": text,
     "intvalue": _integer,

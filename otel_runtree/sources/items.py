@@ -59,7 +59,7 @@ def read_item(row: Row) -> Item:
         )
     if not _is_shallow(row):
         raise ValueError(f"this item is nested more than {_MAX_DEPTH} levels deep")
-    turns = [_turn(turn) for turn in _parts(row, "conversation")]
+    turns = [_turn(turn, index) for index, turn in enumerate(_parts(row, "conversation"))]
     required = {
         "schema_version": SCHEMA_VERSION,
         "id": _text(row.get("id")) or hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()[:32],
@@ -87,7 +87,7 @@ def _parts(row: Row, key: str) -> list[Any]:
     return [part for part in parts if part is not None]
 
 
-def _turn(raw: Any) -> Turn:
+def _turn(raw: Any, index: int) -> Turn:
     row = raw if isinstance(raw, dict) else {"text": raw}
     speaker = _text(row.get("speaker") or row.get("role")) or "Agent"
     guessed = next((kind for word, kind in _STEP_TYPES.items() if word in speaker.lower()), "answer")
@@ -96,7 +96,8 @@ def _turn(raw: Any) -> Turn:
         "step_type": _text(row.get("step_type")) or guessed,
         "text": _text(first(row, "text", "content")),
         "run_id": _text(row.get("run_id")) or None,
-        "turn_id": _text(row.get("turn_id")) or None,
+        # Potato stores the labels of a turn without an id under this one.
+        "turn_id": _text(row.get("turn_id")) or f"t{index}",
     }
     return _fitted(Turn, row, required)
 

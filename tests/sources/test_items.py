@@ -41,7 +41,7 @@ def test_a_hand_written_item_keeps_its_own_keys_and_gains_ours(tmp_path):
         ("action", "s", "search()"),
         ("observation", "s", '{"hits":2}'),
     ]
-    assert item["conversation"][1]["screenshot"] == "a.png"
+    assert (item["conversation"][1]["turn_id"], item["conversation"][1]["screenshot"]) == ("t1", "a.png")
     assert [(run["run_type"], run["status"]) for run in item["run_tree"]] == [("chain", "success"), ("tool", None)]
     assert (item["run_tree"][1]["extra"], item["metadata_table"], item.get("warnings")) == ({"n": 1}, [], None)
 
