@@ -119,7 +119,8 @@ def test_a_cut_binary_file_keeps_what_is_whole(form):
 def test_spans_logs_and_metrics_in_one_protobuf_file_are_told_apart():
     logs, metrics = LogsData(), MetricsData()
     records = logs.resource_logs.add().scope_logs.add().log_records
-    records.add(trace_id=b"\1" * 16, observed_time_unix_nano=5, event_name="said").body.string_value = "hello"
+    records.add(trace_id=b"\1" * 16, observed_time_unix_nano=5).body.string_value = "hello"
+    records[0].MergeFromString(b"\x62\x04said")  # event_name, which opentelemetry-proto 1.30 lacks
     metric = metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="sixteen.letters.")
     metric.histogram.data_points.add(count=3)
     [log, *spans], problems = read(framed([logs.SerializeToString(), metrics.SerializeToString(), PROTOS[0]]))

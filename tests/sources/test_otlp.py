@@ -8,6 +8,7 @@ from google.protobuf import json_format
 from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from otel_runtree.sources import otlp_exact, otlp_json, otlp_proto
 from otel_runtree.span import Link, Origin
@@ -32,6 +33,8 @@ def test_protobuf_and_both_json_readers_agree_on_recorded_requests(capture):
     for path in capture.glob("*.jsonl"):
         is_logs = path.stem == "logs"
         for line in path.read_bytes().splitlines():
+            if "event_name" not in LogRecord.DESCRIPTOR.fields_by_name:  # opentelemetry-proto 1.30
+                line = re.sub(rb'"eventName": ?"[^"]*"', b'"eventName":""', line)
             message = ExportLogsServiceRequest() if is_logs else ExportTraceServiceRequest()
             json_format.Parse(with_base64_ids(line), message, ignore_unknown_fields=True)
             from_proto = (otlp_proto.decode_logs if is_logs else otlp_proto.decode_traces)(message.SerializeToString())
