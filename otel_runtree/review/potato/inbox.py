@@ -7,19 +7,16 @@ Items come here through our own reader, which mends them.
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.item import Item
 from otel_runtree.offline.convert import convert
 from otel_runtree.review.potato.project import INBOX, LABELLED, replace_file
-
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz")
+from otel_runtree.review.stamps import Stamps, changed, stamps_of
 
 
 class ItemFolder:
@@ -27,26 +24,14 @@ class ItemFolder:
 
     def __init__(self, folder: Path, on_error: Callable[[object], None]) -> None:
         self._folder, self._on_error = folder, on_error
-        self._seen: dict[str, tuple[int, int, int]] = {}
+        self._seen: Stamps = {}
 
     def changed_items(self) -> Iterator[Item]:
         """The items of each file that is new or has changed since the last call."""
-        before, self._seen = self._seen, dict(self._stamps())
-        if changed := sorted(path for path, stamp in self._seen.items() if before.get(path) != stamp):
+        before, self._seen = self._seen, stamps_of([str(self._folder)])
+        if paths := changed(before, self._seen):
             # Whatever is in the folder was chosen already, whatever the environment says about sampling.
-            yield from convert(
-                *changed, by="trace", on_error=self._on_error, sample_rate=1, predicate=lambda item: True
-            )
-
-    def _stamps(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
-        for parent, folders, names in os.walk(self._folder):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            for name in names:
-                if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                    # This runs for every file on every poll, and Path would take most of the time.
-                    with suppress(OSError):
-                        found = os.stat(path := f"{parent}{os.sep}{name}")  # noqa: PTH116
-                        yield path, (found.st_ino, found.st_mtime_ns, found.st_size)
+            yield from convert(*paths, by="trace", on_error=self._on_error, sample_rate=1, predicate=lambda item: True)
 
 
 class _Copy(NamedTuple):

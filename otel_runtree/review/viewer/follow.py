@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from stat import S_ISREG
 from typing import NoReturn
 
 from otel_runtree.item import Item
-from otel_runtree.offline.inputs import inputs_of
 from otel_runtree.offline.report import Report
+from otel_runtree.review.stamps import Stamps, changed, stamps_of
 from otel_runtree.review.viewer.shelf import Shelf
 
 Read = Callable[[Sequence[str], Report], Iterator[Item]]
@@ -24,7 +22,7 @@ _OWN_ITEM = b'{"schema_version":'
 class Follower:
     def __init__(self, paths: Sequence[str], read: Read, shelf: Shelf, on_problem: Callable[[str], object]) -> None:
         self._paths, self._read, self._shelf, self._on_problem = paths, read, shelf, on_problem
-        self._stamps: dict[Path, tuple[int, int, int]] | None = None
+        self._stamps: Stamps | None = None
 
     def follow(self) -> NoReturn:
         while True:
@@ -33,26 +31,18 @@ class Follower:
     def refresh(self) -> float:
         """Read what has changed. Returns the processor time that it took to find out."""
         started = time.thread_time()
-        before, self._stamps = self._stamps, self._scan()
+        before, self._stamps = self._stamps, stamps_of(self._paths)
         spent = time.thread_time() - started
         if before is None:
             self._read_all()
         elif before != self._stamps and "-" not in self._paths:
-            changed = [path for path, stamp in self._stamps.items() if before.get(path) != stamp]
-            may_be_mended = self._shelf.problems and any(path in before for path in changed)
-            if before.keys() <= self._stamps.keys() and not may_be_mended and all(map(_stands_alone, changed)):
-                self._shelve([str(path) for path in changed], self._shelf.problems)
+            paths = changed(before, self._stamps)
+            may_be_mended = self._shelf.problems and any(path in before for path in paths)
+            if before.keys() <= self._stamps.keys() and not may_be_mended and all(map(_stands_alone, paths)):
+                self._shelve(paths, self._shelf.problems)
             else:
                 self._read_all()
         return spent
-
-    def _scan(self) -> dict[Path, tuple[int, int, int]]:
-        stamps = {}
-        for path, _ in inputs_of(self._paths, Report(lambda problem: None)):
-            with suppress(OSError):  # Reading will name the cause.
-                if path and S_ISREG((status := path.stat()).st_mode):
-                    stamps[path] = status.st_ino, status.st_size, status.st_mtime_ns
-        return stamps
 
     def _read_all(self) -> None:
         self._shelf.keep_only(self._shelve(self._paths, []))
@@ -70,10 +60,10 @@ class Follower:
         return ids
 
 
-def _stands_alone(path: Path) -> bool:
+def _stands_alone(path: str) -> bool:
     """True for a file of the folder sink. Any other may hold a part of a trace whose rest lies elsewhere."""
     try:
-        with path.open("rb") as file:
-            return path.suffix == ".json" and file.read(len(_OWN_ITEM)) == _OWN_ITEM
+        with Path(path).open("rb") as file:
+            return path.endswith(".json") and file.read(len(_OWN_ITEM)) == _OWN_ITEM
     except OSError:
         return False
