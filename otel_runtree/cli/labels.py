@@ -12,12 +12,14 @@ from pathlib import Path
 import click
 
 from otel_runtree.cli.terminal import complain, one_line, plain
-from otel_runtree.review.potato.annotators import read_annotators
+from otel_runtree.offline.inputs import SUFFIXES
+from otel_runtree.review.potato.annotators import read_annotators, state_files
 from otel_runtree.review.potato.labels import Label, Tally, read_labels, summarise
-from otel_runtree.review.potato.project import PROJECT_FOLDER, ProjectError
+from otel_runtree.review.potato.project import PROJECT_FOLDER
 from otel_runtree.review.potato.rows import write_csv, write_json_lines
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
 
 
@@ -26,32 +28,27 @@ _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: csv for --out *.csv, else jsonl]"
 )
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file, not to stdout.")
+@click.option("--out", type=_FILE, default="-", help="Write to this file, not to stdout.")
 @click.option("--summary", is_flag=True, help="Write the counts per agent and tool, not the labels.")
-@click.option("--project", type=_FOLDER, help="The folder of a Potato project of your own.  [default: DIR/.potato]")
-def labels(folder: Path, form: str | None, out: Path | None, summary: bool, project: Path | None) -> None:
+@click.option("--project", type=_FOLDER, help="The folder of a Potato project of your own.  [default: in DIR]")
+def labels(folder: Path, form: str | None, out: Path, summary: bool, project: Path | None) -> None:
     """Write one row per label on the items in DIR, joined to its trace, span, run, agent, tool and turn.
 
     A summary per agent and tool goes to stderr.
     """
-    project = project or folder / PROJECT_FOLDER
+    if out.suffix.lower() in SUFFIXES and out.resolve().is_relative_to(folder.resolve()):
+        raise click.BadParameter(f"in {folder} it would be read as a trace; write it elsewhere", param_hint="--out")
+    project = project or _project_in(folder)
     problems: list[object] = []
-    try:
-        annotators = read_annotators(project, problems.append)
-        found = read_labels(folder, project, annotators, problems.append)
-        tallies = summarise(found)
-        text = io.StringIO()
-        as_csv = form == "csv" or (form is None and out is not None and out.suffix.lower() == ".csv")
-        if as_csv:
-            write_csv(Tally if summary else Label, tallies if summary else found, text)
-        else:
-            write_json_lines(tallies if summary else found, text)
-        _deliver(text.getvalue(), out, as_csv)
-    except BrokenPipeError:
-        raise
-    except (ProjectError, OSError) as error:
-        complain(error)
-        raise SystemExit(1) from None
+    found = read_labels(folder, project, read_annotators(project, problems.append), problems.append)
+    tallies = summarise(found)
+    text = io.StringIO()
+    as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
+    if as_csv:
+        write_csv(Tally if summary else Label, tallies if summary else found, text)
+    else:
+        write_json_lines(tallies if summary else found, text)
+    _deliver(text.getvalue(), out, as_csv)
     _report(found, tallies)
     for problem in problems:
         complain(problem)
@@ -59,12 +56,28 @@ def labels(folder: Path, form: str | None, out: Path | None, summary: bool, proj
         raise SystemExit(1)
 
 
-def _deliver(text: str, out: Path | None, as_csv: bool) -> None:
-    if out:
+def _project_in(folder: Path) -> Path:
+    """The project that `annotate` made, or else the folder itself if Potato has saved annotators in it."""
+    if (folder / PROJECT_FOLDER).is_dir():
+        return folder / PROJECT_FOLDER
+    if state_files(folder):
+        return folder
+    raise click.ClickException(
+        f"there is no Potato project in {folder}; start one with `otel-runtree annotate`, "
+        "or name your own with --project"
+    )
+
+
+def _deliver(text: str, out: Path, as_csv: bool) -> None:
+    if out == Path("-"):
+        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
+        return
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
         # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
         out.write_bytes(text.encode("utf-8-sig" if as_csv else "utf-8"))
-    else:
-        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
+    except OSError as error:
+        raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
 
 
 def _report(found: Sequence[Label], tallies: Sequence[Tally]) -> None:

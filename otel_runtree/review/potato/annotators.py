@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from otel_runtree.jsontext import loads
-from otel_runtree.review.potato.project import ProjectError, replace_file
+from otel_runtree.review.potato.project import replace_file
 from otel_runtree.span import Unreadable
 
 
@@ -43,15 +43,14 @@ class Annotator:
         replace_file(self.path, json.dumps(state, indent=2).encode())
 
 
-def read_annotators(project: Path, on_error: Callable[[Unreadable], None]) -> list[Annotator]:
-    if not project.is_dir():
-        raise ProjectError(
-            f"there is no Potato project at {project}; start one with `otel-runtree annotate`, "
-            "or name your own with --project"
-        )
-    annotators = []
+def state_files(project: Path) -> list[Path]:
     # The config names the output folder, and the user may have changed it.
-    for path in sorted(project.rglob("user_state.json")):
+    return sorted(project.rglob("user_state.json"))
+
+
+def read_annotators(project: Path, on_error: Callable[[Unreadable], None]) -> list[Annotator]:
+    annotators = []
+    for path in state_files(project):
         try:
             state = msgspec.convert(loads(path.read_bytes()), _State)
         except (OSError, ValueError) as error:

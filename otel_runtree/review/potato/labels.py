@@ -76,9 +76,7 @@ def read_labels(
     items = {potato_id: item for potato_id, item in ingested_items(project, on_error) if potato_id in wanted}
     # An ingested item is what the annotator saw, even where the folder has one of the same id.
     if wanted := wanted - items.keys():
-        for item in ItemFolder(folder, on_error).changed_items():
-            if item.id in wanted and item.revision >= items.get(item.id, item).revision:
-                items[item.id] = item
+        items |= _folder_items(folder, wanted, on_error)
     places = {item_id: _Places(item) for item_id, item in items.items()}
     return [places[label.item_id].join(label) if label.item_id in places else _without_item(label) for label in stored]
 
@@ -92,6 +90,19 @@ def summarise(labels: Iterable[Label]) -> list[Tally]:
         if label.tool:
             counts["tool", label.tool, scheme, str(label.value)] += 1
     return [Tally(*key, count) for key, count in sorted(counts.items())]
+
+
+def _folder_items(folder: Path, wanted: set[str], on_error: Callable[[object], None]) -> dict[str, Item]:
+    """A project's folder holds other files too, so one that cannot be read matters only when an item is lacking."""
+    items: dict[str, Item] = {}
+    problems: list[object] = []
+    for item in ItemFolder(folder, problems.append).changed_items():
+        if item.id in wanted and item.revision >= items.get(item.id, item).revision:
+            items[item.id] = item
+    if wanted - items.keys():
+        for problem in problems:
+            on_error(problem)
+    return items
 
 
 def _stored_labels(annotator: Annotator, on_error: Callable[[Unreadable], None]) -> Iterator[Label]:

@@ -26,7 +26,7 @@ _OPEN_DOOR = re.compile(
 
 
 class ProjectError(Exception):
-    """The project cannot be started or read. The message says what to do."""
+    """The project cannot be started. The message says what to do."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,6 @@ def rows(result, *columns):
 
 
 def test_each_label_is_a_row_with_its_trace_span_agent_and_tool(tmp_path):
-    """Report 37: from spans to an annotation tool and back, with no conversion by hand."""
     project(tmp_path, {TRACE_ID: [VERDICT, FAULTS, RATING, on_turns("cleared", {})]})
     result = labels(tmp_path)
     assert rows(result, "scheme", "value", "span_id", "run_id", "agent", "tool", "text") == [
@@ -111,6 +110,38 @@ def test_a_broken_state_costs_only_its_own_labels(tmp_path):
     assert "bo/user_state.json" in result.stderr
     assert "scheme faults" in result.stderr
     assert result.exit_code == 1
+
+
+def test_a_project_of_ones_own_is_read_where_it_is(tmp_path):
+    project(tmp_path, {TRACE_ID: [FAULTS]})
+    (tmp_path / ".potato/labels").rename(tmp_path / "annotation_output")
+    (tmp_path / ".potato").rmdir()
+    result = labels(tmp_path)
+    assert rows(result, "span_id", "missing") == [(TOOL, None)] * 2
+    assert result.exit_code == 0
+
+
+def test_a_file_that_cannot_be_read_is_named_when_an_item_is_lacking(tmp_path):
+    project(tmp_path, {TRACE_ID: [VERDICT]})
+    (tmp_path / "item.json").write_bytes(delegation().to_json()[:90])
+    result = labels(tmp_path)
+    assert rows(result, "missing") == [("item",)]
+    assert "item.json" in result.stderr
+    assert result.exit_code == 1
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "item.json"])
+def test_labels_are_not_written_where_they_would_be_taken_for_items(tmp_path, name):
+    project(tmp_path, {TRACE_ID: [VERDICT]})
+    assert "write it elsewhere" in labels(tmp_path, "--out", str(tmp_path / name)).stderr
+    assert rows(labels(tmp_path, "--out", "-"), "missing") == [(None,)]
+
+
+def test_the_folder_of_the_output_is_made_or_the_failure_named(tmp_path):
+    project(tmp_path, {TRACE_ID: [VERDICT]})
+    labels(tmp_path, "--out", str(tmp_path / "new/labels.csv"))
+    assert "verdict" in (tmp_path / "new/labels.csv").read_text("utf-8")
+    assert "cannot write" in labels(tmp_path, "--out", str(tmp_path / "item.json/labels.csv")).stderr
 
 
 def test_a_folder_that_was_never_annotated_says_so(tmp_path):
