@@ -28,6 +28,11 @@ def _opening(prefixes: str, rest: str) -> str:
     )
 
 
+def _closing(names: str, word: str) -> str:
+    """A word that follows one of the names. Its rarer letters come first, and the look back after them."""
+    return f"{word[-3:]}(?:{'|'.join(f'(?<={name}{word})' for name in names.split())})"
+
+
 _API_KEYS = {
     "OpenAI, DeepSeek and others": _opening("sk-", r"(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}"),
     "OpenAI, OpenRouter, Langfuse": _opening("sk-", r"(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}"),
@@ -53,6 +58,10 @@ _LONG_WORD = b"w" * 20
 _TOKEN = r"[\w.~+/|:-]*(?:(?:\\+/|\\+u002b|%2[bf])[\w.~+/-]*)*(?<![.:])=*"
 _IS = r"""[\\"'\] ]{0,8}[:=][\\"'\[ ]{0,8}"""
 _RANDOM = rf"(?=[a-z_+/-]{{0,40}}\d)[\w+/-]{{16}}{_TOKEN}"
+# People leave `@` and `$` unescaped. A `$` at the start is a shell's variable, not the password.
+_PASSWORD = r"""(?![$@])[^\s/?#"'\\<>\[\]{}\x00]{1,200}"""
+_KEY_NAMES = "api api. secret secret. access access. account"
+_TOKEN_NAMES = "api. auth. access. refresh. session. github. gitlab."
 _PEM_LABEL = r"[a-z0-9 ]{0,20}private key(?: block)?-----"
 _PEM_REST = rf"(?:(?!-----).){{0,16000}}-----end {_PEM_LABEL}"
 _CUT_PEM_REST = r"(?:(?:(?!-----)[^\"]){0,100}?[a-z0-9+/]{40,}=*)*(?:(?:\s|\\+[rn]){1,4}[a-z0-9+/=]+(?![a-z0-9+/= ]))?"
@@ -61,14 +70,11 @@ _BY_CONTEXT = [
     (kind, re.compile(pattern.encode(), re.DOTALL))
     for kind, pattern in (
         ("private_key", rf"(-----begin {_PEM_LABEL}(?:{_PEM_REST}|{_CUT_PEM_REST}))"),
-        ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|\w{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
+        ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|[\w.~+/-]{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
         ("bearer_token", rf"zation(?<=authorization){_IS}(?:bearer|basic|token) {{1,4}}([\w+/-]{{3}}{_TOKEN})"),
-        ("password", r"://[\w.%+~-]{0,100}:([^\s/?#@\"'\\<>\[\]{}$\x00]{1,200})@"),
-        (
-            "api_key",
-            rf"key(?:(?<=apikey)|(?<=api[ _-]key)|(?<=(?:secret|access)[_-]key)|(?<=accesskey)){_IS}({_RANDOM})",
-        ),
-        ("api_key", rf"ken(?:(?<=(?:access|efresh|ession).token)|(?<=(?:auth|.api).token)){_IS}({_RANDOM})"),
+        ("password", rf"://[\w.%+~-]{{0,100}}:({_PASSWORD})@"),
+        ("api_key", rf"{_closing(_KEY_NAMES, 'key')}{_IS}({_RANDOM})"),
+        ("api_key", rf"{_closing(_TOKEN_NAMES, 'token')}{_IS}({_RANDOM})"),
         ("api_key", rf"cret(?<=secret){_IS}({_RANDOM})"),
     )
 ]

@@ -51,6 +51,10 @@ def test_a_well_known_key_is_masked_and_its_surroundings_stay(key, around):
         (f"aws_secret_access_key = {RANDOM[:20]}/{RANDOM[:19]}", "aws_secret_access_key = [REDACTED:api_key]"),
         (f'{{"x-api-key": "{HEX}"}}', '{"x-api-key": "[REDACTED:api_key]"}'),
         (f"?access_token={HEX}&page=2", "?access_token=[REDACTED:api_key]&page=2"),
+        ("sent Bearer abcdefgh.ijklmnop-qrstuvwx twice", "sent Bearer [REDACTED:bearer_token] twice"),
+        ("mongodb://app:p@s$w@db/x", "mongodb://app:[REDACTED:password]@db/x"),
+        (f"GITHUB_TOKEN={HEX}", "GITHUB_TOKEN=[REDACTED:api_key]"),
+        (f"AccountName=a;AccountKey={RANDOM}==;", "AccountName=a;AccountKey=[REDACTED:api_key];"),
         (f"client_secret: {HEX}", "client_secret: [REDACTED:api_key]"),
     ],
 )
@@ -81,6 +85,7 @@ def test_a_private_key_whose_end_was_cut_off_is_masked(written):
         f"task-{HEX} and risk-assessment-framework-overview",
         f"commit {HEX}{HEX[:8]} in 01a2ae33-b8a8-76b5-b88d-2e11087dcb4c",
         'api_key=os.environ["OPENAI_API_KEY"], max_tokens=4096',
+        "postgres://app:$DB_PASSWORD@db/x",
         f"next_page_token={HEX}",
         "https://example.com:8443/a@b and git@example.com:team/repo.git",
         "-----BEGIN PUBLIC KEY-----\n" + PEM_LINES[0],
