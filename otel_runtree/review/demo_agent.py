@@ -100,17 +100,17 @@ TRIPS = (
 )
 
 
-def run_trip(tracer: Tracer, trip: Job, pace: float = 1.0) -> str:
-    """Play an agent's job and return its answer. `pace` scales the time that each call takes."""
+def run_trip(tracer: Tracer, trip: Job) -> str:
+    """Play an agent's job and return its answer."""
     history = [_message("user", {"type": "text", "content": trip.task})]
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trip.name}
     with tracer.start_as_current_span(f"invoke_agent {trip.name}", attributes=attributes):
         for step in trip.steps:
             calls = {f"call_{uuid.uuid4().hex[:12]}": call for call in step.calls}
-            history.append(_ask_model(tracer, trip.name, history, step.words, calls, pace))
+            history.append(_ask_model(tracer, trip.name, history, step.words, calls))
             for call_id, call in calls.items():
                 try:
-                    result = _call_tool(tracer, call_id, call, pace)
+                    result = _call_tool(tracer, call_id, call)
                 except LookupError as error:
                     result = f"Error: {error}"
                 history.append(_message("tool", {"type": "tool_call_response", "id": call_id, "response": result}))
@@ -118,7 +118,7 @@ def run_trip(tracer: Tracer, trip: Job, pace: float = 1.0) -> str:
 
 
 def _ask_model(
-    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | Job], pace: float
+    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | Job]
 ) -> _Message:
     asks = [
         {"type": "tool_call", "id": id_, "name": call.name, "arguments": call.arguments} for id_, call in calls.items()
@@ -136,11 +136,11 @@ def _ask_model(
         "gen_ai.usage.output_tokens": len(received) // 4,
     }
     with tracer.start_as_current_span(f"chat {_MODEL}", kind=SpanKind.CLIENT, attributes=attributes):
-        time.sleep(pace * len(received) / 4000)
+        time.sleep(len(received) / 4000)
     return reply
 
 
-def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job, pace: float) -> str:
+def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job) -> str:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call.name,
@@ -148,13 +148,13 @@ def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job, pace: float) -> s
         "gen_ai.tool.call.arguments": json.dumps(call.arguments),
     }
     with tracer.start_as_current_span(f"execute_tool {call.name}", attributes=attributes) as span:
-        result = run_trip(tracer, call, pace) if isinstance(call, Job) else _play(call, pace)
+        result = run_trip(tracer, call) if isinstance(call, Job) else _play(call)
         span.set_attribute("gen_ai.tool.call.result", result)
     return result
 
 
-def _play(tool: Tool, pace: float) -> str:
-    time.sleep(pace * tool.seconds)
+def _play(tool: Tool) -> str:
+    time.sleep(tool.seconds)
     if isinstance(tool.result, Exception):
         raise tool.result.with_traceback(None)
     return tool.result

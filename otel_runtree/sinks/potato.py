@@ -16,7 +16,7 @@ _ROUTE = "/api/traces/webhook"
 
 
 class PotatoSink(IngestSink):
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None = None) -> None:
+    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None) -> None:
         address = parse_address(url.partition("+")[2])
         prefix = (address.path or "").rstrip("/").removesuffix(_ROUTE)
         # Left to guess, Potato reads an item with a top-level `run_type` or `runs` as LangSmith's.

@@ -26,7 +26,7 @@ _STATUS_CODES = {None: STATUS_UNSET, "success": STATUS_OK, "error": STATUS_ERROR
 
 
 class PotatoOtlpSink(IngestSink):
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None = None) -> None:
+    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None) -> None:
         super().__init__(url.partition("+")[2], settings, memory, dict(settings.otlp_headers))
         self.name = "otlp+" + self._endpoint.name
 
