@@ -6,6 +6,8 @@ import logging
 import threading
 from collections import Counter
 
+from otel_runtree.jsontext import mend_surrogates
+
 log = logging.getLogger("otel_runtree")
 
 
@@ -31,4 +33,5 @@ class Counts:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:1000]
+    """Fit for a log and for the journal."""
+    return mend_surrogates(f"{type(error).__name__}: {error}"[:1000])

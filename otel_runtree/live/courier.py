@@ -27,7 +27,6 @@ class Courier:
         self.sink = sink
         self.outbox = outbox
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
-        self._max_attempts: float = getattr(sink, "max_attempts", None) or inf
         self._counts = counts
         self._work = threading.Event()
         self._progress = threading.Condition()
@@ -128,7 +127,7 @@ class Courier:
             self.sink.write(parcel.trace)
         except Refused as refusal:
             self._refuse(parcel, str(refusal))
-        except Exception as error:
+        except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
             self._fail(parcel, error)
             return False
         else:
@@ -140,20 +139,16 @@ class Courier:
                 self._failures, self._backoff, self._retry_after = 0, 0.0, 0.0
         return True
 
-    def _fail(self, parcel: Parcel, error: Exception) -> None:
-        unavailable = isinstance(error, Unavailable)
-        cause = str(error) if unavailable else describe(error)
+    def _fail(self, parcel: Parcel, error: BaseException) -> None:
+        cause, retry_after = (str(error), error.retry_after) if isinstance(error, Unavailable) else (describe(error), 0)
         if not self._failures:
             log.warning("Cannot deliver to %s, and will keep trying: %s", self.name, cause)
         self._counts.add("failures", self.name)
         self._backoff = _backoff(self._failures)
-        self._retry_after = min(getattr(error, "retry_after", 0) or 0, _LONGEST_RETRY_AFTER) if unavailable else 0
+        self._retry_after = min(retry_after or 0, _LONGEST_RETRY_AFTER)
         self._failures += 1
         self._failed_at = clock.now()
-        if parcel.attempts + 1 >= self._max_attempts:
-            self._refuse(parcel, f"gave up after {parcel.attempts + 1} attempts: {cause}")
-        else:
-            self.outbox.retry(parcel, self._failed_at + _backoff(parcel.attempts))
+        self.outbox.retry(parcel, self._failed_at + _backoff(parcel.attempts))
 
     def _refuse(self, parcel: Parcel, cause: str) -> None:
         self.outbox.refuse(parcel, cause, clock.now())

@@ -8,9 +8,9 @@ from otel_runtree.live.guest.guest import Guest
 class Driver:
     _guest: Guest
 
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Deliver every trace whose top span has ended. False if the time ran out."""
-        return self._guest.force_flush(timeout_millis)
+    def force_flush(self, timeout_millis: float | None = None) -> bool:
+        """Deliver every trace whose top span has ended. False if the time, by default 30 seconds, ran out."""
+        return self._guest.force_flush(30_000 if timeout_millis is None else timeout_millis)
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""

@@ -130,7 +130,7 @@ class Pipeline:
                 shape.losses.append(("span_limit", _CUT))
             release = self._build(trace_id, reason, held, shape)
             release.stays_open = reason == "age" and bool(unended)
-        except Exception as error:
+        except BaseException as error:  # Even a predicate's sys.exit() must not end the thread.
             return _Release(trace_id, reason, Written(), error=describe(error))
         return release
 

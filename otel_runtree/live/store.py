@@ -29,7 +29,7 @@ Entry: TypeAlias = Span | LogRecord | Loss
 
 
 class Top(IntEnum):
-    """The best sign so far that a trace's top span has ended."""
+    """The best sign so far that a trace's top span has ended. The journal stores these numbers."""
 
     NONE = 0
     REMOTE = 1

@@ -16,7 +16,6 @@ class Sink(Protocol):
     - `needs_spans: bool`: asks for `FinishedTrace.spans`.
     - `settle_seconds: float`: the destination cannot update an item, so live delivery holds each back for this long
       and sends only its newest revision.
-    - `max_attempts: int`: after this many failed writes an item counts as refused. Without it retries never end.
 
     `write` is called from one thread at a time, and again with the same trace after any exception but `Refused`.
     A sink opens its connections on first use, so it can be made before a fork.

@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 from otel_runtree import Refused, RunTreeSpanProcessor
@@ -35,13 +36,12 @@ def test_a_refusal_is_not_tried_again(watch):
     assert (sink.attempts, processor.stats()["refused.kept"]) == (1, 1)
 
 
-def test_max_attempts_ends_the_retries(watch):
-    sink = Kept(fault=Unavailable("busy"))
-    sink.max_attempts = 2
-    processor, tracer = watch(sink)
-    run(tracer)
-    assert processor.force_flush()
-    assert (sink.attempts, processor.stats()["refused.kept"]) == (2, 1)
+def test_a_sink_that_leaks_a_cancellation_is_tried_again(watch):
+    _, tracer = watch(sink := Kept(fault=asyncio.CancelledError()))
+    name = run(tracer)
+    eventually(lambda: sink.attempts >= 2)
+    sink.fault = None
+    assert sink.wait_for()["id"] == name
 
 
 def test_retry_after_is_honoured_even_by_a_flush(watch):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.live.agents import items_in, script, tools_of
+from tests.live.agents import PRELUDE, items_in, script, tools_of
 
 EXPORTER = """
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -78,6 +78,33 @@ def test_a_multiprocessing_child_is_flushed_though_it_skips_the_exit_handlers(tm
     """
     script(tmp_path, setup + code)
     assert tools_by_item(tmp_path) == [["child"], ["parent"]]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("where", ["otel_runtree.attach()\ndef work():", "def work():\n    otel_runtree.attach()"])
+def test_a_child_is_flushed_however_it_is_started_and_wherever_it_attaches(tmp_path, method, where):
+    (tmp_path / "job.py").write_text(f"{PRELUDE}{where}\n    run(tracer, 'child')")
+    code = f"import job, multiprocessing; multiprocessing.get_context({method!r}).Process(target=job.work).start()"
+    script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [["child"]]
+
+
+def test_a_child_that_turns_to_gevent_is_not_blocked(tmp_path):
+    """As a gevent worker does under `gunicorn --preload`."""
+    code = """
+    import signal
+    otel_runtree.attach()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        from gevent import monkey
+        monkey.patch_all()
+        run(tracer, "child")
+        eventually(lambda: items_in("runs"))
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    """
+    script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [["child"]]
 
 
 def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
@@ -171,3 +198,38 @@ def test_the_slots_of_killed_workers_are_adopted(tmp_path):
         ("unfinished0", False, "planner", 32),
         ("unfinished1", False, "planner", 32),
     ]
+
+
+def test_a_child_writes_what_a_killed_sibling_left_of_their_common_trace(tmp_path):
+    code = """
+    processor = otel_runtree.attach(state="state")
+    with agent(tracer):
+        for name in ("killed", "next"):
+            if not (child := os.fork()):
+                with agent(tracer):
+                    start_tool(tracer, name).end()
+                    if name == "killed":
+                        os._exit(not processor.force_flush())
+                os._exit(not processor.force_flush())
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [[], ["killed"], ["next"]]
+
+
+def test_a_dead_workers_backlog_does_not_replace_its_later_spans(tmp_path):
+    worker = """
+    otel_runtree.RunTreeSpanProcessor("-", state="state")  # Takes the first slot, so that ours has to be adopted.
+    processor = otel_runtree.RunTreeSpanProcessor(Flaky(), state="state", grace=3600)
+    with agent(tracer := tracer_with(processor)) as root:
+        start_tool(tracer, "early").end()
+    eventually(lambda: not processor.force_flush(100) and "failures.kept" in processor.stats())
+    start_tool(tracer, "late", root).end()
+    spans = processor._guest._worker.station.journal.spans
+    eventually(lambda: any(span.name.endswith("late") and span.end_ns for span in spans.load(trace_id(root)).entries))
+    os._exit(0)
+    """
+    script(tmp_path, DOWN + worker, DOWN="1")
+    heir = "\n    Flaky.settle_seconds = 3600; otel_runtree.attach(Flaky(), state='state')"
+    last = json.loads(script(tmp_path, DOWN + heir).stdout.splitlines()[-1])
+    assert (last["revision"], tools_of(last)) == (2, ["early", "late"])

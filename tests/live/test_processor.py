@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -256,6 +257,28 @@ def test_a_trace_that_breaks_the_converter_costs_only_itself(watch, kept, monkey
     sound = run(tracer)
     assert processor.force_flush()
     assert ([item["id"] for item in kept.items], processor.stats()["skipped.conversion_failed"]) == ([sound], 1)
+
+
+def test_a_predicate_that_exits_costs_only_its_trace(watch, kept, tmp_path):
+    cause = "half a pair, which SQLite refuses: \ud83d"
+    processor, tracer = watch(kept, state=tmp_path, predicate=lambda item: len(item.run_tree) < 3 or sys.exit(cause))
+    run(tracer, "one", "two")
+    sound = run(tracer)
+    assert processor.force_flush(None)
+    assert ([item["id"] for item in kept.items], processor.stats()["skipped.conversion_failed"]) == ([sound], 1)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_an_unreadable_span_costs_only_itself_and_leaves_a_warning(watch, kept, tmp_path, durable):
+    processor, tracer = watch(kept, state=tmp_path if durable else None)
+    with agent(tracer):
+        start_tool(tracer, "search").end()
+        tracer.start_span("ended", kind="client").end()
+        tracer.start_span("still running", kind="client")
+    assert processor.force_flush()
+    item = kept.items[-1]
+    assert (tools_of(item), item["complete"]) == (["search"], False)
+    assert "unreadable_span" in [warning["code"] for warning in item["warnings"]]
 
 
 def test_with_no_target_items_go_to_runs(watch, tmp_path, monkeypatch):

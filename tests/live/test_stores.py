@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
+from otel_runtree.live.journal import refusals
 from otel_runtree.live.journal.journal import InUse, Journal
 from otel_runtree.live.outbox import MemoryOutbox
 from otel_runtree.live.store import Loss, MemoryStore, Top, Written
@@ -69,6 +70,15 @@ def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
     store.add({A: [record(1, 2)]})
     held = store.load(A)
     assert (held.entries, held.written, held.is_remainder) == ([record(1, 2)], Written(), True)
+
+
+def test_what_follows_a_discarded_trace_is_known_to_be_a_fragment(journal):
+    journal.spans.add({A: [record(1, 1)]})
+    journal.spans.set_aside(A, "why", 100)
+    refusals.discard(journal.folder, list(refusals.refusals(journal.folder)))
+    journal.spans.add({A: [record(1, 2)]})
+    held = journal.spans.load(A)
+    assert (held.entries, held.is_remainder) == ([record(1, 2)], True)
 
 
 def test_a_newer_revision_takes_the_place_of_one_that_waits(outbox):

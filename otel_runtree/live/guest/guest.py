@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import multiprocessing.util
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -47,6 +47,9 @@ class Guest:
         self._worker.station = Station(plan, self._counts)
         self._start()
         _guests.append(self)
+        multiprocessing.util.register_after_fork(self, Guest._flush_when_child_returns)
+        if multiprocessing.parent_process():
+            self._flush_when_child_returns()
         if plan.sees_starts:  # An exporter must stay open until its span processor has flushed into it.
             atexit.register(self.shutdown)
 
@@ -123,10 +126,11 @@ class Guest:
     def _start(self) -> None:
         self._starting.acquire(blocking=False)
         self._worker.start()
-        # A process made by multiprocessing leaves through os._exit, past every atexit handler.
-        if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
-            last_flush = partial(self.force_flush, self.plan.live.shutdown_timeout * 1000, Reach.EVERYTHING)
-            multiprocessing.util.Finalize(None, last_flush, exitpriority=0)
+
+    def _flush_when_child_returns(self) -> None:
+        """A process made by multiprocessing leaves through os._exit, past every atexit handler."""
+        last_flush = partial(self.force_flush, self.plan.live.shutdown_timeout * 1000, Reach.EVERYTHING)
+        multiprocessing.util.Finalize(None, last_flush, exitpriority=0)
 
     def before_fork(self) -> None:
         station = self._worker.station

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -25,6 +26,15 @@ class _Running:
 _NONE_RUNNING = _Running()
 
 
+def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
+    """One that cannot be read is left out here, and reported when it ends."""
+    spans = []
+    for span in running:
+        with suppress(Exception):
+            spans.append(read_span(span))
+    return spans
+
+
 class RunningSpans(Viewpoint):
     """The spans that have started and not ended, by trace. An exporter's stay empty."""
 
@@ -41,7 +51,7 @@ class RunningSpans(Viewpoint):
 
     def unended(self, trace_id: str) -> Sequence[Span]:
         running = self._traces.get(int(trace_id, 16))
-        return [read_span(span) for span in running.spans.values()] if running else ()
+        return snapshots(running.spans.values()) if running else ()
 
     def start(self, span: ReadableSpan, trace_id: int, span_id: int, is_stored: Callable[[str], bool]) -> None:
         parent = span.parent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
-from otel_runtree.live.guest.inbox import ENDED, LOGGED, STARTED
-from otel_runtree.live.guest.running import RunningSpans
+from otel_runtree.live.guest.inbox import ENDED, LOGGED, STARTED, trace_id_of
+from otel_runtree.live.guest.running import RunningSpans, snapshots
 from otel_runtree.live.pipeline import Pipeline
 from otel_runtree.live.settings import GuestSettings
 from otel_runtree.live.store import Entry, Loss, MemoryStore, SpanStore
@@ -60,9 +61,8 @@ class Station:
         self._store: SpanStore = self.journal.spans if self.journal else MemoryStore()
         self.pipeline = Pipeline(plan.live, self._store, self._builder, self.delivery, counts, self.running)
         self._unstored: list[Entry] = []
-        self._adopted_at = -inf
-        for trace_id in inherited or ():
-            self._store.forget(trace_id, clock.now())
+        self._inherited = inherited or ()
+        self._tended_at: float | None = None
         self.delivery.start()
 
     @property
@@ -78,10 +78,13 @@ class Station:
             try:
                 self._read(kind, subject, entries, started)
             except Exception as error:
-                self._counts.warn("dropped", "unreadable", f"A span or log record is unreadable: {describe(error)}")
+                message = f"A span or log record is unreadable: {describe(error)}"
+                self._counts.warn("dropped", "unreadable", message)
+                with suppress(AttributeError):
+                    entries.append(Loss(f"{trace_id_of(kind, subject):032x}", "unreadable_span", message))
         if self.journal:
             # Should the process be killed, its item still has a root and its agents' names.
-            entries += [read_span(span) for span in started if span.end_time is None]
+            entries += snapshots(span for span in started if span.end_time is None)
         if entries:
             self.pipeline.add(entries)
             self._unstored = []
@@ -113,22 +116,34 @@ class Station:
     def recover_dropped_ends(self) -> None:
         self.take([(ENDED, span) for span in self.running.ended_unannounced()])
 
-    def tend_journal(self) -> None:
-        """Finish what dead processes left, in our own slot and in the others, and what was asked for again."""
-        if self.journal is None or clock.now() < self._adopted_at + _ADOPT_EVERY:
+    def tend(self) -> None:
+        """Call this before each step. It deals with what other processes left."""
+        if self._tended_at is None:
+            self._move_in()
+        elif clock.now() < self._tended_at + _ADOPT_EVERY:
             return
+        self._tended_at = clock.now()
+        if self.journal:
+            self.pipeline.resume(self.journal.spans.reopen_retried())
+            self._adopt(self.journal)
+
+    def _move_in(self) -> None:
+        # The slot's last owner may have been a sibling, with spans of the very traces that we inherited.
+        if self.journal:
+            self._finish(self.journal)
+        for trace_id in self._inherited:
+            self._store.forget(trace_id, clock.now())
+
+    def _adopt(self, own: Journal) -> None:
         from otel_runtree.live.journal.slots import abandoned_slots
 
-        if self._adopted_at == -inf:
-            self._finish(self.journal)
-        self._adopted_at = clock.now()
-        self.pipeline.resume(self.journal.spans.reopen_retried())
         try:
-            self.journal.make_room(clock.now())
-            for slot in abandoned_slots(self.journal):
-                self._finish(slot)
+            own.make_room(clock.now())
+            for slot in abandoned_slots(own):
+                # The backlog first, or an item in it would take the place of its own next revision.
                 for sink in self.delivery.backlogs():
-                    slot.hand_over(sink, self.journal)
+                    slot.hand_over(sink, own)
+                self._finish(slot)
                 slot.make_room(clock.now())
                 self.delivery.wake()
         except Exception as error:

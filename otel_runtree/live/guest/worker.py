@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from queue import Empty, SimpleQueue
 
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
@@ -47,13 +47,15 @@ class Worker:
         self._counts = counts
         self._open_station = open_station
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
-        self._requests: SimpleQueue[_Flush | None] = SimpleQueue()
+        self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._lost: set[int] = set()
         self._overflowed = False
         self._heard_at = clock.now()
 
     def start(self) -> None:
+        # gevent may have patched the library since the fork. A wait on the old queue would block every greenlet.
+        self._requests = queue.SimpleQueue()
         self._inbox.alarm = self._max_queue
         self._thread = start_thread(self._run, "otel-runtree")
 
@@ -92,7 +94,7 @@ class Worker:
                 return
             try:
                 request = self._requests.get(timeout=pause)
-            except Empty:
+            except queue.Empty:
                 request = None
 
     def _step(self, request: _Flush | None) -> float:
@@ -100,7 +102,7 @@ class Worker:
         try:
             with self.busy:
                 station = self.station = self.station or self._open_station()
-                station.tend_journal()
+                station.tend()
                 if request:
                     self._flush(station, request)
                 else:

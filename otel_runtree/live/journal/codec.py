@@ -1,6 +1,9 @@
 """Records and items as the journal's blobs: MessagePack, in a Zstandard frame.
 
 Model calls repeat their history, so a trace shrinks about tenfold, and that saves SQLite more than it costs.
+
+Structs are stored as maps without their defaults. So a field may be added or moved, but its name, its default and a
+struct's tag are part of the format: `tests/formats` holds a journal that must stay readable.
 """
 
 from __future__ import annotations

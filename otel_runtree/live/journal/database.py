@@ -14,8 +14,8 @@ from otel_runtree.settings import SettingError
 FILE_NAME = "journal.sqlite"
 FORMAT_VERSION = 1
 
-OPEN, RETAINED, FORGOTTEN, SET_ASIDE, RETRY = range(5)
-"""The states of a trace. `RETRY` is one that was set aside and is wanted again."""
+OPEN, RETAINED, FORGOTTEN, SET_ASIDE, RETRY = 0, 1, 2, 3, 4
+"""The states of a trace, as stored. `RETRY` is one that was set aside and is wanted again."""
 
 # Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
 # Triggers keep the totals, so that they are right after a rollback and when another process writes.

@@ -10,6 +10,11 @@ from msgspec import Struct
 
 from otel_runtree.live.journal.database import FILE_NAME, RETRY, SET_ASIDE, Database
 from otel_runtree.live.journal.slots import SLOTS
+from otel_runtree.live.journal.spans import JournalStore
+
+# The owner may have moved on since the listing, so each change asks for the state again.
+_PARCEL = "sink = ? AND item = ? AND refusal IS NOT NULL"
+_TRACE = f"id = ? AND state = {SET_ASIDE}"
 
 
 class Refusal(Struct, frozen=True):
@@ -35,27 +40,20 @@ def refusals(folder: Path) -> Iterator[Refusal]:
     return (Refusal(*row) for row in rows)
 
 
-_PARCEL, _TRACE = "sink = ? AND item = ? AND refusal IS NOT NULL", f"id = ? AND state = {SET_ASIDE}"
-_RETRY = (
-    f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_PARCEL}",
-    [f"UPDATE traces SET state = {RETRY} WHERE {_TRACE}"],
-)
-_DISCARD = (
-    f"DELETE FROM parcels WHERE {_PARCEL}",
-    [f"DELETE FROM chunks WHERE trace = (SELECT key FROM traces WHERE {_TRACE})", f"DELETE FROM traces WHERE {_TRACE}"],
-)
-
-
 def retry(folder: Path, chosen: list[Refusal]) -> None:
-    _change(folder, chosen, *_RETRY)
+    with closing(Database(folder)) as database, database.transaction() as sql:
+        for one in chosen:
+            if one.target:
+                sql.execute(f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_PARCEL}", (one.target, one.id))
+            else:
+                sql.execute(f"UPDATE traces SET state = ? WHERE {_TRACE}", (RETRY, one.id))
 
 
 def discard(folder: Path, chosen: list[Refusal]) -> None:
-    _change(folder, chosen, *_DISCARD)
-
-
-def _change(folder: Path, chosen: list[Refusal], for_parcels: str, for_traces: list[str]) -> None:
     with closing(Database(folder)) as database, database.transaction() as sql:
-        sql.executemany(for_parcels, [(one.target, one.id) for one in chosen if one.target])
-        for statement in for_traces:
-            sql.executemany(statement, [(one.id,) for one in chosen if not one.target])
+        for one in chosen:
+            if one.target:
+                sql.execute(f"DELETE FROM parcels WHERE {_PARCEL}", (one.target, one.id))
+            elif database.read(f"SELECT 1 FROM traces WHERE {_TRACE}", one.id):
+                # Its id stays, so that a later span cannot replace an earlier revision's item.
+                JournalStore(database).forget(one.id, one.time)
