@@ -1,6 +1,7 @@
 """The real `otel-runtree serve` in a process of its own, and senders for it."""
 
 import base64
+import gzip
 import json
 import re
 import subprocess
@@ -23,6 +24,13 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
     "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+}
+TRANSPORTS = {
+    "grpc": lambda to, signal, request: to.call(as_protobuf(request), signal, compression=grpc.Compression.Gzip),
+    "protobuf": lambda to, signal, request: to.post(as_protobuf(request), signal=signal),
+    "json": lambda to, signal, request: to.post(
+        iter([gzip.compress(json.dumps(request).encode())]), JSON, signal, Content_Encoding="gzip"
+    ),
 }
 
 

@@ -1,25 +1,16 @@
 """Every capture, over each transport and in shuffled pieces, gives the item that `convert` gives."""
 
-import gzip
 import json
 import random
 
-import grpc
 import pytest
 
 from otel_runtree import convert
 from tests.live.agents import ROOT, eventually
-from tests.sidecar.running import JSON, as_protobuf, serving
+from tests.sidecar.running import TRANSPORTS, serving
 
 CAPTURES = sorted(path.parent for path in ROOT.glob("tests/corpus/captures/*/traces.jsonl"))
 KEYS = {"traces": ("resourceSpans", "scopeSpans", "spans"), "logs": ("resourceLogs", "scopeLogs", "logRecords")}
-TRANSPORTS = {
-    "grpc": lambda to, signal, request: to.call(as_protobuf(request), signal, compression=grpc.Compression.Gzip),
-    "protobuf": lambda to, signal, request: to.post(as_protobuf(request), signal=signal),
-    "json": lambda to, signal, request: to.post(
-        iter([gzip.compress(json.dumps(request).encode())]), JSON, signal, Content_Encoding="gzip"
-    ),
-}
 
 
 def pieces(file, chance):

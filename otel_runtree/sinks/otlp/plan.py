@@ -20,8 +20,8 @@ _FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 _KINDS = {"chain": "CHAIN", "llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
-class Sent(Struct, array_like=True, gc=False):
-    """What a backend was told of one span."""
+class Sent(Struct, omit_defaults=True, gc=False):
+    """What a backend was told of one span. The journal stores it under these field names."""
 
     kind: str
     tokens: int

@@ -1,0 +1,99 @@
+"""Every release must open the journals that earlier ones wrote, and deliver all that they hold."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+import zstandard
+
+from otel_runtree.live.journal import codec
+from tests.live.agents import eventually, record, tools_of
+from tests.sidecar.running import runtree, serving
+from tests.sinks.otlp.receivers import receiving
+
+SAMPLE = Path(__file__).with_name("journal-1.sql").read_text("utf-8")
+BACKLOG_ITEM = json.loads(Path(__file__).with_name("journal-1-backlog.json").read_bytes())
+OPEN, RETAINED, BACKLOG, REFUSED, SET_ASIDE, FORGOTTEN = range(1, 7)
+
+
+def name(trace_number):
+    return f"{trace_number:032x}"
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with receiving("protobuf") as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="module")
+def sidecar(tmp_path_factory, backend):
+    folder = tmp_path_factory.mktemp("journal")
+    (folder / "state").mkdir()
+    dump = SAMPLE.replace("/srv/runs", str(folder / "runs")).replace("otlp+http://backend.example:4318", backend.url)
+    with closing(sqlite3.connect(folder / "state/journal.sqlite")) as database:
+        database.executescript(dump)
+    with serving(folder, "--to", backend.url, "--retention", "1e9", "--gap-wait", "0.1") as served:
+        yield served
+
+
+def forwarded(backend, trace_number):
+    def spans():
+        return {int(span.span_id, 16): span for span in backend.taken if span.trace_id == name(trace_number)}
+
+    return eventually(spans)
+
+
+def test_an_open_trace_is_finished_by_its_root(sidecar):
+    sidecar.send(record(OPEN, 1))
+    item = sidecar.item(OPEN)
+    assert (item["task_description"], tools_of(item)) == ("Book me a seat.", ["tool2", "tool4"])
+    assert (item["usage"]["input_tokens"], item["complete"]) == (120, False)
+    assert "span 5: it has no name" in [warning["message"] for warning in item["warnings"]]
+
+
+def test_a_retained_trace_is_revised_and_only_its_new_span_forwarded(sidecar, backend):
+    sidecar.send(record(RETAINED, 4))
+    item = sidecar.item(RETAINED)
+    assert (item["revision"], tools_of(item), item["complete"]) == (2, ["tool2", "tool4"], True)
+    assert list(forwarded(backend, RETAINED)) == [4]
+
+
+def test_the_backlog_is_delivered_whole(sidecar, backend):
+    assert eventually(lambda: sidecar.items().get(BACKLOG_ITEM["id"])) == BACKLOG_ITEM
+    spans = forwarded(backend, BACKLOG)
+    kinds = {number: span.attributes["openinference.span.kind"] for number, span in spans.items()}
+    assert (kinds, spans[3].attributes["llm.token_count.total"]) == ({1: "AGENT", 2: "TOOL", 3: "LLM"}, 127)
+    assert (spans[2].status_message, spans[2].attributes["place"]) == ("sold out", {"city": "Évora"})
+
+
+def test_what_was_refused_or_set_aside_is_listed_and_sent_again(sidecar):
+    listed = runtree(sidecar.folder, "refused", "--state", "state", "--json", "--retry").stdout.splitlines()
+    assert [(row["id"], row["time"], row["cause"]) for row in map(json.loads, listed)] == [
+        (name(REFUSED), "2025-06-15T15:06:42Z", "no thanks"),
+        (name(SET_ASIDE), "2025-06-15T15:06:43Z", "KeyError: 'role'"),
+    ]
+    assert tools_of(sidecar.item(REFUSED)) == tools_of(sidecar.item(SET_ASIDE)) == ["tool2"]
+
+
+def test_a_span_of_a_forgotten_trace_is_a_part(sidecar):
+    sidecar.send(record(FORGOTTEN, 2))
+    assert eventually(lambda: sidecar.items().get(f"{name(FORGOTTEN)}-{2:016x}"))["trace_id"] == name(FORGOTTEN)
+
+
+@pytest.mark.parametrize(
+    ("query", "unpack"),
+    [("SELECT entries FROM chunks", codec.unpack_entries), ("SELECT trace FROM contents", codec.unpack_trace)],
+    ids=["spans", "items"],
+)
+def test_no_stored_field_is_passed_over(query, unpack):
+    """Decoding ignores a key that it does not know, so renaming a field would otherwise lose it in silence."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(SAMPLE)
+        blobs = [blob for (blob,) in database.execute(query)]
+    stored = [msgspec.msgpack.decode(zstandard.decompress(blob)) for blob in blobs]
+    assert stored
+    assert [msgspec.msgpack.decode(msgspec.msgpack.encode(unpack(blob))) for blob in blobs] == stored
