@@ -13,9 +13,9 @@ from typing import IO
 from otel_runtree.offline.inputs import Input
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import Store
-from otel_runtree.sources import lookalikes, transcripts
-from otel_runtree.sources.documents import Found
-from otel_runtree.sources.files import Batch, Foreign, Transcript, read_file
+from otel_runtree.sources import transcripts
+from otel_runtree.sources.files import lookalikes, read_file
+from otel_runtree.sources.files.findings import Batch, Foreign, Transcript
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
@@ -75,7 +75,7 @@ class _Reading:
             match finding:
                 case Batch():
                     self._add(finding)
-                    other_signals += finding.found.other_signals if isinstance(finding.found, Found) else 0
+                    other_signals += finding.found.other_signals
                 case Transcript():
                     self._transcripts.append(self._transcript_file(source, content, finding))
                 case Foreign():
@@ -99,7 +99,7 @@ class _Reading:
 
     def _add(self, batch: Batch) -> None:
         found = batch.found
-        self._store.add([*found.records, *found.items] if isinstance(found, Found) else found.records, batch.size)
+        self._store.add([*found.records, *found.items], batch.size)
         self._report.skipped["untraced_log"] += found.untraced
         if not found.rejected:
             return

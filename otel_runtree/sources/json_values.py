@@ -1,20 +1,16 @@
-"""The JSON values in a stream: one document, JSON Lines, or indented documents one after another."""
+"""The JSON values in a text, with their lines, and the place and cause of whatever is not one."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Generator, Iterator
-from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from otel_runtree.jsontext import mend_surrogates
-
-MAX_PIECE_BYTES = 512 * 2**20
-TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 
 TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -23,8 +19,6 @@ _LIKE_JSON = re.compile(r'(?:\[\s*)*\{\s*(?:"|\Z)|\[\s*\Z')
 _DOCUMENT = re.compile(r"[\[{]\r?\n|[\[{].*\n[ \t]+\S")
 # A line, and the lines after it that are indented or close a bracket.
 _BLOCK = re.compile(r".+\n?(?:[ \t}\]].*\n?)*+|\n")
-_OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
-_LINE_START = b" \t\r\xef\xbb\xbf"
 # Not strict: a tab typed into a string is not worth the line.
 _decoder = json.JSONDecoder(strict=False)
 
@@ -58,42 +52,6 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     return value, end
-
-
-def pieces(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
-    """Cut a stream between values without parsing it. Yields each piece, or None for one too large, with its line.
-
-    Inside a value an opening bracket always follows `[`, `,` or `:`. So a line that opens one after anything else
-    starts a new value, whatever the layout.
-    """
-    piece: bytes | bytearray | None = b""
-    line = first_line = 1
-    at_line_start, continues = True, False
-    for part in iter(partial(stream.readline, 2**20), b""):
-        if at_line_start and not continues and part[:80].lstrip(_LINE_START)[:1] in (b"{", b"["):
-            if piece:
-                yield first_line, piece
-            piece, first_line = part, line
-        elif piece is not None and len(piece) + len(part) > MAX_PIECE_BYTES:
-            piece = None
-            yield first_line, None
-        elif piece is not None:
-            piece = piece if isinstance(piece, bytearray) else bytearray(piece)
-            piece += part
-        if last := part[-80:].rstrip()[-1:]:
-            continues = last in b"[,:"
-        at_line_start = part.endswith(b"\n")
-        line += at_line_start
-    if piece:
-        yield first_line, piece
-
-
-def elements(piece: bytes | bytearray) -> list[msgspec.Raw] | None:
-    """The unparsed elements of a piece that is one valid array of objects."""
-    try:
-        return msgspec.json.decode(piece, type=list[msgspec.Raw]) if _OPENS_OBJECTS.match(piece) else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:

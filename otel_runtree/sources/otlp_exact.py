@@ -127,7 +127,7 @@ _parse = msgspec.json.Decoder(_Request, strict=False).decode
 
 def decode(body: bytes | bytearray | msgspec.Raw) -> Decoded | None:
     """The spans and log records of one request, or None if it needs the forgiving reader."""
-    decoded = Decoded([], [])
+    decoded = Decoded()
     try:
         request = _parse(body)
         for group in request.resource_spans + request.resource_logs:

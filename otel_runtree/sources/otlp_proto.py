@@ -35,7 +35,7 @@ def decode_logs(body: bytes) -> Decoded:
 
 
 def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]) -> Decoded:
-    decoded = Decoded([], [])
+    decoded = Decoded()
     try:
         # A slice is copied in one call, where iterating a repeated field makes a call for each element.
         for resource in parse(body).resources[:]:
@@ -167,10 +167,7 @@ def _attributes(owner: Any, problems: list[str]) -> Attributes:
 def _pair(raw: bytes) -> tuple[str, Any]:
     pair = _key_value(raw)
     value = pair.value
-    try:
-        return pair.key.decode(), value.text.decode() or _value(value, 0)
-    except UnicodeDecodeError:
-        return _text(pair.key), _value(value, 0)
+    return pair.key.decode("utf-8", "replace"), value.text.decode("utf-8", "replace") or _value(value, 0)
 
 
 def _value(value: Any, depth: int) -> Any:
@@ -187,10 +184,7 @@ def _value(value: Any, depth: int) -> Any:
 
 
 def _text(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode(errors="replace")
+    return raw.decode("utf-8", "replace")
 
 
 def encode_traces(spans: Sequence[Span]) -> bytes:

@@ -6,7 +6,8 @@ import zstandard
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from otel_runtree.sources import json_values, large_requests, otlp_json, otlp_proto
+from otel_runtree.sources import otlp_json, otlp_proto
+from otel_runtree.sources.files import large_requests, pieces
 from tests.sources.examples import agent_run, lines, read, request
 
 RUNS = [agent_run(number) for number in (1, 2, 3)]
@@ -128,7 +129,7 @@ def test_spans_logs_and_metrics_in_one_protobuf_file_are_told_apart():
 
 
 def test_a_line_past_the_size_limit_is_refused_alone(monkeypatch):
-    monkeypatch.setattr(json_values, "MAX_PIECE_BYTES", 2**21)
+    monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 2**21)
     records, [problem] = read(b"\n".join([TEXTS[0], b'{"a": "' + b"x" * 2**22 + b'"}', TEXTS[1]]))
     assert records == RUNS[0] + RUNS[1]
     assert problem == "f:2: one request, line or JSON document may have at most 512 MiB"

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import field
-
-from otel_runtree.item import Item
 from otel_runtree.sources import jaeger, otlp_json, span_rows
 from otel_runtree.sources.decoded import Decoded
 from otel_runtree.sources.fields import Row, any_id, first, folded
@@ -20,19 +17,13 @@ _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
 _MAX_WRAPPING = 4
 
 
-class Found(Decoded):
-    items: list[Item] = field(default_factory=list)
-    other_signals: int = 0
-    """Requests of metrics or profiles, which the Collector writes to the same file."""
-
-
 class Documents:
     """Reads the values of one file."""
 
     def __init__(self) -> None:
         self._runs = Runs()
 
-    def read(self, value: Any, found: Found, trace_id: Any = None, wrapping: int = 0) -> bool:
+    def read(self, value: Any, found: Decoded, trace_id: Any = None, wrapping: int = 0) -> bool:
         """Add what a value holds to `found`. False if it is nothing that we read; ValueError if it is too damaged."""
         if wrapping > _MAX_WRAPPING:
             return False
@@ -48,10 +39,10 @@ class Documents:
         trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
         return any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped)
 
-    def finish(self, found: Found) -> None:
+    def finish(self, found: Decoded) -> None:
         self._runs.finish(found)
 
-    def _read_list(self, values: list[Any], found: Found, trace_id: Any, wrapping: int) -> bool:
+    def _read_list(self, values: list[Any], found: Decoded, trace_id: Any, wrapping: int) -> bool:
         unread = []
         is_known = not values
         for position, value in enumerate(values, 1):
@@ -66,7 +57,7 @@ class Documents:
         found.rejected += unread if is_known else ()
         return is_known
 
-    def _read_object(self, raw: Row, row: Row, found: Found, trace_id: Any) -> bool:
+    def _read_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
         context = first(row, "context", "spancontext")
         has_context = isinstance(context, dict) and "spanid" in folded(context)
         if any(key in row for key in otlp_json.REQUEST_KEYS):
@@ -87,7 +78,7 @@ class Documents:
             return False
         return True
 
-    def _read_spans(self, top: Row, found: Found, trace_id: Any) -> None:
+    def _read_spans(self, top: Row, found: Decoded, trace_id: Any) -> None:
         """A span, and those that some exports nest in it."""
         stack: list[tuple[Any, Any]] = [(top, trace_id)]
         while stack:

@@ -1,18 +1,18 @@
-"""Everything in one file, in whichever of our formats it is."""
+"""A file of text: one JSON document, JSON Lines, or indented documents one after another."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-from msgspec import Struct
-
-from otel_runtree.sources import items, json_values, large_requests, lookalikes, otlp_exact, proto_files, transcripts
+from otel_runtree.sources import items, json_values, otlp_exact, transcripts
 from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.documents import Documents, Found
-from otel_runtree.sources.json_values import MAX_PIECE_BYTES, TOO_LARGE, Fault
+from otel_runtree.sources.files import large_requests, lookalikes, pieces
+from otel_runtree.sources.files.documents import Documents
+from otel_runtree.sources.files.findings import Batch, Finding, Foreign, Transcript
+from otel_runtree.sources.json_values import Fault
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
@@ -21,85 +21,12 @@ _MAX_DOUBTS = 10_000
 _CONSOLE_SPAN = re.compile(rb'\{\r?\n {4}"name": .*\n {4}"context": ')
 
 
-class Batch(Struct):
-    """What one request, line or document held."""
-
-    place: str
-    size: int
-    found: Decoded
-
-
-class Transcript(Struct):
-    """The file is a coding agent's, and is read later with the others of its kind. Here is its content."""
-
-    lines: Iterator[bytes | bytearray]
-
-
-class Foreign(Struct):
-    """The file as a whole is not one that we read."""
-
-    looks_like: str
-    is_sound: bool
-    """True for valid JSON of another kind, which a folder of traces may well hold."""
-
-
-Finding: TypeAlias = Batch | Transcript | Foreign | Unreadable
-
-
-def read_file(name: str, content: Content) -> Iterator[Finding]:
-    if kind := lookalikes.of_signature(content.head):
-        yield Foreign(kind, is_sound=False)
-    elif proto_files.is_framed(content.head):
-        yield from _read_binary(name, proto_files.frames(content.stream), is_framed=True)
-    elif proto_files.is_bare(content.head):
-        yield from _read_binary(name, proto_files.bare_requests(content.stream), is_framed=False)
-    else:
-        yield from _JsonFile(name, content).read()
-    if content.fault:
-        yield Unreadable(name, content.fault)
-
-
-def _read_binary(name: str, requests: Iterator[bytes], *, is_framed: bool) -> Iterator[Finding]:
-    offset = 0
-    try:
-        for request in requests:
-            place = f"{name}, byte {offset}"
-            offset += len(request) + 4 * is_framed
-            try:
-                body = request if request.startswith(b"\n") else _unpacked(request)
-                yield Batch(place, len(body), _request(body))
-            except ValueError as error:
-                yield Unreadable(place, str(error))
-    except ValueError as error:
-        yield Unreadable(f"{name}, byte {offset}", str(error))
-
-
-def _unpacked(frame: bytes) -> bytes:
-    content = Content([frame])
-    body = bytearray()
-    while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(2**20)):
-        body += chunk
-    if content.fault or len(body) > MAX_PIECE_BYTES:
-        raise ValueError(content.fault or TOO_LARGE)
-    return bytes(body)
-
-
-def _request(body: bytes) -> Decoded:
-    if not body.startswith(b"{"):
-        return proto_files.decode(body) or Found(other_signals=1)
-    if decoded := otlp_exact.decode(body):
-        return decoded
-    if not Documents().read(json_values.parse(body), found := Found()):
-        raise ValueError("this is not an OTLP request")
-    return found
-
-
-class _JsonFile:
+class JsonFile:
     """Holds its complaints back until the file proves to be ours, so that one of another kind gets a single message."""
 
     def __init__(self, name: str, content: Content) -> None:
         self._name, self._head = name, content.head
-        self._pieces = json_values.pieces(content.stream)
+        self._pieces = pieces.split(content.stream)
         self._documents = Documents()
         self._is_ours = self._is_console_output = False
         self._doubts: list[tuple[str, Any]] = []
@@ -109,7 +36,7 @@ class _JsonFile:
         for line, piece in self._pieces:
             place = f"{self._name}:{line}"
             if piece is None:
-                yield Unreadable(place, TOO_LARGE)
+                yield Unreadable(place, pieces.TOO_LARGE)
                 if not self._is_ours and lookalikes.of_bytes(self._head):
                     break
                 continue
@@ -124,7 +51,7 @@ class _JsonFile:
             if self._is_hopeless():
                 break
         if self._is_ours:
-            self._documents.finish(found := Found())
+            self._documents.finish(found := Decoded())
             yield Batch(self._name, 0, found)
         elif self._doubts:
             yield from self._verdict()
@@ -141,8 +68,8 @@ class _JsonFile:
             yield Batch(place, len(piece), decoded)
         elif item := items.read_own_line(piece):
             self._is_ours = True
-            yield Batch(place, len(piece), Found(items=[item]))
-        elif elements := json_values.elements(piece):
+            yield Batch(place, len(piece), Decoded(items=[item]))
+        elif elements := pieces.elements(piece):
             # One at a time, a large array takes little more memory than its text.
             for position, element in enumerate(elements, 1):
                 yield from self._read_piece(bytes(element), line, f"{place}, element {position}")
@@ -161,7 +88,7 @@ class _JsonFile:
         if value in ({}, []):  # An empty request, but also what any text may hold by chance.
             return
         try:
-            if not self._documents.read(value, found := Found()):
+            if not self._documents.read(value, found := Decoded()):
                 self._doubts.append((place, value))
                 return
             yield Batch(place, size, found)

@@ -1,0 +1,115 @@
+"""Binary OTLP files: requests one after another, or each after its length, as the Collector writes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+from google.protobuf.message import DecodeError
+
+from otel_runtree.sources import json_values, otlp_exact, otlp_proto
+from otel_runtree.sources.decoded import Decoded
+from otel_runtree.sources.files.documents import Documents
+from otel_runtree.sources.files.findings import Batch, Finding
+from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
+from otel_runtree.sources.otlp_wire import parser
+from otel_runtree.sources.streams import Content
+from otel_runtree.span import Unreadable
+
+_times = parser("AnyRequest")
+
+_RESOURCE_TAG = b"\n"
+_LENGTH_BYTES = 4
+_BARE = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\n\x12]")
+_NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_FRAMED = re.compile(rb"[\x00-\x08].{3}(?:\n|\{\"|\x28\xb5\x2f\xfd)", re.DOTALL)
+_CUT_SHORT = "the request that starts here is cut short"
+
+
+def recognises(head: bytes) -> bool:
+    """A bare request begins with the byte that is also a line end, so the rest must tell it from text."""
+    return bool(_FRAMED.match(head) or (_BARE.match(head) and _NOT_IN_TEXT.search(head)))
+
+
+def read(name: str, content: Content) -> Iterator[Finding]:
+    is_framed = bool(_FRAMED.match(content.head))
+    offset = 0
+    try:
+        for request in (_frames if is_framed else _bare_requests)(content.stream):
+            place = f"{name}, byte {offset}"
+            offset += len(request) + _LENGTH_BYTES * is_framed
+            try:
+                body = request if request.startswith(_RESOURCE_TAG) else _unpacked(request)
+                yield Batch(place, len(body), _json(body) if body.startswith(b"{") else _protobuf(body))
+            except ValueError as error:
+                yield Unreadable(place, str(error))
+    except ValueError as error:
+        yield Unreadable(f"{name}, byte {offset}", str(error))
+
+
+def _bare_requests(stream: IO[bytes]) -> Iterator[bytes]:
+    """One request for each resource, so that a large file is never read whole. Raises ValueError at damage."""
+    while header := stream.read(1):
+        if header != _RESOURCE_TAG:
+            raise ValueError("this is not the start of an OTLP protobuf request")
+        size = 0
+        for shift in range(0, 42, 7):
+            if not (byte := stream.read(1)):
+                raise ValueError(_CUT_SHORT)
+            header += byte
+            size |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                break
+        yield header + _exactly(stream, size)
+
+
+def _frames(stream: IO[bytes]) -> Iterator[bytes]:
+    """Each frame's content: protobuf or JSON, perhaps compressed. Raises ValueError at damage."""
+    while header := stream.read(_LENGTH_BYTES):
+        if len(header) < _LENGTH_BYTES:
+            raise ValueError(_CUT_SHORT)
+        yield _exactly(stream, int.from_bytes(header))
+
+
+def _exactly(stream: IO[bytes], size: int) -> bytes:
+    if size > MAX_PIECE_BYTES:
+        raise ValueError(TOO_LARGE)
+    if len(body := stream.read(size)) < size:
+        raise ValueError(_CUT_SHORT)
+    return body
+
+
+def _unpacked(frame: bytes) -> bytes:
+    content = Content([frame])
+    body = bytearray()
+    while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(2**20)):
+        body += chunk
+    if content.fault or len(body) > MAX_PIECE_BYTES:
+        raise ValueError(content.fault or TOO_LARGE)
+    return bytes(body)
+
+
+def _json(request: bytes) -> Decoded:
+    if decoded := otlp_exact.decode(request):
+        return decoded
+    if not Documents().read(json_values.parse(request), found := Decoded()):
+        raise ValueError("this is not an OTLP request")
+    return found
+
+
+def _protobuf(request: bytes) -> Decoded:
+    """Nothing in a request names its signal, but each keeps its ids and times in other fields."""
+    with suppress(ValueError):
+        if (spans := otlp_proto.decode_traces(request)).records:
+            return spans
+    try:
+        records = [record for group in _times(request).resources for scope in group.scopes for record in scope.records]
+    except DecodeError:
+        raise ValueError("this protobuf request is damaged") from None
+    if not records or any(record.span_start for record in records):
+        return otlp_proto.decode_traces(request)
+    logs = otlp_proto.decode_logs(request)
+    is_logs = logs.records or any(record.log_time or record.log_observed for record in records)
+    return logs if is_logs else Decoded(other_signals=1)
