@@ -117,7 +117,7 @@ def time_ns(value: Any, unit: int | None = None) -> int:
         nanoseconds = int(moment * (unit or unit_of(moment)))
     else:
         try:
-            parsed = datetime.fromisoformat(value.removesuffix(" UTC"))
+            parsed = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
         except (ValueError, AttributeError):
             raise ValueError(f"{shown(value)} is not an ISO 8601 time or a number") from None
         microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

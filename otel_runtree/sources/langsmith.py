@@ -22,6 +22,8 @@ _COUNTS = {
     "gen_ai.usage.output_tokens": ("completiontokens", "outputtokens"),
     "gen_ai.usage.cost": ("totalcost",),
 }
+# Any other type is a chain. Left as it is, it would not be read, and the prompt would make the run a model call.
+_KINDS = {kind: kind for kind in ("llm", "tool", "retriever", "embedding", "prompt", "parser")} | {"chat_model": "llm"}
 _STEP_NS = 1000
 
 
@@ -33,11 +35,16 @@ class Runs:
 
     def add(self, top: Row, decoded: Decoded) -> None:
         """Read a run, whose keys have been folded, and the runs nested in it."""
-        for run in _unnested(top, decoded):
+        runs = list(_unnested(top, decoded))
+        # A whole tree waits for nothing, and a hand-written one may use the same ids as the next.
+        reader = Runs() if len(runs) > 1 and not top["parentrunid"] else self
+        for run in runs:
             if run.get("traceid") and run.get("starttime"):
                 _add_span(run, decoded)
             else:
-                self._waiting[run["id"]] = run
+                reader._waiting[run["id"]] = run
+        if reader is not self:
+            reader.finish(decoded)
 
     def finish(self, decoded: Decoded) -> None:
         children = defaultdict(list)
@@ -107,7 +114,8 @@ def _add_span(run: Row, decoded: Decoded) -> None:
 
 
 def _attributes(run: Row) -> Attributes:
-    kind, extra, inputs = str(run.get("runtype", "chain")).lower(), _object(run.get("extra")), run.get("inputs")
+    run_type, extra, inputs = str(run.get("runtype")).lower(), _object(run.get("extra")), run.get("inputs")
+    kind = _KINDS.get(run_type, "chain")
     parameters, tags = _object(extra.get("invocation_params")), run.get("tags")
     if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:
         # potato_trace repeats the arguments as a Python repr.
@@ -120,6 +128,10 @@ def _attributes(run: Row) -> Attributes:
         "gen_ai.prompt": inputs or None,
         "gen_ai.completion": run.get("outputs") or None,
     }
+    if run_type == "agent":
+        # LangSmith has no such type, but potato_trace and hand-written files may name any.
+        found |= {"langsmith.span.kind": None, "gen_ai.operation.name": "invoke_agent"}
+        found["gen_ai.agent.name"] = run.get("name")
     if kind == "tool":
         found |= {"gen_ai.tool.name": run.get("name"), "gen_ai.tool.call.id": extra.get("tool_call_id")}
     if kind == "llm":

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from otel_runtree.sources import fields
+from otel_runtree.sources import fields, span_tables
 from otel_runtree.sources.decoded import Decoded
 from otel_runtree.sources.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
 from otel_runtree.sources.untraced import derived_trace_id
@@ -60,6 +60,10 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
             return default
 
     start = read("the start time", None, _time, row, _STARTS)
+    if origin is None and row.keys().isdisjoint(_STARTS) and not row.keys().isdisjoint(_ENDS):
+        # Only OTLP leaves out a zero.
+        problems.append("it has no start time")
+        start = None
     end = read("the end time", start or 0, _end, row, start or 0)
     status, message = read("the status", (0, ""), _status, row)
     parent = first(row, "parentspanid", "parentid")
@@ -67,6 +71,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
     raw_events, raw_links = (read(f"the {key}", nothing, listed, row.get(key)) for key in ("events", "links"))
     events = [read("an event", None, _event, one, problems) for one in raw_events]
     links = [read("a link", None, _link, one, read_id, problems) for one in raw_links]
+    attributes: Attributes = read("the attributes", {}, _span_attributes, raw, row, problems)
     span = Span(
         trace_id=known,
         span_id=span_id,
@@ -74,7 +79,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         name=read("the name", "", text, name),
         start_ns=read("the end time", 0, _time, row, _ENDS) if start is None else start,
         end_ns=end or None,
-        attributes=read("the attributes", {}, _span_attributes, raw, row, problems),
+        attributes=attributes if origin else span_tables.flattened(attributes),
         events=[event for event in events if event] or (),
         status=status,
         status_message=message,
@@ -189,12 +194,10 @@ def _status(row: Row) -> tuple[int, str]:
 
 def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
     found = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
-    # A table of spans, such as Phoenix's, has a column for each attribute, and may keep OpenInference's kind apart.
-    columns = {key[11:]: value for key, value in raw.items() if key.startswith("attributes.") and value is not None}
-    found.update(fields.attributes(columns, problems))
+    found.update(fields.attributes(span_tables.columns(raw), problems))
     kind = row.get("spankind")
     if isinstance(kind, str) and kind and _enum(kind, _KINDS) is None:
-        found.setdefault("openinference.span.kind", kind)
+        found.setdefault(span_tables.OPENINFERENCE_KIND, kind)
     return found
 
 

@@ -42,11 +42,43 @@ def test_the_potato_trace_payload_keeps_its_order_without_times(tmp_path):
         ("search", "tool", "success"),
         ("fetch", "tool", "error"),
     ]
-    texts = [turn.text for turn in item.conversation]
-    assert texts[0] == item.task_description == "Compare train and flight fares from Paris to Berlin."
-    assert texts.index("Ask the researcher for fares.") < texts.index("no reply in 10 s")
-    assert {'search("train Paris Berlin", limit=3)', "no reply in 10 s", "Ask the researcher for fares."} <= set(texts)
+    assert item.task_description == "Compare train and flight fares from Paris to Berlin."
+    assert [(turn.step_type, turn.text) for turn in item.conversation] == [
+        ("user", item.task_description),
+        ("thought", "Ask the researcher for fares."),
+        ("action", 'notes(query="fares Paris-Berlin")'),
+        ("observation", "[1] Night trains run three times a week."),
+        ("action", 'search("train Paris Berlin", limit=3)'),
+        ("observation", '{"mode": "train", "eur": 89}'),
+        ("action", 'fetch("flights")'),
+        ("error", "no reply in 10 s"),
+        ("answer", "Take the train. Train: 89 EUR; flights unknown."),
+    ]
     assert (item.usage.input_tokens, item.usage.output_tokens, item.started_at) == (21, 9, None)
+
+
+def with_researcher_as(run_type):
+    return {"runs": [run | {"run_type": run_type} if run["name"] == "researcher" else run for run in PAYLOAD["runs"]]}
+
+
+def test_a_run_typed_as_an_agent_owns_its_calls_and_gives_its_answer(tmp_path):
+    [item] = items_of(tmp_path, with_researcher_as("agent"))
+    assert [agent.id for agent in item.agents] == ["orchestrator", "researcher"]
+    own = [(turn.step_type, turn.text) for turn in item.conversation if turn.agent_id == "researcher"]
+    assert own[-2:] == [("error", "no reply in 10 s"), ("answer", "Train: 89 EUR; flights unknown.")]
+
+
+def test_a_run_of_an_unknown_type_is_a_chain(tmp_path):
+    assert items_of(tmp_path, with_researcher_as("workflow")) == items_of(tmp_path, PAYLOAD)
+
+
+def test_nested_trees_may_use_the_same_ids_for_their_children(tmp_path):
+    def tree(name):
+        tool = {"id": "1", "name": "find", "run_type": "tool", "inputs": {"city": name}}
+        return {"id": name, "name": "top", "run_type": "chain", "child_runs": [tool]}
+
+    items = items_of(tmp_path, [tree("Oslo"), tree("Lima")])
+    assert {item.conversation[0].text for item in items} == {'find(city="Oslo")', 'find(city="Lima")'}
 
 
 def test_hand_written_runs_need_no_ids_or_times(tmp_path):

@@ -18,6 +18,7 @@ TIMES = {
     "milliseconds": lambda ns: ns // 10**6,
     "seconds": lambda ns: ns // 10**6 / 1000,
     "iso": lambda ns: moment(ns).isoformat().replace("+00:00", "Z"),
+    "iso in lower case": lambda ns: moment(ns).isoformat().replace("+00:00", "Z").lower(),
     "iso with a zone": lambda ns: moment(ns).astimezone(timezone(timedelta(hours=5.5))).isoformat(),
     "iso without a zone": lambda ns: str(moment(ns).replace(tzinfo=None)),
 }
@@ -60,8 +61,35 @@ def test_a_duration_without_a_unit_is_not_guessed():
 
 def test_a_table_may_have_a_column_for_each_attribute():
     row = {"context.trace_id": "a", "context.span_id": "b", "span_kind": "LLM", "attributes.llm.model_name": "m"}
-    [span], _ = read(lines(row | {"attributes.tool.name": None}))
+    [span], _ = read(lines(row | {"attributes.tool.name": None, "attributes.input.value": float("nan")}))
     assert span.attributes == {"llm.model_name": "m", "openinference.span.kind": "LLM"}
+
+
+def test_openinference_attributes_that_a_table_nested_get_their_keys_back():
+    call = {"tool_call": {"function": {"arguments": {"city": "Oslo"}}}}
+    llm = {"token_count": {"prompt": 5}, "output_messages": [{"message": {"role": "assistant", "tool_calls": [call]}}]}
+    nested = {"attributes": {"openinference": {"span": {"kind": "LLM"}}, "llm": llm, "metadata": {"a": 1}}}
+    table = {
+        "span_kind": "LLM",
+        "attributes.llm.token_count.prompt": 5,
+        "attributes.llm.output_messages": [{"message.role": "assistant", "message.tool_calls": [call]}],
+        "attributes.metadata": {"a": 1},
+    }
+    spans, _ = read(lines(*({"trace_id": "a", "span_id": "b"} | row for row in (nested, table))))
+    assert [span.attributes for span in spans] == 2 * [
+        {
+            "openinference.span.kind": "LLM",
+            "llm.token_count.prompt": 5,
+            "llm.output_messages.0.message.role": "assistant",
+            "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": {"city": "Oslo"},
+            "metadata": {"a": 1},
+        }
+    ]
+
+
+def test_a_span_without_a_start_has_not_lasted_since_1970():
+    [span], _ = read(lines({"trace_id": "a", "span_id": "b", "start_time": None, "end_time": START}))
+    assert (span.start_ns, span.end_ns, span.problems) == (START, START, ["it has no start time"])
 
 
 def test_nested_spans_find_their_parents():
