@@ -7,6 +7,7 @@ import sqlite3
 import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,7 +20,7 @@ from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.sending import Sender
 from otel_runtree.offline.settings import ConvertSettings
-from otel_runtree.settings import resolve, setting
+from otel_runtree.settings import SettingError, resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 from otel_runtree.tree.builder import ItemBuilder
@@ -77,6 +78,9 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     voice = _Voice()
     report = Report(voice.fail, voice.say, voice.progress.show)
     targets = {target_name(target): target for target in settings.to or ("-",)}
+    for name in targets.keys() & map(target_name, files):
+        if name != "-" and Path(name).is_file():
+            raise SettingError(f"cannot use {name} as a target: it is also an input, and items would be appended to it")
     senders = [Sender(name, open_sink(target, sink_settings), voice.fail) for name, target in targets.items()]
     builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
     shares_terminal = "-" in targets and sys.stdout.isatty()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Target: TypeAlias = Sink | str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato)\+\w+:")
+_BARE_ADDRESS = re.compile(r"[\w.\[\]:-]*:\d{4,5}(?:/.*)?")
+_FILE_SUFFIXES = (".json", ".gz", ".zst", ".pb", ".csv", ".txt", ".html")
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
 _FORMS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
@@ -37,7 +39,8 @@ def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = No
         return StdoutSink()
     if isinstance(target, str) and _URL.match(target):
         return _network_sink(target, settings, memory)
-    if not os.fspath(target).strip() or "\0" in os.fspath(target):
+    given = os.fspath(target)
+    if not given.strip() or "\0" in given or _BARE_ADDRESS.fullmatch(given):
         raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
     return _file_sink(_path(target))
 
@@ -61,7 +64,7 @@ def _file_sink(path: Path) -> Sink:
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
     if not is_folder and path.suffix.lower() in (".jsonl", ".ndjson"):
         return LinesSink(path)
-    if not is_folder and (exists or path.suffix.lower() in (".json", ".gz", ".zst")):
+    if not is_folder and (exists or path.suffix.lower() in _FILE_SUFFIXES):
         raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
     return FolderSink(path)
 

@@ -53,6 +53,13 @@ def test_every_target_gets_the_same_lines(tmp_path):
     assert f"wrote 2 items to {tmp_path}/runs\n" in result.stderr
 
 
+def test_items_are_not_appended_to_the_file_that_they_come_from(tmp_path):
+    (path := tmp_path / "traces.jsonl").write_bytes(TRACES)
+    result = run(path, "--to", path)
+    assert (result.exit_code, path.read_bytes()) == (2, TRACES)
+    assert "it is also an input" in result.stderr
+
+
 def test_what_was_skipped_is_summed_up():
     health_check = request([replace(agent_run(3)[0], name="GET /health", attributes={})])
     untraced = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{}, {}]}]}]}

@@ -17,6 +17,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
     [
         ("runs", "FolderSink"),
         (Path("runs.v2"), "FolderSink"),
+        ("runs-2027-01-15T08:30", "FolderSink"),
         ("all.JSONL", "LinesSink"),
         ("-", "StdoutSink"),
         ("otlp+grpc://127.0.0.1:4317", "OtlpSink"),
@@ -30,7 +31,18 @@ def test_a_target_names_its_sink(target, sink):
 
 @pytest.mark.parametrize(
     "target",
-    ["", "out.json", "http://127.0.0.1:4318", "otlp+grpc:4317", "otlp+http://", "potato+http://127.0.0.1:port", 7],
+    [
+        "",
+        "out.json",
+        "out.csv",
+        "localhost:4317",
+        "127.0.0.1:4318/v1/traces",
+        "http://127.0.0.1:4318",
+        "otlp+grpc:4317",
+        "otlp+http://",
+        "potato+http://127.0.0.1:port",
+        7,
+    ],
 )
 def test_a_target_that_cannot_be_meant_is_refused_and_makes_no_folder(target, tmp_path):
     with pytest.raises(SettingError, match="as a target"):
