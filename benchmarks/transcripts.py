@@ -75,7 +75,7 @@ def _totalling(home: Path) -> list[Row]:
     peer = f"ccusage {CCUSAGE_VERSION}"
     return [
         _row("Totalling usage and cost in 200 MB of transcripts", totalling, theirs, peer, "at most 2x"),
-        _row("The same as 100 task moves, each committed to the ledger", moving, theirs, peer, "none"),
+        _row("The same as 100 task moves, each committed to the ledger", moving, theirs, peer, "at most 2x"),
     ]
 
 

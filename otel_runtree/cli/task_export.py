@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import click
 
 from otel_runtree import tasks
 from otel_runtree.cli.flags import flags_for
+from otel_runtree.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.tasks.ledger import LedgerSettings
 from otel_runtree.tree.settings import ItemSettings
 
 
+@dataclass(frozen=True)
+class _Targets:
+    to: tuple[str, ...] = setting((), "A target, as for `convert`.  [default: standard output]", many=True)
+
+
 @click.command()
 @click.argument("slug")
-@click.option("--to", metavar="TARGET", multiple=True, help="Where to write the item.  [default: standard output]")
-@flags_for(LedgerSettings, ItemSettings, SinkSettings)
-def export(slug: str, to: tuple[str, ...], **settings: Any) -> None:
+@flags_for(_Targets, LedgerSettings, ItemSettings, SinkSettings)
+def export(slug: str, to: tuple[str, ...] | None, **settings: Any) -> None:
     """Write a task as one item whose stages are runs."""
-    tasks.export(slug, *(to or ["-"]), **settings)
+    tasks.export(slug, *dict.fromkeys(resolve(_Targets, {"to": to}).to or ["-"]), **settings)
+
+
+# Each cost was frozen by its move.
+export.params = [flag for flag in export.params if flag.name != "prices"]

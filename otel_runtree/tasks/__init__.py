@@ -34,7 +34,7 @@ def move(slug: str, stage: str, **given: Any) -> Event:
 def show(slug: str, *, state: str | os.PathLike[str] | None = None) -> Task:
     """The task's timeline and totals. Raises TaskError if there is no such task."""
     with open_ledger(resolve(LedgerSettings, {"state": state}), write=False) as ledger:
-        return summarise(ledger.known_events(checked_name("slug", slug)))
+        return summarise(ledger.events(checked_name("slug", slug)))
 
 
 def list_tasks(*, state: str | os.PathLike[str] | None = None) -> list[Task]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
+from otel_runtree.sources.transcripts.calls import Call
+
 Number = TypeVar("Number", int, float)
 
-DOLLAR_DIGITS = 10
+_DOLLAR_DIGITS = 10
 
 
 class TaskError(Exception):
@@ -63,19 +65,25 @@ class Task(Struct, frozen=True):
 def summarise(events: list[Event]) -> Task:
     moves = [event for event in events if event.from_stage is not None]
     totals = Totals(
-        total(event.duration_ms for event in events),
-        total(event.tokens_in for event in events),
-        total(event.tokens_out for event in events),
-        total(event.cost for event in events),
+        _total(event.duration_ms for event in events),
+        _total(event.tokens_in for event in events),
+        _total(event.tokens_out for event in events),
+        _total(event.cost for event in events),
         sum(event.unpriced_calls for event in events),
         sum(None in (move.tokens_in, move.tokens_out, move.cost) for move in moves),
     )
     return Task(events[-1].task, events[-1].to_stage, tuple(events), totals)
 
 
-def total(figures: Iterable[Number | None]) -> Number | None:
+def figures_of(calls: Collection[Call]) -> tuple[int, int, float | None]:
+    """The tokens in, tokens out and cost of a move that counted these calls."""
+    cost = _total([call.cost for call in calls]) if calls else 0.0
+    return sum([call.input for call in calls]), sum([call.output for call in calls]), cost
+
+
+def _total(figures: Iterable[Number | None]) -> Number | None:
     known = [figure for figure in figures if figure is not None]
-    return round(sum(known[1:], known[0]), DOLLAR_DIGITS) if known else None
+    return round(sum(known[1:], known[0]), _DOLLAR_DIGITS) if known else None
 
 
 def _plain(record: Struct) -> dict[str, Any]:

@@ -1,36 +1,63 @@
-"""The ledger: one SQLite file of stage changes, and of how far each task has read each transcript.
+"""The ledger: one SQLite file of stage changes, and of the calls that each of them read in a transcript.
 
 A move reads the transcript and writes its event in one transaction, so concurrent moves take turns and each call is
 counted by exactly one of them.
+
+The format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Private classes are stored only in the
+table `cache`, whose rows can be worked out again and are dropped once their class has changed.
 """
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from otel_runtree.settings import setting
-from otel_runtree.sources.transcripts.calls import Call
+from otel_runtree.sources.transcripts.calls import Call, Calls
 from otel_runtree.tasks.events import Event, TaskError
-from otel_runtree.tasks.transcript import Place
+
+T = TypeVar("T")
 
 VERSION = 1
 
 _WAIT_SECONDS = 120
 _CREATING = threading.Lock()
-_TABLES = (
-    "events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event BLOB NOT NULL, work BLOB)",
-    "baselines (task TEXT NOT NULL, transcript TEXT NOT NULL, baseline BLOB NOT NULL, UNIQUE (task, transcript))",
-    "rates (name TEXT PRIMARY KEY, edition TEXT NOT NULL, schedule BLOB NOT NULL)",
+_SCHEMA = (
+    "CREATE TABLE events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event TEXT NOT NULL)",
+    "CREATE INDEX events_by_task ON events (task)",
+    "CREATE TABLE readings (event INTEGER PRIMARY KEY, agent TEXT, session TEXT, path BLOB, calls TEXT)",
+    "CREATE TABLE cache (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID",
 )
-_encode = msgspec.msgpack.Encoder().encode
+_READINGS = "events LEFT JOIN readings ON readings.event = id WHERE task = ?"
+# `calls` is a JSON object from each call's id to these values, in this order. The counts are the whole call's so far,
+# and the cost is what this move charged for it.
+_CALL_FIELDS = (
+    "model",
+    "at_ns",
+    "fresh",
+    "output",
+    "cache_read",
+    "cache_write",
+    "cache_write_1h",
+    "reasoning",
+    "web_searches",
+    "speed",
+    "finished",
+    "cost",
+)
+_values_of = attrgetter(*_CALL_FIELDS)
+_decode_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_pack = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 @dataclass(frozen=True)
@@ -38,11 +65,38 @@ class LedgerSettings:
     state: Path | None = setting(None, "The folder of the task ledger.  [default: the user's state folder]", Path)
 
 
-class Baseline(Struct):
-    """What a task has seen of a transcript. The calls tell a line that repeats one from a line that adds one."""
+class Reading(NamedTuple):
+    """The calls that a move found new or grown in a transcript. A task's first reading of one is only its baseline."""
 
-    places: dict[bytes, Place] = {}
-    calls: list[Call] = []
+    agent: str
+    session_id: str
+    path: bytes
+    calls: str
+
+    @classmethod
+    def of(cls, agent: str, session_id: str, path: Path, calls: Calls) -> Reading:
+        rows = dict(zip(calls, map(_values_of, calls.values()), strict=True))
+        return cls(agent, session_id, os.fsencode(path), _json(rows))
+
+
+class Baseline:
+    """What a task has read of a transcript. It tells a line that repeats a call from one that adds to it."""
+
+    def __init__(self) -> None:
+        # A move needs few of a long session's calls, so each is decoded only when it is asked for.
+        self._rows: dict[str, msgspec.Raw] = {}
+
+    def __contains__(self, call_id: str) -> bool:
+        return call_id in self._rows
+
+    def __getitem__(self, call_id: str) -> Call:
+        return _call(call_id, self._rows[call_id])
+
+    def add(self, calls: str) -> None:
+        self._rows |= _decode_rows(calls)
+
+    def growth(self, call: Call) -> Call:
+        return call.since(self[call.id]) if call.id in self._rows else call
 
 
 class Work(Struct):
@@ -50,8 +104,8 @@ class Work(Struct):
 
     agent: str
     session_id: str
-    path: bytes
-    calls: list[Call]
+    path: Path
+    calls: Calls
 
 
 @contextmanager
@@ -59,18 +113,17 @@ def open_ledger(settings: LedgerSettings, *, write: bool) -> Iterator[Ledger]:
     """One transaction. Reading a ledger that does not exist leaves no file behind."""
     path = _folder(settings) / "tasks.sqlite"
     try:
-        if write:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            # Closing any handle on a file drops the process's locks on it, so an existing ledger is never opened here.
-            with _CREATING:
-                if not path.exists():
-                    path.touch(0o600)
-        place = path if path.exists() else ":memory:"
-        with closing(sqlite3.connect(place, _WAIT_SECONDS, isolation_level=None)) as db:
+        # Closing any handle on a file drops the process's locks on it, so an existing ledger is never opened here.
+        with _CREATING:
+            exists = path.exists()
+            if write and not exists:
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                path.touch(0o600)
+        with closing(sqlite3.connect(path if exists or write else ":memory:", _WAIT_SECONDS)) as db:
             db.execute("BEGIN IMMEDIATE")
             _prepare(db, path)
             yield Ledger(db)
-            db.execute("COMMIT")
+            db.commit()
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         raise TaskError(f"cannot use the task ledger {path}: {error}") from error
 
@@ -88,10 +141,16 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     if version > VERSION:
         raise TaskError(f"{path} has format version {version}, and this release reads {VERSION}: upgrade otel-runtree")
     if version == 0:
-        for table in _TABLES:
-            db.execute(f"CREATE TABLE {table}")
-        db.execute("CREATE INDEX events_by_task ON events (task)")
-        db.execute(f"PRAGMA user_version = {VERSION}")
+        for statement in (*_SCHEMA, f"PRAGMA user_version = {VERSION}"):
+            db.execute(statement)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _call(call_id: str, row: msgspec.Raw) -> Call:
+    return Call(call_id, **dict(zip(_CALL_FIELDS, msgspec.json.decode(row), strict=True)))
 
 
 class Ledger:
@@ -102,34 +161,47 @@ class Ledger:
         return [slug for (slug,) in self._db.execute("SELECT task FROM events GROUP BY task ORDER BY min(id)")]
 
     def events(self, task: str) -> list[Event]:
-        rows = self._db.execute("SELECT event FROM events WHERE task = ? ORDER BY id", (task,))
-        return [msgspec.json.decode(event, type=Event) for (event,) in rows]
-
-    def known_events(self, task: str) -> list[Event]:
-        if events := self.events(task):
-            return events
+        """Raises TaskError if there is no such task."""
+        if rows := self._db.execute("SELECT event FROM events WHERE task = ? ORDER BY id", (task,)).fetchall():
+            return [msgspec.json.decode(event, type=Event) for (event,) in rows]
         raise TaskError(f"there is no task {task!r}")
 
-    def work(self, task: str) -> list[Work | None]:
+    def last_event(self, task: str) -> Event | None:
+        row = self._db.execute("SELECT event FROM events WHERE task = ? ORDER BY id DESC LIMIT 1", (task,)).fetchone()
+        return msgspec.json.decode(row[0], type=Event) if row else None
+
+    def append(self, event: Event, reading: Reading | None) -> None:
+        number = self._db.execute("INSERT INTO events VALUES (NULL, ?, ?)", (event.task, _json(event))).lastrowid
+        if reading:
+            self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *reading))
+
+    def baseline(self, task: str, agent: str, session_id: str) -> Baseline | None:
+        query = f"SELECT calls FROM {_READINGS} AND agent = ? AND session = ? ORDER BY id"
+        baseline, rows = Baseline(), self._db.execute(query, (task, agent, session_id)).fetchall()
+        for (calls,) in rows:
+            baseline.add(calls)
+        return baseline if rows else None
+
+    def work(self, task: str) -> Iterator[Work | None]:
         """One entry for each event."""
-        rows = self._db.execute("SELECT work FROM events WHERE task = ? ORDER BY id", (task,))
-        return [work and msgspec.msgpack.decode(work, type=Work) for (work,) in rows]
+        baselines: dict[tuple[str, str], Baseline] = {}
+        query = f"SELECT agent, session, path, calls FROM {_READINGS} ORDER BY id"
+        for agent, session_id, path, calls in self._db.execute(query, (task,)):
+            if baseline := baselines.get((agent, session_id)):
+                grown = {key: baseline.growth(_call(key, row)) for key, row in _decode_rows(calls).items()}
+                yield Work(agent, session_id, Path(os.fsdecode(path)), grown)
+            else:
+                yield None
+            if calls:
+                baselines.setdefault((agent, session_id), Baseline()).add(calls)
 
-    def append(self, event: Event, work: Work | None) -> None:
-        row = (event.task, msgspec.json.encode(event), work and _encode(work))
-        self._db.execute("INSERT INTO events (task, event, work) VALUES (?, ?, ?)", row)
+    def cached(self, name: tuple[str, ...], kind: type[T]) -> T | None:
+        """None also when a field of `kind` was added, removed or renamed since: it would come back as a default."""
+        if row := self._db.execute("SELECT value FROM cache WHERE name = ?", (ascii(name),)).fetchone():
+            with suppress(msgspec.DecodeError):
+                value = msgspec.msgpack.decode(row[0], type=kind)
+                return value if _pack(value) == row[0] else None
+        return None
 
-    def baseline(self, task: str, transcript: str) -> Baseline | None:
-        query = "SELECT baseline FROM baselines WHERE task = ? AND transcript = ?"
-        row = self._db.execute(query, (task, transcript)).fetchone()
-        return msgspec.msgpack.decode(row[0], type=Baseline) if row else None
-
-    def keep_baseline(self, task: str, transcript: str, baseline: Baseline) -> None:
-        self._db.execute("INSERT OR REPLACE INTO baselines VALUES (?, ?, ?)", (task, transcript, _encode(baseline)))
-
-    def rates(self, name: str, edition: str) -> bytes | None:
-        row = self._db.execute("SELECT schedule FROM rates WHERE name = ? AND edition = ?", (name, edition)).fetchone()
-        return row[0] if row else None
-
-    def keep_rates(self, name: str, edition: str, schedule: bytes) -> None:
-        self._db.execute("INSERT OR REPLACE INTO rates VALUES (?, ?, ?)", (name, edition, schedule))
+    def cache(self, name: tuple[str, ...], value: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?)", (ascii(name), _pack(value)))

@@ -11,7 +11,7 @@ from typing import Any
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.settings import reject_unknown, resolve, setting
 from otel_runtree.tasks.capture import Capture, capture
-from otel_runtree.tasks.events import Event, TaskError, total
+from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import LedgerSettings, open_ledger
 
 FIRST_STAGE = "created"
@@ -38,11 +38,13 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
     slug, stage, settings = checked_name("slug", slug), checked_name("stage", stage), resolve(MoveSettings, given)
     overrides = {name: _checked(name, given[name]) for name in _OVERRIDES if given.get(name) is not None}
     with open_ledger(settings, write=True) as ledger:
-        last = next(reversed(ledger.events(slug)), None)
+        last = ledger.last_event(slug)
         if last and must_be_new:
             raise TaskError(f"the task {slug!r} exists, in the stage {last.to_stage!r}; move it instead")
         known, now = capture(ledger, slug, settings.prices), datetime.now(UTC)
         figures = _figures(known) | overrides
+        if "cost" in overrides:
+            figures["unpriced_calls"] = 0
         event = Event(
             task=slug,
             from_stage=last.to_stage if last else None,
@@ -51,9 +53,9 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
             duration_ms=_milliseconds(last.time, now) if last else None,
             source=source,
             warnings=tuple(map(mend_surrogates, known.warnings)),
-            **(figures | {"unpriced_calls": 0} if "cost" in overrides else figures),
+            **figures,
         )
-        ledger.append(event, known.work)
+        ledger.append(event, known.reading)
     return event
 
 
@@ -78,12 +80,9 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _figures(known: Capture) -> dict[str, Any]:
-    figures: dict[str, Any] = {"actor": known.actor, "model": known.model}
-    figures = {name: mend_surrogates(text) for name, text in figures.items() if text}
-    if known.work:
-        calls = known.work.calls
-        figures["tokens_in"] = sum(call.input for call in calls)
-        figures["tokens_out"] = sum(call.output for call in calls)
-        figures["cost"] = total(call.cost for call in calls) if calls else 0.0
-        figures["unpriced_calls"] = sum(call.cost is None for call in calls)
+    names = {"actor": known.actor, "model": known.model}
+    figures: dict[str, Any] = {field: mend_surrogates(name) for field, name in names.items() if name}
+    if known.growth is not None:
+        figures["tokens_in"], figures["tokens_out"], figures["cost"] = figures_of(known.growth)
+        figures["unpriced_calls"] = sum(call.cost is None for call in known.growth)
     return figures

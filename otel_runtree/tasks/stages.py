@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_runtree.item import Item
+from otel_runtree.offline.sending import Sender
 from otel_runtree.settings import reject_unknown, resolve
-from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import Target, open_sink, target_name
 from otel_runtree.sources.transcripts.calls import Call
@@ -21,7 +20,7 @@ from otel_runtree.sources.transcripts.sessions import read_sessions
 from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
 from otel_runtree.sources.transcripts.thread import Heard, Session, Thread, derived_id
 from otel_runtree.span import Span, Trace
-from otel_runtree.tasks.events import Event, TaskError, total
+from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import LedgerSettings, Work, open_ledger
 from otel_runtree.tasks.transcript import AGENTS
 from otel_runtree.tree.builder import ItemBuilder, Skipped
@@ -30,26 +29,31 @@ from otel_runtree.tree.settings import ItemSettings
 
 def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any]) -> Item:
     reject_unknown(settings, LedgerSettings, ItemSettings, SinkSettings)
+    if "prices" in settings:
+        raise TypeError("an export takes no `prices`, since each cost was frozen by its move")
+    item_settings = dataclasses.replace(resolve(ItemSettings, settings), prices=None)
     with open_ledger(resolve(LedgerSettings, settings), write=False) as ledger:
-        events, work = ledger.known_events(slug), ledger.work(slug)
-    with ExitStack() as closing:
-        sinks = [open_sink(target, resolve(SinkSettings, settings)) for target in targets]
-        for sink in sinks:
-            closing.callback(getattr(sink, "close", lambda: None))
-        with_spans = any(getattr(sink, "needs_spans", False) for sink in sinks)
-        finished = ItemBuilder(resolve(ItemSettings, settings), with_spans=with_spans).build(_trace(events, work))
+        events, work = ledger.events(slug), list(ledger.work(slug))
+    failures: list[str] = []
+    with ExitStack() as stack:
+        senders = []
+        for target in targets:
+            sender = Sender(target_name(target), open_sink(target, resolve(SinkSettings, settings)), failures.append)
+            senders.append(stack.enter_context(closing(sender)))
+        with_spans = any(getattr(sender.sink, "needs_spans", False) for sender in senders)
+        finished = ItemBuilder(item_settings, with_spans=with_spans).build(_trace(events, work))
         if isinstance(finished, Skipped):
             raise TaskError(f"the settings leave the task {slug!r} out ({finished.reason})")
-        for target, sink in zip(targets, sinks, strict=True):
-            try:
-                sink.write(finished)
-            except (Refused, Unavailable, OSError) as error:
-                raise TaskError(f"could not write to {target_name(target)}: {error}") from error
+        for sender in senders:
+            sender.send(finished)
+    if failures:
+        raise TaskError("; ".join(failures))
     return finished.item
 
 
 def _trace(events: list[Event], work: list[Work | None]) -> Trace:
     slug, trace_id = events[0].task, derived_id(16, events[0].task, events[0].time)
+    # The added nanoseconds keep moves of one millisecond in order.
     times = [time_ns(event.time) + position for position, event in enumerate(events)]
     about = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": slug}
     root = Span(trace_id, derived_id(8, trace_id), None, slug, times[0], times[-1] + 1, about)
@@ -64,19 +68,18 @@ def _trace(events: list[Event], work: list[Work | None]) -> Trace:
     for position, (event, done) in enumerate(zip(events, work, strict=True)):
         stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
         if event.from_stage or stated:
-            left = stage(event.from_stage or "before", position, times[max(position - 1, 0)] - 1, times[position] - 1)
-            is_overridden = not done or not done.calls or _is_overridden(event, done.calls)
+            left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
+            is_overridden = not done or figures_of(done.calls.values()) != (
+                event.tokens_in,
+                event.tokens_out,
+                event.cost,
+            )
             if is_overridden:
                 left.attributes |= stated
             if done and done.calls:
                 spans += transcripts.spans(done, left, with_usage=not is_overridden)
-    stage(events[-1].to_stage, len(events), times[-1], times[-1])
+    stage(events[-1].to_stage, len(events), times[-1] + 1, times[-1] + 1)
     return Trace(trace_id, spans, revision=len(events))
-
-
-def _is_overridden(event: Event, calls: list[Call]) -> bool:
-    counted = sum(call.input for call in calls), sum(call.output for call in calls), total(call.cost for call in calls)
-    return counted != (event.tokens_in, event.tokens_out, event.cost)
 
 
 class _Transcripts:
@@ -87,7 +90,7 @@ class _Transcripts:
         self._given: dict[tuple[str, str], int] = {}
 
     def spans(self, work: Work, stage: Span, *, with_usage: bool) -> Iterator[Span]:
-        calls = {call.id: call if with_usage else Call(call.id, call.model, call.at_ns) for call in work.calls}
+        calls = {key: call if with_usage else Call(key, call.model, call.at_ns) for key, call in work.calls.items()}
         part = Session(work.session_id, work.agent, AGENTS[work.agent].provider, calls=calls)
         if whole := self._session(work):
             part.threads = {key: self._part(whole, thread, part) for key, thread in whole.threads.items()}
@@ -100,8 +103,7 @@ class _Transcripts:
     def _session(self, work: Work) -> Session | None:
         key = work.agent, work.session_id
         if key not in self._sessions:
-            path = Path(os.fsdecode(work.path))
-            found = path if path.is_file() else AGENTS[work.agent].find_session(work.session_id)
+            found = work.path if work.path.is_file() else AGENTS[work.agent].find_session(work.session_id)
             self._sessions[key] = next(read_sessions([found]), None) if found else None
         return self._sessions[key]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
 from otel_runtree.sources.transcripts.calls import Calls
 from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
@@ -89,13 +90,15 @@ def read_on(agent: Agent, path: Path, place: Place | None, calls: Calls) -> Plac
 
 
 def _whole_lines(path: Path, place: Place) -> Iterator[bytes]:
-    offset = place.offset
-    for line in read_lines(path, offset):
-        if line[-1] != _LINE_END and not is_whole(line):
-            break  # It is still being written, and the next move reads it.
-        offset += len(line)
-        yield line
-    place.offset = offset
+    with path.open("rb", buffering=CHUNK_BYTES) as file:
+        file.seek(place.offset)
+        unread = 0
+        for line in file:
+            if line[-1] != _LINE_END and not is_whole(line):
+                unread = len(line)  # It is still being written, and the next move reads it.
+                break
+            yield line
+        place.offset = file.tell() - unread
 
 
 def _tail(path: Path, offset: int) -> int:

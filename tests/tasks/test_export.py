@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from otel_runtree import tasks
-from tests.transcript_lines import HAIKU, agent_file, append, assistant, tool_result, tool_use, user
+from tests.transcript_lines import HAIKU, OPUS, agent_file, append, assistant, tool_result, tool_use, user
 
 
 def stages(item):
@@ -32,6 +34,7 @@ def test_each_stage_is_a_run_that_holds_its_work_and_the_ledgers_figures(transcr
     work_through_two_stages(transcript, home)
     item, task = tasks.export("login"), tasks.show("login")
     assert list(stages(item)) == ["plan", "build", "done"]
+    assert stages(item)["plan"].started_at == item.started_at == task.events[0].time
     assert texts(item, "plan") == ["Fix the login bug.", "I will patch the form."]
     assert texts(item, "build")[::2] == ["Go ahead.", "In login.html."]
     for event in task.events[1:]:
@@ -67,6 +70,41 @@ def test_overridden_figures_are_the_stages(transcript):
     tasks.move("login", "done", cost=2)
     usage = tasks.export("login").usage
     assert (usage.input_tokens, usage.cost_usd, usage.unpriced_calls) == (100, 2, None)
+
+
+def test_a_stage_without_calls_raises_no_warning(transcript):
+    tasks.create("login", "plan")
+    tasks.move("login", "done")
+    assert tasks.export("login").warnings == []
+
+
+def test_an_export_keeps_the_cost_that_the_move_froze(transcript, tmp_path, monkeypatch, command):
+    tasks.create("login")
+    append(transcript, assistant("m1", "Planned."))
+    frozen = tasks.move("login", "done").cost
+    prices = append(tmp_path / "prices.json", {OPUS: {"input": 10_000, "output": 0}})
+    monkeypatch.setenv("OTEL_RUNTREE_PRICES", str(prices))
+    assert tasks.export("login").usage.cost_usd == frozen
+    assert "No such option" in command("export", "login", "--prices", prices, status=2)
+    with pytest.raises(TypeError, match="frozen"):
+        tasks.export("login", prices=prices)
+
+
+def test_a_target_that_fails_does_not_keep_the_item_from_the_next(tmp_path):
+    class Full:
+        def write(self, trace):
+            raise OSError("no room")
+
+    tasks.create("login")
+    with pytest.raises(tasks.TaskError, match="no room"):
+        tasks.export("login", Full(), tmp_path / "runs")
+    assert len(list((tmp_path / "runs").glob("*.json"))) == 1
+
+
+def test_the_command_takes_targets_from_the_environment_and_writes_to_each_once(tmp_path, monkeypatch, command):
+    tasks.create("login")
+    monkeypatch.setenv("OTEL_RUNTREE_TO", f"{tmp_path}/items.jsonl,{tmp_path}/items.jsonl")
+    assert (command("export", "login"), (tmp_path / "items.jsonl").read_text().count("\n")) == ("", 1)
 
 
 def test_a_task_without_a_transcript_is_its_stages(command):

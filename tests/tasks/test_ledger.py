@@ -41,6 +41,12 @@ def test_names_stay_text_in_paths_and_terminals(state, tmp_path, command):
     assert sorted(tmp_path.rglob("*")) == [state, state / "tasks.sqlite"]
 
 
+def test_a_name_that_the_output_cannot_encode_is_spelt_out(command, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    printed = command("move", "login", "审") + command("show", "login") + command("list")
+    assert printed.count("\\u5ba1") == 3
+
+
 def test_the_ledger_is_private_and_by_default_in_the_users_state_folder(monkeypatch):
     monkeypatch.delenv("OTEL_RUNTREE_STATE")
     tasks.create("login")

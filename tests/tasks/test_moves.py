@@ -21,6 +21,11 @@ def figures(event):
     return event["tokens_in"], event["tokens_out"], event["cost"]
 
 
+def alter(state, statement):
+    with closing(sqlite3.connect(state / "tasks.sqlite")) as db, db:
+        db.execute(statement)
+
+
 def test_a_move_names_the_latest_real_model_and_the_session(transcript, home, command):
     append(transcript, assistant("m1", model="claude-sonnet-4-6"), assistant("m2", model="<synthetic>"))
     append(agent_file(home, "a1"), assistant("m3", model=HAIKU, isSidechain=True))
@@ -87,22 +92,32 @@ def test_a_missing_transcript_costs_the_move_its_figures_only(transcript, comman
     assert tasks.move("login", "done").tokens_in == 100
 
 
-def test_a_move_is_recorded_when_capture_raises(transcript, state, command):
-    tasks.create("login")
-    with closing(sqlite3.connect(state / "tasks.sqlite")) as db, db:
-        db.execute("UPDATE baselines SET baseline = x'c1'")
-    assert "could not capture usage" in command("move", "login", "build")
-    assert tasks.show("login").stage == "build"
-
-
-def test_the_move_after_a_failed_capture_catches_up(transcript, monkeypatch):
+def test_a_move_is_recorded_when_capture_raises_and_the_next_catches_up(transcript, state, command):
     tasks.create("login")
     append(transcript, assistant("m1"))
-    with monkeypatch.context() as broken:
-        broken.setattr("otel_runtree.prices.Prices.cost", lambda *_, **__: 1 / 0)
-        failed = tasks.move("login", "build")
-    assert (failed.model, failed.tokens_in, "ZeroDivisionError" in failed.warnings[0]) == (OPUS, None, True)
+    alter(state, "CREATE TRIGGER fail BEFORE INSERT ON cache BEGIN SELECT RAISE(ABORT, 'broken'); END")
+    failed = command("move", "login", "build", "--json")
+    assert (failed["model"], *figures(failed)) == (OPUS, None, None, None)
+    assert failed["warnings"] == ["could not capture usage: IntegrityError: broken"]
+    assert tasks.show("login").stage == "build"
+    alter(state, "DROP TRIGGER fail")
     assert tasks.move("login", "done").tokens_in == 100
+
+
+def test_a_price_table_that_cannot_be_loaded_costs_the_move_its_cost_only(transcript, command, tmp_path, monkeypatch):
+    append(tmp_path / "broken" / "genai_prices.py", "raise ImportError('no pydantic')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
+    command("create", "login")
+    append(transcript, assistant("m1"))
+    event = command("move", "login", "build", "--json")
+    assert (figures(event), "no pydantic" in event["warnings"][0]) == ((100, 10, None), True)
+
+
+def test_a_reader_whose_fields_have_changed_starts_again_and_counts_nothing_twice(transcript, state):
+    tasks.create("login")
+    alter(state, "UPDATE cache SET value = CAST(replace(value, 'model', 'older') AS BLOB)")
+    event = tasks.move("login", "build")
+    assert (event.model, *figures(event), event.warnings) == (OPUS, 0, 0, 0, ())
 
 
 def test_an_unreadable_sub_agent_file_or_price_file_loses_nothing_else(transcript, home, tmp_path):
@@ -169,6 +184,7 @@ def test_a_cost_that_lacks_some_calls_says_so(transcript):
     append(transcript, assistant("m2", model="house-model"), assistant("m3"))
     event = tasks.move("login", "done")
     assert (event.cost, event.unpriced_calls) == (0.00075, 1)
+    assert event.warnings == ("no price is known for house-model",)
 
 
 def test_concurrent_moves_lose_and_double_nothing(transcript, command):

@@ -14,11 +14,12 @@ Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)] | None
 _COUNTERS = ("fresh", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "web_searches")
 
 
-class Call(Struct, gc=False, array_like=True):
-    """The task ledger stores these by position: add fields at the end only."""
-
+class Call(Struct, gc=False):
     id: str
-    """A call made inside another, such as an advisor's, has that call's id, then `#` and its own."""
+    """A call made inside another, such as an advisor's, has that call's id, then `#` and its own.
+
+    A task's baseline knows a call by its id, so every release must give the same lines the same id.
+    """
     model: str | None
     at_ns: int
     fresh: int = 0
@@ -56,5 +57,5 @@ Calls: TypeAlias = dict[str, Call]
 
 
 def note(calls: Calls, call: Call) -> None:
-    known = calls.get(call.id)
-    calls[call.id] = call if known is None else known.merged(call)
+    if (known := calls.setdefault(call.id, call)) is not call:
+        calls[call.id] = known.merged(call)

@@ -98,7 +98,7 @@ _HEADER = msgspec.json.Decoder(Header)
 
 
 class ClaudeMeter(Struct, tag="claude-code"):
-    """Counts one file's calls. The task ledger stores it, to go on where it stopped."""
+    """Counts one file's calls. The task ledger caches it, to go on where it stopped."""
 
     model: str | None = None
     """The latest real model of the file's own agent."""
@@ -106,7 +106,7 @@ class ClaudeMeter(Struct, tag="claude-code"):
     def count(self, lines: Iterable[bytes], calls: Calls) -> None:
         previous = None
         for line in lines:
-            if b'"assistant"' not in line:
+            if line.find(b'"assistant"') < 0:  # `in` first tries to read its operand as a number.
                 continue
             try:
                 row = outer = decode(line, _ROW)

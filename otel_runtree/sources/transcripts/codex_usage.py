@@ -99,7 +99,7 @@ _FIRST_ROW = msgspec.json.Decoder(_FirstRow)
 
 
 class CodexMeter(Struct, tag="codex"):
-    """Counts one rollout's calls. The task ledger stores it, to go on where it stopped."""
+    """Counts one rollout's calls. The task ledger caches it, to go on where it stopped."""
 
     thread: str
     is_fork: bool = False

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import gzip
-import io
-import zlib
 from collections.abc import Generator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from otel_runtree.jsontext import loads
+from otel_runtree.sources.streams import CHUNK_BYTES, Content
 
 T = TypeVar("T")
 
-_BUFFER_BYTES = 1 << 16
 _YEAR_2200 = 7_258_118_400
 
 
@@ -25,20 +23,16 @@ def is_compressed(path: Path) -> bool:
     return path.suffix in (".zst", ".gz")
 
 
-def read_lines(path: Path, offset: int = 0) -> Generator[bytes, None, None]:
-    """The lines from `offset` on, with their ends. Raises OSError, also for damaged compression."""
-    with path.open("rb", buffering=_BUFFER_BYTES) as file:
-        file.seek(offset)
-        if not is_compressed(path):
+def read_lines(path: Path) -> Generator[bytes, None, None]:
+    """The lines, with their ends. Raises OSError, also for damaged compression."""
+    with path.open("rb", buffering=CHUNK_BYTES) as file:
+        if is_compressed(path):
+            content = Content(iter(partial(file.read, CHUNK_BYTES), b""))
+            yield from content.stream
+            if content.fault:
+                raise OSError(content.fault)
+        else:
             yield from file
-            return
-        import zstandard
-
-        unpack = zstandard.ZstdDecompressor().stream_reader
-        try:
-            yield from gzip.open(file) if path.suffix == ".gz" else io.BufferedReader(unpack(file))  # noqa: SIM115
-        except (EOFError, zlib.error, zstandard.ZstdError) as error:
-            raise OSError(str(error)) from None
 
 
 def decode(line: bytes, decoder: msgspec.json.Decoder[T]) -> T:
@@ -60,7 +54,7 @@ def is_whole(line: bytes) -> bool:
 
 
 def time_ns(timestamp: object) -> int:
-    """An ISO time in nanoseconds; 0 for anything else."""
+    """An ISO time in nanoseconds; 0 for anything else. It runs for each call, where `fields.time_ns` is too slow."""
     if not isinstance(timestamp, str):
         return 0
     try:

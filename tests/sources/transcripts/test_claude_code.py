@@ -3,6 +3,7 @@ import gzip
 import json
 
 import pytest
+import zstandard
 
 import otel_runtree
 from otel_runtree.sources import transcripts
@@ -281,6 +282,15 @@ def test_a_file_as_users_save_it_gives_the_same_item(convert, tmp_path, name, re
     rows = [user("Grüße, 世界"), assistant("m1", "Hi")]
     (tmp_path / name).write_bytes(resave("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()))
     assert list(otel_runtree.convert(tmp_path / name)) == [convert(*rows)]
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("zst", zstandard.compress)])
+def test_a_compressed_file_that_is_cut_short_says_so(tmp_path, suffix, compress):
+    first, second = (compress(json.dumps(assistant(name, "Hi")).encode() + b"\n") for name in ("m1", "m2"))
+    (tmp_path / f"cut.jsonl.{suffix}").write_bytes(first + second[:12])
+    errors = []
+    (item,) = otel_runtree.convert(tmp_path / f"cut.jsonl.{suffix}", on_error=errors.append)
+    assert (item.usage.input_tokens, item.complete, "cut short" in str(errors[0])) == (100, False, True)
 
 
 def test_only_the_agents_own_side_files_are_passed_over(tmp_path):
