@@ -27,6 +27,8 @@ class Courier:
         self.sink = sink
         self.outbox = outbox
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
+        self.busy = threading.RLock()
+        """Held during each step, so that a fork can wait for one to end."""
         self._counts = counts
         self._work = threading.Event()
         self._progress = threading.Condition()
@@ -90,7 +92,9 @@ class Courier:
     def _run(self) -> None:
         while not self._stopped:
             self._work.clear()
-            if pause := self._step():
+            with self.busy:
+                pause = self._step()
+            if pause:
                 with self._progress:
                     self._progress.notify_all()
                 if not self._stopped:

@@ -28,7 +28,7 @@ class Delivery:
         self._durable = journal is not None
         self._counts = counts
         self._sheds = sheds
-        self._couriers = [
+        self.couriers = [
             Courier(name, open_sink(target, sinks, journal.notes(name)), journal.outbox(name), counts)
             if journal
             else Courier(name, open_sink(target, sinks), MemoryOutbox(), counts)
@@ -37,22 +37,22 @@ class Delivery:
 
     @property
     def needs_spans(self) -> bool:
-        return any(_needs_spans(courier) for courier in self._couriers)
+        return any(_needs_spans(courier) for courier in self.couriers)
 
     def backlogs(self) -> dict[str, Backlog]:
-        return {courier.name: courier.outbox.backlog() for courier in self._couriers}
+        return {courier.name: courier.outbox.backlog() for courier in self.couriers}
 
     def is_full(self) -> bool:
         return any(backlog.size >= self._max_backlog for backlog in self.backlogs().values())
 
     def start(self) -> None:
-        for courier in self._couriers:
+        for courier in self.couriers:
             courier.start()
 
     def post(self, traces: Sequence[FinishedTrace], now: float) -> None:
         if not traces:
             return
-        for courier in self._couriers:
+        for courier in self.couriers:
             if self._sheds and courier.outbox.backlog().size >= self._max_backlog:
                 message = f"The backlog of {courier.name} has reached max_backlog_mb, so new items for it are dropped"
                 self._counts.warn("undelivered", courier.name, message, len(traces))
@@ -61,21 +61,21 @@ class Delivery:
             courier.outbox.put(wanted, now + courier.settle_seconds)
 
     def wake(self) -> None:
-        for courier in self._couriers:
+        for courier in self.couriers:
             courier.wake()
             courier.let_catch_up()
 
     def flush(self, deadline: float, *, through_failures: bool = True) -> bool:
-        for courier in self._couriers:
+        for courier in self.couriers:
             courier.hurry(deadline)
-        emptied = [courier.wait_until_empty(deadline, through_failures=through_failures) for courier in self._couriers]
+        emptied = [courier.wait_until_empty(deadline, through_failures=through_failures) for courier in self.couriers]
         return all(emptied)
 
     def close(self, deadline: float) -> bool:
         """Deliver what can be, and stop. False if a sink is stuck in a write."""
         # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
         self.flush(deadline, through_failures=not self._durable)
-        stopped = [courier.stop(deadline) for courier in self._couriers]
+        stopped = [courier.stop(deadline) for courier in self.couriers]
         for name, backlog in self.backlogs().items():
             if backlog.items and not self._durable:
                 message = f"{backlog.items} items had not reached {name} at shutdown; set state to keep such items"

@@ -28,3 +28,8 @@ class RunTreeSpanExporter(Driver, SpanExporter):
         for span in spans:
             self._guest.inbox.offer(ENDED, span)
         return SpanExportResult.FAILURE if self._guest.is_closed else SpanExportResult.SUCCESS
+
+    def shutdown(self, timeout_millis: float | None = None) -> None:
+        """Deliver every trace and stop, within `shutdown_timeout` even though the batch processor offers more."""
+        most = self._guest.plan.live.shutdown_timeout * 1000
+        super().shutdown(most if timeout_millis is None else min(timeout_millis, most))

@@ -3,7 +3,17 @@ from contextlib import contextmanager
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExportResult
 
 from otel_runtree import RunTreeSpanExporter
-from tests.live.agents import agent, remote_parent, run, span_id, start_tool, tools_of, trace_id, tracer_with
+from tests.live.agents import (
+    agent,
+    eventually,
+    remote_parent,
+    run,
+    span_id,
+    start_tool,
+    tools_of,
+    trace_id,
+    tracer_with,
+)
 
 
 @contextmanager
@@ -53,6 +63,15 @@ def test_spans_exported_twice_make_no_revision(kept):
         assert exporter.export([tool, root]) is SpanExportResult.SUCCESS
     assert (len(kept.items), exporter.stats()["skipped.nothing_new"]) == (1, 1)
     assert exporter.export([root]) is SpanExportResult.FAILURE
+
+
+def test_a_dead_sink_gets_only_shutdown_timeout_whatever_the_caller_offers(kept):
+    kept.fault = OSError("down")
+    with exporting(kept, shutdown_timeout=0.2) as (exporter, tracer):
+        run(tracer)
+        eventually(lambda: kept.attempts)
+        exporter.shutdown(timeout_millis=3_600_000)
+    assert exporter.stats()["undelivered.kept"] == 1
 
 
 def test_one_unreadable_span_costs_only_itself(kept):

@@ -123,6 +123,39 @@ def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
     assert len(items_in(tmp_path / "runs")) == 8 * 21
 
 
+def test_a_fork_waits_for_a_write_so_that_the_child_inherits_none_of_its_locks(tmp_path):
+    """The standard output has such a lock."""
+    code = """
+    from otel_runtree.live.guest import guest
+    guest._FORK_WAIT_FOR_SINK = 60
+    lock = threading.Lock()
+
+    class Locking:
+        def write(self, finished):
+            with lock:
+                time.sleep(0.5)
+
+    otel_runtree.attach(Locking())
+    run(tracer)
+    eventually(lock.locked)
+    if not (child := os.fork()):
+        os._exit(lock.locked())
+    assert os.waitpid(child, 0)[1] == 0
+    """
+    script(tmp_path, code)
+
+
+def test_a_sink_that_hangs_does_not_stop_a_fork(tmp_path):
+    code = """
+    otel_runtree.attach(sink := Kept())
+    with sink.stuck():
+        run(tracer)
+        eventually(lambda: sink.attempts)
+        os.fork() or os._exit(0)
+    """
+    script(tmp_path, code)
+
+
 def test_a_forked_child_opens_connections_of_its_own(tmp_path):
     code = """
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

@@ -6,7 +6,7 @@ import atexit
 import multiprocessing.util
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,8 @@ from otel_runtree.tree.settings import ItemSettings
 
 # A step may be importing a module or be inside SQLite, and a child would inherit those locks held for ever.
 _FORK_WAIT = 2.0
+# So it is with the standard output's lock when a sink prints. This wait is short, since a sink may hang on a network.
+_FORK_WAIT_FOR_SINK = 0.1
 
 _guests: list[Guest] = []
 
@@ -133,9 +135,16 @@ class Guest:
         multiprocessing.util.Finalize(None, last_flush, exitpriority=0)
 
     def before_fork(self) -> None:
-        station = self._worker.station
-        locks = [self._worker.busy, *([station.journal.database.lock] if station and station.journal else [])]
-        self._held_for_fork[threading.get_ident()] = [lock for lock in locks if lock.acquire(timeout=_FORK_WAIT)]
+        held = [lock for lock, patience in self._locks() if lock.acquire(timeout=patience)]
+        self._held_for_fork[threading.get_ident()] = held
+
+    def _locks(self) -> Iterator[tuple[threading.RLock, float]]:
+        """In the order in which our threads take them, each with the time for which a fork waits for it."""
+        yield self._worker.busy, _FORK_WAIT
+        if station := self._worker.station:
+            yield from ((courier.busy, _FORK_WAIT_FOR_SINK) for courier in station.delivery.couriers)
+            if station.journal:
+                yield station.journal.database.lock, _FORK_WAIT
 
     def after_fork_in_parent(self) -> None:
         for lock in self._held_for_fork.pop(threading.get_ident(), ()):

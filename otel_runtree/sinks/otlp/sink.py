@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.finished import FinishedTrace
-from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Memory, Refused
 from otel_runtree.sinks.otlp.attributes import Labeller
 from otel_runtree.sinks.otlp.over_http import HttpTransport
@@ -128,10 +127,8 @@ def _split(batch: Sequence[_Parcel], parts: int) -> list[Sequence[_Parcel]]:
 def _open_transport(url: str, settings: SinkSettings) -> Transport:
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower().removeprefix("otlp+")
-    if scheme in ("http", "https"):
-        return HttpTransport(f"{scheme}://{rest}", settings)
-    if scheme in ("grpc", "grpcs"):
+    if scheme.startswith("grpc"):
         from otel_runtree.sinks.otlp.over_grpc import GrpcTransport
 
         return GrpcTransport(f"{scheme}://{rest}", settings)
-    raise SettingError("an OTLP target starts with otlp+grpc://, otlp+grpcs://, otlp+http:// or otlp+https://")
+    return HttpTransport(f"{scheme}://{rest}", settings)

@@ -14,9 +14,9 @@ from otel_runtree.finished import FinishedTrace, PlacedSpan
 from otel_runtree.item import Item, RunNode
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
-from otel_runtree.sinks.otlp import OtlpSink
 from otel_runtree.sinks.otlp.loop import came_back
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import open_sink
 from otel_runtree.span import Event, Link, Origin, Span
 from tests.sinks.otlp.receivers import Answer, receiving
 
@@ -301,5 +301,5 @@ def test_a_time_that_otlp_cannot_hold_is_refused_rather_than_retried(http):
 @pytest.mark.parametrize("url", ["otlp+ftp://h", "otlp+http://", f"otlp+http://me:{KEY}@h:x", f"otlp+grpc://{KEY}@h"])
 def test_an_address_that_cannot_work_is_refused_at_once(url):
     with pytest.raises(SettingError) as failure:
-        OtlpSink(url, SinkSettings(), {})
+        open_sink(url, SinkSettings(), {})
     assert KEY not in str(failure.value)
