@@ -17,6 +17,8 @@ _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "respons
 _BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "structuredContent", "meta", "_meta", "toolUseId"})
 _CALL_ID_KEYS = frozenset({"tool_call_id", "toolUseId", "tool_use_id", "call_id"})
 _PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
+_MEDIA_TYPES = ("file", "document", "image", "audio")
+_MEDIA_BODIES = frozenset({"mime_type", "mimeType", "media_type", "mediaType", "base64", "source_type"})
 _JSON_PARTS = ("[{", '{"type"')
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
@@ -119,13 +121,24 @@ def result_text(recorded: Any) -> tuple[str, bool]:
         if not is_envelope:
             break
         recorded = inner
-    return "" if value is None else recorded.strip() if type(recorded) is str else as_json(value), failed
+    return "" if value is None else as_recorded(recorded, value), failed
+
+
+def as_recorded(recorded: Any, value: Any) -> str:
+    """Data as its emitter wrote it, unless that left its letters as escapes, which nobody can read."""
+    return recorded.strip() if type(recorded) is str and "\\u" not in recorded else as_json(value)
 
 
 def _are_result_parts(value: Any) -> bool:
     """A tool's own data may have a `type` such as `file` too, so a part must also carry what it is a part of."""
     entries = [value] if type(value) is dict else value
-    return are_parts(value) and all("type" not in one or not _PART_BODIES.isdisjoint(one) for one in entries)
+    return are_parts(value) and all("type" not in one or _has_body(one) for one in entries)
+
+
+def _has_body(part: Json) -> bool:
+    if part["type"] in _MEDIA_TYPES:
+        return type(part.get("source")) is dict or not _MEDIA_BODIES.isdisjoint(part)
+    return not _PART_BODIES.isdisjoint(part)
 
 
 def _parts_text(value: Any, failed: bool) -> tuple[str, bool]:

@@ -120,9 +120,8 @@ def _in_response(value: Json) -> list[Message]:
 
 def _message(raw: Json, default: Role) -> list[Message]:
     stated = raw.get("role") or raw.get("type")
-    role = default
-    if type(stated) is str:
-        role = ROLES.get(stated) or ROLES.get(stated.lower().rpartition(".")[2], default)
+    known = ROLES.get(stated) or ROLES.get(stated.lower().rpartition(".")[2]) if type(stated) is str else None
+    role = known or default
     content = raw.get("parts") or raw.get("contents") or raw.get("content") or first(raw, *_OTHER_CONTENT_KEYS)
     results, text, reasoning, calls = sorted_parts(content)
     if role == "tool":
@@ -140,7 +139,7 @@ def _message(raw: Json, default: Role) -> list[Message]:
     if calls or reasoning:
         return [Message("assistant", text, reasoning, calls), *results]
     # An assistant's message with nothing in it still marks a place in the history.
-    if text or (role == "assistant" and stated and not results):
+    if text or (known == "assistant" and not results):
         results.append(Message(role, text))
     return results
 

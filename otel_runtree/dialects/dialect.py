@@ -18,6 +18,7 @@ TextField: TypeAlias = Literal[
     "kind",  # one of run.Kind, or "wrapper", or "noise" for a span that is no work at all
     "name",
     "agent_name",  # on an agent, its name; elsewhere, the name of the agent that the span works for
+    "agent_id",  # names an agent that has no name, unless it looks generated
     "tool_name",
     "call_id",
     "model",
@@ -53,15 +54,16 @@ PayloadField: TypeAlias = Literal[
     "history",  # an agent's whole conversation, read only when its model calls have none
 ]
 FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]
-Field: TypeAlias = TextField | CountField | PayloadField | FlagField | Literal["usage", "cost", "tags"]
+CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
+Field: TypeAlias = TextField | CountField | CostField | PayloadField | FlagField | Literal["usage", "tags"]
 
 DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(TextField), values.text),
     **dict.fromkeys(get_args(CountField), values.count),
     **dict.fromkeys(get_args(PayloadField), values.present),
     **dict.fromkeys(get_args(FlagField), values.flag),
+    **dict.fromkeys(get_args(CostField), values.amount),
     "usage": usage_in,
-    "cost": values.amount,
     "tags": values.texts,
 }
 

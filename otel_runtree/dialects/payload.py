@@ -12,6 +12,8 @@ from otel_runtree.jsontext import loads
 _REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
+# Half a role or a name is worse than none.
+_LABEL_KEY = re.compile(r'"(?:role|type|\w*[nN]ame|(?:\w+_)?id|\w+Id)": ?$')
 _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 
 
@@ -37,17 +39,24 @@ def salvaged(text: str) -> Any:
     for token in _TOKEN.finditer(text):
         sign = token[0][0]
         if sign == '"':
-            if not token[1]:
+            if not token[1] and not _LABEL_KEY.search(text, max(0, token.start() - 24), token.start()):
                 candidates.append(_BROKEN_ESCAPE.sub("", text[: token.end()]) + CUT_MARK + '"')
             continue
         if sign in "[{":
             closers.append("]" if sign == "[" else "}")
+            # An inner list or object counts only once something in it is whole.
+            if token.start() > whole_until:
+                continue
         elif sign != "," and (closers.pop() != sign or not closers):
             return None
         whole_until, depth = token.start() if sign == "," else token.end(), len(closers)
-    for candidate in (*candidates, text, text[:whole_until]):
+    ending = "".join(reversed(closers))
+    for candidate in (
+        *(one + ending for one in (*candidates, text)),
+        text[:whole_until] + ending[len(closers) - depth :],
+    ):
         try:
-            return loads(candidate + "".join(reversed(closers[:depth])))
+            return loads(candidate)
         except ValueError:
             continue
     return None

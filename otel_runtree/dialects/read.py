@@ -14,7 +14,7 @@ from otel_runtree.dialects.conversation import Histories
 from otel_runtree.dialects.message import joined
 from otel_runtree.dialects.plan import plan_for
 from otel_runtree.dialects.reading import Reading
-from otel_runtree.dialects.run import Kind, Run
+from otel_runtree.dialects.run import YEAR_NS, Kind, Run
 from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import STATUS_ERROR, Span
 
@@ -30,6 +30,7 @@ _DECORATION = re.compile(
 _STOCK_NAME = re.compile(
     r"(?i:agent|agent run|invoke_agent|langgraph|unknown)|ai\.\w+|\w*(?:Agent|Executor|Runner)\.\w+"
 )
+_CHOSEN_ID = re.compile(r"\D+")
 _STOCK_WRAPPERS = ("Agent workflow", "Unknown")
 
 
@@ -60,6 +61,8 @@ def _read(span: Span, histories: Histories) -> Run | None:
     if stated == "noise":
         return None
     start, end = span.start_ns, span.end_ns
+    if not start and end and end > YEAR_NS:
+        start = end
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(reading)
     run = Run(span.span_id, span.name, kind, start, end if end and end > start else start, [reading])
     run.status = None if end is None else "success"
@@ -101,6 +104,9 @@ def _name(run: Run, reading: Reading) -> None:
     run.name = stated or reading.get("name") or _undecorated(run.name) or run.name or run.kind
     if run.kind == "agent":
         run.named = not _STOCK_NAME.fullmatch(stated or reading.get("name") or reading.span.name)
+        agent_id = None if stated else reading.get("agent_id")
+        if agent_id and _CHOSEN_ID.fullmatch(agent_id) and (not run.named or run.name.endswith(agent_id)):
+            run.name, run.named = agent_id, True
     else:
         run.named = stated is not None
 

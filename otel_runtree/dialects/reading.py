@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import Struct
 
 from otel_runtree.dialects import envelopes
-from otel_runtree.dialects.content import result_text, text_of
+from otel_runtree.dialects.content import as_recorded, result_text, text_of
 from otel_runtree.dialects.conversation import Histories, messages_in
 from otel_runtree.dialects.indexed import Entry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.usage import include_cache, usage_of_response, with_gaps_filled
-from otel_runtree.dialects.values import as_json, dig, first, text_or_none
+from otel_runtree.dialects.usage import include_cache, include_reasoning, usage_of_response, with_gaps_filled
+from otel_runtree.dialects.values import dig, first, text_or_none
 from otel_runtree.item import Usage
 from otel_runtree.span import Attributes, Span
 
@@ -103,6 +103,8 @@ class Reading(Struct, eq=False):
 
     def _as_inputs(self, value: Any, histories: Histories) -> list[Message]:
         request = self._structure(value)
+        if self.span.dropped_attributes and type(request) is list:
+            request = _without_halved(request)
         if type(request) is dict:
             self.requested_model = request.get("model")
             self.requested_tools = request.get("tools") or dig(request, "config", "tools")
@@ -112,7 +114,7 @@ class Reading(Struct, eq=False):
         return self._messages(("reply", "output"), Reading._as_outputs)
 
     def _as_outputs(self, value: Any) -> list[Message]:
-        structure = self._structure(value)
+        structure = str(value) if type(value) in (int, float) else self._structure(value)
         if type(structure) is dict and self.response is None and value is self.get("output"):
             self.response = structure
         # A list of texts, as JSON, is a model's own answer and not a list of answers.
@@ -178,6 +180,9 @@ class Reading(Struct, eq=False):
             in_response = self._best(("output",), lambda one, _: usage_of_response(one._whole_response()))
             usage = with_gaps_filled(in_response, usage) if in_response else usage
         include_cache(usage, known_excluded=False)
+        include_reasoning(usage)
+        if usage.cost_usd is None and "input_cost" in sources and (cost := get("input_cost")) is not None:
+            usage.cost_usd = cost + (get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
 
     def _response_may_add_to(self, usage: Usage) -> bool:
@@ -202,14 +207,24 @@ def _as_result(_: Reading, value: Any) -> Message | None:
     return Message("tool", text, failed=failed) if text or failed else None
 
 
+def _without_halved(entries: list[Any]) -> list[Any]:
+    """The SDK's cap may fall inside a message. One that lost its role would pass for the user's."""
+    whole = [one for one in entries if type(one) is not Entry or any(path.endswith("role") for path in one.paths)]
+    return whole or entries
+
+
 def _weight(messages: list[Message]) -> tuple[bool, int]:
     return not messages[-1].unparsed, sum(bool(message.text) + len(message.calls) for message in messages)
 
 
 def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
     """An object in no shape that we know is shown as it is: it may be a model's structured answer."""
-    if type(structure) not in (dict, list) or not structure or "messages" in structure or "model" in structure:
+    if type(structure) not in (dict, list) or not structure or "messages" in structure:
+        return []
+    if "model" in structure and (
+        role == "user" or any(key in structure for key in ("id", "usage", "choices", "content"))
+    ):
         return []
     if type(structure) is list and any(type(one) is Entry or dig(one, "role") for one in structure):
         return []
-    return [Message(role, recorded if type(recorded) is str else as_json(structure), unparsed=True)]
+    return [Message(role, as_recorded(recorded, structure), unparsed=True)]

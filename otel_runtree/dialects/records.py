@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects.conventions import DIALECTS, runtree
-from otel_runtree.dialects.events import as_event
+from otel_runtree.dialects.events import as_event, event_name
 from otel_runtree.dialects.values import as_json
 from otel_runtree.span import Event, LogRecord, Record, Span
 
-# Clocks that tick in milliseconds give a call's messages one time; this is their usual order.
-_TIE_ORDER = {f"gen_ai.{role}.message": at for at, role in enumerate(("system", "user", "assistant", "tool"))}
+# Clocks that tick in milliseconds give a call's messages one time. Each kind is written as its initial.
+_INITIALS = {f"gen_ai.{role}.message": role[0] for role in ("system", "user", "assistant", "tool")} | {
+    "gen_ai.choice": "c"
+}
+# It starts with the user, unless it is a window on a longer one. Shuffled records seldom pass for one.
+_CONVERSATION = re.compile(r"s*+(?:u++|(?=[^a]*+a[^a]*+a)t*+u*+)(?:a++(?:t++u*+|u++)s*+)++c*+")
+_USUAL_ORDER = "suatcx"
 
 
 def spans_of(records: Sequence[Record]) -> list[Span]:
@@ -50,14 +56,31 @@ def _with_logs(by_id: dict[str, Span], logs: Sequence[LogRecord]) -> list[Span]:
 
 
 def _in_order(logs: Sequence[LogRecord]) -> list[LogRecord]:
-    """Without repeats, in an order that does not depend on how they arrived."""
+    """By time, and without repeats."""
     by_time: dict[tuple[int, str], list[LogRecord]] = {}
     for log in logs:
         by_time.setdefault((log.time_ns, log.span_id or ""), []).append(log)
-    ordered = []
+    ordered: list[LogRecord] = []
     for _, tied in sorted(by_time.items()):
-        if len(tied) > 1:
-            distinct = {(log.event_name, as_json([log.body, sorted(log.attributes.items())])): log for log in tied}
-            tied = [distinct[key] for key in sorted(distinct, key=lambda key: (_TIE_ORDER.get(key[0], 9), key))]
-        ordered += tied
+        ordered += _untied(tied) if len(tied) > 1 else tied
     return ordered
+
+
+def _untied(logs: Sequence[LogRecord]) -> Sequence[LogRecord]:
+    """Records with one time. Only the order of their arrival can tell the turns of a replayed conversation apart."""
+    keys = [(event_name(log), as_json([log.body, sorted(log.attributes.items())])) for log in logs]
+    initials = "".join(_INITIALS.get(name, "x") for name, _ in keys)
+    # A batch that was sent again repeats the whole sequence.
+    once = (initials * 2).find(initials, 1)
+    sent = keys[:once] if keys[once:] == keys[:-once] else keys
+    if _CONVERSATION.fullmatch(initials, 0, len(sent)) and all(map(_may_follow, sent, sent[1:])):
+        return logs[: len(sent)]
+    distinct = dict(zip(keys, logs, strict=True))
+    return [
+        distinct[key] for key in sorted(distinct, key=lambda key: (_USUAL_ORDER.index(_INITIALS.get(key[0], "x")), key))
+    ]
+
+
+def _may_follow(one: tuple[str, str], other: tuple[str, str]) -> bool:
+    """Parallel calls may give equal results. Any other record twice in a row was sent twice."""
+    return one != other or _INITIALS[one[0]] == "t"

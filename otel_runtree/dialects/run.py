@@ -13,6 +13,9 @@ from otel_runtree.item import Status, Usage
 
 Kind: TypeAlias = Literal["agent", "llm", "embedding", "tool", "retriever", "chain"]
 
+# Sources without clocks count from zero, so a time within a year of it is no date.
+YEAR_NS = 31_536_000 * 10**9
+
 
 class Run(Struct, eq=False):
     """Runs compare by identity. One that the tree steps made up has no readings."""
@@ -107,6 +110,11 @@ class Run(Struct, eq=False):
     @property
     def is_in_call(self) -> bool:
         return self.holder is not None and self.holder.kind != "agent"
+
+    def recorded_arguments(self) -> Any:
+        if not self.arguments:
+            self.arguments = next(filter(None, (reading.arguments() for reading in self.readings)), ())
+        return self.arguments
 
     def warn(self, code: str, message: str) -> None:
         self.warnings = (*self.warnings, (code, message))

@@ -47,3 +47,9 @@ def include_cache(usage: Usage, *, known_excluded: bool) -> None:
     cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
     if usage.input_tokens is not None and (known_excluded or cached > usage.input_tokens):
         usage.input_tokens += cached
+
+
+def include_reasoning(usage: Usage) -> None:
+    """Likewise for the output: Gemini counts its thoughts beside the answer."""
+    if usage.reasoning_tokens and usage.output_tokens is not None and usage.reasoning_tokens > usage.output_tokens:
+        usage.output_tokens += usage.reasoning_tokens

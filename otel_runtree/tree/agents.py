@@ -6,9 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from otel_runtree.dialects.run import Run
-from otel_runtree.tree.calls import recorded_arguments
 from otel_runtree.tree.hierarchy import Tree, is_above, members, merge
-from otel_runtree.tree.twins import SLACK_NS, encloses
+from otel_runtree.tree.sameness import SLACK_NS, encloses
 from otel_runtree.tree.wording import alike, argument_values, name_key
 
 _NEARBY = 32
@@ -29,7 +28,7 @@ def _loose_agents(tree: Tree) -> list[Run]:
 
 
 def _arguments(tool: Run) -> object:
-    return tool.request.arguments if tool.request else recorded_arguments(tool)
+    return tool.request.arguments if tool.request else tool.recorded_arguments()
 
 
 def _names(tool: Run, agent: Run) -> bool:

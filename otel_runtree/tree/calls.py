@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
 
 from otel_runtree.dialects.failure import reads_as_failure
 from otel_runtree.dialects.run import Request, Run
 from otel_runtree.tree.hierarchy import Tree, is_above
-from otel_runtree.tree.twins import SLACK_NS
+from otel_runtree.tree.sameness import SLACK_NS
 from otel_runtree.tree.wording import argument_values, name_key
 
 _MOST_CANDIDATES = 200
@@ -27,7 +26,12 @@ def join_calls(tree: Tree) -> None:
     waiting = by_id.claim(requests, lambda request: request.call.id, (_in_same_holder, _anywhere))
     if waiting:
         _claim_by_name(tree, waiting)
-    made = [_tool_run_for(request) for request in waiting if request.run is None]
+        # A tool in another process, whose clock is behind, seems to start before it was asked for.
+        for request in waiting:
+            if request.run is None:
+                by_id.claim_whenever(request)
+    # A limit may have left nothing of a call but its place.
+    made = [_tool_run_for(request) for request in waiting if not request.run and (request.call.name or request.result)]
     moved = False
     for request in requests:
         run = request.run
@@ -74,11 +78,17 @@ class _Pools:
             if not (self._pools and requests):
                 break
             # From the last model call back, so that a call with no span cannot take that of a later, like call.
-            for request in sorted(requests, key=lambda one: (-one.llm.start, one.position)):
+            for request in sorted(requests, key=lambda one: -one.llm.start):
                 if pool := self._pools.get(key(request)):
                     _claim(request, pool, fit)
             requests = [request for request in requests if request.run is None]
         return requests
+
+    def claim_whenever(self, request: Request) -> None:
+        for run in self._pools.get(request.call.id, ())[-_MOST_CANDIDATES:]:
+            if not run.request and run.name == request.call.name and not is_above(run, request.llm):
+                request.run, run.request = run, request
+                return
 
 
 def _claim(request: Request, pool: list[Run], fit: Fit) -> None:
@@ -89,12 +99,17 @@ def _claim(request: Request, pool: list[Run], fit: Fit) -> None:
         run = pool[at]
         if reader and reader is not llm and run.start > reader.start + SLACK_NS and run.call_id != request.call.id:
             return
-        if not run.request and fit(request, run) and not (run.children and is_above(run, llm)):
+        if not run.request and fit(request, run) and not _holds(run, llm):
             del pool[at]
             request.run, run.request = run, request
             if run.kind == "chain" or (run.kind == "tool" and not run.named):
                 _make_it_the_call(run, request)
             return
+
+
+def _holds(run: Run, llm: Run) -> bool:
+    """The times spare most runs the walk up the tree."""
+    return bool(run.children) and (run.start <= llm.start or run.start < llm.end) and is_above(run, llm)
 
 
 def _make_it_the_call(run: Run, request: Request) -> None:
@@ -117,14 +132,11 @@ def _with_same_arguments_and_holder(request: Request, run: Run) -> bool:
 def _with_same_arguments(request: Request, run: Run) -> bool:
     if run.opened_by:
         return run.opened_by is request
-    asked, given = argument_values(request.arguments), argument_values(recorded_arguments(run))
-    return bool(given) and all(value in given for value in asked)
-
-
-def recorded_arguments(run: Run) -> Any:
-    if run.arguments is None:
-        run.arguments = next(filter(None, (reading.arguments() for reading in run.readings)), ())
-    return run.arguments
+    asked, given = request.arguments, run.recorded_arguments()
+    if type(asked) is dict and type(given) is dict and asked.keys() <= given.keys():
+        return all(given[name] == value for name, value in asked.items())
+    values = argument_values(given)
+    return bool(values) and all(value in values for value in argument_values(asked))
 
 
 def _tool_run_for(request: Request) -> Run:

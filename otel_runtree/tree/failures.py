@@ -6,7 +6,7 @@ from otel_runtree.dialects.failure import without_frames
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.run import Run
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.wording import alike, is_dump
+from otel_runtree.tree.wording import is_dump, restates
 
 _REMEMBERED = 8
 
@@ -22,7 +22,9 @@ def settle_failures(tree: Tree) -> None:
         if run.status == "error":
             result = result_of(run)
             run.error = run.exception or (result and without_frames(result.text)) or run.status_message
-            run.echoes = any(not run.error or alike(run.error, text) for text in texts or ())
+            run.echoes = any(
+                not run.error or restates(run.error, text) or restates(text, run.error) for text in texts or ()
+            )
             if not (run.wrapper and run.kind == "chain" and run.is_in_call):
                 texts = [run.error, *(texts or ())]
         if texts and run.parent:

@@ -8,13 +8,16 @@ the same answer. What comes before is new only if nobody has said it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from otel_runtree.dialects.message import CUT_MARK, Message, joined
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.run import Request, Run
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.wording import TELLING_LENGTH, alike, main_argument, quotes
+from otel_runtree.tree.replays import added_to_prompt, all_results, are_out_of_order, is_loose_copy, signs_of
+from otel_runtree.tree.wording import alike, is_telling, main_argument, quotes
 
 _RECENT = 8
 
@@ -22,16 +25,21 @@ _RECENT = 8
 def sort_out_history(tree: Tree) -> None:
     """Set each model call's `previous`, `news` and `requests`, and each request's `result`."""
     history = _History()
-    for llm in tree.of_kind("llm"):
-        if llm.inputs:
-            history.read(llm)
-        history.remember(llm)
+    for _, group in groupby(tree.of_kind("llm"), attrgetter("start", "end")):
+        tied = list(group)
+        if len(tied) > 1 and are_out_of_order(tied):
+            tied.sort(key=lambda llm: len(llm.inputs))
+        for llm in tied:
+            if llm.inputs:
+                history.read(llm)
+            history.remember(llm)
 
 
 class _History:
     def __init__(self) -> None:
         self._speakers: dict[Hashable, list[Run]] = {}
-        """Model calls by the signs of their replies."""
+        """Model calls by the signs of their replies, and by those together with their holder."""
+        self._order: dict[Run, int] = {}
         self._heard_by: dict[str, Run] = {}
         """The last model call to bring each text."""
         self._sequels: dict[tuple[Hashable, str], int] = {}
@@ -41,14 +49,15 @@ class _History:
         self._last_in: dict[Run | None, Run] = {}
 
     def remember(self, llm: Run) -> None:
-        self._last_in[llm.holder] = llm
+        self._last_in[llm.holder], self._order[llm] = llm, len(self._order)
         if llm.reply:
             self._remember_reply(llm, llm.reply)
             self._pair(llm.hosted_results, llm, llm)
 
     def _remember_reply(self, llm: Run, reply: Message) -> None:
-        for sign in _signs(reply):
+        for sign in signs_of(reply):
             self._speakers.setdefault(sign, []).append(llm)
+            self._speakers.setdefault((sign, llm.holder), []).append(llm)
         if not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
             self._unanswered += llm.requests
@@ -67,8 +76,14 @@ class _History:
         if results and not speaker:
             asked = self._requests.get(results[0].call_id or "")
             speaker = asked.llm if asked else None if head else self._last_in.get(llm.holder)
+        if results and not head:
+            # The reply was left out of the replay, so its results mark its place.
+            split = inputs.index(results[0])
+            head, tail = inputs[:split], inputs[split:]
+        elif not head and (last := self._last_in.get(llm.holder)) and (rest := added_to_prompt(last, llm)) is not None:
+            speaker, tail = last, [Message("user", rest)]
         if results or (speaker and speaker.requests):
-            self._pair(results, speaker, llm)
+            self._pair(all_results(llm, speaker, results), speaker, llm, from_first=bool(head))
         llm.previous = speaker
         news = self._new_in_head(llm, head, speaker) if head else []
         if head and not speaker:
@@ -79,7 +94,7 @@ class _History:
             anchor = speaker or (head[-1].text if head else None)
             news += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
         for message in news:
-            for sign in _signs(message):
+            for sign in signs_of(message):
                 self._heard_by[sign] = llm
         llm.news = news
 
@@ -88,7 +103,7 @@ class _History:
         inputs = llm.inputs
         for at in range(len(inputs) - 1, -1, -1):
             if inputs[at].role == "assistant":
-                speaker = self._speaker_of(inputs[at], llm) or self._speaker_by_position(llm, at)
+                speaker = self._speaker_of(llm, at) or self._speaker_by_position(llm, at)
                 # An unknown message at the very end is a beginning that the application wrote for the model.
                 if speaker or at < len(inputs) - 1:
                     if speaker:
@@ -96,11 +111,14 @@ class _History:
                     return at + 1, speaker
         return 0, None
 
-    def _speaker_of(self, message: Message, llm: Run) -> Run | None:
-        for sign in _signs(message):
-            if candidates := self._speakers.get(sign):
-                recent = candidates[: -_RECENT - 1 : -1]
-                return next((one for one in recent if one.holder is llm.holder), recent[0])
+    def _speaker_of(self, llm: Run, at: int) -> Run | None:
+        """Of several that gave this reply, the last that gave it to the same input, else the last."""
+        for sign in signs_of(llm.inputs[at]):
+            if candidates := self._speakers.get((sign, llm.holder)) or self._speakers.get(sign):
+                if len(candidates) == 1:
+                    return candidates[0]
+                recent, before = candidates[: -_RECENT - 1 : -1], llm.inputs[max(0, at - 1) : at]
+                return next((one for one in recent if before and one.inputs[-1:] == before), recent[0])
         return None
 
     def _speaker_by_position(self, llm: Run, at: int) -> Run | None:
@@ -129,14 +147,14 @@ class _History:
         replay = joined(inputs[first_piece : at + 1])
         if reply and not reply.unparsed:
             # Beside known calls, a replay's text is often only the calls in prose.
-            text = reply.text or (replay.text if replay.calls else "")
+            text = reply.text or (replay.text if replay.calls and replay.text not in self._speakers else "")
             replay = Message("assistant", text, reply.reasoning, reply.calls or replay.calls)
         if replay.text or replay.calls:
             speaker.reply = replay
             self._remember_reply(speaker, replay)
 
-    def _pair(self, results: Sequence[Message], speaker: Run | None, reader: Run) -> None:
-        """Give results to their calls: by id, else by name, else in order."""
+    def _pair(self, results: Sequence[Message], speaker: Run | None, reader: Run, *, from_first: bool = False) -> None:
+        """Give results to their calls: by id, else by name, else in order. `from_first`: none is lost in front."""
         asked = speaker.requests if speaker else ()
         by_id = {request.call.id: request for request in asked}
         unpaired = []
@@ -146,7 +164,7 @@ class _History:
             else:
                 unpaired.append(result)
         waiting = [request for request in asked if request.result is None]
-        in_order = len(waiting) == len(unpaired)
+        in_order = len(waiting) == len(unpaired) or (from_first and not any(result.call_id for result in unpaired))
         for result in unpaired:
             named = next((request for request in waiting if request.call.name == result.tool_name), None)
             if request := named or (waiting[0] if in_order and waiting else None):
@@ -171,7 +189,7 @@ class _History:
                     _answer(request, message, llm)
                 elif replays_unknown_call:
                     news.append(message)
-            elif not self._was_said(message) and not (at < len(before) and _is_loose_copy(message, before[at])):
+            elif not self._was_said(message) and not (at < len(before) and is_loose_copy(message, before[at])):
                 # Within one conversation, an assistant message that nobody said is a lossy copy of one that was.
                 if message.role != "assistant" or not speaker or any(call.id for call in message.calls):
                     news.append(message)
@@ -181,7 +199,7 @@ class _History:
         return news
 
     def _was_said(self, message: Message) -> bool:
-        signs = list(_signs(message))
+        signs = list(signs_of(message))
         if not signs or any(sign in self._heard_by or sign in self._speakers for sign in signs):
             return True
         return self._is_cut_copy(message.text)
@@ -214,8 +232,12 @@ class _History:
 
     def _is_passed_on(self, text: str, llm: Run) -> bool:
         """One agent's answer, given to the next as if by a user."""
-        speakers = self._speakers.get(text)
-        return bool(speakers and (len(text) >= TELLING_LENGTH or speakers[-1].holder is not llm.holder))
+        if not (speakers := self._speakers.get(text)):
+            return False
+        speaker = speakers[-1]
+        if llm.previous:
+            return self._order[speaker] > self._order[llm.previous]
+        return is_telling(text) or _holder_name(speaker) != _holder_name(llm)
 
     def _request_quoted(self, llm: Run, tail: Sequence[Message]) -> Request | None:
         opening = next((message.text for message in reversed(tail) if message.role == "user"), "")
@@ -225,31 +247,19 @@ class _History:
                 continue
             task = main_argument(request.arguments)
             is_elsewhere = caller.holder is not llm.holder or caller.inputs[:1] != llm.inputs[:1]
-            if is_elsewhere and task and (task == opening or (len(task) >= TELLING_LENGTH and quotes(opening, task))):
+            if is_elsewhere and task and (task == opening or (is_telling(task) and quotes(opening, task))):
                 request.has_opened = True
                 return request
         return None
 
 
-def _signs(message: Message) -> Iterator[str]:
-    """What a replay may be known by, the most telling first."""
-    for call in message.calls:
-        if call.id:
-            yield f"\0{call.id}"
-    if message.text:
-        yield message.text
-    for call in message.calls:
-        if not call.id:
-            yield f"\0\0{call.name}"
+def _holder_name(llm: Run) -> str | None:
+    return llm.holder.name if llm.holder else None
 
 
 def _answer(request: Request, result: Message, reader: Run) -> None:
     if request.result is None:
         request.result, request.reader = result, reader
-
-
-def _is_loose_copy(message: Message, earlier: Message) -> bool:
-    return message.role == earlier.role and alike(message.text, earlier.text)
 
 
 def _asks_again(earlier: Run, llm: Run) -> bool:
@@ -259,6 +269,6 @@ def _asks_again(earlier: Run, llm: Run) -> bool:
     if llm.is_cut or earlier.end > llm.start or earlier.status == "error" or earlier.instructions != llm.instructions:
         return False
     if earlier.holder is not llm.holder:
-        return bool(earlier.holder and llm.holder and earlier.holder.name == llm.holder.name)
+        return _holder_name(earlier) == _holder_name(llm)
     same_place = earlier.parent and llm.parent and earlier.parent.name == llm.parent.name
     return bool(same_place and earlier.reply and not earlier.reply.calls)

@@ -10,12 +10,11 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import as_json
 from otel_runtree.item import Turn
-from otel_runtree.tree.calls import recorded_arguments
 from otel_runtree.tree.failures import result_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions, query_of
 from otel_runtree.tree.turns import Script, make_thought
-from otel_runtree.tree.wording import alike, argument_values, call_text, is_dump, quotes
+from otel_runtree.tree.wording import argument_values, call_text, is_dump, is_telling, quotes, restates, sets_off
 
 # How much a framework may put around a result that it passes on as a user message, such as "Observation:".
 _LONGEST_LABEL = 120
@@ -32,7 +31,7 @@ class _Narrator:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._script = Script()
-        self._questions = Questions()
+        self._questions = Questions(tree.of_kind("llm"))
         self._todo: list[tuple[Callable[[Run], None], Run]] = []
         self._entered: set[Run] = set()
         self._heard: set[Run] = set()
@@ -61,8 +60,12 @@ class _Narrator:
     def _enter(self, run: Run) -> None:
         if run in self._entered:
             return
-        self._entered.add(run)
         kind, todo = run.kind, self._todo
+        # Where their times are equal, a call may be listed before the one that it continues.
+        if run.previous and run.previous not in self._entered and run.previous.parent is run.parent:
+            todo += [(self._enter, run), (self._enter, run.previous)]
+            return
+        self._entered.add(run)
         if run.status == "error" or kind in ("agent", "tool", "retriever"):
             todo.append((self._leave, run))
         # A run that a model asked for is told after that model call, in the order asked.
@@ -142,9 +145,19 @@ class _Narrator:
                 turn.context, turn.tool = True, tool or None
 
     def _relays_results(self, llm: Run, text: str) -> bool:
-        if llm.get("messages_are_new"):
+        """Whether a user message is only the latest results, which a loop without tool messages passes on so."""
+        previous = llm.previous
+        if llm.get("messages_are_new") or (previous and any(request.result for request in previous.requests)):
             return False
-        relayed = [result for result in self._results if quotes(text, result)]
+        if previous:
+            relayed = [
+                one for one in self._results if restates(text, one) or text.removesuffix(".").endswith(f" {one}")
+            ]
+        else:
+            # With no loop to feed, whatever follows the results may be the user's question.
+            relayed = [one for one in self._results if sets_off(text, one)]
+            if not text.endswith(tuple(relayed)):
+                return False
         return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)
 
     def _reply(self, llm: Run) -> None:
@@ -153,7 +166,7 @@ class _Narrator:
         if not reply:
             return
         # Words that the agent followed with another model call, unasked, did not close anything.
-        if earlier := self._last_answer.pop(llm.agent, None):
+        if (earlier := self._last_answer.pop(llm.agent, None)) and not llm.is_cut:
             make_thought(earlier)
         if reply.reasoning:
             self._script.add(f"{llm.id}:reasoning", llm, "thought", reply.reasoning, llm.end)
@@ -175,7 +188,9 @@ class _Narrator:
         if arguments is None and run.kind == "retriever" and (query := query_of(run)):
             arguments = {"query": query}
         elif arguments is None and not (request and request.is_handoff):
-            arguments = recorded_arguments(tool)
+            arguments = tool.recorded_arguments()
+        elif request and request.llm.is_cut and request is request.llm.requests[-1] and tool.kind == "tool":
+            arguments = tool.recorded_arguments() or arguments
         if run.is_final_answer:
             self._answer_finally(run, arguments)
             return
@@ -192,7 +207,8 @@ class _Narrator:
             return
         # Any other name is a field of a structured answer.
         is_bare = len(values) == 1 and (type(arguments) is not dict or arguments.keys() <= _ANSWER_KEYS)
-        text = values[0] if is_bare and type(values[0]) is str else as_json(arguments)
+        answer = values[0] if is_bare else arguments
+        text = answer if type(answer) is str else as_json(answer)
         speaker = run.request.llm if run.request else run.agent or run
         turns = self._script.turns
         if turns and turns[-1].text == text and self._script.runs[-1] is speaker:
@@ -224,8 +240,11 @@ class _Narrator:
             return within
         if within and within[-1].text == answer:
             return within
-        if any(alike(answer, turn.text) for turn in within if turn.step_type in _SAID_BY_AGENTS):
-            return within
+        for turn in within:
+            # What an agent adds to another's answer is its own.
+            wraps = turn.agent_id == agent.name and restates(answer, turn.text)
+            if turn.step_type in _SAID_BY_AGENTS and (wraps or restates(turn.text, answer)):
+                return within
         if earlier := self._last_answer.get(agent):
             make_thought(earlier)
         return [self._script.add(f"{agent.id}:answer", agent, "answer", answer, agent.end)]
@@ -270,4 +289,12 @@ def _repeats(result: str, within: Sequence[Turn]) -> bool:
     if not within:
         return False
     last = within[-1]
-    return alike(result, last.text) if last.step_type == "answer" else result == last.text
+    if result == last.text or last.step_type != "answer":
+        return result == last.text
+    if is_dump(result):
+        # A framework's dump of the whole run holds the answer, but a tool's own data may hold an "ok" by chance.
+        values = argument_values(decoded(result))
+        return quotes(result, last.text) if is_telling(last.text) or len(values) == 1 else quotes(last.text, result)
+    return restates(last.text, result) or (
+        restates(result, last.text) and len(result) - len(last.text) <= _LONGEST_LABEL
+    )

@@ -41,7 +41,7 @@ def nodes_of(runs: Sequence[Run], script: Script, *, with_trace_ids: bool) -> li
 def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> RunNode:
     span = run.readings[0].span if run.readings else None
     run_type = _RUN_TYPES[run.kind]
-    is_timed = span.end_ns is not None if span else run.parent is None
+    is_timed = span.end_ns is not None and (span.start_ns or not run.start) if span else run.parent is None
     return RunNode(
         id=run.node_id,
         parent_id=run.parent.node_id if run.parent else None,

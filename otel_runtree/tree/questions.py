@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+from otel_runtree.dialects.media import placeholders_in
 from otel_runtree.dialects.run import Run
-from otel_runtree.tree.calls import recorded_arguments
-from otel_runtree.tree.wording import TELLING_LENGTH, alike, main_argument, quotes
+from otel_runtree.tree.wording import alike, holds_arguments, restates
 
 _MOST_TASKS = 4
 
@@ -19,7 +21,8 @@ class Task(NamedTuple):
 
 
 class Questions:
-    def __init__(self) -> None:
+    def __init__(self, llms: Sequence[Run]) -> None:
+        self._llms = llms
         self._tasks: dict[Run, tuple[Task, ...]] = {}
         self._templates: dict[Run, str | None] = {}
         """For each task that has been told, the template that it was found in."""
@@ -31,10 +34,10 @@ class Questions:
         for task in self._above(llm):
             if not _holds(text, task.text):
                 continue
-            template = text.partition(task.text)[0]
+            template, _, rest = text.partition(task.text)
             if task.run not in self._templates:
                 self._templates[task.run] = template
-                return task.text
+                return "\n".join([*placeholders_in(template), task.text, *placeholders_in(rest)])
             told_in = self._templates[task.run]
             is_copy = told_in != "" if text == task.text else told_in == template
             return None if is_copy and llm.previous is None else text
@@ -54,10 +57,15 @@ class Questions:
             if task.run in self._templates or any(alike(text, task.text) for text in heard):
                 continue
             # Beside real messages, a single word is more likely an id than a question.
-            if not heard or " " in task.text:
+            if not heard or (" " in task.text and task.text not in self._follow_ups):
                 self._templates[task.run] = None
                 return task
         return None
+
+    @cached_property
+    def _follow_ups(self) -> set[str]:
+        """An agent that spans a whole chat may record its last question as its input."""
+        return {message.text for llm in self._llms if llm.previous for message in llm.news}
 
     def add_query(self, agent: Run, retriever: Run) -> None:
         """Where nothing else records the question, the first search often does."""
@@ -98,15 +106,14 @@ def _own_task(run: Run) -> str | None:
 
 
 def _holds(text: str, task: str) -> bool:
-    """A short task counts only on a line of its own: `Paris` is not the question in `How big is Paris?`."""
-    return task in text and (len(task) >= TELLING_LENGTH or task in text.splitlines())
+    return task in text and restates(text, task)
 
 
 def _is_delegated_task(llm: Run, text: str) -> bool:
-    if llm.opened_by and quotes(text, main_argument(llm.opened_by.arguments)):
+    if llm.opened_by and holds_arguments(text, llm.opened_by.arguments):
         return True
     holder = llm.holder
     if not holder or (llm.previous and llm.previous.holder is holder) or not (holder.request or holder.tool):
         return False
-    arguments = holder.request.arguments if holder.request else recorded_arguments(holder.tool or holder)
-    return quotes(text, main_argument(arguments))
+    arguments = holder.request.arguments if holder.request else (holder.tool or holder).recorded_arguments()
+    return holds_arguments(text, arguments)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from time import gmtime, strftime
 
-from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.run import YEAR_NS, Run
 from otel_runtree.item import Turn
 
 _MILLISECONDS = [f".{count:03}Z" for count in range(1000)]
@@ -46,8 +46,7 @@ def make_thought(turn: Turn) -> None:
 
 
 def is_date(at_ns: int) -> bool:
-    """Sources without clocks count from zero, so 1970 is no date."""
-    return 31_536_000 * 10**9 <= at_ns < 2**64
+    return YEAR_NS <= at_ns < 2**64
 
 
 def timestamp(at_ns: int) -> str | None:

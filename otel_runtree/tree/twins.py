@@ -8,10 +8,16 @@ from itertools import pairwise
 from otel_runtree.dialects.run import Run
 from otel_runtree.item import Usage
 from otel_runtree.tree.hierarchy import Tree, is_above, members, merge, survivor
-from otel_runtree.tree.wording import alike, name_key
+from otel_runtree.tree.sameness import (
+    are_one_call,
+    are_two_calls,
+    is_distant_twin,
+    is_inner_twin,
+    outputs_differ,
+    overlap,
+    same_recorder,
+)
 
-# JavaScript SDKs round a span's start to the millisecond, and callbacks fire a little after the fact.
-SLACK_NS = 2_000_000
 _RECENT = 16
 
 
@@ -21,17 +27,13 @@ def merge_twins(tree: Tree) -> None:
             tree.relink()
 
 
-def encloses(outer: Run, inner: Run) -> bool:
-    return outer.start <= inner.start + SLACK_NS and inner.end <= outer.end + SLACK_NS
-
-
 def _demote_roll_ups(tree: Tree) -> bool:
-    """A "model call" around several that follow one another is the loop that made them."""
+    """A "model call" around several is the loop that made them."""
     held: dict[Run, list[Run]] = {}
     for run in tree.by_start:
         if run.kind == "llm" and run.holder and run.holder.kind == "llm" and run.status != "error":
             held.setdefault(run.holder, []).append(run)
-    loops = [outer for outer, inner in held.items() if any(a.end <= b.start for a, b in pairwise(inner))]
+    loops = [outer for outer, inner in held.items() if any(are_two_calls(*pair) for pair in pairwise(inner))]
     for outer in loops:
         outer.kind, outer.reply, outer.usage, outer.model = "chain", None, None, None
     return bool(loops)
@@ -42,19 +44,24 @@ def _merge_model_calls(tree: Tree) -> bool:
     for run in tree.runs:
         outer = run.holder and survivor(run.holder)
         is_nested = outer and outer.kind == run.kind and run.kind in ("llm", "embedding")
-        if outer and is_nested and not _differ(outer, run) and (run.status != "error" or outer.status == "error"):
+        if (
+            outer
+            and is_nested
+            and not outputs_differ(outer, run)
+            and (run.status != "error" or outer.status == "error")
+        ):
             _merge_model_call(outer, run)
             merged = True
 
     calls = _outer_first(tree.of_kind("llm"))
     response_ids = [run.response_id for run in calls if run.response_id]
-    if len(set(response_ids)) == len(response_ids) and not any(map(_overlap, calls, calls[1:])):
+    if len(set(response_ids)) == len(response_ids) and not any(map(overlap, calls, calls[1:])):
         return merged
     seen: dict[Hashable, list[Run]] = {}
     for run in calls:
         signs = _signs(run)
         earlier = (survivor(other) for sign in signs for other in reversed(seen.get(sign, ())[-_RECENT:]))
-        if twin := next((other for other in earlier if _are_one_call(other, run)), None):
+        if twin := next((other for other in earlier if are_one_call(other, run)), None):
             # The better place is the deeper one: spans that lose their context hang near the root.
             keeper, other = (run, twin) if _depth(run) > _depth(twin) and not is_above(twin, run) else (twin, run)
             _merge_model_call(keeper, other)
@@ -68,10 +75,6 @@ def _outer_first(runs: Sequence[Run]) -> list[Run]:
     return sorted((run for run in runs if not run.merged_into), key=lambda run: (run.start, -run.end))
 
 
-def _overlap(first: Run, second: Run) -> bool:
-    return second.start < first.end or encloses(first, second)
-
-
 def _signs(run: Run) -> list[Hashable]:
     signs: list[Hashable] = [("id", run.response_id)] if run.response_id else []
     if run.usage:
@@ -79,45 +82,6 @@ def _signs(run: Run) -> list[Hashable]:
     if run.reply:
         signs.append(run.reply.text or tuple(call.name for call in run.reply.calls))
     return signs
-
-
-def _are_one_call(first: Run, second: Run) -> bool:
-    """For calls that share a response id, an output or a token count."""
-    overlap = _overlap(first, second)
-    if first.response_id and first.response_id == second.response_id:
-        # A cache or a test server gives one id to many calls, but one instrumentation records a call only once.
-        return not _differ(first, second) and not _same_recorder(first, second, by_name=overlap)
-    if not overlap or not (encloses(first, second) or encloses(second, first)):
-        return False
-    same_usage = first.usage and second.usage and first.usage.input_tokens == second.usage.input_tokens
-    return bool(same_usage or (first.reply and second.reply)) and not (
-        _same_recorder(first, second) or _differ(first, second)
-    )
-
-
-def _same_recorder(first: Run, second: Run, *, by_name: bool = True) -> bool:
-    def recorders(run: Run) -> set[tuple[str, str]]:
-        return {(one.span.origin.scope_name, one.span.name if by_name else "") for one in run.readings}
-
-    return not recorders(first).isdisjoint(recorders(second))
-
-
-def _differ(first: Run, second: Run) -> bool:
-    one, other = first.reply, second.reply
-    if one and other and not (one.unparsed or other.unparsed):
-        if one.text and other.text and not alike(one.text, other.text):
-            return True
-        if one.calls and other.calls and [call.name for call in one.calls] != [call.name for call in other.calls]:
-            return True
-    ids = _response_id(first), _response_id(second)
-    if all(ids):
-        return ids[0] != ids[1]
-    counts = [run.usage.output_tokens for run in (first, second) if run.usage and run.usage.output_tokens]
-    return len(set(counts)) > 1 and not (one and other)
-
-
-def _response_id(run: Run) -> str | None:
-    return run.response_id or next(filter(None, (reading.response_id() for reading in run.readings)), None)
 
 
 def _depth(run: Run) -> int:
@@ -169,7 +133,10 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
     for run in tree.runs:
         holder = run.holder
         if holder and holder.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
-            holder.end = min(holder.end, max(holder.start, run.start)) if run.kind != "llm" else holder.end
+            if run.kind != "llm":
+                holder.end = min(holder.end, max(holder.start, run.start))
+            elif run.status == "error" and holder.status == "success" and run.end <= holder.end:
+                holder.start = max(holder.start, run.end)
             run.parent, lifted = holder.parent, True
     return lifted
 
@@ -182,10 +149,10 @@ def _merge_tools(tree: Tree) -> bool:
     for run in _outer_first(calls):
         holder = run.holder
         same_name = by_name.setdefault(run.name, [])
-        if holder and holder.kind == run.kind and len(held[holder]) == 1 and _is_inner_twin(holder, run):
+        if holder and holder.kind == run.kind and len(held[holder]) == 1 and is_inner_twin(holder, run):
             twin: Run | None = survivor(holder)
         else:
-            twin = next((one for one in reversed(same_name[-_RECENT:]) if _is_distant_twin(one, run)), None)
+            twin = next((one for one in reversed(same_name[-_RECENT:]) if is_distant_twin(one, run)), None)
         if twin and twin is not run:
             twin.id = run.id if run.end < twin.end else twin.id
             twin.call_id, twin.result = twin.call_id or run.call_id, twin.result or run.result
@@ -195,24 +162,6 @@ def _merge_tools(tree: Tree) -> bool:
         else:
             same_name.append(run)
     return merged
-
-
-def _is_inner_twin(outer: Run, inner: Run) -> bool:
-    if outer.kind == "retriever" or not outer.named or not inner.named:
-        return True
-    if outer.call_id and inner.call_id and outer.call_id != inner.call_id:
-        return False
-    # An MCP client's span has the server's name for the tool, without the prefix that the framework added.
-    return f"_{name_key(outer.name)}".endswith(f"_{name_key(inner.name)}")
-
-
-def _is_distant_twin(first: Run, second: Run) -> bool:
-    if second.start > first.end or first.kind != second.kind or _same_recorder(first, second):
-        return False
-    if first.call_id and second.call_id:
-        return first.call_id == second.call_id
-    results_differ = first.result and second.result and not alike(first.result.text, second.result.text)
-    return encloses(first, second) and not results_differ
 
 
 def _merge_agents(tree: Tree) -> bool:
@@ -242,10 +191,17 @@ def _merge_agents(tree: Tree) -> bool:
 
 def _only_wraps(outer: Run, inner: Run, held: Sequence[Run]) -> bool:
     is_nameless = not outer.named or (outer.wrapper and not outer.agent_name and inner.agent_name is not None)
-    return len(held) == 1 and (outer.name == inner.name or is_nameless or not inner.named)
+    if len(held) > 1:
+        # Each of two instrumentations may hang some of the calls under its own span.
+        is_double = outer.name == inner.name and not same_recorder(outer, inner, by_name=False)
+        return is_double and all(run.kind != "agent" or run is inner for run in held)
+    return outer.name == inner.name or is_nameless or not inner.named
 
 
 def _is_empty_twin(first: Run, second: Run, held: dict[Run | None, list[Run]]) -> bool:
     empty = [run for run in (first, second) if run not in held]
-    is_empty = bool(empty) and (first.name == second.name or not empty[0].named)
-    return is_empty and not first.merged_into and second.start <= first.end and not _same_recorder(first, second)
+    if not empty or (first.name != second.name and empty[0].named) or first.merged_into or second.start > first.end:
+        return False
+    # A second run of the same agent would have calls too, or else words or a failure of its own.
+    is_blank = len(empty) == 1 and empty[0].status == "success" and not empty[0].readings[0].has_content()
+    return (is_blank and overlap(first, second)) or not same_recorder(first, second)

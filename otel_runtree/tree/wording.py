@@ -7,24 +7,53 @@ from typing import Any
 
 from otel_runtree.dialects.values import as_json
 
-# A shorter text may turn up inside another by chance.
-TELLING_LENGTH = 12
-
-_NOT_WORDS = re.compile(r"\\+u[0-9a-fA-F]{4}|\\+x[0-9a-fA-F]{2}|\\+[nrt]|[^0-9A-Za-z]")
+_TELLING_LENGTH = 12
+# Thai, Lao, Japanese and Chinese put no space between words, and say as much in a few characters.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_CODE_POINT = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))")
+_NOT_WORDS = re.compile(r"\\[nrt]|[\W_]")
+_LABEL_ENDS = "\n:\N{FULLWIDTH COLON}=>\"'`[({“「"
+_VALUE_ENDS = "\r\n<\"'`])}”」"
+_PADDING = 8
 _DUMP = re.compile(r"[\[{<(]|\w+(?:\(\w+)?=")
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
+def is_telling(text: str) -> bool:
+    """Whether a text is too long to turn up inside another by chance."""
+    return len(text) >= _TELLING_LENGTH or (not text.isascii() and len(_UNSPACED.findall(text)) >= 3)
+
+
 def quotes(whole: str, part: str) -> bool:
     """Whether `whole` is `part`, or holds it in a template or an escaped dump."""
-    if len(part) < TELLING_LENGTH:
+    if not is_telling(part):
         return bool(part) and part in whole and re.search(rf"(?<!\w){re.escape(part)}(?!\w)", whole) is not None
     if part in whole:
         return True
     if "\\" not in whole or len(whole) < len(part):
         return False
-    letters = _NOT_WORDS.sub("", part[:400])
-    return as_json(part)[1:-1] in whole or (len(letters) >= TELLING_LENGTH and letters in _NOT_WORDS.sub("", whole))
+    return as_json(part)[1:-1] in whole or (is_telling(letters := _letters(part[:400])) and letters in _letters(whole))
+
+
+def _letters(text: str) -> str:
+    return _NOT_WORDS.sub("", _CODE_POINT.sub(lambda escape: chr(int(escape[1] or escape[2], 16)), text))
+
+
+def sets_off(whole: str, part: str) -> bool:
+    """Whether `part` stands by itself in `whole`: on its own line, after a label, or between quotes or tags."""
+    at = whole.find(part) if part else -1
+    while at >= 0:
+        end = at + len(part)
+        before, after = whole[max(0, at - _PADDING) : at].rstrip(" "), whole[end : end + _PADDING].lstrip(" .")
+        if before[-1:] in _LABEL_ENDS and after[:1] in _VALUE_ENDS:
+            return True
+        at = whole.find(part, end)
+    return False
+
+
+def restates(whole: str, part: str) -> bool:
+    """Like `quotes`, but a short text must be set off: `How big is Paris?` does not restate `Paris`."""
+    return quotes(whole, part) if is_telling(part) else sets_off(whole, part)
 
 
 def alike(one: str, other: str) -> bool:
@@ -57,6 +86,12 @@ def main_argument(arguments: Any) -> str:
         if len(text) > len(longest):
             longest = text
     return longest.strip()
+
+
+def holds_arguments(text: str, arguments: Any) -> bool:
+    """Whether a prompt was made of a call's arguments."""
+    others = (value.strip() for value in argument_values(arguments) if type(value) is str)
+    return quotes(text, main_argument(arguments)) or any(restates(text, value) for value in others)
 
 
 def call_text(name: str, arguments: Any) -> str:

@@ -141,3 +141,32 @@ def test_half_a_surrogate_pair_is_mended():
 )
 def test_a_failures_message_has_no_traceback(recorded):
     assert bare_message(recorded) == "bad date"
+
+
+@pytest.mark.parametrize("times_sent", [1, 2])
+def test_messages_logged_at_one_time_keep_the_order_of_the_conversation(times_sent):
+    said = [("user", "yes"), ("assistant", "Sure?"), ("user", "yes"), ("assistant", "Really?"), ("user", "no")]
+    model = llm(None, 0, 1)
+    logs = [
+        LogRecord(TRACE_ID, model.span_id, EPOCH_NS, f"gen_ai.{role}.message", {"content": text}) for role, text in said
+    ]
+    assert [text for _, text in turns(build(model, *logs * times_sent))] == [text for _, text in said]
+
+
+def test_a_delta_of_the_input_is_read():
+    delta = {"gen_ai.input.messages_delta": json.dumps([user("Hello")])}
+    assert turns(build(llm(None, 0, 1, said=assistant("Hi"), attributes=delta))) == HELLO
+
+
+@pytest.mark.parametrize(("agent_id", "name"), [("planner", "planner"), ("asst_5j66Up", "invoke_agent")])
+def test_an_agent_with_no_name_goes_by_its_id_unless_that_is_generated(agent_id, name):
+    stated = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.id": agent_id}
+    assert build(span("invoke_agent", None, 0, 1, stated)).agent_name == name
+
+
+@pytest.mark.parametrize("prefix", ["lk.", "lk.pii."])
+def test_livekits_node_holds_the_content_of_the_request_inside_it(prefix):
+    heard = json.dumps({"items": [{"type": "message", "role": "user", "content": ["Hello"]}]})
+    node = span("llm_node", None, 0, 9, {f"{prefix}chat_ctx": heard, f"{prefix}response.text": "Hi"})
+    item = build(node, llm(node, 1, 8))
+    assert (turns(item), totals(item)) == (HELLO, (10, 2))

@@ -183,3 +183,24 @@ LITERALS = st.recursive(
 @given(LITERALS)
 def test_the_repr_of_any_json_value_reads_back(value):
     assert value_in(repr(value)) == value
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"model": "Civic", "year": 2020}', '{"role": "engineer", "name": "Ann"}', "[1, 2]", 4]
+)
+def test_a_structured_answer_is_not_taken_for_a_response(answer):
+    item = build(span("call", None, 0, 1, {"openinference.span.kind": "LLM", "output.value": answer}))
+    assert turns(item) == [("answer", str(answer))]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"type": "file", "name": "a.txt", "content": "Hello"},
+        [{"type": "document", "content": "Open 9-5"}],
+        {"city": "東京"},
+    ],
+)
+def test_a_tools_own_data_is_shown_whole_and_readable(data):
+    item = build(span("call", None, 0, 1, {"tool.name": "look", "output.value": json.dumps(data)}))
+    assert turns(item)[1] == ("observation", json.dumps(data, ensure_ascii=False))

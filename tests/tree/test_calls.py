@@ -125,3 +125,23 @@ def test_a_tool_that_the_provider_ran_comes_before_the_answer():
         ("observation", "Oslo"),
         ("answer", "It is Oslo"),
     ]
+
+
+def test_calls_without_ids_are_told_apart_by_which_argument_has_which_value():
+    top = agent("helper", None, 0, 100)
+    asking = llm(top, 1, 2, said=assistant(call("minus", a=1, b=2), call("minus", a=2, b=1)))
+    spans = (
+        tool("minus", top, 3, 9, None, "1", '{"a": 2, "b": 1}'),
+        tool("minus", top, 4, 9, None, "-1", '{"a": 1, "b": 2}'),
+    )
+    assert [text for _, text in turns(build(top, asking, *spans))] == ["minus(a=1, b=2)", "-1", "minus(a=2, b=1)", "1"]
+
+
+def test_a_call_id_outweighs_a_clock_that_is_behind():
+    top = agent("helper", None, 0, 100)
+    item = build(top, llm(top, 10, 20, said=assistant(call("look", "c1"))), tool("look", top, 5, 8, "c1", "Rain"))
+    assert turns(item) == [("action", "look()"), ("observation", "Rain")]
+
+
+def test_a_final_answer_may_be_a_number():
+    assert turns(build(llm(None, 1, 2, said=assistant(call("final_answer", "c1", answer=4))))) == [("answer", "4")]

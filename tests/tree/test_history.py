@@ -178,3 +178,57 @@ def test_a_session_interleaves_each_turn_with_its_own_steps():
         ("Bye", "run-llm-3"),
     ]
     assert run_of(item, "llm-3").trace_id == second.trace_id
+
+
+def test_a_prompt_that_grows_adds_only_its_end():
+    top, prompt = agent("helper", None, 0, 100), "Question: how far is it?\nThought:"
+    first = llm(top, 1, 2, [user(prompt)], assistant("Action: measure"))
+    second = llm(top, 5, 6, [user(f"{prompt} Action: measure\nObservation: 12 km\nThought:")], assistant("Not far"))
+    item = build(top, first, tool("measure", top, 3, 4, result="12 km"), second)
+    assert [kind for kind, _ in turns(item)] == ["user", "thought", "action", "observation", "answer"]
+
+
+def test_results_replayed_without_the_reply_do_not_repeat_the_question():
+    top = agent("helper", None, 0, 100)
+    first = llm(top, 1, 2, [user("Weather?")], assistant(call("forecast")))
+    second = llm(top, 5, 6, [user("Weather?"), result(None, "Rain")], assistant("It rains"))
+    assert [text for _, text in turns(build(top, first, second))] == ["Weather?", "forecast()", "Rain", "It rains"]
+
+
+def test_parallel_calls_without_ids_may_be_replayed_one_by_one():
+    top = agent("helper", None, 0, 100)
+    first = llm(top, 1, 2, [user("Go")], assistant(call("left"), call("right")))
+    replay = [user("Go"), assistant(call("left")), result(None, "L"), assistant(call("right")), result(None, "R")]
+    assert [text for _, text in turns(build(top, first, llm(top, 5, 6, replay)))] == [
+        "Go",
+        "left()",
+        "L",
+        "right()",
+        "R",
+    ]
+
+
+def test_calls_with_equal_times_are_told_in_the_order_of_their_history():
+    top = agent("helper", None, 0, 0)
+    second = llm(top, 0, 0, [user("one"), assistant("A"), user("two")], assistant("B"))
+    first = llm(top, 0, 0, [user("one")], assistant("A"))
+    assert turns(build(top, second, first)) == as_turns(("one", "A"), ("two", "B"))
+
+
+def test_an_agent_that_records_its_last_question_does_not_ask_it_first():
+    exchanges = [("Any rooms?", "Two"), ("Book one of them", "Done")]
+    top, *calls = chat(*exchanges)
+    top.attributes["input.value"] = "Book one of them"
+    assert turns(build(top, *calls)) == as_turns(*exchanges)
+
+
+def test_many_parallel_agents_with_the_same_words_keep_their_own_results():
+    top, said, spans = agent("boss", None, 0, 100), assistant(call("roll")), []
+    for number in range(20):
+        worker = agent("worker", top, 1, 99)
+        spans += [
+            worker,
+            llm(worker, 2, 3, [user("Go")], said),
+            llm(worker, 5, 6, [user("Go"), said, result(None, str(number))]),
+        ]
+    assert [text for kind, text in turns(build(top, *spans)) if kind == "observation"] == list(map(str, range(20)))

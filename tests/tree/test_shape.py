@@ -137,3 +137,9 @@ def test_context_and_chosen_attributes_reach_the_item():
         ["new"],
     )
     assert item.attributes == {"app.plan": "pro", "app.team": "a"}
+
+
+def test_a_span_with_no_start_has_no_duration():
+    top = agent("helper", None, 0, 100)
+    top.start_ns = 0
+    assert build(top).duration_ms is None

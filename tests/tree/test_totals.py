@@ -125,3 +125,19 @@ def test_an_embedding_within_a_retriever_folds_and_its_tokens_count():
     embedding = span("embed", search, 1, 2, {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 8})
     item = build(search, embedding)
     assert (outline(item), run_of(item, "search-1").usage.input_tokens) == (["agent", " search-1"], 8)
+
+
+def test_reasoning_above_the_output_is_added_to_it():
+    assert totals(build(llm(None, 0, 1, attributes={"gen_ai.usage.reasoning.output_tokens": 30}))) == (10, 32)
+
+
+@pytest.mark.parametrize(
+    "reported",
+    [
+        {"gen_ai.usage.input_cost": 1.0, "gen_ai.usage.output_cost": 2.0},
+        {"llm.cost.prompt": 1.0, "llm.cost.completion": 2.0},
+        {"langfuse.observation.cost_details": '{"input": 1, "output": 2}'},
+    ],
+)
+def test_a_cost_that_is_reported_in_parts_is_their_sum(reported):
+    assert build(llm(None, 0, 1, attributes=reported)).usage.cost_usd == 3

@@ -9,7 +9,7 @@ from typing import Any
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import BODY, body_of, event_name
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import one_of
+from otel_runtree.dialects.values import one_of, text
 from otel_runtree.span import Attributes, Event, LogRecord, Span
 
 OPERATION = "gen_ai.operation.name"
@@ -83,6 +83,11 @@ def _logged_call(span_id: str, parent_id: str | None, logs: Sequence[LogRecord],
     return Span(start.trace_id, span_id, parent_id, "chat", start.time_ns, end.time_ns, attributes, origin=start.origin)
 
 
+def _providers_id(value: Any) -> str | None:
+    """Where a provider gives none, LangChain's own run id is recorded, which no other span of the call shares."""
+    return None if type(value) is str and value.startswith(("run--", "lc_run-")) else text(value)
+
+
 def _usage_keys(*names: str) -> list[str]:
     return [f"gen_ai.usage.{name}" for name in names]
 
@@ -91,15 +96,16 @@ DIALECT = Dialect(
     fields={
         "kind": [Key(OPERATION, one_of(_KINDS))],
         "agent_name": ["gen_ai.agent.name"],
+        "agent_id": ["gen_ai.agent.id"],
         "tool_name": ["gen_ai.tool.name"],
         "call_id": ["gen_ai.tool.call.id"],
         "model": ["gen_ai.response.model", "gen_ai.request.model"],
         "provider": ["gen_ai.provider.name", "gen_ai.system"],
-        "response_id": ["gen_ai.response.id"],
+        "response_id": [Key("gen_ai.response.id", _providers_id)],
         "task": ["gen_ai.retrieval.query.text"],
         "session_id": ["gen_ai.conversation.id"],
         "instructions": ["gen_ai.system_instructions"],
-        "messages": [_INPUT, "gen_ai.prompt.", "gen_ai.prompt"],
+        "messages": [_INPUT, f"{_INPUT}_delta", "gen_ai.prompt.", "gen_ai.prompt"],
         "reply": [_OUTPUT, "gen_ai.completion.", "gen_ai.completion"],
         "arguments": ["gen_ai.tool.call.arguments", "gen_ai.tool.input"],
         "result": ["gen_ai.tool.call.result", "gen_ai.tool.output"],
@@ -126,6 +132,8 @@ DIALECT = Dialect(
         ),
         "reasoning_tokens": _usage_keys("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"),
         "cost": _usage_keys("cost", "total_cost"),
+        "input_cost": _usage_keys("input_cost"),
+        "output_cost": _usage_keys("output_cost"),
     },
     from_events=lambda span: from_message_events(span.events),
     from_logs=_from_logs,

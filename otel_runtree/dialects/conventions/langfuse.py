@@ -9,7 +9,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.usage import usage_in
-from otel_runtree.dialects.values import amount, count, member, one_of
+from otel_runtree.dialects.values import amount, count, one_of
 from otel_runtree.item import Usage
 
 _OBSERVATION = "langfuse.observation."
@@ -40,6 +40,13 @@ def _usage(value: Any) -> Usage | None:
     return usage
 
 
+def _cost(value: Any) -> float | None:
+    """The total is optional: the server adds the buckets up."""
+    if type(buckets := decoded(value)) is not dict:
+        return None
+    return amount(buckets["total"]) if "total" in buckets else sum(filter(None, map(amount, buckets.values()))) or None
+
+
 def _rewrite(run: Run) -> None:
     """The LangChain callback appends the definitions of the offered tools to the input, as tool messages."""
     run.inputs = [one for one in run.inputs if one.role != "tool" or one.call_id or not _DEFINITION.match(one.text)]
@@ -58,7 +65,7 @@ DIALECT = Dialect(
         "input": [f"{_OBSERVATION}input", "langfuse.trace.input"],
         "output": [f"{_OBSERVATION}output", "langfuse.trace.output"],
         "usage": [Key(f"{_OBSERVATION}usage_details", _usage)],
-        "cost": [Key(f"{_OBSERVATION}cost_details", member("total", parse=amount))],
+        "cost": [Key(f"{_OBSERVATION}cost_details", _cost)],
     },
     marks=(_OBSERVATION,),
     rewrite=_rewrite,

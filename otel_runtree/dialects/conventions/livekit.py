@@ -1,13 +1,26 @@
-"""LiveKit Agents. Its model calls use the GenAI message events."""
+"""LiveKit Agents. Its model calls use the GenAI message events, inside a node that has the content too."""
 
 from __future__ import annotations
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.values import flag
+from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.values import first, flag, member
 
 
 def _private(name: str) -> list[str]:
     return [f"lk.pii.{name}", f"lk.{name}"]
+
+
+_CONTEXT, _TEXT, _CALLS = map(_private, ("chat_ctx", "response.text", "response.function_calls"))
+
+
+def _refine(run: Run) -> None:
+    """Gathers the reply's text and calls as one message."""
+    reading = run.readings[0]
+    attributes = reading.attributes
+    if run.kind == "llm":
+        reply = {"role": "assistant", "content": first(attributes, *_TEXT), "tool_calls": first(attributes, *_CALLS)}
+        reading.attributes = attributes | {key: reply for key in (*_TEXT, *_CALLS) if key in attributes}
 
 
 DIALECT = Dialect(
@@ -19,8 +32,12 @@ DIALECT = Dialect(
         "error": [Key("lk.function_tool.is_error", lambda value: flag(value) and "error")],
         "session_id": ["lk.job_id"],
         "task": _private("user_input"),
+        "messages": [Key(key, member("items")) for key in _CONTEXT],
+        "reply": [Key(key, beside=context) for key in (*_TEXT, *_CALLS) for context in _CONTEXT],
         "arguments": _private("function_tool.arguments"),
         "result": _private("function_tool.output"),
     },
+    marks=tuple(_CONTEXT),
+    refine=_refine,
     scopes=("livekit-agents",),
 )

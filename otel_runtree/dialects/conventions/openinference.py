@@ -50,6 +50,8 @@ DIALECT = Dialect(
         "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
         "reasoning_tokens": ["llm.token_count.completion_details.reasoning"],
         "cost": ["llm.cost.total"],
+        "input_cost": ["llm.cost.prompt"],
+        "output_cost": ["llm.cost.completion"],
     },
     marks=(_KIND,),
     scopes=("openinference.instrumentation.", "@arizeai/openinference-instrumentation"),
