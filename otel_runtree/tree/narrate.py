@@ -146,8 +146,10 @@ class _Narrator:
 
     def _relays_results(self, llm: Run, text: str) -> bool:
         """Whether a user message is only the latest results, which a loop without tool messages passes on so."""
+        if not self._results or llm.get("messages_are_new"):
+            return False
         previous = llm.previous
-        if llm.get("messages_are_new") or (previous and any(request.result for request in previous.requests)):
+        if previous and any(request.result for request in previous.requests):
             return False
         if previous:
             relayed = [
