@@ -34,7 +34,7 @@ _ADVICE = {
 }
 
 
-class _Note(msgspec.Struct, array_like=True):
+class _Note(msgspec.Struct, omit_defaults=True):
     conversations: tuple[str, ...] = ()
     """A digest of each that Potato holds or may hold, in the order of their ids."""
     revision: int = 0
