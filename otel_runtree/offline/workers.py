@@ -36,7 +36,8 @@ def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator
         yield from ((job, build(job)) for job in jobs)
         return
     tasks = _tasks(jobs)
-    # The first task loads what is loaded on use, such as the price table, once for all workers.
+    # The first task loads what is loaded on use, such as the price table, once for all workers. Its outcomes wait
+    # until the first submit has forked them, since a sink may start a thread.
     first = [(job, build(job)) for job in next(tasks, [])]
     gc.freeze()
     pending: deque[tuple[list[Job], Future[list[Outcome | bytes]] | None]] = deque()
