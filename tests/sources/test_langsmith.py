@@ -66,6 +66,7 @@ def test_a_run_typed_as_an_agent_owns_its_calls_and_gives_its_answer(tmp_path):
     assert [agent.id for agent in item.agents] == ["orchestrator", "researcher"]
     own = [(turn.step_type, turn.text) for turn in item.conversation if turn.agent_id == "researcher"]
     assert own[-2:] == [("error", "no reply in 10 s"), ("answer", "Train: 89 EUR; flights unknown.")]
+    assert (item.conversation[-1].agent_id, item.conversation[-1].step_type) == ("orchestrator", "answer")
 
 
 def test_a_run_of_an_unknown_type_is_a_chain(tmp_path):
