@@ -16,10 +16,21 @@ from benchmarks.traffic import CAPTURES, capture, check
 COPIES, ROUNDS = 10, 9
 # These start further traces of their own, which one fresh id cannot stand for.
 _SEVERAL_TRACES = ("autogen",)
+# Some of the other captures record their messages as Python reprs, which the floor does not parse.
+_REFERENCE = """
+    anthropic-openllmetry crewai-openinference google-adk google-adk-legacy langgraph-double langgraph-langsmith
+    langgraph-openinference langgraph-openllmetry openai-agents-openinference openai-langfuse openai-mlflow
+    openai-no-tool-spans openai-otel-logs openai-otel-logs-legacy pydantic-ai smolagents-openinference strands
+    vercel-ai vercel-ai-legacy
+"""
 
 
-def measure(names: list[str] | None = None) -> list[Row]:
-    names = names or sorted(path.name for path in CAPTURES.iterdir() if not path.name.startswith(_SEVERAL_TRACES))
+def measure() -> list[Row]:
+    every = sorted(path.name for path in CAPTURES.iterdir() if not path.name.startswith(_SEVERAL_TRACES))
+    return [_row(_REFERENCE.split(), "reference captures"), _row(every, "captures")]
+
+
+def _row(names: list[str], which: str) -> Row:
     spans = COPIES * sum(capture(name).spans for name in names)
     ours, floor = [], []
     for _ in range(ROUNDS + 1):
@@ -34,7 +45,9 @@ def measure(names: list[str] | None = None) -> list[Row]:
             floor.append(time.process_time() - converted)
             check(items, COPIES * len(names))
     per_span = (statistics.median(times[1:]) * 1e6 / spans for times in (ours, floor))
-    return [Row("convert from protobuf, CPU per span", *per_span, "µs", "decoding alone", "at most 3x")]
+    return Row(
+        f"`convert` from protobuf, CPU per span, {len(names)} {which}", *per_span, "µs", "decoding alone", "at most 3x"
+    )
 
 
 def _write(folder: Path, names: list[str]) -> list[Path]:

@@ -15,6 +15,7 @@ import msgspec
 T = TypeVar("T")
 
 ENV_PREFIX = "OTEL_RUNTREE_"
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
 class SettingError(ValueError):
@@ -77,5 +78,7 @@ def _parse(field: dataclasses.Field[Any], spelling: str, value: Any) -> Any:
 
 
 def _parse_one(parse: Any, value: Any) -> Any:
+    if parse is bool and isinstance(value, str):
+        value = _SWITCHES.get(value.lower(), value)
     is_type = parse in (str, int, float, bool) or hasattr(parse, "__origin__")
     return msgspec.convert(value, parse, strict=False) if is_type else parse(value)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,3 +32,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="otel-runtree")
 def main() -> None:
     """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation."""
+    # Work that is done must not look failed because the output's encoding lacks a letter of some name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

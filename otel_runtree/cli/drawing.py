@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -40,8 +38,6 @@ _LINES_AT_ONCE = 500
 
 class Screen:
     def __init__(self) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")
         self._console = Console()
         self.has_drawn = False
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import json
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,9 +46,6 @@ class _TaskCommands(click.Group):
 @click.group(cls=_TaskCommands)
 def task() -> None:
     """Record usage and cost per stage of a coding task."""
-    # A move that is on record must not look failed because the output's encoding lacks a letter of its name.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _move_flags(command: Callable[..., None]) -> Callable[..., None]:

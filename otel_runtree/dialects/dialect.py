@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
+from msgspec import Struct
+
 from otel_runtree.dialects import values
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.span import Attributes, LogRecord, Span
@@ -77,7 +79,7 @@ class Key(NamedTuple):
     """Read it only on spans that also have this attribute. For names as common as `model`."""
 
 
-class Dialect(NamedTuple):
+class Dialect(Struct, frozen=True):
     fields: Mapping[Field, Sequence[str | Key]] = {}
     """Attributes by field, best first. A name that ends in a dot is an indexed list."""
     marks: tuple[str, ...] = ()

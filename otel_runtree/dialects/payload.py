@@ -10,6 +10,7 @@ from otel_runtree.dialects.reprs import value_in
 from otel_runtree.jsontext import loads
 
 _REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
+_JSON_OPENINGS = ('{"', '[{"')
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
 # Half a role or a name is worse than none.
@@ -21,7 +22,7 @@ def decoded(value: Any) -> Any:
     """The object, list or string that a text spells. Anything else comes back as it is."""
     if type(value) is not str or value[:1] not in '{["':
         return value
-    if not _REPR_START.match(value):
+    if value.startswith(_JSON_OPENINGS) or not _REPR_START.match(value):
         try:
             return loads(value)
         except ValueError:

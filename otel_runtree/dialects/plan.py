@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import itemgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
 
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.dialect import DEFAULT_PARSERS, Dialect, Key, Parser
@@ -16,13 +18,11 @@ from otel_runtree.span import Attributes
 _MOST_KEYS_CACHED = 160
 
 
-class Source(NamedTuple):
-    key: str
-    take: Callable[[Attributes], Any]
-    parse: Parser
+# An attribute's name, how to take its value, and how to parse that. A plain tuple unpacks faster than a named one.
+Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True, gc=False):
     sources: dict[str, list[Source]]
     dialects: list[Dialect]
     """Those whose marks or scopes the span has."""
@@ -68,7 +68,7 @@ def _plan(keys: tuple[str, ...], scope: str) -> Plan:
     sources: dict[str, list[Source]] = {}
     for _, field, key in sorted(use for name in takers for use in _USES[name]):
         if key.beside is None or key.beside in names:
-            source = Source(key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field])
+            source = (key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field])
             sources.setdefault(field, []).append(source)
     dialects = [d for d in DIALECTS if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)]
     is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 # What a parser raises on a value of the wrong shape.
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
+_MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
 
 class Reading(Struct, eq=False):
@@ -150,18 +151,24 @@ class Reading(Struct, eq=False):
 
     def response_id(self) -> str | None:
         """From the whole response. An id on anything that lacks a model is a framework's own."""
-        return self._of_response("id", "response_id", "responseId") if self.response_model() else None
+        return text_or_none(first(self._about_response(), "id", "response_id", "responseId"))
 
     def response_model(self) -> str | None:
-        return self._of_response("model", "model_name", "model_version", "modelVersion")
+        return text_or_none(first(self._about_response(), *_MODEL_KEYS))
 
-    def _of_response(self, *keys: str) -> str | None:
+    def _about_response(self) -> dict[str, Any]:
+        """The part of the response that names the model: itself, LangChain's `llm_output`, or Haystack's `meta`."""
         response = self._whole_response()
-        response = (
-            dig(replies[0], "meta") if type(replies := dig(response, "replies")) is list and replies else response
-        )
-        holders = (holder for holder in (response, dig(response, "llm_output")) if type(holder) is dict)
-        return next(filter(None, (text_or_none(first(holder, *keys)) for holder in holders)), None)
+        if type(response) is dict:
+            replies = response.get("replies")
+            for about in (
+                response,
+                response.get("llm_output"),
+                type(replies) is list and replies and dig(replies[0], "meta"),
+            ):
+                if type(about) is dict and not about.keys().isdisjoint(_MODEL_KEYS):
+                    return about
+        return {}
 
     def _whole_response(self) -> Any:
         if self.response is None:
@@ -172,7 +179,8 @@ class Reading(Struct, eq=False):
     def usage(self, *, is_model_call: bool = False) -> Usage | None:
         sources, get = self.plan.sources, self.get
         usage = Usage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
-        include_cache(usage, known_excluded="input_excludes_cache" in sources and bool(get("input_excludes_cache")))
+        if "input_excludes_cache" in sources and get("input_excludes_cache"):
+            include_cache(usage, known_excluded=True)
         if "usage" in sources and (whole := get("usage")):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)

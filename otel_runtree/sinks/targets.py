@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from pathlib import Path
@@ -34,6 +35,8 @@ def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = No
     if not isinstance(target, str | os.PathLike):
         if not isinstance(target, Sink) or isinstance(target, type):
             raise SettingError(f"cannot use {target!r} as a target: give a string, a path or an object with `write`")
+        if inspect.iscoroutinefunction(target.write):
+            raise SettingError(f"cannot use {target!r} as a target: its `write` must not be async")
         return target
     if target == "-":
         return StdoutSink()

@@ -144,4 +144,4 @@ def same_recorder(first: Run, second: Run, *, by_name: bool = True) -> bool:
 def _recorder(reading: Reading, by_name: bool) -> Hashable:
     """Hand-written tracing may use one tracer for all, so the convention counts too."""
     span, kinds = reading.span, reading.plan.sources.get("kind")
-    return span.origin.scope_name, kinds[0].key if kinds else None, by_name and span.name.rstrip("0123456789")
+    return span.origin.scope_name, kinds[0][0] if kinds else None, by_name and span.name.rstrip("0123456789")

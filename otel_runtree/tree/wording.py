@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from otel_runtree.dialects.values import as_json
@@ -65,6 +66,7 @@ def is_dump(text: str) -> bool:
     return _DUMP.match(text) is not None
 
 
+@lru_cache(maxsize=1024)
 def name_key(name: str) -> str:
     """Frameworks turn `Travel Agent` into the tool `travel_agent`."""
     return _NAME_BREAKS.sub("_", name).strip("_").lower()

@@ -105,6 +105,13 @@ def test_a_folder_walk_passes_over_what_is_not_a_trace(tmp_path):
         list(convert(tmp_path, tmp_path / "about.json"))
 
 
+def test_labels_saved_beside_their_item_do_not_take_its_place(tmp_path):
+    [item] = convert(*saved(tmp_path, {"traces.jsonl": lines(request(agent_run()))}))
+    label = {"annotator": "a", "item_id": item.id, "trace_id": item.id, "span_id": "1" * 16, "run_type": "llm"}
+    saved(tmp_path, {"runs/item.json": item.to_json(), "runs/labels.jsonl": lines(label)})
+    assert list(convert(tmp_path / "runs")) == [item]
+
+
 def test_an_item_beside_its_own_spans_is_made_anew(tmp_path):
     [item] = items_of(tmp_path, request(agent_run()))
     saved(tmp_path, {"runs/old.json": replace(item, task_description="stale").to_json()})

@@ -65,3 +65,11 @@ def test_a_folder_has_one_name_however_it_is_spelled(tmp_path):
         == str(tmp_path / "runs")
     )
     assert target_name("~/runs") == str(Path.home() / "runs")
+
+
+def test_a_sink_whose_write_would_never_be_awaited_is_refused():
+    class Later:
+        async def write(self, trace): ...
+
+    with pytest.raises(SettingError, match="must not be async"):
+        open_sink(Later(), SinkSettings())

@@ -66,6 +66,8 @@ class Documents:
             found.other_signals += 1
         elif _is_item(raw):
             found.items.append(read_item(raw))
+        elif "annotator" in row and "itemid" in row:
+            return False  # A row of `labels` names a span and a run type, but is neither a span nor a run.
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
             jaeger.read_trace(row, found)
         elif "runtype" in row or "childruns" in row:
