@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.live.journal import refusals
+from otel_runtree.live.journal import refusals, spans
 from otel_runtree.live.journal.journal import InUse, Journal
 from otel_runtree.live.outbox import MemoryOutbox
 from otel_runtree.live.store import Loss, MemoryStore, Top, Written
@@ -67,9 +67,35 @@ def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
     store.mark(B, Written(1, 1), 200)
     store.prune(*((150, 1e9) if by == "time" else (0, size)), 200)
     assert (store.holds(A), store.holds(B)) == (False, True)
-    store.add({A: [record(1, 2)]})
+    (tally,) = store.add({A: [record(1, 2)]})
     held = store.load(A)
-    assert (held.entries, held.written, held.is_remainder) == ([record(1, 2)], Written(), True)
+    assert (held.entries, held.written, held.is_remainder, tally.top) == ([record(1, 2)], Written(), True, Top.ROOT)
+
+
+def test_forgetting_twice_keeps_what_was_known(store):
+    store.add({A: [record(1, 1)]})
+    for trace_id in (A, A, B):
+        store.forget(trace_id, 100)
+    tallies = store.add({A: [record(1, 2)], B: [record(2, 2)]})
+    assert [tally.top for tally in tallies] == [Top.ROOT, Top.NONE]
+    assert store.load(A).is_remainder
+    assert store.load(B).is_remainder
+
+
+def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monkeypatch):
+    monkeypatch.setattr(spans, "_FORGOTTEN_IDS", 3000)
+    for second in range(40):
+        traces = {f"{n:032x}": [Loss("", "code", "why")] for n in range(second * 100, second * 100 + 100)}
+        with journal.spans.transaction():
+            journal.spans.add(traces)
+            for trace_id in traces:
+                journal.spans.mark(trace_id, Written(1, 1), second)
+            journal.spans.prune(second + 1, 1e9, second)
+    assert journal.make_room(40)
+    assert journal.database.read("SELECT * FROM pragma_page_count")[0][0] < 60
+    early, late = f"{899:032x}", f"{1000:032x}"
+    journal.spans.add({early: [record(899, 2)], late: [record(1000, 2)]})
+    assert (journal.spans.load(early).is_remainder, journal.spans.load(late).is_remainder) == (False, True)
 
 
 def test_what_follows_a_discarded_trace_is_known_to_be_a_fragment(journal):

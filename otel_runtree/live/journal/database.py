@@ -14,10 +14,11 @@ from otel_runtree.settings import SettingError
 FILE_NAME = "journal.sqlite"
 FORMAT_VERSION = 1
 
-OPEN, RETAINED, FORGOTTEN, SET_ASIDE, RETRY = 0, 1, 2, 3, 4
+OPEN, RETAINED, SET_ASIDE, RETRY = 0, 1, 2, 3
 """The states of a trace, as stored. `RETRY` is one that was set aside and is wanted again."""
 
 # Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
+# Forgotten traces far outnumber the others, so each is about 20 bytes: a digest of its id, and no index.
 # Triggers keep the totals, so that they are right after a rollback and when another process writes.
 _SCHEMA = f"""
 CREATE TABLE traces (
@@ -27,6 +28,7 @@ CREATE TABLE traces (
 CREATE INDEX traces_by_state ON traces (state, since);
 CREATE TABLE chunks (key INTEGER PRIMARY KEY, trace INTEGER NOT NULL, entries BLOB NOT NULL);
 CREATE INDEX chunks_by_trace ON chunks (trace);
+CREATE TABLE forgotten (digest INTEGER PRIMARY KEY, top INTEGER NOT NULL, since INTEGER NOT NULL);
 
 CREATE TABLE parcels (
     key INTEGER PRIMARY KEY AUTOINCREMENT, sink TEXT NOT NULL, item TEXT NOT NULL, size INTEGER NOT NULL,
@@ -37,14 +39,15 @@ CREATE TABLE contents (parcel INTEGER PRIMARY KEY, trace BLOB NOT NULL);
 CREATE TABLE notes (
     sink TEXT NOT NULL, item TEXT NOT NULL, note BLOB NOT NULL, UNIQUE (sink, item));
 
-CREATE TABLE state_totals (state INTEGER PRIMARY KEY, traces INTEGER DEFAULT 0, size INTEGER DEFAULT 0);
-INSERT INTO state_totals (state) VALUES ({RETAINED}), ({FORGOTTEN});
+CREATE TABLE state_totals (state INTEGER PRIMARY KEY, size INTEGER DEFAULT 0);
+INSERT INTO state_totals (state) VALUES ({RETAINED});
 CREATE TRIGGER trace_moved AFTER UPDATE OF state ON traces BEGIN
-    UPDATE state_totals SET traces = traces - 1, size = size - old.size WHERE state = old.state;
-    UPDATE state_totals SET traces = traces + 1, size = size + new.size WHERE state = new.state;
+    UPDATE state_totals SET size = size - old.size WHERE state = old.state;
+    UPDATE state_totals SET size = size + new.size WHERE state = new.state;
 END;
 CREATE TRIGGER trace_removed AFTER DELETE ON traces BEGIN
-    UPDATE state_totals SET traces = traces - 1, size = size - old.size WHERE state = old.state;
+    DELETE FROM chunks WHERE trace = old.key;
+    UPDATE state_totals SET size = size - old.size WHERE state = old.state;
 END;
 
 CREATE TABLE sink_totals (sink TEXT PRIMARY KEY, items INTEGER DEFAULT 0, size INTEGER DEFAULT 0);

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
+from hashlib import blake2b
 
 from otel_runtree.live.journal.codec import pack, unpack_entries, unpacked_size
-from otel_runtree.live.journal.database import FORGOTTEN, OPEN, RETAINED, RETRY, SET_ASIDE, Database
+from otel_runtree.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Database
 from otel_runtree.live.store import Entry, Held, Tally, Top, Written
 
 _FORGOTTEN_IDS = 200_000
@@ -26,13 +27,13 @@ class JournalStore:
             for trace_id, entries in traces.items():
                 chunk = pack(entries)
                 found = sql.execute("SELECT key, records, size, top, revision FROM traces WHERE id = ?", (trace_id,))
-                key, records, size, top, revision = found.fetchone() or (None, 0, 0, 0, 0)
-                tally = Tally(trace_id, records, size, Top(top), revision)
+                key, records, size, top, revision = found.fetchone() or (None, 0, 0, self._forgotten_top(trace_id), 0)
+                tally = Tally(trace_id, records, size, Top(top or 0), revision)
                 tally.count(entries, unpacked_size(chunk))
                 totals = OPEN, tally.records, tally.size, int(tally.top)
                 if key is None:
-                    insert = "INSERT INTO traces (state, records, size, top, id) VALUES (?, ?, ?, ?, ?)"
-                    key = sql.execute(insert, (*totals, trace_id)).lastrowid
+                    insert = "INSERT INTO traces (state, records, size, top, id, is_remainder) VALUES (?,?,?,?,?,?)"
+                    key = sql.execute(insert, (*totals, trace_id, top is not None)).lastrowid
                 else:
                     update = "UPDATE traces SET state = ?, records = ?, size = ?, top = ? WHERE key = ?"
                     sql.execute(update, (*totals, key))
@@ -53,7 +54,7 @@ class JournalStore:
         return Held(entries, Written(revision, written, part), bool(is_remainder))
 
     def holds(self, trace_id: str) -> bool:
-        return bool(self._database.read("SELECT 1 FROM traces WHERE id = ? AND state != ?", trace_id, FORGOTTEN))
+        return bool(self._database.read("SELECT 1 FROM traces WHERE id = ?", trace_id))
 
     def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
         self._database.read(
@@ -67,9 +68,9 @@ class JournalStore:
 
     def forget(self, trace_id: str, now: float) -> None:
         with self._database.transaction() as sql:
-            insert = "INSERT OR IGNORE INTO traces (id, state, records, size, top) VALUES (?, ?, 0, 0, 0)"
-            sql.execute(insert, (trace_id, OPEN))
-            self._forget(self._database.read("SELECT key FROM traces WHERE id = ?", trace_id), now)
+            found = sql.execute("SELECT top FROM traces WHERE id = ?", (trace_id,))
+            (top,) = found.fetchone() or (self._forgotten_top(trace_id) or 0,)
+            self._forget([(trace_id, top)], now)
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
         update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
@@ -78,22 +79,24 @@ class JournalStore:
     def prune(self, retained_before: float, max_size: float, now: float) -> None:
         with self._database.transaction() as sql:
             (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (RETAINED,)).fetchone()
-            expired: list[tuple[int]] = []
-            oldest = sql.execute("SELECT key, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
-            for key, retained_at, trace_size in oldest:
+            expired: list[tuple[str, int]] = []
+            oldest = sql.execute("SELECT id, top, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
+            for trace_id, top, retained_at, trace_size in oldest:
                 if (retained_at >= retained_before and size <= max_size) or len(expired) >= 5 * _PAGE:
                     break
-                expired.append((key,))
+                expired.append((trace_id, top))
                 size -= trace_size
             oldest.close()
             if not expired:
                 return
             self._forget(expired, now)
-            (forgotten,) = sql.execute("SELECT traces FROM state_totals WHERE state = ?", (FORGOTTEN,)).fetchone()
-            sql.execute(
-                "DELETE FROM traces WHERE key IN (SELECT key FROM traces WHERE state = ? ORDER BY since LIMIT ?)",
-                (FORGOTTEN, max(0, forgotten - _FORGOTTEN_IDS)),
-            )
+            (forgotten,) = sql.execute("SELECT count(*) FROM forgotten").fetchone()
+            # Finding the oldest reads the whole table, so they go many at a time.
+            if forgotten > _FORGOTTEN_IDS * 1.05:
+                sql.execute(
+                    "DELETE FROM forgotten WHERE digest IN (SELECT digest FROM forgotten ORDER BY since LIMIT ?)",
+                    (forgotten - _FORGOTTEN_IDS,),
+                )
 
     def open_traces(self) -> Iterator[Tally]:
         """What an earlier process left unfinished."""
@@ -119,11 +122,19 @@ class JournalStore:
             for _, trace_id, records, size, top, revision in rows:
                 yield Tally(trace_id, records, size, Top(top), revision)
 
-    def _forget(self, keys: list[tuple[int]], now: float) -> None:
+    def _forget(self, tops: list[tuple[str, int]], now: float) -> None:
         with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM chunks WHERE trace = ?", keys)
+            sql.executemany("DELETE FROM traces WHERE id = ?", [(trace_id,) for trace_id, _ in tops])
             sql.executemany(
-                "UPDATE traces SET state = ?, since = ?, is_remainder = 1, records = 0, size = 0, revision = 0,"
-                " written = 0, part = NULL, cause = NULL WHERE key = ?",
-                [(FORGOTTEN, now, key) for (key,) in keys],
+                "INSERT OR REPLACE INTO forgotten VALUES (?, ?, ?)",
+                [(_digest(trace_id), top, int(now)) for trace_id, top in tops],
             )
+
+    def _forgotten_top(self, trace_id: str) -> int | None:
+        """None if the trace was never forgotten."""
+        rows = self._database.read("SELECT top FROM forgotten WHERE digest = ?", _digest(trace_id))
+        return rows[0][0] if rows else None
+
+
+def _digest(trace_id: str) -> int:
+    return int.from_bytes(blake2b(trace_id.encode(), digest_size=8).digest(), signed=True)
