@@ -64,7 +64,7 @@ def _read(span: Span, histories: Histories) -> Run | None:
     if not start and end and end > YEAR_NS:
         start = end
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(reading)
-    run = Run(span.span_id, span.name, kind, start, end if end and end > start else start, [reading])
+    run = Run(span.span_id, span.name or kind, kind, start, end if end and end > start else start, [reading])
     run.status = None if end is None else "success"
     run.typed = stated is not None
     run.wrapper = (

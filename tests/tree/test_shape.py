@@ -143,3 +143,10 @@ def test_a_span_with_no_start_has_no_duration():
     top = agent("helper", None, 0, 100)
     top.start_ns = 0
     assert build(top).duration_ms is None
+
+
+def test_a_nameless_span_that_looks_like_a_model_call_but_holds_the_calls_is_a_named_agent():
+    top = span("", None, 0, 10, {"gen_ai.request.model": "gpt-4.1-mini"})
+    item = build(top, hello(top), tool("search", top, 3, 4), llm(top, 5, 6, [user("And now?")], assistant("Done")))
+    assert item.agent_name
+    assert all(run.name for run in item.run_tree)
