@@ -101,7 +101,7 @@ def _inferred_kind(reading: Reading) -> Kind:
 
 def _name(run: Run, reading: Reading) -> None:
     stated = run.agent_name if run.kind == "agent" else reading.get("tool_name") if run.kind == "tool" else None
-    run.name = stated or reading.get("name") or _undecorated(run.name) or run.name or run.kind
+    run.name = stated or reading.get("name") or _undecorated(run.name) or run.name
     if run.kind == "agent":
         run.named = not _STOCK_NAME.fullmatch(stated or reading.get("name") or reading.span.name)
         agent_id = None if stated else reading.get("agent_id")
