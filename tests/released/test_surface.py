@@ -1,0 +1,60 @@
+"""What a release offered stays. `surface.txt` and `turn-ids.json` gain lines with each release, and never lose one."""
+
+import json
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import urllib3
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import otel_runtree
+from tests.builders import CORPUS, captures
+from tests.released.surface import surface
+from tests.sidecar.running import METHODS, RUNTREE, serving
+
+HERE = Path(__file__).parent
+TURN_IDS = json.loads((HERE / "turn-ids.json").read_text("utf-8"))
+COUNTERS = "received dropped rejected_requests traces_released traces_skipped errors"
+TARGET_COUNTERS = "items_delivered delivery_failures items_refused"
+GAUGES = "open_traces journal_bytes backlog_items backlog_bytes"
+
+
+def test_every_released_command_flag_setting_and_name_is_still_there():
+    released = set((HERE / "surface.txt").read_text("utf-8").splitlines())
+    assert sorted(released - surface()) == []
+
+
+def test_the_sidecar_keeps_its_routes_and_metrics(tmp_path):
+    with serving(tmp_path) as sidecar:
+        assert [sidecar.post(b"", signal=name).status for name in ("traces", "logs")] == [200, 200]
+        assert [sidecar.call(b"", name) for name in METHODS] == [b"", b""]
+        health = health_pb2_grpc.HealthStub(sidecar.channel).Check(health_pb2.HealthCheckRequest(), timeout=60)
+        assert health.status == health_pb2.HealthCheckResponse.SERVING
+        assert sidecar.http.request("GET", f"{sidecar.url}/healthz").status == 200
+        page = sidecar.http.request("GET", f"{sidecar.url}/metrics").data.decode()
+    released = {(f"{name}_total", "counter") for name in f"{COUNTERS} {TARGET_COUNTERS}".split()}
+    released |= {(name, "gauge") for name in GAUGES.split()}
+    assert released <= set(re.findall(r"# TYPE otel_runtree_(\w+) (\w+)", page))
+    labelled = {(f"{name}_total", "target") for name in TARGET_COUNTERS.split()}
+    labelled |= {("received_total", "signal"), ("backlog_items", "target"), ("backlog_bytes", "target")}
+    assert labelled <= set(re.findall(r"^otel_runtree_(\w+)\{(\w+)=", page, re.MULTILINE))
+
+
+def test_the_viewer_keeps_its_routes():
+    with subprocess.Popen([*RUNTREE, "view", captures()[0]], stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            url = viewer.stdout.readline().split()[-1]
+            routes = ("", "runs", "run?id=none", "search?q=none")
+            assert [urllib3.request("GET", url + route, timeout=60).status for route in routes] == [200] * 4
+        finally:
+            viewer.send_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize("recording", TURN_IDS)
+def test_turn_ids_stay_because_labels_hang_on_them(recording):
+    items = otel_runtree.convert(*sorted((CORPUS / recording).glob("*.jsonl")))
+    found = {item.id: [f"{turn.turn_id} {turn.step_type}" for turn in item.conversation] for item in items}
+    assert found == {item_id: turns.split(", ") if turns else [] for item_id, turns in TURN_IDS[recording].items()}
