@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -60,6 +61,18 @@ def reject_unknown(given: Mapping[str, Any], *groups: type) -> None:
     known = {field.name for group in groups for field in _fields(group)}
     if unknown := sorted(given.keys() - known):
         raise TypeError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(sorted(known))}")
+
+
+def function(given: object) -> Callable[..., Any]:
+    """Parse a setting whose value is a function: the function itself or, from a flag or a variable, `module:name`."""
+    if isinstance(given, str):
+        try:
+            given = pkgutil.resolve_name(given)
+        except (ImportError, AttributeError) as error:
+            raise ValueError(f"{error}; write module:function, with the module's folder on PYTHONPATH") from None
+    if not callable(given):
+        raise ValueError("it is not a function; write module:function")
+    return given
 
 
 def _fields(group: Any) -> tuple[dataclasses.Field[Any], ...]:

@@ -1,7 +1,7 @@
 import pytest
 
+from otel_runtree.build import ItemSettings
 from otel_runtree.settings import SettingError, reject_unknown, resolve
-from otel_runtree.tree.settings import ItemSettings
 
 
 def test_an_argument_wins_over_its_variable_which_wins_over_the_default(monkeypatch):

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import complain, one_line
@@ -23,8 +24,6 @@ from otel_runtree.offline.settings import ConvertSettings
 from otel_runtree.settings import SettingError, resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 _SKIPPED = {
     "no_agent_work": ("trace", "with no agent, model or tool span"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import Command, flags_for
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.item import Item
@@ -14,8 +15,6 @@ from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.settings import ConvertSettings
 from otel_runtree.settings import resolve
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 
 def reads_paths(command: Command) -> Command:

@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
+from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain
 from otel_runtree.live.counts import log
 from otel_runtree.settings import resolve
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.tree.settings import ItemSettings
 
 
 @click.command()

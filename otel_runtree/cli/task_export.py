@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from otel_runtree import tasks
+from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.tasks.ledger import LedgerSettings
-from otel_runtree.tree.settings import ItemSettings
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from otel_runtree.build import ItemBuilder
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.live import clock
 from otel_runtree.live.assembler import Assembler
@@ -15,7 +16,6 @@ from otel_runtree.live.settings import MB, LiveSettings
 from otel_runtree.live.shape import Shape, has_news
 from otel_runtree.live.store import Entry, Held, SpanStore, Tally, Written
 from otel_runtree.span import Span, Trace
-from otel_runtree.tree.builder import ItemBuilder
 
 _COMMIT_EVERY = 0.03
 _PRUNE_EVERY = 0.5

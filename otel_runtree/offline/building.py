@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from otel_runtree.build import ItemBuilder, Skipped, session_of
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.settings import By
 from otel_runtree.offline.store import Entry, Shelf, Store
 from otel_runtree.span import LogRecord, Record, Span, Trace, Unreadable
-from otel_runtree.tree.builder import ItemBuilder, Skipped, session_of
 
 Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
 

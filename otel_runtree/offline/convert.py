@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.building import Job, Outcome, build, jobs
@@ -18,8 +19,6 @@ from otel_runtree.offline.settings import By, ConvertSettings
 from otel_runtree.offline.store import Store
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.span import Unreadable
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 _PROBLEMS_IN_MESSAGE = 10
 # Below this many spans, forking costs about what it saves.

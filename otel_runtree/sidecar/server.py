@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, log
 from otel_runtree.live.delivery import Delivery
@@ -21,8 +22,6 @@ from otel_runtree.sidecar.http import HttpReceiver
 from otel_runtree.sidecar.intake import Intake
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.item import Item
 from otel_runtree.offline.sending import Sender
 from otel_runtree.settings import reject_unknown, resolve
@@ -23,8 +24,6 @@ from otel_runtree.span import Span, Trace
 from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import LedgerSettings, Work, open_ledger
 from otel_runtree.tasks.transcript import AGENTS
-from otel_runtree.tree.builder import ItemBuilder, Skipped
-from otel_runtree.tree.settings import ItemSettings
 
 
 def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any]) -> Item:

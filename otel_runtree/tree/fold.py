@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias
+
 from otel_runtree.dialects.run import Run
 from otel_runtree.tree.hierarchy import Tree, in_time
-from otel_runtree.tree.settings import Detail
+
+Detail: TypeAlias = Literal["calls", "agents", "spans"]
 
 # Potato's page goes blank a little beyond 300 levels, and nobody reads half as many.
 MAX_DEPTH = 100

@@ -246,7 +246,7 @@ def test_open_traces_are_bounded_in_bytes(watch, kept):
 
 
 def test_a_trace_that_breaks_the_converter_costs_only_itself(watch, kept, monkeypatch):
-    from otel_runtree.tree.builder import ItemBuilder
+    from otel_runtree.build import ItemBuilder
 
     build = ItemBuilder.build
     monkeypatch.setattr(

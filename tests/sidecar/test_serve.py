@@ -22,7 +22,7 @@ import os
 from otel_runtree import Refused
 from otel_runtree.cli import main
 from otel_runtree.sinks.folder import FolderSink
-from otel_runtree.tree.builder import ItemBuilder
+from otel_runtree.build import ItemBuilder
 
 build, write = ItemBuilder.build, FolderSink.write
 

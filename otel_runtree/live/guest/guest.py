@@ -12,6 +12,7 @@ from typing import Any
 
 from opentelemetry import trace
 
+from otel_runtree.build import ItemSettings
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
 from otel_runtree.live.guest.inbox import STARTED, Inbox
@@ -20,7 +21,6 @@ from otel_runtree.live.guest.worker import Reach, Worker
 from otel_runtree.live.settings import GuestSettings
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.tree.settings import ItemSettings
 
 # A step may be importing a module or be inside SQLite, and a child would inherit those locks held for ever.
 _FORK_WAIT = 2.0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
@@ -19,8 +20,6 @@ from otel_runtree.live.store import Entry, Loss, MemoryStore, SpanStore
 from otel_runtree.live.untraced import OWN_TRACE_ID
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sources.sdk import read_log, read_span
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 if TYPE_CHECKING:
     from otel_runtree.live.journal.journal import Journal

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_runtree.tree.privacy.redact import RedactionSettings, Redactor
+from otel_runtree.privacy.redact import RedactionSettings, Redactor
 
 RANDOM = "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0Ue3Ia7Oo9Mz2Xv5Nl8Bt1"
 HEX = "0f1e2d3c4b5a69788796a5b4c3d2e1f0"

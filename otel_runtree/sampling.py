@@ -12,8 +12,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from otel_runtree.item import Item
-from otel_runtree.settings import setting
-from otel_runtree.tree.functions import function
+from otel_runtree.settings import function, setting
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Amount = Annotated[float, Meta(ge=0)]

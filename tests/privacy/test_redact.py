@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_runtree.item import Agent, Item, ItemWarning, MetadataRow, RunNode, Turn, Usage
+from otel_runtree.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.settings import SettingError, resolve
 from otel_runtree.span import Event, Link, Origin, Span
-from otel_runtree.tree.privacy.redact import RedactionSettings, Redactor
 
 KEY = "sk-" + "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0"
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(12_292)).decode()

@@ -6,11 +6,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.settings import resolve
 from otel_runtree.sources import otlp_json
 from otel_runtree.span import Trace
-from otel_runtree.tree.builder import ItemBuilder
-from otel_runtree.tree.settings import ItemSettings
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 SCENARIO = json.loads((CORPUS / "scenario.json").read_text("utf-8"))

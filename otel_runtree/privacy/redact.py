@@ -12,12 +12,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from otel_runtree.item import Item, ItemWarning
-from otel_runtree.settings import setting
+from otel_runtree.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
+from otel_runtree.privacy.renaming import NAME_FIELDS, mask_names
+from otel_runtree.privacy.withhold import name_only, withhold_item, withhold_span
+from otel_runtree.settings import function, setting
 from otel_runtree.span import NO_ORIGIN, Origin, Span
-from otel_runtree.tree.functions import function
-from otel_runtree.tree.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
-from otel_runtree.tree.privacy.renaming import NAME_FIELDS, mask_names
-from otel_runtree.tree.privacy.withhold import name_only, withhold_item, withhold_span
 
 _ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee")

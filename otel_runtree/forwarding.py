@@ -11,8 +11,8 @@ from otel_runtree.dialects.conventions.runtree import ORIGINAL
 from otel_runtree.dialects.run import Run
 from otel_runtree.finished import PlacedSpan
 from otel_runtree.item import Item, Turn
+from otel_runtree.privacy.redact import Redactor
 from otel_runtree.span import Attributes
-from otel_runtree.tree.privacy.redact import Redactor
 
 
 def placed_spans(

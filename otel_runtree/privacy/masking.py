@@ -13,9 +13,9 @@ from typing import Any
 
 from otel_runtree import jsontext
 from otel_runtree.dialects.media import media_placeholder
-from otel_runtree.tree.privacy.media import replace_media
-from otel_runtree.tree.privacy.patterns import find_patterns
-from otel_runtree.tree.privacy.secrets import Find, find_secrets
+from otel_runtree.privacy.media import replace_media
+from otel_runtree.privacy.patterns import find_patterns
+from otel_runtree.privacy.secrets import Find, find_secrets
 
 WITHHELD = "[WITHHELD]"
 REDACTOR_FAILED = "redactor_failed"

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
-from otel_runtree.tree.privacy.secrets import Find
+from otel_runtree.privacy.secrets import Find
 
 # Read outwards from the `@`: a pattern that opened with the name would be tried at every word. The name is matched
 # backwards, and stops short of an escape's letter. Scripts that use no spaces would run into it, so they are left out.

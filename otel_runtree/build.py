@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.dialects import context
 from otel_runtree.dialects.read import read_runs, reading_of
 from otel_runtree.dialects.records import spans_of
 from otel_runtree.finished import FinishedTrace
+from otel_runtree.forwarding import placed_spans
 from otel_runtree.item import Item, ItemWarning, MetadataRow
 from otel_runtree.prices import Prices
+from otel_runtree.privacy.redact import RedactionSettings, Redactor
+from otel_runtree.sampling import SelectionSettings, skip_reason
+from otel_runtree.settings import setting
 from otel_runtree.span import Record, Trace
 from otel_runtree.tree.agents import find_agents
 from otel_runtree.tree.calls import join_calls
 from otel_runtree.tree.compose import compose
 from otel_runtree.tree.failures import settle_failures
-from otel_runtree.tree.fold import fold
-from otel_runtree.tree.forward import placed_spans
+from otel_runtree.tree.fold import Detail, fold
 from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.history import sort_out_history
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
-from otel_runtree.tree.privacy.redact import Redactor
 from otel_runtree.tree.repair import made_up_root, repair
-from otel_runtree.tree.select import skip_reason
-from otel_runtree.tree.settings import ItemSettings
 from otel_runtree.tree.totals import total
 from otel_runtree.tree.twins import merge_twins
 
 _STEPS = (merge_twins, sort_out_history, join_calls, find_agents, settle_failures)
 _LONGEST_TITLE = 1000
+
+
+@dataclass(frozen=True)
+class ItemSettings(RedactionSettings, SelectionSettings):
+    detail: Detail = setting("calls", "How much of the trace the run tree shows.", Detail)
+    keep_attributes: tuple[str, ...] = setting((), "Copy attributes that match this glob into the item.", many=True)
+    prices: Path | None = setting(None, "A file of your own model prices.", Path)
 
 
 class Skipped(NamedTuple):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from otel_runtree import jsontext
 from otel_runtree.dialects.non_content import is_non_content
 from otel_runtree.item import Item
+from otel_runtree.privacy.masking import WITHHELD
 from otel_runtree.span import Attributes, Span
-from otel_runtree.tree.privacy.masking import WITHHELD
 
 # Some applications name a span after its task. `invoke_agent researcher` and `POST /v1/chat` are names; a sentence
 # is not, nor is a script without spaces, in which words cannot be counted.

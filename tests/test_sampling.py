@@ -1,8 +1,8 @@
 import pytest
 
 from otel_runtree.item import Item, RunNode, Usage
+from otel_runtree.sampling import SelectionSettings, skip_reason
 from otel_runtree.settings import SettingError, resolve
-from otel_runtree.tree.select import SelectionSettings, skip_reason
 
 
 def item(number=1, run_status="success", **fields):
