@@ -11,7 +11,7 @@ from otel_runtree.settings import resolve
 from otel_runtree.sources import otlp_json
 from otel_runtree.span import Trace
 
-CORPUS = Path(__file__).parents[2] / "corpus"
+CORPUS = Path(__file__).parents[1] / "corpus"
 SCENARIO = json.loads((CORPUS / "scenario.json").read_text("utf-8"))
 STEPS = [step for agent in SCENARIO["agents"].values() for step in agent["steps"]]
 SAID = [
