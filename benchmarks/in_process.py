@@ -18,7 +18,7 @@ import otel_runtree
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
 from benchmarks.traffic import capture, check
-from otel_runtree.sources.otlp_proto import decode_traces
+from otel_runtree.otlp.otlp_proto import decode_traces
 
 CAPTURE = "pydantic-ai"
 TRACES, ROUNDS = 100, 15

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.row import Row
 from benchmarks.traffic import capture
-from otel_runtree.sources.otlp_json import encode_traces
-from otel_runtree.sources.otlp_proto import decode_traces
+from otel_runtree.otlp.otlp_json import encode_traces
+from otel_runtree.otlp.otlp_proto import decode_traces
 from otel_runtree.span import Span
 
 MEMORY_CAP = 10**9

@@ -21,7 +21,7 @@ from benchmarks.traffic import capture, check
 from integration.environments import free_port, wait_for
 from integration.phoenix import running_phoenix
 from integration.servers import running
-from otel_runtree.sources.otlp_proto import decode_traces, encode_traces
+from otel_runtree.otlp.otlp_proto import decode_traces, encode_traces
 
 CAPTURE = "pydantic-ai"
 TRACES_A_REQUEST = 30  # About the 512 spans of a batch processor's export.

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from integration.collector import running_collector
 from integration.environments import ROOT, wait_for
 from otel_runtree import convert
-from otel_runtree.sources import otlp_json
+from otel_runtree.otlp import otlp_json
 from tests.sources.examples import CORPUS, agent_run
 
 CAPTURE = CORPUS / "captures" / "google-adk"

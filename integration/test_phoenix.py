@@ -8,7 +8,7 @@ import urllib3
 from integration.environments import wait_for
 from integration.otlp_parts import CAPTURES, convert, files_of
 from integration.phoenix import running_phoenix
-from otel_runtree.sources.otlp_json import decode_traces, encode_traces
+from otel_runtree.otlp.otlp_json import decode_traces, encode_traces
 from otel_runtree.span import Span
 
 QUERY = """query ($id: String!) { getTraceByOtelId(traceId: $id) {

@@ -13,7 +13,7 @@ import pytest
 import urllib3
 
 from integration.environments import free_port
-from otel_runtree.sources.otlp_proto import encode_traces
+from otel_runtree.otlp.otlp_proto import encode_traces
 from tests.live.agents import eventually, items_in, record
 from tests.sidecar.running import Served, serving
 

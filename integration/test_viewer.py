@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import otel_runtree
 from integration.browser import chromium
 from integration.environments import ROOT
-from tests.review.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
+from tests.display.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
 
 CAPTURES = ROOT / "tests/corpus/captures"
 VIEW = [sys.executable, "-m", "otel_runtree", "view"]

@@ -8,8 +8,8 @@ from pathlib import Path
 import jsonschema
 
 from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
+from otel_runtree.otlp import otlp_json
 from otel_runtree.settings import resolve
-from otel_runtree.sources import otlp_json
 from otel_runtree.span import STATUS_ERROR, Event, Origin, Span, Trace
 
 ROOT = Path(__file__).parent.parent

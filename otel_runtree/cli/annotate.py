@@ -12,13 +12,13 @@ import click
 
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
-from otel_runtree.review.potato import project as projects
-from otel_runtree.review.potato.annotators import Annotator, read_annotators
-from otel_runtree.review.potato.inbox import Inbox, ItemFolder, sub_agents
-from otel_runtree.review.potato.ingested import ingested_items
-from otel_runtree.review.potato.project import API_KEY, CONFIG, LOG, Config, ProjectError
-from otel_runtree.review.potato.server import Address, Server, sole_use
-from otel_runtree.review.potato.settings import AnnotateSettings
+from otel_runtree.potato import project as projects
+from otel_runtree.potato.annotators import Annotator, read_annotators
+from otel_runtree.potato.ingested import ingested_items
+from otel_runtree.potato.items import Inbox, ItemFolder, sub_agents
+from otel_runtree.potato.project import API_KEY, CONFIG, LOG, Config, ProjectError
+from otel_runtree.potato.server import Address, Server, sole_use
+from otel_runtree.potato.settings import AnnotateSettings
 from otel_runtree.settings import resolve
 from otel_runtree.sinks.settings import SinkSettings
 

@@ -12,9 +12,9 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from otel_runtree.cli.terminal import one_line, plain
+from otel_runtree.display import figures
+from otel_runtree.display.outline import Row, outline
 from otel_runtree.item import Item, Turn
-from otel_runtree.review import figures
-from otel_runtree.review.outline import Row, outline
 
 _Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""

@@ -12,11 +12,11 @@ from pathlib import Path
 import click
 
 from otel_runtree.cli.terminal import complain, one_line, plain
+from otel_runtree.labels.output import write_csv, write_json_lines
 from otel_runtree.offline.inputs import SUFFIXES
-from otel_runtree.review.potato.annotators import read_annotators, state_files
-from otel_runtree.review.potato.labels import Label, Tally, read_labels, summarise
-from otel_runtree.review.potato.project import PROJECT_FOLDER
-from otel_runtree.review.potato.rows import write_csv, write_json_lines
+from otel_runtree.potato.annotators import read_annotators, state_files
+from otel_runtree.potato.answers import Label, Tally, read_labels, summarise
+from otel_runtree.potato.project import PROJECT_FOLDER
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)

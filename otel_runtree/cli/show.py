@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.drawing import Screen
-from otel_runtree.cli.reading import Reader, reads_paths
+from otel_runtree.cli.item_reader import Reader, reads_paths
 from otel_runtree.cli.terminal import complain
 from otel_runtree.offline.report import Report
 

@@ -11,8 +11,8 @@ import click
 from otel_runtree import tasks
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.display import figures
 from otel_runtree.item import Usage
-from otel_runtree.review import figures
 from otel_runtree.tasks.events import Totals
 from otel_runtree.tasks.ledger import LedgerSettings
 from otel_runtree.tasks.moves import FIRST_STAGE, MoveSettings, record

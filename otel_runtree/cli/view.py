@@ -12,14 +12,14 @@ from typing import Any
 
 import click
 
-from otel_runtree.cli.reading import Reader, reads_paths
+from otel_runtree.cli.item_reader import Reader, reads_paths
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.offline.report import Report
-from otel_runtree.review.viewer.entry import entry_of
-from otel_runtree.review.viewer.follow import Follower
-from otel_runtree.review.viewer.page import render
-from otel_runtree.review.viewer.shelf import Shelf
+from otel_runtree.viewer.follow import Follower
+from otel_runtree.viewer.index import Shelf
+from otel_runtree.viewer.page import render
+from otel_runtree.viewer.page_item import entry_of
 
 
 @click.command()
@@ -60,7 +60,7 @@ def _save(paths: tuple[str, ...], reader: Reader, title: str, out: Path) -> None
 
 
 def _serve(paths: tuple[str, ...], reader: Reader, title: str, port: int, launch: bool) -> None:
-    from otel_runtree.review.viewer.server import serve
+    from otel_runtree.viewer.server import serve
 
     for path in paths:
         if path != "-" and not Path(path).exists():

@@ -15,7 +15,7 @@ from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import Store
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
-from otel_runtree.sources.files.findings import Batch, Foreign, Transcript
+from otel_runtree.sources.files.results import Batch, Foreign, Transcript
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 

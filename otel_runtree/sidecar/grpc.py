@@ -11,12 +11,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from otel_runtree.live.counts import Counts
 from otel_runtree.live.settings import MB
+from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar.addresses import Address
 from otel_runtree.sidecar.answers import LOGS, TRACES, Fault, Rejection, Signal, check_token
 from otel_runtree.sidecar.intake import Intake
 from otel_runtree.sidecar.settings import SidecarSettings
-from otel_runtree.sources import otlp_proto
 
 _DECODERS = {TRACES: otlp_proto.decode_traces, LOGS: otlp_proto.decode_logs}
 _CODES = {code.value[0]: code for code in grpc.StatusCode}

@@ -17,10 +17,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from otel_runtree.live.counts import Counts
 from otel_runtree.live.settings import MB
+from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sidecar.answers import LOGS, RETRY_SECONDS, SIGNALS, TRACES, Fault, Rejection, Signal, check_token
 from otel_runtree.sidecar.intake import Intake
 from otel_runtree.sidecar.settings import SidecarSettings
-from otel_runtree.sources import otlp_json, otlp_proto
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _DECODERS = {

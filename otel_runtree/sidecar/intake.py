@@ -21,9 +21,9 @@ from otel_runtree.live.journal.journal import Journal
 from otel_runtree.live.pipeline import Pipeline
 from otel_runtree.live.settings import MB
 from otel_runtree.live.store import Entry, Loss
+from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sidecar.answers import Fault, Rejection, Signal
 from otel_runtree.sinks.otlp.loop import came_back
-from otel_runtree.sources.decoded import Decoded
 
 _MAX_WAITING = 32 * MB
 _STORE_SLICE, _RELEASE_SLICE = 0.03, 0.25

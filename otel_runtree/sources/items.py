@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
-from otel_runtree.sources.fields import Row, first, number, shown
+from otel_runtree.otlp.fields import Row, first, number, shown
 from otel_runtree.sources.item_tree import mend_tree
 
 Part = TypeVar("Part", bound=msgspec.Struct)

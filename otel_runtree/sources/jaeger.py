@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.sources import span_rows
-from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.fields import Row, any_id, first, listed
+from otel_runtree.otlp import span_rows
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import Row, any_id, first, listed
 
 # What OpenTelemetry's mapping to Jaeger keeps in tags.
 _FIELD_TAGS = {

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.sources import span_rows
-from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.fields import SPAN_DIGITS, Row, any_id, first, folded, number
+from otel_runtree.otlp import span_rows
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, first, folded, number
 from otel_runtree.span import Attributes, Origin, Unreadable
 
 _ORIGIN = Origin(scope_name="langsmith")

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.sources.transcripts.calls import Call, Calls
+from otel_runtree.sources.transcripts.model_calls import Call, Calls
 from otel_runtree.tasks.ledger import Baseline, Ledger, Reading
 from otel_runtree.tasks.pricing import Pricer
 from otel_runtree.tasks.transcript import Place, Transcript, find_transcript, named_sessions, read_on

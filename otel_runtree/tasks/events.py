@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from otel_runtree.sources.transcripts.calls import Call
+from otel_runtree.sources.transcripts.model_calls import Call
 
 Number = TypeVar("Number", int, float)
 

@@ -23,7 +23,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.settings import setting
-from otel_runtree.sources.transcripts.calls import Call, Calls
+from otel_runtree.sources.transcripts.model_calls import Call, Calls
 from otel_runtree.tasks.events import Event, TaskError
 
 T = TypeVar("T")

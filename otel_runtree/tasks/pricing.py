@@ -15,7 +15,7 @@ from msgspec import Struct
 from otel_runtree.prices import Prices, list_price
 from otel_runtree.prices.rates import Schedule
 from otel_runtree.settings import SettingError
-from otel_runtree.sources.transcripts.calls import Call
+from otel_runtree.sources.transcripts.model_calls import Call
 from otel_runtree.tasks.ledger import Ledger
 
 

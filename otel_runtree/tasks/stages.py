@@ -15,8 +15,8 @@ from otel_runtree.offline.sending import Sender
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import Target, open_sink, target_name
-from otel_runtree.sources.transcripts.calls import Call
 from otel_runtree.sources.transcripts.lines import time_ns
+from otel_runtree.sources.transcripts.model_calls import Call
 from otel_runtree.sources.transcripts.sessions import read_sessions
 from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
 from otel_runtree.sources.transcripts.thread import Heard, Session, Thread, derived_id

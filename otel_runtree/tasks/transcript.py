@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
-from otel_runtree.sources.transcripts.calls import Calls
 from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
 from otel_runtree.sources.transcripts.codex_usage import CodexMeter
 from otel_runtree.sources.transcripts.lines import is_compressed, is_whole, read_lines
+from otel_runtree.sources.transcripts.model_calls import Calls
 
 _TAIL_BYTES = 256
 _LINE_END = ord("\n")

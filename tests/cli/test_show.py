@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from otel_runtree.item import ItemWarning
-from tests.review.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
+from tests.display.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
 
 CAPTURES = Path(__file__).parent.parent / "corpus/captures"
 SHOW = [sys.executable, "-m", "otel_runtree", "show"]

@@ -10,7 +10,7 @@ import urllib3
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from tests.review.items import MARKUP, save, team, with_everywhere
+from tests.display.items import MARKUP, save, team, with_everywhere
 
 
 def view(*arguments):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import otel_runtree
 from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
+from otel_runtree.otlp import otlp_json
 from otel_runtree.settings import resolve
-from otel_runtree.sources import otlp_json
 from otel_runtree.span import Trace
 from tests.transcript_lines import turns
 

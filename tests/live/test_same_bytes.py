@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_runtree import RunTreeSpanExporter, RunTreeSpanProcessor, convert
-from otel_runtree.sources import otlp_json, otlp_proto
+from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sources.sdk import read_span
 from tests.live.agents import ROOT, agent, remote_parent, start_tool
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from otel_runtree import ConvertError, convert
 from otel_runtree.build import ItemBuilder
 from otel_runtree.offline import store
+from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
-from otel_runtree.sources import otlp_proto
 from tests.sources.examples import CAPTURES, HAND_WRITTEN, agent_run, flat_rows, items_of, lines, request, spans_of
 
 

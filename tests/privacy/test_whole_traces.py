@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from otel_runtree.build import ItemBuilder, ItemSettings
+from otel_runtree.otlp import otlp_json
 from otel_runtree.settings import resolve
-from otel_runtree.sources import otlp_json
 from otel_runtree.span import Trace
 
 CORPUS = Path(__file__).parents[1] / "corpus"

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from otel_runtree.sources.otlp_proto import encode_traces
+from otel_runtree.otlp.otlp_proto import encode_traces
 from tests.live.agents import eventually, items_in
 
 RUNTREE = [sys.executable, "-m", "otel_runtree"]

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from otel_runtree import convert
-from otel_runtree.sources.otlp_proto import encode_traces
+from otel_runtree.otlp.otlp_proto import encode_traces
 from otel_runtree.span import STATUS_ERROR
 from tests.live.agents import eventually, record, tools_of
 from tests.sidecar.running import serving

@@ -14,8 +14,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from otel_runtree.sources import otlp_json
-from otel_runtree.sources.otlp_proto import encode_traces
+from otel_runtree.otlp import otlp_json
+from otel_runtree.otlp.otlp_proto import encode_traces
 from tests.live.agents import eventually, record, run, tools_of, tracer_with
 from tests.sidecar.running import JSON, METHODS, PROTOBUF, serving
 

@@ -9,10 +9,10 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from otel_runtree.otlp.otlp_proto import encode_traces
 from otel_runtree.settings import SettingError, resolve
 from otel_runtree.sidecar.addresses import Address, refuse_own_address, wanted_addresses
 from otel_runtree.sidecar.settings import SidecarSettings
-from otel_runtree.sources.otlp_proto import encode_traces
 from tests.live.agents import eventually, items_in, record, tools_of
 from tests.sidecar.running import ANY_PORTS, runtree, serving
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_runtree import convert
-from otel_runtree.sources import otlp_json, otlp_proto
+from otel_runtree.otlp import otlp_json, otlp_proto
 from tests.sources.examples import CORPUS, HAND_WRITTEN, PAYLOAD, agent_run, flat_rows, jaeger_download, lines, request
 
 SPANS = agent_run(list=[1, {"a": "x"}])

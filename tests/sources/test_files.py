@@ -6,7 +6,7 @@ import zstandard
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from otel_runtree.sources import otlp_json, otlp_proto
+from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sources.files import large_requests, pieces
 from tests.sources.examples import agent_run, lines, read, request
 

@@ -15,12 +15,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.http import parse_address, quotable, tls_context
 from otel_runtree.sinks.otlp.transport import TooLarge
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.sources import otlp_proto
 from otel_runtree.span import Span
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"

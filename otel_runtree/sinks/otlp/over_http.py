@@ -14,11 +14,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import Endpoint, Reply, parse_address
 from otel_runtree.sinks.otlp.transport import TooLarge
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.sources import otlp_json, otlp_proto
 from otel_runtree.span import Span
 
 M = TypeVar("M", bound=Message)

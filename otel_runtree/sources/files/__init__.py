@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from otel_runtree.sources.files import binary, lookalikes
-from otel_runtree.sources.files.findings import Finding, Foreign
 from otel_runtree.sources.files.json_file import JsonFile
+from otel_runtree.sources.files.results import Finding, Foreign
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 

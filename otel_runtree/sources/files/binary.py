@@ -9,12 +9,12 @@ from typing import IO
 
 from google.protobuf.message import DecodeError
 
-from otel_runtree.sources import json_values, otlp_exact, otlp_proto
-from otel_runtree.sources.decoded import Decoded
+from otel_runtree.otlp import json_values, otlp_proto, strict_json
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.proto_schema import parser
 from otel_runtree.sources.files.documents import Documents
-from otel_runtree.sources.files.findings import Batch, Finding
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
-from otel_runtree.sources.otlp_wire import parser
+from otel_runtree.sources.files.results import Batch, Finding
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
@@ -92,7 +92,7 @@ def _unpacked(frame: bytes) -> bytes:
 
 
 def _json(request: bytes) -> Decoded:
-    if decoded := otlp_exact.decode(request):
+    if decoded := strict_json.decode(request):
         return decoded
     if not Documents().read(json_values.parse(request), found := Decoded()):
         raise ValueError("this is not an OTLP request")

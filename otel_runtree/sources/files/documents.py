@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.sources import jaeger, otlp_json, span_rows
-from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.fields import Row, any_id, first, folded
+from otel_runtree.otlp import otlp_json, span_rows
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import Row, any_id, first, folded
+from otel_runtree.sources import jaeger
 from otel_runtree.sources.items import read_item
 from otel_runtree.sources.langsmith import Runs
 from otel_runtree.span import Unreadable

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.sources import items, json_values, otlp_exact, transcripts
-from otel_runtree.sources.decoded import Decoded
+from otel_runtree.otlp import json_values, strict_json
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.json_values import Fault
+from otel_runtree.sources import items, transcripts
 from otel_runtree.sources.files import large_requests, lookalikes, pieces
 from otel_runtree.sources.files.documents import Documents
-from otel_runtree.sources.files.findings import Batch, Finding, Foreign, Transcript
-from otel_runtree.sources.json_values import Fault
+from otel_runtree.sources.files.results import Batch, Finding, Foreign, Transcript
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
@@ -63,7 +64,7 @@ class JsonFile:
         if may_cut and (parts := large_requests.parts(piece)):
             for part in parts:
                 yield from self._read_piece(part, line, place, may_cut=False)
-        elif (decoded := otlp_exact.decode(piece)) and (decoded.records or decoded.untraced):
+        elif (decoded := strict_json.decode(piece)) and (decoded.records or decoded.untraced):
             self._is_ours = True
             yield Batch(place, len(piece), decoded)
         elif item := items.read_own_line(piece):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Raw
 
-from otel_runtree.sources.fields import fold
-from otel_runtree.sources.otlp_json import REQUEST_KEYS, SCOPE_KEYS
+from otel_runtree.otlp.fields import fold
+from otel_runtree.otlp.otlp_json import REQUEST_KEYS, SCOPE_KEYS
 
 PART_BYTES = 8 * 2**20
 _LIST_KEYS = (*REQUEST_KEYS, *SCOPE_KEYS, "spans", "logrecords", "data")

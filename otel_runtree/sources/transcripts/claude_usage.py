@@ -13,8 +13,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.sources.transcripts.calls import Call, Calls, Count, note
 from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
+from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
 
 SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 """What may become part of a path."""

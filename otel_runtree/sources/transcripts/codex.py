@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Struct, field
 
 from otel_runtree.jsontext import loads
-from otel_runtree.sources.transcripts.calls import Call, note
 from otel_runtree.sources.transcripts.codex_usage import CodexMeter, Header
 from otel_runtree.sources.transcripts.lines import time_ns
+from otel_runtree.sources.transcripts.model_calls import Call, note
 from otel_runtree.sources.transcripts.thread import Heard, Reply, Session, Words
 
 # Codex sends these in the user's role. Should the user really type one, its `user_message` event brings it back.

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from otel_runtree.sources.transcripts.calls import Call, Calls, Count, note
 from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
+from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
 
 _FOLDERS = ("sessions", "archived_sessions")
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")

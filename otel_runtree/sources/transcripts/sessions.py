@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.sources.transcripts import claude, claude_usage, codex, codex_usage
-from otel_runtree.sources.transcripts.calls import Calls, note
 from otel_runtree.sources.transcripts.lines import read_lines
+from otel_runtree.sources.transcripts.model_calls import Calls, note
 from otel_runtree.sources.transcripts.thread import Session
 
 

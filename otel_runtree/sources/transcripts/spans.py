@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.sources.transcripts.calls import Call
+from otel_runtree.sources.transcripts.model_calls import Call
 from otel_runtree.sources.transcripts.thread import Heard, Reply, Session, Thread, ToolUse, Words, derived_id
 from otel_runtree.span import STATUS_ERROR, STATUS_UNSET, Attributes, Origin, Span
 

@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from otel_runtree.sources.transcripts.calls import Calls
 from otel_runtree.sources.transcripts.lines import decode, read_lines
+from otel_runtree.sources.transcripts.model_calls import Calls
 from otel_runtree.span import Unreadable
 
 T = TypeVar("T")

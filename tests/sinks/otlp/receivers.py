@@ -14,10 +14,10 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.settings import resolve
 from otel_runtree.sinks.otlp import OtlpSink
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.sources import otlp_json, otlp_proto
 
 
 @dataclass

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from otel_runtree.build import ItemBuilder, ItemSettings
+from otel_runtree.otlp import otlp_json
 from otel_runtree.settings import resolve
-from otel_runtree.sources import otlp_json
 from otel_runtree.span import LogRecord, Span, Trace
 from tests.sinks.otlp.receivers import receiving
 

@@ -9,10 +9,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
-from otel_runtree.sources.otlp_groups import by_origin
-from otel_runtree.sources.otlp_wire import parser
-from otel_runtree.sources.untraced import derived_trace_id
+from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
+from otel_runtree.otlp.grouping import by_origin
+from otel_runtree.otlp.proto_schema import parser
+from otel_runtree.otlp.untraced import derived_trace_id
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")

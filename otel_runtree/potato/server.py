@@ -16,7 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from otel_runtree.review.potato.project import CONFIG, LOG, ProjectError
+from otel_runtree.potato.project import CONFIG, LOG, ProjectError
 
 _LOG_LINES_SHOWN = 12
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from otel_runtree.sources import fields, span_tables
-from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
-from otel_runtree.sources.untraced import derived_trace_id
+from otel_runtree.otlp import fields, span_tables
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
+from otel_runtree.otlp.untraced import derived_trace_id
 from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")

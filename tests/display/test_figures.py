@@ -1,7 +1,7 @@
 import pytest
 
+from otel_runtree.display import figures
 from otel_runtree.item import Usage
-from otel_runtree.review import figures
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_runtree.file_changes import Stamps, changed, stamps_of
 from otel_runtree.item import Item
 from otel_runtree.offline.convert import convert
-from otel_runtree.review.potato.project import INBOX, LABELLED, replace_file
-from otel_runtree.review.stamps import Stamps, changed, stamps_of
+from otel_runtree.potato.project import INBOX, LABELLED, replace_file
 
 
 class ItemFolder:

@@ -1,5 +1,5 @@
-from otel_runtree.review.outline import outline
-from tests.review.items import team
+from otel_runtree.display.outline import outline
+from tests.display.items import team
 
 
 def test_children_follow_their_parent():

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from otel_runtree.item import Item, RunNode, Turn
 from otel_runtree.jsontext import loads
-from otel_runtree.review.potato.annotators import Annotator, Field
-from otel_runtree.review.potato.inbox import ItemFolder
-from otel_runtree.review.potato.ingested import ingested_items
+from otel_runtree.potato.annotators import Annotator, Field
+from otel_runtree.potato.ingested import ingested_items
+from otel_runtree.potato.items import ItemFolder
 from otel_runtree.span import Unreadable
 
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")

@@ -10,7 +10,7 @@ from importlib.resources import files
 import jinja2
 import msgspec
 
-from otel_runtree.review.viewer.entry import Entry
+from otel_runtree.viewer.page_item import Entry
 
 # One scope, in this order: a script may use the names of those before it.
 _SCRIPTS = ("dom.js", "rows.js", "source.js", "list.js", "tree.js", "turns.js", "run.js", "main.js")

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from otel_runtree.jsontext import loads
-from otel_runtree.review.potato.project import replace_file
+from otel_runtree.potato.project import replace_file
 from otel_runtree.span import Unreadable
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.sources.decoded import Decoded
+from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.span import Unreadable
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from otel_runtree.file_changes import Stamps, changed, stamps_of
 from otel_runtree.item import Item
 from otel_runtree.offline.report import Report
-from otel_runtree.review.stamps import Stamps, changed, stamps_of
-from otel_runtree.review.viewer.shelf import Shelf
+from otel_runtree.viewer.index import Shelf
 
 Read = Callable[[Sequence[str], Report], Iterator[Item]]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.sources.fields import Row
+from otel_runtree.otlp.fields import Row
 from otel_runtree.span import Attributes
 
 OPENINFERENCE_KIND = "openinference.span.kind"

@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from otel_runtree.review.viewer.page import render
-from otel_runtree.review.viewer.shelf import Shelf
+from otel_runtree.viewer.index import Shelf
+from otel_runtree.viewer.page import render
 
 # Another site can point its own name at 127.0.0.1, but cannot make a browser send one of these. Any port will do,
 # because a tunnel may have changed it.

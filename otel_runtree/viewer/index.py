@@ -9,7 +9,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from otel_runtree.item import Item
-from otel_runtree.review.viewer.entry import Entry, Summary, entry_of
+from otel_runtree.viewer.page_item import Entry, Summary, entry_of
 
 
 class Changes(Struct):

@@ -1,8 +1,8 @@
 from pathlib import Path
 
+from otel_runtree.file_changes import changed, stamps_of
 from otel_runtree.offline.inputs import inputs_of
 from otel_runtree.offline.report import Report
-from otel_runtree.review.stamps import changed, stamps_of
 
 
 def test_the_files_that_are_watched_are_those_that_convert_reads(tmp_path):

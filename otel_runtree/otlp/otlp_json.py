@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.sources import otlp_exact, span_rows
-from otel_runtree.sources.decoded import Decoded
-from otel_runtree.sources.fields import Row, any_id, first, folded, listed, otlp_id
-from otel_runtree.sources.json_values import parse
-from otel_runtree.sources.otlp_groups import by_origin
+from otel_runtree.otlp import span_rows, strict_json
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import Row, any_id, first, folded, listed, otlp_id
+from otel_runtree.otlp.grouping import by_origin
+from otel_runtree.otlp.json_values import parse
 from otel_runtree.span import Attributes, Link, Span, Unreadable
 
 REQUEST_KEYS = ("resourcespans", "resourcelogs", "batches")
@@ -24,7 +24,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 def decode_traces(body: bytes) -> Decoded:
     """Read a request, or raise ValueError."""
-    return otlp_exact.decode(body) or read_request(folded(parse(body)), Decoded())
+    return strict_json.decode(body) or read_request(folded(parse(body)), Decoded())
 
 
 # In JSON a request's own keys say what it holds.

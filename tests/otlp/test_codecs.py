@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from otel_runtree.sources import otlp_exact, otlp_json, otlp_proto
+from otel_runtree.otlp import otlp_json, otlp_proto, strict_json
 from otel_runtree.span import Link, Origin
 from tests.sources.examples import CAPTURES, agent_run, request, spans_of
 
@@ -39,7 +39,7 @@ def test_protobuf_and_both_json_readers_agree_on_recorded_requests(capture):
             json_format.Parse(with_base64_ids(line), message, ignore_unknown_fields=True)
             from_proto = (otlp_proto.decode_logs if is_logs else otlp_proto.decode_traces)(message.SerializeToString())
             stock_json = json_format.MessageToJson(message, preserving_proto_field_name=True).encode()
-            assert otlp_exact.decode(stock_json) is None
+            assert strict_json.decode(stock_json) is None
             assert from_proto == otlp_json.decode_traces(line) == otlp_json.decode_traces(stock_json)
 
 

@@ -9,8 +9,8 @@ import yaml
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from otel_runtree.review.potato.inbox import Inbox, ItemFolder
-from otel_runtree.review.potato.server import sole_use
+from otel_runtree.potato.items import Inbox, ItemFolder
+from otel_runtree.potato.server import sole_use
 from tests.potato_items import TRACE_ID, delegation
 
 

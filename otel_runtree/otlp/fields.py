@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from otel_runtree.jsontext import loads
-from otel_runtree.sources.decoded import MAX_VALUE_DEPTH, TOO_DEEP
+from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP
 from otel_runtree.span import Attributes
 
 Row: TypeAlias = dict[str, Any]

@@ -9,9 +9,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from otel_runtree.display import figures
+from otel_runtree.display.outline import Row, outline
 from otel_runtree.item import Item, ItemWarning, Usage
-from otel_runtree.review import figures
-from otel_runtree.review.outline import Row, outline
 
 _LISTED_TASK_CHARS = 240
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from otel_runtree.cli.reading import Reader
-from otel_runtree.review.viewer.follow import Follower
-from otel_runtree.review.viewer.shelf import Shelf
-from tests.review.items import item, save
+from otel_runtree.cli.item_reader import Reader
+from otel_runtree.viewer.follow import Follower
+from otel_runtree.viewer.index import Shelf
+from tests.display.items import item, save
 
 WITH_LOGS = Path(__file__).parents[2] / "corpus/captures/openai-otel-logs"
 

@@ -1,0 +1,1 @@
+"""How an item is presented to a person, whether in the terminal or in the viewer."""

@@ -1,1 +1,0 @@
-"""The viewer, the Potato project and its labels."""
