@@ -9,7 +9,7 @@ from otel_runtree.viewer.follow import Follower
 from otel_runtree.viewer.index import Shelf
 from tests.display.items import item, save
 
-WITH_LOGS = Path(__file__).parents[2] / "corpus/captures/openai-otel-logs"
+WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"
 
 
 class Page:
