@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from otel_runtree.finished import FinishedTrace
+    from otel_runtree.inprocess.attach import attach
+    from otel_runtree.inprocess.exporter import RunTreeSpanExporter
+    from otel_runtree.inprocess.processor import RunTreeSpanProcessor
     from otel_runtree.item import Item
-    from otel_runtree.live.attach import attach
-    from otel_runtree.live.exporter import RunTreeSpanExporter
-    from otel_runtree.live.processor import RunTreeSpanProcessor
     from otel_runtree.offline.convert import ConvertError, convert
     from otel_runtree.sinks.base import Refused, Sink
 
@@ -30,24 +30,24 @@ __all__ = [
 ]
 
 # Imported on first use: an agent does not load the file readers, nor a command the SDK.
-_HOMES = {
+_MODULE_OF = {
     "ConvertError": "offline.convert",
     "FinishedTrace": "finished",
     "Item": "item",
     "Refused": "sinks.base",
-    "RunTreeSpanExporter": "live.exporter",
-    "RunTreeSpanProcessor": "live.processor",
+    "RunTreeSpanExporter": "inprocess.exporter",
+    "RunTreeSpanProcessor": "inprocess.processor",
     "Sink": "sinks.base",
-    "attach": "live.attach",
+    "attach": "inprocess.attach",
     "convert": "offline.convert",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -44,7 +44,7 @@ class _Settings(ConvertSettings):
     )
 
 
-class _Voice:
+class _Stderr:
     """Everything that the command says on the standard error."""
 
     def __init__(self) -> None:
@@ -74,17 +74,17 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     """
     settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
     item_settings = resolve(ItemSettings, given)
-    voice = _Voice()
-    report = Report(voice.fail, voice.say, voice.progress.show)
+    stderr = _Stderr()
+    report = Report(stderr.fail, stderr.say, stderr.progress.show)
     targets = {target_name(target): target for target in settings.to or ("-",)}
     for name in targets.keys() & map(target_name, files):
         if name != "-" and Path(name).is_file():
             raise SettingError(f"cannot use {name} as a target: it is also an input, and items would be appended to it")
-    senders = [Sender(name, open_sink(target, sink_settings), voice.fail) for name, target in targets.items()]
+    senders = [Sender(name, open_sink(target, sink_settings), stderr.fail) for name, target in targets.items()]
     builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
     shares_terminal = "-" in targets and sys.stdout.isatty()
     with ExitStack() as stack:
-        stack.callback(voice.progress.clear)
+        stack.callback(stderr.progress.clear)
         for sender in senders:
             stack.callback(sender.close)
         try:
@@ -92,20 +92,20 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
                 closing(finished_traces(files, settings.by, builder, report, may_fork=True))
             ):
                 if shares_terminal:
-                    voice.progress.clear()
+                    stderr.progress.clear()
                 for sender in senders:
                     sender.send(trace)
                 if all(sender.is_given_up for sender in senders):
                     break
         except (OSError, sqlite3.Error) as error:
-            voice.fail(f"large input waits in the temporary folder (TMPDIR), which failed: {error}")
+            stderr.fail(f"large input waits in the temporary folder (TMPDIR), which failed: {error}")
         except MemoryError:
-            voice.fail("out of memory; each request, JSON document and trace has to fit in it")
-    _sum_up(senders, report, voice)
-    sys.exit(1 if voice.has_failed else 0)
+            stderr.fail("out of memory; each request, JSON document and trace has to fit in it")
+    _print_summary(senders, report, stderr)
+    sys.exit(1 if stderr.has_failed else 0)
 
 
-def _sum_up(senders: list[Sender], report: Report, voice: _Voice) -> None:
+def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> None:
     if any(sender.name == "-" and sender.is_given_up for sender in senders):
         # Python flushes the standard output once more at exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -113,16 +113,16 @@ def _sum_up(senders: list[Sender], report: Report, voice: _Voice) -> None:
         return
     for reason, count in sorted((+report.skipped).items()):
         noun, why = _SKIPPED.get(reason, ("trace", f"({reason})"))
-        voice.say(f"skipped {_counted(count, noun)} {why}")
+        stderr.say(f"skipped {_counted(count, noun)} {why}")
     if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
         return
     for sender in senders:
         if sender.failed:
-            voice.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}, but not the others")
+            stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}, but not the others")
         elif sender.name != "-":
-            voice.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}")
-        elif not sender.sent and not sender.is_pipe_closed and not voice.has_failed:
-            voice.say("found nothing to make an item of")
+            stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}")
+        elif not sender.sent and not sender.is_pipe_closed and not stderr.has_failed:
+            stderr.say("found nothing to make an item of")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from otel_runtree.cli.drawing import Screen
 from otel_runtree.demo_agent import TRIPS, run_trip
 from otel_runtree.finished import FinishedTrace
+from otel_runtree.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.item import Item
-from otel_runtree.live.processor import RunTreeSpanProcessor
 from otel_runtree.sinks.folder import file_name
 
 _NEXT = (

@@ -26,21 +26,21 @@ from math import inf
 from msgspec import Struct
 
 from otel_runtree.live.settings import MB, LiveSettings
-from otel_runtree.live.store import Tally, Top
+from otel_runtree.live.store import TopSpan, TraceTotals
 
 # Each revision rebuilds the whole item. A wait in step with its size keeps that to a small share of the CPU.
 _REVISION_WAIT_PER_RECORD = 0.001
 
 
-class _Open(Struct, gc=False):
+class _OpenTrace(Struct, gc=False):
     opened_at: float
-    heard_at: float
-    topped_at: float = inf
+    active_at: float
+    top_ended_at: float = inf
     """Since when it has waited only for stragglers."""
     scheduled_at: float = inf
     records: int = 0
     size: int = 0
-    top: Top = Top.NONE
+    top: TopSpan = TopSpan.NONE
     revising: bool = False
     has_gap: bool = False
     running: int | None = None
@@ -51,29 +51,34 @@ class _Open(Struct, gc=False):
 class Assembler:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
-        self._open: OrderedDict[str, _Open] = OrderedDict()
+        self._open: OrderedDict[str, _OpenTrace] = OrderedDict()
         self._schedule: list[tuple[float, str]] = []
         self._size = 0
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def arrived(self, tally: Tally, now: float) -> None:
+    def arrived(self, totals: TraceTotals, now: float) -> None:
         """The store holds more of a trace."""
-        trace = self._heard(tally.trace_id, now)
-        self._size += tally.size - trace.size
-        trace.records, trace.size, trace.top, trace.revising = tally.records, tally.size, tally.top, tally.revision > 0
+        trace = self._note_activity(totals.trace_id, now)
+        self._size += totals.size - trace.size
+        trace.records, trace.size, trace.top, trace.revising = (
+            totals.records,
+            totals.size,
+            totals.top,
+            totals.revision > 0,
+        )
         trace.has_gap = False
-        if tally.top == Top.ROOT:
-            trace.topped_at = min(trace.topped_at, now)
-        self._plan(tally.trace_id, trace)
+        if totals.top == TopSpan.ROOT:
+            trace.top_ended_at = min(trace.top_ended_at, now)
+        self._schedule_release(totals.trace_id, trace)
 
-    def watched(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
+    def set_running(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
         """A driver that sees spans start says how many of a trace's have not ended."""
-        trace = self._heard(trace_id, now)
+        trace = self._note_activity(trace_id, now)
         trace.running, trace.top_running = running, top_running
-        trace.topped_at = inf if top_running else min(trace.topped_at, now)
-        self._plan(trace_id, trace)
+        trace.top_ended_at = inf if top_running else min(trace.top_ended_at, now)
+        self._schedule_release(trace_id, trace)
 
     def next_deadline(self) -> float:
         """Nothing is due before this time."""
@@ -91,7 +96,7 @@ class Assembler:
                 deadline, reason = self._deadline(trace)
                 if deadline <= now:
                     return trace_id, reason
-                self._plan(trace_id, trace)
+                self._schedule_release(trace_id, trace)
         return (next(iter(self._open)), "capacity") if self._is_crowded() else None
 
     def postpone(self, trace_id: str, now: float) -> bool:
@@ -100,7 +105,7 @@ class Assembler:
         trace.has_gap = True
         if self._deadline(trace)[0] <= now:
             return False
-        self._plan(trace_id, trace)
+        self._schedule_release(trace_id, trace)
         return True
 
     def close(self, trace_id: str) -> None:
@@ -117,26 +122,26 @@ class Assembler:
         return [
             trace_id
             for trace_id, trace in self._open.items()
-            if (trace.top != Top.NONE if trace.running is None else not trace.top_running)
+            if (trace.top != TopSpan.NONE if trace.running is None else not trace.top_running)
         ]
 
-    def _heard(self, trace_id: str, now: float) -> _Open:
+    def _note_activity(self, trace_id: str, now: float) -> _OpenTrace:
         if (trace := self._open.get(trace_id)) is None:
-            trace = self._open[trace_id] = _Open(now, now)
-        trace.heard_at = now
+            trace = self._open[trace_id] = _OpenTrace(now, now)
+        trace.active_at = now
         return trace
 
     def _is_crowded(self) -> bool:
         return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
 
-    def _plan(self, trace_id: str, trace: _Open) -> None:
+    def _schedule_release(self, trace_id: str, trace: _OpenTrace) -> None:
         # A deadline that moved later is noticed when the earlier entry comes up.
         deadline = self._deadline(trace)[0]
         if deadline < trace.scheduled_at:
             trace.scheduled_at = deadline
             heapq.heappush(self._schedule, (deadline, trace_id))
 
-    def _deadline(self, trace: _Open) -> tuple[float, str]:
+    def _deadline(self, trace: _OpenTrace) -> tuple[float, str]:
         limits = self._settings
         if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
             return 0.0, "size"
@@ -146,14 +151,14 @@ class Assembler:
         too_old = trace.opened_at + limits.max_age
         return (deadline, reason) if deadline <= too_old else (too_old, "age")
 
-    def _completion(self, trace: _Open) -> tuple[float, str]:
+    def _completion(self, trace: _OpenTrace) -> tuple[float, str]:
         waits = self._settings
-        patience = trace.topped_at + max(waits.gap_wait, waits.grace)
-        settled = min(trace.heard_at + waits.grace, patience)
+        wait_limit = trace.top_ended_at + max(waits.gap_wait, waits.grace)
+        settled = min(trace.active_at + waits.grace, wait_limit)
         if trace.running is not None:
-            return (patience, "unended_spans") if trace.running else (settled, "ended")
-        if trace.top == Top.ROOT:
-            return (patience, "missing_parent") if trace.has_gap else (settled, "root")
-        if trace.top == Top.REMOTE and not trace.has_gap:
-            return trace.heard_at + waits.gap_wait, "remote_parent"
-        return trace.heard_at + waits.idle_timeout, "idle"
+            return (wait_limit, "unended_spans") if trace.running else (settled, "ended")
+        if trace.top == TopSpan.ROOT:
+            return (wait_limit, "missing_parent") if trace.has_gap else (settled, "root")
+        if trace.top == TopSpan.REMOTE and not trace.has_gap:
+            return trace.active_at + waits.gap_wait, "remote_parent"
+        return trace.active_at + waits.idle_timeout, "idle"

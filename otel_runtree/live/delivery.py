@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.live.counts import Counts
-from otel_runtree.live.courier import Courier
 from otel_runtree.live.outbox import Backlog, MemoryOutbox
 from otel_runtree.live.settings import MB, LiveSettings
+from otel_runtree.live.sink_worker import SinkWorker
 from otel_runtree.sinks.base import Sink
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
@@ -19,63 +19,72 @@ if TYPE_CHECKING:
 
 
 class Delivery:
-    """With `sheds`, a full outbox loses new items. Without it the driver must heed `is_full` and stop its intake."""
+    """With `drops_when_full`, a full outbox loses new items.
+
+    Without it nothing is dropped, and the driver must stop accepting spans while `is_full` returns True.
+    """
 
     def __init__(
-        self, settings: LiveSettings, sinks: SinkSettings, journal: Journal | None, counts: Counts, *, sheds: bool
+        self,
+        settings: LiveSettings,
+        sinks: SinkSettings,
+        journal: Journal | None,
+        counts: Counts,
+        *,
+        drops_when_full: bool,
     ) -> None:
         self._max_backlog = settings.max_backlog_mb * MB
         self._durable = journal is not None
         self._counts = counts
-        self._sheds = sheds
-        self.couriers = [
-            Courier(name, open_sink(target, sinks, journal.notes(name)), journal.outbox(name), counts)
+        self._drops_when_full = drops_when_full
+        self.workers = [
+            SinkWorker(name, open_sink(target, sinks, journal.notes(name)), journal.outbox(name), counts)
             if journal
-            else Courier(name, open_sink(target, sinks), MemoryOutbox(), counts)
+            else SinkWorker(name, open_sink(target, sinks), MemoryOutbox(), counts)
             for name, target in name_targets(settings.targets).items()
         ]
 
     @property
     def needs_spans(self) -> bool:
-        return any(_needs_spans(courier) for courier in self.couriers)
+        return any(_needs_spans(worker) for worker in self.workers)
 
     def backlogs(self) -> dict[str, Backlog]:
-        return {courier.name: courier.outbox.backlog() for courier in self.couriers}
+        return {worker.name: worker.outbox.backlog() for worker in self.workers}
 
     def is_full(self) -> bool:
         return any(backlog.size >= self._max_backlog for backlog in self.backlogs().values())
 
     def start(self) -> None:
-        for courier in self.couriers:
-            courier.start()
+        for worker in self.workers:
+            worker.start()
 
     def post(self, traces: Sequence[FinishedTrace], now: float) -> None:
         if not traces:
             return
-        for courier in self.couriers:
-            if self._sheds and courier.outbox.backlog().size >= self._max_backlog:
-                message = f"The backlog of {courier.name} has reached max_backlog_mb, so new items for it are dropped"
-                self._counts.warn("undelivered", courier.name, message, len(traces))
+        for worker in self.workers:
+            if self._drops_when_full and worker.outbox.backlog().size >= self._max_backlog:
+                message = f"The backlog of {worker.name} has reached max_backlog_mb, so new items for it are dropped"
+                self._counts.warn("undelivered", worker.name, message, len(traces))
                 continue
-            wanted = traces if _needs_spans(courier) else [FinishedTrace(trace.item) for trace in traces]
-            courier.outbox.put(wanted, now + courier.settle_seconds)
+            wanted = traces if _needs_spans(worker) else [FinishedTrace(trace.item) for trace in traces]
+            worker.outbox.put(wanted, now + worker.settle_seconds)
 
     def wake(self) -> None:
-        for courier in self.couriers:
-            courier.wake()
-            courier.let_catch_up()
+        for worker in self.workers:
+            worker.wake()
+            worker.let_catch_up()
 
     def flush(self, deadline: float, *, through_failures: bool = True) -> bool:
-        for courier in self.couriers:
-            courier.hurry(deadline)
-        emptied = [courier.wait_until_empty(deadline, through_failures=through_failures) for courier in self.couriers]
+        for worker in self.workers:
+            worker.begin_flush(deadline)
+        emptied = [worker.wait_until_empty(deadline, through_failures=through_failures) for worker in self.workers]
         return all(emptied)
 
     def close(self, deadline: float) -> bool:
         """Deliver what can be, and stop. False if a sink is stuck in a write."""
         # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
         self.flush(deadline, through_failures=not self._durable)
-        stopped = [courier.stop(deadline) for courier in self.couriers]
+        stopped = [worker.stop(deadline) for worker in self.workers]
         for name, backlog in self.backlogs().items():
             if backlog.items and not self._durable:
                 message = f"{backlog.items} items had not reached {name} at shutdown; set state to keep such items"
@@ -95,5 +104,5 @@ def name_targets(targets: Sequence[Sink | str]) -> dict[str, Sink | str]:
     return named
 
 
-def _needs_spans(courier: Courier) -> bool:
-    return getattr(courier.sink, "needs_spans", False)
+def _needs_spans(worker: SinkWorker) -> bool:
+    return getattr(worker.sink, "needs_spans", False)

@@ -14,14 +14,14 @@ from typing import Protocol
 from msgspec import Struct
 
 from otel_runtree.finished import FinishedTrace
-from otel_runtree.live.store import weigh
+from otel_runtree.live.store import estimate_size
 
 BATCH = 64
 
 
-class Parcel(Struct):
+class QueuedItem(Struct):
     key: int
-    """Tells this parcel from a newer revision that has taken its place."""
+    """Tells this queued from a newer revision that has taken its place."""
     trace: FinishedTrace
     attempts: int = 0
 
@@ -34,23 +34,23 @@ class Backlog(Struct, frozen=True):
 class Outbox(Protocol):
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None: ...
 
-    def due(self, now: float) -> list[Parcel]:
-        """Some of the parcels that are due, earliest first. They stay until `remove` or `refuse`."""
+    def due(self, now: float) -> list[QueuedItem]:
+        """Some of the batch that are due, earliest first. They stay until `remove` or `refuse`."""
 
     def next_due(self) -> float | None: ...
 
-    def remove(self, parcels: Sequence[Parcel]) -> None: ...
+    def remove(self, batch: Sequence[QueuedItem]) -> None: ...
 
-    def retry(self, parcel: Parcel, due_at: float) -> None:
+    def retry(self, queued: QueuedItem, due_at: float) -> None:
         """Count a failed attempt, and let the others go first."""
 
-    def refuse(self, parcel: Parcel, cause: str, now: float) -> None: ...
+    def refuse(self, queued: QueuedItem, cause: str, now: float) -> None: ...
 
     def backlog(self) -> Backlog: ...
 
 
 class _Waiting(Struct):
-    parcel: Parcel
+    queued: QueuedItem
     due_at: float
     size: int
 
@@ -69,47 +69,49 @@ class MemoryOutbox:
             for trace in traces:
                 self._last_key += 1
                 self._drop(trace.item.id)
-                waiting = self._waiting[trace.item.id] = _Waiting(Parcel(self._last_key, trace), due_at, _weigh(trace))
+                waiting = self._waiting[trace.item.id] = _Waiting(
+                    QueuedItem(self._last_key, trace), due_at, _estimate_trace_size(trace)
+                )
                 self._size += waiting.size
 
-    def due(self, now: float) -> list[Parcel]:
+    def due(self, now: float) -> list[QueuedItem]:
         with self._lock:
-            return [waiting.parcel for waiting in islice(self._waiting.values(), BATCH) if waiting.due_at <= now]
+            return [waiting.queued for waiting in islice(self._waiting.values(), BATCH) if waiting.due_at <= now]
 
     def next_due(self) -> float | None:
         with self._lock:
             return min((waiting.due_at for waiting in islice(self._waiting.values(), BATCH)), default=None)
 
-    def remove(self, parcels: Sequence[Parcel]) -> None:
+    def remove(self, batch: Sequence[QueuedItem]) -> None:
         with self._lock:
-            for parcel in parcels:
-                if self._find(parcel):
-                    self._drop(parcel.trace.item.id)
+            for queued in batch:
+                if self._find(queued):
+                    self._drop(queued.trace.item.id)
 
-    def retry(self, parcel: Parcel, due_at: float) -> None:
+    def retry(self, queued: QueuedItem, due_at: float) -> None:
         with self._lock:
-            if waiting := self._find(parcel):
-                parcel.attempts += 1
+            if waiting := self._find(queued):
+                queued.attempts += 1
                 waiting.due_at = due_at
-                self._waiting.move_to_end(parcel.trace.item.id)
+                self._waiting.move_to_end(queued.trace.item.id)
 
-    def refuse(self, parcel: Parcel, cause: str, now: float) -> None:
-        self.remove([parcel])
+    def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
+        self.remove([queued])
 
     def backlog(self) -> Backlog:
         return Backlog(len(self._waiting), self._size)
 
-    def _find(self, parcel: Parcel) -> _Waiting | None:
-        waiting = self._waiting.get(parcel.trace.item.id)
-        return waiting if waiting is not None and waiting.parcel is parcel else None
+    def _find(self, queued: QueuedItem) -> _Waiting | None:
+        waiting = self._waiting.get(queued.trace.item.id)
+        return waiting if waiting is not None and waiting.queued is queued else None
 
     def _drop(self, item_id: str) -> None:
         if (waiting := self._waiting.pop(item_id, None)) is not None:
             self._size -= waiting.size
 
 
-def _weigh(trace: FinishedTrace) -> int:
+def _estimate_trace_size(trace: FinishedTrace) -> int:
     """About how many bytes it keeps alive."""
     item = trace.item
     text = sum([len(turn.text) for turn in item.conversation])
-    return text + 400 * (len(item.conversation) + len(item.run_tree)) + sum(weigh(p.span) for p in trace.spans)
+    return text + 400 * (len(item.conversation) + len(item.run_tree)) + sum(estimate_size(p.span) for p in trace.spans)

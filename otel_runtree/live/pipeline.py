@@ -13,8 +13,8 @@ from otel_runtree.live.assembler import Assembler
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.settings import MB, LiveSettings
-from otel_runtree.live.shape import Shape, has_news
-from otel_runtree.live.store import Entry, Held, SpanStore, Tally, Written
+from otel_runtree.live.store import LastRelease, SpanStore, StoredTrace, TraceEntry, TraceTotals
+from otel_runtree.live.topology import Topology, has_new_entries
 from otel_runtree.span import Span, Trace
 
 _COMMIT_EVERY = 0.03
@@ -23,10 +23,10 @@ _WAITS_FOR_PARENTS = frozenset({"root", "remote_parent"})
 _CUT = "The trace passed max_spans or max_trace_mb. What came after is in an item of its own."
 
 
-class Viewpoint:
+class TraceVisibility:
     """What a driver knows beyond the stored spans. This one is the sidecar's, which joins every process's spans."""
 
-    def holds_only_part(self, shape: Shape) -> bool:
+    def sees_only_part(self, topology: Topology) -> bool:
         return False
 
     def unended(self, trace_id: str) -> Sequence[Span]:
@@ -37,7 +37,7 @@ class Viewpoint:
 class _Release:
     trace_id: str
     reason: str
-    written: Written
+    written: LastRelease
     finished: FinishedTrace | None = None
     skipped: str | None = None
     error: str | None = None
@@ -54,7 +54,7 @@ class Pipeline:
         builder: ItemBuilder,
         delivery: Delivery,
         counts: Counts,
-        viewpoint: Viewpoint,
+        visibility: TraceVisibility,
     ) -> None:
         self.assembler = Assembler(settings)
         self._settings = settings
@@ -62,24 +62,24 @@ class Pipeline:
         self._builder = builder
         self._delivery = delivery
         self._counts = counts
-        self._viewpoint = viewpoint
+        self._visibility = visibility
         self._uncommitted: list[_Release] = []
         self._pruned_at = 0.0
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[TraceEntry]) -> None:
         self._commit()
         traces = defaultdict(list)
         for entry in entries:
             traces[entry.trace_id].append(entry)
         with self._store.transaction():
-            tallies = self._store.add(traces)
-        self.resume(tallies)
+            all_totals = self._store.add(traces)
+        self.resume(all_totals)
 
-    def resume(self, tallies: Iterable[Tally]) -> None:
+    def resume(self, all_totals: Iterable[TraceTotals]) -> None:
         """Start the wait for traces that the store already holds."""
         now = clock.now()
-        for tally in tallies:
-            self.assembler.arrived(tally, now)
+        for totals in all_totals:
+            self.assembler.arrived(totals, now)
 
     def release_due(self, deadline: float) -> None:
         # What falls due meanwhile must wait: its next spans may be among those that the driver has yet to add.
@@ -120,30 +120,32 @@ class Pipeline:
 
     def _prepare(self, trace_id: str, reason: str, postpone: Callable[[str, float], bool]) -> _Release | None:
         try:
-            held = self._store.load(trace_id)
-            unended = self._viewpoint.unended(trace_id)
-            shape = Shape([*held.entries, *unended] if unended else held.entries)
-            may_wait = reason in _WAITS_FOR_PARENTS or (reason == "flush" and shape.hangs_under_remote)
-            if may_wait and shape.has_gap and postpone(trace_id, clock.now()):
+            stored = self._store.load(trace_id)
+            unended = self._visibility.unended(trace_id)
+            topology = Topology([*stored.entries, *unended] if unended else stored.entries)
+            may_wait = reason in _WAITS_FOR_PARENTS or (reason == "flush" and topology.has_only_remote_parent)
+            if may_wait and topology.has_gap and postpone(trace_id, clock.now()):
                 return None
-            if reason == "size" and (unended or shape.has_gap):
-                shape.losses.append(("span_limit", _CUT))
-            release = self._build(trace_id, reason, held, shape)
+            if reason == "size" and (unended or topology.has_gap):
+                topology.losses.append(("span_limit", _CUT))
+            release = self._build(trace_id, reason, stored, topology)
             release.stays_open = reason == "age" and bool(unended)
         except BaseException as error:  # Even a predicate's sys.exit() must not end the thread.
-            return _Release(trace_id, reason, Written(), error=describe(error))
+            return _Release(trace_id, reason, LastRelease(), error=describe(error))
         return release
 
-    def _build(self, trace_id: str, reason: str, held: Held, shape: Shape) -> _Release:
-        last = held.written
-        unchanged = Written(last.revision, len(held.entries), last.part)
-        if not has_news(held):
+    def _build(self, trace_id: str, reason: str, stored: StoredTrace, topology: Topology) -> _Release:
+        last = stored.written
+        unchanged = LastRelease(last.revision, len(stored.entries), last.part)
+        if not has_new_entries(stored):
             return _Release(trace_id, reason, unchanged, skipped="nothing_new")
-        is_part = held.is_remainder or self._viewpoint.holds_only_part(shape)
-        part = (last.part or shape.part_name()) if is_part else None
-        built = self._builder.build(Trace(trace_id, shape.records, last.revision + 1, part, sorted(set(shape.losses))))
+        is_part = stored.is_remainder or self._visibility.sees_only_part(topology)
+        part = (last.part or topology.part_name()) if is_part else None
+        built = self._builder.build(
+            Trace(trace_id, topology.records, last.revision + 1, part, sorted(set(topology.losses)))
+        )
         if isinstance(built, FinishedTrace):
-            return _Release(trace_id, reason, Written(last.revision + 1, len(held.entries), part), built)
+            return _Release(trace_id, reason, LastRelease(last.revision + 1, len(stored.entries), part), built)
         return _Release(trace_id, reason, unchanged, skipped=built.reason)
 
     def _commit(self) -> None:
@@ -164,7 +166,7 @@ class Pipeline:
         for release in releases:
             self._count(release)
             if release.stays_open:
-                self.assembler.watched(release.trace_id, 1, True, now)
+                self.assembler.set_running(release.trace_id, 1, True, now)
 
     def _count(self, release: _Release) -> None:
         self._counts.add("released", release.reason)

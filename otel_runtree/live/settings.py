@@ -58,7 +58,7 @@ class LiveSettings:
 
 
 @dataclass(frozen=True)
-class GuestSettings(LiveSettings):
+class InProcessSettings(LiveSettings):
     """Inside an agent's process."""
 
     max_queue: int = setting(65_536, "Span starts, span ends and log records that may wait for our thread.", Count)

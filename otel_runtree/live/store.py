@@ -25,10 +25,10 @@ class Loss(Struct, frozen=True, tag="loss"):
     message: str
 
 
-Entry: TypeAlias = Span | LogRecord | Loss
+TraceEntry: TypeAlias = Span | LogRecord | Loss
 
 
-class Top(IntEnum):
+class TopSpan(IntEnum):
     """The best sign so far that a trace's top span has ended. The journal stores these numbers."""
 
     NONE = 0
@@ -36,25 +36,25 @@ class Top(IntEnum):
     ROOT = 2
 
 
-class Tally(Struct, gc=False):
+class TraceTotals(Struct, gc=False):
     trace_id: str
     records: int = 0
     size: int = 0
-    top: Top = Top.NONE
+    top: TopSpan = TopSpan.NONE
     revision: int = 0
 
-    def count(self, entries: Sequence[Entry], size: int) -> None:
+    def count(self, entries: Sequence[TraceEntry], size: int) -> None:
         self.records += len(entries)
         self.size += size
         for entry in entries:
             if type(entry) is Span and entry.end_ns is not None:
                 if entry.parent_id is None:
-                    self.top = Top.ROOT
+                    self.top = TopSpan.ROOT
                 elif entry.flags & FLAG_PARENT_IS_REMOTE:
-                    self.top = max(self.top, Top.REMOTE)
+                    self.top = max(self.top, TopSpan.REMOTE)
 
 
-class Written(Struct, gc=False):
+class LastRelease(Struct, gc=False):
     """What the last release of a trace came to."""
 
     revision: int = 0
@@ -63,9 +63,9 @@ class Written(Struct, gc=False):
     part: str | None = None
 
 
-class Held(Struct):
-    entries: list[Entry]
-    written: Written
+class StoredTrace(Struct):
+    entries: list[TraceEntry]
+    written: LastRelease
     is_remainder: bool = False
     """Earlier spans of this trace were forgotten."""
 
@@ -74,14 +74,14 @@ class SpanStore(Protocol):
     def transaction(self) -> AbstractContextManager[object]:
         """Make the changes within, and those to the outboxes, all or nothing."""
 
-    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
+    def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
         """Append to each trace, which opens it, and return the new totals."""
 
-    def load(self, trace_id: str) -> Held: ...
+    def load(self, trace_id: str) -> StoredTrace: ...
 
     def holds(self, trace_id: str) -> bool: ...
 
-    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
+    def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
         """Note a release. With no time the trace stays open."""
 
     def forget(self, trace_id: str, now: float) -> None: ...
@@ -97,35 +97,35 @@ _RECORD_OVERHEAD = 800
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._traces: dict[str, tuple[Tally, Held]] = {}
+        self._traces: dict[str, tuple[TraceTotals, StoredTrace]] = {}
         self._retained: OrderedDict[str, float] = OrderedDict()
         self._retained_size = 0
-        self._forgotten: OrderedDict[str, Top] = OrderedDict()
+        self._forgotten: OrderedDict[str, TopSpan] = OrderedDict()
 
     def transaction(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
-        tallies = []
+    def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
+        all_totals = []
         for trace_id, entries in traces.items():
-            tally, held = self._open(trace_id)
-            tally.count(entries, sum(map(weigh, entries)))
-            held.entries += entries
-            tallies.append(tally)
-        return tallies
+            totals, stored = self._open(trace_id)
+            totals.count(entries, sum(map(estimate_size, entries)))
+            stored.entries += entries
+            all_totals.append(totals)
+        return all_totals
 
-    def load(self, trace_id: str) -> Held:
+    def load(self, trace_id: str) -> StoredTrace:
         return self._open(trace_id)[1]
 
     def holds(self, trace_id: str) -> bool:
         return trace_id in self._traces
 
-    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
-        tally, held = self._open(trace_id)
-        tally.revision, held.written = written.revision, written
+    def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
+        totals, stored = self._open(trace_id)
+        totals.revision, stored.written = written.revision, written
         if retained_at is not None:
             self._retained[trace_id] = retained_at
-            self._retained_size += tally.size
+            self._retained_size += totals.size
 
     def forget(self, trace_id: str, now: float) -> None:
         self._forgotten[trace_id] = self._open(trace_id)[0].top
@@ -143,35 +143,40 @@ class MemoryStore:
                 return
             self.forget(trace_id, now)
 
-    def _open(self, trace_id: str) -> tuple[Tally, Held]:
+    def _open(self, trace_id: str) -> tuple[TraceTotals, StoredTrace]:
         if (trace := self._traces.get(trace_id)) is None:
             top = self._forgotten.pop(trace_id, None)
-            trace = self._traces[trace_id] = Tally(trace_id, top=top or Top.NONE), Held([], Written(), top is not None)
+            trace = self._traces[trace_id] = (
+                TraceTotals(trace_id, top=top or TopSpan.NONE),
+                StoredTrace([], LastRelease(), top is not None),
+            )
         elif self._retained.pop(trace_id, None) is not None:
             self._retained_size -= trace[0].size
         return trace
 
 
-def weigh(entry: Entry) -> int:
+def estimate_size(entry: TraceEntry) -> int:
     """About how many bytes an entry keeps alive."""
     if type(entry) is not Span:
-        return _RECORD_OVERHEAD + _weigh_nested((entry.body, entry.attributes) if type(entry) is LogRecord else ())
+        return _RECORD_OVERHEAD + _estimate_value_size(
+            (entry.body, entry.attributes) if type(entry) is LogRecord else ()
+        )
     size = _RECORD_OVERHEAD
     for value in entry.attributes.values():
         if type(value) is str:
             size += len(value)
         elif type(value) is not int:
-            size += _weigh_nested(value)
+            size += _estimate_value_size(value)
     for event in entry.events:
-        size += _weigh_nested(event.attributes)
+        size += _estimate_value_size(event.attributes)
     return size
 
 
-def _weigh_nested(value: object) -> int:
+def _estimate_value_size(value: object) -> int:
     if isinstance(value, (str, bytes)):
         return 50 + len(value)
     if isinstance(value, dict):
-        return 200 + sum(map(_weigh_nested, value.values()))
+        return 200 + sum(map(_estimate_value_size, value.values()))
     if isinstance(value, (list, tuple)):
-        return 60 + sum(map(_weigh_nested, value))
+        return 60 + sum(map(_estimate_value_size, value))
     return 30

@@ -1,4 +1,4 @@
-"""From the store's shelves to finished traces."""
+"""From the store's groups to finished traces."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from otel_runtree.build import ItemBuilder, Skipped, session_of
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.settings import By
-from otel_runtree.offline.store import Entry, Shelf, Store
+from otel_runtree.offline.store import InputRecord, RecordGroup, RecordStore
 from otel_runtree.span import LogRecord, Record, Span, Trace, Unreadable
 
 Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
@@ -18,35 +18,35 @@ Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
 class Job(NamedTuple):
     """What makes one item."""
 
-    shelves: list[Shelf]
+    groups: list[RecordGroup]
     session_id: str | None = None
 
     @property
     def entries(self) -> int:
-        return sum(shelf.entries for shelf in self.shelves)
+        return sum(group.entries for group in self.groups)
 
 
-def jobs(store: Store, by: By) -> Iterator[Job]:
+def jobs(store: RecordStore, by: By) -> Iterator[Job]:
     """A session takes the place of its first trace."""
     sessions: dict[str, Job] = {}
     joined: dict[str, Job] = {}
-    for shelf in store.shelves() if by == "session" else ():
-        if session_id := session_of(_records(store.load(shelf))):
-            joined[shelf.key] = sessions.setdefault(session_id, Job([], session_id))
-            joined[shelf.key].shelves.append(shelf)
-    for shelf in store.shelves():
-        job = joined.get(shelf.key) or Job([shelf])
-        if job.shelves[0].key == shelf.key:
+    for group in store.groups() if by == "session" else ():
+        if session_id := session_of(_records(store.load(group))):
+            joined[group.key] = sessions.setdefault(session_id, Job([], session_id))
+            joined[group.key].groups.append(group)
+    for group in store.groups():
+        job = joined.get(group.key) or Job([group])
+        if job.groups[0].key == group.key:
             yield job
 
 
-def build(job: Job, store: Store, builder: ItemBuilder) -> Outcome:
-    place = f"session {job.session_id}" if job.session_id else f"trace {job.shelves[0].key}"
+def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
+    place = f"session {job.session_id}" if job.session_id else f"trace {job.groups[0].key}"
     try:
         if job.session_id:
-            return builder.build_session(job.session_id, [_trace(one.key, store.load(one)) for one in job.shelves])
-        entries = store.load(job.shelves[0])
-        trace = _trace(job.shelves[0].key, entries)
+            return builder.build_session(job.session_id, [_trace(one.key, store.load(one)) for one in job.groups])
+        entries = store.load(job.groups[0])
+        trace = _trace(job.groups[0].key, entries)
         # Beside its own spans an item is only an earlier conversion of them.
         items = [entry for entry in entries if type(entry) is Item]
         if items and not any(type(record) is Span for record in trace.records):
@@ -56,11 +56,11 @@ def build(job: Job, store: Store, builder: ItemBuilder) -> Outcome:
         return Unreadable(place, f"it could not be converted: {error!r}")
 
 
-def _records(entries: list[Entry]) -> list[Record]:
+def _records(entries: list[InputRecord]) -> list[Record]:
     return [entry for entry in entries if isinstance(entry, (Span, LogRecord))]
 
 
-def _trace(trace_id: str, entries: list[Entry]) -> Trace:
+def _trace(trace_id: str, entries: list[InputRecord]) -> Trace:
     records = _records(entries)
     losses = () if len(records) == len(entries) else {str(one) for one in entries if type(one) is Unreadable}
     return Trace(trace_id, records, losses=[("unreadable_span", loss) for loss in sorted(losses)])

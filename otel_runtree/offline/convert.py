@@ -12,11 +12,11 @@ from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.building import Job, Outcome, build, jobs
+from otel_runtree.offline.file_loader import load_files
 from otel_runtree.offline.inputs import inputs_of
-from otel_runtree.offline.reading import fill
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.settings import By, ConvertSettings
-from otel_runtree.offline.store import Store
+from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.span import Unreadable
 
@@ -67,8 +67,8 @@ def finished_traces(
     paths: Sequence[str | os.PathLike[str]], by: By, builder: ItemBuilder, report: Report, *, may_fork: bool = False
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
-    with closing(Store()) as store:
-        fill(store, inputs_of(paths, report), report)
+    with closing(RecordStore()) as store:
+        load_files(store, inputs_of(paths, report), report)
         done = 0
         for job, outcome in _outcomes(store, by, builder, may_fork):
             done += job.entries
@@ -81,7 +81,7 @@ def finished_traces(
                 report.skipped[outcome.reason] += 1
 
 
-def _outcomes(store: Store, by: By, builder: ItemBuilder, may_fork: bool) -> Iterator[tuple[Job, Outcome]]:
+def _outcomes(store: RecordStore, by: By, builder: ItemBuilder, may_fork: bool) -> Iterator[tuple[Job, Outcome]]:
     build_one = partial(build, store=store, builder=builder)
     if may_fork and store.entries >= _MIN_ENTRIES_TO_FORK:
         from otel_runtree.offline.workers import in_workers

@@ -1,4 +1,4 @@
-"""What a conversion has to say besides its items."""
+"""What a conversion has to report besides its items."""
 
 from __future__ import annotations
 

@@ -19,12 +19,12 @@ _MAX_MESSAGES = 10
 class Sender:
     """Writes to one sink. A sink that stays unavailable is given up, so that the others are not kept waiting."""
 
-    def __init__(self, name: str, sink: Sink, complain: Callable[[str], object]) -> None:
+    def __init__(self, name: str, sink: Sink, on_error: Callable[[str], object]) -> None:
         self.name, self.sink = name, sink
         self.sent = self.failed = 0
         self.is_given_up = self.is_pipe_closed = False
-        self._complain = complain
-        self._said: set[str] = set()
+        self._on_error = on_error
+        self._reported: set[str] = set()
         self._pauses = () if isinstance(sink, FolderSink | LinesSink | StdoutSink) else PAUSES
 
     def send(self, trace: FinishedTrace) -> None:
@@ -38,7 +38,9 @@ class Sender:
         except Exception as error:
             self.failed += 1
             self.is_given_up = not isinstance(error, Refused)
-            self._say(str(error) if isinstance(error, Refused | Unavailable) else f"{self.name} failed: {error!r}")
+            self._report_once(
+                str(error) if isinstance(error, Refused | Unavailable) else f"{self.name} failed: {error!r}"
+            )
         else:
             self.sent += 1
 
@@ -54,7 +56,7 @@ class Sender:
                 time.sleep(min(error.retry_after or pause * random.uniform(0.75, 1.25), _LONGEST_PAUSE))
         return self.sink.write(trace)
 
-    def _say(self, message: str) -> None:
-        if message not in self._said and (self.is_given_up or len(self._said) < _MAX_MESSAGES):
-            self._said.add(message)
-            self._complain(message)
+    def _report_once(self, message: str) -> None:
+        if message not in self._reported and (self.is_given_up or len(self._reported) < _MAX_MESSAGES):
+            self._reported.add(message)
+            self._on_error(message)

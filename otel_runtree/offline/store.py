@@ -14,7 +14,7 @@ from typing import IO, NamedTuple, TypeAlias
 from otel_runtree.item import Item
 from otel_runtree.span import LogRecord, Record, Span, Unreadable
 
-Entry: TypeAlias = Record | Item | Unreadable
+InputRecord: TypeAlias = Record | Item | Unreadable
 
 MEMORY_BUDGET = 96 * 2**20
 _RECORD_OVERHEAD = 600
@@ -22,67 +22,70 @@ _LARGE_TRACE_BYTES = 16 * 2**20
 # Items from files keep their order, after all that is ordered by time.
 _FIRST_ITEM = 2**62
 
-_SHELVES = """
+_GROUPS_QUERY = """
     SELECT key, sum(entries), group_concat(offset || ' ' || size) FROM extents GROUP BY key ORDER BY min(rank), key
 """
 
 
-class Shelf(NamedTuple):
-    """Names all that is held under one trace id or item id. It can be sent to a forked process."""
+class RecordGroup(NamedTuple):
+    """Names all that is in_memory under one trace id or item id. It can be sent to a forked process."""
 
     key: str
     entries: int
     extents: str = ""
 
 
-class Store:
-    """Add everything, then list the shelves and load them."""
+class RecordStore:
+    """Add everything, then list the groups and load them."""
 
     def __init__(self) -> None:
         self.entries = 0
-        self._held: defaultdict[str, list[Entry]] = defaultdict(list)
-        self._held_bytes = 0
+        self._in_memory: defaultdict[str, list[InputRecord]] = defaultdict(list)
+        self._bytes_in_memory = 0
         self._item_ranks: dict[str, int] = {}
         self._spill: _Spill | None = None
 
-    def add(self, entries: Sequence[Entry], size: int | None) -> None:
+    def add(self, entries: Sequence[InputRecord], size: int | None) -> None:
         """`size` is that of the text that they were read from, if known."""
-        held = self._held
+        in_memory = self._in_memory
         for entry in entries:
             if type(entry) is Item:
                 self._item_ranks.setdefault(entry.id, _FIRST_ITEM + self.entries)
-                held[entry.id].append(entry)
+                in_memory[entry.id].append(entry)
             else:
-                held[entry.trace_id or ""].append(entry)
+                in_memory[entry.trace_id or ""].append(entry)
             self.entries += 1
-        self._held_bytes += (len(_packed(entries)) if size is None else size) + _RECORD_OVERHEAD * len(entries)
-        if self._held_bytes > MEMORY_BUDGET:
+        self._bytes_in_memory += (len(_packed(entries)) if size is None else size) + _RECORD_OVERHEAD * len(entries)
+        if self._bytes_in_memory > MEMORY_BUDGET:
             self._flush()
 
-    def shelves(self) -> Iterator[Shelf]:
+    def groups(self) -> Iterator[RecordGroup]:
         """Traces by their start and then their id, whatever the order of the input."""
         if self._spill:
             self._flush()
-            return self._spill.shelves()
-        return (Shelf(key, len(self._held[key])) for _, key in sorted((self._rank(key), key) for key in self._held))
+            return self._spill.groups()
+        return (
+            RecordGroup(key, len(self._in_memory[key]))
+            for _, key in sorted((self._rank(key), key) for key in self._in_memory)
+        )
 
-    def load(self, shelf: Shelf) -> list[Entry]:
-        return self._spill.load(shelf) if self._spill else self._held[shelf.key]
+    def load(self, group: RecordGroup) -> list[InputRecord]:
+        return self._spill.load(group) if self._spill else self._in_memory[group.key]
 
     def close(self) -> None:
         if self._spill:
             self._spill.close()
 
     def _rank(self, key: str) -> int:
-        starts = [entry.start_ns for entry in self._held[key] if type(entry) is Span]
+        starts = [entry.start_ns for entry in self._in_memory[key] if type(entry) is Span]
         return min(*starts, _FIRST_ITEM) if starts else self._item_ranks.get(key, sys.maxsize)
 
     def _flush(self) -> None:
         self._spill = self._spill or _Spill()
-        self._spill.write((key, self._rank(key), entries) for key, entries in self._held.items())
-        self._held.clear()
+        self._spill.write((key, self._rank(key), entries) for key, entries in self._in_memory.items())
+        self._in_memory.clear()
         self._item_ranks.clear()
-        self._held_bytes = 0
+        self._bytes_in_memory = 0
 
 
 class _Spill:
@@ -96,21 +99,21 @@ class _Spill:
         self._index = sqlite3.connect("", check_same_thread=False)
         self._index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE extents (key, rank, entries, offset, size)")
 
-    def write(self, groups: Iterable[tuple[str, int, list[Entry]]]) -> None:
+    def write(self, groups: Iterable[tuple[str, int, list[InputRecord]]]) -> None:
         file = self._file
         rows = ((key, rank, len(group), file.tell(), file.write(_packed(group))) for key, rank, group in groups)
         with self._index:
             self._index.executemany("INSERT INTO extents VALUES (?, ?, ?, ?, ?)", rows)
         file.flush()
 
-    def shelves(self) -> Iterator[Shelf]:
-        return map(Shelf._make, self._index.execute(_SHELVES))
+    def groups(self) -> Iterator[RecordGroup]:
+        return map(RecordGroup._make, self._index.execute(_GROUPS_QUERY))
 
-    def load(self, shelf: Shelf) -> list[Entry]:
-        extents = sorted(tuple(map(int, extent.split())) for extent in shelf.extents.split(","))
+    def load(self, group: RecordGroup) -> list[InputRecord]:
+        extents = sorted(tuple(map(int, extent.split())) for extent in group.extents.split(","))
         is_large = sum(size for _, size in extents) > _LARGE_TRACE_BYTES
         texts: dict[str, str] = {}
-        entries: list[Entry] = []
+        entries: list[InputRecord] = []
         for offset, size in extents:
             group = pickle.loads(self._read(offset, size))
             if is_large:
@@ -129,11 +132,11 @@ class _Spill:
         self._file.close()
 
 
-def _packed(entries: Sequence[Entry]) -> bytes:
+def _packed(entries: Sequence[InputRecord]) -> bytes:
     return pickle.dumps(entries, pickle.HIGHEST_PROTOCOL)
 
 
-def _share_texts(entries: list[Entry], texts: dict[str, str]) -> None:
+def _share_texts(entries: list[InputRecord], texts: dict[str, str]) -> None:
     """Keep one copy of each text. A conversation that replays its history has millions, nearly all of them repeats."""
     share = texts.setdefault
     for entry in entries:

@@ -14,8 +14,8 @@ from otel_runtree.live.settings import MB
 from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar.addresses import Address
-from otel_runtree.sidecar.answers import LOGS, TRACES, Fault, Rejection, Signal, check_token
 from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal, check_token
 from otel_runtree.sidecar.settings import SidecarSettings
 
 _DECODERS = {TRACES: otlp_proto.decode_traces, LOGS: otlp_proto.decode_logs}
@@ -64,13 +64,13 @@ class GrpcReceiver:
     async def _export(self, signal: Signal, messages: object, context: Any) -> bytes:
         try:
             check_token(self._settings.token, dict(context.invocation_metadata()).get("authorization", ""))
-            self._intake.check_room()
+            self._intake.check_capacity()
             body = await context.read()
             if not isinstance(body, bytes):  # gRPC has refused it for its size, or the sender has gone.
-                raise Rejection(Fault.TOO_LARGE, "the request is larger than max_request_mb")
-            receipt = await asyncio.wrap_future(self._intake.submit(signal, _DECODERS[signal], body))
+                raise Rejection(ErrorStatus.TOO_LARGE, "the request is larger than max_request_mb")
+            export_response = await asyncio.wrap_future(self._intake.submit(signal, _DECODERS[signal], body))
         except Rejection as rejection:
-            self._counts.add("rejected_requests", rejection.fault.name.lower())
+            self._counts.add("rejected_requests", rejection.error_status.name.lower())
             details = (("grpc-status-details-bin", rejection.status().SerializeToString()),)
-            await context.abort(_CODES[rejection.fault.grpc_code], str(rejection), details)
-        return receipt.SerializeToString()
+            await context.abort(_CODES[rejection.error_status.grpc_code], str(rejection), details)
+        return export_response.SerializeToString()

@@ -18,8 +18,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from otel_runtree.live.counts import Counts
 from otel_runtree.live.settings import MB
 from otel_runtree.otlp import otlp_json, otlp_proto
-from otel_runtree.sidecar.answers import LOGS, RETRY_SECONDS, SIGNALS, TRACES, Fault, Rejection, Signal, check_token
 from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.responses import (
+    LOGS,
+    RETRY_SECONDS,
+    SIGNALS,
+    TRACES,
+    ErrorStatus,
+    Rejection,
+    Signal,
+    check_token,
+)
 from otel_runtree.sidecar.settings import SidecarSettings
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
@@ -29,15 +38,15 @@ _DECODERS = {
     (_JSON, TRACES): otlp_json.decode_traces,
     (_JSON, LOGS): otlp_json.decode_logs,
 }
-_FAULT_HEADERS = {
-    Fault.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
-    Fault.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
+_ERROR_HEADERS = {
+    ErrorStatus.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
+    ErrorStatus.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
 }
 _SERVER_LOG = logging.getLogger(__name__)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    """What is not HTTP is a sender's mistake, and no fault of ours."""
+    """What is not HTTP is a sender's mistake, and no error_status of ours."""
     if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
         record.msg, record.args = "The HTTP port got something that is not HTTP. Is a sender using gRPC or TLS?", ()
         record.exc_info = None
@@ -81,19 +90,19 @@ class HttpReceiver:
         try:
             check_token(self._token, request.headers.get("Authorization", ""))
             if (decode := _DECODERS.get((request.content_type, signal))) is None:
-                raise Rejection(Fault.UNSUPPORTED, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
-            self._intake.check_room()
-            receipt = await asyncio.wrap_future(self._intake.submit(signal, decode, await self._body(request)))
+                raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
+            self._intake.check_capacity()
+            export_response = await asyncio.wrap_future(self._intake.submit(signal, decode, await self._body(request)))
         except Rejection as rejection:
-            fault = rejection.fault
-            self._counts.add("rejected_requests", fault.name.lower())
-            return _reply(request, rejection.status(), fault.http_status, _FAULT_HEADERS.get(fault))
-        return _reply(request, receipt)
+            error_status = rejection.error_status
+            self._counts.add("rejected_requests", error_status.name.lower())
+            return _reply(request, rejection.status(), error_status.http_status, _ERROR_HEADERS.get(error_status))
+        return _reply(request, export_response)
 
     async def _body(self, request: web.Request) -> bytes:
         encoding = request.headers.get("Content-Encoding", "").strip().lower()
         if encoding not in ("", "identity", *_UNPACKERS):
-            raise Rejection(Fault.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(_UNPACKERS)}")
+            raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(_UNPACKERS)}")
         self._check_size(request.content_length or 0)
         received = io.BytesIO()
         try:
@@ -104,18 +113,18 @@ class HttpReceiver:
             if unpack := _UNPACKERS.get(encoding):
                 body = await asyncio.to_thread(unpack, body, self._limit + 1)
         except (OSError, EOFError, zlib.error, web.RequestPayloadError) as error:
-            raise Rejection(Fault.UNDECODABLE, f"cannot read the {encoding or 'request'} body: {error}") from None
+            raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding or 'request'} body: {error}") from None
         self._check_size(len(body))
         return body
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
-            raise Rejection(Fault.TOO_LARGE, f"a request may hold {self._limit / MB:g} MiB; send smaller batches")
+            raise Rejection(ErrorStatus.TOO_LARGE, f"a request may hold {self._limit / MB:g} MiB; send smaller batches")
 
     async def _health(self, request: web.Request) -> web.Response:
         # 200 even so: a restart would not empty a backlog, and a failed probe could take the agent's pod down too.
-        obstacle = self._intake.obstacle
-        return web.Response(text=f"ok, but {obstacle}\n" if obstacle else "ok\n")
+        unavailable_reason = self._intake.unavailable_reason
+        return web.Response(text=f"ok, but {unavailable_reason}\n" if unavailable_reason else "ok\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
         page = await asyncio.to_thread(generate_latest, self._metrics)

@@ -20,10 +20,10 @@ from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.journal.journal import Journal
 from otel_runtree.live.pipeline import Pipeline
 from otel_runtree.live.settings import MB
-from otel_runtree.live.store import Entry, Loss
+from otel_runtree.live.store import Loss, TraceEntry
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.sidecar.answers import Fault, Rejection, Signal
-from otel_runtree.sinks.otlp.loop import came_back
+from otel_runtree.sidecar.responses import ErrorStatus, Rejection, Signal
+from otel_runtree.sinks.otlp.loop import is_own_export
 
 _MAX_WAITING = 32 * MB
 _STORE_SLICE, _RELEASE_SLICE = 0.03, 0.25
@@ -44,7 +44,7 @@ class _Request:
 @dataclass(slots=True)
 class _Read:
     request: _Request
-    entries: list[Entry]
+    entries: list[TraceEntry]
     accepted: int
     dropped: dict[str, int]
     complaint: str
@@ -61,21 +61,23 @@ class Intake:
         self._bytes_in = self._bytes_out = 0
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
         self._drain_until: float | None = None
-        self._tended_at = self._warned_at = 0.0
-        self.obstacle: str | None = None
+        self._maintained_at = self._warned_at = 0.0
+        self.unavailable_reason: str | None = None
         """Why requests are turned away at present."""
 
     def start(self) -> None:
         self._pipeline.resume(self._journal.spans.open_traces())
         self._thread.start()
 
-    def check_room(self) -> None:
-        if obstacle := self.obstacle or (self._bytes_in - self._bytes_out > _MAX_WAITING and "too many requests wait"):
-            raise Rejection(Fault.UNAVAILABLE, f"{obstacle}; try again")
+    def check_capacity(self) -> None:
+        if unavailable_reason := self.unavailable_reason or (
+            self._bytes_in - self._bytes_out > _MAX_WAITING and "too many requests wait"
+        ):
+            raise Rejection(ErrorStatus.UNAVAILABLE, f"{unavailable_reason}; try again")
 
     def submit(self, signal: Signal, decode: Callable[[bytes], Decoded], body: bytes) -> Future[Message]:
         """The OTLP response, once the request is stored, or a Rejection. Call it from one thread only."""
-        self.check_room()
+        self.check_capacity()
         self._bytes_in += len(body)
         self._requests.put(request := _Request(signal, decode, body))
         return request.answer
@@ -93,7 +95,7 @@ class Intake:
             try:
                 self._store_group(pause)
                 self._pipeline.release_due(clock.now() + _RELEASE_SLICE)
-                self._tend()
+                self._maintain()
                 until_due = clock.left_until(self._pipeline.assembler.next_deadline())
                 pause = until_due and min(max(until_due, _SHORTEST_SLEEP), _LONGEST_SLEEP)
             except Exception as error:
@@ -122,7 +124,9 @@ class Intake:
         except Exception as error:
             self._note_failure(error)
             for read in group:
-                read.request.answer.set_exception(Rejection(Fault.UNAVAILABLE, f"{self.obstacle}; try again"))
+                read.request.answer.set_exception(
+                    Rejection(ErrorStatus.UNAVAILABLE, f"{self.unavailable_reason}; try again")
+                )
         else:
             for read in group:
                 self._acknowledge(read)
@@ -135,11 +139,11 @@ class Intake:
         try:
             decoded = request.decode(body)
         except Exception as error:
-            request.answer.set_exception(Rejection(Fault.UNDECODABLE, f"cannot decode the request: {error}"))
+            request.answer.set_exception(Rejection(ErrorStatus.UNDECODABLE, f"cannot decode the request: {error}"))
             return None
         origins = {id(record.origin): record.origin for record in decoded.records}
-        own = {key for key, origin in origins.items() if came_back(origin)}
-        entries: list[Entry] = [record for record in decoded.records if id(record.origin) not in own]
+        own = {key for key, origin in origins.items() if is_own_export(origin)}
+        entries: list[TraceEntry] = [record for record in decoded.records if id(record.origin) not in own]
         accepted, looped = len(entries), len(decoded.records) - len(entries)
         entries += [Loss(bad.trace_id, "unreadable_span", str(bad)) for bad in decoded.rejected if bad.trace_id]
         dropped = {"loop": looped, "unreadable": len(decoded.rejected), "no_trace_id": decoded.untraced}
@@ -155,25 +159,25 @@ class Intake:
                 self._counts.warn(
                     "dropped", reason, f"Part of a request was dropped: {read.complaint}", dropped[reason]
                 )
-        read.request.answer.set_result(signal.receipt(dropped["loop"] + dropped["unreadable"], read.complaint))
+        read.request.answer.set_result(signal.export_response(dropped["loop"] + dropped["unreadable"], read.complaint))
 
-    def _tend(self) -> None:
-        if clock.now() < self._tended_at + _LONGEST_SLEEP / 2:
+    def _maintain(self) -> None:
+        if clock.now() < self._maintained_at + _LONGEST_SLEEP / 2:
             return
-        self._tended_at = clock.now()
+        self._maintained_at = clock.now()
         self._pipeline.resume(self._journal.spans.reopen_retried())
-        if not self._journal.make_room(clock.now()):
-            self._set_obstacle("the disk of the state folder is nearly full")
+        if not self._journal.reclaim_space(clock.now()):
+            self._set_unavailable("the disk of the state folder is nearly full")
         else:
-            self._set_obstacle("a target's backlog has reached max_backlog_mb" if self._delivery.is_full() else None)
+            self._set_unavailable("a target's backlog has reached max_backlog_mb" if self._delivery.is_full() else None)
 
     def _note_failure(self, error: Exception) -> None:
         self._counts.add("errors", "journal")
-        self._tended_at = clock.now()
-        self._set_obstacle(f"the journal cannot be written ({describe(error)})")
+        self._maintained_at = clock.now()
+        self._set_unavailable(f"the journal cannot be written ({describe(error)})")
 
-    def _set_obstacle(self, obstacle: str | None) -> None:
-        self.obstacle = obstacle
-        if obstacle and clock.now() >= self._warned_at + _WARN_EVERY:
+    def _set_unavailable(self, unavailable_reason: str | None) -> None:
+        self.unavailable_reason = unavailable_reason
+        if unavailable_reason and clock.now() >= self._warned_at + _WARN_EVERY:
             self._warned_at = clock.now()
-            log.warning("Senders are told to try again, since %s.", obstacle)
+            log.warning("Senders are told to try again, since %s.", unavailable_reason)

@@ -14,7 +14,7 @@ from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, log
 from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.journal.journal import Journal
-from otel_runtree.live.pipeline import Pipeline, Viewpoint
+from otel_runtree.live.pipeline import Pipeline, TraceVisibility
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar import metrics
 from otel_runtree.sidecar.addresses import Address, refuse_own_address, wanted_addresses
@@ -34,9 +34,9 @@ class Listening:
 async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[Listening]:
     wanted, tls = wanted_addresses(settings), _tls_context(settings)
     journal, counts = Journal(settings.state_folder, fsync=settings.fsync), Counts()
-    delivery = Delivery(settings, sinks, journal, counts, sheds=False)
+    delivery = Delivery(settings, sinks, journal, counts, drops_when_full=False)
     builder = ItemBuilder(items, with_spans=delivery.needs_spans)
-    pipeline = Pipeline(settings, journal.spans, builder, delivery, counts, Viewpoint())
+    pipeline = Pipeline(settings, journal.spans, builder, delivery, counts, TraceVisibility())
     intake = Intake(journal, pipeline, delivery, counts)
     listening = Listening(list(delivery.backlogs()))
     for target in set(journal.backlogged_sinks()).difference(listening.targets):

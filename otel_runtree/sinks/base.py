@@ -36,7 +36,7 @@ class Unavailable(Exception):
         self.retry_after = retry_after
 
 
-class Memory(Protocol):
+class NoteStore(Protocol):
     """What a sink has noted about items that it delivered, by item id. Bounded; durable where there is a journal."""
 
     def get(self, item_id: str, /) -> bytes | None: ...

@@ -35,13 +35,13 @@ def parse_address(url: str) -> urllib3.util.Url:
     return address
 
 
-def quotable(said: str, secrets: Iterable[str]) -> str:
+def safe_for_log(text: str, secrets: Iterable[str]) -> str:
     """A server's words, fit for one line of a log. Servers quote the keys that they reject."""
     for secret in secrets:
         # The last word is the credential in `Bearer KEY`. Masking a short one, such as a project number, would garble.
         if len(credential := secret.rpartition(" ")[2]) >= 6:
-            said = said.replace(credential, "***")
-    return " ".join("".join(c if c.isprintable() else " " for c in said[:_MAX_QUOTED]).split())
+            text = text.replace(credential, "***")
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_QUOTED]).split())
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Endpoint:
                 response.close()
             response.release_conn()
         except HTTPError as error:
-            cause = self.quotable(str(error.__cause__ or error))
+            cause = self.safe_for_log(str(error.__cause__ or error))
             if type(error.__context__) is BadStatusLine:
                 cause = "what came back is not HTTP/1 (check the port, which may be for gRPC or TLS)"
             raise Unavailable(f"no answer from {self.name}: {cause}") from None
@@ -89,19 +89,19 @@ class Endpoint:
             retry_after = urllib3.Retry().get_retry_after(response)
         return Reply(response.status, content, response.headers.get("content-type", ""), retry_after)
 
-    def check(self, reply: Reply, said: str | None = None) -> None:
-        """Raise unless the status is 2xx. `said` is the server's explanation, where that is not simply the body."""
+    def check(self, reply: Reply, text: str | None = None) -> None:
+        """Raise unless the status is 2xx. `text` is the server's explanation, where that is not simply the body."""
         if 200 <= reply.status < 300:
             return
         message = f"{self.name} answered {reply.status}"
         if advice := "redirects are not followed" if 300 <= reply.status < 400 else _ADVICE.get(reply.status):
             message += f" ({advice})"
-        if said := self.quotable(reply.body.decode(errors="replace") if said is None else said):
-            message += f": {said}"
+        if text := self.safe_for_log(reply.body.decode(errors="replace") if text is None else text):
+            message += f": {text}"
         raise Unavailable(message, reply.retry_after) if reply.status in _RETRYABLE else Refused(message)
 
-    def quotable(self, said: str) -> str:
-        return quotable(said, self._secrets)
+    def safe_for_log(self, text: str) -> str:
+        return safe_for_log(text, self._secrets)
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 
 
-class BoundedMemory:
+class MemoryNotes:
     """Forgets the items that were noted longest ago."""
 
     def __init__(self, max_bytes: int = 16 * 2**20) -> None:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
 from otel_runtree.settings import SettingError
-from otel_runtree.sinks.base import Memory, Sink
+from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink, StdoutSink
-from otel_runtree.sinks.memory import BoundedMemory
+from otel_runtree.sinks.memory import MemoryNotes
 
 if TYPE_CHECKING:
     from otel_runtree.sinks.settings import SinkSettings
@@ -30,7 +30,7 @@ _FORMS = (
 )
 
 
-def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = None) -> Sink:
+def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = None) -> Sink:
     """The sink for a target, or SettingError. Nothing is sent yet."""
     if not isinstance(target, str | os.PathLike):
         if not isinstance(target, Sink) or isinstance(target, type):
@@ -41,7 +41,7 @@ def open_sink(target: Target, settings: SinkSettings, memory: Memory | None = No
     if target == "-":
         return StdoutSink()
     if isinstance(target, str) and _URL.match(target):
-        return _network_sink(target, settings, memory)
+        return _network_sink(target, settings, notes)
     given = os.fspath(target)
     if not given.strip() or "\0" in given or _BARE_ADDRESS.fullmatch(given):
         raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
@@ -72,7 +72,7 @@ def _file_sink(path: Path) -> Sink:
     return FolderSink(path)
 
 
-def _network_sink(url: str, settings: SinkSettings, memory: Memory | None) -> Sink:
+def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> Sink:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
@@ -81,13 +81,13 @@ def _network_sink(url: str, settings: SinkSettings, memory: Memory | None) -> Si
     if not usable:
         raise SettingError(f"cannot use {target_name(url)} as a target: {_FORMS}")
     if parts.scheme.startswith("potato"):
-        from otel_runtree.sinks.potato import PotatoSink
+        from otel_runtree.sinks.potato.webhook import PotatoSink
 
-        return PotatoSink(url, settings, memory)
+        return PotatoSink(url, settings, notes)
     if parts.scheme.startswith("otlp+http") and parts.path.rstrip("/").endswith("/api/traces/otel"):
-        from otel_runtree.sinks.potato_otlp import PotatoOtlpSink
+        from otel_runtree.sinks.potato.otlp_route import PotatoOtlpSink
 
-        return PotatoOtlpSink(url, settings, memory)
+        return PotatoOtlpSink(url, settings, notes)
     from otel_runtree.sinks.otlp import OtlpSink
 
-    return OtlpSink(url, settings, BoundedMemory() if memory is None else memory)
+    return OtlpSink(url, settings, MemoryNotes() if notes is None else notes)

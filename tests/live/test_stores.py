@@ -13,7 +13,7 @@ from otel_runtree.item import Item
 from otel_runtree.live.journal import refusals, spans
 from otel_runtree.live.journal.journal import InUse, Journal
 from otel_runtree.live.outbox import MemoryOutbox
-from otel_runtree.live.store import Loss, MemoryStore, Top, Written
+from otel_runtree.live.store import LastRelease, Loss, MemoryStore, TopSpan
 from otel_runtree.settings import SettingError
 from otel_runtree.span import LogRecord
 from tests.live.agents import record
@@ -45,39 +45,49 @@ def finished(item_id, revision=1):
 def test_entries_come_back_in_order_of_arrival(store):
     entries = [record(1, 2), LogRecord(A, None, 5, body={"a": [1, b"x"]}), Loss(A, "code", "why"), record(1, 1)]
     store.add({A: entries[:3], B: [record(2, 1)]})
-    (tally,) = store.add({A: entries[3:]})
-    assert (tally.records, tally.top) == (4, Top.ROOT)
+    (totals,) = store.add({A: entries[3:]})
+    assert (totals.records, totals.top) == (4, TopSpan.ROOT)
     assert store.load(A).entries == entries
 
 
 def test_a_late_span_finds_the_retained_trace(store):
     store.add({A: [record(1, 1)]})
-    store.mark(A, Written(1, 1, "part"), 100)
+    store.mark(A, LastRelease(1, 1, "part"), 100)
     store.prune(99, 1e9, 100)
-    (tally,) = store.add({A: [record(1, 2)]})
+    (totals,) = store.add({A: [record(1, 2)]})
     store.prune(1000, 0, 1000)
-    held = store.load(A)
-    assert (tally.revision, tally.top, len(held.entries), held.written) == (1, Top.ROOT, 2, Written(1, 1, "part"))
+    stored = store.load(A)
+    assert (totals.revision, totals.top, len(stored.entries), stored.written) == (
+        1,
+        TopSpan.ROOT,
+        2,
+        LastRelease(1, 1, "part"),
+    )
 
 
 @pytest.mark.parametrize("by", ["time", "bytes"])
 def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
     size = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1].size
-    store.mark(A, Written(1, 1), 100)
-    store.mark(B, Written(1, 1), 200)
+    store.mark(A, LastRelease(1, 1), 100)
+    store.mark(B, LastRelease(1, 1), 200)
     store.prune(*((150, 1e9) if by == "time" else (0, size)), 200)
     assert (store.holds(A), store.holds(B)) == (False, True)
-    (tally,) = store.add({A: [record(1, 2)]})
-    held = store.load(A)
-    assert (held.entries, held.written, held.is_remainder, tally.top) == ([record(1, 2)], Written(), True, Top.ROOT)
+    (totals,) = store.add({A: [record(1, 2)]})
+    stored = store.load(A)
+    assert (stored.entries, stored.written, stored.is_remainder, totals.top) == (
+        [record(1, 2)],
+        LastRelease(),
+        True,
+        TopSpan.ROOT,
+    )
 
 
 def test_forgetting_twice_keeps_what_was_known(store):
     store.add({A: [record(1, 1)]})
     for trace_id in (A, A, B):
         store.forget(trace_id, 100)
-    tallies = store.add({A: [record(1, 2)], B: [record(2, 2)]})
-    assert [tally.top for tally in tallies] == [Top.ROOT, Top.NONE]
+    all_totals = store.add({A: [record(1, 2)], B: [record(2, 2)]})
+    assert [totals.top for totals in all_totals] == [TopSpan.ROOT, TopSpan.NONE]
     assert store.load(A).is_remainder
     assert store.load(B).is_remainder
 
@@ -89,10 +99,10 @@ def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monk
         with journal.spans.transaction():
             journal.spans.add(traces)
             for trace_id in traces:
-                journal.spans.mark(trace_id, Written(1, 1), second)
+                journal.spans.mark(trace_id, LastRelease(1, 1), second)
             journal.spans.prune(second + 1, 1e9, second)
-    assert journal.make_room(40)
-    assert journal.database.read("SELECT * FROM pragma_page_count")[0][0] < 60
+    assert journal.reclaim_space(40)
+    assert journal.database.execute("SELECT * FROM pragma_page_count")[0][0] < 60
     early, late = f"{899:032x}", f"{1000:032x}"
     journal.spans.add({early: [record(899, 2)], late: [record(1000, 2)]})
     assert (journal.spans.load(early).is_remainder, journal.spans.load(late).is_remainder) == (False, True)
@@ -103,8 +113,8 @@ def test_what_follows_a_discarded_trace_is_known_to_be_a_fragment(journal):
     journal.spans.set_aside(A, "why", 100)
     refusals.discard(journal.folder, list(refusals.refusals(journal.folder)))
     journal.spans.add({A: [record(1, 2)]})
-    held = journal.spans.load(A)
-    assert (held.entries, held.is_remainder) == ([record(1, 2)], True)
+    stored = journal.spans.load(A)
+    assert (stored.entries, stored.is_remainder) == ([record(1, 2)], True)
 
 
 def test_a_newer_revision_takes_the_place_of_one_that_waits(outbox):
@@ -113,16 +123,16 @@ def test_a_newer_revision_takes_the_place_of_one_that_waits(outbox):
     outbox.put([finished("a", 2)], 20)
     outbox.remove(in_flight)
     assert (outbox.due(19), outbox.next_due(), outbox.backlog().items) == ([], 20, 1)
-    assert [parcel.trace for parcel in outbox.due(20)] == [finished("a", 2)]
+    assert [queued.trace for queued in outbox.due(20)] == [finished("a", 2)]
 
 
-def test_a_failed_parcel_lets_the_others_go_first(outbox):
+def test_a_failed_item_lets_the_others_go_first(outbox):
     outbox.put([finished("a"), finished("b")], 10)
     outbox.retry(outbox.due(10)[0], 11)
-    assert [(parcel.trace.item.id, parcel.attempts) for parcel in outbox.due(11)] == [("b", 0), ("a", 1)]
+    assert [(queued.trace.item.id, queued.attempts) for queued in outbox.due(11)] == [("b", 0), ("a", 1)]
 
 
-def test_a_refused_parcel_is_no_backlog(outbox):
+def test_a_refused_item_is_no_backlog(outbox):
     outbox.put([finished("a")], 10)
     outbox.refuse(outbox.due(10)[0], "no \ud800", 10)
     assert (outbox.next_due(), outbox.backlog().items, outbox.backlog().size) == (None, 0, 0)
@@ -156,12 +166,12 @@ def test_the_journal_stops_growing_at_the_retention_and_shrinks_when_the_load_en
         traces = {f"{n:032x}": [record(n, 2, result=chance.randbytes(9000))] for n in range(second * 5, second * 5 + 5)}
         journal.spans.add(traces)
         for trace_id in traces:
-            journal.spans.mark(trace_id, Written(1, 1), second)
+            journal.spans.mark(trace_id, LastRelease(1, 1), second)
         journal.spans.prune(second - 20, 1e9, second)
-        sizes.append(journal.database.read("SELECT * FROM pragma_page_count")[0][0])
+        sizes.append(journal.database.execute("SELECT * FROM pragma_page_count")[0][0])
     assert sizes[-1] <= sizes[25] * 1.1
     journal.spans.prune(1000, 1e9, 1000)
-    assert journal.make_room(1000)
+    assert journal.reclaim_space(1000)
     assert journal.size() < 200_000
 
 

@@ -11,7 +11,7 @@ from otel_runtree.item import Item
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink
-from otel_runtree.sinks.memory import BoundedMemory
+from otel_runtree.sinks.memory import MemoryNotes
 
 FORK = multiprocessing.get_context("fork")
 
@@ -93,7 +93,7 @@ def test_a_line_is_not_joined_to_one_that_lacks_its_end(tmp_path):
 
 
 def test_memory_forgets_what_was_noted_longest_ago():
-    memory = BoundedMemory(max_bytes=2500)
+    memory = MemoryNotes(max_bytes=2500)
     for item_id in "abac":
         memory[item_id] = b"x" * 1000
     assert [memory.get(item_id) is not None for item_id in "abc"] == [True, False, True]

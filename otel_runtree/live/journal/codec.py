@@ -17,15 +17,15 @@ import zstandard
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.live.store import Entry
+from otel_runtree.live.store import TraceEntry
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+_decode_entries = msgspec.msgpack.Decoder(list[TraceEntry]).decode
 _decode_trace = msgspec.msgpack.Decoder(FinishedTrace).decode
 
 _STORABLE_INTEGERS = range(-(1 << 63), 1 << 64)
 
-DAMAGE = msgspec.MsgspecError, zstandard.ZstdError
+DECODE_ERRORS = msgspec.MsgspecError, zstandard.ZstdError
 unpacked_size = zstandard.frame_content_size
 
 
@@ -38,7 +38,7 @@ class _Zstandard(threading.local):
 _zstandard = _Zstandard()
 
 
-def pack(value: Sequence[Entry] | FinishedTrace) -> bytes:
+def pack(value: Sequence[TraceEntry] | FinishedTrace) -> bytes:
     try:
         encoded = _encode(value)
     except (UnicodeEncodeError, OverflowError, TypeError):
@@ -46,7 +46,7 @@ def pack(value: Sequence[Entry] | FinishedTrace) -> bytes:
     return _zstandard.compress(encoded)
 
 
-def unpack_entries(packed: bytes) -> list[Entry]:
+def unpack_entries(packed: bytes) -> list[TraceEntry]:
     return _decode_entries(_zstandard.decompress(packed))
 
 

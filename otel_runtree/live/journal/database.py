@@ -88,7 +88,7 @@ class Database:
             raise SettingError(f"cannot use the journal {self.path}: {error}") from None
 
     def _prepare(self, fsync: bool) -> None:
-        ((version,),) = self.read("PRAGMA user_version")
+        ((version,),) = self.execute("PRAGMA user_version")
         if version > FORMAT_VERSION:
             self.close()
             raise SettingError(
@@ -100,11 +100,11 @@ class Database:
             *_PRAGMAS,
             f"synchronous = {'FULL' if fsync else 'NORMAL'}",
         ):
-            self.read(f"PRAGMA {pragma}")
+            self.execute(f"PRAGMA {pragma}")
         if not version:
             self._connection.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
 
-    def read(self, query: str, *values: object) -> list[Any]:
+    def execute(self, query: str, *values: object) -> list[Any]:
         with self.lock:
             return self._connection.execute(query, values).fetchall()
 
@@ -122,7 +122,7 @@ class Database:
 
     def shrink(self, *, urgently: bool) -> None:
         """Give pruned pages back to the disk, unless they are few and will soon be used again."""
-        ((free, pages),) = self.read("SELECT * FROM pragma_freelist_count, pragma_page_count")
+        ((free, pages),) = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
         if urgently or free > max(pages // 4, 64):
             with self.lock:
                 self._connection.executescript("PRAGMA incremental_vacuum(2000); PRAGMA wal_checkpoint(TRUNCATE);")

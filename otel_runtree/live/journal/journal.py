@@ -45,12 +45,12 @@ class Journal:
         return JournalNotes(self.database, sink)
 
     def backlogged_sinks(self) -> list[str]:
-        return [sink for (sink,) in self.database.read("SELECT sink FROM sink_totals WHERE items > 0")]
+        return [sink for (sink,) in self.database.execute("SELECT sink FROM sink_totals WHERE items > 0")]
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*"))
 
-    def make_room(self, now: float) -> bool:
+    def reclaim_space(self, now: float) -> bool:
         """False if the disk is nearly full even so. Finishing and pruning what is stored need the last bytes."""
         disk = shutil.disk_usage(self.folder)
         reserve = min(_RESERVE, disk.total // 4)
@@ -60,16 +60,16 @@ class Journal:
         self.database.shrink(urgently=is_short)
         return not is_short
 
-    def hand_over(self, sink: str, heir: Journal) -> None:
+    def transfer_backlog(self, sink: str, successor: Journal) -> None:
         """Move a sink's parcels and notes. A crash half-way repeats some and loses none."""
-        outbox, notes, read = heir.outbox(sink), heir.notes(sink), self.database.read
-        with heir.database.transaction():
-            for item_id, note in read("SELECT item, note FROM notes WHERE sink = ? ORDER BY rowid", sink):
+        outbox, notes, execute = successor.outbox(sink), successor.notes(sink), self.database.execute
+        with successor.database.transaction():
+            for item_id, note in execute("SELECT item, note FROM notes WHERE sink = ? ORDER BY rowid", sink):
                 notes[item_id] = note
-            for key, item_id, due_at, refusal in read(
+            for key, item_id, due_at, refusal in execute(
                 "SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?", sink
             ):
-                ((packed,),) = read("SELECT trace FROM contents WHERE parcel = ?", key)
+                ((packed,),) = execute("SELECT trace FROM contents WHERE parcel = ?", key)
                 outbox.put_packed(item_id, packed, due_at, refusal)
         with self.database.transaction() as sql:
             sql.execute("DELETE FROM parcels WHERE sink = ?", (sink,))

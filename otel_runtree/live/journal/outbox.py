@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.live.journal.codec import DAMAGE, pack, unpack_trace, unpacked_size
+from otel_runtree.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
 from otel_runtree.live.journal.database import Database
-from otel_runtree.live.outbox import BATCH, Backlog, Parcel
+from otel_runtree.live.outbox import BATCH, Backlog, QueuedItem
 from otel_runtree.live.settings import MB
 
 _BATCH_SIZE = 2 * MB
@@ -19,7 +19,7 @@ class JournalOutbox:
     def __init__(self, database: Database, sink: str) -> None:
         self._database = database
         self._sink = sink
-        database.read("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
+        database.execute("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
         with self._database.transaction():
@@ -33,8 +33,8 @@ class JournalOutbox:
             key = sql.execute(insert, (self._sink, item_id, len(packed), due_at, refusal)).lastrowid
             sql.execute("INSERT INTO contents VALUES (?, ?)", (key, packed))
 
-    def due(self, now: float) -> list[Parcel]:
-        parcels, size = [], 0
+    def due(self, now: float) -> list[QueuedItem]:
+        batch, size = [], 0
         with self._database.transaction() as sql:
             rows = sql.execute(
                 "SELECT key, trace, attempts FROM parcels JOIN contents ON parcel = key"
@@ -43,44 +43,46 @@ class JournalOutbox:
             )
             for key, packed, attempts in rows:
                 try:
-                    parcels.append(Parcel(key, unpack_trace(packed), attempts))
-                except DAMAGE as error:
+                    batch.append(QueuedItem(key, unpack_trace(packed), attempts))
+                except DECODE_ERRORS as error:
                     sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"damaged: {error}", key))
                     continue
                 if (size := size + unpacked_size(packed)) >= _BATCH_SIZE:
                     break
             rows.close()
-        return parcels
+        return batch
 
     def next_due(self) -> float | None:
         query = "SELECT min(due_at) FROM parcels WHERE sink = ? AND refusal IS NULL"
-        due_at: float | None = self._database.read(query, self._sink)[0][0]
+        due_at: float | None = self._database.execute(query, self._sink)[0][0]
         return due_at
 
-    def remove(self, parcels: Sequence[Parcel]) -> None:
-        places = ",".join("?" * len(parcels))
-        self._database.read(f"DELETE FROM parcels WHERE key IN ({places})", *[parcel.key for parcel in parcels])
+    def remove(self, batch: Sequence[QueuedItem]) -> None:
+        places = ",".join("?" * len(batch))
+        self._database.execute(f"DELETE FROM parcels WHERE key IN ({places})", *[queued.key for queued in batch])
 
-    def retry(self, parcel: Parcel, due_at: float) -> None:
-        self._database.read("UPDATE parcels SET attempts = attempts + 1, due_at = ? WHERE key = ?", due_at, parcel.key)
+    def retry(self, queued: QueuedItem, due_at: float) -> None:
+        self._database.execute(
+            "UPDATE parcels SET attempts = attempts + 1, due_at = ? WHERE key = ?", due_at, queued.key
+        )
 
-    def refuse(self, parcel: Parcel, cause: str, now: float) -> None:
+    def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
         update = "UPDATE parcels SET refusal = ?, due_at = ? WHERE key = ?"
-        self._database.read(update, mend_surrogates(cause), now, parcel.key)
+        self._database.execute(update, mend_surrogates(cause), now, queued.key)
 
     def backlog(self) -> Backlog:
-        return Backlog(*self._database.read("SELECT items, size FROM sink_totals WHERE sink = ?", self._sink)[0])
+        return Backlog(*self._database.execute("SELECT items, size FROM sink_totals WHERE sink = ?", self._sink)[0])
 
 
 class JournalNotes:
-    """A sink's `Memory`. The newest notes of all sinks together are kept."""
+    """A sink's `NoteStore`. The newest notes of all sinks together are kept."""
 
     def __init__(self, database: Database, sink: str) -> None:
         self._database = database
         self._sink = sink
 
     def get(self, item_id: str, /) -> bytes | None:
-        rows = self._database.read("SELECT note FROM notes WHERE sink = ? AND item = ?", self._sink, item_id)
+        rows = self._database.execute("SELECT note FROM notes WHERE sink = ? AND item = ?", self._sink, item_id)
         return rows[0][0] if rows else None
 
     def __setitem__(self, item_id: str, note: bytes, /) -> None:

@@ -13,8 +13,8 @@ from otel_runtree.live.journal.slots import SLOTS
 from otel_runtree.live.journal.spans import JournalStore
 
 # The owner may have moved on since the listing, so each change asks for the state again.
-_PARCEL = "sink = ? AND item = ? AND refusal IS NOT NULL"
-_TRACE = f"id = ? AND state = {SET_ASIDE}"
+_REFUSED_ITEM = "sink = ? AND item = ? AND refusal IS NOT NULL"
+_SET_ASIDE_TRACE = f"id = ? AND state = {SET_ASIDE}"
 
 
 class Refusal(Struct, frozen=True):
@@ -32,7 +32,7 @@ def journal_folders(state: Path) -> list[Path]:
 
 def refusals(folder: Path) -> Iterator[Refusal]:
     with closing(Database(folder)) as database:
-        rows = database.read(
+        rows = database.execute(
             "SELECT item, sink, due_at, refusal FROM parcels WHERE refusal IS NOT NULL"
             " UNION ALL SELECT id, NULL, since, cause FROM traces WHERE state = ? ORDER BY 3",
             SET_ASIDE,
@@ -44,16 +44,18 @@ def retry(folder: Path, chosen: list[Refusal]) -> None:
     with closing(Database(folder)) as database, database.transaction() as sql:
         for one in chosen:
             if one.target:
-                sql.execute(f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_PARCEL}", (one.target, one.id))
+                sql.execute(
+                    f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_REFUSED_ITEM}", (one.target, one.id)
+                )
             else:
-                sql.execute(f"UPDATE traces SET state = ? WHERE {_TRACE}", (RETRY, one.id))
+                sql.execute(f"UPDATE traces SET state = ? WHERE {_SET_ASIDE_TRACE}", (RETRY, one.id))
 
 
 def discard(folder: Path, chosen: list[Refusal]) -> None:
     with closing(Database(folder)) as database, database.transaction() as sql:
         for one in chosen:
             if one.target:
-                sql.execute(f"DELETE FROM parcels WHERE {_PARCEL}", (one.target, one.id))
-            elif database.read(f"SELECT 1 FROM traces WHERE {_TRACE}", one.id):
+                sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (one.target, one.id))
+            elif database.execute(f"SELECT 1 FROM traces WHERE {_SET_ASIDE_TRACE}", one.id):
                 # Its id stays, so that a later span cannot replace an earlier revision's item.
                 JournalStore(database).forget(one.id, one.time)

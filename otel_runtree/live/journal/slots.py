@@ -26,7 +26,7 @@ def take_slot(state: Path, *, fsync: bool) -> Journal:
 
 
 def abandoned_slots(own: Journal) -> Iterator[Journal]:
-    """Each slot whose owner has died, held until the next is asked for."""
+    """Each slot whose owner has died, stored until the next is asked for."""
     for folder in sorted(own.folder.parent.glob(SLOTS)):
         if folder != own.folder:
             with suppress(InUse), closing(Journal(folder)) as journal:

@@ -8,7 +8,7 @@ from hashlib import blake2b
 
 from otel_runtree.live.journal.codec import pack, unpack_entries, unpacked_size
 from otel_runtree.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Database
-from otel_runtree.live.store import Entry, Held, Tally, Top, Written
+from otel_runtree.live.store import LastRelease, StoredTrace, TopSpan, TraceEntry, TraceTotals
 
 _FORGOTTEN_IDS = 200_000
 _PAGE = 1000
@@ -21,43 +21,43 @@ class JournalStore:
     def transaction(self) -> AbstractContextManager[object]:
         return self._database.transaction()
 
-    def add(self, traces: Mapping[str, list[Entry]]) -> list[Tally]:
-        tallies = []
+    def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
+        all_totals = []
         with self._database.transaction() as sql:
             for trace_id, entries in traces.items():
                 chunk = pack(entries)
                 found = sql.execute("SELECT key, records, size, top, revision FROM traces WHERE id = ?", (trace_id,))
                 key, records, size, top, revision = found.fetchone() or (None, 0, 0, self._forgotten_top(trace_id), 0)
-                tally = Tally(trace_id, records, size, Top(top or 0), revision)
-                tally.count(entries, unpacked_size(chunk))
-                totals = OPEN, tally.records, tally.size, int(tally.top)
+                totals = TraceTotals(trace_id, records, size, TopSpan(top or 0), revision)
+                totals.count(entries, unpacked_size(chunk))
+                columns = OPEN, totals.records, totals.size, int(totals.top)
                 if key is None:
                     insert = "INSERT INTO traces (state, records, size, top, id, is_remainder) VALUES (?,?,?,?,?,?)"
-                    key = sql.execute(insert, (*totals, trace_id, top is not None)).lastrowid
+                    key = sql.execute(insert, (*columns, trace_id, top is not None)).lastrowid
                 else:
                     update = "UPDATE traces SET state = ?, records = ?, size = ?, top = ? WHERE key = ?"
-                    sql.execute(update, (*totals, key))
+                    sql.execute(update, (*columns, key))
                 sql.execute("INSERT INTO chunks (trace, entries) VALUES (?, ?)", (key, chunk))
-                tallies.append(tally)
-        return tallies
+                all_totals.append(totals)
+        return all_totals
 
-    def load(self, trace_id: str) -> Held:
-        rows = self._database.read(
+    def load(self, trace_id: str) -> StoredTrace:
+        rows = self._database.execute(
             "SELECT entries, revision, written, part, is_remainder FROM traces LEFT JOIN chunks ON trace = traces.key"
             " WHERE id = ? ORDER BY chunks.key",
             trace_id,
         )
         if not rows:
-            return Held([], Written())
+            return StoredTrace([], LastRelease())
         _, revision, written, part, is_remainder = rows[0]
         entries = [entry for chunk, *_ in rows if chunk for entry in unpack_entries(chunk)]
-        return Held(entries, Written(revision, written, part), bool(is_remainder))
+        return StoredTrace(entries, LastRelease(revision, written, part), bool(is_remainder))
 
     def holds(self, trace_id: str) -> bool:
-        return bool(self._database.read("SELECT 1 FROM traces WHERE id = ?", trace_id))
+        return bool(self._database.execute("SELECT 1 FROM traces WHERE id = ?", trace_id))
 
-    def mark(self, trace_id: str, written: Written, retained_at: float | None) -> None:
-        self._database.read(
+    def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
+        self._database.execute(
             "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ? WHERE id = ?",
             *((OPEN, 0) if retained_at is None else (RETAINED, retained_at)),
             written.revision,
@@ -74,7 +74,7 @@ class JournalStore:
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
         update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
-        self._database.read(update, SET_ASIDE, now, cause, trace_id)
+        self._database.execute(update, SET_ASIDE, now, cause, trace_id)
 
     def prune(self, retained_before: float, max_size: float, now: float) -> None:
         with self._database.transaction() as sql:
@@ -98,29 +98,29 @@ class JournalStore:
                     (forgotten - _FORGOTTEN_IDS,),
                 )
 
-    def open_traces(self) -> Iterator[Tally]:
+    def open_traces(self) -> Iterator[TraceTotals]:
         """What an earlier process left unfinished."""
-        return self._tallies(OPEN)
+        return self._totals_in_state(OPEN)
 
-    def reopen_retried(self) -> list[Tally]:
+    def reopen_retried(self) -> list[TraceTotals]:
         """The traces that were set aside and have been asked for again."""
-        if not self._database.read("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
+        if not self._database.execute("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
             return []
         with self._database.transaction() as sql:
-            tallies = list(self._tallies(RETRY))
+            all_totals = list(self._totals_in_state(RETRY))
             sql.execute("UPDATE traces SET state = ? WHERE state = ?", (OPEN, RETRY))
-        return tallies
+        return all_totals
 
-    def _tallies(self, state: int) -> Iterator[Tally]:
+    def _totals_in_state(self, state: int) -> Iterator[TraceTotals]:
         # In pages, and past the index (`+state`), so that 100,000 rows are neither in memory at once nor sorted.
         query = (
             "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
         )
         key = 0
-        while rows := self._database.read(query, state, key, _PAGE):
+        while rows := self._database.execute(query, state, key, _PAGE):
             key = rows[-1][0]
             for _, trace_id, records, size, top, revision in rows:
-                yield Tally(trace_id, records, size, Top(top), revision)
+                yield TraceTotals(trace_id, records, size, TopSpan(top), revision)
 
     def _forget(self, tops: list[tuple[str, int]], now: float) -> None:
         with self._database.transaction() as sql:
@@ -132,7 +132,7 @@ class JournalStore:
 
     def _forgotten_top(self, trace_id: str) -> int | None:
         """None if the trace was never forgotten."""
-        rows = self._database.read("SELECT top FROM forgotten WHERE digest = ?", _digest(trace_id))
+        rows = self._database.execute("SELECT top FROM forgotten WHERE digest = ?", _digest(trace_id))
         return rows[0][0] if rows else None
 
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from otel_runtree import jsontext
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Usage
-from otel_runtree.sinks.otlp.loop import marked
-from otel_runtree.sinks.otlp.plan import KIND, Planned
+from otel_runtree.sinks.otlp.loop import mark_as_exported
+from otel_runtree.sinks.otlp.unsent import KIND, OutgoingSpan
 from otel_runtree.span import Attributes, Span
 
 _COUNTED_KINDS = ("LLM", "EMBEDDING")
@@ -35,7 +35,7 @@ _USAGE_PREFIXES = (
 )
 
 
-class _Edit:
+class _AttributeEdit:
     """A copy of a span's attributes that records how to undo each change."""
 
     def __init__(self, attributes: Attributes) -> None:
@@ -60,75 +60,75 @@ class _Edit:
             self.attributes[f"runtree.original.{key}"] = self.attributes.pop(key)
 
 
-class Labeller:
+class SpanAnnotator:
     """Makes the spans to send for one finished trace."""
 
     def __init__(self, trace: FinishedTrace) -> None:
         self._item = trace.item
-        self._stands_for = {placed.run_id: placed for placed in trace.spans if placed.is_run}
+        self._span_of_run = {placed.run_id: placed for placed in trace.spans if placed.is_run}
         self._last_ns = max(placed.span.end_ns or placed.span.start_ns for placed in trace.spans)
         origins = {id(placed.span.origin): placed.span.origin for placed in trace.spans}
-        self._origins = {key: marked(origin) for key, origin in origins.items()}
+        self._origins = {key: mark_as_exported(origin) for key, origin in origins.items()}
 
-    def spans(self, planned: Planned) -> list[Span]:
+    def spans(self, outgoing: OutgoingSpan) -> list[Span]:
         """The span itself, a stand-in that carries its usage, or both."""
-        span, usage = planned.placed.span, planned.usage
-        edit = _Edit(span.attributes)
-        _write_place(edit, planned)
-        _write_kind(edit, planned.kind)
-        self._write_content(edit, planned)
-        labelled = replace(span, attributes=edit.attributes, origin=self._origins[id(span.origin)])
+        span, usage = outgoing.placed.span, outgoing.usage
+        edit = _AttributeEdit(span.attributes)
+        _write_tree_position(edit, outgoing)
+        _write_kind(edit, outgoing.kind)
+        self._write_content(edit, outgoing)
+        annotated = replace(span, attributes=edit.attributes, origin=self._origins[id(span.origin)])
         if span.end_ns is None:
-            labelled.end_ns = self._last_ns
+            annotated.end_ns = self._last_ns
             edit.attributes["runtree.unfinished"] = True
-        if usage and planned.usage_only:
-            return [_stand_in(labelled, planned, usage)]
-        if usage and planned.kind in _COUNTED_KINDS:
+        if usage and outgoing.usage_only:
+            return [_usage_span(annotated, outgoing, usage)]
+        if usage and outgoing.kind in _COUNTED_KINDS:
             _write_usage(edit, usage)
-            return [labelled]
+            return [annotated]
         for key in span.attributes:
             if key.startswith(_USAGE_PREFIXES):
                 edit.remove(key)
-        return [labelled, _stand_in(labelled, planned, usage)] if usage else [labelled]
+        return [annotated, _usage_span(annotated, outgoing, usage)] if usage else [annotated]
 
-    def _write_content(self, edit: _Edit, planned: Planned) -> None:
-        told = planned.placed
+    def _write_content(self, edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
+        source = outgoing.placed
         # Backends take a whole trace's input and output from its root, even where that only wraps the agent.
-        if told.span.parent_id is None:
-            told = self._stands_for.get(told.run_id, told)
-        for side, text in (("input", told.input), ("output", told.output)):
+        if source.span.parent_id is None:
+            source = self._span_of_run.get(source.run_id, source)
+        for side, text in (("input", source.input), ("output", source.output)):
             if text and edit.fill(f"{side}.value", text):
                 edit.put(f"{side}.mime_type", "application/json" if _is_json(text) else "text/plain")
-        if planned.kind == "LLM":
-            edit.fill("llm.model_name", told.model)
-        elif planned.kind == "TOOL":
-            edit.fill("tool.name", planned.run.name)
+        if outgoing.kind == "LLM":
+            edit.fill("llm.model_name", source.model)
+        elif outgoing.kind == "TOOL":
+            edit.fill("tool.name", outgoing.run.name)
         edit.fill("session.id", self._item.session_id)
         edit.fill("user.id", self._item.user_id)
 
 
-def _write_place(edit: _Edit, planned: Planned) -> None:
-    run, placed = planned.run, planned.placed
+def _write_tree_position(edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
+    run, placed = outgoing.run, outgoing.placed
     place: Attributes = {"runtree.run_id": run.id, "runtree.agent_id": placed.agent_id}
     if placed.is_run:
         place |= {"runtree.run_type": run.run_type, "runtree.turn_range": run.turn_range}
     edit.attributes.update((key, value) for key, value in place.items() if value is not None)
 
 
-def _write_kind(edit: _Edit, kind: str) -> None:
+def _write_kind(edit: _AttributeEdit, kind: str) -> None:
     edit.put(KIND, kind)
     # MLflow displays OpenInference's kind, but its metrics see only spans that came with its own key.
     edit.fill(_MLFLOW_KIND, kind)
     # A backend's own key wins there, so where it contradicts us it is overruled. `PARSER` does not contradict `CHAIN`.
     for key, ours in ((_MLFLOW_KIND, kind), (_LANGFUSE_KIND, "generation" if kind == "LLM" else kind.lower())):
-        if isinstance(said := edit.attributes.get(key), str):
-            said = said.strip('"').upper()
-            said = _SYNONYMS.get(said, said)
-            if said in _NOT_A_CHAIN if kind == "CHAIN" else said != kind:
+        if isinstance(stated := edit.attributes.get(key), str):
+            stated = stated.strip('"').upper()
+            stated = _SYNONYMS.get(stated, stated)
+            if stated in _NOT_A_CHAIN if kind == "CHAIN" else stated != kind:
                 edit.put(key, ours)
 
 
-def _write_usage(edit: _Edit, usage: Usage) -> None:
+def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
     prompt, completion = usage.input_tokens, usage.output_tokens
     read, written, reasoning = usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens
     edit.put("llm.cost.total", usage.cost_usd)
@@ -157,11 +157,11 @@ def _write_usage(edit: _Edit, usage: Usage) -> None:
     edit.fill("langfuse.observation.usage_details", json.dumps({name: n for name, n in buckets.items() if n}))
 
 
-def _stand_in(parent: Span, planned: Planned, usage: Usage) -> Span:
+def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:
     """A model span for usage that Phoenix and Langfuse would miss: on an agent or a step, or on a span they have."""
-    edit = _Edit({"runtree.stand_in": True, "runtree.run_id": planned.run.id})
+    edit = _AttributeEdit({"runtree.stand_in": True, "runtree.run_id": outgoing.run.id})
     _write_kind(edit, "LLM")
-    edit.put("llm.model_name", planned.placed.model)
+    edit.put("llm.model_name", outgoing.placed.model)
     _write_usage(edit, usage)
     return Span(
         trace_id=parent.trace_id,

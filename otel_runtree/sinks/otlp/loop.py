@@ -16,11 +16,11 @@ _EXPORTED_BY = "runtree.exported_by"
 _THIS_PROCESS = os.urandom(8).hex()
 
 
-def marked(origin: Origin) -> Origin:
+def mark_as_exported(origin: Origin) -> Origin:
     return replace(origin, resource={**origin.resource, _EXPORTED_BY: [*_exporters(origin), _THIS_PROCESS]})
 
 
-def came_back(origin: Origin) -> bool:
+def is_own_export(origin: Origin) -> bool:
     """Whether records of this origin were exported by this process, or by one that it shares a fork with."""
     return _THIS_PROCESS in _exporters(origin)
 

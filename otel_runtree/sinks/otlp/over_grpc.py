@@ -18,7 +18,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
-from otel_runtree.sinks.http import parse_address, quotable, tls_context
+from otel_runtree.sinks.http import parse_address, safe_for_log, tls_context
 from otel_runtree.sinks.otlp.transport import TooLarge
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.span import Span
@@ -53,7 +53,7 @@ class GrpcTransport:
             partial = export(request, timeout=self._settings.sink_timeout, metadata=self._metadata).partial_success
         except grpc.RpcError as error:
             raise self._failure(error) from None
-        partial.error_message = self._quotable(partial.error_message)
+        partial.error_message = self._safe_for_log(partial.error_message)
         return partial
 
     def close(self) -> None:
@@ -62,17 +62,17 @@ class GrpcTransport:
 
     def _failure(self, error: grpc.RpcError) -> Exception:
         code, retry_after = error.code().name, _retry_delay(error)
-        message = f"{self.name} gave {code}: {self._quotable(error.details() or '')}"
+        message = f"{self.name} gave {code}: {self._safe_for_log(error.details() or '')}"
         if code == "RESOURCE_EXHAUSTED":
             return TooLarge(message) if retry_after is None else Unavailable(message, retry_after)
         if code not in _RETRYABLE:
             return Refused(message)
-        # A channel that has failed to connect fails every call for up to two minutes, whatever delivery has planned.
+        # A channel that has failed to connect fails every call for up to two minutes, whatever delivery has outgoing.
         self.close()
         return Unavailable(message, retry_after)
 
-    def _quotable(self, said: str) -> str:
-        return quotable(said, (value for _, value in self._settings.otlp_headers))
+    def _safe_for_log(self, text: str) -> str:
+        return safe_for_log(text, (value for _, value in self._settings.otlp_headers))
 
     def _channel(self) -> grpc.Channel:
         if (pid := os.getpid()) not in self._channels:

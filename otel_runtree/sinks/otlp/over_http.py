@@ -52,7 +52,7 @@ class HttpTransport:
         if reply.content_type.startswith("text/html") and reply.body.lstrip().startswith(b"<"):
             raise Refused(f"{self.name} answered with a web page, not as an OTLP receiver (check the address)")
         partial = _parsed(reply, ExportTraceServiceResponse()).partial_success
-        partial.error_message = self._endpoint.quotable(partial.error_message)
+        partial.error_message = self._endpoint.safe_for_log(partial.error_message)
         return partial
 
     def close(self) -> None:

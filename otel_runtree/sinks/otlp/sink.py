@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.finished import FinishedTrace
-from otel_runtree.sinks.base import Memory, Refused
-from otel_runtree.sinks.otlp.attributes import Labeller
+from otel_runtree.sinks.base import NoteStore, Refused
+from otel_runtree.sinks.otlp.attributes import SpanAnnotator
 from otel_runtree.sinks.otlp.over_http import HttpTransport
-from otel_runtree.sinks.otlp.plan import Planned, Sent, plan
 from otel_runtree.sinks.otlp.transport import TooLarge, Transport
+from otel_runtree.sinks.otlp.unsent import OutgoingSpan, SentSpan, unsent_spans
 from otel_runtree.sinks.settings import MAX_REQUEST_BYTES, SinkSettings
 from otel_runtree.span import Span
 
@@ -28,18 +28,18 @@ _SMALLEST_CAP = 16 << 10
 class _Parcel(Struct):
     """Spans that travel together."""
 
-    planned: Planned
+    outgoing: OutgoingSpan
     spans: list[Span]
 
 
 class OtlpSink:
     needs_spans = True
 
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory) -> None:
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore) -> None:
         self._transport = _open_transport(url, settings)
         self.name = f"otlp+{self._transport.name}"
         self._batch_bytes = settings.otlp_batch_bytes
-        self._memory = memory
+        self._notes = notes
         self._last_warning = ""
 
     def write(self, trace: FinishedTrace) -> None:
@@ -47,9 +47,9 @@ class OtlpSink:
         if not trace.spans:
             raise Refused("this item was not made from spans, so there is nothing to send as OTLP")
         # OTLP forbids retrying a partial success. The same revision comes again only when the user sends it again.
-        sent = {key: one for key, one in self._recall(item.id).items() if one.doubted_in != item.revision}
-        labeller = Labeller(trace)
-        parcels = [_Parcel(planned, labeller.spans(planned)) for planned in plan(trace, sent)]
+        sent = {key: one for key, one in self._load_sent(item.id).items() if one.doubted_in != item.revision}
+        annotator = SpanAnnotator(trace)
+        parcels = [_Parcel(outgoing, annotator.spans(outgoing)) for outgoing in unsent_spans(trace, sent)]
         if not parcels and not sent:
             raise Refused("no ended span of this item has arrived, so there is nothing to send as OTLP yet")
         if not parcels:
@@ -57,21 +57,21 @@ class OtlpSink:
         try:
             losses = self._send(parcels, sent, item.revision)
         finally:
-            self._memory[item.id] = _NOTE_VERSION + msgspec.msgpack.encode(sent)
+            self._notes[item.id] = _NOTE_VERSION + msgspec.msgpack.encode(sent)
         if losses:
             raise Refused(losses[0] + (f" (and {len(losses) - 1} more such requests)" if losses[1:] else ""))
 
     def close(self) -> None:
         self._transport.close()
 
-    def _recall(self, item_id: str) -> dict[str, Sent]:
-        if (stored := self._memory.get(item_id)) is None:
+    def _load_sent(self, item_id: str) -> dict[str, SentSpan]:
+        if (stored := self._notes.get(item_id)) is None:
             return {}
         if not stored.startswith(_NOTE_VERSION):
             raise Refused("a newer otel-runtree has sent part of this item; upgrade to send the rest")
-        return msgspec.msgpack.decode(stored[1:], type=dict[str, Sent])
+        return msgspec.msgpack.decode(stored[1:], type=dict[str, SentSpan])
 
-    def _send(self, parcels: Sequence[_Parcel], sent: dict[str, Sent], revision: int) -> list[str]:
+    def _send(self, parcels: Sequence[_Parcel], sent: dict[str, SentSpan], revision: int) -> list[str]:
         """Add to `sent` what goes out. Returns the losses that did not stop the other requests."""
         losses = []
         # A stack, so the root goes last, as from an SDK: receivers take its arrival for the end of the trace.
@@ -94,8 +94,8 @@ class OtlpSink:
                     losses.append(f"span {spans[0].span_id} is too large, at {len(request):,} bytes: {refusal}")
                 continue
             for parcel in batch:
-                planned = parcel.planned
-                sent[planned.key] = Sent(planned.kind, planned.tokens, revision if rejection else None)
+                outgoing = parcel.outgoing
+                sent[outgoing.key] = SentSpan(outgoing.kind, outgoing.tokens, revision if rejection else None)
             if rejection:
                 losses.append(rejection)
         return losses

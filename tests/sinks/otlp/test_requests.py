@@ -14,7 +14,7 @@ from otel_runtree.finished import FinishedTrace, PlacedSpan
 from otel_runtree.item import Item, RunNode
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
-from otel_runtree.sinks.otlp.loop import came_back
+from otel_runtree.sinks.otlp.loop import is_own_export
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
 from otel_runtree.span import Event, Link, Origin, Span
@@ -272,10 +272,10 @@ def test_a_forked_child_opens_its_own_connection_and_leaves_its_parents_alone(re
 def test_only_the_process_that_exported_spans_sees_them_as_a_loop_however_many_others_they_pass(http):
     run_forking_process(http)
     from_elsewhere = http.taken[0].origin
-    assert not came_back(ORIGIN)
-    assert not came_back(from_elsewhere)
+    assert not is_own_export(ORIGIN)
+    assert not is_own_export(from_elsewhere)
     http.sink().write(finished(1, origin=from_elsewhere))
-    assert came_back(http.taken[-1].origin)
+    assert is_own_export(http.taken[-1].origin)
     assert len(http.taken[-1].origin.resource["runtree.exported_by"]) == 2
 
 

@@ -16,7 +16,7 @@ _SETUP = """
 """
 
 
-class UserRecord:
+class UserStateNotes:
     def __init__(self, address: str) -> None:
         self._address = address
         self._connections: dict[int, sqlite3.Connection] = {}

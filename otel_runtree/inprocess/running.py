@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_runtree.live.pipeline import Viewpoint
-from otel_runtree.live.shape import Shape
+from otel_runtree.live.pipeline import TraceVisibility
+from otel_runtree.live.topology import Topology
 from otel_runtree.sources.sdk import read_span
 from otel_runtree.span import Span
 
 
-class _Running:
+class _RunningTrace:
     __slots__ = ("has_root", "spans", "tops")
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class _Running:
         self.has_root = False
 
 
-_NONE_RUNNING = _Running()
+_NONE_RUNNING = _RunningTrace()
 
 
 def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
@@ -35,19 +35,19 @@ def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
     return spans
 
 
-class RunningSpans(Viewpoint):
+class RunningSpans(TraceVisibility):
     """The spans that have started and not ended, by trace. An exporter's stay empty."""
 
     def __init__(self, *, sees_starts: bool, forked: bool) -> None:
         self.sees_starts = sees_starts
         self.count = 0
         self._forked = forked
-        self._traces: OrderedDict[int, _Running] = OrderedDict()
+        self._traces: OrderedDict[int, _RunningTrace] = OrderedDict()
         self._changed: dict[int, None] = {}
 
-    def holds_only_part(self, shape: Shape) -> bool:
+    def sees_only_part(self, topology: Topology) -> bool:
         # An exporter cannot tell a root that is still running from one that was started before a fork.
-        return not shape.has_root if self.sees_starts or self._forked else shape.hangs_under_remote
+        return not topology.has_root if self.sees_starts or self._forked else topology.has_only_remote_parent
 
     def unended(self, trace_id: str) -> Sequence[Span]:
         running = self._traces.get(int(trace_id, 16))
@@ -59,7 +59,7 @@ class RunningSpans(Viewpoint):
         if (running := self._traces.get(trace_id)) is None:
             # The first span of a trace is a top too when its parent began before a fork, or before we were attached.
             is_top = is_top or not (trace_id in self._changed or is_stored(f"{trace_id:032x}"))
-            running = self._traces[trace_id] = _Running()
+            running = self._traces[trace_id] = _RunningTrace()
             running.has_root = parent is None
         # Under a root of our own, a remote parent only means that the context went through a queue or a request.
         if is_top or (parent is not None and parent.is_remote and not running.has_root):
@@ -97,6 +97,6 @@ class RunningSpans(Viewpoint):
     def abandon(self, trace_id: int) -> None:
         self.count -= len(self._traces.pop(trace_id).spans)
 
-    def ended_unannounced(self) -> list[ReadableSpan]:
+    def ended_without_event(self) -> list[ReadableSpan]:
         """The spans whose end a full queue has dropped."""
         return [span for running in self._traces.values() for span in running.spans.values() if span.end_time]

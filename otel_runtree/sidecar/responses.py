@@ -17,7 +17,7 @@ from otel_runtree.jsontext import mend_surrogates
 RETRY_SECONDS = 1
 
 
-class Fault(Enum):
+class ErrorStatus(Enum):
     """The HTTP status and the gRPC code that OTLP prescribes. Senders retry only `UNAVAILABLE`."""
 
     UNDECODABLE = 400, code_pb2.INVALID_ARGUMENT
@@ -34,13 +34,13 @@ class Fault(Enum):
 class Rejection(Exception):
     """Nothing of the request was stored."""
 
-    def __init__(self, fault: Fault, message: str) -> None:
+    def __init__(self, error_status: ErrorStatus, message: str) -> None:
         super().__init__(mend_surrogates(message[:500]))
-        self.fault = fault
+        self.error_status = error_status
 
     def status(self) -> Message:
-        status = status_pb2.Status(code=self.fault.grpc_code, message=str(self))
-        if self.fault is Fault.UNAVAILABLE:
+        status = status_pb2.Status(code=self.error_status.grpc_code, message=str(self))
+        if self.error_status is ErrorStatus.UNAVAILABLE:
             status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS}))
         message: Message = status
         return message
@@ -54,7 +54,7 @@ class Signal:
     response: Callable[..., Message]
     rejected_field: str
 
-    def receipt(self, rejected: int, why: str) -> Message:
+    def export_response(self, rejected: int, why: str) -> Message:
         partly = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:500])}
         return self.response(partial_success=partly) if rejected else self.response()
 
@@ -74,4 +74,4 @@ def check_token(token: str | None, authorization: str) -> None:
         return
     scheme, _, shown = authorization.partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(shown.strip().encode(errors="replace"), token.encode()):
-        raise Rejection(Fault.UNAUTHENTICATED, "send the sidecar's token as `Authorization: Bearer TOKEN`")
+        raise Rejection(ErrorStatus.UNAUTHENTICATED, "send the sidecar's token as `Authorization: Bearer TOKEN`")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from otel_runtree.live.store import Entry, Held, Loss
+from otel_runtree.live.store import Loss, StoredTrace, TraceEntry
 from otel_runtree.span import LogRecord, Record, Span
 
 
-class Shape:
-    def __init__(self, entries: Sequence[Entry]) -> None:
+class Topology:
+    def __init__(self, entries: Sequence[TraceEntry]) -> None:
         spans: dict[str, Span] = {}
         self.records: list[Record] = []
         self.losses: list[tuple[str, str]] = []
@@ -35,7 +35,7 @@ class Shape:
         return any(span.parent_id is None for span in self._tops)
 
     @property
-    def hangs_under_remote(self) -> bool:
+    def has_only_remote_parent(self) -> bool:
         return not self.has_root and any(span.parent_is_remote for span in self._tops)
 
     @property
@@ -55,15 +55,15 @@ class Shape:
         return min(((log.time_ns, log.span_id or f"{log.time_ns:016x}") for log in logs), default=(0, "0" * 16))[1]
 
 
-def has_news(held: Held) -> bool:
+def has_new_entries(stored: StoredTrace) -> bool:
     """Whether anything came since the last item, apart from what a sender sent twice."""
-    if not held.written.revision:
+    if not stored.written.revision:
         return True
-    known = set(map(_identity, held.entries[: held.written.entries]))
-    return not known.issuperset(map(_identity, held.entries[held.written.entries :]))
+    known = set(map(_identity, stored.entries[: stored.written.entries]))
+    return not known.issuperset(map(_identity, stored.entries[stored.written.entries :]))
 
 
-def _identity(entry: Entry) -> Hashable:
+def _identity(entry: TraceEntry) -> Hashable:
     if isinstance(entry, Span):
         return entry.span_id, entry.end_ns
     if isinstance(entry, LogRecord):

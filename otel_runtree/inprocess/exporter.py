@@ -9,9 +9,9 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_runtree.live.driver import Driver
-from otel_runtree.live.guest.guest import Guest, make_plan
-from otel_runtree.live.guest.inbox import ENDED
+from otel_runtree.inprocess.driver import Driver
+from otel_runtree.inprocess.event_queue import ENDED
+from otel_runtree.inprocess.lifecycle import Lifecycle, resolve_config
 from otel_runtree.sinks.base import Sink
 
 
@@ -22,14 +22,14 @@ class RunTreeSpanExporter(Driver, SpanExporter):
     """
 
     def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
-        self._guest = Guest(make_plan(targets, settings, sees_starts=False))
+        self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=False))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         for span in spans:
-            self._guest.inbox.offer(ENDED, span)
-        return SpanExportResult.FAILURE if self._guest.is_closed else SpanExportResult.SUCCESS
+            self._lifecycle.events.offer(ENDED, span)
+        return SpanExportResult.FAILURE if self._lifecycle.is_closed else SpanExportResult.SUCCESS
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         """Deliver every trace and stop, within `shutdown_timeout` even though the batch processor offers more."""
-        most = self._guest.plan.live.shutdown_timeout * 1000
+        most = self._lifecycle.config.live.shutdown_timeout * 1000
         super().shutdown(most if timeout_millis is None else min(timeout_millis, most))

@@ -7,21 +7,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree.item import Item
-from otel_runtree.sinks.base import Memory
+from otel_runtree.sinks.base import NoteStore
 from otel_runtree.sinks.http import parse_address
-from otel_runtree.sinks.potato_ingest import IngestSink
+from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.settings import SinkSettings
 
 _ROUTE = "/api/traces/webhook"
 
 
 class PotatoSink(IngestSink):
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None) -> None:
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
         address = parse_address(url.partition("+")[2])
         prefix = (address.path or "").rstrip("/").removesuffix(_ROUTE)
         # Left to guess, Potato reads an item with a top-level `run_type` or `runs` as LangSmith's.
         query = "&".join(filter(None, ["format=generic", address.query]))
-        super().__init__(address._replace(path=prefix + _ROUTE, query=query).url, settings, memory, {})
+        super().__init__(address._replace(path=prefix + _ROUTE, query=query).url, settings, notes, {})
         self.name = "potato+" + self._endpoint.name.removesuffix(_ROUTE)
 
     def _encode(self, item: Item, potato_id: str) -> bytes:

@@ -20,8 +20,8 @@ _FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 _KINDS = {"chain": "CHAIN", "llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
-class Sent(Struct, omit_defaults=True, gc=False):
-    """What a backend was told of one span. The journal stores it under these field names."""
+class SentSpan(Struct, omit_defaults=True, gc=False):
+    """What a backend was previous of one span. The journal stores it under these field names."""
 
     kind: str
     tokens: int
@@ -29,7 +29,7 @@ class Sent(Struct, omit_defaults=True, gc=False):
     """The revision in which the span's request met a partial success. Nobody knows which of its spans were taken."""
 
 
-class Planned(Struct):
+class OutgoingSpan(Struct):
     placed: PlacedSpan
     run: RunNode
     kind: str
@@ -47,34 +47,34 @@ class Planned(Struct):
         return _tokens(self.usage)
 
 
-def plan(trace: FinishedTrace, sent: Mapping[str, Sent]) -> list[Planned]:
+def unsent_spans(trace: FinishedTrace, sent: Mapping[str, SentSpan]) -> list[OutgoingSpan]:
     """What is not in `sent` yet, parents first."""
     runs = {run.id: run for run in trace.item.run_tree}
-    old = [(placed, told) for placed in trace.spans if (told := sent.get(_key(placed.span)))]
-    shown = {(placed.run_id, told.kind) for placed, told in old}
+    old = [(placed, previous) for placed in trace.spans if (previous := sent.get(_key(placed.span)))]
+    shown = {(placed.run_id, previous.kind) for placed, previous in old}
     due = [
-        Planned(placed, runs[placed.run_id], told.kind, placed.usage, usage_only=True)
-        for placed, told in old
-        if _tokens(placed.usage) and not told.tokens
+        OutgoingSpan(placed, runs[placed.run_id], previous.kind, placed.usage, usage_only=True)
+        for placed, previous in old
+        if _tokens(placed.usage) and not previous.tokens
     ]
-    for placed in _worth_sending(trace.spans):
+    for placed in _sendable(trace.spans):
         if _key(placed.span) not in sent:
             run = runs[placed.run_id]
             kind = _kind(placed, run)
             is_late_twin = placed.is_run and (run.id, kind) in shown
-            due.append(Planned(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
+            due.append(OutgoingSpan(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
 
     # Tokens that went out on a span that no longer owns them: on a twin, or on a parent whose calls came late.
-    stale = [(placed.run_id, told.tokens) for placed, told in old if told.tokens and not placed.usage]
+    stale = [(placed.run_id, previous.tokens) for placed, previous in old if previous.tokens and not placed.usage]
     surplus = sum(tokens for _, tokens in stale)
-    for planned in _at_or_beneath({run_id for run_id, _ in stale}, due, trace.item.run_tree):
-        if 0 < planned.tokens <= surplus:
-            surplus -= planned.tokens
-            planned.usage = None
-    return [planned for planned in due if planned.usage or not planned.usage_only]
+    for outgoing in _at_or_beneath({run_id for run_id, _ in stale}, due, trace.item.run_tree):
+        if 0 < outgoing.tokens <= surplus:
+            surplus -= outgoing.tokens
+            outgoing.usage = None
+    return [outgoing for outgoing in due if outgoing.usage or not outgoing.usage_only]
 
 
-def _at_or_beneath(tops: set[str], spans: Sequence[Planned], runs: Sequence[RunNode]) -> list[Planned]:
+def _at_or_beneath(tops: set[str], spans: Sequence[OutgoingSpan], runs: Sequence[RunNode]) -> list[OutgoingSpan]:
     """Nearest first, since an agent's total covers its own calls and may leave out its sub-agents'."""
     distance = dict.fromkeys(tops, 0)
     for run in runs:
@@ -89,15 +89,15 @@ def _kind(placed: PlacedSpan, run: RunNode) -> str:
     else:
         # With `detail=agents` a model call has no run of its own. An empty one is folded at any detail.
         kind = "LLM" if placed.model and (placed.usage or placed.output) else "CHAIN"
-    said = placed.span.attributes
+    attributes = placed.span.attributes
     if kind not in ("CHAIN", "LLM"):
         return kind
-    if said.get(KIND) in _FINER_KINDS:
-        return str(said[KIND])
-    return "EMBEDDING" if placed.usage and said.get("gen_ai.operation.name") == "embeddings" else kind
+    if attributes.get(KIND) in _FINER_KINDS:
+        return str(attributes[KIND])
+    return "EMBEDDING" if placed.usage and attributes.get("gen_ai.operation.name") == "embeddings" else kind
 
 
-def _worth_sending(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
+def _sendable(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
     """A draft of a span would shut out its final form, so it goes only where final spans hang from it."""
     needed: set[str | None] = set()
     worth = []

@@ -8,10 +8,10 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
+from otel_runtree.inprocess.lifecycle import resolve_config
+from otel_runtree.inprocess.logs import join_logger_provider
+from otel_runtree.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.live.counts import log
-from otel_runtree.live.guest.guest import make_plan
-from otel_runtree.live.logs import join_logger_provider
-from otel_runtree.live.processor import RunTreeSpanProcessor
 from otel_runtree.sinks.base import Sink
 
 # A long conversation passes the SDK's caps of 128, and then loses its model, its output or its first messages.
@@ -31,13 +31,13 @@ def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **setting
     there is none yet. A second call with the same targets, as when a notebook cell runs again, replaces the first.
     """
     provider: Any = trace.get_tracer_provider()
-    plan = make_plan(targets, settings, sees_starts=True)
+    config = resolve_config(targets, settings, sees_starts=True)
     for joined, earlier in _attached:
-        guest = earlier._guest
-        if joined is provider and not guest.is_closed and guest.plan.live.targets == plan.live.targets:
-            if guest.plan == plan:
+        lifecycle = earlier._lifecycle
+        if joined is provider and not lifecycle.is_closed and lifecycle.config.live.targets == config.live.targets:
+            if lifecycle.config == config:
                 return earlier
-            guest.retire()
+            lifecycle.shut_down_for_replacement()
     processor = RunTreeSpanProcessor(*targets, **settings)
     if isinstance(provider, trace.ProxyTracerProvider):
         lifted = {

@@ -18,9 +18,9 @@ from urllib3.exceptions import ConnectTimeoutError
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.sinks.base import Memory, Refused, Unavailable
+from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
 from otel_runtree.sinks.http import Endpoint, Reply
-from otel_runtree.sinks.potato_record import UserRecord
+from otel_runtree.sinks.potato.notes import UserStateNotes
 from otel_runtree.sinks.settings import SinkSettings
 
 # In a row, whatever the item. Only answers count: while Potato is down, the backlog waits for it without limit.
@@ -43,10 +43,10 @@ class _Note(msgspec.Struct, omit_defaults=True):
 
 
 class IngestSink(ABC):
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None, headers: Mapping[str, str]) -> None:
         key = {"authorization": f"Bearer {settings.potato_api_key}"} if settings.potato_api_key else {}
         self._endpoint = Endpoint(url, settings, {**headers, **key})
-        self._memory = UserRecord(self._endpoint.name) if memory is None else memory
+        self._notes = UserStateNotes(self._endpoint.name) if notes is None else notes
         self._identity = secrets.token_hex(8)
         self._failed_answers = 0
         self.settle_seconds = settings.potato_settle
@@ -59,7 +59,7 @@ class IngestSink(ABC):
 
     def write(self, trace: FinishedTrace) -> None:
         item = trace.item
-        stored = self._memory.get(item.id)
+        stored = self._notes.get(item.id)
         note = msgspec.msgpack.decode(stored, type=_Note) if stored else _Note()
         digest = _digest(msgspec.json.encode([(turn.speaker, turn.step_type, turn.text) for turn in item.conversation]))
         sent_before = digest in note.conversations
@@ -69,23 +69,23 @@ class IngestSink(ABC):
         conversations = note.conversations if sent_before else (*note.conversations, digest)
         body = self._encode(item, _potato_id(item.id, conversations.index(digest) + 1))
         # Noted first: a crash or a lost answer must not turn the retry's duplicate into a failure.
-        self._remember(item, _Note(conversations, item.revision))
+        self._save_note(item, _Note(conversations, item.revision))
         reply = None
         try:
             reply = self._endpoint.post(body, {"Content-Type": "application/json"})
             self._check(reply, sent_before)
         except (Refused, Unavailable) as error:
             if reply is not None or isinstance(error.__context__, ConnectTimeoutError):
-                self._remember(item, note)
+                self._save_note(item, note)
             raise
         self._failed_answers = 0
-        self._remember(item, _Note(conversations, item.revision, self._identity))
+        self._save_note(item, _Note(conversations, item.revision, self._identity))
 
     def close(self) -> None:
         self._endpoint.close()
 
-    def _remember(self, item: Item, note: _Note) -> None:
-        self._memory[item.id] = msgspec.msgpack.encode(note)
+    def _save_note(self, item: Item, note: _Note) -> None:
+        self._notes[item.id] = msgspec.msgpack.encode(note)
 
     def _check(self, reply: Reply, sent_before: bool) -> None:
         name = self._endpoint.name

@@ -36,8 +36,8 @@ def test_the_item_is_written_while_the_process_goes_on(watch, tmp_path):
 
 
 def test_a_worker_that_has_gone_to_sleep_is_woken(watch, kept, monkeypatch):
-    monkeypatch.setattr("otel_runtree.live.guest.worker._AWAKE_FOR", 0)
-    monkeypatch.setattr("otel_runtree.live.guest.worker._LONGEST_SLEEP", 3600)
+    monkeypatch.setattr("otel_runtree.inprocess.worker._AWAKE_FOR", 0)
+    monkeypatch.setattr("otel_runtree.inprocess.worker._LONGEST_SLEEP", 3600)
     _, tracer = watch(kept)
     for count in range(1, 4):
         time.sleep(0.05)
@@ -80,7 +80,7 @@ def test_a_span_of_a_forgotten_trace_does_not_replace_its_item(watch, tmp_path):
     with agent(tracer) as root:
         start_tool(tracer, "early").end()
     eventually(lambda: items_in(tmp_path))
-    eventually(lambda: not processor._guest._worker.station._store.holds(trace_id(root)))
+    eventually(lambda: not processor._lifecycle._worker.handler._store.holds(trace_id(root)))
     (late := start_tool(tracer, "late", root)).end()
     assert processor.force_flush()
     items = items_in(tmp_path)

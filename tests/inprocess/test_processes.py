@@ -95,7 +95,7 @@ def test_a_child_that_turns_to_gevent_is_not_blocked(tmp_path):
     import signal
     otel_runtree.attach()
     if not (child := os.fork()):
-        signal.alarm(60)
+        signal.notify_above(60)
         from gevent import monkey
         monkey.patch_all()
         run(tracer, "child")
@@ -126,8 +126,8 @@ def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
 def test_a_fork_waits_for_a_write_so_that_the_child_inherits_none_of_its_locks(tmp_path):
     """The standard output has such a lock."""
     code = """
-    from otel_runtree.live.guest import guest
-    guest._FORK_WAIT_FOR_SINK = 60
+    from otel_runtree.inprocess import lifecycle
+    lifecycle._FORK_WAIT_FOR_SINK = 60
     lock = threading.Lock()
 
     class Locking:
@@ -258,11 +258,11 @@ def test_a_dead_workers_backlog_does_not_replace_its_later_spans(tmp_path):
         start_tool(tracer, "early").end()
     eventually(lambda: not processor.force_flush(100) and "failures.kept" in processor.stats())
     start_tool(tracer, "late", root).end()
-    spans = processor._guest._worker.station.journal.spans
+    spans = processor._lifecycle._worker.handler.journal.spans
     eventually(lambda: any(span.name.endswith("late") and span.end_ns for span in spans.load(trace_id(root)).entries))
     os._exit(0)
     """
     script(tmp_path, DOWN + worker, DOWN="1")
-    heir = "\n    Flaky.settle_seconds = 3600; otel_runtree.attach(Flaky(), state='state')"
-    last = json.loads(script(tmp_path, DOWN + heir).stdout.splitlines()[-1])
+    successor = "\n    Flaky.settle_seconds = 3600; otel_runtree.attach(Flaky(), state='state')"
+    last = json.loads(script(tmp_path, DOWN + successor).stdout.splitlines()[-1])
     assert (last["revision"], tools_of(last)) == (2, ["early", "late"])

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from otel_runtree.item import Item, RunNode, Turn
-from otel_runtree.sinks.base import Memory
-from otel_runtree.sinks.potato_ingest import IngestSink
+from otel_runtree.sinks.base import NoteStore
+from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
 
@@ -26,12 +26,12 @@ _STATUS_CODES = {None: STATUS_UNSET, "success": STATUS_OK, "error": STATUS_ERROR
 
 
 class PotatoOtlpSink(IngestSink):
-    def __init__(self, url: str, settings: SinkSettings, memory: Memory | None) -> None:
-        super().__init__(url.partition("+")[2], settings, memory, dict(settings.otlp_headers))
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
+        super().__init__(url.partition("+")[2], settings, notes, dict(settings.otlp_headers))
         self.name = "otlp+" + self._endpoint.name
 
     def _encode(self, item: Item, potato_id: str) -> bytes:
-        spans = _Layout(item).spans
+        spans = _SpanLayout(item).spans
         _add_usage(item, spans)
         encoded = [span.encode(potato_id, position) for position, span in enumerate(spans, 1)]
         return msgspec.json.encode({"resourceSpans": [{"scopeSpans": [{"spans": encoded}]}]})
@@ -81,7 +81,7 @@ class _Span:
         }
 
 
-class _Layout:
+class _SpanLayout:
     """The spans of an item, in the order of its turns."""
 
     def __init__(self, item: Item) -> None:

@@ -9,7 +9,7 @@ from math import inf
 
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
-from otel_runtree.live.outbox import BATCH, Outbox, Parcel
+from otel_runtree.live.outbox import BATCH, Outbox, QueuedItem
 from otel_runtree.live.untraced import start_thread, untraced
 from otel_runtree.sinks.base import Refused, Sink, Unavailable
 
@@ -21,22 +21,22 @@ _LOG_EVERY_NTH_REFUSAL = 100
 _CATCH_UP_LOOKS, _CATCH_UP_LOOK = 20, 0.002
 
 
-class Courier:
+class SinkWorker:
     def __init__(self, name: str, sink: Sink, outbox: Outbox, counts: Counts) -> None:
         self.name = name
         self.sink = sink
         self.outbox = outbox
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
         self.busy = threading.RLock()
-        """Held during each step, so that a fork can wait for one to end."""
+        """StoredTrace during each step, so that a fork can wait for one to end."""
         self._counts = counts
         self._work = threading.Event()
         self._progress = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._delivered: list[Parcel] = []
+        self._delivered: list[QueuedItem] = []
         self._written = self._failures = 0
         self._failed_at = self._backoff = self._retry_after = 0.0
-        self._hurry_until = 0.0
+        self._flush_until = 0.0
         self._stopped = False
 
     def start(self) -> None:
@@ -59,9 +59,9 @@ class Courier:
             if self._written == written:
                 return
 
-    def hurry(self, deadline: float) -> None:
+    def begin_flush(self, deadline: float) -> None:
         """Until the deadline, or until the outbox is empty, let nothing settle and retry often."""
-        self._hurry_until = max(self._hurry_until, deadline)
+        self._flush_until = max(self._flush_until, deadline)
         self.wake()
 
     def wait_until_empty(self, deadline: float, *, through_failures: bool) -> bool:
@@ -76,7 +76,7 @@ class Courier:
                 pause = inf
             with self._progress:
                 self._progress.wait(min(pause, 0.02, clock.left_until(deadline)))
-        self._hurry_until = 0.0
+        self._flush_until = 0.0
         return True
 
     def stop(self, deadline: float) -> bool:
@@ -104,18 +104,18 @@ class Courier:
     def _step(self) -> float:
         """Deliver what is due, and return the seconds until there may be more."""
         now = clock.now()
-        hurried = now < self._hurry_until
-        backoff = min(self._backoff, _HURRIED_BACKOFF) if hurried else self._backoff
+        is_flushing = now < self._flush_until
+        backoff = min(self._backoff, _HURRIED_BACKOFF) if is_flushing else self._backoff
         if pause := clock.left_until(self._failed_at + max(backoff, self._retry_after)):
             return pause
         try:
             self._forget_delivered()
-            parcels = self.outbox.due(inf if hurried else now)
-            for parcel in parcels:
-                if self._stopped or not self._deliver(parcel):
+            batch = self.outbox.due(inf if is_flushing else now)
+            for queued in batch:
+                if self._stopped or not self._deliver(queued):
                     break
             self._forget_delivered()
-            return 0.0 if parcels else clock.left_until(self.outbox.next_due() or inf)
+            return 0.0 if batch else clock.left_until(self.outbox.next_due() or inf)
         except Exception as error:
             self._counts.warn("errors", "outbox", f"Cannot update the backlog of {self.name}: {describe(error)}")
             return _LOOK_AGAIN
@@ -126,16 +126,16 @@ class Courier:
             self.outbox.remove(self._delivered)
             self._delivered = []
 
-    def _deliver(self, parcel: Parcel) -> bool:
+    def _deliver(self, queued: QueuedItem) -> bool:
         try:
-            self.sink.write(parcel.trace)
+            self.sink.write(queued.trace)
         except Refused as refusal:
-            self._refuse(parcel, str(refusal))
+            self._refuse(queued, str(refusal))
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
-            self._fail(parcel, error)
+            self._fail(queued, error)
             return False
         else:
-            self._delivered.append(parcel)
+            self._delivered.append(queued)
             self._written += 1
             self._counts.add("delivered", self.name)
             if self._failures:
@@ -143,7 +143,7 @@ class Courier:
                 self._failures, self._backoff, self._retry_after = 0, 0.0, 0.0
         return True
 
-    def _fail(self, parcel: Parcel, error: BaseException) -> None:
+    def _fail(self, queued: QueuedItem, error: BaseException) -> None:
         cause, retry_after = (str(error), error.retry_after) if isinstance(error, Unavailable) else (describe(error), 0)
         if not self._failures:
             log.warning("Cannot deliver to %s, and will keep trying: %s", self.name, cause)
@@ -152,13 +152,13 @@ class Courier:
         self._retry_after = min(retry_after or 0, _LONGEST_RETRY_AFTER)
         self._failures += 1
         self._failed_at = clock.now()
-        self.outbox.retry(parcel, self._failed_at + _backoff(parcel.attempts))
+        self.outbox.retry(queued, self._failed_at + _backoff(queued.attempts))
 
-    def _refuse(self, parcel: Parcel, cause: str) -> None:
-        self.outbox.refuse(parcel, cause, clock.now())
+    def _refuse(self, queued: QueuedItem, cause: str) -> None:
+        self.outbox.refuse(queued, cause, clock.now())
         refusals = self._counts.add("refused", self.name)
         if refusals == 1 or refusals % _LOG_EVERY_NTH_REFUSAL == 0:
-            log.warning("%s refused item %s (%d so far): %s", self.name, parcel.trace.item.id, refusals, cause)
+            log.warning("%s refused item %s (%d so far): %s", self.name, queued.trace.item.id, refusals, cause)
 
     def _close_sink(self) -> None:
         try:

@@ -7,22 +7,22 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from otel_runtree.inprocess.event_queue import LOGGED, EventQueue
 from otel_runtree.live.counts import log
-from otel_runtree.live.guest.inbox import LOGGED, Inbox
 from otel_runtree.live.untraced import OWN_TRACE_ID
 
 
 class LogProcessor:
     """A LogRecordProcessor for any SDK version. The span processor flushes and shuts down for both."""
 
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
+    def __init__(self, events: EventQueue) -> None:
+        self._events = events
 
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
         unsampled = record.trace_flags is not None and not record.trace_flags & 1
         if record.trace_id and record.trace_id != OWN_TRACE_ID and not unsampled:
-            self._inbox.offer(LOGGED, log_record)
+            self._events.offer(LOGGED, log_record)
 
     emit = on_emit  # Its name before SDK 1.35.
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from otel_runtree.live.guest.guest import Guest
+from otel_runtree.inprocess.lifecycle import Lifecycle
 
 
 class Driver:
-    _guest: Guest
+    _lifecycle: Lifecycle
 
     def force_flush(self, timeout_millis: float | None = None) -> bool:
         """Deliver every trace whose top span has ended. False if the time, by default 30 seconds, ran out."""
-        return self._guest.force_flush(30_000 if timeout_millis is None else timeout_millis)
+        return self._lifecycle.force_flush(30_000 if timeout_millis is None else timeout_millis)
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""
-        self._guest.shutdown(timeout_millis)
+        self._lifecycle.shutdown(timeout_millis)
 
     def stats(self) -> dict[str, int]:
         """Counts for this process, such as `skipped.no_agent_work` and `dropped.queue_full`."""
-        return self._guest.stats()
+        return self._lifecycle.stats()

@@ -12,26 +12,26 @@ from typing import IO
 
 from otel_runtree.offline.inputs import Input
 from otel_runtree.offline.report import Report
-from otel_runtree.offline.store import Store
+from otel_runtree.offline.store import RecordStore
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
 from otel_runtree.sources.files.results import Batch, Foreign, Transcript
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
-_FAULTS_NAMED, _FOREIGN_NAMED = 100, 3
+_MAX_ERRORS_LISTED, _MAX_OTHER_FORMATS_LISTED = 100, 3
 
 
-def fill(store: Store, inputs: Sequence[Input], report: Report) -> None:
+def load_files(store: RecordStore, inputs: Sequence[Input], report: Report) -> None:
     with ExitStack() as cleanup:
-        _Reading(store, report, cleanup).read(inputs)
+        _FileLoader(store, report, cleanup).read(inputs)
 
 
-class _Reading:
-    def __init__(self, store: Store, report: Report, cleanup: ExitStack) -> None:
+class _FileLoader:
+    def __init__(self, store: RecordStore, report: Report, cleanup: ExitStack) -> None:
         self._store, self._report, self._cleanup = store, report, cleanup
         self._transcripts: list[Path] = []
-        self._foreign: list[Unreadable] = []
+        self._other_formats: list[Unreadable] = []
         self._done = 0
         self._total: int | None = None
 
@@ -48,14 +48,14 @@ class _Reading:
                 self._read_content(source, Content(self._chunks(file)))
         if self._transcripts:
             self._read_transcripts()
-        self._report_foreign()
+        self._report_other_formats()
 
-    def _report_foreign(self) -> None:
+    def _report_other_formats(self) -> None:
         """Beside traces, a file of another kind is no loss. Alone, it is what the user meant to convert."""
-        if self._store.entries and len(self._foreign) > _FOREIGN_NAMED:
-            self._report.skipped["other_kind"] += len(self._foreign)
+        if self._store.entries and len(self._other_formats) > _MAX_OTHER_FORMATS_LISTED:
+            self._report.skipped["other_kind"] += len(self._other_formats)
             return
-        for file in self._foreign:
+        for file in self._other_formats:
             if self._store.entries:
                 self._report.notice(Unreadable(file.place, f"passed over, since {file.cause}"))
             else:
@@ -70,7 +70,7 @@ class _Reading:
     def _read_content(self, source: Input, content: Content) -> None:
         if not content.head and not content.fault:
             self._report.notice(Unreadable(source.name, "it is empty"))
-        before, other_signals, faults = self._store.entries, 0, 0
+        before, other_signals, errors = self._store.entries, 0, 0
         for finding in read_file(source.name, content):
             match finding:
                 case Batch():
@@ -79,21 +79,23 @@ class _Reading:
                 case Transcript():
                     self._transcripts.append(self._transcript_file(source, content, finding))
                 case Foreign():
-                    self._refuse(source, finding)
+                    self._report_other_format(source, finding)
                 case Unreadable():
-                    if (faults := faults + 1) <= _FAULTS_NAMED:
+                    if (errors := errors + 1) <= _MAX_ERRORS_LISTED:
                         self._report.error(finding)
-        if faults > _FAULTS_NAMED:
-            self._report.error(Unreadable(source.name, f"{faults - _FAULTS_NAMED:,} more places could not be read"))
+        if errors > _MAX_ERRORS_LISTED:
+            self._report.error(
+                Unreadable(source.name, f"{errors - _MAX_ERRORS_LISTED:,} more places could not be read")
+            )
         if other_signals and self._store.entries == before:
-            self._foreign.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
+            self._other_formats.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
         else:
             self._report.skipped["other_signal"] += other_signals
 
-    def _refuse(self, source: Input, foreign: Foreign) -> None:
+    def _report_other_format(self, source: Input, foreign: Foreign) -> None:
         cause = f"it looks like {foreign.looks_like}"
         if foreign.is_sound and not source.is_named:
-            self._foreign.append(Unreadable(source.name, cause))
+            self._other_formats.append(Unreadable(source.name, cause))
         else:
             self._report.error(Unreadable(source.name, f"{cause}; {lookalikes.WE_READ}"))
 
@@ -109,8 +111,8 @@ class _Reading:
         for loss in found.rejected:
             if trace_id := loss.trace_id or likely:
                 self._store.add([Unreadable(loss.place, loss.cause, trace_id)], 0)
-            say = self._report.notice if loss.trace_id else self._report.error
-            say(Unreadable(batch.place, f"{loss.place} was left out: {loss.cause}"))
+            report = self._report.notice if loss.trace_id else self._report.error
+            report(Unreadable(batch.place, f"{loss.place} was left out: {loss.cause}"))
 
     def _transcript_file(self, source: Input, content: Content, transcript: Transcript) -> Path:
         """The transcript readers open files by name, so a pipe or a file in another encoding is copied for them."""

@@ -1,0 +1,42 @@
+"""The span processor."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from otel_runtree.inprocess.driver import Driver
+from otel_runtree.inprocess.event_queue import ENDED, STARTED
+from otel_runtree.inprocess.lifecycle import Lifecycle, resolve_config
+from otel_runtree.inprocess.logs import LogProcessor
+from otel_runtree.sinks.base import Sink
+
+
+class RunTreeSpanProcessor(Driver, SpanProcessor):
+    """Writes one item for each agent run to the targets, as soon as the run ends.
+
+    `docs/attaching.md` lists the settings. One that cannot be used raises ValueError here; nothing raises later.
+    """
+
+    def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
+        self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=True))
+        self._events = self._lifecycle.events
+        self.log_processor: Any = LogProcessor(self._events)
+        """Add this to a LoggerProvider, and messages that are recorded as log records scope the items."""
+
+    # These two run on the agent's thread, so `EventQueue.offer` is written out in them to save a call.
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        events = self._events
+        events.append((STARTED, span))
+        if len(events) > events.notify_above:
+            events.notify()
+
+    def on_end(self, span: ReadableSpan) -> None:
+        events = self._events
+        events.append((ENDED, span))
+        if len(events) > events.notify_above:
+            events.notify()

@@ -1,0 +1,152 @@
+"""The thread that empties the events. It looks often while spans come, and sleeps until it is woken when none do."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+
+from otel_runtree.inprocess.event_handler import EventHandler
+from otel_runtree.inprocess.event_queue import STARTED, EventQueue, trace_id_of
+from otel_runtree.live import clock
+from otel_runtree.live.counts import Counts, describe
+from otel_runtree.live.untraced import start_thread, untraced
+
+_TICK = 0.04
+_AWAKE_FOR = 2.0
+_LONGEST_SLEEP = 5.0
+_EVENTS_PER_STEP = 4096
+_RELEASE_SLICE = 1.0
+
+
+class FlushScope(Enum):
+    """How far a flush goes."""
+
+    ENDED = "the traces whose top span has ended"
+    EVERYTHING = "also the others, as they stand"
+    FINAL = "everything, and then the worker stops"
+
+
+class _Flush:
+    def __init__(self, deadline: float, scope: FlushScope) -> None:
+        self.deadline = deadline
+        self.scope = scope
+        self.succeeded = False
+        self.done = threading.Event()
+
+
+class Worker:
+    def __init__(
+        self, events: EventQueue, max_queue: int, counts: Counts, open_handler: Callable[[], EventHandler]
+    ) -> None:
+        self.handler: EventHandler | None = None
+        self.busy = threading.RLock()
+        """StoredTrace during each step, so that a fork can wait for one to end."""
+        self._events = events
+        self._max_queue = max_queue
+        self._counts = counts
+        self._open_handler = open_handler
+        # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
+        self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._lost: set[int] = set()
+        self._overflowed = False
+        self._active_at = clock.now()
+
+    def start(self) -> None:
+        # gevent may have patched the library since the fork. A wait on the old queue would block every greenlet.
+        self._requests = queue.SimpleQueue()
+        self._events.notify_above = self._max_queue
+        self._thread = start_thread(self._run, "otel-runtree")
+
+    def wake_or_drop(self) -> None:
+        """On the agent's thread: the worker is asleep, or the events is over its limit."""
+        events = self._events
+        if not events.notify_above:
+            events.notify_above = self._max_queue
+            self._requests.put(None)
+        if len(events) > self._max_queue:
+            with suppress(IndexError, AttributeError):
+                self._drop(*events.pop())
+
+    def _drop(self, kind: int, payload: object) -> None:
+        if kind != STARTED:
+            self._overflowed = True
+            self._counts.warn("dropped", "queue_full", "Spans come faster than they are converted; some are dropped")
+            if len(self._lost) < self._max_queue:
+                self._lost.add(trace_id_of(kind, payload))
+
+    def flush(self, deadline: float, scope: FlushScope) -> bool:
+        """Get the traces into the outboxes. False if the time ran out."""
+        request = _Flush(deadline, scope)
+        if self._thread is None:
+            with untraced():
+                self._step(request)
+        else:
+            self._requests.put(request)
+        return request.done.wait(clock.left_until(deadline)) and request.succeeded
+
+    def _run(self) -> None:
+        request = None
+        while True:
+            pause = self._step(request)
+            if request and request.scope is FlushScope.FINAL:
+                return
+            try:
+                request = self._requests.get(timeout=pause)
+            except queue.Empty:
+                request = None
+
+    def _step(self, request: _Flush | None) -> float:
+        """Returns the seconds until the next step."""
+        try:
+            with self.busy:
+                handler = self.handler = self.handler or self._open_handler()
+                handler.maintain()
+                if request:
+                    self._flush(handler, request)
+                else:
+                    self._advance(handler)
+            return self._pause(handler)
+        except Exception as error:
+            self._counts.warn("errors", "worker", f"Cannot store or release spans, and will retry: {describe(error)}")
+            return 1.0
+        finally:
+            if request:
+                request.done.set()
+
+    def _advance(self, handler: EventHandler) -> int:
+        """Take a bounded number of events, so that a burst waits in the events and not, larger, in the store."""
+        events = self._events
+        count = 0 if handler.has_unstored_entries else min(len(events), _EVENTS_PER_STEP)
+        if count:
+            self._active_at = clock.now()
+        lost = [self._lost.pop() for _ in range(len(self._lost))]
+        handler.take([events.popleft() for _ in range(count) if events], lost)
+        if self._overflowed and not events:
+            self._overflowed = False
+            handler.recover_dropped_ends()
+        handler.pipeline.release_due(clock.now() + _RELEASE_SLICE)
+        return count
+
+    def _flush(self, handler: EventHandler, request: _Flush) -> None:
+        waiting = len(self._events) - self._advance(handler)
+        while waiting > 0 and self._events and clock.now() < request.deadline:
+            waiting -= self._advance(handler)
+        pipeline = handler.pipeline
+        (pipeline.release_ended if request.scope is FlushScope.ENDED else pipeline.release_all)(request.deadline)
+        request.succeeded = clock.now() < request.deadline
+
+    def _pause(self, handler: EventHandler) -> float:
+        events = self._events
+        if len(events) >= _EVENTS_PER_STEP:
+            return 0.0
+        until_due = clock.left_until(handler.pipeline.assembler.next_deadline())
+        if clock.now() < self._active_at + _AWAKE_FOR:
+            events.notify_above = self._max_queue
+            return _TICK if until_due else 0.0
+        # Lower the notify_above first and look second: an event then either is seen here or rings it.
+        events.notify_above = 0
+        return _TICK if events else min(until_due, _LONGEST_SLEEP)

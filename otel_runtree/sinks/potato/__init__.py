@@ -1,0 +1,1 @@
+"""The sinks for Potato's two ingest routes: the webhook, and the route that takes OTLP spans."""

@@ -1,0 +1,3 @@
+from tests.live.conftest import kept, watch
+
+__all__ = ["kept", "watch"]
