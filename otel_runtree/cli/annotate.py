@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import click
+from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.potato import project as projects
-from otel_runtree.potato.annotators import Annotator, read_annotators
-from otel_runtree.potato.ingested import ingested_items
-from otel_runtree.potato.items import Inbox, ItemFolder, sub_agents
-from otel_runtree.potato.project import API_KEY, CONFIG, LOG, Config, ProjectError
+from otel_runtree.potato.annotators import read_annotators
+from otel_runtree.potato.items import Inbox, ItemFolder, ingested_items, sub_agents
+from otel_runtree.potato.project import API_KEY, CONFIG, LOG, ProjectError
 from otel_runtree.potato.server import Address, Server, sole_use
-from otel_runtree.potato.settings import AnnotateSettings
-from otel_runtree.settings import resolve
+from otel_runtree.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 
 _POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class AnnotateSettings:
+    host: str = setting(
+        "127.0.0.1",
+        "Listen at this address. Beyond loopback, people need passwords.",
+        Annotated[str, Meta(min_length=1)],
+    )
+    port: int = setting(8000, "Listen at this port.", Annotated[int, Meta(ge=1, le=65535)])
+    annotators_per_item: int | None = setting(
+        None, "Give each item to this many people. Without it, everyone gets every item.", Annotated[int, Meta(ge=1)]
+    )
 
 
 @click.command()
@@ -51,12 +64,7 @@ def annotate(folder: Path, reopen: bool, **given: Any) -> None:
 
 def _fill_inbox(folder: Path, project: Path, reopen: bool) -> Inbox:
     annotators = read_annotators(project, complain)
-    _mind_lock_outs([annotator for annotator in annotators if annotator.locked_out], reopen)
-    labelled = {item_id for annotator in annotators for item_id in annotator.answers}
-    return Inbox(project, ItemFolder(folder, complain), labelled)
-
-
-def _mind_lock_outs(locked_out: Sequence[Annotator], reopen: bool) -> None:
+    locked_out = [annotator for annotator in annotators if annotator.locked_out]
     names = _listed(annotator.name for annotator in locked_out)
     if reopen:
         for annotator in locked_out:
@@ -64,18 +72,20 @@ def _mind_lock_outs(locked_out: Sequence[Annotator], reopen: bool) -> None:
         click.echo(f"Reopened the queue for {names}." if locked_out else "Nobody was locked out.")
     elif locked_out:
         complain(f"Potato offers nothing more to {names}, who emptied the queue. Start with --reopen to change that.")
+    labelled = {item_id for annotator in annotators for item_id in annotator.answers}
+    return Inbox(project, ItemFolder(folder, complain), labelled)
 
 
 def _configure(project: Path, inbox: Inbox, address: Address, per_item: int | None, key: str | None) -> None:
     for _, item in ingested_items(project, complain):
         inbox.sub_agents |= sub_agents(item)
-    if projects.is_edited(project):
+    if projects.is_edited(project / CONFIG):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
         if per_item or (key and key.encode() not in (project / CONFIG).read_bytes()):
             complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
     else:
-        key = projects.api_key(project, key)
-        projects.write_config(project, Config(key, not address.is_loopback, per_item, sorted(inbox.sub_agents)))
+        access = {"api_key": projects.api_key(project, key), "require_password": not address.is_loopback}
+        projects.write_config(project, annotators_per_item=per_item, sub_agents=sorted(inbox.sub_agents), **access)
     projects.write_style(project)
     if not address.is_loopback:
         projects.require_passwords(project)
@@ -86,14 +96,14 @@ def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
         click.echo(f"Starting Potato on {len(inbox)} item(s). Its log is {project / LOG}")
         server.wait_until_ready()
         click.echo(f"Potato is ready at {address.url}, and new items in {folder} join its queue.")
-        if not projects.is_edited(project):
+        if not projects.is_edited(project / CONFIG):
             click.echo("  Sign in with any name." if address.is_loopback else "  Register with a name and a password.")
             click.echo(f"  The key for potato+http targets is in {project / API_KEY}")
         click.echo("  Whoever empties the queue is locked out until you start again with --reopen.")
         click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels.")
         while True:
             server.watch(_POLL_SECONDS)
-            if (new := inbox.update()) and not projects.is_edited(project):
+            if (new := inbox.update()) and not projects.is_edited(project / CONFIG):
                 click.echo(f"New sub-agents: {_listed(new)}. The next start binds the delegation rating to them.")
 
 

@@ -14,7 +14,7 @@ from rich.style import Style
 from otel_runtree.cli.terminal import one_line, plain
 from otel_runtree.display import figures
 from otel_runtree.display.outline import Row, outline
-from otel_runtree.item import Item, Turn
+from otel_runtree.item import Item, RunNode, Turn
 
 _Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""
@@ -79,15 +79,7 @@ def _tree(rows: list[Row]) -> Iterator[_Line]:
     guides = list(_guides(rows))
     name_width = max((len(guide) + cell_len(name) for guide, name in zip(guides, names, strict=True)), default=0)
     kind_width = max((len(row.kind) for row in rows), default=0)
-    table = [
-        (
-            figures.duration(run.duration_ms),
-            figures.tokens(run.usage),
-            figures.dollars(run.usage),
-            figures.steps(run.turn_range),
-        )
-        for run in (row.run for row in rows)
-    ]
+    table = [_figures(row.run) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
 
     def aligned(cells: tuple[str, ...]) -> str:
@@ -104,6 +96,12 @@ def _tree(rows: list[Row]) -> Iterator[_Line]:
             (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
             (aligned(cells), ""),
         ]
+
+
+def _figures(run: RunNode) -> tuple[str, ...]:
+    """The run's cell in each of `_COLUMNS`."""
+    usage = figures.tokens(run.usage), figures.dollars(run.usage)
+    return figures.duration(run.duration_ms), *usage, figures.steps(run.turn_range)
 
 
 def _guides(rows: list[Row]) -> Iterator[str]:

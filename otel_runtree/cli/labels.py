@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -11,11 +10,12 @@ from pathlib import Path
 
 import click
 
-from otel_runtree.cli.terminal import complain, one_line, plain
-from otel_runtree.labels.output import write_csv, write_json_lines
+from otel_runtree.cli.terminal import complain, one_line, plain, write_file
+from otel_runtree.labels.output import to_csv, to_json_lines
+from otel_runtree.labels.rows import Label, Tally, summarise
 from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.potato.annotators import read_annotators, state_files
-from otel_runtree.potato.answers import Label, Tally, read_labels, summarise
+from otel_runtree.potato.answers import read_labels
 from otel_runtree.potato.project import PROJECT_FOLDER
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -42,13 +42,14 @@ def labels(folder: Path, form: str | None, out: Path, summary: bool, project: Pa
     problems: list[object] = []
     found = read_labels(folder, project, read_annotators(project, problems.append), problems.append)
     tallies = summarise(found)
-    text = io.StringIO()
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
-    if as_csv:
-        write_csv(Tally if summary else Label, tallies if summary else found, text)
+    rows = tallies if summary else found
+    text = to_csv(Tally if summary else Label, rows) if as_csv else to_json_lines(rows)
+    if out == Path("-"):
+        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
     else:
-        write_json_lines(tallies if summary else found, text)
-    _deliver(text.getvalue(), out, as_csv)
+        # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
+        write_file(out, text.encode("utf-8-sig" if as_csv else "utf-8"))
     _report(found, tallies)
     for problem in problems:
         complain(problem)
@@ -66,18 +67,6 @@ def _project_in(folder: Path) -> Path:
         f"there is no Potato project in {folder}; start one with `otel-runtree annotate`, "
         "or name your own with --project"
     )
-
-
-def _deliver(text: str, out: Path, as_csv: bool) -> None:
-    if out == Path("-"):
-        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
-        return
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
-        out.write_bytes(text.encode("utf-8-sig" if as_csv else "utf-8"))
-    except OSError as error:
-        raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
 
 
 def _report(found: Sequence[Label], tallies: Sequence[Tally]) -> None:

@@ -1,6 +1,8 @@
-"""Text from a trace, made safe to print."""
+"""What the commands share for their output: text from a trace made safe to print, messages, and files."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import click
 
@@ -20,3 +22,12 @@ def one_line(text: str) -> str:
 
 def complain(message: object) -> None:
     click.echo(f"otel-runtree: {plain(str(message))}", err=True)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write the file that `--out` names, or end the command with a message."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.item_reader import Reader, reads_paths
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.offline.report import Report
 from otel_runtree.viewer.follow import Follower
@@ -50,11 +50,7 @@ def _save(paths: tuple[str, ...], reader: Reader, title: str, out: Path) -> None
         raise click.BadParameter("the name must end in .html", param_hint="--out")
     entries = [entry_of(item) for item in reader.read(paths, Report(reader.fail))]
     if entries or not reader.has_failed:
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            out.write_text(render(title, entries), "utf-8")
-        except OSError as error:
-            raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
+        write_file(out, render(title, entries).encode())
         complain(f"wrote {len(entries):,} {'run' if len(entries) == 1 else 'runs'} to {out}")
     sys.exit(1 if reader.has_failed else 0)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
@@ -17,14 +18,14 @@ _MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into oth
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def write_json_lines(rows: Iterable[Struct], out: TextIO) -> None:
-    out.writelines(json.dumps(asdict(row)) + "\n" for row in rows)
+def to_json_lines(rows: Iterable[Struct]) -> str:
+    return "".join(json.dumps(asdict(row)) + "\n" for row in rows)
 
 
-def write_csv(kind: type[Struct], rows: Iterable[Struct], out: TextIO) -> None:
-    writer = csv.writer(out)
-    writer.writerow(kind.__struct_fields__)
-    writer.writerows(map(_cell, astuple(row)) for row in rows)
+def to_csv(kind: type[Struct], rows: Iterable[Struct]) -> str:
+    out = io.StringIO()
+    csv.writer(out).writerows([kind.__struct_fields__, *(map(_cell, astuple(row)) for row in rows)])
+    return out.getvalue()
 
 
 def _cell(value: Any) -> str | float | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from msgspec import Struct
 
 from otel_runtree.item import Item
-from otel_runtree.span import Record, Unreadable
+from otel_runtree.span import Attributes, Record, Unreadable
 
 MAX_VALUE_DEPTH = 30
 """Levels of lists and maps in an attribute. Protobuf receivers refuse a whole request for a value much deeper."""
@@ -23,3 +25,17 @@ class Decoded(Struct):
     """Those that a file held ready-made."""
     other_signals: int = 0
     """Requests of metrics or profiles, which the Collector writes to the same file."""
+
+
+def derived_trace_id(attributes: Attributes) -> str | None:
+    """One id for each prompt of Claude Code and each conversation of Codex; None for any other record."""
+    event = attributes.get("event.name")
+    if not isinstance(event, str):
+        return None
+    if event.startswith("codex."):
+        # Codex logs every streamed fragment. Only the last of a response tells anything.
+        is_fragment = event.endswith("_event") and not attributes.keys() & {"input_token_count", "error.message"}
+        group = None if is_fragment else attributes.get("conversation.id")
+    else:
+        group = attributes.get("prompt.id") if "event.sequence" in attributes or "session.id" in attributes else None
+    return hashlib.blake2b(ascii(group).encode(), digest_size=16).hexdigest() if group else None

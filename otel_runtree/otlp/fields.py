@@ -147,8 +147,7 @@ def _key_and_value(entry: Any) -> tuple[str, Any]:
     pair = folded(entry)
     if not isinstance(key := pair.get("key"), str):
         raise ValueError("it has no key")
-    value = pair.get("value")
-    return key, None if value == {} else value
+    return key, none_if_unset(pair.get("value"))
 
 
 def any_value(value: Any, depth: int = 0) -> Any:
@@ -162,7 +161,7 @@ def any_value(value: Any, depth: int = 0) -> Any:
             return _SCALARS[kind](inner)
         if kind in _CONTAINERS:
             values = listed(inner if isinstance(inner, list) else folded(inner).get("values"))
-            value = dict(map(_key_and_value, values)) if kind == "kvlistvalue" else [_unset(one) for one in values]
+            value = dict(map(_key_and_value, values)) if kind == "kvlistvalue" else [*map(none_if_unset, values)]
     if not isinstance(value, dict | list):
         return _integer(value) if type(value) is int else value
     if depth >= MAX_VALUE_DEPTH:
@@ -172,7 +171,8 @@ def any_value(value: Any, depth: int = 0) -> Any:
     return {key: any_value(element, depth + 1) for key, element in value.items()}
 
 
-def _unset(value: Any) -> Any:
+def none_if_unset(value: Any) -> Any:
+    """OTLP writes a value that is not set as an empty object."""
     return None if value == {} else value
 
 

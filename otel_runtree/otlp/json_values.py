@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -56,12 +57,8 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:
     """Each value or Fault in a piece that starts on `line`, with its own line."""
-    try:
-        whole = msgspec.json.decode(piece)
-    except (ValueError, RecursionError):
-        pass
-    else:
-        yield line, whole
+    with suppress(ValueError, RecursionError):
+        yield line, msgspec.json.decode(piece)
         return
     try:
         text = piece.decode()

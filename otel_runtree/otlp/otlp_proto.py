@@ -9,10 +9,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
+from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.proto_schema import parser
-from otel_runtree.otlp.untraced import derived_trace_id
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
@@ -138,24 +137,11 @@ def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
     decoded.records.append(LogRecord(trace_id, span, time_ns, _text(log.event_name), body, attributes, origin))
 
 
-class _Pairs(dict[bytes, tuple[str, Any]]):
-    """Key and value by their encoding. Most attributes are short and repeat from span to span."""
-
-    def __missing__(self, raw: bytes) -> tuple[str, Any]:
-        if len(self) >= _REMEMBERED_PAIRS:
-            self.clear()
-        pair = self[raw] = _pair(raw)
-        return pair
-
-
-_pairs = _Pairs()
-
-
 def _attributes(owner: Any, problems: list[str]) -> Attributes:
     attributes = {}
     for raw in owner.attributes[:]:
         try:
-            key, value = _pairs[raw] if len(raw) < _REMEMBERED_BYTES else _pair(raw)
+            key, value = _cached_pair(raw) if len(raw) < _REMEMBERED_BYTES else _pair(raw)
         except (DecodeError, ValueError) as error:
             cause = error if isinstance(error, ValueError) else f"it is damaged, or {TOO_DEEP}"
             problems.append(f"an attribute could not be read: {cause}")
@@ -168,6 +154,10 @@ def _pair(raw: bytes) -> tuple[str, Any]:
     pair = _key_value(raw)
     value = pair.value
     return pair.key.decode("utf-8", "replace"), value.text.decode("utf-8", "replace") or _value(value, 0)
+
+
+# Most attributes are short, and repeat from span to span.
+_cached_pair = lru_cache(_REMEMBERED_PAIRS)(_pair)
 
 
 def _value(value: Any, depth: int) -> Any:

@@ -6,13 +6,12 @@ cannot be read is left out and noted on the span; only a span without its ids is
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from otel_runtree.otlp import fields, span_tables
-from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp import fields
+from otel_runtree.otlp.decoded import Decoded, derived_trace_id
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
-from otel_runtree.otlp.untraced import derived_trace_id
 from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
@@ -21,6 +20,14 @@ IdReader: TypeAlias = Callable[[Any, int], str | None]
 _KINDS = {"unspecified": 0, "internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"unset": 0, "ok": 1, "success": 1, "error": 2, "failed": 2, "failure": 2}
 _UNITS = {"unixnano": 1, "nano": 1, "ns": 1, "us": 10**3, "ms": 10**6, "": None}
+# Tables of spans, such as Phoenix's, have a column for each attribute, and nest OpenInference's dotted keys.
+_OPENINFERENCE_KIND = "openinference.span.kind"
+_COLUMN = "attributes."
+_NAMESPACES = frozenset(
+    ("openinference", "llm", "input", "output", "tool", "agent", "retrieval", "embedding", "session", "user", "tag")
+)
+# These hold the application's own JSON, whose keys are not attribute names.
+_WHOLE = (".value", ".arguments", ".metadata", "parameters", ".json_schema", ".variables")
 
 
 def _with_units(*names: str) -> dict[str, int | None]:
@@ -79,7 +86,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         name=read("the name", "", text, name),
         start_ns=read("the end time", 0, _time, row, _ENDS) if start is None else start,
         end_ns=end or None,
-        attributes=attributes if origin else span_tables.flattened(attributes),
+        attributes=attributes if origin else _flattened(attributes),
         events=[event for event in events if event] or (),
         status=status,
         status_message=message,
@@ -91,8 +98,8 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         dropped_attributes=read("a count", 0, fields.count, row.get("droppedattributescount")),
         dropped_events=read("a count", 0, fields.count, row.get("droppedeventscount")),
         dropped_links=read("a count", 0, fields.count, row.get("droppedlinkscount")),
+        problems=problems or (),
     )
-    span.problems = problems or ()
     decoded.records.append(span)
     return span
 
@@ -106,13 +113,12 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
         if not (trace_id := given or derived_trace_id(attributes)):
             decoded.untraced += 1
             return
-        body = row.get("body")
         record = LogRecord(
             trace_id,
             given and read_id(row.get("spanid"), SPAN_DIGITS),
             _time(row, _MOMENTS) or _time(row, _OBSERVED),
             text(row.get("eventname")),
-            None if body == {} else fields.any_value(body),
+            fields.any_value(fields.none_if_unset(row.get("body"))),
             attributes,
             origin or _own_origin(row),
         )
@@ -194,17 +200,16 @@ def _status(row: Row) -> tuple[int, str]:
 
 def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
     found = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
-    found.update(fields.attributes(span_tables.columns(raw), problems))
+    found.update(fields.attributes(_attribute_columns(raw), problems))
     kind = row.get("spankind")
     if isinstance(kind, str) and kind and _enum(kind, _KINDS) is None:
-        found.setdefault(span_tables.OPENINFERENCE_KIND, kind)
+        found.setdefault(_OPENINFERENCE_KIND, kind)
     return found
 
 
 def _event(raw: Any, problems: list[str]) -> Event:
     row = folded(raw)
-    time_ns = _time(row, _MOMENTS)
-    return Event(text(row.get("name")), time_ns, fields.attributes(row.get("attributes"), problems))
+    return Event(text(row.get("name")), _time(row, _MOMENTS), fields.attributes(row.get("attributes"), problems))
 
 
 def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
@@ -214,3 +219,29 @@ def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
         return None
     attributes = fields.attributes(row.get("attributes"), problems)
     return Link(trace_id, span_id, attributes, text(row.get("tracestate")), fields.count(row.get("flags")))
+
+
+def _attribute_columns(row: Row) -> Attributes:
+    """An empty cell is null, or pandas' NaN."""
+    cells = ((key, cell) for key, cell in row.items() if cell is not None and cell == cell)
+    return {key.removeprefix(_COLUMN): cell for key, cell in cells if key.startswith(_COLUMN)}
+
+
+def _flattened(attributes: Attributes) -> Attributes:
+    """An OpenInference span's attributes as they were sent. Any other span's stay as they are."""
+    if _OPENINFERENCE_KIND not in attributes and "openinference" not in attributes:
+        return attributes
+    flat: Attributes = {}
+    for key, value in attributes.items():
+        flat.update(_leaves(key, value) if key.partition(".")[0] in _NAMESPACES else [(key, value)])
+    return flat
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(element, dict) for element in value) and not key.endswith(_WHOLE):
+        value = dict(enumerate(value))
+    if isinstance(value, dict) and not key.endswith(_WHOLE):
+        for name, inner in value.items():
+            yield from _leaves(f"{key}.{name}", inner)
+    else:
+        yield key, value

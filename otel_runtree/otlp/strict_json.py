@@ -11,8 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded
-from otel_runtree.otlp.untraced import derived_trace_id
+from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span
 
 _TraceId = Annotated[str, Meta(pattern=r"\A(?!0{32})[0-9a-f]{32}\Z")]

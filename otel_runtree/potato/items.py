@@ -15,8 +15,11 @@ from typing import NamedTuple
 
 from otel_runtree.file_changes import Stamps, changed, stamps_of
 from otel_runtree.item import Item
+from otel_runtree.jsontext import loads
 from otel_runtree.offline.convert import convert
 from otel_runtree.potato.project import INBOX, LABELLED, replace_file
+from otel_runtree.sources.items import read_item
+from otel_runtree.span import Unreadable
 
 
 class ItemFolder:
@@ -94,3 +97,25 @@ def sub_agents(item: Item) -> set[str]:
     speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
     main = [item.agent_name] if item.agent_name in speakers else speakers[:1]
     return set(speakers).difference(main)
+
+
+def ingested_items(project: Path, on_error: Callable[[Unreadable], None]) -> Iterator[tuple[str, Item]]:
+    """Each with Potato's id of it, which for the webhook is not the item's own."""
+    for path in sorted(project.rglob("runtime_items.jsonl")):
+        try:
+            yield from _items_in(path, on_error)
+        except OSError as error:
+            on_error(Unreadable(str(path), error.strerror or str(error)))
+
+
+def _items_in(path: Path, on_error: Callable[[Unreadable], None]) -> Iterator[tuple[str, Item]]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                record = loads(line)
+                potato_id, data = record["id"], record["data"]
+                item = read_item(data | {"id": potato_id.removeprefix("webhook_")})
+            except (ValueError, KeyError, TypeError) as error:
+                on_error(Unreadable(f"{path}:{number}", f"not an item as Potato keeps it: {error}"))
+            else:
+                yield potato_id, item

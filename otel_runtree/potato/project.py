@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 import secrets
-from collections.abc import Collection
-from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -29,14 +27,6 @@ class ProjectError(Exception):
     """The project cannot be started. The message says what to do."""
 
 
-@dataclass(frozen=True)
-class Config:
-    api_key: str
-    require_password: bool
-    annotators_per_item: int | None
-    sub_agents: Collection[str]
-
-
 def create(folder: Path) -> Path:
     """The project of a folder of items. It holds a key and password hashes, so only its owner may enter."""
     project = folder / PROJECT_FOLDER
@@ -53,14 +43,17 @@ def api_key(project: Path, given: str | None) -> str:
     return key
 
 
-def is_edited(project: Path) -> bool:
-    return _is_edited(project / CONFIG)
+def is_edited(path: Path) -> bool:
+    """True if the file no longer matches the checksum in its first line, so the user has changed it."""
+    found = path.read_text("utf-8", "replace") if path.exists() else None
+    return found is not None and found != _with_checksum(path, found.partition("\n")[2])
 
 
-def write_config(project: Path, config: Config) -> None:
+def write_config(project: Path, **variables: object) -> None:
+    """Write the config from its template, unless the user has edited it."""
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["quoted"] = _yaml_text
-    _write_unless_edited(project / CONFIG, environment.from_string(_template(f"{CONFIG}.jinja")).render(vars(config)))
+    _write_unless_edited(project / CONFIG, environment.from_string(_template(f"{CONFIG}.jinja")).render(variables))
 
 
 def write_style(project: Path) -> None:
@@ -87,15 +80,11 @@ def _template(name: str) -> str:
 
 
 def _write_unless_edited(path: Path, body: str) -> None:
-    if not _is_edited(path):
-        replace_file(path, _stamped(path, body).encode())
+    if not is_edited(path):
+        replace_file(path, _with_checksum(path, body).encode())
 
 
-def _is_edited(path: Path) -> bool:
-    return path.exists() and (found := path.read_text("utf-8", "replace")) != _stamped(path, found.partition("\n")[2])
-
-
-def _stamped(path: Path, body: str) -> str:
+def _with_checksum(path: Path, body: str) -> str:
     stamp = _STAMP.format(hashlib.sha256(body.encode()).hexdigest()[:16])
     return f"/* {stamp} */\n{body}" if path.name == _STYLE else f"# {stamp}\n{body}"
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from otel_runtree.cycles import parent_cycles
 from otel_runtree.item import Item, ItemWarning, RunNode
 
 # Potato's page goes blank at a depth of about 350.
@@ -64,41 +65,40 @@ def _free_id(wanted: str, taken: set[str]) -> str:
 
 def _one_tree(item: Item, faults: list[str]) -> list[RunNode]:
     nodes = item.run_tree
-    ids = {node.id for node in nodes}
-    tops = [node for node in nodes if node.parent_id is None] or [node for node in nodes if node.parent_id not in ids]
+    by_id = {node.id: node for node in nodes}
+    tops = [node for node in nodes if node.parent_id is None] or [node for node in nodes if node.parent_id not in by_id]
     if len(tops) == 1:
         root = tops[0]
     else:
-        root_id, name = _free_id("run-root", ids), item.agent_name or "run"
+        root_id, name = _free_id("run-root", set(by_id)), item.agent_name or "run"
         root = RunNode(id=root_id, parent_id=None, name=name, run_type="chain", status=item.status, turn_range=None)
         for top in tops:
             top.parent_id = root.id
     root.parent_id = None
+    parents = {node.id: node.parent_id for node in (root, *nodes)}
+    detached = {node.id: node for node in nodes if node is not root and node.parent_id not in parents}
+    detached |= {cycle[0]: by_id[cycle[0]] for cycle in parent_cycles(parents, parents.get)}
+    for node in detached.values():
+        node.parent_id = root.id
+        faults.append("Runs whose parent was missing, or beneath them, were hung under the root.")
+    return _parents_first(root, [*(node for node in nodes if node.id not in detached), *detached.values()], faults)
+
+
+def _parents_first(root: RunNode, nodes: list[RunNode], faults: list[str]) -> list[RunNode]:
+    """List the tree depth first. A run deeper than MAX_DEPTH becomes a sibling of its ancestor at that depth."""
     children = defaultdict(list)
     for node in nodes:
         children[node.parent_id].append(node)
-    placed: dict[str, RunNode] = {}
-    for top in [root, *(node for node in nodes if node.parent_id not in ids), *nodes]:
-        if top is not root and top.id not in placed:
-            top.parent_id = root.id
-            faults.append("Runs whose parent was missing, or beneath them, were hung under the root.")
-        _descend(top, 1 if top is root else 2, children, placed, faults)
-    return list(placed.values())
-
-
-def _descend(
-    top: RunNode, depth: int, children: dict[str | None, list[RunNode]], placed: dict[str, RunNode], faults: list[str]
-) -> None:
-    stack = [(top, top.parent_id, depth)]
+    ordered, stack = [], [(root, 1)]
     while stack:
-        node, parent_id, depth = stack.pop()
-        if node.id in placed:
-            continue
-        if node.parent_id != parent_id:
-            faults.append(f"Runs more than {MAX_DEPTH} levels deep were moved up to that level.")
-        node.parent_id, placed[node.id] = parent_id, node
-        beneath = (node.id, depth + 1) if depth < MAX_DEPTH else (parent_id, depth)
-        stack += [(child, *beneath) for child in reversed(children[node.id])]
+        node, depth = stack.pop()
+        ordered.append(node)
+        for child in reversed(children[node.id]):
+            if depth >= MAX_DEPTH:
+                child.parent_id = node.parent_id
+                faults.append(f"Runs more than {MAX_DEPTH} levels deep were moved up to that level.")
+            stack.append((child, depth + 1))
+    return ordered
 
 
 def _place_turns(item: Item, faults: list[str]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from otel_runtree.cycles import parent_cycles
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, first, folded, number
@@ -50,11 +51,11 @@ class Runs:
         children = defaultdict(list)
         for run in self._waiting.values():
             children[run["parentrunid"]].append(run)
-        tops = [run for run in self._waiting.values() if run["parentrunid"] not in self._waiting]
-        # After the true tops, whatever is left hangs in a cycle.
-        for top in [*tops, *self._waiting.values()]:
-            if top["id"] in self._waiting:
-                self._lay_out(top, children, decoded)
+        parents = {run_id: run["parentrunid"] for run_id, run in self._waiting.items()}
+        tops = [run_id for run_id, parent_id in parents.items() if parent_id not in parents]
+        # Runs in a cycle have no top, so one of them stands in for it. The tree builder cuts the cycle.
+        for run_id in [*tops, *(cycle[0] for cycle in parent_cycles(parents, parents.get))]:
+            self._lay_out(self._waiting[run_id], children, decoded)
 
     def _lay_out(self, top: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
         """Give a tree its trace id, and put runs without times one after another, from time zero."""
@@ -139,10 +140,8 @@ def _attributes(run: Row) -> Attributes:
         counts = folded(extra) | run
         found |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
         named = parameters | extra
-        found |= {
-            "gen_ai.request.model": first(named, "model", "model_name"),
-            "gen_ai.tool.definitions": named.get("tools"),
-        }
+        found["gen_ai.request.model"] = first(named, "model", "model_name")
+        found["gen_ai.tool.definitions"] = named.get("tools")
     return {key: _scalar(value) for key, value in found.items() if value not in (None, "")}
 
 

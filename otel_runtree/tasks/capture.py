@@ -80,14 +80,13 @@ def _new_or_grown(calls: Calls, baseline: Baseline, pricer: Pricer) -> Calls:
     """Each has its whole counts, and the cost of what it adds to the baseline."""
     found = {}
     for key, call in calls.items():
-        if key not in baseline:
+        if (before := baseline.get(key)) is None:
             call.cost = pricer.cost(call)
             found[key] = call
             continue
-        before = baseline[key]
         whole = before.merged(call)
         if (whole.input, whole.output, whole.web_searches) != (before.input, before.output, before.web_searches):
-            # A call that straddles a move is priced whole both times, since its tier depends on the whole.
+            # A call that straddles a move is priced whole both times, since its price tier depends on the whole.
             cost = pricer.cost(whole)
             whole.cost = cost and cost - (pricer.cost(before) or 0)
             found[key] = whole

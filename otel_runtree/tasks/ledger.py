@@ -86,17 +86,14 @@ class Baseline:
         # A move needs few of a long session's calls, so each is decoded only when it is asked for.
         self._rows: dict[str, msgspec.Raw] = {}
 
-    def __contains__(self, call_id: str) -> bool:
-        return call_id in self._rows
-
-    def __getitem__(self, call_id: str) -> Call:
-        return _call(call_id, self._rows[call_id])
+    def get(self, call_id: str) -> Call | None:
+        return _call(call_id, self._rows[call_id]) if call_id in self._rows else None
 
     def add(self, calls: str) -> None:
         self._rows |= _decode_rows(calls)
 
     def growth(self, call: Call) -> Call:
-        return call.since(self[call.id]) if call.id in self._rows else call
+        return call.since(before) if (before := self.get(call.id)) else call
 
 
 class Work(Struct):

@@ -68,11 +68,8 @@ def _trace(events: list[Event], work: list[Work | None]) -> Trace:
         stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
         if event.from_stage or stated:
             left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
-            is_overridden = not done or figures_of(done.calls.values()) != (
-                event.tokens_in,
-                event.tokens_out,
-                event.cost,
-            )
+            recorded = event.tokens_in, event.tokens_out, event.cost
+            is_overridden = not done or figures_of(done.calls.values()) != recorded
             if is_overridden:
                 left.attributes |= stated
             if done and done.calls:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.json import Decoder
 
 from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
 from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
 from otel_runtree.sources.transcripts.codex_usage import CodexMeter
-from otel_runtree.sources.transcripts.lines import is_compressed, is_whole, read_lines
+from otel_runtree.sources.transcripts.lines import decode_or_none, is_compressed, read_lines
 from otel_runtree.sources.transcripts.model_calls import Calls
 
 _TAIL_BYTES = 256
@@ -94,7 +95,7 @@ def _whole_lines(path: Path, place: Place) -> Iterator[bytes]:
         file.seek(place.offset)
         unread = 0
         for line in file:
-            if line[-1] != _LINE_END and not is_whole(line):
+            if line[-1] != _LINE_END and decode_or_none(line, Decoder(dict)) is None:
                 unread = len(line)  # It is still being written, and the next move reads it.
                 break
             yield line

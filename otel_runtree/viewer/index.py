@@ -49,12 +49,10 @@ class Shelf:
         held = self._held.get(item_id)
         return held and held[1]
 
-    def entries(self) -> list[Entry]:
-        with self._lock:
-            return [entry for _, entry in self._held.values()]
-
     def search(self, words: list[str]) -> list[str]:
-        return [entry.summary.id for entry in self.entries() if all(word in entry.words for word in words)]
+        with self._lock:
+            entries = [entry for _, entry in self._held.values()]
+        return [entry.summary.id for entry in entries if all(word in entry.words for word in words)]
 
     def changes(self, since: int) -> Changes:
         reading = self.reading

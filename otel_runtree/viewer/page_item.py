@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from otel_runtree.display import figures
 from otel_runtree.display.outline import Row, outline
-from otel_runtree.item import Item, ItemWarning, Usage
+from otel_runtree.item import Item, ItemWarning, Turn, Usage
 
 _LISTED_TASK_CHARS = 240
 
@@ -73,23 +73,18 @@ class Entry(Struct, gc=False):
 
 def entry_of(item: Item) -> Entry:
     rows = outline(item)
+    bars = _bars(rows)
     places = {row.run.id: index for index, row in enumerate(rows)}
-    turns = [
-        _Turn(
-            turn.agent_id or turn.speaker,
-            turn.step_type,
-            turn.text,
-            places.get(turn.run_id or ""),
-            turn.addressee,
-            turn.context,
-        )
-        for turn in item.conversation
-    ]
-    nodes = [_node(row, bar) for row, bar in zip(rows, _bars(rows), strict=True)]
+    turns = [_turn(turn, places.get(turn.run_id or "")) for turn in item.conversation]
+    nodes = [_node(row, bars.get(index)) for index, row in enumerate(rows)]
     summary, facts = _summary(item), _facts(item)
     detail = _Detail(summary, item.task_description, facts, item.warnings, nodes, turns)
     texts = [item.task_description, *facts.values(), *(node.name for node in nodes), *(turn.text for turn in turns)]
     return Entry(summary, msgspec.Raw(msgspec.json.encode(detail)), "\n".join(dict.fromkeys(texts)).lower())
+
+
+def _turn(turn: Turn, node: int | None) -> _Turn:
+    return _Turn(turn.agent_id or turn.speaker, turn.step_type, turn.text, node, turn.addressee, turn.context)
 
 
 def _summary(item: Item) -> Summary:
@@ -166,14 +161,14 @@ def _known(facts: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
-def _bars(rows: list[Row]) -> list[tuple[float, float] | None]:
+def _bars(rows: list[Row]) -> dict[int, tuple[float, float]]:
+    """The timeline bar of each run that has a start time, by row. Four digits are finer than a pixel."""
     starts = [_milliseconds(row.run.started_at) for row in rows]
-    spells = [
-        None if start is None else (start, row.run.duration_ms or 0) for start, row in zip(starts, rows, strict=True)
-    ]
-    first = min((start for start, _ in filter(None, spells)), default=0)
-    whole = max((start + length - first for start, length in filter(None, spells)), default=0) or 1
-    return [spell and (round((spell[0] - first) / whole, 4), round(spell[1] / whole, 4)) for spell in spells]
+    lengths = [row.run.duration_ms or 0 for row in rows]
+    timed = {at: start for at, start in enumerate(starts) if start is not None}
+    first = min(timed.values(), default=0)
+    whole = max((start + lengths[at] - first for at, start in timed.items()), default=0) or 1
+    return {at: (round((start - first) / whole, 4), round(lengths[at] / whole, 4)) for at, start in timed.items()}
 
 
 def _milliseconds(time: str | None) -> float | None:

@@ -7,7 +7,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
 from otel_runtree.otlp import otlp_json, otlp_proto
-from otel_runtree.sources.files import large_requests, pieces
+from otel_runtree.sources.files import pieces
 from tests.sources.examples import agent_run, lines, read, request
 
 RUNS = [agent_run(number) for number in (1, 2, 3)]
@@ -67,8 +67,8 @@ def test_every_way_to_save_requests_gives_the_same_spans(form):
 
 @pytest.mark.parametrize("form", ["one request", "tempo"])
 def test_a_large_request_is_read_in_parts(form, monkeypatch):
-    monkeypatch.setattr(large_requests, "PART_BYTES", 2400)
-    assert len(list(large_requests.parts(SAVED[form]))) > 1
+    monkeypatch.setattr(pieces, "PART_BYTES", 2400)
+    assert len(list(pieces.request_parts(SAVED[form]))) > 1
     assert read(SAVED[form]) == (SPANS, [])
 
 

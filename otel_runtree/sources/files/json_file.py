@@ -11,7 +11,7 @@ from otel_runtree.otlp import json_values, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.json_values import Fault
 from otel_runtree.sources import items, transcripts
-from otel_runtree.sources.files import large_requests, lookalikes, pieces
+from otel_runtree.sources.files import lookalikes, pieces
 from otel_runtree.sources.files.documents import Documents
 from otel_runtree.sources.files.results import Batch, Finding, Foreign, Transcript
 from otel_runtree.sources.streams import Content
@@ -61,7 +61,7 @@ class JsonFile:
         return not self._is_ours and len(self._doubts) > _MAX_DOUBTS
 
     def _read_piece(self, piece: bytes | bytearray, line: int, place: str, may_cut: bool = True) -> Iterator[Finding]:
-        if may_cut and (parts := large_requests.parts(piece)):
+        if may_cut and (parts := pieces.request_parts(piece)):
             for part in parts:
                 yield from self._read_piece(part, line, place, may_cut=False)
         elif (decoded := strict_json.decode(piece)) and (decoded.records or decoded.untraced):

@@ -18,16 +18,11 @@ _BY_SIGNATURE = {
     rb"(?s).{256}\x00ustar": "a tar archive (unpack it first)",
     rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18|\x1f\x8b|\x28\xb5\x2f\xfd": "a compressed file (unpack it first)",
     rb"SQLite format 3": "an SQLite database",
-    rb"PAR1": "a Parquet file",
-    rb"%PDF": "a PDF document",
-    rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
 }
 _BY_START = {
     rb"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
     rb"(?i)\s*<(?:!doctype html|html)": "an HTML page",
-    rb"\s*<[?\w!]": "XML",
     rb"(?s).*?(?:ResourceSpans|Span) #\d": "the output of the Collector's debug exporter (use its file exporter)",
-    rb"\s*resource_(?:spans|logs):? \{": "protobuf's text format",
     rb"[\s\[]*\{\s*'": "Python's repr of a dict (write it with json.dump)",
     rb"[\s\[]*\{\s*\w+: ": "JavaScript's console output (export OTLP instead)",
     rb"(?s)(?!\s*[\[{]).*?[\x00-\x08\x0e-\x19]": "binary data",
@@ -36,11 +31,8 @@ _BY_START = {
 }
 _BY_KEY = {
     "traceEvents": "a Chrome performance trace",
-    "cells": "a Jupyter notebook",
-    "log": "a log or a browser's HAR file",
     "messages": "chat messages without spans",
     "role": "chat messages without spans",
-    "choices": "a model's response without spans",
 }
 
 

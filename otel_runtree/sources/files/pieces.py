@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
 import msgspec
+from msgspec import Raw
+
+from otel_runtree.otlp.fields import fold
+from otel_runtree.otlp.otlp_json import REQUEST_KEYS, SCOPE_KEYS
 
 MAX_PIECE_BYTES = 512 * 2**20
 TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 
 _OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
 _LINE_START = b" \t\r\xef\xbb\xbf"
+PART_BYTES = 8 * 2**20
+_LIST_KEYS = (*REQUEST_KEYS, *SCOPE_KEYS, "spans", "logrecords", "data")
+_MAX_LEVELS = 3
 
 
 def split(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
@@ -44,9 +52,40 @@ def split(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
         yield first_line, piece
 
 
-def elements(piece: bytes | bytearray) -> list[msgspec.Raw] | None:
+def elements(piece: bytes | bytearray) -> list[Raw] | None:
     """The unparsed elements of a piece that is one valid array of objects."""
     try:
-        return msgspec.json.decode(piece, type=list[msgspec.Raw]) if _OPENS_OBJECTS.match(piece) else None
+        return msgspec.json.decode(piece, type=list[Raw]) if _OPENS_OBJECTS.match(piece) else None
     except (ValueError, RecursionError):
         return None
+
+
+def request_parts(request: bytes | bytearray | Raw, levels: int = _MAX_LEVELS) -> Iterator[bytes] | None:
+    """Requests that together hold the same records, or None if this one is small or cannot be cut."""
+    opened = _opened(request) if len(request) > PART_BYTES and levels else None
+    return _parts(*opened, levels) if opened else None
+
+
+def _parts(members: dict[str, Raw], key: str, elements: list[Raw], levels: int) -> Iterator[bytes]:
+    group: list[Raw] = []
+    size = 0
+    for element in elements:
+        for part in request_parts(element, levels - 1) or [element]:
+            group.append(Raw(part))
+            size += len(part)
+            if size >= PART_BYTES:
+                yield msgspec.json.encode(members | {key: group})
+                group, size = [], 0
+    if group:
+        yield msgspec.json.encode(members | {key: group})
+
+
+def _opened(request: bytes | bytearray | Raw) -> tuple[dict[str, Raw], str, list[Raw]] | None:
+    """An object's members, and the key and elements of the list of records or groups that makes up most of it."""
+    with suppress(ValueError, RecursionError):
+        members = msgspec.json.decode(request, type=dict[str, Raw])
+        key = max(members, key=lambda key: len(members[key]))
+        is_bulk = len(members[key]) > len(request) - PART_BYTES // 8
+        if is_bulk and "conversation" not in members and fold(key) in _LIST_KEYS:
+            return members, key, msgspec.json.decode(members[key], type=list[Raw])
+    return None

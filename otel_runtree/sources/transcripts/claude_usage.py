@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
+from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, time_ns
 from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
 
 SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
@@ -23,6 +21,8 @@ SYNTHETIC = "<synthetic>"
 
 # The other kinds of iteration are in the message's own counts already, or are not billed.
 _BILLED_APART = ("advisor_message", "compaction")
+# A file may open with many summaries and snapshots, which name no session.
+_HEADER_LINES = 200
 
 
 class _CacheWrites(Struct, gc=False):
@@ -106,14 +106,11 @@ class ClaudeMeter(Struct, tag="claude-code"):
     def count(self, lines: Iterable[bytes], calls: Calls) -> None:
         previous = None
         for line in lines:
-            if line.find(b'"assistant"') < 0:  # `in` first tries to read its operand as a number.
+            # Most lines are not parsed at all. `find` beats `in`, which first tries to read its operand as a number.
+            if line.find(b'"assistant"') < 0 or (outer := decode_or_none(line, _ROW)) is None:
                 continue
-            try:
-                row = outer = decode(line, _ROW)
-            except ValueError:
-                continue
-            if row.data and isinstance(row.data.message, _Row):  # Older versions nest a sub-agent's lines in progress.
-                row = row.data.message
+            # Older versions nest a sub-agent's lines in progress lines.
+            row = outer.data.message if outer.data and isinstance(outer.data.message, _Row) else outer
             message = row.message
             if row.type != "assistant" or message is None or message.model == SYNTHETIC:
                 continue
@@ -175,13 +172,4 @@ def sub_agent_files(main: Path, session_id: str, beside: dict[str | None, list[P
 
 def header(path: Path) -> Header:
     """The first line that names a session. Empty when there is none, or the file cannot be read."""
-    with suppress(OSError), closing(read_lines(path)) as lines:
-        return next(_headers(islice(lines, 200)), Header())
-    return Header()
-
-
-def _headers(lines: Iterable[bytes]) -> Iterator[Header]:
-    for line in lines:
-        with suppress(ValueError):
-            if (found := decode(line, _HEADER)).session_id:
-                yield found
+    return next((row for row in first_rows(path, _HEADER, _HEADER_LINES) if row.session_id), Header())

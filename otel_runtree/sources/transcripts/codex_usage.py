@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from otel_runtree.sources.transcripts.lines import decode, read_lines, time_ns
+from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, read_lines, time_ns
 from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
 
 _FOLDERS = ("sessions", "archived_sessions")
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
 _COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta)"')
+# The two reports of a call are close together. Remembering more would pair calls that merely have equal counts.
 _MOST_UNPAIRED = 8
+# The header is normally the first line. The limit keeps us from reading the whole of a file that is not a rollout.
+_HEADER_LINES = 20
 
 
 class _Tokens(Struct, frozen=True):
@@ -123,8 +125,7 @@ class CodexMeter(Struct, tag="codex"):
 
     def read(self, line: bytes) -> Call | None:
         """The call that this line reports, if it is this thread's own and is new."""
-        row = _counted_row(line)
-        if row is None:
+        if (row := _counted_row(line)) is None:
             return None
         payload = row.payload
         if row.type == "turn_context" or payload.type == "task_started":
@@ -191,19 +192,12 @@ def new_meter(path: Path, given: dict[str, Path] | None = None) -> CodexMeter:
 
 
 def _counted_row(line: bytes) -> _Row | None:
-    try:
-        return decode(line, _ROW) if _COUNTED.search(line) else None
-    except ValueError:
-        return None
+    return decode_or_none(line, _ROW) if _COUNTED.search(line) else None
 
 
 def header(path: Path) -> Header | None:
-    with suppress(OSError), closing(read_lines(path)) as lines:
-        for line in islice(lines, 20):
-            with suppress(ValueError):
-                if (row := decode(line, _FIRST_ROW)).type == "session_meta":
-                    return row.payload
-    return None
+    rows = first_rows(path, _FIRST_ROW, _HEADER_LINES)
+    return next((row.payload for row in rows if row.type == "session_meta"), None)
 
 
 def find_session(thread_id: str) -> Path | None:

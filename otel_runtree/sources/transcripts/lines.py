@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,12 +47,17 @@ def decode(line: bytes, decoder: msgspec.json.Decoder[T]) -> T:
         return row
 
 
-def is_whole(line: bytes) -> bool:
-    """Whether a last line that lacks its end is all there."""
+def decode_or_none(line: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
     try:
-        return isinstance(decode(line, msgspec.json.Decoder()), dict)
+        return decode(line, decoder)
     except ValueError:
-        return False
+        return None
+
+
+def first_rows(path: Path, decoder: msgspec.json.Decoder[T], limit: int) -> Iterator[T]:
+    """The rows that can be parsed among the first `limit` lines. A file that cannot be read has none."""
+    with suppress(OSError), closing(read_lines(path)) as lines:
+        yield from filter(None, (decode_or_none(line, decoder) for line in islice(lines, limit)))
 
 
 def time_ns(timestamp: object) -> int:
