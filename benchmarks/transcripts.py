@@ -22,12 +22,12 @@ ROUNDS = 7
 _TOTAL_EACH_SESSION = """
 import json, sys
 from otel_runtree.prices import Prices
-from otel_runtree.tasks.transcript import AGENTS, read_on
+from otel_runtree.tasks.transcript import AGENTS, read_new_calls
 agent, prices = AGENTS["claude-code"], Prices()
 for session in sys.argv[1:]:
     main, found = agent.find_session(session), {}
     for path in (main, *agent.sub_agent_files(main, session)):
-        read_on(agent, path, None, found)
+        read_new_calls(agent, path, None, found)
     calls = found.values()
     cost = sum(prices.cost(call.model, call.usage, provider=agent.provider, at_ns=call.at_ns) for call in calls)
     tokens = {"tokens_in": sum(call.input for call in calls), "tokens_out": sum(call.output for call in calls)}

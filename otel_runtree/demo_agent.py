@@ -30,14 +30,14 @@ class Tool:
 
 @dataclass(frozen=True)
 class Step:
-    """One reply of the model: some words and, unless they are its last, the calls that it asks for."""
+    """One reply of the model: its text and, unless it is the final answer, the calls that it requests."""
 
     words: str
-    calls: Sequence[Tool | Job] = ()
+    calls: Sequence[Tool | AgentScript] = ()
 
 
 @dataclass(frozen=True)
-class Job:
+class AgentScript:
     """A task for the agent of this name, and the replies that its model will give."""
 
     name: str
@@ -49,9 +49,9 @@ class Job:
         return {"task": self.task}
 
 
-def _trip(task: str, research: Job, booking: Job, answer: str) -> Job:
+def _trip(task: str, research: AgentScript, booking: AgentScript, answer: str) -> AgentScript:
     steps = [Step("I need the facts before I book.", [research]), Step("Now for a room.", [booking]), Step(answer)]
-    return Job("orchestrator", task, steps)
+    return AgentScript("orchestrator", task, steps)
 
 
 _BERGEN_WEATHER = Tool("get_weather", {"city": "Bergen"}, "Friday: rain, 11 °C. Saturday: clear, 14 °C.")
@@ -64,12 +64,12 @@ _KYOTO_ROOM = Tool("book_hotel", {"hotel": "Kamo River Inn", "nights": 2}, "Book
 TRIPS = (
     _trip(
         "Find me a dry day for hiking in Bergen, and a room for that night.",
-        Job(
+        AgentScript(
             "researcher",
             "Which day will be dry in Bergen?",
             [Step("The forecast will tell.", [_BERGEN_WEATHER]), Step("Saturday is the dry one.")],
         ),
-        Job(
+        AgentScript(
             "booker",
             "Book Saturday night near the harbour.",
             [Step("Bryggen Loft is on the quay.", [_BERGEN_ROOM]), Step("Saturday is booked at Bryggen Loft.")],
@@ -78,7 +78,7 @@ TRIPS = (
     ),
     _trip(
         "Plan a weekend of autumn leaves in Kyoto and book me a room.",
-        Job(
+        AgentScript(
             "researcher",
             "Get the forecast and the best places for autumn leaves.",
             [
@@ -86,7 +86,7 @@ TRIPS = (
                 Step("It stays dry, and two temples are at their peak."),
             ],
         ),
-        Job(
+        AgentScript(
             "booker",
             "Book two nights close to the temples.",
             [
@@ -100,8 +100,8 @@ TRIPS = (
 )
 
 
-def run_trip(tracer: Tracer, trip: Job) -> str:
-    """Play an agent's job and return its answer."""
+def run_trip(tracer: Tracer, trip: AgentScript) -> str:
+    """Run an agent's script and return its answer."""
     history = [_message("user", {"type": "text", "content": trip.task})]
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trip.name}
     with tracer.start_as_current_span(f"invoke_agent {trip.name}", attributes=attributes):
@@ -118,7 +118,7 @@ def run_trip(tracer: Tracer, trip: Job) -> str:
 
 
 def _ask_model(
-    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | Job]
+    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | AgentScript]
 ) -> _Message:
     asks = [
         {"type": "tool_call", "id": id_, "name": call.name, "arguments": call.arguments} for id_, call in calls.items()
@@ -132,15 +132,17 @@ def _ask_model(
         "gen_ai.system_instructions": json.dumps([{"type": "text", "content": _INSTRUCTIONS[agent]}]),
         "gen_ai.input.messages": sent,
         "gen_ai.output.messages": received,
+        # Plausible made-up counts: four characters a token, and 300 tokens for instructions and tools.
         "gen_ai.usage.input_tokens": 300 + len(sent) // 4,
         "gen_ai.usage.output_tokens": len(received) // 4,
     }
     with tracer.start_as_current_span(f"chat {_MODEL}", kind=SpanKind.CLIENT, attributes=attributes):
+        # A longer reply takes longer, so that the timeline looks real.
         time.sleep(len(received) / 4000)
     return reply
 
 
-def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job) -> str:
+def _call_tool(tracer: Tracer, call_id: str, call: Tool | AgentScript) -> str:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call.name,
@@ -148,16 +150,13 @@ def _call_tool(tracer: Tracer, call_id: str, call: Tool | Job) -> str:
         "gen_ai.tool.call.arguments": json.dumps(call.arguments),
     }
     with tracer.start_as_current_span(f"execute_tool {call.name}", attributes=attributes) as span:
-        result = run_trip(tracer, call) if isinstance(call, Job) else _play(call)
+        if isinstance(call, Tool):
+            time.sleep(call.seconds)
+        result = run_trip(tracer, call) if isinstance(call, AgentScript) else call.result
+        if isinstance(result, Exception):
+            raise result.with_traceback(None)
         span.set_attribute("gen_ai.tool.call.result", result)
     return result
-
-
-def _play(tool: Tool) -> str:
-    time.sleep(tool.seconds)
-    if isinstance(tool.result, Exception):
-        raise tool.result.with_traceback(None)
-    return tool.result
 
 
 def _message(role: str, *parts: dict[str, Any]) -> _Message:

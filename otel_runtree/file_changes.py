@@ -1,4 +1,4 @@
-"""What tells one look at a folder from the next."""
+"""Finds the trace files that have changed between two scans of a folder, for the viewer and for Potato."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ from typing import TypeAlias
 
 from otel_runtree.offline.inputs import SUFFIXES
 
-Stamps: TypeAlias = dict[str, tuple[int, int, int]]
+FileVersions: TypeAlias = dict[str, tuple[int, int, int]]
 
 _INPUT_NAME = re.compile(rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE)
 
 
-def stamps_of(paths: Iterable[str]) -> Stamps:
+def file_versions(paths: Iterable[str]) -> FileVersions:
     """For each file at or beneath the paths that may hold a trace, a value that changes when the file does.
 
-    This runs on every poll, so it keeps to strings: with `Path`, as in `inputs_of`, it takes five times as long.
+    This runs on every poll, so it uses plain strings. With `Path` it takes five times as long.
     """
-    stamps = {}
+    versions = {}
     for given in paths:
         for path in (given, *_beneath(given)):
-            with suppress(OSError):  # Reading will name the cause.
+            with suppress(OSError):  # Whoever reads the file will report the error.
                 if S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
-                    stamps[path] = status.st_ino, status.st_size, status.st_mtime_ns
-    return stamps
+                    versions[path] = status.st_ino, status.st_size, status.st_mtime_ns
+    return versions
 
 
-def changed(before: Stamps, after: Stamps) -> list[str]:
+def changed(before: FileVersions, after: FileVersions) -> list[str]:
     """The files that are new or were written to."""
-    return sorted(path for path, stamp in after.items() if before.get(path) != stamp)
+    return sorted(path for path, version in after.items() if before.get(path) != version)
 
 
 def _beneath(folder: str) -> Iterator[str]:

@@ -32,6 +32,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="otel-runtree")
 def main() -> None:
     """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation."""
-    # Work that is done must not look failed because the output's encoding lacks a letter of some name.
+    # A command that has done its work must not fail because the terminal's encoding lacks a character.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -16,12 +16,13 @@ from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.potato import project as projects
 from otel_runtree.potato.annotators import read_annotators
-from otel_runtree.potato.items import Inbox, ItemFolder, ingested_items, sub_agents
+from otel_runtree.potato.items import ItemFolder, WatchedFolder, ingested_items, sub_agents
 from otel_runtree.potato.project import API_KEY, CONFIG, LOG, ProjectError
-from otel_runtree.potato.server import Address, Server, sole_use
+from otel_runtree.potato.server import Endpoint, PotatoServer, lock_project
 from otel_runtree.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 
+# How often the folder is scanned: a new item should reach Potato with no delay that a person notices.
 _POLL_SECONDS = 0.5
 
 
@@ -52,17 +53,17 @@ def annotate(folder: Path, reopen: bool, **given: Any) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         project = projects.create(folder)
-        with suppress(KeyboardInterrupt), sole_use(project):
-            address = Address(settings.host, settings.port)
-            inbox = _fill_inbox(folder, project, reopen)
-            _configure(project, inbox, address, settings.annotators_per_item, key)
-            _serve(folder, project, inbox, address)
+        with suppress(KeyboardInterrupt), lock_project(project):
+            address = Endpoint(settings.host, settings.port)
+            watched = _fill_watched_folder(folder, project, reopen)
+            _configure(project, watched, address, settings.annotators_per_item, key)
+            _serve(folder, project, watched, address)
     except (ProjectError, OSError) as error:
         complain(error)
         raise SystemExit(1) from None
 
 
-def _fill_inbox(folder: Path, project: Path, reopen: bool) -> Inbox:
+def _fill_watched_folder(folder: Path, project: Path, reopen: bool) -> WatchedFolder:
     annotators = read_annotators(project, complain)
     locked_out = [annotator for annotator in annotators if annotator.locked_out]
     names = _listed(annotator.name for annotator in locked_out)
@@ -73,27 +74,27 @@ def _fill_inbox(folder: Path, project: Path, reopen: bool) -> Inbox:
     elif locked_out:
         complain(f"Potato offers nothing more to {names}, who emptied the queue. Start with --reopen to change that.")
     labelled = {item_id for annotator in annotators for item_id in annotator.answers}
-    return Inbox(project, ItemFolder(folder, complain), labelled)
+    return WatchedFolder(project, ItemFolder(folder, complain), labelled)
 
 
-def _configure(project: Path, inbox: Inbox, address: Address, per_item: int | None, key: str | None) -> None:
+def _configure(project: Path, watched: WatchedFolder, address: Endpoint, per_item: int | None, key: str | None) -> None:
     for _, item in ingested_items(project, complain):
-        inbox.sub_agents |= sub_agents(item)
+        watched.sub_agents |= sub_agents(item)
     if projects.is_edited(project / CONFIG):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
         if per_item or (key and key.encode() not in (project / CONFIG).read_bytes()):
             complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
     else:
         access = {"api_key": projects.api_key(project, key), "require_password": not address.is_loopback}
-        projects.write_config(project, annotators_per_item=per_item, sub_agents=sorted(inbox.sub_agents), **access)
+        projects.write_config(project, annotators_per_item=per_item, sub_agents=sorted(watched.sub_agents), **access)
     projects.write_style(project)
     if not address.is_loopback:
         projects.require_passwords(project)
 
 
-def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
-    with closing(Server(project, address)) as server:
-        click.echo(f"Starting Potato on {len(inbox)} item(s). Its log is {project / LOG}")
+def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint) -> None:
+    with closing(PotatoServer(project, address)) as server:
+        click.echo(f"Starting Potato on {len(watched)} item(s). Its log is {project / LOG}")
         server.wait_until_ready()
         click.echo(f"Potato is ready at {address.url}, and new items in {folder} join its queue.")
         if not projects.is_edited(project / CONFIG):
@@ -102,8 +103,8 @@ def _serve(folder: Path, project: Path, inbox: Inbox, address: Address) -> None:
         click.echo("  Whoever empties the queue is locked out until you start again with --reopen.")
         click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels.")
         while True:
-            server.watch(_POLL_SECONDS)
-            if (new := inbox.update()) and not projects.is_edited(project / CONFIG):
+            server.sleep_and_check(_POLL_SECONDS)
+            if (new := watched.update()) and not projects.is_edited(project / CONFIG):
                 click.echo(f"New sub-agents: {_listed(new)}. The next start binds the delegation rating to them.")
 
 

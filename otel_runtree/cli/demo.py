@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from otel_runtree.cli.drawing import Screen
+from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.demo_agent import TRIPS, run_trip
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.inprocess.processor import RunTreeSpanProcessor
@@ -52,9 +52,9 @@ def demo(folder: Path) -> None:
         raise click.ClickException("no item was made; an OTEL_* variable may have turned tracing or sampling off")
     if not all((folder / file_name(item.id)).is_file() for item in items):
         raise click.ClickException(f"cannot write to {folder}")
-    screen = Screen()
+    printer = ItemPrinter()
     for item in items:
-        screen.draw(item, turns=item is items[-1])
+        printer.draw(item, turns=item is items[-1])
     place = shlex.quote(f"{folder}/")
     click.echo(f"\nWrote {len(items)} runs to {place}. Next:\n")
     for command, purpose in _NEXT:

@@ -13,7 +13,7 @@ from rich.style import Style
 
 from otel_runtree.cli.terminal import one_line, plain
 from otel_runtree.display import figures
-from otel_runtree.display.outline import Row, outline
+from otel_runtree.display.outline import OutlineRow, outline
 from otel_runtree.item import Item, RunNode, Turn
 
 _Line = list[tuple[str, str]]
@@ -31,12 +31,14 @@ _STEP_STYLES = {
     "answer": "bold green",
 }
 _COLUMNS = ("time", "tokens", "cost", "turns")
+# Deeper guides or longer names would push the figures off an ordinary terminal.
 _DEEPEST_DRAWN = 16
 _WIDEST_NAME = 48
+# Printing in batches avoids both rich's cost per call and holding a long conversation in memory.
 _LINES_AT_ONCE = 500
 
 
-class Screen:
+class ItemPrinter:
     def __init__(self) -> None:
         self._console = Console()
         self.has_drawn = False
@@ -74,7 +76,7 @@ def _heading(item: Item) -> list[_Line]:
     return [[(_clip(item.task_description or "(no task recorded)", 200), "bold")], about, []]
 
 
-def _tree(rows: list[Row]) -> Iterator[_Line]:
+def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
     names = [_clip(row.run.name, _WIDEST_NAME) for row in rows]
     guides = list(_guides(rows))
     name_width = max((len(guide) + cell_len(name) for guide, name in zip(guides, names, strict=True)), default=0)
@@ -104,8 +106,8 @@ def _figures(run: RunNode) -> tuple[str, ...]:
     return figures.duration(run.duration_ms), *usage, figures.steps(run.turn_range)
 
 
-def _guides(rows: list[Row]) -> Iterator[str]:
-    """The lines to the left of each run. Far down, a number gives the depth instead."""
+def _guides(rows: list[OutlineRow]) -> Iterator[str]:
+    """The tree lines to the left of each run. Below `_DEEPEST_DRAWN` levels, a number gives the depth instead."""
     above: list[str] = []
     for row in rows:
         if row.depth > _DEEPEST_DRAWN:
@@ -150,5 +152,6 @@ def _wrap(text: str, width: int | None) -> Iterator[str]:
 
 
 def _clip(text: str, cells: int) -> str:
+    # The text is cut first, so that a huge one costs little. Four times the width leaves room for white space.
     text = one_line(" ".join(text[: cells * 4].split()))
     return text if cell_len(text) <= cells else set_cell_size(text, cells - 1) + "…"

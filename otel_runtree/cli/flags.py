@@ -12,7 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def flags_for(*groups: Any) -> Callable[[Command], Command]:
-    """Add one flag per setting. One that is not given arrives as None, which leaves it to `settings.resolve`."""
+    """Add one flag per setting. A flag that is not given arrives as None, so `settings.resolve` chooses its value."""
 
     def decorate(command: Command) -> Command:
         for field in reversed([field for group in groups for field in dataclasses.fields(group)]):

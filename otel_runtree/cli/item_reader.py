@@ -1,4 +1,4 @@
-"""What `show` and `view` share: the paths and settings of `convert`, and the items that they give."""
+"""What the commands that read items share: the paths and settings of `convert`, and a reader for them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def reads_paths(command: Command) -> Command:
     return paths(flags_for(ConvertSettings, ItemSettings)(command))
 
 
-class Reader:
+class ItemReader:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._by = resolve(ConvertSettings, given).by
         self._builder = ItemBuilder(resolve(ItemSettings, given))

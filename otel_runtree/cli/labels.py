@@ -12,7 +12,7 @@ import click
 
 from otel_runtree.cli.terminal import complain, one_line, plain, write_file
 from otel_runtree.labels.output import to_csv, to_json_lines
-from otel_runtree.labels.rows import Label, Tally, summarise
+from otel_runtree.labels.rows import Label, LabelCount, summarise
 from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.potato.annotators import read_annotators, state_files
 from otel_runtree.potato.answers import read_labels
@@ -20,6 +20,7 @@ from otel_runtree.potato.project import PROJECT_FOLDER
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+# A free-text scheme has many long values, and the summary gives each scheme only one line.
 _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
 
 
@@ -41,16 +42,16 @@ def labels(folder: Path, form: str | None, out: Path, summary: bool, project: Pa
     project = project or _project_in(folder)
     problems: list[object] = []
     found = read_labels(folder, project, read_annotators(project, problems.append), problems.append)
-    tallies = summarise(found)
+    totals = summarise(found)
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
-    rows = tallies if summary else found
-    text = to_csv(Tally if summary else Label, rows) if as_csv else to_json_lines(rows)
+    rows = totals if summary else found
+    text = to_csv(LabelCount if summary else Label, rows) if as_csv else to_json_lines(rows)
     if out == Path("-"):
         click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
     else:
         # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
         write_file(out, text.encode("utf-8-sig" if as_csv else "utf-8"))
-    _report(found, tallies)
+    _report(found, totals)
     for problem in problems:
         complain(problem)
     if problems:
@@ -69,12 +70,12 @@ def _project_in(folder: Path) -> Path:
     )
 
 
-def _report(found: Sequence[Label], tallies: Sequence[Tally]) -> None:
+def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:
     items, people = len({label.item_id for label in found}), len({label.annotator for label in found})
     click.echo(f"{len(found)} label(s) on {items} item(s) by {people} annotator(s)", err=True)
     table = [
         (by, one_line(name), one_line(scheme), _counts(list(group)))
-        for (by, name, scheme), group in groupby(tallies, lambda tally: (tally.by, tally.name, tally.scheme))
+        for (by, name, scheme), group in groupby(totals, lambda row: (row.by, row.name, row.scheme))
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
@@ -83,7 +84,7 @@ def _report(found: Sequence[Label], tallies: Sequence[Tally]) -> None:
         complain(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
 
 
-def _counts(tallies: Sequence[Tally]) -> str:
-    common = sorted(tallies, key=lambda tally: -tally.count)[:_VALUES_SHOWN]
-    counts = ", ".join(f"{one_line(tally.value[:_VALUE_WIDTH])} ({tally.count})" for tally in common)
-    return counts if len(common) == len(tallies) else f"{counts} and {len(tallies) - len(common)} other values"
+def _counts(totals: Sequence[LabelCount]) -> str:
+    common = sorted(totals, key=lambda row: -row.count)[:_VALUES_SHOWN]
+    counts = ", ".join(f"{one_line(row.value[:_VALUE_WIDTH])} ({row.count})" for row in common)
+    return counts if len(common) == len(totals) else f"{counts} and {len(totals) - len(common)} other values"

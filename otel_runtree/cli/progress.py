@@ -1,16 +1,17 @@
-"""One line of progress on a terminal, for work that has gone on long enough to wonder about."""
+"""A progress line on the terminal, which appears only once the work has taken a noticeable time."""
 
 from __future__ import annotations
 
 import sys
 import time
 
+# In seconds: a quick command shows no progress at all, and a slow one redraws often enough to look alive.
 FIRST_AFTER, _EVERY = 0.5, 0.1
 _BAR_WIDTH = 24
 
 
 class ProgressLine:
-    """Drawn by the caller's thread: a conversion forks, which a display with a thread of its own would not survive."""
+    """It is drawn by the caller's thread, because a conversion forks, and a display thread would not survive that."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + FIRST_AFTER if sys.stderr.isatty() else float("inf")

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from otel_runtree.cli.drawing import Screen
-from otel_runtree.cli.item_reader import Reader, reads_paths
+from otel_runtree.cli.drawing import ItemPrinter
+from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import complain
 from otel_runtree.offline.report import Report
 
@@ -21,11 +21,11 @@ def show(paths: tuple[str, ...], turns: bool, **given: Any) -> None:
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
-    reader, screen = Reader(given), Screen()
+    reader, printer = ItemReader(given), ItemPrinter()
     report = Report(reader.fail)
     for item in reader.read(paths, report):
-        screen.draw(item, turns=turns)
-    if not screen.has_drawn and not reader.has_failed:
+        printer.draw(item, turns=turns)
+    if not printer.has_drawn and not reader.has_failed:
         skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in (+report.skipped).items())
         complain(f"found no agent run to show{skipped}")
     sys.exit(1 if reader.has_failed else 0)

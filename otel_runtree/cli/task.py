@@ -30,7 +30,7 @@ class _TaskCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name != "export":
             return self.commands.get(cmd_name)
-        # Its flags come from the item builder and the sinks, which a move should not wait for.
+        # Imported here because its flags load the item builder and the sinks, which would slow every move.
         from otel_runtree.cli.task_export import export
 
         return export

@@ -28,5 +28,5 @@ def export(slug: str, to: tuple[str, ...] | None, **settings: Any) -> None:
     tasks.export(slug, *dict.fromkeys(resolve(_Targets, {"to": to}).to or ["-"]), **settings)
 
 
-# Each cost was frozen by its move.
+# Each move stored its cost at that day's prices, so an export has no use for `--prices`.
 export.params = [flag for flag in export.params if flag.name != "prices"]

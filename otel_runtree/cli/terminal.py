@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+# The C0 and C1 control characters, the bidirectional overrides and isolates, and the halves of surrogate pairs.
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), *range(0xD800, 0xE000)]
 _ESCAPED = {code: chr(code).encode("unicode_escape").decode() for code in _CONTROLS}
 _ESCAPED_WITHIN_LINES = _ESCAPED | {ord("\n"): "\n", ord("\t"): "\t"}

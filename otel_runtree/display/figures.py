@@ -10,6 +10,7 @@ from otel_runtree.item import Usage
 def duration(ms: float | None) -> str:
     if ms is None or not math.isfinite(ms):
         return ""
+    # The bounds are where rounding would give `1000 ms` and `60.0 s`.
     if ms < 999.5:
         return f"{ms:.0f} ms" if ms >= 1 else "<1 ms"
     if ms < 59_950:
@@ -19,13 +20,13 @@ def duration(ms: float | None) -> str:
 
 
 def tokens(usage: Usage | None) -> str:
-    """In, then out."""
+    """Input tokens, an arrow, and output tokens."""
     counts = (usage.input_tokens, usage.output_tokens) if usage else (None, None)
     return " → ".join("?" if count is None else f"{count:,}" for count in counts) if counts != (None, None) else ""
 
 
 def dollars(usage: Usage | None) -> str:
-    """A total that lacks some calls ends in `+`."""
+    """The cost. It ends in `+` if it leaves out calls that have no known price."""
     if usage is None or usage.cost_usd is None:
         return ""
     cost = usage.cost_usd
@@ -34,7 +35,7 @@ def dollars(usage: Usage | None) -> str:
 
 
 def steps(turn_range: tuple[int, int] | None) -> str:
-    """Counted from 1, as the turns are numbered on the screen."""
+    """A range of turns, counted from 1 as they are on the screen."""
     if turn_range is None:
         return ""
     first, last = turn_range

@@ -9,7 +9,7 @@ from msgspec import Struct
 from otel_runtree.item import Item, RunNode
 
 
-class Row(Struct):
+class OutlineRow(Struct):
     run: RunNode
     kind: str
     """The run's type, or `agent`."""
@@ -17,17 +17,17 @@ class Row(Struct):
     is_last_child: bool
 
 
-def outline(item: Item) -> list[Row]:
-    """Depth first. An item lists parents before their children, but not always right before."""
+def outline(item: Item) -> list[OutlineRow]:
+    """The runs, depth first. An item lists parents before their children, but not always directly before."""
     agents = {agent.id for agent in item.agents}
     children: dict[str | None, list[RunNode]] = defaultdict(list)
     for run in item.run_tree:
         children[run.parent_id].append(run)
 
-    def rows_under(parent_id: str | None, depth: int) -> list[Row]:
+    def rows_under(parent_id: str | None, depth: int) -> list[OutlineRow]:
         runs = children[parent_id]
         kinds = ["agent" if run.run_type == "chain" and run.name in agents else run.run_type for run in runs]
-        return [Row(run, kind, depth, run is runs[-1]) for run, kind in zip(runs, kinds, strict=True)]
+        return [OutlineRow(run, kind, depth, run is runs[-1]) for run, kind in zip(runs, kinds, strict=True)]
 
     rows, pending = [], rows_under(None, 0)[::-1]
     while pending:

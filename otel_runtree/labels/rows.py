@@ -42,7 +42,7 @@ class Label(Struct, kw_only=True):
     task: str | None = None
 
 
-class Tally(Struct):
+class LabelCount(Struct):
     """One row of the summary."""
 
     by: Literal["agent", "tool"]
@@ -52,7 +52,7 @@ class Tally(Struct):
     count: int
 
 
-def summarise(labels: Iterable[Label]) -> list[Tally]:
+def summarise(labels: Iterable[Label]) -> list[LabelCount]:
     counts: Counter[tuple[Literal["agent", "tool"], str, str, str]] = Counter()
     for label in labels:
         scheme = f"{label.scheme}.{label.option}" if label.option else label.scheme
@@ -60,7 +60,7 @@ def summarise(labels: Iterable[Label]) -> list[Tally]:
             counts["agent", label.agent, scheme, str(label.value)] += 1
         if label.tool:
             counts["tool", label.tool, scheme, str(label.value)] += 1
-    return [Tally(*key, count) for key, count in sorted(counts.items())]
+    return [LabelCount(*key, count) for key, count in sorted(counts.items())]
 
 
 def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:

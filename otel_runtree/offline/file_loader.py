@@ -15,7 +15,7 @@ from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
-from otel_runtree.sources.files.results import Batch, Foreign, Transcript
+from otel_runtree.sources.files.results import Batch, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
@@ -71,18 +71,18 @@ class _FileLoader:
         if not content.head and not content.fault:
             self._report.notice(Unreadable(source.name, "it is empty"))
         before, other_signals, errors = self._store.entries, 0, 0
-        for finding in read_file(source.name, content):
-            match finding:
+        for result in read_file(source.name, content):
+            match result:
                 case Batch():
-                    self._add(finding)
-                    other_signals += finding.found.other_signals
-                case Transcript():
-                    self._transcripts.append(self._transcript_file(source, content, finding))
-                case Foreign():
-                    self._report_other_format(source, finding)
+                    self._add(result)
+                    other_signals += result.found.other_signals
+                case TranscriptLines():
+                    self._transcripts.append(self._transcript_file(source, content, result))
+                case UnsupportedFile():
+                    self._report_other_format(source, result)
                 case Unreadable():
                     if (errors := errors + 1) <= _MAX_ERRORS_LISTED:
-                        self._report.error(finding)
+                        self._report.error(result)
         if errors > _MAX_ERRORS_LISTED:
             self._report.error(
                 Unreadable(source.name, f"{errors - _MAX_ERRORS_LISTED:,} more places could not be read")
@@ -92,9 +92,9 @@ class _FileLoader:
         else:
             self._report.skipped["other_signal"] += other_signals
 
-    def _report_other_format(self, source: Input, foreign: Foreign) -> None:
+    def _report_other_format(self, source: Input, foreign: UnsupportedFile) -> None:
         cause = f"it looks like {foreign.looks_like}"
-        if foreign.is_sound and not source.is_named:
+        if foreign.is_valid_json and not source.is_named:
             self._other_formats.append(Unreadable(source.name, cause))
         else:
             self._report.error(Unreadable(source.name, f"{cause}; {lookalikes.WE_READ}"))
@@ -114,7 +114,7 @@ class _FileLoader:
             report = self._report.notice if loss.trace_id else self._report.error
             report(Unreadable(batch.place, f"{loss.place} was left out: {loss.cause}"))
 
-    def _transcript_file(self, source: Input, content: Content, transcript: Transcript) -> Path:
+    def _transcript_file(self, source: Input, content: Content, transcript: TranscriptLines) -> Path:
         """The transcript readers open files by name, so a pipe or a file in another encoding is copied for them."""
         path = source.path
         is_plain = not content.is_recoded and path and content.is_compressed == (path.suffix in (".gz", ".zst"))

@@ -22,18 +22,21 @@ class Decoded(Struct):
     untraced: int = 0
     """Log records that name no trace, and so belong to no item."""
     items: list[Item] = []
-    """Those that a file held ready-made."""
+    """The finished items that a file held, as opposed to spans."""
     other_signals: int = 0
     """Requests of metrics or profiles, which the Collector writes to the same file."""
 
 
 def derived_trace_id(attributes: Attributes) -> str | None:
-    """One id for each prompt of Claude Code and each conversation of Codex; None for any other record."""
+    """A trace id for a log event that a coding agent sent while its tracing was off, as it is by default.
+
+    There is one for each prompt of Claude Code and each conversation of Codex. Any other record gets None.
+    """
     event = attributes.get("event.name")
     if not isinstance(event, str):
         return None
     if event.startswith("codex."):
-        # Codex logs every streamed fragment. Only the last of a response tells anything.
+        # Codex logs every streamed fragment, but only the last of a response has its usage or its error.
         is_fragment = event.endswith("_event") and not attributes.keys() & {"input_token_count", "error.message"}
         group = None if is_fragment else attributes.get("conversation.id")
     else:

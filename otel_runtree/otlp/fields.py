@@ -28,15 +28,15 @@ _ABSENT_IDS = (None, "", "null", "None")
 
 
 @lru_cache(maxsize=1024)
-def fold(key: str) -> str:
+def normalise_key(key: str) -> str:
     return key.replace("_", "").lower()
 
 
-def folded(row: Any) -> Row:
+def normalised(row: Any) -> Row:
     """An object's keys in one spelling, so that `traceId`, `trace_id` and `TraceID` are all `traceid`."""
     if not isinstance(row, dict):
-        raise ValueError(f"{shown(row)} is not an object")
-    return {fold(key): value for key, value in row.items() if value is not None}
+        raise ValueError(f"{describe(row)} is not an object")
+    return {normalise_key(key): value for key, value in row.items() if value is not None}
 
 
 def first(row: Row, *keys: str) -> Any:
@@ -46,13 +46,13 @@ def first(row: Row, *keys: str) -> Any:
     return None
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     if value is not None and not isinstance(value, list):
-        raise ValueError(f"{shown(value)} is not a list")
+        raise ValueError(f"{describe(value)} is not a list")
     return value or []
 
 
-def shown(value: Any) -> str:
+def describe(value: Any) -> str:
     """A value as an error message names it."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
@@ -62,14 +62,14 @@ def shown(value: Any) -> str:
 
 def text(value: Any) -> str:
     if isinstance(value, dict | list):
-        raise ValueError(f"{shown(value)} is not text")
+        raise ValueError(f"{describe(value)} is not text")
     return "" if value is None else str(value)
 
 
 def count(value: Any) -> int:
     number = msgspec.convert(value or 0, int, strict=False)
     if not 0 <= number < 2**32:
-        raise ValueError(f"{shown(value)} is out of range")
+        raise ValueError(f"{describe(value)} is out of range")
     return number
 
 
@@ -80,12 +80,12 @@ def otlp_id(value: Any, digits: int) -> str | None:
     if isinstance(value, str) and _BASE64[digits].fullmatch(value):
         value = base64.b64decode(value, b"-_").hex()
     if not isinstance(value, str) or len(value) != digits or not _HEX.fullmatch(value):
-        raise ValueError(f"{shown(value)} is not {digits} hex digits")
+        raise ValueError(f"{describe(value)} is not {digits} hex digits")
     return value.lower() if value.strip("0") else None
 
 
 def any_id(value: Any, digits: int) -> str | None:
-    """An id outside OTLP: also short, with `0x` or with dashes. Any other name stands for an id made from it."""
+    """An id in a format other than OTLP, which may be short or have `0x` or dashes. Any other text is hashed to one."""
     if value in _ABSENT_IDS or value != value:  # pandas writes NaN for an empty cell
         return None
     if isinstance(value, float) and value.is_integer():
@@ -119,32 +119,32 @@ def time_ns(value: Any, unit: int | None = None) -> int:
         try:
             parsed = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
         except (ValueError, AttributeError):
-            raise ValueError(f"{shown(value)} is not an ISO 8601 time or a number") from None
+            raise ValueError(f"{describe(value)} is not an ISO 8601 time or a number") from None
         microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
         finer = _BELOW_MICROSECONDS.search(value)
         nanoseconds = microseconds * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
     if not 0 <= nanoseconds < 2**63:
-        raise ValueError(f"{shown(value)} is out of range")
+        raise ValueError(f"{describe(value)} is out of range")
     return nanoseconds
 
 
 def attributes(value: Any, problems: list[str]) -> Attributes:
-    """OTLP's list of keys and typed values, a plain object, or either as JSON text. A fault costs one attribute."""
+    """Read OTLP's list of key-value pairs, a plain object, or either as JSON text. A bad attribute is left out."""
     if isinstance(value, str):
         value = loads(value or "{}")
     read = {}
-    for entry in value.items() if isinstance(value, dict) else listed(value):
+    for entry in value.items() if isinstance(value, dict) else as_list(value):
         key = None
         try:
             key, element = entry if isinstance(value, dict) else _key_and_value(entry)
             read[key] = any_value(element)
         except ValueError as error:
-            problems.append(f"{f'attribute {shown(key)}' if key else 'an attribute'} could not be read: {error}")
+            problems.append(f"{f'attribute {describe(key)}' if key else 'an attribute'} could not be read: {error}")
     return read
 
 
 def _key_and_value(entry: Any) -> tuple[str, Any]:
-    pair = folded(entry)
+    pair = normalised(entry)
     if not isinstance(key := pair.get("key"), str):
         raise ValueError("it has no key")
     return key, none_if_unset(pair.get("value"))
@@ -154,13 +154,13 @@ def any_value(value: Any, depth: int = 0) -> Any:
     """The plain form of a value, which may be wrapped as OTLP's AnyValue at any level."""
     if isinstance(value, dict) and len(value) == 1:
         [(key, inner)] = value.items()
-        kind = fold(key)
+        kind = normalise_key(key)
         if inner is None and kind in (*_SCALARS, *_CONTAINERS):
             return None
         if kind in _SCALARS:
             return _SCALARS[kind](inner)
         if kind in _CONTAINERS:
-            values = listed(inner if isinstance(inner, list) else folded(inner).get("values"))
+            values = as_list(inner if isinstance(inner, list) else normalised(inner).get("values"))
             value = dict(map(_key_and_value, values)) if kind == "kvlistvalue" else [*map(none_if_unset, values)]
     if not isinstance(value, dict | list):
         return _integer(value) if type(value) is int else value

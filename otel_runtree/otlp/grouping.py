@@ -1,4 +1,4 @@
-"""The nesting that both OTLP encodings share."""
+"""Groups spans by resource and scope, as both OTLP encoders must."""
 
 from __future__ import annotations
 

@@ -20,15 +20,15 @@ _LIKE_JSON = re.compile(r'(?:\[\s*)*\{\s*(?:"|\Z)|\[\s*\Z')
 _DOCUMENT = re.compile(r"[\[{]\r?\n|[\[{].*\n[ \t]+\S")
 # A line, and the lines after it that are indented or close a bracket.
 _BLOCK = re.compile(r".+\n?(?:[ \t}\]].*\n?)*+|\n")
-# Not strict: a tab typed into a string is not worth the line.
+# The decoder is not strict, so that a tab typed into a string does not lose the whole line.
 _decoder = json.JSONDecoder(strict=False)
 
 
-class Fault(Struct):
+class BadJson(Struct):
     """A stretch of text that is not a JSON value."""
 
     cause: str
-    is_stray: bool = False
+    is_not_json: bool = False
     """True for text that does not even begin like JSON."""
 
 
@@ -45,7 +45,7 @@ def parse(body: bytes) -> Any:
 
 
 def _value_at(text: str, start: int) -> tuple[Any, int]:
-    """The standard parser also takes NaN and halves of surrogate pairs. No encoder takes those halves, so they go."""
+    """Parse with the standard parser, which accepts NaN. Lone surrogates are replaced, as no encoder takes them."""
     try:
         value, end = _decoder.raw_decode(text, start)
         if _SURROGATE.search(text, start, end):
@@ -66,27 +66,31 @@ def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:
         text = piece.decode(errors="replace")
         if error.reason != "unexpected end of data":
             cause = f"byte 0x{piece[error.start]:02X} is not UTF-8 and was replaced; save the file as UTF-8"
-            yield line + piece.count(b"\n", 0, error.start), Fault(cause)
-    yield from _salvage(text, line)
+            yield line + piece.count(b"\n", 0, error.start), BadJson(cause)
+    yield from _read_damaged(text, line)
 
 
-def _salvage(text: str, line: int) -> Iterator[tuple[int, Any]]:
-    """A line torn after a comma takes the next one into its piece, so after a fault each block is tried by itself."""
-    if not (stop := (yield from _until_fault(text, line))):
+def _read_damaged(text: str, line: int) -> Iterator[tuple[int, Any]]:
+    """Yield what can be read of damaged text.
+
+    A line that is cut off after a comma pulls the next line into its piece, so after an error each block of lines is
+    parsed by itself.
+    """
+    if not (stop := (yield from _until_error(text, line))):
         return
     start, line, fault = stop
     is_document = _DOCUMENT.match(text, start) is not None
     if is_document:
         yield fault
     for block in _BLOCK.finditer(text, start):
-        stop = yield from _until_fault(block[0], line)
+        stop = yield from _until_error(block[0], line)
         if stop and not is_document:
             yield stop[2]
         line += block[0].count("\n")
 
 
-def _until_fault(text: str, line: int) -> Generator[tuple[int, Any], None, tuple[int, int, tuple[int, Fault]] | None]:
-    """Yields values, and returns the offset and line of the first that is none, with its fault."""
+def _until_error(text: str, line: int) -> Generator[tuple[int, Any], None, tuple[int, int, tuple[int, BadJson]] | None]:
+    """Yield values until one is invalid, and return its offset, its line and the error."""
     end = start = 0
     while opening := _VALUE_START.search(text, end):
         line += text.count("\n", start, opening.start())
@@ -96,16 +100,16 @@ def _until_fault(text: str, line: int) -> Generator[tuple[int, Any], None, tuple
                 raise ValueError(f"this is not a JSON object: {text[start : start + 40].splitlines()[0]!r}")
             value, end = _value_at(text, start)
         except ValueError as error:
-            return start, line, _fault(error, text, start, line)
+            return start, line, _invalid_json(error, text, start, line)
         yield line, value
     return None
 
 
-def _fault(error: ValueError, text: str, start: int, line: int) -> tuple[int, Fault]:
-    is_stray = not _LIKE_JSON.match(text, start)
+def _invalid_json(error: ValueError, text: str, start: int, line: int) -> tuple[int, BadJson]:
+    is_not_json = not _LIKE_JSON.match(text, start)
     if not isinstance(error, json.JSONDecodeError):
-        return line, Fault(str(error), is_stray)
+        return line, BadJson(str(error), is_not_json)
     if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
-        return line, Fault("the JSON that starts here is cut short", is_stray)
+        return line, BadJson("the JSON that starts here is cut short", is_not_json)
     cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-    return line + text.count("\n", start, error.pos), Fault(cause, is_stray)
+    return line + text.count("\n", start, error.pos), BadJson(cause, is_not_json)

@@ -12,7 +12,7 @@ import msgspec
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.otlp import span_rows, strict_json
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, first, folded, listed, otlp_id
+from otel_runtree.otlp.fields import Row, any_id, as_list, first, normalised, otlp_id
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.json_values import parse
 from otel_runtree.span import Attributes, Link, Span, Unreadable
@@ -24,19 +24,19 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 def decode_traces(body: bytes) -> Decoded:
     """Read a request, or raise ValueError."""
-    return strict_json.decode(body) or read_request(folded(parse(body)), Decoded())
+    return strict_json.decode(body) or read_request(normalised(parse(body)), Decoded())
 
 
-# In JSON a request's own keys say what it holds.
+# A JSON request's own keys say whether it holds spans or logs, so one decoder serves both.
 decode_logs = decode_traces
 
 
 def read_request(request: Row, decoded: Decoded) -> Decoded:
-    """Add a parsed request, whose keys have been folded, to `decoded`."""
+    """Add a parsed request, whose keys have been normalised, to `decoded`."""
     for key in REQUEST_KEYS:
         # Tempo drops an id's leading zeros.
         read_id = any_id if key == "batches" else otlp_id
-        for resource in _objects(listed(request.get(key)), decoded):
+        for resource in _objects(as_list(request.get(key)), decoded):
             for scope in _objects(first(resource, *SCOPE_KEYS), decoded):
                 about = first(scope, "scope", "instrumentationlibrary")
                 urls = resource.get("schemaurl"), scope.get("schemaurl")
@@ -50,7 +50,7 @@ def read_request(request: Row, decoded: Decoded) -> Decoded:
 
 def _elements(value: Any, decoded: Decoded) -> list[Any]:
     try:
-        return listed(value)
+        return as_list(value)
     except ValueError as error:
         decoded.rejected.append(Unreadable("a group of records", str(error)))
         return []
@@ -58,10 +58,9 @@ def _elements(value: Any, decoded: Decoded) -> list[Any]:
 
 def _objects(value: Any, decoded: Decoded) -> list[Row]:
     elements = _elements(value, decoded)
-    decoded.rejected += [
-        Unreadable("a group of records", "it is not an object") for one in elements if not isinstance(one, dict)
-    ]
-    return [folded(one) for one in elements if isinstance(one, dict)]
+    objects = [normalised(one) for one in elements if isinstance(one, dict)]
+    decoded.rejected += [Unreadable("a group of records", "it is not an object")] * (len(elements) - len(objects))
+    return objects
 
 
 def encode_traces(spans: Sequence[Span]) -> bytes:

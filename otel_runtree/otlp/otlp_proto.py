@@ -19,8 +19,10 @@ _resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser
 _key_value, _any_value = parser("KeyValue"), parser("AnyValue")
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+# The encodings of UNSET and OK, which nearly every span has, need no parsing.
 _USUAL_STATUSES = {b"": (0, ""), b"\x18\x01": (1, "")}
-_REMEMBERED_BYTES, _REMEMBERED_PAIRS, _REMEMBERED_ORIGIN_BYTES = 256, 8192, 16384
+# Limits on what is cached by its encoding. They keep each cache's keys to about 2 MB, whatever a sender sends.
+_MAX_CACHED_PAIR_BYTES, _MAX_CACHED_PAIRS, _MAX_CACHED_ORIGIN_BYTES = 256, 8192, 16384
 
 
 def decode_traces(body: bytes) -> Decoded:
@@ -41,7 +43,7 @@ def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]
             resource_bytes, resource_url = resource.resource, resource.schema_url
             for scope in resource.scopes[:]:
                 scope_bytes = scope.scope
-                read = _known_origin if len(resource_bytes) + len(scope_bytes) < _REMEMBERED_ORIGIN_BYTES else _origin
+                read = _cached_origin if len(resource_bytes) + len(scope_bytes) < _MAX_CACHED_ORIGIN_BYTES else _origin
                 origin = read(resource_bytes, resource_url, scope_bytes, scope.schema_url)
                 for record in scope.records[:]:
                     add(record, origin, decoded)
@@ -51,28 +53,20 @@ def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]
 
 
 def _origin(resource_bytes: bytes, resource_url: bytes, scope_bytes: bytes, scope_url: bytes) -> Origin:
-    scope = _scope(scope_bytes)
-    return Origin(
-        _attributes(_resource(resource_bytes), []),
-        _text(scope.name),
-        _text(scope.version),
-        _attributes(scope, []),
-        _text(resource_url),
-        _text(scope_url),
-    )
+    resource, scope = _attributes(_resource(resource_bytes), []), _scope(scope_bytes)
+    name, version, *urls = map(_text, (scope.name, scope.version, resource_url, scope_url))
+    return Origin(resource, name, version, _attributes(scope, []), *urls)
 
 
-_known_origin = lru_cache(maxsize=128)(_origin)
+_cached_origin = lru_cache(maxsize=128)(_origin)
 
 
 def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
     trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
-    if len(trace_id) != 16 or trace_id == _NO_TRACE:
-        decoded.rejected.append(Unreadable(f"span {_text(span.name)[:80]!r}", "it has no valid trace id"))
-        return
-    if len(span_id) != 8 or span_id == _NO_SPAN:
-        place = f"span {_text(span.name)[:80]!r}"
-        decoded.rejected.append(Unreadable(place, "it has no valid span id", trace_id.hex()))
+    has_trace = len(trace_id) == 16 and trace_id != _NO_TRACE
+    if not has_trace or len(span_id) != 8 or span_id == _NO_SPAN:
+        place, cause = f"span {_text(span.name)[:80]!r}", f"it has no valid {'span' if has_trace else 'trace'} id"
+        decoded.rejected.append(Unreadable(place, cause, trace_id.hex() if has_trace else None))
         return
     problems: list[str] = []
     if parent_id and len(parent_id) != 8:
@@ -137,11 +131,27 @@ def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
     decoded.records.append(LogRecord(trace_id, span, time_ns, _text(log.event_name), body, attributes, origin))
 
 
+class _PairCache(dict[bytes, tuple[str, Any]]):
+    """Key and value by their encoding, since most attributes are short and repeat from span to span.
+
+    With `lru_cache` in its place, decoding the corpus takes 30% longer.
+    """
+
+    def __missing__(self, raw: bytes) -> tuple[str, Any]:
+        if len(self) >= _MAX_CACHED_PAIRS:
+            self.clear()
+        pair = self[raw] = _pair(raw)
+        return pair
+
+
+_pair_cache = _PairCache()
+
+
 def _attributes(owner: Any, problems: list[str]) -> Attributes:
     attributes = {}
     for raw in owner.attributes[:]:
         try:
-            key, value = _cached_pair(raw) if len(raw) < _REMEMBERED_BYTES else _pair(raw)
+            key, value = _pair_cache[raw] if len(raw) < _MAX_CACHED_PAIR_BYTES else _pair(raw)
         except (DecodeError, ValueError) as error:
             cause = error if isinstance(error, ValueError) else f"it is damaged, or {TOO_DEEP}"
             problems.append(f"an attribute could not be read: {cause}")
@@ -154,10 +164,6 @@ def _pair(raw: bytes) -> tuple[str, Any]:
     pair = _key_value(raw)
     value = pair.value
     return pair.key.decode("utf-8", "replace"), value.text.decode("utf-8", "replace") or _value(value, 0)
-
-
-# Most attributes are short, and repeat from span to span.
-_cached_pair = lru_cache(_REMEMBERED_PAIRS)(_pair)
 
 
 def _value(value: Any, depth: int) -> Any:
@@ -179,7 +185,7 @@ def _text(raw: bytes) -> str:
 
 def encode_traces(spans: Sequence[Span]) -> bytes:
     """Write an ExportTraceServiceRequest."""
-    # Only a process that forwards OTLP pays for the generated classes. TracesData has the request's encoding.
+    # Imported here because the generated classes are slow to load. TracesData has the same encoding as the request.
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
     request = TracesData()

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded, derived_trace_id
-from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, first, folded, listed, text
+from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, first, normalised, text
 from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _NAMESPACES = frozenset(
     ("openinference", "llm", "input", "output", "tool", "agent", "retrieval", "embedding", "session", "user", "tag")
 )
 # These hold the application's own JSON, whose keys are not attribute names.
-_WHOLE = (".value", ".arguments", ".metadata", "parameters", ".json_schema", ".variables")
+_JSON_SUFFIXES = (".value", ".arguments", ".metadata", "parameters", ".json_schema", ".variables")
 
 
 def _with_units(*names: str) -> dict[str, int | None]:
@@ -38,18 +38,18 @@ def _with_units(*names: str) -> dict[str, int | None]:
 _STARTS = _with_units("starttime", "start", "startedat", "timestamp")
 _ENDS = _with_units("endtime", "end", "endedat")
 _DURATIONS = _with_units("duration")
-_MOMENTS = _with_units("time", "timestamp")
+_EVENT_TIMES = _with_units("time", "timestamp")
 _OBSERVED = _with_units("observedtime", "observedtimestamp")
 
 
 def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader, trace_id: Any = None) -> Span | None:
-    """Add one span to `decoded`, as a record or a rejection. Without `origin` the row holds its own.
+    """Add one span to `decoded`, as a record or a rejection.
 
-    `trace_id` serves a span that names no trace itself.
+    Without `origin`, the resource and scope are read from the row. `trace_id` is used if the span names no trace.
     """
     place, known = "a span", None
     try:
-        row = folded(raw)
+        row = normalised(raw)
         if isinstance(name := first(row, "name", "spanname", "operationname"), str):
             place = f"span {name[:80]!r}"
         known = _required(_id_field(row, "traceid") or trace_id, "trace", TRACE_DIGITS, read_id)
@@ -68,14 +68,14 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
 
     start = read("the start time", None, _time, row, _STARTS)
     if origin is None and row.keys().isdisjoint(_STARTS) and not row.keys().isdisjoint(_ENDS):
-        # Only OTLP leaves out a zero.
+        # OTLP leaves out a start time of zero. In any other format, a missing start time is damage.
         problems.append("it has no start time")
         start = None
     end = read("the end time", start or 0, _end, row, start or 0)
     status, message = read("the status", (0, ""), _status, row)
     parent = first(row, "parentspanid", "parentid")
     nothing: list[Any] = []
-    raw_events, raw_links = (read(f"the {key}", nothing, listed, row.get(key)) for key in ("events", "links"))
+    raw_events, raw_links = (read(f"the {key}", nothing, as_list, row.get(key)) for key in ("events", "links"))
     events = [read("an event", None, _event, one, problems) for one in raw_events]
     links = [read("a link", None, _link, one, read_id, problems) for one in raw_links]
     attributes: Attributes = read("the attributes", {}, _span_attributes, raw, row, problems)
@@ -107,7 +107,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
 def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader) -> None:
     trace_id = None
     try:
-        row = folded(raw)
+        row = normalised(raw)
         given = trace_id = read_id(row.get("traceid"), TRACE_DIGITS)
         attributes = fields.attributes(row.get("attributes"), [])
         if not (trace_id := given or derived_trace_id(attributes)):
@@ -116,7 +116,7 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
         record = LogRecord(
             trace_id,
             given and read_id(row.get("spanid"), SPAN_DIGITS),
-            _time(row, _MOMENTS) or _time(row, _OBSERVED),
+            _time(row, _EVENT_TIMES) or _time(row, _OBSERVED),
             text(row.get("eventname")),
             fields.any_value(fields.none_if_unset(row.get("body"))),
             attributes,
@@ -129,9 +129,9 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
 
 
 def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: Any = None) -> Origin:
-    """What can be read of a resource and a scope. A damaged one does not cost their spans."""
+    """Read what can be read of a resource and a scope. If either is damaged, their spans are still kept."""
     resource = resource if isinstance(resource, dict) else {}
-    scope = folded(scope) if isinstance(scope, dict) else {}
+    scope = normalised(scope) if isinstance(scope, dict) else {}
     # Flat lists give the resource's attributes without the object around them.
     is_bare = "attributes" not in resource and any("." in key for key in resource)
     name, version, resource_url, scope_url = (
@@ -154,7 +154,7 @@ def _own_origin(row: Row) -> Origin:
 
 def _id_field(row: Row, key: str) -> Any:
     context = first(row, "context", "spancontext")
-    return first(row, key, f"context.{key}") or (folded(context).get(key) if isinstance(context, dict) else None)
+    return first(row, key, f"context.{key}") or (normalised(context).get(key) if isinstance(context, dict) else None)
 
 
 def _required(value: Any, what: str, digits: int, read_id: IdReader) -> str:
@@ -191,10 +191,10 @@ def _enum(value: Any, names: dict[str, int]) -> int | None:
 def _status(row: Row) -> tuple[int, str]:
     code, message = first(row, "status", "statuscode"), row.get("statusmessage")
     if isinstance(code, dict):
-        status = folded(code)
+        status = normalised(code)
         code, message = first(status, "code", "statuscode"), first(status, "message", "description")
     if (known := _enum(code or 0, _STATUSES)) is None:
-        raise ValueError(f"{fields.shown(code)} is not a status")
+        raise ValueError(f"{fields.describe(code)} is not a status")
     return known, text(message)
 
 
@@ -208,12 +208,12 @@ def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
 
 
 def _event(raw: Any, problems: list[str]) -> Event:
-    row = folded(raw)
-    return Event(text(row.get("name")), _time(row, _MOMENTS), fields.attributes(row.get("attributes"), problems))
+    row = normalised(raw)
+    return Event(text(row.get("name")), _time(row, _EVENT_TIMES), fields.attributes(row.get("attributes"), problems))
 
 
 def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
-    row = folded(raw)
+    row = normalised(raw)
     trace_id, span_id = read_id(_id_field(row, "traceid"), TRACE_DIGITS), read_id(_id_field(row, "spanid"), SPAN_DIGITS)
     if not trace_id or not span_id:
         return None
@@ -222,7 +222,7 @@ def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
 
 
 def _attribute_columns(row: Row) -> Attributes:
-    """An empty cell is null, or pandas' NaN."""
+    """The attributes that a table gives as columns, without empty cells, which are null or pandas' NaN."""
     cells = ((key, cell) for key, cell in row.items() if cell is not None and cell == cell)
     return {key.removeprefix(_COLUMN): cell for key, cell in cells if key.startswith(_COLUMN)}
 
@@ -238,10 +238,9 @@ def _flattened(attributes: Attributes) -> Attributes:
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(element, dict) for element in value) and not key.endswith(_WHOLE):
-        value = dict(enumerate(value))
-    if isinstance(value, dict) and not key.endswith(_WHOLE):
-        for name, inner in value.items():
+    is_objects = isinstance(value, list) and any(isinstance(element, dict) for element in value)
+    if (is_objects or isinstance(value, dict)) and not key.endswith(_JSON_SUFFIXES):
+        for name, inner in enumerate(value) if is_objects else value.items():
             yield from _leaves(f"{key}.{name}", inner)
     else:
         yield key, value

@@ -1,7 +1,7 @@
-"""The fast way through OTLP JSON, for requests that keep to the specification to the letter.
+"""The fast decoder for OTLP JSON, for requests that follow the specification exactly.
 
-The types refuse unknown keys, so that another spelling is never taken for an absent field. Whatever they refuse goes to
-the forgiving reader, which gives the same records for what they accept.
+The types refuse unknown keys, so that another spelling is never taken for an absent field. A refused request goes to
+the lenient reader in `otlp_json`. For a request that both accept, the two give the same records.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ _parse = msgspec.json.Decoder(_Request, strict=False).decode
 
 
 def decode(body: bytes | bytearray | msgspec.Raw) -> Decoded | None:
-    """The spans and log records of one request, or None if it needs the forgiving reader."""
+    """The spans and log records of one request, or None if it needs the lenient reader."""
     decoded = Decoded()
     try:
         request = _parse(body)

@@ -16,7 +16,7 @@ from otel_runtree.potato.project import replace_file
 from otel_runtree.span import Unreadable
 
 
-class Field(msgspec.Struct):
+class AnswerField(msgspec.Struct):
     schema: str
     name: str
 
@@ -24,7 +24,7 @@ class Field(msgspec.Struct):
 class _State(msgspec.Struct):
     user_id: str
     current_phase_and_page: tuple[str | None, str | None] = (None, None)
-    instance_id_to_label_to_value: dict[str, list[tuple[Field, Any]]] = {}
+    instance_id_to_label_to_value: dict[str, list[tuple[AnswerField, Any]]] = {}
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ class Annotator:
     name: str
     path: Path
     locked_out: bool
-    answers: dict[str, list[tuple[Field, Any]]]
-    """By Potato's id of the item."""
+    """True once the annotator has emptied the queue, after which Potato offers them no new items."""
+    answers: dict[str, list[tuple[AnswerField, Any]]]
+    """The stored answers, keyed by Potato's id of the item."""
 
     def reopen(self) -> None:
         """Undo the lock-out. Potato must not be running: it would write its own state over the change."""

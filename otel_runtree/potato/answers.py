@@ -1,4 +1,4 @@
-"""Potato's stored answers, joined back to the runs and turns that they are about."""
+"""Reads the answers that Potato has stored as labels, and finds the items that they are about."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
 from otel_runtree.labels.rows import Label, join_to_items
-from otel_runtree.potato.annotators import Annotator, Field
+from otel_runtree.potato.annotators import Annotator, AnswerField
 from otel_runtree.potato.items import ItemFolder, ingested_items
 from otel_runtree.span import Unreadable
 
@@ -45,7 +45,7 @@ def read_labels(
 
 
 def _folder_items(folder: Path, wanted: set[str], on_error: Callable[[object], None]) -> dict[str, Item]:
-    """A project's folder holds other files too, so one that cannot be read matters only when an item is lacking."""
+    """The wanted items. The folder may hold other files, so read errors are reported only if an item is missing."""
     items: dict[str, Item] = {}
     problems: list[object] = []
     for item in ItemFolder(folder, problems.append).changed_items():
@@ -68,7 +68,7 @@ def _stored_labels(annotator: Annotator, on_error: Callable[[Unreadable], None])
                     on_error(Unreadable(f"{annotator.path}, item {item_id}, scheme {field.schema}", str(error)))
 
 
-def _labels_of_answer(label: Label, field: Field, value: Any) -> Iterator[Label]:
+def _labels_of_answer(label: Label, field: AnswerField, value: Any) -> Iterator[Label]:
     content = loads(value) if field.name == _TURNS and isinstance(value, str) and value.startswith("{") else value
     if not (isinstance(content, Mapping) and "turns" in content):
         yield replace(label, value=value, option=None if field.name in (_TURNS, _TEXT, value) else field.name)

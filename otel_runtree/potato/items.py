@@ -1,7 +1,7 @@
-"""The copy of a folder's items that Potato watches.
+"""The items that Potato has: those that we copy for it from a folder, and those that it received over HTTP.
 
-Potato does not read the folder itself: it rejects some files that people save, and shows a blank page for others.
-Items come here through our own reader, which mends them.
+Potato does not read the user's folder itself, because it rejects some files that people save and shows a blank page
+for others. Our own reader repairs each item before it is copied.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree.file_changes import Stamps, changed, stamps_of
+from otel_runtree.file_changes import FileVersions, changed, file_versions
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
 from otel_runtree.offline.convert import convert
-from otel_runtree.potato.project import INBOX, LABELLED, replace_file
+from otel_runtree.potato.project import LABELLED, WATCHED_FOLDER, replace_file
 from otel_runtree.sources.items import read_item
 from otel_runtree.span import Unreadable
 
@@ -27,13 +27,13 @@ class ItemFolder:
 
     def __init__(self, folder: Path, on_error: Callable[[object], None]) -> None:
         self._folder, self._on_error = folder, on_error
-        self._seen: Stamps = {}
+        self._seen: FileVersions = {}
 
     def changed_items(self) -> Iterator[Item]:
         """The items of each file that is new or has changed since the last call."""
-        before, self._seen = self._seen, stamps_of([str(self._folder)])
+        before, self._seen = self._seen, file_versions([str(self._folder)])
         if paths := changed(before, self._seen):
-            # Whatever is in the folder was chosen already, whatever the environment says about sampling.
+            # The items in the folder were sampled when they were written, so sampling settings do not apply again.
             yield from convert(*paths, by="trace", on_error=self._on_error, sample_rate=1, predicate=lambda item: True)
 
 
@@ -43,16 +43,16 @@ class _Copy(NamedTuple):
     digest: bytes
 
 
-class Inbox:
-    """Starts empty, so make it only while Potato is stopped.
+class WatchedFolder:
+    """The folder of item copies that Potato watches. Making one empties that folder, so Potato must be stopped.
 
     Potato loads a watched folder after its annotators, and so forgets who labelled those items: they leave people's
-    histories and are handed out again. Data files load first, so the items in `labelled` go into one.
+    histories and are handed out again. Data files load first, so the items in `labelled` go into a data file instead.
     """
 
     def __init__(self, project: Path, items: ItemFolder, labelled: Collection[str]) -> None:
         self.sub_agents: set[str] = set()
-        self._path, self._items = project / INBOX, items
+        self._path, self._items = project / WATCHED_FOLDER, items
         self._copies: dict[str, _Copy] = {}
         preloaded: dict[str, Item] = {}
         shutil.rmtree(self._path, ignore_errors=True)
@@ -86,6 +86,7 @@ class Inbox:
         if last and (last.digest == digest or last.revision > item.revision):
             return
         # Potato queues files in the order of their names, and updates an item only from the file that brought it.
+        # The first 17 digits of the start time go down to the millisecond.
         started = re.sub(r"[^0-9]", "", item.started_at or "")[:17]
         name = last.name if last else f"{started}-{len(self._copies):08}.json"
         replace_file(self._path / name, line)
@@ -93,14 +94,17 @@ class Inbox:
 
 
 def sub_agents(item: Item) -> set[str]:
-    """Every agent that speaks in the item, but for the one that the user called."""
+    """Every agent that speaks in the item, except the one that the user called."""
     speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
     main = [item.agent_name] if item.agent_name in speakers else speakers[:1]
     return set(speakers).difference(main)
 
 
 def ingested_items(project: Path, on_error: Callable[[Unreadable], None]) -> Iterator[tuple[str, Item]]:
-    """Each with Potato's id of it, which for the webhook is not the item's own."""
+    """The items that reached Potato by its webhook or its OTLP route, each with Potato's id for it.
+
+    The webhook prefixes the id, so Potato's is not always the item's own.
+    """
     for path in sorted(project.rglob("runtime_items.jsonl")):
         try:
             yield from _items_in(path, on_error)

@@ -11,12 +11,12 @@ from pathlib import Path
 import jinja2
 
 PROJECT_FOLDER = ".potato"
-CONFIG, INBOX, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
+CONFIG, WATCHED_FOLDER, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
 
 _STYLE = "style.css"
-_STAMP = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"
+_CHECKSUM_LINE = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"
 # Each of these makes Potato let people in without a password, whatever its command line says.
-_OPEN_DOOR = re.compile(
+_NO_PASSWORD_SETTING = re.compile(
     r"""^[^#\n]*?\b((?:require_no_password|debug)["']?\s*:\s*(?i:true|yes|on)"""
     r"""|type["']?\s*:\s*["']?(?:url_direct|prolific))\b""",
     re.MULTILINE,
@@ -28,7 +28,7 @@ class ProjectError(Exception):
 
 
 def create(folder: Path) -> Path:
-    """The project of a folder of items. It holds a key and password hashes, so only its owner may enter."""
+    """Make the project folder. It holds an API key and password hashes, so only its owner may read it."""
     project = folder / PROJECT_FOLDER
     project.mkdir(mode=0o700, parents=True, exist_ok=True)
     return project
@@ -61,7 +61,7 @@ def write_style(project: Path) -> None:
 
 
 def require_passwords(project: Path) -> None:
-    if found := _OPEN_DOOR.search((project / CONFIG).read_text("utf-8", "replace")):
+    if found := _NO_PASSWORD_SETTING.search((project / CONFIG).read_text("utf-8", "replace")):
         raise ProjectError(
             f"{project / CONFIG} has `{found[1]}`, which lets anyone in without a password. "
             "Remove it, or serve on 127.0.0.1."
@@ -69,7 +69,7 @@ def require_passwords(project: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write all or nothing, by way of a name that Potato passes over."""
+    """Write a file atomically, by way of a temporary name that Potato ignores."""
     draft = path.with_name(f".{path.name}.tmp")
     draft.write_bytes(content)
     draft.replace(path)
@@ -85,8 +85,8 @@ def _write_unless_edited(path: Path, body: str) -> None:
 
 
 def _with_checksum(path: Path, body: str) -> str:
-    stamp = _STAMP.format(hashlib.sha256(body.encode()).hexdigest()[:16])
-    return f"/* {stamp} */\n{body}" if path.name == _STYLE else f"# {stamp}\n{body}"
+    first_line = _CHECKSUM_LINE.format(hashlib.sha256(body.encode()).hexdigest()[:16])
+    return f"/* {first_line} */\n{body}" if path.name == _STYLE else f"# {first_line}\n{body}"
 
 
 def _yaml_text(text: str) -> str:

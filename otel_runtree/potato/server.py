@@ -18,11 +18,12 @@ from filelock import FileLock, Timeout
 
 from otel_runtree.potato.project import CONFIG, LOG, ProjectError
 
+# This is enough for the end of a traceback, where Potato's reason for stopping is.
 _LOG_LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Address:
+class Endpoint:
     host: str
     port: int
 
@@ -37,7 +38,7 @@ class Address:
     def url(self) -> str:
         return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
 
-    def answers(self) -> bool:
+    def is_listening(self) -> bool:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         with suppress(OSError), socket.create_connection((host, self.port), timeout=1):
             return True
@@ -54,26 +55,26 @@ class Address:
 
 
 @contextmanager
-def sole_use(project: Path) -> Iterator[None]:
-    """Hold the project, which no Potato may be serving: two would overwrite each other's labels."""
+def lock_project(project: Path) -> Iterator[None]:
+    """Lock the project, and check that no Potato is serving it, since two would overwrite each other's labels."""
     try:
         lock = FileLock(project / "lock").acquire(blocking=False)
     except Timeout:
         raise ProjectError(f"`otel-runtree annotate` is already serving {project.parent}; stop it first") from None
     with lock:
-        # Potato outlives a command that was killed, and then holds no lock.
-        if (note := project / "running").exists():
-            pid, host, port = note.read_text("utf-8").split()
-            if (address := Address(host, int(port))).answers():
+        # If an earlier command was killed, its lock is gone, but its Potato may still be running.
+        if (pid_file := project / "running").exists():
+            pid, host, port = pid_file.read_text("utf-8").split()
+            if (address := Endpoint(host, int(port))).is_listening():
                 raise ProjectError(
                     f"the Potato of an earlier run (process {pid}) still answers at {address.url}; stop it first. "
-                    f"If that is another program, delete {note}."
+                    f"If that is another program, delete {pid_file}."
                 )
         yield
 
 
-class Server:
-    def __init__(self, project: Path, address: Address) -> None:
+class PotatoServer:
+    def __init__(self, project: Path, address: Endpoint) -> None:
         self._project, self._address = project, address
         search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
         if not (program := shutil.which("potato", path=search_path)):
@@ -94,16 +95,16 @@ class Server:
         (project / "running").write_text(f"{self._process.pid} {address.host} {address.port}\n", "utf-8")
 
     def wait_until_ready(self) -> None:
-        while not self._address.answers():
-            self.watch(0.1)
+        while not self._address.is_listening():
+            self.sleep_and_check(0.1)
 
-    def watch(self, seconds: float) -> None:
-        """Let time pass, and raise if Potato has ended."""
+    def sleep_and_check(self, seconds: float) -> None:
+        """Sleep, then raise ProjectError if Potato has ended."""
         time.sleep(seconds)
         if (status := self._process.poll()) is not None:
             log = self._project / LOG
-            last_words = "\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:])
-            raise ProjectError(f"Potato ended with status {status}. The end of {log}:\n{last_words}")
+            log_tail = "\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:])
+            raise ProjectError(f"Potato ended with status {status}. The end of {log}:\n{log_tail}")
 
     def close(self) -> None:
         self._process.terminate()

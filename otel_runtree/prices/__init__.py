@@ -18,15 +18,16 @@ from otel_runtree.prices.rates import Rates, Schedule
 from otel_runtree.settings import SettingError
 
 LookUp: TypeAlias = Callable[[str, str, str], Schedule | None]
-"""From a lower-case model, provider and speed to the model's rates."""
+"""A function from a lower-case model, provider and speed to the model's rates."""
 
-_REMEMBERED_NAMES = 4096
+# Model names come from spans, so the number cached and their length are both bounded, well above real use.
+_MAX_CACHED_NAMES = 4096
 _LONGEST_NAME = 300
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
-@lru_cache(_REMEMBERED_NAMES)
+@lru_cache(_MAX_CACHED_NAMES)
 def list_price(model: str, provider: str, speed: str) -> Schedule | None:
     # The table takes longer to import than the rest of the package, so it waits for the first call that needs it.
     from otel_runtree.prices.table import look_up
@@ -36,10 +37,8 @@ def list_price(model: str, provider: str, speed: str) -> Schedule | None:
 
 class Prices:
     def __init__(self, file: Path | None = None, table: LookUp = list_price) -> None:
-        own = OwnPrices(file) if file else None
-        remembered = lru_cache(_REMEMBERED_NAMES)
-        self._own = own and remembered(lambda model, provider: own.find(_plain(model), _plain(provider)))
-        self._listed = remembered(lambda model, provider, speed: table(_plain(model), _plain(provider), _plain(speed)))
+        self._file, self._table = _PriceFile(file) if file else None, table
+        self._schedule = lru_cache(_MAX_CACHED_NAMES)(self._look_up)
         self._made_ns = time.time_ns()
 
     def cost(
@@ -56,18 +55,23 @@ class Prices:
         """The dollars for one call, or None when nobody knows. A call with no time is priced as of today."""
         if not model or len(model) > _LONGEST_NAME or (usage.input_tokens is None and usage.output_tokens is None):
             return reported
-        schedule = self._own(model, provider) if self._own else None
-        if schedule is None and reported is None:
-            schedule = self._listed(model, provider, speed)
+        schedule = self._schedule(model, provider, speed, reported is None)
         return reported if schedule is None else schedule.cost(usage, at_ns or self._made_ns, web_searches)
 
+    def _look_up(self, model: str, provider: str | None, speed: str | None, use_table: bool) -> Schedule | None:
+        names = _normalise(model), _normalise(provider)
+        schedule = self._file.find(*names) if self._file else None
+        return self._table(*names, _normalise(speed)) if schedule is None and use_table else schedule
 
-def _plain(name: str | None) -> str:
+
+def _normalise(name: str | None) -> str:
     # Claude Code marks the long context window with `[1m]`.
     return (name or "").strip().lower().removesuffix("[1m]")
 
 
-class OwnPrices:
+class _PriceFile:
+    """The user's own price file."""
+
     def __init__(self, file: Path) -> None:
         try:
             text = file.expanduser().read_text("utf-8-sig")
@@ -80,7 +84,7 @@ class OwnPrices:
             raise SettingError(f"cannot use the price file {file} (UTF-8 JSON, or TOML if so named): {error}") from None
 
     def find(self, model: str, provider: str) -> Schedule | None:
-        """The most exact entry wins; then the first pattern in the file."""
+        """The rates for a model. The most exact name in the file wins; failing that, the first pattern that matches."""
         bare = model.rpartition("/")[2]
         spellings = (f"{provider}/{model}", model, bare, _DATE.sub("", model), _DATE.sub("", bare))
         exact = [name for name in spellings if name in self._schedules]

@@ -33,7 +33,7 @@ class Rates(Struct, frozen=True, gc=False):
 
 
 class Schedule(Struct, frozen=True):
-    """Rates by date, time of day and size of the prompt. Each list of bounds cuts its axis into one more part."""
+    """Rates indexed by date, time of day and prompt size. The other fields hold the boundaries on those three axes."""
 
     rates: list[list[list[Rates]]]
     dates_ns: list[int] = []

@@ -28,7 +28,8 @@ _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|ope
 # LiteLLM writes `openai/gpt-4.1`; Pydantic AI and LangChain write `openai:gpt-4.1`. A fine-tune's `ft:` is no prefix.
 _PREFIX = re.compile(r"([^/]*)/|(?!ft:)([a-z_-]+):(?=[a-z])")
 _OWN_PREFIXES = ("accounts/fireworks/", "@cf/")
-# What may not follow the part of a name that the table matched: more of a word or number, a minor version, a size.
+# If one of these follows the part of a name that the table matched, the name is another model's: more of a word or
+# a number, a minor version, or a size.
 _ANOTHER_MODEL = re.compile(
     r"(?<=[a-z\d])(?!(?<=20\d\d)\d{4})[a-z\d]|(?<=\d)[.-]\d\d?(?!\d|b|-\d\d(?!\d{3}))|-(mini|nano|lite|pro|max)\b"
 )
@@ -38,12 +39,12 @@ def look_up(model: str, provider: str, speed: str) -> Schedule | None:
     providers = get_snapshot().providers
     for host, name in _candidates(model, provider, providers):
         if info := host.find_model(name, all_providers=providers):
-            return None if _is_near_miss(name, info) else _schedule(info, speed)
+            return None if _is_other_model(name, info) else _schedule(info, speed)
     return None
 
 
 def _candidates(name: str, provider: str, providers: list[Provider]) -> Iterator[tuple[Provider, str]]:
-    """Who may have served the model, and under which name: the stated provider, each prefix, then the model's maker."""
+    """Each provider that may have served the model, with its name there: the stated one, each prefix, the maker."""
     host = None
     while not _SELF_HOSTED.search(provider):
         host = _provider("aws" if _BEDROCK_ID.match(name) else provider, providers) or host
@@ -64,8 +65,8 @@ def _provider(name: str, providers: list[Provider]) -> Provider | None:
     return next(filter(None, (find_provider_by_id(providers, spelling) for spelling in spellings)), None)
 
 
-def _is_near_miss(name: str, info: ModelInfo) -> bool:
-    """The table matches many names by their start, so it takes `claude-opus-4-80` for `claude-opus-4-8`."""
+def _is_other_model(name: str, info: ModelInfo) -> bool:
+    """True if the table matched only the start of the name, as it takes `claude-opus-4-80` for `claude-opus-4-8`."""
     open_ends = (end for end in range(len(name)) if info.is_match(name[:end] + "~"))
     return not info.id.lower().startswith(name) and bool(_ANOTHER_MODEL.match(name, next(open_ends, len(name))))
 
@@ -86,7 +87,7 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
     ]
     stated = [(key, rate) for row in grid for price in row for key, rate in vars(price).items() if rate is not None]
     if stated and not any(key in ("input_mtok", "output_mtok") for key, _ in stated):
-        return None  # Billed by the hour or the page, which tokens do not tell.
+        return None  # The model is billed by the hour or the page, so tokens do not give its cost.
     sizes = sorted({tier.start for _, rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
     rates = [[[_rates(price, above) for above in [-1, *sizes]] for price in row] for row in grid]
     return Schedule(rates, sorted(dates), sorted(times), sizes)

@@ -1,6 +1,7 @@
-"""Makes the run tree of an item from a file what every reader of items relies on. A valid one stays as it is.
+"""Repairs the run tree of an item that was read from a file. A valid tree stays as it is.
 
-That is: one root, unique ids, parents first, a depth that Potato can draw, and each turn on a run.
+Every reader of items relies on one root, unique ids, parents first, a depth that Potato can draw, and a run for each
+turn.
 """
 
 from __future__ import annotations
@@ -14,15 +15,15 @@ from otel_runtree.item import Item, ItemWarning, RunNode
 MAX_DEPTH = 300
 
 
-def mend_tree(item: Item) -> None:
+def repair_item_tree(item: Item) -> None:
     if _is_valid(item):
         return
-    faults: list[str] = []
-    _make_ids_unique(item, faults)
-    item.run_tree = _one_tree(item, faults)
-    _place_turns(item, faults)
+    repairs: list[str] = []
+    _make_ids_unique(item, repairs)
+    item.run_tree = _one_tree(item, repairs)
+    _place_turns(item, repairs)
     _set_ranges(item)
-    item.warnings = [*item.warnings, *(ItemWarning(code="mended_item", message=one) for one in dict.fromkeys(faults))]
+    item.warnings = [*item.warnings, *(ItemWarning(code="mended_item", message=one) for one in dict.fromkeys(repairs))]
 
 
 def _is_valid(item: Item) -> bool:
@@ -40,15 +41,18 @@ def _is_valid(item: Item) -> bool:
     )
 
 
-def _make_ids_unique(item: Item, faults: list[str]) -> None:
-    """What names a repeated id means its first holder. A comma would break Potato's filter by run."""
+def _make_ids_unique(item: Item, repairs: list[str]) -> None:
+    """Replace ids that are missing, repeated or hold a comma, which would break Potato's filter by run.
+
+    A reference to a repeated id is taken to mean the first run that has it.
+    """
     taken = {node.id for node in item.run_tree}
     renamed: dict[str | None, str] = {}
     for position, node in enumerate(item.run_tree, 1):
         given = node.id
         if not given or given in renamed or "," in given:
             node.id = _free_id(f"{given.replace(',', '_') or 'run'}-{position}", taken)
-            faults.append("Runs whose id was missing, repeated or held a comma were given another.")
+            repairs.append("Runs whose id was missing, repeated or held a comma were given another.")
         renamed.setdefault(given, node.id)
     for node in item.run_tree:
         node.parent_id = renamed.get(node.parent_id, node.parent_id)
@@ -63,7 +67,7 @@ def _free_id(wanted: str, taken: set[str]) -> str:
     return wanted
 
 
-def _one_tree(item: Item, faults: list[str]) -> list[RunNode]:
+def _one_tree(item: Item, repairs: list[str]) -> list[RunNode]:
     nodes = item.run_tree
     by_id = {node.id: node for node in nodes}
     tops = [node for node in nodes if node.parent_id is None] or [node for node in nodes if node.parent_id not in by_id]
@@ -80,11 +84,11 @@ def _one_tree(item: Item, faults: list[str]) -> list[RunNode]:
     detached |= {cycle[0]: by_id[cycle[0]] for cycle in parent_cycles(parents, parents.get)}
     for node in detached.values():
         node.parent_id = root.id
-        faults.append("Runs whose parent was missing, or beneath them, were hung under the root.")
-    return _parents_first(root, [*(node for node in nodes if node.id not in detached), *detached.values()], faults)
+        repairs.append("Runs whose parent was missing, or beneath them, were hung under the root.")
+    return _parents_first(root, [*(node for node in nodes if node.id not in detached), *detached.values()], repairs)
 
 
-def _parents_first(root: RunNode, nodes: list[RunNode], faults: list[str]) -> list[RunNode]:
+def _parents_first(root: RunNode, nodes: list[RunNode], repairs: list[str]) -> list[RunNode]:
     """List the tree depth first. A run deeper than MAX_DEPTH becomes a sibling of its ancestor at that depth."""
     children = defaultdict(list)
     for node in nodes:
@@ -96,12 +100,12 @@ def _parents_first(root: RunNode, nodes: list[RunNode], faults: list[str]) -> li
         for child in reversed(children[node.id]):
             if depth >= MAX_DEPTH:
                 child.parent_id = node.parent_id
-                faults.append(f"Runs more than {MAX_DEPTH} levels deep were moved up to that level.")
+                repairs.append(f"Runs more than {MAX_DEPTH} levels deep were moved up to that level.")
             stack.append((child, depth + 1))
     return ordered
 
 
-def _place_turns(item: Item, faults: list[str]) -> None:
+def _place_turns(item: Item, repairs: list[str]) -> None:
     """A turn that names no run goes to the one with the narrowest range around it."""
     ids = {node.id for node in item.run_tree}
     ranges = [(node.turn_range, node.id) for node in reversed(item.run_tree) if node.turn_range]
@@ -109,7 +113,7 @@ def _place_turns(item: Item, faults: list[str]) -> None:
     for index, turn in enumerate(item.conversation):
         if turn.run_id not in ids:
             if turn.run_id:
-                faults.append("Turns that named an unknown run were moved to the nearest known one.")
+                repairs.append("Turns that named an unknown run were moved to the nearest known one.")
             around = (run_id for (first, last), run_id in ranges if first <= index <= last)
             turn.run_id = next(around, item.run_tree[0].id)
 

@@ -1,7 +1,7 @@
 """Items that already exist: our own, and those written by hand or by another tool with only Potato's keys.
 
 Our own come back unchanged. In the others, a key that we do not know, or whose value has not the type that we give it,
-waits in `extra` and is written back as it was.
+is kept in `extra` and is written back as it was.
 """
 
 from __future__ import annotations
@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
-from otel_runtree.otlp.fields import Row, first, number, shown
-from otel_runtree.sources.item_tree import mend_tree
+from otel_runtree.otlp.fields import Row, describe, first, number
+from otel_runtree.sources.item_tree import repair_item_tree
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
 _OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
 _decode_item = msgspec.json.Decoder(Item).decode
+# Deeper values are refused, so that no later step that recurses over an item can overflow the stack.
 _MAX_DEPTH = 100
 _RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
 _STATUSES = dict.fromkeys(("success", "ok", "completed"), "success") | dict.fromkeys(("error", "failed"), "error")
@@ -45,13 +46,13 @@ def read_own_line(line: bytes | bytearray) -> Item | None:
     with suppress(ValueError, RecursionError):
         item = _decode_item(line)
         if item.id and _is_shallow(item.attributes) and item.to_json() == line.rstrip():
-            mend_tree(item)
+            repair_item_tree(item)
             return item
     return None
 
 
 def read_item(row: Row) -> Item:
-    """A valid item, or ValueError."""
+    """Make a valid item of a parsed JSON object, or raise ValueError."""
     if (version := number(row.get("schema_version")) or 0) > SCHEMA_VERSION:
         raise ValueError(
             f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
@@ -73,17 +74,17 @@ def read_item(row: Row) -> Item:
     }
     agents = row.get("agents")
     if isinstance(agents, list) and all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in agents):
-        required["agents"] = [_fitted(Agent, agent, {}) for agent in agents]
-    item = _fitted(Item, row, required)
+        required["agents"] = [_build_struct(Agent, agent, {}) for agent in agents]
+    item = _build_struct(Item, row, required)
     item.extra = item.extra or {}
-    mend_tree(item)
+    repair_item_tree(item)
     return item
 
 
 def _parts(row: Row, key: str) -> list[Any]:
     parts = row.get(key) or []
     if not isinstance(parts, list):
-        raise ValueError(f"this item's {key} is {shown(parts)}, not a list")
+        raise ValueError(f"this item's {key} is {describe(parts)}, not a list")
     return [part for part in parts if part is not None]
 
 
@@ -99,7 +100,7 @@ def _turn(raw: Any, index: int) -> Turn:
         # Potato stores the labels of a turn without an id under this one.
         "turn_id": _text(row.get("turn_id")) or f"t{index}",
     }
-    return _fitted(Turn, row, required)
+    return _build_struct(Turn, row, required)
 
 
 def _node(raw: Any) -> RunNode:
@@ -115,7 +116,7 @@ def _node(raw: Any) -> RunNode:
         "status": _STATUSES.get(str(row.get("status")).lower()),
         "turn_range": turn_range,
     }
-    return _fitted(RunNode, row, required)
+    return _build_struct(RunNode, row, required)
 
 
 def _table(table: Any) -> list[MetadataRow]:
@@ -127,7 +128,7 @@ def _table(table: Any) -> list[MetadataRow]:
     return rows
 
 
-def _fitted(part: type[Part], row: Row, given: Row) -> Part:
+def _build_struct(part: type[Part], row: Row, given: Row) -> Part:
     """A part with the `given` fields, each other key of the row that fits a field exactly, and the rest in `extra`."""
     types, fitting, extra = _field_types(part), {}, {}
     for key, value in row.items():
@@ -154,12 +155,8 @@ def _text(value: Any) -> str:
 def _is_shallow(value: Any) -> bool:
     level = [value]
     for _ in range(_MAX_DEPTH):
-        level = [
-            inner
-            for one in level
-            for inner in (one.values() if isinstance(one, dict) else one)
-            if isinstance(inner, dict | list)
-        ]
+        contents = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [inner for values in contents for inner in values if isinstance(inner, dict | list)]
         if not level:
             return True
     return False

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, first, listed
+from otel_runtree.otlp.fields import Row, any_id, as_list, first
 
 # What OpenTelemetry's mapping to Jaeger keeps in tags.
 _FIELD_TAGS = {
@@ -25,9 +25,9 @@ _FIELD_TAGS = {
 
 
 def read_trace(trace: Row, decoded: Decoded) -> None:
-    """Read one element of `data`, whose keys have been folded."""
+    """Read one element of `data`, whose keys have been normalised."""
     processes = trace["processes"] if isinstance(trace.get("processes"), dict) else {}
-    for span in listed(trace.get("spans")):
+    for span in as_list(trace.get("spans")):
         row = _flat(span, processes) if isinstance(span, dict) else span
         span_rows.add_span(row, None, decoded, any_id, trace.get("traceid"))
 

@@ -14,7 +14,7 @@ import msgspec
 from otel_runtree.cycles import parent_cycles
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, first, folded, number
+from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, first, normalised, number
 from otel_runtree.span import Attributes, Origin, Unreadable
 
 _ORIGIN = Origin(scope_name="langsmith")
@@ -25,39 +25,40 @@ _COUNTS = {
 }
 # Any other type is a chain. Left as it is, it would not be read, and the prompt would make the run a model call.
 _KINDS = {kind: kind for kind in ("llm", "tool", "retriever", "embedding", "prompt", "parser")} | {"chat_model": "llm"}
+# Runs without times are placed a microsecond apart, which is enough to keep their order.
 _STEP_NS = 1000
 
 
-class Runs:
-    """The runs of one file. One that names neither its trace nor its time waits for the others, which settle both."""
+class LangSmithRuns:
+    """The runs of one file. One without a trace id or start time waits for `finish`, which takes both from its tree."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, Row] = {}
+        self._pending: dict[str, Row] = {}
 
     def add(self, top: Row, decoded: Decoded) -> None:
-        """Read a run, whose keys have been folded, and the runs nested in it."""
+        """Read a run, whose keys have been normalised, and the runs nested in it."""
         runs = list(_unnested(top, decoded))
-        # A whole tree waits for nothing, and a hand-written one may use the same ids as the next.
-        reader = Runs() if len(runs) > 1 and not top["parentrunid"] else self
+        # A complete tree is finished at once, since a hand-written one may use the same ids as the next.
+        reader = LangSmithRuns() if len(runs) > 1 and not top["parentrunid"] else self
         for run in runs:
             if run.get("traceid") and run.get("starttime"):
                 _add_span(run, decoded)
             else:
-                reader._waiting[run["id"]] = run
+                reader._pending[run["id"]] = run
         if reader is not self:
             reader.finish(decoded)
 
     def finish(self, decoded: Decoded) -> None:
         children = defaultdict(list)
-        for run in self._waiting.values():
+        for run in self._pending.values():
             children[run["parentrunid"]].append(run)
-        parents = {run_id: run["parentrunid"] for run_id, run in self._waiting.items()}
+        parents = {run_id: run["parentrunid"] for run_id, run in self._pending.items()}
         tops = [run_id for run_id, parent_id in parents.items() if parent_id not in parents]
         # Runs in a cycle have no top, so one of them stands in for it. The tree builder cuts the cycle.
         for run_id in [*tops, *(cycle[0] for cycle in parent_cycles(parents, parents.get))]:
-            self._lay_out(self._waiting[run_id], children, decoded)
+            self._add_tree(self._pending[run_id], children, decoded)
 
-    def _lay_out(self, top: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
+    def _add_tree(self, top: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
         """Give a tree its trace id, and put runs without times one after another, from time zero."""
         trace_id = top.get("traceid") or top["parentrunid"] or top["id"]
         now = 0
@@ -66,7 +67,7 @@ class Runs:
             run, start = stack.pop()
             now += _STEP_NS
             if start is None:
-                if self._waiting.pop(run["id"], None):
+                if self._pending.pop(run["id"], None):
                     stack += [(run, now), *((child, None) for child in reversed(children[run["id"]]))]
                 continue
             if not run.get("starttime"):
@@ -91,7 +92,7 @@ def _unnested(top: Row, decoded: Decoded) -> Iterator[Row]:
             if not isinstance(raw, dict):
                 decoded.rejected.append(Unreadable("a child run", "it is not an object"))
                 continue
-            child = folded(raw)
+            child = normalised(raw)
             child["id"] = _name(first(child, "id", "runid")) or any_id(f"{run['id']}/{position}", SPAN_DIGITS)
             stack.append(child | {"parentrunid": run["id"], "traceid": run["traceid"]})
 
@@ -137,7 +138,7 @@ def _attributes(run: Row) -> Attributes:
         found |= {"gen_ai.tool.name": run.get("name"), "gen_ai.tool.call.id": extra.get("tool_call_id")}
     if kind == "llm":
         # On any other run, LangSmith's counts are the sum of those beneath it.
-        counts = folded(extra) | run
+        counts = normalised(extra) | run
         found |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
         named = parameters | extra
         found["gen_ai.request.model"] = first(named, "model", "model_name")

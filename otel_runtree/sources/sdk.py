@@ -22,10 +22,13 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 # The SDK lets subclasses through, such as a StrEnum member or a numpy float.
 _BASES: dict[type, Callable[[Any], Any]] = {str: str.__str__, int: int, float: float, bytes: bytes}
 _REMOTE = FLAG_REMOTENESS_KNOWN | FLAG_PARENT_IS_REMOTE
+# An attribute may contain itself, so its conversion has to stop at some depth.
 _MAX_DEPTH = 64
+# A process has few tracers. The limit is for one that makes a new provider for each request.
 _MAX_ORIGINS = 256
 
-# Keyed by identity, since hashing a resource serialises it. An entry holds its objects, so their ids stay taken.
+# Keyed by identity, since hashing a resource serialises it. Each value keeps both objects alive, so that
+# their ids are not reused.
 _origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
 
 

@@ -10,9 +10,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+# Reads are large, to make few system calls. The head is long enough to recognise a format by.
 CHUNK_BYTES = 2**18
 _HEAD_BYTES = 4096
-# Fed this little at a time, even the best-compressed input cannot fill the memory in one step.
+# Compressed input is fed in steps this small, so that even the best-compressed step cannot fill the memory.
 _PACKED_STEP = 2048
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
@@ -49,11 +50,12 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _inflated(chunks: Iterator[bytes], is_gzip: bool) -> Iterator[bytes]:
-    """Reads member after member, and tells a cut file from a whole one, which zstandard's own reader does not."""
+    """Decompress every gzip member or zstd frame, and raise if the last is cut off, as zstandard's reader does not."""
     import zstandard
 
+    # Adding 16 to the window size is zlib's way to ask for the gzip format.
     start: Callable[[], Any] = (
-        (lambda: zlib.decompressobj(31)) if is_gzip else zstandard.ZstdDecompressor().decompressobj
+        (lambda: zlib.decompressobj(16 + zlib.MAX_WBITS)) if is_gzip else zstandard.ZstdDecompressor().decompressobj
     )
     member = None
     for chunk in chunks:

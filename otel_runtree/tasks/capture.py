@@ -7,77 +7,77 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.sources.transcripts.model_calls import Call, Calls
-from otel_runtree.tasks.ledger import Baseline, Ledger, Reading
+from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
+from otel_runtree.tasks.ledger import Baseline, Ledger, StoredCalls
 from otel_runtree.tasks.pricing import Pricer
-from otel_runtree.tasks.transcript import Place, Transcript, find_transcript, named_sessions, read_on
+from otel_runtree.tasks.transcript import ReadPosition, SessionFile, find_transcript, named_sessions, read_new_calls
 
 
 class Capture(Struct):
     actor: str | None = None
     model: str | None = None
-    reading: Reading | None = None
-    growth: list[Call] | None = None
-    """None when it is not known."""
+    stored_calls: StoredCalls | None = None
+    growth: list[CallUsage] | None = None
+    """What each call has added since the last move, or None when that is not known."""
     warnings: list[str] = field(default_factory=list)
 
 
 def capture(ledger: Ledger, task: str, prices: Path | None) -> Capture:
-    """Read the transcript to its end. After a failure there is no reading to store, so the next move catches up."""
+    """Read the transcript to its end. After a failure no calls are stored, so the next move counts them instead."""
     sessions = named_sessions()
-    known = Capture(actor=next(iter(sessions.values()), None))
+    captured = Capture(actor=next(iter(sessions.values()), None))
     try:
         if transcript := find_transcript(sessions):
-            known.actor = transcript.session_id
-            _read(ledger, task, transcript, prices, known)
+            captured.actor = transcript.session_id
+            _read(ledger, task, transcript, prices, captured)
         elif sessions:
-            known.warnings.append(f"found no transcript of session {known.actor}")
+            captured.warnings.append(f"found no transcript of session {captured.actor}")
     except Exception as error:
-        known.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
-    return known
+        captured.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
+    return captured
 
 
-def _read(ledger: Ledger, task: str, transcript: Transcript, prices: Path | None, known: Capture) -> None:
+def _read(ledger: Ledger, task: str, transcript: SessionFile, prices: Path | None, captured: Capture) -> None:
     agent, session_id, main = transcript
-    baseline, name = ledger.baseline(task, agent.name, session_id), ("places", task, agent.name, session_id)
-    # Without the places every line is read again, and the baseline still tells what is new.
-    places = (baseline and ledger.cached(name, dict[str, Place])) or {}
-    calls = _read_new_lines(transcript, places, known)
-    pricer, growth = Pricer(ledger, prices, agent.provider, known.warnings), None
+    baseline, name = ledger.baseline(task, agent.name, session_id), ("positions", task, agent.name, session_id)
+    # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
+    positions = (baseline and ledger.cached(name, dict[str, ReadPosition])) or {}
+    calls = _read_new_lines(transcript, positions, captured)
+    pricer, growth = Pricer(ledger, prices, agent.provider, captured.warnings), None
     if baseline:
         calls = _new_or_grown(calls, baseline, pricer)
         growth = list(map(baseline.growth, calls.values()))
         if unfinished := sum(not call.finished for call in growth):
-            known.warnings.append(
+            captured.warnings.append(
                 f"{unfinished} of the calls lack their final usage, so tokens_out and cost may be low"
             )
     else:
-        pricer.prepare_for(calls.values())
-    reading = Reading.of(agent.name, session_id, main, calls)
-    ledger.cache(name, places)
-    known.reading, known.growth = reading, growth
+        pricer.warm_cache(calls.values())
+    stored_calls = StoredCalls.of(agent.name, session_id, main, calls)
+    ledger.cache(name, positions)
+    captured.stored_calls, captured.growth = stored_calls, growth
 
 
-def _read_new_lines(transcript: Transcript, places: dict[str, Place], known: Capture) -> Calls:
+def _read_new_lines(transcript: SessionFile, positions: dict[str, ReadPosition], captured: Capture) -> CallsById:
     agent, session_id, main = transcript
-    calls: Calls = {}
+    calls: CallsById = {}
 
-    def read(path: Path) -> Place:
+    def read(path: Path) -> ReadPosition:
         key = mend_surrogates(str(path))
-        places[key] = read_on(agent, path, places.get(key), calls)
-        return places[key]
+        positions[key] = read_new_calls(agent, path, positions.get(key), calls)
+        return positions[key]
 
-    known.model = read(main).meter.model
+    captured.model = read(main).counter.model
     for path in agent.sub_agent_files(main, session_id):
         try:
             read(path)
         except OSError as error:
-            known.warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
+            captured.warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
     return calls
 
 
-def _new_or_grown(calls: Calls, baseline: Baseline, pricer: Pricer) -> Calls:
-    """Each has its whole counts, and the cost of what it adds to the baseline."""
+def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> CallsById:
+    """The calls that are not in the baseline or have grown. Each has its whole counts, but only the added cost."""
     found = {}
     for key, call in calls.items():
         if (before := baseline.get(key)) is None:

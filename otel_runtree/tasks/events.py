@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from otel_runtree.sources.transcripts.model_calls import Call
+from otel_runtree.sources.transcripts.model_calls import CallUsage
 
 Number = TypeVar("Number", int, float)
 
+# Rounding here removes the noise of adding floats, and still keeps the price of a single token.
 _DOLLAR_DIGITS = 10
 
 
@@ -35,7 +36,7 @@ class Event(Struct, frozen=True, kw_only=True):
     tokens_out: int | None = None
     cost: float | None = None
     unpriced_calls: int = 0
-    """How many model calls `cost` lacks."""
+    """How many model calls have no known price, and so are left out of `cost`."""
     warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -49,7 +50,7 @@ class Totals(Struct, frozen=True):
     cost: float | None
     unpriced_calls: int
     moves_without_usage: int
-    """How many moves the totals lack, in whole or in part."""
+    """How many moves have unknown figures, and so are wholly or partly left out of the totals."""
 
 
 class Task(Struct, frozen=True):
@@ -75,7 +76,7 @@ def summarise(events: list[Event]) -> Task:
     return Task(events[-1].task, events[-1].to_stage, tuple(events), totals)
 
 
-def figures_of(calls: Collection[Call]) -> tuple[int, int, float | None]:
+def figures_of(calls: Collection[CallUsage]) -> tuple[int, int, float | None]:
     """The tokens in, tokens out and cost of a move that counted these calls."""
     cost = _total([call.cost for call in calls]) if calls else 0.0
     return sum([call.input for call in calls]), sum([call.output for call in calls]), cost

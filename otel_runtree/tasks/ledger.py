@@ -1,7 +1,7 @@
 """The ledger: one SQLite file of stage changes, and of the calls that each of them read in a transcript.
 
-A move reads the transcript and writes its event in one transaction, so concurrent moves take turns and each call is
-counted by exactly one of them.
+A move reads the transcript and writes its event in one transaction, so concurrent moves run one at a time and each call
+is counted by exactly one of them.
 
 The format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Private classes are stored only in the
 table `cache`, whose rows can be worked out again and are dropped once their class has changed.
@@ -23,13 +23,14 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.settings import setting
-from otel_runtree.sources.transcripts.model_calls import Call, Calls
+from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
 from otel_runtree.tasks.events import Event, TaskError
 
 T = TypeVar("T")
 
 VERSION = 1
 
+# A move holds the lock while it reads a transcript, so many concurrent moves may have to wait this long.
 _WAIT_SECONDS = 120
 _CREATING = threading.Lock()
 _SCHEMA = (
@@ -65,8 +66,11 @@ class LedgerSettings:
     state: Path | None = setting(None, "The folder of the task ledger.  [default: the user's state folder]", Path)
 
 
-class Reading(NamedTuple):
-    """The calls that a move found new or grown in a transcript. A task's first reading of one is only its baseline."""
+class StoredCalls(NamedTuple):
+    """A row of the table `readings`: the calls that a move found new or grown in a transcript.
+
+    A task's first row for a transcript is only its baseline, and counts towards no stage.
+    """
 
     agent: str
     session_id: str
@@ -74,35 +78,35 @@ class Reading(NamedTuple):
     calls: str
 
     @classmethod
-    def of(cls, agent: str, session_id: str, path: Path, calls: Calls) -> Reading:
+    def of(cls, agent: str, session_id: str, path: Path, calls: CallsById) -> StoredCalls:
         rows = dict(zip(calls, map(_values_of, calls.values()), strict=True))
         return cls(agent, session_id, os.fsencode(path), _json(rows))
 
 
 class Baseline:
-    """What a task has read of a transcript. It tells a line that repeats a call from one that adds to it."""
+    """The calls that a task has already counted in a transcript, by which a repeated call is told from a grown one."""
 
     def __init__(self) -> None:
         # A move needs few of a long session's calls, so each is decoded only when it is asked for.
         self._rows: dict[str, msgspec.Raw] = {}
 
-    def get(self, call_id: str) -> Call | None:
+    def get(self, call_id: str) -> CallUsage | None:
         return _call(call_id, self._rows[call_id]) if call_id in self._rows else None
 
     def add(self, calls: str) -> None:
         self._rows |= _decode_rows(calls)
 
-    def growth(self, call: Call) -> Call:
+    def growth(self, call: CallUsage) -> CallUsage:
         return call.since(before) if (before := self.get(call.id)) else call
 
 
-class Work(Struct):
-    """What a move counted: each call's growth, at the price of that day."""
+class StageUsage(Struct):
+    """What a move counted: the growth of each call, at the price on the day of the move."""
 
     agent: str
     session_id: str
     path: Path
-    calls: Calls
+    calls: CallsById
 
 
 @contextmanager
@@ -146,8 +150,8 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _call(call_id: str, row: msgspec.Raw) -> Call:
-    return Call(call_id, **dict(zip(_CALL_FIELDS, msgspec.json.decode(row), strict=True)))
+def _call(call_id: str, row: msgspec.Raw) -> CallUsage:
+    return CallUsage(call_id, **dict(zip(_CALL_FIELDS, msgspec.json.decode(row), strict=True)))
 
 
 class Ledger:
@@ -167,10 +171,10 @@ class Ledger:
         row = self._db.execute("SELECT event FROM events WHERE task = ? ORDER BY id DESC LIMIT 1", (task,)).fetchone()
         return msgspec.json.decode(row[0], type=Event) if row else None
 
-    def append(self, event: Event, reading: Reading | None) -> None:
+    def append(self, event: Event, stored_calls: StoredCalls | None) -> None:
         number = self._db.execute("INSERT INTO events VALUES (NULL, ?, ?)", (event.task, _json(event))).lastrowid
-        if reading:
-            self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *reading))
+        if stored_calls:
+            self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *stored_calls))
 
     def baseline(self, task: str, agent: str, session_id: str) -> Baseline | None:
         query = f"SELECT calls FROM {_READINGS} AND agent = ? AND session = ? ORDER BY id"
@@ -179,21 +183,24 @@ class Ledger:
             baseline.add(calls)
         return baseline if rows else None
 
-    def work(self, task: str) -> Iterator[Work | None]:
-        """One entry for each event."""
+    def stage_usage(self, task: str) -> Iterator[StageUsage | None]:
+        """What each of the task's events counted, in order. It is None for an event that counted nothing."""
         baselines: dict[tuple[str, str], Baseline] = {}
         query = f"SELECT agent, session, path, calls FROM {_READINGS} ORDER BY id"
         for agent, session_id, path, calls in self._db.execute(query, (task,)):
             if baseline := baselines.get((agent, session_id)):
                 grown = {key: baseline.growth(_call(key, row)) for key, row in _decode_rows(calls).items()}
-                yield Work(agent, session_id, Path(os.fsdecode(path)), grown)
+                yield StageUsage(agent, session_id, Path(os.fsdecode(path)), grown)
             else:
                 yield None
             if calls:
                 baselines.setdefault((agent, session_id), Baseline()).add(calls)
 
     def cached(self, name: tuple[str, ...], kind: type[T]) -> T | None:
-        """None also when a field of `kind` was added, removed or renamed since: it would come back as a default."""
+        """The cached value, or None.
+
+        A value is ignored if a field of `kind` was added, removed or renamed since, as it would be filled by a default.
+        """
         if row := self._db.execute("SELECT value FROM cache WHERE name = ?", (ascii(name),)).fetchone():
             with suppress(msgspec.DecodeError):
                 value = msgspec.msgpack.decode(row[0], type=kind)

@@ -16,15 +16,10 @@ from otel_runtree.tasks.ledger import LedgerSettings, open_ledger
 
 FIRST_STAGE = "created"
 
+# These limits are far above any real value. They catch mistakes, such as a file's content passed as a slug.
 _LONGEST_NAME = 1000
 _LARGEST_FIGURE = 10**15
-_OVERRIDES: dict[str, type | tuple[type, ...]] = {
-    "model": str,
-    "actor": str,
-    "tokens_in": int,
-    "tokens_out": int,
-    "cost": (int, float),
-}
+_OVERRIDES: dict[str, Any] = {"model": str, "actor": str, "tokens_in": int, "tokens_out": int, "cost": int | float}
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class MoveSettings(LedgerSettings):
 
 
 def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must_be_new: bool = False) -> Event:
-    """`given` holds settings and overrides by name, with None for those that were left out."""
+    """Append a move to the ledger. `given` holds settings and overrides by name, with None for those left out."""
     reject_unknown({name: given[name] for name in given.keys() - _OVERRIDES.keys()}, MoveSettings)
     slug, stage, settings = checked_name("slug", slug), checked_name("stage", stage), resolve(MoveSettings, given)
     overrides = {name: _checked(name, given[name]) for name in _OVERRIDES if given.get(name) is not None}
@@ -41,8 +36,8 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
         last = ledger.last_event(slug)
         if last and must_be_new:
             raise TaskError(f"the task {slug!r} exists, in the stage {last.to_stage!r}; move it instead")
-        known, now = capture(ledger, slug, settings.prices), datetime.now(UTC)
-        figures = _figures(known) | overrides
+        captured, now = capture(ledger, slug, settings.prices), datetime.now(UTC)
+        figures = _figures(captured) | overrides
         if "cost" in overrides:
             figures["unpriced_calls"] = 0
         event = Event(
@@ -52,10 +47,10 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
             time=now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             duration_ms=_milliseconds(last.time, now) if last else None,
             source=source,
-            warnings=tuple(map(mend_surrogates, known.warnings)),
+            warnings=tuple(map(mend_surrogates, captured.warnings)),
             **figures,
         )
-        ledger.append(event, known.reading)
+        ledger.append(event, captured.stored_calls)
     return event
 
 
@@ -79,10 +74,10 @@ def _checked(name: str, value: Any) -> Any:
     return value
 
 
-def _figures(known: Capture) -> dict[str, Any]:
-    names = {"actor": known.actor, "model": known.model}
+def _figures(captured: Capture) -> dict[str, Any]:
+    names = {"actor": captured.actor, "model": captured.model}
     figures: dict[str, Any] = {field: mend_surrogates(name) for field, name in names.items() if name}
-    if known.growth is not None:
-        figures["tokens_in"], figures["tokens_out"], figures["cost"] = figures_of(known.growth)
-        figures["unpriced_calls"] = sum(call.cost is None for call in known.growth)
+    if captured.growth is not None:
+        figures["tokens_in"], figures["tokens_out"], figures["cost"] = figures_of(captured.growth)
+        figures["unpriced_calls"] = sum(call.cost is None for call in captured.growth)
     return figures

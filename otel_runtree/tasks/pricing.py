@@ -1,6 +1,7 @@
-"""Prices for a command that lives for a moment.
+"""Prices for `task move`, a short process that an agent may start at every step.
 
-Importing the price table would take most of a move's time, so the rates that a move has used wait in the ledger.
+Loading the genai-prices table takes a move from 0.11 s of CPU to 0.38 s, so the rates of each model that a move has
+priced are cached in the ledger.
 """
 
 from __future__ import annotations
@@ -15,12 +16,12 @@ from msgspec import Struct
 from otel_runtree.prices import Prices, list_price
 from otel_runtree.prices.rates import Schedule
 from otel_runtree.settings import SettingError
-from otel_runtree.sources.transcripts.model_calls import Call
+from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.tasks.ledger import Ledger
 
 
-class _Listed(Struct):
-    edition: str
+class _CachedRates(Struct):
+    table_version: str
     schedule: Schedule | None
 
 
@@ -35,7 +36,7 @@ class Pricer:
         except SettingError as error:
             warnings.append(str(error))
 
-    def cost(self, call: Call) -> float | None:
+    def cost(self, call: CallUsage) -> float | None:
         if self._prices is None:
             return None
         cost = self._prices.cost(
@@ -50,18 +51,18 @@ class Pricer:
             self._warnings.append(warning)
         return cost
 
-    def prepare_for(self, calls: Iterable[Call]) -> None:
-        """The slow first look-up of a model's rates is best made by the move that also reads the whole file."""
+    def warm_cache(self, calls: Iterable[CallUsage]) -> None:
+        """Cache these models' rates now. The first move is slow anyway, since it reads the whole transcript."""
         if self._prices:
             for call in {(call.model, call.speed): call for call in calls}.values():
                 self._prices.cost(call.model, call.usage, provider=self._provider, speed=call.speed)
 
     def _list_price(self, model: str, provider: str, speed: str) -> Schedule | None:
         name = "rates", model, provider, speed
-        listed = self._ledger.cached(name, _Listed)
-        if listed is None or listed.edition != _edition():
+        listed = self._ledger.cached(name, _CachedRates)
+        if listed is None or listed.table_version != _table_version():
             try:
-                listed = _Listed(_edition(), list_price(model, provider, speed))
+                listed = _CachedRates(_table_version(), list_price(model, provider, speed))
             except Exception as error:
                 self._warnings.append(f"could not look up the price of {model}: {type(error).__name__}: {error}")
                 return None
@@ -70,7 +71,11 @@ class Pricer:
 
 
 @cache
-def _edition() -> str:
-    """Changes when the table or our reading of it is upgraded. Asking for their versions takes ten times as long."""
+def _table_version() -> str:
+    """A value that changes when genai-prices or our reader of it is upgraded, which makes cached rates stale.
+
+    It uses the two files' modification times, which take 0.3 ms to read. Asking `importlib.metadata` for the packages'
+    versions takes 24 ms, a fifth of a move.
+    """
     specs = map(find_spec, ("genai_prices", "otel_runtree.prices.table"))
     return repr([Path(spec.origin).stat().st_mtime_ns for spec in specs if spec and spec.origin])

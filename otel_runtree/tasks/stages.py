@@ -1,4 +1,4 @@
-"""A task as one item: each stage is a run that holds the work which the move out of it counted."""
+"""A task as one item. Each stage is a run, which holds the calls counted by the move that left that stage."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import Target, open_sink, target_name
 from otel_runtree.sources.transcripts.lines import time_ns
-from otel_runtree.sources.transcripts.model_calls import Call
+from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.sources.transcripts.sessions import read_sessions
 from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
-from otel_runtree.sources.transcripts.thread import Heard, Session, Thread, derived_id
+from otel_runtree.sources.transcripts.thread import Session, Thread, derived_id
 from otel_runtree.span import Span, Trace
 from otel_runtree.tasks.events import Event, TaskError, figures_of
-from otel_runtree.tasks.ledger import LedgerSettings, Work, open_ledger
+from otel_runtree.tasks.ledger import LedgerSettings, StageUsage, open_ledger
 from otel_runtree.tasks.transcript import AGENTS
 
 
@@ -32,7 +32,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
         raise TypeError("an export takes no `prices`, since each cost was frozen by its move")
     item_settings = dataclasses.replace(resolve(ItemSettings, settings), prices=None)
     with open_ledger(resolve(LedgerSettings, settings), write=False) as ledger:
-        events, work = ledger.events(slug), list(ledger.work(slug))
+        events, usages = ledger.events(slug), list(ledger.stage_usage(slug))
     failures: list[str] = []
     with ExitStack() as stack:
         senders = []
@@ -40,7 +40,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
             sender = Sender(target_name(target), open_sink(target, resolve(SinkSettings, settings)), failures.append)
             senders.append(stack.enter_context(closing(sender)))
         with_spans = any(getattr(sender.sink, "needs_spans", False) for sender in senders)
-        finished = ItemBuilder(item_settings, with_spans=with_spans).build(_trace(events, work))
+        finished = ItemBuilder(item_settings, with_spans=with_spans).build(_trace(events, usages))
         if isinstance(finished, Skipped):
             raise TaskError(f"the settings leave the task {slug!r} out ({finished.reason})")
         for sender in senders:
@@ -50,7 +50,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
     return finished.item
 
 
-def _trace(events: list[Event], work: list[Work | None]) -> Trace:
+def _trace(events: list[Event], usages: list[StageUsage | None]) -> Trace:
     slug, trace_id = events[0].task, derived_id(16, events[0].task, events[0].time)
     # The added nanoseconds keep moves of one millisecond in order.
     times = [time_ns(event.time) + position for position, event in enumerate(events)]
@@ -64,57 +64,61 @@ def _trace(events: list[Event], work: list[Work | None]) -> Trace:
         spans.append(Span(trace_id, span_id, root.span_id, name, start_ns, end_ns, step))
         return spans[-1]
 
-    for position, (event, done) in enumerate(zip(events, work, strict=True)):
+    for position, (event, usage) in enumerate(zip(events, usages, strict=True)):
         stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
         if event.from_stage or stated:
             left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
             recorded = event.tokens_in, event.tokens_out, event.cost
-            is_overridden = not done or figures_of(done.calls.values()) != recorded
+            is_overridden = not usage or figures_of(usage.calls.values()) != recorded
             if is_overridden:
                 left.attributes |= stated
-            if done and done.calls:
-                spans += transcripts.spans(done, left, with_usage=not is_overridden)
+            if usage and usage.calls:
+                spans += transcripts.spans(usage, left, with_usage=not is_overridden)
     stage(events[-1].to_stage, len(events), times[-1] + 1, times[-1] + 1)
     return Trace(trace_id, spans, revision=len(events))
 
 
 class _Transcripts:
-    """Hands out each reply of each transcript once, to the first stage that counted its call."""
+    """Assigns each reply in a transcript to one stage: the first that counted its call."""
 
     def __init__(self) -> None:
         self._sessions: dict[tuple[str, str], Session | None] = {}
-        self._given: dict[tuple[str, str], int] = {}
+        self._assigned: dict[tuple[str, str], int] = {}
 
-    def spans(self, work: Work, stage: Span, *, with_usage: bool) -> Iterator[Span]:
-        calls = {key: call if with_usage else Call(key, call.model, call.at_ns) for key, call in work.calls.items()}
-        part = Session(work.session_id, work.agent, AGENTS[work.agent].provider, calls=calls)
-        if whole := self._session(work):
+    def spans(self, usage: StageUsage, stage: Span, *, with_usage: bool) -> Iterator[Span]:
+        without_usage = {key: CallUsage(key, call.model, call.at_ns) for key, call in usage.calls.items()}
+        provider = AGENTS[usage.agent].provider
+        part = Session(usage.session_id, usage.agent, provider, calls=usage.calls if with_usage else without_usage)
+        if whole := self._session(usage):
             part.threads = {key: self._part(whole, thread, part) for key, thread in whole.threads.items()}
         else:
-            part.thread(work.session_id)
-            gone = f"The transcript of session {work.session_id} is gone, so this stage has its usage but no words."
+            part.thread(usage.session_id)
+            gone = f"The transcript of session {usage.session_id} is gone, so this stage has its usage but no words."
             stage.attributes["runtree.warning.transcript_missing"] = gone
         return session_spans(part, stage.trace_id, stage.span_id)
 
-    def _session(self, work: Work) -> Session | None:
-        key = work.agent, work.session_id
+    def _session(self, usage: StageUsage) -> Session | None:
+        key = usage.agent, usage.session_id
         if key not in self._sessions:
-            found = work.path if work.path.is_file() else AGENTS[work.agent].find_session(work.session_id)
+            found = usage.path if usage.path.is_file() else AGENTS[usage.agent].find_session(usage.session_id)
             self._sessions[key] = next(read_sessions([found]), None) if found else None
         return self._sessions[key]
 
     def _part(self, whole: Session, thread: Thread, part: Session) -> Thread:
-        """The replies up to the last that the stage counted. Errors and interrupts between them have no call."""
-        given = self._given.get((whole.id, thread.id))
+        """A stage's part of a thread: every reply up to the last one whose call it counted.
+
+        Errors and interrupts have no call, so they go with the next reply that has one.
+        """
+        given = self._assigned.get((whole.id, thread.id))
         counted = [at for at, reply in enumerate(thread.replies) if reply.id in part.calls and at >= (given or 0)]
         if not counted:
             return replace(thread, replies=[], unanswered=[])
         start = counted[0] if given is None else given
         replies = thread.replies[start : counted[-1] + 1]
-        self._given[whole.id, thread.id] = counted[-1] + 1
-        if given is None and not replies[0].heard:
+        self._assigned[whole.id, thread.id] = counted[-1] + 1
+        if given is None and not replies[0].inputs:
             # An agent creates the task after it was asked to do it, so the request lies before the baseline.
-            asked: list[Heard] = [one for reply in thread.replies[:start] for one in reply.heard if one.role == "user"]
-            replies[0] = replace(replies[0], heard=asked[-1:])
+            asked = [one for reply in thread.replies[:start] for one in reply.inputs if one.role == "user"]
+            replies[0] = replace(replies[0], inputs=asked[-1:])
         times = [time for reply in replies for time in (reply.start_ns, reply.end_ns)]
         return replace(thread, replies=replies, unanswered=[], start_ns=min(times) - 1, now_ns=max(times))

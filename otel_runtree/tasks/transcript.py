@@ -1,4 +1,4 @@
-"""Find the transcript of the session that we run in, and read what it has gained."""
+"""Find the transcript of the session that we run in, and read the lines added since the last move."""
 
 from __future__ import annotations
 
@@ -13,93 +13,94 @@ from msgspec.json import Decoder
 
 from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
-from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
-from otel_runtree.sources.transcripts.codex_usage import CodexMeter
+from otel_runtree.sources.transcripts.claude_usage import ClaudeCounter
+from otel_runtree.sources.transcripts.codex_usage import CodexCounter
 from otel_runtree.sources.transcripts.lines import decode_or_none, is_compressed, read_lines
-from otel_runtree.sources.transcripts.model_calls import Calls
+from otel_runtree.sources.transcripts.model_calls import CallsById
 
+# This is enough to cover the ids and the timestamp at the end of a line, which differ once a file is rewritten.
 _TAIL_BYTES = 256
 _LINE_END = ord("\n")
 
 
-class Agent(NamedTuple):
+class CodingAgent(NamedTuple):
     name: str
     variable: str
     provider: str
     find_session: Callable[[str], Path | None]
     sub_agent_files: Callable[[Path, str], list[Path]]
-    new_meter: Callable[[Path], ClaudeMeter | CodexMeter]
+    new_counter: Callable[[Path], ClaudeCounter | CodexCounter]
 
 
-_CLAUDE_CODE = Agent(
+_CLAUDE_CODE = CodingAgent(
     "claude-code",
     "CLAUDE_CODE_SESSION_ID",
     "anthropic",
     claude_usage.find_session,
     claude_usage.sub_agent_files,
-    lambda _: ClaudeMeter(),
+    lambda _: ClaudeCounter(),
 )
-_CODEX = Agent(
-    "codex", "CODEX_THREAD_ID", "openai", codex_usage.find_session, codex_usage.sub_agent_files, codex_usage.new_meter
+_CODEX = CodingAgent(
+    "codex", "CODEX_THREAD_ID", "openai", codex_usage.find_session, codex_usage.sub_agent_files, codex_usage.new_counter
 )
 AGENTS = {agent.name: agent for agent in (_CLAUDE_CODE, _CODEX)}
 
 
-class Transcript(NamedTuple):
-    agent: Agent
+class SessionFile(NamedTuple):
+    agent: CodingAgent
     session_id: str
     path: Path
 
 
-class Place(Struct):
+class ReadPosition(Struct):
     """How far a file has been read."""
 
-    meter: ClaudeMeter | CodexMeter
+    counter: ClaudeCounter | CodexCounter
     offset: int = 0
     tail: int = 0
     """A checksum of the bytes before the offset, which tells a file that grew from one that was rewritten."""
 
 
-def named_sessions() -> dict[Agent, str]:
+def named_sessions() -> dict[CodingAgent, str]:
     return {agent: name for agent in AGENTS.values() if (name := os.environ.get(agent.variable, "").strip())}
 
 
-def find_transcript(sessions: dict[Agent, str]) -> Transcript | None:
-    """When one agent has started the other both are named, and the one at work has written last."""
+def find_transcript(sessions: dict[CodingAgent, str]) -> SessionFile | None:
+    """The transcript to count. If one agent started the other, both are named, and the active one wrote last."""
     found = [
-        Transcript(agent, session_id, path.absolute())
+        SessionFile(agent, session_id, path.absolute())
         for agent, session_id in sessions.items()
         if (path := agent.find_session(session_id))
     ]
     return max(found, key=lambda transcript: transcript.path.stat().st_mtime_ns, default=None)
 
 
-def read_on(agent: Agent, path: Path, place: Place | None, calls: Calls) -> Place:
-    """Add the calls of the lines after `place`, and return the new place."""
+def read_new_calls(agent: CodingAgent, path: Path, position: ReadPosition | None, calls: CallsById) -> ReadPosition:
+    """Add the calls in the lines after `position` to `calls`, and return the new position."""
     size = path.stat().st_size
-    if not (place and place.offset and place.tail == _tail(path, place.offset)):
-        place = Place(agent.new_meter(path))
-    if place.offset == size:
-        return place
+    if not (position and position.offset and position.tail == _tail(path, position.offset)):
+        position = ReadPosition(agent.new_counter(path))
+    if position.offset == size:
+        return position
     if is_compressed(path):
-        place = Place(agent.new_meter(path), size)
-        place.meter.count(read_lines(path), calls)
+        position = ReadPosition(agent.new_counter(path), size)
+        position.counter.count(read_lines(path), calls)
     else:
-        place.meter.count(_whole_lines(path, place), calls)
-    place.tail = _tail(path, place.offset)
-    return place
+        position.counter.count(_whole_lines(path, position), calls)
+    position.tail = _tail(path, position.offset)
+    return position
 
 
-def _whole_lines(path: Path, place: Place) -> Iterator[bytes]:
+def _whole_lines(path: Path, position: ReadPosition) -> Iterator[bytes]:
     with path.open("rb", buffering=CHUNK_BYTES) as file:
-        file.seek(place.offset)
+        file.seek(position.offset)
         unread = 0
         for line in file:
             if line[-1] != _LINE_END and decode_or_none(line, Decoder(dict)) is None:
                 unread = len(line)  # It is still being written, and the next move reads it.
                 break
             yield line
-        place.offset = file.tell() - unread
+        position.offset = file.tell() - unread
 
 
 def _tail(path: Path, offset: int) -> int:

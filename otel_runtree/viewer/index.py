@@ -1,4 +1,4 @@
-"""The entries on show. One thread fills the shelf while another answers the page."""
+"""The items that the viewer serves. One thread updates the index while another answers the page's requests."""
 
 from __future__ import annotations
 
@@ -9,58 +9,58 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from otel_runtree.item import Item
-from otel_runtree.viewer.page_item import Entry, Summary, entry_of
+from otel_runtree.viewer.page_item import PageItem, Summary, page_item_of
 
 
 class Changes(Struct):
     version: int
     replace: bool
-    """The page must forget what it has: `runs` is the whole list."""
+    """True if the page must discard its list, because `runs` is the whole new one."""
     runs: list[Summary]
     problems: list[str]
     reading: bool
 
 
-class Shelf:
+class ItemIndex:
     def __init__(self) -> None:
         self.problems: list[str] = []
         self.reading = True
         self._lock = threading.Lock()
-        # Counting from the clock puts a page that outlived an earlier server behind this one.
+        # Versions start from the clock, so a page left open from an earlier server is out of date and gets a full list.
         self._version = self._last_removal = time.time_ns() // 1000
-        self._held: dict[str, tuple[int, Entry]] = {}
-        """By id: the version that brought it, and the entry. Oldest version first."""
+        self._items: dict[str, tuple[int, PageItem]] = {}
+        """By item id, the version at which the item last changed, and the item. The oldest version comes first."""
 
     def put(self, item: Item) -> None:
-        entry = entry_of(item)
+        page_item = page_item_of(item)
         with self._lock:
-            if entry != self.get(item.id):
+            if page_item != self.get(item.id):
                 self._version += 1
-                self._held.pop(item.id, None)
-                self._held[item.id] = self._version, entry
+                self._items.pop(item.id, None)
+                self._items[item.id] = self._version, page_item
 
     def keep_only(self, ids: Collection[str]) -> None:
         with self._lock:
-            for gone in self._held.keys() - ids:
-                del self._held[gone]
+            for gone in self._items.keys() - ids:
+                del self._items[gone]
                 self._last_removal = self._version = self._version + 1
 
-    def get(self, item_id: str) -> Entry | None:
-        held = self._held.get(item_id)
-        return held and held[1]
+    def get(self, item_id: str) -> PageItem | None:
+        found = self._items.get(item_id)
+        return found and found[1]
 
     def search(self, words: list[str]) -> list[str]:
         with self._lock:
-            entries = [entry for _, entry in self._held.values()]
-        return [entry.summary.id for entry in entries if all(word in entry.words for word in words)]
+            items = [item for _, item in self._items.values()]
+        return [item.summary.id for item in items if all(word in item.search_text for word in words)]
 
     def changes(self, since: int) -> Changes:
         reading = self.reading
         with self._lock:
             replace = not self._last_removal <= since <= self._version
             runs = []
-            for version, entry in reversed(self._held.values()):
+            for version, page_item in reversed(self._items.values()):
                 if version <= since and not replace:
                     break
-                runs.append(entry.summary)
+                runs.append(page_item.summary)
             return Changes(self._version, replace, runs, self.problems, reading)

@@ -1,4 +1,4 @@
-"""The one HTML document. Served, it asks for its runs; saved, it carries them."""
+"""The viewer's HTML document. A served page fetches its items from the server, and a saved page embeds them."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from importlib.resources import files
 import jinja2
 import msgspec
 
-from otel_runtree.viewer.page_item import Entry
+from otel_runtree.viewer.page_item import PageItem
 
-# One scope, in this order: a script may use the names of those before it.
+# The scripts are joined into one scope in this order, so a script may use the names of those before it.
 _SCRIPTS = ("dom.js", "rows.js", "source.js", "list.js", "tree.js", "turns.js", "run.js", "main.js")
 _STYLES = ("theme.css", "list.css", "run.css")
 
 
-def render(title: str, entries: Iterable[Entry] | None = None) -> str:
+def render(title: str, page_items: Iterable[PageItem] | None = None) -> str:
     script, style = ("\n".join(map(_asset, names)) for names in (_SCRIPTS, _STYLES))
-    server = "'self'" if entries is None else "'none'"
+    server = "'self'" if page_items is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
         f"connect-src {server}; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
-    # Without a `<`, no text can close the element that holds it.
-    data = None if entries is None else msgspec.json.encode(list(entries)).decode().replace("<", "\\u003c")
+    # Escaping `<` keeps a trace's text from closing the script element that holds it.
+    data = None if page_items is None else msgspec.json.encode(list(page_items)).decode().replace("<", "\\u003c")
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
     return template.render(title=title, policy=policy, script=script, style=style, data=data)
 

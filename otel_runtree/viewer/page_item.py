@@ -10,14 +10,15 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.display import figures
-from otel_runtree.display.outline import Row, outline
+from otel_runtree.display.outline import OutlineRow, outline
 from otel_runtree.item import Item, ItemWarning, Turn, Usage
 
+# The list shows one clipped line of the task, so sending more would only slow its loading.
 _LISTED_TASK_CHARS = 240
 
 
 class Summary(Struct, gc=False):
-    """A line of the list."""
+    """What the list of runs shows of an item."""
 
     id: str
     task: str
@@ -64,23 +65,23 @@ class _Detail(Struct):
     turns: list[_Turn]
 
 
-class Entry(Struct, gc=False):
+class PageItem(Struct, gc=False):
     summary: Summary
     detail: msgspec.Raw
-    words: str
+    search_text: str
     """All that a search looks through, in lower case."""
 
 
-def entry_of(item: Item) -> Entry:
+def page_item_of(item: Item) -> PageItem:
     rows = outline(item)
     bars = _bars(rows)
-    places = {row.run.id: index for index, row in enumerate(rows)}
-    turns = [_turn(turn, places.get(turn.run_id or "")) for turn in item.conversation]
+    row_of = {row.run.id: index for index, row in enumerate(rows)}
+    turns = [_turn(turn, row_of.get(turn.run_id or "")) for turn in item.conversation]
     nodes = [_node(row, bars.get(index)) for index, row in enumerate(rows)]
     summary, facts = _summary(item), _facts(item)
     detail = _Detail(summary, item.task_description, facts, item.warnings, nodes, turns)
     texts = [item.task_description, *facts.values(), *(node.name for node in nodes), *(turn.text for turn in turns)]
-    return Entry(summary, msgspec.Raw(msgspec.json.encode(detail)), "\n".join(dict.fromkeys(texts)).lower())
+    return PageItem(summary, msgspec.Raw(msgspec.json.encode(detail)), "\n".join(dict.fromkeys(texts)).lower())
 
 
 def _turn(turn: Turn, node: int | None) -> _Turn:
@@ -126,18 +127,15 @@ def _facts(item: Item) -> dict[str, str]:
     return _known(facts | table) | {key: str(value) for key, value in item.attributes.items()}
 
 
-def _node(row: Row, bar: tuple[float, float] | None) -> _Node:
+def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
     run = row.run
     usage = run.usage or Usage()
-    parts = {
-        "Cache reads": usage.cache_read_tokens,
-        "Cache writes": usage.cache_write_tokens,
-        "Reasoning": usage.reasoning_tokens,
-    }
     facts = {
         "Model": run.model,
         "Tokens": figures.tokens(usage),
-        **{name: count and f"{count:,}" for name, count in parts.items()},
+        "Cache reads": usage.cache_read_tokens and f"{usage.cache_read_tokens:,}",
+        "Cache writes": usage.cache_write_tokens and f"{usage.cache_write_tokens:,}",
+        "Reasoning": usage.reasoning_tokens and f"{usage.reasoning_tokens:,}",
         "Unpriced calls": usage.unpriced_calls,
         "Run id": run.id,
         "Span id": run.span_id,
@@ -161,7 +159,7 @@ def _known(facts: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
-def _bars(rows: list[Row]) -> dict[int, tuple[float, float]]:
+def _bars(rows: list[OutlineRow]) -> dict[int, tuple[float, float]]:
     """The timeline bar of each run that has a start time, by row. Four digits are finer than a pixel."""
     starts = [_milliseconds(row.run.started_at) for row in rows]
     lengths = [row.run.duration_ms or 0 for row in rows]

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from otel_runtree.viewer.index import Shelf
+from otel_runtree.viewer.index import ItemIndex
 from otel_runtree.viewer.page import render
 
 # Another site can point its own name at 127.0.0.1, but cannot make a browser send one of these. Any port will do,
@@ -23,7 +23,7 @@ _HEADERS = {
 }
 
 
-def serve(shelf: Shelf, title: str, listener: socket.socket) -> None:
+def serve(index: ItemIndex, title: str, listener: socket.socket) -> None:
     """Answer until SIGINT or SIGTERM."""
     html = render(title)
 
@@ -32,16 +32,16 @@ def serve(shelf: Shelf, title: str, listener: socket.socket) -> None:
 
     async def runs(request: web.Request) -> web.Response:
         try:
-            return _json(shelf.changes(int(request.query.get("since", 0))))
+            return _json(index.changes(int(request.query.get("since", 0))))
         except ValueError:
             raise web.HTTPBadRequest(text="since must be a number") from None
 
     async def run(request: web.Request) -> web.Response:
-        entry = shelf.get(request.query.get("id", ""))
-        return _json(entry and entry.detail)
+        page_item = index.get(request.query.get("id", ""))
+        return _json(page_item and page_item.detail)
 
     async def search(request: web.Request) -> web.Response:
-        return _json(shelf.search(request.query.getall("word", [])))
+        return _json(index.search(request.query.getall("word", [])))
 
     app = web.Application(middlewares=[_guard])
     app.add_routes([web.get("/", page), web.get("/runs", runs), web.get("/run", run), web.get("/search", search)])

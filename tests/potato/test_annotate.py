@@ -9,8 +9,8 @@ import yaml
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from otel_runtree.potato.items import Inbox, ItemFolder
-from otel_runtree.potato.server import sole_use
+from otel_runtree.potato.items import ItemFolder, WatchedFolder
+from otel_runtree.potato.server import lock_project
 from tests.potato_items import TRACE_ID, delegation
 
 
@@ -35,7 +35,7 @@ def bound_agents(folder):
     return config(folder)["annotation_schemes"][-1]["turn_binding"].get("agents")
 
 
-def inbox_items(folder):
+def watched_items(folder):
     return [json.loads(path.read_bytes()) for path in sorted((folder / ".potato/inbox").iterdir())]
 
 
@@ -109,7 +109,7 @@ def test_reopening_changes_only_the_phase(folder):
 
 def test_nothing_is_reopened_while_potato_runs(folder):
     path = lock_out(folder)
-    with sole_use(folder / ".potato"):
+    with lock_project(folder / ".potato"):
         assert "already serving" in annotate(folder, "--reopen").stderr
     with socket.create_server(("127.0.0.1", 0)) as orphan:
         (folder / ".potato/running").write_text(f"123 127.0.0.1 {orphan.getsockname()[1]}")
@@ -121,7 +121,7 @@ def test_labelled_items_load_before_their_annotators(folder):
     lock_out(folder)
     annotate(folder)
     assert json.loads((folder / ".potato/labelled.jsonl").read_text())["id"] == TRACE_ID
-    assert inbox_items(folder) == []
+    assert watched_items(folder) == []
 
 
 def test_a_hand_written_item_is_mended_on_its_way_to_potato(folder):
@@ -130,7 +130,7 @@ def test_a_hand_written_item_is_mended_on_its_way_to_potato(folder):
     (folder / "item.json").write_text(json.dumps(written, indent=2))
     (folder / "broken.json").write_text("{")
     assert "broken.json" in annotate(folder).stderr
-    [item] = inbox_items(folder)
+    [item] = watched_items(folder)
     assert (item["metadata_table"], item["run_tree"][0]["parent_id"]) == ([], None)
     assert item["conversation"][0]["text"] == "half \ufffd"
     assert item["conversation"][0]["step_type"]
@@ -138,9 +138,9 @@ def test_a_hand_written_item_is_mended_on_its_way_to_potato(folder):
 
 def test_a_revision_replaces_the_copy_and_an_older_one_does_not(folder):
     (folder / ".potato").mkdir()
-    inbox = Inbox(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
     (folder / "item.json").write_bytes(delegation("A hat.", revision=2, started_at="2030-01-01T00:00:00Z").to_json())
-    inbox.update()
+    watched.update()
     (folder / "old.json").write_bytes(delegation().to_json())
-    inbox.update()
-    assert [item["revision"] for item in inbox_items(folder)] == [2]
+    watched.update()
+    assert [item["revision"] for item in watched_items(folder)] == [2]

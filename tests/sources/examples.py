@@ -144,12 +144,12 @@ def jaeger_download(spans):
 def read(content):
     """The records in a file's bytes, and a line for each thing that could not be read."""
     records, problems = [], []
-    for finding in read_file("f", Content([content])):
-        if isinstance(finding, Batch):
-            records += finding.found.records
-            problems += map(str, finding.found.rejected)
+    for result in read_file("f", Content([content])):
+        if isinstance(result, Batch):
+            records += result.found.records
+            problems += map(str, result.found.rejected)
         else:
-            problems.append(str(finding) if isinstance(finding, Unreadable) else finding.looks_like)
+            problems.append(str(result) if isinstance(result, Unreadable) else result.looks_like)
     return records, problems
 
 

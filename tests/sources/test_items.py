@@ -76,6 +76,12 @@ def test_a_tree_that_potato_cannot_draw_is_mended_with_a_warning(tmp_path, links
     assert {warning.code for warning in item.warnings} == {"mended_item"}
 
 
+def test_a_run_beneath_a_cycle_keeps_its_parent(tmp_path):
+    links = [("top", None), ("leaf", "a"), ("a", "b"), ("b", "a")]
+    item = adopted(tmp_path, run_tree=[{"id": own, "parent_id": parent} for own, parent in links])
+    assert {run.id: run.parent_id for run in item.run_tree} == {"top": None, "a": "top", "leaf": "a", "b": "a"}
+
+
 def test_a_tree_too_deep_for_potato_is_flattened_at_the_limit(tmp_path):
     item = adopted(tmp_path, run_tree=[{"id": f"r{n}", "parent_id": f"r{n - 1}" if n else None} for n in range(2000)])
     assert (len(item.run_tree), item.run_tree[299].parent_id, item.run_tree[-1].parent_id) == (2000, "r298", "r298")

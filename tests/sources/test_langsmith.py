@@ -101,3 +101,10 @@ def test_a_run_that_is_still_going_is_incomplete(tmp_path):
     run = {"id": "r", "name": "slow", "run_type": "tool", "start_time": "2027-01-01T00:00:00", "status": "pending"}
     [item] = items_of(tmp_path, run)
     assert (item.complete, item.run_tree[-1].status) == (False, None)
+
+
+def test_runs_that_name_each_other_as_parents_make_one_item(tmp_path):
+    links = [("leaf", "a"), ("a", "b"), ("b", "a")]
+    runs = [{"id": own, "parent_run_id": parent, "name": own, "run_type": "tool"} for own, parent in links]
+    [item] = items_of(tmp_path, runs)
+    assert {run.name for run in item.run_tree} >= {"leaf", "a", "b"}

@@ -11,7 +11,8 @@ import pytest
 import zstandard
 
 from otel_runtree import tasks
-from otel_runtree.sources.transcripts.claude_usage import ClaudeMeter
+from otel_runtree.sources.transcripts.claude_usage import ClaudeCounter
+from otel_runtree.tasks import pricing
 from tests import transcript_lines as lines
 from tests.transcript_lines import HAIKU, OPUS, SESSION, agent_file, append, assistant, session_file
 
@@ -163,7 +164,7 @@ def test_a_move_reads_only_what_is_new(transcript, monkeypatch):
     tasks.create("login")
     append(transcript, assistant("m1"))
     read = []
-    monkeypatch.setattr(ClaudeMeter, "count", lambda self, lines, calls: read.extend(lines))
+    monkeypatch.setattr(ClaudeCounter, "count", lambda self, lines, calls: read.extend(lines))
     tasks.move("login", "build")
     assert [json.loads(line)["message"]["id"] for line in read] == ["m1"]
 
@@ -175,6 +176,16 @@ def test_a_later_move_loads_neither_the_price_table_nor_the_item_builder(transcr
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert json.loads(done.stdout)["cost"] == 0.00075
     assert [name for name in ("genai_prices", "otel_runtree.tree", "rich") if f" {name}" in done.stderr] == []
+
+
+def test_cached_rates_are_looked_up_again_after_an_upgrade(transcript, monkeypatch):
+    tasks.create("login")
+    monkeypatch.setattr(pricing, "list_price", lambda *_: None)
+    append(transcript, assistant("m1"))
+    assert tasks.move("login", "build").cost == 0.00075
+    monkeypatch.setattr(pricing, "_table_version", lambda: "upgraded")
+    append(transcript, assistant("m2"))
+    assert tasks.move("login", "done").cost is None
 
 
 def test_a_cost_that_lacks_some_calls_says_so(transcript):

@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 from otel_runtree.otlp import json_values, otlp_proto, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.proto_schema import parser
-from otel_runtree.sources.files.documents import Documents
+from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
-from otel_runtree.sources.files.results import Batch, Finding
+from otel_runtree.sources.files.results import Batch, FileResult
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
@@ -22,22 +22,22 @@ _times = parser("AnyRequest")
 
 _RESOURCE_TAG = b"\n"
 _LENGTH_BYTES = 4
-_BARE = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\n\x12]")
+_UNFRAMED = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\n\x12]")
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _FRAMED = re.compile(rb"[\x00-\x08].{3}(?:\n|\{\"|\x28\xb5\x2f\xfd)", re.DOTALL)
 _CUT_SHORT = "the request that starts here is cut short"
 
 
 def recognises(head: bytes) -> bool:
-    """A bare request begins with the byte that is also a line end, so the rest must tell it from text."""
-    return bool(_FRAMED.match(head) or (_BARE.match(head) and _NOT_IN_TEXT.search(head)))
+    """True for binary OTLP. An unframed request begins with a newline byte, so it must also have a control byte."""
+    return bool(_FRAMED.match(head) or (_UNFRAMED.match(head) and _NOT_IN_TEXT.search(head)))
 
 
-def read(name: str, content: Content) -> Iterator[Finding]:
+def read(name: str, content: Content) -> Iterator[FileResult]:
     is_framed = bool(_FRAMED.match(content.head))
     offset = 0
     try:
-        for request in (_frames if is_framed else _bare_requests)(content.stream):
+        for request in (_frames if is_framed else _unframed_requests)(content.stream):
             place = f"{name}, byte {offset}"
             offset += len(request) + _LENGTH_BYTES * is_framed
             try:
@@ -49,12 +49,13 @@ def read(name: str, content: Content) -> Iterator[Finding]:
         yield Unreadable(f"{name}, byte {offset}", str(error))
 
 
-def _bare_requests(stream: IO[bytes]) -> Iterator[bytes]:
+def _unframed_requests(stream: IO[bytes]) -> Iterator[bytes]:
     """One request for each resource, so that a large file is never read whole. Raises ValueError at damage."""
     while header := stream.read(1):
         if header != _RESOURCE_TAG:
             raise ValueError("this is not the start of an OTLP protobuf request")
         size = 0
+        # The length is a protobuf varint of seven bits a byte. Six bytes are more than any allowed size needs.
         for shift in range(0, 42, 7):
             if not (byte := stream.read(1)):
                 raise ValueError(_CUT_SHORT)
@@ -94,13 +95,13 @@ def _unpacked(frame: bytes) -> bytes:
 def _json(request: bytes) -> Decoded:
     if decoded := strict_json.decode(request):
         return decoded
-    if not Documents().read(json_values.parse(request), found := Decoded()):
+    if not DocumentReader().read(json_values.parse(request), found := Decoded()):
         raise ValueError("this is not an OTLP request")
     return found
 
 
 def _protobuf(request: bytes) -> Decoded:
-    """Nothing in a request names its signal, but each keeps its ids and times in other fields."""
+    """Decode spans or logs. A request does not name its signal, but each keeps its ids and times in other fields."""
     with suppress(ValueError):
         if (spans := otlp_proto.decode_traces(request)).records:
             return spans

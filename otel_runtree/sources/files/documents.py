@@ -1,4 +1,4 @@
-"""Which of our formats a JSON value is in."""
+"""Recognise the format of a parsed JSON value, and hand the value to that format's reader."""
 
 from __future__ import annotations
 
@@ -6,23 +6,24 @@ from typing import Any
 
 from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, first, folded
+from otel_runtree.otlp.fields import Row, any_id, first, normalised
 from otel_runtree.sources import jaeger
 from otel_runtree.sources.items import read_item
-from otel_runtree.sources.langsmith import Runs
+from otel_runtree.sources.langsmith import LangSmithRuns
 from otel_runtree.span import Unreadable
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
 _LISTS, _OBJECTS = ("spans", "runs", "data", "traces", "items"), ("trace", "result", "data")
 _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
+# Real exports wrap spans in at most this many lists and objects. The limit ends the search in unrelated JSON.
 _MAX_WRAPPING = 4
 
 
-class Documents:
+class DocumentReader:
     """Reads the values of one file."""
 
     def __init__(self) -> None:
-        self._runs = Runs()
+        self.langsmith_runs = LangSmithRuns()
 
     def read(self, value: Any, found: Decoded, trace_id: Any = None, wrapping: int = 0) -> bool:
         """Add what a value holds to `found`. False if it is nothing that we read; ValueError if it is too damaged."""
@@ -32,16 +33,13 @@ class Documents:
             return self._read_list(value, found, trace_id, wrapping + 1)
         if not isinstance(value, dict):
             return False
-        row = folded(value)
+        row = normalised(value)
         if self._read_object(value, row, found, trace_id):
             return True
         wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
         wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]
         trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
         return any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped)
-
-    def finish(self, found: Decoded) -> None:
-        self._runs.finish(found)
 
     def _read_list(self, values: list[Any], found: Decoded, trace_id: Any, wrapping: int) -> bool:
         unread = []
@@ -60,7 +58,7 @@ class Documents:
 
     def _read_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
         context = first(row, "context", "spancontext")
-        has_context = isinstance(context, dict) and "spanid" in folded(context)
+        has_context = isinstance(context, dict) and "spanid" in normalised(context)
         if any(key in row for key in otlp_json.REQUEST_KEYS):
             otlp_json.read_request(row, found)
         elif "resourcemetrics" in row or "resourceprofiles" in row:
@@ -72,7 +70,7 @@ class Documents:
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
             jaeger.read_trace(row, found)
         elif "runtype" in row or "childruns" in row:
-            self._runs.add(row, found)
+            self.langsmith_runs.add(row, found)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, found, any_id)
         elif has_context or any(key in row for key in _SPAN_KEYS) or _is_span_with_bare_id(row, trace_id):
@@ -82,12 +80,12 @@ class Documents:
         return True
 
     def _read_spans(self, top: Row, found: Decoded, trace_id: Any) -> None:
-        """A span, and those that some exports nest in it."""
+        """Read a span, and the children that some exports nest in it."""
         stack: list[tuple[Any, Any]] = [(top, trace_id)]
         while stack:
             raw, trace_id = stack.pop()
             if span := span_rows.add_span(raw, None, found, any_id, trace_id):
-                nested = first(folded(raw), "childspans", "children")
+                nested = first(normalised(raw), "childspans", "children")
                 for child in nested if isinstance(nested, list) else ():
                     if isinstance(child, dict):
                         stack.append(({"parent_id": span.span_id} | child, span.trace_id))
@@ -104,5 +102,5 @@ def _has_jaeger_spans(spans: Any) -> bool:
 
 
 def _is_span_with_bare_id(row: Row, trace_id: Any) -> bool:
-    """Zipkin's, and lists of the same kind."""
+    """True for a span whose id is under `id`, as in Zipkin's format."""
     return bool(trace_id or "traceid" in row) and "id" in row and "name" in row and "spans" not in row

@@ -9,72 +9,78 @@ from typing import Any
 
 from otel_runtree.otlp import json_values, strict_json
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.json_values import Fault
+from otel_runtree.otlp.json_values import BadJson
 from otel_runtree.sources import items, transcripts
 from otel_runtree.sources.files import lookalikes, pieces
-from otel_runtree.sources.files.documents import Documents
-from otel_runtree.sources.files.results import Batch, Finding, Foreign, Transcript
+from otel_runtree.sources.files.documents import DocumentReader
+from otel_runtree.sources.files.results import Batch, FileResult, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
+# A transcript may open with bookkeeping lines that do not identify it, so this many are looked at.
 _TRANSCRIPT_LINES = 20
-_MAX_DOUBTS = 10_000
+# After this many values with none recognised, we stop reading: the file is of another kind.
+_MAX_UNRECOGNISED = 10_000
 _CONSOLE_SPAN = re.compile(rb'\{\r?\n {4}"name": .*\n {4}"context": ')
 
 
 class JsonFile:
-    """Holds its complaints back until the file proves to be ours, so that one of another kind gets a single message."""
+    """Reads one file of JSON text.
+
+    Errors are held back until some value proves to be in a format that we read. That way a file of another kind gets
+    a single message, and not one for each line.
+    """
 
     def __init__(self, name: str, content: Content) -> None:
         self._name, self._head = name, content.head
         self._pieces = pieces.split(content.stream)
-        self._documents = Documents()
-        self._is_ours = self._is_console_output = False
-        self._doubts: list[tuple[str, Any]] = []
+        self._documents = DocumentReader()
+        self._is_supported = self._is_console_output = False
+        self._unrecognised: list[tuple[str, Any]] = []
 
-    def read(self) -> Iterator[Finding]:
+    def read(self) -> Iterator[FileResult]:
         opening: list[bytes | bytearray] = []
         for line, piece in self._pieces:
             place = f"{self._name}:{line}"
             if piece is None:
                 yield Unreadable(place, pieces.TOO_LARGE)
-                if not self._is_ours and lookalikes.of_bytes(self._head):
+                if not self._is_supported and lookalikes.of_bytes(self._head):
                     break
                 continue
             yield from self._read_piece(piece, line, place)
-            if self._is_ours:
-                yield from self._complaints()
+            if self._is_supported:
+                yield from self._deferred_errors()
             elif len(opening) < _TRANSCRIPT_LINES:
                 opening.append(piece)
-                if transcripts.recognises([value for _, value in self._doubts[:_TRANSCRIPT_LINES]]):
-                    yield Transcript(itertools.chain(opening, (rest for _, rest in self._pieces if rest)))
+                if transcripts.recognises([value for _, value in self._unrecognised[:_TRANSCRIPT_LINES]]):
+                    yield TranscriptLines(itertools.chain(opening, (rest for _, rest in self._pieces if rest)))
                     return
-            if self._is_hopeless():
+            if self._should_give_up():
                 break
-        if self._is_ours:
-            self._documents.finish(found := Decoded())
+        if self._is_supported:
+            self._documents.langsmith_runs.finish(found := Decoded())
             yield Batch(self._name, 0, found)
-        elif self._doubts:
-            yield from self._verdict()
+        elif self._unrecognised:
+            yield from self._report_unsupported()
 
-    def _is_hopeless(self) -> bool:
-        return not self._is_ours and len(self._doubts) > _MAX_DOUBTS
+    def _should_give_up(self) -> bool:
+        return not self._is_supported and len(self._unrecognised) > _MAX_UNRECOGNISED
 
-    def _read_piece(self, piece: bytes | bytearray, line: int, place: str, may_cut: bool = True) -> Iterator[Finding]:
-        if may_cut and (parts := pieces.request_parts(piece)):
+    def _read_piece(self, piece: bytes | bytearray, line: int, place: str, cut: bool = True) -> Iterator[FileResult]:
+        if cut and (parts := pieces.request_parts(piece)):
             for part in parts:
-                yield from self._read_piece(part, line, place, may_cut=False)
+                yield from self._read_piece(part, line, place, cut=False)
         elif (decoded := strict_json.decode(piece)) and (decoded.records or decoded.untraced):
-            self._is_ours = True
+            self._is_supported = True
             yield Batch(place, len(piece), decoded)
         elif item := items.read_own_line(piece):
-            self._is_ours = True
+            self._is_supported = True
             yield Batch(place, len(piece), Decoded(items=[item]))
         elif elements := pieces.elements(piece):
-            # One at a time, a large array takes little more memory than its text.
+            # Parsing one element at a time keeps the memory for a large array close to the size of its text.
             for position, element in enumerate(elements, 1):
                 yield from self._read_piece(bytes(element), line, f"{place}, element {position}")
-                if self._is_hopeless():
+                if self._should_give_up():
                     return
         else:
             self._is_console_output = self._is_console_output or bool(_CONSOLE_SPAN.search(piece, 0, 2**16))
@@ -82,39 +88,40 @@ class JsonFile:
             for own_line, value in json_values.values(piece, line):
                 yield from self._read_value(value, place if own_line == line else f"{self._name}:{own_line}", size)
                 size = 0
-                if self._is_hopeless():
+                if self._should_give_up():
                     return
 
-    def _read_value(self, value: Any, place: str, size: int) -> Iterator[Finding]:
-        if value in ({}, []):  # An empty request, but also what any text may hold by chance.
+    def _read_value(self, value: Any, place: str, size: int) -> Iterator[FileResult]:
+        if value in ({}, []):  # This may be an empty request, but it proves nothing about the file's format.
             return
         try:
             if not self._documents.read(value, found := Decoded()):
-                self._doubts.append((place, value))
+                self._unrecognised.append((place, value))
                 return
             yield Batch(place, size, found)
         except ValueError as error:
             yield Unreadable(place, str(error))
         except RecursionError:
             yield Unreadable(place, json_values.TOO_DEEP)
-        self._is_ours = True
+        self._is_supported = True
 
-    def _complaints(self) -> Iterator[Unreadable]:
-        for place, value in self._doubts:
+    def _deferred_errors(self) -> Iterator[Unreadable]:
+        for place, value in self._unrecognised:
             # The console exporter shares its stream with whatever else the program prints.
-            if isinstance(value, Fault):
-                if not (value.is_stray and self._is_console_output):
+            if isinstance(value, BadJson):
+                if not (value.is_not_json and self._is_console_output):
                     yield Unreadable(place, value.cause)
             elif not self._is_console_output:
                 yield Unreadable(place, f"this looks like {lookalikes.of_json(value)}, not a span, a run or an item")
-        self._doubts.clear()
+        self._unrecognised.clear()
 
-    def _verdict(self) -> Iterator[Finding]:
-        faults = [(place, value) for place, value in self._doubts if isinstance(value, Fault)]
-        opens_with_fault = isinstance(self._doubts[0][1], Fault)
+    def _report_unsupported(self) -> Iterator[FileResult]:
+        """Nothing was recognised: say what the file looks like, or list its errors if it is merely damaged JSON."""
+        faults = [(place, value) for place, value in self._unrecognised if isinstance(value, BadJson)]
+        opens_with_fault = isinstance(self._unrecognised[0][1], BadJson)
         if not opens_with_fault:
-            yield Foreign(lookalikes.of_json(self._doubts[0][1]), is_sound=not faults)
-        elif (kind := lookalikes.of_bytes(self._head)) or any(fault.is_stray for _, fault in faults[:2]):
-            yield Foreign(kind or "plain text", is_sound=False)
+            yield UnsupportedFile(lookalikes.of_json(self._unrecognised[0][1]), is_valid_json=not faults)
+        elif (kind := lookalikes.of_bytes(self._head)) or any(fault.is_not_json for _, fault in faults[:2]):
+            yield UnsupportedFile(kind or "plain text", is_valid_json=False)
         else:
             yield from (Unreadable(place, fault.cause) for place, fault in faults)

@@ -1,11 +1,15 @@
-"""Words for a file that we do not read: what it looks like, and what we do read."""
+"""Names the kind of a file that we do not read, for the error message.
+
+A kind is listed only if people plausibly mistake it for a trace, or if it can hold JSON that must not be read. Each has
+a test. Anything else is called binary data, plain text or JSON.
+"""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from otel_runtree.otlp.fields import shown
+from otel_runtree.otlp.fields import describe
 
 WE_READ = (
     "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "
@@ -13,6 +17,7 @@ WE_READ = (
 )
 METRICS = "OTLP metrics or profiles"
 
+# Archives and databases can hold whole lines of trace JSON. Reading those would convert a part in silence.
 _BY_SIGNATURE = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet (unpack it first)",
     rb"(?s).{256}\x00ustar": "a tar archive (unpack it first)",
@@ -37,7 +42,7 @@ _BY_KEY = {
 
 
 def of_signature(head: bytes) -> str | None:
-    """A kind that is certain, and not worth searching for JSON."""
+    """The kind of a file whose first bytes leave no doubt. Such a file is not searched for JSON."""
     return next((kind for start, kind in _BY_SIGNATURE.items() if re.match(start, head)), None)
 
 
@@ -50,7 +55,7 @@ def of_json(value: Any) -> str:
     while isinstance(value, list) and value:
         value = value[0]
     if not isinstance(value, dict):
-        return f"JSON that holds {shown(value)}"
-    keys = ", ".join(shown(key) for key in list(value)[:5]) + (", ..." if len(value) > 5 else "")
+        return f"JSON that holds {describe(value)}"
+    keys = ", ".join(describe(key) for key in list(value)[:5]) + (", ..." if len(value) > 5 else "")
     kind = next((kind for key, kind in _BY_KEY.items() if key in value), "JSON")
     return f"{kind} with the keys {keys}"

@@ -11,16 +11,19 @@ from typing import IO
 import msgspec
 from msgspec import Raw
 
-from otel_runtree.otlp.fields import fold
+from otel_runtree.otlp.fields import normalise_key
 from otel_runtree.otlp.otlp_json import REQUEST_KEYS, SCOPE_KEYS
 
+# A piece is held in memory whole, so this bounds what one damaged or endless line can take.
 MAX_PIECE_BYTES = 512 * 2**20
 TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 
 _OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
 _LINE_START = b" \t\r\xef\xbb\xbf"
+# Parsing takes several times a request's size in memory, so a larger request than this is cut into parts.
 PART_BYTES = 8 * 2**20
 _LIST_KEYS = (*REQUEST_KEYS, *SCOPE_KEYS, "spans", "logrecords", "data")
+# An OTLP request nests three lists: resources, scopes and records.
 _MAX_LEVELS = 3
 
 
@@ -62,7 +65,7 @@ def elements(piece: bytes | bytearray) -> list[Raw] | None:
 
 def request_parts(request: bytes | bytearray | Raw, levels: int = _MAX_LEVELS) -> Iterator[bytes] | None:
     """Requests that together hold the same records, or None if this one is small or cannot be cut."""
-    opened = _opened(request) if len(request) > PART_BYTES and levels else None
+    opened = _largest_list(request) if len(request) > PART_BYTES and levels else None
     return _parts(*opened, levels) if opened else None
 
 
@@ -80,12 +83,12 @@ def _parts(members: dict[str, Raw], key: str, elements: list[Raw], levels: int) 
         yield msgspec.json.encode(members | {key: group})
 
 
-def _opened(request: bytes | bytearray | Raw) -> tuple[dict[str, Raw], str, list[Raw]] | None:
+def _largest_list(request: bytes | bytearray | Raw) -> tuple[dict[str, Raw], str, list[Raw]] | None:
     """An object's members, and the key and elements of the list of records or groups that makes up most of it."""
     with suppress(ValueError, RecursionError):
         members = msgspec.json.decode(request, type=dict[str, Raw])
         key = max(members, key=lambda key: len(members[key]))
         is_bulk = len(members[key]) > len(request) - PART_BYTES // 8
-        if is_bulk and "conversation" not in members and fold(key) in _LIST_KEYS:
+        if is_bulk and "conversation" not in members and normalise_key(key) in _LIST_KEYS:
             return members, key, msgspec.json.decode(members[key], type=list[Raw])
     return None

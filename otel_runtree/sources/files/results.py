@@ -1,4 +1,4 @@
-"""What the reading of a file yields."""
+"""The results that `read_file` yields."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ class Batch(Struct):
     found: Decoded
 
 
-class Transcript(Struct):
-    """The file is a coding agent's, and is read later with the others of its kind. Here is its content."""
+class TranscriptLines(Struct):
+    """The lines of a coding agent's transcript. It is read later, together with the other transcripts."""
 
     lines: Iterator[bytes | bytearray]
 
 
-class Foreign(Struct):
+class UnsupportedFile(Struct):
     """The file as a whole is not one that we read."""
 
     looks_like: str
-    is_sound: bool
+    is_valid_json: bool
     """True for valid JSON of another kind, which a folder of traces may well hold."""
 
 
-Finding: TypeAlias = Batch | Transcript | Foreign | Unreadable
+FileResult: TypeAlias = Batch | TranscriptLines | UnsupportedFile | Unreadable

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from otel_runtree.span import Record, Unreadable
 
-# Lines that are no part of the conversation, and a key that each has. A session that was opened and left has no others.
+# The types of line that are no part of the conversation, each with a key that it always has. They identify the
+# transcript of a session that was opened and closed with no message.
 _BOOKKEEPING = {
     "summary": "leafUuid",
     "file-history-snapshot": "messageId",
@@ -54,5 +55,5 @@ def read(paths: Sequence[Path]) -> Iterator[Record | Unreadable]:
     from otel_runtree.sources.transcripts.spans import session_spans
 
     for session in read_sessions(paths):
-        yield from session.losses
+        yield from session.unreadable
         yield from session_spans(session)

@@ -17,12 +17,12 @@ from msgspec import Struct, field
 
 from otel_runtree.sources.transcripts.claude_usage import SYNTHETIC, call_id
 from otel_runtree.sources.transcripts.lines import time_ns
-from otel_runtree.sources.transcripts.thread import Heard, Reply, Session, Thread, Words
+from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread
 
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
 _REMINDER = re.compile(r"<system-reminder>(?:(?!<system-reminder>).)*?</system-reminder>\s*", re.DOTALL)
 _TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
-_NOTES = ("<task-notification>", "<bash-stdout>", "<bash-stderr>", "<ide_opened_file>", "<ide_selection>")
+_SYSTEM_PREFIXES = ("<task-notification>", "<bash-stdout>", "<bash-stderr>", "<ide_opened_file>", "<ide_selection>")
 # The agents that Claude Code starts by itself have a file name that says why.
 _OWN_AGENT = re.compile(r"a([a-z_]{4,})-")
 
@@ -124,52 +124,52 @@ class _Reader:
             if row.data and row.data.agent_id:
                 agent = self._started(row.data.agent_id, row.parent_tool_use_id)
                 if isinstance(row.data.message, _Row) and agent.id not in self._has_file:
-                    self._take(row.data.message, agent)
+                    self._read_row(row.data.message, agent)
             elif is_main and row.is_sidechain and has_own_lines:
                 # The oldest versions write a sub-agent's lines into the main file, as a chain of their own.
                 chain = row.agent_id or self._chains.get(row.parent_uuid) or row.uuid or "sidechain"
                 self._chains[row.uuid or chain] = chain
                 if chain not in self._has_file:
-                    self._take(row, self._session.thread(chain))
+                    self._read_row(row, self._session.thread(chain))
             else:
                 has_own_lines = has_own_lines or bool(row.message and not row.is_sidechain)
-                self._take(row, thread)
+                self._read_row(row, thread)
 
     def _started(self, agent_id: str, tool_id: str | None) -> Thread:
         agent = self._session.thread(agent_id)
         agent.started_by = agent.started_by or tool_id
         return agent
 
-    def _take(self, row: _Row, thread: Thread) -> None:
+    def _read_row(self, row: _Row, thread: Thread) -> None:
         if row.uuid:  # A resumed session may write its lines again.
             if (thread.id, row.uuid) in self._seen:
                 return
             self._seen.add((thread.id, row.uuid))
         if row.attachment and row.attachment.type == "queued_command":
-            _hear(thread, _text(row.attachment.prompt), time_ns(row.timestamp))
+            _add_prompt(thread, _text(row.attachment.prompt), time_ns(row.timestamp))
         elif row.subtype == "local_command":
-            _forget_command(thread)
+            _drop_local_command(thread)
         elif isinstance(row.message, _Message) and row.type == "assistant":
             self._assistant(row, row.message, thread)
         elif isinstance(row.message, _Message) and row.type == "user" and not row.is_meta:
             self._user(row, row.message, thread)
 
     def _user(self, row: _Row, message: _Message, thread: Thread) -> None:
-        at_ns, said = time_ns(row.timestamp), []
+        at_ns, texts = time_ns(row.timestamp), []
         for block in message.blocks:
             if block.tool_use_id:
-                _finish(thread, block.tool_use_id, block, at_ns)
+                _finish_tool(thread, block.tool_use_id, block, at_ns)
                 if isinstance(outcome := row.tool_use_result, _Outcome) and isinstance(outcome.agent_id, str):
                     self._started(outcome.agent_id, block.tool_use_id)
-                    # A receipt, or a copy of the answer with a footer. The sub-agent's own file tells it better.
+                    # This result is only a launch notice or a copy of the answer, which the sub-agent's file has.
                     if outcome.agent_id in self._has_file and not block.is_error:
-                        thread.finish(block.tool_use_id, "", False, at_ns)
-            elif block.text and (row.is_compact_summary or block.text.startswith(_NOTES)):
-                thread.hear("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
+                        thread.finish_tool(block.tool_use_id, "", False, at_ns)
+            elif block.text and (row.is_compact_summary or block.text.startswith(_SYSTEM_PREFIXES)):
+                thread.add_input("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
             else:
-                said.append(block.text or _text({"type": block.type, "source": block.source}))
-        if said:
-            _hear(thread, "\n".join(filter(None, said)), at_ns)
+                texts.append(block.text or _text({"type": block.type, "source": block.source}))
+        if texts:
+            _add_prompt(thread, "\n".join(filter(None, texts)), at_ns)
 
     def _assistant(self, row: _Row, message: _Message, thread: Thread) -> None:
         key, at_ns = call_id(message.id, row.uuid, row.timestamp), time_ns(row.timestamp)
@@ -183,7 +183,7 @@ class _Reader:
             thread.unanswered = []
             return
         if reply is thread.replies[-1]:
-            reply.end_ns = thread.tick(at_ns)
+            reply.end_ns = thread.advance_clock(at_ns)
         reply.is_copy = bool(row.forked_from) or key in self._paid_elsewhere
         if row.is_api_error_message:
             reply.error = text or "API error"
@@ -194,33 +194,33 @@ class _Reader:
 
 def _add_block(thread: Thread, reply: Reply, block: _Block, at_ns: int) -> None:
     if block.type.endswith("tool_use") and block.id:
-        thread.use(reply, block.id, block.name or "tool", block.input)
+        thread.start_tool(reply, block.id, block.name or "tool", block.input)
     elif block.tool_use_id:  # The result of a tool that ran on the provider's side.
-        _finish(thread, block.tool_use_id, block, at_ns)
+        _finish_tool(thread, block.tool_use_id, block, at_ns)
     elif text := block.text or block.thinking:
-        words = Words("text" if block.text else "reasoning", text)
-        if words not in reply.parts:
-            reply.parts.append(words)
+        text_part = TextPart("text" if block.text else "reasoning", text)
+        if text_part not in reply.parts:
+            reply.parts.append(text_part)
 
 
-def _finish(thread: Thread, tool_id: str, block: _Block, at_ns: int) -> None:
-    result = _text(block.content)
-    thread.finish(tool_id, _TERMINAL_TAGS.sub("", result) if block.is_error else result, bool(block.is_error), at_ns)
+def _finish_tool(thread: Thread, tool_id: str, block: _Block, at_ns: int) -> None:
+    result, failed = _text(block.content), bool(block.is_error)
+    thread.finish_tool(tool_id, _TERMINAL_TAGS.sub("", result) if failed else result, failed, at_ns)
 
 
-def _hear(thread: Thread, text: str, at_ns: int) -> None:
+def _add_prompt(thread: Thread, text: str, at_ns: int) -> None:
     if text.startswith("<local-command-"):
-        _forget_command(thread)
+        _drop_local_command(thread)
     elif text.startswith("<command-"):
-        thread.hear("user", " ".join(value for _, value in _COMMAND.findall(text)).strip(), at_ns)
+        thread.add_input("user", " ".join(value for _, value in _COMMAND.findall(text)).strip(), at_ns)
     elif text.startswith("<bash-input>"):
-        thread.hear("user", "!" + _TERMINAL_TAGS.sub("", text), at_ns)
+        thread.add_input("user", "!" + _TERMINAL_TAGS.sub("", text), at_ns)
     else:
-        thread.hear("system" if text.startswith(_NOTES) else "user", _REMINDER.sub("", text), at_ns)
+        thread.add_input("system" if text.startswith(_SYSTEM_PREFIXES) else "user", _REMINDER.sub("", text), at_ns)
 
 
-def _forget_command(thread: Thread) -> None:
-    """A command that Claude Code answered itself, such as `/model`, asked nothing of the agent."""
+def _drop_local_command(thread: Thread) -> None:
+    """Drop a slash command that Claude Code answered itself, such as `/model`, since the agent never saw it."""
     if thread.unanswered and thread.unanswered[-1].text.startswith("/"):
         thread.unanswered.pop()
 
@@ -247,17 +247,19 @@ def _block_text(block: Any) -> str:
 
 
 def _name_sub_agents(session: Session) -> None:
-    """Name each after the type that was asked for. One whose call has no result yet is known by its prompt."""
+    """Name each sub-agent after the type that was requested. Until its call has a result, it is matched by prompt."""
     tools = {tool.id: tool for thread in session.threads.values() for tool in thread.tools.values()}
     taken = {thread.started_by for thread in session.threads.values()}
     asked = {key: tool.arguments for key, tool in tools.items() if isinstance(tool.arguments, dict)}
     waiting = {
-        key: Heard("user", given["prompt"]) for key, given in asked.items() if "prompt" in given and key not in taken
+        key: InputMessage("user", given["prompt"])
+        for key, given in asked.items()
+        if "prompt" in given and key not in taken
     }
     for thread in list(session.threads.values())[1:]:
-        heard = thread.replies[0].heard if thread.replies else thread.unanswered
+        inputs = thread.replies[0].inputs if thread.replies else thread.unanswered
         if not thread.started_by:
-            thread.started_by = next((key for key in reversed(waiting) if waiting[key] in heard), None)
+            thread.started_by = next((key for key in reversed(waiting) if waiting[key] in inputs), None)
             waiting.pop(thread.started_by or "", None)
         kind, own = asked.get(thread.started_by or "", {}).get("subagent_type"), _OWN_AGENT.match(thread.id)
         thread.name = thread.name or (kind if isinstance(kind, str) else own and own[1])

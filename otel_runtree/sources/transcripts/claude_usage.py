@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, time_ns
-from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
+from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage, Count, merge_call
 
 SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
-"""What may become part of a path."""
+"""A session id that is safe to use as part of a path."""
 SYNTHETIC = "<synthetic>"
 """The model of a line that Claude Code wrote itself, for an error or an interrupt."""
 
@@ -49,10 +49,10 @@ class _Usage(Struct, gc=False):
     type: str | None = None
     model: str | None = None
 
-    def call(self, key: str, model: str | None, at_ns: int, finished: bool) -> Call:
+    def call(self, key: str, model: str | None, at_ns: int, finished: bool) -> CallUsage:
         writes = self.cache_creation or _NO_WRITES
         for_an_hour = writes.ephemeral_1h_input_tokens or 0
-        return Call(
+        return CallUsage(
             key,
             self.model or model,
             at_ns,
@@ -88,22 +88,22 @@ class _Row(Struct, gc=False, rename="camel"):
     data: _Progress | None = None
 
 
-class Header(Struct, rename="camel"):
+class SessionHeader(Struct, rename="camel"):
     session_id: str | None = None
     is_sidechain: bool | None = None
 
 
 _ROW = msgspec.json.Decoder(_Row)
-_HEADER = msgspec.json.Decoder(Header)
+_HEADER = msgspec.json.Decoder(SessionHeader)
 
 
-class ClaudeMeter(Struct, tag="claude-code"):
-    """Counts one file's calls. The task ledger caches it, to go on where it stopped."""
+class ClaudeCounter(Struct, tag="claude-code"):
+    """Counts one file's model calls. The task ledger caches it, so that the next move resumes where this one ended."""
 
     model: str | None = None
     """The latest real model of the file's own agent."""
 
-    def count(self, lines: Iterable[bytes], calls: Calls) -> None:
+    def count(self, lines: Iterable[bytes], calls: CallsById) -> None:
         previous = None
         for line in lines:
             # Most lines are not parsed at all. `find` beats `in`, which first tries to read its operand as a number.
@@ -122,19 +122,19 @@ class ClaudeMeter(Struct, tag="claude-code"):
                 previous = message
 
 
-def _count(row: _Row, message: _Message, usage: _Usage, calls: Calls) -> None:
+def _count(row: _Row, message: _Message, usage: _Usage, calls: CallsById) -> None:
     key, at_ns = call_id(message.id, row.uuid, row.timestamp), time_ns(row.timestamp)
-    note(calls, usage.call(key, message.model, at_ns, message.stop_reason is not None))
+    merge_call(calls, usage.call(key, message.model, at_ns, message.stop_reason is not None))
     if usage.iterations:
         seen = Counter[str]()
         for part in usage.iterations:
             if part.type in _BILLED_APART:
                 seen[part.type] += 1
-                note(calls, part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True))
+                merge_call(calls, part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True))
 
 
 def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> str:
-    """The message id alone, since copies of a call differ in their request, line and session ids."""
+    """Identify a call by its message id alone, since copies of a call differ in their request, line and session ids."""
     return message_id or line_id or str(timestamp)
 
 
@@ -143,13 +143,9 @@ def find_session(session_id: str) -> Path | None:
     if not SESSION_ID.fullmatch(session_id):
         return None
     setting = os.environ.get("CLAUDE_CONFIG_DIR")
-    homes = {setting, *setting.split(",")} if setting else {"~/.claude", "~/.config/claude"}
-    found = [
-        path
-        for home in homes
-        for path in Path(home.strip()).expanduser().glob(f"projects/*/{session_id}.jsonl")
-        if path.is_file()
-    ]
+    config_dirs = {setting, *setting.split(",")} if setting else {"~/.claude", "~/.config/claude"}
+    folders = [Path(config_dir.strip()).expanduser() for config_dir in config_dirs]
+    found = [path for folder in folders for path in folder.glob(f"projects/*/{session_id}.jsonl") if path.is_file()]
     return max(found, key=lambda path: path.stat().st_mtime, default=None)
 
 
@@ -162,7 +158,7 @@ def files_beside(folder: Path) -> dict[str | None, list[Path]]:
 
 
 def sub_agent_files(main: Path, session_id: str, beside: dict[str | None, list[Path]] | None = None) -> list[Path]:
-    """`beside` saves looking through the project's folder again for each of its sessions."""
+    """The session's sub-agent transcripts. Pass `files_beside` as `beside` to scan a project only once."""
     names = {main.name.partition(".jsonl")[0], session_id}
     below = [
         path for name in names if SESSION_ID.fullmatch(name) for path in (main.parent / name).rglob("agent-*.jsonl")
@@ -170,6 +166,6 @@ def sub_agent_files(main: Path, session_id: str, beside: dict[str | None, list[P
     return sorted({*below, *(files_beside(main.parent) if beside is None else beside).get(session_id, ())} - {main})
 
 
-def header(path: Path) -> Header:
+def header(path: Path) -> SessionHeader:
     """The first line that names a session. Empty when there is none, or the file cannot be read."""
-    return next((row for row in first_rows(path, _HEADER, _HEADER_LINES) if row.session_id), Header())
+    return next((row for row in first_rows(path, _HEADER, _HEADER_LINES) if row.session_id), SessionHeader())

@@ -14,14 +14,14 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, read_lines, time_ns
-from otel_runtree.sources.transcripts.model_calls import Call, Calls, Count, note
+from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage, Count, merge_call
 
 _FOLDERS = ("sessions", "archived_sessions")
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
 _COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta)"')
 # The two reports of a call are close together. Remembering more would pair calls that merely have equal counts.
-_MOST_UNPAIRED = 8
+_MAX_UNPAIRED = 8
 # The header is normally the first line. The limit keeps us from reading the whole of a file that is not a rollout.
 _HEADER_LINES = 20
 
@@ -34,17 +34,17 @@ class _Tokens(Struct, frozen=True):
     reasoning_output_tokens: Count = 0
 
     @property
-    def mark(self) -> str:
+    def fingerprint(self) -> str:
         return f"{self.input_tokens}/{self.output_tokens}"
 
-    def rise(self, before: _Tokens) -> _Tokens | None:
-        """None when the total has started again."""
-        rises = [(now or 0) - (then or 0) for now, then in zip(astuple(self), astuple(before), strict=True)]
-        return _Tokens(*(max(rise, 0) for rise in rises)) if min(rises[:2]) >= 0 else None
+    def increase(self, before: _Tokens) -> _Tokens | None:
+        """The increase since `before`, or None if Codex has restarted its running total."""
+        increases = [(now or 0) - (then or 0) for now, then in zip(astuple(self), astuple(before), strict=True)]
+        return _Tokens(*(max(increase, 0) for increase in increases)) if min(increases[:2]) >= 0 else None
 
-    def call(self, key: str, model: str | None, at_ns: int) -> Call:
+    def call(self, key: str, model: str | None, at_ns: int) -> CallUsage:
         prompt, output, read, written, reasoning = (count or 0 for count in astuple(self))
-        return Call(key, model, at_ns, max(prompt - read - written, 0), output, read, written, reasoning=reasoning)
+        return CallUsage(key, model, at_ns, max(prompt - read - written, 0), output, read, written, reasoning=reasoning)
 
 
 class _Info(Struct):
@@ -70,7 +70,7 @@ class _Row(Struct):
     ordinal: int | None = None
 
 
-class Header(Struct):
+class RolloutHeader(Struct):
     """A rollout's first `session_meta`. Later ones were copied from the thread that it forked."""
 
     id: str
@@ -93,15 +93,15 @@ class Header(Struct):
 
 class _FirstRow(Struct):
     type: str
-    payload: Header
+    payload: RolloutHeader
 
 
 _ROW = msgspec.json.Decoder(_Row)
 _FIRST_ROW = msgspec.json.Decoder(_FirstRow)
 
 
-class CodexMeter(Struct, tag="codex"):
-    """Counts one rollout's calls. The task ledger caches it, to go on where it stopped."""
+class CodexCounter(Struct, tag="codex"):
+    """Counts one rollout's model calls. The task ledger caches it, so that the next move can resume from here."""
 
     thread: str
     is_fork: bool = False
@@ -116,14 +116,14 @@ class CodexMeter(Struct, tag="codex"):
     restarts: int = 0
     last_response: str | None = None
     unpaired: list[tuple[bool, str]] = []
-    """Newer files report a call twice, as a record and as a rise. These calls were seen in one way only so far."""
+    """Calls seen only once so far. Newer files report each twice: as a usage record, and by raising the total."""
 
-    def count(self, lines: Iterable[bytes], calls: Calls) -> None:
+    def count(self, lines: Iterable[bytes], calls: CallsById) -> None:
         for line in lines:
             if call := self.read(line):
-                note(calls, call)
+                merge_call(calls, call)
 
-    def read(self, line: bytes) -> Call | None:
+    def read(self, line: bytes) -> CallUsage | None:
         """The call that this line reports, if it is this thread's own and is new."""
         if (row := _counted_row(line)) is None:
             return None
@@ -136,9 +136,9 @@ class CodexMeter(Struct, tag="codex"):
         if self.own_from is not None and row.ordinal is not None:
             self.copying = row.ordinal < self.own_from
         if row.type == "token_usage_record" and payload.usage:
-            return self._recorded(payload, payload.usage, time_ns(row.timestamp))
-        if payload.info and payload.info.total_token_usage:
-            return self._risen(payload.info.total_token_usage, payload.info.last_token_usage, time_ns(row.timestamp))
+            return self._call_from_record(payload, payload.usage, time_ns(row.timestamp))
+        if (info := payload.info) and info.total_token_usage:
+            return self._call_from_total(info.total_token_usage, info.last_token_usage, time_ns(row.timestamp))
         return None
 
     def _is_inherited(self, turn: str | None) -> bool:
@@ -147,68 +147,69 @@ class CodexMeter(Struct, tag="codex"):
         if self.inherited:
             return turn in self.inherited
         # The forked file is gone. Ids of version 7 sort by age, and no turn is older than its own thread.
+        # The first 13 characters of such an id are its timestamp.
         return bool(_UUID7.fullmatch(turn) and _UUID7.fullmatch(self.thread)) and turn[:13] < self.thread[:13]
 
-    def _recorded(self, payload: _Payload, tokens: _Tokens, at_ns: int) -> Call | None:
-        key = payload.response_id or f"{self.thread}:{at_ns}:{tokens.mark}"
+    def _call_from_record(self, payload: _Payload, tokens: _Tokens, at_ns: int) -> CallUsage | None:
+        key = payload.response_id or f"{self.thread}:{at_ns}:{tokens.fingerprint}"
         is_repeat, self.last_response = key == self.last_response, key
         is_copy = self.copying or (self.is_fork and payload.thread_id not in (None, self.thread))
         if is_repeat or self._is_paired(True, tokens) or is_copy:
             return None
         return tokens.call(key, payload.model or self.model, at_ns)
 
-    def _risen(self, total: _Tokens, last: _Tokens | None, at_ns: int) -> Call | None:
+    def _call_from_total(self, total: _Tokens, last: _Tokens | None, at_ns: int) -> CallUsage | None:
         before, self.total = self.total, total
         # A fork's total carries on from its parent's, also when the parent's lines were not copied.
-        rise = last if before is None and self.is_fork and last else total.rise(before or _Tokens())
-        if rise is None:
+        increase = last if before is None and self.is_fork and last else total.increase(before or _Tokens())
+        if increase is None:
             self.restarts += 1
-            rise = last or total
-        if self.copying or (self.turn is None and total.mark in self.inherited):
+            increase = last or total
+        if self.copying or (self.turn is None and total.fingerprint in self.inherited):
             return None
-        if not (rise.input_tokens or rise.output_tokens) or self._is_paired(False, last or rise):
+        if not (increase.input_tokens or increase.output_tokens) or self._is_paired(False, last or increase):
             return None
-        return rise.call(f"{self.thread}:{self.restarts}:{total.mark}", self.model, at_ns)
+        return increase.call(f"{self.thread}:{self.restarts}:{total.fingerprint}", self.model, at_ns)
 
     def _is_paired(self, is_record: bool, tokens: _Tokens) -> bool:
-        if (not is_record, tokens.mark) in self.unpaired:
-            self.unpaired.remove((not is_record, tokens.mark))
+        if (not is_record, tokens.fingerprint) in self.unpaired:
+            self.unpaired.remove((not is_record, tokens.fingerprint))
             return True
-        self.unpaired = [*self.unpaired[1 - _MOST_UNPAIRED :], (is_record, tokens.mark)]
+        self.unpaired = [*self.unpaired[1 - _MAX_UNPAIRED :], (is_record, tokens.fingerprint)]
         return False
 
 
-def new_meter(path: Path, given: dict[str, Path] | None = None) -> CodexMeter:
-    """`given` holds rollouts by thread id that may lie outside the file's own Codex folder."""
-    about = header(path) or Header(path.stem)
+def new_counter(path: Path, given: dict[str, Path] | None = None) -> CodexCounter:
+    """Make a rollout's counter. `given` maps thread ids to rollouts that may lie outside its Codex folder."""
+    about = header(path) or RolloutHeader(path.stem)
     origin, own_from = about.forked_from_id, about.subagent_history_start_ordinal
     inherited = set()
     if origin and (forked := (given or {}).get(origin) or _find(origin, folders_of(path))):
         with suppress(OSError):
             for row in filter(None, map(_counted_row, read_lines(forked))):
                 total = row.payload.info and row.payload.info.total_token_usage
-                inherited.add(total.mark if total else row.payload.turn_id or "")
-    return CodexMeter(about.id, bool(origin or own_from), own_from, inherited)
+                inherited.add(total.fingerprint if total else row.payload.turn_id or "")
+    return CodexCounter(about.id, bool(origin or own_from), own_from, inherited)
 
 
 def _counted_row(line: bytes) -> _Row | None:
     return decode_or_none(line, _ROW) if _COUNTED.search(line) else None
 
 
-def header(path: Path) -> Header | None:
+def header(path: Path) -> RolloutHeader | None:
     rows = first_rows(path, _FIRST_ROW, _HEADER_LINES)
     return next((row.payload for row in rows if row.type == "session_meta"), None)
 
 
 def find_session(thread_id: str) -> Path | None:
-    home = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
-    return _find(thread_id, tuple(home / name for name in _FOLDERS))
+    config_dir = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
+    return _find(thread_id, tuple(config_dir / name for name in _FOLDERS))
 
 
 def folders_of(path: Path) -> tuple[Path, ...]:
     """Where the rollouts of related threads may be: Codex's own folders, or else beside the file."""
-    home = next((folder.parent for folder in path.absolute().parents[:4] if folder.name in _FOLDERS), None)
-    return tuple(home / name for name in _FOLDERS) if home else (path.parent,)
+    config_dir = next((folder.parent for folder in path.absolute().parents[:4] if folder.name in _FOLDERS), None)
+    return tuple(config_dir / name for name in _FOLDERS) if config_dir else (path.parent,)
 
 
 def rollouts(folders: Iterable[Path]) -> Iterator[Path]:
@@ -221,12 +222,12 @@ def _find(thread_id: str, folders: Iterable[Path]) -> Path | None:
 
 
 def sub_agent_files(main: Path, thread_id: str) -> list[Path]:
-    """A sub-agent's file names its parent, and is not from an earlier day."""
+    """The rollouts of a thread's sub-agents. Each names its parent, and none is from an earlier day than `main`."""
     later = [path for path in rollouts(folders_of(main)) if (_day(path) or "9") >= _day(main)]
     return list(descendants(thread_id, {path: about for path in later if (about := header(path))}).values())
 
 
-def descendants(thread_id: str, headers: dict[Path, Header]) -> dict[str, Path]:
+def descendants(thread_id: str, headers: dict[Path, RolloutHeader]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     parents = {thread_id}
     while parents:

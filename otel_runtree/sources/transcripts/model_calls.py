@@ -1,4 +1,4 @@
-"""What a model call used."""
+"""The token counts of a model call in a transcript."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)] | None
 _COUNTERS = ("fresh", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "web_searches")
 
 
-class Call(Struct, gc=False):
+class CallUsage(Struct, gc=False):
     id: str
     """A call made inside another, such as an advisor's, has that call's id, then `#` and its own.
 
@@ -44,18 +44,18 @@ class Call(Struct, gc=False):
     def usage(self) -> Usage:
         return Usage(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h, self.reasoning)
 
-    def merged(self, other: Call) -> Call:
-        """Two records of one call: a counter repeats or grows, so the largest is right."""
+    def merged(self, other: CallUsage) -> CallUsage:
+        """Merge two records of one call. A counter only repeats or grows, so the larger value is right."""
         largest = {name: count for name in _COUNTERS if (count := getattr(other, name)) > getattr(self, name)}
         return replace(self, speed=self.speed or other.speed, finished=self.finished or other.finished, **largest)
 
-    def since(self, earlier: Call) -> Call:
+    def since(self, earlier: CallUsage) -> CallUsage:
         return replace(self, **{name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS})
 
 
-Calls: TypeAlias = dict[str, Call]
+CallsById: TypeAlias = dict[str, CallUsage]
 
 
-def note(calls: Calls, call: Call) -> None:
+def merge_call(calls: CallsById, call: CallUsage) -> None:
     if (known := calls.setdefault(call.id, call)) is not call:
         calls[call.id] = known.merged(call)

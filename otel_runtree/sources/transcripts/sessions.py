@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from otel_runtree.sources.transcripts import claude, claude_usage, codex, codex_usage
 from otel_runtree.sources.transcripts.lines import read_lines
-from otel_runtree.sources.transcripts.model_calls import Calls, note
+from otel_runtree.sources.transcripts.model_calls import CallsById, merge_call
 from otel_runtree.sources.transcripts.thread import Session
 
 
@@ -30,12 +30,12 @@ def read_sessions(paths: Sequence[Path]) -> Iterator[Session]:
 
 def _claude_sessions(paths: list[Path]) -> Iterator[Session]:
     counted = [(files, _count([files.main, *files.sub_agents])) for files in _claude_files(paths)]
-    # A copy that does not say so is told from its original by going on for longer.
+    # The original must come first, to be charged for shared calls. An unmarked copy is the one that ends later.
     counted.sort(key=lambda one: (one[0].starts_with_a_copy, max((call.at_ns for call in one[1].values()), default=0)))
-    largest: Calls = {}
+    largest: CallsById = {}
     for _, calls in counted:
         for call in calls.values():
-            note(largest, call)
+            merge_call(largest, call)
     for files, calls in counted:
         own = {key: largest.pop(key) for key in calls if key in largest}
         session = Session(files.session_id, "claude-code", "anthropic", calls=own)
@@ -46,18 +46,18 @@ def _claude_sessions(paths: list[Path]) -> Iterator[Session]:
 def _claude_files(paths: list[Path]) -> Iterator[_ClaudeFiles]:
     """A sub-agent's file whose session was not given is a session of its own."""
     headers = {path: claude_usage.header(path) for path in paths}
-    strays = [path for path in paths if path.name.startswith("agent-") or headers[path].is_sidechain]
+    sub_agent_paths = [path for path in paths if path.name.startswith("agent-") or headers[path].is_sidechain]
     beside = {folder: claude_usage.files_beside(folder) for folder in {path.parent for path in paths}}
     sessions: dict[str, _ClaudeFiles] = {}
-    # Of two files of one session, such as a backup, the longer holds the other.
-    for path in sorted(set(paths) - set(strays), key=lambda path: (-path.stat().st_size, path)):
+    # Of two files of one session, such as a backup and its original, the longer contains the shorter.
+    for path in sorted(set(paths) - set(sub_agent_paths), key=lambda path: (-path.stat().st_size, path)):
         # The lines name the session, but those of a resumed one begin with the name of the session that it copied.
         named, stated = path.name.partition(".jsonl")[0], headers[path].session_id
         session_id = stated if stated and not _names_session(path, named) else named
         below = claude_usage.sub_agent_files(path, session_id, beside[path.parent])
         sessions.setdefault(session_id, _ClaudeFiles(session_id, path, below, stated not in (None, session_id)))
     found = {path.name for files in sessions.values() for path in files.sub_agents}
-    for path in strays:
+    for path in sub_agent_paths:
         if path.name in found:
             continue
         if files := sessions.get(headers[path].session_id or ""):
@@ -74,15 +74,15 @@ def _names_session(path: Path, session_id: str) -> bool:
     return False
 
 
-def _count(paths: list[Path]) -> Calls:
-    calls: Calls = {}
+def _count(paths: list[Path]) -> CallsById:
+    calls: CallsById = {}
     for path in paths:
         with suppress(OSError):  # Reading the conversation reports it.
-            claude_usage.ClaudeMeter().count(read_lines(path), calls)
+            claude_usage.ClaudeCounter().count(read_lines(path), calls)
     return calls
 
 
-def _codex_sessions(given: dict[Path, codex_usage.Header]) -> Iterator[Session]:
+def _codex_sessions(given: dict[Path, codex_usage.RolloutHeader]) -> Iterator[Session]:
     near = codex_usage.rollouts(sorted({folder for path in given for folder in codex_usage.folders_of(path)}))
     headers = {path: about for path in near if (about := given.get(path) or codex_usage.header(path))} | given
     files = {about.id: path for path, about in headers.items()}
@@ -90,11 +90,11 @@ def _codex_sessions(given: dict[Path, codex_usage.Header]) -> Iterator[Session]:
     families = {about.id: codex_usage.descendants(about.id, sub_agents) for about in given.values()}
     below = {child for family in families.values() for child in family}
     for thread_id, family in families.items():
-        # Threads that name each other as parents have no top; each is then its own.
+        # A sub-agent is read with its ancestor, unless they name each other as parents. Then each is a session.
         if thread_id in below and headers[files[thread_id]].parent not in family:
             continue
         about = headers[files[thread_id]]
         session = Session(thread_id, "codex", about.model_provider or "openai", version=about.cli_version)
         for path in (files[thread_id], *(() if thread_id in below else family.values())):
-            codex.read_thread(session, path, headers[path], codex_usage.new_meter(path, files))
+            codex.read_thread(session, path, headers[path], codex_usage.new_counter(path, files))
         yield session

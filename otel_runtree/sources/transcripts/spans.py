@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.sources.transcripts.model_calls import Call
-from otel_runtree.sources.transcripts.thread import Heard, Reply, Session, Thread, ToolUse, Words, derived_id
+from otel_runtree.sources.transcripts.model_calls import CallUsage
+from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread, ToolUse, derived_id
 from otel_runtree.span import STATUS_ERROR, STATUS_UNSET, Attributes, Origin, Span
 
 
@@ -26,7 +26,7 @@ class _Writer:
         self._session, self._trace_id, self._parent_id = session, trace_id, parent_id
         version = {"service.version": session.version} if session.version else {}
         self._origin = Origin({"service.name": session.agent, **version})
-        self._unplaced: dict[str, list[Call]] = defaultdict(list)
+        self._unplaced: dict[str, list[CallUsage]] = defaultdict(list)
         for call in session.calls.values():
             self._unplaced[call.id.partition("#")[0]].append(call)
 
@@ -46,7 +46,7 @@ class _Writer:
             spans += self._thread(thread, thread.name or "sub-agent", parent_id)
         top, *beneath = self._thread(main, main.name or self._session.agent, self._parent_id)
         for call in (call for calls in self._unplaced.values() for call in calls):
-            spans.append(self._bare(call, top.span_id, call.at_ns))
+            spans.append(self._call_span(call, top.span_id, call.at_ns))
         spans += beneath
         # Background agents outlive the main thread's last line.
         times = [time for span in (top, *spans) for time in (span.start_ns, span.end_ns) if time]
@@ -55,7 +55,7 @@ class _Writer:
         yield from spans
 
     def _thread(self, thread: Thread, name: str, parent_id: str | None) -> list[Span]:
-        """The agent's span comes first."""
+        """The spans of one thread, beginning with the agent's own."""
         attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": self._session.id}
         agent = self._span("invoke_agent", name, self._id("agent", thread.id), parent_id, attributes)
         agent.start_ns, agent.end_ns = thread.start_ns, thread.now_ns + 1
@@ -79,23 +79,24 @@ class _Writer:
             )
         return spans
 
-    def _reply(self, reply: Reply, history: list[Any], calls: list[Call], agent_id: str) -> Iterator[Span]:
+    def _reply(self, reply: Reply, history: list[Any], calls: list[CallUsage], agent_id: str) -> Iterator[Span]:
+        span_id = self._id("call", reply.id)
         own = next((call for call in calls if call.id == reply.id), None)
-        span = self._bare(own, agent_id, 0) if own else self._span("chat", "", self._id("call", reply.id), agent_id, {})
+        span = self._call_span(own, agent_id, 0) if own else self._span("chat", "", span_id, agent_id, {})
         span.start_ns, span.end_ns = reply.start_ns, reply.end_ns
         span.attributes["runtree.messages_are_new"] = not history
-        if history or reply.heard:
-            span.attributes["gen_ai.input.messages"] = [*history, *map(_heard, reply.heard)]
+        if history or reply.inputs:
+            span.attributes["gen_ai.input.messages"] = [*history, *map(_input_message, reply.inputs)]
         if reply.parts:
-            span.attributes["gen_ai.output.messages"] = [_said(reply)]
+            span.attributes["gen_ai.output.messages"] = [_output_message(reply)]
         if reply.error:
             span.status, span.status_message = STATUS_ERROR, reply.error
         yield span
-        yield from (self._bare(call, agent_id, reply.end_ns) for call in calls if call is not own)
+        yield from (self._call_span(call, agent_id, reply.end_ns) for call in calls if call is not own)
         yield from (self._tool(tool, agent_id) for tool in _tools(reply))
 
-    def _bare(self, call: Call, parent_id: str, at_ns: int) -> Span:
-        """A model call with its usage and no words."""
+    def _call_span(self, call: CallUsage, parent_id: str, at_ns: int) -> Span:
+        """The span of a model call, with its usage but no messages."""
         details = {
             "gen_ai.provider.name": self._session.provider,
             "gen_ai.response.id": call.id,
@@ -138,14 +139,14 @@ def _tools(reply: Reply) -> list[ToolUse]:
     return [part for part in reply.parts if isinstance(part, ToolUse)]
 
 
-def _heard(heard: Heard) -> dict[str, Any]:
-    return {"role": heard.role, "parts": [{"type": "text", "content": heard.text}]}
+def _input_message(inputs: InputMessage) -> dict[str, Any]:
+    return {"role": inputs.role, "parts": [{"type": "text", "content": inputs.text}]}
 
 
-def _said(reply: Reply) -> dict[str, Any]:
+def _output_message(reply: Reply) -> dict[str, Any]:
     parts = [
         {"type": part.kind, "content": part.text}
-        if isinstance(part, Words)
+        if isinstance(part, TextPart)
         else {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
         for part in reply.parts
     ]
@@ -154,4 +155,5 @@ def _said(reply: Reply) -> dict[str, Any]:
 
 def _replayed(reply: Reply) -> list[dict[str, Any]]:
     results = [{"type": "tool_call_response", "id": tool.id, "response": tool.result} for tool in _tools(reply)]
-    return [*map(_heard, reply.heard), _said(reply), *({"role": "tool", "parts": [result]} for result in results)]
+    tool_messages = [{"role": "tool", "parts": [result]} for result in results]
+    return [*map(_input_message, reply.inputs), _output_message(reply), *tool_messages]

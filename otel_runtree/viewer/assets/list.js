@@ -14,7 +14,7 @@ class RunList {
   #found = null;
   #searches = 0;
 
-  /** `onOpen(id, deliberate)`: deliberate is a click or Enter, as opposed to stepping past. */
+  /** In `onOpen(id, deliberate)`, `deliberate` is true for a click or Enter, and false for an arrow key. */
   constructor(source, { onOpen, onSearch }) {
     this.source = source;
     this.rows = new Rows($("#runs"), {
@@ -50,12 +50,12 @@ class RunList {
     if (index >= 0) this.rows.moveTo(index);
   }
 
-  /** False when a later search overtook this one. */
+  /** Run the search. Returns false if a later search started meanwhile, whose results then count instead. */
   async #search(fromTop) {
-    const turn = ++this.#searches;
+    const searchNumber = ++this.#searches;
     const words = $("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
     const found = words.length ? new Set(await this.source.search(words)) : null;
-    if (turn !== this.#searches) return false;
+    if (searchNumber !== this.#searches) return false;
     this.words = words;
     this.#found = found;
     this.#arrange(fromTop);

@@ -5,7 +5,7 @@ const list = new RunList(source, { onOpen: open, onSearch: () => view.mark(list.
 
 const idInAddress = () => new URLSearchParams(location.hash.slice(1)).get("run");
 
-/** On a narrow screen the list and the run take turns, and only a deliberate choice leaves the list. */
+/** A narrow screen shows either the list or the run, and only a click or Enter switches to the run. */
 async function open(id, deliberate) {
   list.markOpen(id);
   history.replaceState(null, "", `#${new URLSearchParams({ run: id })}`);

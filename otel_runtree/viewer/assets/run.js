@@ -50,6 +50,6 @@ class RunView {
     const { name, facts } = node ?? this.tree.nodes[0] ?? {};
     $("#clear").hidden = !node;
     showFacts($("#node-facts"), { Name: name, ...facts });
-    this.turns.light(node, scroll);
+    this.turns.highlight(node, scroll);
   }
 }

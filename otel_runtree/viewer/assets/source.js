@@ -34,21 +34,21 @@ class LiveSource {
 }
 
 class SavedSource {
-  constructor(entries) {
-    this.entries = entries;
+  constructor(items) {
+    this.items = items;
   }
 
   follow(onChanges) {
-    onChanges({ replace: true, runs: this.entries.map((entry) => entry.summary), problems: [], reading: false });
+    onChanges({ replace: true, runs: this.items.map((item) => item.summary), problems: [], reading: false });
   }
 
   detail(id) {
-    return this.entries.find((entry) => entry.summary.id === id)?.detail;
+    return this.items.find((item) => item.summary.id === id)?.detail;
   }
 
   search(words) {
-    return this.entries
-      .filter((entry) => words.every((word) => entry.words.includes(word)))
+    return this.items
+      .filter((item) => words.every((word) => item.search_text.includes(word)))
       .map(({ summary }) => summary.id);
   }
 }

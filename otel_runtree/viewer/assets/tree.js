@@ -1,3 +1,4 @@
+// Deeper nodes show their depth as a number, so that their names stay in view.
 const DEEPEST_INDENT = 8;
 
 /** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
@@ -22,7 +23,7 @@ class Tree {
       height: 30,
       draw: (node) => this.#draw(node),
       onClick: (node, target) =>
-        target.matches(".twist") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node),
+        target.matches(".expander") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node),
     });
     $("#tree").addEventListener("keydown", (event) => this.#key(event));
   }
@@ -94,7 +95,7 @@ class Tree {
     const label = el(
       "span",
       "label",
-      el("span", isOpen === null ? "leaf" : "twist"),
+      el("span", isOpen === null ? "leaf" : "expander"),
       dot(node.status ?? "unknown"),
       el("span", "badge", node.kind),
       node.depth > DEEPEST_INDENT && withAttributes(el("span", "depth", `${node.depth}`), { title: "Depth" }),

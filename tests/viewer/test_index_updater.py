@@ -4,29 +4,29 @@ from pathlib import Path
 
 import pytest
 
-from otel_runtree.cli.item_reader import Reader
-from otel_runtree.viewer.follow import Follower
-from otel_runtree.viewer.index import Shelf
+from otel_runtree.cli.item_reader import ItemReader
+from otel_runtree.viewer.index import ItemIndex
+from otel_runtree.viewer.index_updater import IndexUpdater
 from tests.display.items import item, save
 
 WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"
 
 
 class Page:
-    """Polls as the real page does, and notes what the follower read and said."""
+    """Polls as the real page does, and notes what the updater read and reported."""
 
     def __init__(self, folder):
-        self.shelf, self.version, self.tasks, self.read, self.said = Shelf(), 0, {}, [], []
-        self.follower = Follower([str(folder)], self._read, self.shelf, self.said.append)
+        self.index, self.version, self.tasks, self.read, self.said = ItemIndex(), 0, {}, [], []
+        self.updater = IndexUpdater([str(folder)], self._read, self.index, self.said.append)
 
     def _read(self, paths, report):
         self.read += [Path(path).name for path in paths]
-        return Reader({}).read(paths, report)
+        return ItemReader({}).read(paths, report)
 
     def poll(self):
         self.read.clear()
-        self.follower.refresh()
-        changes = self.shelf.changes(self.version)
+        self.updater.refresh()
+        changes = self.index.changes(self.version)
         self.version = changes.version
         self.tasks = ({} if changes.replace else self.tasks) | {run.id: run.task for run in changes.runs}
         return changes
@@ -57,7 +57,7 @@ def test_logs_that_arrive_later_join_their_spans(page, tmp_path):
     for name in ("traces.jsonl", "logs.jsonl"):
         shutil.copy(WITH_LOGS / name, tmp_path)
         (run,) = page.poll().runs
-    assert len(json.loads(bytes(page.shelf.get(run.id).detail))["turns"]) >= 20
+    assert len(json.loads(bytes(page.index.get(run.id).detail))["turns"]) >= 20
 
 
 def test_a_torn_file_is_reported_once_and_forgotten_when_whole(page, tmp_path):
@@ -72,4 +72,4 @@ def test_a_torn_file_is_reported_once_and_forgotten_when_whole(page, tmp_path):
 
 
 def test_a_page_that_outlived_its_server_starts_afresh(page):
-    assert Shelf().changes(page.version).replace
+    assert ItemIndex().changes(page.version).replace
