@@ -27,7 +27,7 @@ def serve(**given: Any) -> None:
     A request is acknowledged once it is in the journal, so a restart loses nothing. Each flag can also be an
     environment variable: --idle-timeout is OTEL_RUNTREE_IDLE_TIMEOUT.
     """
-    log.addHandler(_Stderr())
+    log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
     asyncio.run(_serve(resolve(SidecarSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given)))
 
@@ -38,18 +38,14 @@ async def _serve(settings: SidecarSettings, items: ItemSettings, sinks: SinkSett
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(settings, items, sinks) as listening:
+    async with running(settings, items, sinks):
+        # What start-up has loaded lives for ever, so the garbage collector need not look at it again.
         gc.freeze()
-        log.info("Journal in %s", settings.state_folder)
-        log.info("Delivering to %s", ", ".join(listening.targets))
-        scheme = "https" if settings.tls_cert else "http"
-        for protocol, address in listening.addresses.items():
-            log.info("Listening for OTLP/%s on %s://%s", {"grpc": "gRPC", "http": "HTTP"}[protocol], scheme, address)
         await stop.wait()
         log.info("Stopping")
 
 
-class _Stderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             complain(self.format(record))

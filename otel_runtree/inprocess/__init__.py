@@ -1,1 +1,5 @@
-"""What the processor and the exporter need to live in somebody else's process: a queue, a thread, forks and exits."""
+"""The driver that runs inside an agent's process.
+
+The processor or the exporter appends to an `EventQueue`. A `Worker` thread passes the events to an `EventHandler`,
+which feeds the live `Pipeline`. A `Lifecycle` starts and stops them, also across forks.
+"""

@@ -1,4 +1,4 @@
-"""All that the agent's threads touch."""
+"""The queue of span starts, span ends and log records. It is all that the agent's own threads touch."""
 
 from __future__ import annotations
 

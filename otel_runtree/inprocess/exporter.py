@@ -9,13 +9,12 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_runtree.inprocess.driver import Driver
 from otel_runtree.inprocess.event_queue import ENDED
-from otel_runtree.inprocess.lifecycle import Lifecycle, resolve_config
+from otel_runtree.inprocess.lifecycle import InProcessDriver, Lifecycle, resolve_config
 from otel_runtree.sinks.base import Sink
 
 
-class RunTreeSpanExporter(Driver, SpanExporter):
+class RunTreeSpanExporter(InProcessDriver, SpanExporter):
     """Writes one item for each agent run to the targets, shortly after the run's root span is exported.
 
     It takes the settings of `RunTreeSpanProcessor`, which also sees spans start and is the better choice.

@@ -1,4 +1,4 @@
-"""The life of the worker in the agent's process: start, fork, flush and exit."""
+"""Starts, flushes and stops the worker in the agent's process, and keeps it sound across forks and at exit."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from typing import Any
 from opentelemetry import trace
 
 from otel_runtree.build import ItemSettings
-from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler
+from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler, InProcessSettings
 from otel_runtree.inprocess.event_queue import STARTED, EventQueue
 from otel_runtree.inprocess.worker import FlushScope, Worker
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
-from otel_runtree.live.settings import InProcessSettings
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sinks.settings import SinkSettings
 
-# A step may be importing a module or be inside SQLite, and a child would inherit those locks held for ever.
+# A fork waits this long for our threads, which may be importing a module or be inside SQLite. The child would inherit
+# those locks and could never take them.
 _FORK_WAIT = 2.0
-# So it is with the standard output's lock when a sink prints. This wait is short, since a sink may hang on a network.
+# A sink that prints holds the standard output's lock in the same way. This wait is short, since a sink may hang.
 _FORK_WAIT_FOR_SINK = 0.1
+# This is the default of the SDK's own `force_flush`.
+_FLUSH_TIMEOUT_MILLIS = 30_000
 
 _lifecycles: list[Lifecycle] = []
 
@@ -47,9 +49,10 @@ class Lifecycle:
         self.events = EventQueue(self._on_threshold)
         self.is_closed = False
         self._reset(None)
-        # Opened here, so that a setting that cannot be used is raised to whoever gave it.
-        self._worker.handler = EventHandler(config, self._counts)
-        self._start()
+        # The handler is made here and not on the worker's thread, so that a bad setting raises to whoever gave it.
+        self._worker.handler = EventHandler(config, self.counts)
+        self._started.acquire()
+        self._worker.start()
         _lifecycles.append(self)
         multiprocessing.util.register_after_fork(self, Lifecycle._flush_when_child_returns)
         if multiprocessing.parent_process():
@@ -57,11 +60,8 @@ class Lifecycle:
         if config.sees_starts:  # An exporter must stay open until its span processor has flushed into it.
             atexit.register(self.shutdown)
 
-    def stats(self) -> dict[str, int]:
-        return {f"{name}.{label}": total for (name, label), total in sorted(self._counts.snapshot().items())}
-
     def force_flush(self, timeout_millis: float, scope: FlushScope = FlushScope.ENDED) -> bool:
-        if self.is_closed or not self._is_started:
+        if self.is_closed or not self._started.locked():
             return True
         deadline = clock.now() + timeout_millis / 1000
         try:
@@ -77,7 +77,7 @@ class Lifecycle:
         self.is_closed = True
         timeout = self.config.live.shutdown_timeout if timeout_millis is None else timeout_millis / 1000
         try:
-            if self._is_started:
+            if self._started.locked():
                 self._finish(clock.now() + timeout)
         except Exception as error:
             log.warning("Cannot shut down cleanly: %s", describe(error))
@@ -88,7 +88,7 @@ class Lifecycle:
             _lifecycles.remove(self)
 
     def shut_down_for_replacement(self) -> None:
-        """Shut down in favour of a successor. A provider cannot let go of us, and what it still sends is no loss."""
+        """Shut down, and discard later events without a warning: a provider cannot remove a processor."""
         self.shutdown()
         self.events.notify = self.events.clear
 
@@ -98,14 +98,15 @@ class Lifecycle:
         if handler := self._worker.handler:
             if not converted and (traces := len(handler.pipeline.assembler)):
                 message = f"{traces} traces were not converted within shutdown_timeout"
-                self._counts.warn("skipped", "shutdown", message, traces)
+                self.counts.warn("skipped", "shutdown", message, traces)
             handler.close(deadline)
 
     def _on_threshold(self) -> None:
+        # The threshold is zero only once the shutdown is over. Until then the worker still takes events.
         if self.is_closed and not self.events.notify_above:
             self._drop_queued_events()
-        elif self._starting.acquire(blocking=False):
-            self._start()
+        elif self._started.acquire(blocking=False):
+            self._worker.start()
         else:
             self._worker.wake_or_drop()
 
@@ -113,23 +114,14 @@ class Lifecycle:
         count = sum(kind != STARTED for kind, _ in list(self.events))
         self.events.clear()
         if count:
-            self._counts.warn("dropped", "shutdown", "Spans came too late for the shutdown, and are dropped", count)
+            self.counts.warn("dropped", "shutdown", "Spans came too late for the shutdown, and are dropped", count)
 
     def _reset(self, inherited: list[str] | None) -> None:
-        counts = self._counts = Counts()
-        self._worker = Worker(
-            self.events, self.config.live.max_queue, counts, lambda: EventHandler(self.config, counts, inherited)
-        )
-        self._starting = threading.Lock()
+        self.counts = Counts()
+        self._worker = Worker(self.events, self.config, self.counts, inherited)
+        # Whichever thread acquires this first starts the worker. It is never released.
+        self._started = threading.Lock()
         self._held_for_fork: dict[int, list[threading.RLock]] = {}
-
-    @property
-    def _is_started(self) -> bool:
-        return self._starting.locked()
-
-    def _start(self) -> None:
-        self._starting.acquire(blocking=False)
-        self._worker.start()
 
     def _flush_when_child_returns(self) -> None:
         """A process made by multiprocessing leaves through os._exit, past every atexit handler."""
@@ -141,7 +133,7 @@ class Lifecycle:
         self._held_for_fork[threading.get_ident()] = held
 
     def _locks(self) -> Iterator[tuple[threading.RLock, float]]:
-        """In the order in which our threads take them, each with the time for which a fork waits for it."""
+        """Our locks in the order in which our threads take them, each with the seconds that a fork waits for it."""
         yield self._worker.busy, _FORK_WAIT
         if handler := self._worker.handler:
             yield from ((worker.busy, _FORK_WAIT_FOR_SINK) for worker in handler.delivery.workers)
@@ -153,11 +145,11 @@ class Lifecycle:
             lock.release()
 
     def after_fork_in_child(self) -> None:
-        """What the parent had is the parent's to write. Threads, sinks and the slot are made anew at the first span."""
+        """Leave the parent's spans to the parent. The child gets its own threads, sinks and slot at its first span."""
         under_way = {span.context.trace_id for kind, span in list(self.events) if kind == STARTED}
         under_way.add(trace.get_current_span().get_span_context().trace_id)
         if handler := self._worker.handler:
-            under_way.update(handler.running.trace_ids())
+            under_way.update(handler.running.traces)
             if handler.journal:
                 _never_finalise(handler.journal)
         self.events.clear()
@@ -166,10 +158,33 @@ class Lifecycle:
 
 
 def _never_finalise(journal: object) -> None:
-    """Closing the parent's SQLite connection or lock, even at exit, would break them for the parent."""
+    """Keep a forked child from closing its parent's journal.
+
+    SQLite forbids closing a connection that crossed a fork, and the finaliser of filelock 3.13 unlocks the parent's
+    slot. A reference from a global would not do, since Python clears those at exit.
+    """
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal))
+
+
+class InProcessDriver:
+    """The public methods that the processor and the exporter share."""
+
+    _lifecycle: Lifecycle
+
+    def force_flush(self, timeout_millis: float | None = None) -> bool:
+        """Deliver every trace whose top span has ended. False if the time, by default 30 seconds, ran out."""
+        return self._lifecycle.force_flush(_FLUSH_TIMEOUT_MILLIS if timeout_millis is None else timeout_millis)
+
+    def shutdown(self, timeout_millis: float | None = None) -> None:
+        """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""
+        self._lifecycle.shutdown(timeout_millis)
+
+    def stats(self) -> dict[str, int]:
+        """Counts for this process, such as `skipped.no_agent_work` and `dropped.queue_full`."""
+        totals = sorted(self._lifecycle.counts.snapshot().items())
+        return {f"{name}.{label}": total for (name, label), total in totals}
 
 
 def _for_each_lifecycle(hook: Callable[[Lifecycle], None]) -> None:

@@ -1,4 +1,4 @@
-"""Log records, in which some instrumentations put the messages. Their API moved several times since SDK 1.30."""
+"""Receives log records, where some instrumentations put the messages. The SDK has moved their API since 1.30."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import warnings
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+
+from opentelemetry.trace import TraceFlags
 
 from otel_runtree.inprocess.event_queue import LOGGED, EventQueue
 from otel_runtree.live.counts import log
@@ -20,7 +22,7 @@ class LogProcessor:
 
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
-        unsampled = record.trace_flags is not None and not record.trace_flags & 1
+        unsampled = record.trace_flags is not None and not record.trace_flags & TraceFlags.SAMPLED
         if record.trace_id and record.trace_id != OWN_TRACE_ID and not unsampled:
             self._events.offer(LOGGED, log_record)
 

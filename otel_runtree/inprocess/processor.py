@@ -8,14 +8,13 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from otel_runtree.inprocess.driver import Driver
 from otel_runtree.inprocess.event_queue import ENDED, STARTED
-from otel_runtree.inprocess.lifecycle import Lifecycle, resolve_config
+from otel_runtree.inprocess.lifecycle import InProcessDriver, Lifecycle, resolve_config
 from otel_runtree.inprocess.logs import LogProcessor
 from otel_runtree.sinks.base import Sink
 
 
-class RunTreeSpanProcessor(Driver, SpanProcessor):
+class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
     """Writes one item for each agent run to the targets, as soon as the run ends.
 
     `docs/attaching.md` lists the settings. One that cannot be used raises ValueError here; nothing raises later.

@@ -1,4 +1,4 @@
-"""What a process knows about its traces beyond the ended spans. It never holds another process's spans."""
+"""The spans that have started in this process and not yet ended."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from msgspec import Struct, field
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_runtree.live.pipeline import TraceVisibility
@@ -14,20 +15,18 @@ from otel_runtree.sources.sdk import read_span
 from otel_runtree.span import Span
 
 
-class _RunningTrace:
-    __slots__ = ("has_root", "spans", "tops")
-
-    def __init__(self) -> None:
-        self.spans: dict[int, ReadableSpan] = {}
-        self.tops: set[int] = set()
-        self.has_root = False
+class _RunningTrace(Struct):
+    has_root: bool = False
+    spans: dict[int, ReadableSpan] = field(default_factory=dict)
+    tops: set[int] = field(default_factory=set)
+    """The running spans that have no parent in this process. The trace has ended here once they have."""
 
 
 _NONE_RUNNING = _RunningTrace()
 
 
 def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
-    """One that cannot be read is left out here, and reported when it ends."""
+    """The running spans as they stand. One that cannot be read is left out here, and reported when it ends."""
     spans = []
     for span in running:
         with suppress(Exception):
@@ -36,31 +35,31 @@ def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
 
 
 class RunningSpans(TraceVisibility):
-    """The spans that have started and not ended, by trace. An exporter's stay empty."""
+    """The running spans by trace. An exporter does not see spans start, so for it this stays empty."""
 
     def __init__(self, *, sees_starts: bool, forked: bool) -> None:
         self.sees_starts = sees_starts
         self.count = 0
         self._forked = forked
-        self._traces: OrderedDict[int, _RunningTrace] = OrderedDict()
+        self.traces: OrderedDict[int, _RunningTrace] = OrderedDict()
+        """Oldest first."""
         self._changed: dict[int, None] = {}
 
     def sees_only_part(self, topology: Topology) -> bool:
         # An exporter cannot tell a root that is still running from one that was started before a fork.
-        return not topology.has_root if self.sees_starts or self._forked else topology.has_only_remote_parent
+        return not topology.has_root if self.sees_starts or self._forked else topology.is_under_remote_parent
 
     def unended(self, trace_id: str) -> Sequence[Span]:
-        running = self._traces.get(int(trace_id, 16))
+        running = self.traces.get(int(trace_id, 16))
         return snapshots(running.spans.values()) if running else ()
 
     def start(self, span: ReadableSpan, trace_id: int, span_id: int, is_stored: Callable[[str], bool]) -> None:
         parent = span.parent
         is_top = parent is None
-        if (running := self._traces.get(trace_id)) is None:
+        if (running := self.traces.get(trace_id)) is None:
             # The first span of a trace is a top too when its parent began before a fork, or before we were attached.
             is_top = is_top or not (trace_id in self._changed or is_stored(f"{trace_id:032x}"))
-            running = self._traces[trace_id] = _RunningTrace()
-            running.has_root = parent is None
+            running = self.traces[trace_id] = _RunningTrace(has_root=parent is None)
         # Under a root of our own, a remote parent only means that the context went through a queue or a request.
         if is_top or (parent is not None and parent.is_remote and not running.has_root):
             running.tops.add(span_id)
@@ -70,33 +69,27 @@ class RunningSpans(TraceVisibility):
 
     def end(self, trace_id: int, span_id: int) -> None:
         self._changed[trace_id] = None
-        if (running := self._traces.get(trace_id)) is not None and running.spans.pop(span_id, None) is not None:
+        if (running := self.traces.get(trace_id)) is not None and running.spans.pop(span_id, None) is not None:
             self.count -= 1
             running.tops.discard(span_id)
             if not running.spans:
-                del self._traces[trace_id]
+                del self.traces[trace_id]
 
     def touch(self, trace_id: int) -> None:
-        """Have a running trace reported again."""
-        if trace_id in self._traces:
+        """Have `changes` report this trace again, if it is running."""
+        if trace_id in self.traces:
             self._changed[trace_id] = None
 
     def changes(self) -> Iterator[tuple[str, int, bool]]:
         """For each trace that changed: its id, how many spans run, and whether a top is among them."""
         changed, self._changed = self._changed, {}
         for trace_id in changed:
-            running = self._traces.get(trace_id, _NONE_RUNNING)
+            running = self.traces.get(trace_id, _NONE_RUNNING)
             yield f"{trace_id:032x}", len(running.spans), bool(running.tops)
 
-    def trace_ids(self) -> list[int]:
-        return list(self._traces)
-
-    def oldest(self) -> int:
-        return next(iter(self._traces))
-
     def abandon(self, trace_id: int) -> None:
-        self.count -= len(self._traces.pop(trace_id).spans)
+        self.count -= len(self.traces.pop(trace_id).spans)
 
     def ended_without_event(self) -> list[ReadableSpan]:
-        """The spans whose end a full queue has dropped."""
-        return [span for running in self._traces.values() for span in running.spans.values() if span.end_time]
+        """The spans that have ended, but whose end event was dropped because the queue was full."""
+        return [span for running in self.traces.values() for span in running.spans.values() if span.end_time]

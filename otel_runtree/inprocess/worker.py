@@ -1,4 +1,4 @@
-"""The thread that empties the events. It looks often while spans come, and sleeps until it is woken when none do."""
+"""The thread that empties the event queue. It polls while spans are arriving, and otherwise sleeps until woken."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum
 
-from otel_runtree.inprocess.event_handler import EventHandler
-from otel_runtree.inprocess.event_queue import STARTED, EventQueue, trace_id_of
+from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler
+from otel_runtree.inprocess.event_queue import ENDED, STARTED, EventQueue, trace_id_of
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.untraced import start_thread, untraced
 
-_TICK = 0.04
-_AWAKE_FOR = 2.0
+# Polling spares the agent's thread the cost of waking ours for each span. It goes on for a while after the last event.
+_POLL_INTERVAL, _AWAKE_FOR = 0.04, 2.0
+# Even an idle process must prune its store and adopt the slots of dead processes.
 _LONGEST_SLEEP = 5.0
-_EVENTS_PER_STEP = 4096
-_RELEASE_SLICE = 1.0
+# A step is bounded in events and in seconds, since a fork or a flush has to wait for it to end.
+_EVENTS_PER_STEP, _RELEASE_SLICE = 4096, 1.0
+# A failure such as a full disk will not be over at once.
+_PAUSE_AFTER_ERROR = 1.0
 
 
 class FlushScope(Enum):
@@ -29,25 +33,23 @@ class FlushScope(Enum):
     FINAL = "everything, and then the worker stops"
 
 
+@dataclass
 class _Flush:
-    def __init__(self, deadline: float, scope: FlushScope) -> None:
-        self.deadline = deadline
-        self.scope = scope
-        self.succeeded = False
-        self.done = threading.Event()
+    deadline: float
+    scope: FlushScope
+    succeeded: bool = False
+    done: threading.Event = field(default_factory=threading.Event)
 
 
 class Worker:
-    def __init__(
-        self, events: EventQueue, max_queue: int, counts: Counts, open_handler: Callable[[], EventHandler]
-    ) -> None:
+    def __init__(self, events: EventQueue, config: DriverConfig, counts: Counts, inherited: list[str] | None) -> None:
         self.handler: EventHandler | None = None
         self.busy = threading.RLock()
         """StoredTrace during each step, so that a fork can wait for one to end."""
         self._events = events
-        self._max_queue = max_queue
+        self._max_queue = config.live.max_queue
         self._counts = counts
-        self._open_handler = open_handler
+        self._open_handler: Callable[[], EventHandler] = lambda: EventHandler(config, counts, inherited)
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
         self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -62,7 +64,7 @@ class Worker:
         self._thread = start_thread(self._run, "otel-runtree")
 
     def wake_or_drop(self) -> None:
-        """On the agent's thread: the worker is asleep, or the events is over its limit."""
+        """Runs on the agent's thread. Wake the worker if it sleeps, and drop the newest event if the queue is full."""
         events = self._events
         if not events.notify_above:
             events.notify_above = self._max_queue
@@ -112,22 +114,22 @@ class Worker:
             return self._pause(handler)
         except Exception as error:
             self._counts.warn("errors", "worker", f"Cannot store or release spans, and will retry: {describe(error)}")
-            return 1.0
+            return _PAUSE_AFTER_ERROR
         finally:
             if request:
                 request.done.set()
 
     def _advance(self, handler: EventHandler) -> int:
-        """Take a bounded number of events, so that a burst waits in the events and not, larger, in the store."""
+        """Handle a bounded number of events, since a burst takes less memory in the queue than in the store."""
         events = self._events
-        count = 0 if handler.has_unstored_entries else min(len(events), _EVENTS_PER_STEP)
+        count = 0 if handler.unstored else min(len(events), _EVENTS_PER_STEP)
         if count:
             self._active_at = clock.now()
         lost = [self._lost.pop() for _ in range(len(self._lost))]
-        handler.take([events.popleft() for _ in range(count) if events], lost)
+        handler.handle([events.popleft() for _ in range(count) if events], lost)
         if self._overflowed and not events:
             self._overflowed = False
-            handler.recover_dropped_ends()
+            handler.handle([(ENDED, span) for span in handler.running.ended_without_event()])
         handler.pipeline.release_due(clock.now() + _RELEASE_SLICE)
         return count
 
@@ -146,7 +148,7 @@ class Worker:
         until_due = clock.left_until(handler.pipeline.assembler.next_deadline())
         if clock.now() < self._active_at + _AWAKE_FOR:
             events.notify_above = self._max_queue
-            return _TICK if until_due else 0.0
-        # Lower the notify_above first and look second: an event then either is seen here or rings it.
+            return _POLL_INTERVAL if until_due else 0.0
+        # The threshold is lowered before the queue is checked, so a new event is either seen here or wakes us.
         events.notify_above = 0
-        return _TICK if events else min(until_due, _LONGEST_SLEEP)
+        return _POLL_INTERVAL if events else min(until_due, _LONGEST_SLEEP)

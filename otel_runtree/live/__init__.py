@@ -1,1 +1,1 @@
-"""Traces assembled and delivered while spans arrive."""
+"""What the in-process driver and the sidecar share: the assembler, the span stores, the journal and delivery."""

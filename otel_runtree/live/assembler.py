@@ -28,15 +28,17 @@ from msgspec import Struct
 from otel_runtree.live.settings import MB, LiveSettings
 from otel_runtree.live.store import TopSpan, TraceTotals
 
-# Each revision rebuilds the whole item. A wait in step with its size keeps that to a small share of the CPU.
+# Each revision rebuilds the whole item. Waiting longer for a larger trace keeps that to a small share of the CPU.
 _REVISION_WAIT_PER_RECORD = 0.001
+# Closed traces leave stale entries in the heap. Rebuilding it for fewer than this many is not worth the time.
+_MAX_STALE_DEADLINES = 1024
 
 
 class _OpenTrace(Struct, gc=False):
     opened_at: float
     active_at: float
     top_ended_at: float = inf
-    """Since when it has waited only for stragglers."""
+    """When the top span ended. From then on the trace waits only for late spans."""
     scheduled_at: float = inf
     records: int = 0
     size: int = 0
@@ -44,7 +46,7 @@ class _OpenTrace(Struct, gc=False):
     revising: bool = False
     has_gap: bool = False
     running: int | None = None
-    """None where starts cannot be seen."""
+    """How many spans have started and not ended, or None if the driver does not see spans start."""
     top_running: bool = False
 
 
@@ -59,7 +61,7 @@ class Assembler:
         return len(self._open)
 
     def arrived(self, totals: TraceTotals, now: float) -> None:
-        """The store holds more of a trace."""
+        """Take note that the store has received more entries of a trace."""
         trace = self._note_activity(totals.trace_id, now)
         self._size += totals.size - trace.size
         trace.records, trace.size, trace.top, trace.revising = (
@@ -81,13 +83,13 @@ class Assembler:
         self._schedule_release(trace_id, trace)
 
     def next_deadline(self) -> float:
-        """Nothing is due before this time."""
-        if self._is_crowded():
+        """A time before which no trace is due."""
+        if self._is_over_capacity():
             return 0.0
         return self._schedule[0][0] if self._open and self._schedule else inf
 
     def due(self, now: float) -> tuple[str, str] | None:
-        """A trace to release, and the reason. Answer with `postpone` or `close`."""
+        """The id of a trace to release, and the reason. The caller must then call `postpone` or `close`."""
         while self._schedule and self._schedule[0][0] <= now:
             scheduled_at, trace_id = heapq.heappop(self._schedule)
             trace = self._open.get(trace_id)
@@ -97,10 +99,10 @@ class Assembler:
                 if deadline <= now:
                     return trace_id, reason
                 self._schedule_release(trace_id, trace)
-        return (next(iter(self._open)), "capacity") if self._is_crowded() else None
+        return (next(iter(self._open)), "capacity") if self._is_over_capacity() else None
 
     def postpone(self, trace_id: str, now: float) -> bool:
-        """The offered trace lacks a parent. True if it should wait on for it."""
+        """Take note that a trace from `due` lacks a parent. Return True if it should go on waiting for that parent."""
         trace = self._open[trace_id]
         trace.has_gap = True
         if self._deadline(trace)[0] <= now:
@@ -111,14 +113,14 @@ class Assembler:
     def close(self, trace_id: str) -> None:
         if (trace := self._open.pop(trace_id, None)) is not None:
             self._size -= trace.size
-        if len(self._schedule) > 2 * len(self._open) + 1024:
+        if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
             self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
 
     def open_ids(self) -> list[str]:
         return list(self._open)
 
     def ended_ids(self) -> list[str]:
-        """The traces that wait only for stragglers, which a flush need not do."""
+        """The traces whose top span has ended. A flush releases these without waiting for late spans."""
         return [
             trace_id
             for trace_id, trace in self._open.items()
@@ -131,7 +133,7 @@ class Assembler:
         trace.active_at = now
         return trace
 
-    def _is_crowded(self) -> bool:
+    def _is_over_capacity(self) -> bool:
         return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
 
     def _schedule_release(self, trace_id: str, trace: _OpenTrace) -> None:
@@ -145,13 +147,13 @@ class Assembler:
         limits = self._settings
         if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
             return 0.0, "size"
-        deadline, reason = self._completion(trace)
+        deadline, reason = self._completion_deadline(trace)
         if trace.revising:
             deadline = max(deadline, trace.opened_at + trace.records * _REVISION_WAIT_PER_RECORD)
         too_old = trace.opened_at + limits.max_age
         return (deadline, reason) if deadline <= too_old else (too_old, "age")
 
-    def _completion(self, trace: _OpenTrace) -> tuple[float, str]:
+    def _completion_deadline(self, trace: _OpenTrace) -> tuple[float, str]:
         waits = self._settings
         wait_limit = trace.top_ended_at + max(waits.gap_wait, waits.grace)
         settled = min(trace.active_at + waits.grace, wait_limit)

@@ -8,7 +8,7 @@ _EPOCH = time.time() - time.monotonic()
 
 
 def now() -> float:
-    """Seconds since 1970, so that a stored time still means something after a restart, but never stepping back."""
+    """Seconds since 1970, so that a stored time survives a restart. Unlike `time.time`, it never goes back."""
     return _EPOCH + time.monotonic()
 
 

@@ -1,4 +1,4 @@
-"""What happened to the spans, by name and reason."""
+"""The counters behind `stats()` and `/metrics`, each with a name and a label, and the package's logger."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from collections import Counter
 from otel_runtree.jsontext import mend_surrogates
 
 log = logging.getLogger("otel_runtree")
+
+# An exception can quote a whole prompt.
+_MAX_ERROR_LENGTH = 1000
 
 
 class Counts:
@@ -33,5 +36,5 @@ class Counts:
 
 
 def describe(error: BaseException) -> str:
-    """Fit for a log and for the journal."""
-    return mend_surrogates(f"{type(error).__name__}: {error}"[:1000])
+    """The error's type and message, shortened and made valid Unicode so that a log and the journal can take it."""
+    return mend_surrogates(f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH])

@@ -43,10 +43,7 @@ class Delivery:
             else SinkWorker(name, open_sink(target, sinks), MemoryOutbox(), counts)
             for name, target in name_targets(settings.targets).items()
         ]
-
-    @property
-    def needs_spans(self) -> bool:
-        return any(_needs_spans(worker) for worker in self.workers)
+        self.needs_spans = any(worker.needs_spans for worker in self.workers)
 
     def backlogs(self) -> dict[str, Backlog]:
         return {worker.name: worker.outbox.backlog() for worker in self.workers}
@@ -66,7 +63,7 @@ class Delivery:
                 message = f"The backlog of {worker.name} has reached max_backlog_mb, so new items for it are dropped"
                 self._counts.warn("undelivered", worker.name, message, len(traces))
                 continue
-            wanted = traces if _needs_spans(worker) else [FinishedTrace(trace.item) for trace in traces]
+            wanted = traces if worker.needs_spans else [FinishedTrace(trace.item) for trace in traces]
             worker.outbox.put(wanted, now + worker.settle_seconds)
 
     def wake(self) -> None:
@@ -81,7 +78,7 @@ class Delivery:
         return all(emptied)
 
     def close(self, deadline: float) -> bool:
-        """Deliver what can be, and stop. False if a sink is stuck in a write."""
+        """Deliver until the deadline, and stop the workers. Return False if a sink is still inside a write."""
         # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
         self.flush(deadline, through_failures=not self._durable)
         stopped = [worker.stop(deadline) for worker in self.workers]
@@ -93,7 +90,7 @@ class Delivery:
 
 
 def name_targets(targets: Sequence[Sink | str]) -> dict[str, Sink | str]:
-    """A target given twice counts once. Two sinks of one name are told apart by their order."""
+    """The targets by name. One that is given twice counts once, and two sinks of one name get a number."""
     named: dict[str, Sink | str] = {}
     for target in targets:
         name = target_name(target)
@@ -102,7 +99,3 @@ def name_targets(targets: Sequence[Sink | str]) -> dict[str, Sink | str]:
         elif not isinstance(target, str) and named[name] is not target:
             named[f"{name}#{len(named) + 1}"] = target
     return named
-
-
-def _needs_spans(worker: SinkWorker) -> bool:
-    return getattr(worker.sink, "needs_spans", False)

@@ -16,14 +16,20 @@ from msgspec import Struct
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.live.store import estimate_size
 
+# A sink worker takes this many items at a time, so that one journal transaction serves them all.
 BATCH = 64
+# Python spends roughly this many bytes on a turn or a run, apart from its text.
+_NODE_OVERHEAD = 400
 
 
 class QueuedItem(Struct):
-    key: int
-    """Tells this queued from a newer revision that has taken its place."""
     trace: FinishedTrace
     attempts: int = 0
+    key: int = 0
+    """The row in the journal, which tells this item from a newer revision that has taken its place."""
+    due_at: float = 0.0
+    size: int = 0
+    """Only the outbox in memory sets this and `due_at`. The journal keeps both in its own columns."""
 
 
 class Backlog(Struct, frozen=True):
@@ -35,7 +41,7 @@ class Outbox(Protocol):
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None: ...
 
     def due(self, now: float) -> list[QueuedItem]:
-        """Some of the batch that are due, earliest first. They stay until `remove` or `refuse`."""
+        """Up to `BATCH` of the items that are due, earliest first. They stay until `remove` or `refuse` is called."""
 
     def next_due(self) -> float | None: ...
 
@@ -49,69 +55,57 @@ class Outbox(Protocol):
     def backlog(self) -> Backlog: ...
 
 
-class _Waiting(Struct):
-    queued: QueuedItem
-    due_at: float
-    size: int
-
-
 class MemoryOutbox:
-    """First in, first out, which is near enough to the order of the due times."""
+    """Items leave in the order in which they came, which is near enough to the order of their due times."""
 
     def __init__(self) -> None:
-        self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
+        self._items: OrderedDict[str, QueuedItem] = OrderedDict()
         self._lock = threading.Lock()
-        self._last_key = 0
         self._size = 0
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
         with self._lock:
             for trace in traces:
-                self._last_key += 1
-                self._drop(trace.item.id)
-                waiting = self._waiting[trace.item.id] = _Waiting(
-                    QueuedItem(self._last_key, trace), due_at, _estimate_trace_size(trace)
-                )
-                self._size += waiting.size
+                if older := self._items.pop(trace.item.id, None):
+                    self._size -= older.size
+                queued = self._items[trace.item.id] = QueuedItem(trace, due_at=due_at, size=_estimate_trace_size(trace))
+                self._size += queued.size
 
     def due(self, now: float) -> list[QueuedItem]:
         with self._lock:
-            return [waiting.queued for waiting in islice(self._waiting.values(), BATCH) if waiting.due_at <= now]
+            return [queued for queued in islice(self._items.values(), BATCH) if queued.due_at <= now]
 
     def next_due(self) -> float | None:
         with self._lock:
-            return min((waiting.due_at for waiting in islice(self._waiting.values(), BATCH)), default=None)
+            return min((queued.due_at for queued in islice(self._items.values(), BATCH)), default=None)
 
     def remove(self, batch: Sequence[QueuedItem]) -> None:
         with self._lock:
-            for queued in batch:
-                if self._find(queued):
-                    self._drop(queued.trace.item.id)
+            for queued in filter(self._is_newest, batch):
+                self._size -= self._items.pop(queued.trace.item.id).size
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
         with self._lock:
-            if waiting := self._find(queued):
-                queued.attempts += 1
-                waiting.due_at = due_at
-                self._waiting.move_to_end(queued.trace.item.id)
+            if self._is_newest(queued):
+                queued.attempts, queued.due_at = queued.attempts + 1, due_at
+                self._items.move_to_end(queued.trace.item.id)
 
     def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
         self.remove([queued])
 
     def backlog(self) -> Backlog:
-        return Backlog(len(self._waiting), self._size)
+        return Backlog(len(self._items), self._size)
 
-    def _find(self, queued: QueuedItem) -> _Waiting | None:
-        waiting = self._waiting.get(queued.trace.item.id)
-        return waiting if waiting is not None and waiting.queued is queued else None
-
-    def _drop(self, item_id: str) -> None:
-        if (waiting := self._waiting.pop(item_id, None)) is not None:
-            self._size -= waiting.size
+    def _is_newest(self, queued: QueuedItem) -> bool:
+        return self._items.get(queued.trace.item.id) is queued
 
 
 def _estimate_trace_size(trace: FinishedTrace) -> int:
-    """About how many bytes it keeps alive."""
+    """Roughly how many bytes of memory the trace keeps alive."""
     item = trace.item
     text = sum([len(turn.text) for turn in item.conversation])
-    return text + 400 * (len(item.conversation) + len(item.run_tree)) + sum(estimate_size(p.span) for p in trace.spans)
+    return (
+        text
+        + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))
+        + sum(estimate_size(p.span) for p in trace.spans)
+    )

@@ -22,7 +22,7 @@ DEFAULT_TARGET = "runs/"
 
 
 def _target(given: Any) -> Sink | str:
-    """Pin a path to today's working directory, since a forked worker opens it again later."""
+    """Pin a path to the current working directory, since a forked worker opens it again later."""
     if isinstance(given, str | os.PathLike) and os.fspath(given).strip() and Path(target_name(given)).is_absolute():
         return target_name(given)
     return cast("Sink | str", given)
@@ -55,10 +55,3 @@ class LiveSettings:
     @property
     def targets(self) -> tuple[Sink | str, ...]:
         return self.to or (_target(DEFAULT_TARGET),)
-
-
-@dataclass(frozen=True)
-class InProcessSettings(LiveSettings):
-    """Inside an agent's process."""
-
-    max_queue: int = setting(65_536, "Span starts, span ends and log records that may wait for our thread.", Count)

@@ -1,8 +1,7 @@
-"""Carries the items of one outbox to one sink, on a thread of its own, so that a dead sink holds up no other."""
+"""Writes the items of one outbox to one sink, on a thread of its own, so that a dead sink holds up no other."""
 
 from __future__ import annotations
 
-import random
 import threading
 import time
 from math import inf
@@ -11,14 +10,19 @@ from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
 from otel_runtree.live.outbox import BATCH, Outbox, QueuedItem
 from otel_runtree.live.untraced import start_thread, untraced
-from otel_runtree.sinks.base import Refused, Sink, Unavailable
+from otel_runtree.sinks import retry
+from otel_runtree.sinks.base import Sink, Unavailable
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF, _HURRIED_BACKOFF = 0.2, 15.0, 0.5
-_LONGEST_RETRY_AFTER = 300.0
-# `otel-runtree refused --retry` fills an outbox from another process, which cannot wake us.
-_LOOK_AGAIN = 1.0
+# A flush has only seconds, so it shortens the back-off to this. It still honours Retry-After.
+_BACKOFF_WHILE_FLUSHING = 0.5
+# `otel-runtree refused --retry` fills an outbox from another process, which cannot wake this thread.
+_POLL_INTERVAL = 1.0
+# A target that refuses everything would otherwise flood the log.
 _LOG_EVERY_NTH_REFUSAL = 100
-_CATCH_UP_LOOKS, _CATCH_UP_LOOK = 20, 0.002
+# `let_catch_up` sleeps long enough for a file to be written, and for at most 40 ms in all.
+_CATCH_UP_SLEEP, _MAX_CATCH_UP_SLEEPS = 0.002, 20
+# A flush looks at the outbox this often, and even a stop that is out of time gives an idle thread this long to end.
+_FLUSH_POLL_INTERVAL, _SHORTEST_JOIN = 0.02, 0.05
 
 
 class SinkWorker:
@@ -27,11 +31,12 @@ class SinkWorker:
         self.sink = sink
         self.outbox = outbox
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
+        self.needs_spans: bool = getattr(sink, "needs_spans", False)
         self.busy = threading.RLock()
         """StoredTrace during each step, so that a fork can wait for one to end."""
         self._counts = counts
         self._work = threading.Event()
-        self._progress = threading.Condition()
+        self._paused = threading.Event()
         self._thread: threading.Thread | None = None
         self._delivered: list[QueuedItem] = []
         self._written = self._failures = 0
@@ -46,36 +51,35 @@ class SinkWorker:
         self._work.set()
 
     def let_catch_up(self) -> None:
-        """Leave the interpreter to a sink that is behind only for want of it.
+        """Sleep briefly while the sink is behind and making progress, so that its thread can have the GIL.
 
-        Each of its system calls gives up the GIL, and a busy caller would keep that for milliseconds. A sink that is
-        slow or down by itself costs the caller one short look.
+        Each system call of the sink gives up the GIL, and the thread that builds items then keeps it for milliseconds.
+        Without this sleep a burst piles up in the outbox, where it can pass `max_backlog_mb` although the sink is
+        healthy (`docs/performance.md` has the measurement). A sink that is slow by itself costs one sleep.
         """
-        for _ in range(_CATCH_UP_LOOKS):
+        for _ in range(_MAX_CATCH_UP_SLEEPS):
             if self._thread is None or self._failures or self.outbox.backlog().items <= BATCH:
                 return
             written = self._written
-            time.sleep(_CATCH_UP_LOOK)
+            time.sleep(_CATCH_UP_SLEEP)
             if self._written == written:
                 return
 
     def begin_flush(self, deadline: float) -> None:
-        """Until the deadline, or until the outbox is empty, let nothing settle and retry often."""
+        """Until the deadline or until the outbox is empty, ignore `settle_seconds` and shorten the back-off."""
         self._flush_until = max(self._flush_until, deadline)
         self.wake()
 
     def wait_until_empty(self, deadline: float, *, through_failures: bool) -> bool:
+        """Return False if the time runs out or, unless `through_failures` is set, as soon as a write fails."""
         began = clock.now()
         while self.outbox.next_due() is not None:
             if clock.now() >= deadline or (not through_failures and self._failed_at > began):
                 return False
-            if self._thread is None:
-                with untraced():
-                    pause = self._step()
-            else:
-                pause = inf
-            with self._progress:
-                self._progress.wait(min(pause, 0.02, clock.left_until(deadline)))
+            self._paused.clear()
+            with untraced():
+                pause = self._step() if self._thread is None else inf
+            self._paused.wait(min(pause, _FLUSH_POLL_INTERVAL, clock.left_until(deadline)))
         self._flush_until = 0.0
         return True
 
@@ -86,7 +90,7 @@ class SinkWorker:
         if self._thread is None:
             self._close_sink()
             return True
-        self._thread.join(max(0.05, clock.left_until(deadline)))
+        self._thread.join(max(_SHORTEST_JOIN, clock.left_until(deadline)))
         return not self._thread.is_alive()
 
     def _run(self) -> None:
@@ -94,34 +98,32 @@ class SinkWorker:
             self._work.clear()
             with self.busy:
                 pause = self._step()
-            if pause:
-                with self._progress:
-                    self._progress.notify_all()
-                if not self._stopped:
-                    self._work.wait(min(pause, _LOOK_AGAIN))
+            if pause and not self._stopped:
+                self._paused.set()
+                self._work.wait(min(pause, _POLL_INTERVAL))
         self._close_sink()
 
     def _step(self) -> float:
         """Deliver what is due, and return the seconds until there may be more."""
         now = clock.now()
         is_flushing = now < self._flush_until
-        backoff = min(self._backoff, _HURRIED_BACKOFF) if is_flushing else self._backoff
+        backoff = min(self._backoff, _BACKOFF_WHILE_FLUSHING) if is_flushing else self._backoff
         if pause := clock.left_until(self._failed_at + max(backoff, self._retry_after)):
             return pause
         try:
-            self._forget_delivered()
+            self._remove_delivered()
             batch = self.outbox.due(inf if is_flushing else now)
             for queued in batch:
                 if self._stopped or not self._deliver(queued):
                     break
-            self._forget_delivered()
+            self._remove_delivered()
             return 0.0 if batch else clock.left_until(self.outbox.next_due() or inf)
         except Exception as error:
             self._counts.warn("errors", "outbox", f"Cannot update the backlog of {self.name}: {describe(error)}")
-            return _LOOK_AGAIN
+            return _POLL_INTERVAL
 
-    def _forget_delivered(self) -> None:
-        # Kept until this succeeds, so that a full disk does not make us send them over and over.
+    def _remove_delivered(self) -> None:
+        # The list is cleared only once this succeeds, so that a full disk does not make us send the items again.
         if self._delivered:
             self.outbox.remove(self._delivered)
             self._delivered = []
@@ -129,11 +131,11 @@ class SinkWorker:
     def _deliver(self, queued: QueuedItem) -> bool:
         try:
             self.sink.write(queued.trace)
-        except Refused as refusal:
-            self._refuse(queued, str(refusal))
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
-            self._fail(queued, error)
-            return False
+            if retry.is_retryable(error):
+                self._fail(queued, error)
+                return False
+            self._refuse(queued, str(error))
         else:
             self._delivered.append(queued)
             self._written += 1
@@ -144,15 +146,15 @@ class SinkWorker:
         return True
 
     def _fail(self, queued: QueuedItem, error: BaseException) -> None:
-        cause, retry_after = (str(error), error.retry_after) if isinstance(error, Unavailable) else (describe(error), 0)
         if not self._failures:
+            cause = error if isinstance(error, Unavailable) else describe(error)
             log.warning("Cannot deliver to %s, and will keep trying: %s", self.name, cause)
         self._counts.add("failures", self.name)
-        self._backoff = _backoff(self._failures)
-        self._retry_after = min(retry_after or 0, _LONGEST_RETRY_AFTER)
         self._failures += 1
+        self._backoff, self._retry_after = retry.backoff(self._failures), retry.retry_after(error)
         self._failed_at = clock.now()
-        self.outbox.retry(queued, self._failed_at + _backoff(queued.attempts))
+        # The item has a back-off of its own too, so that one that always fails does not block those behind it.
+        self.outbox.retry(queued, self._failed_at + retry.backoff(queued.attempts + 1))
 
     def _refuse(self, queued: QueuedItem, cause: str) -> None:
         self.outbox.refuse(queued, cause, clock.now())
@@ -166,8 +168,3 @@ class SinkWorker:
                 close()
         except Exception as error:
             log.warning("Cannot close %s: %s", self.name, describe(error))
-
-
-def _backoff(failures: int) -> float:
-    # Not the module's own generator: the agent may have seeded it, and its draws must stay its own.
-    return min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), _LONGEST_BACKOFF) * random.SystemRandom().uniform(0.5, 1.0)

@@ -18,7 +18,7 @@ from otel_runtree.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span
 
 
 class Loss(Struct, frozen=True, tag="loss"):
-    """Something of a trace that will never come. It waits with the trace and becomes a warning."""
+    """A record that part of a trace was dropped or unreadable. It is stored with the trace and becomes a warning."""
 
     trace_id: str
     code: str
@@ -29,7 +29,7 @@ TraceEntry: TypeAlias = Span | LogRecord | Loss
 
 
 class TopSpan(IntEnum):
-    """The best sign so far that a trace's top span has ended. The journal stores these numbers."""
+    """Which kind of top span has ended: none, one with a remote parent, or the root. The journal stores the numbers."""
 
     NONE = 0
     REMOTE = 1
@@ -37,6 +37,8 @@ class TopSpan(IntEnum):
 
 
 class TraceTotals(Struct, gc=False):
+    """What the assembler is told about a stored trace."""
+
     trace_id: str
     records: int = 0
     size: int = 0
@@ -55,11 +57,11 @@ class TraceTotals(Struct, gc=False):
 
 
 class LastRelease(Struct, gc=False):
-    """What the last release of a trace came to."""
+    """What was written when the trace was last released."""
 
     revision: int = 0
     entries: int = 0
-    """How many of the entries, which are kept in order of arrival, it covered."""
+    """How many entries that item covered. Entries are kept in order of arrival, so the later ones are new."""
     part: str | None = None
 
 
@@ -67,7 +69,7 @@ class StoredTrace(Struct):
     entries: list[TraceEntry]
     written: LastRelease
     is_remainder: bool = False
-    """Earlier spans of this trace were forgotten."""
+    """True if earlier spans of this trace were forgotten, so that these must not replace its item."""
 
 
 class SpanStore(Protocol):
@@ -82,16 +84,19 @@ class SpanStore(Protocol):
     def holds(self, trace_id: str) -> bool: ...
 
     def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
-        """Note a release. With no time the trace stays open."""
+        """Record a release. The trace is retained from `retained_at`, or stays open if that is None."""
 
     def forget(self, trace_id: str, now: float) -> None: ...
 
-    def set_aside(self, trace_id: str, cause: str, now: float) -> None: ...
+    def set_aside(self, trace_id: str, cause: str, now: float) -> None:
+        """Stop releasing a trace that could not be converted. A journal keeps it for `otel-runtree refused`."""
 
     def prune(self, retained_before: float, max_size: float, now: float) -> None: ...
 
 
-_FORGOTTEN_IDS = 50_000
+# This many ids take some megabytes of the agent's memory.
+_MAX_FORGOTTEN_IDS = 50_000
+# Python spends roughly this many bytes on a record, apart from its values.
 _RECORD_OVERHEAD = 800
 
 
@@ -130,7 +135,7 @@ class MemoryStore:
     def forget(self, trace_id: str, now: float) -> None:
         self._forgotten[trace_id] = self._open(trace_id)[0].top
         del self._traces[trace_id]
-        if len(self._forgotten) > _FORGOTTEN_IDS:
+        if len(self._forgotten) > _MAX_FORGOTTEN_IDS:
             self._forgotten.popitem(last=False)
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
@@ -156,7 +161,7 @@ class MemoryStore:
 
 
 def estimate_size(entry: TraceEntry) -> int:
-    """About how many bytes an entry keeps alive."""
+    """Roughly how many bytes of memory an entry keeps alive."""
     if type(entry) is not Span:
         return _RECORD_OVERHEAD + _estimate_value_size(
             (entry.body, entry.attributes) if type(entry) is LogRecord else ()
@@ -173,6 +178,7 @@ def estimate_size(entry: TraceEntry) -> int:
 
 
 def _estimate_value_size(value: object) -> int:
+    """The numbers are CPython's sizes for an object of each type, rounded."""
     if isinstance(value, (str, bytes)):
         return 50 + len(value)
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What a release needs to know about the entries of a trace."""
+"""What a release needs to know of a trace's entries: whether the root is there, and whether parents are missing."""
 
 from __future__ import annotations
 
@@ -23,30 +23,25 @@ class Topology:
                 self.records.append(entry)
                 if isinstance(entry, Span):
                     spans[entry.span_id] = entry
-        # The snapshot of a running span gives way to a later one, and to the span itself.
+        # A running span's latest snapshot is used only if the ended span has not arrived.
         for span_id, span in unended.items():
             if spans.setdefault(span_id, span) is span:
                 self.records.append(span)
         self._spans = spans
-        self._tops = [span for span in spans.values() if span.parent_id not in spans]
-
-    @property
-    def has_root(self) -> bool:
-        return any(span.parent_id is None for span in self._tops)
-
-    @property
-    def has_only_remote_parent(self) -> bool:
-        return not self.has_root and any(span.parent_is_remote for span in self._tops)
-
-    @property
-    def has_gap(self) -> bool:
-        """A parent is missing that may yet come. With no root, a remote one is somebody else's."""
-        if self.has_root:
-            return any(span.parent_id is not None for span in self._tops)
-        return not (self._tops and all(span.parent_is_remote for span in self._tops))
+        tops = [span for span in spans.values() if span.parent_id not in spans]
+        orphans = [span for span in tops if span.parent_id is not None]
+        self.has_root = len(orphans) < len(tops)
+        self.is_under_remote_parent = not self.has_root and any(span.parent_is_remote for span in orphans)
+        # Without a root, a remote parent belongs to another service, so it is not waited for.
+        is_remote_only = bool(orphans) and all(span.parent_is_remote for span in orphans)
+        self.has_gap = bool(orphans) if self.has_root else not is_remote_only
+        """True if a parent is missing that may yet arrive."""
 
     def part_name(self) -> str:
-        """The id of the earliest top span. A root is the last choice, since every forked process may end it."""
+        """The suffix of a partial item's id, which is the span id of its earliest top span.
+
+        The root is the last choice, since every forked process may end the same root and their ids would collide.
+        """
         below = {span_id: span for span_id, span in self._spans.items() if span.parent_id is not None}
         tops = [span for span in below.values() if span.parent_id not in below] or self._spans.values()
         if tops:
@@ -56,7 +51,7 @@ class Topology:
 
 
 def has_new_entries(stored: StoredTrace) -> bool:
-    """Whether anything came since the last item, apart from what a sender sent twice."""
+    """True if anything arrived since the last item was written, apart from what a sender sent twice."""
     if not stored.written.revision:
         return True
     known = set(map(_identity, stored.entries[: stored.written.entries]))

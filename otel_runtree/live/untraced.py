@@ -1,4 +1,4 @@
-"""Our own work must never come back to us as spans."""
+"""Keeps our own work from being traced, since its spans would come back to us and make more work."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def untraced() -> Iterator[None]:
 
 
 def start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:
-    """None when no thread can start, as in an exit handler from Python 3.12 on. The caller then works inline."""
+    """Return None if no thread can start, as in an exit handler from Python 3.12 on. The caller then works inline."""
     thread = threading.Thread(target=untraced()(work), name=name, daemon=True)
     try:
         thread.start()

@@ -1,4 +1,4 @@
-"""From the store's groups to finished traces."""
+"""Builds a finished trace from each group of records in the store, or from each session's groups."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
 
 
 class Job(NamedTuple):
-    """What makes one item."""
+    """The groups of records that make one item."""
 
     groups: list[RecordGroup]
     session_id: str | None = None
@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 def jobs(store: RecordStore, by: By) -> Iterator[Job]:
-    """A session takes the place of its first trace."""
+    """The jobs in the order of their traces. A session has the position of its first trace."""
     sessions: dict[str, Job] = {}
     joined: dict[str, Job] = {}
     for group in store.groups() if by == "session" else ():
@@ -47,7 +47,7 @@ def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
             return builder.build_session(job.session_id, [_trace(one.key, store.load(one)) for one in job.groups])
         entries = store.load(job.groups[0])
         trace = _trace(job.groups[0].key, entries)
-        # Beside its own spans an item is only an earlier conversion of them.
+        # An item in the input is used only if its spans are not there too, since it is an earlier conversion of them.
         items = [entry for entry in entries if type(entry) is Item]
         if items and not any(type(record) is Span for record in trace.records):
             return builder.adopt(max(reversed(items), key=lambda item: item.revision))

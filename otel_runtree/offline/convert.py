@@ -1,4 +1,4 @@
-"""Files to items."""
+"""`convert`: reads trace files, and builds their items in order."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.building import Job, Outcome, build, jobs
-from otel_runtree.offline.file_loader import load_files
+from otel_runtree.offline.file_loader import FileLoader
 from otel_runtree.offline.inputs import inputs_of
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.settings import By, ConvertSettings
@@ -20,6 +20,7 @@ from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.span import Unreadable
 
+# The message must stay readable. `ConvertError.problems` has them all.
 _PROBLEMS_IN_MESSAGE = 10
 # Below this many spans, forking costs about what it saves.
 _MIN_ENTRIES_TO_FORK = 10_000
@@ -45,7 +46,7 @@ def convert(
 ) -> Iterator[Item]:
     """The items of the traces in these files and folders, in the order in which the traces started.
 
-    `by="session"` makes one item of the traces that share a session id. What cannot be read costs nothing else: all
+    `by="session"` makes one item of the traces that share a session id. Unreadable input does not stop the rest: all
     other items come first, and then ConvertError is raised. If `on_error` is given, it is instead called with each
     problem as that is found.
     """
@@ -68,7 +69,7 @@ def finished_traces(
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:
-        load_files(store, inputs_of(paths, report), report)
+        FileLoader(store, report).load(inputs_of(paths, report))
         done = 0
         for job, outcome in _outcomes(store, by, builder, may_fork):
             done += job.entries

@@ -19,39 +19,41 @@ from otel_runtree.sources.files.results import Batch, TranscriptLines, Unsupport
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
+# Past these numbers, problems are counted and not listed, so that they do not flood the terminal.
 _MAX_ERRORS_LISTED, _MAX_OTHER_FORMATS_LISTED = 100, 3
+# Transcripts are stored in batches of this many records, so that the store can spill to disk in between.
+_TRANSCRIPT_BATCH = 256
 
 
-def load_files(store: RecordStore, inputs: Sequence[Input], report: Report) -> None:
-    with ExitStack() as cleanup:
-        _FileLoader(store, report, cleanup).read(inputs)
-
-
-class _FileLoader:
-    def __init__(self, store: RecordStore, report: Report, cleanup: ExitStack) -> None:
-        self._store, self._report, self._cleanup = store, report, cleanup
+class FileLoader:
+    def __init__(self, store: RecordStore, report: Report) -> None:
+        self._store, self._report, self._cleanup = store, report, ExitStack()
         self._transcripts: list[Path] = []
         self._other_formats: list[Unreadable] = []
         self._done = 0
         self._total: int | None = None
 
-    def read(self, inputs: Sequence[Input]) -> None:
+    def load(self, inputs: Sequence[Input]) -> None:
         sizes = [_size(source) for source in inputs]
         self._total = None if None in sizes else sum(filter(None, sizes))
-        for source in inputs:
-            try:
-                opened = nullcontext(sys.stdin.buffer) if source.path is None else source.path.open("rb", buffering=0)
-            except (OSError, ValueError) as error:
-                self._report.error(Unreadable(source.name, getattr(error, "strerror", None) or str(error)))
-                continue
-            with opened as file:
-                self._read_content(source, Content(self._chunks(file)))
-        if self._transcripts:
-            self._read_transcripts()
+        with self._cleanup:
+            for source in inputs:
+                self._read_file(source)
+            if self._transcripts:
+                self._read_transcripts()
         self._report_other_formats()
 
+    def _read_file(self, source: Input) -> None:
+        try:
+            opened = nullcontext(sys.stdin.buffer) if source.path is None else source.path.open("rb", buffering=0)
+        except (OSError, ValueError) as error:
+            self._report.error(Unreadable(source.name, getattr(error, "strerror", None) or str(error)))
+            return
+        with opened as file:
+            self._read_content(source, Content(self._chunks(file)))
+
     def _report_other_formats(self) -> None:
-        """Beside traces, a file of another kind is no loss. Alone, it is what the user meant to convert."""
+        """A file of another format is only a notice if traces were found, and an error if nothing else was."""
         if self._store.entries and len(self._other_formats) > _MAX_OTHER_FORMATS_LISTED:
             self._report.skipped["other_kind"] += len(self._other_formats)
             return
@@ -128,7 +130,7 @@ class _FileLoader:
 
     def _read_transcripts(self) -> None:
         entries = transcripts.read(self._transcripts)
-        while batch := list(itertools.islice(entries, 256)):
+        while batch := list(itertools.islice(entries, _TRANSCRIPT_BATCH)):
             for loss in batch:
                 if isinstance(loss, Unreadable):
                     self._report.error(loss)

@@ -1,4 +1,4 @@
-"""From the paths that a user names to the files that are read."""
+"""Finds the files to read, from the paths that a user names."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _walk(top: Path, report: Report) -> Iterator[Path]:
         report.error(Unreadable(error.filename, error.strerror or str(error)))
 
     for folder, folders, names in os.walk(top, onerror=unreadable):
-        # Dot-names are drafts that a sink is still writing, and other tools' own folders.
+        # Names that start with a dot are files that a sink is still writing, or other tools' own folders.
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if transcripts.is_companion(path):

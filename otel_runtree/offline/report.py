@@ -1,4 +1,4 @@
-"""What a conversion has to report besides its items."""
+"""The errors, notices and progress that a conversion reports besides its items."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ def _ignore(*_: object) -> None:
 @dataclass
 class Report:
     error: Callable[[Unreadable], object]
-    """Input was lost, and no item may show it."""
+    """Called when input was lost, and perhaps no item has a warning of it."""
     notice: Callable[[Unreadable], object] = _ignore
-    """Something was left out, but it is no trace, or its item carries a warning."""
+    """Called when something was left out that is not a trace, or whose item has a warning of it."""
     progress: Callable[[str, int, int | None], object] = _ignore
     """The stage ("reading" bytes or "converting" traces), how much of it is done, and of how much if that is known."""
     skipped: Counter[str] = field(default_factory=Counter)

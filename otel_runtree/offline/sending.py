@@ -1,18 +1,16 @@
-"""Delivery for a conversion: in order, with a few retries, and with each kind of failure said once."""
+"""Delivery for a command: it writes items in order, retries as `sinks/retry.py` says, and reports each error once."""
 
 from __future__ import annotations
 
-import random
 import time
 from collections.abc import Callable
 
 from otel_runtree.finished import FinishedTrace
+from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Sink, Unavailable
-from otel_runtree.sinks.folder import FolderSink
-from otel_runtree.sinks.lines import LinesSink, PipeClosed, StdoutSink
+from otel_runtree.sinks.lines import PipeClosed
 
-PAUSES = (0.25, 0.5, 1.0, 2.0)
-_LONGEST_PAUSE = 30.0
+# A target can give a different reason for every item that it refuses, which would flood the terminal.
 _MAX_MESSAGES = 10
 
 
@@ -25,7 +23,6 @@ class Sender:
         self.is_given_up = self.is_pipe_closed = False
         self._on_error = on_error
         self._reported: set[str] = set()
-        self._pauses = () if isinstance(sink, FolderSink | LinesSink | StdoutSink) else PAUSES
 
     def send(self, trace: FinishedTrace) -> None:
         if self.is_given_up:
@@ -37,7 +34,7 @@ class Sender:
             self.is_given_up = self.is_pipe_closed = True
         except Exception as error:
             self.failed += 1
-            self.is_given_up = not isinstance(error, Refused)
+            self.is_given_up = retry.is_retryable(error)
             self._report_once(
                 str(error) if isinstance(error, Refused | Unavailable) else f"{self.name} failed: {error!r}"
             )
@@ -49,12 +46,14 @@ class Sender:
             close()
 
     def _write(self, trace: FinishedTrace) -> None:
-        for pause in self._pauses:
+        for attempt in range(1, retry.COMMAND_ATTEMPTS + 1):
             try:
-                return self.sink.write(trace)
-            except Unavailable as error:
-                time.sleep(min(error.retry_after or pause * random.uniform(0.75, 1.25), _LONGEST_PAUSE))
-        return self.sink.write(trace)
+                self.sink.write(trace)
+                return
+            except Exception as error:
+                if not retry.is_retryable(error) or attempt == retry.COMMAND_ATTEMPTS:
+                    raise
+                time.sleep(max(retry.backoff(attempt), retry.retry_after(error)))
 
     def _report_once(self, message: str) -> None:
         if message not in self._reported and (self.is_given_up or len(self._reported) < _MAX_MESSAGES):

@@ -16,10 +16,13 @@ from otel_runtree.span import LogRecord, Record, Span, Unreadable
 
 InputRecord: TypeAlias = Record | Item | Unreadable
 
+# Records past this many bytes go to disk, so that input of any size converts in a few hundred megabytes.
 MEMORY_BUDGET = 96 * 2**20
+# Python spends roughly this many bytes on a record, apart from its text.
 _RECORD_OVERHEAD = 600
+# Sharing equal texts costs time, so it is done only for a trace above this size.
 _LARGE_TRACE_BYTES = 16 * 2**20
-# Items from files keep their order, after all that is ordered by time.
+# Traces are sorted by their start in nanoseconds. Items from files are ranked from here, to come last and in order.
 _FIRST_ITEM = 2**62
 
 _GROUPS_QUERY = """
@@ -28,7 +31,7 @@ _GROUPS_QUERY = """
 
 
 class RecordGroup(NamedTuple):
-    """Names all that is in_memory under one trace id or item id. It can be sent to a forked process."""
+    """Refers to all the records of one trace id or item id. It is small enough to send to a forked process."""
 
     key: str
     entries: int
@@ -36,7 +39,7 @@ class RecordGroup(NamedTuple):
 
 
 class RecordStore:
-    """Add everything, then list the groups and load them."""
+    """Add every record first, then list the groups and load them."""
 
     def __init__(self) -> None:
         self.entries = 0

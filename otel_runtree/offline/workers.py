@@ -19,7 +19,9 @@ import msgspec
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.offline.building import Job, Outcome
 
+# A task has several jobs, since sending one small trace to a worker costs about as much as building it.
 _ENTRIES_PER_TASK = 500
+# The parent reads and writes everything by itself, so it could not keep many more workers busy.
 _MAX_WORKERS = 4
 _decode = msgspec.msgpack.Decoder(FinishedTrace).decode
 
@@ -27,7 +29,7 @@ _build: Callable[[Job], Outcome]
 
 
 def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator[tuple[Job, Outcome]]:
-    """Each job with its outcome, in order. The caller must not have started a thread before the first."""
+    """Each job with its outcome, in order. This forks, so the caller must start no thread before the first outcome."""
     workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS) if sys.platform == "linux" else 1
     pool = None
     with suppress(OSError, NotImplementedError):  # Some sandboxes have no semaphores.
@@ -38,24 +40,22 @@ def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator
     tasks = _tasks(jobs)
     # The first task loads what is loaded on use, such as the price table, once for all workers. Its outcomes wait
     # until the first submit has forked them, since a sink may start a thread.
-    first = [(job, build(job)) for job in next(tasks, [])]
+    first_task, first = next(tasks, []), Future[list[Outcome | bytes]]()
+    first.set_result([build(job) for job in first_task])
     gc.freeze()
-    pending: deque[tuple[list[Job], Future[list[Outcome | bytes]] | None]] = deque()
+    pending: deque[tuple[list[Job], Future[list[Outcome | bytes]] | None]] = deque([(first_task, first)])
 
     def finished() -> Iterator[tuple[Job, Outcome]]:
         task, future = pending.popleft()
-        # A worker that the system killed for its memory takes the pool with it.
+        # A worker that is killed for its memory breaks the whole pool. The remaining tasks are then built here.
         is_done = future and not isinstance(future.exception(), BrokenProcessPool)
         return zip(task, map(_unpacked, future.result()) if future and is_done else map(build, task), strict=True)
 
     try:
         for task in tasks:
             pending.append((task, _submit(pool, task)))
-            yield from first
-            first = []
             if len(pending) > 2 * workers:
                 yield from finished()
-        yield from first
         while pending:
             yield from finished()
     finally:

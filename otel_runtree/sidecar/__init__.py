@@ -1,1 +1,1 @@
-"""OTLP receivers."""
+"""The driver that runs as a process of its own, and receives spans as OTLP over gRPC and HTTP."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Iterable
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from otel_runtree.settings import SettingError
@@ -15,8 +15,7 @@ from otel_runtree.sinks.targets import target_name
 _DEFAULT_PORTS = {"otlp+grpc": 4317, "otlp+grpcs": 443, "otlp+http": 80, "otlp+https": 443}
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     host: str
     port: int
 
@@ -68,7 +67,7 @@ def _reaches(ip: IPv4Address | IPv6Address, address: Address) -> bool:
     bound = ip_address(address.host)
     if not bound.is_unspecified:
         return ip == bound or (ip.is_unspecified and bound.is_loopback)
-    # Only an address of this machine can be bound.
+    # We listen on every address of this machine, and an address is one of those exactly if it can be bound.
     with socket.socket(socket.AF_INET if ip.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
         try:
             probe.bind((str(ip), 0))

@@ -15,20 +15,11 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from otel_runtree.live.counts import Counts
 from otel_runtree.live.settings import MB
 from otel_runtree.otlp import otlp_json, otlp_proto
+from otel_runtree.sidecar import responses
 from otel_runtree.sidecar.intake import Intake
-from otel_runtree.sidecar.responses import (
-    LOGS,
-    RETRY_SECONDS,
-    SIGNALS,
-    TRACES,
-    ErrorStatus,
-    Rejection,
-    Signal,
-    check_token,
-)
+from otel_runtree.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal, check_token
 from otel_runtree.sidecar.settings import SidecarSettings
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
@@ -39,14 +30,14 @@ _DECODERS = {
     (_JSON, LOGS): otlp_json.decode_logs,
 }
 _ERROR_HEADERS = {
-    ErrorStatus.UNAVAILABLE: {"Retry-After": str(RETRY_SECONDS)},
+    ErrorStatus.UNAVAILABLE: {"Retry-After": str(responses.RETRY_SECONDS)},
     ErrorStatus.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
 }
 _SERVER_LOG = logging.getLogger(__name__)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    """What is not HTTP is a sender's mistake, and no error_status of ours."""
+    """Log bytes that are not HTTP as a hint without a traceback, since they are the sender's mistake."""
     if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
         record.msg, record.args = "The HTTP port got something that is not HTTP. Is a sender using gRPC or TLS?", ()
         record.exc_info = None
@@ -68,22 +59,25 @@ def _inflate(body: bytes, most: int) -> bytes:
     return unpacked
 
 
-# Each stops after `most` bytes, so that a small body cannot unfold into gigabytes.
+# Each stops after `most` bytes, so that a small body cannot decompress into gigabytes.
 _UNPACKERS = {"gzip": _gunzip, "deflate": _inflate}
 
 
 class HttpReceiver:
-    def __init__(self, settings: SidecarSettings, intake: Intake, counts: Counts, metrics: CollectorRegistry) -> None:
+    def __init__(self, settings: SidecarSettings, intake: Intake, metrics: CollectorRegistry) -> None:
         self._token = settings.token
         self._limit = int(settings.max_request_mb * MB)
         self._intake = intake
-        self._counts = counts
         self._metrics = metrics
         application = web.Application()
-        application.add_routes([web.post(signal.path, partial(self._export, signal)) for signal in SIGNALS])
+        application.add_routes([web.post(signal.path, partial(self._export, signal)) for signal in (TRACES, LOGS)])
         application.add_routes([web.get("/healthz", self._health), web.get("/metrics", self._scrape)])
         self.runner = web.AppRunner(
-            application, access_log=None, logger=_SERVER_LOG, auto_decompress=False, shutdown_timeout=2
+            application,
+            access_log=None,
+            logger=_SERVER_LOG,
+            auto_decompress=False,
+            shutdown_timeout=responses.STOP_GRACE,
         )
 
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
@@ -94,9 +88,9 @@ class HttpReceiver:
             self._intake.check_capacity()
             export_response = await asyncio.wrap_future(self._intake.submit(signal, decode, await self._body(request)))
         except Rejection as rejection:
-            error_status = rejection.error_status
-            self._counts.add("rejected_requests", error_status.name.lower())
-            return _reply(request, rejection.status(), error_status.http_status, _ERROR_HEADERS.get(error_status))
+            status = rejection.error_status
+            self._intake.counts.add("rejected_requests", status.name.lower())
+            return _reply(request, rejection.status(), status.http_status, _ERROR_HEADERS.get(status))
         return _reply(request, export_response)
 
     async def _body(self, request: web.Request) -> bytes:
@@ -122,7 +116,8 @@ class HttpReceiver:
             raise Rejection(ErrorStatus.TOO_LARGE, f"a request may hold {self._limit / MB:g} MiB; send smaller batches")
 
     async def _health(self, request: web.Request) -> web.Response:
-        # 200 even so: a restart would not empty a backlog, and a failed probe could take the agent's pod down too.
+        # The status is 200 even while requests are turned away. A restart would not empty a backlog, and a failed probe
+        # could take the agent's pod down too.
         unavailable_reason = self._intake.unavailable_reason
         return web.Response(text=f"ok, but {unavailable_reason}\n" if unavailable_reason else "ok\n")
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otel_runtree.live.counts import Counts
-from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.journal.journal import Journal
+from otel_runtree.live.pipeline import Pipeline
 
+# For each name in `Counts`: the metric's name, its label and its help text.
 _COUNTERS = {
     "received": ("received", "signal", "Spans and log records stored."),
     "dropped": ("dropped", "reason", "Spans and log records left out of a request that was accepted."),
@@ -26,39 +27,37 @@ _COUNTERS = {
 _PREFIX = "otel_runtree_"
 
 
-class _Sidecar(Collector):
-    def __init__(self, counts: Counts, open_traces: Sized, delivery: Delivery, journal: Journal) -> None:
-        self._counts = counts
-        self._open_traces = open_traces
-        self._delivery = delivery
-        self._journal = journal
+@dataclass(eq=False)
+class _SidecarCollector(Collector):
+    pipeline: Pipeline
+    journal: Journal
 
     def collect(self) -> Iterator[Metric]:
-        totals = self._counts.snapshot()
+        totals, open_traces = self.pipeline.counts.snapshot(), len(self.pipeline.assembler)
         for count, (name, label, about) in _COUNTERS.items():
             family = CounterMetricFamily(_PREFIX + name, about, labels=[label])
             for (counted, value), total in totals.items():
                 if counted == count:
                     family.add_metric([value], total)
             yield family
-        yield GaugeMetricFamily(_PREFIX + "open_traces", "Traces that wait for more spans.", len(self._open_traces))
-        yield GaugeMetricFamily(_PREFIX + "journal_bytes", "The size of the journal's files.", self._journal.size())
+        yield GaugeMetricFamily(_PREFIX + "open_traces", "Traces that wait for more spans.", open_traces)
+        yield GaugeMetricFamily(_PREFIX + "journal_bytes", "The size of the journal's files.", self.journal.size())
         items = GaugeMetricFamily(_PREFIX + "backlog_items", "Items that wait for a target.", labels=["target"])
         size = GaugeMetricFamily(_PREFIX + "backlog_bytes", "Their size.", labels=["target"])
-        for target, backlog in self._delivery.backlogs().items():
+        for target, backlog in self.pipeline.delivery.backlogs().items():
             items.add_metric([target], backlog.items)
             size.add_metric([target], backlog.size)
         yield from (items, size)
 
 
-def registry(counts: Counts, open_traces: Sized, delivery: Delivery, journal: Journal) -> CollectorRegistry:
+def registry(pipeline: Pipeline, journal: Journal) -> CollectorRegistry:
     # A series that starts at zero lets `rate()` see its first event.
-    for target in delivery.backlogs():
+    for target in pipeline.delivery.backlogs():
         for count in ("delivered", "failures", "refused"):
-            counts.add(count, target, 0)
+            pipeline.counts.add(count, target, 0)
     for signal in ("spans", "logs"):
-        counts.add("received", signal, 0)
+        pipeline.counts.add("received", signal, 0)
     metrics = CollectorRegistry()
-    metrics.register(_Sidecar(counts, open_traces, delivery, journal))
+    metrics.register(_SidecarCollector(pipeline, journal))
     ProcessCollector(registry=metrics)
     return metrics

@@ -1,4 +1,4 @@
-"""What a sender is told, in terms that both protocols can express."""
+"""The responses to an OTLP request, in terms that both gRPC and HTTP can express."""
 
 from __future__ import annotations
 
@@ -14,7 +14,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_runtree.jsontext import mend_surrogates
 
+# What makes us unavailable, such as a burst of requests, is often over this soon.
 RETRY_SECONDS = 1
+# At shutdown, requests that are under way get this many seconds to be answered.
+STOP_GRACE = 2
+# gRPC carries the message in a header, whose size clients limit.
+_MAX_MESSAGE_LENGTH = 500
 
 
 class ErrorStatus(Enum):
@@ -32,10 +37,10 @@ class ErrorStatus(Enum):
 
 
 class Rejection(Exception):
-    """Nothing of the request was stored."""
+    """The whole request is turned down, and nothing of it was stored."""
 
     def __init__(self, error_status: ErrorStatus, message: str) -> None:
-        super().__init__(mend_surrogates(message[:500]))
+        super().__init__(mend_surrogates(message[:_MAX_MESSAGE_LENGTH]))
         self.error_status = error_status
 
     def status(self) -> Message:
@@ -55,7 +60,7 @@ class Signal:
     rejected_field: str
 
     def export_response(self, rejected: int, why: str) -> Message:
-        partly = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:500])}
+        partly = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:_MAX_MESSAGE_LENGTH])}
         return self.response(partial_success=partly) if rejected else self.response()
 
 
@@ -66,7 +71,6 @@ TRACES = Signal(
 LOGS = Signal(
     "logs", "/v1/logs", f"{_COLLECTOR}.logs.v1.LogsService", ExportLogsServiceResponse, "rejected_log_records"
 )
-SIGNALS = TRACES, LOGS
 
 
 def check_token(token: str | None, authorization: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -24,47 +23,46 @@ from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
 
 
-@dataclass
-class Listening:
-    targets: list[str]
-    addresses: dict[str, Address] = field(default_factory=dict)
-
-
 @asynccontextmanager
-async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[Listening]:
+async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[None]:
+    """The sidecar accepts requests for as long as the block runs."""
     wanted, tls = wanted_addresses(settings), _tls_context(settings)
     journal, counts = Journal(settings.state_folder, fsync=settings.fsync), Counts()
     delivery = Delivery(settings, sinks, journal, counts, drops_when_full=False)
     builder = ItemBuilder(items, with_spans=delivery.needs_spans)
     pipeline = Pipeline(settings, journal.spans, builder, delivery, counts, TraceVisibility())
-    intake = Intake(journal, pipeline, delivery, counts)
-    listening = Listening(list(delivery.backlogs()))
-    for target in set(journal.backlogged_sinks()).difference(listening.targets):
+    intake = Intake(journal, pipeline)
+    listening: dict[str, Address] = {}
+    for target in set(journal.backlogged_sinks()).difference(delivery.backlogs()):
         log.warning("Items for %s wait in the journal until it is a target again.", target)
 
     async with AsyncExitStack() as receivers:
         if address := wanted.get("grpc"):
             from otel_runtree.sidecar.grpc import GrpcReceiver
 
-            grpc = GrpcReceiver(settings, intake, counts)
-            listening.addresses["grpc"] = await grpc.start(address)
+            grpc = GrpcReceiver(settings, intake)
+            listening["gRPC"] = await grpc.start(address)
             receivers.push_async_callback(grpc.stop)
         if address := wanted.get("http"):
-            http = HttpReceiver(
-                settings, intake, counts, metrics.registry(counts, pipeline.assembler, delivery, journal)
-            )
+            http = HttpReceiver(settings, intake, metrics.registry(pipeline, journal))
             await http.runner.setup()
             receivers.push_async_callback(http.runner.cleanup)
-            listening.addresses["http"] = await _start_site(http.runner, address, tls)
-        refuse_own_address(settings.targets, list(listening.addresses.values()))
+            listening["HTTP"] = await _start_site(http.runner, address, tls)
+        refuse_own_address(settings.targets, list(listening.values()))
         intake.start()
         delivery.start()
-        yield listening
+        log.info("Journal in %s", settings.state_folder)
+        log.info("Delivering to %s", ", ".join(delivery.backlogs()))
+        for protocol, address in listening.items():
+            log.info("Listening for OTLP/%s on %s://%s", protocol, "https" if tls else "http", address)
+        yield
         deadline = clock.now() + settings.shutdown_timeout
 
     drained = intake.drain(deadline)
     if delivery.close(deadline) and drained:
-        _say_what_waits(len(pipeline.assembler), delivery)
+        remaining = len(pipeline.assembler), sum(backlog.items for backlog in delivery.backlogs().values())
+        if any(remaining):
+            log.info("%d open traces and %d undelivered items wait in the journal for the next start.", *remaining)
         journal.close()
 
 
@@ -85,9 +83,3 @@ async def _start_site(runner: web.AppRunner, address: Address, tls: ssl.SSLConte
     except OSError as error:
         raise SettingError(f"cannot listen for HTTP on {address}: {error.strerror}") from None
     return Address(address.host, runner.addresses[0][1])
-
-
-def _say_what_waits(open_traces: int, delivery: Delivery) -> None:
-    items = sum(backlog.items for backlog in delivery.backlogs().values())
-    if open_traces or items:
-        log.info("%d open traces and %d undelivered items wait in the journal for the next start.", open_traces, items)

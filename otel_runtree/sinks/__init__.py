@@ -1,1 +1,1 @@
-"""One file per destination."""
+"""One file or folder per destination, and the retry policy that every driver applies to them."""

@@ -17,8 +17,9 @@ class Sink(Protocol):
     - `settle_seconds: float`: the destination cannot update an item, so live delivery holds each back for this long
       and sends only its newest revision.
 
-    `write` is called from one thread at a time, and again with the same trace after any exception but `Refused`.
-    A sink opens its connections on first use, so it can be made before a fork.
+    `write` is called from one thread at a time. After any exception but `Refused` it is called again with the same
+    trace, after a growing pause: until it succeeds in a live driver, and a limited number of times in a command such
+    as `convert`. A sink opens its connections on first use, so it can be made before a fork.
     """
 
     def write(self, trace: FinishedTrace) -> None: ...
@@ -37,7 +38,10 @@ class Unavailable(Exception):
 
 
 class NoteStore(Protocol):
-    """What a sink has noted about items that it delivered, by item id. Bounded; durable where there is a journal."""
+    """Where a sink records what it has sent of each item, so that a revision or a retry does not send it twice.
+
+    Old notes are forgotten. They survive a restart where there is a journal.
+    """
 
     def get(self, item_id: str, /) -> bytes | None: ...
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.sinks.base import Unavailable
+from otel_runtree.sinks.lines import open_in_folder
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
 
 def file_name(item_id: str) -> str:
@@ -24,12 +24,11 @@ def file_name(item_id: str) -> str:
 
 
 class FolderSink:
-    """Writes under a dot-name, which Potato ignores, and renames: a reader sees a whole item or none."""
+    """Writes to a hidden file, which Potato ignores, and then renames it, so a reader never sees half an item."""
 
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)
-        self._folder = folder
-        # Containers that share a volume share process ids too.
+        # Containers that share a volume can have the same process id, so a temporary file needs a random part too.
         self._token = os.urandom(6).hex()
         with suppress(OSError):  # The first write will name the cause.
             folder.mkdir(parents=True, exist_ok=True)
@@ -38,21 +37,11 @@ class FolderSink:
         line = trace.item.to_json() + b"\n"
         draft = f"{self.name}/.{self._token}-{os.getpid()}.tmp"
         try:
-            self._write_draft(draft, line)
+            with open_in_folder(draft, "w") as file:
+                while line:
+                    line = line[file.write(line) :]
             os.replace(draft, f"{self.name}/{file_name(trace.item.id)}")  # noqa: PTH105 (a Path costs more than the call)
         except OSError as error:
             with suppress(OSError):
                 Path(draft).unlink()
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
-
-    def _write_draft(self, draft: str, line: bytes) -> None:
-        try:
-            descriptor = os.open(draft, _CREATE, 0o666)
-        except FileNotFoundError:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(draft, _CREATE, 0o666)
-        try:
-            while line:
-                line = line[os.write(descriptor, line) :]
-        finally:
-            os.close(descriptor)

@@ -1,4 +1,4 @@
-"""POST to one address, with failures sorted into those worth another try and those that are final."""
+"""POSTs to one address, and sorts the failures into those worth another try and those that are final."""
 
 from __future__ import annotations
 
@@ -18,10 +18,18 @@ from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 
+# These are the statuses that the OTLP specification tells a client to retry.
 _RETRYABLE = frozenset({429, 502, 503, 504})
+# A wrong address may answer with a whole web page or a download, so only this much is read, and less is logged.
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_QUOTED = 300
+# Masking a shorter value, such as a project number, would garble the rest of the message.
+_SHORTEST_SECRET = 6
 _ADVICE = {401: "check the key or token", 403: "check the key or token", 404: "check the address"}
+
+
+class TooLarge(Refused):
+    """The request was refused for its size, so a smaller one may be taken."""
 
 
 def parse_address(url: str) -> urllib3.util.Url:
@@ -36,10 +44,10 @@ def parse_address(url: str) -> urllib3.util.Url:
 
 
 def safe_for_log(text: str, secrets: Iterable[str]) -> str:
-    """A server's words, fit for one line of a log. Servers quote the keys that they reject."""
+    """A server's message as one line with our secrets masked, since servers quote the keys that they reject."""
     for secret in secrets:
-        # The last word is the credential in `Bearer KEY`. Masking a short one, such as a project number, would garble.
-        if len(credential := secret.rpartition(" ")[2]) >= 6:
+        # The last word is the credential in `Bearer KEY`.
+        if len(credential := secret.rpartition(" ")[2]) >= _SHORTEST_SECRET:
             text = text.replace(credential, "***")
     return " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_QUOTED]).split())
 
@@ -98,7 +106,9 @@ class Endpoint:
             message += f" ({advice})"
         if text := self.safe_for_log(reply.body.decode(errors="replace") if text is None else text):
             message += f": {text}"
-        raise Unavailable(message, reply.retry_after) if reply.status in _RETRYABLE else Refused(message)
+        if reply.status in _RETRYABLE:
+            raise Unavailable(message, reply.retry_after)
+        raise TooLarge(message) if reply.status == 413 else Refused(message)
 
     def safe_for_log(self, text: str) -> str:
         return safe_for_log(text, self._secrets)

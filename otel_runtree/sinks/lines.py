@@ -33,25 +33,26 @@ class LinesSink:
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._folder = path.parent
 
     def write(self, trace: FinishedTrace) -> None:
         try:
-            with self._open() as file:
+            with open_in_folder(self.name, "a+") as file:
                 _append(file, trace.item.to_json() + b"\n")
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
-    def _open(self) -> FileIO:
-        try:
-            return FileIO(self.name, "a+")
-        except FileNotFoundError:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            return FileIO(self.name, "a+")
+
+def open_in_folder(path: str, mode: str) -> FileIO:
+    """Open a file, and make its folder if that is missing. A user may delete the folder while we run."""
+    try:
+        return FileIO(path, mode)
+    except FileNotFoundError:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return FileIO(path, mode)
 
 
 def _append(file: FileIO, line: bytes) -> None:
-    """A whole line or nothing: Potato refuses a file for one torn line."""
+    """Write a whole line or nothing, since Potato refuses a file that has one torn line."""
     if sys.platform != "win32":
         # Unlike flock's, this lock does not pass to a child that another thread forks meanwhile.
         os.lockf(file.fileno(), os.F_LOCK, 0)

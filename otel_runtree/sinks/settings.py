@@ -17,6 +17,7 @@ Headers: TypeAlias = tuple[tuple[str, str], ...]
 Encoding: TypeAlias = Literal["protobuf", "json"]
 Compression: TypeAlias = Literal["gzip", "none"]
 
+# A larger request is never sent, since receivers such as our own sidecar refuse it by default.
 MAX_REQUEST_BYTES = 64 << 20
 _HEADER_NAME = re.compile(r"[0-9a-z_.-]+")
 

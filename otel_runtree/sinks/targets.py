@@ -1,4 +1,4 @@
-"""From what a user names as a target to its sink."""
+"""Opens the sink for a target: a folder, a file, an address or a user's own object."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ import inspect
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 from urllib.parse import urlsplit
 
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink, StdoutSink
-from otel_runtree.sinks.memory import MemoryNotes
-
-if TYPE_CHECKING:
-    from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.settings import SinkSettings
 
 Target: TypeAlias = Sink | str | os.PathLike[str]
 
@@ -58,7 +55,7 @@ def target_name(target: Target) -> str:
 
 
 def _path(target: str | os.PathLike[str]) -> Path:
-    """Absolute, since an agent may change its working folder."""
+    """The absolute path, since an agent may change its working directory later."""
     return Path(os.path.expanduser(target)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
@@ -81,13 +78,13 @@ def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> 
     if not usable:
         raise SettingError(f"cannot use {target_name(url)} as a target: {_FORMS}")
     if parts.scheme.startswith("potato"):
-        from otel_runtree.sinks.potato.webhook import PotatoSink
+        from otel_runtree.sinks.potato.ingest import PotatoSink
 
         return PotatoSink(url, settings, notes)
     if parts.scheme.startswith("otlp+http") and parts.path.rstrip("/").endswith("/api/traces/otel"):
         from otel_runtree.sinks.potato.otlp_route import PotatoOtlpSink
 
         return PotatoOtlpSink(url, settings, notes)
-    from otel_runtree.sinks.otlp import OtlpSink
+    from otel_runtree.sinks.otlp.sink import OtlpSink
 
-    return OtlpSink(url, settings, MemoryNotes() if notes is None else notes)
+    return OtlpSink(url, settings, notes)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 import otel_runtree
 from otel_runtree.cli import main
-from otel_runtree.offline import sending
+from otel_runtree.sinks import retry
 from tests.sources.examples import agent_run, lines, request
 
 COMMAND = [sys.executable, "-m", "otel_runtree", "convert"]
@@ -82,7 +82,7 @@ def test_a_bad_line_is_named_safely_and_fails_the_command_after_the_rest():
 
 
 def test_a_dead_target_gets_one_message_and_the_others_their_items(tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "PAUSES", (0,))
+    monkeypatch.setattr(retry, "COMMAND_ATTEMPTS", 2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         result = run("-", "--to", f"otlp+http://127.0.0.1:{deaf.getsockname()[1]}", "--to", tmp_path)

@@ -95,7 +95,7 @@ def test_a_child_that_turns_to_gevent_is_not_blocked(tmp_path):
     import signal
     otel_runtree.attach()
     if not (child := os.fork()):
-        signal.notify_above(60)
+        signal.alarm(60)
         from gevent import monkey
         monkey.patch_all()
         run(tracer, "child")
@@ -105,6 +105,24 @@ def test_a_child_that_turns_to_gevent_is_not_blocked(tmp_path):
     """
     script(tmp_path, code)
     assert tools_by_item(tmp_path) == [["child"]]
+
+
+def test_a_child_never_finalises_the_parents_journal(tmp_path):
+    """The parent has no threads of ours here, since their frames would keep the journal alive in the child anyway."""
+    code = """
+    import gc, weakref
+    trace.set_tracer_provider(TracerProvider())
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+    threading.Thread.start = refuse
+    processor = otel_runtree.attach(state="state", logs=False)
+    journal = weakref.ref(processor._lifecycle._worker.handler.journal)
+    if not (child := os.fork()):
+        gc.collect()
+        os._exit(journal() is None)
+    assert os.waitpid(child, 0)[1] == 0
+    """
+    script(tmp_path, code)
 
 
 def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):

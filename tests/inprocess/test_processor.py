@@ -80,7 +80,7 @@ def test_a_span_of_a_forgotten_trace_does_not_replace_its_item(watch, tmp_path):
     with agent(tracer) as root:
         start_tool(tracer, "early").end()
     eventually(lambda: items_in(tmp_path))
-    eventually(lambda: not processor._lifecycle._worker.handler._store.holds(trace_id(root)))
+    eventually(lambda: not processor._lifecycle._worker.handler.pipeline.store.holds(trace_id(root)))
     (late := start_tool(tracer, "late", root)).end()
     assert processor.force_flush()
     items = items_in(tmp_path)

@@ -11,7 +11,7 @@ from otel_runtree.item import Item
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink
-from otel_runtree.sinks.memory import MemoryNotes
+from otel_runtree.sinks.otlp.sink import MemoryNotes
 
 FORK = multiprocessing.get_context("fork")
 

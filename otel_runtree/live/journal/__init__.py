@@ -1,1 +1,1 @@
-"""The durable twins of the span store and the outboxes, in one SQLite file."""
+"""The span store and the outboxes on disk, in one SQLite file."""

@@ -55,7 +55,7 @@ def unpack_trace(packed: bytes) -> FinishedTrace:
 
 
 def _storable(value: Any) -> Any:
-    """Mend the two things that Python and JSON allow and MessagePack does not."""
+    """Replace the two things that Python and JSON allow and MessagePack does not: lone surrogates and huge integers."""
     if isinstance(value, dict):
         return {_storable(key): _storable(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

@@ -18,7 +18,7 @@ OPEN, RETAINED, SET_ASIDE, RETRY = 0, 1, 2, 3
 """The states of a trace, as stored. `RETRY` is one that was set aside and is wanted again."""
 
 # Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
-# Forgotten traces far outnumber the others, so each is about 20 bytes: a digest of its id, and no index.
+# Forgotten traces far outnumber the others, so each takes only about 20 bytes: a digest of its id, with no index.
 # Triggers keep the totals, so that they are right after a rollback and when another process writes.
 _SCHEMA = f"""
 CREATE TABLE traces (
@@ -66,9 +66,16 @@ END;
 PRAGMA user_version = {FORMAT_VERSION};
 """
 
+# Freed pages are kept for reuse until they are a quarter of the file, and more than this many.
+_MAX_FREE_PAGES = 64
+# Writers wait while the file shrinks, so it shrinks by only this many pages at a time.
+_VACUUM_PAGES = 2000
+# `otel-runtree refused` writes from another process, and each side waits this many seconds for the other.
+_BUSY_TIMEOUT = 30
+
 _PRAGMAS = (
     "journal_mode = WAL",
-    f"journal_size_limit = {8 << 20}",
+    f"journal_size_limit = {8 << 20}",  # Without a limit, the write-ahead log keeps the size of its largest burst.
     "secure_delete = FAST",  # Some builds would otherwise write every freed page once more.
     "temp_store = MEMORY",
 )
@@ -82,7 +89,7 @@ class Database:
             # SQLite gives its side files the mode of this one.
             if not self.path.exists():
                 self.path.touch(0o600)
-            self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(self.path, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False)
             self._prepare(fsync)
         except (OSError, sqlite3.Error) as error:
             raise SettingError(f"cannot use the journal {self.path}: {error}") from None
@@ -105,12 +112,13 @@ class Database:
             self._connection.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
 
     def execute(self, query: str, *values: object) -> list[Any]:
+        """Run one statement and return its rows. Outside a transaction, a change is committed at once."""
         with self.lock:
             return self._connection.execute(query, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Within another transaction, this one is part of it."""
+        """A nested transaction becomes part of the outer one."""
         with self.lock:
             connection = self._connection
             if connection.in_transaction:
@@ -123,9 +131,11 @@ class Database:
     def shrink(self, *, urgently: bool) -> None:
         """Give pruned pages back to the disk, unless they are few and will soon be used again."""
         ((free, pages),) = self.execute("SELECT * FROM pragma_freelist_count, pragma_page_count")
-        if urgently or free > max(pages // 4, 64):
+        if urgently or free > max(pages // 4, _MAX_FREE_PAGES):
             with self.lock:
-                self._connection.executescript("PRAGMA incremental_vacuum(2000); PRAGMA wal_checkpoint(TRUNCATE);")
+                self._connection.executescript(
+                    f"PRAGMA incremental_vacuum({_VACUUM_PAGES}); PRAGMA wal_checkpoint(TRUNCATE);"
+                )
 
     def close(self) -> None:
         with self.lock:

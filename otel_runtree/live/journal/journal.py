@@ -1,8 +1,14 @@
-"""A state folder, owned by one process at a time."""
+"""A state folder, which one process owns at a time.
+
+The worker processes of an agent share a state folder, so each has its journal in a numbered subfolder, its slot.
+"""
 
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,6 +19,8 @@ from otel_runtree.live.journal.spans import JournalStore
 from otel_runtree.live.settings import MB
 from otel_runtree.settings import SettingError
 
+SLOTS = "slot-*"
+# Intake stops when less than this is free, since finishing and pruning stored traces also need to write.
 _RESERVE = 64 * MB
 
 
@@ -51,7 +59,7 @@ class Journal:
         return sum(file.stat().st_size for file in self.folder.glob(f"{FILE_NAME}*"))
 
     def reclaim_space(self, now: float) -> bool:
-        """False if the disk is nearly full even so. Finishing and pruning what is stored need the last bytes."""
+        """Shrink the file, and drop retained traces if the disk is nearly full. Return False if it was nearly full."""
         disk = shutil.disk_usage(self.folder)
         reserve = min(_RESERVE, disk.total // 4)
         is_short = disk.free < reserve
@@ -61,14 +69,13 @@ class Journal:
         return not is_short
 
     def transfer_backlog(self, sink: str, successor: Journal) -> None:
-        """Move a sink's parcels and notes. A crash half-way repeats some and loses none."""
+        """Move a sink's queued items and notes to another journal. A crash half-way repeats some and loses none."""
         outbox, notes, execute = successor.outbox(sink), successor.notes(sink), self.database.execute
         with successor.database.transaction():
             for item_id, note in execute("SELECT item, note FROM notes WHERE sink = ? ORDER BY rowid", sink):
                 notes[item_id] = note
-            for key, item_id, due_at, refusal in execute(
-                "SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?", sink
-            ):
+            queued = "SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?"
+            for key, item_id, due_at, refusal in execute(queued, sink):
                 ((packed,),) = execute("SELECT trace FROM contents WHERE parcel = ?", key)
                 outbox.put_packed(item_id, packed, due_at, refusal)
         with self.database.transaction() as sql:
@@ -78,3 +85,23 @@ class Journal:
     def close(self) -> None:
         self.database.close()
         self._ownership.release()
+
+
+def take_slot(state: Path, *, fsync: bool) -> Journal:
+    """The first free slot, with whatever its last owner left in it."""
+    try:
+        state.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SettingError(f"cannot use the state folder {state}: {error.strerror}") from None
+    numbers = count()
+    while True:
+        with suppress(InUse):
+            return Journal(state / SLOTS.replace("*", str(next(numbers))), fsync=fsync)
+
+
+def abandoned_slots(own: Journal) -> Iterator[Journal]:
+    """Each slot whose owner has died. It stays locked until the caller asks for the next."""
+    for folder in sorted(own.folder.parent.glob(SLOTS)):
+        if folder != own.folder:
+            with suppress(InUse), closing(Journal(folder)) as journal:
+                yield journal

@@ -1,4 +1,4 @@
-"""One sink's outbox and notes on disk."""
+"""One sink's outbox and notes on disk. The schema calls a queued item a parcel."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from otel_runtree.live.journal.database import Database
 from otel_runtree.live.outbox import BATCH, Backlog, QueuedItem
 from otel_runtree.live.settings import MB
 
-_BATCH_SIZE = 2 * MB
-_NOTES = 200_000
+# A batch is unpacked into memory, so large items make it end early.
+_MAX_BATCH_BYTES = 2 * MB
+# This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
+_MAX_NOTES = 200_000
 
 
 class JournalOutbox:
@@ -43,11 +45,11 @@ class JournalOutbox:
             )
             for key, packed, attempts in rows:
                 try:
-                    batch.append(QueuedItem(key, unpack_trace(packed), attempts))
+                    batch.append(QueuedItem(unpack_trace(packed), attempts, key))
                 except DECODE_ERRORS as error:
                     sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"damaged: {error}", key))
                     continue
-                if (size := size + unpacked_size(packed)) >= _BATCH_SIZE:
+                if (size := size + unpacked_size(packed)) >= _MAX_BATCH_BYTES:
                     break
             rows.close()
         return batch
@@ -75,7 +77,7 @@ class JournalOutbox:
 
 
 class JournalNotes:
-    """A sink's `NoteStore`. The newest notes of all sinks together are kept."""
+    """A sink's `NoteStore`. The limit on the number of notes applies to all sinks together."""
 
     def __init__(self, database: Database, sink: str) -> None:
         self._database = database
@@ -88,4 +90,4 @@ class JournalNotes:
     def __setitem__(self, item_id: str, note: bytes, /) -> None:
         with self._database.transaction() as sql:
             newest = sql.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._sink, item_id, note)).lastrowid
-            sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _NOTES))
+            sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _MAX_NOTES))

@@ -1,18 +1,17 @@
-"""What was refused or set aside, as another process sees it while the journal's owner runs."""
+"""Lists, retries and discards refused items and unconverted traces, also while another process owns the journal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from msgspec import Struct
 
 from otel_runtree.live.journal.database import FILE_NAME, RETRY, SET_ASIDE, Database
-from otel_runtree.live.journal.slots import SLOTS
+from otel_runtree.live.journal.journal import SLOTS
 from otel_runtree.live.journal.spans import JournalStore
 
-# The owner may have moved on since the listing, so each change asks for the state again.
+# The journal's owner may have changed a row since it was listed, so each statement checks the row's state again.
 _REFUSED_ITEM = "sink = ? AND item = ? AND refusal IS NOT NULL"
 _SET_ASIDE_TRACE = f"id = ? AND state = {SET_ASIDE}"
 
@@ -30,14 +29,14 @@ def journal_folders(state: Path) -> list[Path]:
     return [folder for folder in (state, *sorted(state.glob(SLOTS))) if (folder / FILE_NAME).is_file()]
 
 
-def refusals(folder: Path) -> Iterator[Refusal]:
+def refusals(folder: Path) -> list[Refusal]:
     with closing(Database(folder)) as database:
         rows = database.execute(
             "SELECT item, sink, due_at, refusal FROM parcels WHERE refusal IS NOT NULL"
             " UNION ALL SELECT id, NULL, since, cause FROM traces WHERE state = ? ORDER BY 3",
             SET_ASIDE,
         )
-    return (Refusal(*row) for row in rows)
+    return [Refusal(*row) for row in rows]
 
 
 def retry(folder: Path, chosen: list[Refusal]) -> None:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from hashlib import blake2b
 
 from otel_runtree.live.journal.codec import pack, unpack_entries, unpacked_size
 from otel_runtree.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Database
 from otel_runtree.live.store import LastRelease, StoredTrace, TopSpan, TraceEntry, TraceTotals
 
+# At about 20 bytes each, these take 4 MB.
 _FORGOTTEN_IDS = 200_000
-_PAGE = 1000
+# Rows are read and pruned in bounded numbers, so that neither memory nor a transaction grows with the journal.
+_PAGE, _MAX_PRUNED_AT_ONCE = 1000, 5000
 
 
 class JournalStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-
-    def transaction(self) -> AbstractContextManager[object]:
-        return self._database.transaction()
+        self.transaction = database.transaction
 
     def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
         all_totals = []
@@ -57,20 +56,15 @@ class JournalStore:
         return bool(self._database.execute("SELECT 1 FROM traces WHERE id = ?", trace_id))
 
     def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
-        self._database.execute(
-            "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ? WHERE id = ?",
-            *((OPEN, 0) if retained_at is None else (RETAINED, retained_at)),
-            written.revision,
-            written.entries,
-            written.part,
-            trace_id,
-        )
+        state, since = (OPEN, 0.0) if retained_at is None else (RETAINED, retained_at)
+        update = "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ? WHERE id = ?"
+        self._database.execute(update, state, since, written.revision, written.entries, written.part, trace_id)
 
     def forget(self, trace_id: str, now: float) -> None:
         with self._database.transaction() as sql:
             found = sql.execute("SELECT top FROM traces WHERE id = ?", (trace_id,))
             (top,) = found.fetchone() or (self._forgotten_top(trace_id) or 0,)
-            self._forget([(trace_id, top)], now)
+            self._forget(trace_id, top, now)
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
         update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
@@ -82,16 +76,17 @@ class JournalStore:
             expired: list[tuple[str, int]] = []
             oldest = sql.execute("SELECT id, top, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
             for trace_id, top, retained_at, trace_size in oldest:
-                if (retained_at >= retained_before and size <= max_size) or len(expired) >= 5 * _PAGE:
+                if (retained_at >= retained_before and size <= max_size) or len(expired) >= _MAX_PRUNED_AT_ONCE:
                     break
                 expired.append((trace_id, top))
                 size -= trace_size
             oldest.close()
             if not expired:
                 return
-            self._forget(expired, now)
+            for trace_id, top in expired:
+                self._forget(trace_id, top, now)
             (forgotten,) = sql.execute("SELECT count(*) FROM forgotten").fetchone()
-            # Finding the oldest reads the whole table, so they go many at a time.
+            # Finding the oldest ids reads the whole table, so it is done only once the limit is passed by 5%.
             if forgotten > _FORGOTTEN_IDS * 1.05:
                 sql.execute(
                     "DELETE FROM forgotten WHERE digest IN (SELECT digest FROM forgotten ORDER BY since LIMIT ?)",
@@ -112,7 +107,7 @@ class JournalStore:
         return all_totals
 
     def _totals_in_state(self, state: int) -> Iterator[TraceTotals]:
-        # In pages, and past the index (`+state`), so that 100,000 rows are neither in memory at once nor sorted.
+        # `+state` keeps SQLite from using the index on that column, which would make it sort the rows for every page.
         query = (
             "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
         )
@@ -122,16 +117,13 @@ class JournalStore:
             for _, trace_id, records, size, top, revision in rows:
                 yield TraceTotals(trace_id, records, size, TopSpan(top), revision)
 
-    def _forget(self, tops: list[tuple[str, int]], now: float) -> None:
-        with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM traces WHERE id = ?", [(trace_id,) for trace_id, _ in tops])
-            sql.executemany(
-                "INSERT OR REPLACE INTO forgotten VALUES (?, ?, ?)",
-                [(_digest(trace_id), top, int(now)) for trace_id, top in tops],
-            )
+    def _forget(self, trace_id: str, top: int, now: float) -> None:
+        """Replace a trace by its digest and its kind of top span. The caller must have begun a transaction."""
+        self._database.execute("DELETE FROM traces WHERE id = ?", trace_id)
+        self._database.execute("REPLACE INTO forgotten VALUES (?, ?, ?)", _digest(trace_id), top, int(now))
 
     def _forgotten_top(self, trace_id: str) -> int | None:
-        """None if the trace was never forgotten."""
+        """The `TopSpan` of a forgotten trace, or None if the trace was never forgotten."""
         rows = self._database.execute("SELECT top FROM forgotten WHERE digest = ?", _digest(trace_id))
         return rows[0][0] if rows else None
 

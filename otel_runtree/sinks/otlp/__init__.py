@@ -1,5 +1,1 @@
-"""Forward each finished trace as OTLP, with the attributes by which backends show it rightly."""
-
-from otel_runtree.sinks.otlp.sink import OtlpSink
-
-__all__ = ["OtlpSink"]
+"""Forwards each finished trace as OTLP, with the attributes that backends need to show it correctly."""

@@ -71,7 +71,7 @@ class SpanAnnotator:
         self._origins = {key: mark_as_exported(origin) for key, origin in origins.items()}
 
     def spans(self, outgoing: OutgoingSpan) -> list[Span]:
-        """The span itself, a stand-in that carries its usage, or both."""
+        """The span itself, an extra span that carries its usage, or both."""
         span, usage = outgoing.placed.span, outgoing.usage
         edit = _AttributeEdit(span.attributes)
         _write_tree_position(edit, outgoing)
@@ -119,7 +119,8 @@ def _write_kind(edit: _AttributeEdit, kind: str) -> None:
     edit.put(KIND, kind)
     # MLflow displays OpenInference's kind, but its metrics see only spans that came with its own key.
     edit.fill(_MLFLOW_KIND, kind)
-    # A backend's own key wins there, so where it contradicts us it is overruled. `PARSER` does not contradict `CHAIN`.
+    # A backend prefers its own key, so that is overwritten where it contradicts ours. A finer kind, such as `PARSER`,
+    # does not contradict `CHAIN`.
     for key, ours in ((_MLFLOW_KIND, kind), (_LANGFUSE_KIND, "generation" if kind == "LLM" else kind.lower())):
         if isinstance(stated := edit.attributes.get(key), str):
             stated = stated.strip('"').upper()
@@ -158,7 +159,10 @@ def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
 
 
 def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:
-    """A model span for usage that Phoenix and Langfuse would miss: on an agent or a step, or on a span they have."""
+    """An extra model span, for usage that Phoenix and Langfuse would miss.
+
+    They count usage only on model spans, and ignore changes to a span that they already have.
+    """
     edit = _AttributeEdit({"runtree.stand_in": True, "runtree.run_id": outgoing.run.id})
     _write_kind(edit, "LLM")
     edit.put("llm.model_name", outgoing.placed.model)

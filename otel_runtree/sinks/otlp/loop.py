@@ -1,4 +1,4 @@
-"""How a process knows its own export when it comes back.
+"""Marks exported spans, so that a sidecar recognises its own export if a target leads back to it.
 
 The mark is a resource attribute, since a Collector on the way would drop a header. It lists every exporter that the
 spans have passed, so one sidecar may feed another, and a ring of them is noticed too.

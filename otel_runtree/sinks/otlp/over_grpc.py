@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 
 import grpc
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTracePartialSuccess,
-    ExportTraceServiceResponse,
-)
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
 from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
-from otel_runtree.sinks.http import parse_address, safe_for_log, tls_context
-from otel_runtree.sinks.otlp.transport import TooLarge
+from otel_runtree.sinks.http import TooLarge, parse_address, safe_for_log, tls_context
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import Span
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _RETRYABLE = frozenset({"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"})
@@ -39,16 +33,16 @@ class GrpcTransport:
             tls_context(settings)  # gRPC would report an unreadable file only as a failure to connect.
         self._target = f"{address.host}:{address.port or (443 if self._secure else 4317)}"
         self.name = f"{address.scheme}://{self._target}"
+        self.encode = otlp_proto.encode_traces
         self._settings = settings
         self._metadata = tuple((name, value.encode()) for name, value in settings.otlp_headers)
         self._channels: dict[int, grpc.Channel] = {}
 
-    def encode(self, spans: Sequence[Span]) -> bytes:
-        return otlp_proto.encode_traces(spans)
-
-    def send(self, request: bytes) -> ExportTracePartialSuccess:
-        export: grpc.UnaryUnaryMultiCallable[bytes, ExportTraceServiceResponse]
-        export = self._channel().unary_unary(_EXPORT, response_deserializer=ExportTraceServiceResponse.FromString)
+    def send(self, request: bytes) -> trace_service_pb2.ExportTracePartialSuccess:
+        """Make one attempt, and raise Unavailable or Refused if it fails. Retrying is the driver's job."""
+        parse = trace_service_pb2.ExportTraceServiceResponse.FromString
+        export: grpc.UnaryUnaryMultiCallable[bytes, trace_service_pb2.ExportTraceServiceResponse]
+        export = self._channel().unary_unary(_EXPORT, response_deserializer=parse)
         try:
             partial = export(request, timeout=self._settings.sink_timeout, metadata=self._metadata).partial_success
         except grpc.RpcError as error:
@@ -67,7 +61,7 @@ class GrpcTransport:
             return TooLarge(message) if retry_after is None else Unavailable(message, retry_after)
         if code not in _RETRYABLE:
             return Refused(message)
-        # A channel that has failed to connect fails every call for up to two minutes, whatever delivery has outgoing.
+        # A channel that failed to connect fails every call for up to two minutes, so the next try gets a new one.
         self.close()
         return Unavailable(message, retry_after)
 

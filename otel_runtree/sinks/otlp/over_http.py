@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import gzip
-from collections.abc import Sequence
 from typing import TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTracePartialSuccess,
-    ExportTraceServiceResponse,
-)
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
 from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import Endpoint, Reply, parse_address
-from otel_runtree.sinks.otlp.transport import TooLarge
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import Span
 
 M = TypeVar("M", bound=Message)
 
@@ -35,32 +29,24 @@ class HttpTransport:
         if address.path in (None, "/"):
             address = address._replace(path="/v1/traces")
         self._endpoint = Endpoint(address.url, settings, dict(settings.otlp_headers))
-        self.name = self._endpoint.name
-        content_type, self._encode = _ENCODINGS[settings.otlp_protocol]
+        self.name, self.close = self._endpoint.name, self._endpoint.close
+        content_type, self.encode = _ENCODINGS[settings.otlp_protocol]
         self._gzip = settings.otlp_compression == "gzip"
         self._headers = {"Content-Type": content_type} | ({"Content-Encoding": "gzip"} if self._gzip else {})
 
-    def encode(self, spans: Sequence[Span]) -> bytes:
-        return self._encode(spans)
-
-    def send(self, request: bytes) -> ExportTracePartialSuccess:
+    def send(self, request: bytes) -> trace_service_pb2.ExportTracePartialSuccess:
+        """Make one attempt, and raise Unavailable or Refused if it fails. Retrying is the driver's job."""
         reply = self._endpoint.post(gzip.compress(request, 1) if self._gzip else request, self._headers)
-        try:
-            self._endpoint.check(reply, _parsed(reply, Status()).message or None)
-        except Refused as refusal:
-            raise TooLarge(*refusal.args) if reply.status == 413 else refusal from None
+        self._endpoint.check(reply, _parsed(reply, Status()).message or None)
         if reply.content_type.startswith("text/html") and reply.body.lstrip().startswith(b"<"):
             raise Refused(f"{self.name} answered with a web page, not as an OTLP receiver (check the address)")
-        partial = _parsed(reply, ExportTraceServiceResponse()).partial_success
+        partial = _parsed(reply, trace_service_pb2.ExportTraceServiceResponse()).partial_success
         partial.error_message = self._endpoint.safe_for_log(partial.error_message)
         return partial
 
-    def close(self) -> None:
-        self._endpoint.close()
-
 
 def _parsed(reply: Reply, message: M) -> M:
-    """The body as `message`, or an empty one: proxies and some backends answer in words of their own."""
+    """The body as `message`, or an empty one: proxies and some backends answer in formats of their own."""
     try:
         if "json" in reply.content_type:
             json_format.Parse(reply.body, message, ignore_unknown_fields=True)

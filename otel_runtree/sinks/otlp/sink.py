@@ -1,19 +1,19 @@
-"""Send a trace's new spans in requests that the receiver can take, and remember them."""
+"""Sends a trace's new spans in requests that the receiver can take, and notes which spans were sent."""
 
 from __future__ import annotations
 
 import logging
 import math
+from collections import OrderedDict
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.sinks.base import NoteStore, Refused
+from otel_runtree.sinks.http import TooLarge
 from otel_runtree.sinks.otlp.attributes import SpanAnnotator
 from otel_runtree.sinks.otlp.over_http import HttpTransport
-from otel_runtree.sinks.otlp.transport import TooLarge, Transport
 from otel_runtree.sinks.otlp.unsent import OutgoingSpan, SentSpan, unsent_spans
 from otel_runtree.sinks.settings import MAX_REQUEST_BYTES, SinkSettings
 from otel_runtree.span import Span
@@ -23,23 +23,24 @@ logger = logging.getLogger(__name__)
 _NOTE_VERSION = b"\x01"
 # No receiver's size cap is this low. gRPC has one code for size and for quota, and splitting does not help a quota.
 _SMALLEST_CAP = 16 << 10
-
-
-class _Parcel(Struct):
-    """Spans that travel together."""
-
-    outgoing: OutgoingSpan
-    spans: list[Span]
+# Without a journal the notes may take this much of the agent's memory, counting what Python spends on each.
+_MAX_NOTE_BYTES, _NOTE_OVERHEAD = 16 << 20, 180
 
 
 class OtlpSink:
     needs_spans = True
 
-    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore) -> None:
-        self._transport = _open_transport(url, settings)
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
+        url = url.partition("+")[2]
+        if url.lower().startswith("grpc"):
+            from otel_runtree.sinks.otlp.over_grpc import GrpcTransport  # Importing gRPC is slow.
+
+            self._transport: GrpcTransport | HttpTransport = GrpcTransport(url, settings)
+        else:
+            self._transport = HttpTransport(url, settings)
         self.name = f"otlp+{self._transport.name}"
         self._batch_bytes = settings.otlp_batch_bytes
-        self._notes = notes
+        self._notes = MemoryNotes() if notes is None else notes
         self._last_warning = ""
 
     def write(self, trace: FinishedTrace) -> None:
@@ -48,14 +49,12 @@ class OtlpSink:
             raise Refused("this item was not made from spans, so there is nothing to send as OTLP")
         # OTLP forbids retrying a partial success. The same revision comes again only when the user sends it again.
         sent = {key: one for key, one in self._load_sent(item.id).items() if one.doubted_in != item.revision}
-        annotator = SpanAnnotator(trace)
-        parcels = [_Parcel(outgoing, annotator.spans(outgoing)) for outgoing in unsent_spans(trace, sent)]
-        if not parcels and not sent:
+        if not (unsent := unsent_spans(trace, sent)):
+            if sent:
+                return
             raise Refused("no ended span of this item has arrived, so there is nothing to send as OTLP yet")
-        if not parcels:
-            return
         try:
-            losses = self._send(parcels, sent, item.revision)
+            losses = self._send(trace, unsent, sent)
         finally:
             self._notes[item.id] = _NOTE_VERSION + msgspec.msgpack.encode(sent)
         if losses:
@@ -71,14 +70,15 @@ class OtlpSink:
             raise Refused("a newer otel-runtree has sent part of this item; upgrade to send the rest")
         return msgspec.msgpack.decode(stored[1:], type=dict[str, SentSpan])
 
-    def _send(self, parcels: Sequence[_Parcel], sent: dict[str, SentSpan], revision: int) -> list[str]:
-        """Add to `sent` what goes out. Returns the losses that did not stop the other requests."""
-        losses = []
-        # A stack, so the root goes last, as from an SDK: receivers take its arrival for the end of the trace.
-        waiting = [parcels]
+    def _send(self, trace: FinishedTrace, unsent: list[OutgoingSpan], sent: dict[str, SentSpan]) -> list[str]:
+        """Send the spans and add them to `sent`. Return a message for each loss that did not stop the others."""
+        losses, annotator = [], SpanAnnotator(trace)
+        annotated = {outgoing.key: annotator.spans(outgoing) for outgoing in unsent}
+        # This is a stack, so the root goes last as it does from an SDK. Receivers take it for the end of the trace.
+        waiting = [unsent]
         while waiting:
             batch = waiting.pop()
-            spans = [span for parcel in batch for span in parcel.spans]
+            spans = [span for outgoing in batch for span in annotated[outgoing.key]]
             request = self._encode(spans)
             if len(batch) > 1 and len(request) > self._batch_bytes:
                 waiting += _split(batch, len(request) // self._batch_bytes + 1)
@@ -93,9 +93,10 @@ class OtlpSink:
                 else:
                     losses.append(f"span {spans[0].span_id} is too large, at {len(request):,} bytes: {refusal}")
                 continue
-            for parcel in batch:
-                outgoing = parcel.outgoing
-                sent[outgoing.key] = SentSpan(outgoing.kind, outgoing.tokens, revision if rejection else None)
+            for outgoing in batch:
+                sent[outgoing.key] = SentSpan(
+                    outgoing.kind, outgoing.tokens, trace.item.revision if rejection else None
+                )
             if rejection:
                 losses.append(rejection)
         return losses
@@ -119,16 +120,29 @@ class OtlpSink:
         return None
 
 
-def _split(batch: Sequence[_Parcel], parts: int) -> list[Sequence[_Parcel]]:
+def _split(batch: list[OutgoingSpan], parts: int) -> list[list[OutgoingSpan]]:
     step = math.ceil(len(batch) / parts)
     return [batch[start : start + step] for start in range(0, len(batch), step)]
 
 
-def _open_transport(url: str, settings: SinkSettings) -> Transport:
-    scheme, _, rest = url.partition("://")
-    scheme = scheme.lower().removeprefix("otlp+")
-    if scheme.startswith("grpc"):
-        from otel_runtree.sinks.otlp.over_grpc import GrpcTransport
+class MemoryNotes:
+    """The `NoteStore` where there is no journal. When it is full, it forgets the oldest notes."""
 
-        return GrpcTransport(f"{scheme}://{rest}", settings)
-    return HttpTransport(f"{scheme}://{rest}", settings)
+    def __init__(self, max_bytes: int = _MAX_NOTE_BYTES) -> None:
+        self._notes: OrderedDict[str, bytes] = OrderedDict()
+        self._free_bytes = max_bytes
+
+    def get(self, item_id: str, /) -> bytes | None:
+        return self._notes.get(item_id)
+
+    def __setitem__(self, item_id: str, note: bytes, /) -> None:
+        if (old := self._notes.pop(item_id, None)) is not None:
+            self._free_bytes += _size(item_id, old)
+        self._notes[item_id] = note
+        self._free_bytes -= _size(item_id, note)
+        while self._free_bytes < 0 and len(self._notes) > 1:
+            self._free_bytes += _size(*self._notes.popitem(last=False))
+
+
+def _size(item_id: str, note: bytes) -> int:
+    return len(item_id) + len(note) + _NOTE_OVERHEAD

@@ -1,7 +1,7 @@
-"""Which spans a backend still lacks, what each is shown as, and which carry tokens.
+"""Works out which spans a backend still lacks, the kind that each is shown as, and which of them carry tokens.
 
-A backend keeps the first copy of a span and ignores corrections. So a revision cannot take back what an earlier one
-said: it can only add spans, and must not show a call, or count its tokens, a second time.
+A backend keeps the first copy of a span and ignores corrections. So a revision can only add spans, and must not show a
+call, or count its tokens, a second time.
 """
 
 from __future__ import annotations
@@ -15,18 +15,18 @@ from otel_runtree.item import RunNode, Usage
 from otel_runtree.span import Span
 
 KIND = "openinference.span.kind"
-# The run tree has no type for these, so the emitter knows better.
+# The run tree has no type for these kinds, so the emitter's kind is kept.
 _FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 _KINDS = {"chain": "CHAIN", "llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
 class SentSpan(Struct, omit_defaults=True, gc=False):
-    """What a backend was previous of one span. The journal stores it under these field names."""
+    """The kind and the tokens with which a span was sent. The journal stores it under these field names."""
 
     kind: str
     tokens: int
     doubted_in: int | None = None
-    """The revision in which the span's request met a partial success. Nobody knows which of its spans were taken."""
+    """The revision whose request got a partial success, which does not say which of the spans were taken."""
 
 
 class OutgoingSpan(Struct):
@@ -36,7 +36,7 @@ class OutgoingSpan(Struct):
     """An OpenInference span kind."""
     usage: Usage | None
     usage_only: bool = False
-    """The span has been sent, but before its usage was known."""
+    """True if the span was sent before its usage was known, so that only the usage is left to send."""
 
     @property
     def key(self) -> str:
@@ -48,7 +48,7 @@ class OutgoingSpan(Struct):
 
 
 def unsent_spans(trace: FinishedTrace, sent: Mapping[str, SentSpan]) -> list[OutgoingSpan]:
-    """What is not in `sent` yet, parents first."""
+    """The spans that are not in `sent` yet, parents first."""
     runs = {run.id: run for run in trace.item.run_tree}
     old = [(placed, previous) for placed in trace.spans if (previous := sent.get(_key(placed.span)))]
     shown = {(placed.run_id, previous.kind) for placed, previous in old}
@@ -64,7 +64,8 @@ def unsent_spans(trace: FinishedTrace, sent: Mapping[str, SentSpan]) -> list[Out
             is_late_twin = placed.is_run and (run.id, kind) in shown
             due.append(OutgoingSpan(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
 
-    # Tokens that went out on a span that no longer owns them: on a twin, or on a parent whose calls came late.
+    # Some tokens may have been sent on a span that no longer owns them: a second record of the same call, or a parent
+    # whose calls came late. The spans that own them now are sent without usage.
     stale = [(placed.run_id, previous.tokens) for placed, previous in old if previous.tokens and not placed.usage]
     surplus = sum(tokens for _, tokens in stale)
     for outgoing in _at_or_beneath({run_id for run_id, _ in stale}, due, trace.item.run_tree):
@@ -75,7 +76,10 @@ def unsent_spans(trace: FinishedTrace, sent: Mapping[str, SentSpan]) -> list[Out
 
 
 def _at_or_beneath(tops: set[str], spans: Sequence[OutgoingSpan], runs: Sequence[RunNode]) -> list[OutgoingSpan]:
-    """Nearest first, since an agent's total covers its own calls and may leave out its sub-agents'."""
+    """The spans of these runs and of their descendants.
+
+    The nearest come first, since an agent's total covers its own calls and may leave out its sub-agents'.
+    """
     distance = dict.fromkeys(tops, 0)
     for run in runs:
         if run.parent_id in distance:
@@ -98,7 +102,10 @@ def _kind(placed: PlacedSpan, run: RunNode) -> str:
 
 
 def _sendable(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
-    """A draft of a span would shut out its final form, so it goes only where final spans hang from it."""
+    """The final spans, and the drafts that are their ancestors.
+
+    Other drafts are held back, since a backend that has a draft ignores the span's final form.
+    """
     needed: set[str | None] = set()
     worth = []
     for placed in reversed(spans):

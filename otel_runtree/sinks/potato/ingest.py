@@ -7,39 +7,52 @@ answers apart: "not stored" means "already there" only for what the note says we
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import secrets
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
+from platformdirs import user_state_path
 from urllib3.exceptions import ConnectTimeoutError
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
-from otel_runtree.sinks.http import Endpoint, Reply
-from otel_runtree.sinks.potato.notes import UserStateNotes
+from otel_runtree.sinks.http import Endpoint, Reply, parse_address
 from otel_runtree.sinks.settings import SinkSettings
 
-# In a row, whatever the item. Only answers count: while Potato is down, the backlog waits for it without limit.
+# After this many failure responses in a row, for any items, a failure counts as a refusal. Attempts that get no
+# response do not count, so the backlog waits without limit while Potato is down.
 _MAX_FAILED_ANSWERS = 3
 # Potato makes a file name of the id.
 _MAX_ID_BYTES = 150
 _UNSAFE_IN_ID = re.compile(r"[^\w.-]")
+_WEBHOOK = "/api/traces/webhook"
 _ADVICE = {
     401: "set potato_api_key (OTEL_RUNTREE_POTATO_API_KEY) to the trace_ingestion.api_key of Potato's config",
     404: "it must be that of a Potato whose config enables trace_ingestion",
 }
+_NOTES_FILE = "potato-deliveries-v1.sqlite"
+# This bounds the file's size, and matches the journal's limit.
+_MAX_NOTES = 200_000
+# A note lost with the power only makes one duplicate look like a failure, which is not worth an fsync per item.
+_NOTES_SCHEMA = """
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS notes (address TEXT, item_id TEXT, note BLOB, UNIQUE (address, item_id));
+"""
 
 
 class _Note(msgspec.Struct, omit_defaults=True):
     conversations: tuple[str, ...] = ()
-    """A digest of each that Potato holds or may hold, in the order of their ids."""
+    """A digest of each conversation that Potato has or may have, in the order of their ids."""
     revision: int = 0
     confirmed_to: str | None = None
-    """The sink that saw Potato take the last one sent. None while that is in doubt."""
+    """The identity of the sink to which Potato confirmed the last one sent, or None if it has not."""
 
 
 class IngestSink(ABC):
@@ -68,13 +81,14 @@ class IngestSink(ABC):
             return
         conversations = note.conversations if sent_before else (*note.conversations, digest)
         body = self._encode(item, _potato_id(item.id, conversations.index(digest) + 1))
-        # Noted first: a crash or a lost answer must not turn the retry's duplicate into a failure.
+        # The note is saved first, so that after a crash or a lost response the duplicate is not taken for a failure.
         self._save_note(item, _Note(conversations, item.revision))
         reply = None
         try:
             reply = self._endpoint.post(body, {"Content-Type": "application/json"})
             self._check(reply, sent_before)
         except (Refused, Unavailable) as error:
+            # Potato certainly lacks the item if it turned it down or was never reached, so the note is undone.
             if reply is not None or isinstance(error.__context__, ConnectTimeoutError):
                 self._save_note(item, note)
             raise
@@ -109,6 +123,29 @@ class IngestSink(ABC):
         return Unavailable(message) if self._failed_answers < _MAX_FAILED_ANSWERS else Refused(message)
 
 
+class PotatoSink(IngestSink):
+    """Sends items to Potato's webhook."""
+
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
+        address = parse_address(url.partition("+")[2])
+        prefix = (address.path or "").rstrip("/").removesuffix(_WEBHOOK)
+        # Left to guess, Potato reads an item with a top-level `run_type` or `runs` as LangSmith's.
+        query = "&".join(filter(None, ["format=generic", address.query]))
+        super().__init__(address._replace(path=prefix + _WEBHOOK, query=query).url, settings, notes, {})
+        self.name = "potato+" + self._endpoint.name.removesuffix(_WEBHOOK)
+
+    def _encode(self, item: Item, potato_id: str) -> bytes:
+        if potato_id != item.id:
+            item = replace(item, id=potato_id, trace_id=item.trace_id or item.id)
+        if item.extra and "steps" in item.extra:
+            # The webhook rejects any `steps` but those of a browser agent.
+            item = replace(item, extra={"original_steps" if k == "steps" else k: v for k, v in item.extra.items()})
+        return item.to_json()
+
+    def _says_not_stored(self, answer: dict[str, Any]) -> bool:
+        return answer.get("error") == "Failed to inject trace"
+
+
 def _potato_id(item_id: str, version: int) -> str:
     safe = _UNSAFE_IN_ID.sub("_", item_id).encode()[:_MAX_ID_BYTES].decode(errors="ignore")
     if safe != item_id:
@@ -118,3 +155,40 @@ def _potato_id(item_id: str, version: int) -> str:
 
 def _digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+class UserStateNotes:
+    """The `NoteStore` where there is no journal. It is in the user's state folder, so it outlives the process."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._connections: dict[int, sqlite3.Connection] = {}
+
+    def get(self, item_id: str, /) -> bytes | None:
+        query = "SELECT note FROM notes WHERE address = ? AND item_id = ?"
+        rows = self._connection().execute(query, (self._address, item_id)).fetchall()
+        return bytes(rows[0][0]) if rows else None
+
+    def __setitem__(self, item_id: str, note: bytes, /) -> None:
+        with self._connection() as connection:
+            connection.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._address, item_id, note))
+            connection.execute("DELETE FROM notes WHERE rowid <= last_insert_rowid() - ?", (_MAX_NOTES,))
+
+    def _connection(self) -> sqlite3.Connection:
+        # A connection must not cross a fork.
+        if (pid := os.getpid()) not in self._connections:
+            try:
+                folder = user_state_path("otel-runtree")
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (folder / _NOTES_FILE).touch(mode=0o600)
+                self._connections[pid] = _connect(str(folder / _NOTES_FILE))
+            except (OSError, sqlite3.Error):
+                # Containers often have no home to write to. Delivery still works, with notes for this process only.
+                self._connections[pid] = _connect(":memory:")
+        return self._connections[pid]
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    connection.executescript(_NOTES_SCHEMA)
+    return connection

@@ -56,7 +56,7 @@ class _Span:
             return False
         # A model call's reasoning and its answer may share a turn; two calls or two questions may not.
         repeats = key in self.texts and key in (_ASKED, _CALL)
-        return not repeats and all(_TURN_KEYS.index(held) <= _TURN_KEYS.index(key) for held in self.texts)
+        return not repeats and all(_TURN_KEYS.index(present) <= _TURN_KEYS.index(key) for present in self.texts)
 
     def encode(self, trace_id: str, position: int) -> dict[str, Any]:
         texts = dict(self.texts)
@@ -70,7 +70,8 @@ class _Span:
             "spanId": self.id,
             "parentSpanId": self.parent_id,
             "name": self.name,
-            # Potato only sorts by time, but for a span with a duration and no text, of which it makes a turn.
+            # Potato uses times only for sorting. They are equal, since it makes a turn of a textless span that has a
+            # duration.
             "startTimeUnixNano": str(position),
             "endTimeUnixNano": str(position),
             "status": {"code": _STATUS_CODES[self.status]},
@@ -89,18 +90,18 @@ class _SpanLayout:
         self._of_run = _run_spans(item)
         self._root = next(iter(self._of_run.values()))
         self._placed: set[str] = set()
-        speaking = {turn.run_id for turn in item.conversation if _is_shown(turn)}
-        silent_before: dict[int, list[_Span]] = {}
+        with_turns = {turn.run_id for turn in item.conversation if _is_shown(turn)}
+        turnless_before: dict[int, list[_Span]] = {}
         position = 0
         for run in item.run_tree:
             position = run.turn_range[0] if run.turn_range else position
-            if run.id not in speaking:
-                silent_before.setdefault(position, []).append(self._of_run[run.id])
+            if run.id not in with_turns:
+                turnless_before.setdefault(position, []).append(self._of_run[run.id])
             if run.turn_range and run.run_type != "chain":
                 position = run.turn_range[1] + 1
         self._place(self._root)
         for position, turn in enumerate(item.conversation):
-            self._place(*silent_before.get(position, ()))
+            self._place(*turnless_before.get(position, ()))
             if _is_shown(turn):
                 self._add(turn, position)
         self._place(*self._of_run.values())
@@ -162,7 +163,7 @@ def _key_and_text(turn: Turn, owner: _Span) -> tuple[str, str]:
         text = turn.text if turn.text.startswith("Error") else f"Error: {turn.text}"
         return _RESULT if owner.run_type == "tool" else _SAID, text
     if turn.addressee and owner.run_type == "chain":
-        # As a call, a delegation would make the sub-agent a tool.
+        # If a delegation were sent as a call, Potato would show the sub-agent as a tool.
         return _ASKED, turn.text
     return _KEY_OF_STEP.get(turn.step_type, _SAID), turn.text
 

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.settings import resolve
-from otel_runtree.sinks.otlp import OtlpSink
+from otel_runtree.sinks.otlp.sink import OtlpSink
 from otel_runtree.sinks.settings import SinkSettings
 
 

@@ -241,7 +241,7 @@ def test_tls_checks_both_sides(protocol, tmp_path):
 
 FORKING = """
 import os, pickle, sys
-from otel_runtree.sinks.otlp import OtlpSink
+from otel_runtree.sinks.otlp.sink import OtlpSink
 from otel_runtree.sinks.settings import SinkSettings
 
 before, in_child, after = pickle.load(sys.stdin.buffer)
