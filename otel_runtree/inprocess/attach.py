@@ -1,4 +1,4 @@
-"""One call that sets everything up."""
+"""`attach`, which adds the processor to the global providers, and installs them if there are none."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class LogProcessor:
         if record.trace_id and record.trace_id != OWN_TRACE_ID and not unsampled:
             self._events.offer(LOGGED, log_record)
 
-    emit = on_emit  # Its name before SDK 1.35.
+    emit = on_emit  # The SDK calls this name before version 1.35.
 
     def enabled(self, **about: Any) -> bool:
         return True

@@ -24,7 +24,7 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
         self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=True))
         self._events = self._lifecycle.events
         self.log_processor: Any = LogProcessor(self._events)
-        """Add this to a LoggerProvider, and messages that are recorded as log records scope the items."""
+        """Add this to a LoggerProvider, and messages that are recorded as log records reach the items."""
 
     # These two run on the agent's thread, so `EventQueue.offer` is written out in them to save a call.
 

@@ -81,7 +81,7 @@ class RunningSpans(TraceVisibility):
             self._changed[trace_id] = None
 
     def changes(self) -> Iterator[tuple[str, int, bool]]:
-        """For each trace that changed: its id, how many spans run, and whether a top is among them."""
+        """For each trace that changed: its id, how many of its spans are running, and whether a top span is."""
         changed, self._changed = self._changed, {}
         for trace_id in changed:
             running = self.traces.get(trace_id, _NONE_RUNNING)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 
 from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler
 from otel_runtree.inprocess.event_queue import ENDED, STARTED, EventQueue, trace_id_of
@@ -26,7 +26,7 @@ _PAUSE_AFTER_ERROR = 1.0
 
 
 class FlushScope(Enum):
-    """How far a flush goes."""
+    """Which traces a flush releases."""
 
     ENDED = "the traces whose top span has ended"
     EVERYTHING = "also the others, as they stand"
@@ -45,11 +45,11 @@ class Worker:
     def __init__(self, events: EventQueue, config: DriverConfig, counts: Counts, inherited: list[str] | None) -> None:
         self.handler: EventHandler | None = None
         self.busy = threading.RLock()
-        """StoredTrace during each step, so that a fork can wait for one to end."""
+        """The thread holds this during each step, so that a fork can wait for the step to end."""
         self._events = events
         self._max_queue = config.live.max_queue
         self._counts = counts
-        self._open_handler: Callable[[], EventHandler] = lambda: EventHandler(config, counts, inherited)
+        self._open_handler = partial(EventHandler, config, counts, inherited)
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
         self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -81,7 +81,7 @@ class Worker:
                 self._lost.add(trace_id_of(kind, payload))
 
     def flush(self, deadline: float, scope: FlushScope) -> bool:
-        """Get the traces into the outboxes. False if the time ran out."""
+        """Build the traces and put their items in the outboxes. Return False if the time ran out."""
         request = _Flush(deadline, scope)
         if self._thread is None:
             with untraced():
@@ -102,7 +102,7 @@ class Worker:
                 request = None
 
     def _step(self, request: _Flush | None) -> float:
-        """Returns the seconds until the next step."""
+        """Do one round of work, and return the seconds until the next."""
         try:
             with self.busy:
                 handler = self.handler = self.handler or self._open_handler()

@@ -64,19 +64,14 @@ class Assembler:
         """Take note that the store has received more entries of a trace."""
         trace = self._note_activity(totals.trace_id, now)
         self._size += totals.size - trace.size
-        trace.records, trace.size, trace.top, trace.revising = (
-            totals.records,
-            totals.size,
-            totals.top,
-            totals.revision > 0,
-        )
-        trace.has_gap = False
+        trace.records, trace.size, trace.top = totals.records, totals.size, totals.top
+        trace.revising, trace.has_gap = totals.revision > 0, False
         if totals.top == TopSpan.ROOT:
             trace.top_ended_at = min(trace.top_ended_at, now)
         self._schedule_release(totals.trace_id, trace)
 
     def set_running(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
-        """A driver that sees spans start says how many of a trace's have not ended."""
+        """Take note of how many spans of a trace are running. Only a driver that sees spans start calls this."""
         trace = self._note_activity(trace_id, now)
         trace.running, trace.top_running = running, top_running
         trace.top_ended_at = inf if top_running else min(trace.top_ended_at, now)

@@ -33,7 +33,7 @@ class SinkWorker:
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
         self.needs_spans: bool = getattr(sink, "needs_spans", False)
         self.busy = threading.RLock()
-        """StoredTrace during each step, so that a fork can wait for one to end."""
+        """The thread holds this during each step, so that a fork can wait for the step to end."""
         self._counts = counts
         self._work = threading.Event()
         self._paused = threading.Event()

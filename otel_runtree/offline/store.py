@@ -49,7 +49,7 @@ class RecordStore:
         self._spill: _Spill | None = None
 
     def add(self, entries: Sequence[InputRecord], size: int | None) -> None:
-        """`size` is that of the text that they were read from, if known."""
+        """`size` is the number of bytes that the entries were read from, if that is known."""
         in_memory = self._in_memory
         for entry in entries:
             if type(entry) is Item:

@@ -38,8 +38,8 @@ def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator
         yield from ((job, build(job)) for job in jobs)
         return
     tasks = _tasks(jobs)
-    # The first task loads what is loaded on use, such as the price table, once for all workers. Its outcomes wait
-    # until the first submit has forked them, since a sink may start a thread.
+    # The first task is built here, so that lazy data such as the price table loads once for all workers. Its outcomes
+    # are yielded only after the first submit has forked the workers, since a sink may start a thread.
     first_task, first = next(tasks, []), Future[list[Outcome | bytes]]()
     first.set_result([build(job) for job in first_task])
     gc.freeze()

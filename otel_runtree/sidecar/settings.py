@@ -16,7 +16,7 @@ from otel_runtree.settings import SettingError, setting
 
 
 def _live(name: str, default: Any) -> Any:
-    """The setting of that name, with another default: spans cross a network in batches, and wait on disk."""
+    """A setting of `LiveSettings` with a larger default, since here spans arrive in batches and wait on disk."""
     return dataclasses.field(default=default, metadata=LiveSettings.__dataclass_fields__[name].metadata)
 
 

@@ -16,7 +16,7 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
 
 def file_name(item_id: str) -> str:
-    """The name of an item's file. An id that is not a plain name gives its letters and a hash."""
+    """The name of an item's file. An id that is unsafe as a file name becomes its letters and digits and a hash."""
     if not _PLAIN_ID.fullmatch(item_id):
         digest = hashlib.sha256(item_id.encode(errors="surrogatepass")).hexdigest()[:16]
         item_id = "-".join([*re.findall(r"[A-Za-z0-9]+", item_id[:64]), digest])

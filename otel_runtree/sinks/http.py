@@ -53,14 +53,14 @@ def safe_for_log(text: str, secrets: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     status: int
     body: bytes = field(repr=False)
     content_type: str
     retry_after: float | None
 
 
-class Endpoint:
+class HttpEndpoint:
     """An `http(s)://` address. `user:password@` in it becomes basic authentication."""
 
     def __init__(self, url: str, settings: SinkSettings, secret_headers: Mapping[str, str] | None = None) -> None:
@@ -77,7 +77,7 @@ class Endpoint:
         self._tls: dict[str, Any] = {"ssl_context": tls_context(settings)} if address.scheme == "https" else {}
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
 
-    def post(self, body: bytes, headers: Mapping[str, str]) -> Reply:
+    def post(self, body: bytes, headers: Mapping[str, str]) -> HttpReply:
         """The reply, whatever its status. Raises Unavailable when there is none."""
         try:
             response = self._pool().urlopen(
@@ -95,9 +95,9 @@ class Endpoint:
         retry_after = None
         with suppress(InvalidHeader):
             retry_after = urllib3.Retry().get_retry_after(response)
-        return Reply(response.status, content, response.headers.get("content-type", ""), retry_after)
+        return HttpReply(response.status, content, response.headers.get("content-type", ""), retry_after)
 
-    def check(self, reply: Reply, text: str | None = None) -> None:
+    def check(self, reply: HttpReply, text: str | None = None) -> None:
         """Raise unless the status is 2xx. `text` is the server's explanation, where that is not simply the body."""
         if 200 <= reply.status < 300:
             return

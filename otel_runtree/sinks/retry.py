@@ -1,10 +1,10 @@
 """The retry policy of every driver.
 
-| `Sink.write`             | The driver                                                                    |
-|--------------------------|-------------------------------------------------------------------------------|
-| returns                  | is done with the item                                                         |
-| raises `Refused`         | gives the item up, and goes on with the next                                  |
-| raises anything else     | pauses, and writes the item again                                             |
+| `Sink.write`         | The driver                                   |
+|----------------------|----------------------------------------------|
+| returns              | is done with the item                        |
+| raises `Refused`     | gives the item up, and goes on with the next |
+| raises anything else | pauses, and writes the item again            |
 
 The pause doubles with each failure in a row. It is never shorter than what the destination asked for in `Retry-After`.
 

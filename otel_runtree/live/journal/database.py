@@ -86,7 +86,7 @@ class Database:
         self.path = folder / FILE_NAME
         self.lock = threading.RLock()
         try:
-            # SQLite gives its side files the mode of this one.
+            # The file is made first, since SQLite gives the write-ahead log the same private permissions.
             if not self.path.exists():
                 self.path.touch(0o600)
             self._connection = sqlite3.connect(self.path, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False)

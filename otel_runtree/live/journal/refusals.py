@@ -25,7 +25,7 @@ class Refusal(Struct, frozen=True):
 
 
 def journal_folders(state: Path) -> list[Path]:
-    """A sidecar's journal, or the slots of agents' processes."""
+    """The folders that have a journal: the state folder itself for a sidecar, or its slots for agents."""
     return [folder for folder in (state, *sorted(state.glob(SLOTS))) if (folder / FILE_NAME).is_file()]
 
 
@@ -56,5 +56,6 @@ def discard(folder: Path, chosen: list[Refusal]) -> None:
             if one.target:
                 sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (one.target, one.id))
             elif database.execute(f"SELECT 1 FROM traces WHERE {_SET_ASIDE_TRACE}", one.id):
-                # Its id stays, so that a later span cannot replace an earlier revision's item.
+                # The trace is forgotten and not deleted, so that a later span cannot replace an earlier revision's
+                # item.
                 JournalStore(database).forget(one.id, one.time)

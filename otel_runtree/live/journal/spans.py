@@ -98,7 +98,7 @@ class JournalStore:
         return self._totals_in_state(OPEN)
 
     def reopen_retried(self) -> list[TraceTotals]:
-        """The traces that were set aside and have been asked for again."""
+        """Open the traces that were set aside and that `otel-runtree refused --retry` has since asked for."""
         if not self._database.execute("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
             return []
         with self._database.transaction() as sql:

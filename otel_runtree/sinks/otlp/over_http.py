@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
 from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sinks.base import Refused
-from otel_runtree.sinks.http import Endpoint, Reply, parse_address
+from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
 from otel_runtree.sinks.settings import SinkSettings
 
 M = TypeVar("M", bound=Message)
@@ -28,7 +28,7 @@ class HttpTransport:
         address = parse_address(url)
         if address.path in (None, "/"):
             address = address._replace(path="/v1/traces")
-        self._endpoint = Endpoint(address.url, settings, dict(settings.otlp_headers))
+        self._endpoint = HttpEndpoint(address.url, settings, dict(settings.otlp_headers))
         self.name, self.close = self._endpoint.name, self._endpoint.close
         content_type, self.encode = _ENCODINGS[settings.otlp_protocol]
         self._gzip = settings.otlp_compression == "gzip"
@@ -45,7 +45,7 @@ class HttpTransport:
         return partial
 
 
-def _parsed(reply: Reply, message: M) -> M:
+def _parsed(reply: HttpReply, message: M) -> M:
     """The body as `message`, or an empty one: proxies and some backends answer in formats of their own."""
     try:
         if "json" in reply.content_type:

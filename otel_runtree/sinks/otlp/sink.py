@@ -21,7 +21,8 @@ from otel_runtree.span import Span
 logger = logging.getLogger(__name__)
 
 _NOTE_VERSION = b"\x01"
-# No receiver's size cap is this low. gRPC has one code for size and for quota, and splitting does not help a quota.
+# gRPC has one code for a size limit and for a quota. No receiver's size limit is this low, so the refusal of a smaller
+# request is for a quota, and splitting it would not help.
 _SMALLEST_CAP = 16 << 10
 # Without a journal the notes may take this much of the agent's memory, counting what Python spends on each.
 _MAX_NOTE_BYTES, _NOTE_OVERHEAD = 16 << 20, 180

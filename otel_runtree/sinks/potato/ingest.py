@@ -23,7 +23,7 @@ from urllib3.exceptions import ConnectTimeoutError
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
-from otel_runtree.sinks.http import Endpoint, Reply, parse_address
+from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
 from otel_runtree.sinks.settings import SinkSettings
 
 # After this many failure responses in a row, for any items, a failure counts as a refusal. Attempts that get no
@@ -40,7 +40,7 @@ _ADVICE = {
 _NOTES_FILE = "potato-deliveries-v1.sqlite"
 # This bounds the file's size, and matches the journal's limit.
 _MAX_NOTES = 200_000
-# A note lost with the power only makes one duplicate look like a failure, which is not worth an fsync per item.
+# A note that is lost in a power cut only makes one duplicate look like a failure, so notes are not synced to disk.
 _NOTES_SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS notes (address TEXT, item_id TEXT, note BLOB, UNIQUE (address, item_id));
@@ -58,7 +58,7 @@ class _Note(msgspec.Struct, omit_defaults=True):
 class IngestSink(ABC):
     def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None, headers: Mapping[str, str]) -> None:
         key = {"authorization": f"Bearer {settings.potato_api_key}"} if settings.potato_api_key else {}
-        self._endpoint = Endpoint(url, settings, {**headers, **key})
+        self._endpoint = HttpEndpoint(url, settings, {**headers, **key})
         self._notes = UserStateNotes(self._endpoint.name) if notes is None else notes
         self._identity = secrets.token_hex(8)
         self._failed_answers = 0
@@ -101,7 +101,7 @@ class IngestSink(ABC):
     def _save_note(self, item: Item, note: _Note) -> None:
         self._notes[item.id] = msgspec.msgpack.encode(note)
 
-    def _check(self, reply: Reply, sent_before: bool) -> None:
+    def _check(self, reply: HttpReply, sent_before: bool) -> None:
         name = self._endpoint.name
         try:
             answer = msgspec.json.decode(reply.body or b"{}", type=dict[str, Any])
