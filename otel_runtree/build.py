@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.dialects import context
-from otel_runtree.dialects.read import read_runs, reading_of
+from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.read import fields_of, read_facts
 from otel_runtree.dialects.records import spans_of
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.forwarding import placed_spans
@@ -21,17 +22,20 @@ from otel_runtree.span import Record, Trace
 from otel_runtree.tree.agents import find_agents
 from otel_runtree.tree.calls import join_calls
 from otel_runtree.tree.compose import compose
-from otel_runtree.tree.failures import settle_failures
+from otel_runtree.tree.decisions import Decisions
+from otel_runtree.tree.failures import describe_failures
 from otel_runtree.tree.fold import Detail, fold
 from otel_runtree.tree.hierarchy import Tree, in_time
-from otel_runtree.tree.history import sort_out_history
+from otel_runtree.tree.history import separate_history
+from otel_runtree.tree.kinds import runs_of
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
 from otel_runtree.tree.repair import made_up_root, repair
 from otel_runtree.tree.totals import total
 from otel_runtree.tree.twins import merge_twins
 
-_STEPS = (merge_twins, sort_out_history, join_calls, find_agents, settle_failures)
+_STEPS = (merge_twins, separate_history, join_calls, find_agents, describe_failures)
+# The title stands in lists and in Potato's header, and the whole question is in the conversation anyway.
 _LONGEST_TITLE = 1000
 
 
@@ -48,13 +52,12 @@ class Skipped(NamedTuple):
     reason: str
 
 
-class _Heading(NamedTuple):
+class Heading(NamedTuple):
     """What only the driver knows of an item."""
 
     id: str
     trace_id: str | None
     revision: int
-    complete: bool
     losses: Sequence[tuple[str, str]]
     joins_traces: bool = False
 
@@ -66,24 +69,13 @@ class ItemBuilder:
         self._redactor = Redactor(settings)
 
     def build(self, trace: Trace) -> FinishedTrace | Skipped:
-        if not (runs := read_runs(spans_of(trace.records))):
-            return Skipped("no_spans")
-        root, runs, complete = repair(runs)
         item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
-        return self._finish(Tree(root, runs), _Heading(item_id, trace_id, trace.revision, complete, trace.losses))
+        return self._build([trace], Heading(item_id, trace_id, trace.revision, trace.losses), Decisions())
 
     def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
         """One item for all the traces of a conversation."""
-        parts = [repair(runs) for trace in traces if (runs := read_runs(spans_of(trace.records)))]
-        if not parts:
-            return Skipped("no_spans")
-        parts.sort(key=lambda part: in_time(part.root))
-        root = made_up_root("session", [part.root for part in parts])
-        if any(part.root.status == "error" for part in parts):
-            root.status = "error"
-        tree = Tree(root, [root, *(run for part in parts for run in part.runs)])
         losses = sorted({loss for trace in traces for loss in trace.losses})
-        return self._finish(tree, _Heading(session_id, None, 1, all(part.complete for part in parts), losses, True))
+        return self._build(traces, Heading(session_id, None, 1, losses, joins_traces=True), Decisions())
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
         """Select and redact an item that was made elsewhere."""
@@ -92,39 +84,58 @@ class ItemBuilder:
         self._redactor.item(item)
         return FinishedTrace(item)
 
-    def _finish(self, tree: Tree, heading: _Heading) -> FinishedTrace | Skipped:
+    def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
+        parts = [repair(runs_of(spans, decisions), decisions) for trace in traces if (spans := self._read(trace))]
+        if not parts:
+            return Skipped("no_spans")
+        root, runs, _ = parts[0]
+        if heading.joins_traces:
+            parts.sort(key=lambda part: in_time(part.root))
+            root = made_up_root("session", [part.root for part in parts])
+            root.status = "error" if any(part.root.status == "error" for part in parts) else root.status
+            runs = [root, *(run for part in parts for run in part.runs)]
+        tree = Tree(root, runs, decisions)
         try:
             for step in _STEPS:
                 step(tree)
-            if not any(run.kind == "agent" for run in tree.runs):
-                return Skipped("no_agent_work")
-            total(tree, self._prices)
-            script = narrate(tree)
-            shown = fold(tree, self._settings.detail)
-            nodes = nodes_of(shown, script, with_trace_ids=heading.joins_traces)
-            item = compose(tree.runs, nodes, script.turns, self._settings.keep_attributes)
-            _head(item, heading)
-            finished = self.adopt(item)
-            if isinstance(finished, FinishedTrace):
-                # Only now, so that the cut cannot leave half a secret that redaction would miss.
-                if len(item.task_description) > _LONGEST_TITLE:
-                    item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
-                if self._with_spans:
-                    finished.spans = placed_spans(tree.runs, shown, script.runs, item, self._redactor)
-            return finished
+            return self._finish(tree, heading, all(part.complete for part in parts))
         finally:
-            tree.dismantle()
+            self._release(tree)
+
+    def _read(self, trace: Trace) -> list[SpanFacts]:
+        return read_facts(spans_of(trace.records))
+
+    def _release(self, tree: Tree) -> None:
+        tree.dismantle()
+
+    def _finish(self, tree: Tree, heading: Heading, is_complete: bool) -> FinishedTrace | Skipped:
+        if not any(run.kind == "agent" for run in tree.runs):
+            return Skipped("no_agent_work")
+        total(tree, self._prices)
+        conversation = narrate(tree)
+        shown = fold(tree, self._settings.detail)
+        nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces)
+        item = compose(tree.runs, nodes, conversation.turns, self._settings.keep_attributes)
+        _add_heading(item, heading, is_complete)
+        finished = self.adopt(item)
+        if isinstance(finished, FinishedTrace):
+            # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
+            if len(item.task_description) > _LONGEST_TITLE:
+                item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
+            if self._with_spans:
+                finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
+        return finished
 
 
 def session_of(records: Sequence[Record]) -> str | None:
     """The session that a trace belongs to: that of its earliest span which names one."""
     spans = sorted(spans_of(records), key=lambda span: (span.parent_id is not None, span.start_ns))
-    return context.session_of([reading_of(span) for span in spans])
+    return context.session_of([fields_of(span)[0] for span in spans])
 
 
-def _head(item: Item, heading: _Heading) -> None:
+def _add_heading(item: Item, heading: Heading, is_complete: bool) -> None:
     item.id, item.trace_id, item.revision = heading.id, heading.trace_id, heading.revision
-    item.complete = heading.complete and not heading.losses
+    item.complete = is_complete and not heading.losses
     item.warnings += [ItemWarning(code=code, message=message) for code, message in heading.losses]
     # Potato shows only this table, so it is where an annotator learns that something is missing.
     if not item.complete:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.context import is_usage_key
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
-from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.keys import is_usage_key
 from otel_runtree.finished import PlacedSpan
 from otel_runtree.item import Item, Turn
 from otel_runtree.privacy.redact import Redactor
 from otel_runtree.span import Attributes
+from otel_runtree.tree.run import Run
 
 
 def placed_spans(
@@ -29,11 +29,11 @@ def placed_spans(
 
     placed = []
     for run in runs:
-        node = nodes[run.home or run]
+        node = nodes[run.shown_as or run]
         agent_id = agent_ids[run.agent.name].id if run.agent else None
-        for position, reading in enumerate(run.readings):
+        for position, facts in enumerate(run.spans):
             stands_for_run = position == 0
-            span = redactor.span(reading.span)
+            span = redactor.span(facts.span)
             if not (stands_for_run and run.usage):
                 span = replace(span, attributes=_without_usage(span.attributes))
             entry = PlacedSpan(span, node.id, agent_id=agent_id)
@@ -53,7 +53,7 @@ def _without_usage(attributes: Attributes) -> Attributes:
 
 
 def _exchange(turns: Sequence[Turn], own: Sequence[int]) -> tuple[str | None, str | None]:
-    """What a model call last heard, and all that it said."""
+    """The last turn before a model call's own, and all of its own."""
     if not own:
         return None, None
     heard = next((turns[index].text for index in reversed(range(own[0])) if turns[index].step_type != "system"), None)

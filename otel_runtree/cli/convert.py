@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import sys
+import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ import click
 
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
-from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.inputs import SUFFIXES
@@ -25,6 +25,9 @@ from otel_runtree.settings import SettingError, resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
+# In seconds: a quick command shows no progress at all, and a slow one redraws often enough to look alive.
+FIRST_AFTER, _EVERY = 0.5, 0.1
+_BAR_WIDTH = 24
 _SKIPPED = {
     "no_agent_work": ("trace", "with no agent, model or tool span"),
     "no_spans": ("trace", "with log records but no span"),
@@ -42,6 +45,33 @@ class _Settings(ConvertSettings):
     to: tuple[str, ...] = setting(
         (), "A folder, a .jsonl file, - (the default), or an otlp+ or potato+ URL. Repeat it for several.", many=True
     )
+
+
+class ProgressLine:
+    """The caller's thread draws it, because a conversion forks, and a display thread would not survive that."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + FIRST_AFTER if sys.stderr.isatty() else float("inf")
+        self._is_shown = False
+
+    def show(self, stage: str, done: int, total: int | None) -> None:
+        if (now := time.monotonic()) < self._due:
+            return
+        self._due, self._is_shown = now + _EVERY, True
+        if total:
+            share = min(done / total, 1)
+            self._draw(f"{stage:<10} [{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}")
+        else:
+            self._draw(f"{stage:<10} {done / 1e6:,.0f} MB")
+
+    def clear(self) -> None:
+        if self._is_shown:
+            self._is_shown = False
+            self._draw("")
+
+    def _draw(self, text: str) -> None:
+        sys.stderr.write(f"\r{text}\x1b[K")
+        sys.stderr.flush()
 
 
 class _Stderr:

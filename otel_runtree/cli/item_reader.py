@@ -23,9 +23,9 @@ def reads_paths(command: Command) -> Command:
 
 
 class ItemReader:
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], builder: ItemBuilder | None = None) -> None:
         self._by = resolve(ConvertSettings, given).by
-        self._builder = ItemBuilder(resolve(ItemSettings, given))
+        self._builder = builder or ItemBuilder(resolve(ItemSettings, given))
         self.has_failed = False
 
     def read(self, paths: Sequence[str], report: Report) -> Iterator[Item]:

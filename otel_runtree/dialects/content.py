@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.dialects.formats import KEYED_PARTS, TYPED_PARTS
+from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.formats.parts import Json, Part, Reasoning, Result
 from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.shapes import KEYED_PARTS, TYPED_PARTS
-from otel_runtree.dialects.shapes.langchain import unwrapped
-from otel_runtree.dialects.shapes.shape import Json, Part, Reasoning, Result
 from otel_runtree.dialects.values import HIDDEN, as_json, first, text_or_none
 
 # A result that is an object with one of these keys, and otherwise only bookkeeping, is the value under that key.

@@ -1,70 +1,68 @@
-"""What a trace says about itself as a whole, and about its instrumentation."""
+"""What a trace says about itself as a whole, and about its instrumentation. `readers` lists the topmost span first."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any, get_args
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
 
 from otel_runtree.dialects.conventions import DIALECTS, genai
 from otel_runtree.dialects.conventions.plain import RESOURCE_KEYS
-from otel_runtree.dialects.dialect import CountField, Field, Key
-from otel_runtree.dialects.plan import plan_for
-from otel_runtree.dialects.reading import Reading
-from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.dialects.fields import Field
+from otel_runtree.dialects.index import index_for
+from otel_runtree.dialects.read import fields_of
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.values import as_json, first, text_or_none
+from otel_runtree.jsontext import loads, mend_surrogates
+from otel_runtree.span import Span
 
-_USAGE_FIELDS: tuple[Field, ...] = (*get_args(CountField), "usage", "cost")
 _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("session_id", ()) if isinstance(key, str)}
 
 
-def context_of(readings: Sequence[Reading], field: Field) -> Any:
+def context_of(readers: Sequence[FieldReader], field: Field) -> Any:
     """A field from the first span that has it, else from the resource."""
-    for reading in readings:
-        if field in reading.plan.sources and (value := reading.get(field)) is not None:
+    for reader in readers:
+        if field in reader.sources and (value := reader.get(field)) is not None:
             return value
-    return from_resource(readings, field)
+    return from_resource(readers, field)
 
 
-def session_of(readings: Sequence[Reading]) -> str | None:
+def session_of(readers: Sequence[FieldReader]) -> str | None:
     """Some emitters name the conversation only on their events."""
-    if (session := context_of(readings, "session_id")) is None:
-        events = ((reading.span, event.attributes) for reading in readings for event in reading.span.events)
+    if (session := context_of(readers, "session_id")) is None:
+        events = ((reader.span, event.attributes) for reader in readers for event in reader.span.events)
         named = ((span, found) for span, found in events if not _SESSION_KEYS.isdisjoint(found))
-        session = context_of([Reading(span, found, plan_for(found, "")) for span, found in named], "session_id")
+        session = context_of(
+            [FieldReader(span, found, index_for(found, "").sources) for span, found in named], "session_id"
+        )
     return text_or_none(session)
 
 
-def from_resource(readings: Sequence[Reading], name: str) -> str | None:
-    if not readings or name not in RESOURCE_KEYS:
+def from_resource(readers: Sequence[FieldReader], name: str) -> str | None:
+    if not readers or name not in RESOURCE_KEYS:
         return None
-    value = text_or_none(first(readings[0].span.origin.resource, *RESOURCE_KEYS[name]))
+    value = text_or_none(first(readers[0].span.origin.resource, *RESOURCE_KEYS[name]))
     return None if value is None or value.startswith("unknown_service") else value
 
 
-def content_switch(reading: Reading) -> str:
+def content_switch(span: Span) -> str:
     """How to turn content on in the instrumentation that recorded a span."""
     switches = {prefix: switch for dialect in DIALECTS for prefix, switch in dialect.content_switches.items()}
-    for dialect in (genai.DIALECT, *reading.plan.dialects):
+    for dialect in (genai.DIALECT, *fields_of(span)[1].dialects):
         switches |= dialect.content_switches
-    scope = reading.span.origin.scope_name
+    scope = span.origin.scope_name
     while scope not in switches:
         scope = scope.rpartition(".")[0]
     return switches[scope]
 
 
-def is_usage_key(key: str) -> bool:
-    names, prefixes = _usage_keys()
-    return key in names or key.startswith(prefixes)
-
-
-@cache
-def _usage_keys() -> tuple[frozenset[str], tuple[str, ...]]:
-    return frozenset(_declared_usage_keys()), tuple(key for dialect in DIALECTS for key in dialect.usage_prefixes)
-
-
-def _declared_usage_keys() -> Iterator[str]:
-    for dialect in DIALECTS:
-        content = set(dialect.fields.get("output", ()))
-        for field in _USAGE_FIELDS:
-            names = (key.name if isinstance(key, Key) else key for key in dialect.fields.get(field, ()))
-            yield from (name for name in names if name not in content)
+def kept_attributes(readers: Sequence[FieldReader], patterns: Sequence[str]) -> dict[str, Any]:
+    """The attributes that match a glob. The topmost span's value wins, and a span's wins over a resource's."""
+    found: dict[str, Any] = {}
+    for reader in reversed(readers):
+        found |= reader.span.origin.resource
+    for reader in reversed(readers):
+        found |= reader.span.attributes
+    keys = sorted(key for key in found if any(fnmatchcase(key, pattern) for pattern in patterns))
+    kept = {key: found[key] for key in keys if not key.startswith("runtree.")}
+    return loads(mend_surrogates(as_json(kept)))  # type: ignore[no-any-return]

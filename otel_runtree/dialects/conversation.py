@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from otel_runtree.dialects.content import are_parts, is_part, result_message, sorted_parts, text_of
-from otel_runtree.dialects.indexed import Entry
+from otel_runtree.dialects.formats import ROLES
+from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.formats.openai import listed_call
+from otel_runtree.dialects.formats.parts import Json, Result
+from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Call, Message, Role
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.shapes import ROLES
-from otel_runtree.dialects.shapes.langchain import unwrapped
-from otel_runtree.dialects.shapes.openai import listed_call
-from otel_runtree.dialects.shapes.shape import Json, Result
 from otel_runtree.dialects.values import dig, first
 
 _INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
@@ -23,15 +23,16 @@ _RESPONSE_KEYS = (
     *("output", "outputs", "content", "response", "text", "completion"),
 )
 # A model may answer with JSON of its own that has a key above; these show that the object is an API's.
-_RESPONSE_SIGNS = frozenset({"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata"})
+_RESPONSE_MARKERS = frozenset({"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata"})
 _OTHER_CONTENT_KEYS = ("blocks", "text", "refusal", "thought")
 _ASSISTANT_KEYS = frozenset(
     {"tool_calls", "toolCalls", "function_call", "reasoning", "reasoning_content", "additional_kwargs"}
 )
-_REMEMBERED_HISTORIES = 8
+# One history for each agent that is likely to be running at once. A miss costs only time.
+_CACHED_HISTORIES = 8
 
 
-class Histories:
+class HistoryCache:
     """The message lists last read in one trace. A list that extends one of them is read only from there on."""
 
     def __init__(self) -> None:
@@ -48,18 +49,18 @@ class Histories:
         for entry in entries[known:]:
             messages += messages_in(entry, "user")
         if messages:
-            self._recent = [(entries, messages), *self._recent[: _REMEMBERED_HISTORIES - 1]]
+            self._recent = [(entries, messages), *self._recent[: _CACHED_HISTORIES - 1]]
         return messages
 
 
-def messages_in(value: Any, role: Role, histories: Histories | None = None) -> list[Message]:
+def messages_in(value: Any, role: Role, histories: HistoryCache | None = None) -> list[Message]:
     """`role` is that of a message which states none: `user` in a request, `assistant` in a response."""
     kind = type(value)
     if kind is dict:
         return _message(value, role) if "role" in value else _in_object(value, role, histories)
     if kind is list or kind is tuple:
         return _in_list(value, role, histories) if value else []
-    if kind is Entry:
+    if kind is IndexedEntry:
         value = value.nested()
         if type(inner := value.get("message")) is dict:
             value = value | inner if len(value) > 1 else inner
@@ -70,7 +71,7 @@ def messages_in(value: Any, role: Role, histories: Histories | None = None) -> l
     return []
 
 
-def _in_list(entries: Sequence[Any], role: Role, histories: Histories | None) -> list[Message]:
+def _in_list(entries: Sequence[Any], role: Role, histories: HistoryCache | None) -> list[Message]:
     opening = entries[0]
     kind = type(opening)
     if kind is str and len(entries) == 2 and opening in ROLES:
@@ -86,7 +87,7 @@ def _in_list(entries: Sequence[Any], role: Role, histories: Histories | None) ->
     return [message for entry in entries for message in messages_in(entry, role)]
 
 
-def _in_object(value: Json, role: Role, histories: Histories | None) -> list[Message]:
+def _in_object(value: Json, role: Role, histories: HistoryCache | None) -> list[Message]:
     value = unwrapped(value)
     kind = value.get("type")
     if (
@@ -109,7 +110,7 @@ def _in_object(value: Json, role: Role, histories: Histories | None) -> list[Mes
 
 
 def _in_response(value: Json) -> list[Message]:
-    is_wrapper = len(value) == 1 or not _RESPONSE_SIGNS.isdisjoint(value)
+    is_wrapper = len(value) == 1 or not _RESPONSE_MARKERS.isdisjoint(value)
     for key in _RESPONSE_KEYS:
         if inner := value.get(key):
             holds_text = type(inner) is str or (type(inner) is list and type(inner[0]) is str)

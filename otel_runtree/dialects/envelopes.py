@@ -8,10 +8,10 @@ from typing import Any
 
 from otel_runtree.dialects.content import result_text
 from otel_runtree.dialects.conversation import messages_in
-from otel_runtree.dialects.indexed import Entry
+from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.shapes.langchain import unwrapped
 from otel_runtree.dialects.values import HIDDEN, as_json, dig, first, present, text_or_none
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
@@ -66,7 +66,7 @@ def documents_in(value: Any) -> list[str]:
 
 
 def _document(entry: Any) -> str:
-    entry = entry.nested() if type(entry) is Entry else decoded(entry)
+    entry = entry.nested() if type(entry) is IndexedEntry else decoded(entry)
     entry = object_in(entry) if type(entry) is str else entry
     if type(entry) is not dict:
         return entry.strip() if type(entry) is str else as_json(entry)
@@ -86,7 +86,7 @@ def tool_names_in(value: Any) -> Sequence[str]:
 
 
 def _tool_names(value: Any) -> Sequence[str]:
-    value = value.nested() if type(value) is Entry else decoded(value)
+    value = value.nested() if type(value) is IndexedEntry else decoded(value)
     if isinstance(value, list | tuple):
         return [name for entry in value for name in tool_names_in(entry)]
     if type(value) is not dict:

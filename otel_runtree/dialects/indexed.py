@@ -12,7 +12,7 @@ from msgspec import Struct
 from otel_runtree.span import Attributes
 
 
-class Entry(Struct, gc=False):
+class IndexedEntry(Struct, gc=False):
     """One element of such a list. It stays flat until needed, since most elements are replayed history."""
 
     paths: tuple[str, ...]
@@ -22,7 +22,7 @@ class Entry(Struct, gc=False):
         return _filled(_layout(self.paths), self.values)
 
 
-def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], list[Entry]]:
+def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], list[IndexedEntry]]:
     """A function that takes the list under `prefix` from attributes with these keys. Indexes may have gaps."""
     by_index: dict[int, list[tuple[str, str]]] = {}
     for key in keys:
@@ -35,10 +35,10 @@ def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], l
         paths, names = zip(*sorted(pairs), strict=True)
         # The last name is repeated so that a single key also gives a tuple.
         layout.append((paths, itemgetter(*names, names[-1])))
-    return lambda attributes: [Entry(paths, values(attributes)) for paths, values in layout]
+    return lambda attributes: [IndexedEntry(paths, values(attributes)) for paths, values in layout]
 
 
-def entries_in(prefix: str, attributes: Attributes) -> list[Entry]:
+def entries_in(prefix: str, attributes: Attributes) -> list[IndexedEntry]:
     return entries_getter(prefix, attributes)(attributes)
 
 

@@ -1,7 +1,8 @@
-"""A conversation's messages, whichever provider's shape they came in."""
+"""A conversation's messages, whichever provider's format they came in."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +12,7 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 CUT_MARK = "… [cut]"
 
+_PLACEHOLDER = re.compile(r"^\[(?:\w+/[\w.+-]+|image|audio|video|document|file)(?:[,:] .*)?\]$", re.MULTILINE)
 _HANDOFF_PREFIXES = ("transfer_to", "transfer_back_to", "handoff", "hand_off")
 
 
@@ -39,7 +41,7 @@ class Message(Struct, gc=False):
     tool_name: str | None = None
     failed: bool = False
     unparsed: bool = False
-    """The text is a whole payload in no shape that we know."""
+    """The text is a whole payload in no format that we know."""
 
 
 def joined(messages: Sequence[Message]) -> Message:
@@ -52,3 +54,18 @@ def joined(messages: Sequence[Message]) -> Message:
         "\n\n".join(message.reasoning for message in messages if message.reasoning),
         [call for message in messages for call in message.calls],
     )
+
+
+def media_placeholder(mime: str | None, size: int | None, kind: str = "file") -> str:
+    """The text that stands for an image, a sound or a file, such as `[image/png, 12.3 kB]`. `size` is in bytes."""
+    return f"[{mime or kind}]" if size is None else f"[{mime or kind}, {_readable(size)}]"
+
+
+def placeholders_in(text: str) -> list[str]:
+    return _PLACEHOLDER.findall(text)
+
+
+def _readable(size: int) -> str:
+    if size < 1000:
+        return f"{size} B"
+    return f"{size / 1e3:.1f} kB" if size < 999_950 else f"{size / 1e6:.1f} MB"

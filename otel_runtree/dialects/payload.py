@@ -13,7 +13,7 @@ _REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
 _JSON_OPENINGS = ('{"', '[{"')
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
-# Half a role or a name is worse than none.
+# A role, name or id that was cut is left out, since half of one would be taken for another.
 _LABEL_KEY = re.compile(r'"(?:role|type|\w*[nN]ame|(?:\w+_)?id|\w+Id)": ?$')
 _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 
@@ -38,19 +38,19 @@ def salvaged(text: str) -> Any:
     whole_until, depth = 0, 0
     candidates = []
     for token in _TOKEN.finditer(text):
-        sign = token[0][0]
-        if sign == '"':
+        symbol = token[0][0]
+        if symbol == '"':
             if not token[1] and not _LABEL_KEY.search(text, max(0, token.start() - 24), token.start()):
                 candidates.append(_BROKEN_ESCAPE.sub("", text[: token.end()]) + CUT_MARK + '"')
             continue
-        if sign in "[{":
-            closers.append("]" if sign == "[" else "}")
+        if symbol in "[{":
+            closers.append("]" if symbol == "[" else "}")
             # An inner list or object counts only once something in it is whole.
             if token.start() > whole_until:
                 continue
-        elif sign != "," and (closers.pop() != sign or not closers):
+        elif symbol != "," and (closers.pop() != symbol or not closers):
             return None
-        whole_until, depth = token.start() if sign == "," else token.end(), len(closers)
+        whole_until, depth = token.start() if symbol == "," else token.end(), len(closers)
     ending = "".join(reversed(closers))
     for candidate in (
         *(one + ending for one in (*candidates, text)),

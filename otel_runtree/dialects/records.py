@@ -12,11 +12,12 @@ from otel_runtree.dialects.events import as_event, event_name
 from otel_runtree.dialects.values import as_json
 from otel_runtree.span import Event, LogRecord, Record, Span
 
-# Clocks that tick in milliseconds give a call's messages one time. Each kind is written as its initial.
+# Clocks that tick in milliseconds give all the message records of a call one time. To check whether their order of
+# arrival is a well-formed conversation, each record is written as one letter and the letters are matched to a pattern.
 _INITIALS = {f"gen_ai.{role}.message": role[0] for role in ("system", "user", "assistant", "tool")} | {
     "gen_ai.choice": "c"
 }
-# It starts with the user, unless it is a window on a longer one. Shuffled records seldom pass for one.
+# A conversation starts with the user, unless it is the end of a longer one. Shuffled records seldom match.
 _CONVERSATION = re.compile(r"s*+(?:u++|(?=[^a]*+a[^a]*+a)t*+u*+)(?:a++(?:t++u*+|u++)s*+)++c*+")
 _USUAL_ORDER = "suatcx"
 
@@ -38,7 +39,7 @@ def spans_of(records: Sequence[Record]) -> list[Span]:
 
 
 def _fullness(span: Span) -> tuple[bool, int, int, str]:
-    """Of two different spans with one id, the later and fuller is the truer. The last term only settles ties."""
+    """Of two different spans with one id, the one that ended later or holds more wins. The repr only settles ties."""
     return span.end_ns is not None, span.end_ns or 0, len(span.attributes) + len(span.events), repr(span)
 
 
@@ -56,7 +57,7 @@ def _with_logs(by_id: dict[str, Span], logs: Sequence[LogRecord]) -> list[Span]:
 
 
 def _in_order(logs: Sequence[LogRecord]) -> list[LogRecord]:
-    """By time, and without repeats."""
+    """Sort the records by time, and leave out those that were sent twice."""
     by_time: dict[tuple[int, str], list[LogRecord]] = {}
     for log in logs:
         by_time.setdefault((log.time_ns, log.span_id or ""), []).append(log)

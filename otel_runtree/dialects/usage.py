@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.dialects.formats import USAGE_READERS
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.shapes import USAGE_READERS
 from otel_runtree.dialects.values import first
 from otel_runtree.item import Usage
 
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
-_HOLDERS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
+_NESTING_KEYS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
 
 
 def usage_in(value: Any) -> Usage | None:
@@ -32,7 +32,7 @@ def usage_of_response(response: Any) -> Usage | None:
         return None
     if usage := usage_in(first(response, *_USAGE_KEYS)):
         return usage
-    return next(filter(None, (usage_of_response(response[key]) for key in _HOLDERS if key in response)), None)
+    return next(filter(None, (usage_of_response(response[key]) for key in _NESTING_KEYS if key in response)), None)
 
 
 def with_gaps_filled(usage: Usage, other: Usage) -> Usage:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from otel_runtree.dialects.media import media_placeholder
+from otel_runtree.dialects.message import media_placeholder
 from otel_runtree.dialects.payload import decoded
 
 # What instrumentations write in place of content while capture is off.
@@ -69,9 +70,19 @@ def one_of(table: Mapping[str, Any]) -> Callable[[Any], Any]:
     return lambda value: table.get(value.strip('"').lower()) if type(value) is str else None
 
 
-def member(*path: str, parse: Callable[[Any], Any] = present) -> Callable[[Any], Any]:
-    """A parser for one value inside a JSON object."""
-    return lambda value: parse(dig(decoded(value), *path))
+@dataclass(frozen=True)
+class Member:
+    """A parser that takes one part of an attribute, such as a value inside its JSON. The rest may be content."""
+
+    path: tuple[str, ...]
+    parse: Callable[[Any], Any]
+
+    def __call__(self, value: Any) -> Any:
+        return self.parse(dig(decoded(value), *self.path))
+
+
+def member(*path: str, parse: Callable[[Any], Any] = present) -> Member:
+    return Member(path, parse)
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from otel_runtree import jsontext
-from otel_runtree.dialects.media import media_placeholder
+from otel_runtree.dialects.message import media_placeholder
 from otel_runtree.privacy.media import replace_media
 from otel_runtree.privacy.patterns import find_patterns
 from otel_runtree.privacy.secrets import Find, find_secrets

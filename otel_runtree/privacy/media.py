@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from otel_runtree.dialects.media import media_placeholder
+from otel_runtree.dialects.message import media_placeholder
 
 # MIME encoders break lines at 76 characters, and PHP's JSON writes a slash as `\/`.
 _BASE64 = r"(?:[\w+/]{76}(?:\r?\n|(?:\\r)?\\n))*[\w+/-]*(?:\\/[\w+/]*)*={0,2}"

@@ -93,6 +93,14 @@ class Redactor:
         """Something that was said, as it may be forwarded."""
         return Masker(self._rules).text(text) if self._settings.content else text and WITHHELD
 
+    def name(self, name: str) -> str:
+        """The name of a span or an event. Without content, one that reads like a sentence is withheld."""
+        return self.label(name if self._settings.content else name_only(name))
+
+    def label(self, text: str) -> str:
+        """An id or an attribute's key, which is masked but is never content."""
+        return Masker(self._rules).text(text)
+
     def _origin(self, origin: Origin, masker: Masker) -> Origin:
         """Spans that shared an origin go on sharing one, by which the encoders group them."""
         last, masked = self._last_origin

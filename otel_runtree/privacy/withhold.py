@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree import jsontext
-from otel_runtree.dialects.non_content import is_non_content
+from otel_runtree.dialects.keys import is_non_content
 from otel_runtree.item import Item
 from otel_runtree.privacy.masking import WITHHELD
 from otel_runtree.span import Attributes, Span

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from otel_runtree.dialects import context
 from otel_runtree.dialects.envelopes import tool_names_in
-from otel_runtree.dialects.reading import Reading
-from otel_runtree.dialects.run import Run
-from otel_runtree.dialects.values import as_json
+from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, MetadataRow, RunNode, Turn
-from otel_runtree.jsontext import loads, mend_surrogates
+from otel_runtree.tree.run import Run
 
+# Nobody reads more, and a trace of 10,000 damaged spans must not make an item of warnings.
 _MOST_WARNINGS_OF_A_KIND = 20
 _SPOKEN = frozenset({"user", "thought", "answer", "observation"})
 
 
 def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_attributes: Sequence[str]) -> Item:
     """`runs` is every run, folded or not, parents first. The caller sets what only the driver knows."""
-    readings = [reading for run in runs for reading in run.readings]
+    readers = [facts.fields for run in runs for facts in run.spans]
     root, agents = nodes[0], _agents(runs)
     asked = [turn for turn in turns if turn.step_type == "user"]
     # A run that only resumes an earlier one is titled by what it carries on with.
@@ -35,13 +33,13 @@ def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_a
         task_description=task,
         agent_name=agents[0].id if agents else None,
         agents=agents,
-        service=context.from_resource(readings, "service"),
-        session_id=context.session_of(readings),
-        user_id=context.context_of(readings, "user_id"),
-        environment=context.context_of(readings, "environment"),
-        version=context.context_of(readings, "version"),
-        tags=context.context_of(readings, "tags") or [],
-        attributes=_kept_attributes(readings, keep_attributes) if keep_attributes else {},
+        service=context.from_resource(readers, "service"),
+        session_id=context.session_of(readers),
+        user_id=context.context_of(readers, "user_id"),
+        environment=context.context_of(readers, "environment"),
+        version=context.context_of(readers, "version"),
+        tags=context.context_of(readers, "tags") or [],
+        attributes=context.kept_attributes(readers, keep_attributes) if keep_attributes else {},
         started_at=root.started_at,
         duration_ms=root.duration_ms,
         usage=root.usage,
@@ -62,40 +60,25 @@ def _agents(runs: Sequence[Run]) -> list[Agent]:
             tools.setdefault(run.name, {})
         elif run.kind == "llm" and run.agent:
             name = run.agent.name
-            for reading in run.readings:
-                if (offer := reading.offered_tools()) is not None:
-                    if offer != last_offer.get(name):
-                        last_offer[name] = offer
-                        tools[name] |= dict.fromkeys(tool_names_in(offer))
-                    break
+            if (offer := run.first(FieldReader.offered_tools)) and offer != last_offer.get(name):
+                last_offer[name] = offer
+                tools[name] |= dict.fromkeys(tool_names_in(offer))
     return [Agent(name, list(offered) or None) for name, offered in tools.items()]
-
-
-def _kept_attributes(readings: Sequence[Reading], patterns: Sequence[str]) -> dict[str, Any]:
-    """The topmost span's value wins, and a span's wins over a resource's."""
-    found: dict[str, Any] = {}
-    for reading in reversed(readings):
-        found |= reading.span.origin.resource
-    for reading in reversed(readings):
-        found |= reading.span.attributes
-    keys = sorted(key for key in found if any(fnmatchcase(key, pattern) for pattern in patterns))
-    kept = {key: found[key] for key in keys if not key.startswith("runtree.")}
-    return loads(mend_surrogates(as_json(kept)))  # type: ignore[no-any-return]
 
 
 def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
     found: dict[tuple[str, str | None, str], None] = {}
     for run in runs:
-        run_id = run.home.node_id if run.home else None
+        run_id = run.shown_as.node_id if run.shown_as else None
         for code, message in run.warnings:
             found[code, run_id, message] = None
-        for reading in run.readings:
-            for code, message in reading.warnings:
+        for facts in run.spans:
+            for code, message in facts.fields.warnings:
                 found[code, run_id, message] = None
     if not any(turn.step_type in _SPOKEN for turn in turns):
         calls = (run for run in runs if run.kind == "llm" and run.status != "error")
         if call := next(calls, None):
-            switch = context.content_switch(call.readings[0])
+            switch = context.content_switch(call.span)
             message = f"The spans hold no message content. To record it, {switch}."
             found["no_content", None, message] = None
     if not found:

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 from otel_runtree.dialects.failure import without_frames
 from otel_runtree.dialects.message import Message
-from otel_runtree.dialects.run import Run
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.search import bounded
 from otel_runtree.tree.wording import is_dump, restates
 
-_REMEMBERED = 8
 
-
-def settle_failures(tree: Tree) -> None:
-    beneath: dict[Run, list[str]] = {}
+def describe_failures(tree: Tree) -> None:
+    # The failure texts beneath each run, as ordered sets.
+    beneath: dict[Run, dict[str, None]] = {}
     for run in reversed(tree.runs):
         request = run.request
         flagged = (run.result and run.result.failed) or (request and request.result and request.result.failed)
-        if flagged and not run.paused:
+        if flagged and not run.is_paused:
             run.status = "error"
-        texts = beneath.pop(run, None)
+        texts = beneath.pop(run, {})
         if run.status == "error":
             result = result_of(run)
             run.error = run.exception or (result and without_frames(result.text)) or run.status_message
-            run.echoes = any(
-                not run.error or restates(run.error, text) or restates(text, run.error) for text in texts or ()
+            run.repeats_failure = run.error in texts or any(
+                not run.error or restates(run.error, text) or restates(text, run.error) for text in bounded(run, texts)
             )
-            if not (run.wrapper and run.kind == "chain" and run.is_in_call):
-                texts = [run.error, *(texts or ())]
+            if not run.is_transport:
+                texts[run.error] = None
         if texts and run.parent:
-            beneath[run.parent] = [*beneath.get(run.parent, ()), *texts][:_REMEMBERED]
+            # Adding the smaller set to the larger keeps a deep chain of failures linear.
+            smaller, larger = sorted((texts, beneath.get(run.parent, {})), key=len)
+            larger |= smaller
+            beneath[run.parent] = larger
 
 
 def result_of(run: Run) -> Message | None:

@@ -1,11 +1,13 @@
-"""Leaves out of the tree what is not a step. A folded run's `home` is the run that shows its turns."""
+"""Leaves wrappers and empty spans out of the run tree. A folded run's `shown_as` is the run that shows its turns."""
 
 from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
 
 Detail: TypeAlias = Literal["calls", "agents", "spans"]
 
@@ -22,19 +24,21 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
     shown_beneath: dict[Run, list[Run]] = {}
     for run in reversed(tree.runs):
         beneath = shown_beneath.pop(run, [])
-        if not run.parent or detail == "spans" or _stays(run, beneath, detail, has_real_calls):
-            run.home, run.children = run, sorted(beneath, key=in_time)
+        if run.parent and detail != "spans" and (rule := _folding_rule(run, beneath, detail, has_real_calls)):
+            tree.decisions.note("folded", rule, run)
+        else:
+            run.shown_as, run.children = run, sorted(beneath, key=in_time)
             beneath = [run]
         if beneath and run.parent:
             others = shown_beneath.setdefault(run.parent, beneath)
             if others is not beneath:
                 others += beneath
 
-    root = tree.root if detail == "spans" else _give_way(tree.root)
+    root = tree.root if detail == "spans" else _shown_root(tree)
     for run in tree.runs:
-        if run.home is None:
+        if run.shown_as is None:
             keeper = run.agent if run.kind == "llm" and detail == "agents" else run.parent
-            run.home = keeper.home if keeper else root
+            run.shown_as = keeper.shown_as if keeper else root
     return _listed(root)
 
 
@@ -42,36 +46,46 @@ def _is_silent(llm: Run) -> bool:
     return not (llm.reply or llm.total or llm.status != "success")
 
 
-def _stays(run: Run, beneath: list[Run], detail: Detail, has_real_calls: bool) -> bool:
-    kind = run.kind
-    if kind == "llm":
-        return detail == "calls" and not (has_real_calls and _is_silent(run))
-    if kind == "embedding":
-        return detail == "calls" and not run.is_in_call and (run.total is not None or run.status == "error")
-    if kind != "chain":
-        return not run.is_final_answer or bool(beneath)
-    if run.wrapper and not run.step and run.is_in_call:
-        return False
-    if run.status == "error" and not run.echoes:
-        return True
+def _folding_rule(run: Run, beneath: list[Run], detail: Detail, has_real_calls: bool) -> Rule | None:
+    """The rule that leaves a run out of the tree, or None if it is shown."""
+    if run.kind == "chain":
+        return _chain_folding_rule(run, beneath)
+    if run.kind not in ("llm", "embedding"):
+        return Rule.FINAL_ANSWER if run.is_final_answer and not beneath else None
+    if detail != "calls":
+        return Rule.DETAIL
+    if run.kind == "llm":
+        return Rule.SILENT_MODEL_SPAN if has_real_calls and _is_silent(run) else None
+    return Rule.INSIDE_A_CALL if run.is_in_call else None if run.total or run.status == "error" else Rule.EMPTY_STEP
+
+
+def _chain_folding_rule(run: Run, beneath: list[Run]) -> Rule | None:
+    if run.is_transport and not run.is_step:
+        return Rule.INSIDE_A_CALL
+    if run.status == "error" and not run.repeats_failure:
+        return None
     if len(beneath) == 1 and beneath[0].kind == "agent" and beneath[0].name == run.name:
-        return False
-    if run.step or run.wrapper:
-        return run.step
-    return bool(beneath or run.total) or (not run.is_in_call and any(one.has_content() for one in run.readings))
+        return Rule.WRAPS_ONE_AGENT
+    if run.is_step or run.is_wrapper:
+        return None if run.is_step else Rule.WRAPPER
+    if beneath or run.total:
+        return None
+    return Rule.INSIDE_A_CALL if run.is_in_call else None if run.first(FieldReader.has_content) else Rule.EMPTY_STEP
 
 
-def _give_way(top: Run) -> Run:
-    """A root that only wraps one agent gives way to it."""
+def _shown_root(tree: Tree) -> Run:
+    """A root that only wraps one agent is replaced by that agent."""
+    top = tree.root
     path = [top]
-    while (run := path[-1]).kind == "chain" and len(run.children) == 1 and not run.step:
-        if run.status == "error" and not run.echoes:
+    while (run := path[-1]).kind == "chain" and len(run.children) == 1 and not run.is_step:
+        if run.status == "error" and not run.repeats_failure:
             return top
         path.append(run.children[0])
     if run.kind != "agent":
         return top
     for wrapper in path[:-1]:
-        wrapper.home = run
+        wrapper.shown_as = run
+        tree.decisions.note("folded", Rule.WRAPS_ONE_AGENT, wrapper)
     run.total = top.total
     return run
 
@@ -80,18 +94,12 @@ def _unmerge(tree: Tree) -> None:
     """Each span that was merged into a run is listed beneath that run."""
     leaves = []
     for run in tree.runs:
-        for reading in run.readings[1:]:
-            span = reading.span
-            leaf = Run(
-                id=span.span_id,
-                name=span.name,
-                kind="chain",
-                start=span.start_ns,
-                end=max(span.start_ns, span.end_ns or 0),
-            )
-            leaf.readings, leaf.parent, leaf.status = [reading], run, run.status and "success"
+        for facts in run.spans[1:]:
+            span = facts.span
+            leaf = Run(span.span_id, [facts], "chain", span.name, span.start_ns, max(span.start_ns, span.end_ns or 0))
+            leaf.parent, leaf.status = run, run.status and "success"
             leaves.append(leaf)
-        del run.readings[1:]
+        del run.spans[1:]
     tree.relink(leaves)
 
 

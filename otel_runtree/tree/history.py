@@ -1,30 +1,37 @@
-"""Sorts each model call's input into what was said before and what is new.
+"""Separates what is new in each model call's input from the history that it replays.
 
-Replayed history is lossy, windowed or compacted, so nothing here counts on an exact prefix. The input is split at its
-last assistant message. What comes after that answers this very message, and is new unless another call has brought
-the same answer. What comes before is new only if nobody has said it.
+An agent's loop sends the whole conversation every time:
+
+    call 1    user: Weather?                                            reply: look(city="Oslo")
+    call 2    user: Weather? | assistant: look(...) | tool: Rain        reply: It rains.
+    call 3    ... | tool: Rain | assistant: It rains. | user: Thanks    reply: Welcome.
+
+Each input is split after its last assistant message, which names the call that it continues: its speaker. The tail,
+after the split, is new unless another call has already brought it: `Rain` becomes the result of call 1's request, and
+`Thanks` a user turn. The head is new only where nobody in this trace has said it, as in a chat that began in an earlier
+trace. Replayed history may be lossy, windowed or compacted, so nothing here relies on an exact prefix.
 """
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 
 from otel_runtree.dialects.message import CUT_MARK, Message, joined
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.run import Request, Run
+from otel_runtree.tree.decisions import Decisions, contents_of
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.replays import added_to_prompt, all_results, are_out_of_order, is_loose_copy, signs_of
-from otel_runtree.tree.wording import alike, is_telling, main_argument, quotes
+from otel_runtree.tree.replays import added_to_prompt, all_results, are_out_of_order, is_loose_copy, match_keys
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Request, Run
+from otel_runtree.tree.search import bounded, unexpired
+from otel_runtree.tree.wording import is_distinctive, main_argument, quotes, same_or_quoted
 
-_RECENT = 8
 
-
-def sort_out_history(tree: Tree) -> None:
-    """Set each model call's `previous`, `news` and `requests`, and each request's `result`."""
-    history = _History()
+def separate_history(tree: Tree) -> None:
+    """Set each model call's `previous`, `new_messages` and `requests`, and each request's `result`."""
+    history = _History(tree.decisions)
     for _, group in groupby(tree.of_kind("llm"), attrgetter("start", "end")):
         tied = list(group)
         if len(tied) > 1 and are_out_of_order(tied):
@@ -36,38 +43,42 @@ def sort_out_history(tree: Tree) -> None:
 
 
 class _History:
-    def __init__(self) -> None:
-        self._speakers: dict[Hashable, list[Run]] = {}
-        """Model calls by the signs of their replies, and by those together with their holder."""
+    def __init__(self, decisions: Decisions) -> None:
+        self._drop = decisions.drop
+        self._speakers: dict[Hashable, Run] = {}
+        """The last model call to give a reply, by the reply's match key, alone and with where it was given."""
         self._order: dict[Run, int] = {}
         self._heard_by: dict[str, Run] = {}
         """The last model call to bring each text."""
         self._sequels: dict[tuple[Hashable, str], int] = {}
         """A trie of the messages that followed each reply."""
         self._requests: dict[str, Request] = {}
-        self._unanswered: deque[Request] = deque(maxlen=64)
+        self._unindexed: list[Request] = []
+        self._by_task: dict[str, list[Request]] = {}
+        self._with_long_tasks: list[tuple[Request, str]] = []
         self._last_in: dict[Run | None, Run] = {}
 
     def remember(self, llm: Run) -> None:
-        self._last_in[llm.holder], self._order[llm] = llm, len(self._order)
+        self._last_in[llm.enclosing_run], self._order[llm] = llm, len(self._order)
         if llm.reply:
             self._remember_reply(llm, llm.reply)
+        if llm.hosted_results:
             self._pair(llm.hosted_results, llm, llm)
 
     def _remember_reply(self, llm: Run, reply: Message) -> None:
-        for sign in signs_of(reply):
-            self._speakers.setdefault(sign, []).append(llm)
-            self._speakers.setdefault((sign, llm.holder), []).append(llm)
+        speakers, outer, heard = self._speakers, llm.enclosing_run, _message_before(llm.inputs, len(llm.inputs))
+        for key in match_keys(reply):
+            speakers[key] = speakers[key, outer] = speakers[key, heard] = speakers[key, outer, heard] = llm
         if not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
-            self._unanswered += llm.requests
+            self._unindexed += llm.requests
             self._requests |= {request.call.id: request for request in llm.requests if request.call.id}
 
     def read(self, llm: Run) -> None:
-        inputs = llm.inputs
-        if llm.get("messages_are_new"):
-            llm.previous = self._last_in.get(llm.holder)
-            llm.news = [message for message in inputs if message.role != "tool"]
+        inputs, last = llm.inputs, self._last_in.get(llm.enclosing_run)
+        if llm.stated("messages_are_new"):
+            llm.previous = last
+            llm.new_messages = [message for message in inputs if message.role != "tool"]
             self._pair([message for message in inputs if message.role == "tool"], llm.previous, llm)
             return
         split, speaker = self._split(llm)
@@ -75,28 +86,31 @@ class _History:
         results = [message for message in tail if message.role == "tool"]
         if results and not speaker:
             asked = self._requests.get(results[0].call_id or "")
-            speaker = asked.llm if asked else None if head else self._last_in.get(llm.holder)
+            speaker = asked.llm if asked else None if head else last
         if results and not head:
             # The reply was left out of the replay, so its results mark its place.
             split = inputs.index(results[0])
             head, tail = inputs[:split], inputs[split:]
-        elif not head and (last := self._last_in.get(llm.holder)) and (rest := added_to_prompt(last, llm)) is not None:
+        elif not head and last and (rest := added_to_prompt(last, llm)) is not None:
+            self._drop(Rule.GROWN_PROMPT, llm, *inputs)
             speaker, tail = last, [Message("user", rest)]
+        # Whatever the steps below make of these messages overrides this.
+        self._drop(Rule.REPLAYED_HISTORY, llm, *head, *results)
         if results or (speaker and speaker.requests):
-            self._pair(all_results(llm, speaker, results), speaker, llm, from_first=bool(head))
+            self._pair(all_results(llm, speaker, results), speaker, llm, has_start=bool(head))
         llm.previous = speaker
-        news = self._new_in_head(llm, head, speaker) if head else []
+        new_messages = self._new_in_head(llm, head, speaker) if head else []
         if head and not speaker:
-            news += [result for result in results if result.call_id not in self._requests]
-        last_unknown = max((at for at, message in enumerate(news) if message.role != "user"), default=-1)
-        llm.context = len(news) if not speaker else last_unknown + 1
+            new_messages += [result for result in results if result.call_id not in self._requests]
+        last_unknown = max((at for at, message in enumerate(new_messages) if message.role != "user"), default=-1)
+        llm.replayed_count = len(new_messages) if not speaker else last_unknown + 1
         if len(results) < len(tail):
             anchor = speaker or (head[-1].text if head else None)
-            news += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
-        for message in news:
-            for sign in signs_of(message):
-                self._heard_by[sign] = llm
-        llm.news = news
+            new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
+        for message in new_messages:
+            for key in match_keys(message):
+                self._heard_by[key] = llm
+        llm.new_messages = new_messages
 
     def _split(self, llm: Run) -> tuple[int, Run | None]:
         """Where the input's last assistant message ends, and the model call that said it."""
@@ -104,7 +118,7 @@ class _History:
         for at in range(len(inputs) - 1, -1, -1):
             if inputs[at].role == "assistant":
                 speaker = self._speaker_of(llm, at) or self._speaker_by_position(llm, at)
-                # An unknown message at the very end is a beginning that the application wrote for the model.
+                # An unknown message at the very end is a prefill: the start of a reply, written by the application.
                 if speaker or at < len(inputs) - 1:
                     if speaker:
                         self._fill_in(speaker, inputs, at)
@@ -112,95 +126,98 @@ class _History:
         return 0, None
 
     def _speaker_of(self, llm: Run, at: int) -> Run | None:
-        """Of several that gave this reply, the last that gave it to the same input, else the last."""
-        for sign in signs_of(llm.inputs[at]):
-            if candidates := self._speakers.get((sign, llm.holder)) or self._speakers.get(sign):
-                if len(candidates) == 1:
-                    return candidates[0]
-                recent, before = candidates[: -_RECENT - 1 : -1], llm.inputs[max(0, at - 1) : at]
-                return next((one for one in recent if before and one.inputs[-1:] == before), recent[0])
+        """Of several calls that gave this reply, prefer one in the same agent, and then one given the same input."""
+        get, outer, heard = self._speakers.get, llm.enclosing_run, _message_before(llm.inputs, at)
+        for key in match_keys(llm.inputs[at]):
+            if speaker := get((key, outer, heard)) or get((key, outer)) or get((key, heard)) or get(key):
+                return speaker
         return None
 
     def _speaker_by_position(self, llm: Run, at: int) -> Run | None:
         """A replay that lost or gained words is still the reply to the input that stands before it."""
-        last = self._last_in.get(llm.holder)
+        last = self._last_in.get(llm.enclosing_run)
         if not last or last.status == "error":
             return None
         message, before = llm.inputs[at], last.inputs
-        if last.reply and last.reply.text and message.text and alike(last.reply.text, message.text):
+        if last.reply and last.reply.text and message.text and same_or_quoted(last.reply.text, message.text):
             return last
-        first_piece = at
-        while first_piece and llm.inputs[first_piece - 1].role == "assistant":
-            first_piece -= 1
-        if not before or not first_piece or not alike(before[-1].text or "-", llm.inputs[first_piece - 1].text or "-"):
+        first_piece = _first_piece(llm.inputs, at)
+        if not (before and first_piece):
             return None
-        return last
+        return last if same_or_quoted(before[-1].text or "-", llm.inputs[first_piece - 1].text or "-") else None
 
     def _fill_in(self, speaker: Run, inputs: Sequence[Message], at: int) -> None:
         """The replay may hold what the call's own span lost."""
         reply, replay = speaker.reply, inputs[at]
         if reply and not reply.unparsed and (reply.calls or not replay.calls) and (reply.text or not replay.text):
             return
-        first_piece = at
-        while first_piece and inputs[first_piece - 1].role == "assistant":
-            first_piece -= 1
-        replay = joined(inputs[first_piece : at + 1])
+        replay = joined(inputs[_first_piece(inputs, at) : at + 1])
         if reply and not reply.unparsed:
             # Beside known calls, a replay's text is often only the calls in prose.
             text = reply.text or (replay.text if replay.calls and replay.text not in self._speakers else "")
             replay = Message("assistant", text, reply.reasoning, reply.calls or replay.calls)
         if replay.text or replay.calls:
+            self._drop(Rule.TWIN_RECORD, speaker, *contents_of(reply))
             speaker.reply = replay
             self._remember_reply(speaker, replay)
 
-    def _pair(self, results: Sequence[Message], speaker: Run | None, reader: Run, *, from_first: bool = False) -> None:
-        """Give results to their calls: by id, else by name, else in order. `from_first`: none is lost in front."""
+    def _pair(self, results: Sequence[Message], speaker: Run | None, reader: Run, *, has_start: bool = False) -> None:
+        """Give results to their calls: by id, else by name, else in order.
+
+        `has_start` is True if the input still has its first message, so that no result before these was cut off.
+        """
         asked = speaker.requests if speaker else ()
         by_id = {request.call.id: request for request in asked}
         unpaired = []
         for result in results:
             if result.call_id and (request := by_id.get(result.call_id) or self._requests.get(result.call_id)):
-                _answer(request, result, reader)
+                self._answer(request, result, reader)
             else:
                 unpaired.append(result)
         waiting = [request for request in asked if request.result is None]
-        in_order = len(waiting) == len(unpaired) or (from_first and not any(result.call_id for result in unpaired))
+        in_order = len(waiting) == len(unpaired) or (has_start and not any(result.call_id for result in unpaired))
         for result in unpaired:
             named = next((request for request in waiting if request.call.name == result.tool_name), None)
             if request := named or (waiting[0] if in_order and waiting else None):
                 waiting.remove(request)
-                _answer(request, result, reader)
+                self._answer(request, result, reader)
+            else:
+                self._drop(Rule.UNPAIRED_RESULT, reader, result)
         for request in waiting:
-            request.reader = request.reader or (None if reader is speaker else reader)
+            request.read_by = request.read_by or (None if reader is speaker else reader)
+
+    def _answer(self, request: Request, result: Message, reader: Run) -> None:
+        self._drop(Rule.TOOL_RESULT, reader, result)
+        if request.result is None:
+            request.result, request.read_by = result, reader
 
     def _new_in_head(self, llm: Run, head: Sequence[Message], speaker: Run | None) -> list[Message]:
         before = speaker.inputs if speaker else ()
         known = len(before) if len(before) <= len(head) and head[: len(before)] == before else 0
-        news: list[Message] = []
         # The last message is the speaker's own, and so may be the pieces just before it.
-        end = len(head)
-        while speaker and end > known and head[end - 1].role == "assistant":
-            end -= 1
+        end = max(known, _first_piece(head, len(head))) if speaker else len(head)
+        new_messages: list[Message] = []
         replays_unknown_call = False
         for at in range(known, end):
             message = head[at]
             if message.role == "tool":
                 if request := self._requests.get(message.call_id or ""):
-                    _answer(request, message, llm)
+                    self._answer(request, message, llm)
                 elif replays_unknown_call:
-                    news.append(message)
-            elif not self._was_said(message) and not (at < len(before) and is_loose_copy(message, before[at])):
-                # Within one conversation, an assistant message that nobody said is a lossy copy of one that was.
-                if message.role != "assistant" or not speaker or any(call.id for call in message.calls):
-                    news.append(message)
-                    replays_unknown_call = bool(message.calls) or (replays_unknown_call and message.role == "assistant")
-            else:
+                    new_messages.append(message)
+            elif self._was_said(message) or (at < len(before) and is_loose_copy(message, before[at])):
                 replays_unknown_call = False
-        return news
+            elif message.role == "assistant" and speaker and not any(call.id for call in message.calls):
+                # Within one conversation, an assistant message that nobody said is a lossy copy of one that was.
+                self._drop(Rule.LOSSY_REPLAY, llm, message)
+            else:
+                new_messages.append(message)
+                replays_unknown_call = bool(message.calls) or (replays_unknown_call and message.role == "assistant")
+        return new_messages
 
     def _was_said(self, message: Message) -> bool:
-        signs = list(signs_of(message))
-        if not signs or any(sign in self._heard_by or sign in self._speakers for sign in signs):
+        keys = list(match_keys(message))
+        if not keys or any(key in self._heard_by or key in self._speakers for key in keys):
             return True
         return self._is_cut_copy(message.text)
 
@@ -209,7 +226,7 @@ class _History:
         return beginning is not text and any(said.startswith(beginning) for said in self._heard_by)
 
     def _new_in_tail(self, llm: Run, tail: Sequence[Message], anchor: Hashable) -> list[Message]:
-        news: list[Message] = []
+        new_messages: list[Message] = []
         node = anchor
         for at, message in enumerate(tail):
             text = message.text
@@ -220,55 +237,75 @@ class _History:
                 is_new = not followed
             elif earlier:
                 # With no reply to go by, a repeat is new only as the last of several, or as a fresh question.
-                is_last = at == len(tail) - 1
-                is_new = is_last and ((at > 0 and not followed and not news) or (not at and _asks_again(earlier, llm)))
+                is_fresh = not (followed or new_messages) if at else _asks_again(earlier, llm)
+                is_new = at == len(tail) - 1 and is_fresh
             else:
                 is_new = True
-            if is_new and text and not self._is_passed_on(text, llm) and not self._is_cut_copy(text):
-                news.append(message)
+            if not (is_new and text) or self._is_cut_copy(text):
+                self._drop(Rule.REPLAYED_HISTORY if text else Rule.EMPTY, llm, message)
+            elif self._is_passed_on(text, llm):
+                self._drop(Rule.PASSED_ON_ANSWER, llm, message)
+            else:
+                new_messages.append(message)
         if anchor is None:
             llm.opened_by = self._request_quoted(llm, tail)
-        return news
+        return new_messages
 
     def _is_passed_on(self, text: str, llm: Run) -> bool:
-        """One agent's answer, given to the next as if by a user."""
-        if not (speakers := self._speakers.get(text)):
+        """True if the text is one agent's answer, given to the next as if by a user."""
+        if not (speaker := self._speakers.get(text)):
             return False
-        speaker = speakers[-1]
         if llm.previous:
             return self._order[speaker] > self._order[llm.previous]
-        return is_telling(text) or _holder_name(speaker) != _holder_name(llm)
+        return is_distinctive(text) or _enclosing_name(speaker) != _enclosing_name(llm)
 
     def _request_quoted(self, llm: Run, tail: Sequence[Message]) -> Request | None:
+        """The unanswered call whose main argument opens this conversation, as a delegation's task does."""
         opening = next((message.text for message in reversed(tail) if message.role == "user"), "")
-        for request in self._unanswered:
+        # Most requests are answered before another conversation opens, and are never indexed.
+        for request in self._unindexed:
+            if not request.result and (task := main_argument(request.arguments)):
+                self._by_task.setdefault(task, []).append(request)
+                self._with_long_tasks += [(request, task)] if is_distinctive(task) else []
+        self._unindexed = []
+
+        def is_over(request: Request) -> bool:
+            outer = request.llm.enclosing_run
+            return bool(request.result or request.opened_a_conversation or (outer and outer.end < llm.start))
+
+        exact = bounded(llm, unexpired(self._by_task.get(opening, []), is_over))
+        still_open = bounded(llm, unexpired(self._with_long_tasks, lambda pair: is_over(pair[0])))
+        for request in chain(exact, (request for request, task in still_open if quotes(opening, task))):
             caller = request.llm
-            if request.result or request.has_opened or (caller.holder and caller.holder.end < llm.start):
-                continue
-            task = main_argument(request.arguments)
-            is_elsewhere = caller.holder is not llm.holder or caller.inputs[:1] != llm.inputs[:1]
-            if is_elsewhere and task and (task == opening or (is_telling(task) and quotes(opening, task))):
-                request.has_opened = True
+            if caller.enclosing_run is not llm.enclosing_run or caller.inputs[:1] != llm.inputs[:1]:
+                request.opened_a_conversation = True
                 return request
         return None
 
 
-def _holder_name(llm: Run) -> str | None:
-    return llm.holder.name if llm.holder else None
+def _enclosing_name(llm: Run) -> str | None:
+    return llm.enclosing_run.name if llm.enclosing_run else None
 
 
-def _answer(request: Request, result: Message, reader: Run) -> None:
-    if request.result is None:
-        request.result, request.reader = result, reader
+def _message_before(inputs: Sequence[Message], at: int) -> Hashable:
+    return (inputs[at - 1].text, inputs[at - 1].call_id) if at else ()
+
+
+def _first_piece(inputs: Sequence[Message], end: int) -> int:
+    """Where the assistant messages just before `end` start. One reply may be replayed as several."""
+    while end and inputs[end - 1].role == "assistant":
+        end -= 1
+    return end
 
 
 def _asks_again(earlier: Run, llm: Run) -> bool:
     """Whether the same words, sent with no history, are a new question and not one more look at the old one."""
-    if earlier.readings[0].span.trace_id != llm.readings[0].span.trace_id:
+    if earlier.span.trace_id != llm.span.trace_id:
         return True
-    if llm.is_cut or earlier.end > llm.start or earlier.status == "error" or earlier.instructions != llm.instructions:
+    is_retry = earlier.status == "error" or earlier.end > llm.start
+    if is_retry or llm.input_is_cut or earlier.instructions != llm.instructions:
         return False
-    if earlier.holder is not llm.holder:
-        return _holder_name(earlier) == _holder_name(llm)
+    if earlier.enclosing_run is not llm.enclosing_run:
+        return _enclosing_name(earlier) == _enclosing_name(llm)
     same_place = earlier.parent and llm.parent and earlier.parent.name == llm.parent.name
     return bool(same_place and earlier.reply and not earlier.reply.calls)

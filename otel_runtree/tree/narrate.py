@@ -1,52 +1,75 @@
-"""The tree as a conversation in which everything said or done stands once."""
+"""Writes the tree as a conversation in which everything said or done stands once.
+
+    agent                                 user          Weather?             the new message of call 1
+    ├─ call 1, asks for c1 and c2   =>    action        look(city="Oslo")    c1 comes first, as it was asked first,
+    ├─ look c2                            observation   Rain                 and each result follows its call
+    ├─ look c1                            action        look(city="Rome")
+    └─ call 2                             observation   Sun
+                                          answer        Take a coat.         the reply of call 2
+
+The walk goes down the tree, but a run that a model asked for is visited from that model call. A sub-agent's turns stand
+between the delegating action and its result, which is left out if it only repeats the sub-agent's answer. The walk uses
+a stack and not recursion, because a trace may be thousands of levels deep.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
 from otel_runtree.item import Turn
 from otel_runtree.tree.failures import result_of
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.questions import Questions, query_of
-from otel_runtree.tree.turns import Script, make_thought
-from otel_runtree.tree.wording import argument_values, call_text, is_dump, is_telling, quotes, restates, sets_off
+from otel_runtree.tree.questions import Questions
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.search import bounded
+from otel_runtree.tree.turns import Conversation, make_thought
+from otel_runtree.tree.wording import (
+    argument_values,
+    call_text,
+    is_distinctive,
+    is_dump,
+    quotes,
+    restates,
+    stands_alone,
+)
 
 # How much a framework may put around a result that it passes on as a user message, such as "Observation:".
 _LONGEST_LABEL = 120
-_RECENT_TURNS = 12
 _SAID_BY_AGENTS = ("thought", "answer")
 _ANSWER_KEYS = {"answer", "response", "output", "result"}
 
 
-def narrate(tree: Tree) -> Script:
-    return _Narrator(tree).tell()
+def narrate(tree: Tree) -> Conversation:
+    return _Narrator(tree).narrate()
 
 
 class _Narrator:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._script = Script()
+        self._show, self._drop = tree.decisions.show, tree.decisions.drop
+        self._conversation = Conversation()
         self._questions = Questions(tree.of_kind("llm"))
         self._todo: list[tuple[Callable[[Run], None], Run]] = []
         self._entered: set[Run] = set()
-        self._heard: set[Run] = set()
+        self._inputs_added: set[Run] = set()
         self._instructions: dict[tuple[str | None, str], tuple[Turn, Run]] = {}
         self._last_answer: dict[Run | None, Turn] = {}
         self._first_turn: dict[Run, int] = {}
         self._results: list[str] = []
-        """Those since the last model call."""
-        self._first_call: dict[Run, Run] = {}
+        """The results since the last model call."""
+        self._first_search: dict[Run, Run] = {}
         self._first_llm: dict[Run, Run] = {}
         for run in tree.of_kind("llm", "retriever"):
-            _note_first(run, self._first_llm if run.kind == "llm" else self._first_call)
+            _note_first(run, self._first_llm if run.kind == "llm" else self._first_search)
         self._call_ids = {run.call_id for run in tree.runs if run.call_id}
 
-    def tell(self) -> Script:
+    def narrate(self) -> Conversation:
         todo = self._todo
         # Calls that wait on each other in a malformed trace are reached only by the later rounds.
         for run in self._tree.runs:
@@ -55,7 +78,7 @@ class _Narrator:
             while todo:
                 step, subject = todo.pop()
                 step(subject)
-        return self._script
+        return self._conversation
 
     def _enter(self, run: Run) -> None:
         if run in self._entered:
@@ -68,64 +91,77 @@ class _Narrator:
         self._entered.add(run)
         if run.status == "error" or kind in ("agent", "tool", "retriever"):
             todo.append((self._leave, run))
-        # A run that a model asked for is told after that model call, in the order asked.
+        # A run that a model asked for is shown after that model call, in the order asked.
         for child in reversed(run.children):
             if not child.request or child.request.is_handoff:
                 todo.append((self._enter, child))
         if kind == "llm":
-            self._hear(run)
-            self._reply(run)
+            self._add_input(run)
+            self._add_reply(run)
         elif kind != "chain" and kind != "embedding":
             if (kind != "agent" or run.is_delegated) and not (run.request and run.request.is_handoff):
-                self._act(run)
-            self._first_turn[run] = len(self._script.turns)
+                self._add_action(run)
+            self._first_turn[run] = len(self._conversation.turns)
             if kind == "agent":
-                self._open(run)
+                self._add_opening(run)
 
-    def _open(self, agent: Run) -> None:
+    def _add_opening(self, agent: Run) -> None:
         """The question comes first, also when a search or a tool ran before the first model call."""
         llm, questions = self._first_llm.get(agent), self._questions
-        if not (llm and (llm.inputs or llm.instructions)):
-            for instructions in filter(None, (reading.instructions() for reading in agent.readings)):
-                self._instruct(agent, agent, "system", instructions)
-                break
-        if not agent.is_delegated and (task := questions.unheard(agent, llm)):
-            self._script.add(f"{task.run.id}:task", agent, "user", task.text, task.run.start)
+        if not (llm and (llm.inputs or llm.instructions)) and (instructions := agent.first(FieldReader.instructions)):
+            self._add_instructions(agent, agent, "system", instructions)
+        if not agent.is_delegated and (task := questions.task_outside_messages(agent, llm)):
+            turn = self._conversation.add(f"{task.run.id}:task", agent, "user", task.text, task.run.start)
+            self._show(turn, task.run, task.text)
         if llm and llm.agent is agent and not agent.is_delegated:
-            if (retriever := self._first_call.get(agent)) and retriever.start <= llm.start:
+            if (retriever := self._first_search.get(agent)) and retriever.start <= llm.start:
                 questions.add_query(agent, retriever)
-            if llm.context or questions.is_asked_in(llm):
-                self._hear(llm, agent.start)
+            if llm.replayed_count or questions.is_asked_in(llm):
+                self._add_input(llm, agent.start)
 
-    def _hear(self, llm: Run, at_ns: int | None = None) -> None:
-        if llm in self._heard:
+    def _add_input(self, llm: Run, at_ns: int | None = None) -> None:
+        if llm in self._inputs_added:
             return
-        self._heard.add(llm)
+        self._inputs_added.add(llm)
         agent = llm.agent or llm
         for position, text in enumerate(llm.instructions):
-            self._instruct(agent, llm, f"system{position}", text, at_ns)
-        for position, message in enumerate(llm.news[: llm.context]):
-            self._recall(agent, f"{llm.id}:context{position}", message)
-        for position, message in enumerate(llm.news[llm.context :]):
+            self._add_instructions(agent, llm, f"system{position}", text, at_ns)
+        for position, message in enumerate(llm.new_messages[: llm.replayed_count]):
+            self._add_replayed(agent, llm, f"{llm.id}:context{position}", message)
+        for position, message in enumerate(llm.new_messages[llm.replayed_count :]):
             if message.role == "system":
-                self._instruct(agent, llm, f"note{position}", message.text, at_ns)
+                self._add_instructions(agent, llm, f"note{position}", message, at_ns)
             elif message.role == "assistant":
-                self._script.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
-            elif not self._relays_results(llm, message.text) and (asked := self._questions.as_asked(llm, message.text)):
-                self._script.add(f"{llm.id}:user{position}", agent, "user", asked, at_ns or llm.start)
+                turn = self._conversation.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
+                self._show(turn, llm, message)
+            elif self._relays_results(llm, message.text):
+                self._drop(Rule.RELAYED_RESULT, llm, message)
+            elif isinstance(asked := self._questions.as_asked(llm, message.text), Rule) or not asked:
+                self._drop(asked or Rule.EMPTY, llm, message)
+            else:
+                turn = self._conversation.add(f"{llm.id}:user{position}", agent, "user", asked, at_ns or llm.start)
+                self._show(turn, llm, message)
                 self._last_answer.pop(llm.agent, None)
 
-    def _instruct(self, agent: Run, source: Run, label: str, text: str, at_ns: int | None = None) -> None:
+    def _add_instructions(
+        self, agent: Run, source: Run, label: str, given: Message | str, at_ns: int | None = None
+    ) -> None:
+        text = given if isinstance(given, str) else given.text
         key, turn_id = (agent.name, text), f"{source.id}:{label}"
         if key not in self._instructions:
-            self._instructions[key] = self._script.add(turn_id, agent, "system", text, at_ns or source.start), source
-        elif source.end < self._instructions[key][1].end:
-            # The id must come from the call that ended first: an earlier revision knew no other.
-            turn = self._instructions[key][0]
+            turn = self._conversation.add(turn_id, agent, "system", text, at_ns or source.start)
+            self._instructions[key] = turn, source
+            self._show(turn, source, given)
+            return
+        self._drop(Rule.SAME_INSTRUCTIONS, source, given)
+        turn, first_source = self._instructions[key]
+        if source.end < first_source.end:
+            # The id must come from the call that ended first, because an earlier revision knew no other.
             turn.turn_id, self._instructions[key] = turn_id, (turn, source)
 
-    def _recall(self, agent: Run, turn_id: str, message: Message) -> None:
-        """A message from an earlier trace. A call that was resumed in this one tells itself."""
+    def _add_replayed(self, agent: Run, llm: Run, turn_id: str, message: Message) -> None:
+        """Add a message from an earlier trace. A call that was resumed in this trace is shown where it ran."""
+        self._drop(Rule.RESUMED_CALL if message.calls or message.call_id else Rule.EMPTY, llm, message)
         lines: list[tuple[str, str, str | None]] = []
         if message.role == "tool":
             if message.call_id not in self._call_ids:
@@ -141,12 +177,13 @@ class _Narrator:
             lines.append((message.role, message.text, None))
         for position, (step_type, text, tool) in enumerate(lines):
             if text:
-                turn = self._script.add(f"{turn_id}.{position}", agent, step_type, text, 0)
+                turn = self._conversation.add(f"{turn_id}.{position}", agent, step_type, text, 0)
                 turn.context, turn.tool = True, tool or None
+                self._show(turn, llm, message)
 
     def _relays_results(self, llm: Run, text: str) -> bool:
         """Whether a user message is only the latest results, which a loop without tool messages passes on so."""
-        if not self._results or llm.get("messages_are_new"):
+        if not self._results or llm.stated("messages_are_new"):
             return False
         previous = llm.previous
         if previous and any(request.result for request in previous.requests):
@@ -157,105 +194,148 @@ class _Narrator:
             ]
         else:
             # With no loop to feed, whatever follows the results may be the user's question.
-            relayed = [one for one in self._results if sets_off(text, one)]
+            relayed = [one for one in self._results if stands_alone(text, one)]
             if not text.endswith(tuple(relayed)):
                 return False
         return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)
 
-    def _reply(self, llm: Run) -> None:
+    def _add_reply(self, llm: Run) -> None:
         self._results = []
         reply, todo = llm.reply, self._todo
         if not reply:
             return
-        # Words that the agent followed with another model call, unasked, did not close anything.
-        if (earlier := self._last_answer.pop(llm.agent, None)) and not llm.is_cut:
+        # If the agent calls the model again with no new question, its last words were a thought and not its answer.
+        if (earlier := self._last_answer.pop(llm.agent, None)) and not llm.input_is_cut:
             make_thought(earlier)
         if reply.reasoning:
-            self._script.add(f"{llm.id}:reasoning", llm, "thought", reply.reasoning, llm.end)
-        if reply.text and llm.requests and not all(request.reader is llm for request in llm.requests):
-            self._script.add(f"{llm.id}:text", llm, "thought", reply.text, llm.end)
+            self._add_said(llm, "reasoning", "thought", reply.reasoning)
+        if reply.text and llm.requests and not all(request.read_by is llm for request in llm.requests):
+            self._add_said(llm, "text", "thought", reply.text)
         elif reply.text:
-            todo.append((self._answer, llm))
+            todo.append((self._add_answer, llm))
         for request in reversed(llm.requests):
             if request.run:
-                todo.append((self._act if request.is_handoff else self._enter, request.run))
+                todo.append((self._add_action if request.is_handoff else self._enter, request.run))
+            else:
+                self._drop(Rule.EMPTY, llm, request.call)
 
-    def _answer(self, llm: Run) -> None:
+    def _add_answer(self, llm: Run) -> None:
         assert llm.reply
-        self._last_answer[llm.agent] = self._script.add(f"{llm.id}:text", llm, "answer", llm.reply.text, llm.end)
+        self._last_answer[llm.agent] = self._add_said(llm, "text", "answer", llm.reply.text)
 
-    def _act(self, run: Run) -> None:
+    def _add_said(self, llm: Run, label: str, step_type: str, text: str) -> Turn:
+        turn = self._conversation.add(f"{llm.id}:{label}", llm, step_type, text, llm.end)
+        self._show(turn, llm, text)
+        return turn
+
+    def _add_action(self, run: Run) -> None:
         request, tool = run.request, run.tool or run
         arguments: Any = request.arguments if request else None
-        if arguments is None and run.kind == "retriever" and (query := query_of(run)):
+        if arguments is None and run.kind == "retriever" and (query := run.first(FieldReader.task)):
             arguments = {"query": query}
         elif arguments is None and not (request and request.is_handoff):
             arguments = tool.recorded_arguments()
-        elif request and request.llm.is_cut and request is request.llm.requests[-1] and tool.kind == "tool":
+        elif request and request.llm.input_is_cut and request is request.llm.requests[-1] and tool.kind == "tool":
             arguments = tool.recorded_arguments() or arguments
         if run.is_final_answer:
-            self._answer_finally(run, arguments)
+            self._add_final_answer(run, arguments)
             return
         name = request.call.name or tool.name if request else tool.name
         caller = request.llm.agent if request else run.parent.agent if run.parent else None
-        turn = self._script.add(_turn_id(run, "call"), run, "action", call_text(name, arguments), tool.start, caller)
+        turn = self._conversation.add(
+            _turn_id(run, "call"), run, "action", call_text(name, arguments), tool.start, caller
+        )
         turn.tool = name
+        if request:
+            self._show(turn, request.llm, request.call)
         if run.kind == "agent":
             turn.addressee = run.name
 
-    def _answer_finally(self, run: Run, arguments: Any) -> None:
-        values = argument_values(arguments)
+    def _add_final_answer(self, run: Run, arguments: Any) -> None:
+        values, call = argument_values(arguments), run.request.call if run.request else None
+        speaker = run.request.llm if run.request else run.agent or run
         if not values:
+            self._drop(Rule.EMPTY, speaker, call)
             return
         # Any other name is a field of a structured answer.
         is_bare = len(values) == 1 and (type(arguments) is not dict or arguments.keys() <= _ANSWER_KEYS)
         answer = values[0] if is_bare else arguments
         text = answer if type(answer) is str else as_json(answer)
-        speaker = run.request.llm if run.request else run.agent or run
-        turns = self._script.turns
-        if turns and turns[-1].text == text and self._script.runs[-1] is speaker:
-            del turns[-1], self._script.runs[-1]
+        turns = self._conversation.turns
+        if turns and turns[-1].text == text and self._conversation.runs[-1] is speaker:
+            del turns[-1], self._conversation.runs[-1]
+            self._drop(Rule.FINAL_ANSWER, speaker, text)
         if earlier := self._last_answer.get(run.agent):
             make_thought(earlier)
-        self._last_answer[run.agent] = self._script.add(_turn_id(run, "call"), speaker, "answer", text, run.start)
+        self._last_answer[run.agent] = self._conversation.add(_turn_id(run, "call"), speaker, "answer", text, run.start)
+        self._show(self._last_answer[run.agent], speaker, call)
 
     def _leave(self, run: Run) -> None:
         if run.status == "error":
-            if run.error and not run.echoes and not (run.wrapper and run.kind == "chain" and run.is_in_call):
-                self._outcome(run, "error", run.error)
-            elif not run.echoes and run.kind in ("tool", "retriever", "llm"):
-                self._outcome(run, "error", "The call failed, with no message recorded.")
-            return
-        if run.is_final_answer or (run.request and run.request.is_handoff):
-            return
-        turns = self._script.turns
-        within: Sequence[Turn] = turns[max(self._first_turn[run], len(turns) - _RECENT_TURNS) :]
-        if run.kind == "agent" and not (within and within[-1] is self._last_answer.get(run)):
-            within = self._close(run, within)
-        if (text := _result_text(run)) and not _repeats(text, within):
-            self._outcome(run, "observation", text)
+            self._add_failure(run)
+        elif run.is_final_answer:
+            self._drop_result(Rule.FINAL_ANSWER, run)
+        elif run.request and run.request.is_handoff:
+            self._drop_result(Rule.HANDOFF_RESULT, run)
+        else:
+            if run.kind == "agent":
+                self._add_own_answer(run)
+            text, last = _result_text(run), self._last_turn_in(run)
+            if text and not (last and _repeats(text, last)):
+                self._add_outcome(run, "observation", text)
+            else:
+                self._drop_result(Rule.REPEATS_INNER_TURN if text else Rule.EMPTY, run)
 
-    def _close(self, agent: Run, within: Sequence[Turn]) -> Sequence[Turn]:
+    def _add_failure(self, run: Run) -> None:
+        if run.repeats_failure:
+            self._drop_result(Rule.REPEATS_INNER_FAILURE, run)
+        elif run.error and not run.is_transport:
+            self._add_outcome(run, "error", run.error)
+        elif run.kind in ("tool", "retriever", "llm"):
+            self._add_outcome(run, "error", "The call failed, with no message recorded.")
+        else:
+            self._drop_result(Rule.INSIDE_A_CALL if run.error else Rule.EMPTY, run)
+
+    def _last_turn_in(self, run: Run) -> Turn | None:
+        turns = self._conversation.turns
+        return turns[-1] if len(turns) > self._first_turn[run] else None
+
+    def _add_own_answer(self, agent: Run) -> None:
         """An agent that did not end on a model's answer may have recorded one of its own."""
-        answer = _own_answer(agent)
+        last, earlier = self._last_turn_in(agent), self._last_answer.get(agent)
+        answer = None if last and last is earlier else _own_answer(agent)
         if not answer or (agent in self._first_llm and is_dump(answer)):
-            return within
-        if within and within[-1].text == answer:
-            return within
-        for turn in within:
-            # What an agent adds to another's answer is its own.
-            wraps = turn.agent_id == agent.name and restates(answer, turn.text)
-            if turn.step_type in _SAID_BY_AGENTS and (wraps or restates(turn.text, answer)):
-                return within
-        if earlier := self._last_answer.get(agent):
+            return
+        turns = self._conversation.turns
+        within = (turns[at] for at in reversed(range(self._first_turn[agent], len(turns))))
+        said = bounded(agent, (turn for turn in within if turn.step_type in _SAID_BY_AGENTS))
+        # Words that an agent adds around its own answer are a template, but around another's they are its own.
+        if (last and last.text == answer) or any(
+            restates(turn.text, answer) or (turn.agent_id == agent.name and restates(answer, turn.text))
+            for turn in said
+        ):
+            self._drop(Rule.REPEATS_INNER_TURN, agent, answer)
+            return
+        if earlier:
             make_thought(earlier)
-        return [self._script.add(f"{agent.id}:answer", agent, "answer", answer, agent.end)]
+        self._show(self._conversation.add(f"{agent.id}:answer", agent, "answer", answer, agent.end), agent, answer)
 
-    def _outcome(self, run: Run, step_type: str, text: str) -> None:
-        turn = self._script.add(_turn_id(run, "result"), run, step_type, text, run.end)
+    def _add_outcome(self, run: Run, step_type: str, text: str) -> None:
+        turn = self._conversation.add(_turn_id(run, "result"), run, step_type, text, run.end)
+        request, result = run.request, result_of(run)
         if run.kind == "tool" or run.kind == "retriever":
-            turn.tool = run.request.call.name or run.name if run.request else run.name
+            turn.tool = request.call.name or run.name if request else run.name
         self._results.append(text)
+        self._drop(Rule.FAILURE_TEXT if step_type == "error" else Rule.TOOL_RESULT, run, run.result)
+        reader = request.read_by if request and result is request.result else None
+        self._show(turn, run, run.error)
+        if step_type != "error" or not run.exception:
+            self._show(turn, reader or run, result)
+
+    def _drop_result(self, rule: Rule, run: Run) -> None:
+        self._drop(rule, run, run.result, run.error)
+        if run.request and run.request.read_by:
+            self._drop(rule, run.request.read_by, run.request.result)
 
 
 def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
@@ -268,35 +348,32 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
 def _turn_id(run: Run, what: str) -> str:
     request, tool = run.request, run.tool or run
     # Where the model's span outlives the tool's, an earlier revision knew the call by the tool's span alone.
-    has_tool_span = tool.readings and (run.tool or run.kind != "agent")
+    has_tool_span = tool.spans and (run.tool or run.kind != "agent")
     if request and not (has_tool_span and tool.end < request.llm.replied_at):
         return f"{request.llm.id}:{what}{request.position}"
     return f"{tool.id}:{what}"
 
 
 def _own_answer(agent: Run) -> str | None:
-    own = (reading for reading in agent.readings if not agent.tool or reading not in agent.tool.readings)
-    return next(filter(None, (reading.answer() for reading in own)), None)
+    own = (facts for facts in agent.spans if not agent.tool or facts not in agent.tool.spans)
+    return next(filter(None, (facts.fields.answer() for facts in own)), None)
 
 
 def _result_text(run: Run) -> str:
-    if run.kind == "retriever" and (documents := next(filter(None, (r.documents() for r in run.readings)), None)):
+    if run.kind == "retriever" and (documents := run.first(FieldReader.documents)):
         return "\n\n".join(f"[{number}] {text}" for number, text in enumerate(documents, 1))
     result = result_of(run)
     return result.text if result else ""
 
 
-def _repeats(result: str, within: Sequence[Turn]) -> bool:
+def _repeats(result: str, last: Turn) -> bool:
     """Whether a call's result is only the last thing said inside it: an agent's answer, or an inner call's result."""
-    if not within:
-        return False
-    last = within[-1]
     if result == last.text or last.step_type != "answer":
         return result == last.text
     if is_dump(result):
         # A framework's dump of the whole run holds the answer, but a tool's own data may hold an "ok" by chance.
         values = argument_values(decoded(result))
-        return quotes(result, last.text) if is_telling(last.text) or len(values) == 1 else quotes(last.text, result)
+        return quotes(result, last.text) if is_distinctive(last.text) or len(values) == 1 else quotes(last.text, result)
     return restates(last.text, result) or (
         restates(result, last.text) and len(result) - len(last.text) <= _LONGEST_LABEL
     )

@@ -6,31 +6,24 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from otel_runtree.dialects.run import Kind, Run
 from otel_runtree.item import RunNode, RunType
-from otel_runtree.tree.totals import shown
-from otel_runtree.tree.turns import Script, timestamp
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.totals import rounded
+from otel_runtree.tree.turns import Conversation, timestamp
 
-_RUN_TYPES: dict[Kind, RunType] = {
-    "agent": "chain",
-    "chain": "chain",
-    "llm": "llm",
-    "embedding": "llm",
-    "tool": "tool",
-    "retriever": "retriever",
-}
 _NOT_IN_IDS = re.compile(r"[^\w.-]+")
+# Some applications name a span after its whole task, which would make an unusable id.
 _LONGEST_SLUG = 60
 
 
-def nodes_of(runs: Sequence[Run], script: Script, *, with_trace_ids: bool) -> list[RunNode]:
+def nodes_of(runs: Sequence[Run], conversation: Conversation, *, with_trace_ids: bool) -> list[RunNode]:
     """Also names the runs, and ties each turn to the run that shows it."""
     _name(runs)
     ranges: dict[Run, tuple[int, int]] = {}
-    for index, (turn, run) in enumerate(zip(script.turns, script.runs, strict=True)):
-        home = run.home or run
-        turn.run_id = home.node_id
-        ranges[home] = (ranges[home][0] if home in ranges else index, index)
+    for index, (turn, run) in enumerate(zip(conversation.turns, conversation.runs, strict=True)):
+        shown_as = run.shown_as or run
+        turn.run_id = shown_as.node_id
+        ranges[shown_as] = (ranges[shown_as][0] if shown_as in ranges else index, index)
     for run in reversed(runs):
         if run.parent and (own := ranges.get(run)):
             first, last = ranges.get(run.parent, own)
@@ -39,8 +32,8 @@ def nodes_of(runs: Sequence[Run], script: Script, *, with_trace_ids: bool) -> li
 
 
 def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> RunNode:
-    span = run.readings[0].span if run.readings else None
-    run_type = _RUN_TYPES[run.kind]
+    span = run.span if run.spans else None
+    run_type: RunType = "chain" if run.kind == "agent" else "llm" if run.kind == "embedding" else run.kind
     is_timed = span.end_ns is not None and (span.start_ns or not run.start) if span else run.parent is None
     return RunNode(
         id=run.node_id,
@@ -54,13 +47,13 @@ def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> 
         started_at=timestamp(run.start),
         duration_ms=(run.end - run.start + 50_000) // 100_000 / 10 if is_timed else None,
         model=run.model,
-        usage=shown(run.total),
+        usage=rounded(run.total),
         error=run.error or None,
     )
 
 
 def _name(runs: Sequence[Run]) -> None:
-    """Ids that stay the same from trace to trace. Agents choose first, since bindings name them."""
+    """Give ids that stay the same from trace to trace. Agents get theirs first, since Potato's bindings name them."""
     counts: dict[str, int] = {}
     taken = set()
     for run in sorted(runs, key=lambda run: run.kind != "agent"):

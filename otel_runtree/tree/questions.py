@@ -1,4 +1,4 @@
-"""The user's own words, as against the copies that templates and delegations make of them."""
+"""Tells the user's own words from the copies that prompt templates and delegations make of them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from otel_runtree.dialects.media import placeholders_in
-from otel_runtree.dialects.run import Run
-from otel_runtree.tree.wording import alike, holds_arguments, restates
+from otel_runtree.dialects.message import placeholders_in
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.search import MAX_CANDIDATES, warn_of_limit
+from otel_runtree.tree.wording import holds_arguments, restates, same_or_quoted
 
-_MOST_TASKS = 4
 
-
-class Task(NamedTuple):
+class RecordedTask(NamedTuple):
     """A bare task, and the outermost run that recorded it."""
 
     text: str
@@ -23,38 +24,40 @@ class Task(NamedTuple):
 class Questions:
     def __init__(self, llms: Sequence[Run]) -> None:
         self._llms = llms
-        self._tasks: dict[Run, tuple[Task, ...]] = {}
+        self._tasks: dict[Run, tuple[RecordedTask, ...]] = {}
         self._templates: dict[Run, str | None] = {}
-        """For each task that has been told, the template that it was found in."""
+        """For each task that has been shown, the template that it was found in."""
 
-    def as_asked(self, llm: Run, text: str) -> str | None:
-        """What to show for a user message that is new to this model call. None if it is only a copy."""
+    def as_asked(self, llm: Run, text: str) -> str | Rule:
+        """The text to show for a user message that is new to this model call, or the rule that makes it a copy."""
         if _is_delegated_task(llm, text):
-            return None
-        for task in self._above(llm):
+            return Rule.DELEGATED_TASK
+        for task in self._tasks_above(llm):
             if not _holds(text, task.text):
                 continue
             template, _, rest = text.partition(task.text)
             if task.run not in self._templates:
                 self._templates[task.run] = template
                 return "\n".join([*placeholders_in(template), task.text, *placeholders_in(rest)])
-            told_in = self._templates[task.run]
-            is_copy = told_in != "" if text == task.text else told_in == template
-            return None if is_copy and llm.previous is None else text
+            shown_in = self._templates[task.run]
+            is_copy = shown_in != "" if text == task.text else shown_in == template
+            return Rule.TASK_COPY if is_copy and llm.previous is None else text
         return text
 
     def is_asked_in(self, llm: Run) -> bool:
-        """Whether a task that is still untold stands in this call's input."""
-        untold = [task.text for task in self._above(llm) if task.run not in self._templates]
-        return any(_holds(message.text, text) for text in untold for message in llm.news if message.role == "user")
+        """Whether a task that is still unshown stands in this call's input."""
+        unshown = [task.text for task in self._tasks_above(llm) if task.run not in self._templates]
+        return any(
+            _holds(message.text, text) for text in unshown for message in llm.new_messages if message.role == "user"
+        )
 
-    def unheard(self, agent: Run, first_llm: Run | None) -> Task | None:
+    def task_outside_messages(self, agent: Run, first_llm: Run | None) -> RecordedTask | None:
         """A task that the agent was given and that its first model call does not bring."""
         heard = [message.text for message in first_llm.inputs if message.role == "user"] if first_llm else []
-        if not heard and not self._above(agent) and (last := _last_question(agent)):
-            self._tasks[agent] = (Task(last, agent),)
-        for task in self._above(agent):
-            if task.run in self._templates or any(alike(text, task.text) for text in heard):
+        if not heard and not self._tasks_above(agent) and (last := agent.first(FieldReader.last_question)):
+            self._tasks[agent] = (RecordedTask(last, agent),)
+        for task in self._tasks_above(agent):
+            if task.run in self._templates or any(same_or_quoted(text, task.text) for text in heard):
                 continue
             # Beside real messages, a single word is more likely an id than a question.
             if not heard or (" " in task.text and task.text not in self._follow_ups):
@@ -65,14 +68,14 @@ class Questions:
     @cached_property
     def _follow_ups(self) -> set[str]:
         """An agent that spans a whole chat may record its last question as its input."""
-        return {message.text for llm in self._llms if llm.previous for message in llm.news}
+        return {message.text for llm in self._llms if llm.previous for message in llm.new_messages}
 
     def add_query(self, agent: Run, retriever: Run) -> None:
         """Where nothing else records the question, the first search often does."""
-        if not self._above(agent) and (query := query_of(retriever)):
-            self._tasks[agent] = (Task(query, retriever),)
+        if not self._tasks_above(agent) and (query := retriever.first(FieldReader.task)):
+            self._tasks[agent] = (RecordedTask(query, retriever),)
 
-    def _above(self, start: Run) -> tuple[Task, ...]:
+    def _tasks_above(self, start: Run) -> tuple[RecordedTask, ...]:
         path = []
         run: Run | None = start
         while run and run not in self._tasks:
@@ -81,28 +84,22 @@ class Questions:
         tasks = self._tasks[run] if run else ()
         for run in reversed(path):
             text = _own_task(run)
-            if text and all(text != task.text for task in tasks):
-                tasks = (*tasks[-_MOST_TASKS:], Task(text, run))
+            if text and len(tasks) == MAX_CANDIDATES:
+                warn_of_limit(run)
+            elif text and all(text != task.text for task in tasks):
+                tasks = (*tasks, RecordedTask(text, run))
             self._tasks[run] = tasks
         return tasks
-
-
-def query_of(retriever: Run) -> str | None:
-    return next(filter(None, (reading.task() for reading in retriever.readings)), None)
-
-
-def _last_question(agent: Run) -> str | None:
-    return next(filter(None, (reading.task(from_history=True) for reading in agent.readings)), None)
 
 
 def _own_task(run: Run) -> str | None:
     if run.kind == "chain":
         # A wrapper's input is the framework's whole state. Only the outermost is worth parsing.
-        if run.wrapper and run.parent and run.parent.readings:
-            return run.get("task")  # type: ignore[no-any-return]
+        if run.is_wrapper and run.parent and run.parent.spans:
+            return run.stated("task")  # type: ignore[no-any-return]
     elif run.kind != "agent" or run.is_delegated:
         return None
-    return query_of(run)
+    return run.first(FieldReader.task)
 
 
 def _holds(text: str, task: str) -> bool:
@@ -112,8 +109,8 @@ def _holds(text: str, task: str) -> bool:
 def _is_delegated_task(llm: Run, text: str) -> bool:
     if llm.opened_by and holds_arguments(text, llm.opened_by.arguments):
         return True
-    holder = llm.holder
-    if not holder or (llm.previous and llm.previous.holder is holder) or not (holder.request or holder.tool):
+    outer = llm.enclosing_run
+    if not outer or (llm.previous and llm.previous.enclosing_run is outer) or not (outer.request or outer.tool):
         return False
-    arguments = holder.request.arguments if holder.request else (holder.tool or holder).recorded_arguments()
+    arguments = outer.request.arguments if outer.request else (outer.tool or outer).recorded_arguments()
     return holds_arguments(text, arguments)

@@ -1,13 +1,17 @@
-"""Runs into one tree, whatever is missing or circular."""
+"""Links runs into one tree, even if parents are missing or form a cycle."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-from otel_runtree.dialects.run import Run
-from otel_runtree.span import Span
+from otel_runtree.cycles import parent_cycles
+from otel_runtree.tree.decisions import Decisions
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.search import bounded
 
 
 class Rooted(NamedTuple):
@@ -16,23 +20,23 @@ class Rooted(NamedTuple):
     complete: bool
 
 
-def repair(runs: list[Run]) -> Rooted:
+def repair(runs: list[Run], decisions: Decisions) -> Rooted:
     """Give every run but the root a parent. `runs` is in order of start."""
     by_id = {run.id: run for run in runs}
     tops, orphans = [], []
     for run in runs:
-        parent_id = _span(run).parent_id
+        parent_id = run.span.parent_id
         if parent_id is None:
             tops.append(run)
         elif parent_id in by_id:
             run.parent = by_id[parent_id]
         else:
             orphans.append(run)
-    orphans += _cut_cycles(runs)
+    orphans += cut_cycles(runs)
     if not tops:
-        tops = [run for run in orphans if _span(run).parent_is_remote]
-        orphans = [run for run in orphans if not _span(run).parent_is_remote]
-    complete = bool(tops) and not orphans and all(_span(run).end_ns is not None for run in runs)
+        tops = [run for run in orphans if run.span.parent_is_remote]
+        orphans = [run for run in orphans if not run.span.parent_is_remote]
+    complete = bool(tops) and not orphans and all(run.span.end_ns is not None for run in runs)
     if orphans:
         _hang_by_time(runs, orphans)
     loose = tops or [run for run in orphans if run.parent is None]
@@ -50,37 +54,25 @@ def repair(runs: list[Run]) -> Rooted:
     for run in orphans:
         if tops or run not in loose:
             run.warn("missing_parent", "This span's parent is missing, so it was placed by its time.")
-    return Rooted(root, runs if root.readings else [root, *runs], complete)
+            decisions.note("moved", Rule.MISSING_PARENT, run, run.parent)
+    return Rooted(root, runs if root.spans else [root, *runs], complete)
 
 
 def made_up_root(name: str, tops: Sequence[Run]) -> Run:
     last = max(tops, key=lambda run: run.end)
-    root = Run(id=tops[0].id, name=name, kind="chain", start=min(run.start for run in tops), end=last.end)
-    root.status, root.paused = last.status, last.paused
+    root = Run(id=tops[0].id, spans=[], name=name, kind="chain", start=min(run.start for run in tops), end=last.end)
+    root.status, root.is_paused = last.status, last.is_paused
     for run in tops:
         run.parent = root
     return root
 
 
-def _span(run: Run) -> Span:
-    return run.readings[0].span
-
-
-def _cut_cycles(runs: Sequence[Run]) -> list[Run]:
+def cut_cycles(runs: Sequence[Run]) -> list[Run]:
     """Cut each cycle above its earliest run, and return those runs."""
-    walk_of: dict[Run, int] = {}
     cut = []
-    for walk, start in enumerate(runs):
-        run: Run | None = start
-        while run and run not in walk_of:
-            walk_of[run] = walk
-            run = run.parent
-        if run and walk_of[run] == walk:
-            cycle = [run]
-            while (above := cycle[-1].parent) and above is not run:
-                cycle.append(above)
-            cut.append(min(cycle, key=lambda member: (member.start, -member.end, member.id)))
-            cut[-1].parent = None
+    for cycle in parent_cycles(runs, attrgetter("parent")):
+        cut.append(min(cycle, key=lambda run: (run.start, -run.end, run.id)))
+        cut[-1].parent = None
     return cut
 
 
@@ -88,8 +80,8 @@ def _hang_by_time(runs: Sequence[Run], orphans: Sequence[Run]) -> None:
     """Orphans of one missing parent stay together, under the tightest run that encloses them all."""
     families: dict[str | None, list[Run]] = {}
     for run in orphans:
-        families.setdefault(_span(run).parent_id, []).append(run)
-    # A model call encloses nothing, and a tool that merely ran beside the orphans would swallow them.
+        families.setdefault(run.span.parent_id, []).append(run)
+    # A model call holds no other work, and a tool with no children most likely only ran beside the orphans.
     parents = {run.parent for run in runs}
     hosts = [run for run in runs if run.kind in ("chain", "agent") or (run.kind == "tool" and run in parents)]
     events: list[tuple[int, int, int, Run | list[Run]]] = [(run.start, -run.end, 0, run) for run in hosts]
@@ -106,7 +98,7 @@ def _hang_by_time(runs: Sequence[Run], orphans: Sequence[Run]) -> None:
             continue
         tightest = bisect_right(enclosing, negative_end, key=lambda run: -run.end)
         family = set(subject)
-        candidates = reversed(enclosing[max(0, tightest - 64) : tightest])
+        candidates = bounded(subject[0], (enclosing[at] for at in reversed(range(tightest))))
         host = next((run for run in candidates if _top(run, tops) not in family), None)
         for run in subject:
             run.parent = host

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from otel_runtree.dialects.message import Message
-from otel_runtree.dialects.run import Run
-from otel_runtree.tree.wording import alike
+from otel_runtree.tree.run import Run
+from otel_runtree.tree.wording import same_or_quoted
 
+# Room for a label such as `\nAssistant: ` between a prompt and the reply that was appended to it.
 _LONGEST_SPEAKER_LABEL = 20
 
 
-def signs_of(message: Message) -> Iterator[str]:
-    """What a replay may be known by, the most telling first."""
+def match_keys(message: Message) -> Iterator[str]:
+    """The keys by which a replay of the message may be recognised, the most specific first."""
     for call in message.calls:
         if call.id:
             yield f"\0{call.id}"
@@ -24,15 +25,15 @@ def signs_of(message: Message) -> Iterator[str]:
 
 
 def is_loose_copy(message: Message, earlier: Message) -> bool:
-    return message.role == earlier.role and alike(message.text, earlier.text)
+    return message.role == earlier.role and same_or_quoted(message.text, earlier.text)
 
 
 def are_out_of_order(llms: Sequence[Run]) -> bool:
-    """Whether one replays what only a later one says. A coarse clock leaves their order to their random ids."""
-    first_said = {sign: at for at, llm in reversed(list(enumerate(llms))) if llm.reply for sign in signs_of(llm.reply)}
+    """True if a call replays what only a later one says. Under a coarse clock, their random ids decided the order."""
+    first_said = {key: at for at, llm in reversed(list(enumerate(llms))) if llm.reply for key in match_keys(llm.reply)}
     for at, llm in enumerate(llms):
         replay = next((message for message in reversed(llm.inputs) if message.role == "assistant"), None)
-        if replay and any(first_said.get(sign, at) > at for sign in signs_of(replay)):
+        if replay and any(first_said.get(key, at) > at for key in match_keys(replay)):
             return True
     return False
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from otel_runtree.dialects.run import Run
 from otel_runtree.item import Usage
 from otel_runtree.prices import Prices
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
 from otel_runtree.tree.turns import is_date
 
 
@@ -18,11 +19,12 @@ def total(tree: Tree, prices: Prices) -> None:
     for run in reversed(tree.runs):
         is_model_call = run.kind in ("llm", "embedding")
         if _has_figures(run.total) and not (run.kind == "llm" and _holds_only_embeddings(run)):
+            tree.decisions.note("usage_ignored", Rule.USAGE_BENEATH, run)
             run.usage = None
         elif not is_model_call:
             _take_own_figure(run)
         if run.usage:
-            _price(run, run.usage, prices)
+            run.usage = _priced(run, run.usage, prices)
             if run.usage.cost_usd is None and run.model not in unpriced_models:
                 unpriced_models.add(run.model)
                 run.warn("unpriced_model", f"No price is known for {run.model or 'a call that names no model'}.")
@@ -35,7 +37,7 @@ def total(tree: Tree, prices: Prices) -> None:
             run.parent.total = _sum(run.parent.total, run.total)
 
 
-def shown(usage: Usage | None) -> Usage | None:
+def rounded(usage: Usage | None) -> Usage | None:
     if not usage or not _has_figures(usage):
         return None
     if usage.cost_usd is None:
@@ -51,7 +53,7 @@ def _has_figures(usage: Usage | None) -> bool:
 
 def _was_made(llm: Run) -> bool:
     """A transcript's last prompt may never have been sent."""
-    return bool(llm.reply or (llm.news and not llm.get("messages_are_new")))
+    return bool(llm.reply or (llm.new_messages and not llm.stated("messages_are_new")))
 
 
 def _holds_only_embeddings(run: Run) -> bool:
@@ -59,9 +61,9 @@ def _holds_only_embeddings(run: Run) -> bool:
 
 
 def _take_own_figure(run: Run) -> None:
-    for reading in run.readings:
-        if reading.plan.has_usage and (usage := reading.usage()):
-            run.usage, run.model = usage, run.get("model")
+    for facts in run.spans:
+        if facts.fields.has_usage() and (usage := facts.fields.usage()):
+            run.usage, run.model = usage, run.stated("model")
             run.warn(
                 "usage_from_parent",
                 "No model call beneath this run has usage, so its own figure is used. It may be partial.",
@@ -69,17 +71,17 @@ def _take_own_figure(run: Run) -> None:
             return
 
 
-def _price(run: Run, usage: Usage, prices: Prices) -> None:
-    usage.cost_usd = prices.cost(
+def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
+    cost = prices.cost(
         run.model,
         usage,
-        provider=run.get("provider"),
+        provider=run.stated("provider"),
         at_ns=run.start if is_date(run.start) else 0,
-        speed=run.get("speed"),
-        web_searches=run.get("web_searches") or 0,
+        speed=run.stated("speed"),
+        web_searches=run.stated("web_searches") or 0,
         reported=usage.cost_usd,
     )
-    usage.unpriced_calls = 1 if usage.cost_usd is None else None
+    return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
 
 
 def _sum(one: Usage | None, other: Usage) -> Usage:

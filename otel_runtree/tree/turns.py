@@ -1,12 +1,13 @@
-"""The conversation while it is being written: turns, each beside the run that it belongs to."""
+"""The conversation while it is being written: the turns, and for each the run that it belongs to."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 from time import gmtime, strftime
 
-from otel_runtree.dialects.run import YEAR_NS, Run
+from otel_runtree.dialects.facts import YEAR_NS
 from otel_runtree.item import Turn
+from otel_runtree.tree.run import Run
 
 _MILLISECONDS = [f".{count:03}Z" for count in range(1000)]
 _SPEAKERS = {
@@ -20,7 +21,7 @@ _SPEAKERS = {
 }
 
 
-class Script:
+class Conversation:
     def __init__(self) -> None:
         self.turns: list[Turn] = []
         self.runs: list[Run] = []

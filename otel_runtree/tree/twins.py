@@ -1,24 +1,29 @@
-"""Two spans that record one piece of work become one run."""
+"""Merges twins: two spans that record one piece of work.
+
+With a framework's and a provider SDK's instrumentation both on, one model call arrives as two spans:
+
+    agent                                            agent
+    └─ ChatOpenAI    messages, no cached tokens  =>  └─ one run with the messages, the full usage,
+       └─ openai.chat    usage, response id             and the times of the inner span
+
+Twins may also be siblings, or hang far apart when one span lost its context. This file finds the candidates, through
+dictionaries and never by comparing every pair, and combines the fields. `evidence.py` says whether two are twins.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 
-from otel_runtree.dialects.run import Run
+from msgspec.structs import replace
+
 from otel_runtree.item import Usage
-from otel_runtree.tree.hierarchy import Tree, is_above, members, merge, survivor
-from otel_runtree.tree.sameness import (
-    are_one_call,
-    are_two_calls,
-    is_distant_twin,
-    is_inner_twin,
-    outputs_differ,
-    overlap,
-    same_recorder,
-)
-
-_RECENT = 16
+from otel_runtree.tree.decisions import contents_of
+from otel_runtree.tree.evidence import SLACK_NS, Question, are_two_calls, overlap, response_id_of, weigh
+from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run, is_above, survivor
+from otel_runtree.tree.search import bounded, unexpired
 
 
 def merge_twins(tree: Tree) -> None:
@@ -27,96 +32,122 @@ def merge_twins(tree: Tree) -> None:
             tree.relink()
 
 
-def _demote_roll_ups(tree: Tree) -> bool:
-    """A "model call" around several is the loop that made them."""
-    held: dict[Run, list[Run]] = {}
-    for run in tree.by_start:
-        if run.kind == "llm" and run.holder and run.holder.kind == "llm" and run.status != "error":
-            held.setdefault(run.holder, []).append(run)
-    loops = [outer for outer, inner in held.items() if any(are_two_calls(*pair) for pair in pairwise(inner))]
-    for outer in loops:
-        outer.kind, outer.reply, outer.usage, outer.model = "chain", None, None, None
-    return bool(loops)
+class _Earlier:
+    """The runs seen so far, by key and by who recorded them. Runs must be asked about in order of start."""
+
+    def __init__(self) -> None:
+        self._pools: dict[Hashable, dict[frozenset[Hashable], list[Run]]] = {}
+
+    def add(self, run: Run, keys: Iterable[Hashable]) -> None:
+        for key in keys:
+            self._pools.setdefault(key, {}).setdefault(run.recorders, []).append(run)
+
+    def find(self, run: Run, key: Hashable, *, is_id: bool = False, any_recorder: bool = False) -> Iterator[Run]:
+        """Those of other recorders that are still open. An id also finds their ended runs, and its own open ones."""
+        for recorders, pool in self._pools.get(key, {}).items():
+            is_other = recorders.isdisjoint(run.recorders)
+            if is_other or is_id or any_recorder:
+                yield from _open_runs(pool, recorders, 0 if is_id and is_other else run.start - SLACK_NS)
 
 
-def _merge_model_calls(tree: Tree) -> bool:
-    merged = False
-    for run in tree.runs:
-        outer = run.holder and survivor(run.holder)
-        is_nested = outer and outer.kind == run.kind and run.kind in ("llm", "embedding")
-        if (
-            outer
-            and is_nested
-            and not outputs_differ(outer, run)
-            and (run.status != "error" or outer.status == "error")
-        ):
-            _merge_model_call(outer, run)
-            merged = True
+def _open_runs(pool: list[Run], recorders: frozenset[Hashable], at_ns: int) -> Iterator[Run]:
+    # A run that has gained a recorder by a merge is in another pool by now.
+    return unexpired(pool, lambda run: run.merged_into or run.end < at_ns or run.recorders != recorders)
 
-    calls = _outer_first(tree.of_kind("llm"))
-    response_ids = [run.response_id for run in calls if run.response_id]
-    if len(set(response_ids)) == len(response_ids) and not any(map(overlap, calls, calls[1:])):
-        return merged
-    seen: dict[Hashable, list[Run]] = {}
-    for run in calls:
-        signs = _signs(run)
-        earlier = (survivor(other) for sign in signs for other in reversed(seen.get(sign, ())[-_RECENT:]))
-        if twin := next((other for other in earlier if are_one_call(other, run)), None):
-            # The better place is the deeper one: spans that lose their context hang near the root.
-            keeper, other = (run, twin) if _depth(run) > _depth(twin) and not is_above(twin, run) else (twin, run)
-            _merge_model_call(keeper, other)
-            merged = True
-        for sign in signs:
-            seen.setdefault(sign, []).append(run)
-    return merged
+
+def _twin_among(tree: Tree, question: Question, run: Run, candidates: Iterable[Run]) -> tuple[Run, Rule] | None:
+    for other in bounded(run, candidates):
+        if other is not run and (evidence := weigh(question, other, run)):
+            if evidence.is_match:
+                return other, evidence.rule
+            tree.decisions.note("kept_apart", evidence.rule, run, other)
+    return None
+
+
+def _outer_of_its_kind(run: Run) -> list[Run]:
+    return [survivor(run.enclosing_run)] if run.enclosing_run and run.enclosing_run.kind == run.kind else []
 
 
 def _outer_first(runs: Sequence[Run]) -> list[Run]:
     return sorted((run for run in runs if not run.merged_into), key=lambda run: (run.start, -run.end))
 
 
-def _signs(run: Run) -> list[Hashable]:
-    signs: list[Hashable] = [("id", run.response_id)] if run.response_id else []
-    if run.usage:
-        signs.append(run.usage.output_tokens)
-    if run.reply:
-        signs.append(run.reply.text or tuple(call.name for call in run.reply.calls))
-    return signs
+def _demote_roll_ups(tree: Tree) -> bool:
+    """A model span around several model calls is the loop that made them."""
+    demoted = False
+    for outer in [run for run in tree.by_start if run.kind == "llm" and len(run.members) > 1]:
+        inner = [run for run in outer.members if run.spans[0].kind == "llm" and run.status != "error"]
+        if any(are_two_calls(*pair) for pair in pairwise(inner)):
+            tree.decisions.note("reclassified", Rule.ROLL_UP, outer)
+            _drop_exchange(tree, Rule.ROLL_UP, outer)
+            outer.kind, outer.reply, outer.usage, outer.model, demoted = "chain", None, None, None, True
+    return demoted
 
 
-def _depth(run: Run) -> int:
-    depth = 0
-    while run.parent and depth < 200:
-        run, depth = run.parent, depth + 1
-    return depth
+def _drop_exchange(tree: Tree, rule: Rule, llm: Run) -> None:
+    if tree.decisions.is_recorded:
+        tree.decisions.drop(rule, llm, *llm.instructions, *llm.inputs, *contents_of(llm.reply), *llm.hosted_results)
 
 
-def _merge_model_call(keeper: Run, other: Run) -> None:
+def _merge_model_calls(tree: Tree) -> bool:
+    merged = False
+    for run in tree.runs:
+        is_call = run.kind in ("llm", "embedding")
+        if is_call and (outer := _outer_of_its_kind(run)) and (twin := _twin_among(tree, "model_twins", run, outer)):
+            _merge_model_call(tree, twin[1], twin[0], run)
+            merged = True
+
+    calls = _outer_first(tree.of_kind("llm"))
+    response_ids = [run.response_id for run in calls if run.response_id]
+    if len(set(response_ids)) == len(response_ids) and not any(map(overlap, calls, calls[1:])):
+        return merged
+    earlier = _Earlier()
+    for run in calls:
+        candidates = (one for key in _output_keys(run) for one in earlier.find(run, key, is_id=key == run.response_id))
+        if twin := _twin_among(tree, "model_twins", run, candidates):
+            other, rule = twin
+            # The better place is the deeper one: spans that lose their context hang near the root.
+            run, other = (run, other) if run.depth > other.depth and not is_above(other, run) else (other, run)
+            _merge_model_call(tree, rule, run, other)
+            merged = True
+        earlier.add(run, _output_keys(run))
+    return merged
+
+
+def _output_keys(run: Run) -> list[Hashable]:
+    """What a model call shares with its twin, the most specific first."""
+    reply = run.reply and (run.reply.text, () if run.reply.text else tuple(call.name for call in run.reply.calls))
+    keys: list[Hashable] = [key for key in (run.response_id, reply) if key]
+    return [*keys, ("tokens", run.usage.output_tokens)] if run.usage else keys
+
+
+def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:
     # The span that ends first is the nearer to the wire; the other may stay open while the tools run.
     inner, outer = (keeper, other) if (keeper.end, keeper.id) < (other.end, other.id) else (other, keeper)
     if keeper.end == other.end and keeper.start != other.start:
         inner, outer = (keeper, other) if keeper.start > other.start else (other, keeper)
-    merge(keeper, other)
+    # The later steps record what becomes of the copy that is kept, which overrides this.
+    _drop_exchange(tree, Rule.TWIN_RECORD, inner)
+    _drop_exchange(tree, Rule.TWIN_RECORD, outer)
+    tree.decisions.merge(rule, keeper, other)
     keeper.id, keeper.start, keeper.end = inner.id, min(keeper.start, inner.start), inner.end
     keeper.usage = _richer_usage(inner.usage, outer.usage)
     keeper.model = inner.model or outer.model
-    keeper.response_id = inner.response_id or outer.response_id
+    keeper.response_id = response_id_of(inner) or response_id_of(outer)
     keeper.instructions = inner.instructions or outer.instructions
     keeper.hosted_results = inner.hosted_results or outer.hosted_results
     keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not one.unparsed for one in inputs))
-    replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
-    replies = [reply for reply in (inner.reply, outer.reply) if reply]
-    if replies:
-        keeper.reply = max(replies, key=lambda one: (not one.unparsed, len(one.calls), bool(one.text)))
-        keeper.replied_at = replied_at
+    if replies := [reply for reply in (inner.reply, outer.reply) if reply]:
+        keeper.replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
+        best = max(replies, key=lambda one: (not one.unparsed, len(one.calls), bool(one.text)))
         for reply in replies:
             if not reply.unparsed:
-                keeper.reply.text = keeper.reply.text or reply.text
-                keeper.reply.reasoning = keeper.reply.reasoning or reply.reasoning
+                best = replace(best, text=best.text or reply.text, reasoning=best.reasoning or reply.reasoning)
+        keeper.reply = best
 
 
 def _richer_usage(inner: Usage | None, outer: Usage | None) -> Usage | None:
-    """The larger of each count, since one of the two often leaves the cache out; the inner span's cost."""
+    """Take the larger of each count, since one of the two often leaves the cache out, and the inner span's cost."""
     if not inner or not outer:
         return inner or outer
     pairs = ([getattr(usage, name) for usage in (inner, outer)] for name in Usage.__struct_fields__)
@@ -131,77 +162,59 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
     """Some frameworks run a model's tools, and its retries, inside its span."""
     lifted = False
     for run in tree.runs:
-        holder = run.holder
-        if holder and holder.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
+        outer = run.enclosing_run
+        if outer and outer.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
             if run.kind != "llm":
-                holder.end = min(holder.end, max(holder.start, run.start))
-            elif run.status == "error" and holder.status == "success" and run.end <= holder.end:
-                holder.start = max(holder.start, run.end)
-            run.parent, lifted = holder.parent, True
+                outer.end = min(outer.end, max(outer.start, run.start))
+            elif run.status == "error" and outer.status == "success" and run.end <= outer.end:
+                outer.start = max(outer.start, run.end)
+            tree.decisions.move(Rule.INSIDE_MODEL_CALL, run, outer.parent)
+            lifted = True
     return lifted
 
 
 def _merge_tools(tree: Tree) -> bool:
     merged = False
-    by_name: dict[str, list[Run]] = {}
-    calls = tree.of_kind("tool", "retriever")
-    held = members(tree) if any(run.holder and run.holder.kind == run.kind for run in calls) else {}
-    for run in _outer_first(calls):
-        holder = run.holder
-        same_name = by_name.setdefault(run.name, [])
-        if holder and holder.kind == run.kind and len(held[holder]) == 1 and is_inner_twin(holder, run):
-            twin: Run | None = survivor(holder)
-        else:
-            twin = next((one for one in reversed(same_name[-_RECENT:]) if is_distant_twin(one, run)), None)
-        if twin and twin is not run:
-            twin.id = run.id if run.end < twin.end else twin.id
-            twin.call_id, twin.result = twin.call_id or run.call_id, twin.result or run.result
-            twin.name, twin.named = (run.name, True) if run.named and not twin.named else (twin.name, twin.named)
-            merge(twin, run)
-            merged = True
-        else:
-            same_name.append(run)
+    earlier = _Earlier()
+    for run in _outer_first(tree.of_kind("tool", "retriever")):
+        by_id = earlier.find(run, run.call_id, is_id=True) if run.call_id else ()
+        by_content = (one for key in _tool_keys(run) for one in earlier.find(run, key))
+        if twin := _twin_among(tree, "tool_twins", run, chain(_outer_of_its_kind(run), by_id, by_content)):
+            keeper, rule = twin
+            tree.decisions.drop(Rule.TWIN_RECORD, run, run.result)
+            keeper.id = run.id if run.end < keeper.end else keeper.id
+            keeper.call_id, keeper.result = keeper.call_id or run.call_id, keeper.result or run.result
+            if run.name_is_chosen and not keeper.name_is_chosen:
+                keeper.name, keeper.name_is_chosen = run.name, True
+            tree.decisions.merge(rule, keeper, run)
+            run, merged = keeper, True
+        earlier.add(run, filter(None, (run.call_id, *_tool_keys(run))))
     return merged
+
+
+def _tool_keys(run: Run) -> list[Hashable]:
+    return [(run.kind, run.name, run.result and run.result.text), (run.kind, run.name)]
 
 
 def _merge_agents(tree: Tree) -> bool:
     agents = tree.of_kind("agent")
-    if len({run.name for run in agents}) == len(agents) and all(run.named for run in agents):
+    if len({run.name for run in agents}) == len(agents) and all(run.name_is_chosen for run in agents):
         return False
-    held = members(tree)
     merged = False
-    beside: dict[Run | None, list[Run]] = {}
+    earlier = _Earlier()
     for run in _outer_first(agents):
-        outer = run.holder
-        siblings = beside.setdefault(outer, [])
-        if outer and outer.kind == "agent" and _only_wraps(outer, run, held[outer]):
-            outer = survivor(outer)
-            outer.name, outer.named = (run.name, True) if run.named else (outer.name, outer.named)
-            merge(outer, run)
-            merged = True
-        elif twin := next((one for one in reversed(siblings[-_RECENT:]) if _is_empty_twin(one, run, held)), None):
-            keeper, empty = (twin, run) if (twin in held, twin.named) >= (run in held, run.named) else (run, twin)
-            merge(keeper, empty)
-            siblings.remove(twin)
+        # Of two siblings that are one agent, at least one holds no calls.
+        keys = [(run.enclosing_run, "empty"), *([] if run.members else [(run.enclosing_run, "busy")])]
+        siblings = (one for key in keys for one in earlier.find(run, key, any_recorder=True))
+        if twin := _twin_among(tree, "agent_twins", run, chain(_outer_of_its_kind(run), siblings)):
+            keeper, rule = twin
+            is_fuller = (bool(run.members), run.name_is_chosen) > (bool(keeper.members), keeper.name_is_chosen)
+            if rule is Rule.NESTED and run.name_is_chosen:
+                keeper.name, keeper.name_is_chosen = run.name, True
+            elif rule is not Rule.NESTED and is_fuller:
+                keeper, run = run, keeper
+            tree.decisions.merge(rule, keeper, run)
             merged = True
         else:
-            siblings.append(run)
+            earlier.add(run, [(run.enclosing_run, "busy" if run.members else "empty")])
     return merged
-
-
-def _only_wraps(outer: Run, inner: Run, held: Sequence[Run]) -> bool:
-    is_nameless = not outer.named or (outer.wrapper and not outer.agent_name and inner.agent_name is not None)
-    if len(held) > 1:
-        # Each of two instrumentations may hang some of the calls under its own span.
-        is_double = outer.name == inner.name and not same_recorder(outer, inner, by_name=False)
-        return is_double and all(run.kind != "agent" or run is inner for run in held)
-    return outer.name == inner.name or is_nameless or not inner.named
-
-
-def _is_empty_twin(first: Run, second: Run, held: dict[Run | None, list[Run]]) -> bool:
-    empty = [run for run in (first, second) if run not in held]
-    if not empty or (first.name != second.name and empty[0].named) or first.merged_into or second.start > first.end:
-        return False
-    # A second run of the same agent would have calls too, or else words or a failure of its own.
-    is_blank = len(empty) == 1 and empty[0].status == "success" and not empty[0].readings[0].has_content()
-    return (is_blank and overlap(first, second)) or not same_recorder(first, second)

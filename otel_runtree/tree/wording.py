@@ -8,39 +8,45 @@ from typing import Any
 
 from otel_runtree.dialects.values import as_json
 
-_TELLING_LENGTH = 12
+# About two words. A shorter text, such as `ok` or `Paris`, turns up inside others by chance.
+_DISTINCTIVE_LENGTH = 12
 # Thai, Lao, Japanese and Chinese put no space between words, and say as much in a few characters.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _CODE_POINT = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))")
 _NOT_WORDS = re.compile(r"\\[nrt]|[\W_]")
 _LABEL_ENDS = "\n:\N{FULLWIDTH COLON}=>\"'`[({“「"
 _VALUE_ENDS = "\r\n<\"'`])}”」"
+# How many spaces and full stops may stand between a text and the label or line end beside it.
 _PADDING = 8
+# Enough of a text to recognise it inside a dump that escaped it in some other way than JSON's.
+_COMPARED_LENGTH = 400
 _DUMP = re.compile(r"[\[{<(]|\w+(?:\(\w+)?=")
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
-def is_telling(text: str) -> bool:
-    """Whether a text is too long to turn up inside another by chance."""
-    return len(text) >= _TELLING_LENGTH or (not text.isascii() and len(_UNSPACED.findall(text)) >= 3)
+def is_distinctive(text: str) -> bool:
+    """True if a text is too long to turn up inside another by chance."""
+    return len(text) >= _DISTINCTIVE_LENGTH or (not text.isascii() and len(_UNSPACED.findall(text)) >= 3)
 
 
 def quotes(whole: str, part: str) -> bool:
     """Whether `whole` is `part`, or holds it in a template or an escaped dump."""
-    if not is_telling(part):
+    if not is_distinctive(part):
         return bool(part) and part in whole and re.search(rf"(?<!\w){re.escape(part)}(?!\w)", whole) is not None
     if part in whole:
         return True
     if "\\" not in whole or len(whole) < len(part):
         return False
-    return as_json(part)[1:-1] in whole or (is_telling(letters := _letters(part[:400])) and letters in _letters(whole))
+    return as_json(part)[1:-1] in whole or (
+        is_distinctive(letters := _letters(part[:_COMPARED_LENGTH])) and letters in _letters(whole)
+    )
 
 
 def _letters(text: str) -> str:
     return _NOT_WORDS.sub("", _CODE_POINT.sub(lambda escape: chr(int(escape[1] or escape[2], 16)), text))
 
 
-def sets_off(whole: str, part: str) -> bool:
+def stands_alone(whole: str, part: str) -> bool:
     """Whether `part` stands by itself in `whole`: on its own line, after a label, or between quotes or tags."""
     at = whole.find(part) if part else -1
     while at >= 0:
@@ -53,11 +59,11 @@ def sets_off(whole: str, part: str) -> bool:
 
 
 def restates(whole: str, part: str) -> bool:
-    """Like `quotes`, but a short text must be set off: `How big is Paris?` does not restate `Paris`."""
-    return quotes(whole, part) if is_telling(part) else sets_off(whole, part)
+    """Like `quotes`, but a short text must stand alone: `How big is Paris?` does not restate `Paris`."""
+    return quotes(whole, part) if is_distinctive(part) else stands_alone(whole, part)
 
 
-def alike(one: str, other: str) -> bool:
+def same_or_quoted(one: str, other: str) -> bool:
     return one == other or quotes(one, other) or quotes(other, one)
 
 
@@ -78,6 +84,16 @@ def argument_values(arguments: Any) -> list[Any]:
     if type(arguments) is tuple:
         return [value for one in arguments for value in (one.values() if type(one) is dict else [one])]
     return [] if arguments is None else [arguments]
+
+
+def arguments_differ(one: Any, other: Any) -> bool:
+    """Either may be inside an envelope, so they differ only if each has a value that the other lacks."""
+    return bool(one and other) and one != other and _has_more(one, other) and _has_more(other, one)
+
+
+def _has_more(arguments: Any, other: Any) -> bool:
+    whole = as_json(other)
+    return any(as_json(value).strip('"') not in whole for value in argument_values(arguments))
 
 
 def main_argument(arguments: Any) -> str:

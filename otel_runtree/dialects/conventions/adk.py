@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.conventions.genai import CAPTURE
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
-from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import one_of
 
 _PREFIX = "gcp.vertex.agent."
@@ -29,11 +31,12 @@ def _as_said(message: Message) -> Message | None:
     return Message("assistant", _QUOTE_MARK.sub("", said[1]).strip()) if said else None
 
 
-def _rewrite(run: Run) -> None:
-    run.inputs = list(filter(None, map(_as_said, run.inputs)))
+def _rewrite(facts: SpanFacts) -> SpanFacts:
+    return replace(facts, inputs=list(filter(None, map(_as_said, facts.inputs))))
 
 
 DIALECT = Dialect(
+    "adk",
     fields={
         # After parallel calls, one more tool span repeats all their results.
         "kind": [Key("gen_ai.tool.name", one_of({"(merged tools)": "wrapper"}))],

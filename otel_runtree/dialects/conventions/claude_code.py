@@ -6,18 +6,14 @@ The spans have the structure and the events have the words and the cost. An even
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.events import event_name
-from otel_runtree.dialects.logged_work import agent_around, says_false, span_of_event
+from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, one_of, present, text_or_none
 from otel_runtree.span import STATUS_ERROR, Attributes, LogRecord, Span
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 _AGENT, _PREFIX, _TYPE = "claude-code", "claude_code.", "span.type"
 _SCOPE = "com.anthropic.claude_code"
@@ -42,21 +38,23 @@ def _type_of(span: Span) -> str:
     return stated.removeprefix(_PREFIX)
 
 
-def _refine(run: Run) -> None:
-    span = run.readings[0].span
-    attributes, kind = span.attributes, _type_of(span)
+def _refine(facts: SpanFacts) -> SpanFacts:
+    attributes, kind = facts.span.attributes, _type_of(facts.span)
     if kind == "interaction":
-        run.kind, run.name, run.named = "agent", _AGENT, True
-    elif kind == "tool" and (name := text_or_none(attributes.get("tool_name"))):
-        run.kind, run.name, run.named = "tool", text_or_none(attributes.get("subagent_type")) or name, True
-        if "tool_input" not in attributes:
-            run.arguments = {name: attributes[key] for key, name in _ARGUMENTS.items() if key in attributes} or None
-    elif kind.startswith("tool.") and (attributes.get("decision") == "reject" or says_false(attributes.get("success"))):
-        # A tool's own span never fails. As a nameless tool, this one becomes its twin and brings the failure.
-        run.kind, run.named, run.status = "tool", False, "error"
-        run.status_message = _REJECTED if "decision" in attributes else text_or_none(attributes.get("error")) or ""
-    elif kind == "llm_request" and says_false(attributes.get("success")):
-        run.status, run.status_message = "error", text_or_none(attributes.get("error")) or run.status_message
+        return replace(facts, kind="agent", name=_AGENT, name_is_chosen=True)
+    if kind == "tool" and (name := text_or_none(attributes.get("tool_name"))):
+        name = text_or_none(attributes.get("subagent_type")) or name
+        known = {argument: attributes[key] for key, argument in _ARGUMENTS.items() if key in attributes}
+        arguments = None if "tool_input" in attributes else known
+        return replace(facts, kind="tool", name=name, name_is_chosen=True, arguments=arguments)
+    if kind.startswith("tool.") and (attributes.get("decision") == "reject" or says_false(attributes.get("success"))):
+        # A tool's own span never fails. As a nameless tool, this child is merged into it and brings the failure.
+        message = _REJECTED if "decision" in attributes else text_or_none(attributes.get("error")) or ""
+        return replace(facts, kind="tool", name_is_chosen=False, status="error", status_message=message)
+    if kind == "llm_request" and says_false(attributes.get("success")):
+        message = text_or_none(attributes.get("error")) or facts.status_message
+        return replace(facts, status="error", status_message=message)
+    return facts
 
 
 def _from_events(span: Span) -> Attributes:
@@ -70,10 +68,10 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Spa
     events = [(name, log) for log in logs if (name := _event_of(log))]
     if not events:
         return ()
-    story = _Story(spans)
+    joiner = _EventJoiner(spans)
     for name, log in events:
-        story.add(name, log)
-    return story.spans()
+        joiner.add(name, log)
+    return joiner.spans()
 
 
 def _event_of(log: LogRecord) -> str | None:
@@ -93,7 +91,9 @@ def _tool_key(attributes: Attributes) -> Hashable:
     return text_or_none(first(attributes, "tool_use_id", "tool_name"))
 
 
-class _Story:
+class _EventJoiner:
+    """Adds each event to the span of the same call, or makes a span for it."""
+
     def __init__(self, spans: Sequence[Span]) -> None:
         self._known = {span.span_id: span for span in spans}
         self._interactions = sorted((s for s in spans if _type_of(s) == "interaction"), key=lambda s: s.start_ns)
@@ -102,7 +102,7 @@ class _Story:
             if (kind := _type_of(span)) in ("llm_request", "tool"):
                 key = (_tool_key if kind == "tool" else _request_key)(span.attributes)
                 self._unclaimed.setdefault((kind, key), []).append(span)
-        self._told: list[Span] = []
+        self._joined: list[Span] = []
         self._made: dict[str, list[Span]] = {}
         """By prompt, the spans that stand in for missing ones."""
         self._prompts: dict[str, LogRecord] = {}
@@ -117,14 +117,14 @@ class _Story:
         elif name in ("api_request", "api_error"):
             about = {"gen_ai.request.model": stated.get("model"), "gen_ai.response.id": stated.get("request_id")}
             error = stated.get("error", "") if name == "api_error" else None
-            self._tell("llm_request", _request_key(stated), log, about, error)
+            self._join("llm_request", _request_key(stated), log, about, error)
         elif name == "tool_result":
             error = first(stated, "error", "error_type") or "" if says_false(stated.get("success")) else None
-            self._tell("tool", _tool_key(stated), log, {}, error)
+            self._join("tool", _tool_key(stated), log, {}, error)
         elif name == "tool_decision" and stated.get("decision") == "reject":
-            self._tell("tool", _tool_key(stated), log, {}, _REJECTED)
+            self._join("tool", _tool_key(stated), log, {}, _REJECTED)
 
-    def _tell(self, kind: str, key: Hashable, log: LogRecord, about: Attributes, error: object) -> None:
+    def _join(self, kind: str, key: Hashable, log: LogRecord, about: Attributes, error: object) -> None:
         attributes = log.attributes | {name: value for name, value in about.items() if value} | {_TYPE: kind}
         span = span_of_event(log, _PREFIX + kind, attributes, error)
         if own := self._unclaimed.get((kind, key)) or self._unclaimed.get(
@@ -134,15 +134,15 @@ class _Story:
             span = replace(own[-1], attributes=attributes | own.pop().attributes, **failure)
         else:
             self._made.setdefault(str(attributes.get("prompt.id")), []).append(span)
-        self._told.append(span)
+        self._joined.append(span)
 
     def spans(self) -> list[Span]:
         self._add_replies()
         agents = [agent for prompt, members in self._made.items() for agent in self._agents(prompt, members)]
-        return [*self._told, *agents]
+        return [*self._joined, *agents]
 
     def _add_replies(self) -> None:
-        calls = [span for span in self._told if _type_of(span) == "llm_request"]
+        calls = [span for span in self._joined if _type_of(span) == "llm_request"]
         by_id = {_request_key(span.attributes): span for span in calls}
         for log in self._replies:
             source = log.attributes.get("query_source")
@@ -150,8 +150,10 @@ class _Story:
             call = by_id.get(_request_key(log.attributes)) if "request_id" in log.attributes else None
             call = call or min(like, key=lambda span: abs((span.end_ns or 0) - log.time_ns), default=None)
             # A title or a suggestion that Claude Code asked for by itself is not the agent's answer.
-            is_aside = call and call.span_id in self._known and _side_agent(call) and "agent_id" not in call.attributes
-            if call and not is_aside and (text := text_or_none(present(log.attributes.get("response")))):
+            is_side_request = (
+                call and call.span_id in self._known and _side_agent(call) and "agent_id" not in call.attributes
+            )
+            if call and not is_side_request and (text := text_or_none(present(log.attributes.get("response")))):
                 call.attributes["gen_ai.output.messages"] = [{"role": "assistant", "content": text}]
 
     def _agents(self, prompt_id: str, members: list[Span]) -> list[Span]:
@@ -185,6 +187,7 @@ def _usage(name: str) -> list[Key]:
 
 
 DIALECT = Dialect(
+    "claude_code",
     fields={
         "kind": [Key(_TYPE, one_of(_KINDS | {_PREFIX + name: kind for name, kind in _KINDS.items()}))],
         "call_id": [Key("tool_use_id", beside="tool_name")],
@@ -206,4 +209,5 @@ DIALECT = Dialect(
     from_events=_from_events,
     from_logs=_from_logs,
     content_switches={_SCOPE: "set OTEL_LOG_USER_PROMPTS, OTEL_LOG_TOOL_DETAILS and OTEL_LOG_TOOL_CONTENT to 1"},
+    non_content=(r"\w+_tokens|duration_ms",),
 )

@@ -1,4 +1,4 @@
-"""What Codex exports over OTLP. Its spans are those of its own code; its events tell of prompts and calls.
+"""What Codex exports over OTLP. Its spans are those of its own code; its events record prompts and calls.
 
 Most events are sent twice: as a log record with their content, and as a span event without.
 """
@@ -6,17 +6,14 @@ Most events are sent twice: as a log record with their content, and as a span ev
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.logged_work import agent_around, says_false, span_of_event
+from otel_runtree.dialects.events import agent_around, says_false, span_of_event
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, present, text_or_none
 from otel_runtree.span import Attributes, LogRecord, Span
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 _AGENT, _PREFIX = "codex", "codex."
 _TURN_USAGE, _INPUT, _OUTPUT = "codex.turn.token_usage.", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"
@@ -39,9 +36,10 @@ _TOOL_KEYS = {
 }
 
 
-def _refine(run: Run) -> None:
-    if any(key.startswith(_TURN_USAGE) for key in run.readings[0].attributes):
-        run.kind, run.name, run.named, run.wrapper = "agent", _AGENT, True, False
+def _refine(facts: SpanFacts) -> SpanFacts:
+    if any(key.startswith(_TURN_USAGE) for key in facts.fields.attributes):
+        return replace(facts, kind="agent", name=_AGENT, name_is_chosen=True, is_wrapper=False)
+    return facts
 
 
 def _events(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[tuple[str, LogRecord]]:
@@ -73,18 +71,18 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Spa
     for span in sorted(spans, key=lambda span: (span.start_ns, span.span_id), reverse=True):
         if _INPUT in span.attributes:
             counted.setdefault(_counts(span), []).append(span)
-    told = []
+    joined = []
     for call in made:
         if own := counted.get(_counts(call)):
             call = replace(own[-1], attributes=call.attributes | own.pop().attributes)
-        told.append(call)
+        joined.append(call)
     model = next((event.attributes["model"] for _, event in reversed(events) if "model" in event.attributes), None)
-    for span in (span for untold in counted.values() for span in untold):
-        told.append(replace(span, attributes={"gen_ai.request.model": model} | span.attributes))
+    for span in (span for unmatched in counted.values() for span in unmatched):
+        joined.append(replace(span, attributes={"gen_ai.request.model": model} | span.attributes))
     known = {span.span_id for span in spans}
-    if loose := [span for span in told if span.span_id not in known and span.parent_id not in known]:
-        told.append(agent_around(loose, _AGENT, loose[0].trace_id, loose[0].parent_id, {}))
-    return told
+    if loose := [span for span in joined if span.span_id not in known and span.parent_id not in known]:
+        joined.append(agent_around(loose, _AGENT, loose[0].trace_id, loose[0].parent_id, {}))
+    return joined
 
 
 def _counts(span: Span) -> tuple[str, str]:
@@ -119,6 +117,7 @@ def _restated(operation: str, keys: dict[str, str], stated: Attributes) -> Attri
 
 
 DIALECT = Dialect(
+    "codex",
     fields={
         "model": [Key("model", beside=f"{_TURN_USAGE}input_tokens"), Key("model", beside="codex.usage.total_tokens")],
         "input_tokens": [f"{_TURN_USAGE}input_tokens"],

@@ -15,6 +15,7 @@ def _first_description(value: Any) -> str | None:
 
 
 DIALECT = Dialect(
+    "crewai",
     fields={
         # OpenLLMetry calls a crew and a task agents too.
         "kind": [
@@ -26,5 +27,5 @@ DIALECT = Dialect(
             Key("crew_tasks", _first_description),
         ],
         "output": [Key("output.value", member("raw"), beside="crew_key")],
-    }
+    },
 )

@@ -7,8 +7,8 @@ import re
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
-from otel_runtree.dialects.run import Run
 
 _MARKER = re.compile(r"^\[\[ ## (\w+) ## \]\]$", re.MULTILINE)
 _DIRECTIONS = "Respond with the corresponding output fields"
@@ -25,13 +25,13 @@ def _plain(message: Message) -> Message:
     return replace(message, text="\n".join([before, *lines]).strip())
 
 
-def _rewrite(run: Run) -> None:
-    run.inputs = [message for message in map(_plain, run.inputs) if message.text or message.role != "user"]
-    run.reply = run.reply and _plain(run.reply)
+def _rewrite(facts: SpanFacts) -> SpanFacts:
+    inputs = [message for message in map(_plain, facts.inputs) if message.text or message.role != "user"]
+    return replace(facts, inputs=inputs, reply=facts.reply and _plain(facts.reply))
 
 
-def _refine(run: Run) -> None:
-    run.final_tools = ("submit",)
+def _refine(facts: SpanFacts) -> SpanFacts:
+    return replace(facts, final_tools=("submit",))
 
 
-DIALECT = Dialect(scopes=("openinference.instrumentation.dspy",), refine=_refine, rewrite=_rewrite)
+DIALECT = Dialect("dspy", scopes=("openinference.instrumentation.dspy",), refine=_refine, rewrite=_rewrite)

@@ -93,6 +93,7 @@ def _usage_keys(*names: str) -> list[str]:
 
 
 DIALECT = Dialect(
+    "genai",
     fields={
         "kind": [Key(OPERATION, one_of(_KINDS))],
         "agent_name": ["gen_ai.agent.name"],
@@ -143,4 +144,8 @@ DIALECT = Dialect(
         "opentelemetry.instrumentation.genai": f"set {CAPTURE}=span_only",
         **{f"opentelemetry.instrumentation.{name}": f"set {CAPTURE}=true" for name in _OLDER_INSTRUMENTATIONS},
     },
+    non_content=(
+        r"gen_ai\.(agent|tool|workflow)\.(name|id|type)",
+        r"gen_ai\.(request|response)\.(finish_reasons|stream|temperature|top_[kp]|max_tokens)",
+    ),
 )

@@ -23,6 +23,7 @@ def _usage(name: str) -> list[Key]:
 
 
 DIALECT = Dialect(
+    "genkit",
     fields={
         "kind": [Key(_SUBTYPE, one_of(_KINDS)), Key("genkit:type", one_of({"util": "wrapper"}))],
         "name": ["genkit:name"],

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.run import Kind, Run
+from otel_runtree.dialects.facts import Kind, SpanFacts
 from otel_runtree.dialects.values import flag
 
 _KINDS: dict[str, Kind] = {
@@ -12,25 +14,26 @@ _KINDS: dict[str, Kind] = {
     "haystack.agent.step.tool": "tool",
 }
 _COMPONENTS: dict[str, Kind] = {"Generator": "llm", "Retriever": "retriever", "Embedder": "embedding"}
-_HOLDERS = ("agent", "agent.step.llm", "agent.step.tool", "component")
+_SECTIONS = ("agent", "agent.step.llm", "agent.step.tool", "component")
 
 
-def _refine(run: Run) -> None:
-    reading = run.readings[0]
-    component = str(reading.attributes.get("haystack.component.type"))
+def _refine(facts: SpanFacts) -> SpanFacts:
+    component = str(facts.fields.attributes.get("haystack.component.type"))
     by_component = (kind for ending, kind in _COMPONENTS.items() if component.endswith(ending))
-    run.kind = _KINDS.get(reading.span.name) or next(by_component, run.kind)
-    if run.kind == "agent":
-        run.name, run.named = "agent", False
+    kind = _KINDS.get(facts.span.name) or next(by_component, facts.kind)
+    return (
+        replace(facts, kind=kind, name="agent", name_is_chosen=False) if kind == "agent" else replace(facts, kind=kind)
+    )
 
 
 DIALECT = Dialect(
+    "haystack",
     fields={
         "name": ["haystack.component.name"],
         "tool_name": ["haystack.tool.name"],
         "error": [Key("haystack.tool.error", lambda value: flag(value) and "error")],
-        "input": [f"haystack.{holder}.input" for holder in _HOLDERS],
-        "output": [f"haystack.{holder}.output" for holder in _HOLDERS],
+        "input": [f"haystack.{section}.input" for section in _SECTIONS],
+        "output": [f"haystack.{section}.output" for section in _SECTIONS],
     },
     scopes=("haystack",),
     marks=("haystack.",),

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import member, quoted_text, text_or_none
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 _PREFIXES = ("langsmith.metadata.", "traceloop.association.properties.", "langfuse.observation.metadata.")
 _NAMES = ("lc_agent_name", "langgraph_node")
@@ -26,26 +26,26 @@ def _metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: decoded(attributes[key]) for name, key in keys if key in attributes}
 
 
-def _refine(run: Run) -> None:
-    if run.kind not in ("chain", "agent"):
-        return
-    reading = run.readings[0]
-    metadata = _metadata(reading.attributes)
+def _refine(facts: SpanFacts) -> SpanFacts:
+    if facts.kind not in ("chain", "agent"):
+        return facts
+    metadata = _metadata(facts.fields.attributes)
     node = metadata.get("langgraph_node")
-    if run.name == metadata.get("lc_agent_name"):
-        run.kind, run.named = "agent", True
-    elif run.name == node:
-        run.kind, run.in_agent_loop = "chain", node in _MODEL_NODES
-        run.wrapper = run.in_agent_loop or bool(_STOCK_NODE.fullmatch(run.name))
-        run.step = not run.wrapper
-    elif node or _STOCK_RUNNABLE.match(run.name):
-        run.wrapper = True
-    elif "langchain" in reading.span.origin.scope_name and reading.has_content():
-        # Unlike other frameworks' spans, a runnable bears the name that the application gave it.
-        run.wrapper = False
+    if facts.name == metadata.get("lc_agent_name"):
+        return replace(facts, kind="agent", name_is_chosen=True)
+    if facts.name == node:
+        calls_model = node in _MODEL_NODES
+        is_stock = calls_model or bool(_STOCK_NODE.fullmatch(facts.name))
+        return replace(facts, kind="chain", parent_is_agent=calls_model, is_wrapper=is_stock, is_step=not is_stock)
+    if node or _STOCK_RUNNABLE.match(facts.name):
+        return replace(facts, is_wrapper=True)
+    # Unlike other frameworks' spans, a runnable bears the name that the application gave it.
+    is_runnable = "langchain" in facts.span.origin.scope_name and facts.fields.has_content()
+    return replace(facts, is_wrapper=False) if is_runnable else facts
 
 
 DIALECT = Dialect(
+    "langchain",
     fields={
         "call_id": [
             *(Key(f"{prefix}lc_tool_call_id", quoted_text) for prefix in _PREFIXES),
@@ -56,4 +56,5 @@ DIALECT = Dialect(
     marks=("metadata", "langsmith.span.kind", "langfuse.observation.type", "traceloop.entity.path", "mlflow.spanType"),
     scopes=("openinference.instrumentation.langchain", "opentelemetry.instrumentation.langchain"),
     refine=_refine,
+    non_content=(r"langsmith\.metadata\.(lc_agent_name|langgraph_node)",),
 )

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, one_of
 from otel_runtree.item import Usage
@@ -47,12 +49,14 @@ def _cost(value: Any) -> float | None:
     return amount(buckets["total"]) if "total" in buckets else sum(filter(None, map(amount, buckets.values()))) or None
 
 
-def _rewrite(run: Run) -> None:
+def _rewrite(facts: SpanFacts) -> SpanFacts:
     """The LangChain callback appends the definitions of the offered tools to the input, as tool messages."""
-    run.inputs = [one for one in run.inputs if one.role != "tool" or one.call_id or not _DEFINITION.match(one.text)]
+    inputs = [one for one in facts.inputs if one.role != "tool" or one.call_id or not _DEFINITION.match(one.text)]
+    return replace(facts, inputs=inputs)
 
 
 DIALECT = Dialect(
+    "langfuse",
     fields={
         "kind": [Key(f"{_OBSERVATION}type", one_of(_KINDS | {"span": "chain"}))],
         "model": [f"{_OBSERVATION}model.name"],

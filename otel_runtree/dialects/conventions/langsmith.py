@@ -10,6 +10,7 @@ _KINDS = {kind: kind for kind in ("llm", "chain", "tool", "retriever", "embeddin
 _METADATA = "langsmith.metadata."
 
 DIALECT = Dialect(
+    "langsmith",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS | {"prompt": "wrapper", "parser": "wrapper"}))],
         "provider": [f"{_METADATA}ls_provider"],
@@ -23,4 +24,5 @@ DIALECT = Dialect(
         "reasoning_tokens": [Key("gen_ai.usage.output_token_details", member("reasoning", parse=count))],
     },
     content_switches={"langsmith": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"},
+    non_content=(r"langsmith\.trace\.name",),
 )

@@ -15,6 +15,7 @@ def _raw(*names: str) -> list[str]:
 
 
 DIALECT = Dialect(
+    "litellm",
     fields={
         "model": _raw("model"),
         "response_id": _raw("id"),

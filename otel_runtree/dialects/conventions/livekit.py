@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.run import Run
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, flag, member
 
 
@@ -14,16 +14,17 @@ def _private(name: str) -> list[str]:
 _CONTEXT, _TEXT, _CALLS = map(_private, ("chat_ctx", "response.text", "response.function_calls"))
 
 
-def _refine(run: Run) -> None:
+def _refine(facts: SpanFacts) -> SpanFacts:
     """Gathers the reply's text and calls as one message."""
-    reading = run.readings[0]
-    attributes = reading.attributes
-    if run.kind == "llm":
-        reply = {"role": "assistant", "content": first(attributes, *_TEXT), "tool_calls": first(attributes, *_CALLS)}
-        reading.attributes = attributes | {key: reply for key in (*_TEXT, *_CALLS) if key in attributes}
+    if facts.kind != "llm":
+        return facts
+    attributes = facts.fields.attributes
+    reply = {"role": "assistant", "content": first(attributes, *_TEXT), "tool_calls": first(attributes, *_CALLS)}
+    return facts.with_attributes({key: reply for key in (*_TEXT, *_CALLS) if key in attributes})
 
 
 DIALECT = Dialect(
+    "livekit",
     fields={
         "kind": [Key("lk.agent_label", lambda _: "agent", beside="lk.job_id")],
         "agent_name": ["lk.agent_label", "lk.agent_name"],

@@ -10,6 +10,7 @@ _CALLS = {"agent_run": "agent", "model_generation": "llm", "model_step": "llm", 
 _KINDS = _CALLS | {"mcp_tool_call": "tool", "workflow_run": "chain", "workflow_step": "chain"}
 
 DIALECT = Dialect(
+    "mastra",
     fields={
         "kind": [Key("mastra.span.type", one_of(_KINDS))],
         "step": [Key("mastra.span.type", one_of({"workflow_step": True}))],

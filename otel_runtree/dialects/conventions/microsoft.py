@@ -5,6 +5,7 @@ from __future__ import annotations
 from otel_runtree.dialects.dialect import Dialect
 
 DIALECT = Dialect(
+    "microsoft",
     scopes=("agent_framework", "semantic_kernel.", "autogen"),
     content_switches={
         "agent_framework": "set ENABLE_SENSITIVE_DATA=true",

@@ -21,6 +21,7 @@ def _unless_null(value: object) -> object:
 
 
 DIALECT = Dialect(
+    "mlflow",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS))],
         "model": [Key("mlflow.llm.model", quoted_text)],

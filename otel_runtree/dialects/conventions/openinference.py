@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import one_of
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 _KIND = "openinference.span.kind"
 _KINDS = {
@@ -23,13 +21,16 @@ _KINDS = {
 }
 
 
-def _refine(run: Run) -> None:
+def _refine(facts: SpanFacts) -> SpanFacts:
     # The OpenAI Agents instrumentor also calls the span around a whole run an agent, but names only the real ones.
-    if run.kind == "agent" and not run.agent_name and run.readings[0].span.origin.scope_name.endswith("openai_agents"):
-        run.kind = "chain"
+    is_whole_run = (
+        facts.kind == "agent" and not facts.agent_name and facts.span.origin.scope_name.endswith("openai_agents")
+    )
+    return replace(facts, kind="chain") if is_whole_run else facts
 
 
 DIALECT = Dialect(
+    "openinference",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS))],
         "agent_name": ["agent.name", "graph.node.name", "graph.node.id"],
@@ -58,4 +59,5 @@ DIALECT = Dialect(
     refine=_refine,
     usage_prefixes=("llm.token_count.", "llm.cost."),
     content_switches={"openinference": "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"},
+    non_content=(r"graph\.node\.parent_id|llm\.finish_reason",),
 )

@@ -11,6 +11,7 @@ _REQUEST_TYPES = {"chat": "llm", "completion": "llm", "embedding": "embedding", 
 _PROPERTY = "traceloop.association.properties."
 
 DIALECT = Dialect(
+    "openllmetry",
     fields={
         "kind": [
             Key(OPERATION, one_of({"vector_db_retrieve": "retriever"})),
@@ -28,4 +29,5 @@ DIALECT = Dialect(
     scopes=("opentelemetry.instrumentation.", "@traceloop/instrumentation", "@opentelemetry/instrumentation"),
     usage_prefixes=("llm.usage.",),
     content_switches={"opentelemetry.instrumentation": "set TRACELOOP_TRACE_CONTENT=true"},
+    non_content=(r"traceloop\.workflow\.name",),
 )

@@ -14,6 +14,7 @@ RESOURCE_KEYS = {
 }
 
 DIALECT = Dialect(
+    "plain",
     fields={
         "model": ["llm.model", "llm.request.model"],
         "error": ["error.type"],
@@ -28,4 +29,9 @@ DIALECT = Dialect(
         "transport": [Key(name, lambda _: True) for name in _TRANSPORT],
     },
     scopes=("a2a-python-sdk", "mcp-python-sdk"),
+    non_content=(
+        r"(agent|tool|workflow)\.(name|id|type)|tool_name|event\.name|exception\.type",
+        r"http\.(route|response\.status_code|status_code)|server\.(address|port)|rpc\.(service|method)",
+        r"service\.(name|namespace|version|instance\.id)|deployment\.environment(\.name)?|telemetry\.(sdk|distro)\.\w+",
+    ),
 )

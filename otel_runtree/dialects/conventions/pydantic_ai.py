@@ -6,10 +6,12 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.conventions.genai import from_message_events
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded, salvaged
-from otel_runtree.dialects.run import Run
 from otel_runtree.dialects.values import member, one_of, text_or_none
 from otel_runtree.span import Event
 
@@ -32,20 +34,21 @@ def _from_events(key: str) -> Callable[[Any], Any]:
     return parse
 
 
-def _refine(run: Run) -> None:
+def _refine(facts: SpanFacts) -> SpanFacts:
     """Logfire names the spans of the OpenAI Agents SDK by a template, with its placeholders unfilled."""
-    reading = run.readings[0]
-    if "{name" in run.name and reading.span.origin.scope_name.endswith("openai_agents"):
-        run.name, run.named = text_or_none(reading.attributes.get("name")) or run.name, True
+    if "{name" in facts.name and facts.span.origin.scope_name.endswith("openai_agents"):
+        return replace(facts, name=text_or_none(facts.fields.attributes.get("name")) or facts.name, name_is_chosen=True)
+    return facts
 
 
 DIALECT = Dialect(
+    "pydantic_ai",
     fields={
         "kind": [
             # A pending span is a copy that Logfire sends when the real one starts.
             Key("logfire.span_type", one_of({"pending_span": "noise", "log": "wrapper"})),
             Key("agent_name", lambda _: "agent", beside="model_name"),
-            Key("logfire.msg_template", lambda template: _AGENTS_SDK_KINDS.get(template.partition(": {")[0])),
+            Key("logfire.msg_template", member(parse=lambda one: _AGENTS_SDK_KINDS.get(str(one).partition(": {")[0]))),
         ],
         "agent_name": [Key("agent_name", beside="model_name")],
         "input": ["request_data"],
@@ -61,4 +64,5 @@ DIALECT = Dialect(
     refine=_refine,
     scopes=("pydantic-ai", "logfire."),
     content_switches={"pydantic-ai": "pass InstrumentationSettings(include_content=True) to Agent.instrument_all()"},
+    non_content=("model_name",),
 )

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import texts
 from otel_runtree.span import Span
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 ORIGINAL = "runtree.original."
 ADDED = "runtree.added"
@@ -29,14 +25,15 @@ def before_export(span: Span) -> Span:
     return replace(span, attributes=kept, end_ns=None if attributes.get("runtree.unfinished") else span.end_ns)
 
 
-def _refine(run: Run) -> None:
-    reading = run.readings[0]
-    for key in reading.plan.own_keys:
-        if key.startswith(_WARNING):
-            reading.warn(key.removeprefix(_WARNING), str(reading.attributes[key]))
+def _refine(facts: SpanFacts) -> SpanFacts:
+    attributes = facts.fields.attributes
+    for key in sorted(key for key in attributes if key.startswith(_WARNING)):
+        facts.fields.warn(key.removeprefix(_WARNING), str(attributes[key]))
+    return facts
 
 
 DIALECT = Dialect(
+    "runtree",
     fields={
         # The export adds such a span for backends that count usage only on model calls.
         "kind": [Key("runtree.stand_in", lambda _: "noise")],
@@ -48,4 +45,5 @@ DIALECT = Dialect(
     },
     marks=(_WARNING,),
     refine=_refine,
+    non_content=(r"runtree\.usage\..+",),
 )

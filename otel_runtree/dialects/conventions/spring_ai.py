@@ -8,6 +8,7 @@ from otel_runtree.dialects.values import one_of
 _KINDS = {"tool_call": "tool", "chat_client": "agent", "advisor": "wrapper", "vector_store": "retriever"}
 
 DIALECT = Dialect(
+    "spring_ai",
     fields={
         "kind": [Key("spring.ai.kind", one_of(_KINDS))],
         "tool_name": ["spring.ai.tool.definition.name"],

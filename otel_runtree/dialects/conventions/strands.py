@@ -21,6 +21,7 @@ def _from_events(span: Span) -> Attributes:
 
 
 DIALECT = Dialect(
+    "strands",
     fields={
         "kind": [Key("event_loop.cycle_id", lambda _: "wrapper")],
         "error": [Key("gen_ai.tool.status", one_of({"error": "error"}))],

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first
-
-if TYPE_CHECKING:
-    from otel_runtree.dialects.run import Run
 
 _OPERATION = "ai.operationId"
 
@@ -23,11 +21,10 @@ def _kind(operation: Any) -> str:
     return "wrapper" if operation.startswith(("ai.embed", "ai.rerank")) else "agent"
 
 
-def _refine(run: Run) -> None:
-    reading = run.readings[0]
-    attributes = reading.attributes
-    if run.kind != "llm" or _OPERATION not in attributes:
-        return
+def _refine(facts: SpanFacts) -> SpanFacts:
+    attributes = facts.fields.attributes
+    if facts.kind != "llm" or _OPERATION not in attributes:
+        return facts
     # The reply is spread over several attributes; gather it as one message under the key of its text.
     reply = {
         "role": "assistant",
@@ -35,16 +32,17 @@ def _refine(run: Run) -> None:
         "reasoning": attributes.get("ai.response.reasoning"),
         "tool_calls": first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"),
     }
-    reading.attributes = attributes | {key: reply for key in _REPLY_KEYS if key in attributes}
+    return facts.with_attributes({key: reply for key in _REPLY_KEYS if key in attributes})
 
 
 def _leaves_cache_out(provider: Any) -> bool | None:
     return "anthropic" in provider or "bedrock" in provider or None
 
 
-_REPLY_KEYS = [f"ai.{holder}.{part}" for holder in ("response", "result") for part in ("text", "object", "toolCalls")]
+_REPLY_KEYS = [f"ai.{section}.{part}" for section in ("response", "result") for part in ("text", "object", "toolCalls")]
 
 DIALECT = Dialect(
+    "vercel",
     fields={
         "kind": [Key(_OPERATION, _kind)],
         "agent_name": ["ai.telemetry.functionId"],
@@ -80,4 +78,5 @@ DIALECT = Dialect(
     content_switches=dict.fromkeys(
         ("ai", "gen_ai"), "leave recordInputs and recordOutputs on in the call's telemetry settings"
     ),
+    non_content=(r"ai\.response\.finishReason",),
 )

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree import jsontext
+from otel_runtree.dialects.keys import is_usage_key
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Usage
 from otel_runtree.sinks.otlp.loop import mark_as_exported
@@ -23,16 +24,6 @@ _COUNTED_KINDS = ("LLM", "EMBEDDING")
 _MLFLOW_KIND, _LANGFUSE_KIND = "mlflow.spanType", "langfuse.observation.type"
 _SYNONYMS = {"CHAT_MODEL": "LLM", "GENERATION": "LLM"}
 _NOT_A_CHAIN = ("LLM", "TOOL", "AGENT", "RETRIEVER", "UNKNOWN")
-_USAGE_PREFIXES = (
-    "gen_ai.usage.",
-    "llm.token_count.",
-    "llm.cost.",
-    "ai.usage.",
-    "langfuse.observation.usage_details",
-    "langfuse.observation.cost_details",
-    "mlflow.chat.tokenUsage",
-    "mlflow.llm.cost",
-)
 
 
 class _AttributeEdit:
@@ -87,7 +78,7 @@ class SpanAnnotator:
             _write_usage(edit, usage)
             return [annotated]
         for key in span.attributes:
-            if key.startswith(_USAGE_PREFIXES):
+            if is_usage_key(key):
                 edit.remove(key)
         return [annotated, _usage_span(annotated, outgoing, usage)] if usage else [annotated]
 

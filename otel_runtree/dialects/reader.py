@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
 
 from otel_runtree.dialects import envelopes
 from otel_runtree.dialects.content import as_recorded, result_text, text_of
-from otel_runtree.dialects.conversation import Histories, messages_in
-from otel_runtree.dialects.indexed import Entry
+from otel_runtree.dialects.conversation import HistoryCache, messages_in
+from otel_runtree.dialects.fields import CountField, Field, Parser
+from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
@@ -20,22 +21,23 @@ from otel_runtree.dialects.values import dig, first, text_or_none
 from otel_runtree.item import Usage
 from otel_runtree.span import Attributes, Span
 
-if TYPE_CHECKING:
-    from otel_runtree.dialects.dialect import Field
-    from otel_runtree.dialects.plan import Plan
-
 T = TypeVar("T")
+# An attribute's name, how to take its value, and how to parse that. A plain tuple unpacks faster than a named one.
+Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 
 # What a parser raises on a value of the wrong shape.
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
+# These are in the order of the fields of `Usage`.
+_USAGE_FIELDS: tuple[Field, ...] = (*get_args(CountField), "cost")
 _MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
 
-class Reading(Struct, eq=False):
+class FieldReader(Struct, eq=False):
     span: Span
     attributes: Attributes
-    """The span's, and what its events add."""
-    plan: Plan
+    """The span's attributes, and those that its events amount to."""
+    sources: dict[str, list[Source]]
+    """For each field that the span has, the attributes that hold it, best first."""
     warnings: dict[tuple[str, str], None] = {}
     """Codes and messages, as an ordered set."""
     requested_model: Any = None
@@ -45,7 +47,8 @@ class Reading(Struct, eq=False):
     """The model's whole response, once something has needed it."""
 
     def get(self, field: Field) -> Any:
-        for key, take, parse in self.plan.sources.get(field, ()):
+        """The field from the first attribute that gives a value, or None."""
+        for key, take, parse in self.sources.get(field, ()):
             try:
                 value = parse(take(self.attributes))
             except _UNREADABLE as error:
@@ -63,11 +66,14 @@ class Reading(Struct, eq=False):
         self.warn("unreadable_attribute", f"Could not read the attribute {key.rstrip('.')} ({type(error).__name__}).")
 
     def _best(
-        self, fields: tuple[Field, ...], convert: Callable[[Reading, Any], T], weigh: Callable[[T], Any] | None = None
+        self,
+        fields: tuple[Field, ...],
+        convert: Callable[[FieldReader, Any], T],
+        weigh: Callable[[T], Any] | None = None,
     ) -> T | None:
-        """What `convert` makes of the first attribute with one of the fields; with `weigh`, of the weightiest."""
+        """What `convert` makes of the first attribute with one of the fields; with `weigh`, of the richest."""
         best = None
-        sources = self.plan.sources
+        sources = self.sources
         for field in fields:
             for key, take, parse in sources.get(field, ()):
                 try:
@@ -89,7 +95,9 @@ class Reading(Struct, eq=False):
             return saved
         return structure
 
-    def _messages(self, fields: tuple[Field, ...], convert: Callable[[Reading, Any], list[Message]]) -> list[Message]:
+    def _messages(
+        self, fields: tuple[Field, ...], convert: Callable[[FieldReader, Any], list[Message]]
+    ) -> list[Message]:
         messages = self._best(fields, convert)
         if not messages:
             return []
@@ -97,12 +105,12 @@ class Reading(Struct, eq=False):
         if (last.text or last.calls) and not (last.unparsed or self.span.dropped_attributes or self.warnings):
             return messages
         # Where attributes were dropped or cut, another attribute may hold more of the same.
-        return self._best(fields, convert, _weight) or messages
+        return self._best(fields, convert, _richness) or messages
 
-    def inputs(self, histories: Histories) -> list[Message]:
-        return self._messages(("messages", "input"), partial(Reading._as_inputs, histories=histories))
+    def inputs(self, histories: HistoryCache) -> list[Message]:
+        return self._messages(("messages", "input"), partial(FieldReader._as_inputs, histories=histories))
 
-    def _as_inputs(self, value: Any, histories: Histories) -> list[Message]:
+    def _as_inputs(self, value: Any, histories: HistoryCache) -> list[Message]:
         request = self._structure(value)
         if self.span.dropped_attributes and type(request) is list:
             request = _without_halved(request)
@@ -112,7 +120,7 @@ class Reading(Struct, eq=False):
         return messages_in(request, "user", histories) or _unparsed("user", value, request)
 
     def outputs(self) -> list[Message]:
-        return self._messages(("reply", "output"), Reading._as_outputs)
+        return self._messages(("reply", "output"), FieldReader._as_outputs)
 
     def _as_outputs(self, value: Any) -> list[Message]:
         structure = str(value) if type(value) in (int, float) else self._structure(value)
@@ -135,12 +143,17 @@ class Reading(Struct, eq=False):
         fields: tuple[Field, ...] = ("documents", "result", "output")
         return self._best(fields, lambda one, value: envelopes.documents_in(one._structure(value)))
 
-    def task(self, *, from_history: bool = False) -> str | None:
-        fields: tuple[Field, ...] = ("history",) if from_history else ("task", "input", "messages")
+    def task(self, fields: tuple[Field, ...] = ("task", "input", "messages")) -> str | None:
         return self._best(fields, lambda one, value: envelopes.task_in(one._structure(value)))
+
+    def last_question(self) -> str | None:
+        return self.task(("history",))
 
     def answer(self) -> str | None:
         return self._best(("output", "reply"), lambda _, value: envelopes.answer_in(value))
+
+    def has_usage(self) -> bool:
+        return any(field in self.sources for field in ("input_tokens", "output_tokens", "usage", "cost"))
 
     def has_content(self) -> bool:
         return any(self.get(field) is not None for field in ("input", "output", "messages", "reply"))
@@ -150,7 +163,7 @@ class Reading(Struct, eq=False):
         return self.get("tools") or self.requested_tools
 
     def response_id(self) -> str | None:
-        """From the whole response. An id on anything that lacks a model is a framework's own."""
+        """The id in the whole response. It counts only beside a model name: any other id is a framework's own."""
         return text_or_none(first(self._about_response(), "id", "response_id", "responseId"))
 
     def response_model(self) -> str | None:
@@ -177,7 +190,7 @@ class Reading(Struct, eq=False):
         return self.response
 
     def usage(self, *, is_model_call: bool = False) -> Usage | None:
-        sources, get = self.plan.sources, self.get
+        sources, get = self.sources, self.get
         usage = Usage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
         if "input_excludes_cache" in sources and get("input_excludes_cache"):
             include_cache(usage, known_excluded=True)
@@ -199,40 +212,31 @@ class Reading(Struct, eq=False):
         return usage.cache_read_tokens is None and type(raw := self.get("output")) is str and "cache" in raw
 
 
-_USAGE_FIELDS: tuple[Field, ...] = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "cache_write_1h_tokens",
-    "reasoning_tokens",
-    "cost",
-)
-
-
-def _as_result(_: Reading, value: Any) -> Message | None:
+def _as_result(_: FieldReader, value: Any) -> Message | None:
     text, failed = result_text(value)
     return Message("tool", text, failed=failed) if text or failed else None
 
 
 def _without_halved(entries: list[Any]) -> list[Any]:
     """The SDK's cap may fall inside a message. One that lost its role would pass for the user's."""
-    whole = [one for one in entries if type(one) is not Entry or any(path.endswith("role") for path in one.paths)]
+    whole = [
+        one for one in entries if type(one) is not IndexedEntry or any(path.endswith("role") for path in one.paths)
+    ]
     return whole or entries
 
 
-def _weight(messages: list[Message]) -> tuple[bool, int]:
+def _richness(messages: list[Message]) -> tuple[bool, int]:
     return not messages[-1].unparsed, sum(bool(message.text) + len(message.calls) for message in messages)
 
 
 def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
-    """An object in no shape that we know is shown as it is: it may be a model's structured answer."""
+    """An object in no format that we know is shown as it is: it may be a model's structured answer."""
     if type(structure) not in (dict, list) or not structure or "messages" in structure:
         return []
     if "model" in structure and (
         role == "user" or any(key in structure for key in ("id", "usage", "choices", "content"))
     ):
         return []
-    if type(structure) is list and any(type(one) is Entry or dig(one, "role") for one in structure):
+    if type(structure) is list and any(type(one) is IndexedEntry or dig(one, "role") for one in structure):
         return []
     return [Message(role, as_recorded(recorded, structure), unparsed=True)]

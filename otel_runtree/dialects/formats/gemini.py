@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media
+from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media
 from otel_runtree.dialects.values import count, first
 from otel_runtree.item import Usage
 
@@ -26,7 +26,7 @@ def _usage(usage: Json) -> Usage | None:
     return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, cached, reasoning_tokens=thoughts)
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     keyed_parts={
         "function_call": _function_call,
         "functionCall": _function_call,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, plain_text
 from otel_runtree.dialects.message import Call
-from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, plain_text
 from otel_runtree.dialects.values import count, dig, first, text_or_none
 from otel_runtree.item import Usage
 
@@ -47,7 +47,7 @@ def _usage(usage: Json) -> Usage | None:
     )
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     typed_parts={
         "input_text": plain_text,
         "output_text": plain_text,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.shapes.openai import listed_call
-from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, plain_text, reasoning
+from otel_runtree.dialects.formats.openai import listed_call
+from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, plain_text, reasoning
 from otel_runtree.dialects.values import first
 
 
@@ -16,7 +16,7 @@ def _tool_response(part: Json) -> Part:
     return Result(value, part.get("id"), part.get("name"), part.get("is_error") is True)
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     typed_parts={
         "text": plain_text,
         "reasoning": reasoning,

@@ -1,4 +1,4 @@
-"""What a provider's message shape declares, and the parts that its readers return."""
+"""What a provider's message format declares, and the parts that its readers return."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.dialects.media import media_placeholder
-from otel_runtree.dialects.message import Call, Role
+from otel_runtree.dialects.message import Call, Role, media_placeholder
 from otel_runtree.dialects.values import first, text_or_none
 from otel_runtree.item import Usage
 
@@ -30,11 +29,11 @@ Part: TypeAlias = str | Reasoning | Call | Result | None
 PartReader: TypeAlias = Callable[[Json], Part]
 
 
-class Shape(NamedTuple):
+class MessageFormat(NamedTuple):
     typed_parts: Mapping[str, PartReader] = {}
     """Readers for content parts, by the part's `type`."""
     keyed_parts: Mapping[str, PartReader] = {}
-    """Readers for parts that are an object under one telling key. They are given that object."""
+    """Readers for parts that are an object under a key that names their type. They are given that object."""
     roles: Mapping[str, Role] = {}
     usage: Callable[[Json], Usage | None] | None = None
     """Reads the provider's usage object, or returns None for another provider's."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.shapes.shape import Json, Shape
+from otel_runtree.dialects.formats.parts import Json, MessageFormat
 from otel_runtree.dialects.values import count, dig
 from otel_runtree.item import Usage
 
@@ -30,7 +30,7 @@ def _usage(usage: Json) -> Usage | None:
     )
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     roles={
         "systemmessage": "system",
         "human": "user",

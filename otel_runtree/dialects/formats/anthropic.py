@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.shapes.shape import Json, Part, Result, Shape, call, media, reasoning
+from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, reasoning
 from otel_runtree.dialects.values import count, dig, first
 from otel_runtree.item import Usage
 
@@ -33,7 +33,7 @@ def _usage(usage: Json) -> Usage | None:
     return Usage(fresh, count(usage.get("output_tokens")), read, written, count(hour))
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     typed_parts={
         "thinking": reasoning,
         "redacted_thinking": lambda block: None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from otel_runtree.dialects.shapes.shape import Json, Part, Reasoning, Result, Shape, call, media
+from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Reasoning, Result, call, media
 from otel_runtree.dialects.values import count, dig
 from otel_runtree.item import Usage
 
@@ -19,7 +19,7 @@ def _usage(usage: Json) -> Usage | None:
     return Usage(fresh + (read or 0) + (written or 0), count(usage.get("outputTokens")), read, written)
 
 
-SHAPE = Shape(
+FORMAT = MessageFormat(
     keyed_parts={
         "toolUse": lambda use: call(use.get("name"), use.get("input"), use.get("toolUseId")),
         "toolResult": _tool_result,

@@ -1,0 +1,81 @@
+"""Which dialects a span is in, and which of its attributes and events nobody read. Only `explain` asks."""
+
+from __future__ import annotations
+
+from itertools import starmap
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.conventions import DIALECTS
+from otel_runtree.dialects.dialect import Key
+from otel_runtree.dialects.fields import DEFAULT_PARSERS, Field
+from otel_runtree.dialects.keys import is_usage_key
+from otel_runtree.dialects.read import fields_of
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.span import Attributes, Span
+
+_DECLARED = {key.name for dialect in DIALECTS for _, key in dialect.declared_keys()}
+_DECLARED_LISTS = tuple(name for name in _DECLARED if name.endswith("."))
+
+
+class WatchedAttributes(dict[str, Any]):
+    """Attributes that note which keys are looked up, in themselves or in a union made from them."""
+
+    def __init__(self, attributes: Attributes, read: set[str] | None = None) -> None:
+        super().__init__(attributes)
+        self._read = set() if read is None else read
+
+    def __getitem__(self, key: str) -> Any:
+        self._read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._read.add(key)
+        return super().get(key, default)
+
+    def __or__(self, other: Any) -> Any:
+        return WatchedAttributes({**self, **other}, self._read)
+
+    def __ror__(self, other: Any) -> Any:
+        return WatchedAttributes({**other, **self}, self._read)
+
+    @staticmethod
+    def unread(span: Span) -> list[str]:
+        assert isinstance(span.attributes, WatchedAttributes)
+        return sorted(span.attributes.keys() - span.attributes._read)
+
+
+def dialect_names(span: Span) -> list[str]:
+    """The dialects that find a field in the span, or that correct the spans of its instrumentation scope."""
+    fields = fields_of(span)[0]
+    takers = {key: take for sources in fields.sources.values() for key, take, _ in sources}
+
+    def finds(field: Field, key: Key) -> bool:
+        if key.name not in takers or (key.beside and key.beside not in fields.attributes):
+            return False
+        source = key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field]
+        return FieldReader(span, fields.attributes, {field: [source]}).get(field) is not None
+
+    return [
+        dialect.name
+        for dialect in DIALECTS
+        if any(starmap(finds, dialect.declared_keys()))
+        or (span.origin.scope_name.startswith(dialect.scopes) and (dialect.refine or dialect.rewrite))
+    ]
+
+
+def is_declared(key: str) -> bool:
+    """True if some dialect would read the attribute if it needed that field."""
+    return key in _DECLARED or key.startswith(_DECLARED_LISTS) or is_usage_key(key)
+
+
+def unread_events(span: Span) -> list[str]:
+    """The names of the events and log records that give the span no field."""
+    hooks = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
+    unread = (
+        event.name
+        for event in span.events
+        if event.name != "exception" and not any(hook(replace(span, events=[event])) for hook in hooks)
+    )
+    return list(dict.fromkeys(unread))

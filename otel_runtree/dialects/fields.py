@@ -1,0 +1,64 @@
+"""The fields that a span can state, each with the parser that it has by default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, get_args
+
+from otel_runtree.dialects import values
+from otel_runtree.dialects.usage import usage_in
+
+Parser: TypeAlias = Callable[[Any], Any]
+
+TextField: TypeAlias = Literal[
+    "kind",  # one of facts.Kind, or "wrapper", or "noise" for a span that is no work at all
+    "name",
+    "agent_name",  # on an agent, its name; elsewhere, the name of the agent that the span works for
+    "agent_id",  # names an agent that has no name, unless it looks generated
+    "tool_name",
+    "call_id",
+    "model",
+    "provider",
+    "response_id",
+    "speed",
+    "error",  # its presence alone marks a failure
+    "task",
+    "session_id",
+    "user_id",
+    "environment",
+    "version",
+]
+CountField: TypeAlias = Literal[
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "reasoning_tokens",
+]
+PayloadField: TypeAlias = Literal[
+    "instructions",
+    "messages",  # a model's input
+    "reply",  # a model's output
+    "arguments",
+    "result",
+    "documents",
+    "input",  # any span's input, used when the field for its kind is absent
+    "output",
+    "tools",
+    "history",  # an agent's whole conversation, read only when its model calls have none
+]
+FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]
+CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
+OtherField: TypeAlias = Literal["usage", "web_searches", "tags"]
+Field: TypeAlias = TextField | CountField | CostField | PayloadField | FlagField | OtherField
+
+DEFAULT_PARSERS: dict[str, Parser] = {
+    **dict.fromkeys(get_args(TextField), values.text),
+    **dict.fromkeys((*get_args(CountField), "web_searches"), values.count),
+    **dict.fromkeys(get_args(PayloadField), values.present),
+    **dict.fromkeys(get_args(FlagField), values.flag),
+    **dict.fromkeys(get_args(CostField), values.amount),
+    "usage": usage_in,
+    "tags": values.texts,
+}

@@ -1,0 +1,16 @@
+"""Providers' message formats. A payload is read by what it looks like, since any convention may carry any format."""
+
+from __future__ import annotations
+
+from otel_runtree.dialects.formats import anthropic, bedrock, frameworks, gemini, genai, langchain, openai
+
+# Anthropic comes last because its usage has the plainest key names, which other formats also use.
+_FORMATS = [
+    *(module.FORMAT for module in (genai, openai, langchain, gemini, bedrock)),
+    *(frameworks.VERCEL, frameworks.GENKIT, frameworks.HAYSTACK, frameworks.SMOLAGENTS, anthropic.FORMAT),
+]
+
+TYPED_PARTS = {name: reader for one in _FORMATS for name, reader in one.typed_parts.items()}
+KEYED_PARTS = {name: reader for one in _FORMATS for name, reader in one.keyed_parts.items()}
+ROLES = {name: role for one in _FORMATS for name, role in one.roles.items()}
+USAGE_READERS = [one.usage for one in _FORMATS if one.usage]

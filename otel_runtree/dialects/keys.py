@@ -1,0 +1,34 @@
+"""Which attributes hold usage, and which hold no content. Both lists come from what the dialects declare."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import get_args
+
+from otel_runtree.dialects.conventions import DIALECTS
+from otel_runtree.dialects.conventions.runtree import ORIGINAL
+from otel_runtree.dialects.fields import CostField, CountField, PayloadField
+from otel_runtree.dialects.values import Member
+
+_USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), "usage", "web_searches"}
+_CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags"}
+
+_DECLARED = [pair for dialect in DIALECTS for pair in dialect.declared_keys()]
+_CONTENT = {key.name for field, key in _DECLARED if field in _CONTENT_FIELDS}
+_USAGE = {key.name for field, key in _DECLARED if field in _USAGE_FIELDS} - _CONTENT
+_USAGE_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.usage_prefixes)
+_DESCRIPTIVE = {key.name for _, key in _DECLARED if not isinstance(key.parse, Member)} - _CONTENT
+_DESCRIPTIVE_PATTERN = re.compile("|".join(pattern for dialect in DIALECTS for pattern in dialect.non_content))
+
+
+def is_usage_key(key: str) -> bool:
+    """True if a backend may add the attribute up as tokens or cost."""
+    return key in _USAGE or key.startswith(_USAGE_PREFIXES)
+
+
+@lru_cache(maxsize=4096)
+def is_non_content(key: str) -> bool:
+    """True if the attribute is known to describe a call, and not to hold what was said in it."""
+    key = key.removeprefix(ORIGINAL)
+    return key in _DESCRIPTIVE or is_usage_key(key) or _DESCRIPTIVE_PATTERN.fullmatch(key) is not None

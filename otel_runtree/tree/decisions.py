@@ -1,0 +1,66 @@
+"""The one way to merge two runs and the one way to drop a message. Each names its rule, and can be recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from otel_runtree.dialects.message import Call, Message
+from otel_runtree.item import Turn
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run
+
+# A message of a model's input, a tool's result, a requested call, or a text such as a reply or an instruction.
+Content: TypeAlias = Message | Call | str
+
+
+class RunDecision(NamedTuple):
+    action: str
+    """One of `merged`, `kept_apart`, `paired`, `moved`, `reclassified`, `made_up`, `folded` and `usage_ignored`."""
+    rule: Rule
+    run: Run
+    other: Run | None
+
+
+class Decisions:
+    """Unless `is_recorded` is set, the lists stay empty and a decision costs one call."""
+
+    def __init__(self, *, is_recorded: bool = False) -> None:
+        self.is_recorded = is_recorded
+        self.runs: list[RunDecision] = []
+        self.contents: list[tuple[Rule | Turn, Run, Sequence[Content | None]]] = []
+        """The rule that dropped some content of a run, or the turn that shows it. The last entry about it holds."""
+
+    def merge(self, rule: Rule, keeper: Run, other: Run) -> None:
+        """Make two runs one, at the keeper's place. The other's children become the keeper's at the next relink."""
+        self.note("merged", rule, other, keeper)
+        other.merged_into = keeper
+        if keeper.cached_recorders:
+            keeper.cached_recorders |= other.recorders
+        keeper.spans += other.spans
+        if other.warnings:
+            keeper.warnings = (*keeper.warnings, *other.warnings)
+        if other.status != "success" and keeper.status != "error":
+            keeper.status, keeper.is_paused = other.status, other.is_paused
+
+    def drop(self, rule: Rule, run: Run, *contents: Content | None) -> None:
+        """Leave content of a run out of the conversation."""
+        if self.is_recorded:
+            self.contents.append((rule, run, contents))
+
+    def show(self, turn: Turn, run: Run, *contents: Content | None) -> None:
+        if self.is_recorded:
+            self.contents.append((turn, run, contents))
+
+    def note(self, action: str, rule: Rule, run: Run, other: Run | None = None) -> None:
+        if self.is_recorded:
+            self.runs.append(RunDecision(action, rule, run, other))
+
+    def move(self, rule: Rule, run: Run, parent: Run | None) -> None:
+        self.note("moved", rule, run, parent)
+        run.parent = parent
+
+
+def contents_of(reply: Message | None) -> list[Content]:
+    """The pieces of a model's reply, each of which becomes a turn of its own."""
+    return [*filter(None, (reply.reasoning, reply.text)), *reply.calls] if reply else []

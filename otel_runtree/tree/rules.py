@@ -1,0 +1,70 @@
+"""Every rule by which a span or a message is merged, moved, paired or left out. `explain` prints these sentences."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Rule(Enum):
+    # These change what a span is, or where it hangs.
+    NOT_WORK = "it records no work of its own, as a pending span or a stand-in for usage does"
+    HOLDS_AGENT_LOOP = "its children are the parts of an agent's loop"
+    NAMES_AN_AGENT = "it names an agent that its parent does not"
+    RECURRING_LIBRARY_SPAN = "it recurs, and comes from the library that records the model calls"
+    MISSING_PARENT = "its parent is missing, so it was placed by its time"
+    ROLL_UP = "it is a model span around several model calls, so it is the loop that made them"
+    INSIDE_MODEL_CALL = "it is work of its own that was recorded inside a model span"
+    FOLLOWS_ITS_REQUEST = "it belongs beside the model call that asked for it"
+    HOLDS_MODEL_LOOP = "it is a tool that holds a model loop or a team, which makes it an agent"
+    HOLDS_ONE_AGENT = "a tool and the one agent that it ran are one run"
+    COMMON_ANCESTOR = "calls with no agent above them make their common ancestor one"
+    CALL_WITHOUT_SPAN = "a model asked for this call, and no span records it"
+
+    # These are the rows of the evidence table.
+    CONTAINS_ITS_CAUSE = "the run contains the call that would have started it"
+    OTHER_IDS = "their ids differ"
+    REUSED_ID = "their ids are equal, but the id is in use for more than one call"
+    SAME_ID = "their ids are equal"
+    OTHER_NAMES = "their names differ"
+    OTHER_MODELS = "their models differ"
+    OTHER_INPUTS = "their inputs or arguments differ"
+    OTHER_OUTPUTS = "their outputs differ"
+    SAME_ARGUMENTS = "the run was given the arguments of the call"
+    FAILED_ATTEMPT = "a failed attempt is not the call that then succeeded"
+    NESTED = "one span wraps the other, and nothing in them disagrees"
+    SAME_ENCLOSING_RUN = "it has the call's name, and ran next in the same agent"
+    SAME_RECORDER = "one instrumentation does not record a call twice"
+    OTHER_AGENTS = "they ran in different agents"
+    SAME_TIME = "they agree in name or output, and their times fit"
+
+    # These leave a message out of the conversation.
+    TWIN_RECORD = "another span of the same call has an equal or richer copy"
+    REPLAYED_HISTORY = "an earlier model call was given this or said it"
+    LOSSY_REPLAY = "it is a shortened or reworded replay of an earlier message"
+    GROWN_PROMPT = "it repeats the last prompt and its reply, so only what was added is shown"
+    TOOL_RESULT = "it is a call's result, which is shown once, with that call"
+    UNPAIRED_RESULT = "it is a result that fits no requested call"
+    PASSED_ON_ANSWER = "it is another agent's answer, passed on as a user message"
+    RELAYED_RESULT = "it is the latest results, passed on as a user message"
+    DELEGATED_TASK = "it is the task that the delegating call shows"
+    TASK_COPY = "it is the user's question again, as another step was given it"
+    SAME_INSTRUCTIONS = "this agent's instructions are shown once"
+    RESUMED_CALL = "the call ran in this trace, and is shown where it ran"
+    FINAL_ANSWER = "the final-answer tool's argument is shown as the answer, and its result says no more"
+    HANDOFF_RESULT = "a handoff's result only acknowledges it"
+    REPEATS_INNER_TURN = "it repeats what was said inside this run"
+    REPEATS_INNER_FAILURE = "it repeats a failure from further down"
+    FAILURE_TEXT = "the failure is shown once, by the exception's message where there is one"
+    FRAMEWORK_STATE = "it is a step's or an agent's own data, which is shown only where no model call has the words"
+    EMPTY = "it has no text"
+
+    # These fold a run out of the run tree. Its turns move to the run that shows it.
+    DETAIL = "the `detail` setting leaves out this kind of run"
+    SILENT_MODEL_SPAN = "it has no reply and no usage, beside model calls that do"
+    INSIDE_A_CALL = "it is transport or a helper beneath a call"
+    WRAPPER = "it is a framework's own span around the work"
+    WRAPS_ONE_AGENT = "it only wraps one agent"
+    EMPTY_STEP = "it holds no call, no usage and no content"
+
+    # This leaves a span's tokens out of the totals.
+    USAGE_BENEATH = "the calls beneath it have figures of their own"
