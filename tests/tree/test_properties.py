@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.dialects.conventions import DIALECTS
-from otel_runtree.dialects.shapes import KEYED_PARTS, ROLES, TYPED_PARTS
+from otel_runtree.dialects.formats import KEYED_PARTS, ROLES, TYPED_PARTS
+from otel_runtree.explain import Explainer
 from otel_runtree.settings import resolve
 from otel_runtree.span import Event, LogRecord, Origin, Span, Trace
 from tests.builders import EPOCH_NS, TRACE_ID, builder, captures, recorded, valid
@@ -61,6 +62,10 @@ def bytes_of(records):
 
 def survives(records, detail):
     outcome = ItemBuilder(resolve(ItemSettings, {"detail": detail}), with_spans=True).build(Trace(TRACE_ID, records))
+    explainer = Explainer(resolve(ItemSettings, {"detail": detail}))
+    explained = explainer.build(Trace(TRACE_ID, records))
+    assert explained == outcome if isinstance(outcome, Skipped) else explained.item == outcome.item
+    assert all(one.turn or one.rule for span in explainer.explanations[0].spans for one in span.messages)
     return isinstance(outcome, Skipped) or valid(outcome.item)
 
 
