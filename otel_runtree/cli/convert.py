@@ -16,11 +16,11 @@ import click
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.sending import Sender
-from otel_runtree.offline.settings import ConvertSettings
 from otel_runtree.settings import SettingError, resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name

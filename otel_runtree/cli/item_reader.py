@@ -11,9 +11,9 @@ from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import Command, flags_for
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.item import Item
+from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.report import Report
-from otel_runtree.offline.settings import ConvertSettings
 from otel_runtree.settings import resolve
 
 

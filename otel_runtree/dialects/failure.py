@@ -9,8 +9,8 @@ from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import Span
 
 # Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI), and to jump to another graph.
-_PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
-_JUMP = re.compile(r"(?:\w+\.)*ParentCommand\b")
+PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
+JUMP = re.compile(r"(?:\w+\.)*ParentCommand\b")
 _TRACEBACK = "Traceback (most recent call last):"
 _STACK_FRAME = re.compile(r"\n[ \t]{1,16}at \S.*")
 _PYTHON_FRAMES = re.compile(rf"{re.escape(_TRACEBACK)}(?:\n[ \t].*|\n(?=\n|$))*+\n?")
@@ -32,14 +32,6 @@ def exception_of(span: Span) -> tuple[str, str]:
             kind, message = event.attributes.get("exception.type"), event.attributes.get("exception.message")
             return text_or_none(kind) or "", text_or_none(message) or ""
     return "", ""
-
-
-def is_pause(*descriptions: str) -> bool:
-    return any(_PAUSE.match(description) for description in descriptions)
-
-
-def is_jump(*descriptions: str) -> bool:
-    return any(_JUMP.match(description) for description in descriptions)
 
 
 def without_frames(text: str) -> str:

@@ -126,10 +126,10 @@ def _undecorated(name: str) -> str:
 def _with_failure(facts: SpanFacts) -> SpanFacts:
     span, stated = facts.span, facts.fields.get("error") or ""
     kind, message = failure.exception_of(span)
-    if failure.is_pause(kind, message, span.status_message, stated):
+    if any(map(failure.PAUSE.match, descriptions := (kind, message, span.status_message, stated))):
         facts.fields.warn("paused", "The run was interrupted here to wait for a person.")
         return replace(facts, status=None, is_paused=True)
-    if failure.is_jump(kind, message, span.status_message, stated):
+    if any(map(failure.JUMP.match, descriptions)):
         return facts
     status_message, message = failure.bare_message(span.status_message), failure.bare_message(message)
     # An event with no type that only copies the status is no exception.

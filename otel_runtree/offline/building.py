@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 from otel_runtree.build import ItemBuilder, Skipped, session_of
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.offline.settings import By
 from otel_runtree.offline.store import InputRecord, RecordGroup, RecordStore
+from otel_runtree.settings import setting
 from otel_runtree.span import LogRecord, Record, Span, Trace, Unreadable
 
 Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
+By: TypeAlias = Literal["trace", "session"]
+
+
+@dataclass(frozen=True)
+class ConvertSettings:
+    by: By = setting("trace", "Make one item of each trace, or of all the traces that share a session id.", By)
 
 
 class Job(NamedTuple):

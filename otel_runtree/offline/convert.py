@@ -11,11 +11,10 @@ from typing import Any
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.offline.building import Job, Outcome, build, jobs
+from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs
 from otel_runtree.offline.file_loader import FileLoader
 from otel_runtree.offline.inputs import inputs_of
 from otel_runtree.offline.report import Report
-from otel_runtree.offline.settings import By, ConvertSettings
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.span import Unreadable

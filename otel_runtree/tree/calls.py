@@ -14,7 +14,6 @@ from itertools import takewhile
 from typing import Any
 
 from otel_runtree.dialects.failure import reads_as_failure
-from otel_runtree.dialects.values import as_json
 from otel_runtree.tree.evidence import Rank, is_beside_the_request, is_in_time, weigh
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
@@ -90,8 +89,8 @@ def _pair_without_ids(
     return _pair(tree, waiting, key, keyed, Rank.TIME, (_in_time,))
 
 
-def _arguments_key(arguments: Any) -> str:
-    return as_json(sorted(arguments.items(), key=str) if type(arguments) is dict else arguments)
+def _arguments_key(arguments: Any) -> Hashable:
+    return frozenset(map(repr, arguments.items())) if type(arguments) is dict else repr(arguments)
 
 
 def _pair(
@@ -106,14 +105,14 @@ def _pair(
     pools: dict[Hashable, list[Run]] = {}
     for one, run in keyed if requests else ():
         pools.setdefault(one, []).append(run)
-    for scope in scopes if pools else ():
-        for request in requests:
-            for run in scope(request, pools.get(key(request), [])):
+    searches = [(request, pool) for request in requests if (pool := pools.get(key(request)))] if pools else []
+    for scope in scopes:
+        for request, pool in searches:
+            for run in () if request.run else scope(request, pool):
                 if (evidence := weigh("call", request, run, rank)) and evidence.is_match:
                     _join(tree, evidence.rule, request, run)
                     break
-        requests = [request for request in requests if request.run is None]
-    return requests
+    return [request for request in requests if request.run is None]
 
 
 def _in_time(request: Request, pool: list[Run]) -> Iterator[Run]:

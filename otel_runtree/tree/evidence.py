@@ -13,7 +13,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run, is_above, survivor
-from otel_runtree.tree.wording import argument_values, arguments_differ, name_key, same_or_quoted
+from otel_runtree.tree.wording import (
+    argument_values,
+    arguments_differ,
+    is_distinctive,
+    name_key,
+    same_or_quoted,
+    values_differ,
+)
 
 # Twins are two runs, the outer or earlier one first. A call is a request and a run. The others are a tool and an agent.
 Question: TypeAlias = Literal["model_twins", "tool_twins", "agent_twins", "call", "delegation", "handoff"]
@@ -23,8 +30,8 @@ Test: TypeAlias = Callable[[Any, Run], object]
 SLACK_NS = 2_000_000
 # A longer argument is a task or a document, and not the name of an agent.
 _LONGEST_AGENT_NAME = 200
-# What follows the prefix in an id such as `call_Xy7`, `toolu_01A` or `c12`.
-_ID_BODY = re.compile(r"[_-].*|\d.*")
+# The start of an id such as `call_Xy7`, `toolu_01A` or `c12`. A UUID has none, and says nothing of who made it.
+_ID_PREFIX = re.compile(r"[A-Za-z]+(?:[_-]|(?=\d+$))")
 
 
 class Rank(IntEnum):
@@ -46,7 +53,10 @@ def weigh(question: Question, first: Run | Request, second: Run, down_to: Rank =
     """
     for match, holds, vetoes in _MATCHES[question]:
         if match.rank <= down_to and holds(first, second):
-            return next((veto for veto, contradicts in vetoes if contradicts(first, second)), match)
+            for veto, contradicts in vetoes:
+                if contradicts(first, second):
+                    return veto
+            return match
     return None
 
 
@@ -118,8 +128,16 @@ def _other_models(first: Run, second: Run) -> bool:
         return False
     if _is_nested(first, second):
         return _other_questions(first, second)
-    counts = {(run.usage.input_tokens, run.usage.output_tokens) if run.usage else None for run in (first, second)}
-    return len(counts) > 1 and None not in counts
+    return (bool(first.usage and second.usage) and not _same_counts(first, second)) or _other_questions(first, second)
+
+
+def _same_counts(first: Run, second: Run) -> bool:
+    """One of two records of a call may leave the cached tokens out of the input."""
+    one, other = first.usage, second.usage
+    if not (one and other) or one.output_tokens != other.output_tokens:
+        return False
+    cached = max((usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) for usage in (one, other))
+    return abs((one.input_tokens or 0) - (other.input_tokens or 0)) in (0, cached)
 
 
 def _other_model_inputs(first: Run, second: Run) -> bool:
@@ -127,19 +145,25 @@ def _other_model_inputs(first: Run, second: Run) -> bool:
     if _is_nested(first, second):
         return False
     if not _same_instrumentation(first, second):
-        return _other_questions(first, second)
+        # One of them may have masked the prompt or added to it, which equal counts and a long equal answer show.
+        answer = first.reply and second.reply and first.reply.text == second.reply.text and first.reply.text
+        is_one_exchange = answer and is_distinctive(answer) and _same_counts(first, second)
+        return not is_one_exchange and _other_questions(first, second)
     if first.instructions and second.instructions and first.instructions != second.instructions:
         return True
     return bool(first.inputs and second.inputs) and not same_or_quoted(first.inputs[-1].text, second.inputs[-1].text)
 
 
 def _other_questions(first: Run, second: Run) -> bool:
-    """Instrumentations write results and instructions in their own ways, so only the last user message is compared."""
+    """Instrumentations write results and instructions in their own ways, so only the user's messages are compared."""
     one, other = (
-        next((one.text for one in reversed(run.inputs) if one.role == "user" and not one.unparsed), "")
-        for run in (first, second)
+        [one.text for one in run.inputs if one.role == "user" and not one.unparsed] for run in (first, second)
     )
-    return bool(one and other) and not (first.input_is_cut or second.input_is_cut or _same_words(one, other))
+    if not (one and other) or first.input_is_cut or second.input_is_cut:
+        return False
+    # One record may end with a note that the framework added, such as a demand for JSON.
+    shorter = min(len(one), len(other)) - 1
+    return not (_same_words(one[-1], other[-1]) or _same_words(one[shorter], other[shorter]))
 
 
 def _other_replies(first: Run, second: Run) -> bool:
@@ -276,9 +300,8 @@ def _has_the_calls_id(request: Request, run: Run) -> bool:
 def _has_another_calls_id(request: Request, run: Run) -> bool:
     """Google's ADK and others give tool spans ids of their own, so only ids of one prefix and length contradict."""
     one, other = request.call.id, run.call_id
-    if not (one and other) or one == other or len(one) != len(other):
-        return False
-    return _ID_BODY.sub("", one) == _ID_BODY.sub("", other)
+    prefix = _ID_PREFIX.match(one or "")
+    return bool(prefix and one and other and one != other and len(one) == len(other) and other.startswith(prefix[0]))
 
 
 def _has_the_id_by_chance(request: Request, run: Run) -> bool:
@@ -296,10 +319,12 @@ def _contains_the_request(request: Request, run: Run) -> bool:
 
 
 def _was_given_other_arguments(request: Request, run: Run) -> bool:
-    """Only named arguments are compared, since an agent's or a step's input may be anything that was made of them."""
+    """Frameworks validate and fill in arguments, so a value must plainly differ, and an equal result outweighs it."""
     asked, given = request.arguments, run.recorded_arguments() if run.kind == "tool" else None
-    is_comparable = type(asked) is dict and type(given) is dict and not request.llm.input_is_cut
-    return is_comparable and not asked.keys().isdisjoint(given) and arguments_differ(asked, given)
+    if type(asked) is not dict or type(given) is not dict or request.llm.input_is_cut:
+        return False
+    has_its_result = request.result and run.result and request.result.text == run.result.text
+    return not has_its_result and any(values_differ(asked[name], given[name]) for name in asked.keys() & given.keys())
 
 
 def _was_given_the_arguments(request: Request, run: Run) -> bool:

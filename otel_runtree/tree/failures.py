@@ -6,32 +6,35 @@ from otel_runtree.dialects.failure import without_frames
 from otel_runtree.dialects.message import Message
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.run import Run
-from otel_runtree.tree.search import bounded
+from otel_runtree.tree.search import MAX_CANDIDATES, warn_of_limit
 from otel_runtree.tree.wording import is_dump, restates
 
 
 def describe_failures(tree: Tree) -> None:
-    # The failure texts beneath each run, as ordered sets.
-    beneath: dict[Run, dict[str, None]] = {}
+    # The failure texts beneath each run. None stands for texts that were let go.
+    beneath: dict[Run, set[str | None]] = {}
     for run in reversed(tree.runs):
         request = run.request
         flagged = (run.result and run.result.failed) or (request and request.result and request.result.failed)
         if flagged and not run.is_paused:
             run.status = "error"
-        texts = beneath.pop(run, {})
+        texts = beneath.pop(run, set())
         if run.status == "error":
             result = result_of(run)
             run.error = run.exception or (result and without_frames(result.text)) or run.status_message
-            run.repeats_failure = run.error in texts or any(
-                not run.error or restates(run.error, text) or restates(text, run.error) for text in bounded(run, texts)
-            )
-            if not run.is_transport:
-                texts[run.error] = None
+            run.repeats_failure = any(text is not None and _repeats(run.error, text) for text in texts)
+            if None in texts and not run.repeats_failure:
+                warn_of_limit(run)
+            # Every text meets the nearest failure above it. Only so many go further, which keeps a deep chain linear.
+            texts = texts if len(texts) <= MAX_CANDIDATES else {None}
+            texts.update(() if run.is_transport else [run.error])
         if texts and run.parent:
-            # Adding the smaller set to the larger keeps a deep chain of failures linear.
-            smaller, larger = sorted((texts, beneath.get(run.parent, {})), key=len)
-            larger |= smaller
-            beneath[run.parent] = larger
+            smaller, beneath[run.parent] = sorted((texts, beneath.get(run.parent, set())), key=len)
+            beneath[run.parent] |= smaller
+
+
+def _repeats(error: str, inner: str) -> bool:
+    return not error or restates(error, inner) or restates(inner, error)
 
 
 def result_of(run: Run) -> Message | None:

@@ -14,7 +14,7 @@ trace. Replayed history may be lossy, windowed or compacted, so nothing here rel
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -22,11 +22,13 @@ from otel_runtree.dialects.message import CUT_MARK, Message, joined
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.tree.decisions import Decisions, contents_of
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.replays import added_to_prompt, all_results, are_out_of_order, is_loose_copy, match_keys
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import bounded, unexpired
 from otel_runtree.tree.wording import is_distinctive, main_argument, quotes, same_or_quoted
+
+# Room for a label such as `\nAssistant: ` between a prompt and the reply that was appended to it.
+_LONGEST_SPEAKER_LABEL = 20
 
 
 def separate_history(tree: Tree) -> None:
@@ -34,7 +36,7 @@ def separate_history(tree: Tree) -> None:
     history = _History(tree.decisions)
     for _, group in groupby(tree.of_kind("llm"), attrgetter("start", "end")):
         tied = list(group)
-        if len(tied) > 1 and are_out_of_order(tied):
+        if len(tied) > 1 and _are_out_of_order(tied):
             tied.sort(key=lambda llm: len(llm.inputs))
         for llm in tied:
             if llm.inputs:
@@ -67,7 +69,7 @@ class _History:
 
     def _remember_reply(self, llm: Run, reply: Message) -> None:
         speakers, outer, heard = self._speakers, llm.enclosing_run, _message_before(llm.inputs, len(llm.inputs))
-        for key in match_keys(reply):
+        for key in _match_keys(reply):
             speakers[key] = speakers[key, outer] = speakers[key, heard] = speakers[key, outer, heard] = llm
         if not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
@@ -91,13 +93,13 @@ class _History:
             # The reply was left out of the replay, so its results mark its place.
             split = inputs.index(results[0])
             head, tail = inputs[:split], inputs[split:]
-        elif not head and last and (rest := added_to_prompt(last, llm)) is not None:
+        elif not head and last and (rest := _added_to_prompt(last, llm)) is not None:
             self._drop(Rule.GROWN_PROMPT, llm, *inputs)
             speaker, tail = last, [Message("user", rest)]
         # Whatever the steps below make of these messages overrides this.
         self._drop(Rule.REPLAYED_HISTORY, llm, *head, *results)
         if results or (speaker and speaker.requests):
-            self._pair(all_results(llm, speaker, results), speaker, llm, has_start=bool(head))
+            self._pair(_all_results(llm, speaker, results), speaker, llm, has_start=bool(head))
         llm.previous = speaker
         new_messages = self._new_in_head(llm, head, speaker) if head else []
         if head and not speaker:
@@ -108,7 +110,7 @@ class _History:
             anchor = speaker or (head[-1].text if head else None)
             new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
         for message in new_messages:
-            for key in match_keys(message):
+            for key in _match_keys(message):
                 self._heard_by[key] = llm
         llm.new_messages = new_messages
 
@@ -128,7 +130,7 @@ class _History:
     def _speaker_of(self, llm: Run, at: int) -> Run | None:
         """Of several calls that gave this reply, prefer one in the same agent, and then one given the same input."""
         get, outer, heard = self._speakers.get, llm.enclosing_run, _message_before(llm.inputs, at)
-        for key in match_keys(llm.inputs[at]):
+        for key in _match_keys(llm.inputs[at]):
             if speaker := get((key, outer, heard)) or get((key, outer)) or get((key, heard)) or get(key):
                 return speaker
         return None
@@ -205,7 +207,7 @@ class _History:
                     self._answer(request, message, llm)
                 elif replays_unknown_call:
                     new_messages.append(message)
-            elif self._was_said(message) or (at < len(before) and is_loose_copy(message, before[at])):
+            elif self._was_said(message) or _is_loose_copy(message, before[at : at + 1]):
                 replays_unknown_call = False
             elif message.role == "assistant" and speaker and not any(call.id for call in message.calls):
                 # Within one conversation, an assistant message that nobody said is a lossy copy of one that was.
@@ -216,7 +218,7 @@ class _History:
         return new_messages
 
     def _was_said(self, message: Message) -> bool:
-        keys = list(match_keys(message))
+        keys = list(_match_keys(message))
         if not keys or any(key in self._heard_by or key in self._speakers for key in keys):
             return True
         return self._is_cut_copy(message.text)
@@ -309,3 +311,50 @@ def _asks_again(earlier: Run, llm: Run) -> bool:
         return _enclosing_name(earlier) == _enclosing_name(llm)
     same_place = earlier.parent and llm.parent and earlier.parent.name == llm.parent.name
     return bool(same_place and earlier.reply and not earlier.reply.calls)
+
+
+def _match_keys(message: Message) -> Iterator[str]:
+    """The keys by which a replay of the message may be recognised, the most specific first."""
+    for call in message.calls:
+        if call.id:
+            yield f"\0{call.id}"
+    if message.text:
+        yield message.text
+    for call in message.calls:
+        if not call.id:
+            yield f"\0\0{call.name}"
+
+
+def _is_loose_copy(message: Message, earlier: Sequence[Message]) -> bool:
+    return any(message.role == one.role and same_or_quoted(message.text, one.text) for one in earlier)
+
+
+def _are_out_of_order(llms: Sequence[Run]) -> bool:
+    """True if a call replays what only a later one says. Under a coarse clock, their random ids decided the order."""
+    first_said = {key: at for at, llm in reversed(list(enumerate(llms))) if llm.reply for key in _match_keys(llm.reply)}
+    for at, llm in enumerate(llms):
+        replay = next((message for message in reversed(llm.inputs) if message.role == "assistant"), None)
+        if replay and any(first_said.get(key, at) > at for key in _match_keys(replay)):
+            return True
+    return False
+
+
+def _all_results(llm: Run, speaker: Run | None, last_results: list[Message]) -> list[Message]:
+    """Some loops replay parallel calls one by one, each with its result."""
+    if not speaker or len(last_results) >= len(speaker.requests):
+        return last_results
+    known = len(speaker.inputs)
+    if not known or llm.inputs[:known] != speaker.inputs:
+        return last_results
+    return [message for message in llm.inputs[known:] if message.role == "tool"]
+
+
+def _added_to_prompt(last: Run, llm: Run) -> str | None:
+    """A loop without messages grows one prompt: the last one, its reply, and then what is new."""
+    if not (last.inputs and last.reply and last.reply.text and len(last.inputs) == len(llm.inputs)):
+        return None
+    before, prompt = last.inputs[-1].text, llm.inputs[-1].text
+    if not before or not prompt.startswith(before):
+        return None
+    label, reply, rest = prompt[len(before) :].partition(last.reply.text)
+    return rest.strip() if reply and rest[:1] in "\r\n" and len(label) <= _LONGEST_SPEAKER_LABEL else None

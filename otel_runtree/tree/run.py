@@ -135,7 +135,7 @@ class Run(Struct, eq=False):
     @property
     def recorders(self) -> frozenset[tuple[Hashable, str]]:
         if not self.cached_recorders:
-            self.cached_recorders = frozenset(facts.recorder for facts in self.spans)
+            self.cached_recorders = frozenset([facts.recorder for facts in self.spans])
         return self.cached_recorders
 
     def recorded_arguments(self) -> Any:

@@ -174,9 +174,13 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
 
 
 def _merge_tools(tree: Tree) -> bool:
-    merged = False
-    earlier = _Earlier()
-    for run in _outer_first(tree.of_kind("tool", "retriever")):
+    calls = tree.of_kind("tool", "retriever")
+    ids = [run.call_id for run in calls if run.call_id]
+    has_one_recorder_each = len({(run.name, run.recorders) for run in calls}) == len({run.name for run in calls})
+    if has_one_recorder_each and len(set(ids)) == len(ids) and not any(map(_outer_of_its_kind, calls)):
+        return False
+    merged, earlier = False, _Earlier()
+    for run in _outer_first(calls):
         by_id = earlier.find(run, run.call_id, is_id=True) if run.call_id else ()
         by_content = (one for key in _tool_keys(run) for one in earlier.find(run, key))
         if twin := _twin_among(tree, "tool_twins", run, chain(_outer_of_its_kind(run), by_id, by_content)):

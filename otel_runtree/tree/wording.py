@@ -21,6 +21,8 @@ _PADDING = 8
 # Enough of a text to recognise it inside a dump that escaped it in some other way than JSON's.
 _COMPARED_LENGTH = 400
 _DUMP = re.compile(r"[\[{<(]|\w+(?:\(\w+)?=")
+# What a span may hold in place of a value: a mask such as `[REDACTED]`, or an enum member such as `Unit.C`.
+_STAND_IN = re.compile(r"[\[<]|[A-Z]\w*\.\w+$")
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
@@ -89,6 +91,16 @@ def argument_values(arguments: Any) -> list[Any]:
 def arguments_differ(one: Any, other: Any) -> bool:
     """Either may be inside an envelope, so they differ only if each has a value that the other lacks."""
     return bool(one and other) and one != other and _has_more(one, other) and _has_more(other, one)
+
+
+def values_differ(asked: Any, given: Any) -> bool:
+    """True for two numbers or two texts that no validation would make one of the other."""
+    if type(asked) in (int, float) and type(given) in (int, float):
+        return bool(asked != given)
+    if type(asked) is not str or type(given) is not str or _STAND_IN.match(given):
+        return False
+    one, other = _letters(asked).casefold(), _letters(given).casefold()
+    return one not in other and other not in one
 
 
 def _has_more(arguments: Any, other: Any) -> bool:

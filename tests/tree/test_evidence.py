@@ -166,10 +166,12 @@ def test_a_search_that_overflows_says_so(width, warns):
     assert [text for _, text in turns(item)][-2:] == [f"page(n={width - 1})", f"p{width - 1}"]
 
 
-def test_a_failure_is_shown_once_however_many_siblings_failed_too():
-    top = agent("helper", None, 0, 100, error="Disk number 0 is full")
-    failed = [tool("write", top, 1 + at, 50, error=f"Disk number {at} is full") for at in range(20)]
-    assert sum(kind == "error" for kind, _ in turns(build(top, *failed))) == 20
+@pytest.mark.parametrize(("error", "shown"), [("Disk number 0 is full", MANY), ("Gave up", MANY + 1)])
+def test_a_failure_is_shown_once_however_many_siblings_failed_too(error, shown):
+    top = agent("helper", None, 0, 1000, error=error)
+    failed = [tool("write", top, 1 + at, 500, error=f"Disk number {at} is full") for at in range(MANY)]
+    item = build(top, *failed)
+    assert (sum(kind == "error" for kind, _ in turns(item)), codes(item)) == (shown, set())
 
 
 def test_the_bare_question_is_found_beneath_many_steps_with_inputs_of_their_own():
@@ -178,3 +180,42 @@ def test_the_bare_question_is_found_beneath_many_steps_with_inputs_of_their_own(
         steps.append(span(f"step {at}", steps[-1], at, 100 - at, {"input.value": f"state number {at}"}))
     item = build(*steps, llm(steps[-1], 20, 30, [user("Answer briefly: Is it raining in Oslo?")], assistant("Yes")))
     assert (turns(item), len(outline(item))) == ([("user", "Is it raining in Oslo?"), ("answer", "Yes")], 10)
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        ({"a": 1}, {"a": 1, "b": None}),
+        ("./a.txt", "/work/a.txt"),
+        ("paris", "Paris"),
+        ("celsius", "Unit.C"),
+        ("[1,2]", [1, 2]),
+        ({"a": 1}, "Filter(a=1)"),
+        ("hunter2", "[REDACTED]"),
+    ],
+)
+def test_arguments_that_a_framework_validated_are_not_other_arguments(asked, given):
+    top = agent("helper", None, 0, 100)
+    asking = llm(top, 1, 2, said=assistant(call("look", "call_a", value=asked)))
+    assert count(build(top, asking, tool("look", top, 3, 4, None, "Sun", json.dumps({"value": given}))), "tool") == 1
+
+
+def test_two_uuids_are_not_known_to_come_from_one_source():
+    top = agent("helper", None, 0, 100)
+    asking = llm(top, 1, 2, said=assistant(call("look", "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed")))
+    assert count(build(top, asking, tool("look", top, 3, 4, "6ec0bd7f-11c0-43da-975e-2a8ad9ebae0b")), "tool") == 1
+
+
+@pytest.mark.parametrize(
+    ("heard", "usage", "attributes"),
+    [
+        ([user("Mail <EMAIL> now")], (110, 2), {}),
+        ([user("Mail ada@example.com now"), user("Reply in JSON")], (110, 2), {}),
+        ([user("Mail ada@example.com now")], (10, 2), {MODEL: "prod"}),
+    ],
+)
+def test_sibling_twins_may_mask_the_prompt_add_to_it_or_leave_the_cache_out(heard, usage, attributes):
+    top, said = agent("helper", None, 0, 100), assistant("The mail is on its way.")
+    cached = {"gen_ai.usage.cache_read.input_tokens": 100}
+    one = llm(top, 1, 40, [user("Mail ada@example.com now")], said, (110, 2), cached, scope="one")
+    assert totals(build(top, one, llm(top, 2, 39, heard, said, usage, attributes, scope="other"))) == (110, 2)
