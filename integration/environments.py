@@ -28,7 +28,9 @@ def environment(name, *requirements, with_project=False):
             if not with_project:
                 shutil.rmtree(folder, ignore_errors=True)
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", *arguments], check=True)
+            # uv installs the large outside parts many times faster than pip does.
+            install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", folder]
+            subprocess.run([*install, *arguments], check=True)
             stamp.write_text(digest, "ascii")
     return folder / "bin"
 
