@@ -45,6 +45,13 @@ class Turn(Struct, gc=False, kw_only=True, omit_defaults=True):
     text: str
     timestamp: str | None = None
     context: bool = False
+    """True if it was replayed from an earlier trace."""
+    call_id: str | None = None
+    """On an action, and on the result or error that answers it."""
+    arguments: Any = None
+    """An action's arguments, as a JSON value."""
+    requested_by: str | None = None
+    """The model run that asked for an action. Parallel calls share it."""
     extra: dict[str, Any] | None = None
 
 
@@ -65,13 +72,50 @@ class RunNode(Struct, gc=False, kw_only=True, omit_defaults=True):
     model: str | None = None
     usage: Usage | None = None
     error: str | None = None
+    kind: Literal["agent"] | None = None
+    parameters: dict[str, Any] | None = None
+    finish_reason: str | None = None
+    first_token_ms: float | None = None
+    service: str | None = None
+    """Only where it is not the item's."""
     extra: dict[str, Any] | None = None
+
+
+class ToolDefinition(Struct, gc=False, omit_defaults=True):
+    """A tool as it was offered to a model."""
+
+    name: str
+    description: str | None = None
+    parameters: Any = None
+    """The JSON Schema of its arguments."""
 
 
 class Agent(Struct, gc=False, omit_defaults=True):
     id: str
     tools: list[str] | None = None
+    tool_definitions: list[ToolDefinition] | None = None
     extra: dict[str, Any] | None = None
+
+
+class Score(Struct, gc=False, kw_only=True, omit_defaults=True):
+    """A user's rating or an evaluator's verdict."""
+
+    name: str
+    value: float | None = None
+    """None if the score is only a label."""
+    label: str | None = None
+    comment: str | None = None
+    source: str | None = None
+    run_id: str | None = None
+    """None if it is about the whole item."""
+
+
+class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
+    """A span link: `run_id` has the link, and the other two are what it points to."""
+
+    trace_id: str
+    span_id: str
+    run_id: str | None = None
 
 
 class ItemWarning(Struct, gc=False, kw_only=True, omit_defaults=True):
@@ -108,6 +152,8 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     started_at: str | None = None
     duration_ms: float | None = None
     usage: Usage | None = None
+    scores: list[Score] = []
+    links: list[Link] = []
     redactions: dict[str, int] = {}
     warnings: list[ItemWarning] = []
     metadata_table: list[MetadataRow]
