@@ -8,12 +8,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from otel_runtree.item import Item, RunNode, Turn
+from otel_runtree.item import Item, RunNode
+from otel_runtree.labels.questions import turn_key
 
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
 # Potato's webhook puts a prefix before the id of an item.
@@ -40,6 +41,37 @@ class Label(Struct, kw_only=True):
     step_type: str | None = None
     text: str | None = None
     task: str | None = None
+    turn: int | None = None
+    """The turn's index in the conversation, as in a run's `turn_range`."""
+    store: str | None = None
+    comment: str | None = None
+    time: str | None = None
+
+
+class Subject(Struct, kw_only=True, omit_defaults=True):
+    """What a label is about: the columns of its row that come from the item."""
+
+    trace_id: str | None = None
+    span_id: str | None = None
+    run_id: str | None = None
+    run_type: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    step_type: str | None = None
+    text: str | None = None
+    task: str | None = None
+    turn: int | None = None
+
+
+class Viewing(NamedTuple):
+    """One annotator's work on one item, in one store."""
+
+    store: str
+    annotator: str
+    item_id: str
+    labels: list[Label]
+    finished_turns: list[str] | None = None
+    """The item's turns when the annotator finished it, if the store records that."""
 
 
 class LabelCount(Struct):
@@ -63,42 +95,62 @@ def summarise(labels: Iterable[Label]) -> list[LabelCount]:
     return [LabelCount(*key, count) for key, count in sorted(counts.items())]
 
 
-def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:
-    """Fill in each label's trace, span, run, agent and tool. `items` is keyed by the ids that the labels name."""
-    runs = {(key, run.id): run for key, item in items.items() for run in item.run_tree}
-    turns = {(key, _turn_id(turn, at)): turn for key in items for at, turn in enumerate(items[key].conversation)}
+class Subjects:
+    """Looks up what a label on an item is about."""
 
-    def join(label: Label) -> Label:
-        label = replace(label, span_id=_span_id(label.turn_id or ""))
-        if (item := items.get(label.item_id)) is None:
-            return replace(label, missing="item", trace_id=_trace_id(label.item_id))
-        label = replace(label, trace_id=item.trace_id or _trace_id(item.id) or item.id, task=item.task_description)
-        if label.turn_id is None:
+    def __init__(self, item: Item) -> None:
+        self._item = item
+        self._runs = {run.id: run for run in item.run_tree}
+        self._positions = {turn_key(turn, position): position for position, turn in enumerate(item.conversation)}
+        self.of_item = Subject(trace_id=item.trace_id or _trace_id(item.id) or item.id, task=item.task_description)
+
+    def get(self, turn_id: str | None) -> Subject | None:
+        """The turn with this id, or the whole run for None. Returns None if the item has no such turn."""
+        item = self._item
+        if turn_id is None:
             root = next((run for run in item.run_tree if run.parent_id is None), None)
             # On its OTLP route Potato puts the model's name in `agent_name`, and no turn has an agent.
             agent = item.agent_name if any(turn.agent_id for turn in item.conversation) else None
-            return _on_run(replace(label, agent=agent), root)
-        if not (turn := turns.get((label.item_id, label.turn_id))):
-            return replace(label, missing="turn")
-        run = runs.get((label.item_id, turn.run_id or ""))
+            return _on_run(replace(self.of_item, agent=agent), root)
+        if (position := self._positions.get(turn_id)) is None:
+            return None
+        turn = item.conversation[position]
+        run = self._runs.get(turn.run_id or "")
         tool = turn.tool or (run.name if run and run.run_type in ("tool", "retriever") else None)
-        return _on_run(replace(label, agent=turn.agent_id, tool=tool, step_type=turn.step_type, text=turn.text), run)
+        subject = replace(self.of_item, span_id=_span_id(turn_id), agent=turn.agent_id, tool=tool, turn=position)
+        return _on_run(replace(subject, step_type=turn.step_type, text=turn.text), run)
+
+
+def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:
+    """Fill in each label's trace, span, run, agent and tool. `items` is keyed by the ids that the labels name.
+
+    A label whose turn or item is gone keeps what its store knows.
+    """
+    subjects = {item_id: Subjects(item) for item_id, item in items.items()}
+
+    def join(label: Label) -> Label:
+        found = subjects.get(label.item_id)
+        if found and (subject := found.get(label.turn_id)):
+            return replace(label, **asdict(subject))
+        return replace(
+            label,
+            missing="turn" if found else "item",
+            span_id=label.span_id or _span_id(label.turn_id or ""),
+            trace_id=label.trace_id or (found.of_item.trace_id if found else _trace_id(label.item_id)),
+            task=found.of_item.task if found else label.task,
+            turn=None if found else label.turn,
+        )
 
     return list(map(join, labels))
 
 
-def _on_run(label: Label, run: RunNode | None) -> Label:
+def _on_run(subject: Subject, run: RunNode | None) -> Subject:
     if run is None:
-        return label
+        return subject
     # A run made by Potato's OTLP route has its span's id as its own. A tool call with no span keeps the id of the
     # model span that requested it, with which its turn id begins.
-    span_id, trace_id = run.span_id or _span_id(run.id) or label.span_id, run.trace_id or label.trace_id
-    return replace(label, run_id=run.id, run_type=run.run_type, span_id=span_id, trace_id=trace_id)
-
-
-def _turn_id(turn: Turn, position: int) -> str:
-    """The key under which a turn's labels are stored. The fallbacks are Potato's, for turns that we did not write."""
-    return turn.turn_id or str((turn.extra or {}).get("step_id") or f"t{position}")
+    span_id, trace_id = run.span_id or _span_id(run.id) or subject.span_id, run.trace_id or subject.trace_id
+    return replace(subject, run_id=run.id, run_type=run.run_type, span_id=span_id, trace_id=trace_id)
 
 
 def _span_id(text: str) -> str | None:

@@ -1,0 +1,39 @@
+"""A folder's labels from all of its stores, without reading any item."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_viewings, state_files
+from otel_runtree.labels.rows import Label
+from otel_runtree.labels.store import LabelStore
+from otel_runtree.span import Unreadable
+
+
+def current_labels(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> list[Label]:
+    """One row per label and per ticked box. `item_id` is the id that the item has in the folder.
+
+    The columns that describe the turn are as the store has them, which for Potato is hardly at all.
+    `rows.join_to_items` fills them in from the items.
+    """
+    labels = [
+        replace(label, item_id=own_item_id(label.item_id))
+        for viewing in potato_viewings(folder / PROJECT_FOLDER, on_error)
+        for label in viewing.labels
+    ]
+    return labels + [label for viewing in LabelStore(folder, on_error).viewings() for label in viewing.labels]
+
+
+def labels_version(folder: Path) -> str:
+    """A value that changes whenever `current_labels` may have. It costs one `stat` for each annotator."""
+    versions = []
+    for path in (LabelStore(folder).path, *state_files(folder / PROJECT_FOLDER)):
+        with suppress(OSError):
+            status = path.stat()
+            versions.append((str(path.relative_to(folder)), status.st_ino, status.st_size, status.st_mtime_ns))
+    return hashlib.blake2b(repr(versions).encode(), digest_size=16).hexdigest()
