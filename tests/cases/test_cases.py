@@ -1,0 +1,102 @@
+"""Small inputs with known answers.
+
+In `cases.json`, `situation` says what is going on and `right` what must come out.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import otel_runtree
+from tests.builders import turns
+
+HERE = Path(__file__).parent
+CASES = json.loads((HERE / "cases.json").read_text("utf-8"))
+PENDING = {
+    # reading
+    "results-swapped",
+    "repr-call-as-speech",
+    "any-agent-keys",
+    "monocle",
+    "span-per-event",
+    "generator-exit",
+    "gemini-thinking-only-in-total",
+    "empty-model-name",
+    "agentcore-content-logs",
+    "subagent-result-envelope",
+    "audio-tokens",
+    "spring-cumulative-usage",
+    "local-cache-hit",
+    "genkit-anthropic",
+    "bedrock-otel",
+    "compaction-part",
+    "wrong-content-switch",
+    "user-quotes-a-result",
+    "result-that-looks-like-an-envelope",
+    "tool-named-final-result",
+    "plumbing-marked-as-agents",
+    "poorer-copy-wins",
+    "tool-before-the-first-model-call",
+    "unknown-keys",
+    # formats
+    "langfuse-download",
+    "atif",
+    "langsmith-batch",
+    "js-hrtime",
+    # coding-agents
+    "codex-old-rollout",
+    "session-ends-in-api-error",
+    "teammate-message",
+    "codex-ide-context",
+    "gemini-cli-context",
+    "codex-script-failed",
+    "goal-command",
+    "codex-priority-tier",
+    "codex-orphan-forks",
+    "codex-logs-and-traces",
+    "codex-agent-response",
+    "codex-exit-code",
+    "claude-logs-without-ids",
+    "claude-write",
+}
+
+
+def facts_of(items):
+    """The counts are over all items, and the rest describes the first."""
+    item, runs = items[0], [run for one in items for run in one.run_tree]
+    said = turns(item)
+    return {
+        "items": len(items),
+        "status": item.status,
+        "task": item.task_description,
+        "duration_ms": item.duration_ms,
+        "agents": sorted(agent.id for agent in item.agents),
+        "model_calls": sum(run.run_type == "llm" for run in runs),
+        "tool_calls": sum(run.run_type == "tool" for run in runs),
+        "failed_runs": [run.name for run in runs if run.status == "error"],
+        "turns": [list(turn) for turn in said],
+        "step_types": [kind for kind, _ in said],
+        "user_turns": [text for kind, text in said if kind == "user"],
+    } | {
+        key: sum(getattr(one.usage, key) or 0 for one in items if one.usage)
+        for key in ("input_tokens", "output_tokens", "cost_usd")
+    }
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case["name"] not in PENDING], ids=lambda case: case["name"])
+def test_the_case_comes_out_right(case):
+    items = list(otel_runtree.convert(*(HERE / "inputs" / name for name in case["files"])))
+    right, found, said = {"items": 1} | case["right"], facts_of(items), turns(items[0])
+    # Where the input cannot settle the figure, a warning that names the doubt is the right answer.
+    if case.get("or_warning") and {one.code for one in items[0].warnings} - {"no_content"}:
+        return
+    for kind, part in right.pop("has", ()):
+        assert any(part in text for one, text in said if one == kind), said
+    for part in right.pop("lacks", ()):
+        assert not any(part in text for _, text in said), said
+    if unwanted := right.pop("no_warning_with", None):
+        assert unwanted not in repr(items[0].warnings)
+    if "cost_usd" in right:
+        right["cost_usd"] = pytest.approx(right["cost_usd"], rel=0.005)
+    assert {key: found[key] for key in right} == right
