@@ -5,6 +5,7 @@ import (
 	"log"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/filterprocessor"
 	"go.opentelemetry.io/collector/component"
@@ -36,6 +37,7 @@ func factories() (otelcol.Factories, error) {
 		Exporters: must(otelcol.MakeFactoryMap(
 			otlpexporter.NewFactory(),
 			fileexporter.NewFactory(),
+			loadbalancingexporter.NewFactory(),
 		)),
 		Extensions: must(otelcol.MakeFactoryMap(filestorage.NewFactory())),
 		Telemetry:  otelconftelemetry.NewFactory(),
@@ -45,7 +47,7 @@ func factories() (otelcol.Factories, error) {
 func main() {
 	providers := []confmap.ProviderFactory{envprovider.NewFactory(), fileprovider.NewFactory(), yamlprovider.NewFactory()}
 	command := otelcol.NewCommand(otelcol.CollectorSettings{
-		BuildInfo: component.BuildInfo{Command: "otelcol", Version: "0.165.0"},
+		BuildInfo: component.BuildInfo{Command: "otelcol", Version: "0.166.0"},
 		Factories: factories,
 		ConfigProviderSettings: otelcol.ConfigProviderSettings{
 			ResolverSettings: confmap.ResolverSettings{ProviderFactories: providers},
