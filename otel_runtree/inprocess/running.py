@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_runtree.live.pipeline import TraceVisibility
+from otel_runtree.live.release import TraceVisibility
 from otel_runtree.live.topology import Topology
 from otel_runtree.sources.sdk import read_span
 from otel_runtree.span import Span

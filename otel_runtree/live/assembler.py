@@ -34,7 +34,7 @@ _REVISION_WAIT_PER_RECORD = 0.001
 _MAX_STALE_DEADLINES = 1024
 
 
-class _OpenTrace(Struct, gc=False):
+class OpenTrace(Struct, gc=False):
     opened_at: float
     active_at: float
     top_ended_at: float = inf
@@ -53,7 +53,7 @@ class _OpenTrace(Struct, gc=False):
 class Assembler:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
-        self._open: OrderedDict[str, _OpenTrace] = OrderedDict()
+        self._open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._schedule: list[tuple[float, str]] = []
         self._size = 0
 
@@ -111,6 +111,19 @@ class Assembler:
         if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
             self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
 
+    def take(self, trace_id: str) -> OpenTrace:
+        """Close a trace from `due` that is converted elsewhere, and return what `put_back` needs."""
+        trace = self._open[trace_id]
+        self.close(trace_id)
+        return trace
+
+    def put_back(self, trace_id: str, trace: OpenTrace, *, has_gap: bool) -> None:
+        """Go on with the wait of a trace that was taken, and then not released after all."""
+        self._open[trace_id] = trace
+        self._size += trace.size
+        trace.has_gap, trace.scheduled_at = has_gap, inf
+        self._schedule_release(trace_id, trace)
+
     def open_ids(self) -> list[str]:
         return list(self._open)
 
@@ -122,23 +135,23 @@ class Assembler:
             if (trace.top != TopSpan.NONE if trace.running is None else not trace.top_running)
         ]
 
-    def _note_activity(self, trace_id: str, now: float) -> _OpenTrace:
+    def _note_activity(self, trace_id: str, now: float) -> OpenTrace:
         if (trace := self._open.get(trace_id)) is None:
-            trace = self._open[trace_id] = _OpenTrace(now, now)
+            trace = self._open[trace_id] = OpenTrace(now, now)
         trace.active_at = now
         return trace
 
     def _is_over_capacity(self) -> bool:
         return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
 
-    def _schedule_release(self, trace_id: str, trace: _OpenTrace) -> None:
+    def _schedule_release(self, trace_id: str, trace: OpenTrace) -> None:
         # A deadline that moved later is noticed when the earlier entry comes up.
         deadline = self._deadline(trace)[0]
         if deadline < trace.scheduled_at:
             trace.scheduled_at = deadline
             heapq.heappush(self._schedule, (deadline, trace_id))
 
-    def _deadline(self, trace: _OpenTrace) -> tuple[float, str]:
+    def _deadline(self, trace: OpenTrace) -> tuple[float, str]:
         limits = self._settings
         if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
             return 0.0, "size"
@@ -148,7 +161,7 @@ class Assembler:
         too_old = trace.opened_at + limits.max_age
         return (deadline, reason) if deadline <= too_old else (too_old, "age")
 
-    def _completion_deadline(self, trace: _OpenTrace) -> tuple[float, str]:
+    def _completion_deadline(self, trace: OpenTrace) -> tuple[float, str]:
         waits = self._settings
         wait_limit = trace.top_ended_at + max(waits.gap_wait, waits.grace)
         settled = min(trace.active_at + waits.grace, wait_limit)

@@ -3,50 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from otel_runtree.build import ItemBuilder
-from otel_runtree.finished import FinishedTrace
 from otel_runtree.live import clock
 from otel_runtree.live.assembler import Assembler
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
+from otel_runtree.live.release import Release, Releaser, TraceVisibility
 from otel_runtree.live.settings import MB, LiveSettings
-from otel_runtree.live.store import LastRelease, SpanStore, StoredTrace, TraceEntry, TraceTotals
-from otel_runtree.live.topology import Topology, has_new_entries
-from otel_runtree.span import Span, Trace
+from otel_runtree.live.store import LastRelease, SpanStore, TraceEntry, TraceTotals
 
 # Releases are committed in groups, since a transaction for each would cost more. This bounds an item's delay.
 _COMMIT_EVERY = 0.03
 # Retention is counted in minutes, so pruning need not run at every step.
 _PRUNE_EVERY = 0.5
-_SPAN_LIMIT_WARNING = "The trace passed max_spans or max_trace_mb. What came after is in an item of its own."
-
-
-class TraceVisibility:
-    """What a driver can see of a trace beyond its stored spans.
-
-    These defaults are the sidecar's, which receives the spans of every process but never sees one start.
-    """
-
-    def sees_only_part(self, topology: Topology) -> bool:
-        """True if another process has the rest of the trace, so that this item needs an id of its own."""
-        return False
-
-    def unended(self, trace_id: str) -> Sequence[Span]:
-        return ()
-
-
-@dataclass(slots=True)
-class _Release:
-    trace_id: str
-    reason: str
-    written: LastRelease
-    finished: FinishedTrace | None = None
-    skipped: str | None = None
-    error: str | None = None
-    stays_open: bool = False
 
 
 @dataclass
@@ -62,7 +34,8 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self.assembler = Assembler(self.settings)
-        self._uncommitted: list[_Release] = []
+        self._uncommitted: list[Release] = []
+        self._releaser = Releaser(self.builder, self.visibility)
         self._pruned_at = 0.0
 
     def add(self, entries: Iterable[TraceEntry]) -> None:
@@ -109,39 +82,14 @@ class Pipeline:
                 commit_at = now + _COMMIT_EVERY
         self._commit()
 
-    def _prepare(self, trace_id: str, reason: str) -> _Release | None:
+    def _prepare(self, trace_id: str, reason: str) -> Release | None:
         try:
             stored = self.store.load(trace_id)
-            unended = self.visibility.unended(trace_id)
-            topology = Topology([*stored.entries, *unended] if unended else stored.entries)
-            if topology.has_gap and self._waits_for_parent(trace_id, reason, topology):
-                return None
-            if reason == "size" and (unended or topology.has_gap):
-                topology.losses.append(("span_limit", _SPAN_LIMIT_WARNING))
-            release = self._build(trace_id, reason, stored, topology)
-            release.stays_open = reason == "age" and bool(unended)
+            return self._releaser.release(
+                trace_id, reason, stored, lambda: self.assembler.postpone(trace_id, clock.now())
+            )
         except BaseException as error:  # Even a predicate's sys.exit() must not end the thread.
-            return _Release(trace_id, reason, LastRelease(), error=describe(error))
-        return release
-
-    def _waits_for_parent(self, trace_id: str, reason: str, topology: Topology) -> bool:
-        if reason == "flush":  # A span with a remote parent has ended, but that does not prove that the trace has.
-            return topology.is_under_remote_parent
-        return reason in ("root", "remote_parent") and self.assembler.postpone(trace_id, clock.now())
-
-    def _build(self, trace_id: str, reason: str, stored: StoredTrace, topology: Topology) -> _Release:
-        last = stored.written
-        unchanged = LastRelease(last.revision, len(stored.entries), last.part)
-        if not has_new_entries(stored):
-            return _Release(trace_id, reason, unchanged, skipped="nothing_new")
-        is_part = stored.is_remainder or self.visibility.sees_only_part(topology)
-        part = (last.part or topology.part_name()) if is_part else None
-        built = self.builder.build(
-            Trace(trace_id, topology.records, last.revision + 1, part, sorted(set(topology.losses)))
-        )
-        if isinstance(built, FinishedTrace):
-            return _Release(trace_id, reason, LastRelease(last.revision + 1, len(stored.entries), part), built)
-        return _Release(trace_id, reason, unchanged, skipped=built.reason)
+            return Release(trace_id, reason, LastRelease(), error=describe(error))
 
     def _commit(self) -> None:
         if not (releases := self._uncommitted):
@@ -159,14 +107,6 @@ class Pipeline:
         self._uncommitted = []
         self.delivery.wake()
         for release in releases:
-            self._count(release)
+            release.count(self.counts)
             if release.stays_open:
                 self.assembler.set_running(release.trace_id, 1, True, now)
-
-    def _count(self, release: _Release) -> None:
-        self.counts.add("released", release.reason)
-        if release.skipped:
-            self.counts.add("skipped", release.skipped)
-        if release.error:
-            message = f"Trace {release.trace_id} could not be converted: {release.error}"
-            self.counts.warn("skipped", "conversion_failed", message)

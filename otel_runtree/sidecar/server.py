@@ -13,7 +13,8 @@ from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, log
 from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.journal.journal import Journal
-from otel_runtree.live.pipeline import Pipeline, TraceVisibility
+from otel_runtree.live.pipeline import Pipeline
+from otel_runtree.live.release import TraceVisibility
 from otel_runtree.settings import SettingError
 from otel_runtree.sidecar import metrics
 from otel_runtree.sidecar.addresses import Address, refuse_own_address, wanted_addresses

@@ -1,0 +1,85 @@
+"""From a stored trace to the outcome of its release. It touches no store, so the sidecar runs it in other processes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from otel_runtree.build import ItemBuilder
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.live.counts import Counts
+from otel_runtree.live.store import LastRelease, StoredTrace
+from otel_runtree.live.topology import Topology, has_new_entries
+from otel_runtree.span import Span, Trace
+
+_SPAN_LIMIT_WARNING = "The trace passed max_spans or max_trace_mb. What came after is in an item of its own."
+
+
+class TraceVisibility:
+    """What a driver can see of a trace beyond its stored spans.
+
+    These defaults are the sidecar's, which receives the spans of every process but never sees one start.
+    """
+
+    def sees_only_part(self, topology: Topology) -> bool:
+        """True if another process has the rest of the trace, so that this item needs an id of its own."""
+        return False
+
+    def unended(self, trace_id: str) -> Sequence[Span]:
+        return ()
+
+
+@dataclass(slots=True)
+class Release:
+    trace_id: str
+    reason: str
+    written: LastRelease
+    finished: FinishedTrace | None = None
+    skipped: str | None = None
+    error: str | None = None
+    stays_open: bool = False
+
+    def count(self, counts: Counts) -> None:
+        counts.add("released", self.reason)
+        if self.skipped:
+            counts.add("skipped", self.skipped)
+        if self.error:
+            counts.warn("skipped", "conversion_failed", f"Trace {self.trace_id} could not be converted: {self.error}")
+
+
+@dataclass(frozen=True)
+class Releaser:
+    builder: ItemBuilder
+    visibility: TraceVisibility
+
+    def release(self, trace_id: str, reason: str, stored: StoredTrace, may_wait: Callable[[], bool]) -> Release | None:
+        """None if the trace goes on waiting for a missing parent. `may_wait` is asked only when one is missing."""
+        unended = self.visibility.unended(trace_id)
+        topology = Topology([*stored.entries, *unended] if unended else stored.entries)
+        if topology.has_gap and _waits_for_parent(reason, topology, may_wait):
+            return None
+        if reason == "size" and (unended or topology.has_gap):
+            topology.losses.append(("span_limit", _SPAN_LIMIT_WARNING))
+        release = self._build(trace_id, reason, stored, topology)
+        release.stays_open = reason == "age" and bool(unended)
+        return release
+
+    def _build(self, trace_id: str, reason: str, stored: StoredTrace, topology: Topology) -> Release:
+        last = stored.written
+        unchanged = LastRelease(last.revision, len(stored.entries), last.part)
+        if not has_new_entries(stored):
+            return Release(trace_id, reason, unchanged, skipped="nothing_new")
+        is_part = stored.is_remainder or self.visibility.sees_only_part(topology)
+        part = (last.part or topology.part_name()) if is_part else None
+        built = self.builder.build(
+            Trace(trace_id, topology.records, last.revision + 1, part, sorted(set(topology.losses)))
+        )
+        if isinstance(built, FinishedTrace):
+            return Release(trace_id, reason, LastRelease(last.revision + 1, len(stored.entries), part), built)
+        return Release(trace_id, reason, unchanged, skipped=built.reason)
+
+
+def _waits_for_parent(reason: str, topology: Topology, may_wait: Callable[[], bool]) -> bool:
+    if reason == "flush":  # A span with a remote parent has ended, but that does not prove that the trace has.
+        return topology.is_under_remote_parent
+    return reason in ("root", "remote_parent") and may_wait()
