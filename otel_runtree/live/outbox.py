@@ -5,10 +5,12 @@ An outbox holds only the newest revision of an item, so an older one can never o
 
 from __future__ import annotations
 
+import heapq
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
-from itertools import islice
+from itertools import count
+from math import inf
+from sys import getsizeof
 from typing import Protocol
 
 from msgspec import Struct
@@ -26,10 +28,9 @@ class QueuedItem(Struct):
     trace: FinishedTrace
     attempts: int = 0
     key: int = 0
-    """The row in the journal, which tells this item from a newer revision that has taken its place."""
-    due_at: float = 0.0
+    """Tells this item from a newer revision that has taken its place. In the journal it is the row."""
     size: int = 0
-    """Only the outbox in memory sets this and `due_at`. The journal keeps both in its own columns."""
+    """Only the outbox in memory sets this. The journal keeps it in a column."""
 
 
 class Backlog(Struct, frozen=True):
@@ -56,28 +57,31 @@ class Outbox(Protocol):
 
 
 class MemoryOutbox:
-    """Items leave in the order in which they came, which is near enough to the order of their due times."""
-
     def __init__(self) -> None:
-        self._items: OrderedDict[str, QueuedItem] = OrderedDict()
+        self._items: dict[str, QueuedItem] = {}
+        self._schedule: list[tuple[float, int, str]] = []
+        """A heap of due times, each with an item's key and id. An entry whose key is out of date is skipped."""
+        self._keys = count()
         self._lock = threading.Lock()
         self._size = 0
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
         with self._lock:
             for trace in traces:
-                if older := self._items.pop(trace.item.id, None):
+                if older := self._items.get(trace.item.id):
                     self._size -= older.size
-                queued = self._items[trace.item.id] = QueuedItem(trace, due_at=due_at, size=_estimate_trace_size(trace))
+                queued = self._items[trace.item.id] = QueuedItem(trace, size=_estimate_trace_size(trace))
                 self._size += queued.size
+                self._schedule_at(queued, due_at)
 
     def due(self, now: float) -> list[QueuedItem]:
         with self._lock:
-            return [queued for queued in islice(self._items.values(), BATCH) if queued.due_at <= now]
+            earliest = self._earliest(BATCH, now)
+            return [self._items[item_id] for _, _, item_id in earliest]
 
     def next_due(self) -> float | None:
         with self._lock:
-            return min((queued.due_at for queued in islice(self._items.values(), BATCH)), default=None)
+            return next((due_at for due_at, _, _ in self._earliest(1, inf)), None)
 
     def remove(self, batch: Sequence[QueuedItem]) -> None:
         with self._lock:
@@ -87,8 +91,8 @@ class MemoryOutbox:
     def retry(self, queued: QueuedItem, due_at: float) -> None:
         with self._lock:
             if self._is_newest(queued):
-                queued.attempts, queued.due_at = queued.attempts + 1, due_at
-                self._items.move_to_end(queued.trace.item.id)
+                queued.attempts += 1
+                self._schedule_at(queued, due_at)
 
     def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
         self.remove([queued])
@@ -99,11 +103,25 @@ class MemoryOutbox:
     def _is_newest(self, queued: QueuedItem) -> bool:
         return self._items.get(queued.trace.item.id) is queued
 
+    def _schedule_at(self, queued: QueuedItem, due_at: float) -> None:
+        queued.key = next(self._keys)
+        heapq.heappush(self._schedule, (due_at, queued.key, queued.trace.item.id))
+
+    def _earliest(self, most: int, now: float) -> list[tuple[float, int, str]]:
+        found: list[tuple[float, int, str]] = []
+        while len(found) < most and self._schedule and self._schedule[0][0] <= now:
+            _, key, item_id = entry = heapq.heappop(self._schedule)
+            if item_id in self._items and self._items[item_id].key == key:
+                found.append(entry)
+        for entry in found:
+            heapq.heappush(self._schedule, entry)
+        return found
+
 
 def _estimate_trace_size(trace: FinishedTrace) -> int:
     """Roughly how many bytes of memory the trace keeps alive."""
     item = trace.item
-    text = sum([len(turn.text) for turn in item.conversation])
+    text = sum([getsizeof(turn.text) for turn in item.conversation])
     return (
         text
         + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))

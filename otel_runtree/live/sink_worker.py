@@ -39,7 +39,7 @@ class SinkWorker:
         self._paused = threading.Event()
         self._thread: threading.Thread | None = None
         self._delivered: list[QueuedItem] = []
-        self._written = self._failures = 0
+        self._history = retry.FailureHistory()
         self._failed_at = self._backoff = self._retry_after = 0.0
         self._flush_until = 0.0
         self._stopped = False
@@ -58,11 +58,11 @@ class SinkWorker:
         healthy (`docs/performance.md` has the measurement). A sink that is slow by itself costs one sleep.
         """
         for _ in range(_MAX_CATCH_UP_SLEEPS):
-            if self._thread is None or self._failures or self.outbox.backlog().items <= BATCH:
+            if self._thread is None or self._history.is_failing or self.outbox.backlog().items <= BATCH:
                 return
-            written = self._written
+            written = self._history.successes
             time.sleep(_CATCH_UP_SLEEP)
-            if self._written == written:
+            if self._history.successes == written:
                 return
 
     def begin_flush(self, deadline: float) -> None:
@@ -71,7 +71,7 @@ class SinkWorker:
         self.wake()
 
     def wait_until_empty(self, deadline: float, *, through_failures: bool) -> bool:
-        """Return False if the time runs out or, unless `through_failures` is set, as soon as a write fails."""
+        """Return False if the time runs out or, unless `through_failures` is set, as soon as the sink is paused."""
         began = clock.now()
         while self.outbox.next_due() is not None:
             if clock.now() >= deadline or (not through_failures and self._failed_at > began):
@@ -113,9 +113,13 @@ class SinkWorker:
         try:
             self._remove_delivered()
             batch = self.outbox.due(inf if is_flushing else now)
+            written = self._history.successes
             for queued in batch:
                 if self._stopped or not self._deliver(queued):
                     break
+            # A flush ignores the items' own pauses, so it pauses here when only failing items are left.
+            if is_flushing and written == self._history.successes and any(queued.attempts for queued in batch):
+                self._failed_at, self._backoff = clock.now(), max(self._backoff, _BACKOFF_WHILE_FLUSHING)
             self._remove_delivered()
             return 0.0 if batch else clock.left_until(self.outbox.next_due() or inf)
         except Exception as error:
@@ -129,34 +133,41 @@ class SinkWorker:
             self._delivered = []
 
     def _deliver(self, queued: QueuedItem) -> bool:
+        """Return False if the sink is now paused."""
         try:
             self.sink.write(queued.trace)
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
             if retry.is_retryable(error):
-                self._fail(queued, error)
-                return False
+                return self._fail(queued, error)
             self._refuse(queued, str(error))
         else:
             self._delivered.append(queued)
-            self._written += 1
             self._counts.add("delivered", self.name)
-            if self._failures:
+            if self._history.is_failing:
                 log.info("%s takes items again.", self.name)
-                self._failures, self._backoff, self._retry_after = 0, 0.0, 0.0
+            self._history.succeeded(queued.trace.item.id)
+            self._backoff = self._retry_after = 0.0
         return True
 
-    def _fail(self, queued: QueuedItem, error: BaseException) -> None:
-        if not self._failures:
-            cause = error if isinstance(error, Unavailable) else describe(error)
+    def _fail(self, queued: QueuedItem, error: BaseException) -> bool:
+        history, now = self._history, clock.now()
+        cause = str(error) if isinstance(error, Unavailable) else describe(error)
+        was_failing = history.is_failing
+        is_hopeless = history.failed(queued.trace.item.id, error)
+        if history.is_failing and not was_failing:
             log.warning("Cannot deliver to %s, and will keep trying: %s", self.name, cause)
         self._counts.add("failures", self.name)
-        self._failures += 1
-        self._backoff, self._retry_after = retry.backoff(self._failures), retry.retry_after(error)
-        self._failed_at = clock.now()
-        # The item has a back-off of its own too, so that one that always fails does not block those behind it.
-        self.outbox.retry(queued, self._failed_at + retry.backoff(queued.attempts + 1))
+        if is_hopeless:
+            self._refuse(queued, f"set aside after it kept failing while other items were delivered: {cause}")
+        else:
+            self.outbox.retry(queued, now + retry.backoff(queued.attempts + 1))
+        self._backoff, self._retry_after = history.pause(error), retry.retry_after(error)
+        if is_paused := bool(self._backoff or self._retry_after):
+            self._failed_at = now
+        return not is_paused
 
     def _refuse(self, queued: QueuedItem, cause: str) -> None:
+        self._history.forget(queued.trace.item.id)
         self.outbox.refuse(queued, cause, clock.now())
         refusals = self._counts.add("refused", self.name)
         if refusals == 1 or refusals % _LOG_EVERY_NTH_REFUSAL == 0:

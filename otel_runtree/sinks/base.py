@@ -18,8 +18,9 @@ class Sink(Protocol):
       and sends only its newest revision.
 
     `write` is called from one thread at a time. After any exception but `Refused` it is called again with the same
-    trace, after a growing pause: until it succeeds in a live driver, and a limited number of times in a command such
-    as `convert`. A sink opens its connections on first use, so it can be made before a fork.
+    trace, after a growing pause: a limited number of times in a command such as `convert`, and in a live driver
+    until it succeeds or has kept failing while other items were taken. A sink opens its connections on first use, so
+    it can be made before a fork.
     """
 
     def write(self, trace: FinishedTrace) -> None: ...

@@ -1,9 +1,13 @@
 import asyncio
 import time
 
+import pytest
+
 from otel_runtree import Refused, RunTreeSpanProcessor
+from otel_runtree.live.journal.refusals import refusals
+from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Unavailable
-from tests.live.agents import Kept, agent, eventually, run, start_tool, tracer_with
+from tests.live.agents import Kept, agent, eventually, run, start_tool, tools_of, tracer_with
 
 
 def test_a_dead_sink_holds_up_no_other_and_gets_its_backlog_later(watch, kept, caplog):
@@ -52,16 +56,56 @@ def test_retry_after_is_honoured_even_by_a_flush(watch):
     assert sink.attempts == 1
 
 
-def test_an_item_that_always_fails_does_not_block_those_behind_it(watch):
-    class Choosy(Kept):
-        def write(self, trace):
-            if trace.item.id == poison:
-                raise KeyError
-            super().write(trace)
+class Choosy(Kept):
+    """Raises its fault only for the items that call the tool `bad`."""
 
-    _, tracer = watch(sink := Choosy(), grace=0.2)
-    poison, sound = run(tracer), run(tracer)
-    assert sink.wait_for()["id"] == sound
+    def __init__(self, error):
+        super().__init__()
+        self.error = error
+
+    def write(self, trace):
+        if "bad" in tools_of(trace.item.to_dict()):
+            raise self.error
+        super().write(trace)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize(("error", "bad_items"), [(KeyError(), 30), (Unavailable("HTTP 500"), 1)])
+def test_items_that_always_fail_hold_up_no_other(watch, monkeypatch, tmp_path, durable, error, bad_items):
+    monkeypatch.setattr(retry, "backoff", lambda failures: 3600)
+    processor, tracer = watch(sink := Choosy(error), state=tmp_path if durable else None)
+    for rounds in range(1, 4):
+        for _ in range(bad_items):
+            run(tracer, "bad")
+        eventually(lambda: processor.stats().get("failures.kept") == rounds * bad_items)  # noqa: B023
+        assert run(tracer) == sink.wait_for(rounds)["id"]
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_an_item_that_fails_while_others_pass_is_set_aside(watch, monkeypatch, tmp_path, caplog, durable):
+    monkeypatch.setattr(retry, "backoff", lambda failures: 0.01)
+    processor, tracer = watch(sink := Choosy(KeyError("text")), state=tmp_path if durable else None)
+    bad = run(tracer, "bad")
+    eventually(lambda: "failures.kept" in processor.stats())
+    run(tracer)
+    eventually(lambda: bad in caplog.text)
+    assert processor.force_flush()
+    assert (len(sink.items), processor.stats()["refused.kept"]) == (1, 1)
+    assert [refusal.id for refusal in refusals(tmp_path / "slot-0")] == [bad] if durable else "set aside" in caplog.text
+
+
+@pytest.mark.parametrize("error", [RuntimeError("down"), OSError("down")])
+def test_an_outage_sets_nothing_aside(watch, monkeypatch, error):
+    monkeypatch.setattr(retry, "backoff", lambda failures: 0.001)
+    processor, tracer = watch(sink := Kept())
+    run(tracer)
+    sink.wait_for()
+    sink.fault = error
+    run(tracer), run(tracer)
+    eventually(lambda: sink.attempts > 100)
+    sink.fault = None
+    assert processor.force_flush()
+    assert len(sink.items) == 3
 
 
 def test_a_sink_that_cannot_update_gets_only_the_settled_revision(watch, kept):
