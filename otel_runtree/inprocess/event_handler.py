@@ -35,6 +35,7 @@ _DROPPED = "Spans of this trace were dropped, since they came faster than they c
 @dataclass(frozen=True)
 class InProcessSettings(LiveSettings):
     max_queue: int = setting(65_536, "Span starts, span ends and log records that may wait for our thread.", Count)
+    exit_hooks: bool = setting(True, "Deliver the last items on SIGTERM and before os._exit too.", bool)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import multiprocessing.util
 import os
 import threading
@@ -15,6 +16,7 @@ from opentelemetry import trace
 from otel_runtree.build import ItemSettings
 from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler, InProcessSettings
 from otel_runtree.inprocess.event_queue import STARTED, EventQueue
+from otel_runtree.inprocess.exit_hooks import ExitHooks
 from otel_runtree.inprocess.worker import FlushScope, Worker
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
@@ -44,6 +46,10 @@ def resolve_config(targets: Sequence[object], given: Mapping[str, Any], *, sees_
 
 
 class Lifecycle:
+    _worker: Worker
+    _started: threading.Lock
+    _exit_deadline: float | None
+
     def __init__(self, config: DriverConfig) -> None:
         self.config = config
         self.events = EventQueue(self._on_threshold)
@@ -54,18 +60,19 @@ class Lifecycle:
         self._started.acquire()
         self._worker.start()
         _lifecycles.append(self)
-        multiprocessing.util.register_after_fork(self, Lifecycle._flush_when_child_returns)
+        self._install_exit_hooks()
+        multiprocessing.util.register_after_fork(self, Lifecycle._prepare_multiprocessing_child)
         if multiprocessing.parent_process():
-            self._flush_when_child_returns()
+            self._prepare_multiprocessing_child()
         if config.sees_starts:  # An exporter must stay open until its span processor has flushed into it.
             atexit.register(self.shutdown)
 
-    def force_flush(self, timeout_millis: float, scope: FlushScope = FlushScope.ENDED) -> bool:
+    def force_flush(self, timeout_millis: float) -> bool:
         if self.is_closed or not self._started.locked():
             return True
         deadline = clock.now() + timeout_millis / 1000
         try:
-            converted, handler = self._worker.flush(deadline, scope), self._worker.handler
+            converted, handler = self._worker.flush(deadline, FlushScope.ENDED), self._worker.handler
             return converted and handler is not None and handler.delivery.flush(deadline)
         except Exception as error:
             log.warning("Cannot flush: %s", describe(error))
@@ -92,14 +99,32 @@ class Lifecycle:
         self.shutdown()
         self.events.notify = self.events.clear
 
+    def flush_before_exit(self) -> None:
+        """Deliver every trace, finished or not. It stops nothing, since the process may survive after all."""
+        if self.is_closed or not self._started.locked() or self._pid != os.getpid():
+            return
+        # Several hooks may run on the way out. They share one deadline, so that a dead sink is waited for only once.
+        deadline = self._exit_deadline = self._exit_deadline or clock.now() + self.config.live.shutdown_timeout
+        if clock.now() < deadline and (handler := self._convert_all(deadline, FlushScope.EVERYTHING)):
+            handler.delivery.flush_before_exit(deadline)
+        if clock.now() < deadline:
+            self._exit_deadline = None
+
     def _finish(self, deadline: float) -> None:
-        # The last tenth of the time is kept for delivering what has been built by then.
-        converted = self._worker.flush(deadline - clock.left_until(deadline) / 10, FlushScope.FINAL)
-        if handler := self._worker.handler:
-            if not converted and (traces := len(handler.pipeline.assembler)):
-                message = f"{traces} traces were not converted within shutdown_timeout"
-                self.counts.warn("skipped", "shutdown", message, traces)
+        if handler := self._convert_all(deadline, FlushScope.FINAL):
             handler.close(deadline)
+
+    def _convert_all(self, deadline: float, scope: FlushScope) -> EventHandler | None:
+        # The last tenth of the time is kept for delivering what has been built by then.
+        converted = self._worker.flush(deadline - clock.left_until(deadline) / 10, scope)
+        if (handler := self._worker.handler) and not converted and (traces := len(handler.pipeline.assembler)):
+            message = f"{traces} traces were not converted within shutdown_timeout"
+            self.counts.warn("skipped", "shutdown", message, traces)
+        return handler
+
+    def _install_exit_hooks(self) -> None:
+        if self.config.live.exit_hooks and not self.is_closed:
+            _exit_hooks.install()
 
     def _on_threshold(self) -> None:
         # The threshold is zero only once the shutdown is over. Until then the worker still takes events.
@@ -107,6 +132,7 @@ class Lifecycle:
             self._drop_queued_events()
         elif self._started.acquire(blocking=False):
             self._worker.start()
+            self._install_exit_hooks()
         else:
             self._worker.wake_or_drop()
 
@@ -118,15 +144,17 @@ class Lifecycle:
 
     def _reset(self, inherited: list[str] | None) -> None:
         self.counts = Counts()
+        self._pid = os.getpid()
+        self._exit_deadline = None
         self._worker = Worker(self.events, self.config, self.counts, inherited)
         # Whichever thread acquires this first starts the worker. It is never released.
         self._started = threading.Lock()
         self._held_for_fork: dict[int, list[threading.RLock]] = {}
 
-    def _flush_when_child_returns(self) -> None:
-        """A process made by multiprocessing leaves through os._exit, past every atexit handler."""
-        last_flush = partial(self.force_flush, self.config.live.shutdown_timeout * 1000, FlushScope.EVERYTHING)
-        multiprocessing.util.Finalize(None, last_flush, exitpriority=0)
+    def _prepare_multiprocessing_child(self) -> None:
+        """Such a child runs no atexit handler. This runs on its main thread, which its first span may not."""
+        multiprocessing.util.Finalize(None, self.flush_before_exit, exitpriority=0)
+        self._install_exit_hooks()
 
     def before_fork(self) -> None:
         held = [lock for lock, wait_limit in self._locks() if lock.acquire(timeout=wait_limit)]
@@ -163,8 +191,6 @@ def _never_finalise(journal: object) -> None:
     SQLite forbids closing a connection that crossed a fork, and the finaliser of filelock 3.13 unlocks the parent's
     slot. A reference from a global would not do, since Python clears those at exit.
     """
-    import ctypes
-
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal))
 
 
@@ -192,7 +218,13 @@ def _for_each_lifecycle(hook: Callable[[Lifecycle], None]) -> None:
         hook(lifecycle)
 
 
+_exit_hooks = ExitHooks(
+    partial(_for_each_lifecycle, Lifecycle.flush_before_exit),
+    lambda: sum(lifecycle.config.live.shutdown_timeout for lifecycle in _lifecycles),
+)
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_exit_hooks.after_fork_in_child)
     os.register_at_fork(
         before=partial(_for_each_lifecycle, Lifecycle.before_fork),
         after_in_parent=partial(_for_each_lifecycle, Lifecycle.after_fork_in_parent),

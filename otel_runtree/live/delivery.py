@@ -77,15 +77,18 @@ class Delivery:
         emptied = [worker.wait_until_empty(deadline, through_failures=through_failures) for worker in self.workers]
         return all(emptied)
 
-    def close(self, deadline: float) -> bool:
-        """Deliver until the deadline, and stop the workers. Return False if a sink is still inside a write."""
+    def flush_before_exit(self, deadline: float) -> None:
         # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
         self.flush(deadline, through_failures=not self._durable)
-        stopped = [worker.stop(deadline) for worker in self.workers]
         for name, backlog in self.backlogs().items():
             if backlog.items and not self._durable:
                 message = f"{backlog.items} items had not reached {name} at shutdown; set state to keep such items"
                 self._counts.warn("undelivered", name, message, backlog.items)
+
+    def close(self, deadline: float) -> bool:
+        """Deliver until the deadline, and stop the workers. Return False if a sink is still inside a write."""
+        self.flush_before_exit(deadline)
+        stopped = [worker.stop(deadline) for worker in self.workers]
         return all(stopped)
 
 

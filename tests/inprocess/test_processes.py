@@ -253,7 +253,7 @@ def test_the_slots_of_killed_workers_are_adopted(tmp_path):
 
 def test_a_child_writes_what_a_killed_sibling_left_of_their_common_trace(tmp_path):
     code = """
-    processor = otel_runtree.attach(state="state")
+    processor = otel_runtree.attach(state="state", exit_hooks=False)
     with agent(tracer):
         for name in ("killed", "next"):
             if not (child := os.fork()):
@@ -278,9 +278,9 @@ def test_a_dead_workers_backlog_does_not_replace_its_later_spans(tmp_path):
     start_tool(tracer, "late", root).end()
     spans = processor._lifecycle._worker.handler.journal.spans
     eventually(lambda: any(span.name.endswith("late") and span.end_ns for span in spans.load(trace_id(root)).entries))
-    os._exit(0)
+    os.kill(os.getpid(), 9)
     """
-    script(tmp_path, DOWN + worker, DOWN="1")
+    script(tmp_path, DOWN + worker, status=-signal.SIGKILL, DOWN="1")
     successor = "\n    Flaky.settle_seconds = 3600; otel_runtree.attach(Flaky(), state='state')"
     last = json.loads(script(tmp_path, DOWN + successor).stdout.splitlines()[-1])
     assert (last["revision"], tools_of(last)) == (2, ["early", "late"])
