@@ -6,6 +6,7 @@ import asyncio
 import gc
 import logging
 import signal
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -14,9 +15,10 @@ from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain
 from otel_runtree.live.counts import log
-from otel_runtree.settings import resolve
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
+
+_WAKE_EVERY = 0.5
 
 
 @click.command()
@@ -29,19 +31,23 @@ def serve(**given: Any) -> None:
     """
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
-    asyncio.run(_serve(resolve(SidecarSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given)))
+    asyncio.run(_serve(given))
 
 
-async def _serve(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> None:
+async def _serve(given: dict[str, Any]) -> None:
     from otel_runtree.sidecar.server import running
 
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop.set)
-    async with running(settings, items, sinks):
+    # The loop's own `add_signal_handler` does not exist on Windows, where Ctrl-Break stands in for SIGTERM.
+    for number in (signal.SIGTERM, signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set) if not loop.is_closed() else None)
+    async with running(given):
         # What start-up has loaded lives for ever, so the garbage collector need not look at it again.
         gc.freeze()
-        await stop.wait()
+        while not stop.is_set():
+            # A signal that lands on another thread is handled only once this one wakes.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _WAKE_EVERY)
         log.info("Stopping")
 
 

@@ -59,7 +59,7 @@ class EventHandler:
         if config.live.state:
             from otel_runtree.live.journal.journal import take_slot
 
-            self.journal = take_slot(config.live.state, fsync=config.live.fsync)
+            self.journal = take_slot(config.live.state, fsync=config.live.fsync, counts=counts)
         try:
             self.delivery = Delivery(config.live, config.sinks, self.journal, counts, drops_when_full=True)
             builder = ItemBuilder(config.items, with_spans=self.delivery.needs_spans)

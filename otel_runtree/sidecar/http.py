@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import gzip
-import io
 import logging
-import zlib
+from contextlib import ExitStack, closing
 from functools import partial
 
 from aiohttp import web
@@ -15,20 +13,14 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from otel_runtree.live.settings import MB
-from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sidecar import responses
+from otel_runtree.sidecar.bodies import UNPACKERS, Body
+from otel_runtree.sidecar.connections import Connections
 from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.requests import JSON, PROTOBUF, Request
 from otel_runtree.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal, check_token
 from otel_runtree.sidecar.settings import SidecarSettings
 
-_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
-_DECODERS = {
-    (_PROTOBUF, TRACES): otlp_proto.decode_traces,
-    (_PROTOBUF, LOGS): otlp_proto.decode_logs,
-    (_JSON, TRACES): otlp_json.decode_traces,
-    (_JSON, LOGS): otlp_json.decode_logs,
-}
 _ERROR_HEADERS = {
     ErrorStatus.UNAVAILABLE: {"Retry-After": str(responses.RETRY_SECONDS)},
     ErrorStatus.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
@@ -47,26 +39,11 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 _SERVER_LOG.addFilter(_without_traceback)
 
 
-def _gunzip(body: bytes, most: int) -> bytes:
-    return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
-
-
-def _inflate(body: bytes, most: int) -> bytes:
-    stream = zlib.decompressobj()
-    unpacked = stream.decompress(body, most)
-    if len(unpacked) < most and not stream.eof:
-        raise EOFError("it is cut short")
-    return unpacked
-
-
-# Each stops after `most` bytes, so that a small body cannot decompress into gigabytes.
-_UNPACKERS = {"gzip": _gunzip, "deflate": _inflate}
-
-
 class HttpReceiver:
     def __init__(self, settings: SidecarSettings, intake: Intake, metrics: CollectorRegistry) -> None:
         self._token = settings.token
-        self._limit = int(settings.max_request_mb * MB)
+        self._read_timeout = settings.read_timeout
+        self.connections = Connections(settings, intake.counts)
         self._intake = intake
         self._metrics = metrics
         application = web.Application()
@@ -83,54 +60,66 @@ class HttpReceiver:
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
         try:
             check_token(self._token, request.headers.get("Authorization", ""))
-            if (decode := _DECODERS.get((request.content_type, signal))) is None:
-                raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
+            if request.content_type not in (PROTOBUF, JSON):
+                raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Type must be {PROTOBUF} or {JSON}")
+            encoding = _encoding(request)
             self._intake.check_capacity()
-            export_response = await asyncio.wrap_future(self._intake.submit(signal, decode, await self._body(request)))
+            stored = self._intake.submit(Request(signal, request.content_type, encoding, await self._body(request)))
+            self.connections.note_activity(request.transport, is_waiting=True)
+            export_response = await asyncio.wrap_future(stored)
         except Rejection as rejection:
             status = rejection.error_status
             self._intake.counts.add("rejected_requests", status.name.lower())
-            return _reply(request, rejection.status(), status.http_status, _ERROR_HEADERS.get(status))
+            reply = _reply(request, rejection.status(), status.http_status, _ERROR_HEADERS.get(status))
+            if status is ErrorStatus.TIMED_OUT:
+                reply.force_close()
+            return reply
+        finally:
+            self.connections.note_activity(request.transport)
         return _reply(request, export_response)
 
-    async def _body(self, request: web.Request) -> bytes:
-        encoding = request.headers.get("Content-Encoding", "").strip().lower()
-        if encoding not in ("", "identity", *_UNPACKERS):
-            raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(_UNPACKERS)}")
-        self._check_size(request.content_length or 0)
-        received = io.BytesIO()
-        try:
-            async for piece in request.content.iter_any():
-                received.write(piece)
-                self._check_size(received.tell())
-            body = received.getvalue()
-            if unpack := _UNPACKERS.get(encoding):
-                body = await asyncio.to_thread(unpack, body, self._limit + 1)
-        except (OSError, EOFError, zlib.error, web.RequestPayloadError) as error:
-            raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding or 'request'} body: {error}") from None
-        self._check_size(len(body))
+    async def _body(self, request: web.Request) -> Body:
+        self._intake.bodies.check_size(request.content_length or 0)
+        with ExitStack() as on_failure:
+            body = on_failure.enter_context(closing(Body(self._intake.bodies)))
+            try:
+                async with asyncio.timeout(self._read_timeout):
+                    self.connections.note_activity(request.transport)
+                    async for piece in request.content.iter_any():
+                        body.write(piece)
+                        self.connections.note_activity(request.transport)
+            except TimeoutError:
+                raise Rejection(ErrorStatus.TIMED_OUT, responses.TOO_SLOW) from None
+            except (OSError, web.RequestPayloadError) as error:
+                raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the request body: {error}") from None
+            on_failure.pop_all()
         return body
-
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise Rejection(ErrorStatus.TOO_LARGE, f"a request may hold {self._limit / MB:g} MiB; send smaller batches")
 
     async def _health(self, request: web.Request) -> web.Response:
         # The status is 200 even while requests are turned away. A restart would not empty a backlog, and a failed probe
         # could take the agent's pod down too.
-        unavailable_reason = self._intake.unavailable_reason
-        return web.Response(text=f"ok, but {unavailable_reason}\n" if unavailable_reason else "ok\n")
+        self.connections.note_activity(request.transport)
+        trouble = self._intake.trouble()
+        return web.Response(text=f"ok, but {trouble}\n" if trouble else "ok\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
+        self.connections.note_activity(request.transport)
         page = await asyncio.to_thread(generate_latest, self._metrics)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+def _encoding(request: web.Request) -> str | None:
+    encoding = request.headers.get("Content-Encoding", "").strip().lower()
+    if encoding not in ("", "identity", *UNPACKERS):
+        raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(UNPACKERS)}")
+    return encoding if encoding in UNPACKERS else None
 
 
 def _reply(
     request: web.Request, message: Message, status: int = 200, headers: dict[str, str] | None = None
 ) -> web.Response:
-    if request.content_type == _JSON:
-        body, content_type = MessageToJson(message, indent=None).encode(), _JSON
+    if request.content_type == JSON:
+        body, content_type = MessageToJson(message, indent=None).encode(), JSON
     else:
-        body, content_type = message.SerializeToString(), _PROTOBUF
+        body, content_type = message.SerializeToString(), PROTOBUF
     return web.Response(body=body, status=status, headers=headers, content_type=content_type)

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from otel_runtree.live.journal.journal import Journal
-from otel_runtree.live.pipeline import Pipeline
+from otel_runtree.sidecar.dispatcher import Dispatcher
 
 # For each name in `Counts`: the metric's name, its label and its help text.
 _COUNTERS = {
@@ -22,42 +22,45 @@ _COUNTERS = {
     "delivered": ("items_delivered", "target", "Items that a target took."),
     "failures": ("delivery_failures", "target", "Attempts that failed and will be repeated."),
     "refused": ("items_refused", "target", "Items that a target refused for good."),
-    "errors": ("errors", "place", "Failed writes to the journal."),
+    "errors": ("errors", "place", "Failed writes to the journal, repairs of it, and deaths of workers."),
+    "closed_connections": ("closed_connections", "reason", "HTTP connections that we closed."),
 }
 _PREFIX = "otel_runtree_"
 
 
 @dataclass(eq=False)
 class _SidecarCollector(Collector):
-    pipeline: Pipeline
+    dispatcher: Dispatcher
     journal: Journal
 
     def collect(self) -> Iterator[Metric]:
-        totals, open_traces = self.pipeline.counts.snapshot(), len(self.pipeline.assembler)
+        totals, open_traces = self.dispatcher.counts.snapshot(), self.dispatcher.open_traces()
         for count, (name, label, about) in _COUNTERS.items():
             family = CounterMetricFamily(_PREFIX + name, about, labels=[label])
             for (counted, value), total in totals.items():
                 if counted == count:
                     family.add_metric([value], total)
             yield family
-        yield GaugeMetricFamily(_PREFIX + "open_traces", "Traces that wait for more spans.", open_traces)
+        yield GaugeMetricFamily(_PREFIX + "open_traces", "Traces that wait for spans or a worker.", open_traces)
+        lag = self.dispatcher.lag()
+        yield GaugeMetricFamily(_PREFIX + "conversion_lag_seconds", "How long a finished trace has waited.", lag)
         yield GaugeMetricFamily(_PREFIX + "journal_bytes", "The size of the journal's files.", self.journal.size())
         items = GaugeMetricFamily(_PREFIX + "backlog_items", "Items that wait for a target.", labels=["target"])
         size = GaugeMetricFamily(_PREFIX + "backlog_bytes", "Their size.", labels=["target"])
-        for target, backlog in self.pipeline.delivery.backlogs().items():
+        for target, backlog in self.dispatcher.delivery.backlogs().items():
             items.add_metric([target], backlog.items)
             size.add_metric([target], backlog.size)
         yield from (items, size)
 
 
-def registry(pipeline: Pipeline, journal: Journal) -> CollectorRegistry:
+def registry(dispatcher: Dispatcher, journal: Journal) -> CollectorRegistry:
     # A series that starts at zero lets `rate()` see its first event.
-    for target in pipeline.delivery.backlogs():
+    for target in dispatcher.delivery.backlogs():
         for count in ("delivered", "failures", "refused"):
-            pipeline.counts.add(count, target, 0)
+            dispatcher.counts.add(count, target, 0)
     for signal in ("spans", "logs"):
-        pipeline.counts.add("received", signal, 0)
+        dispatcher.counts.add("received", signal, 0)
     metrics = CollectorRegistry()
-    metrics.register(_SidecarCollector(pipeline, journal))
+    metrics.register(_SidecarCollector(dispatcher, journal))
     ProcessCollector(registry=metrics)
     return metrics

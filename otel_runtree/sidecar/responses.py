@@ -18,15 +18,17 @@ from otel_runtree.jsontext import mend_surrogates
 RETRY_SECONDS = 1
 # At shutdown, requests that are under way get this many seconds to be answered.
 STOP_GRACE = 2
+TOO_SLOW = "the request did not arrive within read_timeout"
 # gRPC carries the message in a header, whose size clients limit.
 _MAX_MESSAGE_LENGTH = 500
 
 
 class ErrorStatus(Enum):
-    """The HTTP status and the gRPC code that OTLP prescribes. Senders retry only `UNAVAILABLE`."""
+    """The HTTP status and the gRPC code that OTLP prescribes. Senders retry `UNAVAILABLE`, and most `TIMED_OUT`."""
 
     UNDECODABLE = 400, code_pb2.INVALID_ARGUMENT
     UNAUTHENTICATED = 401, code_pb2.UNAUTHENTICATED
+    TIMED_OUT = 408, code_pb2.DEADLINE_EXCEEDED
     TOO_LARGE = 413, code_pb2.RESOURCE_EXHAUSTED
     UNSUPPORTED = 415, code_pb2.INVALID_ARGUMENT
     UNAVAILABLE = 503, code_pb2.UNAVAILABLE

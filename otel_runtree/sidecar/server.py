@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-
-from aiohttp import web
+from typing import Any
 
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.live import clock
-from otel_runtree.live.counts import Counts, log
+from otel_runtree.live.counts import log
 from otel_runtree.live.delivery import Delivery
-from otel_runtree.live.journal.journal import Journal
-from otel_runtree.live.pipeline import Pipeline
-from otel_runtree.live.release import TraceVisibility
-from otel_runtree.settings import SettingError
+from otel_runtree.settings import SettingError, resolve
 from otel_runtree.sidecar import metrics
 from otel_runtree.sidecar.addresses import Address, refuse_own_address, wanted_addresses
+from otel_runtree.sidecar.dispatcher import Dispatcher
 from otel_runtree.sidecar.http import HttpReceiver
 from otel_runtree.sidecar.intake import Intake
+from otel_runtree.sidecar.pool import WorkerPool
 from otel_runtree.sidecar.settings import SidecarSettings
+from otel_runtree.sidecar.states import open_journal
 from otel_runtree.sinks.settings import SinkSettings
 
 
 @asynccontextmanager
-async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSettings) -> AsyncIterator[None]:
-    """The sidecar accepts requests for as long as the block runs."""
+async def running(given: Mapping[str, Any]) -> AsyncIterator[None]:
+    """The sidecar accepts requests for as long as the block runs. `given` has the settings as the flags spell them."""
+    settings, items, sinks = resolve(SidecarSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given)
     wanted, tls = wanted_addresses(settings), _tls_context(settings)
-    journal, counts = Journal(settings.state_folder, fsync=settings.fsync), Counts()
-    delivery = Delivery(settings, sinks, journal, counts, drops_when_full=False)
-    builder = ItemBuilder(items, with_spans=delivery.needs_spans)
-    pipeline = Pipeline(settings, journal.spans, builder, delivery, counts, TraceVisibility())
-    intake = Intake(journal, pipeline)
+    ItemBuilder(items)  # Only the workers build, but a bad price file or pattern should be refused here and now.
+    journal = open_journal(settings)
+    delivery = Delivery(settings, sinks, journal, journal.counts, drops_when_full=False)
+    pool = WorkerPool(settings, given, with_spans=delivery.needs_spans)
+    dispatcher = Dispatcher(settings, journal, delivery, pool)
+    intake = Intake(settings, journal, dispatcher)
     listening: dict[str, Address] = {}
     for target in set(journal.backlogged_sinks()).difference(delivery.backlogs()):
         log.warning("Items for %s wait in the journal until it is a target again.", target)
@@ -45,10 +46,11 @@ async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSet
             listening["gRPC"] = await grpc.start(address)
             receivers.push_async_callback(grpc.stop)
         if address := wanted.get("http"):
-            http = HttpReceiver(settings, intake, metrics.registry(pipeline, journal))
+            http = HttpReceiver(settings, intake, metrics.registry(dispatcher, journal))
             await http.runner.setup()
             receivers.push_async_callback(http.runner.cleanup)
-            listening["HTTP"] = await _start_site(http.runner, address, tls)
+            listening["HTTP"] = http.connections.listen(address, http.runner, tls)
+            receivers.callback(http.connections.stop)
         refuse_own_address(settings.targets, list(listening.values()))
         intake.start()
         delivery.start()
@@ -61,7 +63,7 @@ async def running(settings: SidecarSettings, items: ItemSettings, sinks: SinkSet
 
     drained = intake.drain(deadline)
     if delivery.close(deadline) and drained:
-        remaining = len(pipeline.assembler), sum(backlog.items for backlog in delivery.backlogs().values())
+        remaining = dispatcher.open_traces(), sum(backlog.items for backlog in delivery.backlogs().values())
         if any(remaining):
             log.info("%d open traces and %d undelivered items wait in the journal for the next start.", *remaining)
         journal.close()
@@ -76,11 +78,3 @@ def _tls_context(settings: SidecarSettings) -> ssl.SSLContext | None:
     except OSError as error:
         raise SettingError(f"cannot use tls_cert {settings.tls_cert} and its key: {error}") from None
     return context
-
-
-async def _start_site(runner: web.AppRunner, address: Address, tls: ssl.SSLContext | None) -> Address:
-    try:
-        await web.TCPSite(runner, address.host, address.port, ssl_context=tls).start()
-    except OSError as error:
-        raise SettingError(f"cannot listen for HTTP on {address}: {error.strerror}") from None
-    return Address(address.host, runner.addresses[0][1])

@@ -6,13 +6,16 @@ import dataclasses
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from platformdirs import user_state_path
 
 from otel_runtree.live.delivery import name_targets
-from otel_runtree.live.settings import LiveSettings, Megabytes
+from otel_runtree.live.settings import Count, LiveSettings, Megabytes
 from otel_runtree.settings import SettingError, setting
+
+_Timeout = Annotated[float, Meta(gt=0, le=1e6)]
 
 
 def _live(name: str, default: Any) -> Any:
@@ -42,6 +45,12 @@ class SidecarSettings(LiveSettings):
     tls_cert: Path | None = setting(None, "Serve both protocols over TLS with this PEM certificate.", Path)
     tls_key: Path | None = setting(None, "Its private key, unless the certificate's file holds it.", Path)
     max_request_mb: float = setting(64.0, "Refuse a larger request, also after decompression.", Megabytes)
+    max_request_spans: int = setting(100_000, "Refuse a request with more spans or log records.", Count)
+    max_inflight_mb: float = setting(1024.0, "Megabytes of requests that may be under way, on disk.", Megabytes)
+    max_connections: int = setting(2048, "Connections on each port. HTTP closes its quietest to make room.", Count)
+    read_timeout: float = setting(30.0, "Seconds in which a request must arrive whole.", _Timeout)
+    workers: int | None = setting(None, "Processes that convert traces.  [default: the cores, 4 at most]", Count)
+    conversion_timeout: float = setting(600.0, "Seconds after which a conversion counts as a crash.", _Timeout)
 
     def __post_init__(self) -> None:
         if self.tls_key and not self.tls_cert:

@@ -190,8 +190,8 @@ def test_a_folder_has_one_owner(journal):
 
 def test_a_newer_format_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as connection:
-        connection.execute("PRAGMA user_version = 2")
-    with pytest.raises(SettingError, match="format version 2"):
+        connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(SettingError, match="format version 99"):
         Journal(tmp_path)
 
 

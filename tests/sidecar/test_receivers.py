@@ -6,6 +6,7 @@ import grpc
 import pytest
 import trustme
 import urllib3
+import zstandard
 from google.rpc.status_pb2 import Status
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from otel_runtree.otlp.otlp_proto import encode_traces
 from tests.live.agents import eventually, record, run, tools_of, tracer_with
 from tests.sidecar.running import JSON, METHODS, PROTOBUF, serving
 
-PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress}
+PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
 LIMIT = 64 << 20
 
 
@@ -48,7 +49,7 @@ def test_the_reply_is_in_the_encoding_of_the_request(sidecar):
     assert (as_protobuf.status, as_protobuf.headers["Content-Type"], as_protobuf.data) == (200, PROTOBUF, b"")
 
 
-@pytest.mark.parametrize(("number", "encoding"), [(10, "gzip"), (11, "deflate")])
+@pytest.mark.parametrize(("number", "encoding"), [(10, "gzip"), (11, "deflate"), (12, "zstd")])
 def test_compressed_and_chunked_bodies_are_read(sidecar, number, encoding):
     body = PACKERS[encoding](encode_traces([record(number, 1), record(number, 2)]))
     assert sidecar.post(iter([body[:9], body[9:]]), Content_Encoding=encoding).status == 200

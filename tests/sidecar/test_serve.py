@@ -1,7 +1,8 @@
 import json
 import socket
+import sqlite3
 import sys
-import time
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
@@ -16,20 +17,18 @@ from otel_runtree.sidecar.settings import SidecarSettings
 from tests.live.agents import eventually, items_in, record, tools_of
 from tests.sidecar.running import ANY_PORTS, runtree, serving
 
-# The real command, whose converter and whose folder sink fail while a file of that name exists.
+# The real command, whose folder sink fails while a file of that name exists.
 SABOTAGED = """
 import os
 from otel_runtree import Refused
 from otel_runtree.cli import main
 from otel_runtree.sinks.folder import FolderSink
-from otel_runtree.build import ItemBuilder
 
-build, write = ItemBuilder.build, FolderSink.write
+write = FolderSink.write
 
 def refuse():
     raise Refused("no \\x1b[31mthanks")
 
-ItemBuilder.build = lambda self, trace: 1 / 0 if os.path.exists(trace.trace_id) else build(self, trace)
 FolderSink.write = lambda self, trace: refuse() if os.path.exists("refuse") else write(self, trace)
 main()
 """
@@ -64,17 +63,22 @@ def test_sigterm_delivers_what_has_ended_and_keeps_the_rest(tmp_path):
         assert (tools_of(second.item(2)), second.item(2)["complete"]) == (["tool2"], False)
 
 
-def test_a_span_that_comes_after_the_retention_is_a_part(tmp_path):
+def test_after_the_retention_a_new_span_is_a_part_and_a_resent_one_changes_nothing(tmp_path):
+    def send_once_forgotten(*spans):
+        with closing(sqlite3.connect(tmp_path / "state/journal.sqlite")) as journal:
+            eventually(lambda: not journal.execute("SELECT 1 FROM traces").fetchall())
+        served.send(*spans)
+
     with serving(tmp_path, "--retention", "0", "--gap-wait", "0.1") as served:
         served.send(record(1, 1), record(1, 2))
         whole = served.item(1)
-
-        def late_span_is_a_part():
-            served.send(record(1, 2))
-            return served.items().get(f"{1:032x}-{2:016x}") or time.sleep(0.7)
-
-        assert eventually(late_span_is_a_part)["trace_id"] == whole["id"]
-        assert served.item(1) == whole
+        send_once_forgotten(record(1, 2), record(1, 3), record(1, 4))
+        part = eventually(lambda: served.items().get(f"{1:032x}-{3:016x}"))
+        assert (part["trace_id"], tools_of(part)) == (whole["id"], ["tool3", "tool4"])
+        send_once_forgotten(record(1, 3))
+        send_once_forgotten(*(record(1, number) for number in (1, 2, 3, 4)))
+        assert (served.metric("dropped_total", reason="repeated"), served.metric("open_traces")) == (6, 0)
+        assert served.items() == {whole["id"]: whole, part["id"]: part}
 
 
 def test_a_full_backlog_turns_senders_away_until_the_target_is_back(tmp_path):
@@ -100,7 +104,10 @@ def test_what_is_refused_or_breaks_the_converter_is_listed_and_sent_again(tmp_pa
     broken, refused, unwanted = (f"{number:032x}" for number in (1, 2, 3))
     (tmp_path / broken).touch()
     (tmp_path / "refuse").touch()
-    with serving(tmp_path, command=[sys.executable, "-c", SABOTAGED]) as served:
+    (tmp_path / "faults.py").write_text(
+        "import os, sys\nkeep = lambda item: not os.path.exists(item.id) or sys.exit(1)"
+    )
+    with serving(tmp_path, "--predicate", "faults:keep", command=[sys.executable, "-c", SABOTAGED]) as served:
         served.send(*(record(trace, span) for trace in (1, 2, 3) for span in (1, 2)))
         eventually(lambda: served.metric("items_refused_total") == 2)
         assert served.metric("traces_skipped_total", reason="conversion_failed") == 1
@@ -109,7 +116,7 @@ def test_what_is_refused_or_breaks_the_converter_is_listed_and_sent_again(tmp_pa
         (tmp_path / "refuse").unlink()
         listed = runtree(tmp_path, "refused", "--state", "state", "--json", "--retry").stdout.splitlines()
         assert [(row["id"], row["target"], row["cause"][:17]) for row in map(json.loads, listed)] == [
-            (broken, None, "ZeroDivisionError"),
+            (broken, None, "SystemExit: 1"),
             (refused, str(tmp_path / "runs"), "no \x1b[31mthanks"),
         ]
         eventually(lambda: served.items().keys() == {broken, refused})

@@ -13,13 +13,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from otel_runtree.live.counts import Counts, log
 from otel_runtree.live.journal.database import FILE_NAME, Database
 from otel_runtree.live.journal.outbox import JournalNotes, JournalOutbox
+from otel_runtree.live.journal.salvage import salvage
 from otel_runtree.live.journal.spans import JournalStore
 from otel_runtree.live.settings import MB
 from otel_runtree.settings import SettingError
 
 SLOTS = "slot-*"
+LOCK_NAME = "lock"
 # Intake stops when less than this is free, since finishing and pruning stored traces also need to write.
 _RESERVE = 64 * MB
 
@@ -29,9 +32,11 @@ class InUse(SettingError):
 
 
 class Journal:
-    def __init__(self, folder: Path, *, fsync: bool = False) -> None:
+    def __init__(self, folder: Path, *, fsync: bool = False, counts: Counts | None = None) -> None:
         self.folder = folder
-        self._ownership = FileLock(folder / "lock", mode=0o600, timeout=0, thread_local=False)
+        self.counts = counts or Counts()
+        self.last_repair: str | None = None
+        self._ownership = FileLock(folder / LOCK_NAME, mode=0o600, timeout=0, thread_local=False)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._ownership.acquire()
@@ -40,11 +45,16 @@ class Journal:
         except OSError as error:
             raise SettingError(f"cannot use the state folder {folder}: {error.strerror}") from None
         try:
-            self.database = Database(folder, fsync=fsync)
+            self.database = Database(folder, fsync=fsync, salvage=salvage, report=self._note_repair)
         except SettingError:
             self._ownership.release()
             raise
-        self.spans = JournalStore(self.database)
+        self.spans = JournalStore(self.database, self.counts)
+
+    def _note_repair(self, message: str) -> None:
+        self.last_repair = message
+        self.counts.add("errors", "journal_damaged")
+        log.warning("%s", message)
 
     def outbox(self, sink: str) -> JournalOutbox:
         return JournalOutbox(self.database, sink)
@@ -87,7 +97,7 @@ class Journal:
         self._ownership.release()
 
 
-def take_slot(state: Path, *, fsync: bool) -> Journal:
+def take_slot(state: Path, *, fsync: bool, counts: Counts | None = None) -> Journal:
     """The first free slot, with whatever its last owner left in it."""
     try:
         state.mkdir(0o700, parents=True, exist_ok=True)
@@ -96,12 +106,12 @@ def take_slot(state: Path, *, fsync: bool) -> Journal:
     numbers = count()
     while True:
         with suppress(InUse):
-            return Journal(state / SLOTS.replace("*", str(next(numbers))), fsync=fsync)
+            return Journal(state / SLOTS.replace("*", str(next(numbers))), fsync=fsync, counts=counts)
 
 
 def abandoned_slots(own: Journal) -> Iterator[Journal]:
     """Each slot whose owner has died. It stays locked until the caller asks for the next."""
     for folder in sorted(own.folder.parent.glob(SLOTS)):
         if folder != own.folder:
-            with suppress(InUse), closing(Journal(folder)) as journal:
+            with suppress(InUse), closing(Journal(folder, counts=own.counts)) as journal:
                 yield journal

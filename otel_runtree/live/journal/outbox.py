@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.live.counts import log
 from otel_runtree.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
-from otel_runtree.live.journal.database import Database
+from otel_runtree.live.journal.database import MAX_CRASHES, Database
 from otel_runtree.live.outbox import BATCH, Backlog, QueuedItem
 from otel_runtree.live.settings import MB
 
 # A batch is unpacked into memory, so large items make it end early.
 _MAX_BATCH_BYTES = 2 * MB
+# Writing an item takes several times its size in memory, which matters from about here.
+_RISKY_BYTES = 8 * MB
+_DEADLY = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
 # This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
 _MAX_NOTES = 200_000
 
@@ -21,6 +26,7 @@ class JournalOutbox:
     def __init__(self, database: Database, sink: str) -> None:
         self._database = database
         self._sink = sink
+        self._marked: int | None = None
         database.execute("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
@@ -36,23 +42,39 @@ class JournalOutbox:
             sql.execute("INSERT INTO contents VALUES (?, ?)", (key, packed))
 
     def due(self, now: float) -> list[QueuedItem]:
-        batch, size = [], 0
-        with self._database.transaction() as sql:
-            rows = sql.execute(
-                "SELECT key, trace, attempts FROM parcels JOIN contents ON parcel = key"
+        batch: list[QueuedItem] = []
+        try:
+            for key, packed, attempts in self._take(now):
+                batch.append(QueuedItem(unpack_trace(packed), attempts, key))
+        except DECODE_ERRORS as error:
+            self._database.repair(str(error))
+        return batch
+
+    def _take(self, now: float) -> list[tuple[int, bytes, int]]:
+        """The rows of a batch. An item so large that writing it may kill the process is marked, and goes alone."""
+        taken: list[tuple[int, bytes, int]] = []
+        size = 0
+        with self._database.transaction() as sql, closing(sql.cursor()) as rows:
+            rows.execute(
+                "SELECT key, trace, attempts, crashes FROM parcels JOIN contents ON parcel = key"
                 " WHERE sink = ? AND refusal IS NULL AND due_at <= ? ORDER BY due_at, key LIMIT ?",
                 (self._sink, now, BATCH),
             )
-            for key, packed, attempts in rows:
-                try:
-                    batch.append(QueuedItem(unpack_trace(packed), attempts, key))
-                except DECODE_ERRORS as error:
-                    sql.execute("UPDATE parcels SET refusal = ? WHERE key = ?", (f"damaged: {error}", key))
-                    continue
-                if (size := size + unpacked_size(packed)) >= _MAX_BATCH_BYTES:
+            for key, packed, attempts, crashes in rows:
+                if (own_size := unpacked_size(packed)) > _RISKY_BYTES and key != self._marked:
+                    if taken:
+                        break
+                    if crashes >= MAX_CRASHES:
+                        log.warning("An item for %s is set aside: %s. See `otel-runtree refused`.", self._sink, _DEADLY)
+                        update = "UPDATE parcels SET refusal = ?, crashes = 0 WHERE key = ?"
+                        sql.execute(update, (_DEADLY, key))
+                        break
+                    sql.execute("UPDATE parcels SET crashes = crashes + 1 WHERE key = ?", (key,))
+                    self._marked = key
+                taken.append((key, packed, attempts))
+                if (size := size + own_size) >= _MAX_BATCH_BYTES:
                     break
-            rows.close()
-        return batch
+        return taken
 
     def next_due(self) -> float | None:
         query = "SELECT min(due_at) FROM parcels WHERE sink = ? AND refusal IS NULL"
@@ -64,12 +86,13 @@ class JournalOutbox:
         self._database.execute(f"DELETE FROM parcels WHERE key IN ({places})", *[queued.key for queued in batch])
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
+        self._marked = None
         self._database.execute(
-            "UPDATE parcels SET attempts = attempts + 1, due_at = ? WHERE key = ?", due_at, queued.key
+            "UPDATE parcels SET attempts = attempts + 1, crashes = 0, due_at = ? WHERE key = ?", due_at, queued.key
         )
 
     def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
-        update = "UPDATE parcels SET refusal = ?, due_at = ? WHERE key = ?"
+        update = "UPDATE parcels SET refusal = ?, crashes = 0, due_at = ? WHERE key = ?"
         self._database.execute(update, mend_surrogates(cause), now, queued.key)
 
     def backlog(self) -> Backlog:

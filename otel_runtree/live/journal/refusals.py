@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from otel_runtree.live.journal import spans
 from otel_runtree.live.journal.database import FILE_NAME, RETRY, SET_ASIDE, Database
 from otel_runtree.live.journal.journal import SLOTS
-from otel_runtree.live.journal.spans import JournalStore
 
 # The journal's owner may have changed a row since it was listed, so each statement checks the row's state again.
 _REFUSED_ITEM = "sink = ? AND item = ? AND refusal IS NOT NULL"
@@ -56,6 +56,4 @@ def discard(folder: Path, chosen: list[Refusal]) -> None:
             if one.target:
                 sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (one.target, one.id))
             elif database.execute(f"SELECT 1 FROM traces WHERE {_SET_ASIDE_TRACE}", one.id):
-                # The trace is forgotten and not deleted, so that a later span cannot replace an earlier revision's
-                # item.
-                JournalStore(database).forget(one.id, one.time)
+                spans.discard(database, one.id, one.time)
