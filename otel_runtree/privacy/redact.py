@@ -77,7 +77,7 @@ class Redactor:
         return replace(
             span,
             name=text(span.name),
-            attributes=attributes(span.attributes),
+            attributes=attributes(dict(span.attributes)),  # Those of a large trace are a mapping, and not a dict.
             events=[replace(one, name=text(one.name), attributes=attributes(one.attributes)) for one in span.events],
             links=[
                 replace(link, attributes=attributes(link.attributes), trace_state=text(link.trace_state))
