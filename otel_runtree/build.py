@@ -7,21 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from otel_runtree.details import attribute_rows, warning_rows
 from otel_runtree.dialects import context
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.read import fields_of, read_facts
 from otel_runtree.dialects.records import spans_of
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.dialects.scores import Evaluation, evaluations_in
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.forwarding import placed_spans
-from otel_runtree.item import Item, ItemWarning, MetadataRow
+from otel_runtree.item import Item, ItemWarning
 from otel_runtree.prices import Prices
 from otel_runtree.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.sampling import SelectionSettings, skip_reason
 from otel_runtree.settings import setting
-from otel_runtree.span import Record, Trace
+from otel_runtree.span import Record, Span, Trace
 from otel_runtree.tree.agents import find_agents
 from otel_runtree.tree.calls import join_calls
-from otel_runtree.tree.compose import compose
+from otel_runtree.tree.compose import compose, scores_of
 from otel_runtree.tree.decisions import Decisions
 from otel_runtree.tree.failures import describe_failures
 from otel_runtree.tree.fold import Detail, fold
@@ -37,6 +41,8 @@ from otel_runtree.tree.twins import merge_twins
 _STEPS = (merge_twins, separate_history, join_calls, find_agents, describe_failures)
 # The title stands in lists and in Potato's header, and the whole question is in the conversation anyway.
 _LONGEST_TITLE = 1000
+NO_WORK = ("no_spans", "no_agent_work")
+"""The reasons for skipping a trace that holds nothing to make an item of."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Skipped(NamedTuple):
     """Why a trace has no item."""
 
     reason: str
+    feedback: Sequence[Feedback] = ()
+    """The scores in the trace that judge a span outside it."""
 
 
 class Heading(NamedTuple):
@@ -60,6 +68,7 @@ class Heading(NamedTuple):
     revision: int
     losses: Sequence[tuple[str, str]]
     joins_traces: bool = False
+    evaluations: Sequence[Evaluation] = ()
 
 
 class ItemBuilder:
@@ -70,12 +79,12 @@ class ItemBuilder:
 
     def build(self, trace: Trace) -> FinishedTrace | Skipped:
         item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
-        return self._build([trace], Heading(item_id, trace_id, trace.revision, trace.losses), Decisions())
+        return self._build_scored([trace], Heading(item_id, trace_id, trace.revision, trace.losses))
 
     def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
         """One item for all the traces of a conversation."""
         losses = sorted({loss for trace in traces for loss in trace.losses})
-        return self._build(traces, Heading(session_id, None, 1, losses, joins_traces=True), Decisions())
+        return self._build_scored(traces, Heading(session_id, None, 1, losses, joins_traces=True))
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
         """Select and redact an item that was made elsewhere."""
@@ -83,6 +92,22 @@ class ItemBuilder:
             return Skipped(reason)
         self._redactor.item(item)
         return FinishedTrace(item)
+
+    def _build_scored(self, traces: Sequence[Trace], heading: Heading) -> FinishedTrace | Skipped:
+        """Scores of these traces go into the item. Those of a span that is not here are handed on as feedback."""
+        if not (evaluations := evaluations_in(record for trace in traces for record in trace.records)):
+            return self._build(traces, heading, Decisions())
+        trace_ids = {trace.trace_id for trace in traces}
+        own = [one for one in evaluations if one.feedback.trace_id in trace_ids]
+        built = self._build(traces, heading._replace(evaluations=own), Decisions())
+        outside = [one.feedback for one in evaluations if one.feedback.trace_id not in trace_ids]
+        if isinstance(built, Skipped) and built.reason in NO_WORK:
+            outside += [one.feedback for one in own]
+        elif isinstance(built, FinishedTrace) and built.item.trace_id:
+            here = {record.span_id for trace in traces for record in trace.records if type(record) is Span}
+            outside += [one.feedback for one in own if one.feedback.span_id not in here]
+        feedback = [self._redactor.feedback(one) for one in outside]
+        return built._replace(feedback=feedback) if isinstance(built, Skipped) else replace(built, feedback=feedback)
 
     def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
         parts = [repair(runs_of(spans, decisions), decisions) for trace in traces if (spans := self._read(trace))]
@@ -116,12 +141,15 @@ class ItemBuilder:
         shown = fold(tree, self._settings.detail)
         nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces)
         item = compose(tree.runs, nodes, conversation.turns, self._settings.keep_attributes)
+        if heading.evaluations:
+            item.scores = scores_of(tree.runs, heading.evaluations)
         _add_heading(item, heading, is_complete)
         finished = self.adopt(item)
         if isinstance(finished, FinishedTrace):
             # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
             if len(item.task_description) > _LONGEST_TITLE:
                 item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
+            item.metadata_table += attribute_rows(item)
             if self._with_spans:
                 finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
         return finished
@@ -137,8 +165,4 @@ def _add_heading(item: Item, heading: Heading, is_complete: bool) -> None:
     item.id, item.trace_id, item.revision = heading.id, heading.trace_id, heading.revision
     item.complete = is_complete and not heading.losses
     item.warnings += [ItemWarning(code=code, message=message) for code, message in heading.losses]
-    # Potato shows only this table, so it is where an annotator learns that something is missing.
-    if not item.complete:
-        item.metadata_table.append(MetadataRow("Complete", "no"))
-    messages = {warning.code: warning.message for warning in reversed(item.warnings)}
-    item.metadata_table += [MetadataRow("Warning", message) for message in reversed(messages.values())]
+    item.metadata_table += warning_rows(item)

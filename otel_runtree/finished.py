@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from otel_runtree.item import Item, Usage
+from otel_runtree.item import Item, Score, Usage
 from otel_runtree.span import Span
 
 
@@ -31,7 +31,18 @@ class PlacedSpan(Struct, omit_defaults=True):
     output: str | None = None
 
 
+class Feedback(Struct, omit_defaults=True):
+    """A score with the span that it judges, apart from any item."""
+
+    trace_id: str
+    span_id: str | None
+    time_ns: int
+    score: Score
+
+
 class FinishedTrace(Struct, omit_defaults=True):
     item: Item
     spans: Sequence[PlacedSpan] = ()
     """Parents first. Empty unless a sink has set `needs_spans`, and for an item that was not made from spans."""
+    feedback: Sequence[Feedback] = ()
+    """The scores in the trace that judge a span outside it."""

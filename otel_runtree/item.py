@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii
 from typing import Any, Literal, TypeAlias
 
@@ -107,7 +108,7 @@ class Score(Struct, gc=False, kw_only=True, omit_defaults=True):
     comment: str | None = None
     source: str | None = None
     run_id: str | None = None
-    """None if it is about the whole item."""
+    """None if it is about the whole trace, or if the run is not known."""
 
 
 class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
@@ -174,6 +175,17 @@ class Item(Struct, kw_only=True, omit_defaults=True):
         """The item as one line of ASCII-escaped JSON, without the line end."""
         line = msgspec.json.encode(self if self.extra is None else self.to_dict())
         return line if line.isascii() else line.decode().encode("ascii", _JSON_ESCAPE)
+
+
+def rename_runs(item: Item, ids: Mapping[Any, str]) -> None:
+    """Give runs new ids, wherever they are named."""
+    for run in item.run_tree:
+        run.id, run.parent_id = ids.get(run.id, run.id), ids.get(run.parent_id, run.parent_id)
+    for turn in item.conversation:
+        turn.requested_by = ids.get(turn.requested_by, turn.requested_by)
+    parts: list[Turn | ItemWarning | Score | Link] = [*item.conversation, *item.warnings, *item.scores, *item.links]
+    for part in parts:
+        part.run_id = ids.get(part.run_id, part.run_id)
 
 
 def _escape(error: UnicodeError) -> tuple[str, int]:

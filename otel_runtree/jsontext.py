@@ -24,6 +24,17 @@ def loads(text: str | bytes) -> Any:
         raise ValueError("JSON is nested too deeply") from None
 
 
+def is_shallow(value: Any, depth: int) -> bool:
+    """True if a list or a dict is nested less than `depth` levels deep."""
+    level = [value]
+    for _ in range(depth):
+        contents = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [inner for values in contents for inner in values if isinstance(inner, dict | list)]
+        if not level:
+            return True
+    return False
+
+
 def mend_surrogates(text: str) -> str:
     """Replace each half of a surrogate pair, which no encoder accepts, with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

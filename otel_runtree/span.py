@@ -16,6 +16,8 @@ Attributes: TypeAlias = dict[str, Any]
 STATUS_UNSET, STATUS_OK, STATUS_ERROR = 0, 1, 2
 KIND_UNSPECIFIED, KIND_INTERNAL, KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = range(6)
 FLAG_REMOTENESS_KNOWN, FLAG_PARENT_IS_REMOTE = 0x100, 0x200
+# The event that records a score, and the attribute that every score has.
+EVALUATION, EVALUATION_NAME = "gen_ai.evaluation.result", "gen_ai.evaluation.name"
 
 
 class Origin(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -1,9 +1,7 @@
-"""The arguments, task, documents or tool names inside the envelopes that decorators and callbacks add."""
+"""The arguments, task or documents inside the envelopes that decorators and callbacks add."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from otel_runtree.dialects.content import result_text
@@ -78,22 +76,3 @@ def _document(entry: Any) -> str:
         return as_json(entry)
     source = text_or_none(dig(decoded(entry.get("metadata")), "source"))
     return f"({source}) {text.strip()}" if source and present(text) else present(text.strip()) or ""
-
-
-def tool_names_in(value: Any) -> Sequence[str]:
-    # An agent offers the same definitions in trace after trace.
-    return _remembered_tool_names(value) if type(value) is str and len(value) < 50_000 else _tool_names(value)
-
-
-def _tool_names(value: Any) -> Sequence[str]:
-    value = value.nested() if type(value) is IndexedEntry else decoded(value)
-    if isinstance(value, list | tuple):
-        return [name for entry in value for name in tool_names_in(entry)]
-    if type(value) is not dict:
-        return [value] if type(value) is str and value.replace("-", "_").isidentifier() else []
-    if name := text_or_none(value.get("name")):
-        return [name]
-    return tool_names_in(first(value, "function", "tool", "json_schema", "toolSpec", "data", "function_declarations"))
-
-
-_remembered_tool_names = lru_cache(maxsize=128)(_tool_names)

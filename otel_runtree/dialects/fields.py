@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
 from otel_runtree.dialects import values
+from otel_runtree.dialects.parameters import parameters_in
 from otel_runtree.dialects.usage import usage_in
 
 Parser: TypeAlias = Callable[[Any], Any]
@@ -51,7 +52,8 @@ PayloadField: TypeAlias = Literal[
 FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]
 CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
 OtherField: TypeAlias = Literal["usage", "web_searches", "tags"]
-Field: TypeAlias = TextField | CountField | CostField | PayloadField | FlagField | OtherField
+DetailField: TypeAlias = Literal["parameters", "finish_reason", "first_token_ms", "first_token_at"]
+Field: TypeAlias = TextField | CountField | CostField | PayloadField | FlagField | OtherField | DetailField
 
 DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(TextField), values.text),
@@ -59,6 +61,10 @@ DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(PayloadField), values.present),
     **dict.fromkeys(get_args(FlagField), values.flag),
     **dict.fromkeys(get_args(CostField), values.amount),
+    "parameters": parameters_in,
+    "finish_reason": values.reason,
+    "first_token_ms": values.amount,
+    "first_token_at": values.moment,
     "usage": usage_in,
     "tags": values.texts,
 }

@@ -12,7 +12,7 @@ from otel_runtree.dialects.fields import CostField, CountField, PayloadField
 from otel_runtree.dialects.values import Member
 
 _USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), "usage", "web_searches"}
-_CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags"}
+_CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags", "parameters"}
 
 _DECLARED = [pair for dialect in DIALECTS for pair in dialect.declared_keys()]
 _CONTENT = {key.name for field, key in _DECLARED if field in _CONTENT_FIELDS}

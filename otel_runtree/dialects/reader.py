@@ -14,6 +14,7 @@ from otel_runtree.dialects.conversation import HistoryCache, messages_in
 from otel_runtree.dialects.fields import CountField, Field, Parser
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Message, Role
+from otel_runtree.dialects.parameters import parameters_in
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.usage import include_cache, include_reasoning, usage_of_response, with_gaps_filled
@@ -41,6 +42,7 @@ class FieldReader(Struct, eq=False):
     warnings: dict[tuple[str, str], None] = {}
     """Codes and messages, as an ordered set."""
     requested_model: Any = None
+    requested_parameters: dict[str, Any] | None = None
     requested_tools: Any = None
     """From the model's whole request. The rest of it is let go, since it holds the replayed history."""
     response: Any = None
@@ -116,7 +118,8 @@ class FieldReader(Struct, eq=False):
             request = _without_halved(request)
         if type(request) is dict:
             self.requested_model = request.get("model")
-            self.requested_tools = request.get("tools") or dig(request, "config", "tools")
+            self.requested_parameters = parameters_in(request)
+            self.requested_tools = first(request, "tools", "toolConfig") or dig(request, "config", "tools")
         return messages_in(request, "user", histories) or _unparsed("user", value, request)
 
     def outputs(self) -> list[Message]:

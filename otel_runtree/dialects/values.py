@@ -6,14 +6,20 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
+
+import msgspec
 
 from otel_runtree.dialects.message import media_placeholder
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.jsontext import is_shallow, loads, mend_surrogates
 
 # What instrumentations write in place of content while capture is off.
 HIDDEN = frozenset({"", "__REDACTED__", "<REDACTED>", "[REDACTED]", "<elided>", "redacted-by-litellm"})
 _LARGEST_COUNT = 2**53
+# An item that is nested more than 100 levels deep is refused when it is read, and a value lies a few levels down in it.
+_DEEPEST_VALUE = 64
 
 
 def present(value: Any) -> Any:
@@ -53,6 +59,26 @@ def amount(value: Any) -> float | None:
     if not 0 <= number < _LARGEST_COUNT:
         raise ValueError("expected a number that is not negative")
     return number
+
+
+def seconds_as_ms(value: Any) -> float | None:
+    seconds = amount(value)
+    return None if seconds is None else seconds * 1000
+
+
+def moment(value: Any) -> int | None:
+    """An ISO 8601 time as nanoseconds since the epoch. One that names no zone is in UTC."""
+    if (given := quoted_text(value)) is None:
+        return None
+    at = datetime.fromisoformat(given)
+    return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1e6) * 1000
+
+
+def reason(value: Any) -> str | None:
+    """Why a model stopped: a word, a list of one for each choice, or an enum's member such as `FinishReason.STOP`."""
+    value = decoded(value)
+    word = text_or_none(value[0] if isinstance(value, list | tuple) and value else value)
+    return (word.rpartition(".")[2].lower() or None) if word and "Reason." in word else word
 
 
 def flag(value: Any) -> bool | None:
@@ -98,6 +124,20 @@ def first(mapping: Mapping[str, Any], *keys: str) -> Any:
         if (value := mapping.get(key)) is not None:
             return value
     return None
+
+
+def json_value(value: Any) -> Any:
+    """A copy that holds only what JSON can, or None if the value is too deeply nested to be stored."""
+    try:
+        plain = msgspec.json.decode(as_text := as_json(value))
+    except (ValueError, RecursionError):
+        try:
+            # This turns NaN into null and half a surrogate pair into U+FFFD.
+            plain = loads(msgspec.json.encode(loads(as_text := mend_surrogates(as_json(value)))))
+        except (ValueError, RecursionError):
+            return None
+    is_flat = as_text.count("{") + as_text.count("[") < _DEEPEST_VALUE
+    return plain if is_flat or is_shallow([plain], _DEEPEST_VALUE) else None
 
 
 def _unusual(value: Any) -> str:

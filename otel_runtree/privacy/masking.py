@@ -75,6 +75,10 @@ class Masker:
         self.counts += keys.counts
         return masked
 
+    def value(self, value: Any) -> Any:
+        """A masked copy of any JSON value, keys included."""
+        return value if self._rules.leave_value_alone(value) else self._value(value, "", 0)
+
     def _value(self, value: Any, label: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
             return WITHHELD

@@ -8,19 +8,24 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, json
 from msgspec.structs import replace
 
-from otel_runtree.item import Item, ItemWarning
+from otel_runtree.finished import Feedback
+from otel_runtree.item import Item, ItemWarning, Score, ToolDefinition
+from otel_runtree.privacy.arguments import masked_arguments
 from otel_runtree.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
 from otel_runtree.privacy.renaming import NAME_FIELDS, mask_names
-from otel_runtree.privacy.withhold import name_only, withhold_item, withhold_span
+from otel_runtree.privacy.withhold import name_only, withhold_item, withhold_score, withhold_span
 from otel_runtree.settings import function, setting
 from otel_runtree.span import NO_ORIGIN, Origin, Span
 
 _ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
-_TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee")
-_RUN_TEXTS = attrgetter("name", "model", "error")
+_TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id")
+_RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
+_SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
+# More tools than this are seldom offered in one process, and forgetting them costs only one more scan.
+_MOST_CLEAN_DEFINITIONS = 1024
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -51,6 +56,8 @@ class Redactor:
             settings.redact_secrets, settings.redact_emails, settings.redact_patterns, settings.redactor
         )
         self._last_origin = NO_ORIGIN, NO_ORIGIN
+        self._clean_definitions: dict[int, ToolDefinition] = {}
+        """By identity, since the items of one agent share their definitions."""
 
     def item(self, item: Item) -> None:
         """Redact in place. A run whose name is masked gets a new id; the order of runs and turns stays."""
@@ -60,13 +67,19 @@ class Redactor:
             mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
             if not content:
                 masker.counts["content"] = withhold_item(item)
-            _mask_texts(item, masker)
+            _mask_texts(item, masker, Masker(self._rules))
             if failures := masker.counts[REDACTOR_FAILED]:
                 message = f"The redactor failed on {failures} of the texts, which were withheld."
                 item.warnings = [*item.warnings, ItemWarning(code=REDACTOR_FAILED, message=message)]
             masker.counts.update(item.redactions)
             item.redactions = dict(sorted((+masker.counts).items()))
         _cut(item, self._settings.max_turn_chars)
+
+    def feedback(self, feedback: Feedback) -> Feedback:
+        """A copy that may be stored."""
+        score = feedback.score if self._settings.content else withhold_score(feedback.score)
+        score = _cut_score(_masked_score(score, Masker(self._rules)), self._settings.max_turn_chars)
+        return replace(feedback, score=score)
 
     def span(self, span: Span) -> Span:
         """A copy that may be forwarded."""
@@ -117,27 +130,61 @@ class Redactor:
 
     def _is_clean(self, item: Item) -> bool:
         """One scan of what `mask_names` and `_mask_texts` would visit, in an item that was made here."""
-        if item.extra is not None or (item.attributes and not self._rules.leave_value_alone(item.attributes)):
+        values = [turn.arguments for turn in item.conversation if turn.arguments]
+        values += [run.parameters for run in item.run_tree if run.parameters]
+        if item.extra is not None or not self._rules.leave_value_alone([item.attributes, *values]):
+            return False
+        if not all(self._is_clean_definition(one) for agent in item.agents for one in agent.tool_definitions or ()):
             return False
         texts = {*_ITEM_TEXTS(item), *item.tags}
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
+        texts.update(*map(_SCORE_TEXTS, item.scores))
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
         return self._rules.leave_alone(list(filter(None, texts)))
 
+    def _is_clean_definition(self, definition: ToolDefinition) -> bool:
+        clean = self._clean_definitions
+        if id(definition) not in clean:
+            if not self._rules.leave_value_alone([definition.name, definition.description, definition.parameters]):
+                return False
+            if len(clean) >= _MOST_CLEAN_DEFINITIONS:
+                clean.clear()
+            clean[id(definition)] = definition
+        return True
 
-def _mask_texts(item: Item, masker: Masker) -> None:
+
+def _masked_score(score: Score, masker: Masker) -> Score:
+    name, label, comment, source = (text and masker.text(text) for text in _SCORE_TEXTS(score))
+    return replace(score, name=name, label=label, comment=comment, source=source)
+
+
+def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
+    """`uncounted` masks what only repeats a text, so that one secret counts once."""
+    attribute_names = set(item.attributes)
     item.task_description = masker.text(item.task_description)
     item.attributes = masker.attributes(item.attributes)
     for turn in item.conversation:
-        turn.text = masker.text(turn.text)
+        text, turn.text = turn.text, masker.text(turn.text)
+        if turn.arguments is not None:
+            turn.arguments = masked_arguments(turn.arguments, uncounted, None if turn.text == text else turn.text)
     for run in item.run_tree:
         run.error = run.error and masker.text(run.error)
+        run.parameters = run.parameters and masker.attributes(run.parameters)
+    for agent in item.agents:
+        agent.tool_definitions = agent.tool_definitions and [
+            ToolDefinition(uncounted.text(one.name), masker.value(one.description), masker.value(one.parameters))
+            for one in agent.tool_definitions
+        ]
+    item.scores = [_masked_score(score, masker) for score in item.scores]
     for warning in item.warnings:
         warning.message = masker.text(warning.message)
     for row in item.metadata_table:
-        row.value = masker.text(row.value, row.property)
+        if row.property in attribute_names:
+            row.property, row.value = uncounted.text(row.property), uncounted.text(row.value, row.property)
+        else:
+            row.value = masker.text(row.value, row.property)
     if item.extra is not None:
         for row in item.metadata_table:
             row.property = masker.text(row.property)
@@ -163,7 +210,44 @@ def _cut(item: Item, limit: int) -> None:
         if len(turn.text) > limit:
             message = f"A turn of {len(turn.text):,} characters was cut to max_turn_chars, which is {limit:,}."
             item.warnings = [*item.warnings, ItemWarning(code="turn_cut", run_id=turn.run_id, message=message)]
-            turn.text = _shorten(turn.text, limit)
+            turn.text, turn.arguments = _shorten(turn.text, limit), None
+    item.scores = [_cut_score(score, limit) for score in item.scores]
+    _cut_values(item, limit)
+
+
+def _cut_score(score: Score, limit: int) -> Score:
+    name, label, comment, source = (text and _shorten(text, limit) for text in _SCORE_TEXTS(score))
+    return replace(score, name=name, label=label, comment=comment, source=source)
+
+
+def _cut_values(item: Item, limit: int) -> None:
+    """Half a JSON value is of no use to a program, so one that is too long is left out whole."""
+    turns = [turn for turn in item.conversation if turn.arguments is not None]
+    runs = [run for run in item.run_tree if run.parameters]
+    values = [[turn.arguments for turn in turns], [run.parameters for run in runs], item.agents]
+    if len(json.encode(values)) <= limit:
+        return
+
+    def fitting(value: Any, what: str, run_id: str | None) -> Any:
+        if len(json.encode(value).decode()) <= limit:
+            return value
+        message = f"{what} were left out, being longer than max_turn_chars, which is {limit:,}."
+        item.warnings = [*item.warnings, ItemWarning(code="value_cut", run_id=run_id, message=message)]
+        return None
+
+    for turn in turns:
+        turn.arguments = fitting(turn.arguments, "A call's arguments", turn.run_id)
+    for run in runs:
+        run.parameters = fitting(run.parameters, "A model call's parameters", run.id)
+    for agent in item.agents:
+        agent.tool_definitions = agent.tool_definitions and [
+            ToolDefinition(
+                one.name,
+                one.description and _shorten(one.description, limit),
+                fitting(one.parameters, f"The parameters of {one.name}", None),
+            )
+            for one in agent.tool_definitions
+        ]
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from otel_runtree.item import Item
+from otel_runtree.item import Item, rename_runs
 
 NAME_FIELDS = ("agent_name", "service", "session_id", "user_id", "environment", "version")
 
@@ -22,19 +22,27 @@ _FORMAT_WORD = re.compile(
 
 
 def mask_names(item: Item, mask: _Mask) -> None:
-    if not _TRACE_ID.fullmatch(item.id) and mask(item.id) != item.id:
-        item.id = f"redacted-{hashlib.sha256(item.id.encode(errors='surrogatepass')).hexdigest()[:16]}"
+    if not _TRACE_ID.fullmatch(item.id):
+        item.id = _masked_id(item.id, mask)
     for field in NAME_FIELDS:
         if name := getattr(item, field):
             setattr(item, field, mask(name))
     item.tags = [mask(tag) for tag in item.tags]
     for turn in item.conversation:
         turn.tool = turn.tool and mask(turn.tool)
+        turn.call_id = turn.call_id and _masked_id(turn.call_id, mask)
         turn.speaker, turn.step_type = (
             word if _FORMAT_WORD.fullmatch(word) else mask(word) for word in (turn.speaker, turn.step_type)
         )
     _mask_runs(item, mask)
     _mask_agents(item, mask)
+
+
+def _masked_id(given: str, mask: _Mask) -> str:
+    """Ids that differed still differ."""
+    if mask(given) == given:
+        return given
+    return f"redacted-{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
 def _mask_runs(item: Item, mask: _Mask) -> None:
@@ -46,12 +54,9 @@ def _mask_runs(item: Item, mask: _Mask) -> None:
         if run.name != name or (item.extra is not None and mask(run.id) != run.id):
             ids[run.id] = next(fresh)
         run.model = run.model and mask(run.model)
-    for run in item.run_tree:
-        run.id, run.parent_id = ids.get(run.id, run.id), ids.get(run.parent_id, run.parent_id)
-    for warning in item.warnings:
-        warning.run_id = ids.get(warning.run_id, warning.run_id)
-    for turn in item.conversation:
-        turn.run_id = ids.get(turn.run_id, turn.run_id)
+        run.service = run.service and mask(run.service)
+        run.finish_reason = run.finish_reason and mask(run.finish_reason)
+    rename_runs(item, ids)
 
 
 def _mask_agents(item: Item, mask: _Mask) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from otel_runtree import jsontext
 from otel_runtree.dialects.keys import is_non_content
-from otel_runtree.item import Item
+from otel_runtree.item import Item, Score
 from otel_runtree.privacy.masking import WITHHELD
 from otel_runtree.span import Attributes, Span
 
@@ -18,6 +18,8 @@ from otel_runtree.span import Attributes, Span
 _WORD = r"[A-Za-z0-9\u00c0-\u024f_.:/@{}<>()\[\]+-]{1,100}"
 _NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}")
 _NAMES = re.compile(rf"{_NAME.pattern}|{_WORD}(?:, {_WORD})+")
+_ONE_WORD = re.compile(r"[A-Za-z0-9_+-]{1,30}")
+_SETTING_WORDS = ("auto", "none", "any", "required", "minimal", "low", "medium", "high", "default", "flex", "priority")
 _FIGURE = re.compile(r"\$?[\d.,]{1,12}( \(lacks \d+ of the calls\))?")
 
 
@@ -38,8 +40,18 @@ def withhold_item(item: Item) -> int:
     for turn in item.conversation:
         is_call = turn.step_type == "action" and turn.tool
         turn.text = withheld(turn.text, f"{turn.tool}({WITHHELD})" if is_call else WITHHELD)
+        turn.arguments = None
     for run in item.run_tree:
         run.error = run.error and withheld(run.error)
+        run.parameters = run.parameters and (_settings_only(run.parameters) or None)
+    for agent in item.agents:
+        agent.tool_definitions = None
+    item.scores = [withhold_score(score) for score in item.scores]
+    # The table of details repeats the kept attributes.
+    kept = _non_content(item.attributes)
+    item.metadata_table = [
+        row for row in item.metadata_table if row.property in kept or row.property not in item.attributes
+    ]
     # A warning may quote what could not be read, and the table of details repeats it.
     bare = {warning.message: warning.code.replace("_", " ") for warning in item.warnings}
     for warning in item.warnings:
@@ -48,13 +60,33 @@ def withhold_item(item: Item) -> int:
         is_names = item.extra is None and _NAMES.fullmatch(row.value)
         if row.value in bare or not (is_names or _FIGURE.fullmatch(row.value)):
             row.value = bare.get(row.value) or withheld(row.value)
-    item.attributes = _non_content(item.attributes)
+    item.attributes = kept
     if item.extra is not None:
         parts: list[Any] = [*item.conversation, *item.run_tree, *item.agents]
         for part in parts:
             part.extra = None
         item.extra = {}
     return count
+
+
+def withhold_score(score: Score) -> Score:
+    """A label may be a person's own words, so it stays only if it is a single one."""
+    return replace(
+        score,
+        name=name_only(score.name),
+        label=score.label and (score.label if _ONE_WORD.fullmatch(score.label) else WITHHELD),
+        comment=score.comment and WITHHELD,
+        source=score.source and name_only(score.source),
+    )
+
+
+def _settings_only(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Numbers and switches. Stop sequences and the schema of a reply are part of the prompt."""
+    return {
+        name: value
+        for name, value in parameters.items()
+        if _ONE_WORD.fullmatch(name) and (isinstance(value, int | float) or value in _SETTING_WORDS)
+    }
 
 
 def withhold_span(span: Span) -> Span:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
+from otel_runtree.jsontext import is_shallow
 from otel_runtree.otlp.fields import Row, describe, first, number
 from otel_runtree.sources.item_tree import repair_item_tree
 
@@ -41,14 +42,27 @@ _STEP_TYPES = {
 
 def read_own_line(line: bytes | bytearray) -> Item | None:
     """The item, if this is exactly what we would write for it. Much quicker than `read_item`."""
-    if not line.startswith(_OWN_START) or b'"extra":' in line:
+    if not line.startswith(_OWN_START):
         return None
     with suppress(ValueError, RecursionError):
         item = _decode_item(line)
-        if item.id and _is_shallow(item.attributes) and item.to_json() == line.rstrip():
+        parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents] if b'"extra":' in line else []
+        if any(part.extra is not None for part in parts):
+            return None
+        if item.id and is_shallow(_free_values(item), _MAX_DEPTH) and item.to_json() == line.rstrip():
             repair_item_tree(item)
             return item
     return None
+
+
+def _free_values(item: Item) -> list[Any]:
+    """The values that may be any JSON."""
+    return [
+        item.attributes,
+        *[turn.arguments for turn in item.conversation],
+        *[run.parameters for run in item.run_tree],
+        *[definition.parameters for agent in item.agents for definition in agent.tool_definitions or ()],
+    ]
 
 
 def read_item(row: Row) -> Item:
@@ -58,7 +72,7 @@ def read_item(row: Row) -> Item:
             f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
             "upgrade otel-runtree"
         )
-    if not _is_shallow(row):
+    if not is_shallow(row, _MAX_DEPTH):
         raise ValueError(f"this item is nested more than {_MAX_DEPTH} levels deep")
     turns = [_turn(turn, index) for index, turn in enumerate(_parts(row, "conversation"))]
     required = {
@@ -150,13 +164,3 @@ def _field_types(part: Any) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
-
-
-def _is_shallow(value: Any) -> bool:
-    level = [value]
-    for _ in range(_MAX_DEPTH):
-        contents = (one.values() if isinstance(one, dict) else one for one in level)
-        level = [inner for values in contents for inner in values if isinstance(inner, dict | list)]
-        if not level:
-            return True
-    return False

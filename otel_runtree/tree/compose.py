@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from otel_runtree.details import details_of
 from otel_runtree.dialects import context
-from otel_runtree.dialects.envelopes import tool_names_in
+from otel_runtree.dialects.parameters import definitions_in
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, MetadataRow, RunNode, Turn
+from otel_runtree.dialects.scores import Evaluation
+from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, Link, RunNode, Score, ToolDefinition, Turn
 from otel_runtree.tree.run import Run
 
 # Nobody reads more, and a trace of 10,000 damaged spans must not make an item of warnings.
 _MOST_WARNINGS_OF_A_KIND = 20
+# A batch job may link to every message that it took from a queue.
+_MOST_LINKS = 1000
 _SPOKEN = frozenset({"user", "thought", "answer", "observation"})
 
 
@@ -43,17 +49,55 @@ def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_a
         started_at=root.started_at,
         duration_ms=root.duration_ms,
         usage=root.usage,
+        links=_links(runs),
         warnings=_warnings(runs, turns),
         metadata_table=[],
         conversation=turns,
         run_tree=nodes,
     )
-    item.metadata_table = [MetadataRow(name, value) for name, value in _details(item, runs) if value]
+    _name_other_services(item, runs)
+    item.metadata_table = details_of(item, (run.model for run in runs))
     return item
 
 
+def scores_of(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> list[Score]:
+    """Each score with the run that shows the span, or the model call, that it judges."""
+    by_span: dict[str | None, Run] = {facts.span.span_id: run for run in runs for facts in run.spans}
+    by_response = {run.response_id: run for run in runs if run.response_id}
+    scores = []
+    for feedback, response_id in evaluations:
+        run = by_response.get(response_id or "") or by_span.get(feedback.span_id)
+        scores.append(replace(feedback.score, run_id=(run.shown_as or run).node_id if run else None))
+    return scores
+
+
+def _name_other_services(item: Item, runs: Sequence[Run]) -> None:
+    resource = next((run.span.origin.resource for run in runs if run.spans), None)
+    others = {
+        run.node_id: context.from_resource([run.spans[0].fields], "service")
+        for run in runs
+        if run.node_id and run.spans and run.span.origin.resource is not resource
+    }
+    for node in item.run_tree if others else ():
+        if (service := others.get(node.id)) != item.service:
+            node.service = service
+
+
+def _links(runs: Sequence[Run]) -> list[Link]:
+    found = {
+        (link.trace_id, link.span_id, (run.shown_as or run).node_id): None
+        for run in runs
+        for facts in run.spans
+        for link in facts.span.links
+        if link.trace_id.strip("0") and link.span_id.strip("0")
+    }
+    if len(found) > _MOST_LINKS:
+        runs[0].warn("links_cut", f"The spans have {len(found):,} links, of which the first {_MOST_LINKS:,} are kept.")
+    return [Link(trace_id=trace, span_id=span, run_id=run) for trace, span, run in list(found)[:_MOST_LINKS]]
+
+
 def _agents(runs: Sequence[Run]) -> list[Agent]:
-    tools: dict[str, dict[str, None]] = {}
+    tools: dict[str, dict[str, ToolDefinition]] = {}
     last_offer: dict[str, Any] = {}
     for run in runs:
         if run.kind == "agent":
@@ -62,8 +106,17 @@ def _agents(runs: Sequence[Run]) -> list[Agent]:
             name = run.agent.name
             if (offer := run.first(FieldReader.offered_tools)) and offer != last_offer.get(name):
                 last_offer[name] = offer
-                tools[name] |= dict.fromkeys(tool_names_in(offer))
-    return [Agent(name, list(offered) or None) for name, offered in tools.items()]
+                for definition in definitions_in(offer):
+                    if _is_described(definition) or definition.name not in tools[name]:
+                        tools[name][definition.name] = definition
+    return [
+        Agent(name, list(offered) or None, list(filter(_is_described, offered.values())) or None)
+        for name, offered in tools.items()
+    ]
+
+
+def _is_described(definition: ToolDefinition) -> bool:
+    return definition.description is not None or definition.parameters is not None
 
 
 def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
@@ -96,23 +149,3 @@ def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
                 ItemWarning(code=code, message=f"And {count - _MOST_WARNINGS_OF_A_KIND:,} more like these.")
             )
     return warnings
-
-
-def _details(item: Item, runs: Sequence[Run]) -> Iterator[tuple[str, str | None]]:
-    yield "Model", ", ".join(dict.fromkeys(run.model for run in runs if run.model))
-    yield "Service", item.service
-    yield "Session", item.session_id
-    yield "Started", item.started_at
-    yield "Duration", None if item.duration_ms is None else f"{item.duration_ms / 1000:.2f} s"
-    if usage := item.usage:
-        known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
-        counts = {
-            "Input Tokens": usage.input_tokens,
-            "Cached Tokens": usage.cache_read_tokens or None,
-            "Output Tokens": usage.output_tokens,
-            "Total Tokens": sum(known) if known else None,
-        }
-        yield from ((name, str(count)) for name, count in counts.items() if count is not None)
-        if usage.cost_usd is not None:
-            lacking = f" (lacks {usage.unpriced_calls} of the calls)" if usage.unpriced_calls else ""
-            yield "Cost", f"${usage.cost_usd:.{4 if usage.cost_usd >= 0.01 else 6}f}{lacking}"

@@ -68,6 +68,9 @@ class _Narrator:
         for run in tree.of_kind("llm", "retriever"):
             _note_first(run, self._first_llm if run.kind == "llm" else self._first_search)
         self._call_ids = {run.call_id for run in tree.runs if run.call_id}
+        self._shown_call_ids: dict[Run, str] = {}
+        self._replayed_calls: dict[str | None, Turn] = {}
+        """The replayed actions that have no result yet, by their recorded id or else by the one made up."""
 
     def narrate(self) -> Conversation:
         todo = self._todo
@@ -163,6 +166,7 @@ class _Narrator:
         """Add a message from an earlier trace. A call that was resumed in this trace is shown where it ran."""
         self._drop(Rule.RESUMED_CALL if message.calls or message.call_id else Rule.EMPTY, llm, message)
         lines: list[tuple[str, str, str | None]] = []
+        calls = [call for call in message.calls if call.id not in self._call_ids]
         if message.role == "tool":
             if message.call_id not in self._call_ids:
                 lines.append(("error" if message.failed else "observation", message.text, message.tool_name))
@@ -171,7 +175,6 @@ class _Narrator:
                 ("thought", message.reasoning, None),
                 ("thought" if message.calls else "answer", message.text, None),
             ]
-            calls = (call for call in message.calls if call.id not in self._call_ids)
             lines += [("action", call_text(call.name, decoded(call.arguments)), call.name) for call in calls]
         else:
             lines.append((message.role, message.text, None))
@@ -180,6 +183,19 @@ class _Narrator:
                 turn = self._conversation.add(f"{turn_id}.{position}", agent, step_type, text, 0)
                 turn.context, turn.tool = True, tool or None
                 self._show(turn, llm, message)
+                if step_type == "action":
+                    call = calls.pop(0)
+                    call_id = self._conversation.describe_call(turn, call.id, decoded(call.arguments))
+                    self._replayed_calls[call.id or call_id] = turn
+                elif message.role == "tool":
+                    turn.call_id = self._answered_call(message)
+
+    def _answered_call(self, result: Message) -> str | None:
+        """The id of the replayed call that a replayed result answers. Without ids, results come in the calls' order."""
+        waiting, key = self._replayed_calls, result.call_id
+        if not key:
+            key = next((key for key, turn in waiting.items() if result.tool_name in (turn.tool, None, "")), None)
+        return waiting.pop(key).call_id if key in waiting else result.call_id or None
 
     def _relays_results(self, llm: Run, text: str) -> bool:
         """Whether a user message is only the latest results, which a loop without tool messages passes on so."""
@@ -246,6 +262,8 @@ class _Narrator:
             _turn_id(run, "call"), run, "action", call_text(name, arguments), tool.start, caller
         )
         turn.tool = name
+        recorded_id = (request and request.call.id) or tool.call_id
+        self._shown_call_ids[run] = self._conversation.describe_call(turn, recorded_id, arguments)
         if request:
             self._show(turn, request.llm, request.call)
         if run.kind == "agent":
@@ -322,6 +340,7 @@ class _Narrator:
 
     def _add_outcome(self, run: Run, step_type: str, text: str) -> None:
         turn = self._conversation.add(_turn_id(run, "result"), run, step_type, text, run.end)
+        turn.call_id = self._shown_call_ids.get(run)
         request, result = run.request, result_of(run)
         if run.kind == "tool" or run.kind == "retriever":
             turn.tool = request.call.name or run.name if request else run.name

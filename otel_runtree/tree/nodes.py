@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from otel_runtree.dialects import model_call
 from otel_runtree.item import RunNode, RunType
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.totals import rounded
@@ -23,6 +24,8 @@ def nodes_of(runs: Sequence[Run], conversation: Conversation, *, with_trace_ids:
     for index, (turn, run) in enumerate(zip(conversation.turns, conversation.runs, strict=True)):
         shown_as = run.shown_as or run
         turn.run_id = shown_as.node_id
+        if run.request and turn.step_type == "action" and not turn.context:
+            turn.requested_by = run.request.llm.node_id or None
         ranges[shown_as] = (ranges[shown_as][0] if shown_as in ranges else index, index)
     for run in reversed(runs):
         if run.parent and (own := ranges.get(run)):
@@ -31,11 +34,19 @@ def nodes_of(runs: Sequence[Run], conversation: Conversation, *, with_trace_ids:
     return [_node(run, ranges.get(run), with_trace_ids) for run in runs]
 
 
+def _own_times(run: Run) -> tuple[int, int]:
+    """A sub-agent's run also covers the call that started it, which may have waited in a queue."""
+    if run.tool and run.tool is not run and run.spans and run.spans[0].span.end_ns and run.spans[0].start:
+        return run.spans[0].start, run.spans[0].end
+    return run.start, run.end
+
+
 def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> RunNode:
     span = run.span if run.spans else None
     run_type: RunType = "chain" if run.kind == "agent" else "llm" if run.kind == "embedding" else run.kind
     is_timed = span.end_ns is not None and (span.start_ns or not run.start) if span else run.parent is None
-    return RunNode(
+    start, end = _own_times(run)
+    node = RunNode(
         id=run.node_id,
         parent_id=run.parent.node_id if run.parent else None,
         name=run.model or run.name if run_type == "llm" else run.name,
@@ -44,12 +55,20 @@ def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> 
         turn_range=turn_range,
         span_id=span.span_id if span else None,
         trace_id=span.trace_id if span and with_trace_id else None,
-        started_at=timestamp(run.start),
-        duration_ms=(run.end - run.start + 50_000) // 100_000 / 10 if is_timed else None,
+        started_at=timestamp(start),
+        duration_ms=(end - start + 50_000) // 100_000 / 10 if is_timed else None,
         model=run.model,
         usage=rounded(run.total),
         error=run.error or None,
+        kind="agent" if run.kind == "agent" else None,
     )
+    if run.kind == "llm":
+        for facts in reversed(run.spans):
+            if parameters := model_call.parameters(facts.fields):
+                node.parameters = (node.parameters or {}) | parameters
+        node.finish_reason = run.first(model_call.finish_reason)
+        node.first_token_ms = run.first(model_call.first_token_ms)
+    return node
 
 
 def _name(runs: Sequence[Run]) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from time import gmtime, strftime
+from typing import Any
 
 from otel_runtree.dialects.facts import YEAR_NS
+from otel_runtree.dialects.values import json_value
 from otel_runtree.item import Turn
 from otel_runtree.tree.run import Run
 
 _MILLISECONDS = [f".{count:03}Z" for count in range(1000)]
+_NOT_IN_CALL_IDS = re.compile(r"\W")
 _SPEAKERS = {
     "system": "System",
     "user": "User",
@@ -25,6 +29,18 @@ class Conversation:
     def __init__(self) -> None:
         self.turns: list[Turn] = []
         self.runs: list[Run] = []
+        self._call_ids: dict[str, int] = {}
+
+    def describe_call(self, turn: Turn, recorded_id: str | None, arguments: Any) -> str:
+        """Give an action its arguments and a call id that no other has, and return that id.
+
+        Some providers give no ids, and others number the calls of each reply from zero.
+        """
+        call_id = recorded_id or f"call_{_NOT_IN_CALL_IDS.sub('_', turn.turn_id or '')}"
+        uses = self._call_ids[call_id] = self._call_ids.get(call_id, 0) + 1
+        turn.call_id = call_id if uses == 1 else f"{call_id}_use{uses}"
+        turn.arguments = None if arguments in ((), "") else json_value(arguments)
+        return turn.call_id
 
     def add(self, turn_id: str, run: Run, step_type: str, text: str, at_ns: int, agent: Run | None = None) -> Turn:
         """`agent` is who speaks, if that is not the run's own."""

@@ -202,6 +202,7 @@ DIALECT = Dialect(
         "cache_write_tokens": _usage("cache_creation_tokens"),
         "cost": _usage("cost_usd"),
         "input_excludes_cache": [Key("cache_read_tokens", lambda _: True, beside="cache_creation_tokens")],
+        "first_token_ms": [Key("ttft_ms", beside=_TYPE)],
     },
     marks=(_TYPE, "user_prompt_length", "tool_use_id", "cache_creation_tokens"),
     scopes=(_SCOPE,),

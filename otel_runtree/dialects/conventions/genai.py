@@ -8,8 +8,9 @@ from typing import Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import BODY, body_of, event_name
+from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import one_of, text
+from otel_runtree.dialects.values import one_of, seconds_as_ms, text
 from otel_runtree.span import Attributes, Event, LogRecord, Span
 
 OPERATION = "gen_ai.operation.name"
@@ -56,7 +57,8 @@ def _chosen(choice: dict[str, Any]) -> Any:
     message = choice.get("message", choice)
     if type(message) is str and message.startswith('{"') and type(inner := decoded(message)) is dict:
         message = inner if "role" in inner else message
-    return {"role": "assistant"} | (message if type(message) is dict else {"content": message})
+    ending = {"role": "assistant", "finish_reason": choice.get("finish_reason")}
+    return ending | (message if type(message) is dict else {"content": message})
 
 
 def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
@@ -135,6 +137,12 @@ DIALECT = Dialect(
         "cost": _usage_keys("cost", "total_cost"),
         "input_cost": _usage_keys("input_cost"),
         "output_cost": _usage_keys("output_cost"),
+        "parameters": [Key(f"gen_ai.request.{name}", one_parameter(name)) for name in PARAMETER_NAMES],
+        "finish_reason": ["gen_ai.response.finish_reasons", "gen_ai.response.finish_reason"],
+        "first_token_ms": [
+            Key(name, seconds_as_ms)
+            for name in ("gen_ai.response.time_to_first_chunk", "gen_ai.server.time_to_first_token")
+        ],
     },
     from_events=lambda span: from_message_events(span.events),
     from_logs=_from_logs,

@@ -70,6 +70,8 @@ DIALECT = Dialect(
         "output": [f"{_OBSERVATION}output", "langfuse.trace.output"],
         "usage": [Key(f"{_OBSERVATION}usage_details", _usage)],
         "cost": [Key(f"{_OBSERVATION}cost_details", _cost)],
+        "parameters": [f"{_OBSERVATION}model.parameters"],
+        "first_token_at": [f"{_OBSERVATION}completion_start_time"],
     },
     marks=(_OBSERVATION,),
     rewrite=_rewrite,

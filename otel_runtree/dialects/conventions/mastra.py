@@ -17,6 +17,7 @@ DIALECT = Dialect(
         "session_id": ["mastra.metadata.threadId"],
         "input": [f"mastra.{kind}.input" for kind in _KINDS],
         "output": [f"mastra.{kind}.output" for kind in _KINDS],
+        "first_token_at": ["mastra.completion_start_time"],
     },
     scopes=("@mastra/",),
 )

@@ -33,5 +33,6 @@ DIALECT = Dialect(
         "tools": ["mlflow.chat.tools"],
         "usage": ["mlflow.chat.tokenUsage"],
         "cost": [Key("mlflow.llm.cost", member("total_cost", parse=amount))],
+        "parameters": [Key("invocation_params", beside=_KIND)],
     },
 )

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
-from otel_runtree.dialects.values import one_of
+from otel_runtree.dialects.values import member, one_of
 
 _KIND = "openinference.span.kind"
 _KINDS = {
@@ -43,7 +43,7 @@ DIALECT = Dialect(
         "documents": ["retrieval.documents."],
         "input": ["input.value"],
         "output": ["output.value"],
-        "tools": ["llm.tools."],
+        "tools": ["llm.tools.", Key("llm.invocation_parameters", member("tools"))],
         "tags": ["tag.tags"],
         "input_tokens": ["llm.token_count.prompt"],
         "output_tokens": ["llm.token_count.completion"],
@@ -53,11 +53,13 @@ DIALECT = Dialect(
         "cost": ["llm.cost.total"],
         "input_cost": ["llm.cost.prompt"],
         "output_cost": ["llm.cost.completion"],
+        "parameters": ["llm.invocation_parameters"],
+        "finish_reason": ["llm.finish_reason"],
     },
     marks=(_KIND,),
     scopes=("openinference.instrumentation.", "@arizeai/openinference-instrumentation"),
     refine=_refine,
     usage_prefixes=("llm.token_count.", "llm.cost."),
     content_switches={"openinference": "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"},
-    non_content=(r"graph\.node\.parent_id|llm\.finish_reason",),
+    non_content=(r"graph\.node\.parent_id",),
 )

@@ -25,6 +25,7 @@ DIALECT = Dialect(
         "output": ["traceloop.entity.output"],
         "tools": ["llm.request.functions."],
         "reasoning_tokens": ["llm.usage.reasoning_tokens"],
+        "finish_reason": ["llm.response.finish_reason", "llm.response.stop_reason"],
     },
     scopes=("opentelemetry.instrumentation.", "@traceloop/instrumentation", "@opentelemetry/instrumentation"),
     usage_prefixes=("llm.usage.",),

@@ -60,6 +60,8 @@ DIALECT = Dialect(
         "result": ["tool_response"],
         "output": [Key("final_result", beside=_LOGFIRE), "response_data"],
         "cost": ["operation.cost"],
+        "parameters": ["model_settings", "request_data"],
+        "tools": [Key("model_request_parameters", member("function_tools")), Key("request_data", member("tools"))],
     },
     refine=_refine,
     scopes=("pydantic-ai", "logfire."),

@@ -25,6 +25,8 @@ DIALECT = Dialect(
     fields={
         "kind": [Key("event_loop.cycle_id", lambda _: "wrapper")],
         "error": [Key("gen_ai.tool.status", one_of({"error": "error"}))],
+        # The convention gives this in seconds, but Strands in milliseconds.
+        "first_token_ms": [Key("gen_ai.server.time_to_first_token", beside="gen_ai.event.start_time")],
     },
     scopes=("strands.",),
     from_events=_from_events,

@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
 from otel_runtree.dialects.values import first
 
 _OPERATION = "ai.operationId"
@@ -71,6 +72,9 @@ DIALECT = Dialect(
             Key("ai.usage.inputTokenDetails.cacheReadTokens", lambda _: False),
             Key("ai.model.provider", _leaves_cache_out),
         ],
+        "parameters": [Key(f"ai.settings.{name}", one_parameter(name)) for name in PARAMETER_NAMES],
+        "finish_reason": ["ai.response.finishReason", "ai.finishReason"],
+        "first_token_ms": ["ai.response.msToFirstChunk", "ai.stream.msToFirstChunk"],
     },
     marks=(_OPERATION,),
     refine=_refine,
@@ -78,5 +82,4 @@ DIALECT = Dialect(
     content_switches=dict.fromkeys(
         ("ai", "gen_ai"), "leave recordInputs and recordOutputs on in the call's telemetry settings"
     ),
-    non_content=(r"ai\.response\.finishReason",),
 )

@@ -1,0 +1,108 @@
+"""What a model call was set up with: its parameters and the definitions of its tools."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from otel_runtree.dialects.indexed import IndexedEntry
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.values import first, json_value, text_or_none
+from otel_runtree.item import ToolDefinition
+
+# Requests also hold prompts, headers and keys, so only these are kept.
+_NAMES = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "n", "stop", "max_tokens", "stream", "logprobs"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty", "tool_choice", "parallel_tool_calls"),
+    *("response_format", "reasoning", "reasoning_effort", "thinking", "verbosity", "service_tier"),
+)
+_SYNONYMS = {
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "max_new_tokens"), "max_tokens"),
+    **dict.fromkeys(("candidate_count", "choice.count"), "n"),
+    "stop_sequences": "stop",
+    "thinking_config": "thinking",
+}
+_SNAKE_CASE = {name: name for name in _NAMES} | _SYNONYMS
+PARAMETER_NAMES = _SNAKE_CASE | {re.sub(r"_(.)", lambda at: at[1].upper(), key): to for key, to in _SNAKE_CASE.items()}
+"""Each spelling of a parameter, with the name that the item gives it."""
+# Gemini, Bedrock and some frameworks keep the parameters one level down.
+_SECTIONS = frozenset({"config", "generation_config", "generationConfig", "inferenceConfig", "generation_kwargs"})
+# What instrumentations record for a parameter that was not given.
+_UNSET = re.compile(r'"?(?:<|NOT_GIVEN|Infinity|None|null|$)')
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
+_DEFINITION_KEYS = ("function", "tool", "json_schema", "toolSpec", "data", "tools")
+_DEFINITION_LISTS = ("function_declarations", "functionDeclarations", "function_tools")
+# An agent records the same texts in trace after trace. Longer ones would make the caches too large.
+_LONGEST_REMEMBERED = 50_000
+
+
+def parameters_in(value: Any) -> dict[str, Any] | None:
+    """The parameters in a whole request, or in an object of settings. The result is shared: do not change it."""
+    if type(value) is str and len(value) < _LONGEST_REMEMBERED:
+        return _remembered_parameters(value)
+    return _parameters(value)
+
+
+def _parameters(value: Any) -> dict[str, Any] | None:
+    if type(value := decoded(value)) is not dict:
+        return None
+    found: dict[str, Any] = {}
+    for key, given in value.items():
+        if key in PARAMETER_NAMES and (given := _parameter(given)) is not None:
+            found[PARAMETER_NAMES[key]] = given
+        elif key in _SECTIONS and type(given) is dict:
+            found |= _parameters({name: given[name] for name in given if name not in _SECTIONS}) or {}
+    return found or None
+
+
+_remembered_parameters = lru_cache(maxsize=128)(_parameters)
+
+
+def one_parameter(spelling: str) -> Callable[[Any], dict[str, Any] | None]:
+    """A parser for an attribute that holds a single parameter."""
+    name = PARAMETER_NAMES[spelling]
+    return lambda value: None if (value := _parameter(value)) is None else {name: value}
+
+
+def _parameter(value: Any) -> Any:
+    if value is None or type(value) in (int, bool):
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    return None if not value or (type(value) is str and _UNSET.match(value)) else json_value(decoded(value))
+
+
+def definitions_in(value: Any) -> Sequence[ToolDefinition]:
+    """The tools in an offer, in any provider's format. The results are shared: do not change them."""
+    if type(value) is str and len(value) < _LONGEST_REMEMBERED:
+        return _remembered_definitions(value)
+    if type(value) is IndexedEntry and all(type(one) is str and len(one) < _LONGEST_REMEMBERED for one in value.values):
+        return _remembered_entry(value.paths, value.values)
+    return _definitions(value)
+
+
+def _definitions(value: Any) -> Sequence[ToolDefinition]:
+    value = value.nested() if type(value) is IndexedEntry else decoded(value)
+    if isinstance(value, list | tuple):
+        return [definition for entry in value for definition in definitions_in(entry)]
+    if type(value) is not dict:
+        return [ToolDefinition(value)] if type(value) is str and value.replace("-", "_").isidentifier() else []
+    if not (name := text_or_none(value.get("name"))):
+        return definitions_in(first(value, *_DEFINITION_KEYS, *_DEFINITION_LISTS))
+    schema = decoded(first(value, *_SCHEMA_KEYS))
+    # Bedrock wraps the schema once more.
+    schema = schema["json"] if type(schema) is dict and schema.keys() == {"json"} else schema
+    parameters = json_value(schema) if type(schema) is dict else None
+    return [ToolDefinition(name, text_or_none(value.get("description")), parameters)]
+
+
+_remembered_definitions = lru_cache(maxsize=128)(_definitions)
+
+
+@lru_cache(maxsize=512)
+def _remembered_entry(paths: tuple[str, ...], values: tuple[str, ...]) -> Sequence[ToolDefinition]:
+    return _definitions(IndexedEntry(paths, values))

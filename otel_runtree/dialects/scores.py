@@ -1,0 +1,97 @@
+"""Ratings and verdicts, as OpenTelemetry's `gen_ai.evaluation.result` records them.
+
+An evaluation is a log record, a span event, or a span of its own. It judges the span that it was recorded on or
+beneath, unless its span has a link: then it judges the span that the link names.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from otel_runtree.dialects.events import BODY, as_event, body_of, event_name
+from otel_runtree.dialects.read import fields_of
+from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.finished import Feedback
+from otel_runtree.item import Score
+from otel_runtree.span import EVALUATION, EVALUATION_NAME, Attributes, Event, LogRecord, Record, Span
+
+_PREFIX = "gen_ai.evaluation."
+_VALUE, _LABEL, _COMMENT = f"{_PREFIX}score.value", f"{_PREFIX}score.label", f"{_PREFIX}explanation"
+# The convention has no key for who gave a score. The first is ours, and the others are in use.
+_SOURCES = (f"{_PREFIX}source", f"{_PREFIX}evaluator.name", "gen_ai.evaluator.name")
+_WORK = ("agent", "llm", "tool", "retriever")
+
+
+class Evaluation(NamedTuple):
+    feedback: Feedback
+    response_id: str | None
+    """The model call that is judged, where the record names one."""
+
+
+def evaluations_in(records: Iterable[Record]) -> list[Evaluation]:
+    """In order of time. A record that was sent twice counts once."""
+    found: dict[str, Evaluation] = {}
+    for record in records:
+        if isinstance(record, LogRecord):
+            if event_name(record) == EVALUATION:
+                found |= _keyed(_of_event(as_event(record), record.trace_id, record.span_id))
+        elif record.events or EVALUATION_NAME in record.attributes:
+            found |= _keyed(_of_span(record))
+    return [found[key] for key in sorted(found, key=lambda key: (found[key].feedback.time_ns, key))]
+
+
+def as_log(feedback: Feedback) -> LogRecord:
+    """The record from which `evaluations_in` reads this feedback back."""
+    score = feedback.score
+    stated = {_VALUE: score.value, _LABEL: score.label, _COMMENT: score.comment, _SOURCES[0]: score.source}
+    attributes = {EVALUATION_NAME: score.name} | {key: value for key, value in stated.items() if value is not None}
+    return LogRecord(feedback.trace_id, feedback.span_id, feedback.time_ns, EVALUATION, attributes=attributes)
+
+
+def _keyed(evaluations: Iterable[Evaluation]) -> dict[str, Evaluation]:
+    return {repr(evaluation.feedback): evaluation for evaluation in evaluations}
+
+
+def _of_span(span: Span) -> Iterator[Evaluation]:
+    events = [one for one in span.events if EVALUATION in (one.name, one.attributes.get("event.name"))]
+    has_result = EVALUATION_NAME in span.attributes
+    if not events and not has_result:
+        return
+    # An agent or a call may have links for other reasons, so a score on it is its own. A span that names the
+    # evaluation is the judge's, even if it is also a model call.
+    is_judge = has_result and (span.links or span.name.startswith(("evaluat", "gen_ai.evaluation")))
+    if not is_judge and fields_of(span)[0].get("kind") in _WORK:
+        judged = [(span.trace_id, span.span_id)]
+    elif span.links:
+        judged = [(link.trace_id, link.span_id) for link in span.links]
+    else:
+        judged = [(span.trace_id, (has_result and span.parent_id) or span.span_id)]
+    if has_result and not events:
+        events = [Event(EVALUATION, span.start_ns, span.attributes)]
+    for trace_id, span_id in judged:
+        for event in events:
+            yield from _of_event(event, trace_id, span_id)
+
+
+def _of_event(event: Event, trace_id: str, span_id: str | None) -> Iterator[Evaluation]:
+    stated = body_of(event) | event.attributes if BODY in event.attributes else event.attributes
+    yield Evaluation(
+        Feedback(trace_id, span_id, event.time_ns, _score(stated)), text_or_none(stated.get("gen_ai.response.id"))
+    )
+
+
+def _score(stated: Attributes) -> Score:
+    given, value = stated.get(_VALUE), None
+    with suppress(ValueError, TypeError, OverflowError):
+        value = number if math.isfinite(number := float(given)) else None  # type: ignore[arg-type]
+    failure = text_or_none(stated.get("error.type"))
+    return Score(
+        name=text_or_none(stated.get(EVALUATION_NAME)) or "score",
+        value=value,
+        label=text_or_none(stated.get(_LABEL)) or (text_or_none(given) if value is None else None),
+        comment=text_or_none(stated.get(_COMMENT)) or (failure and f"The evaluation failed: {failure}"),
+        source=text_or_none(first(stated, *_SOURCES)),
+    )
