@@ -47,6 +47,8 @@ PayloadField: TypeAlias = Literal[
     "input",  # any span's input, used when the field for its kind is absent
     "output",
     "tools",
+    "tool_description",  # on a tool's own span, as is its schema
+    "tool_schema",
     "history",  # an agent's whole conversation, read only when its model calls have none
 ]
 FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]

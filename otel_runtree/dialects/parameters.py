@@ -85,6 +85,14 @@ def definitions_in(value: Any) -> Sequence[ToolDefinition]:
     return _definitions(value)
 
 
+def own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
+    """What a tool's own span says of it. Some record only the properties, which are no schema by themselves."""
+    schema = json_value(decoded(schema))
+    if type(schema) is dict and "properties" not in schema and type(schema.get("type")) is not str:
+        schema = {"type": "object", "properties": schema}
+    return ToolDefinition(name, text_or_none(description), schema if type(schema) is dict else None)
+
+
 def _definitions(value: Any) -> Sequence[ToolDefinition]:
     value = value.nested() if type(value) is IndexedEntry else decoded(value)
     if isinstance(value, list | tuple):

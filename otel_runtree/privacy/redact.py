@@ -21,8 +21,9 @@ from otel_runtree.settings import function, setting
 from otel_runtree.span import NO_ORIGIN, Origin, Span
 
 _ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
-_TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id")
+_TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
+_LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
 _SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
 # More tools than this are seldom offered in one process, and forgetting them costs only one more scan.
 _MOST_CLEAN_DEFINITIONS = 1024
@@ -138,7 +139,8 @@ class Redactor:
             return False
         texts = {*_ITEM_TEXTS(item), *item.tags}
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
-        texts.update(*map(_SCORE_TEXTS, item.scores))
+        texts.update(*map(_SCORE_TEXTS, item.scores), *map(_LINK_TEXTS, item.links))
+        texts.update(score.run_id for score in item.scores)
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])

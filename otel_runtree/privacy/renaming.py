@@ -15,6 +15,7 @@ NAME_FIELDS = ("agent_name", "service", "session_id", "user_id", "environment", 
 _Mask: TypeAlias = Callable[[str], str]
 
 _TRACE_ID = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?")
+_HEX_ID = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
 # The format's own words stay whatever the user's rules say. An item written elsewhere may have people's names here.
 _FORMAT_WORD = re.compile(
     r"system|user|environment|agent( \((thought|action)\))?|thought|action|observation|error|answer", re.I
@@ -56,6 +57,14 @@ def _mask_runs(item: Item, mask: _Mask) -> None:
         run.model = run.model and mask(run.model)
         run.service = run.service and mask(run.service)
         run.finish_reason = run.finish_reason and mask(run.finish_reason)
+    # In an item written elsewhere, a reference may name no run, and a link may hold anything.
+    references = {turn.requested_by for turn in item.conversation} | {score.run_id for score in item.scores}
+    references |= {link.run_id for link in item.links}
+    ids |= {name: _masked_id(name, mask) for name in references - taken if name}
+    for link in item.links:
+        link.trace_id, link.span_id = (
+            one if _HEX_ID.fullmatch(one) else _masked_id(one, mask) for one in (link.trace_id, link.span_id)
+        )
     rename_runs(item, ids)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otel_runtree.details import details_of
 from otel_runtree.dialects import context
-from otel_runtree.dialects.parameters import definitions_in
+from otel_runtree.dialects.parameters import definitions_in, own_definition
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.scores import Evaluation
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, Link, RunNode, Score, ToolDefinition, Turn
@@ -97,26 +97,32 @@ def _links(runs: Sequence[Run]) -> list[Link]:
 
 
 def _agents(runs: Sequence[Run]) -> list[Agent]:
-    tools: dict[str, dict[str, ToolDefinition]] = {}
+    offers: dict[str, dict[str, ToolDefinition]] = {}
     last_offer: dict[str, Any] = {}
     for run in runs:
-        if run.kind == "agent":
-            tools.setdefault(run.name, {})
-        elif run.kind == "llm" and run.agent:
+        if run.agent and run.kind in ("agent", "llm"):
             name = run.agent.name
+            offered = offers.setdefault(name, {})
             if (offer := run.first(FieldReader.offered_tools)) and offer != last_offer.get(name):
                 last_offer[name] = offer
                 for definition in definitions_in(offer):
-                    if _is_described(definition) or definition.name not in tools[name]:
-                        tools[name][definition.name] = definition
+                    if definition.parameters or not _is_described(offered.get(definition.name)):
+                        offered[definition.name] = definition
+    names = {name: list(offered) for name, offered in offers.items()}
+    # Where the offer was not recorded, the span of a tool that was called may describe it.
+    for run in runs:
+        if (request := run.request) and request.llm.agent and request.call.name:
+            offered, tool = offers[request.llm.agent.name], run.tool or run
+            if not _is_described(offered.get(name := request.call.name)):
+                offered[name] = own_definition(name, tool.stated("tool_description"), tool.stated("tool_schema"))
     return [
-        Agent(name, list(offered) or None, list(filter(_is_described, offered.values())) or None)
-        for name, offered in tools.items()
+        Agent(name, names[name] or None, list(filter(_is_described, offered.values())) or None)
+        for name, offered in offers.items()
     ]
 
 
-def _is_described(definition: ToolDefinition) -> bool:
-    return definition.description is not None or definition.parameters is not None
+def _is_described(definition: ToolDefinition | None) -> bool:
+    return definition is not None and (definition.description is not None or definition.parameters is not None)
 
 
 def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:

@@ -115,7 +115,9 @@ DIALECT = Dialect(
         "documents": ["gen_ai.retrieval.documents"],
         "input": ["gen_ai.prompt"],
         "output": ["gen_ai.completion"],
-        "tools": ["gen_ai.tool.definitions"],
+        "tools": ["gen_ai.tool.definitions", "gen_ai.agent.tools"],
+        "tool_description": ["gen_ai.tool.description"],
+        "tool_schema": ["gen_ai.tool.json_schema"],
         "input_tokens": _usage_keys("input_tokens", "prompt_tokens"),
         "output_tokens": _usage_keys("output_tokens", "completion_tokens"),
         "cache_read_tokens": _usage_keys(

@@ -44,6 +44,8 @@ DIALECT = Dialect(
         "input": ["input.value"],
         "output": ["output.value"],
         "tools": ["llm.tools.", Key("llm.invocation_parameters", member("tools"))],
+        "tool_description": ["tool.description"],
+        "tool_schema": ["tool.parameters"],
         "tags": ["tag.tags"],
         "input_tokens": ["llm.token_count.prompt"],
         "output_tokens": ["llm.token_count.completion"],
