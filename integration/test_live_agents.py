@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from integration import frameworks as framework_environments
 from integration import wheel
-from integration.environments import ROOT, environment, free_port, wait_for
+from integration.environments import ROOT, free_port, wait_for
 from integration.servers import running
 from tests.corpus import score
 
@@ -19,30 +20,19 @@ CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 RUN_AND_STAY = "import runpy, sys; runpy.run_path('agent.py', run_name='__main__'); print('ran', flush=True); input()"
 
 
-def with_wheel(built_wheel, name, *requirements):
-    bin_folder = environment(name, "opentelemetry-exporter-otlp-proto-http", *requirements)
+def with_wheel(built_wheel, bin_folder):
     wheel.install(bin_folder, built_wheel)
     return bin_folder
 
 
 @pytest.fixture(scope="module")
 def frameworks(built_wheel):
-    return with_wheel(
-        built_wheel,
-        "frameworks",
-        "pydantic-ai-slim[openai]==2.82.0",
-        "langchain==1.7.1",
-        "langchain-openai==1.8.11",
-        "openinference-instrumentation-langchain==0.1.90",
-        "opentelemetry-distro>=0.60b0",
-    )
+    return with_wheel(built_wheel, framework_environments.frameworks())
 
 
 @pytest.fixture(scope="module")
 def log_emitters(built_wheel):
-    """Kept apart from `frameworks`, where `opentelemetry-instrument` would turn on the OpenAI instrumentor too."""
-    requirements = ("google-adk==2.17.1", "litellm==1.114.2", "opentelemetry-instrumentation-genai-openai==1.3b0")
-    return with_wheel(built_wheel, "log-emitters", *requirements)
+    return with_wheel(built_wheel, framework_environments.log_emitters())
 
 
 @pytest.fixture
