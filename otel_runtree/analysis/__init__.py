@@ -1,0 +1,1 @@
+"""Questions across many runs: the index, `--where`, `stats` and `select`."""

@@ -1,0 +1,126 @@
+"""The index's SQLite file: where it is kept, and its tables.
+
+The file is a cache and no stored format. Its name depends on this package's code, so no release opens another's.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from otel_runtree.build import ItemSettings
+
+_DAYS_KEPT_UNUSED = 30
+_CACHE_KIB = 24 * 1024
+# Another process holds the write lock for one batch at a time.
+_BUSY_SECONDS = 60
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+-- `read_to` and `checksum` cover the whole lines of a file of items. They are NULL for a file that needs converting.
+CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, version, read_to, checksum, problem) WITHOUT ROWID;
+-- One row for each copy of an item. A number is never used again, so a higher number is a later change.
+CREATE TABLE IF NOT EXISTS copies (
+    number INTEGER PRIMARY KEY, superseded INTEGER, path BLOB, offset INTEGER, size INTEGER, written INTEGER,
+    id TEXT, revision INTEGER, trace_id TEXT, complete INTEGER, status TEXT, failures INTEGER, task TEXT, agent TEXT,
+    service TEXT, version TEXT, environment TEXT, session TEXT, user TEXT, started_at TEXT, duration REAL, cost REAL,
+    unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, turns INTEGER, tool_calls INTEGER,
+    model_calls INTEGER, rank INTEGER, reason TEXT, tools TEXT, agents TEXT, models TEXT, tags TEXT, warnings TEXT,
+    attributes TEXT
+);
+CREATE INDEX IF NOT EXISTS copies_by_id ON copies (id);
+CREATE INDEX IF NOT EXISTS superseded_copies ON copies (id) WHERE superseded;
+-- The items that were converted from other formats. The others are read from their files.
+CREATE TABLE IF NOT EXISTS converted (number INTEGER PRIMARY KEY, item BLOB);
+-- What one tool, agent or model did in one item. `durations` is milliseconds with commas between them.
+CREATE TABLE IF NOT EXISTS parts (
+    kind TEXT, name TEXT, number INTEGER, calls INTEGER, failures INTEGER, cost REAL, input_tokens INTEGER,
+    output_tokens INTEGER, durations TEXT, PRIMARY KEY (kind, name, number)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS signals (number INTEGER, name TEXT, message TEXT, turns TEXT, agent TEXT, tool TEXT);
+CREATE INDEX IF NOT EXISTS signals_by_number ON signals (number, name);
+CREATE TABLE IF NOT EXISTS scores (
+    number INTEGER, name TEXT, value REAL, label TEXT, bad INTEGER, agent TEXT, tool TEXT, model TEXT
+);
+CREATE INDEX IF NOT EXISTS scores_by_number ON scores (number);
+CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
+
+CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, on_run INTEGER, agent TEXT, tool TEXT);
+CREATE INDEX temp.labels_by_id ON labels (id);
+CREATE TEMP VIEW items AS SELECT
+    number, id, revision, trace_id, complete, status, failures, task, agent, service, version, environment, session,
+    user, started_at, substr(started_at, 1, 10) AS day, duration, cost, unpriced_calls, input_tokens, output_tokens,
+    coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens, turns, tool_calls, model_calls,
+    rank, reason, tools, agents, models, tags, warnings, attributes,
+    (SELECT json_group_array(DISTINCT name) FROM signals WHERE number = copies.number) AS signals,
+    (SELECT json_group_object(name, value) FROM (
+        SELECT name, coalesce(avg(value), max(label)) AS value FROM scores WHERE number = copies.number GROUP BY name
+    )) AS scores,
+    (SELECT json_group_array(json_object(
+        'question', question, 'value', value, 'annotator', annotator, 'level', iif(on_run, 'run', 'turn')
+    )) FROM labels WHERE id = copies.id) AS labels
+FROM copies WHERE NOT superseded;
+"""
+
+
+def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | None:
+    """The file for this input read in this way. None if the same request could give other items the next time."""
+    is_stream = any(path == "-" or not (Path(path).is_dir() or Path(path).is_file()) for path in paths)
+    if is_stream or settings.redactor or settings.predicate:
+        return None
+    values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
+    # The repr of a long pattern is cut short.
+    patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
+    request = [sorted(str(Path(path).absolute()) for path in paths), values, patterns, by]
+    code = sorted(Path(__file__).parents[1].rglob("*.py"))
+    depends_on = [path.stat().st_mtime_ns for path in (*code, *filter(None, [settings.prices]))]
+    folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
+    return folder / f"{_digest(request)}-{_digest(depends_on)}.sqlite"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
+
+
+def connect(file: Path | None) -> sqlite3.Connection:
+    """Open or create the index. Without a file it is a private one, which vanishes with the process."""
+    if file:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not file.exists():
+            _remove_stale(file)
+        # SQLite gives the files that it adds the same permissions.
+        file.touch(mode=0o600)
+    connection = sqlite3.connect(file or "", timeout=_BUSY_SECONDS, check_same_thread=False)
+    try:
+        connection.executescript(
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            f"PRAGMA cache_size = -{_CACHE_KIB}; {_TABLES}"
+        )
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def remove(file: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{file}{suffix}").unlink(missing_ok=True)
+
+
+def _remove_stale(new: Path) -> None:
+    """Remove the indexes that another release made of the same input, and those that have long been unused."""
+    request = new.name.partition("-")[0]
+    for file in new.parent.glob("*.sqlite"):
+        with suppress(OSError):
+            is_unused = time.time() - file.stat().st_mtime > _DAYS_KEPT_UNUSED * 24 * 3600
+            if file != new and (is_unused or file.name.startswith(request)):
+                remove(file)
+                os.unlink(f"{file}.lock")  # noqa: PTH108

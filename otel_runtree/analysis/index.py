@@ -1,0 +1,194 @@
+"""The index of some files and folders, which `stats`, `select`, `export` and `view` share.
+
+Questions are SQL on the tables of `database.py`. A *condition* is SQL about a row's `number`, so it fits the `items`
+view and the tables `parts`, `signals` and `scores` alike. Those tables also have rows of superseded copies, which the
+condition `CURRENT` leaves out.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from otel_runtree.analysis import database, where, words
+from otel_runtree.analysis.item_files import whole_item
+from otel_runtree.analysis.updating import Source, Update, digest_of, state
+from otel_runtree.build import ItemBuilder, ItemSettings
+from otel_runtree.file_changes import file_versions
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.item import Item
+from otel_runtree.offline.building import By
+from otel_runtree.signals.signal import Signal
+
+T = TypeVar("T")
+
+CURRENT = "number NOT IN (SELECT number FROM copies WHERE superseded)"
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+
+
+class Index:
+    """Any thread may ask while another updates. Call `update` before the first question."""
+
+    def __init__(self, paths: Sequence[str], settings: ItemSettings | None = None, by: By = "trace") -> None:
+        settings = settings or ItemSettings()
+        self.paths = [path if path in ("-", "") else str(Path(path).absolute()) for path in paths]
+        self.scan_seconds = 0.0
+        """The CPU time that the last update took to list the files."""
+        self._source = Source(self.paths, ItemBuilder(settings), by)
+        self._file = database.cache_file(self.paths, settings, by)
+        self._streams = [path for path in self.paths if not (Path(path).is_dir() or Path(path).is_file()) or not path]
+        self._has_read_streams = False
+        self._labels: list[tuple[Any, ...]] = []
+        self._lock, self._update_lock = threading.RLock(), threading.RLock()
+        self._connection = self._connect()
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
+        """Read what has changed. If an input is a pipe, only the first update reads anything."""
+        self._repairing(lambda: self._update(progress))
+
+    @property
+    def version(self) -> int:
+        """Rises with every change, also one that another process made."""
+        return int(self._ask(lambda connection: state(connection, "version", 0)))
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read, as of the last update."""
+        in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
+        converting = json.loads(self._ask(lambda connection: state(connection, "problems", "[]")))
+        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting]
+
+    def query(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
+        """The rows for SQL of our own. A user's goes through `where`."""
+        return self._ask(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    def where(self, sql: str) -> str:
+        """A condition for the items that now match a user's SQL. Raises SettingError."""
+        return _one_of(self._ask(lambda connection: where.matching_numbers(connection, sql)))
+
+    def search(self, wanted: Sequence[str]) -> str:
+        """A condition for the items that now contain each of the words, in any case and also as part of a word."""
+        return _one_of(self._ask(lambda connection: words.search(connection, wanted)))
+
+    def item(self, item_id: str) -> Item | None:
+        """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""
+        query = (
+            "SELECT path, offset, item FROM copies LEFT JOIN converted USING (number) "
+            "WHERE id = ? AND NOT superseded"
+        )
+        for path, offset, converted in self.query(query, [item_id]):
+            if path is None:
+                return whole_item(converted)
+            try:
+                with open(path, "rb") as file:  # noqa: PTH123 (the path is bytes)
+                    file.seek(offset)
+                    finished = self._source.builder.adopt(whole_item(file.readline()))
+            except (OSError, ValueError):
+                return None
+            if isinstance(finished, FinishedTrace) and finished.item.id == item_id:
+                return finished.item
+        return None
+
+    def items(self, condition: str = CURRENT) -> Iterator[Item]:
+        """The items that meet a condition, oldest first. Those without a time come last, as their files have them."""
+        order = "started_at IS NULL, started_at, path, offset"
+        for [item_id] in self.query(f"SELECT id FROM copies WHERE NOT superseded AND {condition} ORDER BY {order}"):
+            if item := self.item(item_id) or self._moved_item(item_id):
+                yield item
+
+    def signals(self, item_id: str) -> list[Signal]:
+        query = (
+            "SELECT name, message, signals.turns, signals.agent, tool FROM items JOIN signals USING (number) "
+            "WHERE id = ? ORDER BY signals.rowid"
+        )
+        return [Signal(row[0], row[1], json.loads(row[2]), *row[3:]) for row in self.query(query, [item_id])]
+
+    def set_labels(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Replace the rows of the `labels` table, which is this object's own and is never stored."""
+        self._labels = list(rows)
+        self._ask(self._write_labels)
+
+    def _moved_item(self, item_id: str) -> Item | None:
+        self.update()
+        return self.item(item_id)
+
+    def _write_labels(self, connection: sqlite3.Connection) -> None:
+        with connection:
+            connection.execute("DELETE FROM labels")
+            connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)", self._labels)
+
+    def _update(self, progress: Callable[[str, int, int | None], object]) -> None:
+        with self._update_lock, FileLock(f"{self._file}.lock", mode=0o600) if self._is_shared() else nullcontext():
+            if self._has_read_streams:
+                return
+            started = time.thread_time()
+            versions = file_versions(self.paths)
+            self.scan_seconds = time.thread_time() - started
+            with self._lock:
+                is_current = state(self._connection, "scan") == digest_of(versions)
+            if not is_current:
+                Update(self._connection, self._lock, self._source, progress).run(versions, self._streams)
+            self._has_read_streams = bool(self._streams)
+
+    def _is_shared(self) -> bool:
+        """False too once the file has been deleted, after which this process goes on with the copy that it has open."""
+        return self._file is not None and self._file.exists()
+
+    def _ask(self, question: Callable[[sqlite3.Connection], T]) -> T:
+        def ask() -> T:
+            with self._lock:
+                return question(self._connection)
+
+        return self._repairing(ask)
+
+    def _repairing(self, action: Callable[[], T]) -> T:
+        """Do it, and if the file turns out to be damaged or its disk full, build the index again and do it again."""
+        connection = self._connection
+        try:
+            return action()
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if self._connection is connection and (self._file is None or code not in (*_DAMAGED, *_UNWRITABLE)):
+                raise
+        with self._update_lock:
+            if self._connection is connection and self._file:
+                with self._lock:
+                    connection.close()
+                    database.remove(self._file)
+                    self._file = self._file if code in _DAMAGED else None
+                    self._connection = self._connect()
+                self._update(lambda *_: None)
+        return action()
+
+    def _connect(self) -> sqlite3.Connection:
+        """A cache folder that cannot be written to costs only time, like a damaged file."""
+        try:
+            try:
+                connection = database.connect(self._file)
+            except sqlite3.DatabaseError:
+                if self._file:
+                    database.remove(self._file)
+                connection = database.connect(self._file)
+        except (OSError, sqlite3.Error):
+            self._file, connection = None, database.connect(None)
+        where.register_functions(connection)
+        self._write_labels(connection)
+        return connection
+
+
+def _one_of(numbers: list[int]) -> str:
+    return f"number IN (SELECT value FROM json_each('{json.dumps(numbers)}'))"

@@ -1,0 +1,74 @@
+"""Reads the files that our folder and JSON Lines sinks write, in which each line is a whole item."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from io import BufferedReader
+
+import msgspec
+
+from otel_runtree.item import SCHEMA_VERSION, Item
+from otel_runtree.jsontext import loads
+from otel_runtree.sources.items import read_item, read_own_line
+
+_OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
+_CHUNK_BYTES = 2**20
+_MAX_REVISION = 2**31
+_decode = msgspec.json.Decoder(Item).decode
+
+
+class NotItemLines(Exception):
+    """The file needs the general reader, which also names whatever is wrong with it."""
+
+
+class ItemLines:
+    """The items of an open file. `read_to` and `checksum` cover what has been read, to resume from when it grows."""
+
+    def __init__(self, file: BufferedReader, read_to: int = 0, checksum: int = 0) -> None:
+        self._file, self.read_to, self.checksum = file, read_to, checksum
+        self.has_partial_line = False
+
+    def skip_known_part(self) -> bool:
+        """False, and back at the start, if the file no longer begins with what was read before."""
+        checksum, left = 0, self.read_to
+        while left and (chunk := self._file.read(min(left, _CHUNK_BYTES))):
+            checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
+        if is_same := not left and checksum == self.checksum:
+            return is_same
+        self.read_to = self.checksum = self._file.seek(0)
+        return False
+
+    def __iter__(self) -> Iterator[tuple[Item, int, int]]:
+        """Each item, with its offset and size."""
+        # Looking at the start spares reading a huge first line of another format.
+        if not self.read_to and not self._file.peek(len(_OWN_START)).startswith(_OWN_START):
+            raise NotItemLines
+        for line in self._file:
+            if not line.isspace():
+                if item := _item_of(line):
+                    yield item, self.read_to, len(line)
+                elif self.read_to and not line.endswith(b"\n") and _OWN_START.startswith(line[: len(_OWN_START)]):
+                    self.has_partial_line = True
+                    return
+                else:
+                    raise NotItemLines
+            self.read_to, self.checksum = self.read_to + len(line), zlib.crc32(line, self.checksum)
+
+
+def _item_of(line: bytes) -> Item | None:
+    """Keys that we do not know are left out, since the index has no use for them."""
+    try:
+        item = _decode(line) if line.startswith(_OWN_START) else None
+    except (ValueError, RecursionError):
+        return None
+    return item if item and item.id and 0 < item.revision < _MAX_REVISION else None
+
+
+def whole_item(line: bytes) -> Item:
+    """The item with every key that the line has. Raises ValueError."""
+    if item := read_own_line(line):
+        return item
+    if not isinstance(row := loads(line), dict):
+        raise ValueError("it is not an item")
+    return read_item(row)

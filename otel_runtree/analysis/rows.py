@@ -1,0 +1,198 @@
+"""What the index keeps of an item, as the rows of its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from otel_runtree.item import Item, RunNode, Usage
+from otel_runtree.signals import signals_of
+from otel_runtree.signals.outcome import is_bad
+from otel_runtree.signals.signal import Signal
+
+Row: TypeAlias = tuple[Any, ...]
+
+RANK_PROPERTY, REASON_PROPERTY = "Rank", "Selected because"
+"""The rows of `metadata_table` in which `select` says why it chose an item."""
+
+# A list shows one clipped line of the task, and the search index has all of it.
+_TASK_CHARS = 240
+# SQLite's integers end at 2**63, and it refuses a sum that passes that. No real count comes near this.
+_MAX_TOKENS = 2**40
+_NO_USAGE = Usage()
+_KINDS = {"llm": "model", "tool": "tool", "retriever": "tool"}
+_ITEM_TEXTS = attrgetter(
+    "id", "trace_id", "task_description", "agent_name", "service", "session_id", "user_id", "environment", "version"
+)
+_RUN_TEXTS = attrgetter("id", "name", "span_id", "trace_id", "model", "error")
+_encode = msgspec.json.Encoder().encode
+
+
+class Place(NamedTuple):
+    """Where a copy of an item is. A converted one has no path."""
+
+    path: bytes | None
+    offset: int
+    size: int
+    written: int
+
+
+class Rows:
+    """The rows of several items, by table."""
+
+    def __init__(self) -> None:
+        self.copies: list[Row] = []
+        self.parts: list[Row] = []
+        self.signals: list[Row] = []
+        self.scores: list[Row] = []
+        self.converted: list[Row] = []
+        self.texts: list[tuple[int, set[str]]] = []
+
+    def add(self, number: int, item: Item, place: Place) -> None:
+        parts = _parts(item)
+        self.copies.append((number, 0, *place, *_columns(item, parts)))
+        for kind, named in parts.items():
+            for name, (calls, failures, cost, tokens_in, tokens_out, durations) in named.items():
+                times = _encode(durations)[1:-1].decode() or None
+                self.parts.append((kind, name, number, calls, failures, cost, tokens_in, tokens_out, times))
+        self.signals += [signal_row(number, signal) for signal in signals_of(item)]
+        if item.scores:
+            self.scores += _score_rows(number, item)
+        if place.path is None:
+            self.converted.append((number, item.to_json()))
+        self.texts.append((number, _texts(item)))
+
+
+def signal_row(number: int, signal: Signal) -> Row:
+    return number, signal.name, signal.message, _json(signal.turns), signal.agent, signal.tool
+
+
+def utc_time(moment: datetime) -> str:
+    """The form of the `started_at` column, in which later times compare greater as text."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat("T", "milliseconds")[:-6] + "Z"
+
+
+def _columns(item: Item, parts: dict[str, dict[str, list[Any]]]) -> Row:
+    usage, runs = item.usage or _NO_USAGE, item.run_tree
+    table = {row.property: row.value for row in item.metadata_table}
+    rank = table.get(RANK_PROPERTY, "").partition(" ")[0]
+    try:
+        started_at = utc_time(datetime.fromisoformat(item.started_at or ""))
+    except (ValueError, OverflowError):
+        started_at = None
+    return (
+        item.id,
+        item.revision,
+        item.trace_id or item.id,
+        item.complete,
+        item.status or (runs[0].status if runs else None),
+        [run.status for run in runs].count("error"),
+        " ".join(item.task_description[:_TASK_CHARS].split()),
+        item.agent_name,
+        item.service,
+        item.version,
+        item.environment,
+        item.session_id,
+        item.user_id,
+        started_at,
+        item.duration_ms and item.duration_ms / 1000,
+        usage.cost_usd,
+        _count(usage.unpriced_calls) or 0,
+        _count(usage.input_tokens),
+        _count(usage.output_tokens),
+        [turn.context for turn in item.conversation].count(False),
+        sum([part[0] for part in parts["tool"].values()]),
+        sum([part[0] for part in parts["model"].values()]),
+        int(rank) if rank.isdecimal() and len(rank) < 10 else None,
+        table.get(REASON_PROPERTY),
+        _json(list(parts["tool"])),
+        _json(list(parts["agent"])),
+        _json(list(parts["model"])),
+        _json(item.tags),
+        _json(list({warning.code: None for warning in item.warnings})),
+        _json(item.attributes),
+    )
+
+
+def _json(value: object) -> str:
+    return _encode(value).decode()
+
+
+def _count(tokens: int | None) -> int | None:
+    return tokens if tokens is None or 0 <= tokens < _MAX_TOKENS else None
+
+
+def _kind_and_name(run: RunNode, agent_ids: set[str]) -> tuple[str | None, str]:
+    """Items from before `kind` was a key show an agent only by its name."""
+    if kind := _KINDS.get(run.run_type):
+        return kind, run.model or run.name
+    return "agent" if run.kind or run.name in agent_ids else None, run.name
+
+
+def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
+    """By kind and name: calls, failures, dollars, input tokens, output tokens and a list of durations.
+
+    A run's usage covers its descendants. An agent's own leaves out that of the agents beneath it, and likewise for a
+    tool or a model, so that the figures of one kind add up to no more than the item's.
+    """
+    parts: dict[str, dict[str, list[Any]]] = {"tool": {}, "agent": {}, "model": {}}
+    agent_ids = {agent.id for agent in item.agents}
+    # By run id, the part of each kind that is nearest at or above the run.
+    enclosing: dict[str | None, dict[str, list[Any]]] = {}
+    parent_ids = {run.parent_id for run in item.run_tree}
+    for run in item.run_tree:
+        above = enclosing.get(run.parent_id, {})
+        kind, name = _kind_and_name(run, agent_ids)
+        if kind is None:
+            enclosing[run.id] = above
+            continue
+        part = parts[kind].get(name) or parts[kind].setdefault(name, [0, 0, None, None, None, []])
+        if run.id in parent_ids:
+            enclosing[run.id] = {**above, kind: part}
+        part[0] += 1
+        part[1] += run.status == "error"
+        if run.duration_ms is not None:
+            part[5].append(run.duration_ms)
+        if run.usage:
+            _add_usage(part, run.usage, 1)
+            if kind in above:
+                _add_usage(above[kind], run.usage, -1)
+    return parts
+
+
+def _add_usage(part: list[Any], usage: Usage, sign: int) -> None:
+    if usage.cost_usd is not None:
+        part[2] = (part[2] or 0) + sign * usage.cost_usd
+    if (tokens := usage.input_tokens) is not None and 0 <= tokens < _MAX_TOKENS:
+        part[3] = (part[3] or 0) + sign * tokens
+    if (tokens := usage.output_tokens) is not None and 0 <= tokens < _MAX_TOKENS:
+        part[4] = (part[4] or 0) + sign * tokens
+
+
+def _score_rows(number: int, item: Item) -> Iterator[Row]:
+    """A score counts for the run that it is about, and for the agent that this run is in."""
+    agent_ids = {agent.id for agent in item.agents}
+    about: dict[str | None, dict[str | None, str | None]] = {None: {"agent": item.agent_name}}
+    for run in item.run_tree:
+        kind, name = _kind_and_name(run, agent_ids)
+        about[run.id] = {"agent": about.get(run.parent_id, about[None])["agent"], kind: name}
+    for score in item.scores:
+        names = about.get(score.run_id, about[None])
+        yield number, score.name, score.value, score.label, is_bad(score), *map(names.get, ("agent", "tool", "model"))
+
+
+def _texts(item: Item) -> set[str]:
+    """All that a search looks through."""
+    texts = {turn.text for turn in item.conversation}
+    texts.update(_ITEM_TEXTS(item), item.tags, [row.value for row in item.metadata_table])
+    texts.update(*map(_RUN_TEXTS, item.run_tree), map(str, item.attributes.values()))
+    for warning in item.warnings:
+        texts.update((warning.code, warning.message))
+    for score in item.scores:
+        texts.update((score.name, score.label or "", score.comment or ""))
+    texts.discard(None)
+    return texts

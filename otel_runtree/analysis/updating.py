@@ -1,0 +1,242 @@
+"""Brings the index up to date with the files, by reading only those that changed.
+
+A file of our own items is read alone, and one that has grown is read from where the last reading ended. Files of any
+other format are converted together whenever one of them changes, since each may hold part of any trace.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from otel_runtree.analysis import words
+from otel_runtree.analysis.item_files import ItemLines, NotItemLines
+from otel_runtree.analysis.rows import Place, Row, Rows, signal_row
+from otel_runtree.build import ItemBuilder
+from otel_runtree.file_changes import FileVersions
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.item import Item
+from otel_runtree.offline.building import By
+from otel_runtree.offline.convert import finished_traces
+from otel_runtree.offline.inputs import Input, is_input
+from otel_runtree.offline.report import Report
+from otel_runtree.signals.usual import unusual
+
+# One transaction holds so many items or bytes. Readers wait for it, and its rows wait in memory.
+_BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
+_BUFFER_BYTES = 2**16
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+
+_SUPERSEDE = f"""
+    UPDATE copies SET superseded = number != (
+        SELECT number FROM copies AS rival WHERE id = copies.id
+        ORDER BY revision DESC, written DESC, path DESC, offset DESC LIMIT 1
+    ) WHERE id {_IN_LIST}
+"""
+
+
+class Source(NamedTuple):
+    """What is indexed, and how it is read."""
+
+    paths: Sequence[str]
+    builder: ItemBuilder
+    by: By
+
+
+class _Known(NamedTuple):
+    read_to: int | None
+    checksum: int
+
+
+def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any:
+    row = connection.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+    return row[0] if row else default
+
+
+def digest_of(versions: FileVersions) -> bytes:
+    return hashlib.sha256(json.dumps(versions).encode()).digest()
+
+
+class Update:
+    """One update. Each transaction leaves the index true of the files that it lists, so an update may be cut short."""
+
+    def __init__(
+        self,
+        connection: sqlite3.Connection,
+        lock: AbstractContextManager[object],
+        source: Source,
+        progress: Callable[[str, int, int | None], object],
+    ) -> None:
+        self._connection, self._lock, self._source, self._progress = connection, lock, source, progress
+        self._rows, self._bytes = Rows(), 0
+        self._files: list[Row] = []
+        self._outdated: list[int] = []
+        with lock:
+            self._number: int = state(connection, "last_number", 0)
+
+    def run(self, versions: FileVersions, streams: Sequence[str]) -> None:
+        """`streams` are the paths that can be read only once, or not at all."""
+        with self._transaction():
+            self._set(scan=None)
+            changed, gone, must_convert = self._compare(versions)
+            numbers = self._numbers_by_path([*gone, *(path for path, known in changed.items() if known)])
+            must_convert = must_convert or bool(streams) or state(self._connection, "must_convert", False)
+            self._set(must_convert=must_convert)
+        for done, (path, known) in enumerate(changed.items()):
+            self._progress("indexing", done, len(changed))
+            if not self._read(path, versions[path], known, numbers.get(path, [])):
+                must_convert = True
+        # These go last, so that a reader does not miss an item whose file was only renamed.
+        self._outdated += [number for path in gone for number in numbers.get(path, ())]
+        with self._transaction():
+            self._write()
+            self._connection.executemany("DELETE FROM files WHERE path = ?", [[os.fsencode(path)] for path in gone])
+        if must_convert:
+            self._convert(streams)
+        with self._transaction():
+            self._find_unusual()
+            self._set(scan=digest_of(versions), must_convert=False)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock, self._connection:
+            yield
+
+    def _set(self, **values: object) -> None:
+        self._connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", values.items())
+
+    def _compare(self, versions: FileVersions) -> tuple[dict[str, _Known | None], list[str], bool]:
+        """The files that are new or changed, those that are gone, and whether any of either was a converted one."""
+        changed: dict[str, _Known | None] = dict.fromkeys(sorted(versions))
+        gone, must_convert = [], False
+        for name, version, read_to, checksum in self._connection.execute(
+            "SELECT path, version, read_to, checksum FROM files"
+        ):
+            path = os.fsdecode(name)
+            if version == repr(versions.get(path)):
+                del changed[path]
+                continue
+            must_convert = must_convert or read_to is None
+            if path in versions:
+                changed[path] = _Known(read_to, checksum)
+            else:
+                gone.append(path)
+        return changed, gone, must_convert
+
+    def _numbers_by_path(self, paths: list[str]) -> dict[str, list[int]]:
+        numbers = defaultdict(list)
+        wanted = {os.fsencode(path): path for path in paths}
+        for name, number in self._connection.execute("SELECT path, number FROM copies") if paths else ():
+            if name in wanted:
+                numbers[wanted[name]].append(number)
+        return numbers
+
+    def _read(self, path: str, version: tuple[int, ...], known: _Known | None, old_numbers: list[int]) -> bool:
+        """Index a file of items, or note that it is none and return False."""
+        name, first = os.fsencode(path), self._number + 1
+        try:
+            if self._source.by == "session":
+                raise NotItemLines
+            with open(name, "rb", _BUFFER_BYTES) as file:  # noqa: PTH123 (a Path costs more than the call)
+                lines = ItemLines(file, known.read_to or 0, known.checksum) if known else ItemLines(file)
+                if not (lines.read_to and lines.skip_known_part()):
+                    self._outdated += old_numbers
+                for item, offset, size in lines:
+                    if self._is_full():
+                        # The file is listed as unread, so that its rows are replaced if this update is cut short.
+                        self._files.append((name, None, 0, 0, None))
+                        self._commit()
+                    if isinstance(self._source.builder.adopt(item), FinishedTrace):
+                        self._add(item, Place(name, offset, size, version[2]))
+        except (NotItemLines, OSError, RecursionError):
+            self._outdated += [*old_numbers, *range(first, self._number + 1)]
+            self._files.append((name, repr(version), None, 0, None))
+            return False
+        problem = "its last line is not a whole item" if lines.has_partial_line else None
+        self._files.append((name, repr(version), lines.read_to, lines.checksum, problem))
+        return True
+
+    def _convert(self, streams: Sequence[str]) -> None:
+        with self._lock:
+            query = self._connection.execute
+            files = [os.fsdecode(name) for [name] in query("SELECT path FROM files WHERE read_to IS NULL")]
+            outdated = [number for [number] in query("SELECT number FROM converted")]
+            has_items = bool(query("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1").fetchone())
+        named = set(self._source.paths)
+        inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
+        problems: list[str] = []
+        report = Report(lambda problem: problems.append(str(problem)), progress=self._progress, has_items=has_items)
+        for finished in finished_traces([*inputs, *streams], self._source.by, self._source.builder, report):
+            if self._is_full():
+                self._commit()
+            self._add(finished.item, Place(None, self._number, 0, 0))
+            self._bytes += len(self._rows.converted[-1][1])
+        self._outdated += outdated
+        with self._transaction():
+            self._write()
+            self._set(problems=json.dumps(problems), skipped=json.dumps(+report.skipped))
+
+    def _add(self, item: Item, place: Place) -> None:
+        self._number += 1
+        self._bytes += place.size
+        self._rows.add(self._number, item, place)
+
+    def _is_full(self) -> bool:
+        return len(self._rows.copies) >= _BATCH_ITEMS or self._bytes >= _BATCH_BYTES
+
+    def _commit(self) -> None:
+        with self._transaction():
+            self._write()
+
+    def _write(self) -> None:
+        rows, query = self._rows, self._connection.execute
+        for table in ("copies", "parts", "signals", "scores", "converted"):
+            self._insert(table, getattr(rows, table))
+        words.add(self._connection, rows.texts)
+        self._insert("files", self._files)
+        if any(file[2] is None for file in self._files):
+            self._set(must_convert=True)
+        contested = self._remove(self._outdated) if self._outdated else []
+        contested += query(
+            "SELECT id FROM copies AS new WHERE number > ? "
+            "AND EXISTS (SELECT 1 FROM copies WHERE id = new.id AND number != new.number)",
+            [self._number - len(rows.copies)],
+        )
+        query(_SUPERSEDE, [json.dumps([item_id for [item_id] in contested])])
+        self._set(last_number=self._number, version=state(self._connection, "version", 0) + 1)
+        self._rows, self._bytes, self._files, self._outdated = Rows(), 0, [], []
+
+    def _insert(self, table: str, rows: list[Row]) -> None:
+        if rows:
+            self._connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def _remove(self, numbers: Iterable[int]) -> list[Row]:
+        """Returns the ids of the items that these were copies of."""
+        distinct = set(numbers)
+        listed = [json.dumps(list(distinct))]
+        ids = self._connection.execute(f"SELECT DISTINCT id FROM copies WHERE number {_IN_LIST}", listed).fetchall()
+        for table in ("copies", "parts", "signals", "scores", "converted"):
+            self._connection.execute(f"DELETE FROM {table} WHERE number {_IN_LIST}", listed)
+        words.remove(self._connection, distinct)
+        return ids
+
+    def _find_unusual(self) -> None:
+        """What is usual for an agent moves with every run, so these signals are worked out afresh."""
+        query = self._connection.execute
+        query("DELETE FROM signals WHERE name IN ('long_run', 'high_cost')")
+        lengths, costs = defaultdict(list), defaultdict(list)
+        for number, agent, turns, cost in query("SELECT number, agent, turns, cost FROM items"):
+            lengths[agent].append((turns, number))
+            if cost is not None:
+                costs[agent].append((cost, number))
+        found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, sorted(runs))]
+        found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, sorted(runs))]
+        self._insert("signals", [signal_row(number, signal) for number, signal in found])
+        self._set(version=state(self._connection, "version", 0) + 1)

@@ -1,0 +1,119 @@
+"""`--where`: a user's SQL condition on the `items` view, which can read and can do nothing else."""
+
+from __future__ import annotations
+
+import json
+import re
+import sqlite3
+import time
+from collections import Counter
+from typing import Any
+
+from otel_runtree.settings import SettingError
+from otel_runtree.signals.signal import SIGNAL_NAMES
+
+# The slowest sensible condition takes seconds on a million items. One that joins them with themselves would take days.
+_MAX_SECONDS = 60
+_STEPS_BETWEEN_CHECKS = 100_000
+# This bounds what functions such as zeroblob() and printf() can allocate.
+_MAX_VALUE_BYTES = 2**24
+_ALLOWED = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION}
+_REFUSED_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
+
+
+def _has(names: str, name: object) -> bool:
+    return name in json.loads(names)
+
+
+def _value(values: str, name: object) -> Any:
+    value = json.loads(values).get(name)
+    is_storable = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**63)
+    return value if is_storable else json.dumps(value, ensure_ascii=False)
+
+
+def _votes(labels: str, question: object, value: object) -> int:
+    given = (one for one in json.loads(labels) if one["question"] == question and str(one["value"]) == str(value))
+    return len({one["annotator"] for one in given})
+
+
+def _label(labels: str, question: object) -> Any:
+    """The answer about the whole run that most annotators gave. NULL on a tie."""
+    given = (one["value"] for one in json.loads(labels) if one["question"] == question and one["level"] == "run")
+    top = Counter(given).most_common(2)
+    return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
+
+
+def _regexp(pattern: str, text: object) -> bool | None:
+    return None if text is None else re.search(pattern, str(text)) is not None
+
+
+# An SQL function cannot see the row, so `score('x')` is rewritten to `score(scores, 'x')`.
+_SHORTHANDS: dict[str, tuple[str, Any]] = {
+    "signal": ("signals", _has),
+    "tool": ("tools", _has),
+    "model": ("models", _has),
+    "tag": ("tags", _has),
+    "warning": ("warnings", _has),
+    "score": ("scores", _value),
+    "attribute": ("attributes", _value),
+    "label": ("labels", _label),
+    "votes": ("labels", _votes),
+}
+_QUOTED_OR_SHORTHAND = re.compile(
+    rf"""'[^']*'|"[^"]*"|\b(?P<name>{"|".join(_SHORTHANDS)})\s*\((?=\s*(?:'(?P<first>[^']*)')?)""", re.IGNORECASE
+)
+
+
+def register_functions(connection: sqlite3.Connection) -> None:
+    for name, (_, function) in _SHORTHANDS.items():
+        connection.create_function(name, function.__code__.co_argcount, function, deterministic=True)
+    connection.create_function("regexp", 2, _regexp, deterministic=True)
+    # SQLite declares a table-valued function when it is first used, which the authorizer would take for a write.
+    connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()
+
+
+def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int]:
+    """Raises SettingError for a condition that cannot be used."""
+    # The line end closes a comment at the end of the condition.
+    query = f"SELECT number FROM items WHERE ({_QUOTED_OR_SHORTHAND.sub(_expand, condition)}\n)"
+    deadline = time.monotonic() + _MAX_SECONDS
+    connection.set_authorizer(_authorize)
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+    limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
+    try:
+        return [number for [number] in connection.execute(query) if type(number) is int]
+    except (sqlite3.Error, ValueError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+        if code == sqlite3.SQLITE_INTERRUPT and time.monotonic() <= deadline:
+            raise KeyboardInterrupt from None
+        cause = f"it took more than {_MAX_SECONDS} s" if code == sqlite3.SQLITE_INTERRUPT else str(error)
+    finally:
+        connection.set_authorizer(None)
+        connection.set_progress_handler(None, 0)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limit)
+    raise SettingError(f"cannot use --where {condition!r}: {cause}{_hint(connection, cause)}")
+
+
+def _expand(found: re.Match[str]) -> str:
+    if not found["name"]:
+        return found[0]
+    name = found["name"].lower()
+    if name == "signal" and found["first"] is not None and found["first"] not in SIGNAL_NAMES:
+        raise SettingError(f"there is no signal {found['first']!r}; the signals are {', '.join(SIGNAL_NAMES)}")
+    return f"{found[0]}{_SHORTHANDS[name][0]}, "
+
+
+def _authorize(action: int, _: str | None, name: str | None, *__: str | None) -> int:
+    is_refused = action not in _ALLOWED or (action == sqlite3.SQLITE_FUNCTION and name in _REFUSED_FUNCTIONS)
+    return sqlite3.SQLITE_DENY if is_refused else sqlite3.SQLITE_OK
+
+
+def _hint(connection: sqlite3.Connection, cause: str) -> str:
+    if cause.startswith("no such column"):
+        columns = [column[0] for column in connection.execute("SELECT * FROM items LIMIT 0").description]
+        return f". Text goes in single quotes, and the columns are {', '.join(columns[1:])}"
+    if cause.startswith("no such function"):
+        return f". Besides SQLite's own, the functions are {', '.join(_SHORTHANDS)}"
+    return ". It must be one condition that only reads" if "authoriz" in cause or "one statement" in cause else ""

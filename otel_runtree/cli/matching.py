@@ -1,0 +1,72 @@
+"""What `stats`, `select` and `export` share: `--where` and `--since`, and the index that answers them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from otel_runtree.analysis.index import CURRENT, Index
+from otel_runtree.analysis.rows import utc_time
+from otel_runtree.build import ItemSettings
+from otel_runtree.cli.convert import ProgressLine
+from otel_runtree.cli.flags import Command
+from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.item import Item
+from otel_runtree.offline.building import ConvertSettings
+from otel_runtree.settings import resolve
+
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def time_of(text: str) -> str:
+    """A date, a time or an age such as `36h`, as the index writes times. Raises ValueError."""
+    try:
+        if age := _AGE.fullmatch(text):
+            return utc_time(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])}))
+        return utc_time(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is no date (2026-03-01), time (2026-03-01T14:00) or age (90m, 24h, 7d)") from None
+
+
+def filters_items(command: Command) -> Command:
+    """Add `--where` and `--since`. `Matches` takes them from the command's keyword arguments."""
+    where = click.option(
+        "--where", metavar="SQL", help="Only runs that meet this condition, as in \"status = 'error' AND cost > 0.1\"."
+    )
+    since = click.option(
+        "--since", metavar="TIME", type=time_of, help="Only runs since this date or time (UTC), or this long ago: 24h."
+    )
+    return where(since(command))
+
+
+class Matches:
+    """The items that a command's paths, `--where`, `--since` and settings give. What cannot be read is said at once."""
+
+    def __init__(self, paths: Sequence[str], given: Mapping[str, Any]) -> None:
+        self.index = Index(paths, resolve(ItemSettings, given), resolve(ConvertSettings, given).by)
+        click.get_current_context().call_on_close(self.index.close)
+        where = given.get("where")
+        if where is not None and not self.index.version:
+            # A mistake in the condition is reported before the long first reading, not after it.
+            self.index.where(where)
+        progress = ProgressLine()
+        try:
+            self.index.update(progress.show)
+        finally:
+            progress.clear()
+        problems = self.index.problems
+        for problem in problems:
+            complain(one_line(problem))
+        self.has_failed = bool(problems)
+        self.condition = CURRENT if where is None else self.index.where(where)
+        if since := given.get("since"):
+            self.condition += f" AND number IN (SELECT number FROM items WHERE started_at >= '{since}')"
+
+    def __iter__(self) -> Iterator[Item]:
+        """Oldest first, one at a time, and only the newest revision of each."""
+        return self.index.items(self.condition)

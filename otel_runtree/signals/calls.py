@@ -1,0 +1,52 @@
+"""An item's tool calls and delegations, each joined to its result."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from otel_runtree.item import Item, Turn
+
+
+class Call(Struct, gc=False):
+    turn: Turn
+    at: int
+    """The index of `turn` in the conversation."""
+    tool: str
+    exchange: int
+    """How many times the user had spoken before the call."""
+    result: str | None = None
+    result_at: int | None = None
+    failed: bool = False
+
+    @property
+    def turns(self) -> list[int]:
+        return [self.at] if self.result_at is None else [self.at, self.result_at]
+
+
+def calls_of(item: Item) -> list[Call]:
+    """The calls in order, without those that were replayed."""
+    calls: list[Call] = []
+    unanswered: dict[str | None, Call] = {}
+    failed_runs = {run.id for run in item.run_tree if run.status == "error"}
+    exchange = 0
+    for at, turn in enumerate(item.conversation):
+        if turn.context:
+            continue
+        step = turn.step_type
+        if step == "action":
+            tool = turn.tool or turn.addressee or turn.text.partition("(")[0]
+            # A call that has no run of its own, as in an item written elsewhere, is not failed by the run that holds it.
+            failed = turn.run_id in failed_runs and turn.run_id != item.run_tree[0].id
+            calls.append(Call(turn, at, tool, exchange, failed=failed))
+            unanswered[turn.call_id or turn.run_id] = calls[-1]
+        elif step == "observation" or step == "error":
+            if call := unanswered.pop(turn.call_id or turn.run_id, None):
+                call.result, call.result_at = turn.text, at
+                call.failed = step == "error" or (call.failed and turn.run_id in failed_runs)
+        elif step == "user":
+            exchange += 1
+    return calls
+
+
+def turns_of(calls: list[Call]) -> list[int]:
+    return sorted(at for call in calls for at in call.turns)

@@ -1,0 +1,118 @@
+"""How a run ended: a failure that stood, an answer that was cut or never came, a bad score."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from otel_runtree.item import Item, Score
+from otel_runtree.signals.calls import Call
+from otel_runtree.signals.signal import Signal
+
+# What OpenAI, Anthropic, Gemini, Bedrock and the Responses API say, without case or underscores.
+_TOKEN_LIMIT = re.compile(r"length|max_?(output_?)?tokens|model_context_window_exceeded", re.IGNORECASE)
+_BAD_LABEL = re.compile(
+    r"fail(ed|ure)?|bad|poor|incorrect|wrong|negative|(thumbs?[ _-]?)?down|dislike|irrelevant|unhelpful|unsafe"
+    r"|hallucinated|toxic|not[ _-]\w+|👎",
+    re.IGNORECASE,
+)
+_GOOD_LABEL = re.compile(
+    r"pass(ed)?|good|correct|positive|(thumbs?[ _-]?)?up|like|relevant|helpful|safe|factual"
+    r"|no[nt][ _-]?(toxic|hallucinated|harmful|biased)|👍",
+    re.IGNORECASE,
+)
+# Evaluators with such names measure a fault, so more is worse.
+_MEASURES_A_FAULT = re.compile(r"hallucinat|toxic|harmful|bias|error|violat|inject|jailbreak|frustrat|leak", re.I)
+# These measure an amount, which is neither good nor bad below one half.
+_MEASURES_AN_AMOUNT = re.compile(r"cost|latency|duration|seconds|tokens|count|length|distance", re.IGNORECASE)
+_LABEL_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_MIDDLE = 0.5
+
+
+def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
+    signals = list(_unrecovered(item, calls))
+    for run in item.run_tree:
+        if run.finish_reason and _TOKEN_LIMIT.search(run.finish_reason):
+            turns = _turns_of_run(item, run.id)
+            agent = item.conversation[turns[0]].agent_id if turns else item.agent_name
+            signals.append(Signal("cut_answer", f"{run.name} stopped at its token limit", turns, agent))
+    if signal := _no_answer(item):
+        signals.append(signal)
+    signals += [_bad_score(item, score) for score in item.scores if is_bad(score)]
+    return signals
+
+
+def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
+    """A failed call is recovered by a later one to the same tool that succeeds. Parallel calls are not later."""
+    failures: dict[str, list[Call]] = {}
+    for call in calls:
+        if call.failed:
+            failures.setdefault(call.tool, []).append(call)
+        elif call.tool in failures and (call.result is not None or call.turn.addressee):
+            asker = call.turn.requested_by
+            failures[call.tool] = [one for one in failures[call.tool] if asker and one.turn.requested_by == asker]
+    for tool, failed in failures.items():
+        if failed:
+            turns = [at for call in failed for at in call.turns]
+            message = f"{tool} failed, and no later call to it succeeded"
+            yield Signal("unrecovered_failure", message, turns, failed[-1].turn.agent_id, tool)
+    status = item.status or (item.run_tree[0].status if item.run_tree else None)
+    if status == "error" and not any(failures.values()):
+        errors = [at for at, turn in enumerate(item.conversation) if turn.step_type == "error" and not turn.context]
+        yield Signal("unrecovered_failure", "the run ended in a failure", errors[-1:], item.agent_name)
+
+
+def _no_answer(item: Item) -> Signal | None:
+    """The agent's last step was not an answer. The user's parting words, to which no model was called, need none."""
+    if not item.complete or any(warning.code in ("paused", "no_content") for warning in item.warnings):
+        return None
+    last_of_user = None
+    for at in reversed(range(len(item.conversation))):
+        turn = item.conversation[at]
+        if turn.context or turn.step_type == "system":
+            continue
+        if turn.step_type == "user":
+            last_of_user = last_of_user or at
+        elif turn.step_type == "answer" and turn.text.strip():
+            return None
+        else:
+            return Signal("no_answer", "the run ended without an answer", [at], turn.agent_id or item.agent_name)
+    if last_of_user is None:
+        return None
+    return Signal("no_answer", "the run ended without an answer", [last_of_user], item.agent_name)
+
+
+def is_bad(score: Score) -> bool:
+    """A label decides if it is a known one. A number above 1 is on a scale that we do not know, and is never bad."""
+    label = (score.label or "").strip()
+    if _GOOD_LABEL.fullmatch(label):
+        return False
+    if _BAD_LABEL.fullmatch(label):
+        return True
+    value = _LABEL_VALUES.get(label.lower()) if score.value is None else score.value
+    if value is None or value > 1:
+        return False
+    if _MEASURES_A_FAULT.search(score.name):
+        return value > _MIDDLE
+    return value < _MIDDLE and not _MEASURES_AN_AMOUNT.search(score.name)
+
+
+def _bad_score(item: Item, score: Score) -> Signal:
+    answers = [at for at, turn in enumerate(item.conversation) if turn.step_type == "answer" and not turn.context]
+    turns = _turns_of_run(item, score.run_id) or answers[-1:]
+    turn = item.conversation[turns[0]] if turns else None
+    shown = score.label or f"{score.value:g}"
+    agent = (turn and turn.agent_id) or item.agent_name
+    return Signal("bad_score", f"the score {score.name} is {shown}", turns, agent, turn.tool if turn else None)
+
+
+def _turns_of_run(item: Item, run_id: str | None) -> list[int]:
+    """What a model call said or asked for, or a tool's call and result."""
+    return [
+        at
+        for at, turn in enumerate(item.conversation)
+        if run_id
+        and run_id in (turn.run_id, turn.requested_by)
+        and not turn.context
+        and turn.step_type not in ("user", "system")
+    ]
