@@ -12,8 +12,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,11 +23,15 @@ from filelock import FileLock
 
 from otel_runtree.analysis import database, where, words
 from otel_runtree.analysis.item_files import whole_item
+from otel_runtree.analysis.rows import label_row
 from otel_runtree.analysis.updating import Source, Update, digest_of, state
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.file_changes import file_versions
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
+from otel_runtree.labels.current import current_labels, labels_version
+from otel_runtree.labels.rows import Label, join_to_items
+from otel_runtree.labels.store import store_folder
 from otel_runtree.offline.building import By
 from otel_runtree.signals.signal import Signal
 
@@ -49,6 +55,8 @@ class Index:
         self._streams = [path for path in self.paths if not (Path(path).is_dir() or Path(path).is_file()) or not path]
         self._has_read_streams = False
         self._labels: list[tuple[Any, ...]] = []
+        self._labels_version: list[str] = []
+        self._label_problems: list[str] = []
         self._lock, self._update_lock = threading.RLock(), threading.RLock()
         self._connection = self._connect()
 
@@ -59,6 +67,7 @@ class Index:
     def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
         """Read what has changed. If an input is a pipe, only the first update reads anything."""
         self._repairing(lambda: self._update(progress))
+        self._update_labels()
 
     @property
     def version(self) -> int:
@@ -70,7 +79,7 @@ class Index:
         """What could not be read, as of the last update."""
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
         converting = json.loads(self._ask(lambda connection: state(connection, "problems", "[]")))
-        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting]
+        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *self._label_problems]
 
     def query(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
         """The rows for SQL of our own. A user's goes through `where`."""
@@ -87,8 +96,7 @@ class Index:
     def item(self, item_id: str) -> Item | None:
         """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""
         query = (
-            "SELECT path, offset, item FROM copies LEFT JOIN converted USING (number) "
-            "WHERE id = ? AND NOT superseded"
+            "SELECT path, offset, item FROM copies LEFT JOIN converted USING (number) WHERE id = ? AND NOT superseded"
         )
         for path, offset, converted in self.query(query, [item_id]):
             if path is None:
@@ -117,10 +125,25 @@ class Index:
         )
         return [Signal(row[0], row[1], json.loads(row[2]), *row[3:]) for row in self.query(query, [item_id])]
 
-    def set_labels(self, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Replace the rows of the `labels` table, which is this object's own and is never stored."""
-        self._labels = list(rows)
+    def _update_labels(self) -> None:
+        """The `labels` table is this object's own, and is never stored."""
+        folders = sorted({store_folder(Path(path)) for path in self.paths if path not in self._streams})
+        if (version := [labels_version(folder) for folder in folders]) == self._labels_version:
+            return
+        problems: list[str] = []
+        labels = [
+            one for folder in folders for one in current_labels(folder, lambda cause: problems.append(str(cause)))
+        ]
+        self._labels = [label_row(label) for label in self._described(labels)]
+        self._labels_version, self._label_problems = version, problems
         self._ask(self._write_labels)
+
+    def _described(self, labels: list[Label]) -> Iterator[Label]:
+        """Potato does not store which agent or tool a label is about, so the item has to say."""
+        for item_id, group in groupby(sorted(labels, key=attrgetter("item_id")), attrgetter("item_id")):
+            its_labels = list(group)
+            item = self.item(item_id) if any(label.run_id is None for label in its_labels) else None
+            yield from join_to_items(its_labels, {item_id: item}) if item else its_labels
 
     def _moved_item(self, item_id: str) -> Item | None:
         self.update()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 
 from otel_runtree.item import Item, RunNode, Usage
+from otel_runtree.labels.rows import Label
 from otel_runtree.signals import signals_of
 from otel_runtree.signals.outcome import is_bad
 from otel_runtree.signals.signal import Signal
@@ -69,6 +70,25 @@ class Rows:
 
 def signal_row(number: int, signal: Signal) -> Row:
     return number, signal.name, signal.message, _json(signal.turns), signal.agent, signal.tool
+
+
+def label_row(label: Label) -> Row:
+    question = f"{label.scheme}.{label.option}" if label.option else label.scheme
+    return (
+        label.item_id,
+        question,
+        storable(label.value),
+        label.annotator,
+        label.level == "run",
+        label.agent,
+        label.tool,
+    )
+
+
+def storable(value: object) -> object:
+    """A JSON value as SQLite can hold it. A list, an object or a huge integer becomes its text."""
+    is_plain = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**63)
+    return value if is_plain else _json(value)
 
 
 def utc_time(moment: datetime) -> str:

@@ -13,6 +13,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,7 +145,7 @@ class Update:
         try:
             if self._source.by == "session":
                 raise NotItemLines
-            with open(name, "rb", _BUFFER_BYTES) as file:  # noqa: PTH123 (a Path costs more than the call)
+            with BufferedReader(FileIO(name), _BUFFER_BYTES) as file:
                 lines = ItemLines(file, known.read_to or 0, known.checksum) if known else ItemLines(file)
                 if not (lines.read_to and lines.skip_known_part()):
                     self._outdated += old_numbers
@@ -215,7 +216,9 @@ class Update:
 
     def _insert(self, table: str, rows: list[Row]) -> None:
         if rows:
-            self._connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            self._connection.executemany(
+                f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
+            )
 
     def _remove(self, numbers: Iterable[int]) -> list[Row]:
         """Returns the ids of the items that these were copies of."""

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from typing import Any
 
+from otel_runtree.analysis.rows import storable
 from otel_runtree.settings import SettingError
 from otel_runtree.signals.signal import SIGNAL_NAMES
 
@@ -26,9 +27,7 @@ def _has(names: str, name: object) -> bool:
 
 
 def _value(values: str, name: object) -> Any:
-    value = json.loads(values).get(name)
-    is_storable = isinstance(value, str | float | None) or (isinstance(value, int) and abs(value) < 2**63)
-    return value if is_storable else json.dumps(value, ensure_ascii=False)
+    return storable(json.loads(values).get(name))
 
 
 def _votes(labels: str, question: object, value: object) -> int:

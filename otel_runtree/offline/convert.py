@@ -13,7 +13,7 @@ from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs
 from otel_runtree.offline.file_loader import FileLoader
-from otel_runtree.offline.inputs import inputs_of
+from otel_runtree.offline.inputs import Input, inputs_of
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
@@ -64,7 +64,12 @@ def convert(
 
 
 def finished_traces(
-    paths: Sequence[str | os.PathLike[str]], by: By, builder: ItemBuilder, report: Report, *, may_fork: bool = False
+    paths: Sequence[str | os.PathLike[str] | Input],
+    by: By,
+    builder: ItemBuilder,
+    report: Report,
+    *,
+    may_fork: bool = False,
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:

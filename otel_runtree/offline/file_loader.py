@@ -54,11 +54,12 @@ class FileLoader:
 
     def _report_other_formats(self) -> None:
         """A file of another format is only a notice if traces were found, and an error if nothing else was."""
-        if self._store.entries and len(self._other_formats) > _MAX_OTHER_FORMATS_LISTED:
+        has_traces = self._store.entries or self._report.has_items
+        if has_traces and len(self._other_formats) > _MAX_OTHER_FORMATS_LISTED:
             self._report.skipped["other_kind"] += len(self._other_formats)
             return
         for file in self._other_formats:
-            if self._store.entries:
+            if has_traces:
                 self._report.notice(Unreadable(file.place, f"passed over, since {file.cause}"))
             else:
                 self._report.error(Unreadable(file.place, f"{file.cause}; {lookalikes.WE_READ}"))

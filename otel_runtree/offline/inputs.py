@@ -25,9 +25,12 @@ class Input(NamedTuple):
         return "<stdin>" if self.path is None else str(self.path)
 
 
-def inputs_of(paths: Iterable[str | os.PathLike[str]], report: Report) -> list[Input]:
+def inputs_of(paths: Iterable[str | os.PathLike[str] | Input], report: Report) -> list[Input]:
     found: dict[Path | None, Input] = {}
     for given in paths:
+        if isinstance(given, Input):
+            found[given.path] = given
+            continue
         path = None if given == "-" else Path(given)
         if path is not None and given != "" and os.path.isdir(path):  # noqa: PTH112 (Path's own test can raise)
             for file in _walk(path, report):
@@ -35,6 +38,11 @@ def inputs_of(paths: Iterable[str | os.PathLike[str]], report: Report) -> list[I
         else:
             found[path] = Input(path)
     return list(found.values())
+
+
+def is_input(path: Path) -> bool:
+    """False for a file in a folder that has the name of an input, and that `inputs_of` passes over all the same."""
+    return "__MACOSX" not in path.parts and not transcripts.is_companion(path)
 
 
 def _walk(top: Path, report: Report) -> Iterator[Path]:

@@ -23,3 +23,5 @@ class Report:
     """The stage ("reading" bytes or "converting" traces), how much of it is done, and of how much if that is known."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many things gave no item, by reason."""
+    has_items: bool = False
+    """True if the caller has read items from other files of the same input."""

@@ -35,7 +35,7 @@ def calls_of(item: Item) -> list[Call]:
         step = turn.step_type
         if step == "action":
             tool = turn.tool or turn.addressee or turn.text.partition("(")[0]
-            # A call that has no run of its own, as in an item written elsewhere, is not failed by the run that holds it.
+            # In an item written elsewhere a call may be on the root, whose failure is not the call's.
             failed = turn.run_id in failed_runs and turn.run_id != item.run_tree[0].id
             calls.append(Call(turn, at, tool, exchange, failed=failed))
             unanswered[turn.call_id or turn.run_id] = calls[-1]

@@ -20,7 +20,8 @@ _MESSAGES_COMPARED = 3
 _CHARS_SEARCHED = 200
 _CORRECTION = re.compile(
     r"""\b(?:
-        (?:that|this)(?:'s|\ is|\ was)\ (?:still\ )?(?:not\ (?:what|right|correct|it\b|true|the\ (?:one|right))|wrong|incorrect)
+        (?:that|this)(?:'s|\ is|\ was)\ (?:still\ )?
+        (?:not\ (?:what|right|correct|it\b|true|the\ (?:one|right))|wrong|incorrect)
       | (?:that|this)\ (?:isn't|wasn't)\ (?:what|right|correct|it\b|true)
       | not\ what\ i\ (?:asked|said|meant|wanted|need)
       | i\ (?:already|just)\ (?:said|told|gave|asked)

@@ -64,7 +64,8 @@ def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -
             and (position in stuck or (call.result is None and call.turn.addressee is not None))
         )
 
-    signals, reported = [], set()
+    signals = []
+    reported: set[int] = set()
     for repeats, group in groupby(range(2, len(calls)), repeats_the_last_but_one):
         positions = list(group)
         loop = range(positions[0] - 2, positions[-1] + 1)
@@ -99,7 +100,9 @@ def _repeated(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> I
             call = calls[streak[0]]
             outcome = "error" if call.failed else "result"
             message = f"{call.tool} was called {len(streak)} times with the same arguments and the same {outcome}"
-            yield Signal("repeated_call", message, turns_of([calls[at] for at in streak]), call.turn.agent_id, call.tool)
+            yield Signal(
+                "repeated_call", message, turns_of([calls[at] for at in streak]), call.turn.agent_id, call.tool
+            )
 
 
 def _continues(earlier: Call, call: Call, calls_apart: int) -> bool:

@@ -1,4 +1,4 @@
-"""Calls that do not fit what the agent was offered: a tool that was not on its list, or arguments against the schema."""
+"""Calls that do not fit what the agent was offered: a tool that is not on its list, or arguments against the schema."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | 
     if value is None and schema.get("nullable"):
         return None
     if not _has_type(value, wanted := schema.get("type")):
-        return f"{place} should be of type {' or '.join(wanted) if type(wanted) is list else wanted.lower()}"
+        return f"{place} should be of type {' or '.join(_type_names(wanted))}"
     if type(allowed := schema.get("enum")) is list and value not in allowed:
         return f"{place} is not one of the allowed values"
     if type(value) is dict:
@@ -108,9 +108,13 @@ def _has_type(value: Any, wanted: Any) -> bool:
     actual = _JSON_TYPES.get(int if type(value) is float and value.is_integer() else type(value), ())
     if wanted is None or wanted in actual:
         return True
-    # Gemini writes the types in capitals.
-    names = {str(name).lower() for name in (wanted if type(wanted) is list else [wanted])}
+    names = set(_type_names(wanted))
     return not names or not names <= _KNOWN_TYPES or not names.isdisjoint(actual)
+
+
+def _type_names(wanted: Any) -> list[str]:
+    """Gemini writes them in capitals."""
+    return [str(name).lower() for name in (wanted if type(wanted) is list else [wanted])]
 
 
 def _referent(reference: Any, root: Any) -> Any:
