@@ -51,6 +51,10 @@ CREATE TABLE IF NOT EXISTS scores (
     number INTEGER, name TEXT, value REAL, label TEXT, bad INTEGER, agent TEXT, tool TEXT, model TEXT
 );
 CREATE INDEX IF NOT EXISTS scores_by_number ON scores (number);
+-- `trace_id` and `span_id` are what a link points to, and `own_span_id` is the span that has it.
+CREATE TABLE IF NOT EXISTS links (number INTEGER, own_span_id TEXT, trace_id TEXT, span_id TEXT);
+CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
+CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
 CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, on_run INTEGER, agent TEXT, tool TEXT);

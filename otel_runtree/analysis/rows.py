@@ -50,6 +50,7 @@ class Rows:
         self.parts: list[Row] = []
         self.signals: list[Row] = []
         self.scores: list[Row] = []
+        self.links: list[Row] = []
         self.converted: list[Row] = []
         self.texts: list[tuple[int, set[str]]] = []
 
@@ -63,9 +64,12 @@ class Rows:
         self.signals += [signal_row(number, signal) for signal in signals_of(item)]
         if item.scores:
             self.scores += _score_rows(number, item)
+        if item.links:
+            span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
+            self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
         if place.path is None:
             self.converted.append((number, item.to_json()))
-        self.texts.append((number, _texts(item)))
+        self.texts.append((number, searched_texts(item)))
 
 
 def signal_row(number: int, signal: Signal) -> Row:
@@ -205,7 +209,7 @@ def _score_rows(number: int, item: Item) -> Iterator[Row]:
         yield number, score.name, score.value, score.label, is_bad(score), *map(names.get, ("agent", "tool", "model"))
 
 
-def _texts(item: Item) -> set[str]:
+def searched_texts(item: Item) -> set[str]:
     """All that a search looks through."""
     texts = {turn.text for turn in item.conversation}
     texts.update(_ITEM_TEXTS(item), item.tags, [row.value for row in item.metadata_table])

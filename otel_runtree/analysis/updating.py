@@ -198,7 +198,7 @@ class Update:
 
     def _write(self) -> None:
         rows, query = self._rows, self._connection.execute
-        for table in ("copies", "parts", "signals", "scores", "converted"):
+        for table in ("copies", "parts", "signals", "scores", "links", "converted"):
             self._insert(table, getattr(rows, table))
         words.add(self._connection, rows.texts)
         self._insert("files", self._files)
@@ -225,7 +225,7 @@ class Update:
         distinct = set(numbers)
         listed = [json.dumps(list(distinct))]
         ids = self._connection.execute(f"SELECT DISTINCT id FROM copies WHERE number {_IN_LIST}", listed).fetchall()
-        for table in ("copies", "parts", "signals", "scores", "converted"):
+        for table in ("copies", "parts", "signals", "scores", "links", "converted"):
             self._connection.execute(f"DELETE FROM {table} WHERE number {_IN_LIST}", listed)
         words.remove(self._connection, distinct)
         return ids
