@@ -2,10 +2,11 @@
 
 import click
 
-from benchmarks import converting, in_process, scaling, sidecar, transcripts
+from benchmarks import converting, in_process, overload, scaling, sidecar, transcripts
 
 GROUPS = {
     "in-process": in_process.measure,
+    "overload": overload.measure,
     "convert": converting.measure,
     "sidecar": sidecar.measure,
     "transcripts": transcripts.measure,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -17,8 +19,8 @@ from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
 from otel_runtree.live.pipeline import Pipeline
-from otel_runtree.live.settings import Count, LiveSettings
-from otel_runtree.live.store import Loss, MemoryStore, TraceEntry
+from otel_runtree.live.settings import MB, Count, LiveSettings, Megabytes
+from otel_runtree.live.store import Loss, MemoryStore, TraceEntry, estimate_memory
 from otel_runtree.live.untraced import OWN_TRACE_ID
 from otel_runtree.settings import setting
 from otel_runtree.sinks.settings import SinkSettings
@@ -30,11 +32,18 @@ if TYPE_CHECKING:
 # Looking for dead processes' slots takes a lock on each, so it is not done at every step.
 _ADOPT_EVERY = 5.0
 _DROPPED = "Spans of this trace were dropped, since they came faster than they could be converted (see max_queue)."
+# Traces are written early from this share of `max_open_mb` on, so that none is shed while conversion keeps up.
+_EARLY_SHARE = 0.8
+# In a journal the spans are compressed and take no memory, so this many times `max_open_mb` of them may be open.
+_JOURNAL_FACTOR = 32
+# This many ids take some megabytes.
+_MAX_SHED_IDS = 50_000
 
 
 @dataclass(frozen=True)
 class InProcessSettings(LiveSettings):
     max_queue: int = setting(65_536, "Span starts, span ends and log records that may wait for our thread.", Count)
+    max_queue_mb: float = setting(256.0, "Megabytes of spans that may wait to be stored.", Megabytes)
     exit_hooks: bool = setting(True, "Deliver the last items on SIGTERM and before os._exit too.", bool)
 
 
@@ -49,7 +58,11 @@ class DriverConfig:
 
 
 class EventHandler:
-    """Only one thread may use it at a time. `inherited` has the ids of the traces that were running at a fork."""
+    """Only one thread may use it at a time. `inherited` has the ids of the traces that were running at a fork.
+
+    The thread that converts holds `free_while_building` except while it builds an item, which may take any time. A
+    second thread that acquires it may call `handle` and `shed_excess`.
+    """
 
     def __init__(self, config: DriverConfig, counts: Counts, inherited: Iterable[str] | None = None) -> None:
         self._config = config
@@ -68,9 +81,16 @@ class EventHandler:
                 self.journal.close()
             raise
         store = self.journal.spans if self.journal else MemoryStore()
-        self.pipeline = Pipeline(config.live, store, builder, self.delivery, counts, self.running)
+        max_open_mb = config.live.max_open_mb * (_JOURNAL_FACTOR if self.journal else 1)
+        self._max_open = max_open_mb * MB
+        limits = replace(config.live, max_open_mb=max_open_mb * _EARLY_SHARE)
+        self.pipeline = Pipeline(limits, store, builder, self.delivery, counts, self.running, self._while_building)
+        self.free_while_building = threading.Lock()
+        self.free_while_building.acquire()
+        self._building = ""
+        self._shed: OrderedDict[int, None] = OrderedDict()
         self.unstored: list[TraceEntry] = []
-        """Entries that the journal failed to take. While there are any, further events should stay in the queue."""
+        """Entries that the journal failed to take, or whose trace is being built."""
         self._inherited = inherited or ()
         self._maintained_at: float | None = None
         self.delivery.start()
@@ -78,7 +98,9 @@ class EventHandler:
     def handle(self, events: Iterable[tuple[int, Any]], lost: Iterable[int] = ()) -> None:
         """Store the events. `lost` has the ids of the traces of which a full queue dropped something."""
         entries = self.unstored
-        entries += [Loss(f"{trace_id:032x}", "dropped_spans", _DROPPED) for trace_id in lost]
+        entries += [
+            Loss(f"{trace_id:032x}", "dropped_spans", _DROPPED) for trace_id in lost if trace_id not in self._shed
+        ]
         started: list[Any] = []
         for kind, payload in events:
             try:
@@ -91,18 +113,73 @@ class EventHandler:
         if self.journal:
             # Running spans are stored too, so that the item of a killed process still has its root and agents.
             entries += snapshots(span for span in started if span.end_time is None)
-        if entries:
-            self.pipeline.add(entries)
-            self.unstored = []
+        self._shed_unstored_excess()
+        if ready := [entry for entry in self.unstored if entry.trace_id != self._building]:
+            self.pipeline.add(ready)
+            self.unstored = [entry for entry in self.unstored if entry.trace_id == self._building]
         now = clock.now()
-        for trace_id, count, top_running in self.running.changes():
+        for trace_id, count, top_running in self.running.changes(but=int(self._building or "0", 16)):
             self.pipeline.assembler.set_running(trace_id, count, top_running, now)
-        while self.running.count > self._config.live.max_queue:
+
+    def release_due(self, deadline: float) -> None:
+        while self.running.count > self._config.live.max_queue and clock.now() < deadline:
             oldest = next(iter(self.running.traces))
-            self.pipeline.release([(f"{oldest:032x}", "capacity")], now)
+            self.pipeline.release([(f"{oldest:032x}", "capacity")], deadline)
             self.running.abandon(oldest)
+            self.handle(())
+        self.pipeline.release_due(deadline)
+
+    @contextmanager
+    def _while_building(self, trace_id: str) -> Iterator[None]:
+        self._building = trace_id
+        self.free_while_building.release()
+        try:
+            yield
+        finally:
+            self.free_while_building.acquire()
+            self._building = ""
+
+    def shed_excess(self) -> None:
+        """Drop the newest traces while too much waits behind the one that is being built."""
+        assembler = self.pipeline.assembler
+        while assembler.held_apart_from(self._building) > self._max_open and (
+            newest := assembler.newest_apart_from(self._building)
+        ):
+            self.pipeline.discard(newest)
+            self._ignore_from_now_on(newest, "max_open_mb")
+
+    def _shed_unstored_excess(self) -> None:
+        excess = sum(map(estimate_memory, self.unstored)) - self._config.live.max_queue_mb * MB
+        if excess <= 0:
+            return
+        memories: Counter[str] = Counter()
+        for entry in self.unstored:
+            memories[entry.trace_id] += estimate_memory(entry)
+        shed = set()
+        while excess > 0:
+            trace_id, memory = memories.popitem()
+            shed.add(trace_id)
+            excess -= memory
+        self.unstored = [entry for entry in self.unstored if entry.trace_id not in shed]
+        for trace_id in shed:
+            self._ignore_from_now_on(trace_id, "max_queue_mb")
+            # What is already stored stays, since a failing journal could not discard it. It must not pass for whole.
+            if trace_id in self.pipeline.assembler:
+                self.unstored.append(Loss(trace_id, "dropped_spans", _DROPPED))
+                self.pipeline.assembler.set_running(trace_id, 0, False, clock.now())
+
+    def _ignore_from_now_on(self, trace_id: str, limit: str) -> None:
+        self._shed[int(trace_id, 16)] = None
+        if len(self._shed) > _MAX_SHED_IDS:
+            self._shed.popitem(last=False)
+        self.running.abandon(int(trace_id, 16))
+        message = f"Spans come faster than they are converted and have reached {limit}, so whole traces are dropped"
+        self._counts.warn("dropped", "traces", message)
 
     def _read(self, kind: int, payload: Any, entries: list[TraceEntry], started: list[Any]) -> None:
+        if self._shed and (trace_id := trace_id_of(kind, payload)) in self._shed:
+            self._shed.move_to_end(trace_id)
+            return
         if kind == LOGGED:
             entries.append(read_log(payload))
             self.running.touch(payload.log_record.trace_id)
@@ -154,7 +231,7 @@ class EventHandler:
     def _release_traces_of(self, slot: Journal) -> None:
         """Build the slot's open traces into our own outboxes."""
         nothing_runs = RunningSpans(sees_starts=self._config.sees_starts, forked=False)
-        pipeline = replace(self.pipeline, store=slot.spans, visibility=nothing_runs)
+        pipeline = replace(self.pipeline, store=slot.spans, visibility=nothing_runs, while_building=nullcontext)
         pipeline.resume(slot.spans.open_traces())
         pipeline.resume(slot.spans.reopen_retried())
         pipeline.release_all(inf)
@@ -162,6 +239,6 @@ class EventHandler:
 
     def close(self, deadline: float) -> None:
         if self.unstored:
-            self._counts.warn("dropped", "journal", "The journal could not take the last spans", len(self.unstored))
+            self._counts.warn("dropped", "journal", "The last spans could not be stored", len(self.unstored))
         if self.delivery.close(deadline) and self.journal:
             self.journal.close()

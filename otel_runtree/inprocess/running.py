@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_runtree.live.release import TraceVisibility
@@ -26,11 +27,14 @@ _NONE_RUNNING = _RunningTrace()
 
 
 def snapshots(running: Iterable[ReadableSpan]) -> list[Span]:
-    """The running spans as they stand. One that cannot be read is left out here, and reported when it ends."""
+    """The running spans as they stand. One that cannot be read is left out here, and reported when it ends.
+
+    A span counts as running until its end has come through the queue, since its last children may still be in there.
+    """
     spans = []
     for span in running:
         with suppress(Exception):
-            spans.append(read_span(span))
+            spans.append(replace(read_span(span), end_ns=None))
     return spans
 
 
@@ -80,15 +84,22 @@ class RunningSpans(TraceVisibility):
         if trace_id in self.traces:
             self._changed[trace_id] = None
 
-    def changes(self) -> Iterator[tuple[str, int, bool]]:
-        """For each trace that changed: its id, how many of its spans are running, and whether a top span is."""
+    def changes(self, but: int | None) -> Iterator[tuple[str, int, bool]]:
+        """For each trace that changed: its id, how many of its spans are running, and whether a top span is.
+
+        The change of the trace `but` is kept for a later call.
+        """
         changed, self._changed = self._changed, {}
         for trace_id in changed:
+            if trace_id == but:
+                self._changed[trace_id] = None
+                continue
             running = self.traces.get(trace_id, _NONE_RUNNING)
             yield f"{trace_id:032x}", len(running.spans), bool(running.tops)
 
     def abandon(self, trace_id: int) -> None:
-        self.count -= len(self.traces.pop(trace_id).spans)
+        self._changed.pop(trace_id, None)
+        self.count -= len(self.traces.pop(trace_id, _NONE_RUNNING).spans)
 
     def ended_without_event(self) -> list[ReadableSpan]:
         """The spans that have ended, but whose end event was dropped because the queue was full."""

@@ -1,9 +1,14 @@
-"""The thread that empties the event queue. It polls while spans are arriving, and otherwise sleeps until woken."""
+"""The threads that empty the event queue.
+
+The worker stores events and builds items. It polls while spans are arriving, and otherwise sleeps until woken. A build
+runs the user's redactor and may take any time, so meanwhile a second thread stores events and keeps to the limits.
+"""
 
 from __future__ import annotations
 
 import queue
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -19,8 +24,10 @@ from otel_runtree.live.untraced import start_thread, untraced
 _POLL_INTERVAL, _AWAKE_FOR = 0.04, 2.0
 # Even an idle process must prune its store and adopt the slots of dead processes.
 _LONGEST_SLEEP = 5.0
-# A step is bounded in events and in seconds, since a fork or a flush has to wait for it to end.
-_EVENTS_PER_STEP, _RELEASE_SLICE = 4096, 1.0
+# A step is bounded in seconds, since a fork or a flush has to wait for it to end.
+_RELEASE_SLICE = 1.0
+# The ids of the traces that lost an event to a full queue take some megabytes at most.
+_MAX_LOST_IDS = 100_000
 # A failure such as a full disk will not be over at once.
 _PAUSE_AFTER_ERROR = 1.0
 
@@ -53,6 +60,8 @@ class Worker:
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
         self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._second_thread: threading.Thread | None = None
+        self._is_stopped = False
         self._lost: set[int] = set()
         self._overflowed = False
         self._active_at = clock.now()
@@ -77,7 +86,7 @@ class Worker:
         if kind != STARTED:
             self._overflowed = True
             self._counts.warn("dropped", "queue_full", "Spans come faster than they are converted; some are dropped")
-            if len(self._lost) < self._max_queue:
+            if len(self._lost) < _MAX_LOST_IDS:
                 self._lost.add(trace_id_of(kind, payload))
 
     def flush(self, deadline: float, scope: FlushScope) -> bool:
@@ -95,22 +104,41 @@ class Worker:
         while True:
             pause = self._step(request)
             if request and request.scope is FlushScope.FINAL:
+                self._is_stopped = True
+                if self.handler:
+                    self.handler.free_while_building.release()
                 return
             try:
                 request = self._requests.get(timeout=pause)
             except queue.Empty:
                 request = None
 
+    def _store_during_builds(self, handler: EventHandler) -> None:
+        while True:
+            with handler.free_while_building:
+                if self._is_stopped:
+                    return
+                try:
+                    self._store_events(handler)
+                    handler.shed_excess()
+                except Exception as error:
+                    self._counts.warn("errors", "worker", f"Cannot store spans, and will retry: {describe(error)}")
+            time.sleep(_POLL_INTERVAL)
+
     def _step(self, request: _Flush | None) -> float:
         """Do one round of work, and return the seconds until the next."""
         try:
             with self.busy:
                 handler = self.handler = self.handler or self._open_handler()
+                if self._thread and not self._second_thread:
+                    store = partial(self._store_during_builds, handler)
+                    self._second_thread = start_thread(store, "otel-runtree-intake")
                 handler.maintain()
                 if request:
                     self._flush(handler, request)
                 else:
-                    self._advance(handler)
+                    self._store_events(handler)
+                    handler.release_due(clock.now() + _RELEASE_SLICE)
             return self._pause(handler)
         except Exception as error:
             self._counts.warn("errors", "worker", f"Cannot store or release spans, and will retry: {describe(error)}")
@@ -119,10 +147,9 @@ class Worker:
             if request:
                 request.done.set()
 
-    def _advance(self, handler: EventHandler) -> int:
-        """Handle a bounded number of events, since a burst takes less memory in the queue than in the store."""
+    def _store_events(self, handler: EventHandler) -> None:
         events = self._events
-        count = 0 if handler.unstored else min(len(events), _EVENTS_PER_STEP)
+        count = len(events)
         if count:
             self._active_at = clock.now()
         lost = [self._lost.pop() for _ in range(len(self._lost))]
@@ -130,25 +157,22 @@ class Worker:
         if self._overflowed and not events:
             self._overflowed = False
             handler.handle([(ENDED, span) for span in handler.running.ended_without_event()])
-        handler.pipeline.release_due(clock.now() + _RELEASE_SLICE)
-        return count
 
     def _flush(self, handler: EventHandler, request: _Flush) -> None:
-        waiting = len(self._events) - self._advance(handler)
-        while waiting > 0 and self._events and clock.now() < request.deadline:
-            waiting -= self._advance(handler)
+        self._store_events(handler)
+        handler.release_due(request.deadline)
+        # Spans that came while their trace was being built have waited until now.
+        handler.handle(())
         pipeline = handler.pipeline
         (pipeline.release_ended if request.scope is FlushScope.ENDED else pipeline.release_all)(request.deadline)
         request.succeeded = clock.now() < request.deadline
 
     def _pause(self, handler: EventHandler) -> float:
         events = self._events
-        if len(events) >= _EVENTS_PER_STEP:
-            return 0.0
         until_due = clock.left_until(handler.pipeline.assembler.next_deadline())
         if clock.now() < self._active_at + _AWAKE_FOR:
             events.notify_above = self._max_queue
             return _POLL_INTERVAL if until_due else 0.0
         # The threshold is lowered before the queue is checked, so a new event is either seen here or wakes us.
         events.notify_above = 0
-        return _POLL_INTERVAL if events else min(until_due, _LONGEST_SLEEP)
+        return _POLL_INTERVAL if events or handler.unstored else min(until_due, _LONGEST_SLEEP)

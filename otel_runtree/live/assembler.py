@@ -5,7 +5,7 @@ A trace is released at the first of these, and the reason names the rule:
 | Reason           | When                                                                              |
 |------------------|-----------------------------------------------------------------------------------|
 | `size`           | at once, when it has reached the limit of one trace                               |
-| `capacity`       | at once, when it is the oldest and too much is open                               |
+| `capacity`       | at once, when too much is open: the oldest first, and those known to run on last  |
 | `ended`          | `grace` after the last span that was seen to start has ended                      |
 | `unended_spans`  | `gap_wait` after the top span has ended while others run on                       |
 | `root`           | `grace` after the last arrival, once the root is there and no parent is missing   |
@@ -21,6 +21,8 @@ from __future__ import annotations
 
 import heapq
 from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import islice
 from math import inf
 
 from msgspec import Struct
@@ -32,6 +34,8 @@ from otel_runtree.live.store import TopSpan, TraceTotals
 _REVISION_WAIT_PER_RECORD = 0.001
 # Closed traces leave stale entries in the heap. Rebuilding it for fewer than this many is not worth the time.
 _MAX_STALE_DEADLINES = 1024
+# The search for a trace that is not running looks at this many, so that roots which never end cannot make it slow.
+_MAX_RUNNING_SKIPPED = 1024
 
 
 class OpenTrace(Struct, gc=False):
@@ -42,6 +46,8 @@ class OpenTrace(Struct, gc=False):
     scheduled_at: float = inf
     records: int = 0
     size: int = 0
+    held: int = 0
+    """What the trace counts towards `max_open_mb`."""
     top: TopSpan = TopSpan.NONE
     revising: bool = False
     has_gap: bool = False
@@ -55,15 +61,27 @@ class Assembler:
         self._settings = settings
         self._open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._schedule: list[tuple[float, str]] = []
-        self._size = 0
+        self._held = 0
 
     def __len__(self) -> int:
         return len(self._open)
 
+    def __contains__(self, trace_id: str) -> bool:
+        return trace_id in self._open
+
+    def held_apart_from(self, trace_id: str) -> int:
+        return self._held - (self._open[trace_id].held if trace_id in self._open else 0)
+
+    def newest_apart_from(self, trace_id: str) -> str | None:
+        """The trace to shed first."""
+        return self._first_not_running(other for other in reversed(self._open) if other != trace_id)
+
     def arrived(self, totals: TraceTotals, now: float) -> None:
         """Take note that the store has received more entries of a trace."""
         trace = self._note_activity(totals.trace_id, now)
-        self._size += totals.size - trace.size
+        held = totals.size if totals.memory is None else totals.memory
+        self._held += held - trace.held
+        trace.held = held
         trace.records, trace.size, trace.top = totals.records, totals.size, totals.top
         trace.revising, trace.has_gap = totals.revision > 0, False
         if totals.top == TopSpan.ROOT:
@@ -74,6 +92,8 @@ class Assembler:
         """Take note of how many spans of a trace are running. Only a driver that sees spans start calls this."""
         trace = self._note_activity(trace_id, now)
         trace.running, trace.top_running = running, top_running
+        # A long run that is still active then counts as newer than one whose root was never ended.
+        self._open.move_to_end(trace_id)
         trace.top_ended_at = inf if top_running else min(trace.top_ended_at, now)
         self._schedule_release(trace_id, trace)
 
@@ -94,7 +114,8 @@ class Assembler:
                 if deadline <= now:
                     return trace_id, reason
                 self._schedule_release(trace_id, trace)
-        return (next(iter(self._open)), "capacity") if self._is_over_capacity() else None
+        oldest = self._first_not_running(self._open) if self._is_over_capacity() else None
+        return (oldest, "capacity") if oldest else None
 
     def postpone(self, trace_id: str, now: float) -> bool:
         """Take note that a trace from `due` lacks a parent. Return True if it should go on waiting for that parent."""
@@ -107,7 +128,7 @@ class Assembler:
 
     def close(self, trace_id: str) -> None:
         if (trace := self._open.pop(trace_id, None)) is not None:
-            self._size -= trace.size
+            self._held -= trace.held
         if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
             self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
 
@@ -120,7 +141,7 @@ class Assembler:
     def put_back(self, trace_id: str, trace: OpenTrace, *, has_gap: bool) -> None:
         """Go on with the wait of a trace that was taken, and then not released after all."""
         self._open[trace_id] = trace
-        self._size += trace.size
+        self._held += trace.held
         trace.has_gap, trace.scheduled_at = has_gap, inf
         self._schedule_release(trace_id, trace)
 
@@ -141,8 +162,17 @@ class Assembler:
         trace.active_at = now
         return trace
 
+    def _first_not_running(self, trace_ids: Iterable[str]) -> str | None:
+        """The first trace whose top span is not known to be running, or else simply the first."""
+        first = None
+        for trace_id in islice(trace_ids, _MAX_RUNNING_SKIPPED):
+            if not self._open[trace_id].top_running:
+                return trace_id
+            first = first or trace_id
+        return first
+
     def _is_over_capacity(self) -> bool:
-        return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
+        return len(self._open) > self._settings.max_open_traces or self._held > self._settings.max_open_mb * MB
 
     def _schedule_release(self, trace_id: str, trace: OpenTrace) -> None:
         # A deadline that moved later is noticed when the earlier entry comes up.

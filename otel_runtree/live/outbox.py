@@ -16,7 +16,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from otel_runtree.finished import FinishedTrace
-from otel_runtree.live.store import estimate_size
+from otel_runtree.live.store import estimate_memory
 
 # A sink worker takes this many items at a time, so that one journal transaction serves them all.
 BATCH = 64
@@ -125,5 +125,5 @@ def _estimate_trace_size(trace: FinishedTrace) -> int:
     return (
         text
         + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))
-        + sum(estimate_size(p.span) for p in trace.spans)
+        + sum(estimate_memory(p.span) for p in trace.spans)
     )

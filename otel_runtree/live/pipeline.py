@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from otel_runtree.build import ItemBuilder
@@ -11,19 +12,24 @@ from otel_runtree.live import clock
 from otel_runtree.live.assembler import Assembler
 from otel_runtree.live.counts import Counts, describe
 from otel_runtree.live.delivery import Delivery
-from otel_runtree.live.release import Release, Releaser, TraceVisibility
+from otel_runtree.live.release import REMAINDER_WARNING, Release, Releaser, TraceVisibility
 from otel_runtree.live.settings import MB, LiveSettings
-from otel_runtree.live.store import LastRelease, SpanStore, TraceEntry, TraceTotals
+from otel_runtree.live.store import LastRelease, Loss, SpanStore, TraceEntry, TraceTotals
 
 # Releases are committed in groups, since a transaction for each would cost more. This bounds an item's delay.
 _COMMIT_EVERY = 0.03
 # Retention is counted in minutes, so pruning need not run at every step.
 _PRUNE_EVERY = 0.5
+# This many ids take about a megabyte.
+_MAX_UNFINISHED_IDS = 10_000
 
 
 @dataclass
 class Pipeline:
-    """Only one thread may use it. A method that raises, as on a full disk, can be called again without loss."""
+    """Only one thread may use it at a time. Inside `while_building`, another may add to and discard other traces.
+
+    A method that raises, as on a full disk, can be called again without loss.
+    """
 
     settings: LiveSettings
     store: SpanStore
@@ -31,11 +37,14 @@ class Pipeline:
     delivery: Delivery
     counts: Counts
     visibility: TraceVisibility
+    while_building: Callable[[str], AbstractContextManager[object]] = nullcontext
 
     def __post_init__(self) -> None:
         self.assembler = Assembler(self.settings)
         self._uncommitted: list[Release] = []
-        self._releaser = Releaser(self.builder, self.visibility)
+        self._releaser = Releaser(self.builder, self.visibility, self.while_building)
+        self._written_unfinished: OrderedDict[str, None] = OrderedDict()
+        """The traces that had running spans when they were last released."""
         self._pruned_at = 0.0
 
     def add(self, entries: Iterable[TraceEntry]) -> None:
@@ -43,7 +52,15 @@ class Pipeline:
         traces = defaultdict(list)
         for entry in entries:
             traces[entry.trace_id].append(entry)
+        for trace_id, new_entries in traces.items():
+            if trace_id in self._written_unfinished and not self.store.holds(trace_id):
+                new_entries.append(Loss(trace_id, *REMAINDER_WARNING))
         self.resume(self.store.add(traces))
+
+    def discard(self, trace_id: str) -> None:
+        self._commit()
+        self.store.forget(trace_id, clock.now())
+        self.assembler.close(trace_id)
 
     def resume(self, all_totals: Iterable[TraceTotals]) -> None:
         """Start the wait for traces that the store already holds."""
@@ -56,6 +73,9 @@ class Pipeline:
         # those that the driver has yet to add.
         now = clock.now()
         self.release(iter(lambda: self.assembler.due(now), None), deadline)
+        self._prune(now)
+
+    def _prune(self, now: float) -> None:
         if now >= self._pruned_at + _PRUNE_EVERY:
             self._pruned_at = now
             self.store.prune(now - self.settings.retention, self.settings.retention_mb * MB, now)
@@ -72,13 +92,14 @@ class Pipeline:
         self._commit()
         commit_at = clock.now() + _COMMIT_EVERY
         for trace_id, reason in traces:
-            if release := self._prepare(trace_id, reason):
+            if trace_id in self.assembler and (release := self._prepare(trace_id, reason)):
                 self.assembler.close(trace_id)
                 self._uncommitted.append(release)
             if (now := clock.now()) >= deadline:
                 break
             if now >= commit_at:
                 self._commit()
+                self._prune(now)
                 commit_at = now + _COMMIT_EVERY
         self._commit()
 
@@ -108,5 +129,13 @@ class Pipeline:
         self.delivery.wake()
         for release in releases:
             release.count(self.counts)
+            if release.reason in ("capacity", "size") and release.has_running_spans:
+                message = f"Trace {release.trace_id} was written before its end: see max_open_mb and max_trace_mb"
+                self.counts.warn("cut", release.reason, message)
             if release.stays_open:
                 self.assembler.set_running(release.trace_id, 1, True, now)
+            self._written_unfinished.pop(release.trace_id, None)
+            if release.has_running_spans:
+                self._written_unfinished[release.trace_id] = None
+                if len(self._written_unfinished) > _MAX_UNFINISHED_IDS:
+                    self._written_unfinished.popitem(last=False)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from otel_runtree.build import ItemBuilder
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.live.counts import Counts
-from otel_runtree.live.store import LastRelease, StoredTrace
+from otel_runtree.live.store import LastRelease, Loss, StoredTrace
 from otel_runtree.live.topology import Topology, has_new_entries
 from otel_runtree.span import Span, Trace
 
 _SPAN_LIMIT_WARNING = "The trace passed max_spans or max_trace_mb. What came after is in an item of its own."
+REMAINDER_WARNING = "earlier_spans", "Earlier spans of this run are in another item, so turns may be repeated here."
 
 
 class TraceVisibility:
@@ -38,6 +40,7 @@ class Release:
     skipped: str | None = None
     error: str | None = None
     stays_open: bool = False
+    has_running_spans: bool = False
 
     def count(self, counts: Counts) -> None:
         counts.add("released", self.reason)
@@ -51,6 +54,8 @@ class Release:
 class Releaser:
     builder: ItemBuilder
     visibility: TraceVisibility
+    while_building: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """Encloses the one slow step, and is given the trace's id."""
 
     def release(self, trace_id: str, reason: str, stored: StoredTrace, may_wait: Callable[[], bool]) -> Release | None:
         """None if the trace goes on waiting for a missing parent. `may_wait` is asked only when one is missing."""
@@ -60,7 +65,10 @@ class Releaser:
             return None
         if reason == "size" and (unended or topology.has_gap):
             topology.losses.append(("span_limit", _SPAN_LIMIT_WARNING))
+        if stored.is_remainder and topology.has_root:
+            topology.losses.append(REMAINDER_WARNING)
         release = self._build(trace_id, reason, stored, topology)
+        release.has_running_spans = bool(unended)
         release.stays_open = reason == "age" and bool(unended)
         return release
 
@@ -70,10 +78,13 @@ class Releaser:
         if not has_new_entries(stored):
             return Release(trace_id, reason, unchanged, skipped="nothing_new")
         is_part = stored.is_remainder or self.visibility.sees_only_part(topology)
-        part = (last.part or topology.part_name()) if is_part else None
-        built = self.builder.build(
-            Trace(trace_id, topology.records, last.revision + 1, part, sorted(set(topology.losses)))
+        follows_cut = is_part and any(
+            type(entry) is Loss and entry.code == REMAINDER_WARNING[0] for entry in stored.entries
         )
+        part = (last.part or (topology.remainder_name() if follows_cut else topology.part_name())) if is_part else None
+        trace = Trace(trace_id, topology.records, last.revision + 1, part, sorted(set(topology.losses)))
+        with self.while_building(trace_id):
+            built = self.builder.build(trace)
         if isinstance(built, FinishedTrace):
             return Release(trace_id, reason, LastRelease(last.revision + 1, len(stored.entries), part), built)
         return Release(trace_id, reason, unchanged, skipped=built.reason)

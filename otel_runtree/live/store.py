@@ -7,13 +7,14 @@ forgotten trace only the id stays, so that what still comes is known to be a fra
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
 from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from otel_runtree.live.packed_list import PackedList
 from otel_runtree.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span
 
 
@@ -44,6 +45,8 @@ class TraceTotals(Struct, gc=False):
     size: int = 0
     top: TopSpan = TopSpan.NONE
     revision: int = 0
+    memory: int | None = None
+    """What the entries take as they are stored, if that is not their `size`."""
 
     def count(self, entries: Sequence[TraceEntry], size: int) -> None:
         self.records += len(entries)
@@ -100,11 +103,18 @@ _MAX_FORGOTTEN_IDS = 50_000
 _RECORD_OVERHEAD = 800
 
 
+class _HeldTrace(Struct):
+    totals: TraceTotals
+    entries: PackedList[TraceEntry]
+    written: LastRelease
+    is_remainder: bool
+
+
 class MemoryStore:
     def __init__(self) -> None:
-        self._traces: dict[str, tuple[TraceTotals, StoredTrace]] = {}
+        self._traces: dict[str, _HeldTrace] = {}
         self._retained: OrderedDict[str, float] = OrderedDict()
-        self._retained_size = 0
+        self._retained_memory = 0
         self._forgotten: OrderedDict[str, TopSpan] = OrderedDict()
 
     def transaction(self) -> AbstractContextManager[object]:
@@ -113,27 +123,29 @@ class MemoryStore:
     def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
         all_totals = []
         for trace_id, entries in traces.items():
-            totals, stored = self._open(trace_id)
-            totals.count(entries, sum(map(estimate_size, entries)))
-            stored.entries += entries
-            all_totals.append(totals)
+            trace = self._open(trace_id)
+            trace.entries.extend(entries, map(estimate_memory, entries))
+            trace.totals.count(entries, sum(map(estimate_size, entries)))
+            trace.totals.memory = trace.entries.memory
+            all_totals.append(trace.totals)
         return all_totals
 
     def load(self, trace_id: str) -> StoredTrace:
-        return self._open(trace_id)[1]
+        trace = self._open(trace_id)
+        return StoredTrace(trace.entries.to_list(), trace.written, trace.is_remainder)
 
     def holds(self, trace_id: str) -> bool:
         return trace_id in self._traces
 
     def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
-        totals, stored = self._open(trace_id)
-        totals.revision, stored.written = written.revision, written
+        trace = self._open(trace_id)
+        trace.totals.revision, trace.written = written.revision, written
         if retained_at is not None:
             self._retained[trace_id] = retained_at
-            self._retained_size += totals.size
+            self._retained_memory += trace.entries.memory
 
     def forget(self, trace_id: str, now: float) -> None:
-        self._forgotten[trace_id] = self._open(trace_id)[0].top
+        self._forgotten[trace_id] = self._open(trace_id).totals.top
         del self._traces[trace_id]
         if len(self._forgotten) > _MAX_FORGOTTEN_IDS:
             self._forgotten.popitem(last=False)
@@ -144,45 +156,51 @@ class MemoryStore:
     def prune(self, retained_before: float, max_size: float, now: float) -> None:
         while self._retained:
             trace_id, retained_at = next(iter(self._retained.items()))
-            if retained_at >= retained_before and self._retained_size <= max_size:
+            if retained_at >= retained_before and self._retained_memory <= max_size:
                 return
             self.forget(trace_id, now)
 
-    def _open(self, trace_id: str) -> tuple[TraceTotals, StoredTrace]:
+    def _open(self, trace_id: str) -> _HeldTrace:
         if (trace := self._traces.get(trace_id)) is None:
             top = self._forgotten.pop(trace_id, None)
-            trace = self._traces[trace_id] = (
-                TraceTotals(trace_id, top=top or TopSpan.NONE),
-                StoredTrace([], LastRelease(), top is not None),
-            )
+            totals = TraceTotals(trace_id, top=top or TopSpan.NONE)
+            trace = self._traces[trace_id] = _HeldTrace(totals, PackedList(), LastRelease(), top is not None)
         elif self._retained.pop(trace_id, None) is not None:
-            self._retained_size -= trace[0].size
+            self._retained_memory -= trace.entries.memory
         return trace
 
 
-def estimate_size(entry: TraceEntry) -> int:
-    """Roughly how many bytes of memory an entry keeps alive."""
+def estimate_memory(entry: TraceEntry) -> int:
+    """Roughly how many bytes of memory an entry keeps alive. One emoji makes every character of its text take four."""
+    return estimate_size(entry, str.__sizeof__)
+
+
+def estimate_size(entry: TraceEntry, text_size: Callable[[str], int] = len) -> int:
+    """Roughly how large an entry is, with a byte for each character."""
     if type(entry) is not Span:
-        return _RECORD_OVERHEAD + _estimate_value_size(
-            (entry.body, entry.attributes) if type(entry) is LogRecord else ()
-        )
-    size = _RECORD_OVERHEAD
+        parts = (entry.body, entry.attributes) if type(entry) is LogRecord else ()
+        return _RECORD_OVERHEAD + _estimate_value_size(parts, text_size)
+    size = _RECORD_OVERHEAD + len(entry.name) + len(entry.status_message)
     for value in entry.attributes.values():
         if type(value) is str:
-            size += len(value)
+            size += text_size(value)
         elif type(value) is not int:
-            size += _estimate_value_size(value)
+            size += _estimate_value_size(value, text_size)
     for event in entry.events:
-        size += _estimate_value_size(event.attributes)
+        size += _estimate_value_size(event.attributes, text_size)
+    for link in entry.links:
+        size += _estimate_value_size(link.attributes, text_size)
     return size
 
 
-def _estimate_value_size(value: object) -> int:
+def _estimate_value_size(value: object, text_size: Callable[[str], int]) -> int:
     """The numbers are CPython's sizes for an object of each type, rounded."""
-    if isinstance(value, (str, bytes)):
+    if isinstance(value, str):
+        return 50 + text_size(value)
+    if isinstance(value, bytes):
         return 50 + len(value)
     if isinstance(value, dict):
-        return 200 + sum(map(_estimate_value_size, value.values()))
+        return 200 + sum([_estimate_value_size(inner, text_size) for inner in value.values()])
     if isinstance(value, (list, tuple)):
-        return 60 + sum(map(_estimate_value_size, value))
+        return 60 + sum([_estimate_value_size(inner, text_size) for inner in value])
     return 30

@@ -49,6 +49,16 @@ class Topology:
         logs = [record for record in self.records if isinstance(record, LogRecord)]
         return min(((log.time_ns, log.span_id or f"{log.time_ns:016x}") for log in logs), default=(0, "0" * 16))[1]
 
+    def remainder_name(self) -> str:
+        """The suffix for what follows a cut. A span that was running then is in both items, so it cannot name this one.
+
+        It is the id of the first span to have ended since. If that is a top span, its end time stands in for its id.
+        """
+        for span in self._spans.values():
+            if span.end_ns is not None:
+                return span.span_id if span.parent_id in self._spans else f"{span.end_ns:016x}"
+        return self.part_name()
+
 
 def has_new_entries(stored: StoredTrace) -> bool:
     """True if anything arrived since the last item was written, apart from what a sender sent twice."""

@@ -1,7 +1,6 @@
 import asyncio
 import logging
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -204,13 +203,10 @@ def test_our_own_work_is_never_traced(watch, sampler):
 
 
 def test_a_full_queue_drops_counts_logs_once_and_marks_the_item(watch, kept, caplog):
-    entered, go_on = threading.Event(), threading.Event()
-    processor, tracer = watch(kept, max_queue=20, predicate=lambda item: entered.set() or go_on.wait())
-    run(tracer)
-    assert entered.wait(30)
-    name = run(tracer, *(f"tool{n}" for n in range(30)))
-    go_on.set()
-    item = kept.wait_for(2)
+    processor, tracer = watch(kept, max_queue=20)
+    with processor._lifecycle._worker.busy:
+        name = run(tracer, *(f"tool{n}" for n in range(30)))
+    item = kept.wait_for()
     assert (item["id"], item["complete"], len(tools_of(item))) == (name, False, 10)
     assert "dropped_spans" in [warning["code"] for warning in item["warnings"]]
     assert processor.stats()["dropped.queue_full"] == 22

@@ -46,6 +46,25 @@ def run(tracer, *tools, context=None):
     return trace_id(root)
 
 
+def replaying_run(tracer, calls, result=lambda call: os.urandom(2000).hex(), pause=0.0):
+    """A coding agent's loop: each model call replays the history, and each tool returns 4 kB. Returns the trace id."""
+    history = json.dumps({"role": "user", "parts": [{"type": "text", "content": "Mend the build."}]})
+    with agent(tracer) as root:
+        for call in range(calls):
+            asked = {"type": "tool_call", "id": f"call{call}", "name": "read", "arguments": {"file": call}}
+            reply = json.dumps({"role": "assistant", "parts": [asked]})
+            chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "model"}
+            messages = {"gen_ai.input.messages": f"[{history}]", "gen_ai.output.messages": f"[{reply}]"}
+            tracer.start_span("chat model", attributes=chat | messages).end()
+            text = result(call)
+            with start_tool(tracer, "read", result=text) as tool:
+                tool.set_attribute("gen_ai.tool.call.id", asked["id"])
+            answer = {"role": "tool", "parts": [{"type": "tool_call_response", "id": asked["id"], "response": text}]}
+            history += f", {reply}, {json.dumps(answer, ensure_ascii=False)}"
+            time.sleep(pause)
+    return trace_id(root)
+
+
 def trace_id(span):
     return f"{span.get_span_context().trace_id:032x}"
 

@@ -67,7 +67,8 @@ def test_a_late_span_finds_the_retained_trace(store):
 
 @pytest.mark.parametrize("by", ["time", "bytes"])
 def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
-    size = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1].size
+    totals = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1]
+    size = totals.memory or totals.size
     store.mark(A, LastRelease(1, 1), 100)
     store.mark(B, LastRelease(1, 1), 200)
     store.prune(*((150, 1e9) if by == "time" else (0, size)), 200)
