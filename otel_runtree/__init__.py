@@ -9,37 +9,55 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from otel_runtree.capturing import capture
+    from otel_runtree.dialects.custom import Dialect
     from otel_runtree.finished import FinishedTrace
     from otel_runtree.inprocess.attach import attach
     from otel_runtree.inprocess.exporter import RunTreeSpanExporter
     from otel_runtree.inprocess.processor import RunTreeSpanProcessor
-    from otel_runtree.item import Item
-    from otel_runtree.offline.convert import ConvertError, convert
+    from otel_runtree.item import Item, RunNode, Score, ToolCall, Turn, Usage
+    from otel_runtree.offline.convert import ConvertError, convert, load
     from otel_runtree.sinks.base import Refused, Sink
 
 __all__ = [
     "ConvertError",
+    "Dialect",
     "FinishedTrace",
     "Item",
     "Refused",
+    "RunNode",
     "RunTreeSpanExporter",
     "RunTreeSpanProcessor",
+    "Score",
     "Sink",
+    "ToolCall",
+    "Turn",
+    "Usage",
     "attach",
+    "capture",
     "convert",
+    "load",
 ]
 
 # Imported on first use: an agent does not load the file readers, nor a command the SDK.
 _MODULE_OF = {
     "ConvertError": "offline.convert",
+    "Dialect": "dialects.custom",
     "FinishedTrace": "finished",
     "Item": "item",
     "Refused": "sinks.base",
+    "RunNode": "item",
     "RunTreeSpanExporter": "inprocess.exporter",
     "RunTreeSpanProcessor": "inprocess.processor",
+    "Score": "item",
     "Sink": "sinks.base",
+    "ToolCall": "item",
+    "Turn": "item",
+    "Usage": "item",
     "attach": "inprocess.attach",
+    "capture": "capturing",
     "convert": "offline.convert",
+    "load": "offline.convert",
 }
 
 if not TYPE_CHECKING:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_runtree.details import attribute_rows, warning_rows
-from otel_runtree.dialects import context
+from otel_runtree.dialects import context, custom
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.index import BUILT_IN, DialectSet
 from otel_runtree.dialects.read import fields_of, read_facts
 from otel_runtree.dialects.records import spans_of
 from otel_runtree.dialects.scores import Evaluation, evaluations_in
@@ -34,7 +37,7 @@ from otel_runtree.tree.history import separate_history
 from otel_runtree.tree.kinds import runs_of
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
-from otel_runtree.tree.repair import made_up_root, repair
+from otel_runtree.tree.repair import hang_workers, made_up_root, repair
 from otel_runtree.tree.totals import total
 from otel_runtree.tree.twins import merge_twins
 
@@ -50,6 +53,9 @@ class ItemSettings(RedactionSettings, SelectionSettings):
     detail: Detail = setting("calls", "How much of the trace the run tree shows.", Detail)
     keep_attributes: tuple[str, ...] = setting((), "Copy attributes that match this glob into the item.", many=True)
     prices: Path | None = setting(None, "A file of your own model prices.", Path)
+    dialects: tuple[custom.Dialect, ...] = setting(
+        (), "A module:name of a Dialect that reads your own attributes.", custom.dialect_named, many=True
+    )
 
 
 class Skipped(NamedTuple):
@@ -69,25 +75,42 @@ class Heading(NamedTuple):
     losses: Sequence[tuple[str, str]]
     joins_traces: bool = False
     evaluations: Sequence[Evaluation] = ()
+    has_workers: bool = False
 
 
 class ItemBuilder:
-    def __init__(self, settings: ItemSettings, *, with_spans: bool = False) -> None:
+    def __init__(self, settings: ItemSettings, *, with_spans: bool = False, changes_stored: bool = True) -> None:
+        """Without `changes_stored`, the settings apply only to items that are built here."""
+        self._changes_stored = changes_stored
         self._settings, self._with_spans = settings, with_spans
         self._prices = Prices(settings.prices)
         self._redactor = Redactor(settings)
+        self.dialects = DialectSet(added) if (added := custom.declared(settings.dialects)) else BUILT_IN
 
-    def build(self, trace: Trace) -> FinishedTrace | Skipped:
+    def build(self, trace: Trace, workers: Sequence[Trace] = ()) -> FinishedTrace | Skipped:
+        """`workers` are traces that this one started. Each hangs under its `caller`."""
         item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
-        return self._build_scored([trace], Heading(item_id, trace_id, trace.revision, trace.losses))
+        losses = [*trace.losses, *(loss for worker in workers for loss in worker.losses)]
+        heading = Heading(item_id, trace_id, trace.revision, losses, has_workers=bool(workers))
+        with self.dialects.in_use():
+            return self._build_scored([trace, *workers], heading)
 
     def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
         """One item for all the traces of a conversation."""
         losses = sorted({loss for trace in traces for loss in trace.losses})
-        return self._build_scored(traces, Heading(session_id, None, 1, losses, joins_traces=True))
+        with self.dialects.in_use():
+            return self._build_scored(traces, Heading(session_id, None, 1, losses, joins_traces=True))
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
         """Select and redact an item that was made elsewhere."""
+        return self._select_and_redact(item) if self._changes_stored else FinishedTrace(item)
+
+    @cached_property
+    def unsampled(self) -> ItemBuilder:
+        """A builder that keeps every item, for the parts of a session that is sampled as a whole."""
+        return ItemBuilder(dataclasses.replace(self._settings, sample_rate=1, predicate=None))
+
+    def _select_and_redact(self, item: Item) -> FinishedTrace | Skipped:
         if reason := skip_reason(item, self._settings):
             return Skipped(reason)
         self._redactor.item(item)
@@ -110,9 +133,11 @@ class ItemBuilder:
         return built._replace(feedback=feedback) if isinstance(built, Skipped) else replace(built, feedback=feedback)
 
     def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
-        parts = [repair(runs_of(spans, decisions), decisions) for trace in traces if (spans := self._read(trace))]
-        if not parts:
+        read = ((trace, self._read(trace)) for trace in traces)
+        rooted = {trace.trace_id: repair(runs_of(spans, decisions), decisions) for trace, spans in read if spans}
+        if not rooted:
             return Skipped("no_spans")
+        parts = hang_workers(rooted, {one.trace_id: one.caller for one in traces if one.caller}, decisions)
         root, runs, _ = parts[0]
         if heading.joins_traces:
             parts.sort(key=lambda part: in_time(part.root))
@@ -139,12 +164,14 @@ class ItemBuilder:
         total(tree, self._prices)
         conversation = narrate(tree)
         shown = fold(tree, self._settings.detail)
-        nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces)
+        if heading.joins_traces and _has_failed_turn(tree):
+            shown[0].status = "error"
+        nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces or heading.has_workers)
         item = compose(tree.runs, nodes, conversation.turns, self._settings.keep_attributes)
         if heading.evaluations:
             item.scores = scores_of(tree.runs, heading.evaluations)
         _add_heading(item, heading, is_complete)
-        finished = self.adopt(item)
+        finished = self._select_and_redact(item)
         if isinstance(finished, FinishedTrace):
             # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
             if len(item.task_description) > _LONGEST_TITLE:
@@ -153,6 +180,12 @@ class ItemBuilder:
             if self._with_spans:
                 finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
         return finished
+
+
+def _has_failed_turn(tree: Tree) -> bool:
+    """True if a trace of the session ended on a failed agent, even though a server's span around that succeeded."""
+    agents = (run for run in tree.of_kind("agent") if run.spans and not run.enclosing_run)
+    return any(run.status == "error" for run in {run.span.trace_id: run for run in agents}.values())
 
 
 def session_of(records: Sequence[Record]) -> str | None:

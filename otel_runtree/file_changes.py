@@ -6,28 +6,43 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from stat import S_ISREG
 from typing import TypeAlias
 
+from otel_runtree import late_scores
 from otel_runtree.offline.inputs import SUFFIXES
 
-FileVersions: TypeAlias = dict[str, tuple[int, int, int]]
+FileVersions: TypeAlias = dict[str, tuple[int, int, int, int]]
+"""By path: the inode, the size, the time of the last write, and the time of the last late score."""
 
 _INPUT_NAME = re.compile(rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE)
+_NAMED_BY_TRACE = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?\.json$")
 
 
 def file_versions(paths: Iterable[str]) -> FileVersions:
-    """For each file at or beneath the paths that may hold a trace, a value that changes when the file does.
+    """For each file at or beneath the paths that may hold a trace, a value that changes when the file does,
+    or when its items get a late score.
 
     This runs on every poll, so it uses plain strings. With `Path` it takes five times as long.
     """
     versions = {}
+    scored_at = cache(_scored_at)
     for given in paths:
         for path in (given, *_beneath(given)):
             with suppress(OSError):  # Whoever reads the file will report the error.
                 if S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
-                    versions[path] = status.st_ino, status.st_size, status.st_mtime_ns
+                    folder, _, name = path.rpartition(os.sep)
+                    times = scored_at(folder or ".")
+                    scored = times and times.get(name[:32] if _NAMED_BY_TRACE.match(name) else "")
+                    versions[path] = status.st_ino, status.st_size, status.st_mtime_ns, scored or 0
     return versions
+
+
+def _scored_at(folder: str) -> dict[str, int]:
+    """When each trace last got a late score. A file that is not named after one trace goes by the latest of all."""
+    times = late_scores.change_times(folder)
+    return times and times | {"": max(times.values())}
 
 
 def changed(before: FileVersions, after: FileVersions) -> list[str]:
@@ -37,5 +52,5 @@ def changed(before: FileVersions, after: FileVersions) -> list[str]:
 
 def _beneath(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not name.startswith(".") and name != late_scores.FOLDER]
         yield from (f"{parent.rstrip(os.sep)}{os.sep}{name}" for name in filter(_INPUT_NAME.fullmatch, names))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from otel_runtree.item import Item, Score, Usage
+from otel_runtree.item import SCHEMA_VERSION, Item, Score, Usage
 from otel_runtree.span import Span
 
 
@@ -46,3 +47,16 @@ class FinishedTrace(Struct, omit_defaults=True):
     """Parents first. Empty unless a sink has set `needs_spans`, and for an item that was not made from spans."""
     feedback: Sequence[Feedback] = ()
     """The scores in the trace that judge a span outside it."""
+
+
+def feedback_only(feedback: Sequence[Feedback]) -> FinishedTrace:
+    """Feedback in the form that an outbox holds, so that it is journaled and retried as items are.
+
+    The item is only there to give it an id. No sink is handed it.
+    """
+    item_id = f"scores-{hashlib.sha256(json.encode(feedback)).hexdigest()[:24]}"
+    item = Item(
+        schema_version=SCHEMA_VERSION, id=item_id, revision=1, complete=True, task_description="",
+        metadata_table=[], conversation=[], run_tree=[],
+    )  # fmt: skip
+    return FinishedTrace(item, feedback=feedback)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections import defaultdict
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii
 from typing import Any, Literal, TypeAlias
@@ -119,6 +120,19 @@ class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
     run_id: str | None = None
 
 
+class ToolCall(Struct):
+    """A call with its result, as `Item.tool_calls` gives it."""
+
+    id: str
+    name: str
+    arguments: Any
+    """Usually a dict. None if they were not recorded, or were withheld."""
+    result: str | None = None
+    failed: bool = False
+    agent: str | None = None
+    """The agent that made the call."""
+
+
 class ItemWarning(Struct, gc=False, kw_only=True, omit_defaults=True):
     code: str
     run_id: str | None = None
@@ -163,6 +177,27 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     extra: dict[str, Any] | None = None
     """Not None in an item written elsewhere. Its own keys wait here, and in its parts' `extra`, to be written back."""
 
+    # These three import what they need when they are called, since those modules import this one.
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Item:
+        """The item that `to_json` wrote, or one from an earlier release or another tool. Raises ValueError."""
+        from otel_runtree.sources.items import parse_item
+
+        return parse_item(text)
+
+    def tool_calls(self, *, agent: str | None = None, replayed: bool = False) -> list[ToolCall]:
+        """The calls of all agents, or of one, in order. `replayed` adds those from an earlier trace's history."""
+        from otel_runtree.chat import tool_calls
+
+        return tool_calls(self, agent, replayed)
+
+    def messages(self, *, agent: str | None = None, replayed: bool = False) -> list[dict[str, Any]]:
+        """The chat as OpenAI's messages: the one that the user had, or with `agent` the one that its model had."""
+        from otel_runtree.chat import messages
+
+        return messages(self, agent, replayed)
+
     def to_dict(self) -> dict[str, Any]:
         """The item as plain JSON values."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
@@ -186,6 +221,17 @@ def rename_runs(item: Item, ids: Mapping[Any, str]) -> None:
     parts: list[Turn | ItemWarning | Score | Link] = [*item.conversation, *item.warnings, *item.scores, *item.links]
     for part in parts:
         part.run_id = ids.get(part.run_id, part.run_id)
+
+
+def set_turn_ranges(item: Item) -> None:
+    """Work out each run's range from the runs that the turns name."""
+    indexes: dict[str | None, list[int]] = defaultdict(list)
+    for index, turn in enumerate(item.conversation):
+        indexes[turn.run_id].append(index)
+    for node in reversed(item.run_tree):
+        covered = indexes[node.id]
+        node.turn_range = (min(covered), max(covered)) if covered else None
+        indexes[node.parent_id] += node.turn_range or ()
 
 
 def _escape(error: UnicodeError) -> tuple[str, int]:

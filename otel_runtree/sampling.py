@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -23,6 +23,11 @@ _log = logging.getLogger("otel_runtree")
 @dataclass(frozen=True)
 class SelectionSettings:
     sample_rate: float = setting(1.0, "The share of traces to keep, from 0 to 1, chosen by trace id.", _Share)
+    sample_by: Literal["trace", "session"] = setting(
+        "trace",
+        "Choose by session id instead, so that a conversation is kept or left whole.",
+        Literal["trace", "session"],
+    )
     keep_errors: bool = setting(True, "Keep a trace in which any run failed, whatever the sample rate.", bool)
     keep_above_cost: float | None = setting(None, "Keep a trace that cost more dollars than this.", _Amount)
     keep_above_seconds: float | None = setting(None, "Keep a trace that took longer than this.", _Amount)
@@ -33,7 +38,7 @@ class SelectionSettings:
 
 def skip_reason(item: Item, settings: SelectionSettings) -> str | None:
     """None for an item that is kept."""
-    if settings.sample_rate < 1 and _draw(item) >= settings.sample_rate and not _stands_out(item, settings):
+    if settings.sample_rate < 1 and _draw(item, settings) >= settings.sample_rate and not _stands_out(item, settings):
         return "sampled_out"
     try:
         return None if settings.predicate is None or settings.predicate(item) else "predicate"
@@ -42,9 +47,10 @@ def skip_reason(item: Item, settings: SelectionSettings) -> str | None:
         return None
 
 
-def _draw(item: Item) -> float:
+def _draw(item: Item, settings: SelectionSettings) -> float:
     """From 0 up to 1. The id is hashed because a sampler upstream may already have chosen by its bits."""
-    digest = hashlib.sha256((item.trace_id or item.id).encode()).digest()
+    key = (settings.sample_by == "session" and item.session_id) or item.trace_id or item.id
+    digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:6]) / 2**48
 
 

@@ -90,6 +90,11 @@ class LogRecord(Struct, gc=False, omit_defaults=True, tag="log"):
 Record: TypeAlias = Span | LogRecord
 
 
+def is_score(record: object) -> bool:
+    """True for a log record or a span that is an evaluation's result."""
+    return isinstance(record, Span | LogRecord) and EVALUATION_NAME in record.attributes
+
+
 class Unreadable(Struct, frozen=True):
     """A file, line or span that a source had to skip."""
 
@@ -112,3 +117,5 @@ class Trace(Struct):
     """The top span's id, when this process is known to hold only a part of the trace."""
     losses: Sequence[tuple[str, str]] = ()
     """A warning code and a message for whatever the driver knows to be missing. Any loss makes the item incomplete."""
+    caller: tuple[str, str] | None = None
+    """The trace id and span id of the call that started this trace, where links are followed."""

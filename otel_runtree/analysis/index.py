@@ -32,6 +32,7 @@ from otel_runtree.item import Item
 from otel_runtree.labels.current import current_labels, labels_version
 from otel_runtree.labels.rows import Label, join_to_items
 from otel_runtree.labels.store import store_folder
+from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.building import By
 from otel_runtree.signals.signal import Signal
 
@@ -104,7 +105,9 @@ class Index:
             try:
                 with open(path, "rb") as file:  # noqa: PTH123 (the path is bytes)
                     file.seek(offset)
-                    finished = self._source.builder.adopt(whole_item(file.readline()))
+                    item = whole_item(file.readline())
+                LateScores([Path(os.fsdecode(path)).parent]).join(item)
+                finished = self._source.builder.adopt(item)
             except (OSError, ValueError):
                 return None
             if isinstance(finished, FinishedTrace) and finished.item.id == item_id:

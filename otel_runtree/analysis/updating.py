@@ -24,6 +24,7 @@ from otel_runtree.build import ItemBuilder
 from otel_runtree.file_changes import FileVersions
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
+from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.building import By
 from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.inputs import Input, is_input
@@ -126,7 +127,9 @@ class Update:
                 continue
             must_convert = must_convert or read_to is None
             if path in versions:
-                changed[path] = _Known(read_to, checksum)
+                # A late score may belong to any of the file's items, so the part that is known is read again.
+                has_same_scores = version is None or version.endswith(f", {versions[path][-1]})")
+                changed[path] = _Known(read_to if has_same_scores else 0, checksum if has_same_scores else 0)
             else:
                 gone.append(path)
         return changed, gone, must_convert
@@ -154,6 +157,8 @@ class Update:
                         # The file is listed as unread, so that its rows are replaced if this update is cut short.
                         self._files.append((name, None, 0, 0, None))
                         self._commit()
+                    if version[-1]:
+                        LateScores([Path(path).parent]).join(item)
                     if isinstance(self._source.builder.adopt(item), FinishedTrace):
                         self._add(item, Place(name, offset, size, version[2]))
         except (NotItemLines, OSError, RecursionError):

@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.offline.building import By
 from otel_runtree.potato import project as projects
 from otel_runtree.potato.annotators import read_annotators
 from otel_runtree.potato.items import ItemFolder, WatchedFolder, ingested_items, sub_agents
@@ -37,6 +38,7 @@ class AnnotateSettings:
     annotators_per_item: int | None = setting(
         None, "Give each item to this many people. Without it, everyone gets every item.", Annotated[int, Meta(ge=1)]
     )
+    by: By = setting("trace", "Hand out each item, or each session as one item that grows with the folder.", By)
 
 
 @click.command()
@@ -55,7 +57,7 @@ def annotate(folder: Path, reopen: bool, **given: Any) -> None:
         project = projects.create(folder)
         with suppress(KeyboardInterrupt), lock_project(project):
             address = Endpoint(settings.host, settings.port)
-            watched = _fill_watched_folder(folder, project, reopen)
+            watched = _fill_watched_folder(folder, project, reopen, settings.by)
             _configure(project, watched, address, settings.annotators_per_item, key)
             _serve(folder, project, watched, address)
     except (ProjectError, OSError) as error:
@@ -63,7 +65,7 @@ def annotate(folder: Path, reopen: bool, **given: Any) -> None:
         raise SystemExit(1) from None
 
 
-def _fill_watched_folder(folder: Path, project: Path, reopen: bool) -> WatchedFolder:
+def _fill_watched_folder(folder: Path, project: Path, reopen: bool, by: By) -> WatchedFolder:
     annotators = read_annotators(project, complain)
     locked_out = [annotator for annotator in annotators if annotator.locked_out]
     names = _listed(annotator.name for annotator in locked_out)
@@ -74,7 +76,7 @@ def _fill_watched_folder(folder: Path, project: Path, reopen: bool) -> WatchedFo
     elif locked_out:
         complain(f"Potato offers nothing more to {names}, who emptied the queue. Start with --reopen to change that.")
     labelled = {item_id for annotator in annotators for item_id in annotator.answers}
-    return WatchedFolder(project, ItemFolder(folder, complain), labelled)
+    return WatchedFolder(project, ItemFolder(folder, complain, by), labelled)
 
 
 def _configure(project: Path, watched: WatchedFolder, address: Endpoint, per_item: int | None, key: str | None) -> None:

@@ -6,8 +6,10 @@ import os
 import sqlite3
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,14 @@ import click
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.finished import Feedback
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.sending import Sender
 from otel_runtree.settings import SettingError, resolve, setting
+from otel_runtree.sinks.base import KeepsFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
@@ -33,6 +37,7 @@ _SKIPPED = {
     "no_spans": ("trace", "with log records but no span"),
     "sampled_out": ("trace", "outside the sample"),
     "predicate": ("trace", "that the predicate turned down"),
+    "late_score": ("score", "whose trace is not in the input; a folder or a file as target keeps such scores"),
     "untraced_log": ("log record", "with no trace id"),
     "other_signal": ("request", "of metrics or profiles"),
     "other_kind": ("file", "of valid JSON that holds no trace"),
@@ -112,6 +117,8 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
             raise SettingError(f"cannot use {name} as a target: it is also an input, and items would be appended to it")
     senders = [Sender(name, open_sink(target, sink_settings), stderr.fail) for name, target in targets.items()]
     builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
+    if keepers := [sender for sender in senders if isinstance(sender.sink, KeepsFeedback)]:
+        report.feedback = partial(_keep_feedback, keepers)
     shares_terminal = "-" in targets and sys.stdout.isatty()
     with ExitStack() as stack:
         stack.callback(stderr.progress.clear)
@@ -119,7 +126,11 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
             stack.callback(sender.close)
         try:
             for trace in stack.enter_context(
-                closing(finished_traces(files, settings.by, builder, report, may_fork=True))
+                closing(
+                    finished_traces(
+                        files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True
+                    )
+                )
             ):
                 if shares_terminal:
                     stderr.progress.clear()
@@ -135,6 +146,11 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     sys.exit(1 if stderr.has_failed else 0)
 
 
+def _keep_feedback(senders: list[Sender], feedback: Sequence[Feedback]) -> None:
+    for sender in senders:
+        sender.send_feedback(feedback)
+
+
 def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> None:
     if any(sender.name == "-" and sender.is_given_up for sender in senders):
         # Python flushes the standard output once more at exit, and would complain.
@@ -147,11 +163,13 @@ def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> No
     if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
         return
     for sender in senders:
+        if sender.scores_kept:
+            stderr.say(f"kept {_counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
         if sender.failed:
             stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}, but not the others")
-        elif sender.name != "-":
+        elif sender.name != "-" and (sender.sent or not sender.scores_kept):
             stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}")
-        elif not sender.sent and not sender.is_pipe_closed and not stderr.has_failed:
+        elif sender.name == "-" and not sender.sent and not sender.is_pipe_closed and not stderr.has_failed:
             stderr.say("found nothing to make an item of")
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -14,7 +17,7 @@ from rich.style import Style
 from otel_runtree.cli.terminal import one_line, plain
 from otel_runtree.display import figures
 from otel_runtree.display.outline import OutlineRow, outline
-from otel_runtree.item import Item, RunNode, Turn
+from otel_runtree.item import Agent, Item, RunNode, Score, Turn
 
 _Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""
@@ -31,6 +34,8 @@ _STEP_STYLES = {
     "answer": "bold green",
 }
 _COLUMNS = ("time", "tokens", "cost", "turns")
+# Arguments and schemas are for programs. A person who wants them whole has the viewer.
+_WIDEST_FACT = 160
 # Deeper guides or longer names would push the figures off an ordinary terminal.
 _DEEPEST_DRAWN = 16
 _WIDEST_NAME = 48
@@ -47,6 +52,8 @@ class ItemPrinter:
         self._print([[]] * self.has_drawn + _heading(item))
         self.has_drawn = True
         self._print(_tree(outline(item)))
+        if facts := list(_facts(item)):
+            self._print([[], *facts])
         if item.warnings:
             self._print([[], *_warnings(item)])
         if turns and item.conversation:
@@ -66,6 +73,9 @@ def _heading(item: Item) -> list[_Line]:
     facts = (
         item.id,
         item.service,
+        item.version and f"version {item.version}",
+        item.session_id and item.session_id != item.id and f"session {item.session_id}",
+        item.user_id and f"user {item.user_id}",
         item.started_at,
         item.revision > 1 and f"revision {item.revision}",
         masked and f"{masked:,} masked",
@@ -97,7 +107,40 @@ def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
             (" " + set_cell_size(name, name_width - len(guide)), "bold" if row.kind == "agent" else ""),
             (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
             (aligned(cells), ""),
+            (f"  in {_clip(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
         ]
+
+
+def _facts(item: Item) -> Iterator[_Line]:
+    """What the item knows besides its runs and turns, one fact to a line."""
+    facts = [("tools", f"{agent.id}: {', '.join(names)}") for agent in item.agents if (names := _tool_names(agent))]
+    calls = [run for run in item.run_tree if run.run_type == "llm"]
+    settings = (f"{run.name}: {_pairs(run.parameters)}" for run in calls if run.parameters)
+    facts += [("parameters", text) for text in dict.fromkeys(settings)]
+    if reasons := Counter(run.finish_reason for run in calls if run.finish_reason):
+        facts.append(("finished", ", ".join(f"{reason} ({count})" for reason, count in reasons.items())))
+    if waits := [run.first_token_ms for run in calls if run.first_token_ms is not None]:
+        facts.append(("first token", " to ".join(dict.fromkeys(map(figures.duration, (min(waits), max(waits)))))))
+    facts += [("attribute", _pairs({key: value})) for key, value in item.attributes.items()]
+    facts += [("score", _score(score)) for score in item.scores]
+    facts += [("link", f"{link.run_id} → trace {link.trace_id}, span {link.span_id}") for link in item.links]
+    width = max((len(name) for name, _ in facts), default=0) + 2
+    for name, text in facts:
+        yield [(name.ljust(width), "dim"), (_clip(text, _WIDEST_FACT), "")]
+
+
+def _tool_names(agent: Agent) -> list[str]:
+    return agent.tools or [definition.name for definition in agent.tool_definitions or ()]
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
+
+
+def _score(score: Score) -> str:
+    verdict = " ".join(filter(None, (None if score.value is None else f"{score.value:g}", score.label)))
+    about = ", ".join(filter(None, (score.run_id and f"on {score.run_id}", score.source and f"by {score.source}")))
+    return f"{score.name}: {verdict or 'no value'}{about and f' ({about})'} {score.comment or ''}"
 
 
 def _figures(run: RunNode) -> tuple[str, ...]:
@@ -128,7 +171,7 @@ def _warnings(item: Item) -> Iterator[_Line]:
 
 def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
     who = [_clip(turn.agent_id or turn.speaker, 20) for turn in turns]
-    what = [_clip(turn.step_type, 12) for turn in turns]
+    what = [_clip(turn.step_type, 12) + " (replayed)" * turn.context for turn in turns]
     digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
     margin = digits + who_width + what_width + 6
     yield []

@@ -24,12 +24,13 @@ def reads_paths(command: Command) -> Command:
 
 class ItemReader:
     def __init__(self, given: Mapping[str, Any], builder: ItemBuilder | None = None) -> None:
-        self._by = resolve(ConvertSettings, given).by
+        self._how = resolve(ConvertSettings, given)
         self._builder = builder or ItemBuilder(resolve(ItemSettings, given))
         self.has_failed = False
 
     def read(self, paths: Sequence[str], report: Report) -> Iterator[Item]:
-        return (finished.item for finished in finished_traces(paths, self._by, self._builder, report))
+        traces = finished_traces(paths, self._how.by, self._builder, report, follow_links=self._how.follow_links)
+        return (finished.item for finished in traces)
 
     def fail(self, problem: object) -> None:
         self.has_failed = True

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.dialect import Key
 from otel_runtree.dialects.fields import DEFAULT_PARSERS, Field
+from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.keys import is_usage_key
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
@@ -59,7 +60,7 @@ def dialect_names(span: Span) -> list[str]:
 
     return [
         dialect.name
-        for dialect in DIALECTS
+        for dialect in current_dialects.get().dialects
         if any(starmap(finds, dialect.declared_keys()))
         or (span.origin.scope_name.startswith(dialect.scopes) and (dialect.refine or dialect.rewrite))
     ]

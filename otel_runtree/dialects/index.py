@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
@@ -25,40 +27,52 @@ class FieldIndex(NamedTuple):
     is_framework: bool
 
 
-def _uses() -> dict[str, list[tuple[int, str, Key]]]:
-    """For each attribute name, the fields that it holds, each with its place in the order of preference."""
-    uses: dict[str, list[tuple[int, str, Key]]] = {}
-    for rank, (field, key) in enumerate(pair for dialect in DIALECTS for pair in dialect.declared_keys()):
-        uses.setdefault(key.name, []).append((rank, field, key))
-    return uses
+class DialectSet:
+    """The dialects that spans are read by: any that a user added, which win, and the built-in ones."""
+
+    def __init__(self, added: Sequence[Dialect] = ()) -> None:
+        self.dialects = (*added, *DIALECTS)
+        self._uses: dict[str, list[tuple[int, str, Key]]] = {}
+        """For each attribute name, the fields that it holds, each with its place in the order of preference."""
+        for rank, (field, key) in enumerate(pair for dialect in self.dialects for pair in dialect.declared_keys()):
+            self._uses.setdefault(key.name, []).append((rank, field, key))
+        self._list_prefixes = tuple(name for name in self._uses if name.endswith("."))
+        self.cached_index = lru_cache(maxsize=512)(self.index)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Two builders in one process may have different dialects, so the choice holds only within this block."""
+        token = current_dialects.set(self)
+        try:
+            yield
+        finally:
+            current_dialects.reset(token)
+
+    def index(self, keys: tuple[str, ...], scope: str) -> FieldIndex:
+        names = {key for key in keys if not key.startswith(self._list_prefixes)}
+        takers: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in self._uses}
+        for prefix in self._list_prefixes if len(names) < len(keys) else ():
+            if any(map(methodcaller("startswith", prefix), keys)):
+                is_kept = len(keys) <= _MOST_KEYS_CACHED
+                takers[prefix] = entries_getter(prefix, keys) if is_kept else partial(entries_in, prefix)
+                names.add(prefix)
+
+        sources: dict[str, list[Source]] = {}
+        for _, field, key in sorted(use for name in takers for use in self._uses[name]):
+            if key.beside is None or key.beside in names:
+                source = (key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field])
+                sources.setdefault(field, []).append(source)
+        dialects = [
+            d for d in self.dialects if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)
+        ]
+        is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
+        return FieldIndex(sources, dialects, is_framework)
 
 
-_USES = _uses()
-_LIST_PREFIXES = tuple(name for name in _USES if name.endswith("."))
+BUILT_IN = DialectSet()
+current_dialects = ContextVar("current_dialects", default=BUILT_IN)
 
 
 def index_for(attributes: Attributes, scope: str) -> FieldIndex:
-    keys = tuple(attributes)
-    return _cached_index(keys, scope) if len(keys) <= _MOST_KEYS_CACHED else _index(keys, scope)
-
-
-def _index(keys: tuple[str, ...], scope: str) -> FieldIndex:
-    names = {key for key in keys if not key.startswith(_LIST_PREFIXES)}
-    takers: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in _USES}
-    for prefix in _LIST_PREFIXES if len(names) < len(keys) else ():
-        if any(map(methodcaller("startswith", prefix), keys)):
-            is_kept = len(keys) <= _MOST_KEYS_CACHED
-            takers[prefix] = entries_getter(prefix, keys) if is_kept else partial(entries_in, prefix)
-            names.add(prefix)
-
-    sources: dict[str, list[Source]] = {}
-    for _, field, key in sorted(use for name in takers for use in _USES[name]):
-        if key.beside is None or key.beside in names:
-            source = (key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field])
-            sources.setdefault(field, []).append(source)
-    dialects = [d for d in DIALECTS if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)]
-    is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
-    return FieldIndex(sources, dialects, is_framework)
-
-
-_cached_index = lru_cache(maxsize=512)(_index)
+    keys, dialects = tuple(attributes), current_dialects.get()
+    return dialects.cached_index(keys, scope) if len(keys) <= _MOST_KEYS_CACHED else dialects.index(keys, scope)

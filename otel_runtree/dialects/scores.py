@@ -43,6 +43,19 @@ def evaluations_in(records: Iterable[Record]) -> list[Evaluation]:
     return [found[key] for key in sorted(found, key=lambda key: (found[key].feedback.time_ns, key))]
 
 
+def only_evaluates(span: Span) -> bool:
+    """True for a span that carries a score and is none of the agent's work."""
+    return any(_of_span(span)) and fields_of(span)[0].get("kind") not in _WORK
+
+
+def for_other_traces(records: Iterable[Record]) -> list[LogRecord]:
+    """The scores that linked spans carry, as log records of the traces that they judge."""
+    linking = (record for record in records if type(record) is Span and record.links)
+    return [
+        as_log(one.feedback) for span in linking for one in _of_span(span) if one.feedback.trace_id != span.trace_id
+    ]
+
+
 def as_log(feedback: Feedback) -> LogRecord:
     """The record from which `evaluations_in` reads this feedback back."""
     score = feedback.score

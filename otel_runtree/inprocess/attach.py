@@ -24,6 +24,16 @@ _LIFTED_LIMITS = {
 _attached: list[tuple[object, RunTreeSpanProcessor]] = []
 
 
+def global_tracer_provider() -> Any:
+    """The global provider, which is installed here if there is none yet."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        lifted = {
+            limit: SpanLimits.UNSET for limit, names in _LIFTED_LIMITS.items() if os.environ.keys().isdisjoint(names)
+        }
+        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(**lifted)))
+    return trace.get_tracer_provider()
+
+
 def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **settings: Any) -> RunTreeSpanProcessor:
     """Write one item for each agent run in this process to the targets.
 
@@ -39,12 +49,7 @@ def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **setting
                 return earlier
             lifecycle.shut_down_for_replacement()
     processor = RunTreeSpanProcessor(*targets, **settings)
-    if isinstance(provider, trace.ProxyTracerProvider):
-        lifted = {
-            limit: SpanLimits.UNSET for limit, names in _LIFTED_LIMITS.items() if os.environ.keys().isdisjoint(names)
-        }
-        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(**lifted)))
-        provider = trace.get_tracer_provider()
+    provider = global_tracer_provider()
     if not hasattr(provider, "add_span_processor"):
         log.warning("%s takes no span processors, so no item will be written.", type(provider).__name__)
         return processor

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace, feedback_only
 from otel_runtree.live.counts import Counts
 from otel_runtree.live.outbox import Backlog, MemoryOutbox
 from otel_runtree.live.settings import MB, LiveSettings
 from otel_runtree.live.sink_worker import SinkWorker
-from otel_runtree.sinks.base import Sink
+from otel_runtree.sinks.base import KeepsFeedback, Sink
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
@@ -65,6 +65,15 @@ class Delivery:
                 continue
             wanted = traces if worker.needs_spans else [FinishedTrace(trace.item) for trace in traces]
             worker.outbox.put(wanted, now + worker.settle_seconds)
+
+    def post_feedback(self, feedback: Sequence[Feedback], now: float) -> None:
+        """Queue late scores for the sinks that can keep them beside their items."""
+        for worker in self.workers if feedback else ():
+            if isinstance(worker.sink, KeepsFeedback):
+                worker.outbox.put([feedback_only(feedback)], now)
+            else:
+                message = f"{worker.name} cannot take a score that came after its item; a folder or a file can"
+                self._counts.warn("dropped", "late_score", message, len(feedback))
 
     def wake(self) -> None:
         for worker in self.workers:

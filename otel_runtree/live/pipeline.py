@@ -124,6 +124,7 @@ class Pipeline:
                     store.forget(release.trace_id, now)
                 else:
                     store.mark(release.trace_id, release.written, None if release.stays_open else now)
+            self.delivery.post_feedback([one for release in releases for one in release.feedback], now)
             self.delivery.post([release.finished for release in releases if release.finished], now)
         self._uncommitted = []
         self.delivery.wake()

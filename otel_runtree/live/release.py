@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from otel_runtree.build import ItemBuilder
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.live.counts import Counts
 from otel_runtree.live.store import LastRelease, Loss, StoredTrace
 from otel_runtree.live.topology import Topology, has_new_entries
@@ -41,6 +41,7 @@ class Release:
     error: str | None = None
     stays_open: bool = False
     has_running_spans: bool = False
+    feedback: Sequence[Feedback] = ()
 
     def count(self, counts: Counts) -> None:
         counts.add("released", self.reason)
@@ -86,8 +87,10 @@ class Releaser:
         with self.while_building(trace_id):
             built = self.builder.build(trace)
         if isinstance(built, FinishedTrace):
-            return Release(trace_id, reason, LastRelease(last.revision + 1, len(stored.entries), part), built)
-        return Release(trace_id, reason, unchanged, skipped=built.reason)
+            written = LastRelease(last.revision + 1, len(stored.entries), part)
+            return Release(trace_id, reason, written, FinishedTrace(built.item, built.spans), feedback=built.feedback)
+        skipped = None if built.feedback else built.reason
+        return Release(trace_id, reason, unchanged, skipped=skipped, feedback=built.feedback)
 
 
 def _waits_for_parent(reason: str, topology: Topology, may_wait: Callable[[], bool]) -> bool:

@@ -11,7 +11,7 @@ from otel_runtree.live.counts import Counts, describe, log
 from otel_runtree.live.outbox import BATCH, Outbox, QueuedItem
 from otel_runtree.live.untraced import start_thread, untraced
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import Sink, Unavailable
+from otel_runtree.sinks.base import KeepsFeedback, Sink, Unavailable
 
 # A flush has only seconds, so it shortens the back-off to this. It still honours Retry-After.
 _BACKOFF_WHILE_FLUSHING = 0.5
@@ -135,14 +135,17 @@ class SinkWorker:
     def _deliver(self, queued: QueuedItem) -> bool:
         """Return False if the sink is now paused."""
         try:
-            self.sink.write(queued.trace)
+            if queued.trace.feedback and isinstance(self.sink, KeepsFeedback):
+                self.sink.write_feedback(queued.trace.feedback)
+            else:
+                self.sink.write(queued.trace)
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
             if retry.is_retryable(error):
                 return self._fail(queued, error)
             self._refuse(queued, str(error))
         else:
             self._delivered.append(queued)
-            self._counts.add("delivered", self.name)
+            self._counts.add("delivered", self.name, 0 if queued.trace.feedback else 1)
             if self._history.is_failing:
                 log.info("%s takes items again.", self.name)
             self._history.succeeded(queued.trace.item.id)

@@ -15,7 +15,7 @@ from typing import Protocol, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.live.packed_list import PackedList
-from otel_runtree.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span
+from otel_runtree.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span, is_score
 
 
 class Loss(Struct, frozen=True, tag="loss"):
@@ -57,6 +57,9 @@ class TraceTotals(Struct, gc=False):
                     self.top = TopSpan.ROOT
                 elif entry.flags & FLAG_PARENT_IS_REMOTE:
                     self.top = max(self.top, TopSpan.REMOTE)
+        # A late score has no root to wait for. If it is an early one instead, its trace's spans follow as usual.
+        if self.records == len(entries) and all(map(is_score, entries)):
+            self.top = max(self.top, TopSpan.REMOTE)
 
 
 class LastRelease(Struct, gc=False):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from otel_runtree.live.store import Loss, StoredTrace, TraceEntry
-from otel_runtree.span import LogRecord, Record, Span
+from otel_runtree.span import LogRecord, Record, Span, is_score
 
 
 class Topology:
@@ -34,7 +34,7 @@ class Topology:
         self.is_under_remote_parent = not self.has_root and any(span.parent_is_remote for span in orphans)
         # Without a root, a remote parent belongs to another service, so it is not waited for.
         is_remote_only = bool(orphans) and all(span.parent_is_remote for span in orphans)
-        self.has_gap = bool(orphans) if self.has_root else not is_remote_only
+        self.has_gap = bool(orphans) if self.has_root else not (is_remote_only or all(map(is_score, entries)))
         """True if a parent is missing that may yet arrive."""
 
     def part_name(self) -> str:

@@ -8,12 +8,13 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from otel_runtree.build import ItemBuilder, ItemSettings
+from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs
+from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs, spans_to_build
 from otel_runtree.offline.file_loader import FileLoader
 from otel_runtree.offline.inputs import Input, inputs_of
+from otel_runtree.offline.links import Caller, callers_of
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
@@ -40,27 +41,45 @@ class ConvertError(ValueError):
 def convert(
     *paths: str | os.PathLike[str],
     by: By | None = None,
+    follow_links: bool | None = None,
     on_error: Callable[[Unreadable], object] | None = None,
     **settings: Any,
 ) -> Iterator[Item]:
     """The items of the traces in these files and folders, in the order in which the traces started.
 
-    `by="session"` makes one item of the traces that share a session id. Unreadable input does not stop the rest: all
-    other items come first, and then ConvertError is raised. If `on_error` is given, it is instead called with each
-    problem as that is found.
+    `by="session"` makes one item of the traces that share a session id, and `follow_links` one of a trace and the
+    workers that it started. Unreadable input does not stop the rest: all other items come first, and then ConvertError
+    is raised. If `on_error` is given, it is instead called with each problem as that is found.
     """
     reject_unknown(settings, ItemSettings)
-    by = resolve(ConvertSettings, {"by": by}).by
-    builder = ItemBuilder(resolve(ItemSettings, settings))
+    how = resolve(ConvertSettings, {"by": by, "follow_links": follow_links})
+    return _items(paths, how, ItemBuilder(resolve(ItemSettings, settings)), on_error)
+
+
+def load(
+    *paths: str | os.PathLike[str], by: By = "trace", on_error: Callable[[Unreadable], object] | None = None
+) -> Iterator[Item]:
+    """The stored items in these files and folders, each in its newest revision and with its late scores.
+
+    Nothing is sampled or redacted, and no `OTEL_RUNTREE_*` variable applies. Any traces among the files are converted
+    with the default settings. `by` and `on_error` are those of `convert`.
+    """
+    how = resolve(ConvertSettings, {"by": by, "follow_links": False})
+    return _items(paths, how, ItemBuilder(ItemSettings(), changes_stored=False), on_error)
+
+
+def _items(
+    paths: Sequence[str | os.PathLike[str]],
+    how: ConvertSettings,
+    builder: ItemBuilder,
+    on_error: Callable[[Unreadable], object] | None,
+) -> Iterator[Item]:
     problems: list[Unreadable] = []
-
-    def items() -> Iterator[Item]:
-        report = Report(on_error or problems.append)
-        yield from (finished.item for finished in finished_traces(paths, by, builder, report))
-        if problems:
-            raise ConvertError(*problems)
-
-    return items()
+    report = Report(on_error or problems.append)
+    for finished in finished_traces(paths, how.by, builder, report, follow_links=how.follow_links):
+        yield finished.item
+    if problems:
+        raise ConvertError(*problems)
 
 
 def finished_traces(
@@ -69,13 +88,14 @@ def finished_traces(
     builder: ItemBuilder,
     report: Report,
     *,
+    follow_links: bool = False,
     may_fork: bool = False,
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:
         FileLoader(store, report).load(inputs_of(paths, report))
-        done = 0
-        for job, outcome in _outcomes(store, by, builder, may_fork):
+        done, callers = 0, _callers(store, report) if follow_links else {}
+        for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):
             done += job.entries
             report.progress("converting", done, store.entries)
             if isinstance(outcome, FinishedTrace):
@@ -83,13 +103,36 @@ def finished_traces(
             elif isinstance(outcome, Unreadable):
                 report.error(outcome)
             else:
-                report.skipped[outcome.reason] += 1
+                _report_skipped(job, outcome, report)
 
 
-def _outcomes(store: RecordStore, by: By, builder: ItemBuilder, may_fork: bool) -> Iterator[tuple[Job, Outcome]]:
+def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
+    callers, ambiguous = callers_of(spans_to_build(store.load(group)) for group in store.groups())
+    if ambiguous:
+        cause = f"{ambiguous:,} of the traces link to several others, and so stay items of their own"
+        report.notice(Unreadable("--follow-links", cause))
+    elif not callers:
+        report.notice(Unreadable("--follow-links", "no span links to another trace whose spans are in the input"))
+    return callers
+
+
+def _report_skipped(job: Job, skipped: Skipped, report: Report) -> None:
+    # The scores that judge other traces were added to those when the files were read.
+    feedback = [one for one in skipped.feedback if one.trace_id == job.groups[0].key]
+    if not skipped.feedback:
+        report.skipped[skipped.reason] += 1
+    elif feedback and report.feedback:
+        report.feedback(feedback)
+    else:
+        report.skipped["late_score"] += len(feedback)
+
+
+def _outcomes(
+    store: RecordStore, todo: Iterator[Job], builder: ItemBuilder, may_fork: bool
+) -> Iterator[tuple[Job, Outcome]]:
     build_one = partial(build, store=store, builder=builder)
     if may_fork and store.entries >= _MIN_ENTRIES_TO_FORK:
         from otel_runtree.offline.workers import in_workers
 
-        return in_workers(build_one, jobs(store, by))
-    return ((job, build_one(job)) for job in jobs(store, by))
+        return in_workers(build_one, todo)
+    return ((job, build_one(job)) for job in todo)

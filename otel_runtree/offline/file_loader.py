@@ -10,6 +10,8 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import IO
 
+from otel_runtree.dialects.scores import for_other_traces
+from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.inputs import Input
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
@@ -36,6 +38,7 @@ class FileLoader:
     def load(self, inputs: Sequence[Input]) -> None:
         sizes = [_size(source) for source in inputs]
         self._total = None if None in sizes else sum(filter(None, sizes))
+        self._store.late_scores = LateScores({source.path.parent for source in inputs if source.path})
         with self._cleanup:
             for source in inputs:
                 self._read_file(source)
@@ -104,7 +107,7 @@ class FileLoader:
 
     def _add(self, batch: Batch) -> None:
         found = batch.found
-        self._store.add([*found.records, *found.items], batch.size)
+        self._store.add([*found.records, *for_other_traces(found.records), *found.items], batch.size)
         self._report.skipped["untraced_log"] += found.untraced
         if not found.rejected:
             return

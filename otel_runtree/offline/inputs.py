@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_runtree import late_scores
 from otel_runtree.offline.report import Report
 from otel_runtree.sources import transcripts
 from otel_runtree.span import Unreadable
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
+# Late scores are joined to the items that they belong to, and are no input by themselves.
+_NOT_INPUT = ("__MACOSX", late_scores.FOLDER)
 
 
 class Input(NamedTuple):
@@ -51,7 +54,7 @@ def _walk(top: Path, report: Report) -> Iterator[Path]:
 
     for folder, folders, names in os.walk(top, onerror=unreadable):
         # Names that start with a dot are files that a sink is still writing, or other tools' own folders.
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_INPUT)
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if transcripts.is_companion(path):
                 continue

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from otel_runtree.finished import Feedback
 from otel_runtree.span import Unreadable
 
 
@@ -23,5 +24,7 @@ class Report:
     """The stage ("reading" bytes or "converting" traces), how much of it is done, and of how much if that is known."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many things gave no item, by reason."""
+    feedback: Callable[[Sequence[Feedback]], object] | None = None
+    """Called with scores whose trace is not in the input. Without it they are counted as skipped."""
     has_items: bool = False
     """True if the caller has read items from other files of the same input."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import Refused, Sink, Unavailable
+from otel_runtree.sinks.base import KeepsFeedback, Refused, Sink, Unavailable
 from otel_runtree.sinks.lines import PipeClosed
 
 # A target can give a different reason for every item that it refuses, which would flood the terminal.
@@ -19,7 +19,7 @@ class Sender:
 
     def __init__(self, name: str, sink: Sink, on_error: Callable[[str], object]) -> None:
         self.name, self.sink = name, sink
-        self.sent = self.failed = 0
+        self.sent = self.failed = self.scores_kept = 0
         self.is_given_up = self.is_pipe_closed = False
         self._on_error = on_error
         self._reported: set[str] = set()
@@ -40,6 +40,15 @@ class Sender:
             )
         else:
             self.sent += 1
+
+    def send_feedback(self, feedback: Sequence[Feedback]) -> None:
+        assert isinstance(self.sink, KeepsFeedback)
+        try:
+            self.sink.write_feedback(feedback)
+        except (Refused, Unavailable) as error:
+            self._report_once(str(error))
+        else:
+            self.scores_kept += len(feedback)
 
     def close(self) -> None:
         if close := getattr(self.sink, "close", None):

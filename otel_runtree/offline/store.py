@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple, TypeAlias
 
 from otel_runtree.item import Item
+from otel_runtree.late_scores import LateScores
 from otel_runtree.span import LogRecord, Record, Span, Unreadable
 
 InputRecord: TypeAlias = Record | Item | Unreadable
@@ -43,6 +44,7 @@ class RecordStore:
 
     def __init__(self) -> None:
         self.entries = 0
+        self.late_scores = LateScores()
         self._in_memory: defaultdict[str, list[InputRecord]] = defaultdict(list)
         self._bytes_in_memory = 0
         self._item_ranks: dict[str, int] = {}

@@ -16,21 +16,35 @@ from typing import NamedTuple
 from otel_runtree.file_changes import FileVersions, changed, file_versions
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
+from otel_runtree.offline.building import By
 from otel_runtree.offline.convert import convert
 from otel_runtree.potato.project import LABELLED, WATCHED_FOLDER, replace_file
 from otel_runtree.sources.items import read_item
 from otel_runtree.span import Unreadable
+from otel_runtree.tree.sessions import join_session, session_id_of
 
 
 class ItemFolder:
     """The item files at and beneath a folder, without hidden ones."""
 
-    def __init__(self, folder: Path, on_error: Callable[[object], None]) -> None:
-        self._folder, self._on_error = folder, on_error
+    def __init__(self, folder: Path, on_error: Callable[[object], None], by: By = "trace") -> None:
+        self._folder, self._on_error, self._by = folder, on_error, by
+        self._sessions: dict[str, dict[str, Item]] = {}
         self._seen: FileVersions = {}
 
     def changed_items(self) -> Iterator[Item]:
-        """The items of each file that is new or has changed since the last call."""
+        """The items of each file that is new or has changed since the last call, or their whole sessions."""
+        grown: dict[str, dict[str, Item]] = {}
+        for item in self._changed_traces():
+            if self._by == "session" and (session_id := session_id_of(item)):
+                members = grown[session_id] = self._sessions.setdefault(session_id, {})
+                members[item.id] = max(item, members.get(item.id, item), key=lambda one: one.revision)
+            else:
+                yield item
+        for session_id, members in grown.items():
+            yield join_session(session_id, list(members.values()))
+
+    def _changed_traces(self) -> Iterator[Item]:
         before, self._seen = self._seen, file_versions([str(self._folder)])
         if paths := changed(before, self._seen):
             # The items in the folder were sampled when they were written, so sampling settings do not apply again.

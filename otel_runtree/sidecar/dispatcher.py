@@ -222,6 +222,7 @@ class Dispatcher:
         """Return the totals with which the trace is open again, if it is."""
         if not (release := outcome.release):
             return []
+        self.delivery.post_feedback(release.feedback, now)
         for worker, outbox in self._outboxes if outcome.item else ():
             packed = (worker.needs_spans and outcome.item_with_spans) or outcome.item
             outbox.put_packed(outcome.item_id, packed, now + worker.settle_seconds)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace
 
 
 @runtime_checkable
@@ -24,6 +25,13 @@ class Sink(Protocol):
     """
 
     def write(self, trace: FinishedTrace) -> None: ...
+
+
+@runtime_checkable
+class KeepsFeedback(Protocol):
+    """One of our own sinks that can keep scores beside the items that it has already written."""
+
+    def write_feedback(self, feedback: Sequence[Feedback]) -> None: ...
 
 
 class Refused(Exception):

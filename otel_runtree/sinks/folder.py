@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.sinks.base import Unavailable
-from otel_runtree.sinks.lines import open_in_folder
+from otel_runtree.sinks.lines import keep_feedback, open_in_folder
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
@@ -45,3 +46,6 @@ class FolderSink:
             with suppress(OSError):
                 Path(draft).unlink()
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
+
+    def write_feedback(self, feedback: Sequence[Feedback]) -> None:
+        keep_feedback(Path(self.name), feedback)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from io import FileIO
 from pathlib import Path
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree import late_scores
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.sinks.base import Refused, Unavailable
 
 
@@ -40,6 +42,17 @@ class LinesSink:
                 _append(file, trace.item.to_json() + b"\n")
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
+
+    def write_feedback(self, feedback: Sequence[Feedback]) -> None:
+        keep_feedback(Path(self.name).parent, feedback)
+
+
+def keep_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
+    try:
+        for one in feedback:
+            late_scores.store(folder, one)
+    except OSError as error:
+        raise Unavailable(f"cannot write to {folder / late_scores.FOLDER}: {error.strerror}") from error
 
 
 def open_in_folder(path: str, mode: str) -> FileIO:

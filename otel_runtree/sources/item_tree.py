@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from otel_runtree.cycles import parent_cycles
-from otel_runtree.item import Item, ItemWarning, RunNode
+from otel_runtree.item import Item, ItemWarning, RunNode, set_turn_ranges
 
 # Potato's page goes blank at a depth of about 350.
 MAX_DEPTH = 300
@@ -22,7 +22,7 @@ def repair_item_tree(item: Item) -> None:
     _make_ids_unique(item, repairs)
     item.run_tree = _one_tree(item, repairs)
     _place_turns(item, repairs)
-    _set_ranges(item)
+    set_turn_ranges(item)
     item.warnings = [*item.warnings, *(ItemWarning(code="mended_item", message=one) for one in dict.fromkeys(repairs))]
 
 
@@ -116,13 +116,3 @@ def _place_turns(item: Item, repairs: list[str]) -> None:
                 repairs.append("Turns that named an unknown run were moved to the nearest known one.")
             around = (run_id for (first, last), run_id in ranges if first <= index <= last)
             turn.run_id = next(around, item.run_tree[0].id)
-
-
-def _set_ranges(item: Item) -> None:
-    indexes: dict[str | None, list[int]] = defaultdict(list)
-    for index, turn in enumerate(item.conversation):
-        indexes[turn.run_id].append(index)
-    for node in reversed(item.run_tree):
-        covered = indexes[node.id]
-        node.turn_range = (min(covered), max(covered)) if covered else None
-        indexes[node.parent_id] += node.turn_range or ()

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
-from otel_runtree.jsontext import is_shallow
+from otel_runtree.jsontext import is_shallow, loads
 from otel_runtree.otlp.fields import Row, describe, first, number
 from otel_runtree.sources.item_tree import repair_item_tree
 
@@ -38,6 +38,16 @@ _STEP_TYPES = {
     "human": "user",
     "system": "system",
 }
+
+
+def parse_item(text: str | bytes) -> Item:
+    line = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    if item := read_own_line(line):
+        return item
+    row = loads(line)
+    if not isinstance(row, dict) or not row.keys() & {"conversation", "run_tree"}:
+        raise ValueError("this is not an item, which is a JSON object with a conversation or a run_tree")
+    return read_item(row)
 
 
 def read_own_line(line: bytes | bytearray) -> Item | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -56,6 +56,28 @@ def repair(runs: list[Run], decisions: Decisions) -> Rooted:
             run.warn("missing_parent", "This span's parent is missing, so it was placed by its time.")
             decisions.note("moved", Rule.MISSING_PARENT, run, run.parent)
     return Rooted(root, runs if root.spans else [root, *runs], complete)
+
+
+def hang_workers(
+    parts: Mapping[str, Rooted], callers: Mapping[str, tuple[str, str]], decisions: Decisions
+) -> list[Rooted]:
+    """Hang each trace that has a caller under that span, and return the trees that remain. The keys are trace ids."""
+    callers = {worker: caller for worker, caller in callers.items() if worker in parts and caller[0] in parts}
+    if not callers:
+        return list(parts.values())
+    by_span = {(trace_id, run.id): run for trace_id, part in parts.items() for run in part.runs}
+    families: dict[str, list[Rooted]] = {trace_id: [] for trace_id in parts if trace_id not in callers}
+    for trace_id, part in parts.items():
+        top = trace_id
+        if caller := callers.get(trace_id):
+            decisions.move(Rule.LINKED, part.root, by_span.get(caller) or parts[caller[0]].root)
+        while top in callers:
+            top = callers[top][0]
+        families[top].append(part)
+    return [
+        Rooted(parts[top].root, [run for part in family for run in part.runs], all(part.complete for part in family))
+        for top, family in families.items()
+    ]
 
 
 def made_up_root(name: str, tops: Sequence[Run]) -> Run:

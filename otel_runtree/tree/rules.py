@@ -12,6 +12,7 @@ class Rule(Enum):
     NAMES_AN_AGENT = "it names an agent that its parent does not"
     RECURRING_LIBRARY_SPAN = "it recurs, and comes from the library that records the model calls"
     MISSING_PARENT = "its parent is missing, so it was placed by its time"
+    LINKED = "its trace has a link to that span, and links are followed"
     ROLL_UP = "it is a model span around several model calls, so it is the loop that made them"
     INSIDE_MODEL_CALL = "it is work of its own that was recorded inside a model span"
     FOLLOWS_ITS_REQUEST = "it belongs beside the model call that asked for it"

@@ -28,13 +28,13 @@ def total(tree: Tree, prices: Prices) -> None:
             if run.usage.cost_usd is None and run.model not in unpriced_models:
                 unpriced_models.add(run.model)
                 run.warn("unpriced_model", f"No price is known for {run.model or 'a call that names no model'}.")
-            run.total = _sum(run.total if is_model_call else None, run.usage)
+            run.total = summed(run.total if is_model_call else None, run.usage)
         elif run.kind == "llm" and not run.total and run.status != "error" and _was_made(run):
             run.total = Usage(unpriced_calls=1)
             if counted:
                 run.warn("missing_usage", "This model call recorded no usage, so the totals are too low.")
         if run.total and run.parent:
-            run.parent.total = _sum(run.parent.total, run.total)
+            run.parent.total = summed(run.parent.total, run.total)
 
 
 def rounded(usage: Usage | None) -> Usage | None:
@@ -84,7 +84,7 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
     return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
 
 
-def _sum(one: Usage | None, other: Usage) -> Usage:
+def summed(one: Usage | None, other: Usage) -> Usage:
     if one is None:
         return other
     return Usage(
