@@ -87,7 +87,7 @@ class ItemBuilder:
         self._redactor = Redactor(settings)
         self.dialects = DialectSet(added) if (added := custom.declared(settings.dialects)) else BUILT_IN
 
-    def build(self, trace: Trace, workers: Sequence[Trace] = ()) -> FinishedTrace | Skipped:
+    def build(self, trace: Trace, *workers: Trace) -> FinishedTrace | Skipped:
         """`workers` are traces that this one started. Each hangs under its `caller`."""
         item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
         losses = [*trace.losses, *(loss for worker in workers for loss in worker.losses)]

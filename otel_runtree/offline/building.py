@@ -90,7 +90,7 @@ def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
             return builder.adopt(items[0])
         if not traces[0].records:
             return Unreadable(place, "none of its spans could be read")
-        return builder.build(traces[0], traces[1:])
+        return builder.build(*traces)
     except Exception as error:
         return Unreadable(place, f"it could not be converted: {error!r}")
 
