@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from io import BufferedReader
+from io import BufferedReader, FileIO
 
 import msgspec
 
@@ -25,7 +25,7 @@ class NotItemLines(Exception):
 class ItemLines:
     """The items of an open file. `read_to` and `checksum` cover what has been read, to resume from when it grows."""
 
-    def __init__(self, file: BufferedReader, read_to: int = 0, checksum: int = 0) -> None:
+    def __init__(self, file: BufferedReader[FileIO], read_to: int = 0, checksum: int = 0) -> None:
         self._file, self.read_to, self.checksum = file, read_to, checksum
         self.has_partial_line = False
 
