@@ -28,6 +28,7 @@ from otel_runtree.settings import setting
 from otel_runtree.span import Record, Span, Trace
 from otel_runtree.tree.agents import find_agents
 from otel_runtree.tree.calls import join_calls
+from otel_runtree.tree.checks import check
 from otel_runtree.tree.compose import compose, scores_of
 from otel_runtree.tree.decisions import Decisions
 from otel_runtree.tree.failures import describe_failures
@@ -37,11 +38,12 @@ from otel_runtree.tree.history import separate_history
 from otel_runtree.tree.kinds import runs_of
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
+from otel_runtree.tree.order import order_model_calls
 from otel_runtree.tree.repair import hang_workers, made_up_root, repair
 from otel_runtree.tree.totals import total
 from otel_runtree.tree.twins import merge_twins
 
-_STEPS = (merge_twins, separate_history, join_calls, find_agents, describe_failures)
+_STEPS = (merge_twins, order_model_calls, separate_history, join_calls, find_agents, describe_failures)
 # The title stands in lists and in Potato's header, and the whole question is in the conversation anyway.
 _LONGEST_TITLE = 1000
 NO_WORK = ("no_spans", "no_agent_work")
@@ -162,12 +164,13 @@ class ItemBuilder:
         if not any(run.kind == "agent" for run in tree.runs):
             return Skipped("no_agent_work")
         total(tree, self._prices)
-        conversation = narrate(tree)
+        conversation = narrate(tree, is_complete=is_complete)
+        check(tree, conversation)
         shown = fold(tree, self._settings.detail)
         if heading.joins_traces and _has_failed_turn(tree):
             shown[0].status = "error"
         nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces or heading.has_workers)
-        item = compose(tree.runs, nodes, conversation.turns, self._settings.keep_attributes)
+        item = compose(tree, nodes, conversation.turns, self._settings.keep_attributes)
         if heading.evaluations:
             item.scores = scores_of(tree.runs, heading.evaluations)
         _add_heading(item, heading, is_complete)

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from otel_runtree.build import Heading, ItemBuilder, ItemSettings, Skipped
 from otel_runtree.cycles import parent_cycles
-from otel_runtree.dialects.audit import WatchedAttributes, dialect_names, is_declared, unread_events
+from otel_runtree.dialects.audit import WatchedAttributes, dialect_names, unread_events
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.keys import is_declared
 from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.read import read_facts
@@ -178,7 +179,7 @@ class _Report:
                 self._describe(report, *owner)
                 report.unread_attributes = [label(key) for key in unread[id(span)] if not is_declared(key)]
                 report.unneeded_attributes = [label(key) for key in unread[id(span)] if is_declared(key)]
-                report.unread_events = [self._redactor.name(name) for name in unread_events(span)]
+                report.unread_events = [self._redactor.name(name) for name in unread_events(owner[1].fields)]
             else:
                 report.decisions = [DecisionReport("ignored", self._named(Rule.NOT_WORK))]
             explanation.spans.append(report)
@@ -215,7 +216,8 @@ class _Report:
         if facts:
             contents = _contents(facts) if self._item else ()
             report.messages = [self._message(self.merged_runs[facts], *content) for content in contents]
-            report.usage = facts.usage or (facts.fields.usage() if facts.fields.has_usage() else None)
+            stated = facts.fields.usage() if facts.fields.has_usage() and not facts.usage else None
+            report.usage = stated.plain() if stated else facts.usage
         report.usage_counted = run.usage if is_own and self._item else None
         for action, rule, _, other in self._decisions_on.get(facts or run, ()):
             if action != "usage_ignored" or report.usage:

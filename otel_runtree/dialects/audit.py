@@ -5,19 +5,14 @@ from __future__ import annotations
 from itertools import starmap
 from typing import Any
 
-from msgspec.structs import replace
-
-from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.dialect import Key
+from otel_runtree.dialects.discovery import is_read
+from otel_runtree.dialects.events import BODY
 from otel_runtree.dialects.fields import DEFAULT_PARSERS, Field
 from otel_runtree.dialects.index import current_dialects
-from otel_runtree.dialects.keys import is_usage_key
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.span import Attributes, Span
-
-_DECLARED = {key.name for dialect in DIALECTS for _, key in dialect.declared_keys()}
-_DECLARED_LISTS = tuple(name for name in _DECLARED if name.endswith("."))
 
 
 class WatchedAttributes(dict[str, Any]):
@@ -66,17 +61,12 @@ def dialect_names(span: Span) -> list[str]:
     ]
 
 
-def is_declared(key: str) -> bool:
-    """True if some dialect would read the attribute if it needed that field."""
-    return key in _DECLARED or key.startswith(_DECLARED_LISTS) or is_usage_key(key)
-
-
-def unread_events(span: Span) -> list[str]:
+def unread_events(fields: FieldReader) -> list[str]:
     """The names of the events and log records that give the span no field."""
-    hooks = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
+    is_discovered = any(key.startswith(BODY) for sources in fields.sources.values() for key, _, _ in sources)
     unread = (
-        event.name
-        for event in span.events
-        if event.name != "exception" and not any(hook(replace(span, events=[event])) for hook in hooks)
+        one
+        for one in fields.span.events
+        if not (is_read(fields.span, one) or (is_discovered and BODY in one.attributes))
     )
-    return list(dict.fromkeys(unread))
+    return list(dict.fromkeys(event.name for event in unread))

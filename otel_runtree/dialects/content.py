@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, Literal
 
 from otel_runtree.dialects.formats import KEYED_PARTS, TYPED_PARTS
 from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.formats.openai import listed_call
 from otel_runtree.dialects.formats.parts import Json, Part, Reasoning, Result
-from otel_runtree.dialects.message import Call, Message
+from otel_runtree.dialects.message import Call, Message, join_pieces
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import HIDDEN, as_json, first, text_or_none
 
-# A result that is an object with one of these keys, and otherwise only bookkeeping, is the value under that key.
+# A result that is an object with one of these keys, and otherwise only bookkeeping, may be the value under that key.
 _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "response")
-_BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "structuredContent", "meta", "_meta", "toolUseId"})
+_BOOKKEEPING = frozenset({"kwargs", "isError", "is_error", "toolUseId"})
 _CALL_ID_KEYS = frozenset({"tool_call_id", "toolUseId", "tool_use_id", "call_id"})
+_MESSAGE_KEYS = (
+    _CALL_ID_KEYS
+    | _BOOKKEEPING
+    | {"content", "type", "name", "id", "status", "artifact", "cache_control"}
+    | {"additional_kwargs", "response_metadata"}
+)
+_TYPED_VALUE_KEYS = frozenset({"type", "value", "providerOptions"})
+_BLOCK_START = re.compile(r"""\[?\{\s*["']|\[?[A-Z]\w*\(\w+=""")
 _PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
 _MEDIA_TYPES = ("file", "document", "image", "audio")
 _MEDIA_BODIES = frozenset({"mime_type", "mimeType", "media_type", "mediaType", "base64", "source_type"})
@@ -45,22 +55,45 @@ def parts_of(content: Any) -> list[Part]:
     return parts
 
 
-def sorted_parts(content: Any) -> tuple[list[Message], str, str, list[Call]]:
-    """The results, the text, the reasoning and the calls in a message's content."""
+def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message], str, str, list[Call]]:
+    """The results, the untrimmed text, the reasoning and the calls in a message's content."""
     results: list[Message] = []
     calls: list[Call] = []
-    texts, thoughts = [], []
-    for part in parts_of(content):
+    texts: list[list[str]] = [[]]
+    thoughts = []
+    for part in _with_blocks_read(parts_of(content)) if is_reply else parts_of(content):
         if type(part) is str:
             if len(part) > 20 or part not in HIDDEN:
-                texts.append(part)
-        elif type(part) is Call:
+                texts[-1].append(part)
+            continue
+        if type(part) is Call:
             calls.append(part)
         elif type(part) is Result:
             results.append(result_message(part))
         elif type(part) is Reasoning:
-            thoughts.append(text_of(part.text))
-    return results, "\n".join(texts).strip(), "\n\n".join(thoughts).strip() if thoughts else "", calls
+            thoughts.append(sorted_parts(part.text)[1])
+        # Texts on either side of another part are never chunks of one text.
+        texts += [[]] if texts[-1] else []
+    stretches = [join_pieces(one, "\n") if is_reply else "\n".join(one) for one in texts if one]
+    return results, "\n".join(stretches), join_pieces(thoughts, "\n\n").strip() if thoughts else "", calls
+
+
+def _with_blocks_read(parts: list[Part]) -> list[Part]:
+    """Instrumentations write a block that they do not know into the text, as JSON or as a repr."""
+    read: list[Part] = []
+    for part in parts:
+        if (
+            type(part) is str
+            and _BLOCK_START.match(part)
+            and are_parts(blocks := object_in(part) if part[0].isupper() else decoded(part))
+        ):
+            inner = parts_of(blocks)
+            # A model's own JSON answer may have a `text` or a `type` too, but holds no call and no reasoning.
+            if any(type(one) is Reasoning or (type(one) is Call and one.name) for one in inner):
+                read += inner
+                continue
+        read.append(part)
+    return read
 
 
 def are_parts(value: Any) -> bool:
@@ -75,6 +108,8 @@ def is_part(value: Json) -> bool:
     kind = value.get("type")
     if type(kind) is str:
         return kind in TYPED_PARTS
+    if "tool.name" in value:
+        return True
     return len(value) == 1 and ("text" in value or "json" in value or next(iter(value)) in KEYED_PARTS)
 
 
@@ -90,38 +125,49 @@ def _part(part: Json) -> Part:
                 return reader(value)
     if type(text := part.get("text")) is str:
         return Reasoning(text) if part.get("thought") else text
+    # Genkit's reasoning and any-agent's calls have no type.
+    if "tool.name" in part or type(part.get("reasoning")) is str:
+        return listed_call(part) if "tool.name" in part else Reasoning(part["reasoning"])
     return as_json(part.get("json", part)) if part.keys() - {"type"} else None
 
 
 def text_of(content: Any) -> str:
-    return sorted_parts(content)[1]
+    return sorted_parts(content)[1].strip()
 
 
 def result_message(result: Result) -> Message:
-    text, failed = result_text(result.value)
+    text, failed, verbatim = _opened_result(result.value, result.is_wrapped)
     call_id, name = text_or_none(result.call_id), text_or_none(result.tool_name)
-    return Message("tool", text, "", (), call_id, name, failed or result.failed)
+    return Message("tool", text, "", (), call_id, name, failed or result.failed, False, verbatim)
 
 
-def result_text(recorded: Any) -> tuple[str, bool]:
-    """A tool's result without its envelopes, and whether one of them flags it as a failure."""
-    failed = False
+def result_text(recorded: Any) -> str:
+    """A tool's or an agent's result, without anything that looks like an envelope."""
+    return _opened_result(recorded, is_wrapped=True)[0]
+
+
+def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
+    """The bare text, whether an envelope flags a failure, and the text before the first envelope that is in doubt."""
+    failed, verbatim = False, ""
     while True:
         value = decoded(recorded)
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if len(value) < 20 and value in HIDDEN else value.strip(), failed
+            return "" if len(value) < 20 and value in HIDDEN else value.strip(), failed, verbatim
         if _are_result_parts(value):
-            return _parts_text(value, failed)
+            text, flagged, inner = _parts_result(value)
+            return text, failed or flagged, verbatim or inner
         if type(value) is not dict:
             break
-        is_envelope, inner, flagged = _opened(unwrapped(value))
+        certainty, inner, flagged = _opened(unwrapped(value))
         failed |= flagged
-        if not is_envelope:
+        if certainty == "no":
             break
-        recorded = inner
-    return "" if value is None else as_recorded(recorded, value), failed
+        if certainty == "maybe" and not (is_wrapped or verbatim):
+            verbatim = as_recorded(recorded, value)
+        recorded, is_wrapped = inner, is_wrapped and certainty == "yes"
+    return "" if value is None else as_recorded(recorded, value), failed, verbatim
 
 
 def as_recorded(recorded: Any, value: Any) -> str:
@@ -141,29 +187,31 @@ def _has_body(part: Json) -> bool:
     return not _PART_BODIES.isdisjoint(part)
 
 
-def _parts_text(value: Any, failed: bool) -> tuple[str, bool]:
-    texts = []
-    for part in parts_of(value):
-        if type(part) is Result:
-            text, flagged = result_text(part.value)
-            texts.append(text)
-            failed |= flagged or part.failed
-        elif type(part) is str:
-            texts.append(part)
-    return "\n".join(texts).strip(), failed
+def _parts_result(value: Any) -> tuple[str, bool, str]:
+    parts = [part for part in parts_of(value) if type(part) in (Result, str)]
+    results = [result_message(part) if type(part) is Result else Message("tool", str(part)) for part in parts]
+    verbatim = results[0].verbatim if len(results) == 1 else ""
+    return "\n".join(one.text for one in results).strip(), any(one.failed for one in results), verbatim
 
 
-def _opened(value: Json) -> tuple[bool, Any, bool]:
+def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
+    """Whether an object is an envelope, what it holds, and whether it flags a failure."""
     flagged = value.get("isError") is True or value.get("is_error") is True
-    if value.get("type") in _VALUE_TYPES and "value" in value:
-        return True, value["value"], value["type"].startswith("error")
-    if "content" in value and (not _CALL_ID_KEYS.isdisjoint(value) or value.get("role") == "tool"):
-        return True, value["content"], flagged or value.get("status") == "error"
+    if value.get("type") in _VALUE_TYPES and "value" in value and value.keys() <= _TYPED_VALUE_KEYS:
+        return "yes", value["value"], value["type"].startswith("error")
+    if "content" in value:
+        is_message = value.get("role") == "tool" or value.get("type") in ("tool", "ToolMessage")
+        has_call_id = not _CALL_ID_KEYS.isdisjoint(value) and value.keys() <= _MESSAGE_KEYS
+        if is_message or has_call_id:
+            return "yes", value["content"], flagged or value.get("status") == "error"
+        # MCP's results, and those of the Claude Agent SDK's sub-agents, hold a list of parts.
+        if type(value["content"]) is list and ("isError" in value or _are_result_parts(value["content"])):
+            return "yes", value["content"] or value.get("structuredContent"), flagged
     if "raw_output" in value and "tool_name" in value:
-        return True, first(value, "blocks", "content", "raw_output"), flagged
+        return "yes", first(value, "blocks", "content", "raw_output"), flagged
     keys = value.keys() - _BOOKKEEPING
     if keys == {"error"} and value["error"]:
-        return True, value["error"], True
+        return "yes", value["error"], True
     if len(keys) == 1 and keys.pop() in _RESULT_KEYS:
-        return True, first(value, *_RESULT_KEYS), flagged
-    return False, None, flagged
+        return "maybe" if len(value) == 1 else "yes", first(value, *_RESULT_KEYS), flagged
+    return "no", None, flagged

@@ -25,6 +25,8 @@ _RESPONSE_KEYS = (
 # A model may answer with JSON of its own that has a key above; these show that the object is an API's.
 _RESPONSE_MARKERS = frozenset({"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata"})
 _OTHER_CONTENT_KEYS = ("blocks", "text", "refusal", "thought")
+# AgentCore puts a message's content into one more object.
+_CONTENT_WRAPPER_KEYS = frozenset({"content", "message", "finish_reason", "id"})
 _ASSISTANT_KEYS = frozenset(
     {"tool_calls", "toolCalls", "function_call", "reasoning", "reasoning_content", "additional_kwargs"}
 )
@@ -124,7 +126,11 @@ def _message(raw: Json, default: Role) -> list[Message]:
     known = ROLES.get(stated) or ROLES.get(stated.lower().rpartition(".")[2]) if type(stated) is str else None
     role = known or default
     content = raw.get("parts") or raw.get("contents") or raw.get("content") or first(raw, *_OTHER_CONTENT_KEYS)
-    results, text, reasoning, calls = sorted_parts(content)
+    if type(content) is dict and content.keys() <= _CONTENT_WRAPPER_KEYS:
+        content = first(content, "content", "message")
+    results, verbatim, reasoning, calls = sorted_parts(content, is_reply=role == "assistant")
+    text = verbatim.strip()
+    verbatim = verbatim if role == "assistant" and len(text) < len(verbatim) else ""
     if role == "tool":
         call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
         return results or [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]
@@ -138,10 +144,10 @@ def _message(raw: Json, default: Role) -> list[Message]:
         ):
             reasoning = text_of(thought)
     if calls or reasoning:
-        return [Message("assistant", text, reasoning, calls), *results]
+        return [Message("assistant", text, reasoning, calls, verbatim=verbatim), *results]
     # An assistant's message with nothing in it still marks a place in the history.
     if text or (known == "assistant" and not results):
-        results.append(Message(role, text))
+        results.append(Message(role, text, verbatim=verbatim))
     return results
 
 

@@ -52,7 +52,7 @@ def answer_in(value: Any) -> str:
         said = [message.text for message in messages_in(structure, "assistant") if message.role == "assistant"]
         if said:
             return said[-1]
-    return result_text(value)[0]
+    return result_text(value)
 
 
 def documents_in(value: Any) -> list[str]:

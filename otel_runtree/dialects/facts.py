@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.usage import StatedUsage
 from otel_runtree.item import Status, Usage
 from otel_runtree.span import Attributes, Span
 
@@ -42,12 +43,14 @@ class SpanFacts(Struct, frozen=True, eq=False):
     parent_is_agent: bool = False
     """True for a part of an agent's loop, whose parent is an agent even if nothing on the parent says so."""
     is_paused: bool = False
+    """True if it was interrupted or cancelled, which is no failure."""
     exception: str = ""
     status_message: str = ""
 
     model: str | None = None
     response_id: str | None = None
     usage: Usage | None = None
+    stated_usage: StatedUsage | None = None
     instructions: Sequence[str] = ()
     inputs: Sequence[Message] = ()
     input_is_cut: bool = False
@@ -76,6 +79,11 @@ class SpanFacts(Struct, frozen=True, eq=False):
         """
         span, kinds = self.span, self.fields.sources.get("kind")
         return (span.origin.scope_name, kinds[0][0] if kinds else None), span.name.rstrip("0123456789")
+
+    @property
+    def wraps_results(self) -> bool:
+        """True if a result that is an object with one key such as `result` is the framework's or the API's envelope."""
+        return bool(self.fields.get("wraps_results")) or "gemini" in (self.model or "")
 
     def with_attributes(self, attributes: Attributes) -> SpanFacts:
         """A copy that reads these values in place of the span's own, under the same keys."""

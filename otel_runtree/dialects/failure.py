@@ -8,9 +8,13 @@ from otel_runtree.dialects.reprs import value_in
 from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import Span
 
-# Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI), and to jump to another graph.
+# Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI).
 PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
-JUMP = re.compile(r"(?:\w+\.)*ParentCommand\b")
+# LangGraph's jump to another graph, and the end of a generator or of a stream that its reader closed.
+NORMAL_EXIT = re.compile(r"(?:\w+\.)*(?:ParentCommand|GeneratorExit|Stop(?:Async)?Iteration)\b")
+CANCELLATION = re.compile(
+    r"(?:\w+\.)*(?:Cancell?edError|AbortError|CancellationException|OperationCanceledException)\b"
+)
 _TRACEBACK = "Traceback (most recent call last):"
 _STACK_FRAME = re.compile(r"\n[ \t]{1,16}at \S.*")
 _PYTHON_FRAMES = re.compile(rf"{re.escape(_TRACEBACK)}(?:\n[ \t].*|\n(?=\n|$))*+\n?")

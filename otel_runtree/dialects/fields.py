@@ -21,7 +21,7 @@ TextField: TypeAlias = Literal[
     "model",
     "provider",
     "response_id",
-    "speed",
+    "speed",  # or the service tier: whatever selects another price for the same model
     "error",  # its presence alone marks a failure
     "task",
     "session_id",
@@ -37,6 +37,7 @@ CountField: TypeAlias = Literal[
     "cache_write_1h_tokens",
     "reasoning_tokens",
 ]
+ExtraCountField: TypeAlias = Literal["total_tokens", "input_audio_tokens", "output_audio_tokens", "web_searches"]
 PayloadField: TypeAlias = Literal[
     "instructions",
     "messages",  # a model's input
@@ -51,15 +52,19 @@ PayloadField: TypeAlias = Literal[
     "tool_schema",
     "history",  # an agent's whole conversation, read only when its model calls have none
 ]
-FlagField: TypeAlias = Literal["messages_are_new", "input_excludes_cache", "step", "transport"]
+FlagField: TypeAlias = Literal[
+    "messages_are_new", "input_excludes_cache", "usage_accumulates", "wraps_results", "step", "transport"
+]
 CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
-OtherField: TypeAlias = Literal["usage", "web_searches", "tags"]
+OtherField: TypeAlias = Literal["usage", "tags"]
 DetailField: TypeAlias = Literal["parameters", "finish_reason", "first_token_ms", "first_token_at"]
-Field: TypeAlias = TextField | CountField | CostField | PayloadField | FlagField | OtherField | DetailField
+Field: TypeAlias = (
+    TextField | CountField | ExtraCountField | CostField | PayloadField | FlagField | OtherField | DetailField
+)
 
 DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(TextField), values.text),
-    **dict.fromkeys((*get_args(CountField), "web_searches"), values.count),
+    **dict.fromkeys((*get_args(CountField), *get_args(ExtraCountField)), values.count),
     **dict.fromkeys(get_args(PayloadField), values.present),
     **dict.fromkeys(get_args(FlagField), values.flag),
     **dict.fromkeys(get_args(CostField), values.amount),

@@ -8,13 +8,15 @@ from typing import get_args
 
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
-from otel_runtree.dialects.fields import CostField, CountField, PayloadField
+from otel_runtree.dialects.fields import CostField, CountField, ExtraCountField, PayloadField
 from otel_runtree.dialects.values import Member
 
-_USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), "usage", "web_searches"}
+_USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), *get_args(ExtraCountField), "usage"}
 _CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags", "parameters"}
 
 _DECLARED = [pair for dialect in DIALECTS for pair in dialect.declared_keys()]
+_NAMES = {key.name for _, key in _DECLARED}
+_LIST_PREFIXES = tuple(name for name in _NAMES if name.endswith("."))
 _CONTENT = {key.name for field, key in _DECLARED if field in _CONTENT_FIELDS}
 _USAGE = {key.name for field, key in _DECLARED if field in _USAGE_FIELDS} - _CONTENT
 _USAGE_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.usage_prefixes)
@@ -32,3 +34,8 @@ def is_non_content(key: str) -> bool:
     """True if the attribute is known to describe a call, and not to hold what was said in it."""
     key = key.removeprefix(ORIGINAL)
     return key in _DESCRIPTIVE or is_usage_key(key) or _DESCRIPTIVE_PATTERN.fullmatch(key) is not None
+
+
+def is_declared(key: str) -> bool:
+    """True if some dialect would read the attribute if it needed that field."""
+    return key in _NAMES or key.startswith(_LIST_PREFIXES) or is_usage_key(key)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 CUT_MARK = "… [cut]"
 
 _PLACEHOLDER = re.compile(r"^\[(?:\w+/[\w.+-]+|image|audio|video|document|file)(?:[,:] .*)?\]$", re.MULTILINE)
+_SENTENCE_ENDS = (".", "!", "?", ":", "```", "\N{IDEOGRAPHIC FULL STOP}")
 _HANDOFF_PREFIXES = ("transfer_to", "transfer_back_to", "handoff", "hand_off")
 
 
@@ -42,15 +44,33 @@ class Message(Struct, gc=False):
     failed: bool = False
     unparsed: bool = False
     """The text is a whole payload in no format that we know."""
+    verbatim: str = ""
+    """The text before a change that may be wrong: an assistant's before it was trimmed, in case it is a chunk of a
+    stream; a result's before it was taken out of what may be the tool's own JSON and not an envelope."""
+
+
+def join_pieces(pieces: Sequence[str], separator: str) -> str:
+    """Join a model's texts. The chunks of a stream break anywhere and get nothing between them; whole texts do."""
+    pieces = [piece for piece in pieces if piece]
+    if len(pieces) < 2:
+        return pieces[0] if pieces else ""
+    are_chunks = any(starmap(_runs_on, pairwise(pieces))) and not any(map(_PLACEHOLDER.fullmatch, pieces))
+    return ("" if are_chunks else separator).join(pieces)
+
+
+def _runs_on(before: str, after: str) -> bool:
+    if before[-1].isspace() or after[0].isspace():
+        return True
+    return not before.endswith(_SENTENCE_ENDS) and (" " in before or not after[0].isupper())
 
 
 def joined(messages: Sequence[Message]) -> Message:
-    """One reply from its pieces: the Responses API records its text and each call as separate messages."""
+    """One reply from its pieces: the chunks of a stream, or the Responses API's separate text and calls."""
     if len(messages) == 1:
         return messages[0]
     return Message(
         "assistant",
-        "\n\n".join(message.text for message in messages if message.text),
+        join_pieces([message.verbatim or message.text for message in messages], "\n\n").strip(),
         "\n\n".join(message.reasoning for message in messages if message.reasoning),
         [call for message in messages for call in message.calls],
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from otel_runtree.dialects import failure
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.conversation import HistoryCache
+from otel_runtree.dialects.discovery import with_discovered
 from otel_runtree.dialects.facts import YEAR_NS, Kind, SpanFacts
 from otel_runtree.dialects.index import FieldIndex, index_for
 from otel_runtree.dialects.message import Message, joined
 from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.usage import StatedUsage
 from otel_runtree.dialects.values import text_or_none
 from otel_runtree.span import STATUS_ERROR, Span
 
@@ -39,7 +41,28 @@ _STOCK_WRAPPERS = ("Agent workflow", "Unknown")
 def read_facts(spans: Sequence[Span]) -> list[SpanFacts]:
     """The facts of each span that records work. Spans in order of start let a replayed history be read once."""
     histories = HistoryCache()
-    return [facts for span in spans if (facts := _read(span, histories))]
+    return _with_counts_settled([facts for span in spans if (facts := _read(span, histories))])
+
+
+def _with_counts_settled(spans: list[SpanFacts]) -> list[SpanFacts]:
+    """An emitter counts all its calls to one provider alike, so what one span proves about its counts holds for all."""
+    stated = [(at, facts.stated_usage) for at, facts in enumerate(spans) if facts.stated_usage]
+    for flag, add in (
+        ("cache_was_outside", StatedUsage.add_cache),
+        ("reasoning_was_outside", StatedUsage.add_reasoning),
+    ):
+        proven = {_emitter(spans[at]) for at, usage in stated if getattr(usage, flag)}
+        for at, usage in stated if proven else ():
+            if getattr(usage, flag) is None and _emitter(spans[at]) in proven:
+                add(usage)
+                counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+                spans[at] = replace(spans[at], usage=replace(spans[at].usage or usage, **counts))
+    return spans
+
+
+def _emitter(facts: SpanFacts) -> Hashable:
+    """A gateway or a cloud serves many makers' models, which it may count in their own ways."""
+    return facts.recorder[0], facts.fields.get("provider"), (facts.model or "").partition("-")[0]
 
 
 def fields_of(span: Span) -> tuple[FieldReader, FieldIndex]:
@@ -65,6 +88,8 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
     if not start and end and end > YEAR_NS:
         start = end
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(fields)
+    if not (stated or sources or is_framework) and (discovered := with_discovered(fields, "chain")):
+        fields, kind = discovered, _inferred_kind(discovered)
     agent_name = fields.get("agent_name") if "agent_name" in sources else None
     name, is_chosen = (span.name or kind, False) if kind == "llm" else _name(fields, kind, agent_name)
     facts = SpanFacts(
@@ -91,7 +116,7 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         for dialect in dialects if facts.kind == "llm" else ():
             facts = dialect.rewrite(facts) if dialect.rewrite else facts
     elif facts.kind == "tool":
-        facts = replace(facts, call_id=fields.get("call_id"), result=fields.result())
+        facts = _with_tool_call(facts)
     if span.dropped_attributes or span.dropped_events or span.problems:
         _warn_of_losses(fields)
     return facts
@@ -129,26 +154,44 @@ def _with_failure(facts: SpanFacts) -> SpanFacts:
     if any(map(failure.PAUSE.match, descriptions := (kind, message, span.status_message, stated))):
         facts.fields.warn("paused", "The run was interrupted here to wait for a person.")
         return replace(facts, status=None, is_paused=True)
-    if any(map(failure.JUMP.match, descriptions)):
+    if any(map(failure.NORMAL_EXIT.match, descriptions)):
         return facts
+    if any(map(failure.CANCELLATION.match, descriptions)):
+        return replace(facts, status=None, is_paused=True)
     status_message, message = failure.bare_message(span.status_message), failure.bare_message(message)
     # An event with no type that only copies the status is no exception.
     exception = message if kind or message != status_message else ""
     return replace(facts, status="error", exception=exception, status_message=status_message or kind or stated)
 
 
-def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
+def _with_tool_call(facts: SpanFacts) -> SpanFacts:
     fields = facts.fields
-    usage, response_id = fields.usage(is_model_call=True), fields.get("response_id")
+    if "input" not in fields.sources and not ("arguments" in fields.sources and "result" in fields.sources):
+        fields = with_discovered(fields, "tool") or fields
+    return replace(facts, fields=fields, call_id=fields.get("call_id"), result=fields.result())
+
+
+def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
+    fields, inputs = facts.fields, list[Message]()
+    reply, hosted_results = _output(fields) if facts.kind == "llm" else (None, ())
     if facts.kind == "llm":
-        reply, hosted_results = _output(fields)
         inputs = fields.inputs(histories)
-        facts = replace(facts, reply=reply, hosted_results=hosted_results)
-        # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
-        if usage or reply or not (inputs and inputs[0].unparsed):
-            facts = _with_input(facts, inputs)
+        if not (inputs and reply) and not fields.has_discovered and (discovered := with_discovered(fields, "llm")):
+            return _with_model_call(replace(facts, fields=discovered), histories)
     model = fields.get("model") or fields.response_model() or text_or_none(fields.requested_model)
-    return replace(facts, usage=usage, response_id=response_id, model=model)
+    stated = fields.usage(model=model, is_model_call=True)
+    # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
+    if facts.kind == "llm" and (stated or reply or not (inputs and inputs[0].unparsed)):
+        facts = _with_input(facts, inputs)
+    return replace(
+        facts,
+        reply=reply,
+        hosted_results=hosted_results,
+        usage=stated.plain() if stated else None,
+        stated_usage=stated,
+        response_id=fields.get("response_id"),
+        model=model,
+    )
 
 
 def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
@@ -157,9 +200,12 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
     if len(outputs) > 1 and outputs[0].role in ("system", "user"):
         # The output is the whole conversation; only its end is this call's.
         outputs = list(takewhile(lambda message: message.role == "assistant", reversed(outputs)))[::-1]
-    said = [one for one in outputs if one.role == "assistant" and (one.text or one.calls or one.reasoning)]
+    said = [
+        one for one in outputs if one.role == "assistant" and (one.text or one.calls or one.reasoning or one.verbatim)
+    ]
     results = [one for one in outputs if one.role == "tool"] if len(said) < len(outputs) else ()
-    return joined(said) if said else None, results
+    reply = joined(said) if said else None
+    return reply if reply and (reply.text or reply.calls or reply.reasoning) else None, results
 
 
 def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:

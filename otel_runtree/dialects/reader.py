@@ -9,16 +9,17 @@ from typing import Any, TypeAlias, TypeVar, get_args
 from msgspec import Struct
 
 from otel_runtree.dialects import envelopes
-from otel_runtree.dialects.content import as_recorded, result_text, text_of
+from otel_runtree.dialects.content import as_recorded, result_message, text_of
 from otel_runtree.dialects.conversation import HistoryCache, messages_in
-from otel_runtree.dialects.fields import CountField, Field, Parser
+from otel_runtree.dialects.fields import CountField, ExtraCountField, Field, Parser
+from otel_runtree.dialects.formats.parts import Result
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.parameters import parameters_in
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.usage import include_cache, include_reasoning, usage_of_response, with_gaps_filled
-from otel_runtree.dialects.values import dig, first, text_or_none
+from otel_runtree.dialects.usage import StatedUsage, reconcile, usage_of_response, with_gaps_filled
+from otel_runtree.dialects.values import as_json, dig, first, text_or_none
 from otel_runtree.item import Usage
 from otel_runtree.span import Attributes, Span
 
@@ -28,8 +29,8 @@ Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 
 # What a parser raises on a value of the wrong shape.
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
-# These are in the order of the fields of `Usage`.
-_USAGE_FIELDS: tuple[Field, ...] = (*get_args(CountField), "cost")
+# These are in the order of the fields of `StatedUsage`. No span states `unpriced_calls`.
+_USAGE_FIELDS: tuple[Any, ...] = (*get_args(CountField), "cost", "unpriced_calls", *get_args(ExtraCountField)[:3])
 _MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
 
@@ -41,6 +42,8 @@ class FieldReader(Struct, eq=False):
     """For each field that the span has, the attributes that hold it, best first."""
     warnings: dict[tuple[str, str], None] = {}
     """Codes and messages, as an ordered set."""
+    has_discovered: bool = False
+    """True if some of the sources are attributes that no dialect knows."""
     requested_model: Any = None
     requested_parameters: dict[str, Any] | None = None
     requested_tools: Any = None
@@ -105,7 +108,9 @@ class FieldReader(Struct, eq=False):
             return []
         last = messages[-1]
         if (last.text or last.calls) and not (last.unparsed or self.span.dropped_attributes or self.warnings):
-            return messages
+            # A backend's export may add its own, poorer copy of the messages.
+            has_copies = len(self.sources.get(fields[0], ())) > 1
+            return (has_copies and self._best(fields[:1], convert, _richness)) or messages
         # Where attributes were dropped or cut, another attribute may hold more of the same.
         return self._best(fields, convert, _richness) or messages
 
@@ -155,6 +160,9 @@ class FieldReader(Struct, eq=False):
     def answer(self) -> str | None:
         return self._best(("output", "reply"), lambda _, value: envelopes.answer_in(value))
 
+    def recorded_output(self) -> str | None:
+        return self._best(("output",), lambda _, value: value if type(value) is str else as_json(value))
+
     def has_usage(self) -> bool:
         return any(field in self.sources for field in ("input_tokens", "output_tokens", "usage", "cost"))
 
@@ -192,19 +200,25 @@ class FieldReader(Struct, eq=False):
             self.response = (object_in(response) if type(response) is str else response) or ()
         return self.response
 
-    def usage(self, *, is_model_call: bool = False) -> Usage | None:
+    def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
         sources, get = self.sources, self.get
-        usage = Usage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
-        if "input_excludes_cache" in sources and get("input_excludes_cache"):
-            include_cache(usage, known_excluded=True)
+        usage = StatedUsage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
+        if "input_excludes_cache" in sources:
+            usage.cache_was_outside = get("input_excludes_cache")
+            if usage.cache_was_outside:
+                usage.add_cache()
         if "usage" in sources and (whole := get("usage")):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)
         elif is_model_call and "output" in sources and self._response_may_add_to(usage):
             in_response = self._best(("output",), lambda one, _: usage_of_response(one._whole_response()))
             usage = with_gaps_filled(in_response, usage) if in_response else usage
-        include_cache(usage, known_excluded=False)
-        include_reasoning(usage)
+        if not reconcile(usage, hides_thinking="gemini" in (model or "")) and is_model_call:
+            self.warn(
+                "usage_mismatch",
+                f"The span states {usage.total_tokens:,} tokens in all, but {usage.input_tokens:,} in and "
+                f"{usage.output_tokens:,} out, which are what is counted. Compare it with the provider's bill.",
+            )
         if usage.cost_usd is None and "input_cost" in sources and (cost := get("input_cost")) is not None:
             usage.cost_usd = cost + (get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
@@ -212,12 +226,13 @@ class FieldReader(Struct, eq=False):
     def _response_may_add_to(self, usage: Usage) -> bool:
         if usage.input_tokens is None or usage.output_tokens is None:
             return True
-        return usage.cache_read_tokens is None and type(raw := self.get("output")) is str and "cache" in raw
+        raw = self.get("output")
+        return type(raw) is str and ((usage.cache_read_tokens is None and "cache" in raw) or "total_cost" in raw)
 
 
 def _as_result(_: FieldReader, value: Any) -> Message | None:
-    text, failed = result_text(value)
-    return Message("tool", text, failed=failed) if text or failed else None
+    message = result_message(Result(value))
+    return message if message.text or message.failed else None
 
 
 def _without_halved(entries: list[Any]) -> list[Any]:

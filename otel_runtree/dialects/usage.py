@@ -1,29 +1,64 @@
-"""Token counts out of a provider's usage object, or a response that holds one."""
+"""Token counts out of a provider's usage object, and the arithmetic that shows what they include."""
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import Any
+
+from msgspec.structs import astuple
 
 from otel_runtree.dialects.formats import USAGE_READERS
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import first
+from otel_runtree.dialects.values import count, dig, first
 from otel_runtree.item import Usage
 
+_TOTAL_KEYS = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
 _NESTING_KEYS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
 
 
-def usage_in(value: Any) -> Usage | None:
+class StatedUsage(Usage):
+    """The figures that a span states, with those that the item has no key for."""
+
+    total_tokens: int | None = None
+    input_audio_tokens: int | None = None
+    output_audio_tokens: int | None = None
+    cache_was_outside: bool | None = None
+    """True if the stated input left the cache out, False if it is known not to have, and None if nothing shows it."""
+    reasoning_was_outside: bool | None = None
+    """Likewise for the output and the reasoning."""
+
+    def plain(self) -> Usage:
+        return Usage(*astuple(self)[: len(Usage.__struct_fields__)])
+
+    def add_cache(self) -> None:
+        self.cache_was_outside = True
+        if self.input_tokens is not None:
+            self.input_tokens += (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    def add_reasoning(self) -> None:
+        self.reasoning_was_outside = True
+        if self.output_tokens is not None:
+            self.output_tokens += self.reasoning_tokens or 0
+
+
+def usage_in(value: Any) -> StatedUsage | None:
     value = decoded(value)
     if type(value) is dict:
         for reader in USAGE_READERS:
             if usage := reader(value):
-                return usage
+                inward = first(value, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+                outward = first(value, "completion_tokens_details", "output_tokens_details", "output_token_details")
+                stated = StatedUsage(*astuple(usage))
+                stated.total_tokens = count(first(value, *_TOTAL_KEYS))
+                stated.input_audio_tokens = count(dig(inward, "audio_tokens") or dig(inward, "audio"))
+                stated.output_audio_tokens = count(dig(outward, "audio_tokens") or dig(outward, "audio"))
+                return stated
     return None
 
 
-def usage_of_response(response: Any) -> Usage | None:
+def usage_of_response(response: Any) -> StatedUsage | None:
     if type(response) is list and response:
         return usage_of_response(response[0])
     if type(response) is str:
@@ -35,21 +70,30 @@ def usage_of_response(response: Any) -> Usage | None:
     return next(filter(None, (usage_of_response(response[key]) for key in _NESTING_KEYS if key in response)), None)
 
 
-def with_gaps_filled(usage: Usage, other: Usage) -> Usage:
-    for name in Usage.__struct_fields__:
-        if getattr(usage, name) is None:
-            setattr(usage, name, getattr(other, name))
-    return usage
+def with_gaps_filled(usage: Usage, other: StatedUsage) -> StatedUsage:
+    """The figures of `usage`, and those of `other` where it has none."""
+    own = astuple(usage)
+    return StatedUsage(*[one if one is not None else more for one, more in zip_longest(own, astuple(other))])
 
 
-def include_cache(usage: Usage, *, known_excluded: bool) -> None:
-    """Make the input count include the cache. Cache counts above the input prove that it did not."""
-    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-    if usage.input_tokens is not None and (known_excluded or cached > usage.input_tokens):
-        usage.input_tokens += cached
+def reconcile(usage: StatedUsage, *, hides_thinking: bool) -> bool:
+    """Make the input include the cache and the output include the reasoning, wherever arithmetic proves they did not.
 
-
-def include_reasoning(usage: Usage) -> None:
-    """Likewise for the output: Gemini counts its thoughts beside the answer."""
-    if usage.reasoning_tokens and usage.output_tokens is not None and usage.reasoning_tokens > usage.output_tokens:
-        usage.output_tokens += usage.reasoning_tokens
+    A part that is larger than its whole proves it, and so does a stated total that exceeds the sum by just that part.
+    `hides_thinking` is for Gemini, whose thinking some emitters count in the total alone. Returns False if the stated
+    total is still not explained.
+    """
+    inward, outward, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    cached, reasoning = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0), usage.reasoning_tokens or 0
+    excess = total - inward - outward if total and inward is not None and outward is not None else 0
+    if cached and not usage.cache_was_outside and (cached > (inward or 0) or excess in (cached, cached + reasoning)):
+        usage.add_cache()
+    if reasoning and (reasoning > (outward or 0) or excess in (reasoning, cached + reasoning)):
+        usage.add_reasoning()
+    if abs(excess) in (0, cached, reasoning, cached + reasoning):
+        return True
+    if hides_thinking and excess > 0 and not reasoning:
+        usage.reasoning_tokens = excess
+        usage.add_reasoning()
+        return True
+    return False

@@ -51,12 +51,23 @@ class Prices:
         speed: str | None = None,
         web_searches: int = 0,
         reported: float | None = None,
+        audio: tuple[int, int] = (0, 0),
+        on_gap: Callable[[str], object] | None = None,
     ) -> float | None:
-        """The dollars for one call, or None when nobody knows. A call with no time is priced as of today."""
+        """The dollars for one call, or None when nobody knows. A call with no time is priced as of today.
+
+        `audio` is how many of the input and output tokens are sound. `on_gap` is told what the price leaves out.
+        """
         if not model or len(model) > _LONGEST_NAME or (usage.input_tokens is None and usage.output_tokens is None):
             return reported
         schedule = self._schedule(model, provider, speed, reported is None)
-        return reported if schedule is None else schedule.cost(usage, at_ns or self._made_ns, web_searches)
+        if schedule is None:
+            return reported
+        if on_gap and schedule.lacks_tier:
+            on_gap(f"the {speed} tier")
+        if on_gap and any(audio) and schedule.lacks_audio(audio):
+            on_gap("audio tokens")
+        return schedule.cost(usage, at_ns or self._made_ns, web_searches, audio)
 
     def _look_up(self, model: str, provider: str | None, speed: str | None, use_table: bool) -> Schedule | None:
         names = _normalise(model), _normalise(provider)

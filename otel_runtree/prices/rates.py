@@ -22,6 +22,8 @@ class Rates(Struct, frozen=True, gc=False):
     reasoning: float
     web_search: float
     request: float
+    input_audio: float | None = None
+    output_audio: float | None = None
 
     @classmethod
     def of(cls, stated: dict[str, float]) -> Rates:
@@ -39,8 +41,10 @@ class Schedule(Struct, frozen=True):
     dates_ns: list[int] = []
     times_ns: list[int] = []
     sizes: list[int] = []
+    lacks_tier: bool = False
+    """True if a speed or a service tier was asked for, and these are only the standard rates."""
 
-    def cost(self, usage: Usage, at_ns: int, web_searches: int) -> float:
+    def cost(self, usage: Usage, at_ns: int, web_searches: int, audio: tuple[int, int] = (0, 0)) -> float:
         prompt, read, written = usage.input_tokens or 0, usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         for_an_hour, reasoning = usage.cache_write_1h_tokens or 0, usage.reasoning_tokens or 0
         if for_an_hour > written:
@@ -56,5 +60,11 @@ class Schedule(Struct, frozen=True):
             + for_an_hour * rates.cache_write_1h
             + (usage.output_tokens or 0) * rates.output
             + reasoning * (rates.reasoning - rates.output)
+            + (audio[0] * (rates.input_audio - rates.input) if rates.input_audio else 0)
+            + (audio[1] * (rates.output_audio - rates.output) if rates.output_audio else 0)
             + (web_searches * rates.web_search + rates.request) * 1000
         ) / 1e6
+
+    def lacks_audio(self, audio: tuple[int, int]) -> bool:
+        rates = self.rates[-1][0][0]
+        return bool((audio[0] and not rates.input_audio) or (audio[1] and not rates.output_audio))

@@ -19,9 +19,12 @@ _RATE_NAMES = {
     "cache_write_mtok": "cache_write",
     "cache_write_1h_mtok": "cache_write_1h",
     "output_reasoning_mtok": "reasoning",
+    "input_audio_mtok": "input_audio",
+    "output_audio_mtok": "output_audio",
     "web_searches_kcount": "web_search",
     "requests_kcount": "request",
 }
+_STANDARD_TIERS = ("", "standard", "default", "auto", "on_demand")
 # An open model on the user's own machine does not cost what its maker's API does.
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?(cpp|file)|sglang")
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|openai|deepseek|qwen|ai21|writer)\.[a-z]")
@@ -80,7 +83,8 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
                 dates.add(int(datetime.combine(start, time(), UTC).timestamp()) * 10**9)
             case TimeOfDateConstraint(start_time=opens, end_time=closes):
                 times |= {_since_midnight(opens), _since_midnight(closes)}
-    context = {"speed": speed} if speed else None
+    context = dict.fromkeys(("speed", "service_tier", "processing"), speed) if speed else None
+    tiers = {name for variant in info.price_variants or () for name in variant.when.values()}
     grid = [
         [info.get_prices(datetime.fromtimestamp((day + hour) // 10**9, UTC), context) for hour in [0, *sorted(times)]]
         for day in [0, *sorted(dates)]
@@ -90,7 +94,7 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
         return None  # The model is billed by the hour or the page, so tokens do not give its cost.
     sizes = sorted({tier.start for _, rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
     rates = [[[_rates(price, above) for above in [-1, *sizes]] for price in row] for row in grid]
-    return Schedule(rates, sorted(dates), sorted(times), sizes)
+    return Schedule(rates, sorted(dates), sorted(times), sizes, lacks_tier=speed not in {*tiers, *_STANDARD_TIERS})
 
 
 def _since_midnight(moment: time) -> int:

@@ -7,16 +7,26 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
 
 from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.values import first, text_or_none
 from otel_runtree.tree.evidence import SLACK_NS, encloses, has_no_end, opening_request, weigh
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.search import bounded, unexpired
-from otel_runtree.tree.wording import same_or_quoted
+from otel_runtree.tree.wording import is_dump, same_or_quoted
+
+_AGENT_ARGUMENTS = ("subagent_type", "agent_name")
 
 
 def find_agents(tree: Tree) -> None:
-    for step in (_adopt_agents, _adopt_conversations, _join_delegations, _join_handoffs, _promote_ancestors):
+    for step in (
+        _demote_plumbing,
+        _adopt_agents,
+        _adopt_conversations,
+        _join_delegations,
+        _join_handoffs,
+        _promote_ancestors,
+    ):
         if step(tree):
             tree.relink()
 
@@ -25,6 +35,17 @@ def _loose_agents(tree: Tree) -> list[Run]:
     """The agents that no call is known to have started."""
     agents = (run for run in tree.of_kind("agent") if run.parent and not run.is_delegated)
     return [run for run in agents if not (run.enclosing_run and run.enclosing_run.kind == "tool")]
+
+
+def _demote_plumbing(tree: Tree) -> bool:
+    """Some instrumentations call any span with "agent" in its name an agent, such as a parser of the agent's output."""
+    demoted = False
+    for run in _loose_agents(tree):
+        is_bare = run.enclosing_run and not (run.members or run.agent_name or run.status == "error")
+        if is_bare and not run.first(FieldReader.has_usage) and is_dump(run.first(FieldReader.recorded_output) or ""):
+            run.kind, run.is_wrapper, demoted = "chain", True, True
+            tree.decisions.note("reclassified", Rule.RESHAPES_STATE, run)
+    return demoted
 
 
 def _hands_over(tool: Run) -> bool:
@@ -94,7 +115,10 @@ def _merge_tool(tree: Tree, rule: Rule, agent: Run, tool: Run) -> None:
     if tool.request:
         tool.request.run = agent
     if not agent.name_is_chosen:
-        agent.name, agent.name_is_chosen = tool.name, True
+        # A general tool such as `Agent` or `Task` names the one that it starts in an argument.
+        arguments = tool.request.arguments if tool.request else tool.recorded_arguments()
+        stated = first(arguments, *_AGENT_ARGUMENTS) if type(arguments) is dict else None
+        agent.name, agent.name_is_chosen = text_or_none(stated) or tool.name, True
 
 
 def _answers_for(llm: Run, tool: Run) -> bool:
@@ -109,8 +133,8 @@ def _join_handoffs(tree: Tree) -> bool:
     joined = False
     for tool in handoffs:
         assert tool.request
-        first = bisect_left(agents, tool.request.llm.start, key=lambda run: run.start)
-        for agent in bounded(tool, unexpired(agents, lambda run: run.request, first)):
+        later = bisect_left(agents, tool.request.llm.start, key=lambda run: run.start)
+        for agent in bounded(tool, unexpired(agents, lambda run: run.request, later)):
             if (evidence := weigh("handoff", tool, agent)) and evidence.is_match:
                 tool.request.is_handoff = joined = True
                 _merge_tool(tree, evidence.rule, agent, tool)
@@ -151,12 +175,12 @@ def _stated_agent(calls: Sequence[Run]) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
-def _common_ancestor(first: Run, last: Run) -> Run:
+def _common_ancestor(start: Run, last: Run) -> Run:
     """Runs are listed parents first, so the common ancestor of the first and the last is that of all between them."""
-    above_first = {first}
-    while first.parent:
-        first = first.parent
-        above_first.add(first)
+    above_first = {start}
+    while start.parent:
+        start = start.parent
+        above_first.add(start)
     while last not in above_first and last.parent:
         last = last.parent
     return last

@@ -14,12 +14,12 @@ from itertools import takewhile
 from typing import Any
 
 from otel_runtree.dialects.failure import reads_as_failure
-from otel_runtree.tree.evidence import Rank, is_beside_the_request, is_in_time, weigh
-from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.evidence import Rank, gave_the_result, is_beside_the_request, is_in_time, weigh
+from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import bounded, unexpired
-from otel_runtree.tree.wording import name_key
+from otel_runtree.tree.wording import name_key, without_spaces
 
 _WORDS = re.compile(r"[\w-]+")
 
@@ -56,14 +56,16 @@ def _pair_by_name(tree: Tree, waiting: Sequence[Request]) -> None:
         above = llm.parent
         while llm.opened_by and above and not above.opened_by and above is not llm.opened_by.llm.parent:
             above.opened_by = llm.opened_by
-            above = above.parent if above.kind == "chain" else None
+            above = above.parent if above.kind == "chain" or _is_all_of_a_tool(above) else None
     free = [run for run in tree.by_start if not run.request and run.parent and run.kind not in ("llm", "embedding")]
 
     def named(request: Request) -> str:
         return name_key(request.call.name)
 
-    typed = [(name_key(run.name), run) for run in free if run.kind != "chain"]
-    waiting = _pair_without_ids(tree, waiting, named, typed)
+    # A delegation may have both a tool's span and an agent's. The first is the call's, and the two are merged later.
+    for kinds in (("tool", "retriever"), ("agent",)):
+        typed = [(name_key(run.name), run) for run in free if run.kind in kinds] if waiting else []
+        waiting = _pair_without_ids(tree, waiting, named, typed, trusts_names=True) if typed else waiting
     if waiting:
         # An untyped span may say more than the name, as in "tool: get_weather".
         untyped = (run for run in free if not run.request and (run.kind == "chain" or not run.name_is_chosen))
@@ -74,19 +76,80 @@ def _pair_by_name(tree: Tree, waiting: Sequence[Request]) -> None:
         _pair_without_ids(tree, waiting, lambda request: request.llm.enclosing_run, nameless)
 
 
+def _is_all_of_a_tool(run: Run) -> bool:
+    outer = run.enclosing_run
+    return run.kind == "agent" and outer is not None and outer.kind == "tool" and len(outer.members) == 1
+
+
 def _pair_without_ids(
+    tree: Tree,
+    waiting: Sequence[Request],
+    key: Callable[[Request], Hashable],
+    keyed: Sequence[tuple[Hashable, Run]],
+    *,
+    trusts_names: bool = False,
+) -> Sequence[Request]:
+    """With `trusts_names` the runs are known to be calls of that name, so their number and order count too."""
+    wanted = Counter(map(key, waiting))
+    keyed = [(one, run) for one, run in keyed if one in wanted and not run.request]
+    offered = Counter(one for one, _ in keyed)
+    # One request and one run of a name need no search.
+    if contested := [(one, run) for one, run in keyed if not trusts_names or wanted[one] + offered[one] > 2]:
+        waiting = _pair_by_content(tree, waiting, key, contested)
+    if trusts_names:
+        by_place = [((one, run.enclosing_run), run) for one, run in keyed]
+        waiting = _pair_in_order(tree, waiting, lambda one: (key(one), one.llm.enclosing_run), by_place)
+    waiting = _pair(tree, waiting, key, keyed, Rank.NESTING, (_in_time,))
+    waiting = _pair(tree, waiting, key, keyed, Rank.TIME, (_in_time,))
+    return _pair_in_order(tree, waiting, key, keyed) if trusts_names else waiting
+
+
+def _pair_by_content(
     tree: Tree, waiting: Sequence[Request], key: Callable[[Request], Hashable], keyed: Sequence[tuple[Hashable, Run]]
 ) -> Sequence[Request]:
-    wanted = set(map(key, waiting))
-    keyed = [(one, run) for one, run in keyed if one in wanted and not run.request]
-    with_content = [(one, run) for one, run in keyed if run.opened_by or run.recorded_arguments()]
-    exact = (((one, _arguments_key(run.recorded_arguments())), run) for one, run in with_content)
-    waiting = _pair(
-        tree, waiting, lambda one: (key(one), _arguments_key(one.arguments)), exact, Rank.CONTENT, _ANY_TIME
+    def result(request: Request) -> str:
+        return without_spaces(request.result.text) if request.result else ""
+
+    # Many calls give the same `ok`, so a result alone settles it only where no other run gave that result.
+    outcomes = {run: without_spaces(run.outcome) for _, run in keyed}
+    counts = Counter((one, outcomes[run]) for one, run in keyed)
+    unique = (((one, outcomes[run]), run) for one, run in keyed if outcomes[run] and counts[one, outcomes[run]] == 1)
+    waiting = _pair(tree, waiting, lambda one: (key(one), result(one)), unique, Rank.CONTENT, (_at_any_time,))
+    failed = ((one, run) for one, run in keyed if run.exception and counts[one, outcomes[run]] == 1)
+    waiting = _pair(tree, waiting, key, failed, Rank.CONTENT, (_with_the_result,))
+    keyed = [(one, run) for one, run in keyed if not run.request and (run.opened_by or run.recorded_arguments())]
+    exact = [((one, _arguments_key(run.recorded_arguments())), run) for one, run in keyed]
+
+    def asked(request: Request) -> Hashable:
+        return key(request), _arguments_key(request.arguments)
+
+    both = (((one, outcomes[run]), run) for one, run in exact if outcomes[run])
+    waiting = _pair(tree, waiting, lambda one: (asked(one), result(one)), both, Rank.CONTENT, _ANY_TIME)
+    waiting = _pair_in_order(
+        tree,
+        waiting,
+        lambda one: (asked(one), one.llm.enclosing_run),
+        [((one, run.enclosing_run), run) for one, run in exact],
     )
-    waiting = _pair(tree, waiting, key, with_content, Rank.CONTENT, (_in_time_and_beside, _in_time))
-    waiting = _pair(tree, waiting, key, keyed, Rank.NESTING, (_in_time,))
-    return _pair(tree, waiting, key, keyed, Rank.TIME, (_in_time,))
+    waiting = _pair(tree, waiting, asked, exact, Rank.CONTENT, _ANY_TIME)
+    return _pair(tree, waiting, key, keyed, Rank.CONTENT, (_in_time_and_beside, _in_time))
+
+
+def _pair_in_order(
+    tree: Tree, waiting: Sequence[Request], key: Callable[[Request], Hashable], keyed: Sequence[tuple[Hashable, Run]]
+) -> Sequence[Request]:
+    """As many runs as requests are paired first with first, which holds however far the tools' clock is off."""
+    groups: dict[Hashable, tuple[list[Request], list[Run]]] = {}
+    for request in sorted(waiting, key=lambda one: (in_time(one.llm), one.position)):
+        groups.setdefault(key(request), ([], []))[0].append(request)
+    for one, run in keyed:
+        if one in groups and not run.request:
+            groups[one][1].append(run)
+    for requests, runs in groups.values():
+        for request, run in zip(requests, runs, strict=True) if len(requests) == len(runs) else ():
+            if (evidence := weigh("call", request, run)) and evidence.is_match:
+                _join(tree, evidence.rule, request, run)
+    return [request for request in waiting if request.run is None]
 
 
 def _arguments_key(arguments: Any) -> Hashable:
@@ -130,11 +193,15 @@ def _at_any_time(request: Request, pool: list[Run]) -> Iterator[Run]:
     return bounded(request.llm, unexpired(pool, lambda run: run.request))
 
 
+def _with_the_result(request: Request, pool: list[Run]) -> Iterator[Run]:
+    return (run for run in (_at_any_time(request, pool) if request.result else ()) if gave_the_result(request, run))
+
+
 _ANY_TIME = (_in_time_and_beside, _in_time, _at_any_time)
 
 
 def _join(tree: Tree, rule: Rule, request: Request, run: Run) -> None:
-    request.run, run.request = run, request
+    request.run, request.rule, run.request = run, rule, request
     tree.decisions.note("paired", rule, run, request.llm)
     if run.kind == "chain" or (run.kind == "tool" and not run.name_is_chosen):
         run.kind, run.is_wrapper, run.name, run.name_is_chosen = "tool", False, request.call.name or run.name, True

@@ -14,17 +14,18 @@ from otel_runtree.dialects.parameters import definitions_in, own_definition
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.scores import Evaluation
 from otel_runtree.item import SCHEMA_VERSION, Agent, Item, ItemWarning, Link, RunNode, Score, ToolDefinition, Turn
+from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.run import Run
 
 # Nobody reads more, and a trace of 10,000 damaged spans must not make an item of warnings.
 _MOST_WARNINGS_OF_A_KIND = 20
 # A batch job may link to every message that it took from a queue.
 _MOST_LINKS = 1000
-_SPOKEN = frozenset({"user", "thought", "answer", "observation"})
 
 
-def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_attributes: Sequence[str]) -> Item:
-    """`runs` is every run, folded or not, parents first. The caller sets what only the driver knows."""
+def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes: Sequence[str]) -> Item:
+    """The caller sets what only the driver knows."""
+    runs = tree.runs
     readers = [facts.fields for run in runs for facts in run.spans]
     root, agents = nodes[0], _agents(runs)
     asked = [turn for turn in turns if turn.step_type == "user"]
@@ -50,7 +51,7 @@ def compose(runs: Sequence[Run], nodes: list[RunNode], turns: list[Turn], keep_a
         duration_ms=root.duration_ms,
         usage=root.usage,
         links=_links(runs),
-        warnings=_warnings(runs, turns),
+        warnings=_warnings(tree),
         metadata_table=[],
         conversation=turns,
         run_tree=nodes,
@@ -125,21 +126,16 @@ def _is_described(definition: ToolDefinition | None) -> bool:
     return definition is not None and (definition.description is not None or definition.parameters is not None)
 
 
-def _warnings(runs: Sequence[Run], turns: Sequence[Turn]) -> list[ItemWarning]:
+def _warnings(tree: Tree) -> list[ItemWarning]:
     found: dict[tuple[str, str | None, str], None] = {}
-    for run in runs:
+    for run in tree.runs:
         run_id = run.shown_as.node_id if run.shown_as else None
         for code, message in run.warnings:
             found[code, run_id, message] = None
         for facts in run.spans:
             for code, message in facts.fields.warnings:
                 found[code, run_id, message] = None
-    if not any(turn.step_type in _SPOKEN for turn in turns):
-        calls = (run for run in runs if run.kind == "llm" and run.status != "error")
-        if call := next(calls, None):
-            switch = context.content_switch(call.span)
-            message = f"The spans hold no message content. To record it, {switch}."
-            found["no_content", None, message] = None
+    found |= {(code, None, message): None for code, message in tree.warnings}
     if not found:
         return []
 

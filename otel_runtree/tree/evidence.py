@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+from otel_runtree.dialects.failure import reads_as_failure
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run, is_above, survivor
 from otel_runtree.tree.wording import (
@@ -18,8 +19,10 @@ from otel_runtree.tree.wording import (
     arguments_differ,
     is_distinctive,
     name_key,
+    quotes,
     same_or_quoted,
     values_differ,
+    without_spaces,
 )
 
 # Twins are two runs, the outer or earlier one first. A call is a request and a run. The others are a tool and an agent.
@@ -132,12 +135,12 @@ def _other_models(first: Run, second: Run) -> bool:
 
 
 def _same_counts(first: Run, second: Run) -> bool:
-    """One of two records of a call may leave the cached tokens out of the input."""
+    """One of two records of a call may leave the cached tokens out of the input, or give no input for a stream."""
     one, other = first.usage, second.usage
     if not (one and other) or one.output_tokens != other.output_tokens:
         return False
     cached = max((usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) for usage in (one, other))
-    return abs((one.input_tokens or 0) - (other.input_tokens or 0)) in (0, cached)
+    return not (one.input_tokens and other.input_tokens) or abs(one.input_tokens - other.input_tokens) in (0, cached)
 
 
 def _other_model_inputs(first: Run, second: Run) -> bool:
@@ -183,7 +186,7 @@ def _other_model_outputs(first: Run, second: Run) -> bool:
 
 def _same_words(one: str, other: str) -> bool:
     """A framework may parse a structured text and write it out with other spacing."""
-    return same_or_quoted(one, other) or same_or_quoted("".join(one.split()), "".join(other.split()))
+    return same_or_quoted(one, other) or same_or_quoted(without_spaces(one), without_spaces(other))
 
 
 def _is_failed_attempt(outer: Run, inner: Run) -> bool:
@@ -204,9 +207,11 @@ def _other_agents(first: Run, second: Run) -> bool:
 
 
 def _model_calls_coincide(first: Run, second: Run) -> bool:
-    same_usage = first.usage and second.usage and first.usage.input_tokens == second.usage.input_tokens
-    agree = bool(same_usage or (first.reply and second.reply))
-    return agree and overlap(first, second) and (encloses(first, second) or encloses(second, first))
+    same_input = first.usage and second.usage and first.usage.input_tokens == second.usage.input_tokens
+    have_replies, same_counts = bool(first.reply and second.reply), _same_counts(first, second)
+    # A framework's span around a stream may start after the SDK's own, and end after it too.
+    times_fit = encloses(first, second) or encloses(second, first) or (have_replies and same_counts)
+    return bool(same_input or have_replies or same_counts) and overlap(first, second) and times_fit
 
 
 # The tests for two tool or retriever spans follow.
@@ -250,9 +255,19 @@ def _other_arguments(first: Run, second: Run) -> bool:
 
 def _other_results(first: Run, second: Run) -> bool:
     """A framework's span may reformat the result of the same tool's span inside it."""
-    if not (first.result and second.result) or same_or_quoted(first.result.text, second.result.text):
+    if first.result and second.result:
+        if same_or_quoted(first.result.text, second.result.text):
+            return False
+    elif not any(
+        one.status == "error" and other.result and not _reports_failure(other)
+        for one, other in ((first, second), (second, first))
+    ):
         return False
     return not (_only_wraps_call(first, second) and _is_same_tool(first.name, second.name))
+
+
+def _reports_failure(run: Run) -> bool:
+    return run.status == "error" or bool(run.result and (run.result.failed or reads_as_failure(run.result.text)))
 
 
 def _only_wraps_call(outer: Run, inner: Run) -> bool:
@@ -327,10 +342,21 @@ def _was_given_other_arguments(request: Request, run: Run) -> bool:
     return not has_its_result and any(values_differ(asked[name], given[name]) for name in asked.keys() & given.keys())
 
 
+def gave_the_result(request: Request, run: Run) -> bool:
+    """A loop passes an exception on inside words of its own, and a framework may write JSON with other spacing."""
+    given = request.result.text if request.result else ""
+    if not (given and run.outcome):
+        return False
+    is_equal = given == run.outcome or without_spaces(given) == without_spaces(run.outcome)
+    return is_equal or (is_distinctive(run.exception) and quotes(given, run.exception))
+
+
 def _was_given_the_arguments(request: Request, run: Run) -> bool:
     if run.opened_by:
         return run.opened_by is request
     asked, given = request.arguments, run.recorded_arguments()
+    if type(given) is dict and asked and asked in given.values():
+        return True
     if type(asked) is dict and type(given) is dict and asked.keys() <= given.keys():
         return all(given[name] == value for name, value in asked.items())
     values = argument_values(given)
@@ -402,6 +428,7 @@ _TABLE = (
     _row(Rank.CONTENT, "veto", Rule.OTHER_INPUTS,
          model_twins=_other_model_inputs, tool_twins=_other_arguments, call=_was_given_other_arguments),
     _row(Rank.CONTENT, "veto", Rule.OTHER_OUTPUTS, model_twins=_other_model_outputs, tool_twins=_other_results),
+    _row(Rank.CONTENT, "match", Rule.SAME_RESULT, call=gave_the_result),
     _row(Rank.CONTENT, "match", Rule.SAME_ARGUMENTS,
          call=_was_given_the_arguments, delegation=_opens_with_the_argument),
 
@@ -415,6 +442,7 @@ _TABLE = (
     _row(Rank.TIME, "match", Rule.SAME_TIME,
          model_twins=_model_calls_coincide, tool_twins=_tools_coincide, agent_twins=_is_empty_twin,
          call=is_in_time, delegation=_ran_the_named_agent, handoff=_names_the_agent),
+    _row(Rank.TIME, "match", Rule.SAME_ORDER, call=lambda request, run: request.llm.span.trace_id == run.span.trace_id),
 )
 # fmt: on
 

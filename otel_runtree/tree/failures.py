@@ -45,3 +45,17 @@ def result_of(run: Run) -> Message | None:
     if read and read.text and read.text != own.text and is_dump(own.text) and not is_dump(read.text):
         return read
     return own
+
+
+def whole_text(run: Run, result: Message) -> str:
+    """An object with one key such as `result` is the tool's own data, unless something shows it to be an envelope."""
+    if not result.verbatim or run.kind == "agent":
+        return result.text
+    request = run.request
+    copies = (run.result, request.result if request else None)
+    is_bare_elsewhere = any(copy and not copy.verbatim and copy.text == result.text for copy in copies)
+    witnesses = [
+        *run.spans,
+        *(request.read_by.spans if request and request.read_by and request.result and request.result.verbatim else ()),
+    ]
+    return result.text if is_bare_elsewhere or any(facts.wraps_results for facts in witnesses) else result.verbatim

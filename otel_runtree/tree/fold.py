@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 
@@ -27,7 +27,7 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
         if run.parent and detail != "spans" and (rule := _folding_rule(run, beneath, detail, has_real_calls)):
             tree.decisions.note("folded", rule, run)
         else:
-            run.shown_as, run.children = run, sorted(beneath, key=in_time)
+            run.shown_as, run.children = run, sorted(beneath, key=_listing_order)
             beneath = [run]
         if beneath and run.parent:
             others = shown_beneath.setdefault(run.parent, beneath)
@@ -40,6 +40,15 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
             keeper = run.agent if run.kind == "llm" and detail == "agents" else run.parent
             run.shown_as = keeper.shown_as if keeper else root
     return _listed(root)
+
+
+def _listing_order(run: Run) -> tuple[int, int, int, str]:
+    """Runs are listed by start, but a call stands between its request and its reader even if its clock says not."""
+    start, request = run.start, run.request
+    if request and not request.is_handoff:
+        reader = request.read_by if request.read_by is not request.llm else None
+        start = max(request.llm.start, min(start, reader.start) if reader else start)
+    return start, run.sequence, run.end, run.id
 
 
 def _is_silent(llm: Run) -> bool:

@@ -10,7 +10,7 @@ from otel_runtree.tree.decisions import Decisions
 from otel_runtree.tree.repair import cut_cycles
 from otel_runtree.tree.run import Run, survivor
 
-in_time = attrgetter("start", "end", "id")
+in_time = attrgetter("start", "sequence", "end", "id")
 
 
 class Tree:
@@ -19,6 +19,8 @@ class Tree:
         self.runs: list[Run] = []
         """Parents first, siblings by start."""
         self.by_start: list[Run] = []
+        self.warnings: list[tuple[str, str]] = []
+        """The codes and messages of the warnings that are about no one run."""
         self._all_runs: list[Run] = []
         self.relink(runs)
 

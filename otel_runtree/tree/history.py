@@ -14,9 +14,9 @@ trace. Replayed history may be lossy, windowed or compacted, so nothing here rel
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, groupby
-from operator import attrgetter
 
 from otel_runtree.dialects.message import CUT_MARK, Message, joined
 from otel_runtree.dialects.payload import decoded
@@ -25,7 +25,7 @@ from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import bounded, unexpired
-from otel_runtree.tree.wording import is_distinctive, main_argument, quotes, same_or_quoted
+from otel_runtree.tree.wording import is_distinctive, main_argument, match_keys, quotes, same_or_quoted
 
 # Room for a label such as `\nAssistant: ` between a prompt and the reply that was appended to it.
 _LONGEST_SPEAKER_LABEL = 20
@@ -34,14 +34,10 @@ _LONGEST_SPEAKER_LABEL = 20
 def separate_history(tree: Tree) -> None:
     """Set each model call's `previous`, `new_messages` and `requests`, and each request's `result`."""
     history = _History(tree.decisions)
-    for _, group in groupby(tree.of_kind("llm"), attrgetter("start", "end")):
-        tied = list(group)
-        if len(tied) > 1 and _are_out_of_order(tied):
-            tied.sort(key=lambda llm: len(llm.inputs))
-        for llm in tied:
-            if llm.inputs:
-                history.read(llm)
-            history.remember(llm)
+    for llm in tree.of_kind("llm"):
+        if llm.inputs:
+            history.read(llm)
+        history.remember(llm)
 
 
 class _History:
@@ -52,9 +48,12 @@ class _History:
         self._order: dict[Run, int] = {}
         self._heard_by: dict[str, Run] = {}
         """The last model call to bring each text."""
+        self._sorted_texts: list[str] | None = None
+        """The same texts in order, once a cut text has to be found among them."""
         self._sequels: dict[tuple[Hashable, str], int] = {}
         """A trie of the messages that followed each reply."""
         self._requests: dict[str, Request] = {}
+        self._given_results: set[str] = set()
         self._unindexed: list[Request] = []
         self._by_task: dict[str, list[Request]] = {}
         self._with_long_tasks: list[tuple[Request, str]] = []
@@ -69,7 +68,7 @@ class _History:
 
     def _remember_reply(self, llm: Run, reply: Message) -> None:
         speakers, outer, heard = self._speakers, llm.enclosing_run, _message_before(llm.inputs, len(llm.inputs))
-        for key in _match_keys(reply):
+        for key in match_keys(reply):
             speakers[key] = speakers[key, outer] = speakers[key, heard] = speakers[key, outer, heard] = llm
         if not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
@@ -104,15 +103,29 @@ class _History:
         new_messages = self._new_in_head(llm, head, speaker) if head else []
         if head and not speaker:
             new_messages += [result for result in results if result.call_id not in self._requests]
+        if head and self._holds_unrecorded_reply(head, new_messages):
+            llm.warn(
+                "missing_reply",
+                "This call's history holds a reply that no span of the trace made, so a model call is missing, and its "
+                "tokens with it. The reply is shown as replayed. Check that every client is instrumented.",
+            )
         last_unknown = max((at for at, message in enumerate(new_messages) if message.role != "user"), default=-1)
         llm.replayed_count = len(new_messages) if not speaker else last_unknown + 1
         if len(results) < len(tail):
             anchor = speaker or (head[-1].text if head else None)
             new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
         for message in new_messages:
-            for key in _match_keys(message):
+            for key in match_keys(message):
+                if self._sorted_texts is not None and key not in self._heard_by:
+                    insort(self._sorted_texts, key)
                 self._heard_by[key] = llm
         llm.new_messages = new_messages
+
+    def _holds_unrecorded_reply(self, head: Sequence[Message], new_messages: Sequence[Message]) -> bool:
+        """A conversation that began in an earlier trace is unknown from its start, and lacks no span of this one."""
+        opening = head[0]
+        began_here = opening.role == "user" and opening.text in self._heard_by and opening not in new_messages[:1]
+        return began_here and any(message.role == "assistant" for message in new_messages)
 
     def _split(self, llm: Run) -> tuple[int, Run | None]:
         """Where the input's last assistant message ends, and the model call that said it."""
@@ -130,7 +143,10 @@ class _History:
     def _speaker_of(self, llm: Run, at: int) -> Run | None:
         """Of several calls that gave this reply, prefer one in the same agent, and then one given the same input."""
         get, outer, heard = self._speakers.get, llm.enclosing_run, _message_before(llm.inputs, at)
-        for key in _match_keys(llm.inputs[at]):
+        keys = list(match_keys(llm.inputs[at]))
+        if (first_piece := _first_piece(llm.inputs, at)) < at:
+            keys.append(joined(llm.inputs[first_piece : at + 1]).text)
+        for key in keys:
             if speaker := get((key, outer, heard)) or get((key, outer)) or get((key, heard)) or get(key):
                 return speaker
         return None
@@ -183,8 +199,10 @@ class _History:
             if request := named or (waiting[0] if in_order and waiting else None):
                 waiting.remove(request)
                 self._answer(request, result, reader)
+            elif result.text in self._given_results:
+                self._drop(Rule.REPLAYED_HISTORY, reader, result)
             else:
-                self._drop(Rule.UNPAIRED_RESULT, reader, result)
+                reader.unpaired_results = [*reader.unpaired_results, result]
         for request in waiting:
             request.read_by = request.read_by or (None if reader is speaker else reader)
 
@@ -192,6 +210,7 @@ class _History:
         self._drop(Rule.TOOL_RESULT, reader, result)
         if request.result is None:
             request.result, request.read_by = result, reader
+            self._given_results.add(result.text)
 
     def _new_in_head(self, llm: Run, head: Sequence[Message], speaker: Run | None) -> list[Message]:
         before = speaker.inputs if speaker else ()
@@ -200,8 +219,7 @@ class _History:
         end = max(known, _first_piece(head, len(head))) if speaker else len(head)
         new_messages: list[Message] = []
         replays_unknown_call = False
-        for at in range(known, end):
-            message = head[at]
+        for at, message in self._with_chunks_joined(head, known, end):
             if message.role == "tool":
                 if request := self._requests.get(message.call_id or ""):
                     self._answer(request, message, llm)
@@ -217,15 +235,32 @@ class _History:
                 replays_unknown_call = bool(message.calls) or (replays_unknown_call and message.role == "assistant")
         return new_messages
 
+    def _with_chunks_joined(self, head: Sequence[Message], start: int, end: int) -> Iterator[tuple[int, Message]]:
+        """The messages with their places. A streamed reply may be replayed as one assistant message for each chunk."""
+        for role, group in groupby(range(start, end), lambda at: head[at].role):
+            places = list(group)
+            pieces = [head[at] for at in places]
+            whole = joined(pieces) if role == "assistant" and len(pieces) > 1 else None
+            is_known = any(piece.text and self._was_said(piece) for piece in pieces) if whole else False
+            if whole and (whole.text in self._speakers or whole.text in self._heard_by or not is_known):
+                yield places[0], whole
+            else:
+                yield from zip(places, pieces, strict=True)
+
     def _was_said(self, message: Message) -> bool:
-        keys = list(_match_keys(message))
+        keys = list(match_keys(message))
         if not keys or any(key in self._heard_by or key in self._speakers for key in keys):
             return True
         return self._is_cut_copy(message.text)
 
     def _is_cut_copy(self, text: str) -> bool:
         beginning = text.removesuffix(CUT_MARK)
-        return beginning is not text and any(said.startswith(beginning) for said in self._heard_by)
+        if beginning is text:
+            return False
+        if self._sorted_texts is None:
+            self._sorted_texts = sorted(self._heard_by)
+        at = bisect_left(self._sorted_texts, beginning)
+        return any(said.startswith(beginning) for said in self._sorted_texts[at : at + 1])
 
     def _new_in_tail(self, llm: Run, tail: Sequence[Message], anchor: Hashable) -> list[Message]:
         new_messages: list[Message] = []
@@ -313,30 +348,8 @@ def _asks_again(earlier: Run, llm: Run) -> bool:
     return bool(same_place and earlier.reply and not earlier.reply.calls)
 
 
-def _match_keys(message: Message) -> Iterator[str]:
-    """The keys by which a replay of the message may be recognised, the most specific first."""
-    for call in message.calls:
-        if call.id:
-            yield f"\0{call.id}"
-    if message.text:
-        yield message.text
-    for call in message.calls:
-        if not call.id:
-            yield f"\0\0{call.name}"
-
-
 def _is_loose_copy(message: Message, earlier: Sequence[Message]) -> bool:
     return any(message.role == one.role and same_or_quoted(message.text, one.text) for one in earlier)
-
-
-def _are_out_of_order(llms: Sequence[Run]) -> bool:
-    """True if a call replays what only a later one says. Under a coarse clock, their random ids decided the order."""
-    first_said = {key: at for at, llm in reversed(list(enumerate(llms))) if llm.reply for key in _match_keys(llm.reply)}
-    for at, llm in enumerate(llms):
-        replay = next((message for message in reversed(llm.inputs) if message.role == "assistant"), None)
-        if replay and any(first_said.get(key, at) > at for key in _match_keys(replay)):
-            return True
-    return False
 
 
 def _all_results(llm: Run, speaker: Run | None, last_results: list[Message]) -> list[Message]:

@@ -6,18 +6,58 @@ from collections import Counter
 from collections.abc import Sequence
 
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.read import is_stock_name
-from otel_runtree.tree.decisions import Decisions
+from otel_runtree.tree.decisions import Decisions, contents_of
+from otel_runtree.tree.evidence import SLACK_NS
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
+from otel_runtree.tree.wording import name_key
 
 
 def runs_of(spans: Sequence[SpanFacts], decisions: Decisions) -> list[Run]:
     """One run for each span, not yet linked."""
     runs = [Run.of(facts) for facts in spans]
+    _doubt_model_spans(runs, decisions)
     _find_unmarked_agents(runs, decisions)
     _find_unknown_wrappers(runs, decisions)
     return runs
+
+
+def _doubt_model_spans(runs: Sequence[Run], decisions: Decisions) -> None:
+    """Messages or token counts on a span make it look like a model call, which it need not be."""
+    llms = [run for run in runs if run.kind == "llm"]
+    doubtful = [
+        run for run in llms if not (run.kind_is_stated and (run.inputs or run.reply or run.status != "success"))
+    ]
+    if not doubtful:
+        return
+    asked = {name_key(call.name) for run in llms if run.reply for call in run.reply.calls}
+    real = [run for run in llms if (run.reply or run.kind_is_stated) and (run.model or run.usage)]
+    counted = {_counts(run) for run in real if run.usage and run.reply and not run.stated("messages_are_new")}
+    has_counts = any(run.usage for run in real)
+    for run in doubtful:
+        is_unstated, is_instant = not run.kind_is_stated, run.end - run.start < SLACK_NS
+        if is_unstated and not run.usage and name_key(run.name) in asked:
+            rule = Rule.NAMED_LIKE_A_CALL
+            run.result = Message("tool", run.reply.text) if run.reply else run.spans[0].fields.result()
+        elif run.reply or run.status != "success" or not real:
+            continue
+        elif is_unstated and not (run.usage or run.model):
+            rule = Rule.PROMPT_TEMPLATE
+        elif run.usage and not run.inputs and has_counts and (is_unstated + is_instant + (_counts(run) in counted)) > 1:
+            # Any two of three signs show a usage record: no stated kind, no duration, and another call's counts.
+            rule, run.is_usage_copy = Rule.USAGE_RECORD, True
+        else:
+            continue
+        decisions.note("reclassified", rule, run)
+        decisions.drop(rule, run, *run.instructions, *run.inputs, *contents_of(run.reply), *run.hosted_results)
+        run.kind, run.is_wrapper = ("tool", False) if rule is Rule.NAMED_LIKE_A_CALL else ("chain", True)
+        run.reply = run.usage = run.model = None
+
+
+def _counts(run: Run) -> tuple[int | None, int | None] | None:
+    return (run.usage.input_tokens, run.usage.output_tokens) if run.usage else None
 
 
 def _find_unmarked_agents(runs: Sequence[Run], decisions: Decisions) -> None:

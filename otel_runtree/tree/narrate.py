@@ -14,6 +14,8 @@ a stack and not recursion, because a trace may be thousands of levels deep.
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +24,7 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
 from otel_runtree.item import Turn
-from otel_runtree.tree.failures import result_of
+from otel_runtree.tree.failures import result_of, whole_text
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions
 from otel_runtree.tree.rules import Rule
@@ -36,22 +38,24 @@ from otel_runtree.tree.wording import (
     is_dump,
     quotes,
     restates,
+    same_or_quoted,
     stands_alone,
 )
 
 # How much a framework may put around a result that it passes on as a user message, such as "Observation:".
 _LONGEST_LABEL = 120
+_CLOSING_TAG = re.compile(r"</\w{1,40}>\s*\Z")
 _SAID_BY_AGENTS = ("thought", "answer")
 _ANSWER_KEYS = {"answer", "response", "output", "result"}
 
 
-def narrate(tree: Tree) -> Conversation:
-    return _Narrator(tree).narrate()
+def narrate(tree: Tree, *, is_complete: bool) -> Conversation:
+    return _Narrator(tree, is_complete).narrate()
 
 
 class _Narrator:
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, is_complete: bool) -> None:
+        self._tree, self._is_complete = tree, is_complete
         self._show, self._drop = tree.decisions.show, tree.decisions.drop
         self._conversation = Conversation()
         self._questions = Questions(tree.of_kind("llm"))
@@ -63,10 +67,19 @@ class _Narrator:
         self._first_turn: dict[Run, int] = {}
         self._results: list[str] = []
         """The results since the last model call."""
+        self._result_tools: set[str] = set()
+        self._all_results = {""}
         self._first_search: dict[Run, Run] = {}
         self._first_llm: dict[Run, Run] = {}
+        self._llms_of: dict[Run | None, list[Run]] = {}
         for run in tree.of_kind("llm", "retriever"):
-            _note_first(run, self._first_llm if run.kind == "llm" else self._first_search)
+            # An attempt that failed with no messages says nothing of what the agent was asked.
+            if run.kind == "retriever" or run.inputs or run.status != "error":
+                _note_first(run, self._first_llm if run.kind == "llm" else self._first_search)
+            if run.kind == "llm" and run.inputs:
+                self._llms_of.setdefault(run.agent, []).append(run)
+        self._asked_agents: set[str] = set()
+        """The names of the agents that a user has spoken to."""
         self._call_ids = {run.call_id for run in tree.runs if run.call_id}
         self._shown_call_ids: dict[Run, str] = {}
         self._replayed_calls: dict[str | None, Turn] = {}
@@ -92,6 +105,9 @@ class _Narrator:
             todo += [(self._enter, run), (self._enter, run.previous)]
             return
         self._entered.add(run)
+        run.sequence = len(self._entered)
+        if kind in ("tool", "retriever") and not run.request:
+            self._add_question_before(run)
         if run.status == "error" or kind in ("agent", "tool", "retriever"):
             todo.append((self._leave, run))
         # A run that a model asked for is shown after that model call, in the order asked.
@@ -114,13 +130,33 @@ class _Narrator:
         if not (llm and (llm.inputs or llm.instructions)) and (instructions := agent.first(FieldReader.instructions)):
             self._add_instructions(agent, agent, "system", instructions)
         if not agent.is_delegated and (task := questions.task_outside_messages(agent, llm)):
-            turn = self._conversation.add(f"{task.run.id}:task", agent, "user", task.text, task.run.start)
+            turn = self._add_prompt(f"{task.run.id}:task", agent, agent, task.text, task.run.start)
             self._show(turn, task.run, task.text)
         if llm and llm.agent is agent and not agent.is_delegated:
             if (retriever := self._first_search.get(agent)) and retriever.start <= llm.start:
                 questions.add_query(agent, retriever)
             if llm.replayed_count or questions.is_asked_in(llm):
                 self._add_input(llm, agent.start)
+
+    def _add_question_before(self, call: Run) -> None:
+        """A tool that the application runs for a question precedes the model call that first records that question."""
+        llms = self._llms_of.get(call.agent, [])
+        at = bisect_left(llms, call.start, key=lambda llm: llm.start)
+        if call.is_in_call or at == len(llms):
+            return
+        llm, previous = llms[at], llms[at].previous
+        asked = [message.text for message in llm.new_messages[llm.replayed_count :] if message.role == "user"]
+        result = result_of(call)
+        if (
+            not asked
+            or (result and any(quotes(text, result.text) for text in asked))
+            or (call.kind == "retriever" and not previous)
+        ):
+            return
+        # Between two model calls, a tool is the earlier one's if that asked for it in prose, or ended nearer to it.
+        if at and (_mentions(llms[at - 1], call.name) or call.start - llms[at - 1].end < llm.start - call.end):
+            return
+        self._add_input(llm, call.start)
 
     def _add_input(self, llm: Run, at_ns: int | None = None) -> None:
         if llm in self._inputs_added:
@@ -131,6 +167,8 @@ class _Narrator:
             self._add_instructions(agent, llm, f"system{position}", text, at_ns)
         for position, message in enumerate(llm.new_messages[: llm.replayed_count]):
             self._add_replayed(agent, llm, f"{llm.id}:context{position}", message)
+        for position, result in enumerate(llm.unpaired_results):
+            self._add_unpaired_result(llm, position, result)
         for position, message in enumerate(llm.new_messages[llm.replayed_count :]):
             if message.role == "system":
                 self._add_instructions(agent, llm, f"note{position}", message, at_ns)
@@ -142,9 +180,42 @@ class _Narrator:
             elif isinstance(asked := self._questions.as_asked(llm, message.text), Rule) or not asked:
                 self._drop(asked or Rule.EMPTY, llm, message)
             else:
-                turn = self._conversation.add(f"{llm.id}:user{position}", agent, "user", asked, at_ns or llm.start)
-                self._show(turn, llm, message)
+                self._show(
+                    self._add_prompt(f"{llm.id}:user{position}", agent, llm, asked, at_ns or llm.start), llm, message
+                )
                 self._last_answer.pop(llm.agent, None)
+
+    def _add_prompt(self, turn_id: str, agent: Run, source: Run, text: str, at_ns: int) -> Turn:
+        """A user message is the user's, unless the application wrote it for a sub-agent or for a tool's model call."""
+        caller = agent.parent.agent if agent.parent else None
+        opens = self._asked_agents and source.previous is None and not source.replayed_count
+        if opens and source.is_in_call:
+            return self._conversation.add(turn_id, agent, "system", text, at_ns)
+        is_handed_over = agent.request and agent.request.is_handoff
+        # While spans are missing, one of them may be the call that gave the agent this task.
+        if opens and caller and self._is_complete and agent.name not in self._asked_agents and not is_handed_over:
+            turn = self._conversation.add(
+                turn_id, agent, "action", call_text(agent.name, {"task": text}), at_ns, caller
+            )
+            turn.tool = turn.addressee = agent.name
+            self._shown_call_ids[agent] = self._conversation.describe_call(turn, None, {"task": text})
+            return turn
+        self._asked_agents.add(agent.name)
+        return self._conversation.add(turn_id, agent, "user", text, at_ns)
+
+    def _add_unpaired_result(self, llm: Run, position: int, result: Message) -> None:
+        if result in llm.new_messages[: llm.replayed_count]:
+            return
+        latest = bounded(llm, reversed(self._results))
+        if result.text in self._all_results or any(same_or_quoted(result.text, shown) for shown in latest):
+            self._drop(Rule.UNPAIRED_RESULT if result.text else Rule.EMPTY, llm, result)
+            return
+        step_type = "error" if result.failed else "observation"
+        turn = self._conversation.add(f"{llm.id}:unpaired{position}", llm, step_type, result.text, llm.start)
+        turn.tool = result.tool_name
+        self._all_results.add(result.text)
+        self._show(turn, llm, result)
+        llm.warn("unpaired_result", "This call was given a result that fits no recorded call. It is shown without one.")
 
     def _add_instructions(
         self, agent: Run, source: Run, label: str, given: Message | str, at_ns: int | None = None
@@ -204,19 +275,20 @@ class _Narrator:
         previous = llm.previous
         if previous and any(request.result for request in previous.requests):
             return False
-        if previous:
+        if previous and any(_mentions(previous, name) for name in self._result_tools):
+            # The model asked for the tool in prose, so the loop owes it the result, perhaps with directions.
             relayed = [
                 one for one in self._results if restates(text, one) or text.removesuffix(".").endswith(f" {one}")
             ]
         else:
-            # With no loop to feed, whatever follows the results may be the user's question.
+            # A user may quote a result too, and then has more to say after it.
             relayed = [one for one in self._results if stands_alone(text, one)]
-            if not text.endswith(tuple(relayed)):
+            if not _without_closers(text).endswith(tuple(map(_without_closers, relayed))):
                 return False
         return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)
 
     def _add_reply(self, llm: Run) -> None:
-        self._results = []
+        self._results, self._result_tools = [], set()
         reply, todo = llm.reply, self._todo
         if not reply:
             return
@@ -300,7 +372,11 @@ class _Narrator:
                 self._add_own_answer(run)
             text, last = _result_text(run), self._last_turn_in(run)
             if text and not (last and _repeats(text, last)):
-                self._add_outcome(run, "observation", text)
+                # A sub-agent whose model calls were not recorded has its answer only in the call's result.
+                is_answer = run.tool not in (None, run) and run not in self._first_llm and not is_dump(text)
+                self._add_outcome(
+                    run, "answer" if is_answer and not (last and last.step_type == "answer") else "observation", text
+                )
             else:
                 self._drop_result(Rule.REPEATS_INNER_TURN if text else Rule.EMPTY, run)
 
@@ -345,6 +421,8 @@ class _Narrator:
         if run.kind == "tool" or run.kind == "retriever":
             turn.tool = request.call.name or run.name if request else run.name
         self._results.append(text)
+        self._result_tools.add(run.name)
+        self._all_results.add(text)
         self._drop(Rule.FAILURE_TEXT if step_type == "error" else Rule.TOOL_RESULT, run, run.result)
         reader = request.read_by if request and result is request.result else None
         self._show(turn, run, run.error)
@@ -362,6 +440,14 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
     while agent and agent not in firsts:
         firsts[agent] = run
         agent = agent.parent.agent if agent.parent else None
+
+
+def _without_closers(text: str) -> str:
+    return _CLOSING_TAG.sub("", text).rstrip(" \n.`\"')]}")
+
+
+def _mentions(llm: Run, tool_name: str) -> bool:
+    return bool(llm.reply and quotes(llm.reply.text, tool_name))
 
 
 def _turn_id(run: Run, what: str) -> str:
@@ -382,7 +468,7 @@ def _result_text(run: Run) -> str:
     if run.kind == "retriever" and (documents := run.first(FieldReader.documents)):
         return "\n\n".join(f"[{number}] {text}" for number, text in enumerate(documents, 1))
     result = result_of(run)
-    return result.text if result else ""
+    return whole_text(run, result) if result else ""
 
 
 def _repeats(result: str, last: Turn) -> bool:

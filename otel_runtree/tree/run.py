@@ -13,6 +13,7 @@ from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.item import Status, Usage
 from otel_runtree.span import Span
+from otel_runtree.tree.rules import Rule
 
 T = TypeVar("T")
 
@@ -53,6 +54,8 @@ class Run(Struct, eq=False):
     parent: Run | None = None
     children: list[Run] = []
     depth: int = 0
+    sequence: int = 0
+    """Orders runs that start at the same time, as many do under a coarse clock."""
     enclosing_run: Run | None = None
     """The nearest run above that is not a plain chain."""
     members: list[Run] = []
@@ -73,6 +76,8 @@ class Run(Struct, eq=False):
     """The call whose argument this conversation starts from."""
     new_messages: Sequence[Message] = ()
     """The messages of the input that nobody had said in this trace."""
+    unpaired_results: Sequence[Message] = ()
+    """Results in the input that fit no request."""
     replayed_count: int = 0
     """How many of the new messages, at the front, were replayed from an earlier trace."""
     error: str = ""
@@ -81,6 +86,7 @@ class Run(Struct, eq=False):
     shown_as: Run | None = None
     """The run that shows it in the item: itself, unless it was folded."""
     total: Usage | None = None
+    is_usage_copy: bool = False
     node_id: str = ""
     warnings: Sequence[tuple[str, str]] = ()
     cached_arguments: Any = None
@@ -121,7 +127,16 @@ class Run(Struct, eq=False):
     def is_final_answer(self) -> bool:
         if self.kind != "tool" or self.status == "error":
             return False
-        return self.name in (self.request.llm if self.request else self).spans[0].final_tools
+        if self.name not in (self.request.llm if self.request else self).spans[0].final_tools:
+            return False
+        # An ordinary tool may have such a name. Then the model reads its result and goes on with no new question.
+        reader = self.request.read_by if self.request else None
+        return reader is None or any(message.role == "user" for message in reader.new_messages)
+
+    @property
+    def outcome(self) -> str:
+        """What a call's own spans say came of it."""
+        return self.result.text if self.result and self.result.text else self.exception
 
     @property
     def is_in_call(self) -> bool:
@@ -175,6 +190,8 @@ class Request(Struct, eq=False):
     read_by: Run | None = None
     """The model call that was given the result."""
     run: Run | None = None
+    rule: Rule | None = None
+    """The evidence on which `run` was paired with it."""
     id_is_shared: bool = False
     """True if another request in the trace has the same call id."""
     is_handoff: bool = False

@@ -21,7 +21,7 @@ def total(tree: Tree, prices: Prices) -> None:
         if _has_figures(run.total) and not (run.kind == "llm" and _holds_only_embeddings(run)):
             tree.decisions.note("usage_ignored", Rule.USAGE_BENEATH, run)
             run.usage = None
-        elif not is_model_call:
+        elif not is_model_call and not run.is_usage_copy:
             _take_own_figure(run)
         if run.usage:
             run.usage = _priced(run, run.usage, prices)
@@ -63,7 +63,7 @@ def _holds_only_embeddings(run: Run) -> bool:
 def _take_own_figure(run: Run) -> None:
     for facts in run.spans:
         if facts.fields.has_usage() and (usage := facts.fields.usage()):
-            run.usage, run.model = usage, run.stated("model")
+            run.usage, run.model = usage.plain(), run.stated("model")
             run.warn(
                 "usage_from_parent",
                 "No model call beneath this run has usage, so its own figure is used. It may be partial.",
@@ -72,6 +72,21 @@ def _take_own_figure(run: Run) -> None:
 
 
 def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
+    def warn(what: str) -> None:
+        run.warn(
+            "cost_incomplete",
+            f"No price is known for {what} of {run.model}, so standard text rates were used. Set `prices`.",
+        )
+
+    stated = [facts.stated_usage for facts in run.spans if facts.stated_usage]
+    audio = next(
+        (
+            (one.input_audio_tokens or 0, one.output_audio_tokens or 0)
+            for one in stated
+            if one.input_audio_tokens or one.output_audio_tokens
+        ),
+        (0, 0),
+    )
     cost = prices.cost(
         run.model,
         usage,
@@ -80,6 +95,8 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
         speed=run.stated("speed"),
         web_searches=run.stated("web_searches") or 0,
         reported=usage.cost_usd,
+        audio=audio,
+        on_gap=warn,
     )
     return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
 

@@ -197,7 +197,7 @@ def _merge_tools(tree: Tree) -> bool:
 
 
 def _tool_keys(run: Run) -> list[Hashable]:
-    return [(run.kind, run.name, run.result and run.result.text), (run.kind, run.name)]
+    return [(run.kind, run.name, run.outcome), (run.kind, run.name)]
 
 
 def _merge_agents(tree: Tree) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.values import as_json
 
 # About two words. A shorter text, such as `ok` or `Paris`, turns up inside others by chance.
@@ -14,6 +16,9 @@ _DISTINCTIVE_LENGTH = 12
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _CODE_POINT = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))")
 _NOT_WORDS = re.compile(r"\\[nrt]|[\W_]")
+_WORDS = re.compile(r"[^\W_]+")
+_ESCAPES = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])")
+_LITERALS = frozenset({"null", "none"})
 _LABEL_ENDS = "\n:\N{FULLWIDTH COLON}=>\"'`[({“「"
 _VALUE_ENDS = "\r\n<\"'`])}”」"
 # How many spaces and full stops may stand between a text and the label or line end beside it.
@@ -67,6 +72,21 @@ def restates(whole: str, part: str) -> bool:
 
 def same_or_quoted(one: str, other: str) -> bool:
     return one == other or quotes(one, other) or quotes(other, one)
+
+
+def texts_differ(one: str, other: str) -> bool:
+    """Copies of a result may be escaped, shortened or wrapped, so they differ only if each has a word of its own."""
+    if one == other or not (one and other):
+        return False
+    letters = [_letters(text).casefold() for text in (one, other)]
+    words = [set(_WORDS.findall(_ESCAPES.sub(" ", text).casefold())) - _LITERALS for text in (one, other)]
+    return any(word not in letters[1] for word in words[0] - words[1]) and any(
+        word not in letters[0] for word in words[1] - words[0]
+    )
+
+
+def without_spaces(text: str) -> str:
+    return "".join(text.split())
 
 
 def is_dump(text: str) -> bool:
@@ -133,3 +153,15 @@ def call_text(name: str, arguments: Any) -> str:
         else:
             parts.append(as_json(argument))
     return f"{name}({', '.join(parts)})"
+
+
+def match_keys(message: Message) -> Iterator[str]:
+    """The keys by which a replay of the message may be recognised, the most specific first."""
+    for call in message.calls:
+        if call.id:
+            yield f"\0{call.id}"
+    if message.text:
+        yield message.text
+    for call in message.calls:
+        if not call.id:
+            yield f"\0\0{call.name}"

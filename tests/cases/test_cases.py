@@ -14,31 +14,6 @@ from tests.builders import turns
 HERE = Path(__file__).parent
 CASES = json.loads((HERE / "cases.json").read_text("utf-8"))
 PENDING = {
-    # reading
-    "results-swapped",
-    "repr-call-as-speech",
-    "any-agent-keys",
-    "monocle",
-    "span-per-event",
-    "generator-exit",
-    "gemini-thinking-only-in-total",
-    "empty-model-name",
-    "agentcore-content-logs",
-    "subagent-result-envelope",
-    "audio-tokens",
-    "spring-cumulative-usage",
-    "local-cache-hit",
-    "genkit-anthropic",
-    "bedrock-otel",
-    "compaction-part",
-    "wrong-content-switch",
-    "user-quotes-a-result",
-    "result-that-looks-like-an-envelope",
-    "tool-named-final-result",
-    "plumbing-marked-as-agents",
-    "poorer-copy-wins",
-    "tool-before-the-first-model-call",
-    "unknown-keys",
     # formats
     "langfuse-download",
     "atif",

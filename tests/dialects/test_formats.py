@@ -156,7 +156,7 @@ def test_objects_recorded_as_reprs_are_read():
     ("recorded", "expected"),
     [
         ('"24 \\u00b0C"', ("observation", "24 °C")),
-        ('{"result": "Rain"}', ("observation", "Rain")),
+        ('{"result": "Rain"}', ("observation", '{"result": "Rain"}')),
         ('{"content": [{"type": "text", "text": "No such file"}], "isError": true}', ("error", "No such file")),
         ('{"type": "error-text", "value": "Down"}', ("error", "Down")),
         ("content='Rain' name='look' tool_call_id='c1'", ("observation", "Rain")),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from otel_runtree.dialects.conventions import (
     adk,
+    beeai,
     claude_code,
     codex,
     crewai,
@@ -19,6 +20,7 @@ from otel_runtree.dialects.conventions import (
     mastra,
     microsoft,
     mlflow,
+    monocle,
     openinference,
     openlit,
     openllmetry,
@@ -48,6 +50,8 @@ DIALECTS = (
     spring_ai.DIALECT,
     haystack.DIALECT,
     dspy.DIALECT,
+    beeai.DIALECT,
+    monocle.DIALECT,
     openlit.DIALECT,
     microsoft.DIALECT,
     claude_code.DIALECT,

@@ -40,6 +40,7 @@ DIALECT = Dialect(
     fields={
         # After parallel calls, one more tool span repeats all their results.
         "kind": [Key("gen_ai.tool.name", one_of({"(merged tools)": "wrapper"}))],
+        "wraps_results": [Key(f"{_PREFIX}event_id", lambda _: True)],
         "session_id": [f"{_PREFIX}session_id"],
         "messages": [Key(f"{_PREFIX}llm_request", _unless_empty)],
         "reply": [Key(f"{_PREFIX}llm_response", _unless_empty)],

@@ -15,22 +15,35 @@ from otel_runtree.span import Attributes, Event, LogRecord, Span
 
 OPERATION = "gen_ai.operation.name"
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_OLDER_INSTRUMENTATIONS = ("openai_v2", "botocore", "google_genai")
+_OLDER_INSTRUMENTATIONS = ("openai_v2", "botocore")
 _UNKNOWN_PARENT = "f" * 16
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 _DETAILS, _CHOICE = "gen_ai.client.inference.operation.details", "gen_ai.choice"
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _ATTRIBUTE_EVENTS = frozenset({_DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"})
-_MODEL_OPERATIONS = ("chat", "chat.completions", "generate_content", "text_completion", "completion", "responses")
+_MODEL_OPERATIONS = (
+    "chat",
+    "chat.completions",
+    "generate_content",
+    "text_completion",
+    "completion",
+    "responses",
+    "call_llm",
+)
 _KINDS = {
     **dict.fromkeys(_MODEL_OPERATIONS, "llm"),
     "embeddings": "embedding",
     "rerank": "embedding",
+    "search_memory": "retriever",
+    **dict.fromkeys(("create_memory", "update_memory", "upsert_memory", "delete_memory"), "tool"),
     "retrieval": "retriever",
     "execute_tool": "tool",
     "invoke_agent": "agent",
     "invoke_workflow": "chain",
-    **dict.fromkeys(("create_agent", "agent_step", "fetch_response", "stt", "tts"), "wrapper"),
+    **dict.fromkeys(
+        ("create_agent", "agent_step", "fetch_response", "create_memory_store", "delete_memory_store", "stt", "tts"),
+        "wrapper",
+    ),
 }
 
 
@@ -105,16 +118,16 @@ DIALECT = Dialect(
         "model": ["gen_ai.response.model", "gen_ai.request.model"],
         "provider": ["gen_ai.provider.name", "gen_ai.system"],
         "response_id": [Key("gen_ai.response.id", _providers_id)],
-        "task": ["gen_ai.retrieval.query.text"],
+        "task": ["gen_ai.retrieval.query.text", "gen_ai.memory.query.text", "gen_ai.memory.query"],
         "session_id": ["gen_ai.conversation.id"],
         "instructions": ["gen_ai.system_instructions"],
         "messages": [_INPUT, f"{_INPUT}_delta", "gen_ai.prompt.", "gen_ai.prompt"],
         "reply": [_OUTPUT, "gen_ai.completion.", "gen_ai.completion"],
-        "arguments": ["gen_ai.tool.call.arguments", "gen_ai.tool.input"],
+        "arguments": ["gen_ai.tool.call.arguments", "gen_ai.tool.input", "gen_ai.tool.args", "gen_ai.memory.records"],
         "result": ["gen_ai.tool.call.result", "gen_ai.tool.output"],
-        "documents": ["gen_ai.retrieval.documents"],
+        "documents": ["gen_ai.retrieval.documents", Key("gen_ai.memory.records", beside=OPERATION)],
         "input": ["gen_ai.prompt"],
-        "output": ["gen_ai.completion"],
+        "output": ["gen_ai.completion", "gen_ai.output"],
         "tools": ["gen_ai.tool.definitions", "gen_ai.agent.tools"],
         "tool_description": ["gen_ai.tool.description"],
         "tool_schema": ["gen_ai.tool.json_schema"],
@@ -135,7 +148,19 @@ DIALECT = Dialect(
             "cache_write_input_tokens",
             "details.cache_write_tokens",
         ),
-        "reasoning_tokens": _usage_keys("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"),
+        "reasoning_tokens": _usage_keys(
+            "reasoning.output_tokens",
+            "reasoning_tokens",
+            "details.reasoning_tokens",
+            "thinking_tokens",
+            "details.thoughts_tokens",
+        ),
+        "total_tokens": _usage_keys("total_tokens"),
+        "input_audio_tokens": _usage_keys("audio.input_tokens", "details.input_audio_tokens"),
+        "output_audio_tokens": _usage_keys("audio.output_tokens", "details.output_audio_tokens"),
+        "speed": ["openai.response.service_tier", "gen_ai.openai.response.service_tier"],
+        # The AWS SDKs' instrumentations pass Bedrock's own input count on, which leaves the cache out.
+        "input_excludes_cache": [Key("rpc.system", one_of({"aws-api": True}), beside=OPERATION)],
         "cost": _usage_keys("cost", "total_cost"),
         "input_cost": _usage_keys("input_cost"),
         "output_cost": _usage_keys("output_cost"),
@@ -151,7 +176,7 @@ DIALECT = Dialect(
     usage_prefixes=("gen_ai.usage.", "gen_ai.aggregated_usage.", "gen_ai.cost."),
     content_switches={
         "": f"set {CAPTURE}=span_only (older instrumentations want true)",
-        "opentelemetry.instrumentation.genai": f"set {CAPTURE}=span_only",
+        **{f"opentelemetry.instrumentation.{name}": f"set {CAPTURE}=span_only" for name in ("genai", "google_genai")},
         **{f"opentelemetry.instrumentation.{name}": f"set {CAPTURE}=true" for name in _OLDER_INSTRUMENTATIONS},
     },
     non_content=(

@@ -18,8 +18,8 @@ _KINDS = {
 }
 
 
-def _usage(name: str) -> list[Key]:
-    return [Key("genkit:output", member("usage", name, parse=count), beside=_SUBTYPE)]
+def _usage(*path: str) -> list[Key]:
+    return [Key("genkit:output", member("usage", *path, parse=count), beside=_SUBTYPE)]
 
 
 DIALECT = Dialect(
@@ -33,7 +33,10 @@ DIALECT = Dialect(
         "output": ["genkit:output"],
         "input_tokens": _usage("inputTokens"),
         "output_tokens": _usage("outputTokens"),
-        "cache_read_tokens": _usage("cachedContentTokens"),
+        "cache_read_tokens": [*_usage("cachedContentTokens"), *_usage("custom", "cache_read_input_tokens")],
+        "cache_write_tokens": _usage("custom", "cache_creation_input_tokens"),
+        "cache_write_1h_tokens": _usage("custom", "ephemeral_1h_input_tokens"),
+        "total_tokens": _usage("totalTokens"),
         "reasoning_tokens": _usage("thoughtsTokens"),
         "input_excludes_cache": [Key("genkit:name", lambda name: name.startswith("anthropic/") or None)],
     },

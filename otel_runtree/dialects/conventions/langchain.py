@@ -37,7 +37,10 @@ def _refine(facts: SpanFacts) -> SpanFacts:
         calls_model = node in _MODEL_NODES
         is_stock = calls_model or bool(_STOCK_NODE.fullmatch(facts.name))
         return replace(facts, kind="chain", parent_is_agent=calls_model, is_wrapper=is_stock, is_step=not is_stock)
-    if node or _STOCK_RUNNABLE.match(facts.name):
+    if _STOCK_RUNNABLE.match(facts.name):
+        # Some instrumentations call every runnable with "agent" in its name an agent.
+        return replace(facts, kind="chain", is_wrapper=True)
+    if node:
         return replace(facts, is_wrapper=True)
     # Unlike other frameworks' spans, a runnable bears the name that the application gave it.
     is_runnable = "langchain" in facts.span.origin.scope_name and facts.fields.has_content()

@@ -13,6 +13,7 @@ DIALECT = Dialect(
     "langsmith",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS | {"prompt": "wrapper", "parser": "wrapper"}))],
+        "wraps_results": [Key(_KIND, lambda _: True)],
         "provider": [f"{_METADATA}ls_provider"],
         "model": [f"{_METADATA}ls_model_name"],
         # `langsmith.trace.session_id` is the project, not a conversation.

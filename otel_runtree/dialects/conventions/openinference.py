@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
-from otel_runtree.dialects.values import member, one_of
+from otel_runtree.dialects.values import member, one_of, text_or_none
 
 _KIND = "openinference.span.kind"
 _KINDS = {
@@ -36,7 +36,13 @@ DIALECT = Dialect(
         "agent_name": ["agent.name", "graph.node.name", "graph.node.id"],
         "tool_name": ["tool.name"],
         "call_id": ["tool.id", "tool_call.id"],
-        "model": ["llm.response.model_name", "llm.model_name", "embedding.model_name", "reranker.model_name"],
+        "model": [
+            "llm.response.model_name",
+            "llm.model_name",
+            "embedding.model_name",
+            "reranker.model_name",
+            Key("llm.invocation_parameters", member("model", parse=text_or_none)),
+        ],
         "provider": ["llm.provider", "llm.system"],
         "messages": ["llm.input_messages.", "llm.prompts"],
         "reply": ["llm.output_messages."],
@@ -52,6 +58,9 @@ DIALECT = Dialect(
         "cache_read_tokens": ["llm.token_count.prompt_details.cache_read"],
         "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
         "reasoning_tokens": ["llm.token_count.completion_details.reasoning"],
+        "total_tokens": ["llm.token_count.total"],
+        "input_audio_tokens": ["llm.token_count.prompt_details.audio"],
+        "output_audio_tokens": ["llm.token_count.completion_details.audio"],
         "cost": ["llm.cost.total"],
         "input_cost": ["llm.cost.prompt"],
         "output_cost": ["llm.cost.completion"],

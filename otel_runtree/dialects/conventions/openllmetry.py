@@ -24,6 +24,7 @@ DIALECT = Dialect(
         "input": ["traceloop.entity.input"],
         "output": ["traceloop.entity.output"],
         "tools": ["llm.request.functions."],
+        "total_tokens": ["llm.usage.total_tokens"],
         "reasoning_tokens": ["llm.usage.reasoning_tokens"],
         "finish_reason": ["llm.response.finish_reason", "llm.response.stop_reason"],
     },

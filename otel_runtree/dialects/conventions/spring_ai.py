@@ -15,6 +15,8 @@ DIALECT = Dialect(
         "call_id": ["spring.ai.tool.call.id"],
         "session_id": ["spring.ai.chat.client.conversation.id"],
         "task": [Key("db.vector.query.content", beside="spring.ai.kind")],
+        # Spring AI 1.x adds the usage of the earlier rounds to that of the call after a tool.
+        "usage_accumulates": [Key("spring.ai.kind", one_of({"chat_client": True}))],
         "arguments": ["spring.ai.tool.call.arguments"],
         "result": ["spring.ai.tool.call.result"],
     },

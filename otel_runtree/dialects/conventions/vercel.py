@@ -64,6 +64,7 @@ DIALECT = Dialect(
         "input_tokens": ["ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"],
         "output_tokens": ["ai.usage.outputTokens", "ai.usage.completionTokens"],
         "cache_read_tokens": ["ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"],
+        "total_tokens": ["ai.usage.totalTokens"],
         "cache_write_tokens": ["ai.usage.inputTokenDetails.cacheWriteTokens"],
         "reasoning_tokens": ["ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"],
         # Version 5 passes Anthropic's uncached count through. Version 6 includes the cache, and adds the details.

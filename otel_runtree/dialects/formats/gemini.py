@@ -12,7 +12,7 @@ def _function_call(function: Json) -> Part:
 
 
 def _function_response(function: Json) -> Part:
-    return Result(function.get("response"), function.get("id"), function.get("name"))
+    return Result(function.get("response"), function.get("id"), function.get("name"), is_wrapped=True)
 
 
 def _usage(usage: Json) -> Usage | None:
@@ -22,6 +22,7 @@ def _usage(usage: Json) -> Usage | None:
     answer = count(first(usage, "candidates_token_count", "candidatesTokenCount"))
     thoughts = count(first(usage, "thoughts_token_count", "thoughtsTokenCount"))
     cached = count(first(usage, "cached_content_token_count", "cachedContentTokenCount"))
+    prompt += count(first(usage, "tool_use_prompt_token_count", "toolUsePromptTokenCount")) or 0
     # Gemini counts thoughts beside the answer, not within it.
     return Usage(prompt, (answer or 0) + thoughts if thoughts else answer, cached, reasoning_tokens=thoughts)
 

@@ -20,6 +20,8 @@ FORMAT = MessageFormat(
     typed_parts={
         "text": plain_text,
         "reasoning": reasoning,
+        # A compaction is the model's own summary of the conversation so far.
+        "compaction": reasoning,
         "tool_call": listed_call,
         "server_tool_call": _server_call,
         "tool_call_response": _tool_response,

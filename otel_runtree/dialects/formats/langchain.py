@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.formats.parts import Json, MessageFormat
-from otel_runtree.dialects.values import count, dig
+from otel_runtree.dialects.values import amount, count, dig
 from otel_runtree.item import Usage
 
 
@@ -18,7 +18,8 @@ def unwrapped(message: Json) -> Json:
 
 
 def _usage(usage: Json) -> Usage | None:
-    if "input_token_details" not in usage:
+    # LangChain's own cache marks the answers that it serves with a cost of zero.
+    if "input_token_details" not in usage and not ("total_cost" in usage and "input_tokens" in usage):
         return None
     return Usage(
         count(usage.get("input_tokens")),
@@ -27,6 +28,7 @@ def _usage(usage: Json) -> Usage | None:
         count(dig(usage, "input_token_details", "cache_creation")),
         count(dig(usage, "input_token_details", "ephemeral_1h_input_tokens")),
         count(dig(usage, "output_token_details", "reasoning")),
+        amount(usage.get("total_cost")),
     )
 
 

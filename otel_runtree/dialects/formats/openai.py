@@ -13,8 +13,8 @@ def listed_call(entry: Json) -> Call:
     entry = inner if type(inner := entry.get("tool_call")) is dict else entry
     function = inner if type(inner := entry.get("function") or entry.get("custom")) is dict else entry
     return call(
-        function.get("name") or first(function, "toolName", "tool_name"),
-        function.get("arguments") or first(function, "args", "input", "tool_kwargs", "arguments"),
+        function.get("name") or first(function, "toolName", "tool_name", "tool.name"),
+        function.get("arguments") or first(function, "args", "input", "tool_kwargs", "tool.args", "arguments"),
         entry.get("call_id") or entry.get("toolCallId") or entry.get("tool_call_id") or entry.get("id"),
     )
 

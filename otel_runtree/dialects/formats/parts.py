@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.dialects.message import Call, Role, media_placeholder
-from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.dialects.values import dig, first, text_or_none
 from otel_runtree.item import Usage
 
 Json: TypeAlias = dict[str, Any]
@@ -23,6 +23,8 @@ class Result(Struct, gc=False):
     call_id: Any = None
     tool_name: Any = None
     failed: bool = False
+    is_wrapped: bool = False
+    """True if the format demands an object, so that a lone `result` or `output` key is its own and not the tool's."""
 
 
 Part: TypeAlias = str | Reasoning | Call | Result | None
@@ -68,6 +70,12 @@ def media(kind: str) -> PartReader:
             mime = header[5:].partition(";")[0] or mime
         elif isinstance(data, str) and "://" in data[:16]:
             return f"[{mime or kind}: {data}]"
+        if data is None and (
+            file_id := text_or_none(
+                part.get("file_id") or dig(part, "file", "file_id") or dig(part, "source", "file_id")
+            )
+        ):
+            return f"[{mime or text_or_none(part.get('modality')) or kind}: {file_id}]"
         size = len(data) if isinstance(data, bytes) else len(data.rstrip("=")) * 3 // 4 if type(data) is str else None
         return media_placeholder(mime, size, text_or_none(part.get("modality")) or kind)
 

@@ -1,0 +1,129 @@
+"""Content under keys that no dialect knows. It is found by its shape, or failing that by the last word of its key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.conventions import DIALECTS
+from otel_runtree.dialects.events import BODY
+from otel_runtree.dialects.facts import Kind
+from otel_runtree.dialects.fields import Field
+from otel_runtree.dialects.formats import ROLES
+from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.indexed import IndexedEntry, entries_in
+from otel_runtree.dialects.keys import is_declared, is_non_content
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.values import present
+from otel_runtree.span import Event, Span
+
+_FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
+_INDEXED_LIST = re.compile(r"(.+?\.)\d+\.")
+_WORD = re.compile(r"[A-Z]?[a-z]+")
+# Keys with one of these words describe a call or a tool. What they hold was not said by anyone.
+_DESCRIPTIVE = re.compile(
+    r"(?i)descri|definition|schema|template|invocation_param|settings|config|header|user.agent|stack|exception|error"
+    r"|^(code|db|http|url|rpc|net|process|thread|logfire|runtree)\.|tool\.parameters|tools|evaluation|metadata"
+)
+_INPUT_WORDS = ("input", "inputs", "prompt", "request", "query", "question", "args", "arguments")
+_OUTPUT_WORDS = ("output", "outputs", "completion", "response", "answer", "reply", "result")
+_FIELD_BY_WORD: dict[Kind, dict[str, Field]] = {
+    "llm": {
+        **dict.fromkeys(_INPUT_WORDS, "messages"),
+        **dict.fromkeys(_OUTPUT_WORDS, "reply"),
+        "instructions": "instructions",
+    },
+    "tool": {**dict.fromkeys(_INPUT_WORDS, "arguments"), **dict.fromkeys(_OUTPUT_WORDS, "result")},
+}
+_REQUEST_LISTS = ("messages", "contents", "input")
+_RESPONSE_KEYS = ("choices", "candidates", "generations")
+
+
+def with_discovered(fields: FieldReader, kind: Kind) -> FieldReader | None:
+    """A reader that falls back on the span's unknown attributes, or None if none of them holds content."""
+    found: dict[Field, list[tuple[str, Any]]] = {}
+    guessed: dict[Field, list[tuple[str, Any]]] = {}
+    for key, value in unknown_values(fields.span):
+        if kind != "tool" and (field := _field_by_shape(value)):
+            # An output may hold the whole conversation.
+            found.setdefault("reply" if _last_word(key) in _OUTPUT_WORDS else field, []).append((key, value))
+        elif (field := _FIELD_BY_WORD.get(kind, {}).get(_last_word(key))) and type(value) is not bool:
+            guessed.setdefault(field, []).append((key, value))
+    if not (found or guessed):
+        return None
+    sources, attributes = dict(fields.sources), fields.attributes
+    # A whole response also holds the usage, which is looked for in the field `output`.
+    found |= {"output": found["reply"]} if "reply" in found else {}
+    for field, pairs in (guessed | found).items():
+        sources[field] = [*sources.get(field, ()), *((key, itemgetter(key), present) for key, _ in pairs)]
+        attributes = attributes | dict(pairs)
+    return replace(fields, attributes=attributes, sources=sources, has_discovered=True)
+
+
+def unknown_values(span: Span) -> Iterator[tuple[str, Any]]:
+    """The key and value of each attribute, indexed list and log body that no dialect reads and that may be content."""
+    groups = [span.attributes, *(event.attributes for event in span.events if not is_read(span, event))]
+    for attributes in groups:
+        lists = set()
+        for key in filter(_may_be_content, attributes):
+            if indexed := _INDEXED_LIST.match(key):
+                if indexed[1] not in lists:
+                    lists.add(indexed[1])
+                    yield indexed[1], entries_in(indexed[1], attributes)
+            elif key == BODY and type(body := decoded(attributes[key])) is dict and "role" not in body:
+                # A body may be one request or response, or an object that holds both.
+                yield from (
+                    [(key, body)] if _field_by_shape(body) else ((f"{key}.{name}", one) for name, one in body.items())
+                )
+            elif type(attributes[key]) not in (int, float):
+                yield key, attributes[key]
+
+
+def is_read(span: Span, event: Event) -> bool:
+    return event.name == "exception" or any(hook(replace(span, events=[event])) for hook in _FROM_EVENTS)
+
+
+@lru_cache(maxsize=4096)
+def _may_be_content(key: str) -> bool:
+    return key == BODY or not (is_declared(key) or is_non_content(key) or _DESCRIPTIVE.search(key))
+
+
+@lru_cache(maxsize=1024)
+def _last_word(key: str) -> str:
+    words = [word.lower() for word in _WORD.findall(key) if word not in ("value", "text", "messages")]
+    return words[-1] if words else ""
+
+
+def _field_by_shape(value: Any) -> Field | None:
+    """`messages` for a request or a list of messages, and `reply` for a response or an assistant's messages alone."""
+    value = decoded(value)
+    if type(value) is dict:
+        if any(type(value.get(key)) is list for key in _RESPONSE_KEYS):
+            return "reply"
+        value = next((value[key] for key in (*_REQUEST_LISTS, "output", "message") if _roles(value.get(key))), value)
+    if not (roles := _roles(value)):
+        return None
+    return "reply" if roles == {"assistant"} else "messages"
+
+
+def _roles(value: Any) -> set[str]:
+    """The roles in a message or in a list of messages, and nothing for any other value."""
+    entries = value if isinstance(value, list | tuple) else [value]
+    if len(entries) == 1 and type(entries[0]) is list:
+        return _roles(entries[0])
+    roles = set()
+    for entry in entries:
+        entry = entry.nested() if type(entry) is IndexedEntry else entry
+        if type(entry) is not dict:
+            return set()
+        message = unwrapped(entry["message"] if type(entry.get("message")) is dict else entry)
+        stated = message.get("role") or ("content" in message and message.get("type"))
+        if type(stated) is str and len(message) > 1 and stated.lower() in ROLES:
+            roles.add(ROLES[stated.lower()])
+    return roles
