@@ -99,13 +99,15 @@ class Explainer(ItemBuilder):
         self._report: _Report | None = None
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
+        self.explanations.append(Explanation(id=self._redactor.label(item.id), skipped="already_an_item", spans=[]))
+        return super().adopt(item)
+
+    def _select_and_redact(self, item: Item) -> FinishedTrace | Skipped:
         if self._report:
             self._report.remember_texts(item)
-        outcome = super().adopt(item)
+        outcome = super()._select_and_redact(item)
         if isinstance(outcome, Skipped):
             self._redactor.item(item)
-        if not self._report:
-            self.explanations.append(Explanation(id=item.id, skipped="already_an_item", spans=[]))
         return outcome
 
     def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:

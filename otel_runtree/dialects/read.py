@@ -178,6 +178,11 @@ def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
         inputs = fields.inputs(histories)
         if not (inputs and reply) and not fields.has_discovered and (discovered := with_discovered(fields, "llm")):
             return _with_model_call(replace(facts, fields=discovered), histories)
+        if fields.has_discovered and not reply and inputs and inputs[-1].role == "assistant":
+            # One unknown attribute may hold the whole exchange.
+            *inputs, reply = inputs
+        if fields.has_discovered and not (inputs and reply) and facts.status == "success":
+            fields.warn("unread_content", "Only half of this call's exchange was found, under a key that is not known.")
     model = fields.get("model") or fields.response_model() or text_or_none(fields.requested_model)
     stated = fields.usage(model=model, is_model_call=True)
     # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
