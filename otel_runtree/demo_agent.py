@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import time
-import uuid
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry.trace import SpanKind, Tracer
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, use_span
 
 _MODEL = "gpt-4.1-mini"
 _INSTRUCTIONS = {
@@ -17,6 +17,21 @@ _INSTRUCTIONS = {
     "researcher": "You find facts for a trip. Report only what your tools return.",
     "booker": "You make reservations. If one fails, try the next best option.",
 }
+_OFFERED = {
+    "orchestrator": ("researcher", "booker"),
+    "researcher": ("get_weather", "search_sights"),
+    "booker": ("book_hotel", "check_booking"),
+}
+_PARAMETERS = {
+    "researcher": {"task": "string"},
+    "booker": {"task": "string"},
+    "get_weather": {"city": "string"},
+    "search_sights": {"query": "string"},
+    "book_hotel": {"hotel": "string", "nights": "integer"},
+    "check_booking": {"reference": "string"},
+}
+# The time between two spans, and how much every duration varies, as the deviation of its logarithm.
+_GAP_SECONDS, _JITTER = 0.0002, 0.25
 _Message = dict[str, Any]
 
 
@@ -34,6 +49,7 @@ class Step:
 
     words: str
     calls: Sequence[Tool | AgentScript] = ()
+    finish_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,9 @@ class AgentScript:
     name: str
     task: str
     steps: Sequence[Step]
+    failure: RuntimeError | None = None
+    """What the agent raises after its last step."""
+    rating: float | None = None
 
     @property
     def arguments(self) -> dict[str, str | int]:
@@ -60,8 +79,28 @@ _KYOTO_WEATHER = Tool("get_weather", {"city": "Kyoto"}, "Dry all weekend, 17 °C
 _KYOTO_SIGHTS = Tool("search_sights", {"query": "autumn leaves"}, "Tofuku-ji and Eikan-do are at their peak.", 0.09)
 _KYOTO_FULL = Tool("book_hotel", {"hotel": "Gion Ryokan", "nights": 2}, LookupError("sold out on those dates"), 0.14)
 _KYOTO_ROOM = Tool("book_hotel", {"hotel": "Kamo River Inn", "nights": 2}, "Booked, reference KR-8815.", 0.11)
+_HOBART_DOWN = Tool(
+    "book_hotel", {"hotel": "The Wharf", "nights": 3}, LookupError("the booking service timed out"), 0.3
+)
 
 TRIPS = (
+    AgentScript(
+        "orchestrator",
+        "Book me three nights on the waterfront in Hobart.",
+        [
+            Step(
+                "This needs only a room.",
+                [
+                    AgentScript(
+                        "booker",
+                        "Book three nights by the water.",
+                        [*[Step("I will try The Wharf.", [_HOBART_DOWN])] * 3, Step("The booking service is down.")],
+                    )
+                ],
+            )
+        ],
+        failure=RuntimeError("no room could be booked"),
+    ),
     _trip(
         "Find me a dry day for hiking in Bergen, and a room for that night.",
         AgentScript(
@@ -100,63 +139,106 @@ TRIPS = (
 )
 
 
-def run_trip(tracer: Tracer, trip: AgentScript) -> str:
-    """Run an agent's script and return its answer."""
-    history = [_message("user", {"type": "text", "content": trip.task})]
-    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trip.name}
-    with tracer.start_as_current_span(f"invoke_agent {trip.name}", attributes=attributes):
-        for step in trip.steps:
-            calls = {f"call_{uuid.uuid4().hex[:12]}": call for call in step.calls}
-            history.append(_ask_model(tracer, trip.name, history, step.words, calls))
-            for call_id, call in calls.items():
-                try:
-                    result = _call_tool(tracer, call_id, call)
-                except LookupError as error:
-                    result = f"Error: {error}"
-                history.append(_message("tool", {"type": "tool_call_response", "id": call_id, "response": result}))
-    return trip.steps[-1].words
+class ScriptRunner:
+    """Writes a script's spans. It keeps a clock of its own, so a run takes no real time."""
+
+    def __init__(self, tracer: Tracer, dice: random.Random) -> None:
+        self._tracer, self._dice = tracer, dice
+        self._now = 0
+
+    def run(self, trip: AgentScript, start_ns: int) -> None:
+        self._now = start_ns
+        with suppress(RuntimeError):
+            self._run_agent(trip)
+
+    @contextmanager
+    def _span(self, name: str, attributes: Mapping[str, Any], kind: SpanKind = SpanKind.INTERNAL) -> Iterator[Span]:
+        span = self._tracer.start_span(name, kind=kind, attributes=attributes, start_time=self._tick(_GAP_SECONDS))
+        try:
+            with use_span(span, record_exception=False, set_status_on_exception=False):
+                yield span
+        except Exception as error:
+            span.record_exception(error, timestamp=self._now)
+            span.set_status(StatusCode.ERROR, str(error))
+            raise
+        finally:
+            span.end(self._tick(_GAP_SECONDS))
+
+    def _tick(self, seconds: float) -> int:
+        """Let about that much time pass."""
+        self._now += int(seconds * self._dice.lognormvariate(0, _JITTER) * 1e9)
+        return self._now
+
+    def _run_agent(self, script: AgentScript) -> str:
+        history = [_message("user", {"type": "text", "content": script.task})]
+        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": script.name}
+        with self._span(f"invoke_agent {script.name}", attributes) as span:
+            for step in script.steps:
+                calls = {f"call_{self._dice.getrandbits(48):012x}": call for call in step.calls}
+                history.append(self._ask_model(script.name, history, step, calls))
+                for call_id, call in calls.items():
+                    try:
+                        result = self._call_tool(call_id, call)
+                    except LookupError as error:
+                        result = f"Error: {error}"
+                    history.append(_message("tool", {"type": "tool_call_response", "id": call_id, "response": result}))
+            if script.failure:
+                raise script.failure.with_traceback(None)
+            if script.rating is not None:
+                span.add_event(
+                    "gen_ai.evaluation.result",
+                    {"gen_ai.evaluation.name": "user_rating", "gen_ai.evaluation.score.value": script.rating},
+                    self._now,
+                )
+        return script.steps[-1].words
+
+    def _ask_model(
+        self, agent: str, history: list[_Message], step: Step, calls: dict[str, Tool | AgentScript]
+    ) -> _Message:
+        asks = [
+            {"type": "tool_call", "id": key, "name": one.name, "arguments": one.arguments} for key, one in calls.items()
+        ]
+        reply = _message("assistant", {"type": "text", "content": step.words}, *asks)
+        sent, received = json.dumps(history), json.dumps([reply])
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": "openai",
+            "gen_ai.request.model": _MODEL,
+            "gen_ai.system_instructions": json.dumps([{"type": "text", "content": _INSTRUCTIONS[agent]}]),
+            "gen_ai.tool.definitions": json.dumps([_definition(name) for name in _OFFERED[agent]]),
+            "gen_ai.input.messages": sent,
+            "gen_ai.output.messages": received,
+            "gen_ai.response.finish_reasons": [step.finish_reason or ("tool_calls" if calls else "stop")],
+            # Plausible made-up counts: four characters a token, and 300 tokens for instructions and tools.
+            "gen_ai.usage.input_tokens": 300 + len(sent) // 4,
+            "gen_ai.usage.output_tokens": len(received) // 4,
+        }
+        with self._span(f"chat {_MODEL}", attributes, SpanKind.CLIENT):
+            # A longer reply takes longer, so that the timeline looks real.
+            self._tick(len(received) / 4000)
+        return reply
+
+    def _call_tool(self, call_id: str, call: Tool | AgentScript) -> str:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call_id,
+            "gen_ai.tool.call.arguments": json.dumps(call.arguments),
+        }
+        with self._span(f"execute_tool {call.name}", attributes) as span:
+            if isinstance(call, Tool):
+                self._tick(call.seconds)
+            result = self._run_agent(call) if isinstance(call, AgentScript) else call.result
+            if isinstance(result, Exception):
+                raise result.with_traceback(None)
+            span.set_attribute("gen_ai.tool.call.result", result)
+        return result
 
 
-def _ask_model(
-    tracer: Tracer, agent: str, history: list[_Message], words: str, calls: dict[str, Tool | AgentScript]
-) -> _Message:
-    asks = [
-        {"type": "tool_call", "id": id_, "name": call.name, "arguments": call.arguments} for id_, call in calls.items()
-    ]
-    reply = _message("assistant", {"type": "text", "content": words}, *asks)
-    sent, received = json.dumps(history), json.dumps([reply])
-    attributes: dict[str, str | int] = {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": "openai",
-        "gen_ai.request.model": _MODEL,
-        "gen_ai.system_instructions": json.dumps([{"type": "text", "content": _INSTRUCTIONS[agent]}]),
-        "gen_ai.input.messages": sent,
-        "gen_ai.output.messages": received,
-        # Plausible made-up counts: four characters a token, and 300 tokens for instructions and tools.
-        "gen_ai.usage.input_tokens": 300 + len(sent) // 4,
-        "gen_ai.usage.output_tokens": len(received) // 4,
-    }
-    with tracer.start_as_current_span(f"chat {_MODEL}", kind=SpanKind.CLIENT, attributes=attributes):
-        # A longer reply takes longer, so that the timeline looks real.
-        time.sleep(len(received) / 4000)
-    return reply
-
-
-def _call_tool(tracer: Tracer, call_id: str, call: Tool | AgentScript) -> str:
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": call.name,
-        "gen_ai.tool.call.id": call_id,
-        "gen_ai.tool.call.arguments": json.dumps(call.arguments),
-    }
-    with tracer.start_as_current_span(f"execute_tool {call.name}", attributes=attributes) as span:
-        if isinstance(call, Tool):
-            time.sleep(call.seconds)
-        result = run_trip(tracer, call) if isinstance(call, AgentScript) else call.result
-        if isinstance(result, Exception):
-            raise result.with_traceback(None)
-        span.set_attribute("gen_ai.tool.call.result", result)
-    return result
+def _definition(tool: str) -> dict[str, Any]:
+    properties = {name: {"type": kind} for name, kind in _PARAMETERS[tool].items()}
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "function", "name": tool, "parameters": parameters}
 
 
 def _message(role: str, *parts: dict[str, Any]) -> _Message:

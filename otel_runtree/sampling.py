@@ -7,17 +7,25 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
 from otel_runtree.item import Item
 from otel_runtree.settings import function, setting
+from otel_runtree.signals import signals_of
+from otel_runtree.signals.signal import OwnSignalName
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Amount = Annotated[float, Meta(ge=0)]
 
 _log = logging.getLogger("otel_runtree")
+
+
+def _signal_name(given: str) -> str:
+    if given != "any" and given not in (names := get_args(OwnSignalName)):
+        raise ValueError(f"choose any, or one of {', '.join(names)}")
+    return given
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class SelectionSettings:
     keep_errors: bool = setting(True, "Keep a trace in which any run failed, whatever the sample rate.", bool)
     keep_above_cost: float | None = setting(None, "Keep a trace that cost more dollars than this.", _Amount)
     keep_above_seconds: float | None = setting(None, "Keep a trace that took longer than this.", _Amount)
+    keep_signals: tuple[str, ...] = setting(
+        (), "Keep a trace that has this signal, such as repeated_call, or `any`.", _signal_name, many=True
+    )
     predicate: Callable[[Item], bool] | None = setting(
         None, "A module:function that is given each sampled item and says whether to keep it.", function
     )
@@ -60,7 +71,12 @@ def _stands_out(item: Item, settings: SelectionSettings) -> bool:
         (failed and settings.keep_errors)
         or _exceeds(item.usage.cost_usd if item.usage else None, settings.keep_above_cost)
         or _exceeds(item.duration_ms and item.duration_ms / 1000, settings.keep_above_seconds)
+        or _has_signal(item, settings.keep_signals)
     )
+
+
+def _has_signal(item: Item, names: tuple[str, ...]) -> bool:
+    return bool(names) and any(signal.name in names or "any" in names for signal in signals_of(item))
 
 
 def _exceeds(value: float | None, limit: float | None) -> bool:

@@ -43,7 +43,7 @@ CREATE TABLE IF NOT EXISTS converted (number INTEGER PRIMARY KEY, item BLOB);
 -- What one tool, agent or model did in one item. `durations` is milliseconds with commas between them.
 CREATE TABLE IF NOT EXISTS parts (
     kind TEXT, name TEXT, number INTEGER, calls INTEGER, failures INTEGER, cost REAL, input_tokens INTEGER,
-    output_tokens INTEGER, durations TEXT, PRIMARY KEY (kind, name, number)
+    output_tokens INTEGER, unpriced_calls INTEGER, durations TEXT, PRIMARY KEY (kind, name, number)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS signals (number INTEGER, name TEXT, message TEXT, turns TEXT, agent TEXT, tool TEXT);
 CREATE INDEX IF NOT EXISTS signals_by_number ON signals (number, name);
@@ -57,7 +57,7 @@ CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
 CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
-CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, on_run INTEGER, agent TEXT, tool TEXT);
+CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, store TEXT, on_run, agent TEXT, tool TEXT);
 CREATE INDEX temp.labels_by_id ON labels (id);
 CREATE TEMP VIEW items AS SELECT
     number, id, revision, trace_id, complete, status, failures, task, agent, service, version, environment, session,

@@ -114,11 +114,18 @@ class Index:
                 return finished.item
         return None
 
+    def current_item(self, item_id: str) -> Item | None:
+        """Like `item`, but if its file has changed, the index is updated to find where the item is now."""
+        if item := self.item(item_id):
+            return item
+        self.update()
+        return self.item(item_id)
+
     def items(self, condition: str = CURRENT) -> Iterator[Item]:
         """The items that meet a condition, oldest first. Those without a time come last, as their files have them."""
         order = "started_at IS NULL, started_at, path, offset"
         for [item_id] in self.query(f"SELECT id FROM copies WHERE NOT superseded AND {condition} ORDER BY {order}"):
-            if item := self.item(item_id) or self._moved_item(item_id):
+            if item := self.current_item(item_id):
                 yield item
 
     def signals(self, item_id: str) -> list[Signal]:
@@ -148,14 +155,10 @@ class Index:
             item = self.item(item_id) if any(label.run_id is None for label in its_labels) else None
             yield from join_to_items(its_labels, {item_id: item}) if item else its_labels
 
-    def _moved_item(self, item_id: str) -> Item | None:
-        self.update()
-        return self.item(item_id)
-
     def _write_labels(self, connection: sqlite3.Connection) -> None:
         with connection:
             connection.execute("DELETE FROM labels")
-            connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)", self._labels)
+            connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._labels)
 
     def _update(self, progress: Callable[[str, int, int | None], object]) -> None:
         with self._update_lock, FileLock(f"{self._file}.lock", mode=0o600) if self._is_shared() else nullcontext():

@@ -17,7 +17,7 @@ from otel_runtree.signals.signal import Signal
 
 Row: TypeAlias = tuple[Any, ...]
 
-RANK_PROPERTY, REASON_PROPERTY = "Rank", "Selected because"
+RANK_PROPERTY, REASON_PROPERTY = "Selection rank", "Selected because"
 """The rows of `metadata_table` in which `select` says why it chose an item."""
 
 # A list shows one clipped line of the task, and the search index has all of it.
@@ -58,9 +58,9 @@ class Rows:
         parts = _parts(item)
         self.copies.append((number, 0, *place, *_columns(item, parts)))
         for kind, named in parts.items():
-            for name, (calls, failures, cost, tokens_in, tokens_out, durations) in named.items():
+            for name, (calls, failures, cost, tokens_in, tokens_out, durations, unpriced) in named.items():
                 times = _encode(durations)[1:-1].decode() or None
-                self.parts.append((kind, name, number, calls, failures, cost, tokens_in, tokens_out, times))
+                self.parts.append((kind, name, number, calls, failures, cost, tokens_in, tokens_out, unpriced, times))
         self.signals += [signal_row(number, signal) for signal in signals_of(item)]
         if item.scores:
             self.scores += _score_rows(number, item)
@@ -78,15 +78,8 @@ def signal_row(number: int, signal: Signal) -> Row:
 
 def label_row(label: Label) -> Row:
     question = f"{label.scheme}.{label.option}" if label.option else label.scheme
-    return (
-        label.item_id,
-        question,
-        storable(label.value),
-        label.annotator,
-        label.level == "run",
-        label.agent,
-        label.tool,
-    )
+    about = label.level == "run", label.agent, label.tool
+    return label.item_id, question, storable(label.value), label.annotator, label.store, *about
 
 
 def storable(value: object) -> object:
@@ -125,7 +118,8 @@ def _columns(item: Item, parts: dict[str, dict[str, list[Any]]]) -> Row:
         started_at,
         item.duration_ms and item.duration_ms / 1000,
         usage.cost_usd,
-        _count(usage.unpriced_calls) or 0,
+        _count(usage.unpriced_calls)
+        or (0 if usage.cost_usd is not None else sum([one[0] for one in parts["model"].values()])),
         _count(usage.input_tokens),
         _count(usage.output_tokens),
         [turn.context for turn in item.conversation].count(False),
@@ -158,7 +152,7 @@ def _kind_and_name(run: RunNode, agent_ids: set[str]) -> tuple[str | None, str]:
 
 
 def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
-    """By kind and name: calls, failures, dollars, input tokens, output tokens and a list of durations.
+    """By kind and name: calls, failures, dollars, input tokens, output tokens, a list of durations and unpriced calls.
 
     A run's usage covers its descendants. An agent's own leaves out that of the agents beneath it, and likewise for a
     tool or a model, so that the figures of one kind add up to no more than the item's.
@@ -174,7 +168,7 @@ def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
         if kind is None:
             enclosing[run.id] = above
             continue
-        part = parts[kind].get(name) or parts[kind].setdefault(name, [0, 0, None, None, None, []])
+        part = parts[kind].get(name) or parts[kind].setdefault(name, [0, 0, None, None, None, [], 0])
         if run.id in parent_ids:
             enclosing[run.id] = {**above, kind: part}
         part[0] += 1
@@ -191,6 +185,10 @@ def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
 def _add_usage(part: list[Any], usage: Usage, sign: int) -> None:
     if usage.cost_usd is not None:
         part[2] = (part[2] or 0) + sign * usage.cost_usd
+    if usage.unpriced_calls:
+        part[6] += sign * (_count(usage.unpriced_calls) or 0)
+    elif usage.cost_usd is None:
+        part[6] += sign
     if (tokens := usage.input_tokens) is not None and 0 <= tokens < _MAX_TOKENS:
         part[3] = (part[3] or 0) + sign * tokens
     if (tokens := usage.output_tokens) is not None and 0 <= tokens < _MAX_TOKENS:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import sqlite3
 import time
+import zlib
 from collections import Counter
 from typing import Any
 
@@ -46,6 +48,20 @@ def _regexp(pattern: str, text: object) -> bool | None:
     return None if text is None else re.search(pattern, str(text)) is not None
 
 
+def _attribute_text(attributes: str, name: str) -> str | None:
+    value = json.loads(attributes).get(name)
+    return value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
+
+
+def _log_of_mean(durations: str | float | None) -> float | None:
+    times = [float(time) for time in durations.split(",")] if isinstance(durations, str) else [durations or 0]
+    return math.log(sum(times) / len(times)) if sum(times) > 0 else None
+
+
+def _text_hash(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
 # An SQL function cannot see the row, so `score('x')` is rewritten to `score(scores, 'x')`.
 _SHORTHANDS: dict[str, tuple[str, Any]] = {
     "signal": ("signals", _has),
@@ -66,7 +82,8 @@ _QUOTED_OR_SHORTHAND = re.compile(
 def register_functions(connection: sqlite3.Connection) -> None:
     for name, (_, function) in _SHORTHANDS.items():
         connection.create_function(name, function.__code__.co_argcount, function, deterministic=True)
-    connection.create_function("regexp", 2, _regexp, deterministic=True)
+    for function in (_regexp, _attribute_text, _log_of_mean, _text_hash):
+        connection.create_function(function.__name__[1:], function.__code__.co_argcount, function, deterministic=True)
     # SQLite declares a table-valued function when it is first used, which the authorizer would take for a write.
     connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()
 

@@ -11,7 +11,20 @@ import click
 
 from otel_runtree.settings import SettingError
 
-_COMMANDS = ("demo", "convert", "show", "explain", "view", "serve", "refused", "annotate", "labels", "task")
+_COMMANDS = (
+    "demo",
+    "convert",
+    "show",
+    "explain",
+    "view",
+    "stats",
+    "select",
+    "serve",
+    "refused",
+    "annotate",
+    "labels",
+    "task",
+)
 
 
 class _Commands(click.Group):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import sys
 import time
@@ -17,7 +16,7 @@ import click
 
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain, one_line, silence_stdout
 from otel_runtree.finished import Feedback
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
@@ -153,8 +152,7 @@ def _keep_feedback(senders: list[Sender], feedback: Sequence[Feedback]) -> None:
 
 def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> None:
     if any(sender.name == "-" and sender.is_given_up for sender in senders):
-        # Python flushes the standard output once more at exit, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence_stdout()
     if all(sender.is_pipe_closed for sender in senders):
         return
     for reason, count in sorted((+report.skipped).items()):

@@ -3,60 +3,144 @@
 from __future__ import annotations
 
 import json
+import random
 import shlex
+import time
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import click
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from otel_runtree.cli.convert import ProgressLine
 from otel_runtree.cli.drawing import ItemPrinter
-from otel_runtree.demo_agent import TRIPS, run_trip
+from otel_runtree.demo_agent import TRIPS, ScriptRunner
+from otel_runtree.demo_traffic import BOOKING_FAILURES, LOOP_EVERY, VERSIONS, trips
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.item import Item
 from otel_runtree.sinks.folder import file_name
 
-_NEXT = (
-    ("show", "print each tree and its turns"),
-    ("view", "browse them, in a page that follows the folder"),
-    ("annotate", "label them in Potato"),
-)
+_SERVICE = {"service.name": "trip-planner"}
+_SECOND = 10**9
+# The three plain runs are a minute apart. Many runs are spread over two weeks, one for each version.
+_PLAIN_GAP, _PERIOD = 60 * _SECOND, 14 * 24 * 3600 * _SECOND
+# The script does not wait for a model, so it must wait for the processor, whose queue would overflow.
+_RUNS_BETWEEN_FLUSHES = 50
 
 
 class _Collected:
+    """The id of every item, and the first few items."""
+
     def __init__(self) -> None:
-        self.items: dict[str, Item] = {}
+        self.ids: set[str] = set()
+        self.items: list[Item] = []
 
     def write(self, trace: FinishedTrace) -> None:
-        self.items[trace.item.id] = trace.item
+        if trace.item.id not in self.ids and len(self.items) < len(TRIPS):
+            self.items.append(trace.item)
+        self.ids.add(trace.item.id)
+
+    def check(self, folder: Path) -> None:
+        if not self.ids:
+            raise click.ClickException("no item was made; an OTEL_* variable may have turned tracing or sampling off")
+        if not all((folder / file_name(item_id)).is_file() for item_id in self.ids):
+            raise click.ClickException(f"cannot write to {folder}")
+
+
+class _SeededIds(IdGenerator):
+    """The same command writes the same files again, and does not add to them."""
+
+    def __init__(self, dice: random.Random) -> None:
+        self._dice = dice
+
+    def generate_span_id(self) -> int:
+        return self._dice.randrange(1, 2**64)
+
+    def generate_trace_id(self) -> int:
+        return self._dice.randrange(1, 2**128)
 
 
 @click.command()
 @click.argument("folder", default="runs", type=click.Path(file_okay=False, path_type=Path))
-def demo(folder: Path) -> None:
-    """Run a scripted agent twice, and write its items to FOLDER (runs/).
+@click.option(
+    "--runs",
+    type=click.IntRange(1),
+    help="Write this many varied runs of two versions instead, with a regression and some loops to find.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other runs for --runs.")
+def demo(folder: Path, runs: int | None, seed: int) -> None:
+    """Run a scripted agent three times, and write its items to FOLDER (runs/).
 
     The spans come from the real OpenTelemetry SDK. No key and no network are needed.
     """
-    collected = _Collected()
-    provider = TracerProvider(ALWAYS_ON, Resource({"service.name": "trip-planner"}))
+    collected, place = _Collected(), shlex.quote(f"{folder}/")
+    if runs is None:
+        _run_plain(folder, collected)
+        collected.check(folder)
+        printer = ItemPrinter()
+        for item in sorted(collected.items, key=lambda item: item.started_at or ""):
+            printer.draw(item, turns=item.task_description == TRIPS[-1].task)
+        click.echo(f"\nWrote {len(collected.ids)} runs to {place}. Next:\n")
+        _print_commands(
+            [
+                (f"show {place}", "print each tree and its turns"),
+                (f"view {place}", "browse them, in a page that follows the folder"),
+                (f"annotate {place}", "label them in Potato"),
+                ("demo many/ --runs 300", "write enough runs to try stats and select"),
+            ]
+        )
+        click.echo(f"\nIn your own agent:\n\n  import otel_runtree\n  otel_runtree.attach({json.dumps(f'{folder}/')})")
+        return
+    _run_many(folder, collected, runs, seed)
+    collected.check(folder)
+    old, new = VERSIONS
+    click.echo(
+        f"Wrote {len(collected.ids):,} {'run' if len(collected.ids) == 1 else 'runs'} to {place}. Two faults are "
+        f"planted: book_hotel fails {BOOKING_FAILURES[new]:.0%} of the time in version {new},\nup from "
+        f"{BOOKING_FAILURES[old]:.0%} in {old}, and one run in {LOOP_EVERY} goes round in circles. Find them:\n"
+    )
+    _print_commands(
+        [
+            (f"stats {place}", "failures, cost, time and signals"),
+            (f"stats {place} --compare {old} {new}", "what changed by more than chance"),
+            (f"select {place} -n 30 --to review/", "the runs most worth a look"),
+            ("view review/", "read them, each with its reason"),
+        ]
+    )
+
+
+def _run_plain(folder: Path, collected: _Collected) -> None:
+    provider = TracerProvider(ALWAYS_ON, Resource(_SERVICE))
     provider.add_span_processor(RunTreeSpanProcessor(folder, collected))
-    for trip in TRIPS:
-        run_trip(provider.get_tracer("otel_runtree.demo"), trip)
+    runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), random.Random())
+    for number, trip in enumerate(TRIPS):
+        runner.run(trip, time.time_ns() - (len(TRIPS) - number) * _PLAIN_GAP)
     provider.shutdown()
 
-    items = sorted(collected.items.values(), key=lambda item: item.started_at or "")
-    if not items:
-        raise click.ClickException("no item was made; an OTEL_* variable may have turned tracing or sampling off")
-    if not all((folder / file_name(item.id)).is_file() for item in items):
-        raise click.ClickException(f"cannot write to {folder}")
-    printer = ItemPrinter()
-    for item in items:
-        printer.draw(item, turns=item is items[-1])
-    place = shlex.quote(f"{folder}/")
-    click.echo(f"\nWrote {len(items)} runs to {place}. Next:\n")
-    for command, purpose in _NEXT:
-        click.echo(f"  otel-runtree {f'{command} {place}':{len(place) + 10}} # {purpose}")
-    click.echo(f"\nIn your own agent:\n\n  import otel_runtree\n  otel_runtree.attach({json.dumps(f'{folder}/')})")
+
+def _run_many(folder: Path, collected: _Collected, count: int, seed: int) -> None:
+    dice, progress = random.Random(seed), ProgressLine()
+    start = time.time_ns() - _PERIOD - _PLAIN_GAP
+    for version, its_trips in groupby(enumerate(trips(count, dice)), lambda pair: pair[1].version):
+        resource = Resource({**_SERVICE, "service.version": version})
+        provider = TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(dice))
+        provider.add_span_processor(RunTreeSpanProcessor(folder, collected))
+        runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), dice)
+        for number, trip in its_trips:
+            runner.run(trip.script, start + int((number + dice.random()) * _PERIOD / count))
+            if not (number + 1) % _RUNS_BETWEEN_FLUSHES:
+                provider.force_flush()
+                progress.show("running", number, count)
+        provider.shutdown()
+    progress.clear()
+
+
+def _print_commands(commands: Sequence[tuple[str, str]]) -> None:
+    width = max(len(command) for command, _ in commands)
+    for command, purpose in commands:
+        click.echo(f"  otel-runtree {command:{width}}  # {purpose}")

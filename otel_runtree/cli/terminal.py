@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from pathlib import Path
 
 import click
@@ -23,6 +25,11 @@ def one_line(text: str) -> str:
 
 def complain(message: object) -> None:
     click.echo(f"otel-runtree: {plain(str(message))}", err=True)
+
+
+def silence_stdout() -> None:
+    """Call this once the standard output has failed. Python flushes it once more at exit, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from otel_runtree.item import Item, Turn
 
+MASK = "[REDACTED:"
+"""How masked text begins. Two texts that differed may be equal once they are masked."""
+
 
 class Call(Struct, gc=False):
     turn: Turn
@@ -17,6 +20,8 @@ class Call(Struct, gc=False):
     result: str | None = None
     result_at: int | None = None
     failed: bool = False
+    succeeded: bool = False
+    """Neither is true of a call that nobody answered."""
 
     @property
     def turns(self) -> list[int]:
@@ -27,7 +32,8 @@ def calls_of(item: Item) -> list[Call]:
     """The calls in order, without those that were replayed."""
     calls: list[Call] = []
     unanswered: dict[str | None, Call] = {}
-    failed_runs = {run.id for run in item.run_tree if run.status == "error"}
+    # In an item written elsewhere a call may be on the root, whose status is not the call's.
+    statuses: dict[str | None, str | None] = {run.id: run.status for run in item.run_tree if run.parent_id}
     exchange = 0
     for at, turn in enumerate(item.conversation):
         if turn.context:
@@ -35,14 +41,14 @@ def calls_of(item: Item) -> list[Call]:
         step = turn.step_type
         if step == "action":
             tool = turn.tool or turn.addressee or turn.text.partition("(")[0]
-            # In an item written elsewhere a call may be on the root, whose failure is not the call's.
-            failed = turn.run_id in failed_runs and turn.run_id != item.run_tree[0].id
-            calls.append(Call(turn, at, tool, exchange, failed=failed))
+            status = statuses.get(turn.run_id)
+            calls.append(Call(turn, at, tool, exchange, failed=status == "error", succeeded=status == "success"))
             unanswered[turn.call_id or turn.run_id] = calls[-1]
         elif step == "observation" or step == "error":
             if call := unanswered.pop(turn.call_id or turn.run_id, None):
                 call.result, call.result_at = turn.text, at
-                call.failed = step == "error" or (call.failed and turn.run_id in failed_runs)
+                call.failed = step == "error" or call.failed
+                call.succeeded = not call.failed
         elif step == "user":
             exchange += 1
     return calls

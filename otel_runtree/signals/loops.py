@@ -8,7 +8,7 @@ from itertools import groupby
 
 import msgspec
 
-from otel_runtree.signals.calls import Call, turns_of
+from otel_runtree.signals.calls import MASK, Call, turns_of
 from otel_runtree.signals.signal import Signal
 
 # A second try is ordinary. A third with nothing changed is not.
@@ -34,6 +34,8 @@ def loop_signals(calls: list[Call]) -> list[Signal]:
 def _request(call: Call) -> Hashable:
     """Equal for two calls that ask the same, whatever the order of their arguments."""
     turn = call.turn
+    if MASK in turn.text and not call.failed:
+        return call.at
     return turn.agent_id, call.tool, turn.text if turn.arguments is None else _encode(turn.arguments)
 
 

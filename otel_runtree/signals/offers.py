@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_runtree.item import Item
-from otel_runtree.signals.calls import Call
+from otel_runtree.signals.calls import MASK, Call
 from otel_runtree.signals.signal import Signal
 
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
@@ -36,8 +36,8 @@ def offer_signals(item: Item, calls: list[Call], *, has_content: bool) -> Iterat
         if call.tool in offered or call.tool in (agents[turn.agent_id].tools or ()):
             schema = offered.get(call.tool)
             # Masked or cut arguments are no longer the ones that the model gave.
-            is_checked = schema and has_content and turn.arguments is not None and not _was_changed(item, turn.text)
-            if is_checked and (fault := _fault_of_call(turn.arguments, schema)):
+            is_checked = schema and has_content and turn.arguments is not None and not _was_changed(turn.text)
+            if is_checked and (fault := _fault_of_call(call, schema)):
                 message = f"{call.tool} was called against its schema: {fault}"
                 yield Signal("invalid_arguments", message, call.turns, turn.agent_id, call.tool)
         # The application and the provider run tools of their own too, and frameworks leave handoffs off the list.
@@ -46,12 +46,19 @@ def offer_signals(item: Item, calls: list[Call], *, has_content: bool) -> Iterat
             yield Signal("unknown_tool", message, call.turns, turn.agent_id, call.tool)
 
 
-def _was_changed(item: Item, text: str) -> bool:
-    return text.endswith("[cut]") or (bool(item.redactions) and "[" in text)
+def _was_changed(text: str) -> bool:
+    return text.endswith("[cut]") or MASK in text
 
 
-def _fault_of_call(arguments: Any, schema: Any) -> str | None:
-    return _fault(arguments, schema, "the arguments", schema, 0)
+def _fault_of_call(call: Call, schema: Any) -> str | None:
+    """A tool's span may record what the function was given: a bare value, or the model's object under one name."""
+    arguments = call.turn.arguments
+    if type(arguments) is not dict and not call.failed:
+        return None
+    fault = _fault(arguments, schema, "the arguments", schema, 0)
+    if fault and not call.failed and [type(value) for value in arguments.values()] == [dict]:
+        return _fault(next(iter(arguments.values())), schema, "the arguments", schema, 0) and fault
+    return fault
 
 
 def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | None:

@@ -17,7 +17,7 @@ _BAD_LABEL = re.compile(
     re.IGNORECASE,
 )
 _GOOD_LABEL = re.compile(
-    r"pass(ed)?|good|correct|positive|(thumbs?[ _-]?)?up|like|relevant|helpful|safe|factual"
+    r"pass(ed)?|success|good|correct|positive|(thumbs?[ _-]?)?up|like|relevant|helpful|safe|factual"
     r"|no[nt][ _-]?(toxic|hallucinated|harmful|biased)|👍",
     re.IGNORECASE,
 )
@@ -48,7 +48,7 @@ def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
     for call in calls:
         if call.failed:
             failures.setdefault(call.tool, []).append(call)
-        elif call.tool in failures and (call.result is not None or call.turn.addressee):
+        elif call.tool in failures and call.succeeded:
             asker = call.turn.requested_by
             failures[call.tool] = [one for one in failures[call.tool] if asker and one.turn.requested_by == asker]
     for tool, failed in failures.items():
@@ -82,13 +82,20 @@ def _no_answer(item: Item) -> Signal | None:
     return Signal("no_answer", "the run ended without an answer", [last_of_user], item.agent_name)
 
 
+def label_is_bad(label: str) -> bool | None:
+    """None for a label that we do not know."""
+    return False if _GOOD_LABEL.fullmatch(label) else True if _BAD_LABEL.fullmatch(label) else None
+
+
+def more_is_worse(score_name: str) -> bool:
+    return bool(_MEASURES_A_FAULT.search(score_name) or _MEASURES_AN_AMOUNT.search(score_name))
+
+
 def is_bad(score: Score) -> bool:
     """A label decides if it is a known one. A number above 1 is on a scale that we do not know, and is never bad."""
     label = (score.label or "").strip()
-    if _GOOD_LABEL.fullmatch(label):
-        return False
-    if _BAD_LABEL.fullmatch(label):
-        return True
+    if (verdict := label_is_bad(label)) is not None:
+        return verdict
     value = _LABEL_VALUES.get(label.lower()) if score.value is None else score.value
     if value is None or value > 1:
         return False

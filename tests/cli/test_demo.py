@@ -5,12 +5,14 @@ from click.testing import CliRunner
 from otel_runtree.cli import main
 
 
-def test_the_demo_writes_one_clean_run_and_one_with_a_failed_tool(tmp_path, monkeypatch):
+def test_the_demo_writes_a_failed_run_a_clean_one_and_one_that_recovers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
     items = sorted(
         (json.loads(file.read_text()) for file in tmp_path.glob("runs/*")), key=lambda one: one["started_at"]
     )
+    lost = items.pop(0)
+    assert (lost["complete"], lost["status"]) == (True, "error")
     failed = [[run["id"] for run in one["run_tree"] if run["status"] == "error"] for one in items]
     assert failed == [[], ["run-book_hotel-1"]]
     for one in items:

@@ -1,0 +1,180 @@
+"""Two sets of runs side by side: what changed by more than chance, worst first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from otel_runtree.analysis import intervals
+from otel_runtree.analysis.groups import grouping
+from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.intervals import Counts, Estimate, Sums
+from otel_runtree.signals.outcome import label_is_bad, more_is_worse
+
+Measure: TypeAlias = Literal["failure_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
+Verdict: TypeAlias = Literal["worse", "changed", "better", "unclear"]
+
+RELATIVE: tuple[Measure, ...] = ("cost", "tokens", "time")
+# A variance from fewer runs says too little.
+_MIN_RUNS = 5
+# With many runs any change is certain. It is reported only if it is this large a share of the figure.
+_MIN_RELATIVE_CHANGE, _MIN_SCORE_CHANGE = 0.1, 0.02
+# These put all changes on one scale, on which a point more of failures is 0.01. A signal is a symptom, and counts half.
+# A doubling of cost or time weighs as much as 20 points, and of tokens, which mostly repeat the cost, a little less.
+_WEIGHTS: dict[Measure, float] = {"signal": 0.5, "cost": 0.2, "time": 0.2, "tokens": 0.15}
+_VERDICTS: tuple[Verdict, ...] = ("worse", "changed", "better", "unclear")
+
+
+class Change(Struct):
+    by: str | None
+    name: str | None
+    """The tool, agent or other group. None with `by` for all the runs."""
+    measure: Measure
+    of: str | None
+    """Which signal, score or label."""
+    a: float
+    b: float
+    change: float
+    """`b - a`. For cost, tokens and time, `b / a - 1`."""
+    interval: tuple[float, float]
+    p: float
+    """Adjusted for the number of things that were compared."""
+    runs: tuple[int, int]
+    verdict: Verdict
+
+
+class Comparison(Struct):
+    runs: tuple[int, int]
+    changes: list[Change]
+    only_in_a: list[str]
+    only_in_b: list[str]
+
+
+class _Key(NamedTuple):
+    by: str | None
+    name: str | None
+    measure: Measure
+    of: str | None = None
+
+
+def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Comparison:
+    """`a` and `b` are conditions."""
+    before, after = (
+        {key: sums for by in (None, *groupings) for key, sums in _samples(index, by, one)} for one in (a, b)
+    )
+    everything = _Key(None, None, "failure_rate")
+    runs = before[everything].runs if before else 0, after[everything].runs if after else 0
+    only_in_a, only_in_b = (
+        [f"{key.by} {key.name}" for key in ours if key.by and key.measure == "failure_rate" and key not in theirs]
+        for ours, theirs in ((before, after), (after, before))
+    )
+    found = []
+    for key in before | after:
+        samples = _sample(before, key), _sample(after, key)
+        if estimate := _estimate(key, *samples):
+            found.append((key, estimate, (samples[0].runs, samples[1].runs)))
+    ranked = []
+    for (key, estimate, sizes), p in zip(found, intervals.holm([one.p for _, one, _ in found]), strict=True):
+        verdict = _verdict(key, estimate, p)
+        change = Change(*key, *estimate[:3], (estimate.low, estimate.high), p, sizes, verdict)
+        size = estimate.p if verdict == "unclear" else -_severity(key, estimate)
+        ranked.append(((_VERDICTS.index(verdict), size), change))
+    return Comparison(runs, [change for _, change in sorted(ranked, key=lambda pair: pair[0])], only_in_a, only_in_b)
+
+
+def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Key, Counts | Sums]]:
+    """The run is the unit of every sample, since the calls of one run are not independent."""
+    source = grouping(index, by, condition)
+
+    def rows(sql: str) -> list[Any]:
+        return index.query(sql, {"by": source.by})
+
+    counts = "count(*), total(hits), total(tries), total(hits * hits), total(tries * tries), total(hits * tries)"
+    sums = ", ".join(f"count({one}), total({one}), total({one} * {one})" for one in ("cost", "tokens", "time"))
+    work = (
+        "SELECT name, failures AS hits, calls AS tries, round(cost, 10) AS cost, log_of_mean(durations) AS time, "
+        f"1.0 * coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens FROM ({source.work})"
+    )
+    runs = {}
+    # The limit keeps SQLite from merging the queries, which would work out each value once for every use.
+    for name, *row in rows(f"SELECT name, {counts}, {sums} FROM ({work} LIMIT -1) GROUP BY name"):
+        runs[name] = row[0]
+        yield _Key(by, name, "failure_rate"), Counts(*row[:6])
+        for at, measure in zip((6, 9, 12), RELATIVE, strict=True):
+            yield _Key(by, name, measure), Sums(*row[at : at + 3])
+    for name, signal, hits in rows(
+        f"SELECT name, signal, count(DISTINCT number) FROM ({source.signals}) GROUP BY 1, 2"
+    ):
+        # A bad score is compared as the score itself, among the runs that have one.
+        if name in runs and signal != "bad_score":
+            yield _Key(by, name, "signal", signal), Counts.of_runs(runs[name], min(hits, runs[name]))
+    scores = f"SELECT name, score, avg(value) AS value, max(bad) AS bad FROM ({source.scores}) GROUP BY 1, 2, number"
+    for name, score, scored, bad, *row in rows(
+        f"SELECT name, score, count(*), sum(bad), count(value), total(value), total(value * value) FROM ({scores}) "
+        "GROUP BY 1, 2"
+    ):
+        yield _Key(by, name, "score", score), Sums(*row)
+        if not row[0]:
+            yield _Key(by, name, "bad_score", score), Counts.of_runs(scored, bad)
+    answers = f"SELECT * FROM ({source.labels}) WHERE on_run"
+    asked = {
+        row[:2]: row[2] for row in rows(f"SELECT name, question, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2")
+    }
+    for (name, question), labelled in asked.items():
+        yield _Key(by, name, "label", question), Counts.of_runs(labelled, 0)
+    for name, question, value, hits in rows(
+        f"SELECT name, question, value, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2, 3"
+    ):
+        yield _Key(by, name, "label", f"{question}={value}"), Counts.of_runs(asked[name, question], hits)
+
+
+def _sample(samples: dict[_Key, Counts | Sums], key: _Key) -> Counts | Sums:
+    """A signal or an answer that one side never has counts as none among the runs that could have had it."""
+    if key in samples:
+        return samples[key]
+    if key.measure == "signal":
+        among = samples.get(_Key(key.by, key.name, "failure_rate"))
+    else:
+        among = samples.get(key._replace(of=(key.of or "").partition("=")[0])) if key.measure == "label" else None
+    return Counts.of_runs(among.runs if among else 0, 0)
+
+
+def _estimate(key: _Key, before: Counts | Sums, after: Counts | Sums) -> Estimate | None:
+    """None if there is nothing to compare."""
+    if isinstance(before, Counts) and isinstance(after, Counts):
+        is_comparable = before.runs and after.runs and (before.hits or after.hits)
+        return intervals.rate_difference(before, after) if is_comparable else None
+    if not (isinstance(before, Sums) and isinstance(after, Sums)) or min(before.runs, after.runs) < _MIN_RUNS:
+        return None
+    if not all(math.isfinite(value) for value in (*before, *after)):
+        return None
+    if key.measure == "score":
+        return intervals.mean_difference(before, after)
+    if key.measure == "time":
+        return intervals.geometric_mean_ratio(before, after)
+    return intervals.mean_ratio(before, after) if before.total > 0 and after.total > 0 else None
+
+
+def _verdict(key: _Key, estimate: Estimate, p: float) -> Verdict:
+    least = _MIN_SCORE_CHANGE if key.measure == "score" else _MIN_RELATIVE_CHANGE
+    if p >= intervals.ERROR_RATE or abs(estimate.after - estimate.before) < least * abs(estimate.before):
+        return "unclear"
+    rise_is_bad: bool | None = True
+    if key.measure == "score":
+        rise_is_bad = more_is_worse(key.of or "")
+    elif key.measure == "label":
+        rise_is_bad = label_is_bad((key.of or "").partition("=")[2])
+    return "changed" if rise_is_bad is None else "worse" if rise_is_bad == (estimate.change > 0) else "better"
+
+
+def _severity(key: _Key, estimate: Estimate) -> float:
+    """Judged by the end of the interval that is nearer to no change, so that a few runs cannot top the list."""
+    least = min(estimate.low, estimate.high, key=abs)
+    if key.measure in RELATIVE:
+        least = math.log2(1 + least) if least > -1 else -math.inf
+    elif key.measure == "score":
+        least /= max(1, abs(estimate.before), abs(estimate.after))
+    return abs(least) * _WEIGHTS.get(key.measure, 1)

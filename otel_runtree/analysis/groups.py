@@ -1,0 +1,80 @@
+"""The ways to group runs, as SQL that `stats` and `select` build on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from otel_runtree.analysis.index import Index
+from otel_runtree.settings import SettingError
+
+PART_KINDS = ("tool", "agent", "model")
+COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")
+_ATTRIBUTE = "attribute:"
+_ATTRIBUTES_LISTED = 20
+
+
+class Grouping(NamedTuple):
+    """Subqueries in which `name` is the group's. Each takes the parameter `:by`."""
+
+    by: str
+    work: str
+    """One row for each run and group: `number`, `name`, `calls`, `failures`, `cost`, the tokens and `durations`."""
+    signals: str
+    """`number`, `name` and `signal`."""
+    scores: str
+    """`number`, `name`, `score`, `value`, `label` and `bad`."""
+    labels: str
+    """`number`, `name`, `question`, `value` and `on_run`."""
+
+
+def key_of(index: Index, by: str) -> tuple[str, str]:
+    """An expression on `items` that takes the parameter `:by`, and that parameter. Raises SettingError."""
+    if by in COLUMNS or by == "agent":
+        return f"items.{by}", by
+    if by in PART_KINDS:
+        return f"items.{by}s", by
+    name = by.removeprefix(_ATTRIBUTE)
+    expression = "attribute_text(attributes, :by)"
+    has_it = index.query(f"SELECT 1 FROM items WHERE {expression} NOT NULL LIMIT 1", {"by": name})
+    if has_it or not index.query("SELECT 1 FROM items LIMIT 1"):
+        return expression, name
+    kept = index.query(f"SELECT DISTINCT key FROM items, json_each(attributes) LIMIT {_ATTRIBUTES_LISTED}")
+    others = ", ".join(key for [key] in kept) or "the runs have none; see the setting keep_attributes"
+    raise SettingError(
+        f"cannot group by {by!r}: choose {', '.join((*PART_KINDS, *COLUMNS))} or an attribute ({others})"
+    )
+
+
+def grouping(index: Index, by: str | None, condition: str) -> Grouping:
+    """The runs that meet the condition, as one group if `by` is None."""
+    if by in PART_KINDS:
+        return _by_part(by, condition)
+    key, parameter = ("NULL", "") if by is None else key_of(index, by)
+    return Grouping(
+        parameter,
+        f"SELECT number, {key} AS name, 1 AS calls, status IS 'error' AS failures, cost, input_tokens, output_tokens, "
+        f"unpriced_calls, duration * 1000 AS durations FROM items WHERE {condition}",
+        f"SELECT number, {key} AS name, signals.name AS signal FROM signals CROSS JOIN items USING (number) "
+        f"WHERE {condition}",
+        f"SELECT number, {key} AS name, scores.name AS score, value, label, bad "
+        f"FROM scores CROSS JOIN items USING (number) WHERE {condition}",
+        f"SELECT number, {key} AS name, question, value, on_run FROM labels CROSS JOIN items USING (id) "
+        f"WHERE {condition}",
+    )
+
+
+def _by_part(kind: str, condition: str) -> Grouping:
+    """A signal, a score or a label counts for the tool, agent or model that it is about."""
+    of_signal, of_label = ("NULL", "NULL") if kind == "model" else (f"signals.{kind}", f"labels.{kind}")
+    # With `+` SQLite reads the table in its own order, and does not look up every run for every name.
+    return Grouping(
+        kind,
+        f"SELECT * FROM (SELECT +number AS number, name, calls, failures, cost, input_tokens, output_tokens, "
+        f"unpriced_calls, durations FROM parts WHERE kind = :by) WHERE {condition}",
+        f"SELECT number, {of_signal} AS name, signals.name AS signal FROM signals "
+        f"WHERE {of_signal} NOT NULL AND {condition}",
+        f"SELECT number, {kind} AS name, scores.name AS score, value, label, bad FROM scores "
+        f"WHERE {kind} NOT NULL AND {condition}",
+        f"SELECT number, {of_label} AS name, question, value, on_run FROM labels CROSS JOIN items USING (id) "
+        f"WHERE {of_label} NOT NULL AND {condition}",
+    )

@@ -1,0 +1,144 @@
+"""Confidence intervals and p-values for a change between two samples, from their sums alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+ERROR_RATE = 0.05
+# A float cannot hold e to a much higher power.
+_MAX_LOG = 700
+_Z = NormalDist().inv_cdf(1 - ERROR_RATE / 2)
+
+
+class Estimate(NamedTuple):
+    before: float
+    after: float
+    change: float
+    low: float
+    high: float
+    p: float
+
+
+class Counts(NamedTuple):
+    """Hits among tries, summed over runs. The squares and products show how much the hits bunch in some runs."""
+
+    runs: int
+    hits: float
+    tries: float
+    hits_squared: float
+    tries_squared: float
+    products: float
+
+    @classmethod
+    def of_runs(cls, runs: int, hits: int) -> Counts:
+        return cls(runs, hits, runs, hits, runs, hits)
+
+    @property
+    def rate(self) -> float:
+        return self.hits / self.tries
+
+    @property
+    def independent_tries(self) -> float:
+        """Fifty failed calls in one run are not fifty pieces of evidence. This is the tries over the design effect."""
+        rate = self.rate
+        spread = self.hits_squared - 2 * rate * self.products + rate**2 * self.tries_squared
+        if not 0 < rate < 1:
+            return self.tries**2 / self.tries_squared
+        return self.tries / max(1, spread / (self.tries * rate * (1 - rate)))
+
+
+class Sums(NamedTuple):
+    runs: int
+    total: float
+    squares: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.runs
+
+    @property
+    def variance(self) -> float:
+        return max(0, self.squares - self.total * self.mean) / (self.runs - 1)
+
+
+def rate_difference(before: Counts, after: Counts) -> Estimate:
+    """Newcombe's interval from two Wilson intervals, and Fisher's exact test."""
+    a, b, m, n = before.rate, after.rate, before.independent_tries, after.independent_tries
+    (a_low, a_high), (b_low, b_high) = _wilson(a, m), _wilson(b, n)
+    low, high = b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
+    return Estimate(a, b, b - a, low, high, _fisher(round(a * m), round(m), round(b * n), round(n)))
+
+
+def mean_difference(before: Sums, after: Sums) -> Estimate:
+    change = after.mean - before.mean
+    margin, p = _t_test(change, before.variance, before.runs, after.variance, after.runs)
+    return Estimate(before.mean, after.mean, change, change - margin, change + margin, p)
+
+
+def mean_ratio(before: Sums, after: Sums) -> Estimate:
+    """The relative change of a positive mean, by the delta method on its logarithm."""
+    change = math.log(after.mean / before.mean)
+    margin, p = _t_test(
+        change, before.variance / before.mean**2, before.runs, after.variance / after.mean**2, after.runs
+    )
+    low, high = math.expm1(change - margin), math.expm1(change + margin)
+    return Estimate(before.mean, after.mean, math.expm1(change), low, high, p)
+
+
+def geometric_mean_ratio(before: Sums, after: Sums) -> Estimate:
+    """The relative change, from sums of logarithms. One stalled run cannot hide or fake a change in it."""
+    logs = mean_difference(before, after)
+    change, low, high = (math.expm1(min(one, _MAX_LOG)) for one in (logs.change, logs.low, logs.high))
+    return Estimate(math.exp(logs.before), math.exp(logs.after), change, low, high, logs.p)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Raise each p-value so that the chance of any false finding among them all stays at the error rate."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[at] = highest = min(1.0, max(highest, p_values[at] * (len(p_values) - rank)))
+    return adjusted
+
+
+def _wilson(rate: float, tries: float) -> tuple[float, float]:
+    centre = rate + _Z**2 / (2 * tries)
+    margin = _Z * math.sqrt(rate * (1 - rate) / tries + _Z**2 / (4 * tries**2))
+    return (centre - margin) / (1 + _Z**2 / tries), (centre + margin) / (1 + _Z**2 / tries)
+
+
+def _fisher(a: int, m: int, b: int, n: int) -> float:
+    """Twice the smaller tail, for `a` hits in `m` tries against `b` in `n`."""
+    if a * n > b * m:
+        a, m, b, n = b, n, a, m
+    hits = a + b
+    term, tail = math.exp(_log_choose(m, a) + _log_choose(n, b) - _log_choose(m + n, hits)), 0.0
+    while tail + term > tail:
+        tail += term
+        term *= a * (n - hits + a) / ((m - a + 1) * (hits - a + 1))
+        a -= 1
+    return min(1.0, 2 * tail)
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
+def _t_test(change: float, a: float, m: int, b: float, n: int) -> tuple[float, float]:
+    """The interval's half width and the p-value, for samples of `m` and `n` values with the variances `a` and `b`.
+
+    A small sample of a skewed measure often lacks the rare large values, and then Welch's error is too small. The
+    pooled one is too small when the variances really differ. So the larger is used, with the degrees of freedom of
+    the smaller sample.
+    """
+    pooled = (a * (m - 1) + b * (n - 1)) / (m + n - 2)
+    error = math.sqrt(max(a / m + b / n, pooled * (1 / m + 1 / n)))
+    if not error:
+        return 0, float(not change)
+    # Wallace's approximation (1959) turns Student's t into a normal deviate, and back.
+    freedom = min(m, n) - 1
+    factor = (8 * freedom + 1) / (8 * freedom + 3)
+    z = factor * math.sqrt(freedom * math.log1p((change / error) ** 2 / freedom))
+    return error * math.sqrt(freedom * math.expm1((_Z / factor) ** 2 / freedom)), math.erfc(z / math.sqrt(2))

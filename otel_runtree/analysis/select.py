@@ -1,0 +1,201 @@
+"""Chooses the runs that are most worth a person's time, and says why."""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from otel_runtree.analysis.groups import key_of
+from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
+from otel_runtree.item import Item, MetadataRow
+from otel_runtree.signals.signal import Signal
+
+T = TypeVar("T")
+# What a run shows: a signal's name, and the tool or else the agent that it is about.
+_Finding: TypeAlias = tuple[str, str | None]
+
+_RECOVERED = "recovered_failure"
+# How strongly each says that the user did not get what they asked for. They are judgements, and fitted to no data.
+_WEIGHTS = {
+    "bad_score": 4,
+    "repeated_call": 4,
+    "alternating_calls": 4,
+    "drifting_arguments": 3,
+    "unrecovered_failure": 3,
+    "user_corrects": 3,
+    "unknown_tool": 2,
+    "invalid_arguments": 2,
+    "cut_answer": 2,
+    "no_answer": 2,
+    "user_repeats": 2,
+    "long_run": 2,
+    "high_cost": 1,
+    _RECOVERED: 1,
+}
+# A finding is worth half as much once this many of the chosen runs have it, a third after twice as many, and so on.
+_HALVED_AFTER = 3
+# Runs with the very same findings fill at most half of a selection, though always this many, while others are left.
+_ALWAYS_ALIKE = 10
+_SIGNALS_IN_REASON = 4
+
+
+class Choice(NamedTuple):
+    id: str
+    is_control: bool
+    failures: int
+    turns: int
+
+
+class _Candidate(NamedTuple):
+    id: str
+    findings: frozenset[_Finding]
+    length: float
+    """The share of its agent's runs that are shorter. It counts for less than any finding."""
+    task: int
+    """Equal for runs that were asked the same."""
+    failures: int
+    turns: int
+
+
+def choose(
+    index: Index,
+    condition: str,
+    count: int,
+    *,
+    controls: float,
+    seed: int,
+    stratify: str | None,
+    without: Collection[str],
+) -> list[Choice]:
+    """`count` runs, or all if there are fewer: the ranked ones, best first, and then the controls.
+
+    The controls are drawn first and from every candidate, so they are a fair sample. Strata take turns.
+    """
+    strata = _candidates(index, condition, stratify, without)
+    count = min(count, sum(map(len, strata)))
+
+    def draw(run: _Candidate) -> bytes:
+        return hashlib.sha256(f"{seed} {run.id}".encode()).digest()
+
+    wanted = int(count * controls + 0.5)
+    turns = deque(iter(heapq.nsmallest(wanted, stratum, draw)) for stratum in strata)
+    drawn = list(islice(_in_turn(turns), wanted))
+    taken = {run.id for run in drawn}
+    rests = [[run for run in stratum if run.id not in taken] for stratum in strata]
+    most_alike = max(_ALWAYS_ALIKE, count // 2)
+    shares = _shares(count, [len(stratum) for stratum in strata], [len(rest) for rest in rests])
+    rankings: deque[Iterator[_Candidate]] = deque(
+        islice(_ranked(rest, most_alike), share) for rest, share in zip(rests, shares, strict=True)
+    )
+    chosen = [(run, False) for run in _in_turn(rankings)] + [(run, True) for run in drawn]
+    return [Choice(run.id, is_control, run.failures, run.turns) for run, is_control in chosen]
+
+
+def _shares(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
+    """How many ranked runs each stratum adds to its controls, so that the strata are as even as their sizes allow."""
+    turns = deque(iter([at] * min(size, count)) for at, size in enumerate(sizes))
+    totals = Counter(islice(_in_turn(turns), count))
+    return [totals[at] - (size - left[at]) for at, size in enumerate(sizes)]
+
+
+def _in_turn(sources: deque[Iterator[T]]) -> Iterator[T]:
+    while sources:
+        source = sources.popleft()
+        for value in islice(source, 1):
+            yield value
+            sources.append(source)
+
+
+def _candidates(index: Index, condition: str, stratify: str | None, without: Collection[str]) -> list[list[_Candidate]]:
+    """By stratum, the largest first."""
+    key, parameter = key_of(index, stratify) if stratify else ("NULL", "")
+    findings = defaultdict(set)
+    for number, name, about in index.query(
+        f"SELECT number, name, coalesce(tool, agent) FROM signals WHERE {condition}"
+    ):
+        findings[number].add((name, about))
+    for number, tool in index.query(f"SELECT number, name FROM parts WHERE failures AND kind = 'tool' AND {condition}"):
+        if not any(about == tool for _, about in findings[number]):
+            findings[number].add((_RECOVERED, tool))
+    columns = f"number, id, agent, text_hash(task), failures, turns, {key}"
+    rows = index.query(f"SELECT {columns} FROM items WHERE {condition} ORDER BY id", {"by": parameter})
+    lengths = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row[5]):
+        lengths[row[2]].append(row[5])
+    strata = defaultdict(list)
+    distinct: dict[frozenset[_Finding], frozenset[_Finding]] = {}
+    for number, item_id, agent, task, failures, turns, stratum in rows:
+        if item_id not in without:
+            found = frozenset(findings.get(number) or ([(_RECOVERED, agent)] if failures else ()))
+            length = bisect_left(lengths[agent], turns) / len(lengths[agent])
+            strata[stratum].append(
+                _Candidate(item_id, distinct.setdefault(found, found), length, task, failures, turns)
+            )
+    return sorted(strata.values(), key=len, reverse=True)
+
+
+def _ranked(runs: Sequence[_Candidate], most_alike: int) -> Iterator[_Candidate]:
+    """Each next run is the one that shows most, given what the runs before it have shown."""
+    queues = _alike(runs)
+    shown: Counter[_Finding] = Counter()
+    taken = [0] * len(queues)
+
+    def order(at: int) -> tuple[bool, bool, float, int]:
+        run = queues[at][taken[at]]
+        # Sorted, because a sum of floats depends on its order, and a set's order differs from process to process.
+        worth = sum(sorted(_WEIGHTS[one[0]] / (1 + shown[one] / _HALVED_AFTER) for one in run.findings))
+        return bool(run.findings) and taken[at] >= most_alike, not run.findings, -worth - run.length, at
+
+    # A queue's worth only falls as other runs are chosen, so it is worked out again only when the queue comes up.
+    heap = sorted(map(order, range(len(queues))))
+    while heap:
+        known = heapq.heappop(heap)
+        at = known[-1]
+        if known == order(at):
+            yield (run := queues[at][taken[at]])
+            shown.update(run.findings)
+            taken[at] += 1
+        if taken[at] < len(queues[at]):
+            heapq.heappush(heap, order(at))
+
+
+def _alike(runs: Sequence[_Candidate]) -> list[list[_Candidate]]:
+    """The runs with equal findings, longest first, but with every task once before any comes again."""
+    queues = defaultdict(list)
+    seen: Counter[tuple[frozenset[_Finding], int]] = Counter()
+    for run in sorted(runs, key=lambda run: -run.length):
+        queues[run.findings].append((seen[run.findings, run.task], run))
+        seen[run.findings, run.task] += 1
+    return [[run for _, run in sorted(queue, key=lambda pair: pair[0])] for queue in queues.values()]
+
+
+def add_reason(item: Item, choice: Choice, signals: Sequence[Signal], rank: int, count: int) -> None:
+    """Put the reason at the top of the table that Potato and the viewer show, in place of an earlier one."""
+    reasons = ["it was drawn at random, as a control"] if choice.is_control else []
+    # The parts are joined by "; ", at which the viewer splits them to hide a score from someone who is labelling.
+    ordered = sorted(signals, key=lambda signal: -_WEIGHTS[signal.name])
+    reasons += [signal.message + _turn_numbers(signal.turns) for signal in ordered[:_SIGNALS_IN_REASON]]
+    if len(ordered) > _SIGNALS_IN_REASON:
+        reasons.append(f"and {len(ordered) - _SIGNALS_IN_REASON} more")
+    if not reasons and choice.failures:
+        reasons.append(f"it recovered from {choice.failures} failed {'step' if choice.failures == 1 else 'steps'}")
+    reason = "; ".join(reasons) or f"it has no signal, but is the longest that was left ({choice.turns} turns)"
+    others = [row for row in item.metadata_table if row.property not in (REASON_PROPERTY, RANK_PROPERTY)]
+    item.metadata_table = [
+        MetadataRow(REASON_PROPERTY, reason),
+        MetadataRow(RANK_PROPERTY, f"{rank} of {count}"),
+        *others,
+    ]
+
+
+def _turn_numbers(turns: Sequence[int]) -> str:
+    """Counted from 1, as they are on the screen."""
+    if not turns:
+        return ""
+    return f" (turn {turns[0] + 1})" if len(turns) == 1 else f" (turns {turns[0] + 1}-{turns[-1] + 1})"

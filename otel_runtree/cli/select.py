@@ -1,0 +1,102 @@
+"""`otel-runtree select`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_runtree.analysis.select import add_reason, choose
+from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.item_reader import reads_paths
+from otel_runtree.cli.matching import Matches, filters_items
+from otel_runtree.cli.terminal import complain, one_line, silence_stdout
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.labels.current import current_labels
+from otel_runtree.labels.store import store_folder
+from otel_runtree.offline.sending import Sender
+from otel_runtree.settings import SettingError, resolve
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import open_sink, target_name
+
+
+@click.command()
+@click.option("-n", "count", type=click.IntRange(1), default=30, show_default=True, help="How many runs to choose.")
+@click.option(
+    "--to",
+    metavar="TARGET",
+    multiple=True,
+    help="A folder, a .jsonl file, - (the default), or any target of `convert`.",
+)
+@click.option(
+    "--controls",
+    type=click.FloatRange(0, 1),
+    default=0.2,
+    show_default=True,
+    help="The share of the runs that is drawn at random.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="Another seed draws other controls.")
+@click.option("--stratify", metavar="KEY", help="Take equally many from each version, agent, day or attribute value.")
+@click.option("--include-labelled", is_flag=True, help="Also choose from the runs that a person has labelled.")
+@filters_items
+@reads_paths
+@flags_for(SinkSettings)
+def select(
+    paths: tuple[str, ...],
+    count: int,
+    to: tuple[str, ...],
+    controls: float,
+    seed: int,
+    stratify: str | None,
+    include_labelled: bool,
+    **given: Any,
+) -> None:
+    """Choose the runs that are most worth a person's time, each with the reason.
+
+    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
+    """
+    targets = {target_name(target): target for target in to or ("-",)}
+    for name in (targets.keys() - {"-"}).intersection(map(target_name, paths)):
+        raise SettingError(f"cannot use {name} as a target: it is also an input, whose items would be changed")
+    matches = Matches(paths, given)
+    index = matches.index
+
+    def fail(problem: object) -> None:
+        matches.has_failed = True
+        complain(one_line(str(problem)))
+
+    labelled = set()
+    if not include_labelled:
+        # A judge's labels are no reason to keep a run from people, who may be there to check the judge.
+        labelled = {item_id for [item_id] in index.query("SELECT id FROM labels WHERE store IS NOT 'import'")}
+        for path in (Path(name) for name in targets if name != "-" and Path(name).exists()):
+            labelled |= {one.item_id for one in current_labels(store_folder(path), fail) if one.store != "import"}
+    choices = choose(index, matches.condition, count, controls=controls, seed=seed, stratify=stratify, without=labelled)
+
+    settings = resolve(SinkSettings, given)
+    senders = [Sender(name, open_sink(target, settings), fail) for name, target in targets.items()]
+    for sender in senders:
+        with closing(sender):
+            for rank, choice in enumerate(choices, 1):
+                if item := index.current_item(choice.id):
+                    add_reason(item, choice, index.signals(choice.id), rank, len(choices))
+                    sender.send(FinishedTrace(item))
+                else:
+                    fail(f"{choice.id} was chosen, but its file has gone")
+    if any(sender.is_pipe_closed for sender in senders):
+        silence_stdout()
+
+    matching = [item_id for [item_id] in index.query(f"SELECT id FROM items WHERE {matches.condition}")]
+    drawn, left_out = sum(choice.is_control for choice in choices), len(labelled.intersection(matching))
+    complain(
+        f"chose {len(choices):,} of {len(matching):,} runs: {len(choices) - drawn:,} by rank and {drawn:,} at random"
+        + (f"; left out {left_out:,} with labels" if left_out else "")
+        + (f"; there are no more, though -n asks for {count:,}" if len(choices) < count else "")
+    )
+    for sender in senders:
+        if sender.name != "-":
+            complain(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
+    sys.exit(1 if matches.has_failed else 0)

@@ -1,0 +1,116 @@
+"""`otel-runtree stats`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from typing import Any
+
+import click
+import msgspec
+
+from otel_runtree.analysis.compare import compare
+from otel_runtree.analysis.groups import COLUMNS, PART_KINDS
+from otel_runtree.analysis.stats import figures
+from otel_runtree.build import ItemSettings
+from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.matching import Matches, filters_items, time_of
+from otel_runtree.cli.stats_tables import print_comparison, print_figures
+from otel_runtree.cli.terminal import complain
+from otel_runtree.settings import SettingError
+
+_LOOKS_LIKE_SQL = re.compile(r"[=<>(]|\s(?:like|is|in|between|glob)\s", re.IGNORECASE)
+_VERSIONS_LISTED = 10
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.option(
+    "--by",
+    "groupings",
+    metavar="KEY",
+    multiple=True,
+    help=f"Group by {', '.join((*PART_KINDS, *COLUMNS))} or an attribute's name. Repeat it for several tables. "
+    "With session, the traces of a session count as one run.  [default: tool]",
+)
+@click.option(
+    "--compare",
+    "sides",
+    nargs=2,
+    metavar="A B",
+    help="Say what changed from A to B. Each is a version, a day, a period (2026-03-01..2026-03-08, 48h..24h, 24h..) "
+    "or an SQL condition.",
+)
+@click.option("--all", "show_all", is_flag=True, help="Print every row, also the changes that may be chance.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every row.")
+@filters_items
+@flags_for(ItemSettings)
+def stats(
+    paths: tuple[str, ...],
+    groupings: tuple[str, ...],
+    sides: tuple[str, str] | None,
+    show_all: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Print figures across runs: failures, cost, tokens, time, signals, scores and labels.
+
+    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
+    """
+    matches = Matches(paths, given | {"by": "session" if "session" in groupings else None})
+    # Beside another key, or in a comparison, `session` only says what a run is.
+    others = [by for by in dict.fromkeys(groupings) if by not in ("session", "trace")]
+    if sides:
+        _compare(matches, others or PART_KINDS, sides, show_all, as_json)
+    else:
+        total = figures(matches.index, None, matches.condition)
+        keys = others or ["session" if "session" in groupings else "tool"]
+        tables = {by: figures(matches.index, by, matches.condition) for by in keys}
+        if as_json:
+            click.echo(msgspec.json.encode({"total": total[0] if total else None, "by": tables}))
+        elif total:
+            print_figures(total[0], tables, show_all=show_all)
+        elif not matches.has_failed:
+            complain("no run matches" if given["where"] or given["since"] else "found no agent run")
+    sys.exit(1 if matches.has_failed else 0)
+
+
+def _compare(matches: Matches, groupings: Sequence[str], sides: tuple[str, str], show_all: bool, as_json: bool) -> None:
+    a, b = (f"{matches.condition} AND {_condition_of(side, matches)}" for side in sides)
+    comparison = compare(matches.index, groupings, a, b)
+    for side, runs in zip(sides, comparison.runs, strict=True):
+        if not runs:
+            raise click.ClickException(f"cannot compare: no run is in {side!r}")
+    [[shared]] = matches.index.query(f"SELECT count(*) FROM items WHERE {a} AND {b}")
+    if shared:
+        complain(f"{shared:,} runs are on both sides, which hides differences")
+    if as_json:
+        click.echo(msgspec.json.encode({"a": sides[0], "b": sides[1], **msgspec.structs.asdict(comparison)}))
+    else:
+        print_comparison(comparison, sides, show_all=show_all)
+
+
+def _condition_of(side: str, matches: Matches) -> str:
+    """A version that some run has is never taken for a date."""
+    index = matches.index
+    versions = [version for [version] in index.query("SELECT DISTINCT version FROM items WHERE version NOT NULL")]
+    if side in versions:
+        return f"number IN (SELECT number FROM items WHERE version = CAST(x'{side.encode().hex()}' AS TEXT))"
+    if _LOOKS_LIKE_SQL.search(side):
+        return index.where(side)
+    with suppress(ValueError, OverflowError):
+        start, end = _period(side)
+        return f"number IN (SELECT number FROM items WHERE started_at >= '{start}' AND started_at < '{end}')"
+    known = ", ".join(sorted(versions)[-_VERSIONS_LISTED:]) or "no run has one"
+    raise SettingError(f"cannot compare {side!r}: it is no version ({known}), day, period or SQL condition")
+
+
+def _period(text: str) -> tuple[str, str]:
+    """Its first moment, and the first that is not in it. Raises ValueError."""
+    start, dots, end = text.partition("..")
+    if not dots:
+        end = str(date.fromisoformat(start) + timedelta(days=1))
+    return time_of(start or str(date.min)), time_of(end or str(date.max))
