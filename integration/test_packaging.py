@@ -34,7 +34,7 @@ def test_a_fresh_install_runs_the_demo_and_loads_every_command(source, built_whe
     items = [json.loads(path.read_bytes()) for path in (tmp_path / "runs").glob("*.json")]
     failures = [sum(node["status"] == "error" for node in item["run_tree"]) for item in items]
 
-    assert sorted(failures) == [0, 1]
+    assert sorted(failures) == [0, 1, 4]
     assert all(item["complete"] and item["usage"]["cost_usd"] > 0 for item in items)
     assert items[0]["agent_name"] in printed
     assert items[0]["agent_name"] in run("show", "runs")
