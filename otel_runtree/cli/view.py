@@ -7,68 +7,120 @@ import socket
 import sys
 import threading
 import webbrowser
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from otel_runtree.cli.item_reader import ItemReader, reads_paths
+from otel_runtree.analysis.index import Index
+from otel_runtree.build import ItemSettings
+from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.offline.report import Report
-from otel_runtree.viewer.index import ItemIndex
-from otel_runtree.viewer.index_updater import IndexUpdater
+from otel_runtree.labels.questions import QuestionsError, load_questions
+from otel_runtree.labels.store import store_folder
+from otel_runtree.offline.building import ConvertSettings
+from otel_runtree.settings import resolve
+from otel_runtree.viewer.catalog import Catalog
+from otel_runtree.viewer.follower import Follower
+from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.page import render
-from otel_runtree.viewer.page_item import page_item_of
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
-)
+@click.option("--out", type=_FILE, help="Write one self-contained .html file instead.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1.  [default: any free one]"
 )
 @click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]")
+@click.option("--annotator", metavar="NAME", help="Label the runs under this name. The labels are stored beside them.")
+@click.option(
+    "--questions", type=_FILE, help="What to ask the annotator.  [default: the folder's questions.toml, if any]"
+)
 @reads_paths
-def view(paths: tuple[str, ...], out: Path | None, port: int, launch: bool | None, **given: Any) -> None:
-    """Browse runs in a page that follows the files.
+def view(
+    paths: tuple[str, ...],
+    out: Path | None,
+    port: int,
+    launch: bool | None,
+    annotator: str | None,
+    questions: Path | None,
+    **given: Any,
+) -> None:
+    """Browse or label runs in a page that follows the files.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
-    reader = ItemReader(given)
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("the name must end in .html", param_hint="--out")
+    if out and annotator is not None:
+        raise click.UsageError("a saved page cannot store labels; leave out --out or --annotator")
+    if questions and annotator is None:
+        raise click.UsageError("--questions needs --annotator")
+    for path in () if out else paths:
+        if path != "-" and not Path(path).exists():
+            raise click.ClickException(f"{one_line(path)}: no such file or folder")
+    labelling = None if annotator is None else _labelling(paths, annotator, questions)
+    index = Index(paths, resolve(ItemSettings, given), resolve(ConvertSettings, given).by)
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:3]))
     if out:
-        _save(paths, reader, title, out)
+        _save(index, title, out)
     else:
-        _serve(paths, reader, title, port, sys.stdout.isatty() if launch is None else launch)
+        _serve(index, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
 
-def _save(paths: tuple[str, ...], reader: ItemReader, title: str, out: Path) -> None:
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise click.BadParameter("the name must end in .html", param_hint="--out")
-    page_items = [page_item_of(item) for item in reader.read(paths, Report(reader.fail))]
-    if page_items or not reader.has_failed:
-        write_file(out, render(title, page_items).encode())
-        complain(f"wrote {len(page_items):,} {'run' if len(page_items) == 1 else 'runs'} to {out}")
-    sys.exit(1 if reader.has_failed else 0)
+def _report(problem: object) -> None:
+    complain(one_line(str(problem)))
 
 
-def _serve(paths: tuple[str, ...], reader: ItemReader, title: str, port: int, launch: bool) -> None:
+def _labelling(paths: tuple[str, ...], annotator: str, questions: Path | None) -> Labelling:
+    if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
+        raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
+    if not annotator.strip():
+        raise click.BadParameter("the name is empty", param_hint="--annotator")
+    folder = store_folder(Path(paths[0]))
+    try:
+        return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions))
+    except QuestionsError as error:
+        raise click.ClickException(one_line(str(error))) from None
+
+
+def _save(index: Index, title: str, out: Path) -> None:
+    with closing(index):
+        index.update()
+        saved, problems = list(Catalog(index).saved_items()), index.problems
+    for problem in problems:
+        _report(problem)
+    if saved or not problems:
+        write_file(out, render(title, saved).encode())
+        complain(f"wrote {len(saved):,} {'run' if len(saved) == 1 else 'runs'} to {out}")
+    sys.exit(1 if problems else 0)
+
+
+def _serve(index: Index, labelling: Labelling | None, title: str, port: int, launch: bool) -> None:
+    from otel_runtree.viewer.routes import Routes
     from otel_runtree.viewer.server import serve
 
-    for path in paths:
-        if path != "-" and not Path(path).exists():
-            raise click.ClickException(f"{one_line(path)}: no such file or folder")
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    index = ItemIndex()
-    threading.Thread(target=IndexUpdater(paths, reader.read, index, reader.fail).follow, daemon=True).start()
+    follower = Follower(index, _report)
+
+    def follow() -> None:
+        follower.refresh()
+        for warning in labelling.binding_warnings(index.items()) if labelling else ():
+            _report(warning)
+        follower.follow()
+
+    threading.Thread(target=follow, daemon=True).start()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
     click.echo(f"Press Ctrl-C to stop. The viewer is at {url}")
     if launch:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    serve(index, title, listener)
+    html = render(title, labelling=labelling and {"annotator": labelling.annotator, "questions": labelling.questions})
+    serve(html, Routes(Catalog(index, hides_scores=bool(labelling)), follower, labelling), listener)

@@ -1,1 +1,1 @@
-"""The read-only page of `otel-runtree view`."""
+"""The page of `otel-runtree view`, and the server behind it."""

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
 from otel_runtree.display import figures
 from otel_runtree.display.outline import OutlineRow, outline
-from otel_runtree.item import Item, ItemWarning, Turn, Usage
+from otel_runtree.item import Item, ItemWarning, Score, Turn, Usage
+from otel_runtree.labels.questions import turn_key
+from otel_runtree.signals.signal import Signal
+from otel_runtree.viewer.markdown import Tree, markdown_tree
 
-# The list shows one clipped line of the task, so sending more would only slow its loading.
-_LISTED_TASK_CHARS = 240
+# A run of thousands of long turns must still open at once. Turns past this much text are shown as they are.
+_MAX_MARKDOWN_CHARS = 500_000
 
 
 class Summary(Struct, gc=False):
@@ -31,6 +35,28 @@ class Summary(Struct, gc=False):
     cost: str
     order: dict[str, float]
     """What each choice of the sort menu compares, largest first."""
+    unpriced: bool
+    signals: list[str]
+    labelled: bool = False
+
+
+class PageLink(Struct, gc=False, omit_defaults=True):
+    trace_id: str
+    span_id: str | None
+    """The span to choose in the other item."""
+    run_id: str | None
+    """The run at this item's end of the link."""
+    item: str | None = None
+    """None if the other trace is not among the runs."""
+    task: str | None = None
+    incoming: bool = False
+
+
+class _Definition(Struct, gc=False, frozen=True):
+    name: str
+    description: str | None
+    parameters: str | None
+    """JSON, as a text, because the browser would round a long number."""
 
 
 class _Node(Struct, gc=False, omit_defaults=True):
@@ -45,74 +71,143 @@ class _Node(Struct, gc=False, omit_defaults=True):
     bar: tuple[float, float] | None
     """Where the run starts and how long it lasts, as shares of the whole."""
     facts: dict[str, str]
+    span_id: str | None = None
+    parameters: str | None = None
+    definitions: list[int] = []
+    """A tool's own definition, or those of the tools that an agent was offered."""
 
 
 class _Turn(Struct, gc=False, omit_defaults=True):
+    id: str
     who: str
     step: str
     text: str
     node: int | None = None
     addressee: str | None = None
     context: bool = False
+    tool: str | None = None
+    arguments: str | None = None
+    definition: int | None = None
+    markdown: Tree | None = None
+    signals: list[int] = []
 
 
-class _Detail(Struct):
+class _Signal(Struct, gc=False):
+    name: str
+    message: str
+    turns: list[int]
+
+
+class _Score(Struct, gc=False):
+    name: str
+    value: str
+    comment: str | None
+    source: str | None
+    run_id: str | None
+
+
+class Detail(Struct, omit_defaults=True):
     summary: Summary
     task: str
     facts: dict[str, str]
     warnings: list[ItemWarning]
     nodes: list[_Node]
     turns: list[_Turn]
+    definitions: list[_Definition]
+    signals: list[_Signal]
+    scores: list[_Score]
+    links: list[PageLink]
+    reason: str | None
+    """Why `select` chose the item."""
+    rank: str | None
+    labels: Any = None
 
 
-class PageItem(Struct, gc=False):
-    summary: Summary
-    detail: msgspec.Raw
-    search_text: str
-    """All that a search looks through, in lower case."""
+class _Definitions:
+    """The distinct definitions of an item's tools. Two agents may each have a different tool of one name."""
+
+    def __init__(self, item: Item) -> None:
+        self.positions: dict[_Definition, int] = {}
+        self.by_agent: dict[str | None, dict[str | None, int]] = {}
+        for agent in item.agents:
+            for tool in agent.tool_definitions or ():
+                definition = _Definition(tool.name, tool.description, _json(tool.parameters))
+                position = self.positions.setdefault(definition, len(self.positions))
+                self.by_agent.setdefault(agent.id, {})[tool.name] = position
+
+    def of_call(self, turn: Turn) -> int | None:
+        return self.by_agent.get(turn.agent_id, {}).get(turn.tool) if turn.step_type == "action" else None
 
 
-def page_item_of(item: Item) -> PageItem:
-    rows = outline(item)
+def detail_of(item: Item, summary: Summary, signals: Sequence[Signal], links: list[PageLink]) -> Detail:
+    rows, definitions = outline(item), _Definitions(item)
     bars = _bars(rows)
-    row_of = {row.run.id: index for index, row in enumerate(rows)}
-    turns = [_turn(turn, row_of.get(turn.run_id or "")) for turn in item.conversation]
     nodes = [_node(row, bars.get(index)) for index, row in enumerate(rows)]
-    summary, facts = _summary(item), _facts(item)
-    detail = _Detail(summary, item.task_description, facts, item.warnings, nodes, turns)
-    texts = [item.task_description, *facts.values(), *(node.name for node in nodes), *(turn.text for turn in turns)]
-    return PageItem(summary, msgspec.Raw(msgspec.json.encode(detail)), "\n".join(dict.fromkeys(texts)).lower())
-
-
-def _turn(turn: Turn, node: int | None) -> _Turn:
-    return _Turn(turn.agent_id or turn.speaker, turn.step_type, turn.text, node, turn.addressee, turn.context)
-
-
-def _summary(item: Item) -> Summary:
-    usage = item.usage or Usage()
-    status = item.status or (item.run_tree[0].status if item.run_tree else None)
-    recovered = status == "success" and any(run.status == "error" for run in item.run_tree)
-    return Summary(
-        id=item.id,
-        task=" ".join(item.task_description[:_LISTED_TASK_CHARS].split()),
-        outcome="recovered" if recovered else status or "unknown",
-        complete=item.complete,
-        agent=item.agent_name,
-        started_at=item.started_at,
-        time=figures.duration(item.duration_ms),
-        tokens=figures.tokens(usage),
-        cost=figures.dollars(usage),
-        order={
-            "start": _milliseconds(item.started_at) or 0,
-            "time": item.duration_ms or 0,
-            "tokens": (usage.input_tokens or 0) + (usage.output_tokens or 0),
-            "cost": usage.cost_usd or 0,
-        },
+    turns = _turns(item, {row.run.id: index for index, row in enumerate(rows)}, definitions)
+    for node in nodes:
+        if node.kind == "agent":
+            node.definitions = list(definitions.by_agent.get(node.name, {}).values())
+    for turn in turns:
+        if turn.definition is not None and turn.node is not None and nodes[turn.node].kind == "tool":
+            nodes[turn.node].definitions = [turn.definition]
+    marks = [_Signal(one.name, one.message, [at for at in one.turns if at < len(turns)]) for one in signals]
+    for position, signal in enumerate(marks):
+        for at in signal.turns:
+            turns[at].signals.append(position)
+    table = {row.property: row.value for row in item.metadata_table}
+    reason, rank = table.pop(REASON_PROPERTY, None), table.pop(RANK_PROPERTY, None)
+    return Detail(
+        summary=summary,
+        task=item.task_description,
+        facts=_facts(item, table),
+        warnings=item.warnings,
+        nodes=nodes,
+        turns=turns,
+        definitions=list(definitions.positions),
+        signals=marks,
+        scores=[_score(score) for score in item.scores],
+        links=links,
+        reason=reason,
+        rank=rank,
     )
 
 
-def _facts(item: Item) -> dict[str, str]:
-    facts = {
+def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> list[_Turn]:
+    turns, chars_left = [], _MAX_MARKDOWN_CHARS
+    for position, turn in enumerate(item.conversation):
+        is_prose = turn.step_type not in ("action", "error") and chars_left > 0
+        markdown = markdown_tree(turn.text, is_result=turn.step_type == "observation") if is_prose else None
+        chars_left -= len(turn.text) if markdown else 0
+        turns.append(
+            _Turn(
+                id=turn_key(turn, position),
+                who=turn.agent_id or turn.speaker,
+                step=turn.step_type,
+                text=turn.text,
+                node=row_of.get(turn.run_id or ""),
+                addressee=turn.addressee,
+                context=turn.context,
+                tool=turn.tool,
+                arguments=_json(turn.arguments) if turn.tool else None,
+                definition=definitions.of_call(turn),
+                markdown=markdown,
+            )
+        )
+    return turns
+
+
+def _score(score: Score) -> _Score:
+    value = "" if score.value is None else f"{score.value:g}"
+    shown = f"{score.label} ({value})" if score.label and value else score.label or value
+    return _Score(score.name, shown, score.comment, score.source, score.run_id)
+
+
+def _json(value: object) -> str | None:
+    return None if value is None else msgspec.json.encode(value).decode()
+
+
+def _facts(item: Item, table: Mapping[str, str]) -> dict[str, str]:
+    own = {
         "Id": item.id,
         "Revision": item.revision > 1 and item.revision,
         "Service": item.service,
@@ -123,8 +218,11 @@ def _facts(item: Item) -> dict[str, str]:
         "Tags": ", ".join(item.tags),
         "Masked": ", ".join(f"{count:,} {kind}" for kind, count in item.redactions.items()),
     }
-    table = {row.property: row.value for row in item.metadata_table}
-    return _known(facts | table) | {key: str(value) for key, value in item.attributes.items()}
+    # The table has a shortened copy of some attributes, which the whole one replaces.
+    facts = _known(own | dict(table))
+    for key, value in item.attributes.items():
+        facts[f"{key} (attribute)" if key in own else key] = value if isinstance(value, str) else _json(value) or "null"
+    return facts
 
 
 def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
@@ -137,8 +235,12 @@ def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
         "Cache writes": usage.cache_write_tokens and f"{usage.cache_write_tokens:,}",
         "Reasoning": usage.reasoning_tokens and f"{usage.reasoning_tokens:,}",
         "Unpriced calls": usage.unpriced_calls,
+        "First token": figures.duration(run.first_token_ms),
+        "Finish reason": run.finish_reason,
+        "Service": run.service,
         "Run id": run.id,
         "Span id": run.span_id,
+        "Trace id": run.trace_id,
         "Error": run.error,
     }
     return _Node(
@@ -152,6 +254,8 @@ def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
         cost=figures.dollars(usage),
         bar=bar,
         facts=_known(facts),
+        span_id=run.span_id,
+        parameters=_json(run.parameters),
     )
 
 
@@ -161,7 +265,7 @@ def _known(facts: Mapping[str, object]) -> dict[str, str]:
 
 def _bars(rows: list[OutlineRow]) -> dict[int, tuple[float, float]]:
     """The timeline bar of each run that has a start time, by row. Four digits are finer than a pixel."""
-    starts = [_milliseconds(row.run.started_at) for row in rows]
+    starts = [milliseconds(row.run.started_at) for row in rows]
     lengths = [row.run.duration_ms or 0 for row in rows]
     timed = {at: start for at, start in enumerate(starts) if start is not None}
     first = min(timed.values(), default=0)
@@ -169,7 +273,7 @@ def _bars(rows: list[OutlineRow]) -> dict[int, tuple[float, float]]:
     return {at: (round((start - first) / whole, 4), round(lengths[at] / whole, 4)) for at, start in timed.items()}
 
 
-def _milliseconds(time: str | None) -> float | None:
+def milliseconds(time: str | None) -> float | None:
     try:
         moment = datetime.fromisoformat(time or "")
     except ValueError:

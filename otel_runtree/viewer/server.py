@@ -1,16 +1,18 @@
-"""The page and its three read-only routes."""
+"""Serves the page and its routes to this machine's browser, and to nobody else's site."""
 
 from __future__ import annotations
 
+import asyncio
 import re
 import socket
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from otel_runtree.viewer.index import ItemIndex
-from otel_runtree.viewer.page import render
+from otel_runtree.viewer.routes import Routes
 
 # Another site can point its own name at 127.0.0.1, but cannot make a browser send one of these. Any port will do,
 # because a tunnel may have changed it.
@@ -23,29 +25,42 @@ _HEADERS = {
 }
 
 
-def serve(index: ItemIndex, title: str, listener: socket.socket) -> None:
+def serve(html: str, routes: Routes, listener: socket.socket) -> None:
     """Answer until SIGINT or SIGTERM."""
-    html = render(title)
 
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=html, content_type="text/html")
 
-    async def runs(request: web.Request) -> web.Response:
-        try:
-            return _json(index.changes(int(request.query.get("since", 0))))
-        except ValueError:
-            raise web.HTTPBadRequest(text="since must be a number") from None
+    def reading(route: Callable[[Any], object]) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            return await _answer(route, request.query)
 
-    async def run(request: web.Request) -> web.Response:
-        page_item = index.get(request.query.get("id", ""))
-        return _json(page_item and page_item.detail)
+        return web.get(f"/{route.__name__}", handle)
 
-    async def search(request: web.Request) -> web.Response:
-        return _json(index.search(request.query.getall("word", [])))
+    async def save_labels(request: web.Request) -> web.Response:
+        # A browser names the origin of every POST. A form on another site cannot send this content type either.
+        own_origin = f"http://{request.host}".lower()
+        if request.headers.get("Origin", own_origin).lower() != own_origin:
+            raise web.HTTPForbidden(text="Labels are taken only from the viewer's own page.")
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
+        return await _answer(routes.save_labels, await request.read())
 
+    reads = routes.state, routes.list, routes.overview, routes.next, routes.run, routes.runs, routes.search
     app = web.Application(middlewares=[_guard])
-    app.add_routes([web.get("/", page), web.get("/runs", runs), web.get("/run", run), web.get("/search", search)])
+    app.add_routes([web.get("/", page), *map(reading, reads), web.post("/labels", save_labels)])
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
+
+
+async def _answer(route: Callable[[Any], object], given: object) -> web.Response:
+    """A route may wait for the index or the disk, so it runs in a thread."""
+    try:
+        answer = await asyncio.to_thread(route, given)
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
+    except OSError as error:
+        raise web.HTTPInternalServerError(text=str(error)) from None
+    return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
 
 @web.middleware
@@ -55,7 +70,3 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     response = await handler(request)
     response.headers.update(_HEADERS)
     return response
-
-
-def _json(value: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

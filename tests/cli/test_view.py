@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -10,6 +11,7 @@ import urllib3
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
+from otel_runtree.labels.current import current_labels
 from tests.display.items import MARKUP, save, team, with_everywhere
 
 
@@ -18,9 +20,15 @@ def view(*arguments):
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    command = [sys.executable, "-m", "otel_runtree", "view", save(tmp_path_factory.mktemp("runs"), team())]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+def folder(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("runs"), team())
+
+
+@pytest.fixture(scope="module")
+def url(folder, tmp_path_factory):
+    command = [sys.executable, "-m", "otel_runtree", "view", folder, "--annotator", "ada"]
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]
             while urllib3.request("GET", url + "runs", timeout=60).json()["reading"]:
@@ -43,9 +51,30 @@ def test_only_loopback_names_are_answered(url, host, status):
     assert urllib3.request("GET", url + "runs", headers={"Host": host}).status == status
 
 
-def test_nothing_can_be_written_and_a_bad_query_is_refused(url):
+def test_runs_cannot_be_written_and_a_bad_query_is_refused(url):
     assert urllib3.request("POST", url + "runs").status == 405
     assert urllib3.request("GET", url + "runs?since=x").status == 400
+
+
+@pytest.mark.parametrize("query", ["list?offset=x", "list?from=soon", "overview?edges=1,x"])
+def test_a_bad_parameter_is_refused(url, query):
+    assert urllib3.request("GET", url + query).status == 400
+
+
+def test_labels_are_taken_only_from_the_viewers_own_page(url, folder):
+    def post(value="success", annotator="ada", id="team", **headers):
+        body = json.dumps({"id": id, "annotator": annotator, "answers": [{"question": "verdict", "value": value}]})
+        headers = {"Content-Type": "application/json", "Origin": url.rstrip("/")} | headers
+        return urllib3.request("POST", url + "labels", body=body, headers=headers).status
+
+    for origin in ("http://site.example", "http://127.0.0.1:9", "null"):
+        assert post(Origin=origin) == 403
+    assert post(Host="site.example", Origin="http://site.example") == 403
+    assert post(**{"Content-Type": "text/plain"}) == 415
+    assert [post("perfect"), post(None), post(annotator="grace"), post(id="gone")] == [400] * 4
+    assert current_labels(folder) == []
+    assert post() == 200
+    assert [(label.annotator, label.value) for label in current_labels(folder)] == [("ada", "success")]
 
 
 def test_a_saved_page_holds_its_runs_masked_and_inert(tmp_path):
@@ -64,6 +93,11 @@ def test_mistakes_get_one_clear_message(tmp_path):
     assert "no such file or folder" in view(tmp_path / "gone").output
     assert "must end in .html" in view(tmp_path, "--out", tmp_path / "traces.json").output
     assert view(tmp_path / "gone", "--out", tmp_path / "page.html").exit_code == 1
+    assert "cannot store labels" in view(tmp_path, "--annotator", "ada", "--out", tmp_path / "page.html").output
+    assert "needs one folder" in view("-", "--annotator", "ada").output
+    assert "the name is empty" in view(tmp_path, "--annotator", " ").output
+    assert "needs --annotator" in view(tmp_path, "--questions", __file__).output
+    assert "cannot use" in view(tmp_path, "--annotator", "ada", "--questions", __file__).output
     assert not list(tmp_path.iterdir())
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in view(tmp_path, "--port", taken.getsockname()[1]).output

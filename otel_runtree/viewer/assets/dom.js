@@ -16,6 +16,16 @@ function withAttributes(element, attributes) {
   return element;
 }
 
+function button(className, onClick, ...children) {
+  return Object.assign(el("button", className, ...children), { type: "button", onclick: onClick });
+}
+
+const withTitle = (element, title) => withAttributes(element, { title });
+
+function fill(element, ...children) {
+  element.replaceChildren(...children.flat().filter(Boolean));
+}
+
 const OUTCOMES = { success: "Succeeded", recovered: "Succeeded after an error", error: "Failed", unknown: "No status" };
 
 function dot(outcome) {
@@ -34,15 +44,13 @@ function showNotes(details, heading, lines) {
   details.querySelector("ul").replaceChildren(...lines.slice(0, 100).map((line) => el("li", "", line)));
 }
 
-const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const count = (number) => number.toLocaleString("en");
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const spaced = (name) => name.replaceAll("_", " ");
 
-const CLOCK = new Intl.DateTimeFormat([], {
-  month: "short",
-  day: "numeric",
-  hour: "2-digit",
-  minute: "2-digit",
-  hourCycle: "h23",
-});
+const DATE = { year: "numeric", month: "short", day: "numeric" };
+const HOUR = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const CLOCK = new Intl.DateTimeFormat([], { ...DATE, ...HOUR });
 
 function when(time) {
   const moment = Date.parse(time);

@@ -1,67 +1,152 @@
-const saved = $("#saved");
-const source = saved ? new SavedSource(JSON.parse(saved.textContent)) : new LiveSource();
-const view = new RunView();
-const list = new RunList(source, { onOpen: open, onSearch: () => view.mark(list.words) });
+const embedded = (id) => $(id) && JSON.parse($(id).textContent);
+const source = $("#saved") ? new SavedSource(embedded("#saved")) : new LiveSource();
+const overview = new Overview(source);
+const view = new RunView({
+  extras: (turn, index) => labelling?.forTurn(turn, index) ?? [],
+  onDraw: () => labelling?.refresh(),
+});
+const list = new RunList(source, { onOpen: open, onLoad: onListLoad });
+const labelling =
+  $("#labelling") &&
+  new Labelling(embedded("#labelling"), source, {
+    list,
+    open: (id) => open(id, true),
+    reload: loadRun,
+    goToTurn: (index) => view.turns.goTo(index, "nearest"),
+  });
 
-const idInAddress = () => new URLSearchParams(location.hash.slice(1)).get("run");
+/** What the server last said of itself. Null until it has answered. */
+let state = null;
+let isOffline = false;
+/** Why the run in the address is not on show, or is out of date: "", "unknown", or a failed request's message. */
+let runProblem = "";
+let runLoads = 0;
+let runLoading = null;
+let pointedAt = "";
 
-/** A narrow screen shows either the list or the run, and only a click or Enter switches to the run. */
+const showsOverview = () => address.params.get("view") === "overview";
+
+/** A narrow window shows either the list or the run, and only a click or Enter switches to the run. */
 async function open(id, deliberate) {
-  list.markOpen(id);
-  history.replaceState(null, "", `#${new URLSearchParams({ run: id })}`);
-  if (deliberate) document.body.classList.add("reading");
-  await load(id);
-  if (deliberate && !$("#runs").checkVisibility()) $("#tree").focus();
+  const push = deliberate || showsOverview();
+  address.go(toRun(id), { push, reading: deliberate || address.reading });
+  await runLoading;
+  if (deliberate && (labelling || isNarrow())) $("#turns").focus({ preventScroll: true });
 }
 
-async function load(id) {
-  const detail = await source.detail(id);
-  if (id === list.openId) view.show(detail, list.words);
+/** Make the page show what the address says. */
+function followAddress() {
+  const { params } = address;
+  document.body.classList.toggle("reading", address.reading);
+  if (!state) return;
+  const isNewQuery = list.setQuery(params, { sort: state.ranked ? "selected" : "start" });
+  const isNewRun = params.get("run") !== list.openId;
+  list.markOpen(params.get("run"));
+  showMain();
+  if (isNewRun) runLoading = loadRun();
+  else if (view.id === list.openId && view.detail) goToPointed();
+  if (isNewQuery && !isNewRun) view.mark(wordsOf(list.query));
+  if (!isNewQuery && showsOverview()) list.settled().then(() => overview.load(list));
 }
 
-async function onChanges(changes) {
-  const { runs, replace, problems, reading } = changes;
-  showProblems(problems);
-  await list.apply(changes);
-  const asked = idInAddress();
-  if (list.openId !== null && !list.runs.has(list.openId)) {
-    list.openId = null;
-    view.show(null);
+async function loadRun() {
+  const [id, number] = [list.openId, ++runLoads];
+  const answer = id && (await source.detail(id, labelling?.revealed === id).catch((error) => error));
+  if (number !== runLoads) return;
+  runProblem = answer instanceof Error ? answer.message : id && !answer ? "unknown" : "";
+  // A run that is on show stays there when its file goes or the server restarts.
+  if (!runProblem || id !== view.id) {
+    const { labels, ...detail } = (!runProblem && answer) || {};
+    const isAnother = id !== view.id;
+    labelling?.setRun(id, labels);
+    const hasKeptPlace = view.show(detail.summary ? detail : null, wordsOf(list.query));
+    labelling?.refresh();
+    if (isAnother && view.detail) {
+      pointedAt = hasKeptPlace ? pointer() : "";
+      goToPointed();
+    }
   }
-  if (list.openId !== null) {
-    if (replace || !view.detail || runs.some(({ id }) => id === list.openId)) load(list.openId);
-  } else if (list.runs.has(asked)) {
-    open(asked, true);
-  } else if (list.rows.values.length && !reading) {
-    open(list.rows.values[0].id, list.runs.size === 1);
+  showMain();
+}
+
+const pointer = () => `${address.params.get("turn")} ${address.params.get("span")}`;
+
+function goToPointed() {
+  if (pointedAt !== pointer()) view.goTo(address.params);
+  pointedAt = pointer();
+}
+
+function showMain() {
+  $("#overview").hidden = !showsOverview();
+  $("#overview-button").setAttribute("aria-pressed", showsOverview());
+  view.setCovered(showsOverview());
+  $("#nothing").hidden = showsOverview() || Boolean(view.detail);
+  $("#nothing p").textContent = whyNothing();
+  const isGone = runProblem === "unknown" && view.detail && !state.reading && !showsOverview();
+  const stopped = isOffline && "The viewer's server is not answering. The page will carry on when it is back.";
+  const failed = view.detail && runProblem !== "unknown" && runProblem;
+  $("#notice").textContent = stopped || (isGone ? "This run is no longer among the files." : failed || "");
+}
+
+function whyNothing() {
+  if (runProblem && runProblem !== "unknown") return runProblem;
+  if (!state || state.reading) return "Reading…";
+  if (runProblem) return `There is no run with the id ${list.openId}.`;
+  if (state.runs) return "Choose a run.";
+  return $("#saved") ? "There are no runs in this file." : "No runs yet. They appear here as they are written.";
+}
+
+/** An address with no run gets the first in the list, or the first that the annotator has not labelled. */
+async function onListLoad() {
+  if (showsOverview()) return overview.load(list);
+  if (list.openId !== null || !list.found?.total || state.reading) return;
+  const unlabelled = labelling && (await source.nextUnlabelled(list.query).catch(() => null));
+  const id = unlabelled || list.rows.values[0]?.id;
+  if (list.openId !== null || showsOverview() || !id) return;
+  address.go(toRun(id), { reading: address.reading || Boolean(labelling) || list.found.all === 1 });
+  await runLoading;
+  if (labelling && document.activeElement === document.body) $("#turns").focus({ preventScroll: true });
+}
+
+async function onState(latest) {
+  const [before, wasOffline] = [state, isOffline];
+  isOffline = !latest;
+  state = latest ?? state;
+  const live = isOffline ? "offline" : state.reading ? "reading" : "live";
+  if (!$("#saved") && $("#live").className !== live) $("#live").textContent = $("#live").className = live;
+  showMain();
+  if (isOffline) return;
+  if (String(state.problems) !== String(before?.problems)) {
+    showNotes($("#problems"), `${plural(state.problems.length, "problem")} with the input`, state.problems);
   }
-  const empty = saved ? "There are no runs in this file." : "No runs yet. They appear here as they are written.";
-  $("#nothing").textContent = reading ? "Reading…" : list.runs.size ? "Choose a run." : empty;
-}
-
-let problemsShown = "";
-
-function showProblems(problems) {
-  if (problemsShown === problems.join()) return;
-  problemsShown = problems.join();
-  showNotes($("#problems"), `${plural(problems.length, "input")} could not be read`, problems);
-}
-
-function showState(state) {
-  if ($("#live").className !== state) $("#live").textContent = $("#live").className = state;
+  $("#sort [value=selected]").hidden = !state.ranked;
+  labelling?.showProgress(state);
+  if (!before || before.ranked !== state.ranked) followAddress();
+  const hasChanged = before && (before.version !== state.version || before.reading !== state.reading);
+  if (!hasChanged && !(before && (wasOffline || list.hasFailed))) return;
+  await Promise.all([list.reload(), loadRun()]);
+  await labelling?.onRunsChanged();
 }
 
 function backToList() {
-  document.body.classList.remove("reading");
+  address.go(showsOverview() && isNarrow() ? { view: null } : {}, { reading: false });
   $("#runs").focus();
 }
 
+function toggleOverview() {
+  const isLeaving = showsOverview() && $("main").checkVisibility();
+  address.go({ view: isLeaving ? null : "overview" }, { push: true, reading: true });
+  if (isLeaving) onListLoad();
+}
+
+function setTheme(theme) {
+  preferences.set("theme", theme);
+  if (theme) document.documentElement.dataset.theme = theme;
+}
+
 function switchTheme() {
-  const root = document.documentElement;
-  const isDark = root.dataset.theme
-    ? root.dataset.theme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = isDark ? "light" : "dark";
+  const theme = preferences.get("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  setTheme(theme === "dark" ? "light" : "dark");
 }
 
 const KEYS = {
@@ -72,23 +157,61 @@ const KEYS = {
   j: () => list.rows.step(1),
   k: () => list.rows.step(-1),
   t: () => {
-    document.body.classList.add("reading");
+    address.go({ view: null }, { reading: true });
     $("#tree").focus();
   },
   e: () => view.tree.chooseNextError(),
+  g: () => view.goToNextSignal(),
+  r: () => view.toggleRaw(),
+  o: toggleOverview,
   "?": () => $("#help").showModal(),
   Escape: () => (view.tree.chosen ? view.tree.choose(null) : backToList()),
 };
 
-addEventListener("keydown", (event) => {
-  const isBusy =
-    event.target.matches("input, select") || $("#help").open || event.ctrlKey || event.metaKey || event.altKey;
-  if (isBusy || !Object.hasOwn(KEYS, event.key)) return;
+const LABELLING_KEYS = {
+  n: () => labelling.stepThroughTurns(1),
+  p: () => labelling.stepThroughTurns(-1),
+  v: () => labelling.stepThroughRun(),
+  s: () => labelling.skip(),
+  a: () => labelling.toggleOthers(),
+};
+
+/** What a key does for an annotator who has the run in front of them, or undefined if it keeps its usual meaning. */
+function labellingAction({ key, code, target, shiftKey, repeat }) {
+  if (!labelling || !isRunOnShow() || view.id !== list.openId) return undefined;
+  // Holding a key down must not label one run after another.
+  const once = (action) => () => repeat || action();
+  const isControl = target.matches("button:not(.option), summary, a");
+  if (key === "Enter" && !shiftKey && !isControl) return once(() => labelling.save());
+  if (target.matches("textarea")) return key === "Escape" ? () => target.closest(".question").focus() : undefined;
+  // The code finds the digit on a keyboard whose top row types something else, such as a French or an Arabic one.
+  const digit = /^[1-9]$/.test(key) ? key : !shiftKey && /^Digit([1-9])$/.exec(code)?.[1];
+  if (digit) return once(() => labelling.choose(digit - 1));
+  return Object.hasOwn(LABELLING_KEYS, key) ? LABELLING_KEYS[key] : undefined;
+}
+
+function onKey(event) {
+  const { key, target, ctrlKey, metaKey, altKey, isComposing } = event;
+  if (target.matches("input, select") || $("#help").open || ctrlKey || metaKey || altKey || isComposing) return;
+  // The arrow keys go on scrolling the conversation when a question in the bar has the focus.
+  if (target.matches("#label-bar .question") && /^(Arrow|Page)(Up|Down)$/.test(key)) $("#turns").focus();
+  const action = labellingAction(event) ?? (!target.matches("textarea") && Object.hasOwn(KEYS, key) && KEYS[key]);
+  if (!action) return;
   event.preventDefault();
-  KEYS[event.key]();
+  event.stopPropagation();
+  action();
+}
+
+addEventListener("keydown", onKey, { capture: true });
+// A button that was clicked would keep the focus, and the annotator's next Enter would press it again.
+$("#run").addEventListener("click", ({ target, detail: clicks }) => {
+  if (labelling && clicks && target.closest("button:not(.option), summary, a")) $("#turns").focus({ preventScroll: true });
 });
-addEventListener("hashchange", () => list.runs.has(idInAddress()) && open(idInAddress(), true));
-$("#back").onclick = backToList;
+for (const back of document.querySelectorAll(".back")) back.onclick = backToList;
+$("#overview-button").onclick = toggleOverview;
 $("#theme").onclick = switchTheme;
 $("#help-button").onclick = KEYS["?"];
-source.follow(onChanges, showState);
+address.onChange = followAddress;
+setTheme(preferences.get("theme"));
+followAddress();
+source.follow(onState);

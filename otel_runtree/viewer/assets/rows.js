@@ -3,7 +3,7 @@ class Rows {
   values = [];
   cursor = -1;
 
-  /** `draw(value)` makes a row. `onClick(value, target)` follows a click and `onStep(value)` an arrow key. */
+  /** `draw(value, index)` makes a row. `onClick(value, target)` follows a click and `onStep()` an arrow key. */
   constructor(box, { height, draw, onClick, onStep = () => {} }) {
     Object.assign(this, { box, height, draw, onStep, sheet: el("div", "sheet"), drawn: new Map() });
     box.append(withAttributes(this.sheet, { role: "presentation" }));
@@ -46,7 +46,7 @@ class Rows {
   step(by) {
     if (!this.values.length) return;
     this.moveTo(Math.max(0, Math.min(this.cursor + by, this.values.length - 1)));
-    this.onStep(this.current);
+    this.onStep();
   }
 
   moveTo(index) {
@@ -68,7 +68,8 @@ class Rows {
     // From the bottom up, so that the document keeps the order of the screen.
     for (let index = end - 1; index >= first; index--) {
       if (!drawn.has(index)) {
-        const row = withAttributes(this.draw(this.values[index]), { id: `${box.id}-${index}`, "data-index": index });
+        const row = this.draw(this.values[index], index);
+        withAttributes(row, { id: `${box.id}-${index}`, "data-index": index });
         row.style.top = `${index * height}px`;
         this.sheet.insertBefore(row, drawn.get(index + 1) ?? null);
         drawn.set(index, row);

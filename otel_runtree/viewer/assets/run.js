@@ -1,55 +1,199 @@
+// The heading shows two lines of the task, which is less than this.
+const HEADING_CHARACTERS = 600;
+// An arrow key moves the divider by this many pixels.
+const DIVIDER_STEP = 24;
+
 /** One item: its heading, and the tree beside the turns. */
 class RunView {
   detail = null;
   tree = new Tree((scroll) => this.#showChoice(scroll));
-  turns = new Turns((node) => this.tree.choose(node === this.tree.chosen ? null : node, false));
+  #pattern = null;
+  #drawn = "";
+  #signalTurn = -1;
 
-  constructor() {
+  /** `extras` is as in `Turns`, and `onDraw()` follows each drawing of the turns. */
+  constructor({ extras, onDraw }) {
+    this.onDraw = onDraw;
+    const onRunClick = (node) => this.tree.choose(node === this.tree.chosen ? null : node, false);
+    this.turns = new Turns({ onRunClick, extras });
     $("#clear").onclick = () => this.tree.choose(null);
+    $("#raw").onclick = () => this.toggleRaw();
+    for (const event of ["scrollend", "click"]) this.turns.box.addEventListener(event, () => this.keepPlace());
+    makeDraggable($("#divider"));
   }
 
+  get id() {
+    return this.detail?.summary.id ?? null;
+  }
+
+  /** A pane that a narrow window has hidden cannot be measured, so its place is the one that was last kept. */
+  get #place() {
+    const kept = address.place;
+    return this.turns.box.checkVisibility() || kept?.run !== this.id ? this.turns.place : kept;
+  }
+
+  /** Show an item, or nothing. Returns true if the reader was put back where they were, as after a revision. */
   show(detail, words) {
-    const isRevision = detail && detail.summary.id === this.detail?.summary.id;
+    const isRevision = detail?.summary.id === this.id;
+    const drawn = JSON.stringify(detail);
+    if (isRevision && drawn === this.#drawn) return true;
+    const kept = address.place;
+    const place = isRevision ? this.#place : kept?.run === detail?.summary.id ? kept : null;
     this.detail = detail;
+    this.#drawn = drawn;
     $("#run").hidden = !detail;
-    $("#nothing").hidden = Boolean(detail);
-    if (!detail) return;
-    this.#showHeading(detail);
-    const scrolled = this.turns.box.scrollTop;
+    if (!detail) return false;
+    if (!isRevision) this.#signalTurn = -1;
+    this.#pattern = patternOf(words);
     this.tree.show(detail.nodes, isRevision);
-    this.mark(words);
-    if (isRevision) this.turns.box.scrollTop = scrolled;
+    this.#showHeading(detail);
+    this.#showTurns(place);
+    return Boolean(place);
+  }
+
+  /** While the overview covers the run, the run keeps its layout, and so its scroll positions. */
+  setCovered(isCovered) {
+    $("#run").inert = isCovered;
   }
 
   mark(words) {
+    if (String(patternOf(words)) === String(this.#pattern)) return;
+    this.#pattern = patternOf(words);
     if (!this.detail) return;
-    this.turns.show(this.detail.turns, this.detail.nodes, words);
-    this.#showChoice(false);
-    this.turns.scrollToMark();
+    this.#showTurns(this.detail.turns.some(({ text }) => this.#pattern?.test(text)) ? null : this.#place);
   }
 
-  #showHeading({ summary, task, facts, warnings }) {
-    $("#task").textContent = task.slice(0, 600) || "No task recorded";
+  keepPlace() {
+    const isOnShow = this.id === address.params.get("run") && this.turns.box.checkVisibility();
+    if (isOnShow) address.keepPlace({ run: this.id, ...this.turns.place });
+  }
+
+  toggleRaw() {
+    preferences.set("raw", (this.turns.raw = !this.turns.raw));
+    if (this.detail) this.#showTurns(this.#place);
+  }
+
+  /** Go to what the address points at within the run: a turn by its number, or a run by its span id. */
+  goTo(params) {
+    const node = params.has("span") && this.detail.nodes.find(({ span_id }) => span_id === params.get("span"));
+    if (node) this.tree.choose(node);
+    if (params.has("turn")) this.turns.goTo(params.get("turn") - 1);
+  }
+
+  goToNextSignal() {
+    const marked = this.detail?.turns.flatMap((turn, index) => (turn.signals ? [index] : [])) ?? [];
+    if (marked.length) this.turns.goTo((this.#signalTurn = marked.find((at) => at > this.#signalTurn) ?? marked[0]));
+  }
+
+  #showTurns(place) {
+    this.turns.show(this.detail, this.#pattern, place);
+    this.#showChoice(false);
+    this.onDraw();
+  }
+
+  #showHeading({ summary, task, facts, warnings, reason, rank, signals, scores, links }) {
+    $("#task").textContent = task.slice(0, HEADING_CHARACTERS) || "No task recorded";
     const figure = (value, unit) => value && el("span", "", el("b", "", value), unit);
-    const totals = [
+    const named = (name) => facts[name] && el("span", "clip", `${name.toLowerCase()} `, el("b", "", facts[name]));
+    fill(
+      $("#totals"),
       el("span", "outcome", dot(summary.outcome), OUTCOMES[summary.outcome]),
       !summary.complete && el("span", "flag", "incomplete"),
       figure(summary.time),
       figure(summary.tokens, " tokens"),
       figure(summary.cost),
+      named("Version"),
+      named("User"),
       summary.started_at && el("span", "", when(summary.started_at)),
-    ];
-    $("#totals").replaceChildren(...totals.filter(Boolean));
+    );
     showFacts($("#about dl"), facts);
     const lines = warnings.map(({ run_id, message }) => (run_id ? `${run_id}: ${message}` : message));
     showNotes($("#warnings"), plural(warnings.length, "warning"), lines);
+    const row = (id, name, parts) => (parts.length ? [el("dt", "", name), withAttributes(el("dd", "", ...parts), { id })] : []);
+    fill(
+      $("#notes"),
+      row("reason", "Selected", reason ? [el("span", "note", rank && el("span", "flag quiet", rank), el("bdi", "", reason))] : []),
+      row("signals", "Signals", signals.map((signal) => this.#drawSignal(signal))),
+      row("scores", "Scores", scores.map((score) => this.#drawScore(score))),
+      row("links", "Links", links.map((link) => this.#drawLink(link))),
+    );
+  }
+
+  #drawSignal({ name, message, turns }) {
+    const go = () => this.turns.goTo((this.#signalTurn = turns[0]));
+    const flag = turns.length ? button("flag signal", go, spaced(name)) : el("span", "flag signal", spaced(name));
+    return el("span", "note", flag, el("bdi", "", message));
+  }
+
+  #drawScore({ name, value, comment, source, run_id }) {
+    return el(
+      "span",
+      "note",
+      el("span", "flag score", el("bdi", "", name), " ", el("b", "", value)),
+      run_id !== this.detail.nodes[0]?.id && this.#nodeButton("on ", run_id),
+      comment && el("q", "", el("bdi", "", comment)),
+      source && el("bdi", "", `(${source})`),
+    );
+  }
+
+  #drawLink({ trace_id, span_id, run_id, item, task, incoming }) {
+    const other = item
+      ? linkTo({ ...toRun(item), span: span_id }, "clip", task || item)
+      : el("span", "", `trace ${trace_id}, which is not among these runs`);
+    return el("span", "note", this.#nodeButton("", run_id), incoming ? "is linked from" : "links to", other);
+  }
+
+  #nodeButton(before, runId) {
+    const node = this.detail.nodes.find(({ id }) => id === runId);
+    return node && button("plain clip", () => this.tree.choose(node), before, node.name);
   }
 
   #showChoice(scroll) {
-    const node = this.tree.chosen;
-    const { name, facts } = node ?? this.tree.nodes[0] ?? {};
-    $("#clear").hidden = !node;
-    showFacts($("#node-facts"), { Name: name, ...facts });
-    this.turns.highlight(node, scroll);
+    const chosen = this.tree.chosen;
+    $("#clear").hidden = !chosen;
+    this.#showNode(chosen ?? this.tree.nodes[0]);
+    this.turns.highlight(chosen, scroll);
   }
+
+  #showNode(node) {
+    if (!node) return fill($("#node-facts"));
+    const { Error: error, ...facts } = node.facts;
+    const list = el("dl");
+    showFacts(list, facts);
+    const definitions = (node.definitions ?? []).map((at) => this.detail.definitions[at]);
+    const offered = (definition) => el("details", "", el("summary", "", definition.name), drawDefinition(definition));
+    const section = (heading, ...parts) => el("section", "", el("h3", "", heading), ...parts);
+    fill(
+      $("#node-facts"),
+      el("h2", "", node.name),
+      error && el("div", "code error", error),
+      list,
+      node.parameters && section("Parameters", drawJson(node.parameters)),
+      definitions.length &&
+        (node.kind === "tool"
+          ? section("Definition", drawDefinition(definitions[0]))
+          : section("Tools offered", ...definitions.map(offered))),
+    );
+  }
+}
+
+/** Let the divider set the tree's width. Until it is moved, and after a double click, the longest name sets it. */
+function makeDraggable(divider) {
+  const setWidth = (width) => {
+    preferences.set("tree-width", width);
+    $("#run").style.setProperty("--tree-width", width ? `${width}px` : "");
+  };
+  const pane = () => $("#tree-pane").getBoundingClientRect();
+  divider.onpointerdown = (event) => {
+    event.preventDefault();
+    divider.setPointerCapture(event.pointerId);
+  };
+  divider.onpointermove = ({ pointerId, clientX }) =>
+    divider.hasPointerCapture(pointerId) && setWidth(Math.max(1, clientX - pane().left));
+  divider.ondblclick = () => setWidth(null);
+  divider.onkeydown = ({ key }) => {
+    const by = { ArrowLeft: -DIVIDER_STEP, ArrowRight: DIVIDER_STEP }[key];
+    if (by) setWidth(pane().width + by);
+  };
+  setWidth(preferences.get("tree-width"));
 }

@@ -1,54 +1,142 @@
-// Where the runs come from: the server, or the saved file itself. Both have the same three methods.
+// Where the runs come from: the server, or the saved file itself. Both answer the same questions in the same form.
+// A query is an object of the list's parameters, which `viewer/queries.py` describes.
 
 const POLL_MS = 700;
 
+const wordsOf = (query) => (query.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+
+/** A request that got no answer, or a refusal. Its message is for the reader. */
+class RequestFailed extends Error {}
+
 class LiveSource {
-  async follow(onChanges, onState) {
-    for (let version = 0; ; await new Promise((wake) => setTimeout(wake, POLL_MS))) {
-      const changes = await this.#get("runs", { since: version });
-      onState(changes ? "live" : "offline");
-      if (!changes) continue;
-      version = changes.version;
-      onChanges(changes);
+  /** Call `onState(state)` for ever, with null while the server does not answer. */
+  async follow(onState) {
+    for (; ; await new Promise((wake) => setTimeout(wake, POLL_MS))) {
+      await onState(await this.#request("state").catch(() => null)).catch(reportError);
     }
   }
 
-  detail(id) {
-    return this.#get("run", { id });
+  list(query, page) {
+    return this.#request("list", { ...query, ...page });
   }
 
-  async search(words) {
-    return (
-      (await this.#get(
-        "search",
-        words.map((word) => ["word", word]),
-      )) ?? []
-    );
+  overview(query, edges) {
+    return this.#request("overview", { ...query, edges });
   }
 
-  #get(route, query) {
-    return fetch(`${route}?${new URLSearchParams(query)}`)
-      .then((answer) => answer.json())
-      .catch(() => null);
+  detail(id, reveal) {
+    return this.#request("run", { id, reveal: reveal || null });
+  }
+
+  nextUnlabelled(query, after) {
+    return this.#request("next", { ...query, after });
+  }
+
+  save(labels) {
+    const headers = { "Content-Type": "application/json" };
+    return this.#request("labels", {}, { method: "POST", headers, body: JSON.stringify(labels) });
+  }
+
+  async #request(route, params = {}, options = {}) {
+    const given = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null));
+    let answer, body;
+    try {
+      answer = await fetch(`${route}?${given}`, options);
+      body = await answer.text();
+    } catch {
+      throw new RequestFailed("The viewer's server is not answering.");
+    }
+    if (!answer.ok) throw new RequestFailed(body);
+    return JSON.parse(body);
   }
 }
+
+const FILTERS = {
+  errors: (run) => run.outcome === "error" || run.outcome === "recovered",
+  failed: (run) => run.outcome === "error",
+  clean: (run) => run.outcome === "success",
+  incomplete: (run) => !run.complete,
+  signals: (run) => run.signals.length > 0,
+};
 
 class SavedSource {
   constructor(items) {
     this.items = items;
   }
 
-  follow(onChanges) {
-    onChanges({ replace: true, runs: this.items.map((item) => item.summary), problems: [], reading: false });
+  follow(onState) {
+    const ranked = this.items.some(({ summary }) => summary.order.selected);
+    onState({ version: 1, runs: this.items.length, problems: [], reading: false, ranked });
   }
 
-  detail(id) {
-    return this.items.find((item) => item.summary.id === id)?.detail;
+  async list(query, { locate }) {
+    const key = query.sort in (this.items[0]?.summary.order ?? {}) ? query.sort : "start";
+    const runs = this.#matching(query).map(({ summary }) => summary);
+    runs.sort((a, b) => b.order[key] - a.order[key] || b.order.start - a.order.start || (a.id < b.id ? -1 : 1));
+    const starts = sorted(runs.map((run) => run.order.start).filter(Boolean));
+    const position = runs.findIndex((run) => run.id === locate);
+    return { total: runs.length, all: this.items.length, first: starts[0], last: starts.at(-1), offset: 0, runs, position };
   }
 
-  search(words) {
-    return this.items
-      .filter((item) => words.every((word) => item.search_text.includes(word)))
-      .map(({ summary }) => summary.id);
+  async overview(query, edges) {
+    const items = this.#matching(query);
+    const periods = edges.slice(1).map(() => ({ runs: 0, failed: 0, cost: 0 }));
+    const whole = { runs: 0, failed: 0, cost: 0 };
+    const groups = { tool: new Map(), agent: new Map(), version: new Map(), signal: new Map() };
+    for (const { summary, groups: own } of items) {
+      const period = summary.order.start && periods[edges.findLastIndex((edge) => edge <= summary.order.start)];
+      for (const sum of [whole, period].filter(Boolean)) {
+        sum.runs += 1;
+        sum.failed += summary.outcome === "error";
+        sum.cost += summary.order.cost;
+      }
+      for (const [by, name, uses, failed] of own) {
+        const [, usesSoFar, failedSoFar] = groups[by].get(name) ?? [name, 0, 0];
+        groups[by].set(name, [name, usesSoFar + uses, failedSoFar + failed]);
+      }
+    }
+    const times = sorted(items.filter(({ summary }) => summary.time).map(({ summary }) => summary.order.time));
+    const percentile = (share) => times[Math.ceil(times.length * share) - 1] ?? null;
+    return {
+      whole,
+      periods,
+      flagged: items.filter(({ summary }) => FILTERS.signals(summary)).length,
+      unpriced: items.some(({ summary }) => summary.unpriced),
+      median_ms: percentile(0.5),
+      p95_ms: percentile(0.95),
+      groups: Object.fromEntries(Object.entries(groups).map(([by, rows]) => [by, [...rows.values()]])),
+    };
+  }
+
+  async detail(id) {
+    return this.items.find((item) => item.summary.id === id)?.detail ?? null;
+  }
+
+  #matching(query) {
+    const words = wordsOf(query);
+    const inGroups = Object.entries(GROUP_FILTERS).filter(([param]) => query[param]);
+    return this.items.filter(
+      ({ summary, groups, search_text }) =>
+        (!Object.hasOwn(FILTERS, query.filter) || FILTERS[query.filter](summary)) &&
+        (!query.from || summary.order.start >= query.from) &&
+        (!query.to || summary.order.start < query.to) &&
+        inGroups.every(([param, wanted]) =>
+          groups.some(([by, name, , failed]) => by === wanted.by && name === query[param] && (failed || !wanted.failed)),
+        ) &&
+        words.every((word) => search_text.includes(word)),
+    );
   }
 }
+
+const sorted = (numbers) => numbers.sort((a, b) => a - b);
+
+/** The parameters that keep the runs with one tool, agent, version or signal, or only those in which it failed. */
+const GROUP_FILTERS = {
+  tool: { by: "tool", label: (name) => `Calls ${name}` },
+  failed_tool: { by: "tool", failed: true, label: (name) => `${name} failed` },
+  agent: { by: "agent", label: (name) => `Has agent ${name}` },
+  failed_agent: { by: "agent", failed: true, label: (name) => `${name} failed` },
+  version: { by: "version", label: (name) => `Version ${name}` },
+  failed_version: { by: "version", failed: true, label: (name) => `Failed in version ${name}` },
+  signal: { by: "signal", label: (name) => `Signal: ${spaced(name)}` },
+};

@@ -1,5 +1,7 @@
 // Deeper nodes show their depth as a number, so that their names stay in view.
 const DEEPEST_INDENT = 8;
+// A level of indentation is as wide as this many letters of a name.
+const LETTERS_IN_AN_INDENT = 2;
 
 /** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
 function link(nodes) {
@@ -38,6 +40,8 @@ class Tree {
     }
     Object.assign(this, { nodes, chosen: again(this.chosen) });
     this.#arrange(again(this.rows.current));
+    const letters = ({ name, depth }) => name.length + Math.min(depth, DEEPEST_INDENT) * LETTERS_IN_AN_INDENT;
+    $("#run").style.setProperty("--letters", nodes.map(letters).reduce((a, b) => Math.max(a, b), 0));
   }
 
   toggle(node) {
@@ -98,8 +102,8 @@ class Tree {
       el("span", isOpen === null ? "leaf" : "expander"),
       dot(node.status ?? "unknown"),
       el("span", "badge", node.kind),
-      node.depth > DEEPEST_INDENT && withAttributes(el("span", "depth", `${node.depth}`), { title: "Depth" }),
-      withAttributes(el("span", "name clip", node.name), { title: node.name }),
+      node.depth > DEEPEST_INDENT && withTitle(el("span", "depth", `${node.depth}`), "Depth"),
+      withTitle(el("span", "name clip", node.name), node.name),
     );
     label.style.setProperty("--depth", Math.min(node.depth, DEEPEST_INDENT));
     const bar = node.bar && el("span", "bar");

@@ -1,0 +1,54 @@
+"""The viewer as a process, and what several tests ask of its page."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+RUNTREE = [sys.executable, "-m", "otel_runtree"]
+
+either_form = pytest.mark.parametrize("saved", [False, True], ids=["served", "saved"])
+
+
+class Viewer:
+    """It can be killed and started again on the same port."""
+
+    def __init__(self, arguments, cache):
+        self._command = [*RUNTREE, "view", *arguments]
+        self._environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+        self._process, self._port, self.was_killed = None, "0", False
+
+    def save(self, file):
+        subprocess.run([*self._command, "--out", file], env=self._environment, check=True)
+        return file.as_uri()
+
+    def start(self):
+        command = [*self._command, "--port", self._port]
+        self._process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
+        url = self._process.stdout.readline().split()[-1]
+        self._port = url.rstrip("/").rpartition(":")[2]
+        return url
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+        self._process, self.was_killed = None, True
+
+
+def node(page, name):
+    return page.locator(f'[data-run="run-{name}"]')
+
+
+def expect_lit(page, *texts):
+    expect(page.locator(".turn:not(.dim) .text")).to_have_text(list(texts))
+
+
+def expect_listed(page, *ids):
+    expect(page.locator(".listed .task")).to_have_text([f"Task {one}" for one in ids])
+
+
+def expect_open(page, id):
+    expect(page.locator("#task")).to_have_text(f"Task {id}")

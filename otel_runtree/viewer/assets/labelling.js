@@ -1,0 +1,261 @@
+const drafts = storedIn("sessionStorage");
+
+const slotKey = (question, turnId) => JSON.stringify([question, turnId ?? null]);
+const sameValue = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? null);
+
+/** One question, on the run or on one turn: its controls, and beneath them what other people answered. */
+class Slot {
+  constructor(question, turn, { onChange, onActivate }) {
+    Object.assign(this, { question, turn, onChange, key: slotKey(question.name, turn?.id), others: el("div", "others") });
+    const isScale = question.type === "scale";
+    this.options = isScale ? Array.from({ length: question.size }, (_, at) => at + 1) : question.options;
+    const role = question.type === "multiple" ? "checkbox" : "radio";
+    this.buttons = this.options.map((option, at) => {
+      const digit = !isScale && at < 9 && withAttributes(el("kbd", "", `${at + 1}`), { "aria-hidden": true });
+      return withAttributes(button("option", () => this.choose(at), digit, spaced(`${option}`)), { role, tabindex: -1 });
+    });
+    const prompt = question.prompt || spaced(question.name);
+    if (question.type === "text") {
+      this.field = withAttributes(el("textarea"), { rows: 1, dir: "auto", "aria-label": prompt });
+      this.field.oninput = () => onChange(this, this.field.value || null);
+    }
+    const end = (name) => name && el("span", "end", name);
+    const controls = el("div", "options", end(question.low), ...this.buttons, end(question.high), this.field);
+    this.element = withAttributes(el("div", "question", el("span", "prompt", prompt), controls, this.others), {
+      role: role === "radio" && !this.field ? "radiogroup" : "group",
+      "aria-label": prompt,
+      "data-question": question.name,
+      tabindex: turn || this.field ? -1 : 0,
+    });
+    this.element.addEventListener("focusin", () => onActivate(this));
+  }
+
+  /** Choosing a ticked option takes it back. A required answer can only be changed, so a double press keeps it. */
+  choose(at) {
+    const option = this.options[at];
+    if (option === undefined) return;
+    if (this.question.type !== "multiple") {
+      return this.onChange(this, option === this.value && !this.question.required ? null : option);
+    }
+    const ticked = this.options.filter((one) => this.#has(one) !== (one === option));
+    this.onChange(this, ticked.length ? ticked : null);
+  }
+
+  focus() {
+    (this.field ?? this.element).focus({ preventScroll: Boolean(this.turn) });
+  }
+
+  show(value, others, isActive) {
+    this.value = value;
+    this.buttons.forEach((one, at) => one.setAttribute("aria-checked", this.#has(this.options[at])));
+    if (this.field && this.field.value !== (value ?? "")) this.field.value = value ?? "";
+    this.element.classList.toggle("active", isActive);
+    if (others.length || this.others.firstChild) fill(this.others, others.map((label) => drawOther(label)));
+  }
+
+  #has(option) {
+    return [this.value].flat().includes(option);
+  }
+}
+
+function drawOther({ annotator, value, comment }, about) {
+  const label = el("span", "flag quiet", el("bdi", "", annotator), ": ", el("b", "", spaced(`${value}`)));
+  return el("span", "note", about, label, comment && el("q", "", el("bdi", "", comment)));
+}
+
+/** The questions, the annotator's unsaved answers, and the queue. */
+class Labelling {
+  /** The id of the run for which the annotator asked to see others' labels and the scores. */
+  revealed = null;
+  #id = null;
+  #labels = null;
+  #saved = new Map();
+  #slots = new Map();
+  #active = null;
+  /** True from a save until the next run is on show, so that a hasty key cannot label a run that nobody has seen. */
+  #isBusy = false;
+  #isWaiting = false;
+  #hadFocusInTurn = false;
+
+  constructor({ annotator, questions }, source, { list, open, reload, goToTurn }) {
+    Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn });
+    this.onRun = questions.filter((question) => !question.turns).map((question) => this.#slot(question, null));
+    fill($("#questions"), this.onRun.map((slot) => slot.element));
+    $("#annotator").textContent = annotator;
+    $("#save").onclick = () => this.save();
+    $("#skip").onclick = () => this.skip();
+    $("#reveal").onclick = () => this.toggleOthers();
+    document.body.classList.add("labelling");
+    addEventListener("beforeunload", (event) => this.#hasDraft && event.preventDefault());
+  }
+
+  /** Take a run's stored labels. Call it before the turns are drawn, and `refresh` afterwards. */
+  setRun(id, labels) {
+    if (id !== this.#id) {
+      this.#active = this.onRun[0]?.key ?? null;
+      this.#isWaiting = false;
+      if (this.revealed !== id) this.revealed = null;
+      if (!this.#isBusy) this.#say("");
+      if (document.activeElement.closest(".question")) $("#turns").focus({ preventScroll: true });
+    }
+    this.#id = id;
+    this.#labels = labels;
+    this.#saved = new Map(labels?.mine.map(({ question, turn_id, value }) => [slotKey(question, turn_id), value]));
+    this.#hadFocusInTurn = Boolean(document.activeElement.closest(".turn .question"));
+  }
+
+  /** The controls that go under a turn. */
+  forTurn(turn, index) {
+    const names = Object.hasOwn(this.#labels.asked, turn.id) ? this.#labels.asked[turn.id] : [];
+    const asked = this.questions.filter((question) => names.includes(question.name));
+    return asked.map((question) => this.#slot(question, { id: turn.id, index }).element);
+  }
+
+  refresh() {
+    if (!this.#labels) return;
+    for (const [key, slot] of this.#slots) if (!slot.element.isConnected) this.#slots.delete(key);
+    const others = Map.groupBy(this.#labels.others ?? [], ({ question, turn_id }) => slotKey(question, turn_id));
+    const draft = this.#draft;
+    for (const [key, slot] of this.#slots) {
+      slot.show(key in draft ? draft[key] : this.#saved.get(key), others.get(key) ?? [], key === this.#active);
+    }
+    const unasked = [...others].flatMap(([key, labels]) => (this.#slots.has(key) ? [] : labels));
+    const about = ({ question, turn }) => `${spaced(question)}${turn ? ` on turn ${turn}` : ""}`;
+    const isEmpty = this.#labels.others?.length === 0 && el("span", "", "Nobody else has labelled this run.");
+    fill($("#other-labels"), isEmpty, unasked.map((label) => drawOther(label, about(label))));
+    $("#reveal").setAttribute("aria-pressed", Boolean(this.#labels.others));
+    const state = this.#hasDraft ? "unsaved" : this.#labels.finished ? "saved" : "";
+    Object.assign($("#label-state"), { className: `flag ${state}`, textContent: state, hidden: !state });
+    if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) this.#slots.get(this.#active)?.focus();
+    this.#hadFocusInTurn = false;
+  }
+
+  showProgress({ labelled, runs }) {
+    Object.assign($("#progress progress"), { max: runs || 1, value: labelled });
+    $("#progress span").textContent = `${count(labelled)} of ${count(runs)} labelled`;
+  }
+
+  /** Answer the active question with its option at this position. A single answer moves on to the run's next one. */
+  choose(at) {
+    const slot = this.#slots.get(this.#active);
+    if (this.#isBusy || slot?.options[at] === undefined) return;
+    if (slot.turn) slot.element.scrollIntoView({ block: "nearest" });
+    slot.choose(at);
+    const next = !slot.turn && slot.question.type !== "multiple" && this.onRun[this.onRun.indexOf(slot) + 1];
+    if (next && !next.field && slot.value != null) next.focus();
+  }
+
+  /** Go to the next or previous question on a turn. Past the last or the first come the questions on the run. */
+  stepThroughTurns(by) {
+    const slots = [...this.#slots.values()].filter((slot) => slot.turn).sort((a, b) => a.turn.index - b.turn.index);
+    const at = slots.findIndex((slot) => slot.key === this.#active);
+    const slot = (at < 0 ? slots.at(by > 0 ? 0 : -1) : slots[at + by]) ?? this.onRun[0];
+    if (slot?.turn) this.goToTurn(slot.turn.index);
+    if (slot?.turn) slot.element.scrollIntoView({ block: "nearest" });
+    slot?.focus();
+  }
+
+  stepThroughRun() {
+    const at = this.onRun.findIndex((slot) => slot.key === this.#active);
+    this.onRun[(at + 1) % this.onRun.length]?.focus();
+  }
+
+  toggleOthers() {
+    this.revealed = this.revealed ? null : this.#id;
+    this.reload();
+  }
+
+  async save() {
+    if (this.#isBusy || !this.#labels) return;
+    const unanswered = this.onRun.find((slot) => slot.question.required && slot.value == null);
+    if (unanswered) {
+      unanswered.focus();
+      return this.#say(`Answer this first: ${unanswered.element.ariaLabel}`, "problem");
+    }
+    const [id, draft] = [this.#id, this.#draft];
+    // A revision may have taken away a turn that had an unsaved answer.
+    const slots = Object.keys(draft).flatMap((key) => this.#slots.get(key) ?? []);
+    const gone = Object.keys(draft).length - slots.length;
+    const answers = slots.map(({ key, question, turn }) => ({ question: question.name, turn_id: turn?.id, value: draft[key] }));
+    await this.#whileBusy("Not saved.", async () => {
+      this.#say("Saving…");
+      this.showProgress(await this.source.save({ id, annotator: this.annotator, answers }));
+      drafts.set(this.#draftName(id), null);
+      const saved = gone ? `Saved, without ${plural(gone, "answer")} on turns that a revision removed.` : "Saved.";
+      this.#say(saved, "saved");
+      await this.#openNext(saved).catch((error) => this.#say(`${saved} ${error.message}`, "saved"));
+    });
+  }
+
+  skip() {
+    if (!this.#isBusy) this.#whileBusy("", () => this.#openNext(""));
+  }
+
+  /** With an empty queue, a run that arrives opens by itself, unless the annotator has turned to something else. */
+  async onRunsChanged() {
+    if (!this.#isWaiting || this.#isBusy || this.#hasDraft || !isRunOnShow()) return;
+    const next = await this.source.nextUnlabelled(this.list.query, this.#id).catch(() => null);
+    if (!next || !this.#isWaiting || this.#isBusy || this.#hasDraft) return;
+    await this.open(next);
+    this.#say("A new run has arrived.");
+  }
+
+  async #openNext(said) {
+    const next = await this.source.nextUnlabelled(this.list.query, this.#id);
+    await (next ? this.open(next) : this.reload());
+    this.#isWaiting = !next;
+    const rest = next ? "" : "No other run in the list is unlabelled. New runs will open here as they arrive.";
+    this.#say(`${said} ${rest}`.trim(), said && "saved");
+  }
+
+  async #whileBusy(failure, work) {
+    $("#label-bar").ariaBusy = this.#isBusy = true;
+    try {
+      await work();
+    } catch (error) {
+      this.#say(`${failure} ${error.message}`.trim(), "problem");
+    } finally {
+      $("#label-bar").ariaBusy = this.#isBusy = false;
+    }
+  }
+
+  #slot(question, turn) {
+    const slot = new Slot(question, turn, {
+      onChange: (slot, value) => this.#change(slot.key, value),
+      onActivate: ({ key }) => {
+        this.#active = key;
+        for (const one of this.#slots.values()) one.element.classList.toggle("active", one.key === key);
+      },
+    });
+    this.#slots.set(slot.key, slot);
+    return slot;
+  }
+
+  #change(key, value) {
+    if (!this.#isBusy) {
+      const draft = { ...this.#draft, [key]: value };
+      if (sameValue(value, this.#saved.get(key))) delete draft[key];
+      drafts.set(this.#draftName(this.#id), Object.keys(draft).length ? draft : null);
+      this.#active = key;
+      this.#say("");
+    }
+    this.refresh();
+  }
+
+  #draftName(id) {
+    return `draft ${JSON.stringify([this.annotator, id])}`;
+  }
+
+  /** The answers that differ from the stored ones. Only these are sent, so two tabs do not undo each other's work. */
+  get #draft() {
+    return drafts.get(this.#draftName(this.#id)) ?? {};
+  }
+
+  get #hasDraft() {
+    return Object.keys(this.#draft).length > 0;
+  }
+
+  #say(message, className = "") {
+    Object.assign($("#label-message"), { textContent: message, className });
+  }
+}

@@ -1,0 +1,222 @@
+// A plot over time has at most this many bars.
+const MOST_PERIODS = 48;
+// A table starts with this many rows.
+const ROWS_AT_FIRST = 8;
+
+// The parts of a local time, largest first, and the lengths that a period may have in each.
+const PERIOD_LENGTHS = [
+  ["year", [1, 10, 100, 1000]],
+  ["month", [1, 3]],
+  ["day", [1, 7]],
+  ["hour", [1, 3, 6, 12]],
+  ["minute", [1, 5, 15, 30]],
+  ["second", [1, 5, 15, 30]],
+];
+
+/** Equal periods that cover two moments. They follow the reader's calendar, so a day starts at their midnight. */
+function periodsBetween(first, last) {
+  if (first == null) return { edges: [] };
+  const at = new Date(first);
+  const start = [at.getFullYear(), at.getMonth(), at.getDate(), at.getHours(), at.getMinutes(), at.getSeconds()];
+  for (const [part, [unit, lengths]] of [...PERIOD_LENGTHS.entries()].reverse()) {
+    for (const length of lengths) {
+      const [year, month = 0, day = 1, ...time] = start.slice(0, part + 1);
+      const parts = [year, month, day, ...time];
+      if (unit !== "day") parts[part] -= parts[part] % length;
+      const edges = [new Date(...parts).getTime()];
+      for (let steps = 0; edges.at(-1) <= last && steps < MOST_PERIODS; steps++) {
+        parts[part] += length;
+        // An hour that summer time skips would be a period of no length.
+        if (new Date(...parts) > edges.at(-1)) edges.push(new Date(...parts).getTime());
+      }
+      if (edges.at(-1) > last) return { edges, unit, name: length === 1 ? unit : plural(length, unit) };
+    }
+  }
+  return { edges: [] };
+}
+
+function periodName(from, to) {
+  if (!(new Date(from) <= new Date(to))) return "A period";
+  const isMidnight = (moment) => new Date(moment).setHours(0, 0, 0, 0) === moment;
+  if (isMidnight(from) && isMidnight(to) && from < to) return new Intl.DateTimeFormat([], DATE).formatRange(from, to - 1);
+  const seconds = [from, to].some((moment) => new Date(moment).getSeconds()) ? { second: "2-digit" } : {};
+  return new Intl.DateTimeFormat([], { ...DATE, ...HOUR, ...seconds }).formatRange(from, to);
+}
+
+const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(part && part < whole / 10 ? 1 : 0)}%` : "");
+
+function dollars(cost) {
+  const digits = cost >= 1 || !cost ? 2 : 4;
+  return `$${cost.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+function duration(ms) {
+  if (ms == null) return "–";
+  const [size, unit] = [[3_600_000, "h"], [60_000, "min"], [1000, "s"]].find(([size]) => ms >= size) ?? [];
+  return unit ? `${(ms / size).toFixed(1)} ${unit}` : `${Math.round(ms)} ms`;
+}
+
+function sized(element, share) {
+  element.style.setProperty("--share", share || 0);
+  return element;
+}
+
+/** Figures and plots of the runs that the list holds. A click on any of them narrows the list. */
+class Overview {
+  #loads = 0;
+  #drawn = "";
+  #whole = new Set();
+
+  constructor(source) {
+    this.source = source;
+  }
+
+  async load({ query, found }) {
+    const number = ++this.#loads;
+    const periods = periodsBetween(found?.first, found?.last);
+    const figures = await this.source.overview(query, periods.edges).catch((error) => error);
+    const drawn = JSON.stringify([query, periods, figures, figures.message]);
+    if (number !== this.#loads || drawn === this.#drawn) return;
+    this.#drawn = drawn;
+    const chips = filterChips(query);
+    const isFiltered = chips.some(Boolean) || query.q || (query.filter ?? "all") !== "all";
+    fill(
+      $("#overview-scope"),
+      found?.first != null && el("span", "", new Intl.DateTimeFormat([], DATE).formatRange(found.first, found.last)),
+      chips,
+      isFiltered && button("plain", () => address.go(NO_FILTERS, { push: true }), "Show all runs"),
+    );
+    if (figures instanceof Error) fill($("#plots"), el("p", "empty", figures.message));
+    else if (!figures.whole.runs) fill($("#plots"), el("p", "empty", found?.all ? "No run matches." : "No runs yet."));
+    else fill($("#plots"), this.#totals(figures), this.#overTime(figures, periods), this.#tables(figures.groups));
+  }
+
+  #narrow(changes) {
+    address.go(changes, { push: true, reading: !isNarrow() });
+  }
+
+  #totals({ whole, flagged, unpriced, median_ms, p95_ms }) {
+    const total = (name, value, note, changes) =>
+      button("total", () => this.#narrow(changes), el("span", "", name), el("b", "", value), el("span", "", note));
+    const cost = whole.cost ? dollars(whole.cost) + (unpriced ? "+" : "") : "–";
+    const each = whole.cost ? `${dollars(whole.cost / whole.runs)} a run` : "none is known";
+    return el(
+      "div",
+      "totals",
+      total("Runs", count(whole.runs), "in the list", { sort: "start" }),
+      total("Failed", percent(whole.failed, whole.runs), plural(whole.failed, "run"), { filter: "failed" }),
+      total("With a signal", percent(flagged, whole.runs), plural(flagged, "run"), { filter: "signals" }),
+      total("Cost", cost, each, { sort: "cost" }),
+      total("Median time", duration(median_ms), `95th percentile ${duration(p95_ms)}`, { sort: "time" }),
+    );
+  }
+
+  #overTime({ whole, periods }, scale) {
+    if (!periods.length) return [];
+    const undated = whole.runs - periods.reduce((sum, { runs }) => sum + runs, 0);
+    const legend = [el("span", "legend", "runs"), el("span", "legend failed", "failed")];
+    const note = undated ? `Not shown: ${plural(undated, "run")} with no start time` : "";
+    const runs = this.#plot(periods, scale, {
+      id: "runs-plot",
+      heading: [el("h2", "", `Runs per ${scale.name}`), ...legend],
+      note,
+      value: (period) => period.runs,
+      write: count,
+      describe: ({ runs, failed }) => `${plural(runs, "run")}, ${count(failed)} failed`,
+      part: ({ runs, failed }) => failed && sized(el("span", "failed"), failed / runs),
+    });
+    const cost = this.#plot(periods, scale, {
+      id: "cost-plot",
+      heading: [el("h2", "", `Cost per ${scale.name}`)],
+      value: (period) => period.cost,
+      write: (top) => `$${top.toLocaleString("en", { minimumFractionDigits: top % 1 ? 2 : 0, maximumFractionDigits: 6 })}`,
+      describe: ({ runs, cost }) => `${dollars(cost)} for ${plural(runs, "run")}`,
+    });
+    return [runs, whole.cost > 0 && cost];
+  }
+
+  #plot(periods, { edges, unit }, { id, heading, value, write, describe, part, note = "" }) {
+    const top = roundUp(Math.max(...periods.map(value)));
+    const readout = el("span", "readout clip", note);
+    const columns = periods.map((period, at) => {
+      const [from, to] = [edges[at], edges[at + 1]];
+      const label = `${periodName(from, to)}: ${describe(period)}`;
+      const bar = value(period) > 0 && sized(el("span", "column-bar", part?.(period)), value(period) / top);
+      const column = button("column", () => this.#narrow({ from, to }), bar);
+      column.disabled = !period.runs;
+      column.onpointerenter = column.onfocus = () => (readout.textContent = label);
+      column.onpointerleave = column.onblur = () => (readout.textContent = note);
+      return withAttributes(column, { "aria-label": label });
+    });
+    const date = { month: "short", day: "numeric" };
+    const format = { year: DATE, month: DATE, day: date, hour: { ...date, ...HOUR }, minute: HOUR }[unit];
+    const clock = new Intl.DateTimeFormat([], format ?? { ...HOUR, second: "2-digit" });
+    const ticks = [...new Set([0, Math.floor(periods.length / 2), periods.length])].map((at) =>
+      sized(el("span", "", clock.format(edges[at])), at / periods.length),
+    );
+    const half = Number.isInteger(top / 2) || !part ? write(top / 2) : "";
+    const figure = el(
+      "figure",
+      "plot",
+      el("figcaption", "", ...heading),
+      el("div", "scale", ...[write(top), half, "0"].map((text) => el("span", "", text))),
+      el("div", "columns", ...columns),
+      el("div", "ticks", ...ticks),
+      readout,
+    );
+    return withAttributes(figure, { id });
+  }
+
+  #tables(groups) {
+    const byRate = ([nameA, usesA, failedA], [nameB, usesB, failedB]) =>
+      failedB / usesB - failedA / usesA || usesB - usesA || (nameA < nameB ? -1 : 1);
+    const rates = (by, heading, noun) => {
+      const rows = groups[by].toSorted(byRate);
+      const worst = rows[0] && rows[0][2] / rows[0][1];
+      return this.#table(by, heading, rows, ([name, uses, failed]) => [
+        this.#bar(name, failed / uses / worst, percent(failed, uses), { [failed ? `failed_${by}` : by]: name }),
+        withTitle(
+          button("plain uses", () => this.#narrow({ [by]: name }), `${count(failed)} of ${plural(uses, noun)}`),
+          `List every run with ${name}`,
+        ),
+      ]);
+    };
+    const signals = groups.signal.toSorted((a, b) => b[1] - a[1] || (a[0] < b[0] ? -1 : 1));
+    return [
+      rates("tool", "Tools by failure rate", "call"),
+      rates("agent", "Agents by failure rate", "run"),
+      this.#table("signal", "Signals", signals, ([name, runs]) => [
+        this.#bar(spaced(name), runs / signals[0][1], count(runs), { signal: name }),
+        el("span", "uses", runs === 1 ? "run" : "runs"),
+      ]),
+      rates("version", "Versions by failure rate", "run"),
+    ];
+  }
+
+  #bar(name, share, figure, changes) {
+    const parts = [el("span", "clip", name), el("span", "meter", share && sized(el("span"), share)), el("b", "", figure)];
+    return withTitle(button("rate", () => this.#narrow(changes), ...parts), name);
+  }
+
+  #table(by, heading, rows, draw) {
+    if (!rows.length) return null;
+    const body = el("div", "rates");
+    const more = button("plain", () => {
+      if (!this.#whole.delete(by)) this.#whole.add(by);
+      show();
+    });
+    const show = () => {
+      fill(body, (this.#whole.has(by) ? rows : rows.slice(0, ROWS_AT_FIRST)).flatMap(draw));
+      more.textContent = this.#whole.has(by) ? "Show fewer" : `Show all ${count(rows.length)}`;
+    };
+    show();
+    const caption = el("figcaption", "", el("h2", "", heading), rows.length > ROWS_AT_FIRST && more);
+    return withAttributes(el("figure", "", caption, body), { id: `${by}-plot` });
+  }
+}
+
+/** The next round number, for the top of a scale. */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value || 1));
+  return [1, 2, 3, 4, 6, 8, 10].map((times) => times * power).find((round) => round >= value) ?? value;
+}

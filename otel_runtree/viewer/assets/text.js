@@ -1,0 +1,105 @@
+// A text is drawn from a tree of `[tag, ...children]` arrays whose leaves are strings; a number is where a list's
+// count starts. The server makes such a tree of Markdown, and `jsonTree` one of JSON. A tag is never a trace's own
+// text, and no element gets an attribute from one.
+
+// An object or array that is no longer than this stays on one line.
+const ONE_LINE_CHARACTERS = 64;
+// Longer JSON is shown as it is, because its elements would take seconds to lay out.
+const MOST_JSON_CHARACTERS = 400_000;
+const DEEPEST_JSON_INDENT = 20;
+// A search for one letter would otherwise make thousands of elements.
+const MOST_MARKS_IN_A_TEXT = 100;
+const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
+
+/** Null if the text is not a JSON object or array. Numbers and repeated keys stay exactly as they were written. */
+function jsonTree(text) {
+  if (text.length > MOST_JSON_CHARACTERS || !/^\s*[{[]/.test(text)) return null;
+  try {
+    JSON.parse(text);
+  } catch {
+    return null;
+  }
+  const tokens = text.match(JSON_TOKEN);
+  const isShort = shortContainers(tokens);
+  const tree = ["div.json"];
+  const open = [];
+  const lineBreak = (depth) => `\n${"  ".repeat(Math.min(depth, DEEPEST_JSON_INDENT))}`;
+  const gap = (onOneLine, depth = open.length) => (isShort.has(open.at(-1)) ? onOneLine : lineBreak(depth));
+  tokens.forEach((token, at) => {
+    if (token === "{" || token === "[") {
+      open.push(at);
+      tree.push(token + gap(""));
+    } else if (token === "}" || token === "]") {
+      tree.push(gap("", open.length - 1) + token);
+      open.pop();
+    } else if (token === "," || token === ":") {
+      tree.push(token + (token === "," ? gap(" ") : " "));
+    } else if (token.startsWith('"')) {
+      const read = JSON.parse(token).replaceAll("\n", lineBreak(open.length + 1));
+      tree.push([tokens[at + 1] === ":" ? "span.key" : "span.string", `"${read}"`]);
+    } else {
+      tree.push(["span.literal", token]);
+    }
+  });
+  return tree;
+}
+
+/** The positions of the opening brackets whose whole content fits on one line. */
+function shortContainers(tokens) {
+  const [short, open] = [new Set(), []];
+  let length = 0;
+  tokens.forEach((token, at) => {
+    if (token === "{" || token === "[") open.push([at, length]);
+    length += token.length + (token === "," || token === ":");
+    if (token !== "}" && token !== "]") return;
+    const [start, lengthBefore] = open.pop();
+    if (length - lengthBefore <= ONE_LINE_CHARACTERS) short.add(start);
+  });
+  return short;
+}
+
+const LINE_TAGS = /^(p|h\d|li|tr|pre|hr)$/;
+
+function plainText(tree) {
+  if (!Array.isArray(tree)) return `${tree}`;
+  return tree.slice(1).map(plainText).join("") + (LINE_TAGS.test(tree[0]) ? "\n" : "");
+}
+
+/** The tree's nodes, up to `limit` characters, with the matches of `pattern` marked. */
+function drawText(tree, { pattern = null, limit = Infinity } = {}) {
+  let marks = MOST_MARKS_IN_A_TEXT;
+  const drawLeaf = (whole) => {
+    const text = whole.length > limit ? whole.slice(0, limit).toWellFormed() : whole;
+    limit -= whole.length;
+    const pieces = pattern && marks ? text.split(pattern, 2 * marks) : [];
+    marks -= Math.floor(pieces.length / 2);
+    const rest = text.slice(pieces.join("").length);
+    return [...pieces.map((piece, index) => (index % 2 ? el("mark", "", piece) : piece)), rest];
+  };
+  const draw = (node) => {
+    if (limit <= 0) return [];
+    if (typeof node === "string") return drawLeaf(node);
+    const [tag, className] = node[0].split(".");
+    const element = el(tag, className);
+    // A list's markers and a table's columns go on the side where their own text starts.
+    if (["ul", "ol", "blockquote", "table"].includes(tag)) element.dir = "auto";
+    for (const child of node.slice(1)) {
+      if (typeof child === "number") element.start = child;
+      else element.append(...draw(child));
+    }
+    return [element];
+  };
+  return draw(tree);
+}
+
+const drawJson = (text) => el("div", "code", ...drawText(jsonTree(text) ?? text));
+
+function drawDefinition({ name, description, parameters }) {
+  return el("div", "definition", el("b", "", name), description && el("p", "", description), parameters && drawJson(parameters));
+}
+
+/** A pattern that finds any of the words, or null if there are none. */
+function patternOf(words) {
+  const escaped = words.map((word) => word.replace(/[^\w\u0080-\uffff]/g, "\\$&"));
+  return words.length ? new RegExp(`(${escaped.join("|")})`, "i") : null;
+}

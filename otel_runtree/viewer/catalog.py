@@ -1,0 +1,273 @@
+"""Answers the page's questions about the runs from the index. Only the run that is open is read from its file."""
+
+from __future__ import annotations
+
+import json
+import math
+from array import array
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.rows import searched_texts
+from otel_runtree.display import figures
+from otel_runtree.item import Item, Link, Usage
+from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
+from otel_runtree.viewer.queries import Query, condition_of, order_of, time_of
+
+# This is several screens of the list. `assets/list.js` has the same number.
+_PAGE_ROWS = 100
+# A few tabs, each with its own search, then page without sorting again.
+_QUERIES_KEPT = 4
+# A batch job can link to thousands of traces, which no heading has room for.
+_MAX_LINKS = 50
+_SCORE_SIGNAL = "bad_score"
+# The message of that signal starts with these words, also where `select` has quoted it in a reason.
+_SCORE_REASON = "the score "
+_LISTED = "IN (SELECT value FROM json_each(:listed))"
+
+
+class _Matches(NamedTuple):
+    numbers: Sequence[int]
+    """The index's numbers for the items, in the list's order."""
+    first: float | None
+    last: float | None
+
+
+class ListPage(Struct):
+    total: int
+    all: int
+    first: float | None
+    """The earliest start of a matching run, in milliseconds. `last` is the latest."""
+    last: float | None
+    offset: int
+    runs: list[Summary]
+    position: int
+    """Where the run that was asked about is in the whole list, or -1."""
+
+
+class _Sum(Struct):
+    runs: int = 0
+    failed: int = 0
+    cost: float = 0
+
+
+class Overview(Struct):
+    whole: _Sum
+    periods: list[_Sum]
+    flagged: int
+    unpriced: bool
+    median_ms: float | None
+    p95_ms: float | None
+    groups: dict[str, list[tuple[str, int, int]]]
+    """For each tool, agent, version and signal: its name, how often it occurs, and how often it failed."""
+
+
+class Catalog:
+    def __init__(self, index: Index, *, hides_scores: bool = False) -> None:
+        """An annotator must not be led by a judge, so `hides_scores` leaves out scores and the signal made of them."""
+        self.index = index
+        self._hidden_signal = _SCORE_SIGNAL if hides_scores else None
+        self._cached_matches = lru_cache(_QUERIES_KEPT)(self._find_matches)
+        self._cached_totals = lru_cache(1)(self._find_totals)
+
+    def totals(self) -> tuple[int, bool]:
+        """How many runs there are, and whether `select` has ranked any of them."""
+        return self._cached_totals(self.index.version)
+
+    def count_among(self, ids: Collection[str]) -> int:
+        return len(self._numbers_of(ids))
+
+    def page(
+        self, query: Query, labelled: frozenset[str], offset: int, around: str | None, locate: str | None
+    ) -> ListPage:
+        """The rows from `offset`, or those on both sides of the run `around` if that is in the list."""
+        matches = self._matches(query, labelled)
+        if (middle := self._position(matches, around)) >= 0:
+            offset = middle - _PAGE_ROWS // 3
+        offset = max(0, min(offset, len(matches.numbers) - 1))
+        runs = self.summaries(matches.numbers[offset : offset + _PAGE_ROWS])
+        for run in runs:
+            run.labelled = run.id in labelled
+        total, position = len(matches.numbers), self._position(matches, locate)
+        return ListPage(total, self.totals()[0], matches.first, matches.last, offset, runs, position)
+
+    def next_unlabelled(self, query: Query, labelled: frozenset[str], after: str | None) -> str | None:
+        """The first unlabelled run after this one in the list, going round to the top."""
+        # The run that was just labelled has left a list of unlabelled runs, but the queue goes on from its place.
+        wider = {name: value for name, value in query.items() if (name, value) != ("filter", "unlabelled")}
+        matches = self._matches(wider, labelled)
+        start, done = self._position(matches, after) + 1, set(self._numbers_of(labelled | {after or ""}))
+        queue = (*matches.numbers[start:], *matches.numbers[:start])
+        following = next((number for number in queue if number not in done), None)
+        return next((run.id for run in self.summaries([following] if following else [])), None)
+
+    def search(self, words: Sequence[str]) -> list[str]:
+        return [item_id for [item_id] in self.index.query(f"SELECT id FROM items WHERE {self.index.search(words)}")]
+
+    def summaries(self, numbers: Sequence[int], *, reveal: bool = False) -> list[Summary]:
+        rows = self.index.query(
+            "SELECT number, id, task, status, failures, complete, agent, started_at, duration, input_tokens, "
+            f"output_tokens, cost, unpriced_calls, rank, signals FROM items WHERE number {_LISTED}",
+            {"listed": json.dumps(list(numbers))},
+        )
+        by_number = {number: _summary(row, None if reveal else self._hidden_signal) for number, *row in rows}
+        return [by_number[number] for number in numbers if number in by_number]
+
+    def item(self, item_id: str) -> Item | None:
+        return next(
+            (item for number in self._numbers_of([item_id]) for item in self.index.items(f"number = {number}")), None
+        )
+
+    def detail(self, item: Item, *, reveal: bool = False) -> Detail | None:
+        """None if the item has left the index meanwhile."""
+        hidden = None if reveal else self._hidden_signal
+        for summary in self.summaries(self._numbers_of([item.id]), reveal=reveal):
+            signals = [signal for signal in self.index.signals(item.id) if signal.name != hidden]
+            links = [*(self._outgoing(item, link) for link in item.links[:_MAX_LINKS]), *self._incoming(item)]
+            detail = detail_of(item, summary, signals, links)
+            if hidden:
+                reasons = [part for part in (detail.reason or "").split("; ") if not part.startswith(_SCORE_REASON)]
+                detail.scores = []
+                detail.reason = detail.reason and ("; ".join(reasons) or "for a reason that shows with the scores")
+            return detail
+        return None
+
+    def overview(self, query: Query, labelled: frozenset[str], edges: Sequence[str]) -> Overview:
+        """`edges` are the times, in milliseconds, between which the periods lie."""
+        listed = {"listed": json.dumps(list(self._matches(query, labelled).numbers)), "hidden": self._hidden_signal}
+        bounds = [time_of(edge) for edge in edges]
+        whole, periods = _Sum(), [_Sum() for _ in bounds[1:]]
+        times, unpriced = [], False
+        for started_at, failed, cost, seconds, unpriced_calls in self.index.query(
+            f"SELECT started_at, status IS 'error', cost, duration, unpriced_calls FROM copies WHERE number {_LISTED}",
+            listed,
+        ):
+            at = bisect_right(bounds, started_at or "") - 1
+            for total in (whole, periods[at]) if 0 <= at < len(periods) else (whole,):
+                total.runs, total.failed, total.cost = total.runs + 1, total.failed + failed, total.cost + (cost or 0)
+            times += [] if seconds is None else [seconds * 1000]
+            unpriced = unpriced or bool(unpriced_calls)
+        times.sort()
+        median, p95 = (times[math.ceil(len(times) * share) - 1] if times else None for share in (0.5, 0.95))
+        flagged = f"SELECT count(DISTINCT number) FROM signals WHERE name IS NOT :hidden AND +number {_LISTED}"
+        groups = {by: self.index.query(sql, listed) for by, sql in _GROUPS.items()}
+        return Overview(whole, periods, self.index.query(flagged, listed)[0][0], unpriced, median, p95, groups)
+
+    def saved_items(self) -> Iterator[dict[str, object]]:
+        """Every run, with what a saved page needs to search, filter and count without the index."""
+        groups: dict[str, list[Any]] = {}
+        for item_id, *group in self.index.query(_GROUPS_BY_ITEM):
+            groups.setdefault(item_id, []).append(group)
+        for item in self.index.items():
+            if detail := self.detail(item):
+                search_text = "\n".join(sorted(searched_texts(item))).lower()
+                yield {
+                    "summary": detail.summary,
+                    "detail": detail,
+                    "search_text": search_text,
+                    "groups": groups.get(item.id, []),
+                }
+
+    def _matches(self, query: Query, labelled: frozenset[str]) -> _Matches:
+        needs_labels = query.get("filter") in ("labelled", "unlabelled")
+        return self._cached_matches(self.index.version, frozenset(query.items()), labelled if needs_labels else None)
+
+    def _find_matches(
+        self, version: int, given: frozenset[tuple[str, str]], labelled: frozenset[str] | None
+    ) -> _Matches:
+        query = dict(given)
+        condition, values = condition_of(query)
+        if words := query.get("q", "").split():
+            condition += f" AND {self.index.search(words)}"
+        values |= {"hidden_signal": self._hidden_signal, "labelled": json.dumps(list(labelled or ()))}
+        rows = self.index.query(
+            f"SELECT number, started_at FROM copies WHERE {condition} ORDER BY {order_of(query)}", values
+        )
+        starts = [started_at for _, started_at in rows if started_at]
+        first, last = (milliseconds(pick(starts, default=None)) for pick in (min, max))
+        return _Matches(array("q", [number for number, _ in rows]), first, last)
+
+    def _find_totals(self, version: int) -> tuple[int, bool]:
+        [(runs, ranked)] = self.index.query("SELECT count(*), count(rank) FROM copies WHERE NOT superseded")
+        return runs, bool(ranked)
+
+    def _numbers_of(self, ids: Collection[str]) -> list[int]:
+        rows = self.index.query(f"SELECT number FROM items WHERE id {_LISTED}", {"listed": json.dumps(list(ids))})
+        return [number for [number] in rows]
+
+    def _position(self, matches: _Matches, item_id: str | None) -> int:
+        numbers = self._numbers_of([item_id]) if item_id else []
+        return next((matches.numbers.index(number) for number in numbers if number in matches.numbers), -1)
+
+    def _outgoing(self, item: Item, link: Link) -> PageLink:
+        """The target is this item, the trace's own item, or else a part of the trace or a session that has the span."""
+        if any(run.span_id == link.span_id for run in item.run_tree):
+            return PageLink(link.trace_id, link.span_id, link.run_id, item.id, "this run")
+        found = self.index.query("SELECT id, task FROM items WHERE id = ?", [link.trace_id]) or self.index.query(
+            f"SELECT id, task FROM items WHERE id != ? AND {self.index.search([link.trace_id, link.span_id])} LIMIT 1",
+            [item.id],
+        )
+        return PageLink(link.trace_id, link.span_id, link.run_id, *(found[0] if found else ()))
+
+    def _incoming(self, item: Item) -> list[PageLink]:
+        trace_ids = {item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)}
+        run_ids = {run.span_id: run.id for run in item.run_tree}
+        rows = self.index.query(
+            "SELECT items.trace_id, own_span_id, span_id, id, task FROM links JOIN items USING (number) "
+            f"WHERE links.trace_id {_LISTED} AND id != :id ORDER BY started_at, id LIMIT {_MAX_LINKS}",
+            {"listed": json.dumps(list(trace_ids)), "id": item.id},
+        )
+        return [
+            PageLink(trace_id, its_span_id, run_ids.get(span_id), item_id, task, incoming=True)
+            for trace_id, its_span_id, span_id, item_id, task in rows
+        ]
+
+
+# The plus sign makes SQLite read the table once, instead of looking up every listed item for every name.
+_PARTS = f"SELECT name, sum(calls), sum(failures) FROM parts WHERE kind = '{{}}' AND +number {_LISTED} GROUP BY name"
+_GROUPS = {
+    "tool": _PARTS.format("tool"),
+    "agent": _PARTS.format("agent"),
+    "version": "SELECT version, count(*), sum(status IS 'error') FROM copies "
+    f"WHERE version != '' AND number {_LISTED} GROUP BY version",
+    "signal": "SELECT name, count(DISTINCT number), 0 FROM signals "
+    f"WHERE name IS NOT :hidden AND +number {_LISTED} GROUP BY name",
+}
+_GROUPS_BY_ITEM = """
+    SELECT id, kind, name, calls, parts.failures FROM parts JOIN items USING (number) WHERE kind != 'model'
+    UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
+    UNION SELECT id, 'signal', name, 1, 0 FROM signals JOIN items USING (number)
+"""
+
+
+def _summary(row: Sequence[Any], hidden_signal: str | None) -> Summary:
+    item_id, task, status, failures, complete, agent, started_at, seconds, *spent, rank, signals = row
+    tokens_in, tokens_out, cost, unpriced_calls = spent
+    usage = Usage(input_tokens=tokens_in, output_tokens=tokens_out, cost_usd=cost, unpriced_calls=unpriced_calls)
+    time = None if seconds is None else seconds * 1000
+    outcome: Literal["success", "recovered", "error", "unknown"] = status or "unknown"
+    return Summary(
+        id=item_id,
+        task=task,
+        outcome="recovered" if status == "success" and failures else outcome,
+        complete=bool(complete),
+        agent=agent,
+        started_at=started_at,
+        time=figures.duration(time),
+        tokens=figures.tokens(usage),
+        cost=figures.dollars(usage),
+        order={
+            "start": milliseconds(started_at) or 0,
+            "time": time or 0,
+            "tokens": (tokens_in or 0) + (tokens_out or 0),
+            "cost": cost or 0,
+            "selected": 1 / rank if rank else 0,
+        },
+        unpriced=bool(unpriced_calls),
+        signals=[name for name in json.loads(signals) if name != hidden_signal],
+    )

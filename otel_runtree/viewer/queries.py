@@ -1,0 +1,68 @@
+"""The list's parameters, as the page's address has them, and the SQL on the index that each stands for.
+
+A saved page has no index, so `assets/source.js` gives the same parameters the same meaning there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TypeAlias
+
+from otel_runtree.analysis.rows import utc_time
+
+Query: TypeAlias = Mapping[str, str]
+
+_FILTERS = {
+    "errors": "(status = 'error' OR status = 'success' AND failures)",
+    "failed": "status = 'error'",
+    "clean": "status = 'success' AND NOT failures",
+    "incomplete": "NOT complete",
+    "signals": "number IN (SELECT number FROM signals WHERE name IS NOT :hidden_signal)",
+    "labelled": "id IN (SELECT value FROM json_each(:labelled))",
+    "unlabelled": "id NOT IN (SELECT value FROM json_each(:labelled))",
+}
+_PART = "number IN (SELECT number FROM parts WHERE kind = '{}' AND name = :{})"
+_CONDITIONS = {
+    "from": "started_at >= :from",
+    "to": "started_at < :to",
+    "tool": _PART.format("tool", "tool"),
+    "failed_tool": _PART.format("tool", "failed_tool AND failures"),
+    "agent": _PART.format("agent", "agent"),
+    "failed_agent": _PART.format("agent", "failed_agent AND failures"),
+    "version": "version = :version",
+    "failed_version": "version = :failed_version AND status = 'error'",
+    "signal": "number IN (SELECT number FROM signals WHERE name = :signal AND name IS NOT :hidden_signal)",
+}
+_ORDERS = {
+    "time": "coalesce(duration, 0) DESC, ",
+    "cost": "coalesce(cost, 0) DESC, ",
+    "tokens": "coalesce(input_tokens, 0) + coalesce(output_tokens, 0) DESC, ",
+    "selected": "rank NULLS LAST, ",
+}
+PARAMETERS = ("q", "filter", "sort", *_CONDITIONS)
+
+
+def condition_of(query: Query) -> tuple[str, dict[str, object]]:
+    """SQL about a row of `copies`, and its values. It leaves out the search, and may name `:labelled` and
+    `:hidden_signal`, which the caller binds.
+    """
+    values: dict[str, object] = {name: query[name] for name in _CONDITIONS if query.get(name)}
+    conditions = ["NOT superseded", _FILTERS.get(query.get("filter", ""), "1"), *(_CONDITIONS[name] for name in values)]
+    return " AND ".join(conditions), values | {name: time_of(query[name]) for name in ("from", "to") if name in values}
+
+
+def order_of(query: Query) -> str:
+    return _ORDERS.get(query.get("sort", ""), "") + "started_at DESC, id"
+
+
+def time_of(milliseconds: str) -> str:
+    """A browser's time, in the form of the index's `started_at`. Raises ValueError."""
+    try:
+        since_1970 = timedelta(milliseconds=int(milliseconds))
+    except (ValueError, OverflowError):
+        raise ValueError("A time must be a whole number of milliseconds.") from None
+    try:
+        return utc_time(datetime(1970, 1, 1, tzinfo=UTC) + since_1970)
+    except OverflowError:  # The period around a run of the year 1 or 9999 ends outside the calendar.
+        return "9999-99" if since_1970.days > 0 else "0000"

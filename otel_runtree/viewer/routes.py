@@ -1,0 +1,109 @@
+"""What each of the viewer's routes answers. A ValueError is a bad request, and its message is for the reader.
+
+`/runs`, `/run` and `/search` are public. The other routes are the page's own, and may change with it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from otel_runtree.viewer.catalog import Catalog, ListPage, Overview
+from otel_runtree.viewer.follower import Follower
+from otel_runtree.viewer.labelling import Labelling, Submission
+from otel_runtree.viewer.page_item import Detail
+from otel_runtree.viewer.queries import PARAMETERS, Query
+
+if TYPE_CHECKING:
+    from multidict import MultiMapping
+
+    Parameters = MultiMapping[str]
+
+# A client of `/runs` that is more versions behind than this gets the whole list again.
+_VERSIONS_KEPT = 4
+
+
+class Routes:
+    def __init__(self, catalog: Catalog, follower: Follower, labelling: Labelling | None) -> None:
+        self._catalog, self._follower, self._labelling = catalog, follower, labelling
+        # Versions start from the clock, so whatever an earlier server said is out of date.
+        self._first_version = time.time_ns() // 1000
+        self._listed: dict[int, dict[str, int]] = {}
+        """For the last few versions that `/runs` gave, each item's number in the index by its id."""
+
+    def state(self, _: object = None) -> dict[str, object]:
+        reading, version = self._follower.reading, self._version()
+        runs, ranked = self._catalog.totals()
+        return {
+            "version": f"{version} {self._labelling.version}" if self._labelling else version,
+            "reading": reading,
+            "problems": self._follower.problems,
+            "runs": runs,
+            "ranked": ranked,
+            "labelled": self._catalog.count_among(self._labelled()),
+        }
+
+    def list(self, given: Parameters) -> ListPage:
+        offset, around, locate = _number(given, "offset"), given.get("around"), given.get("locate")
+        return self._catalog.page(_query(given), self._labelled(), offset, around, locate)
+
+    def overview(self, given: Parameters) -> Overview:
+        return self._catalog.overview(_query(given), self._labelled(), given.get("edges", "").replace(",", " ").split())
+
+    def next(self, given: Parameters) -> str | None:
+        return self._catalog.next_unlabelled(_query(given), self._labelled(), given.get("after"))
+
+    def run(self, given: Parameters) -> Detail | None:
+        item, reveal = self._catalog.item(given.get("id", "")), "reveal" in given
+        detail = self._catalog.detail(item, reveal=reveal) if item else None
+        if item and detail and self._labelling:
+            detail.labels = self._labelling.of_run(item, reveal=reveal)
+        return detail
+
+    def search(self, given: Parameters) -> Sequence[str]:
+        return self._catalog.search(given.getall("word", []))
+
+    def runs(self, given: Parameters) -> dict[str, object]:
+        """The runs that changed after the version `since`, or with `replace` all of them."""
+        before = self._listed.get(_number(given, "since"))
+        reading, version = self._follower.reading, self._version()
+        now = self._listed.get(version) or dict(self._catalog.index.query("SELECT id, number FROM items"))
+        self._listed = dict(sorted((self._listed | {version: now}).items())[-_VERSIONS_KEPT:])
+        known = before if before is not None and before.keys() <= now.keys() else None
+        changed = sorted((number for key, number in now.items() if not known or known.get(key) != number), reverse=True)
+        return {
+            "version": version,
+            "replace": known is None,
+            "runs": self._catalog.summaries(changed),
+            "problems": self._follower.problems,
+            "reading": reading,
+        }
+
+    def save_labels(self, body: bytes) -> dict[str, object]:
+        if not self._labelling:
+            raise ValueError("This viewer was started without --annotator.")
+        submission = msgspec.json.decode(body, type=Submission)
+        if not (item := self._catalog.item(submission.id)):
+            raise ValueError("The run is not among the files.")
+        self._labelling.save(item, submission)
+        return self.state()
+
+    def _version(self) -> int:
+        return self._first_version + self._catalog.index.version
+
+    def _labelled(self) -> frozenset[str]:
+        return self._labelling.finished() if self._labelling else frozenset()
+
+
+def _query(given: Parameters) -> Query:
+    return {name: given[name] for name in PARAMETERS if name in given}
+
+
+def _number(given: Parameters, name: str) -> int:
+    try:
+        return int(given.get(name, 0))
+    except ValueError:
+        raise ValueError(f"{name} must be a number") from None

@@ -1,0 +1,123 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from multidict import MultiDict
+
+from otel_runtree.analysis.index import Index
+from otel_runtree.item import Link, MetadataRow
+from otel_runtree.labels.questions import DEFAULT_QUESTIONS, Binding, Question
+from otel_runtree.viewer.catalog import Catalog
+from otel_runtree.viewer.follower import Follower
+from otel_runtree.viewer.labelling import Labelling
+from otel_runtree.viewer.routes import Routes
+from tests.display.items import item, run, save
+from tests.viewer.items import PRODUCER, fleet, support
+
+WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"
+
+
+class Viewer:
+    """Reads the folder afresh before each request, and notes the problems that it reported."""
+
+    def __init__(self, folder, annotator=None):
+        self.index, self.said = Index([str(folder)]), []
+        self.follower = Follower(self.index, self.said.append)
+        labelling = annotator and Labelling(folder, annotator, DEFAULT_QUESTIONS)
+        self.routes = Routes(Catalog(self.index, hides_scores=bool(annotator)), self.follower, labelling)
+
+    def get(self, route, **given):
+        self.follower.refresh()
+        return getattr(self.routes, route)(MultiDict({name: str(value) for name, value in given.items()}))
+
+    def label(self, id):
+        answers = '[{"question": "verdict", "value": "success"}]'
+        return self.routes.save_labels(f'{{"id": "{id}", "annotator": "ada", "answers": {answers}}}'.encode())
+
+
+@pytest.fixture
+def viewer(tmp_path):
+    return Viewer(save(tmp_path, item("a"), item("b")))
+
+
+def ids(runs):
+    return [one.id for one in runs]
+
+
+def test_runs_gives_only_what_changed_and_everything_after_a_removal(viewer, tmp_path):
+    version = viewer.get("runs")["version"]
+    assert viewer.get("runs", since=version)["runs"] == []
+    save(tmp_path, item("c"), item("a", revision=2))
+    changes = viewer.get("runs", since=version)
+    assert (changes["replace"], sorted(ids(changes["runs"]))) == (False, ["a", "c"])
+    (tmp_path / "a.json").unlink()
+    changes = viewer.get("runs", since=changes["version"])
+    assert (changes["replace"], sorted(ids(changes["runs"]))) == (True, ["b", "c"])
+    assert Viewer(tmp_path).get("runs", since=changes["version"])["replace"]
+
+
+def test_search_gives_ids(viewer):
+    assert (viewer.get("search", word="task b"), sorted(viewer.get("search"))) == (["b"], ["a", "b"])
+
+
+def test_logs_that_arrive_later_join_their_spans(tmp_path):
+    viewer = Viewer(tmp_path)
+    for name in ("traces.jsonl", "logs.jsonl"):
+        shutil.copy(WITH_LOGS / name, tmp_path)
+        [summary] = viewer.get("list").runs
+    assert len(viewer.get("run", id=summary.id).turns) >= 20
+
+
+def test_a_torn_file_is_reported_once_and_forgotten_when_whole(viewer, tmp_path):
+    (tmp_path / "c.json").write_bytes(item("c").to_json()[:50])
+    viewer.get("state")
+    (tmp_path / "a.json").unlink()
+    assert viewer.get("state")["problems"] == viewer.said
+    assert len(viewer.said) == 1
+    save(tmp_path, item("c"))
+    assert viewer.get("state")["problems"] == []
+
+
+def test_the_list_comes_in_pages_and_finds_a_runs_place(tmp_path):
+    viewer = Viewer(save(tmp_path, *fleet(250)))
+    pages = [viewer.get("list", sort="time", offset=offset, locate="007") for offset in (0, 100, 200)]
+    assert [one for page in pages for one in ids(page.runs)] == [f"{number:03}" for number in range(249, -1, -1)]
+    assert {(page.total, page.position) for page in pages} == {(250, 242)}
+    assert "020" in ids(viewer.get("list", sort="time", around="020").runs)
+    assert viewer.get("list", failed_tool="pay' OR 1 --").total == 0
+
+
+def test_the_queue_goes_on_from_the_run_just_labelled_and_round_to_the_top(tmp_path):
+    viewer = Viewer(save(tmp_path, *map(item, "abc")), "ada")
+    assert viewer.get("next") == "a"
+    assert viewer.label("b")["labelled"] == 1
+    assert viewer.get("next", after="b", filter="unlabelled") == "c"
+    assert viewer.get("next", after="c") == "a"
+    assert ids(viewer.get("list", filter="unlabelled").runs) == ["a", "c"]
+    viewer.label("c")
+    assert viewer.get("next", after="a") is None
+
+
+def test_an_annotator_is_sent_no_score_until_they_ask(tmp_path):
+    reason = MetadataRow("Selected because", "it loops; the score helpfulness is 0")
+    viewer = Viewer(save(tmp_path, support(metadata_table=[reason])), "ada")
+    for route in ("run", "list", "overview", "runs"):
+        assert not any(word in repr(viewer.get(route, id=PRODUCER)) for word in ("helpfulness", "bad_score"))
+    assert viewer.get("list", filter="signals").total == 0
+    assert "it loops" in viewer.get("run", id=PRODUCER).reason
+    revealed = viewer.get("run", id=PRODUCER, reveal=1)
+    assert (revealed.scores[0].name, revealed.reason) == ("helpfulness", reason.value)
+
+
+def test_a_link_finds_its_span_in_a_session(tmp_path):
+    session = item("chat", [run("step", span_id="f" * 16, trace_id=PRODUCER)])
+    job = item("job", links=[Link(trace_id=PRODUCER, span_id="f" * 16)])
+    viewer = Viewer(save(tmp_path, session, job))
+    assert [link.item for link in viewer.get("run", id="job").links] == ["chat"]
+    assert [(link.item, link.run_id) for link in viewer.get("run", id="chat").links] == [("job", "run-step")]
+
+
+def test_a_misspelt_binding_is_named(tmp_path):
+    questions = [Question(name="ok", type="text", turns=Binding(agents=("desk", "shoop")))]
+    [warning] = Labelling(tmp_path, "ada", questions).binding_warnings([*fleet(1), support()])
+    assert "did you mean 'shop'" in warning
