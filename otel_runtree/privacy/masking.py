@@ -14,6 +14,7 @@ from typing import Any
 from otel_runtree import jsontext
 from otel_runtree.dialects.message import media_placeholder
 from otel_runtree.privacy.media import replace_media
+from otel_runtree.privacy.named_secrets import LABEL_END
 from otel_runtree.privacy.patterns import find_patterns
 from otel_runtree.privacy.secrets import Find, find_secrets
 
@@ -99,7 +100,7 @@ class Masker:
 
     def _string(self, text: str, label: str, depth: int) -> str:
         """JSON is masked value by value, so that it stays JSON, and is rewritten only if that changed it."""
-        if self._rules.leave_alone([f"{label}: {text}"]):
+        if self._rules.leave_alone([f"{label}{LABEL_END}{text}"]):
             return text
         try:
             parsed = jsontext.loads(text) if text.lstrip().startswith(("{", "[", '"')) else None
@@ -136,8 +137,8 @@ class Masker:
 def _find_labelled_secrets(text: str, label: str) -> list[Find]:
     if not label:
         return find_secrets(text)
-    lead = len(label) + 2
-    finds = find_secrets(f"{label}: {text}")
+    lead = len(label) + len(LABEL_END)
+    finds = find_secrets(f"{label}{LABEL_END}{text}")
     return [Find(max(start - lead, 0), end - lead, kind) for start, end, kind in finds if end > lead]
 
 
@@ -148,7 +149,7 @@ def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
     elif isinstance(value, dict):
         for key, part in value.items():
             if isinstance(part, str):
-                yield f"{key}: {part}"
+                yield f"{key}{LABEL_END}{part}"
             else:
                 yield str(key)
                 if not isinstance(part, (int, float)):
@@ -157,7 +158,7 @@ def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
         for part in value:
             yield from _texts_in(part, label, depth + 1)
     elif isinstance(value, str):
-        yield f"{label}: {value}"
+        yield f"{label}{LABEL_END}{value}"
 
 
 def _call(redactor: Callable[[str], str], text: str) -> str | None:

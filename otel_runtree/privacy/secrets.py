@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import re
 import string
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from otel_runtree.privacy.named_secrets import find_named_secrets
 
 
 class Find(NamedTuple):
@@ -26,11 +29,6 @@ def _opening(prefixes: str, rest: str) -> str:
         f"{prefix}(?:(?<![A-Za-z0-9]{prefix})|{'|'.join(f'(?<={escape}{prefix})' for escape in escapes)}){rest}"
         for prefix in prefixes.split()
     )
-
-
-def _closing(names: str, word: str) -> str:
-    """A word that follows one of the names. Its rarer letters come first, and the look back after them."""
-    return f"{word[-3:]}(?:{'|'.join(f'(?<={name}{word})' for name in names.split())})"
 
 
 _API_KEYS = {
@@ -56,28 +54,43 @@ _WORD_SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(2
 _LONG_WORD = b"w" * 20
 
 _TOKEN = r"[\w.~+/|:-]*(?:(?:\\+/|\\+u002b|%2[bf])[\w.~+/-]*)*(?<![.:])=*"
-_IS = r"""[\\"'\] ]{0,8}[:=][\\"'\[ ]{0,8}"""
-_RANDOM = rf"(?=[a-z_+/-]{{0,40}}\d)[\w+/-]{{16}}{_TOKEN}"
-# People leave `@` and `$` unescaped. A `$` at the start is a shell's variable, not the password.
-_PASSWORD = r"""(?![$@])[^\s/?#"'\\<>\[\]{}\x00]{1,200}"""
-_KEY_NAMES = "api api. secret secret. access access. account"
-_TOKEN_NAMES = "api. auth. access. refresh. session. github. gitlab."
-_PEM_LABEL = r"[a-z0-9 ]{0,20}private key(?: block)?-----"
-_PEM_REST = rf"(?:(?!-----).){{0,16000}}-----end {_PEM_LABEL}"
-_CUT_PEM_REST = r"(?:(?:(?!-----)[^\"]){0,100}?[a-z0-9+/]{40,}=*)*(?:(?:\s|\\+[rn]){1,4}[a-z0-9+/=]+(?![a-z0-9+/= ]))?"
+_IS = r"""[\\"'\] ]{0,8}[:=][\\"'\[ \x1f]{0,8}"""
+_WEBHOOK_HOSTS = (
+    r"(?<=hooks)\.slack\.com\\*/[a-z]{1,12}|(?<=discord\.com/api/webhooks)|(?<=discordapp\.com/api/webhooks)"
+)
+# A parameter follows `?`, `&`, or `&` as HTML or JSON escapes it.
+_SIGNATURE = r"sig(?:(?<=[?&;]sig)|(?<=u0026sig)|(?<=x-amz-sig)|(?<=x-goog-sig))(?:nature)?="
+_COOKIE_VALUE = r"""[^\s;"'\\\x00]"""
+_COOKIE = rf"[\w.-]{{1,64}}=(?![$<{{]|%[s(]|\[redacted){_COOKIE_VALUE}++"
+_COOKIE_HEADER = r"""kie(?<=cookie)(?:[\\"'\]]{0,8}(?::|(?=[ ]?=[ ]?[\\"']))|(?<=--cookie))[\\"'\[ =\x1f]{1,8}"""
 # These read the text in lower case. Their one group is the secret.
 _BY_CONTEXT = [
-    (kind, re.compile(pattern.encode(), re.DOTALL))
+    (kind, re.compile(pattern.encode()))
     for kind, pattern in (
-        ("private_key", rf"(-----begin {_PEM_LABEL}(?:{_PEM_REST}|{_CUT_PEM_REST}))"),
         ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|[\w.~+/-]{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
         ("bearer_token", rf"zation(?<=authorization){_IS}(?:bearer|basic|token) {{1,4}}([\w+/-]{{3}}{_TOKEN})"),
-        ("password", rf"://[\w.%+~-]{{0,100}}:({_PASSWORD})@"),
-        ("api_key", rf"{_closing(_KEY_NAMES, 'key')}{_IS}({_RANDOM})"),
-        ("api_key", rf"{_closing(_TOKEN_NAMES, 'token')}{_IS}({_RANDOM})"),
-        ("api_key", rf"cret(?<=secret){_IS}({_RANDOM})"),
+        ("cookie", rf"{_COOKIE_HEADER}({_COOKIE}(?:; ?(?!path=|domain=|expires=|max-age=|samesite=){_COOKIE})*+)"),
+        ("signed_url", rf"{_SIGNATURE}([\w%+/~-]{{16,}}=*)"),
+        ("webhook", rf"hooks(?:{_WEBHOOK_HOSTS})\\*/((?=[a-z]{{0,12}}\d)(?:[\w-]|\\*/){{20,}})"),
     )
 ]
+
+# People leave `@`, `$`, `/` and `#` unescaped. A `$` at the start is a shell's variable, not the password.
+_URL_WITH_PASSWORD = re.compile(
+    rb"""://(?P<user>[\w.%+~-]{0,100}+):(?![$@]|%[s(]|\*+@|\d{1,5}[/?#,])(?P<password>[^\s"'\\<>\[\]{}\x00]{1,200})@"""
+)
+_UP_TO_HOST = re.compile(rb"[^@]*(?:@[^@/?#]*(?=@))*")
+_IMAGE_DIGEST = re.compile(rb"@sha\d+:")
+
+_PEM_LABEL = r"[a-z0-9 ]{0,20}private key(?: block)?-----"
+_PEM_BEGIN = re.compile(rf"-----begin {_PEM_LABEL}".encode())
+_PEM_REST = re.compile(rf"((?:(?!-----).){{0,16000}}+)-----end {_PEM_LABEL}".encode(), re.DOTALL)
+_PEM_LINE = re.compile(rb"[a-z0-9+/]{40,}")
+_SHORT_PEM_BODY = re.compile(rb"(?:\s|\\+[rn])*+(?:[a-z0-9+/=.]{4,}+(?:\s|\\+[rn])*+)++")
+_LAST_PEM_LINE = r"(?:\s|\\+[rn]){1,4}[a-z0-9+/=]{%d,}+(?! )"
+_CUT_PEM_REST = re.compile(
+    (rf"(?:(?:(?!-----)[^\"]){{0,100}}?[a-z0-9+/]{{40,}}=*)+(?:{_LAST_PEM_LINE % 1})?|{_LAST_PEM_LINE % 12}").encode()
+)
 
 
 def find_secrets(text: str) -> list[Find]:
@@ -94,4 +107,35 @@ def find_secrets(text: str) -> list[Find]:
     for kind, pattern in _BY_CONTEXT:
         if first := pattern.search(lower):
             finds += [Find(*found.span(1), kind) for found in pattern.finditer(lower, first.start())]
+    finds += map(Find._make, find_named_secrets(text, lower))
+    if b"://" in lower:
+        finds += _url_passwords(lower)
+    if b"-----begin " in lower:
+        finds += _private_keys(lower)
     return finds
+
+
+def _url_passwords(lower: bytes) -> Iterator[Find]:
+    done = 0
+    while found := _URL_WITH_PASSWORD.search(lower, done):
+        start, end = found.span("password")
+        # A web address often has another `@` in its path, and any address may have one in its query.
+        if lower.endswith((b"http", b"https"), 0, found.start()) or b"=" in found["password"].partition(b"?")[2]:
+            end = _UP_TO_HOST.match(lower, start, end + 1).end()  # type: ignore[union-attr]
+        elif b"://" in found["password"]:
+            end = lower.index(b"@", start)
+        is_drive = len(found["user"]) == 1 and found["password"].startswith(b"/")
+        if not is_drive and not _IMAGE_DIGEST.match(lower, end):
+            yield Find(start, end, "password")
+        done = end
+
+
+def _private_keys(lower: bytes) -> Iterator[Find]:
+    """Code that handles keys has both markers too, so what stands between them must be mostly base64."""
+    for begin in _PEM_BEGIN.finditer(lower):
+        rest = _PEM_REST.match(lower, begin.end())
+        if rest and not _SHORT_PEM_BODY.fullmatch(body := rest[1]):
+            is_key = 3 * sum(map(len, _PEM_LINE.findall(body))) > len(b"".join(body.split()))
+            rest = rest if is_key else None
+        if rest := rest or _CUT_PEM_REST.match(lower, begin.end()):
+            yield Find(begin.start(), rest.end(), "private_key")

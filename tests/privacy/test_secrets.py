@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_runtree.privacy.masking import Masker, Rules
 from otel_runtree.privacy.redact import RedactionSettings, Redactor
 
 RANDOM = "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0Ue3Ia7Oo9Mz2Xv5Nl8Bt1"
@@ -63,6 +64,76 @@ def test_a_credential_is_known_by_its_context(text, masked):
     assert mask(masked) == masked
 
 
+PASSWORD_FORMS = [
+    *("PASSWORD={}", "export DB_PASSWORD='{}'", "PGPASSWORD={} psql -h db", "  POSTGRES_PASSWORD: {}\n", "DB_PASS={}"),
+    *('{{"password": "{}", "user": "ada"}}', "{{'passwd':'{}'}}", 'connect(password="{}")', 'newPassword := "{}"'),
+    *("db:\n  password: {}\n  port: 1", "[db]\npassword = {}\n", "spring.datasource.password={}\n", "--password={} -v"),
+    *("Server=db;Pwd={};Database=x", "host=db password={} user=ada", "/login?password={}&next=1", "--password {} -v"),
+    *("<password>{}</password>", "CREATE USER ada WITH PASSWORD '{}';", "'password' => '{}',", 'password: str = "{}"'),
+    *("- name: DB_PASSWORD\n  value: {}\n", 'os.environ["DB_PASSWORD"] = "{}"', "postgres://app:{}@db:5432/x"),
+]
+KEY_FORMS = [
+    *("GH_TOKEN={}", "AZURE_OPENAI_KEY={}", "export ACME_KEY='{}'", 'api_key: str = "{}"', "run --api-key {} -v"),
+    *("aws_secret_access_key     = {}\nregion = x", "aws_secret_access_key\t\t{}\n", '"token": "{}"', "--token={}"),
+    *(
+        'token: Optional[str] = "{}"',
+        'getenv("API_KEY", "{}")',
+        "ENV API_KEY {}",
+        'const apiKey = "{}";',
+        "?key={}&q=1",
+    ),
+    *("Ocp-Apim-Subscription-Key: {}", "secret_key_base: {}", 'api_key=SecretStr("{}")', "PRIVATE-TOKEN: {}"),
+]
+
+
+def assert_masked(form, secret, kind):
+    text, masked = form.format(secret), form.format(f"[REDACTED:{kind}]")
+    for _ in range(3):
+        assert mask(text) == masked == mask(masked)
+        text, masked = json.dumps(text), json.dumps(masked)
+
+
+@pytest.mark.parametrize("form", PASSWORD_FORMS)
+def test_a_password_is_masked_in_every_form_and_under_any_escaping(form):
+    for password in ("hunter2", "swordfish", "S3cr3t!pa$$", "a/b#c9+Q", "Winter2026!", "12345678"):
+        assert_masked(form, password, "password")
+
+
+@pytest.mark.parametrize("form", KEY_FORMS)
+def test_a_key_is_known_by_its_name(form):
+    for key in (HEX, RANDOM, f"{RANDOM[:20]}/{RANDOM[20:39]}+=", f"Ab18Q~{RANDOM[:9]}.{RANDOM[9:30]}_-x"):
+        assert_masked(form, key, "api_key")
+
+
+@pytest.mark.parametrize(
+    ("form", "secret", "kind"),
+    [
+        ("SECRET_KEY = '{}'", "django-insecure-k#v(2!x@z$=+w^&m)*_q%r-jd", "api_key"),
+        ("client_secret={}&scope=x", f"~{RANDOM[:5]}~{RANDOM[5:30]}", "api_key"),
+        ("JWT_SECRET={}", "keyboardcat", "api_key"),
+        ('"password": "{}"', "correct horse, battery staple", "password"),
+        ("amqp://app:{}@mq/host", "p@ss/w?rd", "password"),
+        ("https://ada:{}@example.com/@team/x", "pa/ss", "password"),
+        ("curl -H 'Cookie: {}' x", f"theme=dark; sessionid={HEX}", "cookie"),
+        ("Set-Cookie: {}; Path=/; HttpOnly", f"sid={HEX}", "cookie"),
+        ('{{"cookie": "{}"}}', f"sid={HEX}", "cookie"),
+        ("https://hooks.slack.com/services/{} is it", f"T01234567/B01234567/{RANDOM[:24]}", "webhook"),
+        ("https://discord.com/api/webhooks/{}", f"123456789012/{RANDOM}", "webhook"),
+        ("https://b.example/o?X-Amz-Expires=60&X-Amz-Signature={}&x=1", HEX * 2, "signed_url"),
+        ("https://b.example/o?sv=2024&sig={}", f"{RANDOM[:40]}%2B%3D", "signed_url"),
+    ],
+)
+def test_other_credentials_are_masked_whole(form, secret, kind):
+    assert_masked(form, secret, kind)
+
+
+@pytest.mark.parametrize("password", ["Swordfish", "two words", "get(x)", "a'b\"c"])
+def test_the_value_of_a_password_attribute_is_masked_whatever_it_looks_like(password):
+    masker = Masker(Rules(secrets=True, emails=False, patterns=(), redactor=None))
+    masked = masker.attributes({"db.password": password, "input": json.dumps({"password": password})})
+    assert masked == {"db.password": "[REDACTED:password]", "input": '{"password": "[REDACTED:password]"}'}
+
+
 @pytest.mark.parametrize("kind", ["", "RSA ", "EC ", "OPENSSH ", "ENCRYPTED "])
 def test_a_private_key_is_masked_whole(kind):
     assert mask(f"a\n{pem(kind)}\nb") == "a\n[REDACTED:private_key]\nb"
@@ -92,6 +163,21 @@ def test_a_private_key_whose_end_was_cut_off_is_masked(written):
         "write to ada@example.com",
         "the data: 3 rows, metadata:{}",
         "ACGT" * 1000,
+        "access_token = create_oauth2_access_token(user)",
+        "api_key = settings.oauth2_provider_api_key\nsecret = base64.b64decode(blob)",
+        "uses: docker://alpine:3.19@sha256:" + HEX * 2,
+        'a = "-----BEGIN PRIVATE KEY-----"\nbody = wrap(key, 64)\nb = "-----END PRIVATE KEY-----"',
+        "def login(user, password: str, token: Optional[str] = None, passwd=None):",
+        "connect(user=user, password=password)\nself.password = new\nf(password=pw, x=1)",
+        'password = getpass("Password: ")\nurl = "?password=" + quote(word) + "&a"',
+        'PASSWORD=$DB_PASSWORD PASSWORD="${X}" password: "{{ vault }}" PASSWORD=\nPASSWORD=<password>',
+        ":param password: the password of the user\nUse --password to give it, or --token TOKEN.",
+        '{"password": {"type": "string"}, "has_password": true, "password": null, "pass": "yes"}',
+        "user, password = auth\nkey: ed25519.Ed25519PrivateKey\nf({password:e,rawPassword:t,signed:n})",
+        "PWD=/home/ada OLDPWD=/ cat: /etc/passwd: Permission denied",
+        f'CACHE_KEY={HEX} "key": "{HEX}" public_key="{HEX}" eos_token="<|endoftext|>"',
+        'API_KEY = "your-api-key-here"; API_KEY_NAME = "X-Api-Key"; api_key = "OPENAI_API_KEY"',
+        "cookie = response.headers.get(name)\nCookie: a recipe\nfile://C:/Users/ada@work/x",
     ],
     ids=lambda text: text[:20],
 )
@@ -126,6 +212,7 @@ def test_a_key_is_found_among_any_text_under_any_escaping(before, key, after, la
             "a.@",
         ),
         *("-----BEGIN PRIVATE KEY-----", "data:a/b;c", "data:,%", "/9j/", "secret:a", "authorization: basic "),
+        *("password=f(", "password: ", "secret=' ", "token=(", "pwd\x1f", "cookie: a=b;", "?sig=", "token:\x1f "),
     ],
 )
 def test_a_long_run_of_near_misses_is_got_through(unit):
