@@ -10,7 +10,7 @@ import pytest
 
 from integration import frameworks as framework_environments
 from integration import wheel
-from integration.environments import ROOT, free_port, wait_for
+from integration.environments import ROOT, environment, free_port, wait_for
 from integration.servers import running
 from tests.corpus import score
 
@@ -80,6 +80,16 @@ def test_a_framework_example_writes_the_exact_item(example, frameworks, live_ite
 
     assert faults(item) == []
     assert item["complete"]
+
+
+def test_the_examples_of_tests_pass(built_wheel, tmp_path):
+    """One asserts on Pydantic AI's trajectory, and one on a dialect from outside."""
+    programs = with_wheel(built_wheel, environment("testing-examples", "pydantic-ai-slim==2.82.0", "pytest==8.4.2"))
+    shutil.copytree(ROOT / "examples/testing", tmp_path / "testing")
+    variables = wheel.user_variables(programs, tmp_path)
+    run = subprocess.run(["python", "-m", "pytest", "-q"], cwd=tmp_path / "testing", env=variables, capture_output=True)
+
+    assert b"3 passed" in run.stdout, run.stdout.decode()
 
 
 def test_the_plain_sdk_example_writes_its_failure_and_retry(frameworks, live_item):

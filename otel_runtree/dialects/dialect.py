@@ -39,6 +39,8 @@ class Dialect(Struct, frozen=True):
     """Spans for work that only log records tell of. One with the id of an existing span replaces it."""
     usage_prefixes: tuple[str, ...] = ()
     """Attributes that a backend may add up as tokens or cost, besides those in `fields`."""
+    usage_inside: Mapping[str, str] = {}
+    """Attributes of JSON content from which a backend reads usage, each with the key that holds it."""
     non_content: tuple[str, ...] = ()
     """Regular expressions for attributes that describe a call and hold nothing that was said, besides `fields`."""
     content_switches: Mapping[str, str] = {}

@@ -24,6 +24,10 @@ _DESCRIPTIVE = {key.name for _, key in _DECLARED if not isinstance(key.parse, Me
 _DESCRIPTIVE_PATTERN = re.compile("|".join(pattern for dialect in DIALECTS for pattern in dialect.non_content))
 
 
+USAGE_INSIDE = {key: member for dialect in DIALECTS for key, member in dialect.usage_inside.items()}
+"""The attributes whose JSON holds usage beside the content, each with the key that holds it."""
+
+
 def is_usage_key(key: str) -> bool:
     """True if a backend may add the attribute up as tokens or cost."""
     return key in _USAGE or key.startswith(_USAGE_PREFIXES)

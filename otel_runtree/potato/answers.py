@@ -51,6 +51,10 @@ def _folder_items(folder: Path, wanted: set[str], on_error: Callable[[object], N
     for item in ItemFolder(folder, problems.append).changed_items():
         if item.id in wanted and item.revision >= items.get(item.id, item).revision:
             items[item.id] = item
+    if missing := wanted - items.keys():
+        # `annotate --by session` hands out items that no file holds.
+        sessions = ItemFolder(folder, lambda _: None, "session").changed_items()
+        items |= {item.id: item for item in sessions if item.id in missing}
     if wanted - items.keys():
         for problem in problems:
             on_error(problem)

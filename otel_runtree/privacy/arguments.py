@@ -28,4 +28,4 @@ def _shown_in(value: Any, text: str, label: str = "") -> Any:
     # A short value may also stand elsewhere in the text, so it is looked for beside its key.
     forms = (f"{label}={written}", f"{as_json(label)}: {written}") if label else (written,)
     is_mask = isinstance(value, str) and value.startswith("[REDACTED:") and value.find("]") == len(value) - 1
-    return value if is_mask or any(form in text for form in forms) else WITHHELD
+    return value if value is None or is_mask or any(form in text for form in forms) else WITHHELD

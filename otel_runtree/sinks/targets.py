@@ -19,7 +19,15 @@ Target: TypeAlias = Sink | str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato)\+\w+:")
 _BARE_ADDRESS = re.compile(r"[\w.\[\]:-]*:\d{4,5}(?:/.*)?")
-_FILE_SUFFIXES = (".json", ".gz", ".zst", ".pb", ".csv", ".txt", ".html")
+_FILE_SUFFIXES = (".json", ".gz", ".zst", ".pb", ".txt", ".html", ".db", ".sqlite", ".duckdb", ".zip")
+_TABLE_SUFFIXES = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "parquet",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".xlsx": "csv",
+}
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
 _FORMS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
@@ -64,6 +72,9 @@ def _file_sink(path: Path) -> Sink:
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
     if not is_folder and path.suffix.lower() in (".jsonl", ".ndjson"):
         return LinesSink(path)
+    if not is_folder and path.suffix.lower() in _TABLE_SUFFIXES:
+        command = f"otel-runtree export PATH --format {_TABLE_SUFFIXES[path.suffix.lower()]} --out ..."
+        raise SettingError(f"cannot use {path} as a target: a target takes items; `{command}` writes tables")
     if not is_folder and (exists or path.suffix.lower() in _FILE_SUFFIXES):
         raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
     return FolderSink(path)

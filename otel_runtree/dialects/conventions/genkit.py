@@ -40,4 +40,5 @@ DIALECT = Dialect(
         "reasoning_tokens": _usage("thoughtsTokens"),
         "input_excludes_cache": [Key("genkit:name", lambda name: name.startswith("anthropic/") or None)],
     },
+    usage_inside={"genkit:output": "usage"},
 )

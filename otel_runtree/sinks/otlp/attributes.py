@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree import jsontext
-from otel_runtree.dialects.keys import is_usage_key
+from otel_runtree.dialects.keys import USAGE_INSIDE, is_usage_key
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Usage
 from otel_runtree.sinks.otlp.loop import mark_as_exported
@@ -80,6 +80,8 @@ class SpanAnnotator:
         for key in span.attributes:
             if is_usage_key(key):
                 edit.remove(key)
+            elif key in USAGE_INSIDE:
+                edit.put(key, _without_member(span.attributes[key], USAGE_INSIDE[key]))
         return [annotated, _usage_span(annotated, outgoing, usage)] if usage else [annotated]
 
     def _write_content(self, edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
@@ -124,6 +126,9 @@ def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
     prompt, completion = usage.input_tokens, usage.output_tokens
     read, written, reasoning = usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens
     edit.put("llm.cost.total", usage.cost_usd)
+    if usage.cost_usd is not None:
+        # MLflow reads no other key for cost, and without this one it prices the call by its own table or not at all.
+        edit.fill("mlflow.llm.cost", json.dumps({"total_cost": usage.cost_usd}))
     if prompt is None and completion is None:
         return
     total = (prompt or 0) + (completion or 0)
@@ -168,6 +173,17 @@ def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:
         attributes=edit.attributes,
         origin=parent.origin,
     )
+
+
+def _without_member(text: Any, name: str) -> str | None:
+    """A JSON object without one of its keys, or None if the text is no such thing or lacks that key."""
+    try:
+        value = jsontext.loads(text) if isinstance(text, str) and f'"{name}"' in text else None
+    except ValueError:
+        return None
+    if not isinstance(value, dict) or value.pop(name, None) is None:
+        return None
+    return jsontext.mend_surrogates(json.dumps(value, ensure_ascii=False))
 
 
 def _is_json(text: str) -> bool:

@@ -209,3 +209,12 @@ def test_secrets_and_inline_files_are_gone_from_every_attribute():
     spans = export([agent(), chat("chat", 2, 10, 40, asked=f"Use {key} on {page}")])
     assert key not in repr(spans)
     assert len(repr(spans)) < 20_000
+
+
+def test_genkits_usage_inside_its_output_goes_out_once_and_can_be_read_back():
+    records = read(CAPTURES[0].parents[1] / "support-desk/genkit-js")
+    item, spans = build(records).item, export(records)
+    outputs = [json.loads(one.attributes.get("genkit:output", "{}")) for one in spans]
+    counts = [output["usage"].get("inputTokens", 0) for output in outputs if type(output) is dict and "usage" in output]
+    assert sum(counts) == item.usage.input_tokens
+    assert build(spans).item.to_dict() == item.to_dict()

@@ -1,0 +1,96 @@
+"""Scores by each of their carriers, with their trace and long after it."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import otel_runtree
+from otel_runtree.cli import main
+from otel_runtree.otlp import otlp_json
+from otel_runtree.span import EVALUATION, Event, Link
+from tests.builders import EPOCH_NS, span, valid
+from tests.live.agents import eventually
+from tests.offline.files import exchange, trace_id, written
+from tests.sidecar.running import serving
+
+KEY = "sk-q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0"
+RATING = {"gen_ai.evaluation.name": "thumbs", "gen_ai.evaluation.score.value": 0, "gen_ai.evaluation.explanation": KEY}
+SCORE = otel_runtree.Score(name="thumbs", value=0, comment="[REDACTED:api_key]", run_id="run-llm-1")
+DAYS = 3 * 86_400_000
+
+
+def log_of(judged):
+    attributes = [{"key": key, "value": {"stringValue": str(value)}} for key, value in RATING.items()]
+    log = {"traceId": judged.trace_id, "spanId": judged.span_id, "eventName": EVALUATION, "attributes": attributes}
+    return "logs", json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]}).encode()
+
+
+def child_of(judged):
+    return "traces", otlp_json.encode_traces([span("rate", judged, DAYS, DAYS, RATING, trace_id=judged.trace_id)])
+
+
+def link_to(judged):
+    about = {"links": [Link(judged.trace_id, judged.span_id)], "events": [Event(EVALUATION, EPOCH_NS, RATING)]}
+    return "traces", otlp_json.encode_traces([span("POST /rate", None, DAYS, DAYS, trace_id=trace_id(9), **about)])
+
+
+carriers = pytest.mark.parametrize("carrier", [log_of, child_of, link_to])
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, [str(argument) for argument in arguments])
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.fixture
+def spans():
+    return exchange(1, "Open today?", "Yes.")
+
+
+def test_an_event_judges_its_own_span(tmp_path, spans):
+    spans[2].events = [Event(EVALUATION, EPOCH_NS, RATING)]
+    [item] = otel_runtree.convert(written(tmp_path / "a.pb", spans))
+    assert valid(item).scores == [SCORE]
+
+
+@carriers
+def test_a_score_changes_nothing_else_and_counts_once_if_sent_twice(tmp_path, spans, carrier):
+    [plain] = otel_runtree.convert(written(tmp_path / "a.pb", spans))
+    (tmp_path / "b.jsonl").write_bytes((carrier(spans[2])[1] + b"\n") * 2)
+    [item] = otel_runtree.convert(tmp_path)
+    assert valid(item).scores == [SCORE]
+    assert (item.conversation, item.run_tree, item.warnings) == (plain.conversation, plain.run_tree, [])
+
+
+@carriers
+def test_convert_keeps_a_late_score_and_every_reader_joins_it(tmp_path, spans, carrier):
+    runs, late = tmp_path / "runs", tmp_path / "late.json"
+    run("convert", written(tmp_path / "a.pb", spans), "--to", runs)
+    [file] = runs.glob("*.json")
+    before, _ = file.read_bytes(), run("stats", runs)
+    late.write_bytes(carrier(spans[2])[1])
+    assert [item.scores for item in otel_runtree.convert(runs, late)] == [[SCORE]]
+    assert "skipped 1 score" in run("convert", late)
+    for _ in range(2):
+        assert "kept 1 late score" in run("convert", late, "--to", runs)
+
+    assert file.read_bytes() == before
+    assert all(KEY not in path.read_text() for path in runs.glob("late-scores/*/*"))
+    assert [item.scores for item in otel_runtree.load(runs)] == [[SCORE]]
+    assert "thumbs: 0 (on run-llm-1)" in run("show", file)
+    assert "thumbs" in run("stats", runs)
+    run("convert", runs, "--to", runs)
+    assert [item.scores for item in otel_runtree.load(runs)] == [[SCORE]]
+
+
+def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
+    judged = [exchange(number, "Open today?", "Yes.") for number in (1, 2, 3)]
+    run("convert", written(tmp_path / "a.pb", [one for spans in judged for one in spans]), "--to", tmp_path / "runs")
+    with serving(tmp_path, "--gap-wait", "0.1") as sidecar:
+        for spans, carrier in zip(judged, (log_of, child_of, link_to), strict=True):
+            signal, body = carrier(spans[2])
+            assert sidecar.post(body, "application/json", signal).status == 200
+        eventually(lambda: len(list(tmp_path.glob("runs/late-scores/*/*.json"))) == 3)
+    assert [item.scores for item in otel_runtree.load(tmp_path / "runs")] == [[SCORE]] * 3

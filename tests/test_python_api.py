@@ -1,0 +1,239 @@
+"""What a program or a test does with items: the new keys, calls and messages, `load`, `capture` and `Dialect`."""
+
+import json
+import re
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+import otel_runtree
+from otel_runtree import Dialect, Item, ToolCall
+from otel_runtree.dialects import custom
+from otel_runtree.span import EVALUATION, Event, Link
+from tests.builders import (
+    agent,
+    assistant,
+    build,
+    call,
+    captures,
+    codes,
+    llm,
+    recorded,
+    result,
+    run_of,
+    span,
+    turns,
+    user,
+)
+from tests.live import agents
+
+KEY = "sk-q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0"
+
+
+@pytest.mark.parametrize("capture", captures(), ids=lambda path: path.name)
+def test_every_recording_gives_the_scenarios_calls_as_data(capture):
+    item = build(*recorded(capture)[0])
+    assert Item.from_json(item.to_json()) == item
+    calls = item.tool_calls()
+    assert len({one.id for one in calls}) == len(calls) == 6
+    assert all(type(one.arguments) is dict and one.result for one in calls)
+    assert [one.failed for one in calls if one.name.endswith("book_hotel")] == [True, False]
+    [looker] = {one.agent for one in calls if one.name.endswith("get_weather")}
+    chat = [message for message in item.messages(agent=looker) if message["role"] != "system"]
+    assert [message["role"] for message in chat] == ["user", "assistant", "tool", "tool", "assistant"]
+    assert [one["id"] for one in chat[1]["tool_calls"]] == [message["tool_call_id"] for message in chat[2:4]]
+
+
+def planted(text):
+    """A trace with the text in each new key."""
+    offer = [{"name": "look", "description": text, "parameters": {"properties": {"q": {"default": text}}}}]
+    about = {"gen_ai.tool.definitions": json.dumps(offer), "gen_ai.request.stop_sequences": [text]}
+    about |= {"gen_ai.request.temperature": 0.2, "gen_ai.response.finish_reasons": ["length"]}
+    about |= {"gen_ai.response.time_to_first_chunk": 0.004}
+    rating = {f"gen_ai.evaluation.{key}": text for key in ("name", "score.label", "explanation", "source")}
+    lead = agent("lead", None, 0, 99, {"app.note": text}, events=[Event(EVALUATION, 1, rating)])
+    lead.links = [Link("cd" * 16, "ef" * 8, {"note": text})]
+    asked = assistant(call("look", text, q=text, deep=[{text: text}]))
+    return lead, llm(lead, 1, 10, [user("Look")], asked, attributes=about)
+
+
+def test_a_model_call_has_its_details():
+    item = build(*planted("word"), keep_attributes=["app.*"])
+    run = run_of(item, "llm-1")
+    assert (run.parameters, run.finish_reason, run.first_token_ms) == (
+        {"temperature": 0.2, "stop": ["word"]},
+        "length",
+        4,
+    )
+    assert (item.run_tree[0].kind, item.conversation[1].requested_by) == ("agent", "run-llm-1")
+    assert item.agents[0].tool_definitions[0].parameters == {"properties": {"q": {"default": "word"}}}
+    assert {"Property": "app.note", "Value": "word"} in item.to_dict()["metadata_table"]
+
+
+@pytest.mark.parametrize("is_stored", [False, True], ids=["built", "stored"])
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (KEY, {}),
+        ("ann@example.com", {"redact_emails": True}),
+        ("case 4711", {"redact_patterns": [r"case \d+"]}),
+        ("Mallory", {"redactor": lambda text: text.replace("Mallory", "M.")}),
+        ("what the patient said", {"content": False}),
+    ],
+)
+def test_no_new_key_leaks(tmp_path, text, settings, is_stored):
+    open_item = build(*planted(text), keep_attributes=["app.*"], redact_secrets=False)
+    assert open_item.to_json().count(text.encode()) > 12
+    if is_stored:
+        (tmp_path / "item.json").write_bytes(open_item.to_json())
+        [item] = otel_runtree.convert(tmp_path, **settings)
+    else:
+        item = build(*planted(text), keep_attributes=["app.*"], **settings)
+    assert text.encode() not in item.to_json()
+    assert run_of(item, "llm-1").parameters["temperature"] == 0.2
+
+
+def test_arguments_hide_what_a_rule_finds_only_in_the_text():
+    lead = agent("lead", None, 0, 99)
+    asked = assistant(call("unlock", "c1", door="front", pin=1234))
+    item = build(lead, llm(lead, 1, 10, [user("Open")], asked), redact_patterns=[r"(?<=pin=)\d+"])
+    assert item.conversation[1].arguments == {"door": "front", "pin": "[WITHHELD]"}
+
+
+def test_the_size_limit_covers_every_new_key():
+    long = "word " * 100
+    lead, model = planted(long)
+    model.attributes["gen_ai.output.messages"] = json.dumps([assistant(call("look", "c1", q=long))])
+    item = build(lead, model, max_turn_chars=200)
+    assert not re.search(rb"(word ){41}", item.to_json())
+    assert {"turn_cut", "value_cut"} <= codes(item)
+
+
+def test_arguments_that_json_cannot_hold_still_give_a_readable_item():
+    lead, deep = agent("lead", None, 0, 99), json.loads("[" * 150 + "]" * 150)
+    asked = assistant(call("a", "c1", x=float("nan"), y="\ud83d"), call("b", "c1", x=deep))
+    item = Item.from_json(build(lead, llm(lead, 1, 10, [user("Go")], asked)).to_json())
+    assert [(one.id, one.arguments) for one in item.tool_calls()] == [
+        ("c1", {"x": None, "y": "\ufffd"}),
+        ("c1_use2", None),
+    ]
+
+
+def test_replayed_history_comes_only_when_asked_for():
+    lead = agent("lead", None, 0, 99)
+    earlier = [user("Both?"), assistant(call("a", "c1"), call("b", "c2")), result("c2", "2"), result("c1", "1")]
+    item = build(lead, llm(lead, 1, 10, [*earlier, assistant("Done"), user("Thanks")], assistant("Welcome")))
+    assert (item.tool_calls(), [message["content"] for message in item.messages()]) == ([], ["Thanks", "Welcome"])
+    assert item.tool_calls(replayed=True) == [
+        ToolCall("c1", "a", {}, "1", agent="lead"),
+        ToolCall("c2", "b", {}, "2", agent="lead"),
+    ]
+    roles = [message["role"] for message in item.messages(replayed=True)]
+    assert roles == ["user", "assistant", "tool", "tool", "assistant", "user", "assistant"]
+    with pytest.raises(ValueError, match="no agent 'led'"):
+        item.messages(agent="led")
+
+
+def test_an_item_without_the_new_keys_still_has_calls_with_results():
+    item = build(*recorded(captures()[0])[0])
+    expected = [(one.name, one.result, one.failed) for one in item.tool_calls()]
+    for turn in item.conversation:
+        turn.call_id = turn.arguments = turn.requested_by = None
+    assert [(one.name, one.result, one.failed) for one in item.tool_calls()] == expected
+
+
+@pytest.mark.parametrize("text", ["[]", "{}", "{", '{"schema_version": 2, "conversation": []}'])
+def test_from_json_refuses_what_is_no_item(text):
+    with pytest.raises(ValueError, match=r"item|Expecting"):
+        Item.from_json(text)
+
+
+def test_load_neither_samples_nor_redacts(tmp_path, monkeypatch):
+    item = build(*planted(KEY), redact_secrets=False)
+    (tmp_path / "item.json").write_bytes(item.to_json())
+    monkeypatch.setenv("OTEL_RUNTREE_SAMPLE_RATE", "0")
+    assert list(otel_runtree.load(tmp_path)) == [item]
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    # The global logger provider can be set only once in a process, and other tests need it unset.
+    monkeypatch.setattr("otel_runtree.capturing.join_logger_provider", lambda *_: None)
+    return TracerProvider(shutdown_on_exit=False)
+
+
+def test_each_capture_has_only_its_own_runs_even_if_it_raised(provider):
+    tracer, caught = provider.get_tracer("test"), []
+
+    def failing_block():
+        with otel_runtree.capture(tracer_provider=provider) as inner:
+            caught.append(inner)
+            agents.run(tracer, "second")
+            raise KeyError
+
+    with otel_runtree.capture(tracer_provider=provider) as outer:
+        agents.run(tracer, "first")
+        with pytest.raises(KeyError):
+            failing_block()
+    agents.run(tracer, "third")
+    assert [[item.tool_calls()[0].name for item in runs] for runs in (outer, *caught)] == [
+        ["first", "second"],
+        ["second"],
+    ]
+
+
+def test_the_processor_keeps_a_score_that_a_linked_span_carries(tmp_path):
+    processor = otel_runtree.RunTreeSpanProcessor(tmp_path)
+    tracer = agents.tracer_with(processor)
+    with agents.agent(tracer) as root:
+        agents.start_tool(tracer, "search").end()
+    rating = {"gen_ai.evaluation.name": "thumbs", "gen_ai.evaluation.score.value": True}
+    tracer.start_span("rate", links=[trace.Link(root.get_span_context())], attributes=rating).end()
+    processor.shutdown()
+    assert [item.scores for item in otel_runtree.load(tmp_path)] == [
+        [otel_runtree.Score(name="thumbs", value=1, run_id="run-planner")]
+    ]
+
+
+ACME = Dialect(
+    "acme",
+    fields={"kind": "acme.step", "messages": "acme.asked", "reply": ["acme.said"], "input_tokens": "acme.tokens"},
+    parse={"acme.step": {"think": "llm"}.get, "acme.tokens": lambda text: 100 // int(text)},
+)
+
+
+def acme_span(tokens="1"):
+    return span(
+        "x", None, 0, 9, {"acme.step": "think", "acme.asked": "Hi", "acme.said": "Hello", "acme.tokens": tokens}
+    )
+
+
+def test_a_dialect_holds_only_where_it_is_given():
+    item = build(acme_span(), dialects=[ACME])
+    assert (turns(item), item.usage.input_tokens) == ([("user", "Hi"), ("answer", "Hello")], 100)
+    assert build(acme_span()) == "no_agent_work"
+
+
+def test_a_dialects_failing_function_costs_only_its_field():
+    item = build(acme_span("0"), dialects=[ACME])
+    assert (len(item.conversation), codes(item)) == (2, {"unreadable_attribute"})
+
+
+def test_an_installed_package_adds_a_dialect_and_a_broken_one_is_named(tmp_path, monkeypatch, caplog):
+    (tmp_path / "acme-1.dist-info").mkdir()
+    (tmp_path / "acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
+    points = "[otel_runtree.dialects]\nacme = tests.test_python_api:ACME\nbroken = acme_gone:X\n"
+    (tmp_path / "acme-1.dist-info/entry_points.txt").write_text(points)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(custom, "_installed", custom._installed.__wrapped__)
+    assert len(build(acme_span()).conversation) == 2
+    assert "dialect broken" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"fields": {"inptu": "a"}}, {"fields": {"input": [1]}}, {"fields": {}, "parse": {"a": str}}]
+)
+def test_a_mistaken_dialect_is_refused_at_once(wrong):
+    with pytest.raises(ValueError, match="dialect acme"):
+        Dialect("acme", **wrong)
