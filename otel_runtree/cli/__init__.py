@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.cli.closed_streams import replace_closed_streams
 from otel_runtree.settings import SettingError
 
 _COMMANDS = (
@@ -33,6 +34,10 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def main(self, *arguments: Any, **named: Any) -> Any:
+        replace_closed_streams()
+        return super().main(*arguments, **named)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -19,6 +19,8 @@ from otel_runtree.span import Attributes, LogRecord, Span
 
 # A shorter text is shared if it repeats. A longer one is compressed.
 _LONG_TEXT = 32 << 10
+# A span that comes straight from the SDK may hold half of a surrogate pair.
+_SURROGATES = "surrogatepass"
 
 
 class _PackedText(Struct, frozen=True, gc=False):
@@ -28,7 +30,7 @@ class _PackedText(Struct, frozen=True, gc=False):
 class _PackedAttributes(UserDict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         value = self.data[key]
-        return zstandard.decompress(value.packed).decode() if type(value) is _PackedText else value
+        return zstandard.decompress(value.packed).decode(errors=_SURROGATES) if type(value) is _PackedText else value
 
 
 class Compactor:
@@ -51,10 +53,12 @@ class Compactor:
         if not long:
             return cast("Attributes", self._shared(attributes))
         values = {
-            key: _PackedText(bytes(memoryview(self._compress(value.encode())))) if key in long else self._shared(value)
-            for key, value in attributes.items()
+            key: self._packed_text(value) if key in long else self._shared(value) for key, value in attributes.items()
         }
         return cast("Attributes", _PackedAttributes(values))
+
+    def _packed_text(self, text: str) -> _PackedText:
+        return _PackedText(bytes(memoryview(self._compress(text.encode(errors=_SURROGATES)))))
 
     def _shared(self, value: Any) -> Any:
         if type(value) is str:

@@ -8,7 +8,7 @@ whichever attribute, event or log record holds it.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -34,13 +34,15 @@ class _Group(NamedTuple):
 class PackedList(Generic[T]):
     """Values are pickled, since that gives each back exactly. The bytes never leave this object."""
 
-    __slots__ = ("_dictionary", "_groups", "_largest", "_loose", "_loose_memory", "_packed_memory")
+    __slots__ = ("_dictionary", "_groups", "_largest", "_loose", "_loose_memory", "_packed_memory", "unpacked_memory")
 
     def __init__(self) -> None:
         self._groups: list[_Group] = []
         self._dictionary = b""
         self._loose: list[T] = []
         self._loose_memory = self._packed_memory = self._largest = 0
+        self.unpacked_memory = 0
+        """What the compressed values took before."""
 
     @property
     def memory(self) -> int:
@@ -58,14 +60,13 @@ class PackedList(Generic[T]):
         if self._loose_memory >= _SMALLEST_GROUP:
             self._pack()
 
-    def to_list(self) -> list[T]:
-        values: list[T] = []
+    def __iter__(self) -> Iterator[T]:
         dictionary = b""
         for frame, next_dictionary_size in self._groups:
             pickled = _decompress(frame, dictionary)
-            values += pickle.loads(pickled)
+            yield from pickle.loads(pickled)
             dictionary = _next_dictionary(dictionary, pickled, next_dictionary_size)
-        return values + self._loose
+        yield from self._loose
 
     def _pack(self) -> None:
         pickled = pickle.dumps(self._loose, pickle.HIGHEST_PROTOCOL)
@@ -74,6 +75,7 @@ class PackedList(Generic[T]):
         size = min(max(_SMALLEST_GROUP, largest * _DICTIONARY_PER_LARGEST_VALUE), _LARGEST_GROUP)
         group = _Group(_compress(pickled, self._dictionary), size)
         self._groups.append(group)
+        self.unpacked_memory += self._loose_memory
         self._packed_memory += len(group.frame)
         self._dictionary = _next_dictionary(self._dictionary, pickled, size)
         self._loose, self._loose_memory = [], 0

@@ -104,6 +104,8 @@ class SpanStore(Protocol):
 _MAX_FORGOTTEN_IDS = 50_000
 # Python spends roughly this many bytes on a record, apart from its values.
 _RECORD_OVERHEAD = 800
+# A trace that would take more memory than this is converted in a compact form, which costs more CPU.
+_MAX_UNPACKED_MEMORY = 64 << 20
 
 
 class _HeldTrace(Struct):
@@ -135,7 +137,12 @@ class MemoryStore:
 
     def load(self, trace_id: str) -> StoredTrace:
         trace = self._open(trace_id)
-        return StoredTrace(trace.entries.to_list(), trace.written, trace.is_remainder)
+        entries = iter(trace.entries)
+        if trace.entries.unpacked_memory > _MAX_UNPACKED_MEMORY:
+            from otel_runtree.live.compact import Compactor
+
+            entries = map(Compactor().compact, entries)
+        return StoredTrace(list(entries), trace.written, trace.is_remainder)
 
     def holds(self, trace_id: str) -> bool:
         return trace_id in self._traces

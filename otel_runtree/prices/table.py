@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
-from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices import Usage, calc_price
+from genai_prices.data import providers
 from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
 from otel_runtree.prices.rates import DAY_NS, Rates, Schedule
@@ -39,18 +41,19 @@ _ANOTHER_MODEL = re.compile(
 
 
 def look_up(model: str, provider: str, speed: str) -> Schedule | None:
-    providers = get_snapshot().providers
-    for host, name in _candidates(model, provider, providers):
-        if info := host.find_model(name, all_providers=providers):
+    for host, name in _candidates(model, provider):
+        with suppress(LookupError):
+            # This call honours a newer table that the application has fetched with `UpdatePrices`.
+            info = calc_price(Usage(), name, provider_id=host.id).model
             return None if _is_other_model(name, info) else _schedule(info, speed)
     return None
 
 
-def _candidates(name: str, provider: str, providers: list[Provider]) -> Iterator[tuple[Provider, str]]:
+def _candidates(name: str, provider: str) -> Iterator[tuple[Provider, str]]:
     """Each provider that may have served the model, with its name there: the stated one, each prefix, the maker."""
     host = None
     while not _SELF_HOSTED.search(provider):
-        host = _provider("aws" if _BEDROCK_ID.match(name) else provider, providers) or host
+        host = _provider("aws" if _BEDROCK_ID.match(name) else provider) or host
         if host:
             yield host, name
         prefix = _PREFIX.match(name)
@@ -63,9 +66,13 @@ def _candidates(name: str, provider: str, providers: list[Provider]) -> Iterator
         provider, name = prefix[1] or prefix[2] or "", name[prefix.end() :]
 
 
-def _provider(name: str, providers: list[Provider]) -> Provider | None:
-    spellings = (name.split(".")[0], name.replace("_", "-"), name)
-    return next(filter(None, (find_provider_by_id(providers, spelling) for spelling in spellings)), None)
+def _provider(name: str) -> Provider | None:
+    name = name.lower().strip()
+    for spelling in (name.split(".")[0], name.replace("_", "-"), name):
+        by_id = [one for one in providers if one.id == spelling]
+        if found := by_id or [one for one in providers if one.provider_match and one.provider_match.is_match(spelling)]:
+            return found[0]
+    return None
 
 
 def _is_other_model(name: str, info: ModelInfo) -> bool:

@@ -210,7 +210,7 @@ def _is_credential(meaning: _Name, pair: _Assignment) -> bool:
         return has_digit or not _is_words(value)
     return (
         len(value) >= _SHORTEST_RANDOM
-        and has_digit
+        and (has_digit or value not in (value.lower(), value.upper()))
         and bool(_TOKEN_CHARACTERS.fullmatch(value))
         and not _is_words(value)
     )
@@ -250,7 +250,8 @@ def _is_setting(pair: _Assignment) -> bool:
     if pair.name.startswith("--"):
         # A short word after a flag is more likely prose, as in "use --password to give it".
         return pair.separator == "=" or not pair.value.isalpha() or len(pair.value) >= _SHORTEST_KEY
-    is_environment = pair.name.isupper() and pair.separator in ("=", ": ") and not pair.after.startswith((",", ")"))
+    has_sign = pair.separator == "=" or pair.separator.endswith(": ")
+    is_environment = pair.name.isupper() and has_sign and not pair.after.startswith((",", ")"))
     return is_environment or pair.before.endswith(("?", "&", ";")) or pair.separator == ">"
 
 

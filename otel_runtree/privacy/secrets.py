@@ -75,9 +75,10 @@ _BY_CONTEXT = [
     )
 ]
 
-# People leave `@`, `$`, `/` and `#` unescaped. A `$` at the start is a shell's variable, not the password.
+# People leave `@`, `$`, `/` and `#` unescaped. A shell's variable, a format's field and a port are no password.
 _URL_WITH_PASSWORD = re.compile(
-    rb"""://(?P<user>[\w.%+~-]{0,100}+):(?![$@]|%[s(]|\*+@|\d{1,5}[/?#,])(?P<password>[^\s"'\\<>\[\]{}\x00]{1,200})@"""
+    rb"://(?P<user>[\w.%+~-]{0,100}+):(?!@|\$[a-z_]+\d?@|\$\(|%[s(]|\*+@|\d{1,5}[/?#,])"
+    rb"""(?P<password>[^\s"'\\<>\[\]{}\x00]{1,200})@"""
 )
 _UP_TO_HOST = re.compile(rb"[^@]*(?:@[^@/?#]*(?=@))*")
 _IMAGE_DIGEST = re.compile(rb"@sha\d+:")

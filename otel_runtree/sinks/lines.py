@@ -21,6 +21,8 @@ class StdoutSink:
     name = "-"
 
     def write(self, trace: FinishedTrace) -> None:
+        if sys.stdout is None or sys.stdout.closed:
+            raise PipeClosed("the standard output is closed")
         try:
             sys.stdout.write(trace.item.to_json().decode() + "\n")
             sys.stdout.flush()

@@ -42,6 +42,17 @@ def test_two_long_runs_at_once_are_two_whole_items(watch, kept):
     assert sorted(found) == [(name, True, 1, 401) for name in sorted(names)]
 
 
+def test_a_trace_that_is_converted_in_compact_form_gives_the_same_item(watch, kept, monkeypatch):
+    kept.needs_spans = True
+    processor, tracer = watch(kept)
+    for limit in (1 << 40, 0):
+        monkeypatch.setattr("otel_runtree.live.store._MAX_UNPACKED_MEMORY", limit)
+        replaying_run(tracer, 20, lambda call: f"😀 \ud83d line {call}" * 300)
+        assert processor.force_flush()
+    plain, compact = ([turn["text"] for turn in item["conversation"]] for item in kept.items)
+    assert (compact, len(compact)) == (plain, 41)
+
+
 def test_a_run_in_the_journal_is_not_cut_for_memory_that_it_does_not_take(watch, kept, tmp_path):
     processor, tracer = watch(kept, state=tmp_path, max_open_mb=1)
     name = replaying_run(tracer, 40, pause=0.003)
@@ -57,7 +68,7 @@ def test_replayed_history_is_kept_once_and_comes_back_exactly(odd):
         inputs.append(history)
         packed.extend([history], [history.__sizeof__()])
     assert packed.memory < 5 * len(history) < sum(map(len, inputs)) / 10
-    assert packed.to_list() == inputs
+    assert list(packed) == inputs
 
 
 def test_a_root_whose_last_children_are_still_queued_is_not_complete(watch, kept):

@@ -1,7 +1,10 @@
+import ast
 import json
 import subprocess
 import sys
 from datetime import UTC, datetime
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import genai_prices
@@ -215,3 +218,9 @@ def test_the_table_is_not_imported_until_a_call_needs_it():
 def test_a_recorded_run_is_priced_call_by_call():
     (item,) = otel_runtree.convert(Path(__file__).parents[1] / "corpus/captures/pydantic-ai/traces.jsonl")
     assert item.usage.cost_usd == 0.0019208
+
+
+def test_only_names_that_genai_prices_exports_are_imported():
+    for node in ast.walk(ast.parse(Path(find_spec("otel_runtree.prices.table").origin).read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("genai_prices"):
+            assert {name.name for name in node.names} <= set(import_module(node.module).__all__)
