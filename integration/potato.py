@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from integration.environments import environment, free_port, wait_for
 
 RUNTREE = [sys.executable, "-m", "otel_runtree"]
+REQUIREMENT = "potato-annotation[auth]==2.12.1"
 API_KEY = "key-for-the-tests"
 
 
 def variables(folder, **more):
     """The environment of a user who has Potato on the PATH, with a state folder of the test's own."""
-    potato = environment("potato", "potato-annotation==2.12.1")
+    potato = environment("potato", REQUIREMENT)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     own = {"PATH": f"{potato}{os.pathsep}{os.environ['PATH']}", "XDG_STATE_HOME": str(folder.parent / "state")}
     return inherited | own | {"OTEL_RUNTREE_POTATO_API_KEY": API_KEY} | more
@@ -57,10 +58,13 @@ def annotating(folder, *flags):
 
 class Annotator:
     def __init__(self, browser, url, name):
-        self.url = url
+        self.url, self.has_seen_item = url, False
         self.page = browser.new_context(viewport={"width": 1440, "height": 1000}).new_page()
-        self.page.set_default_timeout(90_000)
+        self.page.set_default_timeout(int(os.environ.get("LT", 90_000)))
         self.page.goto(url)
+        self.sign_in(name)
+
+    def sign_in(self, name):
         self.page.fill("#login-email", name)
         with self.page.expect_navigation():
             self.page.press("#login-email", "Enter")
@@ -71,15 +75,28 @@ class Annotator:
         field = self.page.locator("#instance_id")
         return field.input_value() if field.count() else None
 
-    def wait_for_item(self):
-        wait_for(lambda: self.item_id or (self.page.goto(self.url) and None), "an item")
+    def wait_until_caught_up(self):
+        self.page.get_by_text("You have labelled every run").wait_for()
+
+    def wait_for_item(self, item_id=""):
+        """Potato's own page for an empty project does not look for new items, so that one is loaded again."""
+        if not self.has_seen_item:
+            wait_for(lambda: self.item_id or (self.page.goto(self.url) and None), "an item")
+        self.has_seen_item = True
+        self.page.wait_for_selector(
+            f"#instance_id[value$='{item_id}']" if item_id else "#instance_id", state="attached"
+        )
+        self.page.wait_for_selector(".agent-trace-step")
+
+    def previous(self):
+        with self.page.expect_navigation():
+            self.page.click("#prev-btn")
         self.page.wait_for_selector(".agent-trace-step")
 
     def next(self):
         with self.page.expect_navigation():
             self.page.click("#next-btn")
-        if self.item_id:
-            self.page.wait_for_selector(".agent-trace-step")
+        self.page.wait_for_selector(".agent-trace-step")
 
     def give_verdict(self, verdict):
         self.page.locator(f"input[schema=verdict][value={verdict}]").check(force=True)

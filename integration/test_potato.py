@@ -52,6 +52,10 @@ def convert(folder, *arguments):
     assert done.returncode == 0, done.stderr
 
 
+def turn_labels(folder):
+    return [label for label in labels(folder) if label["level"] == "turn"]
+
+
 def each_item(annotator, count):
     annotator.wait_for_item()
     for _ in range(count):
@@ -112,7 +116,7 @@ def test_a_bound_scheme_appears_on_just_the_sub_agents_turns(browser, folder, de
     assert (folder / ".potato/config.yaml").read_text() == config
 
 
-def test_labels_survive_a_revision_a_restart_and_a_reopening(browser, folder):
+def test_labels_survive_a_revision_and_a_restart(browser, folder):
     with annotating(folder, "--annotators-per-item", "1") as url, agent(folder, folder) as tell:
         annotator = Annotator(browser, url, "ann")
         annotator.wait_for_item()
@@ -121,18 +125,20 @@ def test_labels_survive_a_revision_a_restart_and_a_reopening(browser, folder):
         stored(folder, "bad_arguments")
         tell("late")
         wait_for(lambda: any("send_confirmation" in p.read_text() for p in folder.glob(".potato/inbox/[!.]*")), "it")
+        annotator.give_verdict("partial")
         annotator.next()
-        assert annotator.item_id is None
+        annotator.wait_until_caught_up()
+        annotator.page.close()
         tell("")
         wait_for(lambda: len(items_in(folder)) == 2, "the second run")
 
     item = items_in(folder)[first]
     [weather] = [run for run in item["run_tree"] if run["name"] == "get_weather"]
-    [label] = labels(folder)
+    [label] = turn_labels(folder)
     assert item["revision"] == 2
     assert (label["trace_id"], label["span_id"], label["agent"]) == (first, weather["span_id"], "researcher")
 
-    with annotating(folder, "--annotators-per-item", "1", "--reopen") as url:
+    with annotating(folder, "--annotators-per-item", "1") as url:
         annotator = Annotator(browser, url, "ann")
         annotator.wait_for_item()
         assert annotator.item_id == first
@@ -144,7 +150,7 @@ def test_labels_survive_a_revision_a_restart_and_a_reopening(browser, folder):
         annotator.label("Two nights are booked", "4")
         stored(folder, "booker")
         assert Annotator(browser, url, "bo").item_id is None, "a labelled item was handed out again"
-    earlier, later = labels(folder)
+    earlier, later = turn_labels(folder)
     assert earlier == label
     assert (later["trace_id"], later["scheme"], later["value"], later["agent"]) == (second, "delegation", 4, "booker")
 
@@ -175,7 +181,8 @@ def test_corpus_items_render_and_so_does_an_odd_one(browser, folder, tmp_path, r
         annotator = Annotator(browser, url, "ann")
         for item_id in each_item(annotator, len(by_id)):
             item = by_id.pop("by/hand" if "hand" in item_id else item_id.removeprefix("webhook_"))
-            shown, nodes = annotator.turns(), annotator.page.locator(".rt-node").count()
+            shown = [text.replace("<\u2060", "<") for text in annotator.turns()]
+            nodes = annotator.page.locator(".rt-node").count()
             assert annotator.page.title() != "ran"
             if route == "otlp":
                 for turn in item.conversation:
@@ -184,7 +191,7 @@ def test_corpus_items_render_and_so_does_an_odd_one(browser, folder, tmp_path, r
             else:
                 assert shown == [turn.text for turn in item.conversation]
                 assert nodes == len(item.run_tree)
-        assert annotator.item_id is None
+        annotator.wait_until_caught_up()
 
 
 def test_a_failed_run_comes_first(browser, folder):

@@ -5,6 +5,35 @@ from otel_runtree.item import Item, RunNode, Turn, Usage
 TRACE_ID = "7" * 31 + "a"
 ROOT, PLAN, SCOUT, ASK, TOOL, REPORT, CLOSE = (letter * 16 for letter in "abcdef1")
 
+MARKUP = (
+    '</script><script>document.title="ran"</script><!--<script></div></div><style>body{display:none}</style>'
+    '<img src="/asked-for" onerror="document.title=`ran`"> <\u2060b> 1 < 2'
+)
+OWN_QUESTIONS = """
+[[question]]
+name = "tone"
+type = "choice"
+prompt = 'Was it "kind": <b>yes</b> or no? 🕵'
+options = ["yes", "no"]
+required = true
+
+[[question]]
+name = "faults"
+type = "multiple"
+options = ["slow", "rude"]
+turns = { tools = ["forecast"] }
+
+[[question]]
+name = "stars"
+type = "scale"
+size = 3
+
+[[question]]
+name = "note"
+type = "text"
+turns = { step_types = ["answer"], sub_agents = true }
+"""
+
 
 def _run(run_id, parent, name, run_type, span_id, first, last):
     fields = {"run_type": run_type, "status": "success", "turn_range": (first, last), "span_id": span_id}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,26 @@ from typing import Annotated, Any
 import click
 from msgspec import Meta
 
-from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.flags import flags_for, questions_option
 from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.labels.potato_store import potato_viewings
 from otel_runtree.offline.building import By
 from otel_runtree.potato import project as projects
-from otel_runtree.potato.annotators import read_annotators
-from otel_runtree.potato.items import ItemFolder, WatchedFolder, ingested_items, sub_agents
+from otel_runtree.potato.annotators import prepare_annotators
+from otel_runtree.potato.config import (
+    SUB_AGENTS_ONLY,
+    Config,
+    agents_rated_by_name,
+    binding_warnings,
+    has_own_phases,
+    read_config,
+    schemes_yaml,
+    write_served_config,
+)
+from otel_runtree.potato.items import ItemFolder, WatchedFolder, ingested_items
 from otel_runtree.potato.project import API_KEY, CONFIG, LOG, ProjectError
 from otel_runtree.potato.server import Endpoint, PotatoServer, lock_project
+from otel_runtree.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 
@@ -45,8 +57,9 @@ class AnnotateSettings:
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @flags_for(AnnotateSettings)
 @click.option("--potato-api-key", metavar="VALUE", help="The key for Potato's ingest routes.  [default: a random one]")
-@click.option("--reopen", is_flag=True, help="First let back in the annotators who emptied the queue.")
-def annotate(folder: Path, reopen: bool, **given: Any) -> None:
+@questions_option
+@click.option("--reopen", is_flag=True, help="With `phases` in your config: let those who ended the study back in.")
+def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: Any) -> None:
     """Start Potato on the items in DIR, and on those that arrive later.
 
     The Potato project, with its config and the labels, is kept in DIR/.potato. Ctrl-C stops it.
@@ -54,47 +67,71 @@ def annotate(folder: Path, reopen: bool, **given: Any) -> None:
     settings, key = resolve(AnnotateSettings, given), resolve(SinkSettings, given).potato_api_key
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        questions = load_questions(folder, questions_file)
         project = projects.create(folder)
         with suppress(KeyboardInterrupt), lock_project(project):
             address = Endpoint(settings.host, settings.port)
-            watched = _fill_watched_folder(folder, project, reopen, settings.by)
-            _configure(project, watched, address, settings.annotators_per_item, key)
-            _serve(folder, project, watched, address)
-    except (ProjectError, OSError) as error:
+            config = _configure(project, questions, address, settings.annotators_per_item, key)
+            _prepare_annotators(project, reopen or not has_own_phases(config))
+            labelled = {viewing.item_id for viewing in potato_viewings(project, complain)}
+            watched = WatchedFolder(project, ItemFolder(folder, complain, settings.by), labelled)
+            for _, item in ingested_items(project, complain):
+                watched.note(item)
+            _serve(folder, project, watched, address, _Warnings(config, watched))
+    except (ProjectError, QuestionsError, OSError) as error:
         complain(error)
         raise SystemExit(1) from None
 
 
-def _fill_watched_folder(folder: Path, project: Path, reopen: bool, by: By) -> WatchedFolder:
-    annotators = read_annotators(project, complain)
-    locked_out = [annotator for annotator in annotators if annotator.locked_out]
-    names = _listed(annotator.name for annotator in locked_out)
-    if reopen:
-        for annotator in locked_out:
-            annotator.reopen()
-        click.echo(f"Reopened the queue for {names}." if locked_out else "Nobody was locked out.")
-    elif locked_out:
-        complain(f"Potato offers nothing more to {names}, who emptied the queue. Start with --reopen to change that.")
-    labelled = {item_id for annotator in annotators for item_id in annotator.answers}
-    return WatchedFolder(project, ItemFolder(folder, complain, by), labelled)
-
-
-def _configure(project: Path, watched: WatchedFolder, address: Endpoint, per_item: int | None, key: str | None) -> None:
-    for _, item in ingested_items(project, complain):
-        watched.sub_agents |= sub_agents(item)
+def _configure(
+    project: Path, questions: Sequence[Question], address: Endpoint, per_item: int | None, key: str | None
+) -> Config:
     if projects.is_edited(project / CONFIG):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
         if per_item or (key and key.encode() not in (project / CONFIG).read_bytes()):
             complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
+        if questions != DEFAULT_QUESTIONS:
+            complain("a questions file does not change an edited config; its annotation_schemes are asked")
     else:
         access = {"api_key": projects.api_key(project, key), "require_password": not address.is_loopback}
-        projects.write_config(project, annotators_per_item=per_item, sub_agents=sorted(watched.sub_agents), **access)
+        projects.write_config(project, annotators_per_item=per_item, schemes=schemes_yaml(questions), **access)
     projects.write_style(project)
     if not address.is_loopback:
         projects.require_passwords(project)
+    write_served_config(project, config := read_config(project))
+    return config
 
 
-def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint) -> None:
+def _prepare_annotators(project: Path, reopen: bool) -> None:
+    if not (names := _listed(prepare_annotators(project, reopen))):
+        return
+    if reopen:
+        click.echo(f"Reopened the queue for {names}.")
+    else:
+        complain(f"Potato offers nothing more to {names}, who ended the study. Start with --reopen to change that.")
+
+
+class _Warnings:
+    """Says, once each, where the config's bindings do not fit the items."""
+
+    def __init__(self, config: Config, watched: WatchedFolder) -> None:
+        self._config, self._watched = config, watched
+        self._said: set[str] = set()
+
+    def say_new(self) -> None:
+        warnings = list(binding_warnings(self._config, self._watched.names))
+        if (rated := agents_rated_by_name(self._config)) is not None:
+            advice = f"to ask it of every sub-agent, replace its `agents` with `{SUB_AGENTS_ONLY}: true` in the scheme"
+            unrated = sorted(name for name in self._watched.sub_agents if name not in rated)
+            warnings += [f"the config does not ask `delegation` of {name}; {advice}" for name in unrated]
+        for warning in warnings:
+            if warning not in self._said:
+                self._said.add(warning)
+                complain(one_line(warning))
+
+
+def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint, warnings: _Warnings) -> None:
+    warnings.say_new()
     with closing(PotatoServer(project, address)) as server:
         click.echo(f"Starting Potato on {len(watched)} item(s). Its log is {project / LOG}")
         server.wait_until_ready()
@@ -102,12 +139,11 @@ def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoin
         if not projects.is_edited(project / CONFIG):
             click.echo("  Sign in with any name." if address.is_loopback else "  Register with a name and a password.")
             click.echo(f"  The key for potato+http targets is in {project / API_KEY}")
-        click.echo("  Whoever empties the queue is locked out until you start again with --reopen.")
         click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels.")
         while True:
             server.sleep_and_check(_POLL_SECONDS)
-            if (new := watched.update()) and not projects.is_edited(project / CONFIG):
-                click.echo(f"New sub-agents: {_listed(new)}. The next start binds the delegation rating to them.")
+            watched.update()
+            warnings.say_new()
 
 
 def _listed(names: Iterable[str]) -> str:

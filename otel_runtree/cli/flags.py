@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+questions_option = click.option(
+    "--questions",
+    "questions_file",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The questions that annotators are asked.  [default: questions.toml beside the items, else three of ours]",
+)
 
 
 def flags_for(*groups: Any) -> Callable[[Command], Command]:

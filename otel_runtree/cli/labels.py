@@ -4,24 +4,45 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec import Struct
+from msgspec.structs import replace
 
+from otel_runtree.cli.agreement_report import report_agreement
+from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.terminal import complain, one_line, plain, write_file
+from otel_runtree.labels.agreement import AgreementRow, agreement
+from otel_runtree.labels.items import folder_items
+from otel_runtree.labels.judge_import import judge_saves, read_records
+from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.output import to_csv, to_json_lines
-from otel_runtree.labels.rows import Label, LabelCount, summarise
+from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_viewings, state_files
+from otel_runtree.labels.rows import Label, LabelCount, Viewing, join_to_items, summarise
+from otel_runtree.labels.store import LabelStore
+from otel_runtree.labels.targets.evaluations import evaluations
+from otel_runtree.labels.targets.sending import Outcome, open_backend, send
 from otel_runtree.offline.inputs import SUFFIXES
-from otel_runtree.potato.annotators import read_annotators, state_files
-from otel_runtree.potato.answers import read_labels
-from otel_runtree.potato.project import PROJECT_FOLDER
+from otel_runtree.potato.config import config_questions, read_config
+from otel_runtree.potato.items import copied_items
+from otel_runtree.potato.labelled import labelled_items
+from otel_runtree.potato.project import CONFIG, ProjectError, is_edited
+from otel_runtree.questions import Question, QuestionsError, load_questions
+from otel_runtree.settings import resolve
+from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.settings import SinkSettings
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 # A free-text scheme has many long values, and the summary gives each scheme only one line.
 _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
+# A file of the wrong kind has a problem on every line.
+_PROBLEMS_SHOWN = 20
 
 
 @click.command()
@@ -29,45 +50,179 @@ _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: csv for --out *.csv, else jsonl]"
 )
-@click.option("--out", type=_FILE, default="-", help="Write to this file, not to stdout.")
+@click.option("--out", type=_FILE, help="Write to this file, not to stdout.")
 @click.option("--summary", is_flag=True, help="Write the counts per agent and tool, not the labels.")
+@click.option("--agreement", "compare", is_flag=True, help="Write how far the annotators agree, not the labels.")
+@click.option(
+    "--import",
+    "sources",
+    metavar="FILE",
+    multiple=True,
+    help="First take in a judge's JSON Lines, an export of Label Studio, or label-studio+http://HOST:PORT.",
+)
+@click.option(
+    "--to",
+    "targets",
+    metavar="TARGET",
+    multiple=True,
+    help="Put the labels on their spans: phoenix+http://..., langfuse+https://..., otlp+http://... or otlp+grpc://...",
+)
+@questions_option
 @click.option("--project", type=_FOLDER, help="The folder of a Potato project of your own.  [default: in DIR]")
-def labels(folder: Path, form: str | None, out: Path, summary: bool, project: Path | None) -> None:
+def labels(
+    folder: Path,
+    form: str | None,
+    out: Path | None,
+    summary: bool,
+    compare: bool,
+    sources: tuple[str, ...],
+    targets: tuple[str, ...],
+    questions_file: Path | None,
+    project: Path | None,
+) -> None:
     """Write one row per label on the items in DIR, joined to its trace, span, run, agent, tool and turn.
 
-    A summary per agent and tool goes to stderr.
+    The labels are those of the viewer and of Potato, and those imported. A summary goes to stderr.
     """
-    if out.suffix.lower() in SUFFIXES and out.resolve().is_relative_to(folder.resolve()):
+    if out and out.suffix.lower() in SUFFIXES and out.resolve().is_relative_to(folder.resolve()):
         raise click.BadParameter(f"in {folder} it would be read as a trace; write it elsewhere", param_hint="--out")
-    project = project or _project_in(folder)
+    if summary and compare:
+        raise click.UsageError("choose one of --summary and --agreement")
+    settings = resolve(SinkSettings, {})
+    backends = [open_backend(target, settings) for target in targets]
+    origin, project = str(project.resolve() if project else ""), project or _project_in(folder)
+    if not (project or sources or LabelStore(folder).path.exists()):
+        raise click.ClickException(
+            f"there are no labels and no Potato project in {folder}; label with `otel-runtree view --annotator NAME` "
+            "or `otel-runtree annotate`, or name your own project with --project"
+        )
     problems: list[object] = []
-    found = read_labels(folder, project, read_annotators(project, problems.append), problems.append)
-    totals = summarise(found)
+    try:
+        questions = _questions(folder, questions_file, project)
+        for source in sources:
+            _import(folder, source, questions, settings, problems.append)
+        unread: list[object] = []
+        viewings = _read(folder, project, questions, unread.append)
+        problems += unread
+        if summary or compare or out or form or not targets:
+            _write(viewings, questions, summary, compare, form, out or Path("-"))
+        for backend in backends:
+            with closing(backend):
+                outcome = send(folder, origin, backend, evaluations(viewings, questions), is_whole=not unread)
+            _report_sending(outcome, problems.append)
+    except (QuestionsError, OSError) as error:
+        problems.append(error)
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        complain(problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        complain(f"and {len(problems) - _PROBLEMS_SHOWN} more problems")
+    if problems:
+        raise SystemExit(1)
+
+
+def _project_in(folder: Path) -> Path | None:
+    """The project that `annotate` made, or else the folder itself if Potato has saved annotators in it."""
+    if (folder / PROJECT_FOLDER).is_dir():
+        return folder / PROJECT_FOLDER
+    return folder if state_files(folder) else None
+
+
+def _questions(folder: Path, path: Path | None, project: Path | None) -> list[Question]:
+    """Our questions, and those that Potato asks. A config that the user has edited says best what was asked there."""
+    questions = {question.name: question for question in load_questions(folder, path)}
+    if project:
+        with suppress(ProjectError, OSError):
+            asked = {question.name: question for question in config_questions(read_config(project))}
+            if not LabelStore(folder).path.exists() and path is None:
+                return list(asked.values()) or list(questions.values())
+            questions = questions | asked if is_edited(project / CONFIG) and path is None else asked | questions
+    return list(questions.values())
+
+
+def _import(
+    folder: Path, source: str, questions: Sequence[Question], settings: SinkSettings, on_error: Callable[[object], None]
+) -> None:
+    try:
+        if source.startswith(("label-studio+http://", "label-studio+https://")):
+            saves = label_studio_saves(folder, *fetch_tasks(source, settings), questions, on_error)
+        elif is_export(records := read_records(Path(source), on_error)):
+            saves = label_studio_saves(folder, records, {}, questions, on_error)
+        else:
+            saves = judge_saves(folder, records, Path(source).stem, questions, on_error)
+    except (Refused, Unavailable) as error:
+        on_error(error)
+    except (OSError, UnicodeError) as error:
+        on_error(f"cannot read {source}: {error.strerror if isinstance(error, OSError) else 'it is not JSON text'}")
+    else:
+        LabelStore(folder).append_changed(saves)
+        names = one_line(", ".join(sorted({save.annotator for save in saves if save.finished})) or "nobody")
+        click.echo(
+            f"Imported labels on {len({save.item_id for save in saves if save.finished})} item(s) by {names}", err=True
+        )
+
+
+def _read(
+    folder: Path, project: Path | None, questions: Sequence[Question], on_error: Callable[[object], None]
+) -> list[Viewing]:
+    """Every store's labels, joined to their items."""
+    viewings = []
+    if project:
+        stored = list(potato_viewings(project, on_error))
+        wanted = {viewing.item_id for viewing in stored}
+        items = labelled_items(folder, project, wanted, on_error)
+        removed = copied_items(project, wanted - items.keys())
+        scales = {question.name for question in questions if question.type == "scale"}
+        for viewing in stored:
+            item = items.get(viewing.item_id) or removed.get(viewing.item_id)
+            rows = join_to_items(viewing.labels, {viewing.item_id: item} if item else {})
+            rows = [replace(row, missing="item") if viewing.item_id in removed else row for row in rows]
+            # Potato stores a point of a scale as text when it is on the whole run, and as a number on a turn.
+            rows = [_with_number(row) if row.scheme in scales else row for row in rows]
+            viewings.append(viewing._replace(labels=rows, item=item))
+    stored = LabelStore(folder, on_error).viewings()
+    items = folder_items(folder, {viewing.item_id for viewing in stored}, on_error)
+    for viewing in stored:
+        item = items.get(viewing.item_id)
+        rows = join_to_items(viewing.labels, {viewing.item_id: item} if item else {})
+        viewings.append(viewing._replace(labels=rows, item=item))
+    return viewings
+
+
+def _with_number(row: Label) -> Label:
+    return replace(row, value=int(row.value)) if isinstance(row.value, str) and row.value.isdecimal() else row
+
+
+def _write(
+    viewings: Sequence[Viewing],
+    questions: Sequence[Question],
+    summary: bool,
+    compare: bool,
+    form: str | None,
+    out: Path,
+) -> None:
+    found = [label for viewing in viewings for label in viewing.labels]
+    totals, compared = summarise(found), agreement(viewings, questions) if compare else []
+    kind: type[Struct] = AgreementRow if compare else LabelCount if summary else Label
+    rows: Sequence[Any] = compared if compare else totals if summary else found
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
-    rows = totals if summary else found
-    text = to_csv(LabelCount if summary else Label, rows) if as_csv else to_json_lines(rows)
+    text = to_csv(kind, rows) if as_csv else to_json_lines(rows)
     if out == Path("-"):
         click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
     else:
         # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
         write_file(out, text.encode("utf-8-sig" if as_csv else "utf-8"))
-    _report(found, totals)
-    for problem in problems:
-        complain(problem)
-    if problems:
-        raise SystemExit(1)
+    _report(found, [] if compare else totals)
+    if compare:
+        report_agreement(compared)
 
 
-def _project_in(folder: Path) -> Path:
-    """The project that `annotate` made, or else the folder itself if Potato has saved annotators in it."""
-    if (folder / PROJECT_FOLDER).is_dir():
-        return folder / PROJECT_FOLDER
-    if state_files(folder):
-        return folder
-    raise click.ClickException(
-        f"there is no Potato project in {folder}; start one with `otel-runtree annotate`, "
-        "or name your own with --project"
-    )
+def _report_sending(outcome: Outcome, on_error: Callable[[object], None]) -> None:
+    deleted = f", and deleted {outcome.withdrawn} that had been taken back" if outcome.withdrawn else ""
+    click.echo(f"Sent {outcome.sent} answer(s) to {outcome.name}{deleted}", err=True)
+    for cause, count in outcome.not_sent.items():
+        on_error(f"{count} answer(s) did not go to {outcome.name}: {cause}")
+    if outcome.failure:
+        on_error(outcome.failure)
 
 
 def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:

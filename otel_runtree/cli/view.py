@@ -18,9 +18,9 @@ from otel_runtree.build import ItemSettings
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.labels.questions import QuestionsError, load_questions
 from otel_runtree.labels.store import store_folder
 from otel_runtree.offline.building import ConvertSettings
+from otel_runtree.questions import QuestionsError, load_questions
 from otel_runtree.settings import resolve
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower

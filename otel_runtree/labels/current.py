@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_viewings, state_files
-from otel_runtree.labels.rows import Label
+from otel_runtree.labels.rows import Label, Viewing
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.span import Unreadable
+
+_POSITIONAL_TURN_ID = re.compile(r"t\d+")
+
+
+class Unit(NamedTuple):
+    """What one answer is about, in the same terms for every store."""
+
+    item_id: str
+    turn_id: str | None
+
+
+def unit_of(viewing: Viewing, turn_id: str | None) -> Unit:
+    # Potato's OTLP route numbers the turns of each revision anew, so such a number means nothing in another revision.
+    is_numbered_anew = not viewing.item_id.startswith("webhook_") and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
+    is_renamed = viewing.store == "potato" and not is_numbered_anew
+    return Unit(own_item_id(viewing.item_id) if is_renamed else viewing.item_id, turn_id)
 
 
 def current_labels(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> list[Label]:

@@ -14,14 +14,17 @@ from msgspec.structs import replace
 
 from otel_runtree.jsontext import loads
 from otel_runtree.labels.rows import Label, Viewing
+from otel_runtree.sinks.potato.copies import original
 from otel_runtree.span import Unreadable
 
 PROJECT_FOLDER = ".potato"
+# `potato/page.js` leaves this mark on a run that was removed from the folder. It is not a label.
+REMOVED_MARK = "removed_run"
 
 # Potato's names for the field of a turn-level scheme and that of a text box.
 _TURNS, _TEXT = "_data", "text_box"
 # These folders of a project hold a file for each item, and no annotator.
-_ITEM_FOLDERS = ("inbox", "ingested_traces")
+_ITEM_FOLDERS = ("inbox", "removed", "ingested_traces")
 # The webhook puts a prefix before an item's id, and we put a suffix after that of a revision which goes over HTTP.
 _POTATO_ID = re.compile(r"webhook_(.*?)(?:-r\d+)?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r\d+")
 
@@ -53,7 +56,8 @@ def project_files(project: Path, name: str) -> list[Path]:
     for parent, folders, names in os.walk(project):
         if parent == str(project):
             folders[:] = [folder for folder in folders if folder not in _ITEM_FOLDERS]
-        found += [Path(parent, name)] * (name in names)
+        if name in names:
+            found.append(Path(parent, name))
     return sorted(found)
 
 
@@ -74,9 +78,10 @@ def potato_viewings(project: Path, on_error: Callable[[Unreadable], object]) -> 
         except (OSError, ValueError) as error:
             on_error(Unreadable(str(path), f"not an annotator's state as Potato writes it: {error}"))
             continue
-        for item_id, answers in state.instance_id_to_label_to_value.items():
+        for potato_id, answers in state.instance_id_to_label_to_value.items():
+            item_id = original(potato_id)
             labels: list[Label] = []
-            for field, value in answers:
+            for field, value in (answer for answer in answers if answer[0].schema != REMOVED_MARK):
                 label = Label(annotator=state.user_id, scheme=field.schema, item_id=item_id, store="potato")
                 try:
                     labels += _labels_of_answer(label, field, value) if value not in (None, "") else ()
@@ -92,7 +97,7 @@ def _labels_of_answer(label: Label, field: _AnswerField, value: Any) -> Iterator
         yield replace(label, value=value, option=None if field.name in (_TURNS, _TEXT, value) else field.name)
         return
     for turn_id, answer in msgspec.convert(content, _TurnAnswers).turns.items():
-        on_turn = replace(label, level="turn", turn_id=turn_id, step_type=answer.step_type)
+        on_turn = replace(label, level="turn", turn_id=original(turn_id), step_type=answer.step_type)
         for choice in answer.values or [answer.value]:
             if choice not in (None, ""):
-                yield replace(on_turn, value=choice, agent=answer.agent_id or None)
+                yield replace(on_turn, value=choice, agent=original(answer.agent_id) or None)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from otel_runtree.item import Item, RunNode
-from otel_runtree.labels.questions import turn_key
+from otel_runtree.questions import turn_key
 
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
 # Potato's webhook puts a prefix before the id of an item.
@@ -46,6 +46,8 @@ class Label(Struct, kw_only=True):
     store: str | None = None
     comment: str | None = None
     time: str | None = None
+    replayed: bool = False
+    """True for a label on a turn that belongs to an earlier trace, which Potato once allowed."""
 
 
 class Subject(Struct, kw_only=True, omit_defaults=True):
@@ -61,6 +63,14 @@ class Subject(Struct, kw_only=True, omit_defaults=True):
     text: str | None = None
     task: str | None = None
     turn: int | None = None
+    replayed: bool = False
+
+
+class Finished(Struct):
+    """The questions that were asked, and the turns that an item had, when an annotator was done with it."""
+
+    questions: list[str]
+    turns: list[str]
 
 
 class Viewing(NamedTuple):
@@ -70,8 +80,10 @@ class Viewing(NamedTuple):
     annotator: str
     item_id: str
     labels: list[Label]
-    finished_turns: list[str] | None = None
-    """The item's turns when the annotator finished it, if the store records that."""
+    finished: Finished | None = None
+    """None if the annotator is not done with the item, or if the store does not record that."""
+    item: Item | None = None
+    """None until the labels are joined to their item, and if it is gone."""
 
 
 class LabelCount(Struct):
@@ -118,7 +130,7 @@ class Subjects:
         run = self._runs.get(turn.run_id or "")
         tool = turn.tool or (run.name if run and run.run_type in ("tool", "retriever") else None)
         subject = replace(self.of_item, span_id=_span_id(turn_id), agent=turn.agent_id, tool=tool, turn=position)
-        return _on_run(replace(subject, step_type=turn.step_type, text=turn.text), run)
+        return _on_run(replace(subject, step_type=turn.step_type, text=turn.text, replayed=turn.context), run)
 
 
 def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:

@@ -22,8 +22,8 @@ from msgspec import Struct
 
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
-from otel_runtree.labels.questions import Question, Value, turn_key, turn_questions
-from otel_runtree.labels.rows import Label, Subject, Subjects, Viewing
+from otel_runtree.labels.rows import Finished, Label, Subject, Subjects, Viewing
+from otel_runtree.questions import Question, Value, turn_key, turn_questions
 from otel_runtree.span import Unreadable
 
 STORE_FOLDER = ".labels"
@@ -56,8 +56,9 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     answers: list[Answer]
     replaces: bool = False
     """True if the annotator's earlier answers on the item are withdrawn."""
-    finished_turns: list[str] | None = None
-    """Given when the annotator is done with the item: the ids of the turns that it had then."""
+    finished: Finished | None = None
+    project: int | None = None
+    """The number of the Label Studio project that the answers are from."""
 
 
 class _Key(NamedTuple):
@@ -72,7 +73,8 @@ class Answers:
 
     by_question: dict[tuple[str, str | None], tuple[Answer, str]] = field(default_factory=dict)
     """Each answer and its time, by the question's name and the turn's id."""
-    finished_turns: list[str] | None = None
+    finished: Finished | None = None
+    project: int | None = None
 
 
 def store_folder(path: Path) -> Path:
@@ -84,7 +86,7 @@ def new_save(source: Source, annotator: str, item_id: str, item: Item | None, an
     """A line for the store, with each answer's subject filled in where the item has it."""
     subjects = Subjects(item) if item else None
     described = [
-        msgspec.structs.replace(answer, subject=subjects.get(answer.turn_id))
+        msgspec.structs.replace(answer, subject=subjects.get(answer.turn_id) or answer.subject)
         if subjects and answer.value is not None
         else answer
         for answer in answers
@@ -129,7 +131,7 @@ class LabelStore:
             given |= {(answer.question, answer.turn_id): answer.value for answer in answers}
             if unanswered := [one.name for one in on_run if one.required and _is_blank(given.get((one.name, None)))]:
                 raise ValueError(f"{', '.join(unanswered)} must be answered first")
-            save.finished_turns = turn_ids(item)
+            save.finished = Finished([question.name for question in questions], turn_ids(item))
         self.append([save])
 
     def append(self, saves: Sequence[Save]) -> None:
@@ -147,10 +149,26 @@ class LabelStore:
                 _sync_folder(self.path.parent)
                 _sync_folder(self.path.parent.parent)
 
-    def answers(self, annotator: str, item_id: str, source: Source = "viewer") -> list[Answer]:
+    def append_changed(self, saves: Iterable[Save]) -> None:
+        """Store those of an import's saves that change something, so that importing again adds nothing."""
+
+        def changes(save: Save) -> bool:
+            stored = self.state(save.source, save.annotator, save.item_id)
+            values = {(one.question, one.turn_id): (one.value, one.comment) for one in save.answers}
+            held = {key: (one.value, one.comment) for key, (one, _) in stored.by_question.items()}
+            return (held, stored.finished) != ({k: v for k, v in values.items() if not _is_blank(v[0])}, save.finished)
+
+        if changed := list(filter(changes, saves)):
+            self.append(changed)
+
+    def state(self, source: Source, annotator: str, item_id: str) -> Answers:
         with self._reading:
             found = self._current().get(_Key(source, annotator, item_id), Answers())
-            return [answer for answer, _ in found.by_question.values()]
+            return Answers(dict(found.by_question), found.finished, found.project)
+
+    def answers(self, annotator: str, item_id: str) -> list[Answer]:
+        """What the annotator has said of the item in the viewer."""
+        return [answer for answer, _ in self.state("viewer", annotator, item_id).by_question.values()]
 
     def finished(self, annotator: str, questions: Iterable[Question]) -> set[str]:
         """The ids of the items that the annotator finished in the viewer, and whose required answers still stand."""
@@ -160,16 +178,16 @@ class LabelStore:
                 key.item_id
                 for key, found in self._current().items()
                 if key[:2] == ("viewer", annotator)
-                and found.finished_turns is not None
+                and found.finished is not None
                 and required <= found.by_question.keys()
             }
 
     def viewings(self) -> list[Viewing]:
         with self._reading:
             return [
-                Viewing(key.source, key.annotator, key.item_id, _labels(key, found), found.finished_turns)
+                Viewing(key.source, key.annotator, key.item_id, _labels(key, found), found.finished)
                 for key, found in self._current().items()
-                if found.by_question or found.finished_turns is not None
+                if found.by_question or found.finished is not None
             ]
 
     def _current(self) -> dict[_Key, Answers]:
@@ -210,8 +228,7 @@ class LabelStore:
                 found.by_question.pop((answer.question, answer.turn_id), None)
             else:
                 found.by_question[answer.question, answer.turn_id] = answer, save.time
-        if save.finished_turns is not None:
-            found.finished_turns = save.finished_turns
+        found.finished, found.project = save.finished or found.finished, save.project
 
 
 def _is_blank(value: Value) -> bool:

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import jinja2
 
-PROJECT_FOLDER = ".potato"
+from otel_runtree.labels.potato_store import PROJECT_FOLDER
+
 CONFIG, WATCHED_FOLDER, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
+SERVED_CONFIG, REMOVED_FOLDER = "served.yaml", "removed"
 
 _STYLE = "style.css"
 _CHECKSUM_LINE = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"
@@ -53,11 +55,11 @@ def write_config(project: Path, **variables: object) -> None:
     """Write the config from its template, unless the user has edited it."""
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["quoted"] = _yaml_text
-    _write_unless_edited(project / CONFIG, environment.from_string(_template(f"{CONFIG}.jinja")).render(variables))
+    _write_unless_edited(project / CONFIG, environment.from_string(template(f"{CONFIG}.jinja")).render(variables))
 
 
 def write_style(project: Path) -> None:
-    _write_unless_edited(project / _STYLE, _template(_STYLE))
+    _write_unless_edited(project / _STYLE, template(_STYLE))
 
 
 def require_passwords(project: Path) -> None:
@@ -75,7 +77,7 @@ def replace_file(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def _template(name: str) -> str:
+def template(name: str) -> str:
     return (files(__package__) / name).read_text("utf-8")
 
 

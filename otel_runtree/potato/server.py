@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -16,10 +17,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from otel_runtree.potato.project import CONFIG, LOG, ProjectError
+from otel_runtree.potato.project import CONFIG, LOG, SERVED_CONFIG, ProjectError
 
 # This is enough for the end of a traceback, where Potato's reason for stopping is.
 _LOG_LINES_SHOWN = 12
+# The last line of the traceback with which Potato refuses a config, and the indented lines of its message.
+_CONFIG_ERROR = re.compile(r"^[\w.]*Config\w*Error: (.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,11 @@ class PotatoServer:
         if not (program := shutil.which("potato", path=search_path)):
             raise ProjectError(
                 f"wrote the project in {project}, but Potato is not installed. Install it with "
-                "`pip install 'otel-runtree[potato]'`, or on its own with `pipx install potato-annotation`."
+                "`pip install 'otel-runtree[potato]'`, or on its own with `pipx install 'potato-annotation[auth]'`."
             )
         address.require_free()
-        command = [str(Path(program).absolute()), "start", CONFIG, "--host", address.host, "--port", str(address.port)]
+        command = [str(Path(program).absolute()), "start", SERVED_CONFIG]
+        command += ["--host", address.host, "--port", str(address.port)]
         if not address.is_loopback:
             command += ["--require-password", "true"]
         # By default the page is written into Potato's install folder, where another project's would replace it.
@@ -103,7 +107,10 @@ class PotatoServer:
         time.sleep(seconds)
         if (status := self._process.poll()) is not None:
             log = self._project / LOG
-            log_tail = "\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:])
+            output = log.read_text("utf-8", "replace")
+            if causes := _CONFIG_ERROR.findall(output):
+                raise ProjectError(f"Potato cannot use {self._project / CONFIG}: {causes[-1].strip()}")
+            log_tail = "\n".join(output.splitlines()[-_LOG_LINES_SHOWN:])
             raise ProjectError(f"Potato ended with status {status}. The end of {log}:\n{log_tail}")
 
     def close(self) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from otel_runtree.finished import Feedback, FinishedTrace
+from otel_runtree.item import Item
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.lines import keep_feedback, open_in_folder
 
@@ -27,15 +28,15 @@ def file_name(item_id: str) -> str:
 class FolderSink:
     """Writes to a hidden file, which Potato ignores, and then renames it, so a reader never sees half an item."""
 
-    def __init__(self, folder: Path) -> None:
-        self.name = str(folder)
+    def __init__(self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json) -> None:
+        self.name, self._encode = str(folder), encode
         # Containers that share a volume can have the same process id, so a temporary file needs a random part too.
         self._token = os.urandom(6).hex()
         with suppress(OSError):  # The first write will name the cause.
             folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, trace: FinishedTrace) -> None:
-        line = trace.item.to_json() + b"\n"
+        line = self._encode(trace.item) + b"\n"
         draft = f"{self.name}/.{self._token}-{os.getpid()}.tmp"
         try:
             with open_in_folder(draft, "w") as file:

@@ -78,12 +78,23 @@ class HttpEndpoint:
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
 
     def post(self, body: bytes, headers: Mapping[str, str]) -> HttpReply:
-        """The reply, whatever its status. Raises Unavailable when there is none."""
+        return self.request("POST", None, body, headers)
+
+    def request(
+        self,
+        method: str,
+        path: str | None,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        limit: int = _MAX_REPLY_BYTES,
+    ) -> HttpReply:
+        """The reply of the address or a path beneath it, whatever its status. Raises Unavailable if there is none."""
+        uri = self._address.request_uri if path is None else (self._address.path or "").rstrip("/") + path
         try:
             response = self._pool().urlopen(
-                "POST", self._address.request_uri, body, self._headers | headers, retries=False, preload_content=False
+                method, uri, body, self._headers | headers, retries=False, preload_content=False
             )
-            content = response.read(_MAX_REPLY_BYTES)
+            content = response.read(limit)
             if not response.closed:
                 response.close()
             response.release_conn()

@@ -64,6 +64,8 @@ class SinkSettings:
     potato_settle: float = setting(
         10.0, "Seconds for which a trace must stay unchanged before Potato gets it.", Annotated[float, Meta(ge=0)]
     )
+    label_studio_token: str | None = setting(None, "A user's token for Label Studio.", _header_value, secret=True)
+    label_studio_questions: Path | None = setting(None, "The questions file for a Label Studio project.", _file)
     sink_timeout: float = setting(10.0, "Seconds to wait for a target's answer.", Annotated[float, Meta(gt=0, le=3600)])
     sink_ca: Path | None = setting(None, "Trust the certificates in this PEM file, and no others, for targets.", _file)
     sink_client_cert: Path | None = setting(None, "A PEM certificate to show to targets.", _file)

@@ -13,11 +13,12 @@ from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink, StdoutSink
+from otel_runtree.sinks.potato.copies import potato_json
 from otel_runtree.sinks.settings import SinkSettings
 
 Target: TypeAlias = Sink | str | os.PathLike[str]
 
-_URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato)\+\w+:")
+_URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato|label-studio)\+\w+:")
 _BARE_ADDRESS = re.compile(r"[\w.\[\]:-]*:\d{4,5}(?:/.*)?")
 _FILE_SUFFIXES = (".json", ".gz", ".zst", ".pb", ".txt", ".html", ".db", ".sqlite", ".duckdb", ".zip")
 _TABLE_SUFFIXES = {
@@ -29,9 +30,10 @@ _TABLE_SUFFIXES = {
     ".xlsx": "csv",
 }
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
+_LABEL_STUDIO, _POTATO_FOLDER = ("label-studio+http", "label-studio+https"), "potato+folder:"
 _FORMS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
-    " (grpcs and https for TLS)"
+    " (grpcs and https for TLS); or potato+folder:PATH, or label-studio+http://host:8080"
 )
 
 
@@ -45,6 +47,8 @@ def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = 
         return target
     if target == "-":
         return StdoutSink()
+    if isinstance(target, str) and target.startswith(_POTATO_FOLDER) and (folder := target[len(_POTATO_FOLDER) :]):
+        return FolderSink(_path(folder), potato_json)
     if isinstance(target, str) and _URL.match(target):
         return _network_sink(target, settings, notes)
     given = os.fspath(target)
@@ -57,6 +61,8 @@ def target_name(target: Target) -> str:
     """A name for logs, metrics and the journal: the same from run to run, without a URL's password or query."""
     if not isinstance(target, str | os.PathLike):
         return str(getattr(target, "name", type(target).__name__))
+    if isinstance(target, str) and target.startswith(_POTATO_FOLDER):
+        return _POTATO_FOLDER + str(_path(target.removeprefix(_POTATO_FOLDER)))
     if isinstance(target, str) and (url := _URL.match(target)):
         return url[1] + url[2] if url[1] else url[0]
     return "-" if target == "-" else str(_path(target))
@@ -83,11 +89,15 @@ def _file_sink(path: Path) -> Sink:
 def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> Sink:
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
+        usable = parts.scheme in (*_SCHEMES, *_LABEL_STUDIO) and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable:
         raise SettingError(f"cannot use {target_name(url)} as a target: {_FORMS}")
+    if parts.scheme in _LABEL_STUDIO:
+        from otel_runtree.sinks.label_studio.sink import LabelStudioSink
+
+        return LabelStudioSink(url, settings)
     if parts.scheme.startswith("potato"):
         from otel_runtree.sinks.potato.ingest import PotatoSink
 

@@ -13,7 +13,7 @@ from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
 from otel_runtree.display import figures
 from otel_runtree.display.outline import OutlineRow, outline
 from otel_runtree.item import Item, ItemWarning, Score, Turn, Usage
-from otel_runtree.labels.questions import turn_key
+from otel_runtree.questions import turn_key
 from otel_runtree.signals.signal import Signal
 from otel_runtree.viewer.markdown import Tree, markdown_tree
 

@@ -9,9 +9,11 @@ import yaml
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
+from otel_runtree.potato.config import config_questions
 from otel_runtree.potato.items import ItemFolder, WatchedFolder
 from otel_runtree.potato.server import lock_project
-from tests.potato_items import TRACE_ID, delegation
+from otel_runtree.questions import load_questions
+from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
 
 
 @pytest.fixture
@@ -31,8 +33,15 @@ def config(folder):
     return yaml.safe_load((folder / ".potato/config.yaml").read_text("utf-8"))
 
 
-def bound_agents(folder):
-    return config(folder)["annotation_schemes"][-1]["turn_binding"].get("agents")
+def served(folder):
+    return yaml.safe_load((folder / ".potato/served.yaml").read_text("utf-8"))
+
+
+def edit_config(folder, old, new):
+    annotate(folder)
+    path = folder / ".potato/config.yaml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
 
 
 def watched_items(folder):
@@ -54,14 +63,53 @@ def test_without_potato_it_says_how_to_install_it(folder):
     assert result.exit_code == 1
 
 
-def test_the_delegation_rating_follows_the_sub_agents_whatever_their_names(folder):
+def test_the_questions_file_becomes_the_schemes_and_reads_back_the_same(folder):
+    (folder / "questions.toml").write_text(OWN_QUESTIONS, "utf-8")
     annotate(folder)
-    assert bound_agents(folder) == ["scout"]
-    item = delegation(id="other")
-    item.conversation[6].agent_id = name = 'no: "#1"\n\\ 🕵'
-    (folder / "other.json").write_bytes(item.to_json())
+    kinds = [scheme["annotation_type"] for scheme in config(folder)["annotation_schemes"]]
+    assert kinds == ["radio", "multiselect", "likert", "text"]
+    read_back = [(one.name, one.options, one.required, one.turns) for one in config_questions(config(folder))]
+    assert read_back == [(one.name, one.options, one.required, one.turns) for one in load_questions(folder)]
+
+
+def test_an_edited_config_still_rates_every_sub_agent(folder):
+    edit_config(folder, "Agent run review", "Mine")
     annotate(folder)
-    assert bound_agents(folder) == [name, "scout"]
+    assert served(folder)["annotation_schemes"][-1]["turn_binding"].keys() == {"field", "step_types"}
+    assert '"subAgentsOnly": ["delegation"]' in served(folder)["custom_footer_html"]
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        ("agents: [booker]", "does not ask `delegation` of scout"),
+        ("agents: [scuot]", "'scuot', which no turn has so far; did you mean 'scout'?"),
+        ("step_types: [anwser]", "did you mean 'answer'?"),
+        ("step_types: [answer", "is not valid YAML"),
+    ],
+)
+def test_a_fault_in_an_edited_config_is_named(folder, new, message):
+    edit_config(folder, "step_types: [answer]", new)
+    assert message in annotate(folder).stderr
+
+
+def test_a_removed_run_is_emptied_and_its_labels_keep_their_text(folder):
+    (folder / ".potato").mkdir()
+    (folder / "both.jsonl").write_bytes(b"\n".join(delegation(id=name).to_json() for name in ("a", "b")))
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    (folder / "item.json").unlink()
+    watched.update()
+    assert {item["id"] for item in watched_items(folder) if item["conversation"]} == {"a", "b"}
+    (folder / "both.jsonl").write_bytes(delegation(id="b").to_json())
+    watched.update()
+    assert {item["id"] for item in watched_items(folder) if item["conversation"]} == {"b"}
+    lock_out(folder)
+    for _ in range(2):
+        annotate(folder)
+    assert [item["id"] for item in watched_items(folder)] == ["b"]
+    assert len(list((folder / ".potato/removed").iterdir())) == 1
+    row = json.loads(CliRunner().invoke(main, ["labels", str(folder)]).stdout)
+    assert (row["missing"], row["task"]) == ("item", "What should I wear?")
 
 
 def test_the_key_is_private_and_stays_the_same(folder):
@@ -97,7 +145,14 @@ def test_a_config_that_waives_passwords_is_served_on_loopback_only(folder, line)
     assert "without a password" not in annotate(folder).stderr
 
 
-def test_reopening_changes_only_the_phase(folder):
+def test_whoever_was_locked_out_is_let_back_in(folder):
+    path = lock_out(folder)
+    assert "Reopened the queue for ann" in annotate(folder).stdout
+    assert json.loads(path.read_text())["current_phase_and_page"] == ["annotation", None]
+
+
+def test_a_study_with_its_own_phases_is_reopened_only_on_request(folder):
+    edit_config(folder, "task_dir: .", "task_dir: .\nphases: {order: [consent, annotation]}")
     path = lock_out(folder)
     before = json.loads(path.read_text())
     assert "--reopen" in annotate(folder).stderr

@@ -6,7 +6,7 @@ from multidict import MultiDict
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.item import Link, MetadataRow
-from otel_runtree.labels.questions import DEFAULT_QUESTIONS, Binding, Question
+from otel_runtree.questions import DEFAULT_QUESTIONS, Binding, Question
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling

@@ -24,7 +24,7 @@ _OPTIONS = (("grpc.use_local_subchannel_pool", 1),)
 
 
 class GrpcTransport:
-    def __init__(self, url: str, settings: SinkSettings) -> None:
+    def __init__(self, url: str, settings: SinkSettings, method: str = _EXPORT) -> None:
         address = parse_address(url)
         if address.auth or address.query or address.path not in (None, "/"):
             raise SettingError(f"an otlp+{address.scheme} target takes only HOST:PORT; keys go in otlp_headers")
@@ -34,7 +34,7 @@ class GrpcTransport:
         self._target = f"{address.host}:{address.port or (443 if self._secure else 4317)}"
         self.name = f"{address.scheme}://{self._target}"
         self.encode = otlp_proto.encode_traces
-        self._settings = settings
+        self._settings, self._method = settings, method
         self._metadata = tuple((name, value.encode()) for name, value in settings.otlp_headers)
         self._channels: dict[int, grpc.Channel] = {}
 
@@ -42,7 +42,7 @@ class GrpcTransport:
         """Make one attempt, and raise Unavailable or Refused if it fails. Retrying is the driver's job."""
         parse = trace_service_pb2.ExportTraceServiceResponse.FromString
         export: grpc.UnaryUnaryMultiCallable[bytes, trace_service_pb2.ExportTraceServiceResponse]
-        export = self._channel().unary_unary(_EXPORT, response_deserializer=parse)
+        export = self._channel().unary_unary(self._method, response_deserializer=parse)
         try:
             partial = export(request, timeout=self._settings.sink_timeout, metadata=self._metadata).partial_success
         except grpc.RpcError as error:

@@ -24,6 +24,7 @@ from otel_runtree.finished import FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
 from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
+from otel_runtree.sinks.potato.copies import potato_json
 from otel_runtree.sinks.settings import SinkSettings
 
 # After this many failure responses in a row, for any items, a failure counts as a refusal. Attempts that get no
@@ -140,7 +141,7 @@ class PotatoSink(IngestSink):
         if item.extra and "steps" in item.extra:
             # The webhook rejects any `steps` but those of a browser agent.
             item = replace(item, extra={"original_steps" if k == "steps" else k: v for k, v in item.extra.items()})
-        return item.to_json()
+        return potato_json(item)
 
     def _says_not_stored(self, answer: dict[str, Any]) -> bool:
         return answer.get("error") == "Failed to inject trace"

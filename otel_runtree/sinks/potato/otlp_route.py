@@ -14,6 +14,7 @@ import msgspec
 
 from otel_runtree.item import Item, RunNode, Turn
 from otel_runtree.sinks.base import NoteStore
+from otel_runtree.sinks.potato.copies import neutralise
 from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
@@ -34,7 +35,7 @@ class PotatoOtlpSink(IngestSink):
         spans = _SpanLayout(item).spans
         _add_usage(item, spans)
         encoded = [span.encode(potato_id, position) for position, span in enumerate(spans, 1)]
-        return msgspec.json.encode({"resourceSpans": [{"scopeSpans": [{"spans": encoded}]}]})
+        return neutralise(msgspec.json.encode({"resourceSpans": [{"scopeSpans": [{"spans": encoded}]}]}))
 
     def _says_not_stored(self, answer: dict[str, Any]) -> bool:
         return answer.get("ingested") == 0
@@ -159,6 +160,9 @@ def _is_shown(turn: Turn) -> bool:
 
 
 def _key_and_text(turn: Turn, owner: _Span) -> tuple[str, str]:
+    if turn.context:
+        # A turn cannot be given a type here. Potato takes the user's words for an observation, which has no question.
+        return _ASKED, f"[Replayed: {turn.speaker}] {turn.text}"
     if turn.step_type == "error":
         text = turn.text if turn.text.startswith("Error") else f"Error: {turn.text}"
         return _RESULT if owner.run_type == "tool" else _SAID, text

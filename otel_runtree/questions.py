@@ -130,7 +130,10 @@ def load_questions(folder: Path, path: Path | None = None) -> tuple[Question, ..
     """The questions in `path`, else those in the folder's `questions.toml`, else the defaults."""
     if path is None and not (folder / QUESTIONS_FILE).exists():
         return DEFAULT_QUESTIONS
-    path = path or folder / QUESTIONS_FILE
+    return read_questions(path or folder / QUESTIONS_FILE)
+
+
+def read_questions(path: Path) -> tuple[Question, ...]:
     try:
         content = tomllib.loads(path.read_text("utf-8-sig"))
         if isinstance(version := content.get("version"), int) and version > _FILE_VERSION:
@@ -193,9 +196,9 @@ class BindingNames:
 
     def unknown(self, question: str, key: str, names: Sequence[str]) -> Iterator[str]:
         """A sentence for each of the names that no turn has under this key of a binding."""
-        known = self._known.get(key)
-        for name in names if self._has_items and known is not None else ():
-            if known is not None and name not in known:
+        known = self._known[key]
+        for name in names if self._has_items or key == "step_types" else ():
+            if name not in known:
                 close = get_close_matches(name, sorted(filter(None, known)), n=1)
                 hint = f"; did you mean {close[0]!r}?" if close else ""
                 yield f"{question} is bound to {key} {name!r}, which no turn has so far{hint}"

@@ -1,0 +1,37 @@
+"""Finds the items that labels are about in a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from otel_runtree.item import Item
+from otel_runtree.offline.building import By
+from otel_runtree.offline.convert import convert
+from otel_runtree.sinks.folder import file_name
+
+
+def folder_items(folder: Path, wanted: Collection[str], on_error: Callable[[object], object]) -> dict[str, Item]:
+    """The wanted items. The folder may hold other files, so read errors are reported only if an item is missing."""
+    items: dict[str, Item] = {}
+    # A folder target names each file after its item, so the rest of a large folder seldom has to be read.
+    named = [path for item_id in wanted if (path := folder / file_name(item_id)).is_file()]
+    attempts: list[tuple[list[Path], By]] = [(named, "trace"), ([folder], "trace"), ([folder], "session")]
+    problems: dict[str, object] = {}
+    for paths, by in attempts:
+        if paths and (lacking := set(wanted) - items.keys()):
+            # The items were sampled when they were written, so sampling settings do not apply again.
+            found = convert(
+                *paths,
+                by=by,
+                on_error=lambda problem: problems.setdefault(str(problem), problem),
+                sample_rate=1,
+                predicate=lambda item: True,
+            )
+            for item in found:
+                if item.id in lacking and item.revision >= items.get(item.id, item).revision:
+                    items[item.id] = item
+    if set(wanted) - items.keys():
+        for problem in problems.values():
+            on_error(problem)
+    return items

@@ -1,0 +1,150 @@
+"""Takes a judge's JSON Lines into our store, as one more annotator."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from otel_runtree.item import Item
+from otel_runtree.jsontext import loads
+from otel_runtree.labels.items import folder_items
+from otel_runtree.labels.potato_store import own_item_id
+from otel_runtree.labels.rows import Finished
+from otel_runtree.labels.store import Answer, LabelStore, Save, new_save, turn_ids
+from otel_runtree.questions import Question, Value
+from otel_runtree.span import Unreadable
+
+# The first name of each is that of our own rows, so the output of `labels` can be imported.
+_KEYS = {
+    "item": ("item_id", "id", "trace_id"),
+    "question": ("scheme", "question", "name"),
+    "value": ("value", "label", "score"),
+    "comment": ("comment", "explanation", "reason"),
+}
+OnError = Callable[[object], object]
+
+
+class _Row(NamedTuple):
+    place: str
+    annotator: str
+    item_id: str
+    turn: str | int | None
+    answer: Answer
+
+
+def read_records(path: Path, on_error: OnError) -> list[tuple[str, Any]]:
+    """The values in a file of JSON Lines, or in one JSON document, each with its place for a message."""
+    content = path.read_bytes()
+    text = content.decode(json.detect_encoding(content))
+    try:
+        document = loads(text)
+    except ValueError:
+        pass
+    else:
+        values = document if isinstance(document, list) else [document]
+        return [(f"{path}, record {number}", value) for number, value in enumerate(values, 1)]
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            records += [(f"{path}:{number}", loads(line))] if line.strip() else []
+        except ValueError as error:
+            on_error(Unreadable(f"{path}:{number}", f"not JSON: {error}"))
+    return records
+
+
+def judge_saves(
+    folder: Path,
+    records: Iterable[tuple[str, Any]],
+    default_annotator: str,
+    questions: Sequence[Question],
+    on_error: OnError,
+) -> list[Save]:
+    """What to store. On each item that it names, the file replaces the judge's earlier answers to its questions."""
+    known = {question.name: question for question in questions}
+    rows: list[_Row] = []
+    for place, record in records:
+        try:
+            rows += list(_rows(place, record, default_annotator, known))
+        except ValueError as error:
+            on_error(Unreadable(place, str(error)))
+    items = folder_items(folder, {row.item_id for row in rows}, on_error)
+    answers: defaultdict[tuple[str, str], dict[tuple[str, str | None], Answer]] = defaultdict(dict)
+    asked: defaultdict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        try:
+            if (item := items.get(row.item_id)) is None:
+                raise ValueError(f"{folder} has no item {row.item_id}")
+            row.answer.turn_id = _turn_id(item, row.turn, known.get(row.answer.question))
+        except ValueError as error:
+            on_error(Unreadable(row.place, str(error)))
+            continue
+        given, key = answers[row.annotator, row.item_id], (row.answer.question, row.answer.turn_id)
+        # Our own rows give each ticked box a line.
+        if key in given and isinstance(earlier := given[key].value, list) and isinstance(row.answer.value, list):
+            row.answer.value = list(dict.fromkeys([*earlier, *row.answer.value]))
+        given[key] = row.answer
+        asked[row.annotator].add(row.answer.question)
+    store, saves = LabelStore(folder), []
+    for (annotator, item_id), given in answers.items():
+        stored = store.state("import", annotator, item_id)
+        kept = [answer for answer, _ in stored.by_question.values() if answer.question not in asked[annotator]]
+        save = new_save("import", annotator, item_id, items[item_id], [*kept, *given.values()])
+        finished_questions = asked[annotator].union(stored.finished.questions if stored.finished else ())
+        save.replaces, save.finished = True, Finished(sorted(finished_questions), turn_ids(items[item_id]))
+        saves.append(save)
+    return saves
+
+
+def _rows(place: str, record: Any, default_annotator: str, known: Mapping[str, Question]) -> Iterator[_Row]:
+    if not isinstance(record, dict):
+        raise ValueError("a label must be a JSON object")
+    field = {
+        name: next((record[key] for key in keys if record.get(key) is not None), None) for name, keys in _KEYS.items()
+    }
+    if not isinstance(field["item"], str | int):
+        raise ValueError("this label has no `item_id`")
+    if field["question"] is not None and field["value"] is not None:
+        values = {str(field["question"]): field["value"]}
+    elif not (values := {name: record[name] for name in known if record.get(name) is not None}):
+        raise ValueError(f"this label has neither `scheme` and `value`, nor a key such as `{next(iter(known))}`")
+    turn = record.get("turn_id") or record.get("turn")  # Turn 0 is kept, since `or` gives its last operand.
+    if turn is not None and type(turn) not in (str, int):
+        raise ValueError("`turn` must be a whole number, and `turn_id` a string")
+    item_id = own_item_id(str(field["item"])) if record.get("store") == "potato" else str(field["item"])
+    for name, value in values.items():
+        answer = Answer(name, _value(value, known.get(name)), comment=str(field["comment"] or "") or None)
+        yield _Row(place, str(record.get("annotator") or default_annotator), item_id, turn, answer)
+
+
+def _value(value: Any, question: Question | None) -> Value:
+    if question is None:
+        is_list = isinstance(value, list) and all(isinstance(one, str) for one in value)
+        if not (is_list or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
+            raise ValueError("`value` must be text, a number, true, false or a list of texts")
+    else:
+        if question.type == "multiple" and isinstance(value, str):
+            value = [value]
+        elif question.type == "scale" and str(value).removesuffix(".0").isdecimal():
+            value = int(float(value))
+        question.check(value)
+    checked: Value = value
+    return checked
+
+
+def _turn_id(item: Item, turn: str | int | None, question: Question | None) -> str | None:
+    if question and (turn is None) != (question.turns is None):
+        where = "turns; give `turn` or `turn_id`" if question.turns else "the whole run, not on a turn"
+        raise ValueError(f"{question.name} is asked on {where}")
+    if turn is None:
+        return None
+    ids = turn_ids(item)
+    position = turn if isinstance(turn, int) else ids.index(turn) if turn in ids else -1
+    if not 0 <= position < len(ids):
+        raise ValueError(f"item {item.id} has no turn {turn}")
+    if item.conversation[position].context:
+        raise ValueError(f"turn {turn} is replayed from an earlier trace; label it there")
+    return ids[position]

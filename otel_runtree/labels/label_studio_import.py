@@ -1,0 +1,166 @@
+"""Takes Label Studio's annotations into our store, from its API or from a file that it exported."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from otel_runtree.labels.items import folder_items
+from otel_runtree.labels.rows import Finished, Subject
+from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
+from otel_runtree.questions import Question, Value
+from otel_runtree.sinks.base import Refused
+from otel_runtree.sinks.label_studio.api import LabelStudio
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.span import Unreadable
+
+# The keys under which the controls that we can read keep an answer.
+_VALUE_KEYS = ("paragraphlabels", "choices", "rating", "number", "text")
+
+
+class _Turn(Struct):
+    turn_id: str
+    text: str = ""
+    context: bool = False
+
+
+class _Data(Struct):
+    item_id: str
+    turns: list[_Turn]
+    task: str | None = None
+    questions: list[str] = []
+
+
+class _Result(Struct):
+    from_name: str = ""
+    type: str = ""
+    value: dict[str, Any] = {}
+
+
+class _Annotation(Struct):
+    result: list[_Result]
+    completed_by: int | dict[str, Any] | None = None
+    was_cancelled: bool = False
+    updated_at: str = ""
+
+
+class _Task(Struct):
+    data: _Data
+    annotations: list[_Annotation]
+    project: int = 0
+
+
+def is_export(records: Sequence[tuple[str, Any]]) -> bool:
+    return any(isinstance(record, dict) and {"data", "annotations"} <= record.keys() for _, record in records)
+
+
+def fetch_tasks(url: str, settings: SinkSettings) -> tuple[list[tuple[str, Any]], dict[int, str]]:
+    """The project's tasks, each with its place for a message, and its users' addresses by their numbers."""
+    with closing(LabelStudio(url, settings)) as api:
+        if (project := api.project()) is None:
+            raise Refused(f"{api.name} has no project called {api.title!r}; add /projects/NUMBER to the address")
+        # Tasks with no labels are wanted too, since somebody may have deleted an annotation that we hold.
+        tasks = api.call("GET", f"/api/projects/{project}/export", exportType="JSON", download_all_tasks="true")
+        users = {user["id"]: user["email"] for user in api.call("GET", "/api/users/")}
+        return [(f"{api.name}, task {task['id']}", task) for task in tasks], users
+
+
+def label_studio_saves(
+    folder: Path,
+    records: Iterable[tuple[str, Any]],
+    users: Mapping[int, str],
+    questions: Sequence[Question],
+    on_error: Callable[[object], object],
+) -> list[Save]:
+    """What to store, so that on each item in the export we hold just what that project holds."""
+    latest: dict[tuple[str, str], tuple[_Task, _Annotation]] = {}
+    exported: defaultdict[int, set[str]] = defaultdict(set)
+    for place, record in records:
+        try:
+            task = msgspec.convert(record, _Task)
+        except ValueError as error:
+            on_error(Unreadable(place, f"not a task that otel-runtree sent: {error}"))
+            continue
+        exported[task.project].add(task.data.item_id)
+        for annotation in (one for one in task.annotations if not one.was_cancelled):
+            # Someone may have labelled an item twice, as two revisions or in two annotations.
+            key = _annotator(annotation, users), task.data.item_id
+            if key not in latest or annotation.updated_at >= latest[key][1].updated_at:
+                latest[key] = task, annotation
+    items = folder_items(folder, {item_id for _, item_id in latest}, lambda problem: None)
+    known, saves = {question.name: question for question in questions}, []
+    for (annotator, item_id), (task, annotation) in latest.items():
+        answers = _answers(task.data, annotation, known, on_error)
+        save = new_save("label-studio", annotator, item_id, items.get(item_id), answers)
+        save.replaces, save.project = True, task.project
+        save.finished = Finished(task.data.questions, [turn.turn_id for turn in task.data.turns])
+        saves.append(save)
+    store = LabelStore(folder)
+    for viewing in store.viewings():
+        key = viewing.annotator, viewing.item_id
+        if viewing.store == "label-studio" and key not in latest:
+            project = store.state("label-studio", *key).project
+            if project is not None and viewing.item_id in exported[project]:
+                saves.append(msgspec.structs.replace(new_save("label-studio", *key, None, []), replaces=True))
+    return saves
+
+
+def _annotator(annotation: _Annotation, users: Mapping[int, str]) -> str:
+    user = annotation.completed_by
+    if isinstance(user, dict):
+        return str(user.get("email") or f"user-{user.get('id')}")
+    return users.get(user or 0, f"user-{user}")
+
+
+def _answers(
+    data: _Data, annotation: _Annotation, known: Mapping[str, Question], on_error: Callable[[object], object]
+) -> list[Answer]:
+    values: defaultdict[tuple[str, int | None], list[Any]] = defaultdict(list)
+    # A name that starts with `_` is that of a marker which only selects a turn.
+    for result in (one for one in annotation.result if one.from_name and not one.from_name.startswith("_")):
+        try:
+            given = next(result.value[key] for key in _VALUE_KEYS if key in result.value)
+            given = msgspec.convert(given if isinstance(given, list) else [given], list[str | int | float])
+            for position in _positions(result.value, data.turns):
+                values[result.from_name, position] += given
+        except (StopIteration, LookupError, ValueError, TypeError):
+            on_error(Unreadable(f"item {data.item_id}", f"cannot read the {result.type} result of {result.from_name}"))
+    return [
+        Answer(
+            name,
+            _value(list(dict.fromkeys(given)), known.get(name)),
+            None if position is None else data.turns[position].turn_id,
+            subject=Subject(
+                task=data.task, turn=position, text=None if position is None else data.turns[position].text
+            ),
+        )
+        for (name, position), given in values.items()
+    ]
+
+
+def _positions(value: Mapping[str, Any], turns: Sequence[_Turn]) -> Iterator[int | None]:
+    """The turns that a result covers, without replayed ones, or None alone for a result on the whole run."""
+    if "start" not in value:
+        yield None
+        return
+    first, last = int(value["start"]), int(value["end"])
+    # A drag that ends at the very start of a turn covers none of it.
+    last -= last > first and value.get("endOffset") == 0
+    yield from (position for position in range(max(first, 0), last + 1) if not turns[position].context)
+
+
+def _value(given: list[Any], question: Question | None) -> Value:
+    if not given or (question.type == "multiple" if question else len(given) > 1):
+        return list(map(str, given))
+    if question and question.type == "text":
+        return "\n".join(map(str, given))
+    value: Value = given[-1]
+    return (
+        int(value) if question and question.type == "scale" and isinstance(value, str) and value.isdecimal() else value
+    )

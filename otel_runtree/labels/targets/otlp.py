@@ -1,0 +1,93 @@
+"""Labels as OTLP log records with the event name `gen_ai.evaluation.result`.
+
+OTLP has no way to update or delete a record. Each carries `log.record.uid`, by which a backend can drop a repeat.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import time
+from collections.abc import Sequence
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from otel_runtree.labels.targets.evaluations import BatchRefused, Evaluation
+from otel_runtree.sinks.base import Refused
+from otel_runtree.sinks.http import TooLarge, parse_address
+from otel_runtree.sinks.otlp.over_grpc import GrpcTransport
+from otel_runtree.sinks.otlp.over_http import HttpTransport
+from otel_runtree.sinks.settings import SinkSettings
+
+_EVENT = "gen_ai.evaluation.result"
+_EXPORT_LOGS = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
+
+
+class OtlpLogs:
+    batch_size = 500
+
+    def __init__(self, url: str, settings: SinkSettings) -> None:
+        self._transport: GrpcTransport | HttpTransport
+        if url.startswith("grpc"):
+            self._transport = GrpcTransport(url, settings, _EXPORT_LOGS)
+        else:
+            address = parse_address(url)
+            base = (address.path or "").rstrip("/").removesuffix("/v1/traces").removesuffix("/v1/logs")
+            protobuf = dataclasses.replace(settings, otlp_protocol="protobuf")
+            self._transport = HttpTransport(address._replace(path=f"{base}/v1/logs").url, protobuf)
+        self.name = f"otlp+{self._transport.name}"
+
+    def send(self, evaluations: Sequence[Evaluation]) -> None:
+        request = ExportLogsServiceRequest()
+        resource_logs = request.resource_logs.add()
+        resource_logs.resource.attributes.append(_attribute("service.name", "otel-runtree"))
+        scope_logs = resource_logs.scope_logs.add()
+        scope_logs.scope.name = "otel_runtree.labels"
+        scope_logs.log_records.extend(map(_record, evaluations))
+        try:
+            # In protobuf, the reply to an export of logs is laid out as that to an export of spans.
+            partial = self._transport.send(request.SerializeToString())
+        except TooLarge as error:
+            raise BatchRefused(str(error)) from None
+        if partial.rejected_spans:
+            raise Refused(f"{self.name} rejected {partial.rejected_spans} record(s): {partial.error_message}")
+
+    def withdraw(self, evaluation_id: str) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+def _record(evaluation: Evaluation) -> LogRecord:
+    result = repr((evaluation.id, evaluation.label, evaluation.score, evaluation.explanation))
+    attributes = {
+        # Receivers from before the record had a field for its event name read this attribute.
+        "event.name": _EVENT,
+        "log.record.uid": hashlib.blake2b(result.encode(), digest_size=16).hexdigest(),
+        "gen_ai.evaluation.name": evaluation.name,
+        "gen_ai.evaluation.score.label": evaluation.label,
+        "gen_ai.evaluation.score.value": evaluation.score,
+        "gen_ai.evaluation.explanation": evaluation.explanation,
+        "runtree.label.id": evaluation.id,
+        **{f"runtree.label.{key}": value for key, value in evaluation.metadata.items()},
+    }
+    now = time.time_ns()
+    return LogRecord(
+        time_unix_nano=now,
+        observed_time_unix_nano=now,
+        event_name=_EVENT,
+        trace_id=bytes.fromhex(evaluation.row.trace_id or ""),
+        span_id=bytes.fromhex(evaluation.row.span_id or ""),
+        attributes=[_attribute(key, value) for key, value in attributes.items() if value is not None],
+    )
+
+
+def _attribute(key: str, value: str | int | float) -> KeyValue:
+    if isinstance(value, str):
+        return KeyValue(key=key, value=AnyValue(string_value=value))
+    return KeyValue(
+        key=key, value=AnyValue(int_value=value) if isinstance(value, int) else AnyValue(double_value=value)
+    )

@@ -1,0 +1,116 @@
+// Runs at the foot of each of Potato's pages. `settings` comes from `config.py`.
+//
+// Potato ends the study for whoever has labelled every item. We give it one more page to go to first. From that page
+// this script steps back into the labelling, where it shows the last item and waits for new ones.
+
+// A new run should open within a few seconds, and each look costs Potato a pass over its queue.
+const POLL_MILLISECONDS = 3000;
+const WAITING = "#waiting";
+const GOING_BACK = "otel-runtree-going-back";
+
+const post = (path, body) =>
+  fetch(path, {
+    method: "POST",
+    headers: { "Content-Type": "application/json", "X-Potato-Navigation": "1" },
+    body: JSON.stringify(body),
+    redirect: "manual",
+  });
+
+// Sent as a form, a move is not refused for want of a required answer.
+const moveWithoutAnswers = (action) =>
+  fetch("/annotate", {
+    method: "POST",
+    headers: { "X-Potato-Navigation": "1" },
+    body: new URLSearchParams({ action }),
+    redirect: "manual",
+  });
+
+function open(hash = "") {
+  history.replaceState(null, "", `/annotate${hash}`);
+  location.reload();
+}
+
+function announce(text) {
+  const notice = Object.assign(document.createElement("p"), { id: "runtree-notice", textContent: text });
+  notice.setAttribute("role", "status");
+  notice.style.cssText = "padding: 10px 14px; border-radius: 6px; background: rgba(46, 125, 50, 0.16)";
+  document.querySelector(".instance-area").before(notice);
+  return notice;
+}
+
+async function returnToLabelling() {
+  document.body.style.visibility = "hidden";
+  await post("/annotate", { action: "prev_instance" });
+  // After a jump, even to nowhere, Potato takes the annotator to be reviewing, and does not end the study on a reload.
+  await post("/annotate", { action: "go_to" });
+  open(WAITING);
+}
+
+// Potato cannot drop an item while it runs. A mark makes it count the item as done, and `labels` ignores the mark.
+async function skipRemoved(id) {
+  document.body.style.visibility = "hidden";
+  await post("/updateinstance", { instance_id: id, schema: "removed_run", type: "label", state: [{ name: "removed", value: "removed" }] });
+  // If a step back has led to the same item again, it is the first one, and the only way on is forward.
+  const goesBack = ![null, id].includes(sessionStorage.getItem(GOING_BACK));
+  if (goesBack) sessionStorage.setItem(GOING_BACK, id);
+  else sessionStorage.removeItem(GOING_BACK);
+  await moveWithoutAnswers(goesBack ? "prev_instance" : "next_instance");
+  open();
+}
+
+function waitForRuns(id) {
+  const notice = announce("You have labelled every run. New runs open here. Previous goes back to correct a label.");
+  let isIdle = true;
+  // Nobody may lose the page in the middle of a correction.
+  document.getElementById("task_layout").addEventListener("input", stop);
+  document.getElementById("task_layout").addEventListener("click", stop);
+  function stop() {
+    isIdle = false;
+    notice.textContent = "Press Next when you are done, to get any new runs.";
+  }
+  async function look() {
+    if (!isIdle) return;
+    const reply = await moveWithoutAnswers("jump_to_unannotated").catch(() => null);
+    // While Potato restarts there is no reply. Afterwards it redirects to the sign-in page.
+    const isEmpty = !reply || (reply.ok && (await reply.json()).instance_id === id);
+    if (isEmpty) setTimeout(look, POLL_MILLISECONDS);
+    else if (isIdle) open();
+  }
+  look();
+}
+
+function removeUnaskedQuestions(item) {
+  const speakers = (item.conversation ?? []).map((turn) => turn.agent_id ?? turn.replayed?.agent_id).filter(Boolean);
+  const mainAgent = speakers.includes(item.agent_name) ? item.agent_name : speakers[0];
+  for (const slot of document.querySelectorAll(".turn-anno-slot")) {
+    const isSubAgent = slot.dataset.agentId && slot.dataset.agentId !== mainAgent;
+    for (const widget of slot.querySelectorAll(".turn-anno-widget")) {
+      if (!isSubAgent && settings.subAgentsOnly.includes(widget.dataset.taSchema)) widget.remove();
+    }
+    if (slot.dataset.stepType === "replayed" || !slot.querySelector(".turn-anno-widget")) slot.remove();
+  }
+}
+
+const itemJson = document.getElementById("instance_data")?.textContent;
+if (document.querySelector("input[schema=waiting][value=wait]") && !itemJson) {
+  returnToLabelling();
+} else if (itemJson) {
+  const item = JSON.parse(itemJson);
+  const id = document.getElementById("instance_id").value;
+  const hasEmptiedQueue = location.hash === WAITING;
+  history.replaceState(null, "", location.pathname + location.search);
+  removeUnaskedQuestions(item);
+  document.getElementById("prev-btn")?.addEventListener("click", () => sessionStorage.setItem(GOING_BACK, "yes"));
+  document.getElementById("next-btn")?.addEventListener("click", () => sessionStorage.removeItem(GOING_BACK));
+  if (item.removed_from_folder && !hasEmptiedQueue) {
+    skipRemoved(id);
+  } else if (hasEmptiedQueue) {
+    // Potato counts an item as labelled after one tick, so the queue can be empty while a verdict is still lacking.
+    // It refuses a move forward until the required answers are given.
+    post("/annotate", { action: "jump_to_unannotated" }).then(async (reply) => {
+      const { status } = await reply.json();
+      if (status === "no_unannotated" || item.removed_from_folder) waitForRuns(id);
+      else if (status === "ok") open();
+    });
+  }
+}
