@@ -17,8 +17,8 @@ from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import HIDDEN
 from otel_runtree.tree.evidence import SLACK_NS, is_in_time
-from otel_runtree.tree.failures import result_of
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.results import result_of
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.turns import Conversation

@@ -12,6 +12,8 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from otel_runtree.dialects.failure import reads_as_failure
+from otel_runtree.dialects.message import Call
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run, is_above, survivor
 from otel_runtree.tree.wording import (
@@ -175,7 +177,21 @@ def _other_replies(first: Run, second: Run) -> bool:
         return False
     if one.text and other.text and not _same_words(one.text, other.text):
         return True
-    return bool(one.calls and other.calls) and [call.name for call in one.calls] != [call.name for call in other.calls]
+    if not (one.calls and other.calls):
+        return False
+    return len(one.calls) != len(other.calls) or any(map(_are_other_calls, one.calls, other.calls))
+
+
+def _are_other_calls(one: Call, other: Call) -> bool:
+    is_settled = one.arguments == other.arguments or (one.id is not None and one.id == other.id)
+    return one.name != other.name or (
+        not is_settled and _have_other_values(decoded(one.arguments), decoded(other.arguments))
+    )
+
+
+def _have_other_values(one: Any, other: Any) -> bool:
+    are_named = type(one) is dict and type(other) is dict
+    return are_named and any(values_differ(one[name], other[name]) for name in one.keys() & other.keys())
 
 
 def _other_model_outputs(first: Run, second: Run) -> bool:
@@ -335,11 +351,9 @@ def _contains_the_request(request: Request, run: Run) -> bool:
 
 def _was_given_other_arguments(request: Request, run: Run) -> bool:
     """Frameworks validate and fill in arguments, so a value must plainly differ, and an equal result outweighs it."""
-    asked, given = request.arguments, run.recorded_arguments() if run.kind == "tool" else None
-    if type(asked) is not dict or type(given) is not dict or request.llm.input_is_cut:
+    if run.kind != "tool" or request.llm.input_is_cut or gave_the_result(request, run):
         return False
-    has_its_result = request.result and run.result and request.result.text == run.result.text
-    return not has_its_result and any(values_differ(asked[name], given[name]) for name in asked.keys() & given.keys())
+    return _have_other_values(request.arguments, run.recorded_arguments())
 
 
 def gave_the_result(request: Request, run: Run) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.failure import without_frames
-from otel_runtree.dialects.message import Message
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.results import result_of
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.search import MAX_CANDIDATES, warn_of_limit
-from otel_runtree.tree.wording import is_dump, restates
+from otel_runtree.tree.wording import restates
 
 
 def describe_failures(tree: Tree) -> None:
@@ -35,27 +35,3 @@ def describe_failures(tree: Tree) -> None:
 
 def _repeats(error: str, inner: str) -> bool:
     return not error or restates(error, inner) or restates(inner, error)
-
-
-def result_of(run: Run) -> Message | None:
-    """What a call gave back: its span's copy, unless that is a dump and the model was given something plainer."""
-    own, read = run.result, run.request.result if run.request else None
-    if not (own and own.text):
-        return read or own
-    if read and read.text and read.text != own.text and is_dump(own.text) and not is_dump(read.text):
-        return read
-    return own
-
-
-def whole_text(run: Run, result: Message) -> str:
-    """An object with one key such as `result` is the tool's own data, unless something shows it to be an envelope."""
-    if not result.verbatim or run.kind == "agent":
-        return result.text
-    request = run.request
-    copies = (run.result, request.result if request else None)
-    is_bare_elsewhere = any(copy and not copy.verbatim and copy.text == result.text for copy in copies)
-    witnesses = [
-        *run.spans,
-        *(request.read_by.spans if request and request.read_by and request.result and request.result.verbatim else ()),
-    ]
-    return result.text if is_bare_elsewhere or any(facts.wraps_results for facts in witnesses) else result.verbatim

@@ -33,7 +33,11 @@ _LONGEST_SPEAKER_LABEL = 20
 
 def separate_history(tree: Tree) -> None:
     """Set each model call's `previous`, `new_messages` and `requests`, and each request's `result`."""
-    history = _History(tree.decisions)
+    # Calls that nothing ever runs or answers, as in a batch of extractions, delegate to nobody.
+    is_answered = any(run.inputs and run.inputs[-1].role == "tool" for run in tree.runs)
+    history = _History(
+        tree.decisions, may_delegate=is_answered or any(run.parent for run in tree.of_kind("tool", "agent"))
+    )
     for llm in tree.of_kind("llm"):
         if llm.inputs:
             history.read(llm)
@@ -41,8 +45,8 @@ def separate_history(tree: Tree) -> None:
 
 
 class _History:
-    def __init__(self, decisions: Decisions) -> None:
-        self._drop = decisions.drop
+    def __init__(self, decisions: Decisions, *, may_delegate: bool) -> None:
+        self._drop, self._may_delegate = decisions.drop, may_delegate
         self._speakers: dict[Hashable, Run] = {}
         """The last model call to give a reply, by the reply's match key, alone and with where it was given."""
         self._order: dict[Run, int] = {}
@@ -303,7 +307,7 @@ class _History:
         for request in self._unindexed:
             if not request.result and (task := main_argument(request.arguments)):
                 self._by_task.setdefault(task, []).append(request)
-                self._with_long_tasks += [(request, task)] if is_distinctive(task) else []
+                self._with_long_tasks += [(request, task)] if self._may_delegate and is_distinctive(task) else []
         self._unindexed = []
 
         def is_over(request: Request) -> bool:

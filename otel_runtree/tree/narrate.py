@@ -14,7 +14,6 @@ a stack and not recursion, because a trace may be thousands of levels deep.
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
@@ -24,9 +23,9 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
 from otel_runtree.item import Turn
-from otel_runtree.tree.failures import result_of, whole_text
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions
+from otel_runtree.tree.results import mentions, relays_results, repeats_turn, result_of, shown_result
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.search import bounded
@@ -34,17 +33,12 @@ from otel_runtree.tree.turns import Conversation, make_thought
 from otel_runtree.tree.wording import (
     argument_values,
     call_text,
-    is_distinctive,
     is_dump,
     quotes,
     restates,
     same_or_quoted,
-    stands_alone,
 )
 
-# How much a framework may put around a result that it passes on as a user message, such as "Observation:".
-_LONGEST_LABEL = 120
-_CLOSING_TAG = re.compile(r"</\w{1,40}>\s*\Z")
 _SAID_BY_AGENTS = ("thought", "answer")
 _ANSWER_KEYS = {"answer", "response", "output", "result"}
 
@@ -154,7 +148,7 @@ class _Narrator:
         ):
             return
         # Between two model calls, a tool is the earlier one's if that asked for it in prose, or ended nearer to it.
-        if at and (_mentions(llms[at - 1], call.name) or call.start - llms[at - 1].end < llm.start - call.end):
+        if at and (mentions(llms[at - 1], call.name) or call.start - llms[at - 1].end < llm.start - call.end):
             return
         self._add_input(llm, call.start)
 
@@ -175,7 +169,7 @@ class _Narrator:
             elif message.role == "assistant":
                 turn = self._conversation.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
                 self._show(turn, llm, message)
-            elif self._relays_results(llm, message.text):
+            elif relays_results(llm, message.text, self._results, self._result_tools):
                 self._drop(Rule.RELAYED_RESULT, llm, message)
             elif isinstance(asked := self._questions.as_asked(llm, message.text), Rule) or not asked:
                 self._drop(asked or Rule.EMPTY, llm, message)
@@ -268,25 +262,6 @@ class _Narrator:
             key = next((key for key, turn in waiting.items() if result.tool_name in (turn.tool, None, "")), None)
         return waiting.pop(key).call_id if key in waiting else result.call_id or None
 
-    def _relays_results(self, llm: Run, text: str) -> bool:
-        """Whether a user message is only the latest results, which a loop without tool messages passes on so."""
-        if not self._results or llm.stated("messages_are_new"):
-            return False
-        previous = llm.previous
-        if previous and any(request.result for request in previous.requests):
-            return False
-        if previous and any(_mentions(previous, name) for name in self._result_tools):
-            # The model asked for the tool in prose, so the loop owes it the result, perhaps with directions.
-            relayed = [
-                one for one in self._results if restates(text, one) or text.removesuffix(".").endswith(f" {one}")
-            ]
-        else:
-            # A user may quote a result too, and then has more to say after it.
-            relayed = [one for one in self._results if stands_alone(text, one)]
-            if not _without_closers(text).endswith(tuple(map(_without_closers, relayed))):
-                return False
-        return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)
-
     def _add_reply(self, llm: Run) -> None:
         self._results, self._result_tools = [], set()
         reply, todo = llm.reply, self._todo
@@ -370,8 +345,8 @@ class _Narrator:
         else:
             if run.kind == "agent":
                 self._add_own_answer(run)
-            text, last = _result_text(run), self._last_turn_in(run)
-            if text and not (last and _repeats(text, last)):
+            text, last = shown_result(run), self._last_turn_in(run)
+            if text and not (last and repeats_turn(text, last)):
                 # A sub-agent whose model calls were not recorded has its answer only in the call's result.
                 is_answer = run.tool not in (None, run) and run not in self._first_llm and not is_dump(text)
                 self._add_outcome(
@@ -442,14 +417,6 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
         agent = agent.parent.agent if agent.parent else None
 
 
-def _without_closers(text: str) -> str:
-    return _CLOSING_TAG.sub("", text).rstrip(" \n.`\"')]}")
-
-
-def _mentions(llm: Run, tool_name: str) -> bool:
-    return bool(llm.reply and quotes(llm.reply.text, tool_name))
-
-
 def _turn_id(run: Run, what: str) -> str:
     request, tool = run.request, run.tool or run
     # Where the model's span outlives the tool's, an earlier revision knew the call by the tool's span alone.
@@ -462,23 +429,3 @@ def _turn_id(run: Run, what: str) -> str:
 def _own_answer(agent: Run) -> str | None:
     own = (facts for facts in agent.spans if not agent.tool or facts not in agent.tool.spans)
     return next(filter(None, (facts.fields.answer() for facts in own)), None)
-
-
-def _result_text(run: Run) -> str:
-    if run.kind == "retriever" and (documents := run.first(FieldReader.documents)):
-        return "\n\n".join(f"[{number}] {text}" for number, text in enumerate(documents, 1))
-    result = result_of(run)
-    return whole_text(run, result) if result else ""
-
-
-def _repeats(result: str, last: Turn) -> bool:
-    """Whether a call's result is only the last thing said inside it: an agent's answer, or an inner call's result."""
-    if result == last.text or last.step_type != "answer":
-        return result == last.text
-    if is_dump(result):
-        # A framework's dump of the whole run holds the answer, but a tool's own data may hold an "ok" by chance.
-        values = argument_values(decoded(result))
-        return quotes(result, last.text) if is_distinctive(last.text) or len(values) == 1 else quotes(last.text, result)
-    return restates(last.text, result) or (
-        restates(result, last.text) and len(result) - len(last.text) <= _LONGEST_LABEL
-    )
