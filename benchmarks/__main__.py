@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks import converting, in_process, overload, scaling, sidecar, transcripts
+from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, transcripts
 
 GROUPS = {
     "in-process": in_process.measure,
@@ -11,6 +11,7 @@ GROUPS = {
     "sidecar": sidecar.measure,
     "transcripts": transcripts.measure,
     "scaling": scaling.measure,
+    "analysis": analysis.measure,
     "soak": sidecar.soak,
 }
 

@@ -1,0 +1,81 @@
+"""The index of a large folder: the first reading beside only parsing it, and later commands beside only listing it.
+
+Each figure is the CPU time or the peak memory of a fresh process, with Python's start and its imports.
+"""
+
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.row import Row
+
+ITEMS = int(os.environ.get("BENCHMARK_ITEMS", 100_000))
+_ORIGINALS = 1000
+_ID = re.compile(rb"(?<![0-9a-f])(?:[0-9a-f]{32}|[0-9a-f]{16}|[0-9a-f]{12})(?![0-9a-f])")
+
+_PARSE = """
+import json, os, sys
+for entry in os.scandir(sys.argv[1]):
+    with open(entry.path, "rb") as file:
+        json.loads(file.read())
+"""
+_SCAN = "import os, sys\nfor entry in os.scandir(sys.argv[1]): entry.stat()"
+_INDEX = "import sys\nfrom otel_runtree.analysis.index import Index\nindex = Index(sys.argv[1:])\nindex.update()\n"
+
+
+def write_items(folder: Path, count: int) -> None:
+    """Copies of the demo's runs, each with ids of its own."""
+    with tempfile.TemporaryDirectory() as made:
+        _run("-m", "otel_runtree", "demo", made, "--runs", str(min(count, _ORIGINALS)))
+        originals = [(path.stem.encode(), path.read_bytes()) for path in sorted(Path(made).iterdir())]
+    folder.mkdir(exist_ok=True)
+    dice = random.Random(0)
+    templates = [(item_id, _ID.split(text), _ID.findall(text)) for item_id, text in originals]
+    for number in range(count):
+        item_id, pieces, ids = templates[number % len(templates)]
+        fresh = {old: dice.randbytes(len(old) // 2).hex().encode() for old in dict.fromkeys(ids)}
+        text = b"".join(piece + fresh[old] for piece, old in zip(pieces, ids, strict=False)) + pieces[-1]
+        (folder / f"{fresh[item_id].decode()}.json").write_bytes(text)
+
+
+def measure() -> list[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_items(Path(scratch, "runs"), ITEMS)
+        return measure_folder(f"{scratch}/runs", f"{scratch}/cache")
+
+
+def measure_folder(folder: str, cache: str) -> list[Row]:
+    def command(*arguments: str) -> tuple[float, float]:
+        return _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache)
+
+    parse, _ = _run("-c", _PARSE, folder)
+    first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
+    scan, _ = _run("-c", _SCAN, folder)
+    later = {"`stats`": command("stats")}
+    next(Path(folder).iterdir()).touch()
+    later["`stats` after one file changed"] = command("stats")
+    later["`stats --where`"] = command("stats", "--where", "signal('repeated_call') AND cost > 0.001")
+    page = "index.query('SELECT id, task FROM items WHERE ' + index.search(['timed', 'c0f']) + ' LIMIT 100')"
+    later["Opening the index, and a search"] = _run("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache)
+    slower = {"`stats --compare`": command("stats", "--compare", "1.0", "1.1"), "`select -n 30`": command("select")}
+    peak = max(memory for _, memory in (first, *later.values(), *slower.values()))
+    return [
+        Row(f"First index of {ITEMS:,} items, CPU", first[0], parse, "s", "`json.loads` of each file", "at most 3x"),
+        *(Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "about 1 s more") for name, (cpu, _) in later.items()),
+        *(Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "") for name, (cpu, _) in slower.items()),
+        Row("Highest peak memory of these", peak, 200, "MB", "the limit", "at most 1x"),
+    ]
+
+
+def _run(*arguments: str, **variables: str) -> tuple[float, float]:
+    """The CPU seconds and the peak megabytes of one Python process."""
+    process = subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, arguments)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
