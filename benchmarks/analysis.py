@@ -52,7 +52,9 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     def command(*arguments: str) -> tuple[float, float]:
         return _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache)
 
-    parse, _ = _run("-c", _PARSE, folder)
+    # An installed package has its bytecode, and the files are in the system's cache for us and the peer alike.
+    _run("-m", "otel_runtree", "--help")
+    parse = min(_run("-c", _PARSE, folder)[0] for _ in range(2))
     first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
     scan, _ = _run("-c", _SCAN, folder)
     later = {"`stats`": command("stats")}
@@ -73,7 +75,8 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
 
 def _run(*arguments: str, **variables: str) -> tuple[float, float]:
     """The CPU seconds and the peak megabytes of one Python process."""
-    process = subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, stdout=subprocess.DEVNULL)
+    variables = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
+    process = subprocess.Popen([sys.executable, *arguments], env=variables, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

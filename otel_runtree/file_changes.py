@@ -27,13 +27,15 @@ def file_versions(paths: Iterable[str]) -> FileVersions:
     This runs on every poll, so it uses plain strings. With `Path` it takes five times as long.
     """
     versions = {}
-    scored_at = cache(_scored_at)
     for given in paths:
-        for path in (given, *_beneath(given)):
-            with suppress(OSError):  # Whoever reads the file will report the error.
-                if S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
-                    folder, _, name = path.rpartition(os.sep)
-                    times = scored_at(folder or ".")
+        for folder, names in _files_at(given):
+            times = _scored_at(folder or ".")
+            for name in names:
+                try:
+                    status = os.stat(path := folder + name)  # noqa: PTH116
+                except OSError:  # Whoever reads the file will report the error.
+                    continue
+                if S_ISREG(status.st_mode):
                     scored = times and times.get(name[:32] if _NAMED_BY_TRACE.match(name) else "")
                     versions[path] = status.st_ino, status.st_size, status.st_mtime_ns, scored or 0
     return versions
@@ -50,7 +52,10 @@ def changed(before: FileVersions, after: FileVersions) -> list[str]:
     return sorted(path for path, version in after.items() if before.get(path) != version)
 
 
-def _beneath(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
+def _files_at(path: str) -> Iterator[tuple[str, Iterable[str]]]:
+    """Folders, each with its closing separator, and the names in them. The first is the path itself."""
+    folder, separator, name = path.rpartition(os.sep)
+    yield folder + separator, [name]
+    for parent, folders, names in os.walk(path):
         folders[:] = [name for name in folders if not name.startswith(".") and name != late_scores.FOLDER]
-        yield from (f"{parent.rstrip(os.sep)}{os.sep}{name}" for name in filter(_INPUT_NAME.fullmatch, names))
+        yield parent.rstrip(os.sep) + os.sep, filter(_INPUT_NAME.fullmatch, names)

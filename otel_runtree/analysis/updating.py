@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import marshal
 import os
 import sqlite3
 from collections import defaultdict
@@ -34,6 +35,8 @@ from otel_runtree.signals.usual import unusual
 # One transaction holds so many items or bytes. Readers wait for it, and its rows wait in memory.
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
 _BUFFER_BYTES = 2**16
+# Later versions give equal values different bytes, depending on which objects are shared.
+_MARSHAL_VERSION = 2
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 _SUPERSEDE = f"""
@@ -63,7 +66,7 @@ def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any
 
 
 def digest_of(versions: FileVersions) -> bytes:
-    return hashlib.sha256(json.dumps(versions).encode()).digest()
+    return hashlib.sha256(marshal.dumps(versions, _MARSHAL_VERSION)).digest()
 
 
 class Update:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, json
 from msgspec.structs import replace
 
@@ -25,8 +26,8 @@ _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "ad
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
 _SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
-# More tools than this are seldom offered in one process, and forgetting them costs only one more scan.
-_MOST_CLEAN_DEFINITIONS = 1024
+# More lists of tools than this are seldom offered in one process, and forgetting them costs only one more scan.
+_MOST_CLEAN_DEFINITIONS = 128
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -57,8 +58,8 @@ class Redactor:
             settings.redact_secrets, settings.redact_emails, settings.redact_patterns, settings.redactor
         )
         self._last_origin = NO_ORIGIN, NO_ORIGIN
-        self._clean_definitions: dict[int, ToolDefinition] = {}
-        """By identity, since the items of one agent share their definitions."""
+        self._clean_definitions: set[bytes] = set()
+        """Encoded lists of definitions, since item after item has the same ones, also when read from files."""
 
     def item(self, item: Item) -> None:
         """Redact in place. A run whose name is masked gets a new id; the order of runs and turns stays."""
@@ -135,7 +136,7 @@ class Redactor:
         values += [run.parameters for run in item.run_tree if run.parameters]
         if item.extra is not None or not self._rules.leave_value_alone([item.attributes, *values]):
             return False
-        if not all(self._is_clean_definition(one) for agent in item.agents for one in agent.tool_definitions or ()):
+        if not all(self._are_clean(agent.tool_definitions) for agent in item.agents if agent.tool_definitions):
             return False
         texts = {*_ITEM_TEXTS(item), *item.tags}
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
@@ -146,14 +147,18 @@ class Redactor:
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
         return self._rules.leave_alone(list(filter(None, texts)))
 
-    def _is_clean_definition(self, definition: ToolDefinition) -> bool:
+    def _are_clean(self, definitions: list[ToolDefinition]) -> bool:
         clean = self._clean_definitions
-        if id(definition) not in clean:
-            if not self._rules.leave_value_alone([definition.name, definition.description, definition.parameters]):
+        try:
+            key = msgspec.msgpack.encode(definitions)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            return False
+        if key not in clean:
+            if not self._rules.leave_value_alone([[one.name, one.description, one.parameters] for one in definitions]):
                 return False
             if len(clean) >= _MOST_CLEAN_DEFINITIONS:
                 clean.clear()
-            clean[id(definition)] = definition
+            clean.add(key)
         return True
 
 

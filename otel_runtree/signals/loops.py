@@ -51,7 +51,9 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
         last_result = last_results.setdefault((requests[position], call.exchange), call.result)
         if call.failed or (call.result is not None and call.result == last_result):
             stuck.add(position)
-    return stuck
+    # A call that waits between two polls gives the same result every time, and is part of the polling.
+    polls = {at for at, call in enumerate(calls) if at not in stuck and call.result is not None}
+    return {at for at in stuck if calls[at].failed or not (at - 1 in polls or at + 1 in polls)}
 
 
 def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> list[Signal]:

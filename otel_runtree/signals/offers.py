@@ -95,12 +95,19 @@ def _fault_of_object(value: dict[str, Any], schema: dict[str, Any], prefix: str,
         if name not in properties:
             if schema.get("additionalProperties") is False and "patternProperties" not in schema:
                 return f"there is no argument {prefix}{name}"
+        elif _is_plainly_right(inner, properties[name]):
+            continue
         # Models and frameworks write null for an optional argument that they leave out.
         elif (inner is not None or name in required) and (
             fault := _fault(inner, properties[name], prefix + name, root, depth)
         ):
             return fault
     return None
+
+
+def _is_plainly_right(value: Any, schema: Any) -> bool:
+    """A short cut for the commonest argument, which is any text."""
+    return type(value) is str and type(schema) is dict and schema.get("type") == "string" and "enum" not in schema
 
 
 def _fault_of_number(value: float, schema: dict[str, Any], place: str) -> str | None:

@@ -1,0 +1,176 @@
+import random
+import shutil
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from otel_runtree.analysis import item_files, updating
+from otel_runtree.analysis.index import Index
+from otel_runtree.build import ItemSettings
+from otel_runtree.item import ItemWarning, Score
+from otel_runtree.settings import SettingError
+from tests.analysis.made_items import answer, call, item_of, user, write
+
+CAPTURE = Path(__file__).parents[1] / "corpus/captures/strands"
+
+
+def ask(paths, condition=lambda index: "1", columns="id", **settings):
+    with closing(Index([str(path) for path in paths], ItemSettings(**settings))) as index:
+        index.update()
+        rows = index.query(f"SELECT {columns} FROM items WHERE {condition(index)} ORDER BY id")
+        return [row[0] if len(row) == 1 else row for row in rows]
+
+
+def index_files():
+    return list(Path.home().rglob("*.sqlite"))
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    lines, parse = [], item_files._item_of
+    monkeypatch.setattr(item_files, "_item_of", lambda line: lines.append(line) or parse(line))
+    return lines
+
+
+def test_only_what_changed_is_read(tmp_path, parsed):
+    write(tmp_path, item_of(id="a"), item_of(id="b"), item_of(id="c"))
+    assert ask([tmp_path]) == ask([tmp_path]) == ["a", "b", "c"]
+    write(tmp_path, item_of(call("look"), id="b", revision=2))
+    (tmp_path / "c.json").unlink()
+    assert ask([tmp_path], columns="id, revision") == [("a", 1), ("b", 2)]
+    assert len(parsed) == 4
+
+
+def test_a_file_that_grows_is_read_from_where_it_ended(tmp_path, parsed):
+    file, (a, b, c) = tmp_path / "runs.jsonl", (item_of(id=name).to_json() + b"\n" for name in "abc")
+    file.write_bytes(a + b[:50])
+    with closing(Index([str(file)])) as index:
+        index.update()
+        assert "last line" in index.problems[0]
+        file.write_bytes(a + b)
+        index.update()
+        assert ([item.id for item in index.items()], index.problems, parsed.count(a)) == (["a", "b"], [], 1)
+        file.write_bytes(c + b + b"\n")
+        assert [item.id for item in index.items()] == ["b"]
+    assert ask([file]) == ["b", "c"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_of_changes_gives_what_a_fresh_index_gives(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(updating, "_BATCH_ITEMS", 2)
+    dice, files = random.Random(seed), {}
+    with closing(Index([str(tmp_path)])) as index:
+        for step in range(40):
+            path = tmp_path / f"{dice.randrange(4)}.jsonl"
+            new = [(dice.choice("abcde"), dice.randrange(1000) * 100 + step * 2 + n + 1) for n in range(2)]
+            files[path] = dice.choice([[], new, files.get(path, []) + new])
+            lines = [item_of(call(f"t{revision}x"), id=key, revision=revision).to_json() for key, revision in files[path]]
+            path.unlink(missing_ok=True)
+            if lines:
+                # A line in another form sends the whole file to the general reader.
+                path.write_bytes(b"\n".join(lines) + b"\n" + (b" " + lines[0] + b"\n") * (dice.random() < 0.2))
+            index.update()
+            newest = dict(sorted(pair for pairs in files.values() for pair in pairs))
+            assert dict(index.query("SELECT id, revision FROM items")) == newest
+            for key, revision in newest.items():
+                assert index.item(key).revision == revision
+                assert index.query(f"SELECT id FROM items WHERE {index.search([f't{revision}x'])}") == [(key,)]
+
+
+def test_traces_and_items_in_one_folder_with_a_bad_file(tmp_path):
+    shutil.copytree(CAPTURE, tmp_path / "traces")
+    write(tmp_path, item_of(id="x"))
+    (tmp_path / "broken.json").write_text('{"schema_version":1,"id":')
+    with closing(Index([str(tmp_path)])) as index:
+        index.update()
+        assert len(list(index.items())) == 2
+        assert ["broken.json" in problem for problem in index.problems] == [True]
+        shutil.rmtree(tmp_path / "traces")
+        (tmp_path / "broken.json").write_text('{"name": "a package"}')
+        index.update()
+        assert ([item.id for item in index.items()], index.problems) == (["x"], [])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: b"junk" * 999, lambda data: data[:40_000], lambda data: data[:16384].ljust(len(data), b"\xa5")],
+)
+def test_a_damaged_index_costs_only_time(tmp_path, damage):
+    write(tmp_path, item_of(id="a"))
+    ask([tmp_path])
+    [file] = index_files()
+    assert (stat.S_IMODE(file.stat().st_mode), stat.S_IMODE(file.parent.stat().st_mode)) == (0o600, 0o700)
+    file.write_bytes(damage(file.read_bytes()))
+    assert ask([tmp_path], lambda index: index.where("turns > 0")) == ["a"]
+
+
+def test_a_deleted_or_unwritable_cache_costs_only_time(tmp_path):
+    with closing(Index([write(tmp_path, item_of(id="a"))])) as index:
+        index.update()
+        shutil.rmtree(Path.home() / ".cache")
+        (Path.home() / ".cache").touch()
+        write(tmp_path, item_of(id="b"))
+        index.update()
+        assert [item.id for item in index.items()] == ask([tmp_path]) == ["a", "b"]
+
+
+def test_redaction_covers_the_list_the_search_and_the_file(tmp_path):
+    write(tmp_path, item_of(user("Write to ann@example.com"), answer()))
+    assert ask([tmp_path], columns="task", redact_emails=True) == ["Write to [REDACTED:email]"]
+    assert ask([tmp_path], lambda index: index.search(["ann@"]), redact_emails=True) == []
+    assert b"ann@" not in index_files()[0].read_bytes()
+    assert ask([tmp_path], lambda index: index.search(["ann@"])) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [(["ÉCOLE", "rder"], ["a"]), (["東京"], ["b"]), (["4e68"], ["b"]), (["run-1"], ["a"]), (["price"], ["b"]), (["école", "東京"], [])],
+)
+def test_search_finds_parts_of_words_ids_and_warnings(tmp_path, words, expected):
+    b = item_of(user("明日の東京の天気"), answer(), id="b", warnings=[ItemWarning(code="x", message="No price.")])
+    b.run_tree[0].span_id = "9f2c51d7a0b34e68"
+    write(tmp_path, *(item_of(id=f"0{n}") for n in range(63)), item_of(call("look", "une école")), b)
+    assert ask([tmp_path], lambda index: index.search(words)) == expected
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "status = 'error' AND cost > 0.5 -- dear failures",
+        "signal('repeated_call')",
+        "SCORE ('quality') < 0.5",
+        "attribute('app.tier') = 'gold' AND task != 'tool(x'",
+        "tool('look') AND tag('beta')",
+        "version REGEXP '^2\\.' AND duration = 1.5 AND day = '2026-03-01'",
+        "EXISTS (SELECT 1 FROM json_each(tools) WHERE value LIKE 'lo%')",
+    ],
+)
+def test_where(tmp_path, condition):
+    keys = {"scores": [Score(name="quality", value=0.1)], "attributes": {"app.tier": "gold"}, "tags": ["beta"]}
+    keys |= {"version": "2.1", "duration_ms": 1500, "started_at": "2026-03-02T01:00:00+02:00"}
+    write(tmp_path, item_of(*[call("look")] * 3, status="error", cost=1, **keys), item_of(id="b"))
+    assert ask([tmp_path], lambda index: index.where(condition)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ("1); DELETE FROM copies; --", "only reads"),
+        ("1); ATTACH 'other.db' AS other; --", "only reads"),
+        ("load_extension('x')", "only reads"),
+        ("(WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT count(*) FROM n)", "only reads"),
+        ("(SELECT count(*) FROM pragma_database_list)", "cannot use"),
+        ("length(zeroblob(900000000))", "too big"),
+        ("status = error", "single quotes, and the columns are id, "),
+        ("signal('loop')", "repeated_call"),
+        ("task REGEXP '('", "cannot use"),
+        ("", "syntax"),
+    ],
+)
+def test_where_only_reads_and_names_a_mistake(tmp_path, condition, message):
+    write(tmp_path, item_of())
+    with pytest.raises(SettingError, match=message):
+        ask([tmp_path], lambda index: index.where(condition))
+    assert ask([tmp_path]) == ["a"]
