@@ -67,7 +67,10 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     peak = max(memory for _, memory in (first, *later.values(), *slower.values()))
     return [
         Row(f"First index of {ITEMS:,} items, CPU", first[0], parse, "s", "`json.loads` of each file", "at most 3x"),
-        *(Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "about 1 s more") for name, (cpu, _) in later.items()),
+        *(
+            Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "about 1 s more")
+            for name, (cpu, _) in later.items()
+        ),
         *(Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "") for name, (cpu, _) in slower.items()),
         Row("Highest peak memory of these", peak, 200, "MB", "the limit", "at most 1x"),
     ]

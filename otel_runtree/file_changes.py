@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cache
 from stat import S_ISREG
 from typing import TypeAlias
 

@@ -53,7 +53,9 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
             stuck.add(position)
     # A call that waits between two polls gives the same result every time, and is part of the polling.
     polls = {at for at, call in enumerate(calls) if at not in stuck and call.result is not None}
-    return {at for at in stuck if calls[at].failed or not (at - 1 in polls or at + 1 in polls)}
+    beside_polls = {at + side for at in polls for side in (-1, 1)} & stuck
+    waits = {at for at in beside_polls if requests[max(at - 1, 0) : at + 2].count(requests[at]) == 1}
+    return stuck - {at for at in waits if not calls[at].failed}
 
 
 def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> list[Signal]:

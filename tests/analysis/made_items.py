@@ -44,7 +44,9 @@ def _call_turns(step, at, runs):
     asked = {"tool": tool, "arguments": step["arguments"], "requested_by": step["asker"] or f"run-llm-{at}"}
     return [
         Turn(speaker="Agent", step_type="action", text=f"{tool}({json.dumps(step['arguments'])})", **asked, **shared),
-        Turn(speaker="Environment", step_type="error" if step["fails"] else "observation", text=step["result"], **shared),
+        Turn(
+            speaker="Environment", step_type="error" if step["fails"] else "observation", text=step["result"], **shared
+        ),
     ]
 
 

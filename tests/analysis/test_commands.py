@@ -44,7 +44,11 @@ def test_compare_names_the_planted_regression_first_and_nothing_within_a_version
     first = stats(folder, "--compare", "1.0", "1.1")["changes"][0]
     assert (first["verdict"], first["name"], first["measure"]) == ("worse", "book_hotel", "failure_rate")
     assert first["interval"][0] < 0.35 < first["interval"][1]
-    assert run("stats", folder, "--compare", "1.1", "1.0").stdout.splitlines()[4].split()[:3] == ["better", "tool", "book_hotel"]
+    assert run("stats", folder, "--compare", "1.1", "1.0").stdout.splitlines()[4].split()[:3] == [
+        "better",
+        "tool",
+        "book_hotel",
+    ]
     for version in ("1.0", "1.1"):
         middle = sorted(item.started_at for item in items if item.version == version)[75]
         halves = stats(folder, "--where", f"version = '{version}'", "--compare", f"..{middle}", f"{middle}..")
@@ -75,9 +79,18 @@ def test_figures_by_tool_and_by_attribute(tmp_path):
     scores = [Score(name="quality", value=0.25, run_id="run-1")]
     write(tmp_path, item_of(*calls, attributes={"app.tier": 2}, scores=scores), item_of(id="b", status="error"))
     [tool] = stats(tmp_path)["by"]["tool"]
-    assert [tool[key] for key in ("count", "failure_rate", "median_ms", "p95_ms", "cost_usd")] == [4, 0.25, 25, 38.5, None]
+    assert [tool[key] for key in ("count", "failure_rate", "median_ms", "p95_ms", "cost_usd")] == [
+        4,
+        0.25,
+        25,
+        38.5,
+        None,
+    ]
     assert (tool["signals"], tool["scores"]["quality"]["mean"]) == ({"unrecovered_failure": 1, "bad_score": 1}, 0.25)
-    assert {one["name"]: one["failures"] for one in stats(tmp_path, "--by", "app.tier")["by"]["app.tier"]} == {"2": 0, None: 1}
+    assert {one["name"]: one["failures"] for one in stats(tmp_path, "--by", "app.tier")["by"]["app.tier"]} == {
+        "2": 0,
+        None: 1,
+    }
     assert "pay\\x1b[2J" in run("stats", tmp_path).stdout
     assert "app.tier" in run("stats", tmp_path, "--by", "tier", status=2).output
     assert "no version" in run("stats", tmp_path, "--compare", "1", "2", status=2).output

@@ -66,7 +66,9 @@ def test_any_history_of_changes_gives_what_a_fresh_index_gives(tmp_path, seed, m
             path = tmp_path / f"{dice.randrange(4)}.jsonl"
             new = [(dice.choice("abcde"), dice.randrange(1000) * 100 + step * 2 + n + 1) for n in range(2)]
             files[path] = dice.choice([[], new, files.get(path, []) + new])
-            lines = [item_of(call(f"t{revision}x"), id=key, revision=revision).to_json() for key, revision in files[path]]
+            lines = [
+                item_of(call(f"t{revision}x"), id=key, revision=revision).to_json() for key, revision in files[path]
+            ]
             path.unlink(missing_ok=True)
             if lines:
                 # A line in another form sends the whole file to the general reader.
@@ -95,7 +97,12 @@ def test_traces_and_items_in_one_folder_with_a_bad_file(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: b"", lambda data: b"junk" * 999, lambda data: data[:40_000], lambda data: data[:16384].ljust(len(data), b"\xa5")],
+    [
+        lambda data: b"",
+        lambda data: b"junk" * 999,
+        lambda data: data[:40_000],
+        lambda data: data[:16384].ljust(len(data), b"\xa5"),
+    ],
 )
 def test_a_damaged_index_costs_only_time(tmp_path, damage):
     write(tmp_path, item_of(id="a"))
@@ -126,7 +133,14 @@ def test_redaction_covers_the_list_the_search_and_the_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [(["ÉCOLE", "rder"], ["a"]), (["東京"], ["b"]), (["4e68"], ["b"]), (["run-1"], ["a"]), (["price"], ["b"]), (["école", "東京"], [])],
+    [
+        (["ÉCOLE", "rder"], ["a"]),
+        (["東京"], ["b"]),
+        (["4e68"], ["b"]),
+        (["run-1"], ["a"]),
+        (["price"], ["b"]),
+        (["école", "東京"], []),
+    ],
 )
 def test_search_finds_parts_of_words_ids_and_warnings(tmp_path, words, expected):
     b = item_of(user("明日の東京の天気"), answer(), id="b", warnings=[ItemWarning(code="x", message="No price.")])

@@ -37,6 +37,7 @@ def test_a_repeated_call_points_at_its_calls_and_results():
         ([call("poll", state) for state in ("pending",) * 4 + ("done",)], []),
         ([WAIT, call("poll", "1"), WAIT, call("poll", "2"), WAIT, call("poll", "3")], []),
         ([WAIT, call("poll", "no"), WAIT, call("poll", "no"), WAIT, call("poll", "no"), WAIT, call("poll", "yes")], []),
+        ([call("poll", "no"), LOOK, LOOK, LOOK, call("poll", "yes")], ["repeated_call"]),
         ([call("look", q=n) for n in range(4)], []),
         ([call("mail", to="[REDACTED:email]")] * 3, []),
         ([call("look", context=True)] * 3, []),
