@@ -17,7 +17,7 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.index import BUILT_IN, DialectSet
 from otel_runtree.dialects.read import fields_of, read_facts
 from otel_runtree.dialects.records import spans_of
-from otel_runtree.dialects.scores import Evaluation, evaluations_in
+from otel_runtree.dialects.scores import Evaluation, evaluations_in, only_evaluates
 from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.forwarding import placed_spans
 from otel_runtree.item import Item, ItemWarning
@@ -25,7 +25,7 @@ from otel_runtree.prices import Prices
 from otel_runtree.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.sampling import SelectionSettings, skip_reason
 from otel_runtree.settings import setting
-from otel_runtree.span import Record, Span, Trace
+from otel_runtree.span import Record, Span, Trace, is_score
 from otel_runtree.tree.agents import find_agents
 from otel_runtree.tree.calls import join_calls
 from otel_runtree.tree.checks import check
@@ -124,12 +124,17 @@ class ItemBuilder:
             return self._build(traces, heading, Decisions())
         trace_ids = {trace.trace_id for trace in traces}
         own = [one for one in evaluations if one.feedback.trace_id in trace_ids]
-        built = self._build(traces, heading._replace(evaluations=own), Decisions())
+        spans = [record for trace in traces for record in trace.records if type(record) is Span]
+        # An evaluator's span may record a question and an answer, which would pass for an agent's.
+        if spans and all(is_score(span) and (span.parent_id or span.links) and only_evaluates(span) for span in spans):
+            built: FinishedTrace | Skipped = Skipped("no_agent_work")
+        else:
+            built = self._build(traces, heading._replace(evaluations=own), Decisions())
         outside = [one.feedback for one in evaluations if one.feedback.trace_id not in trace_ids]
         if isinstance(built, Skipped) and built.reason in NO_WORK:
             outside += [one.feedback for one in own]
         elif isinstance(built, FinishedTrace) and built.item.trace_id:
-            here = {record.span_id for trace in traces for record in trace.records if type(record) is Span}
+            here = {span.span_id for span in spans}
             outside += [one.feedback for one in own if one.feedback.span_id not in here]
         feedback = [self._redactor.feedback(one) for one in outside]
         return built._replace(feedback=feedback) if isinstance(built, Skipped) else replace(built, feedback=feedback)

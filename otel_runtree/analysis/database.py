@@ -17,6 +17,7 @@ from pathlib import Path
 import platformdirs
 
 from otel_runtree.build import ItemSettings
+from otel_runtree.dialects import custom
 
 _DAYS_KEPT_UNUSED = 30
 _CACHE_KIB = 24 * 1024
@@ -78,12 +79,13 @@ FROM copies WHERE NOT superseded;
 def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | None:
     """The file for this input read in this way. None if the same request could give other items the next time."""
     is_stream = any(path == "-" or not (Path(path).is_dir() or Path(path).is_file()) for path in paths)
-    if is_stream or settings.redactor or settings.predicate:
+    if is_stream or settings.redactor or settings.predicate or settings.dialects:
         return None
     values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
     # The repr of a long pattern is cut short.
     patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
-    request = [sorted(str(Path(path).absolute()) for path in paths), values, patterns, by]
+    installed = [(field, key.name) for one in custom.declared(()) for field, key in one.declared_keys()]
+    request = [sorted(str(Path(path).absolute()) for path in paths), values, patterns, by, installed]
     code = sorted(Path(__file__).parents[1].rglob("*.py"))
     depends_on = [path.stat().st_mtime_ns for path in (*code, *filter(None, [settings.prices]))]
     folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"

@@ -46,13 +46,15 @@ _UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONL
 class Index:
     """Any thread may ask while another updates. Call `update` before the first question."""
 
-    def __init__(self, paths: Sequence[str], settings: ItemSettings | None = None, by: By = "trace") -> None:
+    def __init__(
+        self, paths: Sequence[str], settings: ItemSettings | None = None, by: By = "trace", follow_links: bool = False
+    ) -> None:
         settings = settings or ItemSettings()
         self.paths = [path if path in ("-", "") else str(Path(path).absolute()) for path in paths]
         self.scan_seconds = 0.0
         """The CPU time that the last update took to list the files."""
-        self._source = Source(self.paths, ItemBuilder(settings), by)
-        self._file = database.cache_file(self.paths, settings, by)
+        self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
+        self._file = database.cache_file(self.paths, settings, f"{by} with links" if follow_links else by)
         self._streams = [path for path in self.paths if not (Path(path).is_dir() or Path(path).is_file()) or not path]
         self._has_read_streams = False
         self._labels: list[tuple[Any, ...]] = []

@@ -53,6 +53,7 @@ class Source(NamedTuple):
     paths: Sequence[str]
     builder: ItemBuilder
     by: By
+    follow_links: bool = False
 
 
 class _Known(NamedTuple):
@@ -182,7 +183,8 @@ class Update:
         inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
         problems: list[str] = []
         report = Report(lambda problem: problems.append(str(problem)), progress=self._progress, has_items=has_items)
-        for finished in finished_traces([*inputs, *streams], self._source.by, self._source.builder, report):
+        _, builder, by, follow_links = self._source
+        for finished in finished_traces([*inputs, *streams], by, builder, report, follow_links=follow_links):
             if self._is_full():
                 self._commit()
             self._add(finished.item, Place(None, self._number, 0, 0))

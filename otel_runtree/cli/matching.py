@@ -48,7 +48,8 @@ class Matches:
     """The items that a command's paths, `--where`, `--since` and settings give. What cannot be read is said at once."""
 
     def __init__(self, paths: Sequence[str], given: Mapping[str, Any]) -> None:
-        self.index = Index(paths, resolve(ItemSettings, given), resolve(ConvertSettings, given).by)
+        how = resolve(ConvertSettings, given)
+        self.index = Index(paths, resolve(ItemSettings, given), how.by, how.follow_links)
         click.get_current_context().call_on_close(self.index.close)
         where = given.get("where")
         if where is not None and not self.index.version:

@@ -64,7 +64,8 @@ def view(
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
     labelling = None if annotator is None else _labelling(paths, annotator, questions)
-    index = Index(paths, resolve(ItemSettings, given), resolve(ConvertSettings, given).by)
+    how = resolve(ConvertSettings, given)
+    index = Index(paths, resolve(ItemSettings, given), how.by, how.follow_links)
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:3]))
     if out:

@@ -87,6 +87,12 @@ def definitions_in(value: Any) -> Sequence[ToolDefinition]:
 
 def own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
     """What a tool's own span says of it. Some record only the properties, which are no schema by themselves."""
+    if all(one is None or (type(one) is str and len(one) < _LONGEST_REMEMBERED) for one in (description, schema)):
+        return _remembered_own_definition(name, description, schema)
+    return _own_definition(name, description, schema)
+
+
+def _own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
     schema = json_value(decoded(schema))
     if type(schema) is dict and "properties" not in schema and type(schema.get("type")) is not str:
         schema = {"type": "object", "properties": schema}
@@ -109,6 +115,7 @@ def _definitions(value: Any) -> Sequence[ToolDefinition]:
 
 
 _remembered_definitions = lru_cache(maxsize=128)(_definitions)
+_remembered_own_definition = lru_cache(maxsize=512)(_own_definition)
 
 
 @lru_cache(maxsize=512)

@@ -36,7 +36,7 @@ def evaluations_in(records: Iterable[Record]) -> list[Evaluation]:
     found: dict[str, Evaluation] = {}
     for record in records:
         if isinstance(record, LogRecord):
-            if event_name(record) == EVALUATION:
+            if event_name(record) == EVALUATION or EVALUATION_NAME in record.attributes:
                 found |= _keyed(_of_event(as_event(record), record.trace_id, record.span_id))
         elif record.events or EVALUATION_NAME in record.attributes:
             found |= _keyed(_of_span(record))

@@ -12,6 +12,7 @@ from opentelemetry.trace import TraceFlags
 from otel_runtree.inprocess.event_queue import LOGGED, EventQueue
 from otel_runtree.live.counts import log
 from otel_runtree.live.untraced import OWN_TRACE_ID
+from otel_runtree.span import EVALUATION_NAME
 
 
 class LogProcessor:
@@ -23,7 +24,7 @@ class LogProcessor:
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
         unsampled = record.trace_flags is not None and not record.trace_flags & TraceFlags.SAMPLED
-        if record.trace_id and record.trace_id != OWN_TRACE_ID and not unsampled:
+        if record.trace_id and record.trace_id != OWN_TRACE_ID and (not unsampled or _is_score(record)):
             self._events.offer(LOGGED, log_record)
 
     emit = on_emit  # The SDK calls this name before version 1.35.
@@ -36,6 +37,11 @@ class LogProcessor:
 
     def shutdown(self, timeout_millis: float = 0) -> None:
         pass
+
+
+def _is_score(record: Any) -> bool:
+    """A score is logged outside the trace that it judges, so its flags say nothing of whether that was sampled."""
+    return EVALUATION_NAME in (record.attributes or ())
 
 
 def join_logger_provider(processor: LogProcessor, resource: Any) -> None:

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -43,9 +43,9 @@ class Rules:
             and not (self.emails and find_patterns(joined, (), emails=True))
         )
 
-    def leave_value_alone(self, value: Any) -> bool:
-        texts = list(_texts_in(value, "", 0))
-        return None not in texts and self.leave_alone(list(filter(None, texts)))
+    def leave_value_alone(self, value: Any, more_texts: Iterable[str | None] = ()) -> bool:
+        texts = set(_texts_in(value, "", 0))
+        return None not in texts and self.leave_alone(list(filter(None, texts.union(more_texts))))
 
 
 class Masker:

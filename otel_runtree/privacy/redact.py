@@ -134,7 +134,7 @@ class Redactor:
         """One scan of what `mask_names` and `_mask_texts` would visit, in an item that was made here."""
         values = [turn.arguments for turn in item.conversation if turn.arguments]
         values += [run.parameters for run in item.run_tree if run.parameters]
-        if item.extra is not None or not self._rules.leave_value_alone([item.attributes, *values]):
+        if item.extra is not None:
             return False
         if not all(self._are_clean(agent.tool_definitions) for agent in item.agents if agent.tool_definitions):
             return False
@@ -145,7 +145,7 @@ class Redactor:
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
-        return self._rules.leave_alone(list(filter(None, texts)))
+        return self._rules.leave_value_alone([item.attributes, *values], texts)
 
     def _are_clean(self, definitions: list[ToolDefinition]) -> bool:
         clean = self._clean_definitions

@@ -85,6 +85,13 @@ def test_convert_keeps_a_late_score_and_every_reader_joins_it(tmp_path, spans, c
     assert [item.scores for item in otel_runtree.load(runs)] == [[SCORE]]
 
 
+def test_a_late_judges_question_and_answer_make_no_item(tmp_path, spans):
+    about = RATING | {"input.value": "Is it right?", "output.value": "No."}
+    late = span("judge", spans[2], DAYS, DAYS, about, trace_id=spans[2].trace_id)
+    assert "kept 1 late score" in run("convert", written(tmp_path / "a.pb", [late]), "--to", tmp_path / "runs")
+    assert list(tmp_path.glob("runs/*.json")) == []
+
+
 def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
     judged = [exchange(number, "Open today?", "Yes.") for number in (1, 2, 3)]
     run("convert", written(tmp_path / "a.pb", [one for spans in judged for one in spans]), "--to", tmp_path / "runs")

@@ -1,8 +1,10 @@
 """Items that hold several traces: a session's, and a caller's with its workers'."""
 
 import pytest
+from click.testing import CliRunner
 
 import otel_runtree
+from otel_runtree.cli import main
 from otel_runtree.potato.items import ItemFolder
 from otel_runtree.span import Link, Origin
 from tests.builders import (
@@ -120,6 +122,15 @@ def test_a_worker_hangs_under_the_call_that_queued_it_with_its_own_duration(tmp_
     writer = run_of(item, "writer")
     assert (writer.duration_ms, writer.service, writer.trace_id) == (300, "workers", trace_id(99))
     assert (item.id, totals(item), item.complete, item.warnings) == (trace_id(1), (30, 6), True, [])
+
+
+def test_the_index_follows_links_too(tmp_path):
+    spans = caller(1)
+    file = written(tmp_path / "a.pb", spans + worker(spans[0]))
+    for flags, count in (((), 2), (("--follow-links",), 1)):
+        page = tmp_path / f"{count}.html"
+        assert CliRunner().invoke(main, ["view", str(file), "--out", str(page), *flags]).exit_code == 0
+        assert (f'"id":"{trace_id(99)}"' in page.read_text("utf-8")) == (count == 2)
 
 
 def test_a_batch_job_stays_apart(tmp_path):

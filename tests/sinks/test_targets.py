@@ -73,3 +73,10 @@ def test_a_sink_whose_write_would_never_be_awaited_is_refused():
 
     with pytest.raises(SettingError, match="must not be async"):
         open_sink(Later(), SinkSettings())
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.CSV"])
+def test_a_tables_name_makes_no_folder_and_names_export(tmp_path, name):
+    with pytest.raises(SettingError, match="otel-runtree export"):
+        open_sink(tmp_path / name, SinkSettings())
+    assert list(tmp_path.iterdir()) == []
