@@ -18,7 +18,7 @@ from otel_runtree.tree.evidence import Rank, gave_the_result, is_beside_the_requ
 from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
-from otel_runtree.tree.search import bounded, unexpired
+from otel_runtree.tree.search import MAX_CANDIDATES, bounded, unexpired
 from otel_runtree.tree.wording import name_key, without_spaces
 
 _WORDS = re.compile(r"[\w-]+")
@@ -194,7 +194,9 @@ def _at_any_time(request: Request, pool: list[Run]) -> Iterator[Run]:
 
 
 def _with_the_result(request: Request, pool: list[Run]) -> Iterator[Run]:
-    return (run for run in (_at_any_time(request, pool) if request.result else ()) if gave_the_result(request, run))
+    """Most requests did not fail, and would each search a long run's failures to the limit if time did not help."""
+    scope = _at_any_time if len(pool) <= MAX_CANDIDATES else _in_time
+    return (run for run in (scope(request, pool) if request.result else ()) if gave_the_result(request, run))
 
 
 _ANY_TIME = (_in_time_and_beside, _in_time, _at_any_time)
