@@ -42,3 +42,10 @@ def test_an_item_of_a_later_version_is_refused(tmp_path):
     later.write_text(json.dumps(WRITTEN | {"schema_version": 1000}))
     with pytest.raises(otel_runtree.ConvertError, match=r"schema_version 1000.*upgrade"):
         list(otel_runtree.convert(later))
+
+
+def test_the_keys_that_were_added_to_version_1_are_understood_too():
+    written = json.loads(SAMPLE.with_name("item-1-more-keys.json").read_bytes())
+    item = otel_runtree.Item.from_json(json.dumps(written))
+    assert item.to_dict() == written
+    assert not any(part.extra for part in (item, *item.agents, *item.conversation, *item.run_tree))
