@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from otel_runtree.dialects.content import are_parts, is_part, result_message, sorted_parts, text_of
@@ -135,6 +136,14 @@ def _message(raw: Json, default: Role) -> list[Message]:
         call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
         return results or [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]
 
+    if results and (role, default) == ("assistant", "user") and type(content) is list and any(map(_is_result, content)):
+        # Some frameworks replay all the steps for one question as one message, each step's results after its calls.
+        steps = (
+            {"role": "tool" if are_results else role, "parts": list(parts)}
+            for are_results, parts in groupby(content, _is_result)
+        )
+        return [message for step in steps for message in _message(step, default)]
+
     if role == "assistant" and not _ASSISTANT_KEYS.isdisjoint(raw):
         more = more if type(more := raw.get("additional_kwargs")) is dict else {}
         listed = raw.get("tool_calls") or raw.get("toolCalls") or more.get("tool_calls") or raw.get("function_call")
@@ -149,6 +158,11 @@ def _message(raw: Json, default: Role) -> list[Message]:
     if text or (known == "assistant" and not results):
         results.append(Message(role, text, verbatim=verbatim))
     return results
+
+
+def _is_result(part: Any) -> bool:
+    """The result of a tool that the provider ran is left out, since it belongs to the reply."""
+    return dig(part, "type") == "tool_call_response" and not part.get("builtin")
 
 
 def _listed_calls(listed: Any) -> list[Call]:

@@ -37,6 +37,8 @@ class Dialect(Struct, frozen=True):
     """The attributes that a span's events and log records amount to. The span's own attributes win."""
     from_logs: Callable[[Sequence[Span], Sequence[LogRecord]], Iterable[Span]] | None = None
     """Spans for work that only log records tell of. One with the id of an existing span replaces it."""
+    from_spans: Callable[[Sequence[Span]], Iterable[Span]] | None = None
+    """Given a trace's spans from `scopes` in order of start, more spans, for work that they tell of only together."""
     usage_prefixes: tuple[str, ...] = ()
     """Attributes that a backend may add up as tokens or cost, besides those in `fields`."""
     usage_inside: Mapping[str, str] = {}

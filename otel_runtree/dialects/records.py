@@ -20,6 +20,7 @@ _INITIALS = {f"gen_ai.{role}.message": role[0] for role in ("system", "user", "a
 # A conversation starts with the user, unless it is the end of a longer one. Shuffled records seldom match.
 _CONVERSATION = re.compile(r"s*+(?:u++|(?=[^a]*+a[^a]*+a)t*+u*+)(?:a++(?:t++u*+|u++)s*+)++c*+")
 _USUAL_ORDER = "suatcx"
+_FROM_SPANS = [(dialect.scopes, dialect.from_spans) for dialect in DIALECTS if dialect.from_spans]
 
 
 def spans_of(records: Sequence[Record]) -> list[Span]:
@@ -35,7 +36,20 @@ def spans_of(records: Sequence[Record]) -> list[Span]:
     # Some SDKs send log records as span events, which then bear their name as an attribute.
     has_events = logs or any("event.name" in event.attributes for span in by_id.values() for event in span.events)
     spans = _with_logs(by_id, _in_order(logs)) if has_events else by_id.values()
-    return sorted(spans, key=lambda span: (span.start_ns, span.end_ns or 0, span.span_id))
+    return _with_implied(sorted(spans, key=_by_start))
+
+
+def _by_start(span: Span) -> tuple[int, int, str]:
+    return span.start_ns, span.end_ns or 0, span.span_id
+
+
+def _with_implied(spans: list[Span]) -> list[Span]:
+    implied: dict[str, Span] = {}
+    for scopes, from_spans in _FROM_SPANS:
+        if own := [span for span in spans if span.origin.scope_name.startswith(scopes)]:
+            implied |= {span.span_id: span for span in from_spans(own)}
+    # Spans that we forwarded and now read again already include the implied ones.
+    return sorted((implied | {span.span_id: span for span in spans}).values(), key=_by_start) if implied else spans
 
 
 def _fullness(span: Span) -> tuple[bool, int, int, str]:

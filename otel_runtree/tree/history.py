@@ -137,6 +137,7 @@ class _History:
         for at in range(len(inputs) - 1, -1, -1):
             if inputs[at].role == "assistant":
                 speaker = self._speaker_of(llm, at) or self._speaker_by_position(llm, at)
+                speaker = speaker or self._speaker_by_question(llm, at)
                 # An unknown message at the very end is a prefill: the start of a reply, written by the application.
                 if speaker or at < len(inputs) - 1:
                     if speaker:
@@ -167,6 +168,13 @@ class _History:
         if not (before and first_piece):
             return None
         return last if same_or_quoted(before[-1].text or "-", llm.inputs[first_piece - 1].text or "-") else None
+
+    def _speaker_by_question(self, llm: Run, at: int) -> Run | None:
+        """A chat memory may keep all that an earlier run said to a question as one reply, which ends in its answer."""
+        asked = self._heard_by.get(llm.inputs[at - 1].text) if at else None
+        last = self._last_in.get(asked.enclosing_run) if asked else None
+        answer = last.reply.text if last and last.reply else ""
+        return last if answer and llm.inputs[at].text.endswith(answer) else None
 
     def _fill_in(self, speaker: Run, inputs: Sequence[Message], at: int) -> None:
         """The replay may hold what the call's own span lost."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from otel_runtree.dialects.conventions import (
     adk,
+    agentops,
+    agentscope,
     beeai,
     claude_code,
     codex,
@@ -11,7 +13,9 @@ from otel_runtree.dialects.conventions import (
     dspy,
     genai,
     genkit,
+    google_genai,
     haystack,
+    laminar,
     langchain,
     langfuse,
     langsmith,
@@ -30,6 +34,7 @@ from otel_runtree.dialects.conventions import (
     spring_ai,
     strands,
     vercel,
+    voltagent,
 )
 
 # Where two offer a field, the earlier wins. A vendor's own keys come before the standard ones that it also writes.
@@ -44,7 +49,12 @@ DIALECTS = (
     mastra.DIALECT,
     pydantic_ai.DIALECT,
     adk.DIALECT,
+    google_genai.DIALECT,
     strands.DIALECT,
+    agentops.DIALECT,
+    agentscope.DIALECT,
+    laminar.DIALECT,
+    voltagent.DIALECT,
     livekit.DIALECT,
     genkit.DIALECT,
     spring_ai.DIALECT,

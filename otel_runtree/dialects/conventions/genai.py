@@ -33,6 +33,7 @@ _MODEL_OPERATIONS = (
 _KINDS = {
     **dict.fromkeys(_MODEL_OPERATIONS, "llm"),
     "embeddings": "embedding",
+    "embedding": "embedding",
     "rerank": "embedding",
     "search_memory": "retriever",
     **dict.fromkeys(("create_memory", "update_memory", "upsert_memory", "delete_memory"), "tool"),

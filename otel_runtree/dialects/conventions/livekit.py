@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, flag, member
@@ -12,12 +14,22 @@ def _private(name: str) -> list[str]:
 
 
 _CONTEXT, _TEXT, _CALLS = map(_private, ("chat_ctx", "response.text", "response.function_calls"))
+# These spans name the model that hears or speaks, under the key of a language model.
+_SPEECH_SPANS = ("tts_", "stt_", "user_turn", "eou_")
 
 
 def _refine(facts: SpanFacts) -> SpanFacts:
+    name, label = facts.span.name, facts.agent_name
+    # Later releases call the session a workflow, and each of its turns an agent.
+    if name == "agent_session" and label:
+        return replace(facts, kind="chain" if facts.kind_is_stated else "agent", name=label, name_is_chosen=True)
+    if name.startswith(_SPEECH_SPANS):
+        return replace(facts, kind="chain")
+    return _with_whole_reply(facts) if facts.kind == "llm" else facts
+
+
+def _with_whole_reply(facts: SpanFacts) -> SpanFacts:
     """Gathers the reply's text and calls as one message."""
-    if facts.kind != "llm":
-        return facts
     attributes = facts.fields.attributes
     reply = {"role": "assistant", "content": first(attributes, *_TEXT), "tool_calls": first(attributes, *_CALLS)}
     return facts.with_attributes({key: reply for key in (*_TEXT, *_CALLS) if key in attributes})
@@ -26,7 +38,6 @@ def _refine(facts: SpanFacts) -> SpanFacts:
 DIALECT = Dialect(
     "livekit",
     fields={
-        "kind": [Key("lk.agent_label", lambda _: "agent", beside="lk.job_id")],
         "agent_name": ["lk.agent_label", "lk.agent_name"],
         "tool_name": ["lk.function_tool.name"],
         "call_id": ["lk.function_tool.id"],
