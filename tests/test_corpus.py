@@ -1,12 +1,16 @@
 """Real frameworks' recordings: of the known scenario, and of what it lacks."""
 
 import json
+from importlib import import_module
 
 import pytest
 
 import otel_runtree
 from tests.builders import CORPUS, captures, codes, outline, run_of, totals, turns, valid
 from tests.corpus import score
+
+desk = import_module("tests.corpus.support-desk.score")
+DESK_CAPTURES = sorted(about.parent for about in CORPUS.glob("support-desk/*/about.json"))
 
 
 def items_of(folder, **settings):
@@ -27,6 +31,14 @@ def test_capture_passes_every_check(capture):
     raw = "".join(file.read_text("utf-8") for file in capture.glob("*.jsonl"))
     scored = score.Result([item.to_dict() for item in items_of(capture)], raw, about.get("cached_counts", True))
     checks = [check for check in score.CHECKS if check.__name__ not in about.get("skip", {})]
+    assert [fault for check in checks for fault in check(scored)] == []
+
+
+@pytest.mark.parametrize("capture", DESK_CAPTURES, ids=lambda path: path.name)
+def test_support_desk_capture_passes_every_check(capture):
+    about = json.loads((capture / "about.json").read_text("utf-8"))
+    scored = desk.Result([item.to_dict() for item in items_of(capture)], about)
+    checks = [check for check in desk.CHECKS if check.__name__ not in about.get("skip", {})]
     assert [fault for check in checks for fault in check(scored)] == []
 
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import pytest
 
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.span import Trace
 from tests.builders import CORPUS, builder, captures, codes, recorded
 from tests.generated.disturbances import IDS_AND_CLOCKS, MOVED_CONTENT
@@ -14,10 +15,10 @@ BUILDER = builder()
 
 
 def outcome(records):
-    """What an annotator would be told, apart from times, and the warnings."""
+    """What an annotator would be told, apart from times and the spacing of JSON, and the warnings."""
     item = BUILDER.build(Trace(records[0].trace_id, records)).item
     names = {run.id: run.name for run in item.run_tree}
-    turns = [(turn.step_type, turn.agent_id, names[turn.run_id], turn.text) for turn in item.conversation]
+    turns = [(turn.step_type, turn.agent_id, names[turn.run_id], decoded(turn.text)) for turn in item.conversation]
     runs = Counter((run.name, names.get(run.parent_id), run.status) for run in item.run_tree)
     return (turns, runs, item.usage), codes(item)
 
