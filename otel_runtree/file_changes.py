@@ -9,12 +9,14 @@ from stat import S_ISREG
 from typing import TypeAlias
 
 from otel_runtree import late_scores
-from otel_runtree.offline.inputs import SUFFIXES
+from otel_runtree.offline.inputs import SUFFIXES, TABLE_SUFFIXES
 
 FileVersions: TypeAlias = dict[str, tuple[int, int, int, int]]
 """By path: the inode, the size, the time of the last write, and the time of the last late score."""
 
-_INPUT_NAME = re.compile(rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE)
+_INPUT_NAME = re.compile(
+    rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE
+)
 _NAMED_BY_TRACE = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?\.json$")
 
 

@@ -38,3 +38,16 @@ def is_shallow(value: Any, depth: int) -> bool:
 def mend_surrogates(text: str) -> str:
     """Replace each half of a surrogate pair, which no encoder accepts, with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def parsed(value: Any) -> Any:
+    """What a text holds as JSON. Any other text, and any other value, comes back as it is."""
+    try:
+        return loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def dumps(value: Any) -> str:
+    """JSON as Python's emitters write it, with spaces, but with every letter as itself."""
+    return json.dumps(value, ensure_ascii=False, default=str)

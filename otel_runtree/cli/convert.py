@@ -20,7 +20,7 @@ from otel_runtree.cli.terminal import complain, one_line, silence_stdout
 from otel_runtree.finished import Feedback
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
-from otel_runtree.offline.inputs import SUFFIXES
+from otel_runtree.offline.inputs import SUFFIXES, TABLE_SUFFIXES
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.sending import Sender
 from otel_runtree.settings import SettingError, resolve, setting
@@ -39,8 +39,8 @@ _SKIPPED = {
     "late_score": ("score", "whose trace is not in the input; a folder or a file as target keeps such scores"),
     "untraced_log": ("log record", "with no trace id"),
     "other_signal": ("request", "of metrics or profiles"),
-    "other_kind": ("file", "of valid JSON that holds no trace"),
-    "other_name": ("file", f"without {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} in the name"),
+    "other_kind": ("file", "of JSON or tables in which no trace was found"),
+    "other_name": ("file", f"without {', '.join(SUFFIXES + TABLE_SUFFIXES[:-1])} or {TABLE_SUFFIXES[-1]} in the name"),
 }
 
 
@@ -101,8 +101,9 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     """Turn trace files into items.
 
     FILES are files, folders, or - for the standard input. They may hold OTLP traces and logs (JSON, JSON Lines or
-    protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, LangSmith runs, Claude Code or
-    Codex transcripts, or items, also compressed with gzip or zstd. One trace may be spread over several.
+    protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, exports of Langfuse, Phoenix, MLflow
+    or LangSmith (JSON, CSV or Parquet), ATIF, chat logs, Claude Code or Codex transcripts, or items,
+    also compressed with gzip or zstd. One trace may be spread over several.
 
     What cannot be read is named, the rest is converted, and the exit status is 1.
     """

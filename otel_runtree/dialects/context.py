@@ -10,6 +10,7 @@ from otel_runtree.dialects.conventions import DIALECTS, genai
 from otel_runtree.dialects.conventions.plain import RESOURCE_KEYS
 from otel_runtree.dialects.fields import Field
 from otel_runtree.dialects.index import index_for
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json, first, text_or_none
@@ -57,12 +58,18 @@ def content_switch(span: Span) -> str:
 
 
 def kept_attributes(readers: Sequence[FieldReader], patterns: Sequence[str]) -> dict[str, Any]:
-    """The attributes that match a glob. The topmost span's value wins, and a span's wins over a resource's."""
+    """The attributes that match a glob. The topmost span's value wins, and a span's wins over a resource's.
+
+    What a source put in `runtree.attributes`, such as the other keys of a chat log's line, is always kept.
+    """
+    given = decoded(readers[0].span.attributes.get("runtree.attributes")) if readers else None
+    if not patterns and not given:
+        return {}
     found: dict[str, Any] = {}
     for reader in reversed(readers):
         found |= reader.span.origin.resource
     for reader in reversed(readers):
         found |= reader.span.attributes
     keys = sorted(key for key in found if any(fnmatchcase(key, pattern) for pattern in patterns))
-    kept = {key: found[key] for key in keys if not key.startswith("runtree.")}
+    kept = {key: found[key] for key in keys if not key.startswith("runtree.")} | (given if type(given) is dict else {})
     return loads(mend_surrogates(as_json(kept)))  # type: ignore[no-any-return]

@@ -53,7 +53,7 @@ PayloadField: TypeAlias = Literal[
     "history",  # an agent's whole conversation, read only when its model calls have none
 ]
 FlagField: TypeAlias = Literal[
-    "messages_are_new", "input_excludes_cache", "usage_accumulates", "wraps_results", "step", "transport"
+    "messages_are_new", "input_excludes_cache", "usage_accumulates", "wraps_results", "step", "transport", "untimed"
 ]
 CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
 OtherField: TypeAlias = Literal["usage", "tags"]

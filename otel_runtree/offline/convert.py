@@ -24,6 +24,11 @@ from otel_runtree.span import Unreadable
 _PROBLEMS_IN_MESSAGE = 10
 # Below this many spans, forking costs about what it saves.
 _MIN_ENTRIES_TO_FORK = 10_000
+_LEFT_OUT_BY_CHOICE = ("sampled_out", "predicate")
+_NO_AGENT_OBSERVATION = (
+    "none of Langfuse's observations here is a generation, a tool or an agent, and no trace has an input or output; "
+    "export all types of observation, with their input and output"
+)
 
 
 class ConvertError(ValueError):
@@ -93,17 +98,21 @@ def finished_traces(
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:
-        FileLoader(store, report).load(inputs_of(paths, report))
+        loader, has_item = FileLoader(store, report), False
+        loader.load(inputs_of(paths, report))
         done, callers = 0, _callers(store, report) if follow_links else {}
         for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):
             done += job.entries
             report.progress("converting", done, store.entries)
             if isinstance(outcome, FinishedTrace):
+                has_item = True
                 yield outcome
             elif isinstance(outcome, Unreadable):
                 report.error(outcome)
             else:
                 _report_skipped(job, outcome, report)
+        if loader.file_of_observations and not has_item and report.skipped.keys().isdisjoint(_LEFT_OUT_BY_CHOICE):
+            report.error(Unreadable(loader.file_of_observations, _NO_AGENT_OBSERVATION))
 
 
 def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:

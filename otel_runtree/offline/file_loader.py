@@ -12,12 +12,14 @@ from typing import IO
 
 from otel_runtree.dialects.scores import for_other_traces
 from otel_runtree.late_scores import LateScores
-from otel_runtree.offline.inputs import Input
+from otel_runtree.offline.inputs import TABLE_SUFFIXES, Input, has_suffix
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
+from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
 from otel_runtree.sources.files.results import Batch, TranscriptLines, UnsupportedFile
+from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
@@ -32,6 +34,9 @@ class FileLoader:
         self._store, self._report, self._cleanup = store, report, ExitStack()
         self._transcripts: list[Path] = []
         self._other_formats: list[Unreadable] = []
+        self._posted_runs = PostedRuns()
+        self.file_of_observations: str | None = None
+        """The last file with Langfuse's observations, if there is one."""
         self._done = 0
         self._total: int | None = None
 
@@ -42,6 +47,8 @@ class FileLoader:
         with self._cleanup:
             for source in inputs:
                 self._read_file(source)
+            self._posted_runs.finish(posted := Decoded())
+            self._add(Batch("LangSmith's batches", 0, posted))
             if self._transcripts:
                 self._read_transcripts()
         self._report_other_formats()
@@ -77,11 +84,12 @@ class FileLoader:
         if not content.head and not content.fault:
             self._report.notice(Unreadable(source.name, "it is empty"))
         before, other_signals, errors = self._store.entries, 0, 0
-        for result in read_file(source.name, content):
+        for result in read_file(source.name, content, self._posted_runs):
             match result:
                 case Batch():
                     self._add(result)
                     other_signals += result.found.other_signals
+                    self.file_of_observations = source.name if result.found.observations else self.file_of_observations
                 case TranscriptLines():
                     self._transcripts.append(self._transcript_file(source, content, result))
                 case UnsupportedFile():
@@ -100,7 +108,7 @@ class FileLoader:
 
     def _report_other_format(self, source: Input, foreign: UnsupportedFile) -> None:
         cause = f"it looks like {foreign.looks_like}"
-        if foreign.is_valid_json and not source.is_named:
+        if source.path and not source.is_named and (foreign.is_valid_json or has_suffix(source.path, TABLE_SUFFIXES)):
             self._other_formats.append(Unreadable(source.name, cause))
         else:
             self._report.error(Unreadable(source.name, f"{cause}; {lookalikes.WE_READ}"))

@@ -15,6 +15,8 @@ from otel_runtree.span import Unreadable
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
 # Late scores are joined to the items that they belong to, and are no input by themselves.
 _NOT_INPUT = ("__MACOSX", late_scores.FOLDER)
+# A folder of traces may well hold other tables, such as labels, so one that is not read is no error.
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
 class Input(NamedTuple):
@@ -48,6 +50,10 @@ def is_input(path: Path) -> bool:
     return "__MACOSX" not in path.parts and not transcripts.is_companion(path)
 
 
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return any(suffix.lower() in suffixes for suffix in path.suffixes)
+
+
 def _walk(top: Path, report: Report) -> Iterator[Path]:
     def unreadable(error: OSError) -> None:
         report.error(Unreadable(error.filename, error.strerror or str(error)))
@@ -58,7 +64,7 @@ def _walk(top: Path, report: Report) -> Iterator[Path]:
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if transcripts.is_companion(path):
                 continue
-            if path.suffix != ".tmp" and any(suffix.lower() in SUFFIXES for suffix in path.suffixes) and path.is_file():
+            if path.suffix != ".tmp" and has_suffix(path, SUFFIXES + TABLE_SUFFIXES) and path.is_file():
                 yield path
             else:
                 report.skipped["other_name"] += 1

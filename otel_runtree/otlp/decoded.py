@@ -25,6 +25,8 @@ class Decoded(Struct):
     """The finished items that a file held, as opposed to spans."""
     other_signals: int = 0
     """Requests of metrics or profiles, which the Collector writes to the same file."""
+    observations: int = 0
+    """How many of the records are Langfuse's. A file of those is expected to give an item."""
 
 
 def derived_trace_id(attributes: Attributes) -> str | None:

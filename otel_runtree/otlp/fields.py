@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import math
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from otel_runtree.jsontext import loads
+from otel_runtree.jsontext import loads, parsed
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP
 from otel_runtree.span import Attributes
 
@@ -50,6 +51,11 @@ def as_list(value: Any) -> list[Any]:
     if value is not None and not isinstance(value, list):
         raise ValueError(f"{describe(value)} is not a list")
     return value or []
+
+
+def as_object(value: Any) -> Row:
+    """An object, also if it is given as JSON text. Anything else is an empty one."""
+    return value if isinstance(value := parsed(value), dict) else {}
 
 
 def describe(value: Any) -> str:
@@ -110,17 +116,22 @@ def unit_of(moment: Decimal) -> int:
 
 
 def time_ns(value: Any, unit: int | None = None) -> int:
-    """An ISO 8601 time (UTC if it names no zone), or a number of `unit` nanoseconds. Absent is zero."""
-    if value is None or value == "":
+    """An ISO 8601 time (UTC if it names no zone), or a number of `unit` nanoseconds. Absent is zero.
+
+    JavaScript's SDK keeps a time as `[seconds, nanoseconds]`, and a running span's duration as `[-1, -1]`.
+    """
+    if value is None or value == "" or value == [-1, -1]:
         return 0
-    if (moment := number(value)) is not None:
+    if isinstance(value, list) and len(value) == 2 and all(type(part) in (int, float) for part in value):
+        nanoseconds = int(value[0] * 10**9 + value[1]) if all(map(math.isfinite, value)) else -1
+    elif (moment := number(value)) is not None:
         nanoseconds = int(moment * (unit or unit_of(moment)))
     else:
         try:
-            parsed = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
+            written = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
         except (ValueError, AttributeError):
             raise ValueError(f"{describe(value)} is not an ISO 8601 time or a number") from None
-        microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+        microseconds = (written.replace(tzinfo=written.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
         finer = _BELOW_MICROSECONDS.search(value)
         nanoseconds = microseconds * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
     if not 0 <= nanoseconds < 2**63:
@@ -152,6 +163,9 @@ def _key_and_value(entry: Any) -> tuple[str, Any]:
 
 def any_value(value: Any, depth: int = 0) -> Any:
     """The plain form of a value, which may be wrapped as OTLP's AnyValue at any level."""
+    if isinstance(value, dict) and value.keys() >= _ALL_VALUE_KEYS:
+        # Phoenix writes every field of an AnyValue, and null in those that it does not use.
+        value = {key: inner for key, inner in value.items() if inner is not None} or None
     if isinstance(value, dict) and len(value) == 1:
         [(key, inner)] = value.items()
         kind = normalise_key(key)
@@ -181,6 +195,7 @@ def _integer(value: Any) -> int | str:
     return integer if -(2**63) <= integer < 2**63 else str(integer)
 
 
+_ALL_VALUE_KEYS = {"string_value", "int_value", "double_value", "bool_value"}
 _CONTAINERS = ("arrayvalue", "kvlistvalue")
 _SCALARS: dict[str, Any] = {
     "stringvalue": text,

@@ -6,12 +6,13 @@ cannot be read is left out and noted on the span; only a span without its ids is
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded, derived_trace_id
-from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, first, normalised, text
+from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, as_object, first, normalised, text
 from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
@@ -27,7 +28,8 @@ _NAMESPACES = frozenset(
     ("openinference", "llm", "input", "output", "tool", "agent", "retrieval", "embedding", "session", "user", "tag")
 )
 # These hold the application's own JSON, whose keys are not attribute names.
-_JSON_SUFFIXES = (".value", ".arguments", ".metadata", "parameters", ".json_schema", ".variables")
+_JSON_SUFFIXES = (".value", ".arguments", "document.metadata", "parameters", ".json_schema", ".variables")
+_WHOLE_KEYS = re.compile(r"metadata$|gen_ai\.(input|output|tool|retrieval)\.(?!call$)|gen_ai\.system_instructions")
 
 
 def _with_units(*names: str) -> dict[str, int | None]:
@@ -73,7 +75,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         start = None
     end = read("the end time", start or 0, _end, row, start or 0)
     status, message = read("the status", (0, ""), _status, row)
-    parent = first(row, "parentspanid", "parentid")
+    parent = first(row, "parentspanid", "parentid") or as_object(row.get("parentspancontext")).get("spanId")
     nothing: list[Any] = []
     raw_events, raw_links = (read(f"the {key}", nothing, as_list, row.get(key)) for key in ("events", "links"))
     events = [read("an event", None, _event, one, problems) for one in raw_events]
@@ -90,7 +92,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         events=[event for event in events if event] or (),
         status=status,
         status_message=message,
-        kind=_enum(first(row, "kind", "spankind"), _KINDS) or 0,
+        kind=_kind(row),
         flags=read("the flags", 0, fields.count, row.get("flags")),
         origin=origin or read("the resource", NO_ORIGIN, _own_origin, row),
         links=[link for link in links if link] or (),
@@ -132,13 +134,16 @@ def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: An
     """Read what can be read of a resource and a scope. If either is damaged, their spans are still kept."""
     resource = resource if isinstance(resource, dict) else {}
     scope = normalised(scope) if isinstance(scope, dict) else {}
+    if isinstance(pairs := resource.get("_rawAttributes"), list):
+        # This is JavaScript's resource object. Of two values for one key, the first counts.
+        resource = {"attributes": {str(pair[0]): pair[-1] for pair in pairs[::-1] if isinstance(pair, list) and pair}}
     # Flat lists give the resource's attributes without the object around them.
     is_bare = "attributes" not in resource and any("." in key for key in resource)
     name, version, resource_url, scope_url = (
         value if isinstance(value, str) else ""
         for value in (scope.get("name"), scope.get("version"), resource_url or resource.get("schema_url"), scope_url)
     )
-    found = (resource if is_bare else resource.get("attributes"), scope.get("attributes"))
+    found = (resource if is_bare else first(resource, "attributes", "_attributes"), scope.get("attributes"))
     of_resource, of_scope = (fields.attributes(one, []) if isinstance(one, dict | list) else {} for one in found)
     return Origin(of_resource, name, version, of_scope, resource_url, scope_url)
 
@@ -174,6 +179,8 @@ def _end(row: Row, start: int) -> int:
     key = next((key for key in _DURATIONS if key in row), None)
     if (end := _time(row, _ENDS)) or key is None:
         return end
+    if isinstance(row[key], list):
+        return (duration := fields.time_ns(row[key])) and start + duration
     if (unit := _DURATIONS[key]) is None:
         if (moment := fields.number(first(row, *_STARTS))) is None:
             raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")
@@ -186,6 +193,13 @@ def _enum(value: Any, names: dict[str, int]) -> int | None:
     if (number := fields.number(value)) is not None:
         return int(number) if number in names.values() else None
     return names.get(value.strip().lower().replace(".", "_").rpartition("_")[2]) if isinstance(value, str) else None
+
+
+def _kind(row: Row) -> int:
+    kind = first(row, "kind", "spankind")
+    # JavaScript's SDK, which its pairs of seconds and nanoseconds give away, counts from 0 for "internal".
+    is_javascript = type(kind) is int and isinstance(row.get("starttime"), list)
+    return _enum(kind + 1 if is_javascript else kind, _KINDS) or 0
 
 
 def _status(row: Row) -> tuple[int, str]:
@@ -202,7 +216,7 @@ def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
     found = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
     found.update(fields.attributes(_attribute_columns(raw), problems))
     kind = row.get("spankind")
-    if isinstance(kind, str) and kind and _enum(kind, _KINDS) is None:
+    if isinstance(kind, str) and kind not in ("", "UNKNOWN") and _enum(kind, _KINDS) is None:
         found.setdefault(_OPENINFERENCE_KIND, kind)
     return found
 
@@ -223,8 +237,8 @@ def _link(raw: Any, read_id: IdReader, problems: list[str]) -> Link | None:
 
 def _attribute_columns(row: Row) -> Attributes:
     """The attributes that a table gives as columns, without empty cells, which are null or pandas' NaN."""
-    cells = ((key, cell) for key, cell in row.items() if cell is not None and cell == cell)
-    return {key.removeprefix(_COLUMN): cell for key, cell in cells if key.startswith(_COLUMN)}
+    cells = ((key, cell) for key, cell in row.items() if key.startswith(_COLUMN) and cell is not None and cell == cell)
+    return dict(leaf for key, cell in cells for leaf in _leaves(key.removeprefix(_COLUMN), cell))
 
 
 def _flattened(attributes: Attributes) -> Attributes:
@@ -239,7 +253,7 @@ def _flattened(attributes: Attributes) -> Attributes:
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     is_objects = isinstance(value, list) and any(isinstance(element, dict) for element in value)
-    if (is_objects or isinstance(value, dict)) and not key.endswith(_JSON_SUFFIXES):
+    if (is_objects or isinstance(value, dict)) and not (key.endswith(_JSON_SUFFIXES) or _WHOLE_KEYS.match(key)):
         for name, inner in enumerate(value) if is_objects else value.items():
             yield from _leaves(f"{key}.{name}", inner)
     else:

@@ -14,7 +14,7 @@ import msgspec
 from otel_runtree.cycles import parent_cycles
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, first, normalised, number
+from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, as_object, first, normalised, number
 from otel_runtree.span import Attributes, Origin, Unreadable
 
 _ORIGIN = Origin(scope_name="langsmith")
@@ -27,6 +27,7 @@ _COUNTS = {
 _KINDS = {kind: kind for kind in ("llm", "tool", "retriever", "embedding", "prompt", "parser")} | {"chat_model": "llm"}
 # Runs without times are placed a microsecond apart, which is enough to keep their order.
 _STEP_NS = 1000
+_RUN_MARKS = frozenset({"run_type", "dotted_order", "end_time", "outputs"})
 
 
 class LangSmithRuns:
@@ -77,6 +78,40 @@ class LangSmithRuns:
             _add_span(run | {"traceid": run.get("traceid") or trace_id}, decoded)
 
 
+class PostedRuns:
+    """The runs in the bodies that LangSmith's SDK sends. A run's `patch` may be in another file than its `post`."""
+
+    def __init__(self) -> None:
+        self._posts: dict[str, Row] = {}
+        self._patches: dict[str, Row] = {}
+
+    def add(self, body: Row) -> bool:
+        """Keep a body's runs until `finish`. False if the object is no such body."""
+        posts, patches = (runs if isinstance(runs := body.get(key), list) else [] for key in ("post", "patch"))
+        if not any(isinstance(run, dict) and "id" in run and not _RUN_MARKS.isdisjoint(run) for run in posts + patches):
+            return False
+        for runs, kept in ((posts, self._posts), (patches, self._patches)):
+            for run in map(normalised, runs):
+                run_id = _name(run.get("id")) or _json(run)
+                kept[run_id] = _updated(kept.get(run_id, {}), run)
+        return True
+
+    def finish(self, decoded: Decoded) -> None:
+        runs = LangSmithRuns()
+        for run_id in self._posts | self._patches:
+            run = _updated(self._posts.get(run_id, {}), self._patches.get(run_id, {}))
+            if "runtype" in run:
+                runs.add(run, decoded)
+            else:
+                decoded.rejected.append(Unreadable(f"run {run_id[:80]}", "it has a `patch`, but no `post`"))
+        runs.finish(decoded)
+
+
+def _updated(run: Row, patch: Row) -> Row:
+    """The SDK sends an empty value for what a patch does not change."""
+    return run | {key: value for key, value in patch.items() if value or key not in run}
+
+
 def _unnested(top: Row, decoded: Decoded) -> Iterator[Row]:
     """Each run with `id` and `parentrunid` as text, and `traceid` where it is known."""
     top["id"] = _name(first(top, "id", "runid")) or any_id(_json(top), SPAN_DIGITS)
@@ -116,9 +151,9 @@ def _add_span(run: Row, decoded: Decoded) -> None:
 
 
 def _attributes(run: Row) -> Attributes:
-    run_type, extra, inputs = str(run.get("runtype")).lower(), _object(run.get("extra")), run.get("inputs")
+    run_type, extra, inputs = str(run.get("runtype")).lower(), as_object(run.get("extra")), run.get("inputs")
     kind = _KINDS.get(run_type, "chain")
-    parameters, tags = _object(extra.get("invocation_params")), run.get("tags")
+    parameters, tags = as_object(extra.get("invocation_params")), run.get("tags")
     if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:
         # potato_trace repeats the arguments as a Python repr.
         inputs = {"args": inputs["args"], "kwargs": inputs["kwargs"]}
@@ -126,7 +161,7 @@ def _attributes(run: Row) -> Attributes:
         "langsmith.span.kind": kind,
         "langsmith.trace.name": run.get("name"),
         "langsmith.span.tags": ", ".join(map(str, tags)) if isinstance(tags, list) else None,
-        **{f"langsmith.metadata.{key}": value for key, value in _object(extra.get("metadata")).items()},
+        **{f"langsmith.metadata.{key}": value for key, value in as_object(extra.get("metadata")).items()},
         "gen_ai.prompt": inputs or None,
         "gen_ai.completion": run.get("outputs") or None,
     }
@@ -155,10 +190,6 @@ def _name(value: Any) -> str | None:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else None
     return str(value) if isinstance(value, str | int) and value != "" else None
-
-
-def _object(value: Any) -> Row:
-    return value if isinstance(value, dict) else {}
 
 
 def _scalar(value: Any) -> Any:

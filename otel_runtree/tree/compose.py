@@ -46,7 +46,7 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
         environment=context.context_of(readers, "environment"),
         version=context.context_of(readers, "version"),
         tags=context.context_of(readers, "tags") or [],
-        attributes=context.kept_attributes(readers, keep_attributes) if keep_attributes else {},
+        attributes=context.kept_attributes(readers, keep_attributes),
         started_at=root.started_at,
         duration_ms=root.duration_ms,
         usage=root.usage,

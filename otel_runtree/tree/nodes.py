@@ -56,7 +56,7 @@ def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> 
         span_id=span.span_id if span else None,
         trace_id=span.trace_id if span and with_trace_id else None,
         started_at=timestamp(start),
-        duration_ms=(end - start + 50_000) // 100_000 / 10 if is_timed else None,
+        duration_ms=(end - start + 50_000) // 100_000 / 10 if is_timed and not run.stated("untimed") else None,
         model=run.model,
         usage=rounded(run.total),
         error=run.error or None,

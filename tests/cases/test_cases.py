@@ -14,11 +14,6 @@ from tests.builders import turns
 HERE = Path(__file__).parent
 CASES = json.loads((HERE / "cases.json").read_text("utf-8"))
 PENDING = {
-    # formats
-    "langfuse-download",
-    "atif",
-    "langsmith-batch",
-    "js-hrtime",
     # coding-agents
     "codex-old-rollout",
     "session-ends-in-api-error",

@@ -71,4 +71,5 @@ DIALECTS = (
     openllmetry.DIALECT,
     langchain.DIALECT,
     plain.DIALECT,
+    langfuse.INFERRED_DIALECT,
 )

@@ -12,7 +12,8 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import member, quoted_text, text_or_none
 
-_PREFIXES = ("langsmith.metadata.", "traceloop.association.properties.", "langfuse.observation.metadata.")
+# Phoenix's API spreads the attribute `metadata` over dotted keys.
+_PREFIXES = ("langsmith.metadata.", "traceloop.association.properties.", "langfuse.observation.metadata.", "metadata.")
 _NAMES = ("lc_agent_name", "langgraph_node")
 _MODEL_NODES = frozenset({"agent", "model", "model_request"})
 _STOCK_NODE = re.compile(r"tools|__start__|(pre|post)_model_hook|generate_structured_response|.*\.(before|after)_\w+")

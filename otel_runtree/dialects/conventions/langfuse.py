@@ -1,20 +1,24 @@
-"""The Langfuse SDKs."""
+"""The Langfuse SDKs, and what `sources/langfuse.py` makes of Langfuse's exports."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.events import made_up_id
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, one_of
 from otel_runtree.item import Usage
+from otel_runtree.span import LogRecord, Span
 
 _OBSERVATION = "langfuse.observation."
+_INFERRED = "langfuse.inferred."
 _DEFINITION = re.compile(r'\{"type": "function", |\{"name": "[^"]*", "(?:description|input_schema)": ')
 _KINDS = {
     "generation": "llm",
@@ -55,6 +59,27 @@ def _rewrite(facts: SpanFacts) -> SpanFacts:
     return replace(facts, inputs=inputs)
 
 
+def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
+    """An exported trace's own fields go on its top span. The older SDKs record none, so one is made."""
+    trace = next((log for log in reversed(logs) if log.event_name == "langfuse.trace"), None)
+    if trace is None:
+        return
+    tops = [span for span in spans if span.parent_id is None]
+    name = str(trace.attributes.get("langfuse.trace.name", "trace"))
+    if len(tops) == 1 and (tops[0].name == name or tops[0].origin != trace.origin):
+        yield replace(tops[0], attributes=trace.attributes | tops[0].attributes)
+    else:
+        span_id = made_up_id("langfuse.trace", trace.trace_id)
+        times = [trace.time_ns, *filter(None, (time for span in spans for time in (span.start_ns, span.end_ns)))]
+        attributes = trace.attributes | {"runtree.untimed": not spans}
+        yield Span(trace.trace_id, span_id, None, name, min(times), max(times), attributes, origin=trace.origin)
+        yield from (replace(top, parent_id=span_id) for top in tops)
+
+
+def _inferred_count(name: str) -> list[Key]:
+    return [Key(f"{_INFERRED}usage_details", lambda value: getattr(_usage(value), name, None))]
+
+
 DIALECT = Dialect(
     "langfuse",
     fields={
@@ -75,5 +100,23 @@ DIALECT = Dialect(
     },
     marks=(_OBSERVATION,),
     rewrite=_rewrite,
-    content_switches={"langfuse-sdk": "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true"},
+    from_logs=_from_logs,
+    content_switches={
+        "langfuse-sdk": "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true",
+        "langfuse-export": "export the observations with their input and output (in the API, `fields` needs `io`)",
+    },
+)
+
+# Langfuse's reading of another instrumentation's span. It counts only where the span's own attributes say nothing.
+INFERRED_DIALECT = Dialect(
+    "langfuse_inferred",
+    fields={
+        "kind": [Key(f"{_INFERRED}type", one_of(_KINDS))],
+        "model": [f"{_INFERRED}model.name"],
+        "input_tokens": _inferred_count("input_tokens"),
+        "output_tokens": _inferred_count("output_tokens"),
+        "cache_read_tokens": _inferred_count("cache_read_tokens"),
+        "cache_write_tokens": _inferred_count("cache_write_tokens"),
+        "reasoning_tokens": _inferred_count("reasoning_tokens"),
+    },
 )

@@ -42,6 +42,9 @@ DIALECT = Dialect(
         "speed": ["runtree.usage.speed"],
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
+        # The span's times only keep the order of steps that were recorded without any.
+        "untimed": ["runtree.untimed"],
+        "version": ["runtree.version"],
     },
     marks=(_WARNING,),
     refine=_refine,

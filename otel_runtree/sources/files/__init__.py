@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from otel_runtree.sources.files import binary, lookalikes
+from otel_runtree.sources.files import binary, lookalikes, tables
+from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.json_file import JsonFile
-from otel_runtree.sources.files.results import FileResult, UnsupportedFile
+from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile
+from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import Content
 from otel_runtree.span import Unreadable
 
 
-def read_file(name: str, content: Content) -> Iterator[FileResult]:
+def read_file(name: str, content: Content, posted_runs: PostedRuns | None = None) -> Iterator[FileResult]:
+    """Whoever gives `posted_runs` finishes them after the last file."""
+    documents = DocumentReader(posted_runs)
     if kind := lookalikes.of_signature(content.head):
         yield UnsupportedFile(kind, is_valid_json=False)
     elif binary.recognises(content.head):
         yield from binary.read(name, content)
+    elif content.head.startswith(tables.PARQUET_START):
+        yield from tables.read_parquet(name, content, documents)
+    elif header := tables.csv_header(content.head):
+        yield from tables.read_csv(name, content, documents, *header)
     else:
-        yield from JsonFile(name, content).read()
+        yield from JsonFile(name, content, documents).read()
+    if (found := documents.finish()).records or found.rejected:
+        yield Batch(name, 0, found)
     if content.fault:
         yield Unreadable(name, content.fault)

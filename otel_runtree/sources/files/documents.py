@@ -7,9 +7,9 @@ from typing import Any
 from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import Row, any_id, first, normalised
-from otel_runtree.sources import jaeger
+from otel_runtree.sources import atif, chats, jaeger, langfuse, mlflow
 from otel_runtree.sources.items import read_item
-from otel_runtree.sources.langsmith import LangSmithRuns
+from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 from otel_runtree.span import Unreadable
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
@@ -20,15 +20,25 @@ _MAX_WRAPPING = 4
 
 
 class DocumentReader:
-    """Reads the values of one file."""
+    """Reads the values of one file. `posted_runs` is for all the files that are read together."""
 
-    def __init__(self) -> None:
-        self.langsmith_runs = LangSmithRuns()
+    def __init__(self, posted_runs: PostedRuns | None = None) -> None:
+        self._langsmith_runs, self._chats = LangSmithRuns(), chats.ChatLog()
+        self._posted_runs, self._has_own_posted_runs = posted_runs or PostedRuns(), posted_runs is None
+
+    def finish(self) -> Decoded:
+        """What had to wait for the end of the file."""
+        self._langsmith_runs.finish(found := Decoded())
+        if self._has_own_posted_runs:
+            self._posted_runs.finish(found)
+        return found
 
     def read(self, value: Any, found: Decoded, trace_id: Any = None, wrapping: int = 0) -> bool:
         """Add what a value holds to `found`. False if it is nothing that we read; ValueError if it is too damaged."""
         if wrapping > _MAX_WRAPPING:
             return False
+        if isinstance(value, list) and value and chats.is_message(value[0]):
+            value = {"messages": value}
         if isinstance(value, list):
             return self._read_list(value, found, trace_id, wrapping + 1)
         if not isinstance(value, dict):
@@ -70,10 +80,24 @@ class DocumentReader:
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
             jaeger.read_trace(row, found)
         elif "runtype" in row or "childruns" in row:
-            self.langsmith_runs.add(row, found)
+            self._langsmith_runs.add(row, found)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, found, any_id)
-        elif has_context or any(key in row for key in _SPAN_KEYS) or _is_span_with_bare_id(row, trace_id):
+        elif has_context or (any(key in row for key in _SPAN_KEYS) and not chats.is_chat(raw)):
+            self._read_spans(raw, found, trace_id)
+        else:
+            return self._read_other_object(raw, row, found, trace_id)
+        return True
+
+    def _read_other_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
+        """The formats whose marks are weaker. A chat is last, since anything may have `messages`."""
+        if langfuse.read(raw, row, found) or mlflow.read(row, found) or self._posted_runs.add(row):
+            return True
+        if atif.is_trajectory(raw):
+            atif.read(raw, found)
+        elif chats.is_chat(raw) and not any(isinstance(row.get(key), list) for key in _LISTS):
+            self._chats.add(raw, found)
+        elif _is_span_with_bare_id(row, trace_id):
             self._read_spans(raw, found, trace_id)
         else:
             return False

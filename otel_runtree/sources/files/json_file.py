@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+from msgspec import Raw
+
 from otel_runtree.otlp import json_values, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.json_values import BadJson
-from otel_runtree.sources import items, transcripts
+from otel_runtree.sources import chats, items, transcripts
 from otel_runtree.sources.files import lookalikes, pieces
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.results import Batch, FileResult, TranscriptLines, UnsupportedFile
@@ -31,10 +34,10 @@ class JsonFile:
     a single message, and not one for each line.
     """
 
-    def __init__(self, name: str, content: Content) -> None:
+    def __init__(self, name: str, content: Content, documents: DocumentReader) -> None:
         self._name, self._head = name, content.head
         self._pieces = pieces.split(content.stream)
-        self._documents = DocumentReader()
+        self._documents = documents
         self._is_supported = self._is_console_output = False
         self._unrecognised: list[tuple[str, Any]] = []
 
@@ -57,10 +60,7 @@ class JsonFile:
                     return
             if self._should_give_up():
                 break
-        if self._is_supported:
-            self._documents.langsmith_runs.finish(found := Decoded())
-            yield Batch(self._name, 0, found)
-        elif self._unrecognised:
+        if self._unrecognised:
             yield from self._report_unsupported()
 
     def _should_give_up(self) -> bool:
@@ -76,7 +76,7 @@ class JsonFile:
         elif item := items.read_own_line(piece):
             self._is_supported = True
             yield Batch(place, len(piece), Decoded(items=[item]))
-        elif elements := pieces.elements(piece):
+        elif (elements := pieces.elements(piece)) and not _is_message(elements[0]):
             # Parsing one element at a time keeps the memory for a large array close to the size of its text.
             for position, element in enumerate(elements, 1):
                 yield from self._read_piece(bytes(element), line, f"{place}, element {position}")
@@ -125,3 +125,11 @@ class JsonFile:
             yield UnsupportedFile(kind or "plain text", is_valid_json=False)
         else:
             yield from (Unreadable(place, fault.cause) for place, fault in faults)
+
+
+def _is_message(element: Raw) -> bool:
+    """A list of messages is one chat, and so is not read element by element."""
+    try:
+        return chats.is_message(msgspec.json.decode(element))
+    except (ValueError, RecursionError):
+        return False

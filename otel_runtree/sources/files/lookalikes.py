@@ -13,7 +13,8 @@ from otel_runtree.otlp.fields import describe
 
 WE_READ = (
     "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "
-    "exporter's output, flat span lists, LangSmith runs, Claude Code and Codex transcripts, and items"
+    "exporter's output, flat span lists, the exports of Langfuse, Phoenix, MLflow and LangSmith, ATIF, chat logs, "
+    "Claude Code and Codex transcripts, and items"
 )
 METRICS = "OTLP metrics or profiles"
 
@@ -31,13 +32,13 @@ _BY_START = {
     rb"[\s\[]*\{\s*'": "Python's repr of a dict (write it with json.dump)",
     rb"[\s\[]*\{\s*\w+: ": "JavaScript's console output (export OTLP instead)",
     rb"(?s)(?!\s*[\[{]).*?[\x00-\x08\x0e-\x19]": "binary data",
-    rb"(?![\[{])[^\s,;]{1,60}([,;\t])[^\n]*\n[^\n]*\1": "a CSV table",
+    rb"(?![\[{])[^\s,;]{1,60}([,;\t])[^\n]*\n[^\n]*\1": "a CSV table without the columns of spans",
     rb"(?:#.*\n|\s*\n|---\s*\n)*[\w-]+:(?: .*)?\r?\n\s*[\w-]": "YAML",
 }
 _BY_KEY = {
     "traceEvents": "a Chrome performance trace",
-    "messages": "chat messages without spans",
-    "role": "chat messages without spans",
+    "messages": "chat messages, but none that has a `role`,",
+    "role": "single chat messages (put each conversation in a `messages` list)",
 }
 
 

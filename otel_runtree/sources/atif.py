@@ -1,0 +1,226 @@
+"""Harbor's Agent Trajectory Interchange Format (ATIF), as spans.
+
+A trajectory is an agent, each of its agent steps a model call, and each tool call a tool. ATIF has no field for a
+failure, or for a step that is not an agent's, so `docs/exporting.md` lists the keys of `extra` that say so.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from otel_runtree.jsontext import dumps
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import TRACE_DIGITS, Row, any_id, as_list, as_object, describe, first, time_ns
+from otel_runtree.sources.steps import StepWriter, content_id
+from otel_runtree.span import Attributes, Origin, Span
+
+_ORIGIN = Origin(scope_name="atif")
+# Only an id this random can be trusted to differ between files. Many writers use `main` or a number.
+_UNIQUE_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_METRICS = {
+    "gen_ai.usage.input_tokens": "prompt_tokens",
+    "gen_ai.usage.output_tokens": "completion_tokens",
+    "gen_ai.usage.cache_read.input_tokens": "cached_tokens",
+    "gen_ai.usage.cost": "cost_usd",
+    "gen_ai.usage.cache_creation.input_tokens": "cache_creation_input_tokens",
+    "runtree.usage.cache_write_1h_tokens": "cache_creation_1h_input_tokens",
+    "gen_ai.usage.reasoning.output_tokens": "reasoning_tokens",
+}
+
+
+def is_trajectory(raw: Row) -> bool:
+    is_named = str(raw.get("schema_version")).upper().startswith("ATIF")
+    steps = raw.get("steps")
+    return is_named or ("agent" in raw and isinstance(steps, list) and any("source" in as_object(one) for one in steps))
+
+
+def read(raw: Row, found: Decoded) -> None:
+    stated = str(raw.get("trajectory_id"))
+    trace_id = any_id(stated, TRACE_DIGITS) if _UNIQUE_ID.fullmatch(stated) else None
+    start_ns = _first_time(raw)
+    writer = StepWriter(trace_id or content_id(raw), _ORIGIN, start_ns)
+    top = _Trajectory(raw, writer, is_timed=bool(start_ns)).write(None)
+    version, extra = as_object(raw.get("agent")).get("version"), as_object(raw.get("extra"))
+    about = {
+        # A session id is required before version 1.7, so writers that have none repeat the trajectory's own.
+        "gen_ai.conversation.id": raw.get("session_id") if raw.get("session_id") != stated else None,
+        "runtree.version": None if version == "unknown" else version,
+        "user.id": extra.get("user_id"),
+        "runtree.attributes": as_object(extra.get("attributes")),
+    }
+    top.attributes |= {key: value for key, value in about.items() if value}
+    found.records += writer.spans
+
+
+class _Trajectory:
+    def __init__(self, raw: Row, writer: StepWriter, *, is_timed: bool) -> None:
+        self._raw, self._writer, self._is_timed = raw, writer, is_timed
+        self._agent, self._extra = as_object(raw.get("agent")), as_object(raw.get("extra"))
+        embedded = _objects(raw, "subagent_trajectories")
+        self._unstarted = {str(one.get("trajectory_id") or position): one for position, one in enumerate(embedded)}
+        self._inputs: list[Row] = []
+        self._has_history = False
+        self._tools: dict[str, Span] = {}
+
+    def write(self, parent: Span | None) -> Span:
+        writer, name = self._writer, str(self._agent.get("name") or "agent")
+        steps, first_span = _objects(self._raw, "steps"), len(writer.spans)
+        is_agent = self._extra.get("is_agent") is not False
+        about = {"gen_ai.agent.name": name} if is_agent else {"runtree.step": True}
+        writer.now_ns = max(writer.now_ns, _first_time(self._raw))
+        self._span = writer.add(
+            "invoke_agent" if is_agent else "invoke_workflow",
+            name,
+            parent,
+            about | {"runtree.untimed": not self._is_timed},
+        )
+        for step in steps:
+            writer.now_ns = max(writer.now_ns, time_ns(step.get("timestamp")))
+            self._add_step(step, is_last=step is steps[-1])
+        if self._inputs:
+            self._add_model_call([], {})
+        for trajectory_id in list(self._unstarted):
+            self._add_subagent({"trajectory_id": trajectory_id}, self._span)
+        if not any("gen_ai.usage.input_tokens" in span.attributes for span in writer.spans[first_span:]):
+            self._span.attributes |= _usage(as_object(self._raw.get("final_metrics")), "total_")
+        writer.end(self._span, self._extra.get("error"))
+        return self._span
+
+    def _add_step(self, step: Row, *, is_last: bool) -> None:
+        source, extra = step.get("source"), as_object(step.get("extra"))
+        if source not in ("system", "user", "agent"):
+            raise ValueError(f"a step's source is {describe(source)}, not system, user or agent")
+        results = _objects(as_object(step.get("observation")), "results")
+        parent = self._tools.get(str(extra.get("inside_call_id")), self._span)
+        if step.get("is_copied_context"):
+            self._inputs += [_message(step), *map(_result_message, results)]
+            self._has_history = True
+            return
+        if source == "agent":
+            self._add_reply(step, parent, is_last=is_last)
+            results = self._add_calls(step, results, parent)
+        elif step.get("message"):
+            self._inputs.append(_message(step))
+        elif "error" in extra:
+            self._writer.end(self._writer.add(None, str(extra.get("name")), parent, {}), str(extra["error"]))
+        for result in results:
+            self._add_loose_result(result, parent)
+
+    def _add_reply(self, step: Row, parent: Span, *, is_last: bool) -> None:
+        is_by_model = step.get("llm_call_count") != 0
+        if is_by_model or (step.get("message") and (step.get("tool_calls") or not is_last)):
+            attributes = _usage(as_object(step.get("metrics")), "")
+            attributes["gen_ai.request.model"] = step.get("model_name") or self._agent.get("model_name")
+            span = self._add_model_call([_message(step)], attributes, parent)
+            self._writer.end(span, as_object(step.get("extra")).get("error"))
+        elif step.get("message"):
+            self._span.attributes["gen_ai.output.messages"] = [_message(step)]
+
+    def _add_model_call(self, reply: list[Row], attributes: Attributes, parent: Span | None = None) -> Span:
+        attributes["gen_ai.tool.definitions"] = self._agent.get("tool_definitions")
+        attributes["runtree.messages_are_new"] = not self._has_history
+        said = [message for message in reply if message["content"] or message.keys() - {"role", "content"}]
+        span = self._writer.add_model_call(parent or self._span, self._inputs, said, attributes)
+        self._inputs, self._has_history = [], False
+        return span
+
+    def _add_calls(self, step: Row, results: list[Row], parent: Span) -> list[Row]:
+        """Add the step's tool calls with their results, and return the results that answer none of them."""
+        calls, writer = _objects(step, "tool_calls"), self._writer
+        by_call: dict[str, list[Row]] = {str(call.get("tool_call_id")): [] for call in calls}
+        unnamed = [result for result in results if str(result.get("source_call_id")) not in by_call]
+        for result in results:
+            by_call.get(str(result.get("source_call_id")), []).append(result)
+        if len(calls) == len(results) == len(unnamed):
+            by_call, unnamed = {call_id: [result] for call_id, result in zip(by_call, results, strict=False)}, []
+        start_ns = end_ns = writer.now_ns
+        for position, call in enumerate(calls):
+            # Parallel sub-agents overlap in time.
+            writer.now_ns = start_ns + position if self._is_timed else end_ns
+            self._add_tool(call, by_call.get(str(call.get("tool_call_id")), []), parent, step)
+            end_ns = max(end_ns, writer.now_ns)
+        writer.now_ns = end_ns
+        return unnamed
+
+    def _add_tool(self, call: Row, results: list[Row], parent: Span, step: Row) -> None:
+        name, call_id = str(call.get("function_name") or "tool"), call.get("tool_call_id")
+        arguments = as_object(call.get("extra")).get("unnamed_arguments", call.get("arguments"))
+        result = "\n".join(filter(None, (_text(one.get("content")) for one in results)))
+        stated = {"name": name, "call.id": call_id, "call.arguments": arguments, "call.result": result}
+        attributes = {f"gen_ai.tool.{key}": value for key, value in stated.items()}
+        span = self._tools[str(call_id)] = self._writer.add("execute_tool", name, parent, attributes)
+        for reference in (one for result in results for one in _objects(result, "subagent_trajectory_ref")):
+            self._add_subagent(reference, span)
+        # Harbor's converter for Claude Code flags the step, which has one call.
+        flagged = [*results, step] if len(step["tool_calls"]) == 1 else results
+        has_failed = any(first(as_object(one.get("extra")), "tool_result_is_error", "is_error") for one in flagged)
+        self._writer.end(span, "" if has_failed else None)
+
+    def _add_loose_result(self, result: Row, parent: Span) -> None:
+        """A result that names no call: what a terminal showed after several commands, or a system event's outcome."""
+        references = _objects(result, "subagent_trajectory_ref")
+        for reference in references:
+            self._add_subagent(reference, parent)
+        if text := _text(result.get("content")):
+            attributes = {"gen_ai.tool.name": "observation", "gen_ai.tool.call.result": text}
+            self._writer.add("execute_tool", "observation", parent, attributes)
+
+    def _add_subagent(self, reference: Row, parent: Span) -> None:
+        if raw := self._unstarted.pop(str(reference.get("trajectory_id")), None):
+            _Trajectory(raw, self._writer, is_timed=self._is_timed).write(parent)
+        elif reference.get("trajectory_path"):
+            parent.attributes["runtree.warning.subagent_elsewhere"] = (
+                "A sub-agent's trajectory is in a file of its own, so its turns and usage are not in this item."
+            )
+
+
+def _message(step: Row) -> Row:
+    role = "assistant" if step["source"] == "agent" else step["source"]
+    calls = [
+        {
+            "id": call.get("tool_call_id"),
+            "name": call.get("function_name"),
+            "arguments": as_object(call.get("extra")).get("unnamed_arguments", call.get("arguments")),
+        }
+        for call in _objects(step, "tool_calls")
+    ]
+    more = {"reasoning_content": step.get("reasoning_content"), "tool_calls": calls}
+    return {"role": role, "content": _text(step.get("message"))} | {key: one for key, one in more.items() if one}
+
+
+def _result_message(result: Row) -> Row:
+    status = "error" if as_object(result.get("extra")).get("tool_result_is_error") else "success"
+    content = _text(result.get("content"))
+    return {"role": "tool", "tool_call_id": result.get("source_call_id"), "content": content, "status": status}
+
+
+def _text(content: Any) -> str:
+    """Text, or a list of parts whose images and sounds are named by their path."""
+    if isinstance(content, list):
+        return "\n".join(map(_text, content))
+    if not isinstance(content, dict):
+        return "" if content is None else str(content)
+    if source := as_object(content.get("source")):
+        return f"[{source.get('media_type') or content.get('type')}: {source.get('path')}]"
+    return content["text"] if isinstance(content.get("text"), str) else dumps(content)
+
+
+def _usage(metrics: Row, prefix: str) -> Attributes:
+    figures = as_object(metrics.get("extra")) | metrics
+    return {key: figures[prefix + name] for key, name in _METRICS.items() if figures.get(prefix + name) is not None}
+
+
+def _first_time(raw: Row) -> int:
+    """When the trajectory began, or zero if it has no times."""
+    steps = (step for step in _objects(raw, "steps") if not step.get("is_copied_context"))
+    if own := next(filter(None, (time_ns(step.get("timestamp")) for step in steps)), 0):
+        return own
+    return min(filter(None, map(_first_time, _objects(raw, "subagent_trajectories"))), default=0)
+
+
+def _objects(row: Row, key: str) -> list[Row]:
+    entries = as_list(row.get(key))
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(f"this trajectory's {key} must be objects")
+    return entries

@@ -1,0 +1,169 @@
+"""CSV and Parquet files, whose rows are read like the objects of a JSON file."""
+
+from __future__ import annotations
+
+import ast
+import csv
+import io
+import itertools
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from otel_runtree.jsontext import mend_surrogates, parsed
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import Row, describe, normalise_key
+from otel_runtree.sources.files.documents import DocumentReader
+from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES
+from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile
+from otel_runtree.sources.streams import Content
+from otel_runtree.span import Unreadable
+
+PARQUET_START = b"PAR1"
+NEEDS_PARQUET_EXTRA = "needs the extra `parquet` (pip install '.[parquet]' in otel-runtree's folder)"
+# A table is read if it has all the columns of one of these: spans, Langfuse's observations, scores and traces,
+# LangSmith's runs, MLflow's traces, and chats.
+_COLUMN_SETS = (
+    {"spanid", "starttime"},
+    {"spanid", "starttimeunixnano"},
+    {"context.spanid"},
+    {"id", "traceid", "starttime"},
+    {"id", "traceid", "timestamp"},
+    {"id", "timestamp", "bookmarked"},
+    {"id", "runtype", "inputs"},
+    {"traceid", "spans"},
+    {"messages"},
+)
+_DELIMITERS = ",;\t|"
+# A spreadsheet may have a title and a few empty rows above its header.
+_MAX_LINES_ABOVE_HEADER = 10
+_ID_COLUMNS = ("id", "traceid", "spanid", "parentid", "parentspanid", "parentobservationid", "observationid")
+# What a spreadsheet leaves of an id that happens to look like a number.
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+")
+_ATTRIBUTE = "attributes."
+# These hold what somebody said or named, even if that looks like a Python value.
+_TEXT_COLUMNS = ("name", "statusmessage", "comment", "stringvalue", ".value")
+_PYTHON_OBJECT = re.compile(r"\[?\{'")
+_ROWS_PER_READ = 256
+
+
+def csv_header(head: bytes) -> tuple[int, str] | None:
+    """The number of lines above the header and the delimiter, if a file starts like a table that we read."""
+    lines = head.decode(errors="replace").splitlines()[: _MAX_LINES_ABOVE_HEADER + 1]
+    for above, line in enumerate(lines):
+        if line.lstrip().startswith(("{", "[")):
+            break
+        for delimiter in _DELIMITERS:
+            names = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
+            if len(names) > 1 and _has_known_columns(names):
+                return above, delimiter
+    return None
+
+
+def read_csv(
+    name: str, content: Content, documents: DocumentReader, above: int, delimiter: str
+) -> Iterator[FileResult]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_PIECE_BYTES))
+    text = io.TextIOWrapper(content.stream, "utf-8", "surrogateescape", newline="")
+    reader = csv.reader(itertools.islice(text, above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    header: list[str] = []
+    while True:
+        place = f"{name}:{above + reader.line_num + 1}"
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+        except csv.Error as error:
+            yield Unreadable(place, f"the row that starts here is cut short or wrongly quoted: {error}")
+            continue
+        if (mended := list(map(mend_surrogates, cells))) != cells:
+            yield Unreadable(place, "a byte is not UTF-8 and was replaced; save the file as CSV UTF-8")
+        if not header:
+            header = cells = mended
+        elif any(cell.strip() for cell in cells) and cells != header:
+            yield _csv_row(place, header, mended, documents)
+
+
+def _csv_row(place: str, header: list[str], cells: list[str], documents: DocumentReader) -> FileResult:
+    if any(cell.strip() for cell in cells[len(header) :]):
+        return Unreadable(place, f"this row has {len(cells)} cells, but the header has {len(header)}")
+    row = {column.strip(): cell for column, cell in zip(header, cells, strict=False) if cell.strip()}
+    return _read_row(place, row, sum(map(len, cells)), documents)
+
+
+def read_parquet(name: str, content: Content, documents: DocumentReader) -> Iterator[FileResult]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        yield UnsupportedFile(f"Parquet, which {NEEDS_PARQUET_EXTRA}", is_valid_json=False)
+        return
+    # A Parquet file's index is at its end, and the content may be a pipe.
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(content.stream, copy)
+        try:
+            file = pyarrow.parquet.ParquetFile(copy)
+            if not _has_known_columns(file.schema_arrow.names):
+                yield UnsupportedFile("a Parquet table without the columns of spans", is_valid_json=False)
+                return
+            numbers = itertools.count(1)
+            for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
+                # Python's datetime cannot hold nanoseconds, so times are read as text.
+                columns = [one.cast("string") if pyarrow.types.is_timestamp(one.type) else one for one in batch.columns]
+                for row in pyarrow.record_batch(columns, batch.schema.names).to_pylist(maps_as_pydicts="lossy"):
+                    size = batch.nbytes // len(batch)
+                    yield _read_row(f"{name}, row {next(numbers)}", _plain(row), size, documents)
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            yield Unreadable(name, f"this Parquet file is damaged or cut short: {error}")
+
+
+def _has_known_columns(names: list[str]) -> bool:
+    return any(map({normalise_key(name.strip()) for name in names}.issuperset, _COLUMN_SETS))
+
+
+def _plain(value: Any) -> Any:
+    """A Parquet value as JSON would give it. A struct has the keys of every row, so null means absent."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return float(value) if isinstance(value, Decimal) else value.isoformat() if isinstance(value, date) else value
+
+
+def _read_row(place: str, cells: Row, size: int, documents: DocumentReader) -> FileResult:
+    row: Row = {}
+    try:
+        for column, cell in cells.items():
+            row |= _values(column, cell) if isinstance(cell, str) else {column: cell}
+        if not documents.read(row, found := Decoded()):
+            raise ValueError("this row is not a span, a trace, a score or a chat")
+    except (ValueError, RecursionError) as error:
+        return Unreadable(place, str(error))
+    return Batch(place, size, found)
+
+
+def _values(column: str, text: str) -> Row:
+    """A text cell as the value that it spells: JSON, or a Python literal as pandas writes lists and objects."""
+    key = normalise_key(column)
+    if key.removeprefix("context.") in _ID_COLUMNS and _ROUNDED_ID.fullmatch(text):
+        raise ValueError(f"a spreadsheet has rounded the {column} to {describe(text)}; use the file as it was exported")
+    is_content = column.startswith(_ATTRIBUTE) or key in ("input", "output")
+    if text.startswith('"') and not is_content:
+        return {column: parsed(text)}  # Some versions of Langfuse write every cell as JSON.
+    if not text.startswith(("[", "{")) or key.endswith(_TEXT_COLUMNS):
+        return {column: text}
+    if (value := parsed(text)) is not text:
+        return {column: text if is_content else value}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return {column: msgspec.to_builtins(ast.literal_eval(text))}
+    except (ValueError, SyntaxError, TypeError, MemoryError):
+        if column.startswith(_ATTRIBUTE) and _PYTHON_OBJECT.match(text):
+            return {f"{_ATTRIBUTE}runtree.warning.unreadable_attribute": f"The cell {column} is cut short or damaged."}
+        return {column: text}

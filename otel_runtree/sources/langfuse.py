@@ -1,0 +1,240 @@
+"""Langfuse's observations, traces and scores, as its downloads, API pages and table exports give them.
+
+An observation becomes the span that was sent to Langfuse. If Langfuse's own SDK sent it, that span had the attributes
+`langfuse.observation.*`. Any other span's attributes are in `metadata`, and they outrank Langfuse's reading of them,
+which calls every span of some frameworks a generation. A trace becomes a log record, because its observations may be
+in another file. The dialect joins the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from otel_runtree.jsontext import dumps, parsed
+from otel_runtree.otlp import span_rows
+from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.fields import (
+    SPAN_DIGITS,
+    TRACE_DIGITS,
+    Row,
+    any_id,
+    as_object,
+    first,
+    normalise_key,
+    normalised,
+    time_ns,
+)
+from otel_runtree.sources.scores import score_record
+from otel_runtree.span import Attributes, LogRecord, Origin, Unreadable
+
+_OWN_SCOPE = "langfuse-sdk"
+# The scope of an observation that names none. It lets the item's warning say how to export content.
+_EXPORT_SCOPE = "langfuse-export"
+_TYPES = frozenset(
+    ("SPAN", "EVENT", "GENERATION", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
+)
+_TRACE_MARKS = ("bookmarked", "htmlpath", "observations", "observationcount", "projectid")
+_SPAN_PARTS = ("attributes", "resourceAttributes", "scope")
+_TRACE_FIELDS = {
+    "langfuse.session.id": ("sessionid",),
+    "langfuse.user.id": ("userid",),
+    "langfuse.environment": ("environment",),
+    "langfuse.version": ("version",),
+    "langfuse.release": ("release",),
+    "langfuse.trace.tags": ("tags", "tracetags"),
+}
+_FLAT_USAGE = {
+    "input": ("inputusage", "prompttokens", "inputtokens"),
+    "output": ("outputusage", "completiontokens", "outputtokens"),
+}
+# A table export has a column for each score's name. These other columns also hold lists of numbers or texts.
+_LIST_COLUMNS = frozenset(
+    ("input", "output", "metadata", "tags", "tracetags", "comments", "scores", "observations", "toolcalls")
+) | {"toolcallnames", "tooldefinitions"}
+_LABELLED = ("CATEGORICAL", "TEXT", "CORRECTION")
+
+
+def read(raw: Row, row: Row, found: Decoded) -> bool:
+    """Add an observation, a trace, a score or a download of them to `found`. False if the object is none of these."""
+    if _is_observation(row):
+        _add_observation(raw, row, found)
+    elif _is_score(row):
+        _add_score(row, found)
+    elif _is_trace(row):
+        _add_trace(raw, row, found)
+    elif _is_download(row):
+        _add_members(row, found)
+    else:
+        return False
+    return True
+
+
+def _is_observation(row: Row) -> bool:
+    is_typed = isinstance(kind := row.get("type"), str) and kind.upper() in _TYPES
+    return "id" in row and "traceid" in row and "attributes" not in row and (is_typed or "parentobservationid" in row)
+
+
+def _is_score(row: Row) -> bool:
+    has_value = "value" in row or "stringvalue" in row
+    return has_value and "name" in row and "source" in row and ("datatype" in row or "traceid" in row)
+
+
+def _is_trace(row: Row) -> bool:
+    return "id" in row and "timestamp" in row and "traceid" not in row and any(key in row for key in _TRACE_MARKS)
+
+
+def _is_download(row: Row) -> bool:
+    if isinstance(trace := row.get("trace"), dict) and _is_trace(normalised(trace)):
+        return True
+    return any(_is_observation(normalised(one)) for one in _objects(row.get("observations")))
+
+
+def _add_members(row: Row, found: Decoded) -> None:
+    """An older download lists each observation twice, in the trace and beside it. The one beside it has more."""
+    trace = as_object(row.get("trace"))
+    members = [*_objects(row.get("observations")), *_objects(row.get("scores"))]
+    if trace:
+        members.append(trace | {"observations": [] if row.get("observations") else trace.get("observations") or []})
+    for position, member in enumerate(members, 1):
+        try:
+            if not read(member, normalised(member), found):
+                raise ValueError("it is not an observation, a score or a trace")
+        except ValueError as error:
+            trace_id = any_id(member.get("traceId") or trace.get("id") or row.get("id"), TRACE_DIGITS)
+            found.rejected.append(Unreadable(f"entry {position}", str(error), trace_id))
+
+
+def _add_observation(raw: Row, row: Row, found: Decoded) -> None:
+    metadata = _metadata(row)
+    sent, resource, scope = (as_object(metadata.pop(part, None)) for part in _SPAN_PARTS)
+    is_own = not sent or str(scope.get("name")).startswith(_OWN_SCOPE)
+    kind, given, output = str(row.get("type", "span")).lower(), _content(row.get("input")), _content(row.get("output"))
+    usage, model = _usage(row), first(row, "model", "providedmodelname")
+    # `span` is the type of whatever has no other. A top one is left untyped, so that it may be a question and answer.
+    is_unsure = kind == "span" and not (is_own and row.get("parentobservationid"))
+    # Applications also wrap their whole handler in a generation, which then has no model, tokens or messages.
+    is_unsure = is_unsure or (
+        kind == "generation" and given and not (model or usage or isinstance(parsed(given), dict | list))
+    )
+    columns = {"type": None if is_unsure else kind, "model.name": model, "usage_details": usage}
+    own = {
+        "input": given,
+        "output": output,
+        "cost_details": _cost(row),
+        "model.parameters": as_object(row.get("modelparameters")),
+        "completion_start_time": row.get("completionstarttime"),
+        **{f"metadata.{key}": value for key, value in metadata.items()},
+        **(columns if is_own else {}),
+    }
+    attributes = {f"langfuse.observation.{key}": value for key, value in own.items()} | _trace_fields(row)
+    attributes |= {} if is_own else {f"langfuse.inferred.{key}": value for key, value in columns.items()}
+    attributes["gen_ai.tool.definitions"] = metadata.get("tools") if kind == "generation" else None
+    has_failed = str(row.get("level")).upper() == "ERROR"
+    # An event has no end, and the older SDKs let an application record an output without one.
+    is_over = kind == "event" or output is not None or has_failed
+    span = {
+        "trace_id": row["traceid"],
+        "span_id": row["id"],
+        "parent_id": row.get("parentobservationid"),
+        "name": row.get("name"),
+        "kind": "internal",
+        "start_time": row.get("starttime"),
+        "end_time": row.get("endtime") or (row.get("starttime") if is_over else None),
+        "status_code": "error" if has_failed else "unset",
+        "status_message": row.get("statusmessage") if has_failed else None,
+        "attributes": _as_sent(attributes | sent),
+    }
+    origin = Origin(resource, str(scope.get("name") or _EXPORT_SCOPE), str(scope.get("version") or ""))
+    if added := span_rows.add_span(span, origin, found, any_id):
+        found.observations += 1
+        found.records += _score_columns(raw, added.trace_id, added.span_id, added.start_ns)
+
+
+def _add_trace(raw: Row, row: Row, found: Decoded) -> None:
+    if not (trace_id := any_id(row["id"], TRACE_DIGITS)):
+        raise ValueError("this trace has no id")
+    at_ns = time_ns(row["timestamp"])
+    own = {"name": row.get("name"), "input": _content(row.get("input")), "output": _content(row.get("output"))}
+    own |= {f"metadata.{key}": value for key, value in _metadata(row).items() if key not in _SPAN_PARTS}
+    attributes = {f"langfuse.trace.{key}": value for key, value in own.items()} | _trace_fields(row)
+    origin = Origin(scope_name=_EXPORT_SCOPE)
+    found.records.append(LogRecord(trace_id, None, at_ns, "langfuse.trace", None, _as_sent(attributes), origin))
+    found.records += _score_columns(raw, trace_id, None, at_ns)
+    found.observations += 1
+    _add_members(row, found)
+
+
+def _add_score(row: Row, found: Decoded) -> None:
+    # Version 3 of the API names what was scored in `subject`.
+    subject = as_object(row.get("subject"))
+    named = {f"{subject.get('kind')}id".lower(): subject.get("id")} | normalised(subject) | row
+    if not (trace_id := any_id(named.get("traceid"), TRACE_DIGITS)):
+        found.untraced += 1
+        return
+    value, label = row.get("value"), row.get("stringvalue")
+    if row.get("datatype") not in _LABELLED:
+        value = parsed(value)
+    elif label:
+        value = None  # Langfuse stores 0 for a label that has no number.
+    span_id, at_ns = any_id(named.get("observationid"), SPAN_DIGITS), time_ns(row.get("timestamp"))
+    about = {"label": label, "comment": row.get("comment"), "source": row["source"]}
+    found.records.append(score_record(trace_id, span_id, at_ns, row["name"], value, **about))
+
+
+def _score_columns(raw: Row, trace_id: str, span_id: str | None, at_ns: int) -> Iterator[LogRecord]:
+    columns = {key: value for key, value in raw.items() if normalise_key(key) not in _LIST_COLUMNS}
+    for name, cell in (columns | as_object(raw.get("scores"))).items():
+        if isinstance(values := parsed(cell), list) and all(isinstance(one, str | int | float) for one in values):
+            yield from (score_record(trace_id, span_id, at_ns, name, value) for value in values)
+
+
+def _trace_fields(row: Row) -> Attributes:
+    return {key: first(row, *names) for key, names in _TRACE_FIELDS.items()}
+
+
+def _metadata(row: Row) -> Row:
+    """Newer exports flatten it, into keys such as `attributes.gen_ai.system`."""
+    metadata: Row = {}
+    for key, value in as_object(row.get("metadata")).items():
+        part, _, name = key.partition(".")
+        if name and part in _SPAN_PARTS:
+            metadata[part] = as_object(metadata.get(part)) | {name: value}
+        else:
+            metadata[key] = value
+    return metadata
+
+
+def _usage(row: Row) -> Row | None:
+    older = normalised(as_object(row.get("usage"))) | row
+    flat = {side: parsed(first(older, *names)) for side, names in _FLAT_USAGE.items()}
+    for usage in (as_object(row.get("usagedetails")), flat, as_object(row.get("usage"))):
+        if any(value for key, value in usage.items() if key != "unit"):
+            return usage
+    return None
+
+
+def _cost(row: Row) -> Row | None:
+    """Langfuse writes a cost of zero where it knows no price."""
+    total = {"total": parsed(first(row, "totalcost", "calculatedtotalcost"))}
+    return next((cost for cost in (as_object(row.get("costdetails")), total) if any(cost.values())), None)
+
+
+def _content(value: Any) -> Any:
+    """An input or output without the layers of JSON quoting that each export adds to it."""
+    while isinstance(value, str) and value.startswith('"') and isinstance(inner := parsed(value), str):
+        if inner is value:
+            break
+        value = inner
+    return None if value in ("", "null") else value
+
+
+def _as_sent(attributes: Attributes) -> Attributes:
+    """Langfuse parses the attributes that were sent as JSON text."""
+    present = ((key, value) for key, value in attributes.items() if value not in (None, "", {}, []))
+    return {key: dumps(value) if isinstance(value, dict | list) else value for key, value in present}
+
+
+def _objects(value: Any) -> list[Row]:
+    """The API's list of traces has only the ids of their observations and scores."""
+    return [one for one in value if isinstance(one, dict)] if isinstance(value := parsed(value), list) else []
