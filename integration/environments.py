@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 CACHE = Path(os.environ.get("INTEGRATION_CACHE") or ROOT / ".cache")
 
 
-def environment(name, *requirements, with_project=False):
+def environment(name, *requirements, with_project=False, python=sys.executable):
     """The `bin` folder of a cached virtual environment. `with_project` adds this checkout, as an editable install."""
     arguments = [*requirements, *(["--editable", str(ROOT)] if with_project else [])]
     recipe = repr(arguments) + ((ROOT / "pyproject.toml").read_text("utf-8") if with_project else "")
@@ -27,7 +27,7 @@ def environment(name, *requirements, with_project=False):
         if not stamp.exists() or stamp.read_text("ascii") != digest:
             if not with_project:
                 shutil.rmtree(folder, ignore_errors=True)
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            subprocess.run([python, "-m", "venv", folder], check=True)
             # uv installs the large outside parts many times faster than pip does.
             install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", folder]
             subprocess.run([*install, *arguments], check=True)
@@ -48,3 +48,14 @@ def wait_for(condition, what, seconds=120):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return result
+
+
+def interpreter(version):
+    """A Python from conda-forge, for a part that needs a newer one than this project does."""
+    folder = CACHE / "conda" / f"python-{version}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "bin" / "python").exists():
+            create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--channel", "conda-forge"]
+            subprocess.run([*create, f"python={version}"], check=True)
+    return folder / "bin" / "python"

@@ -20,6 +20,7 @@ _COMMANDS = (
     "view",
     "stats",
     "select",
+    "export",
     "serve",
     "refused",
     "annotate",

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, astuple
 
 from otel_runtree.jsontext import mend_surrogates
 
-_MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into other cells.
+MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into other cells.
 # Some locales also start a formula with the full-width forms.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
@@ -24,14 +24,14 @@ def to_json_lines(rows: Iterable[Struct]) -> str:
 
 def to_csv(kind: type[Struct], rows: Iterable[Struct]) -> str:
     out = io.StringIO()
-    csv.writer(out).writerows([kind.__struct_fields__, *(map(_cell, astuple(row)) for row in rows)])
+    csv.writer(out).writerows([kind.__struct_fields__, *(map(spreadsheet_cell, astuple(row)) for row in rows)])
     return out.getvalue()
 
 
-def _cell(value: Any) -> str | float | None:
+def spreadsheet_cell(value: Any) -> str | float | None:
     if value is None or isinstance(value, int | float):
         return value
     text = mend_surrogates(value if isinstance(value, str) else json.dumps(value)).replace("\0", "")
-    if len(text) > _MAX_CELL:
-        text = f"{text[:_MAX_CELL]} [cut: {len(text) - _MAX_CELL} more characters]"
+    if len(text) > MAX_CELL:
+        text = f"{text[:MAX_CELL]} [cut: {len(text) - MAX_CELL} more characters]"
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text

@@ -32,7 +32,7 @@ class StepWriter:
         stated = {"gen_ai.operation.name": operation, "runtree.untimed": True} | attributes
         span_id = content_id(self._trace_id, len(self.spans))[:SPAN_DIGITS]
         self.now_ns += _STEP_NS
-        span = Span(self._trace_id, span_id, parent and parent.span_id, name, self.now_ns, self.now_ns + 1)
+        span = Span(self._trace_id, span_id, parent.span_id if parent else None, name, self.now_ns, self.now_ns + 1)
         span.attributes = {key: value for key, value in stated.items() if value not in (None, "", [], {})}
         span.origin = self._origin
         self.spans.append(span)

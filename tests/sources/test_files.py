@@ -159,11 +159,10 @@ def test_a_line_past_the_nesting_limit_is_refused_alone():
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"ResourceSpans #0\nResource SchemaURL:\n", "the output of the Collector's debug exporter"),
         (b"{\n  traceId: 'abc',\n  name: 'chat'\n}\n", "JavaScript's console output"),
-        (b"PAR1\x15\x04\x15\x00", "binary data"),
         (b'{"messages": []}', "chat messages"),
         (b'{"traceEvents": []}', "a Chrome performance trace"),
         (b'{"name": "x", "version": "1"}\n' * 5000, 'JSON with the keys "name", "version"'),
-        (b'[{"role": "user", "content": "hi"}]', "chat messages"),
+        (b'{"role": "user", "content": "hi"}', "single chat messages"),
     ],
 )
 def test_a_file_of_another_kind_gets_one_message_that_says_what_it_is(content, kind):

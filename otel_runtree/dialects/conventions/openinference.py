@@ -23,9 +23,9 @@ _KINDS = {
 
 def _refine(facts: SpanFacts) -> SpanFacts:
     # The OpenAI Agents instrumentor also calls the span around a whole run an agent, but names only the real ones.
-    is_whole_run = (
-        facts.kind == "agent" and not facts.agent_name and facts.span.origin.scope_name.endswith("openai_agents")
-    )
+    # The exports of Phoenix and MLflow have no scope, so there only the span's stock name tells.
+    is_from_it = facts.span.origin.scope_name.endswith("openai_agents") or facts.span.name == "Agent workflow"
+    is_whole_run = facts.kind == "agent" and not facts.agent_name and is_from_it
     return replace(facts, kind="chain") if is_whole_run else facts
 
 
