@@ -26,7 +26,7 @@ for number, line in enumerate(sys.stdin, 1):
     chat = json.loads(line)
     try:
         request = ChatCompletionRequest.from_openai(chat["messages"], tools=chat.get("tools"))
-        validator.validate_messages(request.messages, False)
+        validator.validate_messages(request.messages)
     except Exception as error:
         print(number, repr(error))
 """
