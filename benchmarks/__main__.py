@@ -2,13 +2,15 @@
 
 import click
 
-from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, transcripts
+from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, sidecar_limits, transcripts
 
 GROUPS = {
     "in-process": in_process.measure,
     "overload": overload.measure,
     "convert": converting.measure,
     "sidecar": sidecar.measure,
+    "workers": sidecar.workers,
+    "limits": sidecar_limits.measure,
     "transcripts": transcripts.measure,
     "scaling": scaling.measure,
     "analysis": analysis.measure,

@@ -46,13 +46,12 @@ def measure() -> list[Row]:
         # Its first request is slow, and is not held against it.
         _rate(phoenix.http_port, 1, phoenix.stored_spans)
         warmed = phoenix.stored_spans()
-        with _peak_megabytes(phoenix.pid) as peers_peak:
+        with peak_megabytes(phoenix.pid) as peers_peak:
             peers_rate = _rate(phoenix.http_port, PHOENIX_REQUESTS, lambda: phoenix.stored_spans() - warmed)
 
-    with _sidecar() as sidecar, _peak_megabytes(sidecar.pid) as peak:
-        rate = _rate(sidecar.port, REQUESTS, lambda: len(item_files(sidecar.items)) * capture(CAPTURE).spans)
-        check((file.read_bytes() for file in item_files(sidecar.items)), REQUESTS * TRACES_A_REQUEST)
-    with _sidecar() as sidecar, _peak_megabytes(sidecar.pid) as peak_when_open:
+    with _sidecar() as sidecar, peak_megabytes(sidecar.pid) as peak:
+        rate = _checked_rate(sidecar)
+    with _sidecar() as sidecar, peak_megabytes(sidecar.pid) as peak_when_open:
         _open_traces(sidecar)
     with _sidecar() as sidecar:
         a_second = rate / capture(CAPTURE).spans / 10
@@ -77,6 +76,20 @@ def measure() -> list[Row]:
             "at most 1x",
         ),
     ]
+
+
+def workers() -> list[Row]:
+    rates = []
+    for count in ("1", "2"):
+        with _sidecar("--workers", count) as sidecar:
+            rates.append(_checked_rate(sidecar))
+    return [Row("Sidecar with two workers, from request to file", rates[1], rates[0], "spans/s", "one", "above 1x")]
+
+
+def _checked_rate(sidecar: _Sidecar) -> float:
+    rate = _rate(sidecar.port, REQUESTS, lambda: len(item_files(sidecar.items)) * capture(CAPTURE).spans)
+    check((file.read_bytes() for file in item_files(sidecar.items)), REQUESTS * TRACES_A_REQUEST)
+    return rate
 
 
 def soak() -> list[Row]:
@@ -165,11 +178,11 @@ def _megabytes(process: psutil.Process) -> float:
 
 
 @contextmanager
-def _peak_megabytes(pid: int) -> Iterator[list[float]]:
+def peak_megabytes(pid: int) -> Iterator[list[float]]:
     peak, done = [0.0], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.1):
+        while not done.wait(0.02):
             peak[0] = max(peak[0], _megabytes(psutil.Process(pid)))
 
     watcher = threading.Thread(target=watch)

@@ -101,7 +101,7 @@ class GrpcReceiver:
         try:
             if self._calls > _MAX_CALLS:
                 raise Rejection(ErrorStatus.UNAVAILABLE, "too many requests wait; try again")
-            async with self._reading, asyncio.timeout(self._settings.read_timeout):
+            async with asyncio.timeout(self._settings.read_timeout), self._reading:
                 message = await context.read()
         except TimeoutError:
             raise Rejection(ErrorStatus.TIMED_OUT, TOO_SLOW) from None
