@@ -1,6 +1,7 @@
 """A running sidecar, and corpus captures to send over OTLP."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ class Sidecar:
     folder: Path
     grpc_port: int
     http_port: int
+    process: subprocess.Popen = None
+
+    def open_traces(self):
+        page = urllib3.request("GET", f"http://127.0.0.1:{self.http_port}/metrics", timeout=60).data.decode()
+        return float(re.search(r"^otel_runtree_open_traces (.*)", page, re.MULTILINE)[1])
 
     def items(self):
         return {path.stem: json.loads(path.read_bytes()) for path in self.folder.glob("runs/[!.]*.json")}
@@ -39,7 +45,7 @@ def running_sidecar(folder, *flags, grpc_port=None, env=None):
     sidecar = Sidecar(folder, grpc_port or free_port(), free_port())
     addresses = ["--grpc", f"127.0.0.1:{sidecar.grpc_port}", "--http", f"127.0.0.1:{sidecar.http_port}"]
     command = [*RUNTREE, "serve", "--to", "runs/", "--state", "state", "--grace", "0.3", *addresses, *flags]
-    with running(command, folder, [sidecar.grpc_port, sidecar.http_port], env):
+    with running(command, folder, [sidecar.grpc_port, sidecar.http_port], env) as sidecar.process:
         yield sidecar
 
 

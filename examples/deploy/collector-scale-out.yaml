@@ -1,12 +1,18 @@
 # Several sidecars behind the Collector's load-balancing exporter, which routes by trace id.
-# Untested: the project's Collector build lacks this exporter. collector-two-shards.yaml is the tested form.
 #
 #   otelcol-contrib --config collector-config.yaml --config examples/deploy/collector-scale-out.yaml
 
+processors:
+  # The exporter's own `routing_key: traceID` hashes a span's id as bytes and a log record's as text (v0.166.0), so a
+  # trace's log records would miss the sidecar that has its spans. An attribute is hashed alike for both.
+  transform/route:
+    trace_statements: ['set(span.attributes["runtree.route"], span.trace_id.string)']
+    log_statements: ['set(log.attributes["runtree.route"], log.trace_id.string)']
+
 exporters:
   load_balancing:
-    # Without this, log records are routed by service and miss the sidecar that has their spans.
-    routing_key: traceID
+    routing_key: attributes
+    routing_attributes: [runtree.route]
     resolver:
       # A fixed list keeps a restarting sidecar's traces waiting for it. With the dns or k8s resolver they would
       # move to another sidecar and be split.
@@ -38,6 +44,8 @@ exporters:
 service:
   pipelines:
     traces:
+      processors: [memory_limiter, transform/route]
       exporters: [load_balancing]
     logs:
+      processors: [memory_limiter, transform/route]
       exporters: [load_balancing]

@@ -24,7 +24,7 @@ services:
       - queue:/queue
 
   collector:
-    image: otel/opentelemetry-collector-contrib:0.165.0
+    image: otel/opentelemetry-collector-contrib:0.166.0
     command: [--config, /etc/collector-config.yaml]
     environment:
       COLLECTOR_GRPC: 0.0.0.0:4317

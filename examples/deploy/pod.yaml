@@ -43,7 +43,7 @@ spec:
       volumeMounts:
         - {name: data, mountPath: /data}
     - name: collector
-      image: otel/opentelemetry-collector-contrib:0.165.0
+      image: otel/opentelemetry-collector-contrib:0.166.0
       restartPolicy: Always
       args: [--config, /config/collector-config.yaml]
       env:

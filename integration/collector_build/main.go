@@ -8,12 +8,14 @@ import (
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/filterprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
 	"go.opentelemetry.io/collector/confmap/provider/yamlprovider"
 	"go.opentelemetry.io/collector/exporter/otlpexporter"
+	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
 	"go.opentelemetry.io/collector/otelcol"
 	"go.opentelemetry.io/collector/processor/memorylimiterprocessor"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
@@ -33,9 +35,11 @@ func factories() (otelcol.Factories, error) {
 		Processors: must(otelcol.MakeFactoryMap(
 			memorylimiterprocessor.NewFactory(),
 			filterprocessor.NewFactory(),
+			transformprocessor.NewFactory(),
 		)),
 		Exporters: must(otelcol.MakeFactoryMap(
 			otlpexporter.NewFactory(),
+			otlphttpexporter.NewFactory(),
 			fileexporter.NewFactory(),
 			loadbalancingexporter.NewFactory(),
 		)),

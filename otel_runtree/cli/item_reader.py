@@ -13,12 +13,24 @@ from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.item import Item
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
+from otel_runtree.offline.inputs import local_path
 from otel_runtree.offline.report import Report
 from otel_runtree.settings import resolve
 
 
+def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequence[str]) -> tuple[str, ...]:
+    local = []
+    for path in paths:
+        try:
+            local.append(local_path(path))
+        except OSError as error:
+            raise click.ClickException(one_line(f"{path}: {error}")) from None
+    return tuple(local)
+
+
 def reads_paths(command: Command) -> Command:
-    paths = click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+    kind = click.Path(readable=False, allow_dash=True)
+    paths = click.argument("paths", nargs=-1, required=True, type=kind, callback=_local_paths)
     return paths(flags_for(ConvertSettings, ItemSettings)(command))
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import signal
 from contextlib import suppress
 from typing import Any
@@ -19,6 +21,7 @@ from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
 
 _WAKE_EVERY = 0.5
+_M_ARENA_MAX = -8
 
 
 @click.command()
@@ -31,6 +34,9 @@ def serve(**given: Any) -> None:
     """
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each thread has a heap of its own, which stays as large as the largest request that it held.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     asyncio.run(_serve(given))
 
 

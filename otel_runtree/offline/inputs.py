@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree import late_scores
+from otel_runtree import buckets, late_scores
 from otel_runtree.offline.report import Report
 from otel_runtree.sources import transcripts
 from otel_runtree.span import Unreadable
@@ -36,13 +36,30 @@ def inputs_of(paths: Iterable[str | os.PathLike[str] | Input], report: Report) -
         if isinstance(given, Input):
             found[given.path] = given
             continue
-        path = None if given == "-" else Path(given)
+        try:
+            path = None if given == "-" else Path(local_path(given))
+        except OSError as error:
+            report.error(Unreadable(str(given), str(error)))
+            continue
         if path is not None and given != "" and os.path.isdir(path):  # noqa: PTH112 (Path's own test can raise)
             for file in _walk(path, report):
                 found.setdefault(file, Input(file, is_named=False))
         else:
             found[path] = Input(path)
     return list(found.values())
+
+
+def local_path(given: str | os.PathLike[str]) -> str:
+    """The path itself or, for an `s3://` address, that of an up-to-date copy. Raises OSError or SettingError."""
+    if not (isinstance(given, str) and given.startswith(buckets.SCHEME)):
+        return os.fspath(given)
+    from otel_runtree.offline.bucket_copy import local_copy
+
+    return str(local_copy(given, lambda path: _has_input_suffix(path) and not path.name.startswith(".")))
+
+
+def _has_input_suffix(path: Path) -> bool:
+    return path.suffix != ".tmp" and has_suffix(path, SUFFIXES + TABLE_SUFFIXES)
 
 
 def is_input(path: Path) -> bool:
@@ -64,7 +81,7 @@ def _walk(top: Path, report: Report) -> Iterator[Path]:
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if transcripts.is_companion(path):
                 continue
-            if path.suffix != ".tmp" and has_suffix(path, SUFFIXES + TABLE_SUFFIXES) and path.is_file():
+            if _has_input_suffix(path) and path.is_file():
                 yield path
             else:
                 report.skipped["other_name"] += 1

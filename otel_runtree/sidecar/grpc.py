@@ -29,11 +29,11 @@ from otel_runtree.sidecar.responses import (
 from otel_runtree.sidecar.settings import SidecarSettings
 
 # gRPC holds a message in memory until it is whole, and does not tell its size, so only this many are read at a time.
-_CONCURRENT_READS = 3
+_CONCURRENT_READS = 2
 # Each call that waits for its turn holds up to 64 KiB of its message.
 _MAX_CALLS = 512
 # The first bytes of each compressed format. No OTLP request starts like that.
-_MAGIC = {b"\x1f\x8b": "gzip", b"\x78": "deflate", b"\x28\xb5\x2f\xfd": "zstd"}
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x78": "deflate"}
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -52,7 +52,7 @@ class GrpcReceiver:
             "grpc.server_handshake_timeout_ms": int(settings.read_timeout * 1000),
             # Probing would widen the window, and let a sender send a whole message before it is that call's turn.
             "grpc.http2.bdp_probe": 0,
-            # We decompress, within `max_request_mb`. gRPC checks the size only afterwards, and knows no zstd.
+            # We decompress, within `max_request_mb`. gRPC checks the size only afterwards.
             "grpc.per_message_decompression": 0,
         }
         self._server = grpc.aio.server(options=list(options.items()))

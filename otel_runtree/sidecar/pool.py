@@ -27,6 +27,7 @@ from otel_runtree.sidecar.worker import Outcome, Start
 # Intake and delivery share one core, which cannot keep more workers than this busy on ordinary traces.
 _MAX_DEFAULT_WORKERS = 4
 _RESTART_PAUSE = 2.0
+_SIGKILL = 9
 # Ctrl-C and systemd signal every process of the group, and the workers are needed until the sidecar has drained.
 _PROGRAM = """
 import signal
@@ -173,7 +174,7 @@ class WorkerPool:
             return f"it took longer than conversion_timeout ({self._timeout:g} s)"
         if status >= 0:
             return f"it exited with status {status}"
-        return "it was killed, perhaps for lack of memory" if -status == signal.SIGKILL else f"it got signal {-status}"
+        return "it was killed, perhaps for lack of memory" if -status == _SIGKILL else f"it got signal {-status}"
 
 
 class _Unreadable(Exception):

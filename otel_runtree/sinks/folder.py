@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.item import Item
-from otel_runtree.sinks.base import Unavailable
+from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.lines import keep_feedback, open_in_folder
+from otel_runtree.sinks.replacing import ReplacementRule
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
@@ -28,21 +30,24 @@ def file_name(item_id: str) -> str:
 class FolderSink:
     """Writes to a hidden file, which Potato ignores, and then renames it, so a reader never sees half an item."""
 
-    def __init__(self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json) -> None:
+    def __init__(self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json, notes: NoteStore | None = None) -> None:
         self.name, self._encode = str(folder), encode
+        self._rule = None if notes is None else ReplacementRule(self.name, notes)
         # Containers that share a volume can have the same process id, so a temporary file needs a random part too.
         self._token = os.urandom(6).hex()
         with suppress(OSError):  # The first write will name the cause.
             folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, trace: FinishedTrace) -> None:
-        line = self._encode(trace.item) + b"\n"
+        if not (item := self._rule.to_write(trace.item, self._read) if self._rule else trace.item):
+            return
+        line = self._encode(item) + b"\n"
         draft = f"{self.name}/.{self._token}-{os.getpid()}.tmp"
         try:
             with open_in_folder(draft, "w") as file:
                 while line:
                     line = line[file.write(line) :]
-            os.replace(draft, f"{self.name}/{file_name(trace.item.id)}")  # noqa: PTH105 (a Path costs more than the call)
+            os.replace(draft, f"{self.name}/{file_name(item.id)}")  # noqa: PTH105 (a Path costs more than the call)
         except OSError as error:
             with suppress(OSError):
                 Path(draft).unlink()
@@ -50,3 +55,9 @@ class FolderSink:
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
         keep_feedback(Path(self.name), feedback)
+    def _read(self, item_id: str) -> bytes | None:
+        try:
+            with FileIO(f"{self.name}/{file_name(item_id)}") as file:
+                return file.read()
+        except OSError:  # Nearly always there is no such file. Any other cause will show in the write.
+            return None

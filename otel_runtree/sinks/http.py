@@ -16,6 +16,7 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
 
 # These are the statuses that the OTLP specification tells a client to retry.
@@ -25,7 +26,13 @@ _MAX_REPLY_BYTES = 4 << 20
 _MAX_QUOTED = 300
 # Masking a shorter value, such as a project number, would garble the rest of the message.
 _SHORTEST_SECRET = 6
-_ADVICE = {401: "check the key or token", 403: "check the key or token", 404: "check the address"}
+_ONE_ATTEMPT = {"retries": False, "preload_content": False}
+_ADVICE = {
+    401: "check the key or token",
+    403: "check the key or token",
+    404: "check the address",
+    407: "check the proxy's user and password",
+}
 
 
 class TooLarge(Refused):
@@ -67,15 +74,19 @@ class HttpEndpoint:
         address = parse_address(url)
         self.name = address._replace(auth=None, query=None, fragment=None).url
         self._address = address
+        self._origin = f"{address.scheme}://{address.netloc}"
         # Latin-1 is what `make_headers` encodes with, so the bytes pass through unchanged.
         credentials = unquote(address.auth, "latin-1") if address.auth else None
         self._headers = urllib3.HTTPHeaderDict(urllib3.make_headers(basic_auth=credentials))
         self._headers.update(secret_headers or {})
         self._secrets = [*self._headers.values(), *(credentials or "").split(":")]
         self._secrets += [value for _, value in parse_qsl(address.query or "")]
+        self._proxy = proxy_for(address, address.scheme or "http")
+        self._proxy_login = unquote(self._proxy.auth, "latin-1") if self._proxy and self._proxy.auth else None
+        self._secrets += (self._proxy_login or "").split(":")
         self._timeout = settings.sink_timeout
         self._tls: dict[str, Any] = {"ssl_context": tls_context(settings)} if address.scheme == "https" else {}
-        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        self._pools: dict[int, urllib3.PoolManager] = {}
 
     def post(self, body: bytes, headers: Mapping[str, str]) -> HttpReply:
         return self.request("POST", None, body, headers)
@@ -92,7 +103,7 @@ class HttpEndpoint:
         uri = self._address.request_uri if path is None else (self._address.path or "").rstrip("/") + path
         try:
             response = self._pool().urlopen(
-                method, uri, body, self._headers | headers, retries=False, preload_content=False
+                method, self._origin + uri, redirect=False, body=body, headers=self._headers | headers, **_ONE_ATTEMPT
             )
             content = response.read(limit)
             if not response.closed:
@@ -102,7 +113,8 @@ class HttpEndpoint:
             cause = self.safe_for_log(str(error.__cause__ or error))
             if type(error.__context__) is BadStatusLine:
                 cause = "what came back is not HTTP/1 (check the port, which may be for gRPC or TLS)"
-            raise Unavailable(f"no answer from {self.name}: {cause}") from None
+            way = f" through the proxy {self._proxy.netloc}" if self._proxy else ""
+            raise Unavailable(f"no answer from {self.name}{way}: {cause}") from None
         retry_after = None
         with suppress(InvalidHeader):
             retry_after = urllib3.Retry().get_retry_after(response)
@@ -126,12 +138,18 @@ class HttpEndpoint:
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):
-            pool.close()
+            pool.clear()
 
-    def _pool(self) -> urllib3.HTTPConnectionPool:
+    def _pool(self) -> urllib3.PoolManager:
         # A forked child must not write into its parent's connections.
         if (pid := os.getpid()) not in self._pools:
-            self._pools[pid] = urllib3.connection_from_url(self.name, timeout=self._timeout, **self._tls)
+            options = {"timeout": self._timeout, **self._tls}
+            if self._proxy:
+                login = urllib3.make_headers(proxy_basic_auth=self._proxy_login)
+                proxy = self._proxy._replace(auth=None).url
+                self._pools[pid] = urllib3.ProxyManager(proxy, proxy_headers=login, **options)
+            else:
+                self._pools[pid] = urllib3.PoolManager(**options)
         return self._pools[pid]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
+from otel_runtree import buckets
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
@@ -33,7 +34,7 @@ _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http",
 _LABEL_STUDIO, _POTATO_FOLDER = ("label-studio+http", "label-studio+https"), "potato+folder:"
 _FORMS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
-    " (grpcs and https for TLS); or potato+folder:PATH, or label-studio+http://host:8080"
+    " (grpcs and https for TLS); or s3://bucket/prefix, potato+folder:PATH, or label-studio+http://host:8080"
 )
 
 
@@ -48,13 +49,13 @@ def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = 
     if target == "-":
         return StdoutSink()
     if isinstance(target, str) and target.startswith(_POTATO_FOLDER) and (folder := target[len(_POTATO_FOLDER) :]):
-        return FolderSink(_path(folder), potato_json)
+        return FolderSink(_path(folder), potato_json, notes)
     if isinstance(target, str) and _URL.match(target):
         return _network_sink(target, settings, notes)
     given = os.fspath(target)
     if not given.strip() or "\0" in given or _BARE_ADDRESS.fullmatch(given):
         raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
-    return _file_sink(_path(target))
+    return _file_sink(_path(target), notes)
 
 
 def target_name(target: Target) -> str:
@@ -73,7 +74,7 @@ def _path(target: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(target)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
-def _file_sink(path: Path) -> Sink:
+def _file_sink(path: Path, notes: NoteStore | None) -> Sink:
     # Unlike Path's, these tests never raise.
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
     if not is_folder and path.suffix.lower() in (".jsonl", ".ndjson"):
@@ -83,10 +84,14 @@ def _file_sink(path: Path) -> Sink:
         raise SettingError(f"cannot use {path} as a target: a target takes items; `{command}` writes tables")
     if not is_folder and (exists or path.suffix.lower() in _FILE_SUFFIXES):
         raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
-    return FolderSink(path)
+    return FolderSink(path, notes=notes)
 
 
 def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> Sink:
+    if url.startswith(buckets.SCHEME):
+        from otel_runtree.sinks.s3 import S3Sink
+
+        return S3Sink(url, settings, notes)
     try:
         parts = urlsplit(url)
         usable = parts.scheme in (*_SCHEMES, *_LABEL_STUDIO) and parts.hostname and parts.port != 0

@@ -35,9 +35,11 @@ TRANSPORTS = {
 
 
 class Served:
+    STATE = "--state", "state"
+
     def __init__(self, folder, *flags, command=RUNTREE):
         self.folder = folder
-        arguments = ["serve", "--to", "runs", "--state", "state", "--grace", "0.05", *ANY_PORTS, *flags]
+        arguments = ["serve", "--to", "runs", *self.STATE, "--grace", "0.05", *ANY_PORTS, *flags]
         with (folder / "log").open("wb") as log:
             self.process = subprocess.Popen([*command, *arguments], cwd=folder, stderr=log)
         eventually(lambda: self.process.poll() is not None or re.search(r"OTLP/HTTP on .*\n", self.log()), 100)
@@ -83,8 +85,8 @@ class Served:
 
 
 @contextmanager
-def serving(folder, *flags, **options):
-    served = Served(folder, *flags, **options)
+def serving(folder, *flags, kind=Served, **options):
+    served = kind(folder, *flags, **options)
     try:
         yield served
     finally:

@@ -15,6 +15,7 @@ from otel_runtree.otlp import otlp_proto
 from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.http import TooLarge, parse_address, safe_for_log, tls_context
+from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -33,6 +34,9 @@ class GrpcTransport:
             tls_context(settings)  # gRPC would report an unreadable file only as a failure to connect.
         self._target = f"{address.host}:{address.port or (443 if self._secure else 4317)}"
         self.name = f"{address.scheme}://{self._target}"
+        # gRPC reads the variables itself, but only in lower case.
+        proxy = proxy_for(address, "grpc", "https", "http")
+        self._options = (*_OPTIONS, ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0))
         self.encode = otlp_proto.encode_traces
         self._settings, self._method = settings, method
         self._metadata = tuple((name, value.encode()) for name, value in settings.otlp_headers)
@@ -72,9 +76,9 @@ class GrpcTransport:
         if (pid := os.getpid()) not in self._channels:
             compression = grpc.Compression.Gzip if self._settings.otlp_compression == "gzip" else None
             self._channels[pid] = (
-                grpc.secure_channel(self._target, _credentials(self._settings), _OPTIONS, compression)
+                grpc.secure_channel(self._target, _credentials(self._settings), self._options, compression)
                 if self._secure
-                else grpc.insecure_channel(self._target, _OPTIONS, compression)
+                else grpc.insecure_channel(self._target, self._options, compression)
             )
         return self._channels[pid]
 

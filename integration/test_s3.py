@@ -1,0 +1,134 @@
+"""`s3://` as a target and as an input, against a real server."""
+
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import otel_runtree
+from integration.environments import ROOT, free_port, wait_for
+from integration.otlp_parts import RUNTREE, convert, files_of
+from integration.s3 import SECRET, running_s3
+from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.sinks.targets import open_sink
+from tests.live.agents import record, script, tools_of
+from tests.live.test_stores import finished
+from tests.sidecar.running import serving
+from tests.sinks.proxy import forwarding_proxy
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with running_s3(tmp_path_factory.mktemp("s3")) as s3:
+        yield s3
+
+
+@pytest.fixture(autouse=True)
+def s3(server, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in (server.variables | {"XDG_CACHE_HOME": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    return server
+
+
+def runtree(*arguments, **variables):
+    return subprocess.run([*RUNTREE, *arguments], capture_output=True, text=True, env=os.environ | variables)
+
+
+def test_items_go_to_a_bucket_and_every_command_reads_them_back(s3):
+    files = [*files_of("pydantic-ai"), *files_of("openai-otel-logs")]
+    items = convert(*files, "--to", "-", "--to", "s3://runs/team a/é/")
+    assert s3.items("team a/é") == {item["id"]: item for item in items}
+    s3.store().put("team a/éb/other.json", b"not under the prefix")
+    assert {item["id"]: item for item in convert("s3://runs/team a/é")} == s3.items("team a/é")
+    assert convert(f"s3://runs/team a/é/{items[0]['id']}.json") == items[:1]
+    assert {item.id for item in otel_runtree.load("s3://runs/team a/é")} == {item["id"] for item in items}
+    for command in ["show"], ["stats", "--json"], ["export", "--format", "openai-chat"]:
+        done = runtree(*command, "s3://runs/team a/é")
+        assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+
+
+def test_an_input_follows_changes_and_may_be_raw_traces(s3):
+    def revisions():
+        return {item.id: item.revision for item in otel_runtree.convert("s3://runs/changing")}
+
+    sink = open_sink("s3://runs/changing", SinkSettings())
+    for name in "ab":
+        sink.write(finished(name))
+    assert revisions() == {"a": 1, "b": 1}
+    sink.write(finished("a", 2))
+    s3.store().delete("changing/b.json")
+    s3.store().put("changing/2026/traces.jsonl", files_of("pydantic-ai")[0].read_bytes())
+    assert revisions() == {"a": 2, convert(*files_of("pydantic-ai"))[0]["id"]: 1}
+
+
+def test_of_racing_writers_the_newest_revision_wins(s3):
+    def write(revision):
+        open_sink("s3://runs/race", SinkSettings(sink_timeout=120)).write(finished("a", revision))
+
+    with ThreadPoolExecutor(6) as writers:
+        list(writers.map(write, [3, 6, 1, 5, 2, 4]))
+    for older in (1, 5):
+        write(older)
+    assert s3.items("race")["a"]["revision"] == 6
+
+
+def test_a_pod_that_lost_its_journal_does_not_replace_the_item_with_a_fragment(s3, tmp_path):
+    name = f"{1:032x}"
+    with serving(tmp_path, "--to", "s3://runs/pods") as first:
+        first.send(*(record(1, number) for number in range(1, 12)))
+        whole = wait_for(lambda: s3.items("pods"), "the item")[name]
+    with serving(tmp_path, "--to", "s3://runs/pods", "--state", "empty") as second:
+        second.send(record(1, 1), record(1, 11), record(1, 12))
+        part = wait_for(lambda: s3.items("pods").get(f"{name}-{12:016x}"), "the part")
+    assert (s3.items("pods")[name], tools_of(part), part["complete"]) == (whole, ["tool11", "tool12"], False)
+
+
+def test_an_agent_and_its_forked_child_both_deliver(s3, tmp_path):
+    code = """
+    import multiprocessing
+    processor = otel_runtree.attach("s3://runs/forked")
+    run(tracer, "parent")
+    assert processor.force_flush()
+    child = multiprocessing.get_context("fork").Process(target=run, args=(tracer, "child"))
+    child.start()
+    child.join()
+    """
+    script(tmp_path, code, PYTHONPATH=str(ROOT))
+    assert sorted(map(tools_of, s3.items("forked").values())) == [["child"], ["parent"]]
+
+
+def test_the_proxy_variables_are_honoured(s3):
+    with forwarding_proxy() as proxy:
+        done = runtree("convert", *files_of("pydantic-ai"), "--to", "s3://runs/proxied", HTTP_PROXY=proxy.url)
+    assert (done.returncode, len(s3.items("proxied")), len(proxy.requests)) == (0, 1, 1), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("address", "variables", "words"),
+    [
+        ("s3://runs/a", {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "SignatureDoesNotMatch"),
+        ("s3://runs/a", {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}, "127.0.0.1"),
+        ("s3://runs/nothing-here", {}, "no such object or prefix"),
+        ("s3://no-bucket/a", {}, "NoSuchBucket"),
+    ],
+)
+def test_an_input_that_cannot_be_read_is_named_in_one_line(address, variables, words):
+    done = runtree("show", address, **variables)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert address in done.stderr and words in done.stderr
+    assert SECRET not in done.stderr and "wrong-secret" not in done.stderr
+
+
+def test_items_wait_in_the_journal_while_the_key_is_wrong(s3, tmp_path, monkeypatch):
+    with monkeypatch.context() as wrong:
+        wrong.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+        with serving(tmp_path, "--to", "s3://runs/later") as served:
+            served.send(record(1, 1), record(1, 2))
+            wait_for(lambda: "SignatureDoesNotMatch" in served.log(), "the warning")
+    with serving(tmp_path, "--to", "s3://runs/later") as served:
+        (item,) = wait_for(lambda: s3.items("later"), "the item").values()
+    assert item == json.loads((tmp_path / f"runs/{1:032x}.json").read_bytes())

@@ -1,0 +1,158 @@
+"""A prefix of an S3 bucket, with one `<id>.json` for each item, as in a folder.
+
+Every put is conditional on what was read just before. So of several writers, the one with the newest revision wins.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from otel_runtree import buckets
+from otel_runtree.finished import FinishedTrace
+from otel_runtree.item import Item
+from otel_runtree.sinks.base import NoteStore, Unavailable
+from otel_runtree.sinks.folder import file_name
+from otel_runtree.sinks.replacing import ReplacementRule
+from otel_runtree.sinks.settings import SinkSettings
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+# A put loses a race only when another has won, so a few rounds settle it.
+_ROUNDS = 8
+
+
+class S3Sink:
+    def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
+        self._path = buckets.parse(url)
+        self.name = url
+        self._settings = settings
+        self._rule = ReplacementRule(url, notes)
+        self._clients: dict[int, _Client | _ClientProcess] = {}
+
+    def write(self, trace: FinishedTrace) -> None:
+        try:
+            # Most items are new, and then take one request.
+            if trace.item.revision == 1 and self._put(trace.item, None):
+                return
+            if not any(self._replace(trace.item) for _ in range(_ROUNDS)):
+                raise Unavailable(f"other writers keep changing this item in {self.name}")
+        except OSError as error:
+            # Even a refused key or a missing bucket is no fault of the item's, and can be put right while it waits.
+            raise Unavailable(f"cannot write to {self.name}: {error}") from None
+
+    def close(self) -> None:
+        if isinstance(client := self._clients.pop(os.getpid(), None), _ClientProcess):
+            client.close()
+
+    def _replace(self, item: Item) -> bool:
+        """False if another writer came in between."""
+        tags: dict[str, str | None] = {}
+
+        def read(item_id: str) -> bytes | None:
+            content: bytes | None
+            content, tags[item_id] = self._client().call("get", self._path.key(file_name(item_id)))
+            return content
+
+        chosen = self._rule.to_write(item, read)
+        return chosen is None or self._put(chosen, tags.get(chosen.id))
+
+    def _put(self, item: Item, tag: str | None) -> bool:
+        return bool(self._client().call("put", self._path.key(file_name(item.id)), item.to_json() + b"\n", tag))
+
+    def _client(self) -> _Client | _ClientProcess:
+        if (pid := os.getpid()) not in self._clients:
+            kind = _ClientProcess if buckets.was_used_before_fork() else _Client
+            self._clients[pid] = kind(self._path.bucket, self._settings.sink_timeout, self._settings.sink_ca)
+        return self._clients[pid]
+
+
+@dataclass
+class _Client:
+    bucket: str
+    timeout: float
+    ca_file: Path | None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Run `get` or `put`. Every failure is an OSError."""
+        from obstore.exceptions import BaseError
+
+        try:
+            return getattr(self, method)(*arguments)
+        except (BaseError, OSError) as error:
+            raise OSError(buckets.cause_of(error)) from None
+
+    def get(self, key: str) -> tuple[bytes | None, str | None]:
+        try:
+            stored = self._store.get(key)
+        except FileNotFoundError:
+            return None, None
+        tag = stored.meta["e_tag"]
+        return bytes(stored.bytes()), tag
+
+    def put(self, key: str, content: bytes, tag: str | None) -> bool:
+        """False unless the object still has that tag or, without one, does not exist."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        mode: Any = {"e_tag": tag} if tag else "create"
+        try:
+            self._store.put(key, content, mode=mode, attributes={"Content-Type": "application/json"})
+        except (AlreadyExistsError, PreconditionError):
+            return False
+        return True
+
+    @cached_property
+    def _store(self) -> S3Store:
+        # Retrying is the driver's job.
+        return buckets.connect(self.bucket, timeout=self.timeout, retries=0, ca_file=self.ca_file)
+
+
+class _ClientProcess:
+    """A `_Client` in a process of its own, for a forked child in which the client cannot work."""
+
+    def __init__(self, bucket: str, timeout: float, ca_file: Path | None) -> None:
+        self._arguments = bucket, timeout, ca_file
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        program = f"import sys; sys.path = {list(map(str, sys.path))!r}; from {__name__} import _serve; _serve()"
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+        process: Any = self._process or subprocess.Popen([sys.executable, "-I", "-c", program], **pipes)
+        self._process = process
+        try:
+            pickle.dump((self._arguments, method, arguments), process.stdin)
+            process.stdin.flush()
+            answer = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.close()
+            raise OSError("the process of the S3 client has ended") from None
+        if isinstance(answer, OSError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(OSError), process:
+                process.kill()
+
+
+def _serve() -> None:
+    client_for = cache(_Client)
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            settings, method, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                answer = client_for(*settings).call(method, *arguments)
+            except OSError as error:
+                answer = error
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
