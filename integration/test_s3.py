@@ -11,6 +11,8 @@ import otel_runtree
 from integration.environments import ROOT, free_port, wait_for
 from integration.otlp_parts import RUNTREE, convert, files_of
 from integration.s3 import SECRET, running_s3
+from otel_runtree.finished import Feedback
+from otel_runtree.item import Score
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
 from tests.live.agents import record, script, tools_of
@@ -63,6 +65,14 @@ def test_an_input_follows_changes_and_may_be_raw_traces(s3):
     s3.store().delete("changing/b.json")
     s3.store().put("changing/2026/traces.jsonl", files_of("pydantic-ai")[0].read_bytes())
     assert revisions() == {"a": 2, convert(*files_of("pydantic-ai"))[0]["id"]: 1}
+
+
+def test_a_late_score_joins_its_item_in_the_bucket():
+    sink = open_sink("s3://runs/scored", SinkSettings())
+    sink.write(finished(name := f"{1:032x}"))
+    for _ in range(2):
+        sink.write_feedback([Feedback(trace_id=name, span_id=None, time_ns=1, score=Score(name="fit", value=1))])
+    assert [[score.name for score in item.scores] for item in otel_runtree.load("s3://runs/scored")] == [["fit"]]
 
 
 def test_of_racing_writers_the_newest_revision_wins(s3):

@@ -271,7 +271,9 @@ def test_a_sidecar_goes_on_after_damage_to_its_journal(tmp_path, table):
         served.send(record(1, 1), record(1, 3), *whole(2))
         item = served.item(1)
         assert served.item(2)["complete"]
-        assert (tools_of(item), item["complete"]) == ((["tool3"], False) if table == "chunks" else (["tool2", "tool3"], True))
+        assert (tools_of(item), item["complete"]) == (
+            (["tool3"], False) if table == "chunks" else (["tool2", "tool3"], True)
+        )
         assert "repaired" in served.http.request("GET", f"{served.url}/healthz").data.decode()
         (kept,) = tmp_path.glob("state/damaged-*.sqlite")
         assert (str(kept) in served.log(), "Traceback" in served.log()) == (True, False)

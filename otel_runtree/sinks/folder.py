@@ -55,6 +55,7 @@ class FolderSink:
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
         keep_feedback(Path(self.name), feedback)
+
     def _read(self, item_id: str) -> bytes | None:
         try:
             with FileIO(f"{self.name}/{file_name(item_id)}") as file:

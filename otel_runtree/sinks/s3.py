@@ -9,14 +9,15 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from otel_runtree import buckets
-from otel_runtree.finished import FinishedTrace
+from otel_runtree import buckets, late_scores
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.folder import file_name
@@ -49,6 +50,14 @@ class S3Sink:
             # Even a refused key or a missing bucket is no fault of the item's, and can be put right while it waits.
             raise Unavailable(f"cannot write to {self.name}: {error}") from None
 
+    def write_feedback(self, feedback: Sequence[Feedback]) -> None:
+        try:
+            # A score's name comes from its content, so one that is already there needs nothing more.
+            for name, content in map(late_scores.stored_form, feedback):
+                self._client().call("put", self._path.key(name), content, None)
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self.name}: {error}") from None
+
     def close(self) -> None:
         if isinstance(client := self._clients.pop(os.getpid(), None), _ClientProcess):
             client.close()
@@ -58,8 +67,8 @@ class S3Sink:
         tags: dict[str, str | None] = {}
 
         def read(item_id: str) -> bytes | None:
-            content: bytes | None
-            content, tags[item_id] = self._client().call("get", self._path.key(file_name(item_id)))
+            stored: tuple[bytes | None, str | None] = self._client().call("get", self._path.key(file_name(item_id)))
+            content, tags[item_id] = stored
             return content
 
         chosen = self._rule.to_write(item, read)
