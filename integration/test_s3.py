@@ -51,6 +51,7 @@ def test_items_go_to_a_bucket_and_every_command_reads_them_back(s3):
     for command in ["show"], ["stats", "--json"], ["export", "--format", "openai-chat"]:
         done = runtree(*command, "s3://runs/team a/é")
         assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+    assert "--to FOLDER" in runtree("view", "s3://runs/team a/é", "--annotator", "ann", "--port", "0").stderr
 
 
 def test_an_input_follows_changes_and_may_be_raw_traces(s3):

@@ -28,10 +28,14 @@ def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequ
     return tuple(local)
 
 
-def reads_paths(command: Command) -> Command:
+def paths_argument(command: Command) -> Command:
+    """Files, folders and `-`. An `s3://` address arrives as the path of its copy."""
     kind = click.Path(readable=False, allow_dash=True)
-    paths = click.argument("paths", nargs=-1, required=True, type=kind, callback=_local_paths)
-    return paths(flags_for(ConvertSettings, ItemSettings)(command))
+    return click.argument("paths", nargs=-1, required=True, type=kind, callback=_local_paths)(command)
+
+
+def reads_paths(command: Command) -> Command:
+    return paths_argument(flags_for(ConvertSettings, ItemSettings)(command))
 
 
 class ItemReader:

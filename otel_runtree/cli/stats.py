@@ -17,6 +17,7 @@ from otel_runtree.analysis.groups import COLUMNS, PART_KINDS
 from otel_runtree.analysis.stats import figures
 from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.matching import Matches, filters_items, time_of
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
 from otel_runtree.cli.terminal import complain
@@ -27,7 +28,7 @@ _VERSIONS_LISTED = 10
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@paths_argument
 @click.option(
     "--by",
     "groupings",

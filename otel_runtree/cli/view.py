@@ -19,6 +19,7 @@ from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.labels.store import store_folder
+from otel_runtree.offline.bucket_copy import copies_folder
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.questions import QuestionsError, load_questions
 from otel_runtree.settings import resolve
@@ -81,6 +82,8 @@ def _report(problem: object) -> None:
 def _labelling(paths: tuple[str, ...], annotator: str, questions: Path | None) -> Labelling:
     if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
         raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
+    if Path(paths[0]).is_relative_to(copies_folder()):
+        raise click.UsageError("labels are stored beside the runs, so first: otel-runtree convert s3://... --to FOLDER")
     if not annotator.strip():
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))

@@ -29,6 +29,10 @@ _PARALLEL_DOWNLOADS = 16
 _TIMEOUT, _RETRIES = 3600, 3
 
 
+def copies_folder() -> Path:
+    return user_cache_path("otel-runtree") / "s3"
+
+
 def local_copy(url: str, is_wanted: Callable[[Path], bool]) -> Path:
     """The file or folder that now has the content of an object or a prefix. Raises OSError or SettingError."""
     path = buckets.parse(url)
@@ -36,8 +40,7 @@ def local_copy(url: str, is_wanted: Callable[[Path], bool]) -> Path:
 
     if buckets.was_used_before_fork():
         raise OSError("S3 cannot be read in a process that was forked after its parent used S3; use the spawn method")
-    copies = user_cache_path("otel-runtree") / "s3"
-    copies.mkdir(0o700, parents=True, exist_ok=True)
+    (copies := copies_folder()).mkdir(0o700, parents=True, exist_ok=True)
     top = copies / hashlib.sha256(buckets.endpoint().encode()).hexdigest()[:8] / path.bucket
     own = _local(top, path.prefix)
     try:

@@ -30,7 +30,9 @@ def file_name(item_id: str) -> str:
 class FolderSink:
     """Writes to a hidden file, which Potato ignores, and then renames it, so a reader never sees half an item."""
 
-    def __init__(self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json, notes: NoteStore | None = None) -> None:
+    def __init__(
+        self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json, notes: NoteStore | None = None
+    ) -> None:
         self.name, self._encode = str(folder), encode
         self._rule = None if notes is None else ReplacementRule(self.name, notes)
         # Containers that share a volume can have the same process id, so a temporary file needs a random part too.
