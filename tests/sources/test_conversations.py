@@ -1,0 +1,87 @@
+"""Formats that record a conversation and no spans: chat logs and ATIF. Also LangSmith's bodies, and MLflow's traces."""
+
+import pytest
+
+from otel_runtree import ConvertError, convert
+from tests.sources.examples import items_of, lines
+
+USER, ANSWER = {"role": "user", "content": "Weather?"}, {"role": "assistant", "content": "Rain."}
+TURNS = [("user", "Weather?"), ("action", 'look(city="Oslo")'), ("observation", "wet"), ("answer", "Rain.")]
+FUNCTION = {"name": "look", "arguments": '{"city": "Oslo"}'}
+
+
+def said(item):
+    return [(turn.step_type, turn.text) for turn in item.conversation]
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [
+            {"role": "assistant", "content": None, "tool_calls": [{"id": "c", "function": FUNCTION}]},
+            {"role": "tool", "tool_call_id": "c", "content": "wet"},
+        ],
+        [
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {"city": "Oslo"}}],
+            },
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "wet"}]},
+        ],
+        [
+            {"type": "function_call", "call_id": "c", **FUNCTION},
+            {"type": "function_call_output", "call_id": "c", "output": "wet"},
+        ],
+    ],
+    ids=["openai", "anthropic", "responses"],
+)
+def test_a_chat_keeps_its_turns_and_its_other_keys(tmp_path, middle):
+    [item] = items_of(tmp_path, {"id": 7, "messages": [USER, *middle, ANSWER], "reward": 0.0, "meta": {"a": [1]}})
+    assert said(item) == TURNS
+    assert item.attributes == {"id": 7, "reward": 0.0, "meta": {"a": [1]}}
+    assert (item.started_at, item.duration_ms, item.warnings) == (None, None, [])
+
+
+def test_equal_lines_stay_apart_and_a_new_score_keeps_the_id(tmp_path):
+    assert len(items_of(tmp_path, lines([USER, ANSWER], [USER, ANSWER]))) == 2
+    first, second = (items_of(tmp_path, {"id": "a", "messages": [USER, ANSWER], "reward": n})[0] for n in (0, 1))
+    assert first.id == second.id
+
+
+def test_an_unknown_role_is_not_taken_for_the_user(tmp_path):
+    with pytest.raises(ConvertError, match='message 2 has the role "clerk"'):
+        items_of(tmp_path, {"messages": [USER, {"role": "clerk", "content": "Rain."}]})
+
+
+def test_a_trajectory_pairs_results_without_ids_and_says_what_is_in_another_file(tmp_path):
+    call = {"tool_call_id": "c", "function_name": "look", "arguments": {"city": "Oslo"}}
+    result = {"content": "wet", "subagent_trajectory_ref": [{"trajectory_path": "sub.json"}]}
+    steps = [
+        {"source": "user", "message": [{"type": "text", "text": "Weather?"}]},
+        {"source": "agent", "message": "", "tool_calls": [call], "observation": {"results": [result]}},
+        {"source": "agent", "message": "Rain."},
+    ]
+    totals = {"total_prompt_tokens": 90}
+    [item] = items_of(tmp_path, {"agent": {"name": "clerk"}, "steps": steps, "final_metrics": totals})
+    assert (said(item), item.usage.input_tokens) == (TURNS, 90)
+    assert "subagent_elsewhere" in [warning.code for warning in item.warnings]
+
+
+def test_a_patch_finds_its_post_in_another_file(tmp_path):
+    post = {"id": "r", "name": "chat", "run_type": "llm", "start_time": "2026-09-21", "inputs": {"messages": [USER]}}
+    patch = {"id": "r", "end_time": "2026-09-22", "inputs": {}, "outputs": {"choices": [{"message": ANSWER}]}}
+    (tmp_path / "1.json").write_bytes(lines({"patch": [patch]}))
+    with pytest.raises(ConvertError, match="no `post`"):
+        list(convert(tmp_path))
+    (tmp_path / "2.json").write_bytes(lines({"post": [post]}))
+    assert [said(item) for item in convert(tmp_path)] == [[TURNS[0], TURNS[-1]]]
+
+
+def test_an_mlflow_trace_keeps_its_session_and_feedback(tmp_path):
+    stored = {"mlflow.spanType": '"AGENT"', "mlflow.spanInputs": '"Weather?"', "mlflow.spanOutputs": '"Rain."'}
+    span = {"trace_id": "5a", "span_id": "a1", "name": "clerk", "start_time": 1, "end_time": 2, "attributes": stored}
+    feedback = {"assessment_name": "right", "feedback": {"value": "yes"}}
+    info = {"trace_metadata": {"mlflow.trace.session": "s1"}, "assessments": [feedback, feedback | {"valid": False}]}
+    [item] = items_of(tmp_path, {"info": info, "data": {"spans": [span]}})
+    assert (said(item), item.session_id) == ([TURNS[0], TURNS[-1]], "s1")
+    assert [(score.name, score.label) for score in item.scores] == [("right", "yes")]
