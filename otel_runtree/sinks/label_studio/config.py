@@ -25,11 +25,22 @@ def labelling_config(questions: Sequence[Question]) -> str:
     # The run's own questions come first, where they are seen.
     for question in sorted(questions, key=lambda question: question.turns is not None):
         # A `$` would name a key of the task.
-        SubElement(view, "Header", value=(question.prompt or question.name).replace("$", "\uff04"), size="5")
+        SubElement(view, "Header", value=_heading(question).replace("$", "\uff04"), size="5")
         _add_control(view, question)
     SubElement(view, "Paragraphs", name=_TURNS, value="$turns", layout="dialogue", nameKey="speaker", textKey="text")
     indent(view)
     return tostring(view, "unicode")
+
+
+def _heading(question: Question) -> str:
+    """Label Studio offers a turn's question on every turn, so the heading says where it is meant."""
+    notes = [f"1 is {question.low}"] if question.low else []
+    notes += [f"{question.size} is {question.high}"] if question.high else []
+    if binding := question.turns:
+        names = (binding.step_types, binding.tools, binding.agents, binding.runs)
+        limits = [" or ".join(some) for some in names if some] + ["of a sub-agent"] * binding.sub_agents
+        notes.append(f"turns: {', '.join(limits) or 'any'}")
+    return (question.prompt or question.name) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def _add_control(view: Element, question: Question) -> None:

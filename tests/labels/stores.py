@@ -1,0 +1,66 @@
+"""Labels as each store holds them, and a server that records what it is sent."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import NamedTuple
+
+from click.testing import CliRunner
+
+from otel_runtree.cli import main
+
+
+def labels(folder, *flags):
+    return CliRunner().invoke(main, ["labels", str(folder), *map(str, flags)])
+
+
+def rows(result, *columns):
+    return [tuple(json.loads(line)[column] for column in columns) for line in result.stdout.splitlines()]
+
+
+def judge_file(folder, *records):
+    path = folder / "judge.jsonl"
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def potato_state(folder, user, item_id, verdict=None, on_turns=None):
+    turns = {turn_id: {"values": values} for turn_id, values in (on_turns or {}).items()}
+    answers = [[{"schema": "step_errors", "name": "_data"}, json.dumps({"v": 1, "turns": turns})]]
+    answers += [[{"schema": "verdict", "name": verdict}, verdict]] if verdict else []
+    path = folder / ".potato/labels" / user / "user_state.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"user_id": user, "instance_id_to_label_to_value": {item_id: answers}}))
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+@contextmanager
+def backend(status=lambda request: 200):
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append(Request(self.command, self.path, dict(self.headers), body))
+            self.send_response(status(requests[-1]))
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_DELETE = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()
