@@ -60,7 +60,7 @@ class Annotator:
     def __init__(self, browser, url, name):
         self.url, self.has_seen_item = url, False
         self.page = browser.new_context(viewport={"width": 1440, "height": 1000}).new_page()
-        self.page.set_default_timeout(int(os.environ.get("LT", 90_000)))
+        self.page.set_default_timeout(90_000)
         self.page.goto(url)
         self.sign_in(name)
 

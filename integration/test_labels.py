@@ -65,7 +65,7 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
     for _ in range(2):
         runtree("convert", CAPTURE, "--to", folder, "--to", target)
     [item], [task] = otel_runtree.convert(folder), studio.tasks("Agent runs")
-    calls = [number for number, turn in enumerate(item.conversation) if turn.tool][:4]
+    calls = [number for number, turn in enumerate(item.conversation) if turn.step_type == "action"][:4]
     turns = [item.conversation[number] for number in calls]
     spans = [next(run.span_id for run in item.run_tree if run.id == turn.run_id) for turn in turns]
     assert len(set(spans)) == 4

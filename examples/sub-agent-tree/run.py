@@ -34,7 +34,7 @@ def main():
         if options.detail == "agents":
             use_own_config(project)
 
-    command = [*RUNTREE, "annotate", folder, "--port", options.port, "--reopen"]
+    command = [*RUNTREE, "annotate", folder, "--port", options.port]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as potato:
         try:
             if not any(line.startswith("Potato is ready") for line in potato.stdout):

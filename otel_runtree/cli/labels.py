@@ -12,27 +12,25 @@ from typing import Any
 
 import click
 from msgspec import Struct
-from msgspec.structs import replace
 
 from otel_runtree.cli.agreement_report import report_agreement
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.terminal import complain, one_line, plain, write_file
 from otel_runtree.labels.agreement import AgreementRow, agreement
-from otel_runtree.labels.items import folder_items
+from otel_runtree.labels.items import joined_viewings
 from otel_runtree.labels.judge_import import judge_saves, read_records
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.output import to_csv, to_json_lines
-from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_viewings, state_files
-from otel_runtree.labels.rows import Label, LabelCount, Viewing, join_to_items, summarise
+from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
+from otel_runtree.labels.rows import Label, LabelCount, Viewing, summarise
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.targets.evaluations import evaluations
 from otel_runtree.labels.targets.sending import Outcome, open_backend, send
 from otel_runtree.offline.inputs import SUFFIXES
 from otel_runtree.potato.config import config_questions, read_config
-from otel_runtree.potato.items import copied_items
-from otel_runtree.potato.labelled import labelled_items
-from otel_runtree.potato.project import CONFIG, ProjectError, is_edited
-from otel_runtree.questions import Question, QuestionsError, load_questions
+from otel_runtree.potato.labelled import joined_potato_viewings
+from otel_runtree.potato.project import ProjectError
+from otel_runtree.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.settings import resolve
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
@@ -98,11 +96,13 @@ def labels(
         )
     problems: list[object] = []
     try:
-        questions = _questions(folder, questions_file, project)
+        own, in_potato = load_questions(folder, questions_file), _asked_in_potato(project)
+        questions = _merged(own, in_potato)
         for source in sources:
             _import(folder, source, questions, settings, problems.append)
         unread: list[object] = []
-        viewings = _read(folder, project, questions, unread.append)
+        viewings = list(joined_potato_viewings(folder, project, in_potato or own, unread.append)) if project else []
+        viewings += joined_viewings(folder, unread.append)
         problems += unread
         if summary or compare or out or form or not targets:
             _write(viewings, questions, summary, compare, form, out or Path("-"))
@@ -127,16 +127,16 @@ def _project_in(folder: Path) -> Path | None:
     return folder if state_files(folder) else None
 
 
-def _questions(folder: Path, path: Path | None, project: Path | None) -> list[Question]:
-    """Our questions, and those that Potato asks. A config that the user has edited says best what was asked there."""
-    questions = {question.name: question for question in load_questions(folder, path)}
-    if project:
-        with suppress(ProjectError, OSError):
-            asked = {question.name: question for question in config_questions(read_config(project))}
-            if not LabelStore(folder).path.exists() and path is None:
-                return list(asked.values()) or list(questions.values())
-            questions = questions | asked if is_edited(project / CONFIG) and path is None else asked | questions
-    return list(questions.values())
+def _asked_in_potato(project: Path | None) -> list[Question]:
+    with suppress(ProjectError, OSError):
+        return list(config_questions(read_config(project))) if project else []
+    return []
+
+
+def _merged(own: Sequence[Question], in_potato: Sequence[Question]) -> list[Question]:
+    """Where two have one name, the user's file counts before Potato's config, and that before our defaults."""
+    ordered = [*own, *in_potato] if own is DEFAULT_QUESTIONS else [*in_potato, *own]
+    return list({question.name: question for question in ordered}.values())
 
 
 def _import(
@@ -159,37 +159,6 @@ def _import(
         click.echo(
             f"Imported labels on {len({save.item_id for save in saves if save.finished})} item(s) by {names}", err=True
         )
-
-
-def _read(
-    folder: Path, project: Path | None, questions: Sequence[Question], on_error: Callable[[object], None]
-) -> list[Viewing]:
-    """Every store's labels, joined to their items."""
-    viewings = []
-    if project:
-        stored = list(potato_viewings(project, on_error))
-        wanted = {viewing.item_id for viewing in stored}
-        items = labelled_items(folder, project, wanted, on_error)
-        removed = copied_items(project, wanted - items.keys())
-        scales = {question.name for question in questions if question.type == "scale"}
-        for viewing in stored:
-            item = items.get(viewing.item_id) or removed.get(viewing.item_id)
-            rows = join_to_items(viewing.labels, {viewing.item_id: item} if item else {})
-            rows = [replace(row, missing="item") if viewing.item_id in removed else row for row in rows]
-            # Potato stores a point of a scale as text when it is on the whole run, and as a number on a turn.
-            rows = [_with_number(row) if row.scheme in scales else row for row in rows]
-            viewings.append(viewing._replace(labels=rows, item=item))
-    stored = LabelStore(folder, on_error).viewings()
-    items = folder_items(folder, {viewing.item_id for viewing in stored}, on_error)
-    for viewing in stored:
-        item = items.get(viewing.item_id)
-        rows = join_to_items(viewing.labels, {viewing.item_id: item} if item else {})
-        viewings.append(viewing._replace(labels=rows, item=item))
-    return viewings
-
-
-def _with_number(row: Label) -> Label:
-    return replace(row, value=int(row.value)) if isinstance(row.value, str) and row.value.isdecimal() else row
 
 
 def _write(

@@ -67,7 +67,7 @@ def agreement(viewings: Sequence[Viewing], questions: Iterable[Question]) -> lis
         for (unit, annotator), values in given_values.items():
             table[unit][annotator] = _comparable(values, kind)
         if question and kind == "multiple":
-            for unit, annotator in _finished_units(viewings, question, list(known.values())):
+            for unit, annotator in _finished_units(viewings, question):
                 table[unit].setdefault(annotator, frozenset())
         if kind != "text":
             shared = {unit: votes for unit, votes in table.items() if len(votes) > 1}
@@ -92,22 +92,15 @@ def _comparable(values: list[Any], kind: Kind) -> Hashable:
     return value if isinstance(value, Hashable) else str(value)
 
 
-def _finished_units(
-    viewings: Iterable[Viewing], question: Question, questions: Sequence[Question]
-) -> Iterator[tuple[Unit, str]]:
+def _finished_units(viewings: Iterable[Viewing], question: Question) -> Iterator[tuple[Unit, str]]:
     """The units on which the question was put to someone who then finished the item, each with that annotator."""
-    required = {one.name for one in questions if one.required}
     for viewing in viewings:
-        if viewing.store == "potato":
-            # Potato records no end of an item, but lets nobody go on without the required answers.
-            is_finished = required <= {label.scheme for label in viewing.labels}
-        else:
-            is_finished = viewing.finished is not None and question.name in viewing.finished.questions
-        if is_finished and question.turns is None:
+        if not (viewing.finished and question.name in viewing.finished.questions):
+            continue
+        if question.turns is None:
             yield unit_of(viewing, None), viewing.annotator
-        elif is_finished and viewing.item:
-            asked = turn_questions([question], viewing.item).keys()
-            for turn_id in asked & set(viewing.finished.turns) if viewing.finished else asked:
+        elif viewing.item:
+            for turn_id in turn_questions([question], viewing.item).keys() & set(viewing.finished.turns):
                 yield unit_of(viewing, turn_id), viewing.annotator
 
 

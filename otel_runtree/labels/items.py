@@ -1,4 +1,4 @@
-"""Finds the items that labels are about in a folder."""
+"""Finds the items that labels are about in a folder, and joins the two."""
 
 from __future__ import annotations
 
@@ -6,9 +6,22 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from otel_runtree.item import Item
+from otel_runtree.labels.rows import Viewing, join_to_items
+from otel_runtree.labels.store import LabelStore
 from otel_runtree.offline.building import By
 from otel_runtree.offline.convert import convert
 from otel_runtree.sinks.folder import file_name
+
+
+def joined_viewings(folder: Path, on_error: Callable[[object], object]) -> list[Viewing]:
+    """The labels in our own store, with the columns that their items give them now."""
+    stored = LabelStore(folder, on_error).viewings()
+    items = folder_items(folder, {viewing.item_id for viewing in stored}, on_error)
+    return [joined(viewing, items.get(viewing.item_id)) for viewing in stored]
+
+
+def joined(viewing: Viewing, item: Item | None) -> Viewing:
+    return viewing._replace(labels=join_to_items(viewing.labels, {viewing.item_id: item} if item else {}), item=item)
 
 
 def folder_items(folder: Path, wanted: Collection[str], on_error: Callable[[object], object]) -> dict[str, Item]:

@@ -81,7 +81,7 @@ class Viewing(NamedTuple):
     item_id: str
     labels: list[Label]
     finished: Finished | None = None
-    """None if the annotator is not done with the item, or if the store does not record that."""
+    """None if the annotator is not done with the item."""
     item: Item | None = None
     """None until the labels are joined to their item, and if it is gone."""
 

@@ -7,6 +7,7 @@
 const POLL_MILLISECONDS = 3000;
 const WAITING = "#waiting";
 const GOING_BACK = "otel-runtree-going-back";
+const RETURNING = "otel-runtree-returning";
 
 const post = (path, body) =>
   fetch(path, {
@@ -34,12 +35,18 @@ function announce(text) {
   const notice = Object.assign(document.createElement("p"), { id: "runtree-notice", textContent: text });
   notice.setAttribute("role", "status");
   notice.style.cssText = "padding: 10px 14px; border-radius: 6px; background: rgba(46, 125, 50, 0.16)";
-  document.querySelector(".instance-area").before(notice);
+  document.querySelector(".instance-area, #annotation-forms").before(notice);
   return notice;
 }
 
 async function returnToLabelling() {
   document.body.style.visibility = "hidden";
+  // If the last return found no item to show, the next one waits, or the page would reload without a pause.
+  if (sessionStorage.getItem(RETURNING)) {
+    announce("There is nothing to label. New runs open here.").style.visibility = "visible";
+    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+  }
+  sessionStorage.setItem(RETURNING, "yes");
   await post("/annotate", { action: "prev_instance" });
   // After a jump, even to nowhere, Potato takes the annotator to be reviewing, and does not end the study on a reload.
   await post("/annotate", { action: "go_to" });
@@ -99,6 +106,7 @@ if (document.querySelector("input[schema=waiting][value=wait]") && !itemJson) {
   const id = document.getElementById("instance_id").value;
   const hasEmptiedQueue = location.hash === WAITING;
   history.replaceState(null, "", location.pathname + location.search);
+  sessionStorage.removeItem(RETURNING);
   removeUnaskedQuestions(item);
   document.getElementById("prev-btn")?.addEventListener("click", () => sessionStorage.setItem(GOING_BACK, "yes"));
   document.getElementById("next-btn")?.addEventListener("click", () => sessionStorage.removeItem(GOING_BACK));
