@@ -21,17 +21,35 @@ def nodes_of(runs: Sequence[Run], conversation: Conversation, *, with_trace_ids:
     """Also names the runs, and ties each turn to the run that shows it."""
     _name(runs)
     ranges: dict[Run, tuple[int, int]] = {}
+    unrecorded = _unrecorded_requesters(runs)
     for index, (turn, run) in enumerate(zip(conversation.turns, conversation.runs, strict=True)):
         shown_as = run.shown_as or run
         turn.run_id = shown_as.node_id
         if run.request and turn.step_type == "action" and not turn.context:
             turn.requested_by = run.request.llm.node_id or None
+        elif run in unrecorded and turn.step_type == "action" and not turn.context:
+            turn.requested_by = unrecorded[run].node_id
         ranges[shown_as] = (ranges[shown_as][0] if shown_as in ranges else index, index)
     for run in reversed(runs):
         if run.parent and (own := ranges.get(run)):
             first, last = ranges.get(run.parent, own)
             ranges[run.parent] = (min(first, own[0]), max(last, own[1]))
     return [_node(run, ranges.get(run), with_trace_ids) for run in runs]
+
+
+def _unrecorded_requesters(runs: Sequence[Run]) -> dict[Run, Run]:
+    """Some emitters record that a model stopped to call tools, but not the calls. They are those that follow it."""
+    last_in: dict[Run | None, Run] = {}
+    requesters = {}
+    for run in runs:
+        agent = run.parent.agent if run.parent else None
+        if run.kind == "llm":
+            last_in[agent] = run
+        elif (run.kind == "tool" or run.is_delegated) and not run.request and (llm := last_in.get(agent)):
+            reason = "" if llm.requests else llm.first(model_call.finish_reason) or ""
+            if reason.lower().startswith("tool"):
+                requesters[run] = llm
+    return requesters
 
 
 def _own_times(run: Run) -> tuple[int, int]:

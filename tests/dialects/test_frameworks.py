@@ -115,3 +115,9 @@ def test_voltagent_without_memory_still_has_its_answers_and_tokens():
     whole, bare = build(*spans), build(*(one for one in spans if not one.name.startswith("memory.")))
     assert totals(bare) == totals(whole)
     assert turns(bare) == [turn for turn in turns(whole) if turn[0] != "thought"]
+
+
+def test_a_call_that_the_reply_does_not_record_belongs_to_the_model_call_that_stopped_for_it():
+    (item,) = otel_runtree.convert(*(DESK / "spring-ai").glob("*.jsonl"))
+    asked = [turn.requested_by for turn in item.conversation if turn.step_type == "action"]
+    assert asked == [f"run-llm-{number}" for number in (1, 2, 3, 6, 7, 8)]
