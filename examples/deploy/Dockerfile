@@ -6,7 +6,7 @@ FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY otel_runtree otel_runtree
-RUN python -m venv /app && /app/bin/pip install --no-cache-dir .
+RUN python -m venv /app && /app/bin/pip install --no-cache-dir '.[s3]'
 
 FROM python:3.12-slim
 COPY --from=build /app /app

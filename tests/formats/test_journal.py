@@ -10,6 +10,8 @@ import pytest
 import zstandard
 
 from otel_runtree.live.journal import codec
+from otel_runtree.live.journal.journal import Journal
+from otel_runtree.span import LogRecord
 from tests.live.agents import eventually, record, tools_of
 from tests.sidecar.running import runtree, serving
 from tests.sinks.otlp.receivers import receiving
@@ -97,3 +99,27 @@ def test_no_stored_field_is_passed_over(query, unpack):
     stored = [msgspec.msgpack.decode(zstandard.decompress(blob)) for blob in blobs]
     assert stored
     assert [msgspec.msgpack.decode(msgspec.msgpack.encode(unpack(blob))) for blob in blobs] == stored
+
+
+def restored(folder, sample):
+    with closing(sqlite3.connect(folder / "journal.sqlite")) as database:
+        database.executescript(sample)
+    return closing(Journal(folder))
+
+
+def test_format_2_keeps_its_crashes_and_recognises_resent_records(tmp_path):
+    with restored(tmp_path, Path(__file__).with_name("journal-2.sql").read_text("utf-8")) as journal:
+        assert journal.spans.crashes() == {name(1): 2}
+        journal.spans.forget(name(2), 0)
+        for number in (2, 3):
+            log = LogRecord(name(number), f"{2:016x}", 5, "note", {"a": 1})
+            journal.spans.add({name(number): [record(number, 1), log, record(number, 2), record(number, 3)]})
+            assert journal.spans.load(name(number)).entries == [record(number, 3)]
+
+
+def test_a_trace_stored_in_format_1_is_recognised_after_it_is_forgotten(tmp_path):
+    with restored(tmp_path, SAMPLE) as journal:
+        entries = journal.spans.load(name(RETAINED)).entries
+        journal.spans.forget(name(RETAINED), 0)
+        assert entries
+        assert journal.spans.add({name(RETAINED): entries}) == []
