@@ -127,6 +127,7 @@ class Worker:
 
     def _step(self, request: _Flush | None) -> float:
         """Do one round of work, and return the seconds until the next."""
+        repairs = self._journal_repairs()
         try:
             with self.busy:
                 handler = self.handler = self.handler or self._open_handler()
@@ -141,11 +142,16 @@ class Worker:
                     handler.release_due(clock.now() + _RELEASE_SLICE)
             return self._pause(handler)
         except Exception as error:
+            if self._journal_repairs() != repairs:  # The step met damage that is now repaired, and may be the last.
+                return self._step(request)
             self._counts.warn("errors", "worker", f"Cannot store or release spans, and will retry: {describe(error)}")
             return _PAUSE_AFTER_ERROR
         finally:
             if request:
                 request.done.set()
+
+    def _journal_repairs(self) -> int:
+        return self.handler.journal.database.repairs if self.handler and self.handler.journal else 0
 
     def _store_events(self, handler: EventHandler) -> None:
         events = self._events
