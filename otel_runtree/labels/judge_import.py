@@ -34,6 +34,8 @@ class _Row(NamedTuple):
     item_id: str
     turn: str | int | None
     answer: Answer
+    is_own: bool
+    """True for a row that `labels` wrote."""
 
 
 def read_records(path: Path, on_error: OnError) -> list[tuple[str, Any]]:
@@ -84,8 +86,8 @@ def judge_saves(
             continue
         given, key = answers[row.annotator, row.item_id], (row.answer.question, row.answer.turn_id)
         # Our own rows give each ticked box a line.
-        if key in given and isinstance(earlier := given[key].value, list) and isinstance(row.answer.value, list):
-            row.answer.value = list(dict.fromkeys([*earlier, *row.answer.value]))
+        if key in given and (isinstance(row.answer.value, list) or (row.is_own and key[0] not in known)):
+            row.answer.value = _joined(given[key].value, row.answer.value)
         given[key] = row.answer
         asked[row.annotator].add(row.answer.question)
     store, saves = LabelStore(folder), []
@@ -97,6 +99,13 @@ def judge_saves(
         save.replaces, save.finished = True, Finished(sorted(finished_questions), turn_ids(items[item_id]))
         saves.append(save)
     return saves
+
+
+def _joined(earlier: Value, later: Value) -> Value:
+    """The boxes of both answers. Numbers are not boxes, so there the later answer counts."""
+    if not (isinstance(earlier, str | list) and isinstance(later, str | list)) or earlier == later:
+        return later
+    return list(dict.fromkeys(box for one in (earlier, later) for box in ([one] if isinstance(one, str) else one)))
 
 
 def _rows(place: str, record: Any, default_annotator: str, known: Mapping[str, Question]) -> Iterator[_Row]:
@@ -117,7 +126,7 @@ def _rows(place: str, record: Any, default_annotator: str, known: Mapping[str, Q
     item_id = own_item_id(str(field["item"])) if record.get("store") == "potato" else str(field["item"])
     for name, value in values.items():
         answer = Answer(name, _value(value, known.get(name)), comment=str(field["comment"] or "") or None)
-        yield _Row(place, str(record.get("annotator") or default_annotator), item_id, turn, answer)
+        yield _Row(place, str(record.get("annotator") or default_annotator), item_id, turn, answer, "store" in record)
 
 
 def _value(value: Any, question: Question | None) -> Value:

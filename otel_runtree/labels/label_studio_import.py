@@ -62,7 +62,7 @@ def is_export(records: Sequence[tuple[str, Any]]) -> bool:
 
 def fetch_tasks(url: str, settings: SinkSettings) -> tuple[list[tuple[str, Any]], dict[int, str]]:
     """The project's tasks, each with its place for a message, and its users' addresses by their numbers."""
-    with closing(LabelStudio(url, settings)) as api:
+    with closing(LabelStudio(url, settings)) as api, api.expecting_its_replies():
         if (project := api.project()) is None:
             raise Refused(f"{api.name} has no project called {api.title!r}; add /projects/NUMBER to the address")
         # Tasks with no labels are wanted too, since somebody may have deleted an annotation that we hold.

@@ -53,7 +53,7 @@ def backend(status=lambda request: 200):
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-        do_DELETE = do_POST
+        do_GET = do_DELETE = do_POST
 
         def log_message(self, *_):
             pass

@@ -5,7 +5,7 @@ import pytest
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.questions import DEFAULT_QUESTIONS
 from otel_runtree.sinks.label_studio.config import task_data
-from tests.labels.stores import judge_file, labels, rows
+from tests.labels.stores import backend, judge_file, labels, rows
 from tests.potato_items import ASK, TOOL, TRACE_ID, delegation
 
 GOOD = {"item_id": TRACE_ID, "scheme": "verdict", "value": "success"}
@@ -78,3 +78,14 @@ def test_an_export_of_label_studio_is_joined_through_the_turns_that_the_task_had
     assert rows(labels(folder, "--import", path), "annotator", "store", "turn", "value") == [
         ("user-7", "label-studio", turn, value) for turn, value in [(2, "unsafe"), (4, "unsafe"), (6, 3)]
     ]
+
+
+def test_the_boxes_of_a_question_that_is_not_known_here_all_arrive(folder):
+    ticks = [GOOD | {"scheme": "moods", "value": value, "store": "potato"} for value in ("calm", "curt")]
+    assert rows(imported(folder, *ticks), "value") == [("calm",), ("curt",)]
+
+
+def test_a_server_that_is_not_label_studio_gives_a_message(folder, monkeypatch):
+    monkeypatch.setenv("OTEL_RUNTREE_LABEL_STUDIO_TOKEN", "any")
+    with backend() as (address, _):
+        assert "does not answer as Label Studio does" in labels(folder, "--import", f"label-studio+{address}").stderr

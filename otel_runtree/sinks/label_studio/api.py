@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -51,7 +53,7 @@ class LabelStudio:
         return self._project
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        """The JSON of the reply. Raises Unavailable or Refused."""
+        """The JSON of the reply. Raises Unavailable or Refused, and ValueError if it is not JSON."""
         request = method, f"{path}?{urlencode(query)}", None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json"}
         reply = self._endpoint.request(*request, headers | self._access, _MAX_REPLY_BYTES)
@@ -62,7 +64,12 @@ class LabelStudio:
                 self._access = {"Authorization": f"Bearer {loads(reply.body)['access']}"}
                 reply = self._endpoint.request(*request, headers | self._access, _MAX_REPLY_BYTES)
         self._endpoint.check(reply, "set OTEL_RUNTREE_LABEL_STUDIO_TOKEN" if reply.status == 401 else None)
+        return loads(reply.body or b"null")
+
+    @contextmanager
+    def expecting_its_replies(self) -> Iterator[None]:
+        """Turns the errors that come of reading some other server's replies into a refusal."""
         try:
-            return loads(reply.body or b"null")
-        except ValueError:
+            yield
+        except (ValueError, LookupError, TypeError):
             raise Refused(f"{self._endpoint.name} does not answer as Label Studio does; check the address") from None

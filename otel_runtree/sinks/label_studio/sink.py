@@ -13,7 +13,6 @@ from typing import Any
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.questions import DEFAULT_QUESTIONS, QuestionsError, read_questions
 from otel_runtree.settings import SettingError
-from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.label_studio.config import labelling_config, task_data
 from otel_runtree.sinks.settings import SinkSettings
@@ -35,10 +34,9 @@ class LabelStudioSink:
             raise SettingError(str(error)) from None
 
     def write(self, trace: FinishedTrace) -> None:
-        try:
-            self._write(self._project(), task_data(trace.item, self._questions))
-        except (LookupError, TypeError):
-            raise Refused(f"{self.name} does not answer as Label Studio does; check the address") from None
+        data = task_data(trace.item, self._questions)
+        with self._api.expecting_its_replies():
+            self._write(self._project(), data)
 
     def _write(self, project: int, data: dict[str, Any]) -> None:
         tasks = self._tasks(project, data["item_id"])
