@@ -223,7 +223,7 @@ def test_the_example_does_it_all_with_one_command(browser, folder):
             assert any(line.startswith("agent:") for line in example.stdout)
             annotator = Annotator(browser, f"http://127.0.0.1:{port}", "ann")
             wait_for((folder / ".potato/labels/runtime_items.jsonl").exists, "the live run")
-            seen = list(each_item(annotator, 3))
+            seen = list(each_item(annotator, len(items_in(folder)) + 1))
         finally:
             example.terminate()
         rows = [json.loads(line) for line in example.stdout]
