@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-COUNT, SEEDS = 30, 20
+COUNT, SEEDS = 30, 10
 
 
 @click.command(help=__doc__)
@@ -26,7 +26,7 @@ def main(chats) -> None:
         def share(*options: str) -> float:
             command = [sys.executable, "-m", "otel_runtree", "select", blind, "-n", str(COUNT), *options]
             lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-            ids = {json.loads(line)["id"] for line in lines}
+            ids = {str(json.loads(line)["attributes"]["id"]) for line in lines}
             assert len(ids & {str(row["id"]) for row in rows}) == COUNT
             return len(ids & failed) / COUNT
 
