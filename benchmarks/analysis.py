@@ -1,6 +1,6 @@
 """The index of a large folder: the first reading beside only parsing it, and later commands beside only listing it.
 
-Each figure is the CPU time or the peak memory of a fresh process, with Python's start and its imports.
+Each figure is of a fresh process, with Python's start, its imports and its workers.
 """
 
 import os
@@ -9,7 +9,9 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.row import Row
 
@@ -25,6 +27,12 @@ for entry in os.scandir(sys.argv[1]):
 """
 _SCAN = "import os, sys\nfor entry in os.scandir(sys.argv[1]): entry.stat()"
 _INDEX = "import sys\nfrom otel_runtree.analysis.index import Index\nindex = Index(sys.argv[1:])\nindex.update()\n"
+
+
+class _Spent(NamedTuple):
+    cpu: float
+    wall: float
+    megabytes: float
 
 
 def write_items(folder: Path, count: int) -> None:
@@ -49,14 +57,14 @@ def measure() -> list[Row]:
 
 
 def measure_folder(folder: str, cache: str) -> list[Row]:
-    def command(*arguments: str) -> tuple[float, float]:
+    def command(*arguments: str) -> _Spent:
         return _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache)
 
     # An installed package has its bytecode, and the files are in the system's cache for us and the peer alike.
     _run("-m", "otel_runtree", "--help")
-    parse = min(_run("-c", _PARSE, folder)[0] for _ in range(2))
+    parse = min(_run("-c", _PARSE, folder) for _ in range(2))
     first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
-    scan, _ = _run("-c", _SCAN, folder)
+    scan = _run("-c", _SCAN, folder).cpu
     later = {"`stats`": command("stats")}
     next(Path(folder).iterdir()).touch()
     later["`stats` after one file changed"] = command("stats")
@@ -64,24 +72,23 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     page = "index.query('SELECT id, task FROM items WHERE ' + index.search(['timed', 'c0f']) + ' LIMIT 100')"
     later["Opening the index, and a search"] = _run("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache)
     slower = {"`stats --compare`": command("stats", "--compare", "1.0", "1.1"), "`select -n 30`": command("select")}
-    peak = max(memory for _, memory in (first, *later.values(), *slower.values()))
+    peak = max(spent.megabytes for spent in (first, *later.values(), *slower.values()))
+    peer = "`json.loads` of each file"
     return [
-        Row(f"First index of {ITEMS:,} items, CPU", first[0], parse, "s", "`json.loads` of each file", "at most 3x"),
-        *(
-            Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "about 1 s more")
-            for name, (cpu, _) in later.items()
-        ),
-        *(Row(f"{name}, CPU", cpu, scan, "s", "listing the folder", "") for name, (cpu, _) in slower.items()),
-        Row("Highest peak memory of these", peak, 200, "MB", "the limit", "at most 1x"),
+        Row(f"First index of {ITEMS:,} items, wall time", first.wall, parse.wall, "s", peer, "at most 3x"),
+        Row("The same, CPU", first.cpu, parse.cpu, "s", peer, ""),
+        *(Row(f"{name}, CPU", one.cpu, scan, "s", "listing the folder", "1 s more") for name, one in later.items()),
+        *(Row(f"{name}, CPU", one.cpu, scan, "s", "listing the folder", "") for name, one in slower.items()),
+        Row("Highest peak memory of any process", peak, 200, "MB", "the limit", "at most 1x"),
     ]
 
 
-def _run(*arguments: str, **variables: str) -> tuple[float, float]:
-    """The CPU seconds and the peak megabytes of one Python process."""
+def _run(*arguments: str, **variables: str) -> _Spent:
+    started = time.monotonic()
     variables = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
     process = subprocess.Popen([sys.executable, *arguments], env=variables, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, arguments)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return _Spent(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss / 1024)

@@ -46,7 +46,7 @@ class ItemLines:
             raise NotItemLines
         for line in self._file:
             if not line.isspace():
-                if item := _item_of(line):
+                if item := item_of_line(line):
                     yield item, self.read_to, len(line)
                 elif self.read_to and not line.endswith(b"\n") and _OWN_START.startswith(line[: len(_OWN_START)]):
                     self.has_partial_line = True
@@ -56,7 +56,7 @@ class ItemLines:
             self.read_to, self.checksum = self.read_to + len(line), zlib.crc32(line, self.checksum)
 
 
-def _item_of(line: bytes) -> Item | None:
+def item_of_line(line: bytes) -> Item | None:
     """Keys that we do not know are left out, since the index has no use for them."""
     try:
         item = _decode(line) if line.startswith(_OWN_START) else None

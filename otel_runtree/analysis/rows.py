@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from otel_runtree.analysis import words
 from otel_runtree.item import Item, RunNode, Usage
 from otel_runtree.labels.rows import Label
 from otel_runtree.signals import signals_of
@@ -52,7 +53,14 @@ class Rows:
         self.scores: list[Row] = []
         self.links: list[Row] = []
         self.converted: list[Row] = []
-        self.texts: list[tuple[int, set[str]]] = []
+        self.files: list[Row] = []
+        self._texts: list[tuple[int, set[str]]] = []
+        self._blocks: list[words.Block] = []
+
+    def word_blocks(self) -> list[words.Block]:
+        self._blocks += words.blocks_of(self._texts)
+        self._texts = []
+        return self._blocks
 
     def add(self, number: int, item: Item, place: Place) -> None:
         parts = _parts(item)
@@ -69,7 +77,7 @@ class Rows:
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
         if place.path is None:
             self.converted.append((number, item.to_json()))
-        self.texts.append((number, searched_texts(item)))
+        self._texts.append((number, searched_texts(item)))
 
 
 def signal_row(number: int, signal: Signal) -> Row:

@@ -11,15 +11,19 @@ import json
 import marshal
 import os
 import sqlite3
+import threading
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from io import BufferedReader, FileIO
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_runtree.analysis import words
-from otel_runtree.analysis.item_files import ItemLines, NotItemLines
+from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
 from otel_runtree.analysis.rows import Place, Row, Rows, signal_row
 from otel_runtree.build import ItemBuilder
 from otel_runtree.file_changes import FileVersions
@@ -34,6 +38,8 @@ from otel_runtree.signals.usual import unusual
 
 # One transaction holds so many items or bytes. Readers wait for it, and its rows wait in memory.
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
+# Forking pays from about a second's work. A task's rows wait in memory, so its files are few and not large.
+_MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
 _BUFFER_BYTES = 2**16
 # Later versions give equal values different bytes, depending on which objects are shared.
 _MARSHAL_VERSION = 2
@@ -70,6 +76,22 @@ def digest_of(versions: FileVersions) -> bytes:
     return hashlib.sha256(marshal.dumps(versions, _MARSHAL_VERSION)).digest()
 
 
+def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, tuple[str, tuple[int, ...]]]]) -> Rows:
+    """`files` are the number that an item will get, and its file's path and version."""
+    rows = Rows()
+    for number, (path, version) in files:
+        name = os.fsencode(path)
+        with suppress(OSError, RecursionError), FileIO(name) as file:
+            content = file.read(version[1] + 1)
+            is_one_line = len(content) == version[1] and content.find(b"\n", 0, -1) < 0
+            if is_one_line and (item := item_of_line(content)):
+                if isinstance(builder.adopt(item), FinishedTrace):
+                    rows.add(number, item, Place(name, 0, len(content), version[2]))
+                rows.files.append((name, repr(version), len(content), zlib.crc32(content), None))
+    rows.word_blocks()
+    return rows
+
+
 class Update:
     """One update. Each transaction leaves the index true of the files that it lists, so an update may be cut short."""
 
@@ -82,7 +104,6 @@ class Update:
     ) -> None:
         self._connection, self._lock, self._source, self._progress = connection, lock, source, progress
         self._rows, self._bytes = Rows(), 0
-        self._files: list[Row] = []
         self._outdated: list[int] = []
         with lock:
             self._number: int = state(connection, "last_number", 0)
@@ -95,8 +116,12 @@ class Update:
             numbers = self._numbers_by_path([*gone, *(path for path, known in changed.items() if known)])
             must_convert = must_convert or bool(streams) or state(self._connection, "must_convert", False)
             self._set(must_convert=must_convert)
-        for done, (path, known) in enumerate(changed.items()):
-            self._progress("indexing", done, len(changed))
+        total = len(changed)
+        for path in self._read_in_workers([path for path, known in changed.items() if not known], versions):
+            del changed[path]
+            self._progress("indexing", total - len(changed), total)
+        for done, (path, known) in enumerate(changed.items(), total - len(changed)):
+            self._progress("indexing", done, total)
             if not self._read(path, versions[path], known, numbers.get(path, [])):
                 must_convert = True
         # These go last, so that a reader does not miss an item whose file was only renamed.
@@ -146,6 +171,21 @@ class Update:
                 numbers[wanted[name]].append(number)
         return numbers
 
+    def _read_in_workers(self, new: list[str], versions: FileVersions) -> Iterator[str]:
+        """Index the new files that hold one item each on several cores, and give their paths. The others are left."""
+        # A process with threads, such as the viewer's, must not fork.
+        if len(new) < _MIN_FILES_TO_FORK or threading.active_count() > 1 or self._source.by == "session":
+            return
+        from otel_runtree.offline.workers import map_in_workers
+
+        small = [path for path in new if versions[path][1] <= _MAX_BYTES_IN_WORKER and not versions[path][-1]]
+        numbered = enumerate(((path, versions[path]) for path in small), self._number + 1)
+        tasks = (list(task) for _, task in groupby(numbered, lambda file: file[0] // _FILES_PER_TASK))
+        for task, rows in map_in_workers(partial(_rows_of_single_items, self._source.builder), tasks):
+            self._rows, self._number = rows, task[-1][0]
+            self._commit()
+            yield from (os.fsdecode(file[0]) for file in rows.files)
+
     def _read(self, path: str, version: tuple[int, ...], known: _Known | None, old_numbers: list[int]) -> bool:
         """Index a file of items, or note that it is none and return False."""
         name, first = os.fsencode(path), self._number + 1
@@ -159,7 +199,7 @@ class Update:
                 for item, offset, size in lines:
                     if self._is_full():
                         # The file is listed as unread, so that its rows are replaced if this update is cut short.
-                        self._files.append((name, None, 0, 0, None))
+                        self._rows.files.append((name, None, 0, 0, None))
                         self._commit()
                     if version[-1]:
                         LateScores([Path(path).parent]).join(item)
@@ -167,10 +207,10 @@ class Update:
                         self._add(item, Place(name, offset, size, version[2]))
         except (NotItemLines, OSError, RecursionError):
             self._outdated += [*old_numbers, *range(first, self._number + 1)]
-            self._files.append((name, repr(version), None, 0, None))
+            self._rows.files.append((name, repr(version), None, 0, None))
             return False
         problem = "its last line is not a whole item" if lines.has_partial_line else None
-        self._files.append((name, repr(version), lines.read_to, lines.checksum, problem))
+        self._rows.files.append((name, repr(version), lines.read_to, lines.checksum, problem))
         return True
 
     def _convert(self, streams: Sequence[str]) -> None:
@@ -208,21 +248,20 @@ class Update:
 
     def _write(self) -> None:
         rows, query = self._rows, self._connection.execute
-        for table in ("copies", "parts", "signals", "scores", "links", "converted"):
+        for table in ("copies", "parts", "signals", "scores", "links", "converted", "files"):
             self._insert(table, getattr(rows, table))
-        words.add(self._connection, rows.texts)
-        self._insert("files", self._files)
-        if any(file[2] is None for file in self._files):
+        words.add(self._connection, rows.word_blocks())
+        if any(file[2] is None for file in rows.files):
             self._set(must_convert=True)
         contested = self._remove(self._outdated) if self._outdated else []
         contested += query(
             "SELECT id FROM copies AS new WHERE number > ? "
             "AND EXISTS (SELECT 1 FROM copies WHERE id = new.id AND number != new.number)",
-            [self._number - len(rows.copies)],
+            [rows.copies[0][0] - 1 if rows.copies else self._number],
         )
         query(_SUPERSEDE, [json.dumps([item_id for [item_id] in contested])])
         self._set(last_number=self._number, version=state(self._connection, "version", 0) + 1)
-        self._rows, self._bytes, self._files, self._outdated = Rows(), 0, [], []
+        self._rows, self._bytes, self._outdated = Rows(), 0, []
 
     def _insert(self, table: str, rows: list[Row]) -> None:
         if rows:

@@ -11,13 +11,22 @@ from __future__ import annotations
 import sqlite3
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 _BLOCK = 64
 
 
-def add(connection: sqlite3.Connection, texts_by_number: Iterable[tuple[int, Iterable[str]]]) -> None:
+class Block(NamedTuple):
+    number: int
+    words: bytes
+    """Each word and a line end."""
+    members: bytes
+    """For each word, the 64 bits that say which items have it."""
+
+
+def blocks_of(texts_by_number: Iterable[tuple[int, Iterable[str]]]) -> Iterator[Block]:
     """The numbers must rise."""
     for block, members in groupby(texts_by_number, lambda pair: pair[0] // _BLOCK):
         # Instructions and names recur in item after item, and are split into words only once.
@@ -29,19 +38,24 @@ def add(connection: sqlite3.Connection, texts_by_number: Iterable[tuple[int, Ite
         texts_by_bits = defaultdict(list)
         for text, bits in texts.items():
             texts_by_bits[bits].append(text)
-        words = _load(connection, block)
+        words: dict[str, int] = {}
         for bits, alike in texts_by_bits.items():
-            new = dict.fromkeys("\n".join(alike).lower().split(), bits)
-            for word in new.keys() & words.keys():
-                new[word] |= words[word]
-            words.update(new)
-        _store(connection, block, words)
+            _merge(words, dict.fromkeys("\n".join(alike).lower().split(), bits))
+        yield _packed(block, words)
+
+
+def add(connection: sqlite3.Connection, blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if words := _load(connection, block.number):
+            _merge(words, _unpacked(block))
+        _store(connection, _packed(block.number, words) if words else block)
 
 
 def remove(connection: sqlite3.Connection, numbers: Iterable[int]) -> None:
     for block, members in groupby(sorted(numbers), lambda number: number // _BLOCK):
         kept = ~sum(1 << number % _BLOCK for number in members)
-        _store(connection, block, {word: bits & kept for word, bits in _load(connection, block).items() if bits & kept})
+        words = {word: bits & kept for word, bits in _load(connection, block).items() if bits & kept}
+        _store(connection, _packed(block, words))
 
 
 def search(connection: sqlite3.Connection, words: Sequence[str]) -> list[int]:
@@ -66,14 +80,27 @@ def _having(word: bytes, vocabulary: bytes, members: Sequence[int], candidates: 
     return found
 
 
-def _load(connection: sqlite3.Connection, block: int) -> dict[str, int]:
-    row = connection.execute("SELECT words, members FROM words WHERE block = ?", [block]).fetchone()
-    return dict(zip(row[0].decode().split(), array("Q", row[1]), strict=True)) if row else {}
+def _merge(words: dict[str, int], new: dict[str, int]) -> None:
+    for word in new.keys() & words.keys():
+        new[word] |= words[word]
+    words.update(new)
 
 
-def _store(connection: sqlite3.Connection, block: int, words: dict[str, int]) -> None:
-    if words:
-        row = block, "\n".join([*words, ""]).encode(errors="replace"), array("Q", words.values()).tobytes()
-        connection.execute("INSERT OR REPLACE INTO words VALUES (?, ?, ?)", row)
+def _packed(number: int, words: dict[str, int]) -> Block:
+    return Block(number, "\n".join([*words, ""]).encode(errors="replace"), array("Q", words.values()).tobytes())
+
+
+def _unpacked(block: Block) -> dict[str, int]:
+    return dict(zip(block.words.decode().split(), array("Q", block.members), strict=True))
+
+
+def _load(connection: sqlite3.Connection, number: int) -> dict[str, int]:
+    row = connection.execute("SELECT * FROM words WHERE block = ?", [number]).fetchone()
+    return _unpacked(Block(*row)) if row else {}
+
+
+def _store(connection: sqlite3.Connection, block: Block) -> None:
+    if block.words:
+        connection.execute("INSERT OR REPLACE INTO words VALUES (?, ?, ?)", block)
     else:
-        connection.execute("DELETE FROM words WHERE block = ?", [block])
+        connection.execute("DELETE FROM words WHERE block = ?", [block.number])

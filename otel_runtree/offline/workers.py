@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,44 +27,54 @@ _ENTRIES_PER_TASK = 500
 _MAX_WORKERS = 4
 _decode = msgspec.msgpack.Decoder(FinishedTrace).decode
 
-_build: Callable[[Job], Outcome]
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_do_task: Callable[[Any], Any]
 
 
 def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator[tuple[Job, Outcome]]:
     """Each job with its outcome, in order. This forks, so the caller must start no thread before the first outcome."""
+    for task, outcomes in map_in_workers(lambda task: [_packed(build(job)) for job in task], _tasks(jobs)):
+        yield from zip(task, map(_unpacked, outcomes), strict=True)
+
+
+def map_in_workers(work: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[tuple[Task, Result]]:
+    """Each task with its result, in order. Tasks and results are pickled, and `work` is not."""
     workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS) if sys.platform == "linux" else 1
     pool = None
     with suppress(OSError, NotImplementedError):  # Some sandboxes have no semaphores.
-        pool = workers > 1 and ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (build,))
+        pool = workers > 1 and ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
     if not pool:
-        yield from ((job, build(job)) for job in jobs)
+        yield from ((task, work(task)) for task in tasks)
         return
-    tasks = _tasks(jobs)
     # The first task is built here, so that lazy data such as the price table loads once for all workers. Its outcomes
     # are yielded only after the first submit has forked the workers, since a sink may start a thread.
-    first_task, first = next(tasks, []), Future[list[Outcome | bytes]]()
-    first.set_result([build(job) for job in first_task])
+    pending: deque[tuple[Task, Future[Result] | None]] = deque()
+    for task in islice(tasks, 1):
+        first: Future[Result] = Future()
+        first.set_result(work(task))
+        pending.append((task, first))
     gc.freeze()
-    pending: deque[tuple[list[Job], Future[list[Outcome | bytes]] | None]] = deque([(first_task, first)])
 
-    def finished() -> Iterator[tuple[Job, Outcome]]:
+    def finished() -> tuple[Task, Result]:
         task, future = pending.popleft()
         # A worker that is killed for its memory breaks the whole pool. The remaining tasks are then built here.
         is_done = future and not isinstance(future.exception(), BrokenProcessPool)
-        return zip(task, map(_unpacked, future.result()) if future and is_done else map(build, task), strict=True)
+        return task, future.result() if future and is_done else work(task)
 
     try:
         for task in tasks:
             pending.append((task, _submit(pool, task)))
             if len(pending) > 2 * workers:
-                yield from finished()
+                yield finished()
         while pending:
-            yield from finished()
+            yield finished()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _submit(pool: ProcessPoolExecutor, task: list[Job]) -> Future[list[Outcome | bytes]] | None:
+def _submit(pool: ProcessPoolExecutor, task: object) -> Future[Any] | None:
     try:
         return pool.submit(_work, task)
     except BrokenProcessPool:
@@ -81,9 +93,9 @@ def _tasks(jobs: Iterator[Job]) -> Iterator[list[Job]]:
         yield task
 
 
-def _start(build: Callable[[Job], Outcome]) -> None:
-    global _build
-    _build = build
+def _start(work: Callable[[Any], Any]) -> None:
+    global _do_task
+    _do_task = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -94,8 +106,8 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _work(task: list[Job]) -> list[Outcome | bytes]:
-    return [_packed(_build(job)) for job in task]
+def _work(task: object) -> Any:
+    return _do_task(task)
 
 
 def _packed(outcome: Outcome) -> Outcome | bytes:

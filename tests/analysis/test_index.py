@@ -1,6 +1,8 @@
 import random
 import shutil
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -29,8 +31,8 @@ def index_files():
 
 @pytest.fixture
 def parsed(monkeypatch):
-    lines, parse = [], item_files._item_of
-    monkeypatch.setattr(item_files, "_item_of", lambda line: lines.append(line) or parse(line))
+    lines, parse = [], item_files.item_of_line
+    monkeypatch.setattr(item_files, "item_of_line", lambda line: lines.append(line) or parse(line))
     return lines
 
 
@@ -79,6 +81,22 @@ def test_any_history_of_changes_gives_what_a_fresh_index_gives(tmp_path, seed, m
             for key, revision in newest.items():
                 assert index.item(key).revision == revision
                 assert index.query(f"SELECT id FROM items WHERE {index.search([f't{revision}x'])}") == [(key,)]
+
+
+def test_several_cores_give_the_same_index(tmp_path):
+    write(tmp_path, *(item_of(call(f"tool{n}x"), id=f"{n:03}") for n in range(150)))
+    (tmp_path / "two.jsonl").write_bytes(b"\n".join(item_of(id=key, revision=2).to_json() for key in ("007", "new")))
+    program = """
+import sys
+from otel_runtree.analysis import index, updating
+updating._MIN_FILES_TO_FORK, updating._FILES_PER_TASK = 1, 32
+index.Index(sys.argv[1:]).update()
+assert "otel_runtree.offline.workers" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    forked = ask([tmp_path], columns="id, revision, tools"), ask([tmp_path], lambda index: index.search(["7x"]))
+    index_files()[0].unlink()
+    assert forked == (ask([tmp_path], columns="id, revision, tools"), [f"{n:03}" for n in range(17, 150, 10)])
 
 
 def test_traces_and_items_in_one_folder_with_a_bad_file(tmp_path):
