@@ -70,7 +70,8 @@ CREATE TEMP VIEW items AS SELECT
         SELECT name, coalesce(avg(value), max(label)) AS value FROM scores WHERE number = copies.number GROUP BY name
     )) AS scores,
     (SELECT json_group_array(json_object(
-        'question', question, 'value', value, 'annotator', annotator, 'level', iif(on_run, 'run', 'turn')
+        'question', question, 'value', value, 'annotator', annotator, 'store', store,
+        'level', iif(on_run, 'run', 'turn')
     )) FROM labels WHERE id = copies.id) AS labels
 FROM copies WHERE NOT superseded;
 """

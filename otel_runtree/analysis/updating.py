@@ -232,7 +232,7 @@ class Update:
         self._outdated += outdated
         with self._transaction():
             self._write()
-            self._set(problems=json.dumps(problems), skipped=json.dumps(+report.skipped))
+            self._set(problems=json.dumps(problems))
 
     def _add(self, item: Item, place: Place) -> None:
         self._number += 1
