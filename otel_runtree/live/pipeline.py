@@ -1,4 +1,4 @@
-"""The path that both live drivers share: store what arrives, then build and queue what the assembler releases."""
+"""The path in an agent's process: store what arrives, then build and queue what the assembler releases."""
 
 from __future__ import annotations
 

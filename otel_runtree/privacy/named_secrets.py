@@ -94,14 +94,14 @@ _PLACEHOLDER = re.compile(
 # In `input("Password: ")` or `"password=" + word + "&"` the quote ends a string, and what follows is code.
 _AFTER_A_STRING = re.compile(r"[\s,].*|[)\]};:]+([\s,.;\\].*)?|[+.].*[+.(]|\.\w+\(.*", re.DOTALL)
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z\d_]*_(KEY|TOKEN|SECRET|PASSWORD|PASS|PWD)")
-_MINIFIED_CODE = re.compile(r"^![01]\b|^null\b|,[A-Za-z]{4,}:|\w&&\w|\)[{}]")
+_SIGNS_OF_CODE = re.compile(r"^![01]\b|^null\b|,[A-Za-z]{4,}:|\w&&\w|\)[{}]|\}\)|\}\}|\?\?void|\)\.[a-z_]+\(")
 _TOKEN_CHARACTERS = re.compile(r"[\w.~+/=:|%\\-]+")
 _LOCATION = re.compile(r"[a-z]+://.*|arn:.*|[.~]{0,2}(/[a-z\d_.-]+)+/?")
 _WORD = (
     r"[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[A-Z]+(?=[A-Z][a-z])"  # A word, in any case.
     r"|[A-Za-z](?![A-Za-z])|^[a-z](?=[A-Z][a-z]{3})|^\w\w$"  # One or two letters, where a name may have them.
 )
-_WORDS = re.compile(rf"(?:{_WORD}|\d{{1,5}}+(?!\d)|[_./:-])++")
+_WORDS = re.compile(rf"(?:{_WORD}|\d{{1,5}}+(?!\d)|[_./:\\-])++")
 _NUMBER = re.compile(r"\d+")
 _PATH = r"[A-Za-z_]\w*+(?:(?:[?!]?\.|->|::)#?[A-Za-z_]\w*+)*+"
 _IDENTIFIER = re.compile(rf"[*&!@]{{0,2}}(?P<path>{_PATH})(?P<rest>!?[(\[<{{|].*|[?!]?)")
@@ -230,12 +230,12 @@ def _is_code(pair: _Assignment) -> bool:
         return True
     if pair.name.isupper() and pair.separator == "=" and not _is_words(value.partition("(")[0].partition("[")[0]):
         return False
-    if _MINIFIED_CODE.search(value):
+    if _SIGNS_OF_CODE.search(value):
         return True
     if not (identifier := _IDENTIFIER.fullmatch(value)):
         return False
     path, is_call = identifier["path"], identifier["rest"].lstrip("!").startswith(("(", "[", "<", "{", "|"))
-    is_variable = bool(_VARIABLE_WORD.search(_as_words(path).replace(".", "_")))
+    is_variable = bool(_VARIABLE_WORD.search(_as_words(path.replace("->", ".")).replace(".", "_")))
     if path.endswith(("Key", "Token")) or ((is_call or is_variable) and pair.separator.endswith(" = ")):
         return True
     if not _is_words(path):

@@ -174,6 +174,7 @@ def test_a_private_key_whose_end_was_cut_off_is_masked(written):
         ":param password: the password of the user\nUse --password to give it, or --token TOKEN.",
         '{"password": {"type": "string"}, "has_password": true, "password": null, "pass": "yes"}',
         "user, password = auth\nkey: ed25519.Ed25519PrivateKey\nf({password:e,rawPassword:t,signed:n})",
+        "q.filter_by(access_token=token_string).first(); secret = ok ? customSecret : state->extSecret;",
         "PWD=/home/ada OLDPWD=/ cat: /etc/passwd: Permission denied",
         f'CACHE_KEY={HEX} "key": "{HEX}" public_key="{HEX}" eos_token="<|endoftext|>"',
         'API_KEY = "your-api-key-here"; API_KEY_NAME = "X-Api-Key"; api_key = "OPENAI_API_KEY"',
