@@ -85,7 +85,8 @@ class Lifecycle:
         timeout = self.config.live.shutdown_timeout if timeout_millis is None else timeout_millis / 1000
         try:
             if self._started.locked():
-                self._finish(clock.now() + timeout)
+                self._exit_deadline = clock.now() + timeout
+                self._finish(self._exit_deadline)
         except Exception as error:
             log.warning("Cannot shut down cleanly: %s", describe(error))
         self.events.notify_above = 0
@@ -100,8 +101,11 @@ class Lifecycle:
         self.events.notify = self.events.clear
 
     def flush_before_exit(self) -> None:
-        """Deliver every trace, finished or not. It stops nothing, since the process may survive after all."""
-        if self.is_closed or not self._started.locked() or self._pid != os.getpid():
+        """Deliver every trace, finished or not. It stops nothing, since the process may survive after all.
+
+        It also runs during a shutdown, whose thread SIGTERM may have interrupted.
+        """
+        if not self._started.locked() or self._pid != os.getpid():
             return
         # Several hooks may run on the way out. They share one deadline, so that a dead sink is waited for only once.
         deadline = self._exit_deadline = self._exit_deadline or clock.now() + self.config.live.shutdown_timeout

@@ -97,6 +97,8 @@ class Worker:
                 self._step(request)
         else:
             self._requests.put(request)
+            if self._is_stopped:
+                return True
         return request.done.wait(clock.left_until(deadline)) and request.succeeded
 
     def _run(self) -> None:
@@ -104,14 +106,22 @@ class Worker:
         while True:
             pause = self._step(request)
             if request and request.scope is FlushScope.FINAL:
-                self._is_stopped = True
-                if self.handler:
-                    self.handler.free_while_building.release()
+                self._stop()
                 return
             try:
                 request = self._requests.get(timeout=pause)
             except queue.Empty:
                 request = None
+
+    def _stop(self) -> None:
+        """End the second thread, and answer the flushes that came too late: the final one has done their work."""
+        self._is_stopped = True
+        if self.handler:
+            self.handler.free_while_building.release()
+        while not self._requests.empty():
+            if request := self._requests.get():
+                request.succeeded = True
+                request.done.set()
 
     def _store_during_builds(self, handler: EventHandler) -> None:
         while True:

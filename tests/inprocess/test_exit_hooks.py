@@ -43,6 +43,20 @@ def test_leaving_a_pool_delivers_its_workers_runs(tmp_path, method):
     assert len(items_in(tmp_path / "runs")) == 10
 
 
+def test_sigterm_in_the_midst_of_the_exit_handler_loses_nothing(tmp_path):
+    code = f"""
+    import subprocess
+    def interrupt(item):
+        {SIGTERM_FROM_OUTSIDE}.wait()
+        time.sleep(0.2)
+        return True
+    otel_runtree.attach(grace=3600, predicate=interrupt)
+    run(tracer), run(tracer)
+    """
+    script(tmp_path, code, -signal.SIGTERM)
+    assert len(items_in(tmp_path / "runs")) == 2
+
+
 def test_the_application_sees_and_keeps_its_own_handlers(tmp_path):
     code = f"""
     import asyncio, pickle
