@@ -13,6 +13,9 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("dev", "potato")]
 # These would only add constraints of their own, as import-linter does on rich.
 NOT_FOR_TESTS = ("otel-runtree", "import-linter", "mypy", "ruff", "types-")
+# The tests read the two output streams apart, which CliRunner does from 8.2 on. The package itself still accepts 8.1,
+# since an agent's other libraries may pin that.
+CLICK = "click==8.2.1"
 
 
 def lowest_versions():
@@ -26,7 +29,7 @@ def lowest_versions():
 
 
 def lowest_environment():
-    pins = lowest_versions()
+    pins = [CLICK if pin.startswith("click==") else pin for pin in lowest_versions()]
     (sdk,) = (Requirement(pin) for pin in pins if pin.startswith("opentelemetry-sdk=="))
     # The test tools have no lower bounds, so they are installed at their newest. The exporters go with the SDK.
     tools = [

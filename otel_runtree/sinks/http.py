@@ -101,9 +101,11 @@ class HttpEndpoint:
     ) -> HttpReply:
         """The reply of the address or a path beneath it, whatever its status. Raises Unavailable if there is none."""
         uri = self._address.request_uri if path is None else (self._address.path or "").rstrip("/") + path
+        all_headers = self._headers.copy()
+        all_headers.extend(headers)
         try:
             response = self._pool().urlopen(
-                method, self._origin + uri, redirect=False, body=body, headers=self._headers | headers, **_ONE_ATTEMPT
+                method, self._origin + uri, redirect=False, body=body, headers=all_headers, **_ONE_ATTEMPT
             )
             content = response.read(limit)
             if not response.closed:
