@@ -163,8 +163,12 @@ class EventHandler:
         self.unstored = [entry for entry in self.unstored if entry.trace_id not in shed]
         for trace_id in shed:
             self._ignore_from_now_on(trace_id, "max_queue_mb")
-            # What is already stored stays, since a failing journal could not discard it. It must not pass for whole.
-            if trace_id in self.pipeline.assembler:
+            if trace_id not in self.pipeline.assembler:
+                continue
+            if not self.journal and trace_id != self._building:
+                self.pipeline.discard(trace_id)
+            else:
+                # A failing journal could not discard the trace's start, which then must not pass for the whole.
                 self.unstored.append(Loss(trace_id, "dropped_spans", _DROPPED))
                 self.pipeline.assembler.set_running(trace_id, 0, False, clock.now())
 

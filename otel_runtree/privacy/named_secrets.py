@@ -234,8 +234,9 @@ def _is_code(pair: _Assignment) -> bool:
         return True
     if not (identifier := _IDENTIFIER.fullmatch(value)):
         return False
-    path, is_call = identifier["path"], identifier["rest"].lstrip("!").startswith(("(", "[", "<", "{", "|"))
-    is_variable = bool(_VARIABLE_WORD.search(_as_words(path.replace("->", ".")).replace(".", "_")))
+    path = re.sub(r"->|[?!]\.", ".", identifier["path"])
+    is_call = identifier["rest"].lstrip("!").startswith(("(", "[", "<", "{", "|"))
+    is_variable = bool(_VARIABLE_WORD.search(_as_words(path).replace(".", "_")))
     if path.endswith(("Key", "Token")) or ((is_call or is_variable) and pair.separator.endswith(" = ")):
         return True
     if not _is_words(path):

@@ -136,3 +136,13 @@ def test_the_queue_is_bounded_in_bytes(watch, kept):
     assert processor.force_flush()
     assert ([item["id"] for item in kept.items], processor.stats()["dropped.traces"]) == (names[:10], 10)
     assert run(tracer) == kept.wait_for(11)["id"]
+
+
+def test_a_trace_that_is_shed_from_the_queue_leaves_no_fragment(watch, kept):
+    processor, tracer = watch(kept, max_queue_mb=0.1)
+    with agent(tracer):
+        for kilobytes in (1, 200, 1):
+            start_tool(tracer, "read", result=noise(kilobytes)).end()
+            assert processor.force_flush()
+    processor.shutdown()
+    assert (kept.items, processor.stats()["dropped.traces"]) == ([], 1)
