@@ -72,8 +72,8 @@ def test_duckdb_sums_the_tables_to_the_items_totals(items, tmp_path, form):
     totals = [sum(getattr(item.usage, column, 0) or 0 for item in items[1]) for column in columns]
     sums = ", ".join(f"sum({column})" for column in columns)
     for table in ("items", "runs"):
-        assert duckdb.sql(f"SELECT {sums} FROM '{tmp_path}/{table}.{form}'").fetchone() == pytest.approx(totals)
-    [turns] = duckdb.sql(f"SELECT count(*) FROM '{tmp_path}/turns.{form}' WHERE NOT replayed").fetchone()
+        assert duckdb.sql(f"SELECT {sums} FROM '{tmp_path}/{table}.{form}'").fetchall()[0] == pytest.approx(totals)
+    [(turns,)] = duckdb.sql(f"SELECT count(*) FROM '{tmp_path}/turns.{form}' WHERE NOT replayed").fetchall()
     assert turns == sum(not turn.context for item in items[1] for turn in item.conversation)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 from otel_runtree.chat import Message
 from otel_runtree.exports.runs import lacks_arguments, offered_tools
 from otel_runtree.item import Item
+
+# OpenAI allows only letters, digits, `_` and `-` in the name of a function, and at most 64 of them.
+_NOT_IN_NAMES, _LONGEST_NAME = re.compile(r"[^a-zA-Z0-9_-]"), 64
 
 
 class ChatWriter:
@@ -64,6 +68,10 @@ class ChatWriter:
         undefined = set(called.values()) - {tool["function"]["name"] for tool in tools}
         self._losses["chats that call a tool whose definition was not recorded"] += bool(undefined)
         self._count_turns(item, name, called)
+        for function in (one["function"] for one in (*calls, *tools) if not self._for_trl):
+            allowed = _NOT_IN_NAMES.sub("_", function["name"])[:_LONGEST_NAME]
+            self._losses["tool names changed to the characters that OpenAI allows"] += allowed != function["name"]
+            function["name"] = allowed
         line: dict[str, Any] = {"messages": messages} | ({"tools": tools} if tools else {})
         # TRL passes over columns that it does not know, and OpenAI refuses them.
         return line | ({"item_id": item.id, "agent": name} if self._for_trl else {})

@@ -20,6 +20,8 @@ _ROLES = {
 }
 # These are part of the conversation, so they are not kept as attributes too.
 _CONTENT_KEYS = ("messages", "system", "tools")
+# Chats have no times. They are placed this far apart, which keeps the order of the file, also within a session.
+_CHAT_NS = 10**6
 
 
 def is_message(value: Any) -> bool:
@@ -37,11 +39,13 @@ class ChatLog:
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
+        self._count = 0
 
     def add(self, raw: Row, found: Decoded) -> None:
         messages = [_with_role(message, position) for position, message in enumerate(raw["messages"], 1)]
         row = fields.normalised(raw)
-        writer = StepWriter(self._trace_id(raw), _ORIGIN)
+        self._count += 1
+        writer = StepWriter(self._trace_id(raw), _ORIGIN, self._count * _CHAT_NS)
         name = _text(first(row, "agentname", "agent")) or "assistant"
         about = {
             "gen_ai.agent.name": name,

@@ -151,7 +151,7 @@ def _add_span(run: Row, decoded: Decoded) -> None:
 
 
 def _attributes(run: Row) -> Attributes:
-    run_type, extra, inputs = str(run.get("runtype")).lower(), as_object(run.get("extra")), run.get("inputs")
+    run_type, extra, inputs = str(run.get("runtype")).strip().lower(), as_object(run.get("extra")), run.get("inputs")
     kind = _KINDS.get(run_type, "chain")
     parameters, tags = as_object(extra.get("invocation_params")), run.get("tags")
     if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:

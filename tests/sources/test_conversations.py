@@ -48,6 +48,11 @@ def test_equal_lines_stay_apart_and_a_new_score_keeps_the_id(tmp_path):
     assert first.id == second.id
 
 
+def test_chats_keep_the_order_of_the_file(tmp_path):
+    items = items_of(tmp_path, lines(*({"id": number, "messages": [USER, ANSWER]} for number in range(8))))
+    assert [item.attributes["id"] for item in items] == list(range(8))
+
+
 def test_an_unknown_role_is_not_taken_for_the_user(tmp_path):
     with pytest.raises(ConvertError, match='message 2 has the role "clerk"'):
         items_of(tmp_path, {"messages": [USER, {"role": "clerk", "content": "Rain."}]})
