@@ -19,7 +19,6 @@ from otel_runtree.otlp import otlp_json, otlp_proto
 
 PUBLIC = ROOT.parent / "shared" / "public"
 RECORDINGS = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jsonl"))
-# pandas cannot write Parquet of a project in which two frameworks give one key of `metadata` different types.
 SENT = ("langgraph-openinference", "openai-agents-openinference", "pydantic-ai", "vercel-ai", "strands")
 SENT += ("crewai-openllmetry", "langgraph-langfuse")
 

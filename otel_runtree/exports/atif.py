@@ -26,6 +26,7 @@ class _Writer:
         self._item, self._losses = item, losses
         self._runs = {run.id: run for run in item.run_tree}
         self._agents, self._usage = agent_runs(item), own_usage(item)
+        self._has_model_runs = any(run.run_type == "llm" for run in item.run_tree)
         self._results = {call.id: call for call in item.tool_calls()}
         self._trajectories: dict[str | None, Json] = {}
         """By the id of the agent's run. The top one is also under None."""
@@ -167,7 +168,7 @@ class _Writer:
         is_agent = run is not None and run.kind == "agent" and turn.addressee is not None
         caller = turn.requested_by or (run.parent_id if run and (is_agent or run.run_type != "chain") else turn.run_id)
         step = self._reply(caller, turn)
-        if "llm_call_count" not in step and not turn.context and not turn.requested_by:
+        if "llm_call_count" not in step and not turn.context and not turn.requested_by and self._has_model_runs:
             step["llm_call_count"] = 0
         name = turn.tool or turn.text.partition("(")[0]
         call = {"tool_call_id": turn.call_id, "function_name": name, "arguments": turn.arguments or {}}

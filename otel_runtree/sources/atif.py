@@ -60,6 +60,7 @@ class _Trajectory:
         embedded = _objects(raw, "subagent_trajectories")
         self._unstarted = {str(one.get("trajectory_id") or position): one for position, one in enumerate(embedded)}
         self._inputs: list[Row] = []
+        self._unread_results: list[Row] = []
         self._has_history = False
         self._tools: dict[str, Span] = {}
 
@@ -97,6 +98,9 @@ class _Trajectory:
             self._inputs += [_message(step), *map(_result_message, results)]
             self._has_history = True
             return
+        if self._inputs and (step.get("tool_calls") or "error" in extra or results) and not _is_by_model(step):
+            # What was said before this step must not wait for the next model call, which comes after it.
+            self._add_model_call([], {})
         if source == "agent":
             self._add_reply(step, parent, is_last=is_last)
             results = self._add_calls(step, results, parent)
@@ -108,8 +112,7 @@ class _Trajectory:
             self._add_loose_result(result, parent)
 
     def _add_reply(self, step: Row, parent: Span, *, is_last: bool) -> None:
-        is_by_model = step.get("llm_call_count") != 0
-        if is_by_model or (step.get("message") and (step.get("tool_calls") or not is_last)):
+        if _is_by_model(step) or (step.get("message") and (step.get("tool_calls") or not is_last)):
             attributes = _usage(as_object(step.get("metrics")), "")
             attributes["gen_ai.request.model"] = step.get("model_name") or self._agent.get("model_name")
             span = self._add_model_call([_message(step)], attributes, parent)
@@ -121,8 +124,10 @@ class _Trajectory:
         attributes["gen_ai.tool.definitions"] = self._agent.get("tool_definitions")
         attributes["runtree.messages_are_new"] = not self._has_history
         said = [message for message in reply if message["content"] or message.keys() - {"role", "content"}]
-        span = self._writer.add_model_call(parent or self._span, self._inputs, said, attributes)
-        self._inputs, self._has_history = [], False
+        span = self._writer.add_model_call(
+            parent or self._span, [*self._unread_results, *self._inputs], said, attributes
+        )
+        self._inputs, self._unread_results, self._has_history = [], [], False
         return span
 
     def _add_calls(self, step: Row, results: list[Row], parent: Span) -> list[Row]:
@@ -150,6 +155,8 @@ class _Trajectory:
         stated = {"name": name, "call.id": call_id, "call.arguments": arguments, "call.result": result}
         attributes = {f"gen_ai.tool.{key}": value for key, value in stated.items()}
         span = self._tools[str(call_id)] = self._writer.add("execute_tool", name, parent, attributes)
+        if result and _is_by_model(step):
+            self._unread_results.append({"role": "tool", "tool_call_id": call_id, "content": result})
         for reference in (one for result in results for one in _objects(result, "subagent_trajectory_ref")):
             self._add_subagent(reference, span)
         # Harbor's converter for Claude Code flags the step, which has one call.
@@ -173,6 +180,10 @@ class _Trajectory:
             parent.attributes["runtree.warning.subagent_elsewhere"] = (
                 "A sub-agent's trajectory is in a file of its own, so its turns and usage are not in this item."
             )
+
+
+def _is_by_model(step: Row) -> bool:
+    return bool(step["source"] == "agent" and step.get("llm_call_count") != 0)
 
 
 def _message(step: Row) -> Row:
