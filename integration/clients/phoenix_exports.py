@@ -27,8 +27,7 @@ save("download.jsonl", (span for page in listed for span in page["data"]))
 save("otlp-pages.json", pages("spans/otlpv1"))
 frame = Client(base_url=url).spans.get_spans_dataframe(limit=100_000, timeout=120)
 frame.to_csv(folder / "frame.csv")
-# pandas cannot write one Parquet file if two frameworks give a key of `metadata` different types.
-(folder / "parquet").mkdir()
-for trace_id, spans in frame.groupby("context.trace_id"):
-    spans.dropna(axis="columns", how="all").to_parquet(folder / "parquet" / f"{trace_id}.parquet")
+# Parquet cannot hold a list of both texts and numbers, which LangGraph puts in its metadata.
+mixed = frame[["attributes.metadata", "attributes.tool.parameters"]].map(json.dumps, na_action="ignore")
+frame.assign(**mixed).to_parquet(folder / "frame.parquet")
 frame.to_json(folder / "frame.jsonl", orient="records", lines=True, date_format="iso", date_unit="us")
