@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from otel_runtree.analysis.index import Index
+from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.settings import SettingError
 
 PART_KINDS = ("tool", "agent", "model")
@@ -33,7 +34,7 @@ def key_of(index: Index, by: str) -> tuple[str, str]:
         return f"items.{by}", by
     if by in PART_KINDS:
         return f"items.{by}s", by
-    name = by.removeprefix(_ATTRIBUTE)
+    name = mend_surrogates(by.removeprefix(_ATTRIBUTE))
     expression = "attribute_text(attributes, :by)"
     has_it = index.query(f"SELECT 1 FROM items WHERE {expression} NOT NULL LIMIT 1", {"by": name})
     if has_it or not index.query("SELECT 1 FROM items LIMIT 1"):
