@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import otel_runtree
 from integration.environments import ROOT
 from integration.viewer.pages import either_form, expect_listed, expect_lit, node
+from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
 from otel_runtree.item import Agent, Link, MetadataRow, Score, ToolDefinition
 from tests.display.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
 from tests.viewer.items import ANSWER, ERROR, ORDERS, PRODUCER, TOOL, WORKER, fleet, support, worker
@@ -125,7 +126,7 @@ def test_markup_stays_text(visit, tmp_path, saved):
     odd.version, odd.user_id, odd.attributes = MARKUP, MARKUP, {MARKUP: MARKUP}
     odd.scores, odd.links = [Score(name=MARKUP, label=MARKUP, comment=MARKUP)], [Link(trace_id=MARKUP, span_id="0")]
     odd.agents = [Agent(MARKUP, tool_definitions=[ToolDefinition(MARKUP, MARKUP, {MARKUP: MARKUP})])]
-    odd.metadata_table = [MetadataRow("Selected because", MARKUP)]
+    odd.metadata_table = [MetadataRow(REASON_PROPERTY, MARKUP)]
     odd.conversation += [turn(f"# Title\n\n{MARKUP}\n\n[x](javascript:alert(1))"), turn(json.dumps([MARKUP]))]
     page = visit(save(tmp_path, odd), saved=saved)
     page.locator("#tree .node").click()
@@ -280,7 +281,7 @@ def test_search_finds_span_ids_run_ids_and_warnings(visit, tmp_path, saved):
 def test_signals_and_the_reason_are_on_the_list_the_heading_and_the_turns(visit, tmp_path, saved):
     runs = list(fleet(6))
     for rank, one in enumerate((runs[5], runs[1]), 1):
-        one.metadata_table = [MetadataRow("Rank", f"{rank} of 2"), MetadataRow("Selected because", "it loops")]
+        one.metadata_table = [MetadataRow(RANK_PROPERTY, f"{rank} of 2"), MetadataRow(REASON_PROPERTY, "it loops")]
     page = visit(save(tmp_path, runs[1], runs[5], runs[3]), saved=saved)
     expect_listed(page, "005", "001", "003")
     expect(page.locator(".listed").first).to_contain_text("repeated call")

@@ -2,6 +2,8 @@
 const MOST_PERIODS = 48;
 // A table starts with this many rows.
 const ROWS_AT_FIRST = 8;
+// The worst failure rate fills its bar only from this rate up, so that 1% does not look alarming.
+const LEAST_FULL_RATE = 0.25;
 
 // The parts of a local time, largest first, and the lengths that a period may have in each.
 const PERIOD_LENGTHS = [
@@ -114,7 +116,7 @@ class Overview {
   #overTime({ whole, periods }, scale) {
     if (!periods.length) return [];
     const undated = whole.runs - periods.reduce((sum, { runs }) => sum + runs, 0);
-    const legend = [el("span", "legend", "runs"), el("span", "legend failed", "failed")];
+    const legend = ["clean", "recovered", "failed"].map((name) => el("span", `legend ${name}`, name === "clean" ? "no error" : name));
     const note = undated ? `Not shown: ${plural(undated, "run")} with no start time` : "";
     const runs = this.#plot(periods, scale, {
       id: "runs-plot",
@@ -122,8 +124,8 @@ class Overview {
       note,
       value: (period) => period.runs,
       write: count,
-      describe: ({ runs, failed }) => `${plural(runs, "run")}, ${count(failed)} failed`,
-      part: ({ runs, failed }) => failed && sized(el("span", "failed"), failed / runs),
+      describe: ({ runs, failed, recovered }) => `${plural(runs, "run")}, ${count(failed)} failed, ${count(recovered)} recovered`,
+      parts: (period) => ["recovered", "failed"].map((name) => period[name] && sized(el("span", name), period[name] / period.runs)),
     });
     const cost = this.#plot(periods, scale, {
       id: "cost-plot",
@@ -135,13 +137,13 @@ class Overview {
     return [runs, whole.cost > 0 && cost];
   }
 
-  #plot(periods, { edges, unit }, { id, heading, value, write, describe, part, note = "" }) {
+  #plot(periods, { edges, unit }, { id, heading, value, write, describe, parts, note = "" }) {
     const top = roundUp(Math.max(...periods.map(value)));
     const readout = el("span", "readout clip", note);
     const columns = periods.map((period, at) => {
       const [from, to] = [edges[at], edges[at + 1]];
       const label = `${periodName(from, to)}: ${describe(period)}`;
-      const bar = value(period) > 0 && sized(el("span", "column-bar", part?.(period)), value(period) / top);
+      const bar = value(period) > 0 && sized(el("span", "column-bar", ...(parts?.(period) ?? [])), value(period) / top);
       const column = button("column", () => this.#narrow({ from, to }), bar);
       column.disabled = !period.runs;
       column.onpointerenter = column.onfocus = () => (readout.textContent = label);
@@ -154,7 +156,7 @@ class Overview {
     const ticks = [...new Set([0, Math.floor(periods.length / 2), periods.length])].map((at) =>
       sized(el("span", "", clock.format(edges[at])), at / periods.length),
     );
-    const half = Number.isInteger(top / 2) || !part ? write(top / 2) : "";
+    const half = Number.isInteger(top / 2) || !parts ? write(top / 2) : "";
     const figure = el(
       "figure",
       "plot",
@@ -172,7 +174,7 @@ class Overview {
       failedB / usesB - failedA / usesA || usesB - usesA || (nameA < nameB ? -1 : 1);
     const rates = (by, heading, noun) => {
       const rows = groups[by].toSorted(byRate);
-      const worst = rows[0] && rows[0][2] / rows[0][1];
+      const worst = rows[0] && Math.max(rows[0][2] / rows[0][1], LEAST_FULL_RATE);
       return this.#table(by, heading, rows, ([name, uses, failed]) => [
         this.#bar(name, failed / uses / worst, percent(failed, uses), { [failed ? `failed_${by}` : by]: name }),
         withTitle(
@@ -218,5 +220,5 @@ class Overview {
 /** The next round number, for the top of a scale. */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value || 1));
-  return [1, 2, 3, 4, 6, 8, 10].map((times) => times * power).find((round) => round >= value) ?? value;
+  return [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].map((times) => times * power).find((round) => round >= value) ?? value;
 }

@@ -113,16 +113,17 @@ class RunView {
     fill(
       $("#notes"),
       row("reason", "Selected", reason ? [el("span", "note", rank && el("span", "flag quiet", rank), el("bdi", "", reason))] : []),
-      row("signals", "Signals", signals.map((signal) => this.#drawSignal(signal))),
+      row("signals", "Signals", signals.map((signal) => this.#drawSignal(signal, reason))),
       row("scores", "Scores", scores.map((score) => this.#drawScore(score))),
       row("links", "Links", links.map((link) => this.#drawLink(link))),
     );
   }
 
-  #drawSignal({ name, message, turns }) {
+  /** A message that the reason already quotes is not written twice. */
+  #drawSignal({ name, message, turns }, reason) {
     const go = () => this.turns.goTo((this.#signalTurn = turns[0]));
     const flag = turns.length ? button("flag signal", go, spaced(name)) : el("span", "flag signal", spaced(name));
-    return el("span", "note", flag, el("bdi", "", message));
+    return el("span", "note", withTitle(flag, message), !reason?.includes(message) && el("bdi", "", message));
   }
 
   #drawScore({ name, value, comment, source, run_id }) {

@@ -80,14 +80,15 @@ class SavedSource {
 
   async overview(query, edges) {
     const items = this.#matching(query);
-    const periods = edges.slice(1).map(() => ({ runs: 0, failed: 0, cost: 0 }));
-    const whole = { runs: 0, failed: 0, cost: 0 };
+    const periods = edges.slice(1).map(() => ({ runs: 0, failed: 0, recovered: 0, cost: 0 }));
+    const whole = { runs: 0, failed: 0, recovered: 0, cost: 0 };
     const groups = { tool: new Map(), agent: new Map(), version: new Map(), signal: new Map() };
     for (const { summary, groups: own } of items) {
       const period = summary.order.start && periods[edges.findLastIndex((edge) => edge <= summary.order.start)];
       for (const sum of [whole, period].filter(Boolean)) {
         sum.runs += 1;
         sum.failed += summary.outcome === "error";
+        sum.recovered += summary.outcome === "recovered";
         sum.cost += summary.order.cost;
       }
       for (const [by, name, uses, failed] of own) {

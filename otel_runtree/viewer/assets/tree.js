@@ -1,7 +1,9 @@
 // Deeper nodes show their depth as a number, so that their names stay in view.
 const DEEPEST_INDENT = 8;
-// A level of indentation is as wide as this many letters of a name.
-const LETTERS_IN_AN_INDENT = 2;
+// In pixels: a letter of a name in a wide font, a level of indentation, and the rest of a row as `run.css` lays it out.
+const LETTER_WIDTH = 7.4;
+const INDENT_WIDTH = 14;
+const REST_OF_ROW_WIDTH = 356;
 
 /** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
 function link(nodes) {
@@ -18,6 +20,7 @@ class Tree {
   nodes = [];
   chosen = null;
   #folded = new Set();
+  #namesWidth = 0;
 
   constructor(onChoose) {
     this.onChoose = onChoose;
@@ -28,6 +31,7 @@ class Tree {
         target.matches(".expander") ? this.#fold(node, !this.#folded.has(node.id)) : this.toggle(node),
     });
     $("#tree").addEventListener("keydown", (event) => this.#key(event));
+    new ResizeObserver(() => this.#fitColumns()).observe($("#tree-pane"));
   }
 
   /** A revision of the item on show keeps what was chosen and folded. */
@@ -40,8 +44,14 @@ class Tree {
     }
     Object.assign(this, { nodes, chosen: again(this.chosen) });
     this.#arrange(again(this.rows.current));
-    const letters = ({ name, depth }) => name.length + Math.min(depth, DEEPEST_INDENT) * LETTERS_IN_AN_INDENT;
-    $("#run").style.setProperty("--letters", nodes.map(letters).reduce((a, b) => Math.max(a, b), 0));
+    const width = ({ name, depth }) => name.length * LETTER_WIDTH + Math.min(depth, DEEPEST_INDENT) * INDENT_WIDTH;
+    this.#namesWidth = nodes.reduce((widest, node) => Math.max(widest, width(node)), 0);
+    $("#run").style.setProperty("--names", `${this.#namesWidth}px`);
+    this.#fitColumns();
+  }
+
+  #fitColumns() {
+    $("#tree-pane").classList.toggle("tight", $("#tree-pane").offsetWidth < this.#namesWidth + REST_OF_ROW_WIDTH);
   }
 
   toggle(node) {
