@@ -15,7 +15,7 @@ def days(count, **fields):
 @either_form
 def test_the_figures_are_right_and_a_click_filters_the_list(visit, tmp_path, saved):
     page = visit(save(tmp_path, *fleet(12)), saved=saved, fragment="view=overview", timezone_id="UTC")
-    expect(page.locator(".total b")).to_have_text(["12", "25%", "42%", "$3.00", "6.0 s"])
+    expect(page.locator(".total b")).to_have_text(["12", "25%", "42%", "$3.00", "6.5 s"])
     expect(page.locator("#tool-plot .rates > *")).to_have_text(["pay25%", "3 of 12 calls", "find0%", "0 of 21 calls"])
     expect(page.locator("#agent-plot .rate")).to_have_text(["shop25%"])
     expect(page.locator("#version-plot .rate")).to_have_text(["v150%", "v20%"])

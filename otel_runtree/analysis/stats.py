@@ -60,7 +60,7 @@ def figures(index: Index, by: str | None, condition: str) -> list[Figures]:
         if runs:
             times = sorted([time for time in _decode_durations(f"[{durations or ''}]") if time is not None])
             usage = cost and round(cost, 10) + 0.0, max(unpriced, 0), tokens_in, tokens_out
-            middle = _percentile(times, 0.5), _percentile(times, 0.95)
+            middle = percentile(times, 0.5), percentile(times, 0.95)
             groups[name] = Figures(name, runs, count, failures, failures / count, *usage, *middle)
 
     def rows(columns: str, table: str, keys: str) -> list[Any]:
@@ -84,7 +84,7 @@ def figures(index: Index, by: str | None, condition: str) -> list[Figures]:
     )
 
 
-def _percentile(ordered: Sequence[float], share: float) -> float | None:
+def percentile(ordered: Sequence[float], share: float) -> float | None:
     """Interpolated between the two nearest values, as NumPy and spreadsheets do."""
     if not ordered:
         return None

@@ -16,8 +16,9 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
 from otel_runtree.display import figures
 from otel_runtree.item import Item, Link, Usage
+from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
-from otel_runtree.viewer.queries import Query, condition_of, order_of, time_of
+from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, time_of
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
@@ -28,7 +29,11 @@ _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
 # The message of that signal starts with these words, also where `select` has quoted it in a reason.
 _SCORE_REASON = "the score "
-_LISTED = "IN (SELECT value FROM json_each(:listed))"
+_GROUPS_BY_ITEM = """
+    SELECT id, kind, name, calls, parts.failures FROM parts JOIN items USING (number) WHERE kind != 'model'
+    UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
+    UNION SELECT id, 'signal', name, 1, 0 FROM signals JOIN items USING (number)
+"""
 
 
 class _Matches(NamedTuple):
@@ -48,23 +53,6 @@ class ListPage(Struct):
     runs: list[Summary]
     position: int
     """Where the run that was asked about is in the whole list, or -1."""
-
-
-class _Sum(Struct):
-    runs: int = 0
-    failed: int = 0
-    cost: float = 0
-
-
-class Overview(Struct):
-    whole: _Sum
-    periods: list[_Sum]
-    flagged: int
-    unpriced: bool
-    median_ms: float | None
-    p95_ms: float | None
-    groups: dict[str, list[tuple[str, int, int]]]
-    """For each tool, agent, version and signal: its name, how often it occurs, and how often it failed."""
 
 
 class Catalog:
@@ -112,16 +100,14 @@ class Catalog:
     def summaries(self, numbers: Sequence[int], *, reveal: bool = False) -> list[Summary]:
         rows = self.index.query(
             "SELECT number, id, task, status, failures, complete, agent, started_at, duration, input_tokens, "
-            f"output_tokens, cost, unpriced_calls, rank, signals FROM items WHERE number {_LISTED}",
+            f"output_tokens, cost, unpriced_calls, rank, signals FROM items WHERE number {IN_LISTED}",
             {"listed": json.dumps(list(numbers))},
         )
         by_number = {number: _summary(row, None if reveal else self._hidden_signal) for number, *row in rows}
         return [by_number[number] for number in numbers if number in by_number]
 
     def item(self, item_id: str) -> Item | None:
-        return next(
-            (item for number in self._numbers_of([item_id]) for item in self.index.items(f"number = {number}")), None
-        )
+        return self.index.current_item(item_id) if self._numbers_of([item_id]) else None
 
     def detail(self, item: Item, *, reveal: bool = False) -> Detail | None:
         """None if the item has left the index meanwhile."""
@@ -139,24 +125,8 @@ class Catalog:
 
     def overview(self, query: Query, labelled: frozenset[str], edges: Sequence[str]) -> Overview:
         """`edges` are the times, in milliseconds, between which the periods lie."""
-        listed = {"listed": json.dumps(list(self._matches(query, labelled).numbers)), "hidden": self._hidden_signal}
-        bounds = [time_of(edge) for edge in edges]
-        whole, periods = _Sum(), [_Sum() for _ in bounds[1:]]
-        times, unpriced = [], False
-        for started_at, failed, cost, seconds, unpriced_calls in self.index.query(
-            f"SELECT started_at, status IS 'error', cost, duration, unpriced_calls FROM copies WHERE number {_LISTED}",
-            listed,
-        ):
-            at = bisect_right(bounds, started_at or "") - 1
-            for total in (whole, periods[at]) if 0 <= at < len(periods) else (whole,):
-                total.runs, total.failed, total.cost = total.runs + 1, total.failed + failed, total.cost + (cost or 0)
-            times += [] if seconds is None else [seconds * 1000]
-            unpriced = unpriced or bool(unpriced_calls)
-        times.sort()
-        median, p95 = (times[math.ceil(len(times) * share) - 1] if times else None for share in (0.5, 0.95))
-        flagged = f"SELECT count(DISTINCT number) FROM signals WHERE name IS NOT :hidden AND +number {_LISTED}"
-        groups = {by: self.index.query(sql, listed) for by, sql in _GROUPS.items()}
-        return Overview(whole, periods, self.index.query(flagged, listed)[0][0], unpriced, median, p95, groups)
+        numbers = self._matches(query, labelled).numbers
+        return overview_of(self.index, numbers, [time_of(edge) for edge in edges], self._hidden_signal)
 
     def saved_items(self) -> Iterator[dict[str, object]]:
         """Every run, with what a saved page needs to search, filter and count without the index."""
@@ -197,7 +167,7 @@ class Catalog:
         return runs, bool(ranked)
 
     def _numbers_of(self, ids: Collection[str]) -> list[int]:
-        rows = self.index.query(f"SELECT number FROM items WHERE id {_LISTED}", {"listed": json.dumps(list(ids))})
+        rows = self.index.query(f"SELECT number FROM items WHERE id {IN_LISTED}", {"listed": json.dumps(list(ids))})
         return [number for [number] in rows]
 
     def _position(self, matches: _Matches, item_id: str | None) -> int:
@@ -219,30 +189,13 @@ class Catalog:
         run_ids = {run.span_id: run.id for run in item.run_tree}
         rows = self.index.query(
             "SELECT items.trace_id, own_span_id, span_id, id, task FROM links JOIN items USING (number) "
-            f"WHERE links.trace_id {_LISTED} AND id != :id ORDER BY started_at, id LIMIT {_MAX_LINKS}",
+            f"WHERE links.trace_id {IN_LISTED} AND id != :id ORDER BY started_at, id LIMIT {_MAX_LINKS}",
             {"listed": json.dumps(list(trace_ids)), "id": item.id},
         )
         return [
             PageLink(trace_id, its_span_id, run_ids.get(span_id), item_id, task, incoming=True)
             for trace_id, its_span_id, span_id, item_id, task in rows
         ]
-
-
-# The plus sign makes SQLite read the table once, instead of looking up every listed item for every name.
-_PARTS = f"SELECT name, sum(calls), sum(failures) FROM parts WHERE kind = '{{}}' AND +number {_LISTED} GROUP BY name"
-_GROUPS = {
-    "tool": _PARTS.format("tool"),
-    "agent": _PARTS.format("agent"),
-    "version": "SELECT version, count(*), sum(status IS 'error') FROM copies "
-    f"WHERE version != '' AND number {_LISTED} GROUP BY version",
-    "signal": "SELECT name, count(DISTINCT number), 0 FROM signals "
-    f"WHERE name IS NOT :hidden AND +number {_LISTED} GROUP BY name",
-}
-_GROUPS_BY_ITEM = """
-    SELECT id, kind, name, calls, parts.failures FROM parts JOIN items USING (number) WHERE kind != 'model'
-    UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
-    UNION SELECT id, 'signal', name, 1, 0 FROM signals JOIN items USING (number)
-"""
 
 
 def _summary(row: Sequence[Any], hidden_signal: str | None) -> Summary:

@@ -13,6 +13,7 @@ from otel_runtree.analysis.rows import utc_time
 
 Query: TypeAlias = Mapping[str, str]
 
+IN_LISTED = "IN (SELECT value FROM json_each(:listed))"
 _FILTERS = {
     "errors": "(status = 'error' OR status = 'success' AND failures)",
     "failed": "status = 'error'",
@@ -44,9 +45,7 @@ PARAMETERS = ("q", "filter", "sort", *_CONDITIONS)
 
 
 def condition_of(query: Query) -> tuple[str, dict[str, object]]:
-    """SQL about a row of `copies`, and its values. It leaves out the search, and may name `:labelled` and
-    `:hidden_signal`, which the caller binds.
-    """
+    """SQL about a row of `copies`, and its values. The caller adds the search, `:labelled` and `:hidden_signal`."""
     values: dict[str, object] = {name: query[name] for name in _CONDITIONS if query.get(name)}
     conditions = ["NOT superseded", _FILTERS.get(query.get("filter", ""), "1"), *(_CONDITIONS[name] for name in values)]
     return " AND ".join(conditions), values | {name: time_of(query[name]) for name in ("from", "to") if name in values}

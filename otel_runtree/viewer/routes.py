@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from otel_runtree.viewer.catalog import Catalog, ListPage, Overview
+from otel_runtree.viewer.catalog import Catalog, ListPage
+from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling, Submission
 from otel_runtree.viewer.page_item import Detail

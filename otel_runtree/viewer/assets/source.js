@@ -97,14 +97,13 @@ class SavedSource {
       }
     }
     const times = sorted(items.filter(({ summary }) => summary.time).map(({ summary }) => summary.order.time));
-    const percentile = (share) => times[Math.ceil(times.length * share) - 1] ?? null;
     return {
       whole,
       periods,
       flagged: items.filter(({ summary }) => FILTERS.signals(summary)).length,
       unpriced: items.some(({ summary }) => summary.unpriced),
-      median_ms: percentile(0.5),
-      p95_ms: percentile(0.95),
+      median_ms: percentile(times, 0.5),
+      p95_ms: percentile(times, 0.95),
       groups: Object.fromEntries(Object.entries(groups).map(([by, rows]) => [by, [...rows.values()]])),
     };
   }
@@ -130,6 +129,13 @@ class SavedSource {
 }
 
 const sorted = (numbers) => numbers.sort((a, b) => a - b);
+
+/** Interpolated between the two nearest values, as in `stats`. */
+function percentile(ordered, share) {
+  const position = share * (ordered.length - 1);
+  const [below, above] = [ordered[Math.floor(position)], ordered[Math.ceil(position)]];
+  return ordered.length ? below + (above - below) * (position % 1) : null;
+}
 
 /** The parameters that keep the runs with one tool, agent, version or signal, or only those in which it failed. */
 const GROUP_FILTERS = {
