@@ -115,10 +115,13 @@ def _serve(index: Index, labelling: Labelling | None, title: str, port: int, lau
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
     follower = Follower(index, _report)
 
-    def follow() -> None:
-        follower.refresh()
+    def check_bindings() -> None:
         for warning in labelling.binding_warnings(index.items()) if labelling else ():
             _report(warning)
+
+    def follow() -> None:
+        follower.refresh()
+        threading.Thread(target=check_bindings, daemon=True).start()
         follower.follow()
 
     threading.Thread(target=follow, daemon=True).start()

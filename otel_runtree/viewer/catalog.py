@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
 from array import array
-from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple

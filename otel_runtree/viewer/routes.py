@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from otel_runtree.viewer.catalog import Catalog, ListPage
-from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling, Submission
+from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.page_item import Detail
 from otel_runtree.viewer.queries import PARAMETERS, Query
 

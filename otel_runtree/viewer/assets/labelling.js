@@ -6,13 +6,22 @@ const sameValue = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? nu
 /** One question, on the run or on one turn: its controls, and beneath them what other people answered. */
 class Slot {
   constructor(question, turn, { onChange, onActivate }) {
-    Object.assign(this, { question, turn, onChange, key: slotKey(question.name, turn?.id), others: el("div", "others") });
+    Object.assign(this, {
+      question,
+      turn,
+      onChange,
+      key: slotKey(question.name, turn?.id),
+      others: el("div", "others"),
+    });
     const isScale = question.type === "scale";
     this.options = isScale ? Array.from({ length: question.size }, (_, at) => at + 1) : question.options;
     const role = question.type === "multiple" ? "checkbox" : "radio";
     this.buttons = this.options.map((option, at) => {
       const digit = !isScale && at < 9 && withAttributes(el("kbd", "", `${at + 1}`), { "aria-hidden": true });
-      return withAttributes(button("option", () => this.choose(at), digit, spaced(`${option}`)), { role, tabindex: -1 });
+      return withAttributes(
+        button("option", () => this.choose(at), digit, spaced(`${option}`)),
+        { role, tabindex: -1 },
+      );
     });
     const prompt = question.prompt || spaced(question.name);
     if (question.type === "text") {
@@ -50,7 +59,11 @@ class Slot {
     this.buttons.forEach((one, at) => one.setAttribute("aria-checked", this.#has(this.options[at])));
     if (this.field && this.field.value !== (value ?? "")) this.field.value = value ?? "";
     this.element.classList.toggle("active", isActive);
-    if (others.length || this.others.firstChild) fill(this.others, others.map((label) => drawOther(label)));
+    if (others.length || this.others.firstChild)
+      fill(
+        this.others,
+        others.map((label) => drawOther(label)),
+      );
   }
 
   #has(option) {
@@ -80,7 +93,10 @@ class Labelling {
   constructor({ annotator, questions }, source, { list, open, reload, goToTurn }) {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn });
     this.onRun = questions.filter((question) => !question.turns).map((question) => this.#slot(question, null));
-    fill($("#questions"), this.onRun.map((slot) => slot.element));
+    fill(
+      $("#questions"),
+      this.onRun.map((slot) => slot.element),
+    );
     $("#annotator").textContent = annotator;
     $("#save").onclick = () => this.save();
     $("#skip").onclick = () => this.skip();
@@ -122,7 +138,11 @@ class Labelling {
     const unasked = [...others].flatMap(([key, labels]) => (this.#slots.has(key) ? [] : labels));
     const about = ({ question, turn }) => `${spaced(question)}${turn ? ` on turn ${turn}` : ""}`;
     const isEmpty = this.#labels.others?.length === 0 && el("span", "", "Nobody else has labelled this run.");
-    fill($("#other-labels"), isEmpty, unasked.map((label) => drawOther(label, about(label))));
+    fill(
+      $("#other-labels"),
+      isEmpty,
+      unasked.map((label) => drawOther(label, about(label))),
+    );
     $("#reveal").setAttribute("aria-pressed", Boolean(this.#labels.others));
     const state = this.#hasDraft ? "unsaved" : this.#labels.finished ? "saved" : "";
     Object.assign($("#label-state"), { className: `flag ${state}`, textContent: state, hidden: !state });
@@ -176,7 +196,11 @@ class Labelling {
     // A revision may have taken away a turn that had an unsaved answer.
     const slots = Object.keys(draft).flatMap((key) => this.#slots.get(key) ?? []);
     const gone = Object.keys(draft).length - slots.length;
-    const answers = slots.map(({ key, question, turn }) => ({ question: question.name, turn_id: turn?.id, value: draft[key] }));
+    const answers = slots.map(({ key, question, turn }) => ({
+      question: question.name,
+      turn_id: turn?.id,
+      value: draft[key],
+    }));
     await this.#whileBusy("Not saved.", async () => {
       this.#say("Saving…");
       this.showProgress(await this.source.save({ id, annotator: this.annotator, answers }));

@@ -65,7 +65,7 @@ class RunList {
 
   /** Wait until the list answers the latest query. */
   async settled() {
-    for (let waited; waited !== this.#loading; ) await (waited = this.#loading);
+    for (let waited; waited !== this.#loading;) await (waited = this.#loading);
   }
 
   markOpen(id) {

@@ -205,7 +205,8 @@ function onKey(event) {
 addEventListener("keydown", onKey, { capture: true });
 // A button that was clicked would keep the focus, and the annotator's next Enter would press it again.
 $("#run").addEventListener("click", ({ target, detail: clicks }) => {
-  if (labelling && clicks && target.closest("button:not(.option), summary, a")) $("#turns").focus({ preventScroll: true });
+  if (labelling && clicks && target.closest("button:not(.option), summary, a"))
+    $("#turns").focus({ preventScroll: true });
 });
 for (const back of document.querySelectorAll(".back")) back.onclick = backToList;
 $("#overview-button").onclick = toggleOverview;

@@ -40,7 +40,8 @@ function periodsBetween(first, last) {
 function periodName(from, to) {
   if (!(new Date(from) <= new Date(to))) return "A period";
   const isMidnight = (moment) => new Date(moment).setHours(0, 0, 0, 0) === moment;
-  if (isMidnight(from) && isMidnight(to) && from < to) return new Intl.DateTimeFormat([], DATE).formatRange(from, to - 1);
+  if (isMidnight(from) && isMidnight(to) && from < to)
+    return new Intl.DateTimeFormat([], DATE).formatRange(from, to - 1);
   const seconds = [from, to].some((moment) => new Date(moment).getSeconds()) ? { second: "2-digit" } : {};
   return new Intl.DateTimeFormat([], { ...DATE, ...HOUR, ...seconds }).formatRange(from, to);
 }
@@ -54,7 +55,12 @@ function dollars(cost) {
 
 function duration(ms) {
   if (ms == null) return "–";
-  const [size, unit] = [[3_600_000, "h"], [60_000, "min"], [1000, "s"]].find(([size]) => ms >= size) ?? [];
+  const [size, unit] =
+    [
+      [3_600_000, "h"],
+      [60_000, "min"],
+      [1000, "s"],
+    ].find(([size]) => ms >= size) ?? [];
   return unit ? `${(ms / size).toFixed(1)} ${unit}` : `${Math.round(ms)} ms`;
 }
 
@@ -116,7 +122,9 @@ class Overview {
   #overTime({ whole, periods }, scale) {
     if (!periods.length) return [];
     const undated = whole.runs - periods.reduce((sum, { runs }) => sum + runs, 0);
-    const legend = ["clean", "recovered", "failed"].map((name) => el("span", `legend ${name}`, name === "clean" ? "no error" : name));
+    const legend = ["clean", "recovered", "failed"].map((name) =>
+      el("span", `legend ${name}`, name === "clean" ? "no error" : name),
+    );
     const note = undated ? `Not shown: ${plural(undated, "run")} with no start time` : "";
     const runs = this.#plot(periods, scale, {
       id: "runs-plot",
@@ -124,14 +132,17 @@ class Overview {
       note,
       value: (period) => period.runs,
       write: count,
-      describe: ({ runs, failed, recovered }) => `${plural(runs, "run")}, ${count(failed)} failed, ${count(recovered)} recovered`,
-      parts: (period) => ["recovered", "failed"].map((name) => period[name] && sized(el("span", name), period[name] / period.runs)),
+      describe: ({ runs, failed, recovered }) =>
+        `${plural(runs, "run")}, ${count(failed)} failed, ${count(recovered)} recovered`,
+      parts: (period) =>
+        ["recovered", "failed"].map((name) => period[name] && sized(el("span", name), period[name] / period.runs)),
     });
     const cost = this.#plot(periods, scale, {
       id: "cost-plot",
       heading: [el("h2", "", `Cost per ${scale.name}`)],
       value: (period) => period.cost,
-      write: (top) => `$${top.toLocaleString("en", { minimumFractionDigits: top % 1 ? 2 : 0, maximumFractionDigits: 6 })}`,
+      write: (top) =>
+        `$${top.toLocaleString("en", { minimumFractionDigits: top % 1 ? 2 : 0, maximumFractionDigits: 6 })}`,
       describe: ({ runs, cost }) => `${dollars(cost)} for ${plural(runs, "run")}`,
     });
     return [runs, whole.cost > 0 && cost];
@@ -196,8 +207,15 @@ class Overview {
   }
 
   #bar(name, share, figure, changes) {
-    const parts = [el("span", "clip", name), el("span", "meter", share && sized(el("span"), share)), el("b", "", figure)];
-    return withTitle(button("rate", () => this.#narrow(changes), ...parts), name);
+    const parts = [
+      el("span", "clip", name),
+      el("span", "meter", share && sized(el("span"), share)),
+      el("b", "", figure),
+    ];
+    return withTitle(
+      button("rate", () => this.#narrow(changes), ...parts),
+      name,
+    );
   }
 
   #table(by, heading, rows, draw) {

@@ -109,13 +109,30 @@ class RunView {
     showFacts($("#about dl"), facts);
     const lines = warnings.map(({ run_id, message }) => (run_id ? `${run_id}: ${message}` : message));
     showNotes($("#warnings"), plural(warnings.length, "warning"), lines);
-    const row = (id, name, parts) => (parts.length ? [el("dt", "", name), withAttributes(el("dd", "", ...parts), { id })] : []);
+    const row = (id, name, parts) =>
+      parts.length ? [el("dt", "", name), withAttributes(el("dd", "", ...parts), { id })] : [];
     fill(
       $("#notes"),
-      row("reason", "Selected", reason ? [el("span", "note", rank && el("span", "flag quiet", rank), el("bdi", "", reason))] : []),
-      row("signals", "Signals", signals.map((signal) => this.#drawSignal(signal, reason))),
-      row("scores", "Scores", scores.map((score) => this.#drawScore(score))),
-      row("links", "Links", links.map((link) => this.#drawLink(link))),
+      row(
+        "reason",
+        "Selected",
+        reason ? [el("span", "note", rank && el("span", "flag quiet", rank), el("bdi", "", reason))] : [],
+      ),
+      row(
+        "signals",
+        "Signals",
+        signals.map((signal) => this.#drawSignal(signal, reason)),
+      ),
+      row(
+        "scores",
+        "Scores",
+        scores.map((score) => this.#drawScore(score)),
+      ),
+      row(
+        "links",
+        "Links",
+        links.map((link) => this.#drawLink(link)),
+      ),
     );
   }
 

@@ -75,7 +75,15 @@ class SavedSource {
     runs.sort((a, b) => b.order[key] - a.order[key] || b.order.start - a.order.start || (a.id < b.id ? -1 : 1));
     const starts = sorted(runs.map((run) => run.order.start).filter(Boolean));
     const position = runs.findIndex((run) => run.id === locate);
-    return { total: runs.length, all: this.items.length, first: starts[0], last: starts.at(-1), offset: 0, runs, position };
+    return {
+      total: runs.length,
+      all: this.items.length,
+      first: starts[0],
+      last: starts.at(-1),
+      offset: 0,
+      runs,
+      position,
+    };
   }
 
   async overview(query, edges) {
@@ -121,7 +129,9 @@ class SavedSource {
         (!query.from || summary.order.start >= query.from) &&
         (!query.to || summary.order.start < query.to) &&
         inGroups.every(([param, wanted]) =>
-          groups.some(([by, name, , failed]) => by === wanted.by && name === query[param] && (failed || !wanted.failed)),
+          groups.some(
+            ([by, name, , failed]) => by === wanted.by && name === query[param] && (failed || !wanted.failed),
+          ),
         ) &&
         words.every((word) => search_text.includes(word)),
     );

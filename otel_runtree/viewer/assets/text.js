@@ -95,7 +95,13 @@ function drawText(tree, { pattern = null, limit = Infinity } = {}) {
 const drawJson = (text) => el("div", "code", ...drawText(jsonTree(text) ?? text));
 
 function drawDefinition({ name, description, parameters }) {
-  return el("div", "definition", el("b", "", name), description && el("p", "", description), parameters && drawJson(parameters));
+  return el(
+    "div",
+    "definition",
+    el("b", "", name),
+    description && el("p", "", description),
+    parameters && drawJson(parameters),
+  );
 }
 
 /** A pattern that finds any of the words, or null if there are none. */

@@ -102,7 +102,11 @@ class Turns {
     if (turn.definition != null) showDefinition();
     const tools = [
       turn.definition != null && withTitle(button("", toggleDefinition, "definition"), "Show the tool's definition"),
-      node && withTitle(button("from clip", () => this.onRunClick(node), node.name), "Show in the tree"),
+      node &&
+        withTitle(
+          button("from clip", () => this.onRunClick(node), node.name),
+          "Show in the tree",
+        ),
     ].filter(Boolean);
     const heading = el(
       "div",
@@ -111,7 +115,9 @@ class Turns {
       turn.who.toLowerCase() !== turn.step &&
         el("span", "who clip", turn.who, turn.addressee && ` → ${turn.addressee}`),
       turn.context && withTitle(el("span", "flag quiet", "replayed"), "Sent again as history from an earlier run"),
-      ...(turn.signals ?? []).map((at) => withTitle(el("span", "flag signal", spaced(signals[at].name)), signals[at].message)),
+      ...(turn.signals ?? []).map((at) =>
+        withTitle(el("span", "flag signal", spaced(signals[at].name)), signals[at].message),
+      ),
       el("span", "tools", ...tools.map((tool) => withAttributes(tool, { tabindex: -1 }))),
     );
     const number = linkTo({ turn: index + 1, span: null }, "number", `${index + 1}`);
