@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, sidecar_limits, transcripts
+from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, sidecar_limits, transcripts, viewer
 
 GROUPS = {
     "in-process": in_process.measure,
@@ -14,6 +14,7 @@ GROUPS = {
     "transcripts": transcripts.measure,
     "scaling": scaling.measure,
     "analysis": analysis.measure,
+    "viewer": viewer.measure,
     "soak": sidecar.soak,
 }
 

@@ -64,7 +64,7 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     _run("-m", "otel_runtree", "--help")
     parse = min(_run("-c", _PARSE, folder) for _ in range(2))
     first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
-    scan = _run("-c", _SCAN, folder).cpu
+    scan = listing_seconds(folder)
     later = {"`stats`": command("stats")}
     next(Path(folder).iterdir()).touch()
     later["`stats` after one file changed"] = command("stats")
@@ -81,6 +81,10 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
         *(Row(f"{name}, CPU", one.cpu, scan, "s", "listing the folder", "") for name, one in slower.items()),
         Row("Highest peak memory of any process", peak, 200, "MB", "the limit", "at most 1x"),
     ]
+
+
+def listing_seconds(folder: str) -> float:
+    return _run("-c", _SCAN, folder).cpu
 
 
 def _run(*arguments: str, **variables: str) -> _Spent:

@@ -15,6 +15,7 @@ import click
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.build import ItemSettings
+from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
@@ -28,19 +29,17 @@ from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.page import render
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.option("--out", type=_FILE, help="Write one self-contained .html file instead.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
+)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1.  [default: any free one]"
 )
 @click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]")
 @click.option("--annotator", metavar="NAME", help="Label the runs under this name. The labels are stored beside them.")
-@click.option(
-    "--questions", type=_FILE, help="What to ask the annotator.  [default: the folder's questions.toml, if any]"
-)
+@questions_option
 @reads_paths
 def view(
     paths: tuple[str, ...],
@@ -48,7 +47,7 @@ def view(
     port: int,
     launch: bool | None,
     annotator: str | None,
-    questions: Path | None,
+    questions_file: Path | None,
     **given: Any,
 ) -> None:
     """Browse or label runs in a page that follows the files.
@@ -59,12 +58,12 @@ def view(
         raise click.BadParameter("the name must end in .html", param_hint="--out")
     if out and annotator is not None:
         raise click.UsageError("a saved page cannot store labels; leave out --out or --annotator")
-    if questions and annotator is None:
+    if questions_file and annotator is None:
         raise click.UsageError("--questions needs --annotator")
     for path in () if out else paths:
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
-    labelling = None if annotator is None else _labelling(paths, annotator, questions)
+    labelling = None if annotator is None else _labelling(paths, annotator, questions_file)
     how = resolve(ConvertSettings, given)
     index = Index(paths, resolve(ItemSettings, given), how.by, how.follow_links)
     # The title has only the last part of each path, because a saved page may be sent to other people.
@@ -79,7 +78,7 @@ def _report(problem: object) -> None:
     complain(one_line(str(problem)))
 
 
-def _labelling(paths: tuple[str, ...], annotator: str, questions: Path | None) -> Labelling:
+def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
     if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
         raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
     if Path(paths[0]).is_relative_to(copies_folder()):
@@ -88,7 +87,7 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions: Path | None) -
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))
     try:
-        return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions))
+        return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
     except QuestionsError as error:
         raise click.ClickException(one_line(str(error))) from None
 
