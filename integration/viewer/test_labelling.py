@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from integration.viewer.pages import RUNTREE, expect_open
@@ -54,6 +55,7 @@ def ticked(page):
     return page.locator('.option[aria-checked="true"]')
 
 
+@pytest.mark.timeout(300)
 def test_ten_runs_by_keyboard_alone_with_a_kill_in_the_middle(visit, tmp_path):
     page = visit(save(tmp_path, *fleet(10)), "--annotator", "ada")
     queue, expected = ["003", "007", "002", "006", "001", "005", "009", "000", "004", "008"], []

@@ -24,6 +24,7 @@ OPEN_AND_READ = """async (id) => {
 }"""
 
 
+@pytest.mark.timeout(300)
 def test_every_corpus_item_shows_all_its_runs_and_turns(visit, tmp_path):
     sources = [*sorted(CAPTURES.iterdir()), *sorted(CAPTURES.parent.glob("langsmith/*.json"))]
     files = [sorted(source.glob("*.jsonl")) if source.is_dir() else [source] for source in sources]
@@ -140,6 +141,7 @@ def test_markup_stays_text(visit, tmp_path, saved):
     assert page.locator("img, .text a").count() == 0
 
 
+@pytest.mark.timeout(300)
 def test_five_thousand_turns_and_a_chain_as_deep(visit, tmp_path):
     page = visit(save(tmp_path, wide(5000), deep(5000)))
     for task, last_turn in (("Task wide", "Words of turn 4999"), ("Task deep", "at the bottom")):
@@ -153,6 +155,7 @@ def test_five_thousand_turns_and_a_chain_as_deep(visit, tmp_path):
         assert page.locator("#tree .node").count() < 100
 
 
+@pytest.mark.timeout(300)
 def test_ten_thousand_runs_in_the_list(visit, tmp_path):
     page = visit(save(tmp_path, *(item(f"{number:05}") for number in range(10_000))))
     expect(page.locator("#count")).to_have_text("10,000 runs")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import platformdirs
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.build import ItemSettings
@@ -86,6 +87,8 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | No
     if not annotator.strip():
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))
+    if folder.is_relative_to(platformdirs.user_cache_path("otel-runtree", appauthor=False)):
+        raise click.UsageError("labels would be lost in a bucket's cached copy; `convert` it to a folder first")
     try:
         return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
     except QuestionsError as error:
