@@ -87,7 +87,7 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | No
     if not annotator.strip():
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))
-    if folder.is_relative_to(platformdirs.user_cache_path("otel-runtree", appauthor=False)):
+    if folder.is_relative_to(platformdirs.user_cache_path("otel-runtree")):
         raise click.UsageError("labels would be lost in a bucket's cached copy; `convert` it to a folder first")
     try:
         return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
