@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from benchmarks.row import Row
@@ -16,6 +17,7 @@ from benchmarks.sidecar import peak_megabytes
 from integration import hard_traffic as hard
 from integration.environments import wait_for
 from otel_runtree.otlp import otlp_json
+from otel_runtree.otlp.otlp_proto import encode_traces
 from tests.live.agents import record
 from tests.sidecar.running import JSON, Served, serving
 
@@ -82,6 +84,13 @@ def _large_requests(served: Served, *, over_grpc: bool = False) -> None:
     _wait_for_items(served, SENDERS)
 
 
+def _large_spans(served: Served) -> None:
+    text = hard.words(28 * hard.MB, 0)
+    traces = [[record(number, 1), record(number, 2, result=text)] for number in range(1, SENDERS + 1)]
+    hard.send_at_once(served, [partial(encode_traces, trace) for trace in traces])
+    _wait_for_items(served, SENDERS)
+
+
 def _largest_json(served: Served) -> None:
     body = otlp_json.encode_traces(list(hard.coding_loop(1, 170)))
     assert served.post(body, JSON).status == 200
@@ -109,6 +118,7 @@ def _idle_connections(served: Served) -> None:
 CASES = {
     "forty 28 MB posts at once, until all are items": _large_requests,
     "the same over gRPC": lambda served: _large_requests(served, over_grpc=True),
+    "the same, with each post one span": _large_spans,
     "one post of 63 MB of JSON": _largest_json,
     "forty stalled 28 MB uploads": _stalled_uploads,
     "gzip of a million tiny spans, and of 30 million events": _tiny_spans,

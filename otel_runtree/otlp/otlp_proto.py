@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
 from otel_runtree.otlp.grouping import by_origin
+from otel_runtree.otlp.pieces import text_attribute
 from otel_runtree.otlp.proto_schema import parser
 from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
@@ -23,6 +24,8 @@ _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _USUAL_STATUSES = {b"": (0, ""), b"\x18\x01": (1, "")}
 # Limits on what is cached by its encoding. They keep each cache's keys to about 2 MB, whatever a sender sends.
 _MAX_CACHED_PAIR_BYTES, _MAX_CACHED_PAIRS, _MAX_CACHED_ORIGIN_BYTES = 256, 8192, 16384
+# From this size on, copies of an attribute matter more than the time to find its text without the parser.
+_HUGE_PAIR_BYTES = 1 << 20
 
 
 def decode_traces(body: bytes) -> Decoded:
@@ -161,6 +164,8 @@ def _attributes(owner: Any, problems: list[str]) -> Attributes:
 
 
 def _pair(raw: bytes) -> tuple[str, Any]:
+    if len(raw) > _HUGE_PAIR_BYTES and (text := text_attribute(raw)):
+        return text
     pair = _key_value(raw)
     value = pair.value
     return pair.key.decode("utf-8", "replace"), value.text.decode("utf-8", "replace") or _value(value, 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, TypeAlias, TypeVar
 
 import msgspec
@@ -34,6 +34,7 @@ _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_TAG_AND_LENGTH = 20
 _RESOURCES_TAG, _CHILDREN_TAG = 0x0A, 0x12
+_TEXT_ATTRIBUTE_TAGS = 0x0A, 0x12, 0x0A
 _NOT_PROTOBUF = "not a whole OTLP protobuf request"
 # For each message, its fields that are messages themselves.
 _NESTING = {
@@ -137,6 +138,17 @@ def _fields(body: IO[bytes], start: int, end: int) -> Iterator[tuple[int, int, i
             raise ValueError(_NOT_PROTOBUF)
         yield tag, start, start + used, field_end
         start = field_end
+
+
+def text_attribute(pair: bytes) -> tuple[str, str] | None:
+    """The key and value of an encoded attribute that is plain text, read without the two copies that parsing makes."""
+    body, view = io.BytesIO(pair), memoryview(pair)
+    with suppress(ValueError):
+        (key_tag, _, key_start, key_end), (value_tag, _, start, end) = islice(_fields(body, 0, len(pair)), 3)
+        ((text_tag, _, start, end),) = islice(_fields(body, start, end), 2)
+        if (key_tag, value_tag, text_tag) == _TEXT_ATTRIBUTE_TAGS:
+            return str(view[key_start:key_end], "utf-8", "replace"), str(view[start:end], "utf-8", "replace")
+    return None
 
 
 def _varint(head: bytes, at: int) -> tuple[int, int]:

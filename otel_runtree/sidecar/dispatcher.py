@@ -138,7 +138,8 @@ class Dispatcher:
             if not (members := self._next_alone() or self._next_batch(due) or self._next_alone()):
                 break
             self._send(members)
-        if len(self._sent) > ready or any(members[0].is_alone for members in self._sent.values()):
+        # An idle worker costs memory too, so one is started only if it would get something to do.
+        if len(self._sent) > ready or (self._alone and self._pool.size // 2 > max(1, ready // 2)):
             self._pool.grow()
 
     def _next_alone(self) -> list[_Taken]:

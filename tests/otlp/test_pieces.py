@@ -60,3 +60,9 @@ def test_damaged_protobuf_is_refused_exactly_if_the_library_refuses_it():
     for end in random.Random(0).sample(range(len(whole)), 100):
         body = whole + whole[:end]
         assert records(lambda: cut(pieces.protobuf_pieces, body)) == records(lambda: [body])  # noqa: B023
+
+
+@pytest.mark.parametrize("value", ["é🙂" * 200_000, b"x" * 1_200_000, ["a" * 1_200_000]], ids=["text", "bytes", "list"])
+def test_a_huge_attribute_is_read_like_any_other(value):
+    span = record(1, 2, result=value)
+    assert otlp_proto.decode_traces(otlp_proto.encode_traces([span])).records == [span]
