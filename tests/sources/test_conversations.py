@@ -90,3 +90,20 @@ def test_an_mlflow_trace_keeps_its_session_and_feedback(tmp_path):
     [item] = items_of(tmp_path, {"info": info, "data": {"spans": [span]}})
     assert (said(item), item.session_id) == ([TURNS[0], TURNS[-1]], "s1")
     assert [(score.name, score.label) for score in item.scores] == [("right", "yes")]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"items": ["sku-1"], "data": []},
+        {"run_type": "eval"},
+        {"trace_id": "t", "body": "x"},
+        {"annotator": "ann", "item_id": 3},
+        {"name": "n", "value": 1, "source": "web", "trace_id": "t"},
+        {"id": 1, "timestamp": "2026-01-01T00:00:00Z", "project_id": "p"},
+    ],
+)
+def test_a_chat_is_a_chat_whatever_its_other_keys_are_called(tmp_path, others):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    [item] = items_of(tmp_path, lines({"messages": chat} | others))
+    assert (item.messages(), item.attributes) == (chat, others)

@@ -72,3 +72,23 @@ def test_another_table_in_a_folder_of_traces_is_no_error(tmp_path):
     (tmp_path / "spans.csv").write_bytes(SAMPLE.read_bytes())
     (tmp_path / "people.csv").write_text("name,age\nAda,36\n")
     assert len(list(convert(tmp_path))) == 1
+
+
+OBSERVATION = "id,traceId,type,startTime,output,model\r\no1,t1,GENERATION,2026-09-21T10:00:00Z,"
+
+
+def test_a_row_that_is_cut_inside_an_unquoted_cell_is_named():
+    [problem] = read(f"{OBSERVATION}Do not".encode())[1]
+    assert "cut short: it has 5 cells, but the header has 6" in problem
+
+
+@pytest.mark.parametrize("answer", ["{1, 2}", "[0x10, (2, 3)]"])
+def test_an_answer_that_looks_like_python_stays_as_it_is(tmp_path, answer):
+    [item] = items_of(tmp_path, f'{OBSERVATION}"{answer}",gpt-4.1'.encode())
+    assert item.conversation[-1].text == answer
+
+
+def test_a_table_of_chats_needs_no_other_column(tmp_path):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    [item] = items_of(tmp_path, saved([["messages"], [chat]]))
+    assert item.messages() == chat

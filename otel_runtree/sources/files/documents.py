@@ -44,12 +44,17 @@ class DocumentReader:
         if not isinstance(value, dict):
             return False
         row = normalised(value)
-        if self._read_object(value, row, found, trace_id):
+        is_chat = chats.is_chat(value) and not _has_parts_of_a_run(value, row)
+        if not is_chat and self._read_object(value, row, found, trace_id):
             return True
         wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
         wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]
         trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
-        return any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped)
+        if any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped if inner or not is_chat):
+            return True
+        if is_chat:
+            self._chats.add(value, found)
+        return is_chat
 
     def _read_list(self, values: list[Any], found: Decoded, trace_id: Any, wrapping: int) -> bool:
         unread = []
@@ -83,20 +88,18 @@ class DocumentReader:
             self._langsmith_runs.add(row, found)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, found, any_id)
-        elif has_context or (any(key in row for key in _SPAN_KEYS) and not chats.is_chat(raw)):
+        elif has_context or any(key in row for key in _SPAN_KEYS):
             self._read_spans(raw, found, trace_id)
         else:
             return self._read_other_object(raw, row, found, trace_id)
         return True
 
     def _read_other_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
-        """The formats whose marks are weaker. A chat is last, since anything may have `messages`."""
+        """The formats whose marks are weaker."""
         if langfuse.read(raw, row, found) or mlflow.read(row, found) or self._posted_runs.add(row):
             return True
         if atif.is_trajectory(raw):
             atif.read(raw, found)
-        elif chats.is_chat(raw) and not any(isinstance(row.get(key), list) for key in _LISTS):
-            self._chats.add(raw, found)
         elif _is_span_with_bare_id(row, trace_id):
             self._read_spans(raw, found, trace_id)
         else:
@@ -119,6 +122,18 @@ def _is_item(raw: Row) -> bool:
     if "run_tree" in raw or ("schema_version" in raw and "revision" in raw):
         return True
     return "conversation" in raw and ("task_description" in raw or "schema_version" in raw)
+
+
+def _has_parts_of_a_run(raw: Row, row: Row) -> bool:
+    """True if an object with `messages` is more than a chat. A chat's other keys may have any name, so none tells."""
+    context = first(row, "context", "spancontext")
+    return (
+        _is_item(raw)
+        or atif.is_trajectory(raw)
+        or (isinstance(context, dict) and "spanid" in normalised(context))
+        or ("runtype" in row and "inputs" in row)
+        or any(row.get(key) and isinstance(row[key], list) for key in ("childruns", *otlp_json.REQUEST_KEYS))
+    )
 
 
 def _has_jaeger_spans(spans: Any) -> bool:

@@ -62,7 +62,7 @@ def csv_header(head: bytes) -> tuple[int, str] | None:
             break
         for delimiter in _DELIMITERS:
             names = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
-            if len(names) > 1 and _has_known_columns(names):
+            if _has_known_columns(names):
                 return above, delimiter
     return None
 
@@ -93,6 +93,8 @@ def read_csv(
 def _csv_row(place: str, header: list[str], cells: list[str], documents: DocumentReader) -> FileResult:
     if any(cell.strip() for cell in cells[len(header) :]):
         return Unreadable(place, f"this row has {len(cells)} cells, but the header has {len(header)}")
+    if any(column.strip() for column in header[len(cells) :]):
+        return Unreadable(place, f"this row is cut short: it has {len(cells)} cells, but the header has {len(header)}")
     row = {column.strip(): cell for column, cell in zip(header, cells, strict=False) if cell.strip()}
     return _read_row(place, row, sum(map(len, cells)), documents)
 
@@ -160,6 +162,10 @@ def _values(column: str, text: str) -> Row:
         return {column: text}
     if (value := parsed(text)) is not text:
         return {column: text if is_content else value}
+    if is_content and "'" not in text:
+        return {
+            column: text
+        }  # What pandas wrote has a quoted text in it. An answer such as `{1, 2}` must stay as it is.
     try:
         with warnings.catch_warnings(action="ignore"):
             return {column: msgspec.to_builtins(ast.literal_eval(text))}
