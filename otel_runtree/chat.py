@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
+
+from msgspec.structs import replace
 
 from otel_runtree.item import Item, ToolCall, Turn
 
 Message = dict[str, Any]
+_ARGUMENT_NAME = re.compile(r"([^\s\"=\[{][^=\"]*)=")
+_REQUEST_ID = re.compile(r"(\w+):call\d+")
 
 
 def tool_calls(item: Item, agent: str | None, replayed: bool) -> list[ToolCall]:
     _check_agent(item, agent)
-    calls = _calls(item)
+    calls = _calls(with_call_keys(item))
     return [
         call
         for index, call in calls.items()
@@ -22,7 +27,8 @@ def tool_calls(item: Item, agent: str | None, replayed: bool) -> list[ToolCall]:
 
 def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
     _check_agent(item, agent)
-    turns, calls, chat = item.conversation, _calls(item), _Chat()
+    item = with_call_keys(item)
+    turns, calls, chat = item.conversation, _calls(item), _Chat(has_model_runs(item))
     owners = _owners(item)
     hidden, handoffs = _delegated(item) if agent is None else (set(), set())
     for index, turn in enumerate(turns):
@@ -33,6 +39,55 @@ def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
         elif turn.addressee == agent:
             chat.add_task(turn)
     return chat.messages
+
+
+def with_call_keys(item: Item) -> Item:
+    """The item, or for one without call ids a copy with `call_id`, `arguments` and `requested_by` worked out."""
+    if any(turn.call_id for turn in item.conversation):
+        return item
+    item = replace(item, conversation=[replace(turn) for turn in item.conversation])
+    model_calls = {run.span_id: run.id for run in item.run_tree if run.run_type == "llm"}
+    waiting: dict[tuple[str | None, str | None], list[str]] = {}
+    for index, turn in enumerate(item.conversation):
+        key = (turn.run_id, turn.tool if turn.context else None)
+        if turn.step_type == "action":
+            turn.call_id = f"call_{index}"
+            turn.arguments = _arguments_in(turn.text) if turn.arguments is None else turn.arguments
+            if asked := _REQUEST_ID.match(turn.turn_id or ""):
+                turn.requested_by = turn.requested_by or model_calls.get(asked[1])
+            waiting.setdefault(key, []).append(turn.call_id)
+        elif turn.step_type in ("observation", "error") and waiting.get(key):
+            turn.call_id = waiting[key].pop(0)
+    return item
+
+
+def _arguments_in(text: str) -> Any:
+    """The arguments of `name(city="Oslo", days=2)`, or None if the text has another form."""
+    rest, named, unnamed = text.partition("(")[2].removesuffix(")"), {}, []
+    if not text.endswith(")"):
+        return None
+    while rest:
+        name = _ARGUMENT_NAME.match(rest)
+        try:
+            value, end = json.JSONDecoder().raw_decode(rest, name.end() if name else 0)
+        except (ValueError, RecursionError):
+            return None
+        if name:
+            named[name[1]] = value
+        else:
+            unnamed.append(value)
+        rest = rest[end:].removeprefix(", ")
+    return [*unnamed, *([named] if named else [])] if unnamed else named
+
+
+def has_model_runs(item: Item) -> bool:
+    return any(run.run_type == "llm" for run in item.run_tree)
+
+
+def source_span(turn: Turn) -> str | None:
+    """The span that a turn's id starts with. It tells replies apart where `detail="agents"` has folded their runs."""
+    span_id, colon, _ = (turn.turn_id or "").partition(":")
+    return span_id if colon else None
 
 
 def _check_agent(item: Item, agent: str | None) -> None:
@@ -80,18 +135,20 @@ def _owners(item: Item) -> list[str | None]:
 
 def _delegated(item: Item) -> tuple[set[int], set[int]]:
     """The positions of the turns inside calls, and of the calls after which the caller never had the word again."""
-    turns, ranges = item.conversation, {run.id: run.turn_range for run in item.run_tree}
+    turns, runs = item.conversation, {run.id: run for run in item.run_tree}
     answered = {turn.call_id for turn in turns if turn.step_type != "action"} - {None}
     hidden: set[int] = set()
     handoffs: set[int] = set()
     for index, turn in enumerate(turns):
-        if turn.step_type != "action" or turn.context or index in hidden or not (span := ranges.get(turn.run_id or "")):
+        run = runs.get(turn.run_id or "")
+        if turn.step_type != "action" or turn.context or index in hidden or not run or not (span := run.turn_range):
             continue
         following = next((one for one in turns[span[1] + 1 : span[1] + 2] if one.step_type != "user"), None)
         is_resumed = following is not None and not following.context and following.agent_id == turn.agent_id
         if turn.addressee and not is_resumed and turn.call_id not in answered:
             handoffs.add(index)
-        elif turn.addressee or turn.call_id:
+        # A call with no run of its own names the run around it, whose later turns are not inside the call.
+        elif turn.addressee or run.run_type != "chain":
             hidden.update(range(index + 1, span[1] + 1))
     return hidden, handoffs
 
@@ -99,7 +156,8 @@ def _delegated(item: Item) -> tuple[set[int], set[int]]:
 class _Chat:
     """What one model call said and asked for is one message, and the results of its calls follow it."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_model_runs: bool) -> None:
+        self._has_model_runs = has_model_runs
         self.messages: list[Message] = []
         self._replies: dict[str | None, Message] = {}
         self._replay: Message | None = None
@@ -139,6 +197,7 @@ class _Chat:
         self.messages.append({"role": "user", "content": text})
 
     def _reply(self, turn: Turn, run_id: str | None, *, is_text: bool = False) -> Message:
+        run_id = run_id if self._has_model_runs else source_span(turn) or run_id
         reply = self._replay if turn.context else self._replies.get(run_id) if run_id else None
         # Words that come after a call's result, or after anything else, are a new message.
         if reply is None or (is_text and reply is not self.messages[-1]):

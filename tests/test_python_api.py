@@ -12,6 +12,7 @@ from otel_runtree import Dialect, Item, ToolCall
 from otel_runtree.dialects import custom
 from otel_runtree.span import EVALUATION, Event, Link
 from tests.builders import (
+    ROOT,
     agent,
     assistant,
     build,
@@ -237,3 +238,18 @@ def test_an_installed_package_adds_a_dialect_and_a_broken_one_is_named(tmp_path,
 def test_a_mistaken_dialect_is_refused_at_once(wrong):
     with pytest.raises(ValueError, match="dialect acme"):
         Dialect("acme", **wrong)
+
+
+def test_an_item_of_the_last_release_has_its_arguments_and_parallel_calls_and_is_not_changed():
+    [item] = otel_runtree.load(ROOT / "tests/formats/item-1.json")
+    before = item.to_json()
+    assert [one.arguments for one in item.tool_calls()] == [{"task": "Find one."}, {"seats": 2}]
+    assert [len(message["tool_calls"]) for message in item.messages() if "tool_calls" in message] == [2]
+    assert item.to_json() == before
+
+
+def test_the_chats_are_the_same_where_the_tree_shows_only_agents():
+    records = recorded(captures()[0])[0]
+    whole, folded = build(*records), build(*records, detail="agents")
+    for name in (None, *(one.id for one in whole.agents)):
+        assert folded.messages(agent=name) == whole.messages(agent=name)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from otel_runtree.chat import has_model_runs, source_span
 from otel_runtree.exports.runs import agent_runs, lacks_arguments, offered_tools, own_usage
 from otel_runtree.item import Item, RunNode, Turn, Usage
 
@@ -26,7 +27,7 @@ class _Writer:
         self._item, self._losses = item, losses
         self._runs = {run.id: run for run in item.run_tree}
         self._agents, self._usage = agent_runs(item), own_usage(item)
-        self._has_model_runs = any(run.run_type == "llm" for run in item.run_tree)
+        self._has_model_runs = has_model_runs(item)
         self._results = {call.id: call for call in item.tool_calls()}
         self._trajectories: dict[str | None, Json] = {}
         """By the id of the agent's run. The top one is also under None."""
@@ -139,6 +140,10 @@ class _Writer:
             is_open = steps and steps[-1].get("is_copied_context") and steps[-1]["source"] == "agent"
             is_same = is_open and turn.step_type == "action" and "observation" not in steps[-1]
             return steps[-1] if is_same else self._add_step(turn.run_id, "agent", "", turn)
+        if turn and not self._has_model_runs and (span_id := source_span(turn)):
+            if (key := f"{run_id}/{span_id}") not in self._replies:
+                self._replies[key] = self._add_step(run_id, "agent", "", turn)
+            return self._replies[key]
         if not run or run.run_type != "llm":
             return self._add_step(run_id, "agent", "", turn)
         if run.id not in self._replies:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import re
 from typing import Any
 
 from msgspec.structs import astuple
 
+from otel_runtree.chat import with_call_keys
 from otel_runtree.item import Item, RunNode, Turn, Usage
 
-_ARGUMENT_NAME = re.compile(r"([^\s\"=\[{][^=\"]*)=")
-_REQUEST_ID = re.compile(r"(\w+):call\d+")
 # An item rounds each run's cost to ten places, so a smaller difference than this is only rounding.
 _COST_PLACES, _COST_NOISE = 10, 1e-8
 
@@ -22,37 +19,7 @@ def add_missing_keys(item: Item) -> None:
         names = {agent.id for agent in item.agents} | {turn.agent_id for turn in item.conversation}
         for run in item.run_tree:
             run.kind = "agent" if run.run_type == "chain" and run.name in names else None
-    if any(turn.call_id for turn in item.conversation):
-        return
-    model_calls = {run.span_id: run.id for run in item.run_tree if run.run_type == "llm"}
-    waiting: dict[tuple[str | None, str | None], list[str]] = {}
-    for index, turn in enumerate(item.conversation):
-        key = (turn.run_id, turn.tool if turn.context else None)
-        if turn.step_type == "action":
-            turn.call_id, turn.arguments = f"call_{index}", _arguments_in(turn.text)
-            turn.requested_by = model_calls.get(asked[1]) if (asked := _REQUEST_ID.match(turn.turn_id or "")) else None
-            waiting.setdefault(key, []).append(turn.call_id)
-        elif turn.step_type in ("observation", "error") and waiting.get(key):
-            turn.call_id = waiting[key].pop(0)
-
-
-def _arguments_in(text: str) -> Any:
-    """The arguments of `name(city="Oslo", days=2)`, or None if the text has another form."""
-    rest, named, unnamed = text.partition("(")[2].removesuffix(")"), {}, []
-    if not text.endswith(")"):
-        return None
-    while rest:
-        name = _ARGUMENT_NAME.match(rest)
-        try:
-            value, end = json.JSONDecoder().raw_decode(rest, name.end() if name else 0)
-        except (ValueError, RecursionError):
-            return None
-        if name:
-            named[name[1]] = value
-        else:
-            unnamed.append(value)
-        rest = rest[end:].removeprefix(", ")
-    return [*unnamed, *([named] if named else [])] if unnamed else named
+    item.conversation = with_call_keys(item).conversation
 
 
 def lacks_arguments(turn: Turn) -> bool:

@@ -42,6 +42,7 @@ _TYPES = {
 }
 # A row group is held in memory until it has this many rows, or this many characters.
 _GROUP_ROWS, _GROUP_CHARACTERS = 50_000, 32 * 2**20
+_LARGEST_INTEGER = 2**63 - 1
 
 
 def rows(item: Item) -> Iterator[tuple[str, Row]]:
@@ -117,6 +118,9 @@ class ParquetTable:
             if isinstance(value, str):
                 row[name] = self._time(value) if name in _TYPES else mend_surrogates(value)
                 self._characters += len(value)
+            elif isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
+                self._losses["numbers left empty, since they are too large for Parquet"] += 1
+                row[name] = None
         self._rows.append(row)
         if len(self._rows) >= _GROUP_ROWS or self._characters >= _GROUP_CHARACTERS:
             self._write()

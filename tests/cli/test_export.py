@@ -109,3 +109,15 @@ def test_slips_are_refused_by_name(tmp_path):
     assert "needs a folder" in export(path, "parquet", "--out", tmp_path / "a.parquet", status=2).stderr
     assert "is an input" in export(path, "atif", "--out", path, status=2).stderr
     assert "they have booker, orchestrator" in export(CAPTURE, "trl", "--agent", "boker", status=1).stderr
+
+
+def test_parallel_calls_share_a_step_where_the_tree_shows_only_agents():
+    [run] = exported(CAPTURE, "atif", "--detail", "agents")
+    steps = run["subagent_trajectories"][0]["steps"]
+    assert [len(step["tool_calls"]) for step in steps if "tool_calls" in step] == [2]
+
+
+def test_a_number_that_parquet_cannot_hold_costs_only_its_cell(tmp_path):
+    item = {"id": "a", "task_description": "Hi", "usage": {"input_tokens": 10**30}, "conversation": []}
+    assert "too large for Parquet" in export(file_of(tmp_path, item), "parquet", "--out", tmp_path / "out").stderr
+    assert pyarrow.parquet.read_table(tmp_path / "out/items.parquet")["input_tokens"].to_pylist() == [None]
