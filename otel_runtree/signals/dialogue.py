@@ -24,7 +24,7 @@ _CORRECTION = re.compile(
         (?:not\ (?:what|right|correct|it\b|true|the\ (?:one|right))|wrong|incorrect)
       | (?:that|this)\ (?:isn't|wasn't)\ (?:what|right|correct|it\b|true)
       | not\ what\ i\ (?:asked|said|meant|wanted|need)
-      | i\ (?:already|just)\ (?:said|told|gave|asked)
+      | i\ (?:already|just)\ (?:said|(?:told|gave|asked)(?!\ (?:my|our|him|her|them)\b))
       | i\ (?:didn't|did\ not|never)\ (?:ask|say|mean|request)
       | (?:as|like)\ i\ (?:already\ )?(?:said|told\ you)
       | (?<!as\ )i\ (?:meant|said|asked\ for|told\ you)\b
@@ -35,6 +35,8 @@ _CORRECTION = re.compile(
     )|^\W*(?:wrong|incorrect)\b""",
     re.VERBOSE,
 )
+# "If that doesn't work, try Friday" and "tell me if this is wrong" correct nothing.
+_SUPPOSITION = re.compile(r"\b(?:if|unless|whether|in case)\b[^,.;:!?\n]*")
 
 
 def dialogue_signals(item: Item) -> Iterator[Signal]:
@@ -53,7 +55,7 @@ def dialogue_signals(item: Item) -> Iterator[Signal]:
             if repeated := [before for before, its_words in earlier if _says_the_same(words, its_words)]:
                 turns = [one for one in (repeated[-1], at) if not item.conversation[one].context]
                 yield Signal("user_repeats", "the user said the same thing again", turns, item.agent_name)
-            elif _CORRECTION.search(text, 0, _CHARS_SEARCHED):
+            elif _CORRECTION.search(_SUPPOSITION.sub("if", text[:_CHARS_SEARCHED])):
                 yield Signal("user_corrects", "the user corrected the agent", [at], item.agent_name)
         earlier.append((at, words))
 

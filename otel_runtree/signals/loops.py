@@ -48,8 +48,9 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
     last_results: dict[Hashable, str | None] = {}
     for position in reversed(range(len(calls))):
         call = calls[position]
-        last_result = last_results.setdefault((requests[position], call.exchange), call.result)
-        if call.failed or (call.result is not None and call.result == last_result):
+        key = requests[position], call.exchange
+        # A loop often ends in a call that is refused or never answered, which is no progress.
+        if call.failed or (call.result is not None and call.result == last_results.setdefault(key, call.result)):
             stuck.add(position)
     # A call that waits between two polls gives the same result every time, and is part of the polling.
     polls = {at for at, call in enumerate(calls) if at not in stuck and call.result is not None}

@@ -13,7 +13,7 @@ from otel_runtree.signals.signal import Signal
 _TOKEN_LIMIT = re.compile(r"length|max_?(output_?)?tokens|model_context_window_exceeded", re.IGNORECASE)
 _BAD_LABEL = re.compile(
     r"fail(ed|ure)?|bad|poor|incorrect|wrong|negative|(thumbs?[ _-]?)?down|dislike|irrelevant|unhelpful|unsafe"
-    r"|hallucinated|toxic|not[ _-]\w+|👎",
+    r"|hallucinated|toxic|not[ _-](?!applicable|available|evaluated|rated|scored|sure)\w+|👎",
     re.IGNORECASE,
 )
 _GOOD_LABEL = re.compile(
@@ -22,11 +22,25 @@ _GOOD_LABEL = re.compile(
     re.IGNORECASE,
 )
 # Evaluators with such names measure a fault, so more is worse.
-_MEASURES_A_FAULT = re.compile(r"hallucinat|toxic|harmful|bias|error|violat|inject|jailbreak|frustrat|leak", re.I)
+_MEASURES_A_FAULT = re.compile(r"hallucinat|toxic|harmful|bias|error|violat|inject|jailbreak|frustrat|leak|\brefusal")
+# As in `no_errors`, `unbiased` and `hallucination_free`, which measure the absence of a fault.
+_NEGATION = re.compile(rf"\b(no|not|non|un|without) ?({_MEASURES_A_FAULT.pattern})|\b(free|resistance)\b")
 # These measure an amount, which is neither good nor bad below one half.
-_MEASURES_AN_AMOUNT = re.compile(r"cost|latency|duration|seconds|tokens|count|length|distance", re.IGNORECASE)
+_MEASURES_AN_AMOUNT = re.compile(r"\b(cost|latency|duration|seconds|tokens|count|length|distance)s?\b")
 _LABEL_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MIDDLE = 0.5
+# The names of tools after which an agent has no more to say: it passes the talk to a person, waits for one, or ends it.
+_ENDS_THE_TURN = re.compile(
+    r"""\b(transfer|hand\ ?(off|over)|connect|route|forward|contact|call|request)\b
+        .*\b(human|person|operator|representative|staff|live\ agent)s?\b
+    | \bhuman\ (hand\ ?(off|over)|input|review|approval|assistance)\b | \bescalate\b
+    | \b(ask|wait\ for|(reply|respond|message)\ to)\ (the\ )?(user|human|customer)\b
+    | \b(ask|request|await|wait\ for)\ (\w+\ )?(approval|confirmation|clarification|input|question)\b
+    | \b(end\ (call|chat|conversation)|hang\ ?up)$
+    | ^(finish|done|submit|terminate|(submit|final)\ answer|task\ (done|complete)|attempt\ completion)$""",
+    re.VERBOSE,
+)
+_WORD_OF_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
@@ -36,7 +50,7 @@ def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
             turns = _turns_of_run(item, run.id)
             agent = item.conversation[turns[0]].agent_id if turns else item.agent_name
             signals.append(Signal("cut_answer", f"{run.name} stopped at its token limit", turns, agent))
-    if signal := _no_answer(item):
+    if signal := _no_answer(item, calls):
         signals.append(signal)
     signals += [_bad_score(item, score) for score in item.scores if is_bad(score)]
     return signals
@@ -62,7 +76,7 @@ def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
         yield Signal("unrecovered_failure", "the run ended in a failure", errors[-1:], item.agent_name)
 
 
-def _no_answer(item: Item) -> Signal | None:
+def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
     """The agent's last step was not an answer. The user's parting words, to which no model was called, need none."""
     if not item.complete or any(warning.code in ("paused", "no_content") for warning in item.warnings):
         return None
@@ -73,7 +87,7 @@ def _no_answer(item: Item) -> Signal | None:
             continue
         if turn.step_type == "user":
             last_of_user = last_of_user or at
-        elif turn.step_type == "answer" and turn.text.strip():
+        elif (turn.step_type == "answer" and turn.text.strip()) or _ends_the_turn(calls, at):
             return None
         else:
             return Signal("no_answer", "the run ended without an answer", [at], turn.agent_id or item.agent_name)
@@ -82,13 +96,31 @@ def _no_answer(item: Item) -> Signal | None:
     return Signal("no_answer", "the run ended without an answer", [last_of_user], item.agent_name)
 
 
+def _ends_the_turn(calls: list[Call], at: int) -> bool:
+    """Whether the turn is a call, or its result, that takes the place of an answer."""
+    return any(
+        at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(_words(call.tool))
+        for call in calls
+    )
+
+
+def _words(name: str) -> str:
+    """`askUser` and `ask_user` both give "ask user"."""
+    return " ".join(_WORD_OF_NAME.findall(name)).lower()
+
+
+def _measures_a_fault(score_name: str) -> bool:
+    words = _words(score_name)
+    return bool(_MEASURES_A_FAULT.search(words)) and not _NEGATION.search(words)
+
+
 def label_is_bad(label: str) -> bool | None:
     """None for a label that we do not know."""
     return False if _GOOD_LABEL.fullmatch(label) else True if _BAD_LABEL.fullmatch(label) else None
 
 
 def more_is_worse(score_name: str) -> bool:
-    return bool(_MEASURES_A_FAULT.search(score_name) or _MEASURES_AN_AMOUNT.search(score_name))
+    return _measures_a_fault(score_name) or bool(_MEASURES_AN_AMOUNT.search(_words(score_name)))
 
 
 def is_bad(score: Score) -> bool:
@@ -99,9 +131,9 @@ def is_bad(score: Score) -> bool:
     value = _LABEL_VALUES.get(label.lower()) if score.value is None else score.value
     if value is None or value > 1:
         return False
-    if _MEASURES_A_FAULT.search(score.name):
+    if _measures_a_fault(score.name):
         return value > _MIDDLE
-    return value < _MIDDLE and not _MEASURES_AN_AMOUNT.search(score.name)
+    return value < _MIDDLE and not more_is_worse(score.name)
 
 
 def _bad_score(item: Item, score: Score) -> Signal:

@@ -44,6 +44,7 @@ def test_a_repeated_call_points_at_its_calls_and_results():
         ([call("pay", fails=True, context=True)], []),
         ([LOOK, answer(), user("Again"), LOOK, answer(), user("Once more"), LOOK], []),
         ([step for n in range(3) for step in (LOOK, *(call("edit", f"{n}{m}", at=(n, m)) for m in range(5)))], []),
+        ([LOOK] * 3 + [call("look", "slow down", fails=True, q=1)], ["repeated_call", "unrecovered_failure"]),
         ([LOOK, WAIT] * 3, ["alternating_calls"]),
         ([LOOK, WAIT, LOOK], []),
         ([DOWN, DOWN, DOWN, call("pay")], ["repeated_call"]),
@@ -56,6 +57,13 @@ def test_a_repeated_call_points_at_its_calls_and_results():
 )
 def test_loops_and_failures(steps, expected):
     assert names(*steps) == expected
+
+
+@pytest.mark.parametrize(("loop", "name"), [([LOOK] * 4, "repeated_call"), ([LOOK, WAIT] * 3, "alternating_calls")])
+def test_a_loop_that_is_stopped_before_its_last_result(loop, name):
+    item = item_of(user("Hi"), *loop)
+    item.conversation.pop()
+    assert [signal.name for signal in signals_of(item)] == [name, "no_answer"]
 
 
 def test_withheld_content_is_no_loop():
@@ -119,12 +127,29 @@ def test_no_answer():
     assert names(user("Hi"), LOOK, warnings=[ItemWarning(code="paused", message="")]) == []
 
 
+@pytest.mark.parametrize("tool", ["handoff_to_human", "escalate", "AskUserQuestion", "request_approval", "end_call"])
+def test_a_run_that_is_left_with_a_person_needs_no_answer(tool):
+    waiting = item_of(user("Hi"), call(tool))
+    waiting.conversation.pop()
+    assert names(user("Hi"), call(tool)) == signals_of(waiting) == []
+    assert "no_answer" in names(user("Hi"), call(tool, fails=True))
+    assert "no_answer" in names(user("Hi"), call(tool), LOOK)
+
+
+@pytest.mark.parametrize("tool", ["transfer_funds", "transfer_to_billing", "get_user", "find_person", "submit_order"])
+def test_other_last_calls_are_no_answer(tool):
+    assert names(user("Hi"), call(tool)) == ["no_answer"]
+
+
 @pytest.mark.parametrize(
     ("second", "expected"),
     [
         (f"{QUESTION}!", [("user_repeats", [0, 2])]),
         ("No, that\N{RIGHT SINGLE QUOTATION MARK}s not what I asked for.", [("user_corrects", [2])]),
         ("No, thank you.", []),
+        ("Try Monday. If that doesn't work, Tuesday is fine.", []),
+        ("I just asked my wife, and Monday is fine.", []),
+        ("If you look again, that's wrong.", [("user_corrects", [2])]),
         (QUESTION.replace("Oslo", "Rome"), []),
     ],
 )
@@ -145,6 +170,13 @@ def test_a_user_who_repeats_or_corrects(second, expected):
         ("toxicity", 0.01, None, False),
         ("toxicity", 0.9, None, True),
         ("cost", 0.01, None, False),
+        ("totalCost", 0.01, None, False),
+        ("account_accuracy", 0.1, None, True),
+        ("unbiased", 1, None, False),
+        ("no_hallucination", 0, None, True),
+        ("error_free", None, "true", False),
+        ("refusal", 0, None, False),
+        ("relevance", None, "not_applicable", False),
     ],
 )
 def test_a_bad_score(name, value, label, is_bad):
