@@ -11,8 +11,11 @@ from typing import TypeAlias
 from otel_runtree import late_scores
 from otel_runtree.offline.inputs import SUFFIXES, TABLE_SUFFIXES
 
-FileVersions: TypeAlias = dict[str, tuple[int, int, int, int]]
-"""By path: the inode, the size, the time of the last write, and the time of the last late score."""
+FileVersions: TypeAlias = dict[str, tuple[int, int, int, int, int]]
+"""By path: the inode, the size, and the times of the last write, the last change of status and the last late score.
+
+The change of status shows new permissions, and a copy that kept the time of the last write.
+"""
 
 _INPUT_NAME = re.compile(
     rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE
@@ -37,7 +40,7 @@ def file_versions(paths: Iterable[str]) -> FileVersions:
                     continue
                 if S_ISREG(status.st_mode):
                     scored = times and times.get(name[:32] if _NAMED_BY_TRACE.match(name) else "")
-                    versions[path] = status.st_ino, status.st_size, status.st_mtime_ns, scored or 0
+                    versions[path] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, scored or 0
     return versions
 
 

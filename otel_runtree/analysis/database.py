@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+from filelock import BaseFileLock, FileLock
 
 from otel_runtree.build import ItemSettings
 from otel_runtree.dialects import custom
@@ -99,10 +100,27 @@ def _digest(value: object) -> str:
 
 def connect(file: Path | None) -> sqlite3.Connection:
     """Open or create the index. Without a file it is a private one, which vanishes with the process."""
-    if file:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if file is None:
+        return _open(None)
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Of two processes that set up one file, SQLite refuses one at once, which would then take the file for damaged.
+    with lock(file):
         if not file.exists():
             _remove_stale(file)
+        try:
+            return _open(file)
+        except sqlite3.DatabaseError:
+            remove(file)
+            return _open(file)
+
+
+def lock(file: Path) -> BaseFileLock:
+    """Held by the process that sets up the index or updates it."""
+    return FileLock(f"{file}.lock", mode=0o600)
+
+
+def _open(file: Path | None) -> sqlite3.Connection:
+    if file:
         # SQLite gives the files that it adds the same permissions.
         file.touch(mode=0o600)
     connection = sqlite3.connect(file or "", timeout=_BUSY_SECONDS, check_same_thread=False)

@@ -19,8 +19,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
-
 from otel_runtree.analysis import database, where, words
 from otel_runtree.analysis.item_files import whole_item
 from otel_runtree.analysis.rows import label_row
@@ -163,7 +161,7 @@ class Index:
             connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._labels)
 
     def _update(self, progress: Callable[[str, int, int | None], object]) -> None:
-        with self._update_lock, FileLock(f"{self._file}.lock", mode=0o600) if self._is_shared() else nullcontext():
+        with self._update_lock, database.lock(self._file) if self._file and self._is_shared() else nullcontext():
             if self._has_read_streams:
                 return
             started = time.thread_time()
@@ -206,14 +204,9 @@ class Index:
         return action()
 
     def _connect(self) -> sqlite3.Connection:
-        """A cache folder that cannot be written to costs only time, like a damaged file."""
+        """A cache folder that cannot be written to costs only time."""
         try:
-            try:
-                connection = database.connect(self._file)
-            except sqlite3.DatabaseError:
-                if self._file:
-                    database.remove(self._file)
-                connection = database.connect(self._file)
+            connection = database.connect(self._file)
         except (OSError, sqlite3.Error):
             self._file, connection = None, database.connect(None)
         where.register_functions(connection)

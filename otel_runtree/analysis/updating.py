@@ -204,7 +204,8 @@ class Update:
                     if version[-1]:
                         LateScores([Path(path).parent]).join(item)
                     if isinstance(self._source.builder.adopt(item), FinishedTrace):
-                        self._add(item, Place(name, offset, size, version[2]))
+                        # A late score makes this copy newer than one that `select` wrote elsewhere before it.
+                        self._add(item, Place(name, offset, size, max(version[2], version[-1])))
         except (NotItemLines, OSError, RecursionError):
             self._outdated += [*old_numbers, *range(first, self._number + 1)]
             self._rows.files.append((name, repr(version), None, 0, None))
