@@ -12,6 +12,8 @@ PART_KINDS = ("tool", "agent", "model")
 COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")
 _ATTRIBUTE = "attribute:"
 _ATTRIBUTES_LISTED = 20
+# A judge often labels every run, and would drown the few answers of people.
+_QUESTION = "question || iif(store IS 'import', ' (judge)', '') AS question"
 
 
 class Grouping(NamedTuple):
@@ -59,7 +61,7 @@ def grouping(index: Index, by: str | None, condition: str) -> Grouping:
         f"WHERE {condition}",
         f"SELECT number, {key} AS name, scores.name AS score, value, label, bad "
         f"FROM scores CROSS JOIN items USING (number) WHERE {condition}",
-        f"SELECT number, {key} AS name, question, value, on_run FROM labels CROSS JOIN items USING (id) "
+        f"SELECT number, {key} AS name, {_QUESTION}, value, on_run FROM labels CROSS JOIN items USING (id) "
         f"WHERE {condition}",
     )
 
@@ -76,6 +78,6 @@ def _by_part(kind: str, condition: str) -> Grouping:
         f"WHERE {of_signal} NOT NULL AND {condition}",
         f"SELECT number, {kind} AS name, scores.name AS score, value, label, bad FROM scores "
         f"WHERE {kind} NOT NULL AND {condition}",
-        f"SELECT number, {of_label} AS name, question, value, on_run FROM labels CROSS JOIN items USING (id) "
+        f"SELECT number, {of_label} AS name, {_QUESTION}, value, on_run FROM labels CROSS JOIN items USING (id) "
         f"WHERE {of_label} NOT NULL AND {condition}",
     )

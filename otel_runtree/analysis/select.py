@@ -40,8 +40,10 @@ _WEIGHTS = {
 }
 # A finding is worth half as much once this many of the chosen runs have it, a third after twice as many, and so on.
 _HALVED_AFTER = 3
-# Runs with the very same findings fill at most half of a selection, though always this many, while others are left.
+# Runs with one finding fill at most half of a selection, though always this many, while others are left.
 _ALWAYS_ALIKE = 10
+# These come with many a failure, and do not make it another one.
+_INCIDENTAL = {"long_run", "high_cost", _RECOVERED}
 _SIGNALS_IN_REASON = 4
 
 
@@ -90,8 +92,9 @@ def choose(
     rests = [[run for run in stratum if run.id not in taken] for stratum in strata]
     most_alike = max(_ALWAYS_ALIKE, count // 2)
     shares = _shares(count, [len(stratum) for stratum in strata], [len(rest) for rest in rests])
+    shown: Counter[_Finding] = Counter()
     rankings: deque[Iterator[_Candidate]] = deque(
-        islice(_ranked(rest, most_alike), share) for rest, share in zip(rests, shares, strict=True)
+        islice(_ranked(rest, shown, most_alike), share) for rest, share in zip(rests, shares, strict=True)
     )
     chosen = [(run, False) for run in _in_turn(rankings)] + [(run, True) for run in drawn]
     return [Choice(run.id, is_control, run.failures, run.turns) for run, is_control in chosen]
@@ -140,17 +143,18 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
     return sorted(strata.values(), key=len, reverse=True)
 
 
-def _ranked(runs: Sequence[_Candidate], most_alike: int) -> Iterator[_Candidate]:
-    """Each next run is the one that shows most, given what the runs before it have shown."""
+def _ranked(runs: Sequence[_Candidate], shown: Counter[_Finding], most_alike: int) -> Iterator[_Candidate]:
+    """Each next run is the one that shows most, given what the runs before it have shown, in any stratum."""
     queues = _alike(runs)
-    shown: Counter[_Finding] = Counter()
     taken = [0] * len(queues)
 
     def order(at: int) -> tuple[bool, bool, float, int]:
         run = queues[at][taken[at]]
         # Sorted, because a sum of floats depends on its order, and a set's order differs from process to process.
         worth = sum(sorted(_WEIGHTS[one[0]] / (1 + shown[one] / _HALVED_AFTER) for one in run.findings))
-        return bool(run.findings) and taken[at] >= most_alike, not run.findings, -worth - run.length, at
+        main = [one for one in run.findings if one[0] not in _INCIDENTAL] or run.findings
+        is_one_more = bool(main) and all(shown[one] >= most_alike for one in main)
+        return is_one_more, not run.findings, -worth - run.length, at
 
     # A queue's worth only falls as other runs are chosen, so it is worked out again only when the queue comes up.
     heap = sorted(map(order, range(len(queues))))
@@ -158,9 +162,10 @@ def _ranked(runs: Sequence[_Candidate], most_alike: int) -> Iterator[_Candidate]
         known = heapq.heappop(heap)
         at = known[-1]
         if known == order(at):
-            yield (run := queues[at][taken[at]])
+            run = queues[at][taken[at]]
             shown.update(run.findings)
             taken[at] += 1
+            yield run
         if taken[at] < len(queues[at]):
             heapq.heappush(heap, order(at))
 

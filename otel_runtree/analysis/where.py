@@ -5,11 +5,16 @@ from __future__ import annotations
 import json
 import math
 import re
+import signal
 import sqlite3
+import sys
+import threading
 import time
 import zlib
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from otel_runtree.analysis.rows import storable
 from otel_runtree.settings import SettingError
@@ -33,14 +38,34 @@ def _value(values: str, name: object) -> Any:
 
 
 def _votes(labels: str, question: object, value: object) -> int:
-    given = (one for one in json.loads(labels) if one["question"] == question and str(one["value"]) == str(value))
-    return len({one["annotator"] for one in given})
+    return len({one["annotator"] for one in _answers(labels, question) if _is_same(one["value"], value)})
+
+
+def _is_same(answer: object, value: object) -> bool:
+    """One store has a rating as 4.0 and another as "4"."""
+    return str(answer).removesuffix(".0") == str(value).removesuffix(".0")
+
+
+def _answers(labels: str, question: object) -> list[dict[str, Any]]:
+    """Those of people. A judge's are in the `import` store."""
+    return [one for one in json.loads(labels) if one["question"] == question and one["store"] != "import"]
 
 
 def _label(labels: str, question: object) -> Any:
-    """The answer about the whole run that most annotators gave. NULL on a tie."""
-    given = (one["value"] for one in json.loads(labels) if one["question"] == question and one["level"] == "run")
-    top = Counter(given).most_common(2)
+    """The answer about the whole run that most people gave. NULL on a tie."""
+    given = {(one["annotator"], one["value"]) for one in _answers(labels, question) if one["level"] == "run"}
+    return _commonest(value for _, value in given)
+
+
+def _judge(labels: str, question: object) -> Any:
+    wanted = question, "import", "run"
+    return _commonest(
+        one["value"] for one in json.loads(labels) if (one["question"], one["store"], one["level"]) == wanted
+    )
+
+
+def _commonest(values: Iterable[object]) -> Any:
+    top = Counter(values).most_common(2)
     return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
 
 
@@ -72,6 +97,7 @@ _SHORTHANDS: dict[str, tuple[str, Any]] = {
     "score": ("scores", _value),
     "attribute": ("attributes", _value),
     "label": ("labels", _label),
+    "judge": ("labels", _judge),
     "votes": ("labels", _votes),
 }
 _QUOTED_OR_SHORTHAND = re.compile(
@@ -97,19 +123,39 @@ def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int
     connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
     limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
     try:
-        return [number for [number] in connection.execute(query) if type(number) is int]
-    except (sqlite3.Error, ValueError) as error:
+        with _cpu_limit():
+            return [number for [number] in connection.execute(query) if type(number) is int]
+    except (sqlite3.Error, ValueError, TimeoutError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
         if code == sqlite3.SQLITE_INTERRUPT and time.monotonic() <= deadline:
             raise KeyboardInterrupt from None
-        cause = f"it took more than {_MAX_SECONDS} s" if code == sqlite3.SQLITE_INTERRUPT else str(error)
+        cause = f"it took more than {_MAX_SECONDS} s" if time.monotonic() > deadline else str(error)
     finally:
         connection.set_authorizer(None)
         connection.set_progress_handler(None, 0)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limit)
     raise SettingError(f"cannot use --where {condition!r}: {cause}{_hint(connection, cause)}")
+
+
+@contextmanager
+def _cpu_limit() -> Iterator[None]:
+    """SQLite cannot stop a regular expression that backtracks for ever. Only a signal can, where there are signals."""
+
+    def stop(*_: object) -> NoReturn:
+        raise TimeoutError
+
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MAX_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
 
 
 def _expand(found: re.Match[str]) -> str:
@@ -132,4 +178,6 @@ def _hint(connection: sqlite3.Connection, cause: str) -> str:
         return f". Text goes in single quotes, and the columns are {', '.join(columns[1:])}"
     if cause.startswith("no such function"):
         return f". Besides SQLite's own, the functions are {', '.join(_SHORTHANDS)}"
+    if cause.startswith("user-defined function"):
+        return ". Is each pattern after REGEXP a regular expression?"
     return ". It must be one condition that only reads" if "authoriz" in cause or "one statement" in cause else ""

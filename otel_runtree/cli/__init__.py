@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.closed_streams import replace_closed_streams
+from otel_runtree.cli.terminal import plain
 from otel_runtree.settings import SettingError
 
 _COMMANDS = (
@@ -44,7 +45,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SettingError as error:
-            raise click.UsageError(str(error)) from None
+            raise click.UsageError(plain(str(error))) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

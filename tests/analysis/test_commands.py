@@ -143,3 +143,35 @@ def test_selecting_again_replaces_the_reason(tmp_path):
     run("select", write(tmp_path / "runs", item_of()), "--to", tmp_path / "review")
     [item] = map(json.loads, run("select", tmp_path / "review").stdout.splitlines())
     assert [row["Property"] for row in item["metadata_table"]] == ["Selected because", "Selection rank"]
+
+
+@pytest.mark.parametrize("options", [[], ["--stratify", "version"]])
+def test_one_failure_fills_only_half_whatever_comes_with_it(tmp_path, options):
+    down, slips = call("pay", "down", fails=True), [[], [call("mail", fails=True), call("mail")]]
+    same = [item_of(down, *slips[n % 2], id=f"same{n}", version=str(n % 3)) for n in range(48)]
+    write(tmp_path, *same, *(item_of(id=f"fine{n}", version=str(n % 3)) for n in range(30)))
+    assert Counter(key[:4] for key in select(tmp_path, "--controls", 0, *options)) == {"same": 15, "fine": 15}
+
+
+def test_a_judge_is_not_a_person(tmp_path):
+    a, b = item_of(id="a"), item_of(id="b")
+    runs = tmp_path / "runs"
+    write(runs, a, b)
+    label(runs, a, "one", "success")
+    verdicts = [{"item_id": key, "annotator": "model", "scheme": "verdict", "value": "success"} for key in "ab"]
+    (tmp_path / "judge.jsonl").write_text("".join(json.dumps(row) + "\n" for row in verdicts))
+    run("labels", runs, "--import", tmp_path / "judge.jsonl")
+    for condition, expected in {
+        "votes('verdict', 'success') >= 2": [],
+        "label('verdict') = 'success'": ["a"],
+        "judge('verdict') = 'success'": ["a", "b"],
+    }.items():
+        assert sorted(select(runs, "--include-labelled", "--where", condition)) == expected
+    assert list(select(runs)) == ["b"]
+    assert stats(runs)["total"]["labels"] == {"verdict": {"success": 1}, "verdict (judge)": {"success": 2}}
+
+
+@pytest.mark.parametrize("options", [["--compare", "1", "2"], ["--by", "tier"]])
+def test_names_in_a_message_do_not_drive_the_terminal(tmp_path, options):
+    write(tmp_path, item_of(version="\x1b]0;x\x07", attributes={"\x1b]0;x\x07": 1}))
+    assert "\\x1b]0;x\\x07" in run("stats", tmp_path, *options, status=2).output

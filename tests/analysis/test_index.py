@@ -1,14 +1,17 @@
+import os
 import random
 import shutil
 import stat
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from otel_runtree.analysis import item_files, updating
+from otel_runtree.analysis import database, item_files, updating, where
 from otel_runtree.analysis.index import Index
 from otel_runtree.build import ItemSettings
 from otel_runtree.item import ItemWarning, Score
@@ -197,7 +200,7 @@ def test_where(tmp_path, condition):
         ("length(zeroblob(900000000))", "too big"),
         ("status = error", "single quotes, and the columns are id, "),
         ("signal('loop')", "repeated_call"),
-        ("task REGEXP '('", "cannot use"),
+        ("task REGEXP '('", "regular expression"),
         ("", "syntax"),
     ],
 )
@@ -206,3 +209,31 @@ def test_where_only_reads_and_names_a_mistake(tmp_path, condition, message):
     with pytest.raises(SettingError, match=message):
         ask([tmp_path], lambda index: index.where(condition))
     assert ask([tmp_path]) == ["a"]
+
+
+def test_a_regular_expression_that_never_ends_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(where, "_MAX_SECONDS", 0.05)
+    write(tmp_path, item_of(user("a" * 60), answer()))
+    with pytest.raises(SettingError, match="took more than"):
+        ask([tmp_path], lambda index: index.where("task REGEXP '(a+)+b'"))
+
+
+def test_a_file_that_is_replaced_but_keeps_its_size_and_time(tmp_path):
+    write(tmp_path, item_of(version="1"))
+    assert ask([tmp_path], columns="version") == ["1"]
+    before = (tmp_path / "a.json").stat()
+    # File times are only as fine as the kernel's tick.
+    time.sleep(0.02)
+    write(tmp_path, item_of(version="2"))
+    os.utime(tmp_path / "a.json", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert ask([tmp_path], columns="version") == ["2"]
+
+
+def test_commands_that_start_at_once_do_not_remove_each_others_index(tmp_path, monkeypatch):
+    removed = []
+    monkeypatch.setattr(database, "remove", removed.append)
+    for attempt in range(3):
+        folder = write(tmp_path / str(attempt), item_of())
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(ask, [[folder]] * 4)) == [["a"]] * 4
+    assert removed == []
