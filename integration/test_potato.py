@@ -10,7 +10,6 @@ import pytest
 from playwright.sync_api import expect
 
 import otel_runtree
-from integration.browser import chromium
 from integration.environments import ROOT, free_port, wait_for
 from integration.potato import API_KEY, Annotator, annotating, labels, runtree, stored, variables
 from tests.potato_items import delegation
@@ -19,12 +18,6 @@ EXAMPLE = ROOT / "examples/sub-agent-tree"
 CAPTURES = ROOT / "tests/corpus/captures"
 TARGETS = {"folder": "{folder}", "webhook": "potato+{url}", "otlp": "otlp+{url}/api/traces/otel"}
 WEATHER_CALL = 'get_weather(city="Bergen")'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture

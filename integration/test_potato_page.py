@@ -6,7 +6,6 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from integration.browser import chromium
 from integration.environments import environment, free_port, wait_for
 from integration.potato import REQUIREMENT, Annotator, annotating, labels, runtree, stored
 from integration.servers import running
@@ -14,12 +13,6 @@ from otel_runtree.item import MetadataRow
 from tests.potato_items import MARKUP, OWN_QUESTIONS, delegation
 
 JOINER = "\u2060"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture
