@@ -54,11 +54,14 @@ def test_new_runs_do_not_move_a_list_that_is_scrolled(visit, tmp_path):
     page = visit(save(tmp_path, *(item(f"{number:03}") for number in range(300))))
     expect_open(page, "000")
     page.locator("#runs").evaluate("runs => { runs.scrollTop = 72 * 200; }")
-    row = page.locator(".listed", has_text="Task 203")
-    top = row.bounding_box()["y"]
+    # Rows are drawn anew as pages arrive, so a row is found and measured in one step.
+    top_of_row = """() => [...document.querySelectorAll(".listed")]
+      .find((row) => row.textContent.includes("Task 203"))?.getBoundingClientRect().y"""
+    expect(page.locator(".listed", has_text="Task 203")).to_be_visible()
+    top = page.evaluate(top_of_row)
     save(tmp_path, *fleet(3), team())
     expect(page.locator("#count")).to_have_text("301 runs")
-    assert row.bounding_box()["y"] == top
+    assert page.evaluate(top_of_row) == top
 
 
 @either_form
