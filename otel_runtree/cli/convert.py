@@ -38,6 +38,7 @@ _SKIPPED = {
     "predicate": ("trace", "that the predicate turned down"),
     "late_score": ("score", "whose trace is not in the input; a folder or a file as target keeps such scores"),
     "untraced_log": ("log record", "with no trace id"),
+    "has_transcript": ("session", "in OTLP, whose transcript was converted instead"),
     "other_signal": ("request", "of metrics or profiles"),
     "other_kind": ("file", "of JSON or tables in which no trace was found"),
     "other_name": ("file", f"without {', '.join(SUFFIXES + TABLE_SUFFIXES[:-1])} or {TABLE_SUFFIXES[-1]} in the name"),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,8 +16,10 @@ from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.display import figures
 from otel_runtree.item import Usage
 from otel_runtree.tasks.events import Totals
+from otel_runtree.tasks.hooks import run_hook
 from otel_runtree.tasks.ledger import LedgerSettings
 from otel_runtree.tasks.moves import FIRST_STAGE, MoveSettings, record
+from otel_runtree.tasks.transcript import AGENTS
 
 _UNKNOWN = "-"
 _FIGURES = ("duration", "tokens in", "tokens out", "cost")
@@ -91,6 +95,8 @@ def show(slug: str, state: str | None, as_json: bool) -> None:
         click.echo(json.dumps(shown.to_dict()))
         return
     rows = [[one.from_stage, one.to_stage, one.actor, one.model, *_figures(one)] for one in shown.events]
+    if shown.since_last_move:
+        rows.append([shown.stage, None, None, None, *_figures(shown.since_last_move)])
     _print_table(("from", "to", "actor", "model"), [*rows, ["total", "", "", "", *_figures(shown.totals)]])
     if shown.totals.unpriced_calls:
         click.echo(f"Model calls with no known price, which the total lacks: {shown.totals.unpriced_calls}")
@@ -109,6 +115,49 @@ def list_tasks(state: str | None, as_json: bool) -> None:
     else:
         rows = [[one.slug, one.stage, one.events[-1].time, *_figures(one.totals)] for one in listed]
         _print_table(("task", "stage", "since"), rows)
+
+
+@task.command("rm")
+@click.argument("slug")
+@flags_for(LedgerSettings)
+@_json_flag
+def remove(slug: str, state: str | None, as_json: bool) -> None:
+    """Delete a task and its events from the ledger."""
+    removed = tasks.remove(slug, state=state)
+    said = f"{removed.slug}: removed (stage {removed.stage}, cost {_figures(removed.totals)[-1] or _UNKNOWN})"
+    click.echo(json.dumps(removed.to_dict()) if as_json else one_line(said))
+
+
+@task.command()
+@click.option("--install/--uninstall", default=None, help="Add them to the project in this folder, or take them out.")
+@click.option(
+    "--agent",
+    "agents",
+    type=click.Choice(list(AGENTS)),
+    multiple=True,
+    help="The agent to set up.  [default: those that the project has files of, or else claude-code]",
+)
+@flags_for(LedgerSettings)
+def hooks(install: bool | None, agents: Sequence[str], state: str | None) -> None:
+    """Print or install the hooks and instructions that make capture automatic."""
+    # Imported here so that a move does not load it.
+    from otel_runtree.tasks.project_setup import ProjectSetup
+
+    setup = ProjectSetup(Path.cwd(), agents, state)
+    click.echo(setup.preview() if install is None else setup.install() if install else setup.uninstall())
+
+
+@task.command(hidden=True)
+@click.argument("agent", type=click.Choice(list(AGENTS)))
+@flags_for(LedgerSettings)
+def hook(agent: str, state: str | None) -> None:
+    """What the installed hooks run. It always exits 0, and prints nothing that the agent would give to its model."""
+    try:
+        warnings = run_hook(AGENTS[agent], b"" if sys.stdin.isatty() else sys.stdin.buffer.read(), state)
+    except Exception as error:
+        warnings = [f"the hook did nothing: {error}"]
+    for warning in warnings:
+        complain(warning)
 
 
 def _print_event(event: tasks.Event, as_json: bool) -> None:

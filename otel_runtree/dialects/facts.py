@@ -42,6 +42,8 @@ class SpanFacts(Struct, frozen=True, eq=False):
     """True if the application chose the name, and False if it is that of a class or an operation."""
     parent_is_agent: bool = False
     """True for a part of an agent's loop, whose parent is an agent even if nothing on the parent says so."""
+    ends_with_last_call: bool = False
+    """True for an agent whose span never records a failure. It has failed if its last model call has."""
     is_paused: bool = False
     """True if it was interrupted or cancelled, which is no failure."""
     exception: str = ""

@@ -6,7 +6,7 @@ import itertools
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -15,13 +15,14 @@ from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.inputs import TABLE_SUFFIXES, Input, has_suffix
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
+from otel_runtree.otlp.coding_sessions import RecordedSessions, has_derived_id, with_gemini_sessions
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
 from otel_runtree.sources.files.results import Batch, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
-from otel_runtree.span import Unreadable
+from otel_runtree.span import LogRecord, Record, Span, Unreadable
 
 # Past these numbers, problems are counted and not listed, so that they do not flood the terminal.
 _MAX_ERRORS_LISTED, _MAX_OTHER_FORMATS_LISTED = 100, 3
@@ -37,6 +38,9 @@ class FileLoader:
         self._posted_runs = PostedRuns()
         self.file_of_observations: str | None = None
         """The last file with Langfuse's observations, if there is one."""
+        self._sessions = RecordedSessions()
+        # Events with a derived trace id wait here, since the trace that they belong to may be in a later file.
+        self._unplaced = self._cleanup.enter_context(closing(RecordStore()))
         self._done = 0
         self._total: int | None = None
 
@@ -49,6 +53,9 @@ class FileLoader:
                 self._read_file(source)
             self._posted_runs.finish(posted := Decoded())
             self._add(Batch("LangSmith's batches", 0, posted))
+            for group in self._unplaced.groups():
+                logs = [log for log in self._unplaced.load(group) if type(log) is LogRecord]
+                self._store.add(self._sessions.placed(logs), None)
             if self._transcripts:
                 self._read_transcripts()
         self._report_other_formats()
@@ -83,7 +90,7 @@ class FileLoader:
     def _read_content(self, source: Input, content: Content) -> None:
         if not content.head and not content.fault:
             self._report.notice(Unreadable(source.name, "it is empty"))
-        before, other_signals, errors = self._store.entries, 0, 0
+        before, other_signals, errors = self._store.entries + self._unplaced.entries, 0, 0
         for result in read_file(source.name, content, self._posted_runs):
             match result:
                 case Batch():
@@ -101,7 +108,7 @@ class FileLoader:
             self._report.error(
                 Unreadable(source.name, f"{errors - _MAX_ERRORS_LISTED:,} more places could not be read")
             )
-        if other_signals and self._store.entries == before:
+        if other_signals and self._store.entries + self._unplaced.entries == before:
             self._other_formats.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
         else:
             self._report.skipped["other_signal"] += other_signals
@@ -115,7 +122,14 @@ class FileLoader:
 
     def _add(self, batch: Batch) -> None:
         found = batch.found
-        self._store.add([*found.records, *for_other_traces(found.records), *found.items], batch.size)
+        placed: list[Record] = []
+        unplaced: list[Record] = []
+        for record in with_gemini_sessions(found.records):
+            self._sessions.note(record, is_derived := has_derived_id(record))
+            (unplaced if is_derived else placed).append(record)
+        self._store.add([*placed, *for_other_traces(found.records), *found.items], batch.size)
+        if unplaced:
+            self._unplaced.add(unplaced, None)
         self._report.skipped["untraced_log"] += found.untraced
         if not found.rejected:
             return
@@ -146,6 +160,8 @@ class FileLoader:
             for loss in batch:
                 if isinstance(loss, Unreadable):
                     self._report.error(loss)
+            for session in (one for one in batch if isinstance(one, Span) and not one.parent_id):
+                self._leave_out_telemetry(session)
             # An item's warning names the file, but not the folders of whoever converted it.
             kept = [
                 Unreadable(Path(one.place).name, one.cause, one.trace_id) if isinstance(one, Unreadable) else one
@@ -153,6 +169,12 @@ class FileLoader:
                 if one.trace_id
             ]
             self._store.add(kept, None)
+
+    def _leave_out_telemetry(self, session: Span) -> None:
+        """A transcript has all that the session's telemetry has, and more. Both would count each call twice."""
+        traces = self._sessions.traces_of(session.attributes["gen_ai.conversation.id"], session.end_ns or 0)
+        self._store.left_out |= traces
+        self._report.skipped["has_transcript"] += bool(traces)
 
 
 def _size(source: Input) -> int | None:

@@ -49,6 +49,8 @@ class RecordStore:
         self._bytes_in_memory = 0
         self._item_ranks: dict[str, int] = {}
         self._spill: _Spill | None = None
+        self.left_out: set[str] = set()
+        """The keys of groups that are not to be listed."""
 
     def add(self, entries: Sequence[InputRecord], size: int | None) -> None:
         """`size` is the number of bytes that the entries were read from, if that is known."""
@@ -68,10 +70,10 @@ class RecordStore:
         """Traces by their start and then their id, whatever the order of the input."""
         if self._spill:
             self._flush()
-            return self._spill.groups()
+            return (group for group in self._spill.groups() if group.key not in self.left_out)
         return (
             RecordGroup(key, len(self._in_memory[key]))
-            for _, key in sorted((self._rank(key), key) for key in self._in_memory)
+            for _, key in sorted((self._rank(key), key) for key in self._in_memory if key not in self.left_out)
         )
 
     def load(self, group: RecordGroup) -> list[InputRecord]:

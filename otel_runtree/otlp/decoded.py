@@ -32,7 +32,7 @@ class Decoded(Struct):
 def derived_trace_id(attributes: Attributes) -> str | None:
     """A trace id for a log event that a coding agent sent while its tracing was off, as it is by default.
 
-    There is one for each prompt of Claude Code and each conversation of Codex. Any other record gets None.
+    There is one for each prompt of Claude Code, and each conversation of Codex or Gemini CLI. Other records get None.
     """
     event = attributes.get("event.name")
     if not isinstance(event, str):
@@ -41,6 +41,12 @@ def derived_trace_id(attributes: Attributes) -> str | None:
         # Codex logs every streamed fragment, but only the last of a response has its usage or its error.
         is_fragment = event.endswith("_event") and not attributes.keys() & {"input_token_count", "error.message"}
         group = None if is_fragment else attributes.get("conversation.id")
+    elif event.startswith("gemini_cli."):
+        group = attributes.get("session.id")
     else:
         group = attributes.get("prompt.id") if "event.sequence" in attributes or "session.id" in attributes else None
-    return hashlib.blake2b(ascii(group).encode(), digest_size=16).hexdigest() if group else None
+    return trace_id_for(group) if group else None
+
+
+def trace_id_for(group: object) -> str:
+    return hashlib.blake2b(ascii(group).encode(), digest_size=16).hexdigest()

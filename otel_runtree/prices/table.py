@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 from genai_prices import Usage, calc_price
@@ -81,20 +81,33 @@ def _is_other_model(name: str, info: ModelInfo) -> bool:
     return not info.id.lower().startswith(name) and bool(_ANOTHER_MODEL.match(name, next(open_ends, len(name))))
 
 
+def _first_day(info: ModelInfo, speed: str) -> int:
+    """When the table first lists a tier. An earlier call on it gets that price, and not the standard one."""
+    variants = (one for one in info.price_variants or () if speed in one.when.values() and speed not in _STANDARD_TIERS)
+    starts = [
+        one.constraint.start_date if isinstance(one.constraint, StartDateConstraint) else None for one in variants
+    ]
+    return min((_midnight_ns(start) if start else 0 for start in starts), default=0)
+
+
+def _midnight_ns(day: date) -> int:
+    return int(datetime.combine(day, time(), UTC).timestamp()) * 10**9
+
+
 def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
     conditions = [*(info.prices if isinstance(info.prices, list) else ()), *(info.price_variants or ())]
     dates, times = set(), set()
     for condition in conditions:
         match getattr(condition, "constraint", None):
             case StartDateConstraint(start_date=start):
-                dates.add(int(datetime.combine(start, time(), UTC).timestamp()) * 10**9)
+                dates.add(_midnight_ns(start))
             case TimeOfDateConstraint(start_time=opens, end_time=closes):
                 times |= {_since_midnight(opens), _since_midnight(closes)}
     context = dict.fromkeys(("speed", "service_tier", "processing"), speed) if speed else None
     tiers = {name for variant in info.price_variants or () for name in variant.when.values()}
     grid = [
         [info.get_prices(datetime.fromtimestamp((day + hour) // 10**9, UTC), context) for hour in [0, *sorted(times)]]
-        for day in [0, *sorted(dates)]
+        for day in (max(day, _first_day(info, speed)) for day in [0, *sorted(dates)])
     ]
     stated = [(key, rate) for row in grid for price in row for key, rate in vars(price).items() if rate is not None]
     if stated and not any(key in ("input_mtok", "output_mtok") for key, _ in stated):

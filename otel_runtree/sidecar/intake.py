@@ -17,6 +17,7 @@ from otel_runtree.live import clock
 from otel_runtree.live.counts import describe, log
 from otel_runtree.live.journal.journal import Journal
 from otel_runtree.live.settings import MB
+from otel_runtree.otlp.coding_sessions import LiveSessions
 from otel_runtree.sidecar.bodies import LARGE_BODY, Bodies
 from otel_runtree.sidecar.dispatcher import Dispatcher
 from otel_runtree.sidecar.requests import Request
@@ -48,6 +49,7 @@ class Intake:
         self._drain_until: float | None = None
         self._maintained_at = self._warned_at = 0.0
         self._repairs = 0
+        self._sessions = LiveSessions()
         self.unavailable_reason: str | None = None
         """Why requests are turned away at present."""
 
@@ -145,7 +147,7 @@ class Intake:
                 if not request.unpack(most):
                     self._large_requests.put(request)
                     return False
-                request.decode(self._settings.max_request_spans)
+                request.decode(self._settings.max_request_spans, self._sessions)
         except Rejection as error:
             # Its traceback and its context would keep all that was decoded alive.
             rejection = Rejection(error.error_status, str(error))

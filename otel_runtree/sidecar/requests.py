@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from otel_runtree.live.journal.codec import Chunk, chunk_of
 from otel_runtree.live.store import Loss, TraceEntry
 from otel_runtree.otlp import otlp_json, otlp_proto, pieces
+from otel_runtree.otlp.coding_sessions import LiveSessions
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sidecar.bodies import Body
 from otel_runtree.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal
@@ -50,13 +51,13 @@ class Request:
             self.body, self.encoding = unpacked, None
         return not self.encoding and self.body.size <= most
 
-    def decode(self, max_records: int) -> None:
+    def decode(self, max_records: int, sessions: LiveSessions) -> None:
         """Fill in the chunks and the counts from the unpacked body, or raise a Rejection."""
         try:
             with closing(self.body):
                 cut = _CUTTERS[self.content_type](self.body.file, self.signal.name, max_records)
                 for decoded in map(_DECODERS[self.content_type, self.signal], cut):
-                    self._add(decoded)
+                    self._add(decoded, sessions)
                     if self.records + self.looped + self.untraced + self.unreadable > max_records:
                         raise pieces.too_many_records(max_records)
         except pieces.TooMuch as error:
@@ -66,12 +67,12 @@ class Request:
         except Exception as error:
             raise Rejection(ErrorStatus.UNDECODABLE, f"cannot decode the request: {error}") from None
 
-    def _add(self, decoded: Decoded) -> None:
+    def _add(self, decoded: Decoded, sessions: LiveSessions) -> None:
         origins = {id(record.origin): record.origin for record in decoded.records}
         own = {key for key, origin in origins.items() if is_own_export(origin)}
         records = [record for record in decoded.records if id(record.origin) not in own] if own else decoded.records
         traces: dict[str, list[TraceEntry]] = defaultdict(list)
-        for record in records:
+        for record in sessions.placed(records):
             traces[record.trace_id].append(record)
         for bad in decoded.rejected:
             self.first_problem = self.first_problem or str(bad)

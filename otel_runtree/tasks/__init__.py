@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from otel_runtree.item import Item
     from otel_runtree.sinks.targets import Target
 
-__all__ = ["Event", "Task", "TaskError", "create", "export", "list_tasks", "move", "show"]
+__all__ = ["Event", "Task", "TaskError", "create", "export", "list_tasks", "move", "remove", "show"]
 
 
 def create(slug: str, stage: str = FIRST_STAGE, **given: Any) -> Event:
@@ -34,13 +34,21 @@ def move(slug: str, stage: str, **given: Any) -> Event:
 def show(slug: str, *, state: str | os.PathLike[str] | None = None) -> Task:
     """The task's timeline and totals. Raises TaskError if there is no such task."""
     with open_ledger(resolve(LedgerSettings, {"state": state}), write=False) as ledger:
-        return summarise(ledger.events(checked_name("slug", slug)))
+        return summarise(ledger.events(slug := checked_name("slug", slug)), ledger.pending(slug))
 
 
 def list_tasks(*, state: str | os.PathLike[str] | None = None) -> list[Task]:
     """Every task, oldest first."""
     with open_ledger(resolve(LedgerSettings, {"state": state}), write=False) as ledger:
-        return [summarise(ledger.events(slug)) for slug in ledger.slugs()]
+        return [summarise(ledger.events(slug), ledger.pending(slug)) for slug in ledger.slugs()]
+
+
+def remove(slug: str, *, state: str | os.PathLike[str] | None = None) -> Task:
+    """Delete a task from the ledger, and return it as it was. Raises TaskError if there is no such task."""
+    with open_ledger(resolve(LedgerSettings, {"state": state}), write=True) as ledger:
+        task = summarise(ledger.events(slug := checked_name("slug", slug)), ledger.pending(slug))
+        ledger.remove(slug)
+    return task
 
 
 def export(slug: str, *targets: Target, **settings: Any) -> Item:

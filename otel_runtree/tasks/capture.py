@@ -1,64 +1,142 @@
-"""What a task has used since its last move."""
+"""What a task has used since its last move, in the session that moves it and in its other sessions."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-
-from msgspec import Struct, field
 
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
 from otel_runtree.tasks.ledger import Baseline, Ledger, StoredCalls
 from otel_runtree.tasks.pricing import Pricer
-from otel_runtree.tasks.transcript import ReadPosition, SessionFile, find_transcript, named_sessions, read_new_calls
+from otel_runtree.tasks.transcript import (
+    AGENTS,
+    ReadPosition,
+    SessionFile,
+    find_transcript,
+    named_sessions,
+    read_new_calls,
+)
+
+_NO_BASELINE = (
+    "the task had no baseline in this session, so the session's usage until now is not counted; "
+    "`otel-runtree task hooks` sets one whenever a session starts"
+)
 
 
-class Capture(Struct):
-    actor: str | None = None
-    model: str | None = None
-    stored_calls: StoredCalls | None = None
-    growth: list[CallUsage] | None = None
-    """What each call has added since the last move, or None when that is not known."""
-    warnings: list[str] = field(default_factory=list)
+class Capture:
+    """Reads a task's transcripts to their ends. After a failure no calls are stored, so the next move counts them."""
+
+    def __init__(self, ledger: Ledger, task: str, prices: Path | None) -> None:
+        self._ledger, self._task, self._prices = ledger, task, prices
+        self._sessions, self._baseline = ledger.sessions(task), ledger.baseline(task)
+        self.actor: str | None = None
+        self.model: str | None = None
+        self.project: bytes | None = None
+        """The project of the session that moves, if a hook has noted it."""
+        self.stored_calls: StoredCalls | None = None
+        """The reading of the session that moves."""
+        self.growth: list[CallUsage] | None = ledger.pending(task) or None
+        """What each call has added since the last move, or None when that is not known."""
+        self.warnings: list[str] = []
+
+    def for_move(self, *, is_new: bool) -> None:
+        sessions, own = named_sessions(), None
+        self.actor = next(iter(sessions.values()), None)
+        with self._warning_of_failure():
+            if not (own := find_transcript(sessions)) and sessions:
+                self.warnings.append(f"found no transcript of session {self.actor}")
+        named = {(agent.name, session_id) for agent, session_id in sessions.items()}
+        self._collect_others({(own.agent.name, own.session_id)} if own else named)
+        if own:
+            self.actor = own.session_id
+            with self._warning_of_failure():
+                self._read_own(own, is_new)
+        if unfinished := sum(not call.finished for call in self.growth or ()):
+            self.warnings.append(f"{unfinished} of the calls lack their final usage, so tokens_out and cost may be low")
+
+    def collect(self, transcript: SessionFile) -> None:
+        """Store what a session has added, for the task's next move. A session with no baseline is left alone."""
+        key = transcript.agent.name, transcript.session_id
+        if key not in self._sessions and (start := self._ledger.start_of(*key)):
+            self._begin_at(start.baseline)
+        if key in self._sessions:
+            stored_calls, growth = self._read(transcript)
+            if growth:
+                self._ledger.collect(self._task, stored_calls)
+                self._baseline.add(stored_calls.calls)
+                self.growth = [*(self.growth or ()), *growth]
+
+    def _collect_others(self, own: set[tuple[str, str]]) -> None:
+        unread = {start[:2]: Path(os.fsdecode(start.path)) for start in self._ledger.unread_starts(self._task)}
+        for (name, session_id), path in (self._sessions | unread).items():
+            if (name, session_id) in own:
+                continue
+            with self._warning_of_failure():
+                if found := path if path.is_file() else AGENTS[name].find_session(session_id):
+                    self.collect(SessionFile(AGENTS[name], session_id, found))
+                elif (name, session_id) not in unread:  # A session in which nothing was said has no transcript.
+                    self._warn_once_of_loss(name, session_id)
+
+    def _warn_once_of_loss(self, agent: str, session_id: str) -> None:
+        if not self._ledger.cached(name := ("positions", self._task, agent, session_id, "gone"), bool):
+            self._ledger.cache(name, True)
+            self.warnings.append(f"the transcript of session {session_id} is gone; any usage not yet read is lost")
+
+    def _read_own(self, transcript: SessionFile, is_new: bool) -> None:
+        key = transcript.agent.name, transcript.session_id
+        if start := self._ledger.start_of(*key):
+            self.project = start.project
+            # What a session did for another task before this one was created is not this one's.
+            if key not in self._sessions and not (is_new and self._ledger.last_reader(*key)):
+                self._begin_at(self._ledger.read_so_far(start.baseline))
+        self.stored_calls, growth = self._read(transcript, is_own=True)
+        if growth is not None:
+            self.growth = [*(self.growth or ()), *growth]
+        elif not is_new:
+            self.warnings.append(_NO_BASELINE)
+
+    def _begin_at(self, baseline: StoredCalls) -> None:
+        self._ledger.collect(self._task, baseline)
+        self._baseline.add(baseline.calls)
+        self._sessions[baseline.agent, baseline.session_id] = Path(os.fsdecode(baseline.path))
+
+    def _read(self, transcript: SessionFile, *, is_own: bool = False) -> tuple[StoredCalls, list[CallUsage] | None]:
+        """The reading, and the growth if the session has a baseline."""
+        agent, session_id, main = transcript
+        has_baseline, name = (
+            (agent.name, session_id) in self._sessions,
+            ("positions", self._task, agent.name, session_id),
+        )
+        # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
+        positions = (self._ledger.cached(name, dict[str, ReadPosition]) if has_baseline else None) or {}
+        calls, model = read_new_lines(transcript, positions, self.warnings)
+        if is_own:
+            self.model = model
+        pricer, growth = Pricer(self._ledger, self._prices, agent.provider, self.warnings), None
+        if has_baseline:
+            calls = _new_or_grown(calls, self._baseline, pricer)
+            growth = list(map(self._baseline.growth, calls.values()))
+        else:
+            pricer.warm_cache(calls.values())
+        stored_calls = StoredCalls.of(agent.name, session_id, main, calls)
+        self._ledger.cache(name, positions)
+        return stored_calls, growth
+
+    @contextmanager
+    def _warning_of_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
 
 
-def capture(ledger: Ledger, task: str, prices: Path | None) -> Capture:
-    """Read the transcript to its end. After a failure no calls are stored, so the next move counts them instead."""
-    sessions = named_sessions()
-    captured = Capture(actor=next(iter(sessions.values()), None))
-    try:
-        if transcript := find_transcript(sessions):
-            captured.actor = transcript.session_id
-            _read(ledger, task, transcript, prices, captured)
-        elif sessions:
-            captured.warnings.append(f"found no transcript of session {captured.actor}")
-    except Exception as error:
-        captured.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
-    return captured
-
-
-def _read(ledger: Ledger, task: str, transcript: SessionFile, prices: Path | None, captured: Capture) -> None:
-    agent, session_id, main = transcript
-    baseline, name = ledger.baseline(task, agent.name, session_id), ("positions", task, agent.name, session_id)
-    # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
-    positions = (baseline and ledger.cached(name, dict[str, ReadPosition])) or {}
-    calls = _read_new_lines(transcript, positions, captured)
-    pricer, growth = Pricer(ledger, prices, agent.provider, captured.warnings), None
-    if baseline:
-        calls = _new_or_grown(calls, baseline, pricer)
-        growth = list(map(baseline.growth, calls.values()))
-        if unfinished := sum(not call.finished for call in growth):
-            captured.warnings.append(
-                f"{unfinished} of the calls lack their final usage, so tokens_out and cost may be low"
-            )
-    else:
-        pricer.warm_cache(calls.values())
-    stored_calls = StoredCalls.of(agent.name, session_id, main, calls)
-    ledger.cache(name, positions)
-    captured.stored_calls, captured.growth = stored_calls, growth
-
-
-def _read_new_lines(transcript: SessionFile, positions: dict[str, ReadPosition], captured: Capture) -> CallsById:
+def read_new_lines(
+    transcript: SessionFile, positions: dict[str, ReadPosition], warnings: list[str]
+) -> tuple[CallsById, str | None]:
+    """The calls after `positions`, which are moved on, and the main agent's latest model."""
     agent, session_id, main = transcript
     calls: CallsById = {}
 
@@ -67,13 +145,13 @@ def _read_new_lines(transcript: SessionFile, positions: dict[str, ReadPosition],
         positions[key] = read_new_calls(agent, path, positions.get(key), calls)
         return positions[key]
 
-    captured.model = read(main).counter.model
+    model = read(main).counter.model
     for path in agent.sub_agent_files(main, session_id):
         try:
             read(path)
         except OSError as error:
-            captured.warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
-    return calls
+            warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
+    return calls, model
 
 
 def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> CallsById:

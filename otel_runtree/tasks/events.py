@@ -58,22 +58,26 @@ class Task(Struct, frozen=True):
     stage: str
     events: tuple[Event, ...]
     totals: Totals
+    since_last_move: Totals | None = None
+    """What hooks have collected in the current stage. It is a part of `totals`, and the next move takes it over."""
 
     def to_dict(self) -> dict[str, Any]:
         return _plain(self)
 
 
-def summarise(events: list[Event]) -> Task:
+def summarise(events: list[Event], pending: Collection[CallUsage]) -> Task:
     moves = [event for event in events if event.from_stage is not None]
+    current = Totals(None, *figures_of(pending), sum(call.cost is None for call in pending), 0) if pending else None
+    parts: list[Event | Totals] = [*events, current] if current else [*events]
     totals = Totals(
-        _total(event.duration_ms for event in events),
-        _total(event.tokens_in for event in events),
-        _total(event.tokens_out for event in events),
-        _total(event.cost for event in events),
-        sum(event.unpriced_calls for event in events),
+        _total(part.duration_ms for part in parts),
+        _total(part.tokens_in for part in parts),
+        _total(part.tokens_out for part in parts),
+        _total(part.cost for part in parts),
+        sum(part.unpriced_calls for part in parts),
         sum(None in (move.tokens_in, move.tokens_out, move.cost) for move in moves),
     )
-    return Task(events[-1].task, events[-1].to_stage, tuple(events), totals)
+    return Task(events[-1].task, events[-1].to_stage, tuple(events), totals, current)
 
 
 def figures_of(calls: Collection[CallUsage]) -> tuple[int, int, float | None]:

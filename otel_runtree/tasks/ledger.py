@@ -3,6 +3,9 @@
 A move reads the transcript and writes its event in one transaction, so concurrent moves run one at a time and each call
 is counted by exactly one of them.
 
+Format 2 adds the rows of the table `collected`. A ledger stays at format 1 until it has one, since a release that does
+not know them would count their calls again.
+
 The format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Private classes are stored only in the
 table `cache`, whose rows can be worked out again and are dropped once their class has changed.
 """
@@ -12,6 +15,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -28,7 +32,7 @@ from otel_runtree.tasks.events import Event, TaskError
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 
 # A move holds the lock while it reads a transcript, so many concurrent moves may have to wait this long.
 _WAIT_SECONDS = 120
@@ -39,7 +43,19 @@ _SCHEMA = (
     "CREATE TABLE readings (event INTEGER PRIMARY KEY, agent TEXT, session TEXT, path BLOB, calls TEXT)",
     "CREATE TABLE cache (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID",
 )
-_READINGS = "events LEFT JOIN readings ON readings.event = id WHERE task = ?"
+_ADDED_SCHEMA = (
+    # `readings` has what a move read in its own session. This has what was read otherwise, after the event `after`.
+    "collected (id INTEGER PRIMARY KEY, task TEXT, after INTEGER, agent TEXT, session TEXT, path BLOB, calls TEXT)",
+    "starts (agent TEXT, session TEXT, path BLOB, calls TEXT, project BLOB, task TEXT, PRIMARY KEY (agent, session))",
+    "projects (task TEXT PRIMARY KEY, project BLOB)",
+)
+# Every reading in order, each with the position of the event that counts it.
+_READINGS = """(
+    SELECT task, id AS event, 1 AS is_own, id, agent, session, path, calls FROM events JOIN readings
+        ON readings.event = id
+    UNION ALL SELECT task, after + 1, 0, id, agent, session, path, calls FROM collected
+)"""
+_IN_ORDER = "ORDER BY event, is_own, id"
 # `calls` is a JSON object from each call's id to these values, in this order. The counts are the whole call's so far,
 # and the cost is what this move charged for it.
 _CALL_FIELDS = (
@@ -67,7 +83,7 @@ class LedgerSettings:
 
 
 class StoredCalls(NamedTuple):
-    """A row of the table `readings`: the calls that a move found new or grown in a transcript.
+    """A reading: the calls that a move or a hook found new or grown in a transcript.
 
     A task's first row for a transcript is only its baseline, and counts towards no stage.
     """
@@ -83,8 +99,20 @@ class StoredCalls(NamedTuple):
         return cls(agent, session_id, os.fsencode(path), _json(rows))
 
 
+class SessionStart(NamedTuple):
+    """What the hook at the start of a session noted."""
+
+    baseline: StoredCalls
+    project: bytes
+    task: str | None
+    """The task that the session counts towards unless a move in it names another."""
+
+
 class Baseline:
-    """The calls that a task has already counted in a transcript, by which a repeated call is told from a grown one."""
+    """The calls that a task has already read, by which a repeated call is told from a grown one.
+
+    It spans the task's sessions, because a resumed session may begin with a copy of another's calls.
+    """
 
     def __init__(self) -> None:
         # A move needs few of a long session's calls, so each is decoded only when it is asked for.
@@ -101,7 +129,7 @@ class Baseline:
 
 
 class StageUsage(Struct):
-    """What a move counted: the growth of each call, at the price on the day of the move."""
+    """What was counted in one session: the growth of each call, at the price on the day of the reading."""
 
     agent: str
     session_id: str
@@ -110,8 +138,8 @@ class StageUsage(Struct):
 
 
 @contextmanager
-def open_ledger(settings: LedgerSettings, *, write: bool) -> Iterator[Ledger]:
-    """One transaction. Reading a ledger that does not exist leaves no file behind."""
+def open_ledger(settings: LedgerSettings, *, write: bool, wait_seconds: float = _WAIT_SECONDS) -> Iterator[Ledger]:
+    """One transaction. Reading changes nothing, and leaves no file behind if the ledger does not exist."""
     path = _folder(settings) / "tasks.sqlite"
     try:
         # Closing any handle on a file drops the process's locks on it, so an existing ledger is never opened here.
@@ -120,11 +148,12 @@ def open_ledger(settings: LedgerSettings, *, write: bool) -> Iterator[Ledger]:
             if write and not exists:
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 path.touch(0o600)
-        with closing(sqlite3.connect(path if exists or write else ":memory:", _WAIT_SECONDS)) as db:
+        with closing(sqlite3.connect(path if exists or write else ":memory:", wait_seconds)) as db:
             db.execute("BEGIN IMMEDIATE")
             _prepare(db, path)
             yield Ledger(db)
-            db.commit()
+            if write:
+                db.commit()
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         raise TaskError(f"cannot use the task ledger {path}: {error}") from error
 
@@ -142,8 +171,10 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     if version > VERSION:
         raise TaskError(f"{path} has format version {version}, and this release reads {VERSION}: upgrade otel-runtree")
     if version == 0:
-        for statement in (*_SCHEMA, f"PRAGMA user_version = {VERSION}"):
+        for statement in (*_SCHEMA, "PRAGMA user_version = 1"):
             db.execute(statement)
+    for table in _ADDED_SCHEMA:
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
 
 
 def _json(value: object) -> str:
@@ -176,25 +207,93 @@ class Ledger:
         if stored_calls:
             self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *stored_calls))
 
-    def baseline(self, task: str, agent: str, session_id: str) -> Baseline | None:
-        query = f"SELECT calls FROM {_READINGS} AND agent = ? AND session = ? ORDER BY id"
-        baseline, rows = Baseline(), self._db.execute(query, (task, agent, session_id)).fetchall()
-        for (calls,) in rows:
-            baseline.add(calls)
-        return baseline if rows else None
+    def collect(self, task: str, stored_calls: StoredCalls) -> None:
+        """Store a reading that counts towards the task's next event."""
+        after = "(SELECT coalesce(max(id), 0) FROM events)"
+        self._db.execute(f"INSERT INTO collected VALUES (NULL, ?, {after}, ?, ?, ?, ?)", (task, *stored_calls))
+        self._db.execute(f"PRAGMA user_version = {VERSION}")
 
-    def stage_usage(self, task: str) -> Iterator[StageUsage | None]:
-        """What each of the task's events counted, in order. It is None for an event that counted nothing."""
-        baselines: dict[tuple[str, str], Baseline] = {}
-        query = f"SELECT agent, session, path, calls FROM {_READINGS} ORDER BY id"
-        for agent, session_id, path, calls in self._db.execute(query, (task,)):
-            if baseline := baselines.get((agent, session_id)):
+    def remove(self, task: str) -> None:
+        self._db.execute("DELETE FROM readings WHERE event IN (SELECT id FROM events WHERE task = ?)", (task,))
+        self._db.execute("UPDATE starts SET task = NULL WHERE task = ?", (task,))
+        for table in ("events", "collected", "projects"):
+            self._db.execute(f"DELETE FROM {table} WHERE task = ?", (task,))
+        self._db.execute("DELETE FROM cache WHERE instr(name, ?) = 1", (ascii(("positions", task))[:-1] + ",",))
+        # SQLite gives the highest ids out again, and a later event must still come after every reading.
+        self._db.execute("UPDATE collected SET after = min(after, (SELECT coalesce(max(id), 0) FROM events))")
+
+    def sessions(self, task: str) -> dict[tuple[str, str], Path]:
+        """By agent and session id, the transcripts in which the task has a baseline."""
+        rows = self._db.execute(f"SELECT agent, session, path FROM {_READINGS} WHERE task = ? {_IN_ORDER}", (task,))
+        return {(agent, session_id): Path(os.fsdecode(path)) for agent, session_id, path in rows}
+
+    def baseline(self, task: str) -> Baseline:
+        baseline = Baseline()
+        for (calls,) in self._db.execute(f"SELECT calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}", (task,)):
+            baseline.add(calls)
+        return baseline
+
+    def last_reader(self, agent: str, session_id: str) -> str | None:
+        """The task that moved last in this session, or else one that has collected from it."""
+        query = f"SELECT task FROM {_READINGS} WHERE agent = ? AND session = ? ORDER BY is_own DESC, id DESC LIMIT 1"
+        row = self._db.execute(query, (agent, session_id)).fetchone()
+        return row[0] if row else None
+
+    def read_so_far(self, start: StoredCalls) -> StoredCalls:
+        """A session's start, with every call that any task has read in it since."""
+        query = f"SELECT calls FROM {_READINGS} WHERE agent = ? AND session = ? {_IN_ORDER}"
+        rows = _decode_rows(start.calls)
+        for (calls,) in self._db.execute(query, (start.agent, start.session_id)):
+            rows |= _decode_rows(calls)
+        return start._replace(calls=_json(rows))
+
+    def stage_usage(self, task: str) -> list[list[StageUsage]]:
+        """What each of the task's events counted, and last what has been collected since."""
+        events = [number for (number,) in self._db.execute("SELECT id FROM events WHERE task = ? ORDER BY id", (task,))]
+        stages: list[list[StageUsage]] = [[] for _ in range(len(events) + 1)]
+        baseline, seen = Baseline(), set()
+        query = f"SELECT event, agent, session, path, calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}"
+        for event, agent, session_id, path, calls in self._db.execute(query, (task,)):
+            if (agent, session_id) in seen:
                 grown = {key: baseline.growth(_call(key, row)) for key, row in _decode_rows(calls).items()}
-                yield StageUsage(agent, session_id, Path(os.fsdecode(path)), grown)
-            else:
-                yield None
-            if calls:
-                baselines.setdefault((agent, session_id), Baseline()).add(calls)
+                stages[bisect_left(events, event)].append(StageUsage(agent, session_id, Path(os.fsdecode(path)), grown))
+            seen.add((agent, session_id))
+            baseline.add(calls)
+        return stages
+
+    def pending(self, task: str) -> list[CallUsage]:
+        """The growth that has been collected since the task's last event."""
+        query = "SELECT 1 FROM collected WHERE task = ?1 AND after >= (SELECT max(id) FROM events WHERE task = ?1)"
+        usages = self.stage_usage(task)[-1] if self._db.execute(query, (task,)).fetchone() else []
+        return [call for usage in usages for call in usage.calls.values()]
+
+    def revision(self, task: str) -> int:
+        """A number that rises whenever the task gains an event or a reading."""
+        query = "SELECT (SELECT count(*) FROM events WHERE task = ?1) + count(*) FROM collected WHERE task = ?1"
+        return int(self._db.execute(query, (task,)).fetchone()[0])
+
+    def note_start(self, start: SessionStart) -> None:
+        self._db.execute("INSERT OR REPLACE INTO starts VALUES (?, ?, ?, ?, ?, ?)", (*start.baseline, *start[1:]))
+
+    def forget_start(self, agent: str, session_id: str) -> None:
+        self._db.execute("DELETE FROM starts WHERE agent = ? AND session = ?", (agent, session_id))
+
+    def start_of(self, agent: str, session_id: str) -> SessionStart | None:
+        row = self._db.execute("SELECT * FROM starts WHERE agent = ? AND session = ?", (agent, session_id)).fetchone()
+        return SessionStart(StoredCalls(*row[:4]), *row[4:]) if row else None
+
+    def unread_starts(self, task: str) -> list[StoredCalls]:
+        """The baselines of the sessions that began as this task's, and that no task has read yet."""
+        rows = self._db.execute("SELECT agent, session, path, calls FROM starts WHERE task = ?", (task,)).fetchall()
+        return [StoredCalls(*row) for row in rows if not self.last_reader(*row[:2])]
+
+    def set_project(self, task: str, project: bytes) -> None:
+        self._db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (task, project))
+
+    def tasks_in(self, project: bytes) -> list[str]:
+        """The tasks whose last move was made in this project, the latest first."""
+        query = "SELECT task FROM projects JOIN events USING (task) WHERE project = ? GROUP BY 1 ORDER BY max(id) DESC"
+        return [task for (task,) in self._db.execute(query, (project,))]
 
     def cached(self, name: tuple[str, ...], kind: type[T]) -> T | None:
         """The cached value, or None.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,9 +12,9 @@ from typing import Any
 
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.settings import reject_unknown, resolve, setting
-from otel_runtree.tasks.capture import Capture, capture
+from otel_runtree.tasks.capture import Capture
 from otel_runtree.tasks.events import Event, TaskError, figures_of
-from otel_runtree.tasks.ledger import LedgerSettings, open_ledger
+from otel_runtree.tasks.ledger import Ledger, LedgerSettings, open_ledger
 
 FIRST_STAGE = "created"
 
@@ -36,8 +38,11 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
         last = ledger.last_event(slug)
         if last and must_be_new:
             raise TaskError(f"the task {slug!r} exists, in the stage {last.to_stage!r}; move it instead")
-        captured, now = capture(ledger, slug, settings.prices), datetime.now(UTC)
-        figures = _figures(captured) | overrides
+        captured = Capture(ledger, slug, settings.prices)
+        if not (last or must_be_new):
+            captured.warnings.append(f"created the task {slug!r}{near_match(ledger, slug)}")
+        captured.for_move(is_new=not last)
+        figures, now = _figures(captured) | overrides, datetime.now(UTC)
         if "cost" in overrides:
             figures["unpriced_calls"] = 0
         event = Event(
@@ -47,11 +52,29 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
             time=now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             duration_ms=_milliseconds(last.time, now) if last else None,
             source=source,
-            warnings=tuple(map(mend_surrogates, captured.warnings)),
+            warnings=tuple(map(mend_surrogates, dict.fromkeys(captured.warnings))),
             **figures,
         )
         ledger.append(event, captured.stored_calls)
+        with suppress(OSError):  # The working folder may have been deleted.
+            ledger.set_project(slug, captured.project or project_of(Path.cwd()))
     return event
+
+
+def project_of(folder: Path) -> bytes:
+    """The Git working tree that holds the folder, or else the folder itself."""
+    folder = folder.resolve()
+    return os.fsencode(next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder))
+
+
+def near_match(ledger: Ledger, slug: str) -> str:
+    """The end of a message that names the task which was probably meant, if there is one."""
+    # Imported here because most moves are of a known task.
+    from difflib import get_close_matches
+
+    known = {one.casefold(): one for one in ledger.slugs()}
+    near = get_close_matches(slug.casefold(), known, n=1)
+    return f"; if you meant {known[near[0]]!r}, `otel-runtree task rm` removes the new one" if near else ""
 
 
 def _milliseconds(since: str, now: datetime) -> int:

@@ -32,7 +32,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
         raise TypeError("an export takes no `prices`, since each cost was frozen by its move")
     item_settings = dataclasses.replace(resolve(ItemSettings, settings), prices=None)
     with open_ledger(resolve(LedgerSettings, settings), write=False) as ledger:
-        events, usages = ledger.events(slug), list(ledger.stage_usage(slug))
+        trace_parts = ledger.events(slug), ledger.stage_usage(slug), ledger.revision(slug)
     failures: list[str] = []
     with ExitStack() as stack:
         senders = []
@@ -40,7 +40,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
             sender = Sender(target_name(target), open_sink(target, resolve(SinkSettings, settings)), failures.append)
             senders.append(stack.enter_context(closing(sender)))
         with_spans = any(getattr(sender.sink, "needs_spans", False) for sender in senders)
-        finished = ItemBuilder(item_settings, with_spans=with_spans).build(_trace(events, usages))
+        finished = ItemBuilder(item_settings, with_spans=with_spans).build(_trace(*trace_parts))
         if isinstance(finished, Skipped):
             raise TaskError(f"the settings leave the task {slug!r} out ({finished.reason})")
         for sender in senders:
@@ -50,7 +50,7 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
     return finished.item
 
 
-def _trace(events: list[Event], usages: list[StageUsage | None]) -> Trace:
+def _trace(events: list[Event], usages: list[list[StageUsage]], revision: int) -> Trace:
     slug, trace_id = events[0].task, derived_id(16, events[0].task, events[0].time)
     # The added nanoseconds keep moves of one millisecond in order.
     times = [time_ns(event.time) + position for position, event in enumerate(events)]
@@ -64,18 +64,31 @@ def _trace(events: list[Event], usages: list[StageUsage | None]) -> Trace:
         spans.append(Span(trace_id, span_id, root.span_id, name, start_ns, end_ns, step))
         return spans[-1]
 
-    for position, (event, usage) in enumerate(zip(events, usages, strict=True)):
+    for position, (event, counted) in enumerate(zip(events, usages[:-1], strict=True)):
         stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
         if event.from_stage or stated:
             left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
             recorded = event.tokens_in, event.tokens_out, event.cost
-            is_overridden = not usage or figures_of(usage.calls.values()) != recorded
+            calls = [call for usage in counted for call in usage.calls.values()]
+            is_overridden = not counted or figures_of(calls) != recorded
             if is_overridden:
                 left.attributes |= stated
-            if usage and usage.calls:
+            for usage in _by_session(counted):
                 spans += transcripts.spans(usage, left, with_usage=not is_overridden)
-    stage(events[-1].to_stage, len(events), times[-1] + 1, times[-1] + 1)
-    return Trace(trace_id, spans, revision=len(events))
+    current = stage(events[-1].to_stage, len(events), times[-1] + 1, times[-1] + 1)
+    for usage in _by_session(usages[-1]):
+        spans += transcripts.spans(usage, current, with_usage=True)
+    return Trace(trace_id, spans, revision=revision)
+
+
+def _by_session(usages: list[StageUsage]) -> list[StageUsage]:
+    """Join the readings of each session. Hooks and the move may all have read it during one stage."""
+    joined: dict[tuple[str, str], StageUsage] = {}
+    for usage in usages:
+        calls = joined.setdefault((usage.agent, usage.session_id), replace(usage, calls={})).calls
+        for key, call in usage.calls.items():
+            calls[key] = calls[key].plus(call) if key in calls else call
+    return [usage for usage in joined.values() if usage.calls]
 
 
 class _Transcripts:

@@ -16,7 +16,7 @@ def describe_failures(tree: Tree) -> None:
     for run in reversed(tree.runs):
         request = run.request
         flagged = (run.result and run.result.failed) or (request and request.result and request.result.failed)
-        if flagged and not run.is_paused:
+        if (flagged or _never_recovered(run)) and not run.is_paused:
             run.status = "error"
         texts = beneath.pop(run, set())
         if run.status == "error":
@@ -31,6 +31,13 @@ def describe_failures(tree: Tree) -> None:
         if texts and run.parent:
             smaller, beneath[run.parent] = sorted((texts, beneath.get(run.parent, set())), key=len)
             beneath[run.parent] |= smaller
+
+
+def _never_recovered(run: Run) -> bool:
+    if run.kind != "agent" or not any(facts.ends_with_last_call for facts in run.spans):
+        return False
+    last = max((one for one in run.members if one.kind == "llm"), key=lambda llm: llm.end, default=None)
+    return last is not None and last.status == "error"
 
 
 def _repeats(error: str, inner: str) -> bool:

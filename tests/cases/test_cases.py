@@ -13,23 +13,6 @@ from tests.builders import turns
 
 HERE = Path(__file__).parent
 CASES = json.loads((HERE / "cases.json").read_text("utf-8"))
-PENDING = {
-    # coding-agents
-    "codex-old-rollout",
-    "session-ends-in-api-error",
-    "teammate-message",
-    "codex-ide-context",
-    "gemini-cli-context",
-    "codex-script-failed",
-    "goal-command",
-    "codex-priority-tier",
-    "codex-orphan-forks",
-    "codex-logs-and-traces",
-    "codex-agent-response",
-    "codex-exit-code",
-    "claude-logs-without-ids",
-    "claude-write",
-}
 
 
 def facts_of(items):
@@ -54,7 +37,7 @@ def facts_of(items):
     }
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["name"] not in PENDING], ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_the_case_comes_out_right(case):
     items = list(otel_runtree.convert(*(HERE / "inputs" / name for name in case["files"])))
     right, found, said = {"items": 1} | case["right"], facts_of(items), turns(items[0])

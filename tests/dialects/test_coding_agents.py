@@ -230,3 +230,10 @@ def test_missing_records_and_wrong_types_still_give_an_item_or_none(recorded, da
         )
     built = ItemBuilder(resolve(ItemSettings, {}), with_spans=True).build(Trace(TRACE, records))
     assert isinstance(built, Skipped) or json.loads(built.item.to_json())["run_tree"]
+
+
+def test_a_prompt_whose_last_request_failed_has_failed_unless_it_recovered(convert):
+    asked, refused = claude_log(0, "user_prompt", prompt="Go."), claude_log(1, "api_error", error="Overloaded")
+    assert convert(logs=[asked, refused])[0].status == "error"
+    assert convert(logs=[asked, refused, claude_log(2, "api_request", **request("r2"))])[0].status == "success"
+    assert convert(logs=[log(1, codex("api_request", **{"error.message": "Overloaded"}))])[0].status == "error"

@@ -76,3 +76,22 @@ def test_a_move_in_the_codex_thread_counts_only_what_is_new(monkeypatch):
     append(rollout_file(Path.home() / ".codex", "t1"), token_count((1057, 28, 400), (7, 3)))
     event = tasks.move("login", "reopened")
     assert (event.from_stage, event.tokens_in, event.tokens_out, event.warnings) == ("done", 7, 3, ())
+
+
+def test_reading_changes_no_byte_and_a_move_keeps_the_format(tmp_path):
+    before = (tmp_path / "tasks.sqlite").read_bytes()
+    tasks.list_tasks(), tasks.export("login")
+    assert (tmp_path / "tasks.sqlite").read_bytes() == before
+    tasks.move("login", "reopened")
+    with closing(sqlite3.connect(tmp_path / "tasks.sqlite")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+def test_a_ledger_of_format_2_is_read_with_what_its_hooks_collected(tmp_path):
+    """Its task has 1 token before `create`, 20 from a session's end, 300 in a move, and 4,000 after that."""
+    (tmp_path / "2").mkdir()
+    with closing(sqlite3.connect(tmp_path / "2/tasks.sqlite")) as db:
+        db.executescript((SAMPLE.with_name("ledger-2.sql")).read_text("utf-8"))
+    task = tasks.show("login", state=tmp_path / "2")
+    assert [part.tokens_in for part in (*task.events, task.since_last_move, task.totals)] == [1, 320, 4000, 4321]
+    assert tasks.export("login", state=tmp_path / "2").usage.input_tokens == 4321

@@ -79,8 +79,8 @@ def test_a_misspelt_keyword_is_refused():
 def test_a_newer_ledger_is_refused(state):
     tasks.create("login")
     with closing(sqlite3.connect(state / "tasks.sqlite")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(tasks.TaskError, match=r"format version 2.*upgrade"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(tasks.TaskError, match=r"format version 3.*upgrade"):
         tasks.move("login", "build")
 
 

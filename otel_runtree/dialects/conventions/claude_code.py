@@ -13,6 +13,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, one_of, present, text_or_none
+from otel_runtree.harness import split_preamble
 from otel_runtree.span import STATUS_ERROR, Attributes, LogRecord, Span
 
 _AGENT, _PREFIX, _TYPE = "claude-code", "claude_code.", "span.type"
@@ -29,6 +30,8 @@ _ARGUMENTS = {
     "skill_name": "skill",
     "subagent_type": "subagent_type",
 }
+# The `content` in the output event of these tools is what they were given to write.
+_WRITERS = ("Write",)
 _MAIN_THREAD = ("repl_main_thread", "sdk", "main")
 _REJECTED = "The call was rejected."
 
@@ -41,10 +44,13 @@ def _type_of(span: Span) -> str:
 def _refine(facts: SpanFacts) -> SpanFacts:
     attributes, kind = facts.span.attributes, _type_of(facts.span)
     if kind == "interaction":
-        return replace(facts, kind="agent", name=_AGENT, name_is_chosen=True)
+        return replace(facts, kind="agent", name=_AGENT, name_is_chosen=True, ends_with_last_call=True)
     if kind == "tool" and (name := text_or_none(attributes.get("tool_name"))):
         name = text_or_none(attributes.get("subagent_type")) or name
         known = {argument: attributes[key] for key, argument in _ARGUMENTS.items() if key in attributes}
+        for event in facts.span.events if name in _WRITERS else ():
+            if "content" in event.attributes:
+                known["content"] = event.attributes["content"]
         arguments = None if "tool_input" in attributes else known
         return replace(facts, kind="tool", name=name, name_is_chosen=True, arguments=arguments)
     if kind.startswith("tool.") and (attributes.get("decision") == "reject" or says_false(attributes.get("success"))):
@@ -58,8 +64,9 @@ def _refine(facts: SpanFacts) -> SpanFacts:
 
 
 def _from_events(span: Span) -> Attributes:
+    keys = ("output", "diff") if span.attributes.get("tool_name") in _WRITERS else ("output", "content", "diff")
     for event in span.events:
-        if event.name == "tool.output" and (result := first(event.attributes, "output", "content", "diff")):
+        if event.name == "tool.output" and (result := first(event.attributes, *keys)):
             return {"gen_ai.tool.call.result": result}
     return {}
 
@@ -182,6 +189,10 @@ def _side_agent(span: Span) -> str | None:
     return text_or_none(span.attributes.get("agent.name")) or source.rpartition(":")[2]
 
 
+def _typed(prompt: object) -> str | None:
+    return split_preamble(text_or_none(present(prompt)) or "")[1] or None
+
+
 def _usage(name: str) -> list[Key]:
     return [Key(name, beside=_TYPE), Key(name, beside="cache_creation_tokens")]
 
@@ -193,7 +204,7 @@ DIALECT = Dialect(
         "call_id": [Key("tool_use_id", beside="tool_name")],
         "model": [Key("model", beside="cache_creation_tokens")],
         "speed": _usage("speed"),
-        "task": [Key("user_prompt", present, beside=_TYPE), Key("user_prompt", present, beside="user_prompt_length")],
+        "task": [Key("user_prompt", _typed, beside=_TYPE), Key("user_prompt", _typed, beside="user_prompt_length")],
         "arguments": [Key("tool_input", beside=_TYPE), Key("tool_parameters", beside=_TYPE)],
         "reply": [Key("response.model_output", beside=_TYPE)],
         "input_tokens": _usage("input_tokens"),

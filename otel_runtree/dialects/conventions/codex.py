@@ -5,6 +5,7 @@ Most events are sent twice: as a log record with their content, and as a span ev
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -12,14 +13,18 @@ from msgspec.structs import replace
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import agent_around, says_false, span_of_event
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import first, present, text_or_none
+from otel_runtree.harness import codex_command_failed, split_preamble
 from otel_runtree.span import Attributes, LogRecord, Span
 
 _AGENT, _PREFIX = "codex", "codex."
 _TURN_USAGE, _INPUT, _OUTPUT = "codex.turn.token_usage.", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"
-_MADE = "codex.from_event"
+_MADE, _TURN = "codex.from_event", "codex.turn"
+_CONVERSATION, _NAME = "gen_ai.conversation.id", "gen_ai.agent.name"
 _CALL_KEYS = {
     "model": "gen_ai.request.model",
+    "service_tier": "runtree.usage.speed",
     "conversation.id": "gen_ai.conversation.id",
     "input_token_count": _INPUT,
     "output_token_count": _OUTPUT,
@@ -37,9 +42,19 @@ _TOOL_KEYS = {
 
 
 def _refine(facts: SpanFacts) -> SpanFacts:
-    if any(key.startswith(_TURN_USAGE) for key in facts.fields.attributes):
-        return replace(facts, kind="agent", name=_AGENT, name_is_chosen=True, is_wrapper=False)
+    if _is_turn(facts.span):
+        name = facts.agent_name or _AGENT
+        return replace(facts, kind="agent", name=name, name_is_chosen=True, is_wrapper=False, ends_with_last_call=True)
     return facts
+
+
+def _is_turn(span: Span) -> bool:
+    """A turn in which no call succeeded has no usage."""
+    return (
+        span.name == "session_task.turn"
+        or _TURN in span.attributes
+        or any(key.startswith(_TURN_USAGE) for key in span.attributes)
+    )
 
 
 def _events(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[tuple[str, LogRecord]]:
@@ -74,15 +89,39 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Spa
     joined = []
     for call in made:
         if own := counted.get(_counts(call)):
-            call = replace(own[-1], attributes=call.attributes | own.pop().attributes)
+            # That span covers only the handling of the response's end, which may come after its tools have run.
+            span = own.pop()
+            call = replace(
+                span, attributes=call.attributes | span.attributes, start_ns=call.start_ns, end_ns=call.end_ns
+            )
         joined.append(call)
     model = next((event.attributes["model"] for _, event in reversed(events) if "model" in event.attributes), None)
     for span in (span for unmatched in counted.values() for span in unmatched):
         joined.append(replace(span, attributes={"gen_ai.request.model": model} | span.attributes))
-    known = {span.span_id for span in spans}
-    if loose := [span for span in joined if span.span_id not in known and span.parent_id not in known]:
-        joined.append(agent_around(loose, _AGENT, loose[0].trace_id, loose[0].parent_id, {}))
-    return joined
+    return [*joined, *_agents(spans, joined)]
+
+
+def _agents(spans: Sequence[Span], calls: Sequence[Span]) -> Iterator[Span]:
+    """An agent around each conversation's calls that no span holds, and each sub-agent under the call that began it."""
+    spawned: dict[str, tuple[str, str]] = {}
+    for call in calls:
+        is_spawn = call.attributes.get("gen_ai.tool.name") == "spawn_agent"
+        if is_spawn and type(result := decoded(call.attributes.get("gen_ai.tool.call.result"))) is dict:
+            spawned[str(result.get("agent_id"))] = call.span_id, text_or_none(result.get("nickname")) or "sub-agent"
+    of_turn = {
+        str(s.attributes.get("turn.id")): str(one) for s in spans if (one := s.attributes.get("conversation.id"))
+    }
+    for turn in filter(_is_turn, spans):
+        if spawn := spawned.get(of_turn.get(str(turn.attributes.get("turn.id")), "")):
+            yield replace(turn, parent_id=spawn[0], attributes=turn.attributes | {_NAME: spawn[1]})
+    known, loose = {span.span_id for span in spans}, dict[str, list[Span]]()
+    for call in calls:
+        if call.span_id not in known and call.parent_id not in known:
+            conversation = str(call.attributes.get(_CONVERSATION))
+            loose.setdefault(conversation if conversation in spawned else "", []).append(call)
+    for conversation, members in loose.items():
+        parent_id, name = spawned.get(conversation) or (members[0].parent_id if spans else None, _AGENT)
+        yield agent_around(members, name, conversation or members[0].trace_id, parent_id, {_TURN: True})
 
 
 def _counts(span: Span) -> tuple[str, str]:
@@ -90,25 +129,47 @@ def _counts(span: Span) -> tuple[str, str]:
 
 
 def _calls(events: Sequence[tuple[str, LogRecord]]) -> Iterator[Span]:
+    """A sub-agent's events are mixed with its parent's, so each conversation is followed by itself."""
+    conversations: dict[str, list[tuple[str, LogRecord]]] = {}
+    for name, event in events:
+        conversations.setdefault(str(event.attributes.get("conversation.id")), []).append((name, event))
+    for own in conversations.values():
+        yield from _calls_in_conversation(own)
+
+
+def _calls_in_conversation(events: Sequence[tuple[str, LogRecord]]) -> list[Span]:
+    made: list[Span] = []
     prompts: list[Attributes] = []
-    provider = sent_ns = None
+    provider = request = None
+    answers = []
     for name, event in events:
         stated = event.attributes
         provider = stated.get("provider_name", provider)
-        if name == "user_prompt" and (text := text_or_none(present(stated.get("prompt")))):
+        if name == "user_prompt" and (text := split_preamble(text_or_none(present(stated.get("prompt"))) or "")[1]):
             prompts.append({"role": "user", "content": text})
+        elif name == "agent_response" and (text := text_or_none(present(stated.get("response"))) or ""):
+            answers.append((event.time_ns, text))
         elif name == "tool_result":
-            error = first(stated, "error.message", "output") or "" if says_false(stated.get("success")) else None
-            yield span_of_event(event, "execute_tool", _restated("execute_tool", _TOOL_KEYS, stated), error)
+            failed = says_false(stated.get("success")) or codex_command_failed(text_or_none(stated.get("output")) or "")
+            error = first(stated, "error.message", "output") or "" if failed else None
+            made.append(span_of_event(event, "execute_tool", _restated("execute_tool", _TOOL_KEYS, stated), error))
         elif name.endswith(("_request", "_event")):
             if name.endswith("_request"):
-                sent_ns = span_of_event(event, name, {}).start_ns
+                request = span_of_event(event, name, {})
             if "input_token_count" in stated or stated.get("error.message"):
                 about = {"gen_ai.provider.name": provider, "gen_ai.input.messages": prompts}
                 attributes = _restated("chat", _CALL_KEYS, stated) | {key: one for key, one in about.items() if one}
                 call = span_of_event(event, "chat", attributes, stated.get("error.message") or None)
-                call.start_ns, prompts, sent_ns = sent_ns or call.start_ns, [], None
-                yield call
+                if request:
+                    call.start_ns, call.parent_id = request.start_ns, call.parent_id or request.parent_id
+                prompts, request = [], None
+                made.append(call)
+    model_calls = [span for span in made if span.name == "chat"]
+    for at_ns, text in answers if model_calls else ():
+        # An answer is logged just before or after the end of its response, and in any case after the request.
+        call = model_calls[max(bisect_right(model_calls, at_ns, key=lambda span: span.start_ns) - 1, 0)]
+        call.attributes.setdefault("gen_ai.output.messages", []).append({"role": "assistant", "content": text})
+    return made
 
 
 def _restated(operation: str, keys: dict[str, str], stated: Attributes) -> Attributes:

@@ -79,7 +79,8 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Spa
     """A model call whose span is missing, or that was logged on the span of the agent around it."""
     by_id = {span.span_id: span for span in spans}
     calls: dict[str | None, list[LogRecord]] = {}
-    for log in logs:
+    # Gemini CLI logs a request and its response apart, and its own events say the same with more.
+    for log in (log for log in logs if log.origin.scope_name != "gemini-cli"):
         if (name := event_name(log)) in (_DETAILS, _CHOICE) or name in _MESSAGE_EVENTS:
             calls.setdefault(log.span_id, []).append(log)
     for span_id, records in calls.items():

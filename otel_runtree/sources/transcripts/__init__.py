@@ -38,7 +38,8 @@ def _is_claude_code(row: dict[str, object]) -> bool:
 
 
 def _is_codex(row: dict[str, object]) -> bool:
-    return row.get("type") in ("session_meta", "turn_context", "response_item", "event_msg") and "payload" in row
+    is_wrapped = row.get("type") in ("session_meta", "turn_context", "response_item", "event_msg") and "payload" in row
+    return is_wrapped or row == {"record_type": "state"}
 
 
 def is_companion(path: Path) -> bool:

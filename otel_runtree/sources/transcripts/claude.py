@@ -15,14 +15,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from otel_runtree.harness import split_preamble
 from otel_runtree.sources.transcripts.claude_usage import SYNTHETIC, call_id
 from otel_runtree.sources.transcripts.lines import time_ns
-from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread
+from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread, ToolUse
 
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
 _REMINDER = re.compile(r"<system-reminder>(?:(?!<system-reminder>).)*?</system-reminder>\s*", re.DOTALL)
 _TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
-_SYSTEM_PREFIXES = ("<task-notification>", "<bash-stdout>", "<bash-stderr>", "<ide_opened_file>", "<ide_selection>")
+_SYSTEM_PREFIXES = ("<bash-stdout>", "<bash-stderr>")
 # The agents that Claude Code starts by itself have a file name that says why.
 _OWN_AGENT = re.compile(r"a([a-z_]{4,})-")
 
@@ -146,7 +147,8 @@ class _Reader:
                 return
             self._seen.add((thread.id, row.uuid))
         if row.attachment and row.attachment.type == "queued_command":
-            _add_prompt(thread, _text(row.attachment.prompt), time_ns(row.timestamp))
+            at_ns = time_ns(row.timestamp)
+            _add_prompt(thread, _typed_part(thread, _text(row.attachment.prompt), at_ns), at_ns)
         elif row.subtype == "local_command":
             _drop_local_command(thread)
         elif isinstance(row.message, _Message) and row.type == "assistant":
@@ -166,8 +168,10 @@ class _Reader:
                         thread.finish_tool(block.tool_use_id, "", False, at_ns)
             elif block.text and (row.is_compact_summary or block.text.startswith(_SYSTEM_PREFIXES)):
                 thread.add_input("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
+            elif block.text:
+                texts.append(_typed_part(thread, block.text, at_ns))
             else:
-                texts.append(block.text or _text({"type": block.type, "source": block.source}))
+                texts.append(_text({"type": block.type, "source": block.source}))
         if texts:
             _add_prompt(thread, "\n".join(filter(None, texts)), at_ns)
 
@@ -177,6 +181,7 @@ class _Reader:
         if message.model == SYNTHETIC and text == "No response requested.":
             return
         if key not in self._replies:
+            _restore_local_command(thread)
             self._replies[key] = thread, thread.reply(key, at_ns)
         owner, reply = self._replies[key]
         if owner is not thread:  # A side question's file begins with a copy of the main thread.
@@ -208,6 +213,13 @@ def _finish_tool(thread: Thread, tool_id: str, block: _Block, at_ns: int) -> Non
     thread.finish_tool(tool_id, _TERMINAL_TAGS.sub("", result) if failed else result, failed, at_ns)
 
 
+def _typed_part(thread: Thread, text: str, at_ns: int) -> str:
+    """Add what the harness or another agent wrote as a system turn, and return the rest."""
+    preamble, typed = split_preamble(text)
+    thread.add_input("system", preamble, at_ns)
+    return typed
+
+
 def _add_prompt(thread: Thread, text: str, at_ns: int) -> None:
     if text.startswith("<local-command-"):
         _drop_local_command(thread)
@@ -222,7 +234,15 @@ def _add_prompt(thread: Thread, text: str, at_ns: int) -> None:
 def _drop_local_command(thread: Thread) -> None:
     """Drop a slash command that Claude Code answered itself, such as `/model`, since the agent never saw it."""
     if thread.unanswered and thread.unanswered[-1].text.startswith("/"):
-        thread.unanswered.pop()
+        thread.local_command = thread.unanswered.pop()
+
+
+def _restore_local_command(thread: Thread) -> None:
+    """A command such as `/goal` is answered locally and also starts the model, which then has no other prompt."""
+    command, thread.local_command = thread.local_command, None
+    awaits_results = thread.replies and any(isinstance(part, ToolUse) for part in thread.replies[-1].parts)
+    if command and not thread.unanswered and not awaits_results:
+        thread.unanswered.append(command)
 
 
 def _text(content: Any) -> str:

@@ -11,15 +11,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from otel_runtree.harness import codex_command_failed, split_preamble
 from otel_runtree.jsontext import loads
 from otel_runtree.sources.transcripts.codex_usage import CodexCounter, RolloutHeader
-from otel_runtree.sources.transcripts.lines import time_ns
+from otel_runtree.sources.transcripts.lines import decode_or_none, time_ns
 from otel_runtree.sources.transcripts.model_calls import CallUsage, merge_call
 from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart
 
 # Codex sends these in the user's role. Should the user really type one, its `user_message` event brings it back.
 _INJECTED = re.compile(r"\s*(# AGENTS\.md instructions|<([a-z]+_[a-z_]+|skill)[ >].*</\2>\s*$|</?image\b)", re.DOTALL)
-_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.MULTILINE)
 
 
 class _Payload(Struct):
@@ -36,6 +36,7 @@ class _Payload(Struct):
     action: Any = None
     output: Any = None
     new_thread_id: str | None = None
+    error: Any = None
 
 
 class _Row(Struct):
@@ -45,6 +46,7 @@ class _Row(Struct):
 
 
 _ROW = msgspec.json.Decoder(_Row)
+_BARE_ITEM = msgspec.json.Decoder(_Payload)
 
 
 def read_thread(session: Session, path: Path, about: RolloutHeader, counter: CodexCounter) -> None:
@@ -56,6 +58,8 @@ def read_thread(session: Session, path: Path, about: RolloutHeader, counter: Cod
         at_ns = time_ns(row.timestamp)
         if call := counter.read(line):
             reader.count(call)
+        elif about.is_bare and (item := decode_or_none(line, _BARE_ITEM)):
+            reader.item(item, time_ns(about.timestamp))
         elif row.type == "response_item":
             reader.item(row.payload, at_ns)
         elif row.type == "event_msg":
@@ -100,15 +104,22 @@ class _Reader:
         elif event.type == "collab_agent_spawn_end" and event.new_thread_id and not self._counter.copying:
             self._session.thread(event.new_thread_id).started_by = event.call_id
         elif event.type == "error":
-            self._open = None
-            self._reply(at_ns).error = _text(event.message) or "error"
-            self._open = self._uncounted = None
+            self._fail(_text(event.message), at_ns)
+        elif event.type == "task_complete" and isinstance(event.error, dict):
+            # Newer releases record an error only here, and some record it twice.
+            if not (self._thread.replies and self._thread.replies[-1].error and not self._thread.unanswered):
+                self._fail(_text(event.error.get("message")), at_ns)
         elif event.type == "turn_aborted":
             self._thread.add_input("system", f"[Turn aborted: {_text(event.reason)}]", at_ns)
 
+    def _fail(self, message: str, at_ns: int) -> None:
+        self._open = None
+        self._reply(at_ns).error = message or "error"
+        self._open = self._uncounted = None
+
     def _add_prompt(self, text: str, is_event: bool, at_ns: int) -> None:
         """Add a prompt once, although Codex writes it twice: as a response item, with its images, and as an event."""
-        if not text.strip():
+        if not (text := split_preamble(text)[1]).strip():
             return
         if (last := self._last_prompt) and last[0] != is_event and (text in last[1] or last[1] in text):
             self._thread.unanswered[-1:] = [InputMessage("user", max(text, last[1], key=len))]
@@ -135,8 +146,7 @@ class _Reader:
     def _output(self, tool_id: str, text: str, at_ns: int) -> None:
         self._open = None
         tool, fields = self._thread.tools.get(tool_id), _object(text)
-        exit_code = _EXIT_CODE.search(text.partition("\nOutput:")[0]) if "\nOutput:" in text else None
-        failed = bool(exit_code and exit_code[1] != "0")
+        failed = codex_command_failed(text)
         match fields:
             case {"output": str(output), "metadata": {"exit_code": int(code)}}:
                 text, failed = output, code != 0

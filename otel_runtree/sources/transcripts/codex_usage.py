@@ -19,11 +19,13 @@ from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage, C
 _FOLDERS = ("sessions", "archived_sessions")
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
-_COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta)"')
+_COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta|thread_settings)"')
 # The two reports of a call are close together. Remembering more would pair calls that merely have equal counts.
 _MAX_UNPAIRED = 8
 # The header is normally the first line. The limit keeps us from reading the whole of a file that is not a rollout.
 _HEADER_LINES = 20
+# Codex's settings call the priority tier "fast".
+_TIERS: dict[str | None, str | None] = {"fast": "priority", "default": None, "auto": None}
 
 
 class _Tokens(Struct, frozen=True):
@@ -42,14 +44,19 @@ class _Tokens(Struct, frozen=True):
         increases = [(now or 0) - (then or 0) for now, then in zip(astuple(self), astuple(before), strict=True)]
         return _Tokens(*(max(increase, 0) for increase in increases)) if min(increases[:2]) >= 0 else None
 
-    def call(self, key: str, model: str | None, at_ns: int) -> CallUsage:
+    def call(self, key: str, model: str | None, at_ns: int, tier: str | None) -> CallUsage:
         prompt, output, read, written, reasoning = (count or 0 for count in astuple(self))
-        return CallUsage(key, model, at_ns, max(prompt - read - written, 0), output, read, written, reasoning=reasoning)
+        fresh, speed = max(prompt - read - written, 0), _TIERS.get(tier, tier)
+        return CallUsage(key, model, at_ns, fresh, output, read, written, reasoning=reasoning, speed=speed)
 
 
 class _Info(Struct):
     total_token_usage: _Tokens | None = None
     last_token_usage: _Tokens | None = None
+
+
+class _Settings(Struct):
+    service_tier: str | None = None
 
 
 class _Payload(Struct):
@@ -61,6 +68,8 @@ class _Payload(Struct):
     info: _Info | None = None
     response_id: str | None = None
     usage: _Tokens | None = None
+    service_tier: str | None = None
+    thread_settings: _Settings | None = None
 
 
 class _Row(Struct):
@@ -82,6 +91,9 @@ class RolloutHeader(Struct):
     agent_role: str | None = None
     model_provider: str | None = None
     cli_version: str | None = None
+    timestamp: object = None
+    is_bare: bool = False
+    """True for the earliest rollouts, whose lines are the header and the items themselves, with no times or usage."""
 
     @property
     def parent(self) -> str | None:
@@ -92,8 +104,10 @@ class RolloutHeader(Struct):
 
 
 class _FirstRow(Struct):
-    type: str
-    payload: RolloutHeader
+    type: str = ""
+    payload: RolloutHeader | None = None
+    id: Any = None
+    timestamp: object = None
 
 
 _ROW = msgspec.json.Decoder(_Row)
@@ -109,7 +123,10 @@ class CodexCounter(Struct, tag="codex"):
     """The ordinal of the first line that was not copied from another thread, where the file says."""
     inherited: set[str] = set()
     """The turn ids and running totals of the thread that this one forked."""
+    shared: set[str] = set()
+    """The running totals of earlier forks of that thread. If it is gone, they show what was copied from it."""
     model: str | None = None
+    tier: str | None = None
     turn: str | None = None
     copying: bool = False
     total: _Tokens | None = None
@@ -133,12 +150,17 @@ class CodexCounter(Struct, tag="codex"):
             self.copying = self._is_inherited(payload.turn_id)
         elif row.type == "session_meta":
             self.copying = self.is_fork and payload.id != self.thread
+        if payload.thread_settings:
+            self.tier = payload.thread_settings.service_tier
+        elif row.type == "turn_context":
+            self.tier = payload.service_tier or self.tier
         if self.own_from is not None and row.ordinal is not None:
             self.copying = row.ordinal < self.own_from
+        at_ns, tier = time_ns(row.timestamp), payload.service_tier or self.tier
         if row.type == "token_usage_record" and payload.usage:
-            return self._call_from_record(payload, payload.usage, time_ns(row.timestamp))
+            return self._call_from_record(payload, payload.usage, at_ns, tier)
         if (info := payload.info) and info.total_token_usage:
-            return self._call_from_total(info.total_token_usage, info.last_token_usage, time_ns(row.timestamp))
+            return self._call_from_total(info.total_token_usage, info.last_token_usage, at_ns, tier)
         return None
 
     def _is_inherited(self, turn: str | None) -> bool:
@@ -150,26 +172,26 @@ class CodexCounter(Struct, tag="codex"):
         # The first 13 characters of such an id are its timestamp.
         return bool(_UUID7.fullmatch(turn) and _UUID7.fullmatch(self.thread)) and turn[:13] < self.thread[:13]
 
-    def _call_from_record(self, payload: _Payload, tokens: _Tokens, at_ns: int) -> CallUsage | None:
+    def _call_from_record(self, payload: _Payload, tokens: _Tokens, at_ns: int, tier: str | None) -> CallUsage | None:
         key = payload.response_id or f"{self.thread}:{at_ns}:{tokens.fingerprint}"
         is_repeat, self.last_response = key == self.last_response, key
         is_copy = self.copying or (self.is_fork and payload.thread_id not in (None, self.thread))
         if is_repeat or self._is_paired(True, tokens) or is_copy:
             return None
-        return tokens.call(key, payload.model or self.model, at_ns)
+        return tokens.call(key, payload.model or self.model, at_ns, tier)
 
-    def _call_from_total(self, total: _Tokens, last: _Tokens | None, at_ns: int) -> CallUsage | None:
+    def _call_from_total(self, total: _Tokens, last: _Tokens | None, at_ns: int, tier: str | None) -> CallUsage | None:
         before, self.total = self.total, total
         # A fork's total carries on from its parent's, also when the parent's lines were not copied.
         increase = last if before is None and self.is_fork and last else total.increase(before or _Tokens())
         if increase is None:
             self.restarts += 1
             increase = last or total
-        if self.copying or (self.turn is None and total.fingerprint in self.inherited):
+        if self.copying or (self.turn is None and total.fingerprint in (self.inherited or self.shared)):
             return None
         if not (increase.input_tokens or increase.output_tokens) or self._is_paired(False, last or increase):
             return None
-        return increase.call(f"{self.thread}:{self.restarts}:{total.fingerprint}", self.model, at_ns)
+        return increase.call(f"{self.thread}:{self.restarts}:{total.fingerprint}", self.model, at_ns, tier)
 
     def _is_paired(self, is_record: bool, tokens: _Tokens) -> bool:
         if (not is_record, tokens.fingerprint) in self.unpaired:
@@ -179,17 +201,24 @@ class CodexCounter(Struct, tag="codex"):
         return False
 
 
-def new_counter(path: Path, given: dict[str, Path] | None = None) -> CodexCounter:
+def new_counter(path: Path, given: dict[str, Path] | None = None, earlier_forks: Iterable[Path] = ()) -> CodexCounter:
     """Make a rollout's counter. `given` maps thread ids to rollouts that may lie outside its Codex folder."""
     about = header(path) or RolloutHeader(path.stem)
     origin, own_from = about.forked_from_id, about.subagent_history_start_ordinal
-    inherited = set()
-    if origin and (forked := (given or {}).get(origin) or _find(origin, folders_of(path))):
+    forked = origin and ((given or {}).get(origin) or _find(origin, folders_of(path)))
+    inherited, shared = (_marks([forked]), set()) if forked else (set(), _marks(earlier_forks))
+    return CodexCounter(about.id, bool(origin or own_from), own_from, inherited, shared)
+
+
+def _marks(paths: Iterable[Path]) -> set[str]:
+    """The turn ids and running totals in these rollouts."""
+    marks = set()
+    for path in paths:
         with suppress(OSError):
-            for row in filter(None, map(_counted_row, read_lines(forked))):
+            for row in filter(None, map(_counted_row, read_lines(path))):
                 total = row.payload.info and row.payload.info.total_token_usage
-                inherited.add(total.fingerprint if total else row.payload.turn_id or "")
-    return CodexCounter(about.id, bool(origin or own_from), own_from, inherited)
+                marks.add(total.fingerprint if total else row.payload.turn_id or "")
+    return marks
 
 
 def _counted_row(line: bytes) -> _Row | None:
@@ -198,7 +227,12 @@ def _counted_row(line: bytes) -> _Row | None:
 
 def header(path: Path) -> RolloutHeader | None:
     rows = first_rows(path, _FIRST_ROW, _HEADER_LINES)
-    return next((row.payload for row in rows if row.type == "session_meta"), None)
+    for row in rows:
+        if row.type == "session_meta" and row.payload:
+            return row.payload
+        if not row.type and isinstance(row.id, str) and row.timestamp:
+            return RolloutHeader(row.id, timestamp=row.timestamp, is_bare=True)
+    return None
 
 
 def find_session(thread_id: str) -> Path | None:

@@ -49,6 +49,10 @@ class CallUsage(Struct, gc=False):
         largest = {name: count for name in _COUNTERS if (count := getattr(other, name)) > getattr(self, name)}
         return replace(self, speed=self.speed or other.speed, finished=self.finished or other.finished, **largest)
 
+    def plus(self, growth: CallUsage) -> CallUsage:
+        cost = None if self.cost is None and growth.cost is None else (self.cost or 0) + (growth.cost or 0)
+        return replace(growth, cost=cost, **{name: getattr(self, name) + getattr(growth, name) for name in _COUNTERS})
+
     def since(self, earlier: CallUsage) -> CallUsage:
         return replace(self, **{name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS})
 

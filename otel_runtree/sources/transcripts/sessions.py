@@ -89,12 +89,15 @@ def _codex_sessions(given: dict[Path, codex_usage.RolloutHeader]) -> Iterator[Se
     sub_agents = {path: about for path, about in headers.items() if about.parent}
     families = {about.id: codex_usage.descendants(about.id, sub_agents) for about in given.values()}
     below = {child for family in families.values() for child in family}
-    for thread_id, family in families.items():
+    forks: dict[str, list[Path]] = {}
+    for thread_id, family in sorted(families.items()):
         # A sub-agent is read with its ancestor, unless they name each other as parents. Then each is a session.
         if thread_id in below and headers[files[thread_id]].parent not in family:
             continue
         about = headers[files[thread_id]]
         session = Session(thread_id, "codex", about.model_provider or "openai", version=about.cli_version)
         for path in (files[thread_id], *(() if thread_id in below else family.values())):
-            codex.read_thread(session, path, headers[path], codex_usage.new_counter(path, files))
+            earlier = forks.setdefault(origin, []) if (origin := headers[path].forked_from_id) else []
+            codex.read_thread(session, path, headers[path], codex_usage.new_counter(path, files, earlier))
+            earlier.append(path)
         yield session

@@ -72,6 +72,8 @@ class _Writer:
         if thread.unanswered:
             last = Reply(f"{thread.id}/unanswered", thread.unanswered, thread.now_ns, thread.now_ns)
             spans += self._reply(last, history, [], agent.span_id)
+        if (own := _own(thread)) and own[-1].error:
+            agent.status = STATUS_ERROR
         if unfinished:
             agent.attributes["runtree.warning.usage_lower_bound"] = (
                 f"The transcript lacks the final usage of {unfinished} of this agent's model calls, "

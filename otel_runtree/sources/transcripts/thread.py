@@ -67,6 +67,8 @@ class Thread(Struct):
     replies: list[Reply] = field(default_factory=list)
     tools: dict[str, ToolUse] = field(default_factory=dict)
     unanswered: list[InputMessage] = field(default_factory=list)
+    local_command: InputMessage | None = None
+    """The last slash command that the harness answered itself, if the model has not replied since."""
     start_ns: int = 0
     now_ns: int = 0
 

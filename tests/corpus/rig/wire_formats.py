@@ -28,6 +28,7 @@ class Reply:
     calls: list[tuple[str, str, Json]]
     usage: Json
     thinking: str | None
+    namespaces: dict[str, str]
 
 
 def pieces(text: str) -> list[str]:
@@ -86,7 +87,9 @@ def responses(reply: Reply) -> tuple[Json, Iterator[Event]]:
     output = [done | {"type": "message", "id": f"msg_{reply.id}", "role": "assistant", "content": [text]}]
     output = output if reply.text else []
     output += [
-        done | {"type": "function_call", "id": f"fc_{id_}", "call_id": id_, "name": name, "arguments": dumps(args)}
+        done
+        | {"type": "function_call", "id": f"fc_{id_}", "call_id": id_, "name": name, "arguments": dumps(args)}
+        | ({"namespace": reply.namespaces[name]} if name in reply.namespaces else {})
         for id_, name, args in reply.calls
     ]
     whole = done | {

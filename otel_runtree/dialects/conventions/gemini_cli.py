@@ -1,0 +1,154 @@
+"""What Gemini CLI exports over OTLP, once `otlp.coding_sessions` has made one trace of a session.
+
+Spans and log events each tell the whole run. Only spans have a tool's own result, and only events the cached tokens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.dialects.events import event_name, made_up_id, says_false, span_of_event
+from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.values import text_or_none
+from otel_runtree.harness import split_preamble
+from otel_runtree.span import Attributes, LogRecord, Span
+
+_AGENT, _PREFIX = "gemini-cli", "gemini_cli."
+_OPERATION, _NAME = "gen_ai.operation.name", "gen_ai.agent.name"
+_INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
+_PROMPT, _INPUT_TOKENS = "gen_ai.prompt.name", "gen_ai.usage.input_tokens"
+_CALL_KEYS = {
+    "model": "gen_ai.request.model",
+    "prompt_id": _PROMPT,
+    "session.id": "gen_ai.conversation.id",
+    "input_token_count": _INPUT_TOKENS,
+    "output_token_count": "gen_ai.usage.output_tokens",
+    "total_token_count": "gen_ai.usage.total_tokens",
+    "cached_content_token_count": "gen_ai.usage.cache_read.input_tokens",
+    "thoughts_token_count": "gen_ai.usage.reasoning.output_tokens",
+}
+
+
+def _at(value: Any, *path: str | int) -> Any:
+    """The value at this path in a JSON text, or None."""
+    try:
+        for key in path:
+            value = decoded(value)[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _refine(facts: SpanFacts) -> SpanFacts:
+    """Every span names the main agent, also within a sub-agent, and has the scheduler's records for its messages."""
+    attributes = facts.span.attributes
+    operation, facts = attributes.get(_OPERATION), replace(facts, agent_name=None)
+    if operation == "invoke_agent":
+        return replace(facts, ends_with_last_call=True, final_tools=("complete_task",))
+    if operation == "llm_call":
+        return replace(facts, kind="llm", kind_is_stated=True, final_tools=("complete_task",))
+    if operation not in ("tool_call", "agent_call", "schedule_tool_calls", "user_prompt"):
+        return facts
+    facts = facts.with_attributes({_INPUT: None, _OUTPUT: None})
+    if operation == "agent_call":
+        name = text_or_none(_at(attributes.get(_INPUT), "agent_name")) or "sub-agent"
+        return replace(facts, kind="agent", kind_is_stated=True, name=name, name_is_chosen=True, is_wrapper=False)
+    if operation != "tool_call":
+        return replace(facts, kind="chain", is_wrapper=True)
+    response = _at(attributes.get(_OUTPUT), "response")
+    said = _at(response, "responseParts", 0, "functionResponse", "response")
+    result = _at(said, "output") or _at(said, "error")
+    failed = _at(attributes.get(_OUTPUT), "status") in ("error", "cancelled") or _at(response, "data", "exitCode")
+    facts = facts.with_attributes({_OUTPUT: result})
+    status = "error" if failed else facts.status
+    return replace(
+        facts, kind="tool", kind_is_stated=True, status=status, arguments=_at(attributes.get(_INPUT), "args")
+    )
+
+
+def _rewrite(facts: SpanFacts) -> SpanFacts:
+    """The first message of the user's role begins with the session's context."""
+    if not facts.inputs or facts.inputs[0].role != "user":
+        return facts
+    typed: Message = replace(facts.inputs[0], text=split_preamble(facts.inputs[0].text)[1])
+    return replace(facts, inputs=[typed, *facts.inputs[1:]] if typed.text else facts.inputs[1:])
+
+
+def _session_span(spans: Sequence[Span]) -> Iterator[Span]:
+    first, top_id = spans[0], spans[0].trace_id[:16]
+    if any(span.parent_id == top_id for span in spans):
+        start_ns, end_ns = min(span.start_ns for span in spans), max(span.end_ns or 0 for span in spans)
+        about = {_OPERATION: "invoke_agent", _NAME: _AGENT}
+        yield Span(first.trace_id, top_id, None, _AGENT, start_ns, end_ns, about, origin=first.origin)
+
+
+def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Span]:
+    events = [(name.removeprefix(_PREFIX), log) for log in logs if (name := event_name(log)).startswith(_PREFIX)]
+    made = list(_spans_of_events(events))
+    if not made or not spans:
+        return made
+    calls = {_call_key(span): span.attributes for span in made if _INPUT_TOKENS in span.attributes}
+    return [
+        replace(span, attributes=calls[key] | span.attributes) for span in spans if (key := _call_key(span)) in calls
+    ]
+
+
+def _call_key(span: Span) -> tuple[str, str]:
+    return str(span.attributes.get(_PROMPT)), str(span.attributes.get(_INPUT_TOKENS))
+
+
+def _spans_of_events(events: Sequence[tuple[str, LogRecord]]) -> Iterator[Span]:
+    """A sub-agent's prompt ids begin with its own id."""
+    agents = {str(log.attributes.get("agent_id")) for name, log in events if name == "agent.finish"}
+    requests: dict[str, Any] = {}
+    for name, log in events:
+        stated, prompt = log.attributes, str(log.attributes.get("prompt_id"))
+        if name == "api_request":
+            requests[prompt] = stated.get("request_text")
+            continue
+        if name in ("api_response", "api_error"):
+            error = stated.get("error.message") or stated.get("error", "") if name == "api_error" else None
+            span = span_of_event(log, "llm_call", _model_call(stated, requests.get(prompt)), error)
+        elif name == "tool_call":
+            about = {
+                "gen_ai.tool.name": stated.get("function_name"),
+                "gen_ai.tool.call.arguments": stated.get("function_args"),
+            }
+            failed = says_false(stated.get("success")) or _at(stated.get("metadata"), "exitCode")
+            span = span_of_event(
+                log, name, about | {_OPERATION: "execute_tool"}, stated.get("error", "") if failed else None
+            )
+        elif name == "agent.finish":
+            span = span_of_event(log, name, {_OPERATION: "invoke_agent", _NAME: stated.get("agent_name")})
+            span.span_id = made_up_id(str(stated.get("agent_id")))
+        else:
+            continue
+        agent = prompt.partition("#")[0]
+        span.parent_id = made_up_id(agent) if agent in agents else log.trace_id[:16]
+        yield span
+
+
+def _model_call(stated: Attributes, request: Any) -> Attributes:
+    chunks = decoded(stated.get("response_text"))
+    said = [_at(chunk, "candidates", 0, "content") for chunk in (chunks if type(chunks) is list else [chunks])]
+    about = {ours: stated.get(theirs) for theirs, ours in _CALL_KEYS.items()}
+    about |= {_OPERATION: "llm_call", _INPUT: request, _OUTPUT: list(filter(None, said)) or None}
+    return {key: value for key, value in about.items() if value is not None}
+
+
+DIALECT = Dialect(
+    "gemini_cli",
+    fields={"result": [Key(_OUTPUT, beside="gen_ai.tool.call_id")]},
+    scopes=(_AGENT,),
+    refine=_refine,
+    rewrite=_rewrite,
+    from_logs=_from_logs,
+    from_spans=_session_span,
+    content_switches={_AGENT: "set logPrompts and traces to true under telemetry in its settings.json"},
+)

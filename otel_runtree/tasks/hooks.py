@@ -1,0 +1,72 @@
+"""What happens when a coding agent says that a session starts or ends.
+
+The start notes the session's baseline, and the end collects what the session has used since its last move. A session
+counts towards the task that moved last in it. If none did, that is the open task that moved last in its project.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from otel_runtree.settings import resolve
+from otel_runtree.tasks.capture import Capture, read_new_lines
+from otel_runtree.tasks.ledger import Ledger, SessionStart, StoredCalls, open_ledger
+from otel_runtree.tasks.moves import MoveSettings, project_of
+from otel_runtree.tasks.transcript import CodingAgent, SessionFile
+
+START, END = "SessionStart", "SessionEnd"
+
+# A task in one of these stages gets no more sessions.
+_LAST_STAGES = ("done", "closed", "finished", "completed", "merged", "shipped", "cancelled", "canceled", "abandoned")
+# The agent waits for its hook, so the hook gives up on a locked ledger. The next move collects what an end missed.
+_WAIT_SECONDS = 2
+
+
+class _HookInput(Struct):
+    hook_event_name: str
+    session_id: str
+    transcript_path: str | None = None
+    cwd: str | None = None
+
+
+def run_hook(agent: CodingAgent, hook_json: bytes, state: str | None) -> list[str]:
+    """Act on the JSON that the agent gives a hook, and return any warnings."""
+    given, settings = msgspec.json.decode(hook_json, type=_HookInput), resolve(MoveSettings, {"state": state})
+    stated = Path(given.transcript_path or "").expanduser().absolute()
+    path = stated if stated.is_file() else agent.find_session(given.session_id) or stated
+    transcript, project = SessionFile(agent, given.session_id, path), project_of(Path(given.cwd or ""))
+    with open_ledger(settings, write=True, wait_seconds=_WAIT_SECONDS) as ledger:
+        if given.hook_event_name == START:
+            return _start(ledger, transcript, project)
+        return _end(ledger, transcript, project, settings.prices) if given.hook_event_name == END else []
+
+
+def _start(ledger: Ledger, transcript: SessionFile, project: bytes) -> list[str]:
+    agent, session_id, path = transcript
+    warnings: list[str] = []
+    # A compaction or a resume starts a session again, which must not pass over what it has used.
+    if not ledger.start_of(agent.name, session_id):
+        calls = read_new_lines(transcript, {}, warnings)[0] if path.is_file() else {}
+        baseline = StoredCalls.of(agent.name, session_id, path, calls)
+        ledger.note_start(SessionStart(baseline, project, _open_task(ledger, project)))
+    return warnings
+
+
+def _end(ledger: Ledger, transcript: SessionFile, project: bytes, prices: Path | None) -> list[str]:
+    key = transcript.agent.name, transcript.session_id
+    start = ledger.start_of(*key)
+    task = ledger.last_reader(*key) or (start and start.task) or _open_task(ledger, project)
+    if not (task and transcript.path.is_file()):
+        ledger.forget_start(*key)
+        return []
+    capture = Capture(ledger, task, prices)
+    capture.collect(transcript)
+    return capture.warnings
+
+
+def _open_task(ledger: Ledger, project: bytes) -> str | None:
+    events = filter(None, map(ledger.last_event, ledger.tasks_in(project)))
+    return next((event.task for event in events if event.to_stage.casefold() not in _LAST_STAGES), None)
