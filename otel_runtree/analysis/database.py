@@ -24,6 +24,9 @@ _DAYS_KEPT_UNUSED = 30
 _CACHE_KIB = 24 * 1024
 # Another process holds the write lock for one batch at a time.
 _BUSY_SECONDS = 60
+# Checking every page takes as long as a question, so it is done only if someone else has written to the file. We leave
+# the file with a time that ends in these nanoseconds, which any other write replaces.
+_OWN_NANOSECONDS = 123_456_700
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -120,7 +123,8 @@ def lock(file: Path) -> BaseFileLock:
 
 
 def _open(file: Path | None) -> sqlite3.Connection:
-    if file:
+    must_check = file is not None and file.exists() and file.stat().st_mtime_ns % 10**9 != _OWN_NANOSECONDS
+    if file and not file.exists():
         # SQLite gives the files that it adds the same permissions.
         file.touch(mode=0o600)
     connection = sqlite3.connect(file or "", timeout=_BUSY_SECONDS, check_same_thread=False)
@@ -129,10 +133,27 @@ def _open(file: Path | None) -> sqlite3.Connection:
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             f"PRAGMA cache_size = -{_CACHE_KIB}; {_TABLES}"
         )
+        if must_check:
+            _check(connection)
     except sqlite3.Error:
         connection.close()
         raise
+    if file:
+        mark_as_sound(file)
     return connection
+
+
+def _check(connection: sqlite3.Connection) -> None:
+    """SQLite reads some damaged pages without a word, and the figures would be wrong."""
+    if connection.execute("PRAGMA main.quick_check(1)").fetchall() != [("ok",)]:
+        raise sqlite3.DatabaseError("the index is damaged")
+
+
+def mark_as_sound(file: Path) -> None:
+    """This also notes that the index is still in use."""
+    now = int(time.time()) * 10**9 + _OWN_NANOSECONDS
+    with suppress(OSError):
+        os.utime(file, ns=(now, now))
 
 
 def remove(file: Path) -> None:

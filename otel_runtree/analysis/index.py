@@ -64,6 +64,8 @@ class Index:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+            if self._file:
+                database.mark_as_sound(self._file)
 
     def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
         """Read what has changed. If an input is a pipe, only the first update reads anything."""

@@ -237,3 +237,15 @@ def test_commands_that_start_at_once_do_not_remove_each_others_index(tmp_path, m
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(ask, [[folder]] * 4)) == [["a"]] * 4
     assert removed == []
+
+
+def test_rows_that_were_overwritten_with_zeros_are_noticed(tmp_path, monkeypatch):
+    write(tmp_path, *(item_of(id=f"{n:02}", version="a marker") for n in range(20)))
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "_check", lambda _: pytest.fail("Nobody else has written to the index."))
+        assert ask([tmp_path]) == ask([tmp_path])
+    [file] = index_files()
+    data = file.read_bytes()
+    at = data.index(b"a marker")
+    file.write_bytes(data[:at] + bytes(1000) + data[at + 1000 :])
+    assert ask([tmp_path], columns="version") == ["a marker"] * 20
