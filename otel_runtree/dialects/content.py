@@ -29,6 +29,10 @@ _BLOCK_START = re.compile(r"""\[?\{\s*["']|\[?[A-Z]\w*\(\w+=""")
 _PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
 _MEDIA_TYPES = ("file", "document", "image", "audio")
 _MEDIA_BODIES = frozenset({"mime_type", "mimeType", "media_type", "mediaType", "base64", "source_type"})
+# What the protocols put on a part of a result and around a list of parts. Any other key may be the tool's own data.
+_NOTES = _MESSAGE_KEYS | {"meta", "_meta", "metadata", "state", "created_at", "finished_at", "timestamp", "index"}
+_PART_KEYS = _PART_BODIES | _MEDIA_BODIES | _NOTES | {"annotations", "citations", "providerOptions"}
+_MCP_RESULT_KEYS = _NOTES | {"structuredContent", "structured_content"}
 _JSON_PARTS = ("[{", '{"type"')
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
@@ -157,7 +161,9 @@ def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
             return "" if len(value) < 20 and value in HIDDEN else value.strip(), failed, verbatim
         if _are_result_parts(value):
             text, flagged, inner = _parts_result(value)
-            return text, failed or flagged, verbatim or inner
+            if not (is_wrapped or verbatim) and _may_be_data(value):
+                verbatim = as_recorded(recorded, value)
+            return text or verbatim, failed or flagged, verbatim or inner
         if type(value) is not dict:
             break
         certainty, inner, flagged = _opened(unwrapped(value))
@@ -179,6 +185,20 @@ def _are_result_parts(value: Any) -> bool:
     """A tool's own data may have a `type` such as `file` too, so a part must also carry what it is a part of."""
     entries = [value] if type(value) is dict else value
     return are_parts(value) and all("type" not in one or _has_body(one) for one in entries)
+
+
+def _may_be_data(parts: Any) -> bool:
+    """True for a lone `{"text": ...}`, for a kind of part that no tool returns, and for a text with other fields."""
+    if type(parts) is dict and parts.keys() == {"text"}:
+        return True
+    return any(
+        part.get("type") in ("reasoning", "thinking") or (part.get("type") == "text" and _has_more(part, _PART_KEYS))
+        for part in ([parts] if type(parts) is dict else parts)
+    )
+
+
+def _has_more(value: Json, known: frozenset[str]) -> bool:
+    return any(value[key] for key in value.keys() - known)
 
 
 def _has_body(part: Json) -> bool:
@@ -203,12 +223,14 @@ def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
         is_message = value.get("role") == "tool" or value.get("type") in ("tool", "ToolMessage")
         has_call_id = not _CALL_ID_KEYS.isdisjoint(value) and value.keys() <= _MESSAGE_KEYS
         if is_message or has_call_id:
-            return "yes", value["content"], flagged or value.get("status") == "error"
+            is_doubtful = _CALL_ID_KEYS.isdisjoint(value) and _has_more(value, _NOTES | {"role"})
+            return "maybe" if is_doubtful else "yes", value["content"], flagged or value.get("status") == "error"
         # MCP's results, and those of the Claude Agent SDK's sub-agents, hold a list of parts.
         if type(value["content"]) is list and ("isError" in value or _are_result_parts(value["content"])):
-            return "yes", value["content"] or value.get("structuredContent"), flagged
+            is_doubtful = "isError" not in value and _has_more(value, _MCP_RESULT_KEYS)
+            return "maybe" if is_doubtful else "yes", value["content"] or value.get("structuredContent"), flagged
     if "raw_output" in value and "tool_name" in value:
-        return "yes", first(value, "blocks", "content", "raw_output"), flagged
+        return "yes" if "raw_input" in value else "maybe", first(value, "blocks", "content", "raw_output"), flagged
     keys = value.keys() - _BOOKKEEPING
     if keys == {"error"} and value["error"]:
         return "yes", value["error"], True

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.content import are_parts, is_part, result_message, sorted_parts, text_of
 from otel_runtree.dialects.formats import ROLES
 from otel_runtree.dialects.formats.langchain import unwrapped
@@ -87,7 +89,10 @@ def _in_list(entries: Sequence[Any], role: Role, histories: HistoryCache | None)
         return histories.read(entries)
     if len(entries) == 1:
         return messages_in(opening, role)
-    return [message for entry in entries for message in messages_in(entry, role)]
+    messages = [message for entry in entries for message in messages_in(entry, role)]
+    if role == "assistant" and all(dig(entry, "finish_reason") for entry in entries):
+        return [replace(message, is_finished=True) for message in messages]
+    return messages
 
 
 def _in_object(value: Json, role: Role, histories: HistoryCache | None) -> list[Message]:

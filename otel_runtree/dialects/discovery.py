@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -20,7 +21,7 @@ from otel_runtree.dialects.indexed import IndexedEntry, entries_in
 from otel_runtree.dialects.keys import is_declared, is_non_content
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.dialects.values import present
+from otel_runtree.dialects.values import dig, present
 from otel_runtree.span import Event, Span
 
 _FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
@@ -31,6 +32,8 @@ _DESCRIPTIVE = re.compile(
     r"(?i)descri|definition|schema|template|invocation_param|settings|config|header|user.agent|stack|exception|error"
     r"|^(code|db|http|url|rpc|net|process|thread|logfire|runtree)\.|tool\.parameters|tools|evaluation|metadata"
 )
+# On a model call, these may hold its request or its response, which only the shape can show.
+_CARRIERS = re.compile(r"(?i)metadata|^(http|rpc)\..*(body|payload)")
 _INPUT_WORDS = ("input", "inputs", "prompt", "request", "query", "question", "args", "arguments")
 _OUTPUT_WORDS = ("output", "outputs", "completion", "response", "answer", "reply", "result")
 _FIELD_BY_WORD: dict[Kind, dict[str, Field]] = {
@@ -49,7 +52,7 @@ def with_discovered(fields: FieldReader, kind: Kind) -> FieldReader | None:
     """A reader that falls back on the span's unknown attributes, or None if none of them holds content."""
     found: dict[Field, list[tuple[str, Any]]] = {}
     guessed: dict[Field, list[tuple[str, Any]]] = {}
-    for key, value in unknown_values(fields.span):
+    for key, value in chain(unknown_values(fields), _carried_messages(fields.span) if kind == "llm" else ()):
         if kind != "tool" and (field := _field_by_shape(value)):
             # An output may hold the whole conversation.
             found.setdefault("reply" if _last_word(key) in _OUTPUT_WORDS else field, []).append((key, value))
@@ -66,10 +69,24 @@ def with_discovered(fields: FieldReader, kind: Kind) -> FieldReader | None:
     return replace(fields, attributes=attributes, sources=sources, has_discovered=True)
 
 
-def unknown_values(span: Span) -> Iterator[tuple[str, Any]]:
-    """The key and value of each attribute, indexed list and log body that no dialect reads and that may be content."""
-    groups = [span.attributes, *(event.attributes for event in span.events if not is_read(span, event))]
-    for attributes in groups:
+def _carried_messages(span: Span) -> Iterator[tuple[str, Any]]:
+    for key, value in span.attributes.items():
+        if _CARRIERS.search(key) and not is_declared(key) and _field_by_shape(value):
+            yield key, value
+
+
+def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Iterator[tuple[str, Any]]:
+    """The key and value of each attribute, indexed list and log body that no dialect reads and that may be content.
+
+    With `doubts_events`, an event of a known name counts too, since its body may be an object in an unknown form.
+    """
+    span = fields.span
+    events = (
+        one
+        for one in span.events
+        if (doubts_events and type(decoded(one.attributes.get(BODY))) is dict) or not is_read(span, one)
+    )
+    for attributes in (fields.attributes, *(event.attributes for event in events)):
         lists = set()
         for key in filter(_may_be_content, attributes):
             if indexed := _INDEXED_LIST.match(key):
@@ -104,8 +121,14 @@ def _field_by_shape(value: Any) -> Field | None:
     """`messages` for a request or a list of messages, and `reply` for a response or an assistant's messages alone."""
     value = decoded(value)
     if type(value) is dict:
-        if any(type(value.get(key)) is list for key in _RESPONSE_KEYS):
+        if any(type(value.get(key)) is list for key in _RESPONSE_KEYS) or value.get("object") == "response":
             return "reply"
+        # OpenAI's Responses API takes a bare text, and Gemini's lets a message leave its role out.
+        contents = value.get("contents")
+        if ("model" in value and type(value.get("input")) is str) or (
+            type(contents) is list and contents and dig(contents[0], "parts")
+        ):
+            return "messages"
         value = next((value[key] for key in (*_REQUEST_LISTS, "output", "message") if _roles(value.get(key))), value)
     if not (roles := _roles(value)):
         return None

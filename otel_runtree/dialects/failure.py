@@ -11,9 +11,10 @@ from otel_runtree.span import Span
 # Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI).
 PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
 # LangGraph's jump to another graph, and the end of a generator or of a stream that its reader closed.
-NORMAL_EXIT = re.compile(r"(?:\w+\.)*(?:ParentCommand|GeneratorExit|Stop(?:Async)?Iteration)\b")
+NORMAL_EXIT = re.compile(r"(?:\w+\.)*(?:ParentCommand|GeneratorExit|Stop(?:Async)?Iteration)\b(?! \w)")
 CANCELLATION = re.compile(
-    r"(?:\w+\.)*(?:Cancell?edError|AbortError|CancellationException|OperationCanceledException)\b"
+    r"(?:\w+\.)*(?:Cancell?edError|AbortError|CancellationException|OperationCanceledException)\b(?! \w)"
+    r"|context canceled$"
 )
 _TRACEBACK = "Traceback (most recent call last):"
 _STACK_FRAME = re.compile(r"\n[ \t]{1,16}at \S.*")

@@ -15,6 +15,7 @@ CUT_MARK = "… [cut]"
 
 _PLACEHOLDER = re.compile(r"^\[(?:\w+/[\w.+-]+|image|audio|video|document|file)(?:[,:] .*)?\]$", re.MULTILINE)
 _SENTENCE_ENDS = (".", "!", "?", ":", "```", "\N{IDEOGRAPHIC FULL STOP}")
+_CONTINUING_MARKS = ".,;:!?)'%\N{RIGHT SINGLE QUOTATION MARK}\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}"
 _HANDOFF_PREFIXES = ("transfer_to", "transfer_back_to", "handoff", "hand_off")
 
 
@@ -47,6 +48,8 @@ class Message(Struct, gc=False):
     verbatim: str = ""
     """The text before a change that may be wrong: an assistant's before it was trimmed, in case it is a chunk of a
     stream; a result's before it was taken out of what may be the tool's own JSON and not an envelope."""
+    is_finished: bool = False
+    """True for one of several replies that each state why they ended, as a model's alternative choices do."""
 
 
 def join_pieces(pieces: Sequence[str], separator: str) -> str:
@@ -54,23 +57,35 @@ def join_pieces(pieces: Sequence[str], separator: str) -> str:
     pieces = [piece for piece in pieces if piece]
     if len(pieces) < 2:
         return pieces[0] if pieces else ""
-    are_chunks = any(starmap(_runs_on, pairwise(pieces))) and not any(map(_PLACEHOLDER.fullmatch, pieces))
-    return ("" if are_chunks else separator).join(pieces)
+    return ("" if are_chunks(pieces) else separator).join(pieces)
+
+
+def are_chunks(pieces: Sequence[str]) -> bool:
+    """True if some break between the pieces is one at which no whole text would end or start."""
+    return any(starmap(_runs_on, pairwise(filter(None, pieces)))) and not any(map(_PLACEHOLDER.fullmatch, pieces))
 
 
 def _runs_on(before: str, after: str) -> bool:
     if before[-1].isspace() or after[0].isspace():
         return True
-    return not before.endswith(_SENTENCE_ENDS) and (" " in before or not after[0].isupper())
+    if after[0].isdigit():
+        return before[-1].isdigit() or " " not in before
+    if before.endswith(_SENTENCE_ENDS):
+        return False
+    # A capital, a heading or a list item starts a text of its own, whatever the last one ended in.
+    return not after[0].isupper() and (after[0].isalpha() or after[0] in _CONTINUING_MARKS or " " not in before)
 
 
 def joined(messages: Sequence[Message]) -> Message:
     """One reply from its pieces: the chunks of a stream, or the Responses API's separate text and calls."""
     if len(messages) == 1:
         return messages[0]
+    texts = [message.verbatim or message.text for message in messages]
+    # Some emitters give every chunk a finish reason. Spaces at the breaks show that, in a script that has spaces.
+    are_choices = all(one.is_finished and not one.verbatim and one.text[:1].isascii() for one in messages)
     return Message(
         "assistant",
-        join_pieces([message.verbatim or message.text for message in messages], "\n\n").strip(),
+        "\n\n".join(filter(None, texts)) if are_choices else join_pieces(texts, "\n\n").strip(),
         "\n\n".join(message.reasoning for message in messages if message.reasoning),
         [call for message in messages for call in message.calls],
     )

@@ -21,8 +21,9 @@ from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.results import result_of
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
+from otel_runtree.tree.search import MAX_CANDIDATES
 from otel_runtree.tree.turns import Conversation
-from otel_runtree.tree.wording import name_key, texts_differ
+from otel_runtree.tree.wording import is_distinctive, name_key, quotes, texts_differ, values_differ
 
 _SPOKEN = frozenset({"user", "thought", "answer", "observation"})
 _SENTENCE = re.compile(r"(?:[^\W\d_][\w'\u2019,.:;!?-]* ){3}\w|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
@@ -45,7 +46,9 @@ def check(tree: Tree, conversation: Conversation) -> None:
     _check_pairings(requests)
     _check_unrequested_calls(tree, requests)
     _check_totals(tree)
+    _check_doubled_calls(tree)
     _check_turns(conversation)
+    _check_repeats(conversation)
     if not _check_unread_content(tree, conversation):
         _check_for_no_content(tree, conversation)
 
@@ -55,12 +58,25 @@ def _check_results(requests: Sequence[Request]) -> None:
         run, given = request.run, request.result
         if run and given and run.kind == "tool" and run.status == "success" and run.result and not run.is_final_answer:
             is_whole = request.read_by and not request.read_by.input_is_cut and not _STAND_INS.fullmatch(given.text)
-            if is_whole and result_of(run) is not given and texts_differ(run.result.text, given.text):
+            if is_whole and result_of(run) is not given and _results_differ(run.result.text, given.text):
                 run.warn(
                     "result_differs",
                     "The model was given another result for this call than its span records, which is the one shown. "
                     "Compare the two with `otel-runtree explain`.",
                 )
+
+
+def _results_differ(own: str, given: str) -> bool:
+    """Two results may have the same words and digits, and yet other numbers, or the values under other keys."""
+    if own == given:
+        return False
+    one, other = decoded(own), decoded(given)
+    if type(one) is dict and type(other) is dict:
+        if any(values_differ(one[key], other[key]) for key in one.keys() & other.keys() if type(one[key]) is not str):
+            return True
+    elif own.isdecimal() and given.isdecimal():
+        return True
+    return texts_differ(own, given)
 
 
 def _check_pairings(requests: Sequence[Request]) -> None:
@@ -151,6 +167,46 @@ def _grow_like_running_totals(llms: Sequence[Run]) -> bool:
     return len(steps) > 1 and all(later[0] > earlier[0] and later[1] > 0 for earlier, later in pairwise(steps))
 
 
+def _check_doubled_calls(tree: Tree) -> None:
+    """Twins whose clocks disagree are kept apart, since an application may also ask the same thing twice."""
+    llms = tree.of_kind("llm")
+    if len({run.span.origin.scope_name for run in llms}) < 2:
+        return
+    seen: dict[Hashable, Run] = {}
+    for run in llms:
+        if run.reply and run.inputs and run.usage and len(run.spans) == 1:
+            calls = tuple(call.id or call.name for call in run.reply.calls)
+            first = seen.setdefault((run.inputs[-1].text, run.reply.text, calls, run.usage.output_tokens), run)
+            have_other_ids = first.response_id and run.response_id and first.response_id != run.response_id
+            if first.span.origin.scope_name != run.span.origin.scope_name and not have_other_ids:
+                run.warn(
+                    "repeated_call",
+                    "Another instrumentation recorded the same exchange at another time, so one call may be shown and "
+                    "counted twice. Synchronise the clocks, or record the response's id.",
+                )
+
+
+def _check_repeats(conversation: Conversation) -> None:
+    """History that was reworded, or packed into one prompt, is not recognised as history and is shown again."""
+    said: list[str] = []
+    for turn, run in zip(conversation.turns, conversation.runs, strict=True):
+        if turn.step_type not in ("user", "answer"):
+            continue
+        if turn.context:
+            repeats = any(quotes(turn.text, text) for text in said[-MAX_CANDIDATES:])
+        else:
+            # A user may quote the last answer, but seldom the question before it as well.
+            repeats = turn.step_type == "user" and len(said) > 1 and all(one in turn.text for one in said[-2:])
+            repeats = repeats and said[-1] != said[-2]
+            said += [turn.text] if is_distinctive(turn.text) else []
+        if repeats:
+            run.warn(
+                "repeated_turn",
+                "A turn of this run repeats words that are already shown, so it may be replayed history that the "
+                "framework reworded. `otel-runtree explain` names the message that it came from.",
+            )
+
+
 def _check_turns(conversation: Conversation) -> None:
     for turn, run in zip(conversation.turns, conversation.runs, strict=True):
         is_speech = turn.step_type in ("user", "thought", "answer")
@@ -174,12 +230,18 @@ def _check_unread_content(tree: Tree, conversation: Conversation) -> bool:
     shown.update(request.result.text for run in tree.runs for request in run.requests if request.result)
     found = False
     for run in tree.runs if is_unfamiliar else gaps:
+        is_bare = run in gaps and (not (run.inputs and run.reply) if run.kind == "llm" else not result_of(run))
+        # Where other content is recorded, any data on a tool's span that has no result may be that result.
+        takes_data = is_bare and run.kind == "tool" and has_question
         keys = [
             key.rstrip(".")
             for facts in run.spans
-            for key, value in unknown_values(facts.span)
+            for key, value in unknown_values(facts.fields, doubts_events=is_bare)
             if not any(key == source for sources in facts.fields.sources.values() for source, _, _ in sources)
-            and any(text not in shown and text not in data for text in _contents_in(value, is_wanted=run in gaps))
+            and any(
+                text not in shown and text not in data
+                for text in _contents_in(value, is_wanted=run in gaps, takes_data=takes_data)
+            )
         ]
         if keys:
             found = True
@@ -199,17 +261,16 @@ def _lacks_content(run: Run) -> bool:
     return run.kind in ("tool", "retriever") and not (result_of(run) and (run.request or run.recorded_arguments()))
 
 
-def _contents_in(value: Any, *, is_wanted: bool, depth: int = 0) -> Iterator[str]:
+def _contents_in(value: Any, *, is_wanted: bool, takes_data: bool, depth: int = 0) -> Iterator[str]:
     """The sentences in a value. Where content is wanted, any text with a space or a quote in it may be that."""
     value = value.nested() if type(value) is IndexedEntry else decoded(value)
     if type(value) is str:
-        if _SENTENCE.search(value) or (
-            is_wanted and depth and not _IDENTIFIER.fullmatch(value) and value not in HIDDEN
-        ):
+        signs = bool(depth) + (not _IDENTIFIER.fullmatch(value)) + takes_data if is_wanted else 0
+        if _SENTENCE.search(value) or (signs > 1 and value not in HIDDEN):
             yield value.strip()
     elif depth < _DEEPEST_VALUE and isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _contents_in(inner, is_wanted=is_wanted, depth=depth + 1)
+            yield from _contents_in(inner, is_wanted=is_wanted, takes_data=takes_data, depth=depth + 1)
 
 
 def _check_for_no_content(tree: Tree, conversation: Conversation) -> None:

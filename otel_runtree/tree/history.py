@@ -18,7 +18,7 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, groupby
 
-from otel_runtree.dialects.message import CUT_MARK, Message, joined
+from otel_runtree.dialects.message import CUT_MARK, Message, are_chunks, joined
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.tree.decisions import Decisions, contents_of
 from otel_runtree.tree.hierarchy import Tree
@@ -253,11 +253,14 @@ class _History:
             places = list(group)
             pieces = [head[at] for at in places]
             whole = joined(pieces) if role == "assistant" and len(pieces) > 1 else None
-            is_known = any(piece.text and self._was_said(piece) for piece in pieces) if whole else False
-            if whole and (whole.text in self._speakers or whole.text in self._heard_by or not is_known):
+            if whole and (whole.text in self._speakers or whole.text in self._heard_by or self._are_new_chunks(pieces)):
                 yield places[0], whole
             else:
                 yield from zip(places, pieces, strict=True)
+
+    def _are_new_chunks(self, pieces: Sequence[Message]) -> bool:
+        texts = [piece.verbatim or piece.text for piece in pieces if piece.verbatim or piece.text]
+        return (len(texts) < 2 or are_chunks(texts)) and not any(one.text and self._was_said(one) for one in pieces)
 
     def _was_said(self, message: Message) -> bool:
         keys = list(match_keys(message))

@@ -14,6 +14,9 @@ from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.wording import name_key
 
+# Filling in a template takes far less than this, also by a clock that counts tenths of a second.
+_SLOWEST_TEMPLATE_NS = 200_000_000
+
 
 def runs_of(spans: Sequence[SpanFacts], decisions: Decisions) -> list[Run]:
     """One run for each span, not yet linked."""
@@ -35,25 +38,45 @@ def _doubt_model_spans(runs: Sequence[Run], decisions: Decisions) -> None:
     asked = {name_key(call.name) for run in llms if run.reply for call in run.reply.calls}
     real = [run for run in llms if (run.reply or run.kind_is_stated) and (run.model or run.usage)]
     counted = {_counts(run) for run in real if run.usage and run.reply and not run.stated("messages_are_new")}
+    sums = [_counts(run) or (0, 0) for run in real if run.reply]
+    counted.add((sum(one[0] or 0 for one in sums), sum(one[1] or 0 for one in sums)))
     has_counts = any(run.usage for run in real)
+    prompts = {text for run in real for text in _prompt_of(run)}
+    parents = {run.span.parent_id for run in runs}
     for run in doubtful:
         is_unstated, is_instant = not run.kind_is_stated, run.end - run.start < SLACK_NS
         if is_unstated and not run.usage and name_key(run.name) in asked:
             rule = Rule.NAMED_LIKE_A_CALL
             run.result = Message("tool", run.reply.text) if run.reply else run.spans[0].fields.result()
-        elif run.reply or run.status != "success" or not real:
+        elif run.status != "success" or not real:
             continue
         elif is_unstated and not (run.usage or run.model):
+            is_quick = run.end - run.start < _SLOWEST_TEMPLATE_NS
+            # A template's output is a later call's prompt. A slow span with nothing beneath it waited for a model.
+            if not (is_instant and run.reply.text in prompts if run.reply else is_quick or run.id in parents):
+                continue
             rule = Rule.PROMPT_TEMPLATE
-        elif run.usage and not run.inputs and has_counts and (is_unstated + is_instant + (_counts(run) in counted)) > 1:
+        elif run.reply or run.inputs or not (run.usage and has_counts):
+            continue
+        elif is_unstated + is_instant + (_counts(run) in counted and (is_instant or not run.model)) > 1:
             # Any two of three signs show a usage record: no stated kind, no duration, and another call's counts.
             rule, run.is_usage_copy = Rule.USAGE_RECORD, True
+            if run.model and _counts(run) not in counted:
+                run.warn(
+                    "usage_mismatch",
+                    "This span was taken for a record of other calls' usage and is not counted, but its figures fit "
+                    "none of them. If it is a call of its own, give it `gen_ai.operation.name`.",
+                )
         else:
             continue
         decisions.note("reclassified", rule, run)
         decisions.drop(rule, run, *run.instructions, *run.inputs, *contents_of(run.reply), *run.hosted_results)
         run.kind, run.is_wrapper = ("tool", False) if rule is Rule.NAMED_LIKE_A_CALL else ("chain", True)
         run.reply = run.usage = run.model = None
+
+
+def _prompt_of(llm: Run) -> list[str]:
+    return [*llm.instructions, *(message.text for message in llm.inputs[-1:] if message.role == "user")]
 
 
 def _counts(run: Run) -> tuple[int | None, int | None] | None:

@@ -41,6 +41,8 @@ from otel_runtree.tree.wording import (
 
 _SAID_BY_AGENTS = ("thought", "answer")
 _ANSWER_KEYS = {"answer", "response", "output", "result"}
+# An application goes on at once after an answer, while a person needs at least this long to read it and to write.
+_QUICKEST_USER_NS = 2 * 10**9
 
 
 def narrate(tree: Tree, *, is_complete: bool) -> Conversation:
@@ -109,6 +111,8 @@ class _Narrator:
             if not child.request or child.request.is_handoff:
                 todo.append((self._enter, child))
         if kind == "llm":
+            if run.status == "error" and not run.inputs:
+                self._add_input_of_retry(run)
             self._add_input(run)
             self._add_reply(run)
         elif kind != "chain" and kind != "embedding":
@@ -152,6 +156,15 @@ class _Narrator:
             return
         self._add_input(llm, call.start)
 
+    def _add_input_of_retry(self, failed: Run) -> None:
+        """An attempt that failed with no messages was asked what the next call beside it records."""
+        llms = self._llms_of.get(failed.agent, [])
+        at = bisect_left(llms, failed.end, key=lambda llm: llm.start)
+        if at < len(llms) and llms[at].parent is failed.parent and llms[at].model == failed.model:
+            retry = llms[at]
+            if not retry.previous or retry.previous in self._entered:
+                self._add_input(retry, failed.start)
+
     def _add_input(self, llm: Run, at_ns: int | None = None) -> None:
         if llm in self._inputs_added:
             return
@@ -187,7 +200,8 @@ class _Narrator:
             return self._conversation.add(turn_id, agent, "system", text, at_ns)
         is_handed_over = agent.request and agent.request.is_handoff
         # While spans are missing, one of them may be the call that gave the agent this task.
-        if opens and caller and self._is_complete and agent.name not in self._asked_agents and not is_handed_over:
+        is_task = opens and self._is_complete and agent.name not in self._asked_agents and not is_handed_over
+        if is_task and caller and not self._follows_a_wait(agent, text):
             turn = self._conversation.add(
                 turn_id, agent, "action", call_text(agent.name, {"task": text}), at_ns, caller
             )
@@ -196,6 +210,15 @@ class _Narrator:
             return turn
         self._asked_agents.add(agent.name)
         return self._conversation.add(turn_id, agent, "user", text, at_ns)
+
+    def _follows_a_wait(self, agent: Run, text: str) -> bool:
+        """True if the run stood still after an answer, as it does until a user's next message is routed to an agent."""
+        said = zip(reversed(self._conversation.turns), reversed(self._conversation.runs), strict=True)
+        turn, run = next(pair for pair in said if pair[0].step_type != "system")
+        if turn.step_type != "answer" or agent.start - run.end < _QUICKEST_USER_NS or restates(text, turn.text):
+            return False
+        siblings = bounded(agent, reversed(agent.parent.children)) if agent.parent else ()
+        return not any(run.end <= other.start < agent.start < other.end + _QUICKEST_USER_NS for other in siblings)
 
     def _add_unpaired_result(self, llm: Run, position: int, result: Message) -> None:
         if result in llm.new_messages[: llm.replayed_count]:

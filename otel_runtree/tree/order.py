@@ -10,7 +10,7 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.search import MAX_CANDIDATES
-from otel_runtree.tree.wording import is_distinctive, main_argument, match_keys, quotes
+from otel_runtree.tree.wording import call_key, is_distinctive, main_argument, match_keys, quotes
 
 
 def order_model_calls(tree: Tree) -> None:
@@ -56,7 +56,7 @@ def _cause(llm: Run, speakers: dict[str, list[Run]], askers: dict[str, Run]) -> 
             # Equal replies are told apart by the length of the history, which a framework may also have trimmed.
             if earlier := [one for one in others if len(one.inputs) < len(llm.inputs)]:
                 return max(earlier, key=lambda one: (one.enclosing_run is llm.enclosing_run, len(one.inputs)))
-            if len(others) == 1 and any(call.id for call in replay.calls):
+            if len(others) == 1 and any(call.id or key == call_key(call) for call in replay.calls):
                 return others[0]
         return None
     opening = llm.inputs[-1].text if llm.inputs else ""

@@ -12,7 +12,7 @@ class Rule(Enum):
     NAMES_AN_AGENT = "it names an agent that its parent does not"
     RECURRING_LIBRARY_SPAN = "it recurs, and comes from the library that records the model calls"
     NAMED_LIKE_A_CALL = "it states no kind, and has the name of a tool that a model asked for"
-    PROMPT_TEMPLATE = "it states no kind, and has messages but no model, reply or usage"
+    PROMPT_TEMPLATE = "it states no kind, and has no model, no usage and no reply but a prompt"
     USAGE_RECORD = "it only records the usage of model calls that have spans of their own"
     RESHAPES_STATE = "it is marked as an agent, but holds no call and only passes data on"
     MISSING_PARENT = "its parent is missing, so it was placed by its time"

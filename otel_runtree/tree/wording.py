@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from otel_runtree.dialects.message import Message
+from otel_runtree.dialects.message import Call, Message
+from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import as_json
 
 # About two words. A shorter text, such as `ok` or `Paris`, turns up inside others by chance.
@@ -155,6 +156,11 @@ def call_text(name: str, arguments: Any) -> str:
     return f"{name}({', '.join(parts)})"
 
 
+def call_key(call: Call) -> str:
+    """The match key of a call that has no id."""
+    return f"\0\0{call.name}\0{decoded(call.arguments)!r}"
+
+
 def match_keys(message: Message) -> Iterator[str]:
     """The keys by which a replay of the message may be recognised, the most specific first."""
     for call in message.calls:
@@ -162,6 +168,6 @@ def match_keys(message: Message) -> Iterator[str]:
             yield f"\0{call.id}"
     if message.text:
         yield message.text
-    for call in message.calls:
-        if not call.id:
-            yield f"\0\0{call.name}"
+    if without_ids := [call for call in message.calls if not call.id]:
+        yield from map(call_key, without_ids)
+        yield from (f"\0\0{call.name}" for call in without_ids)

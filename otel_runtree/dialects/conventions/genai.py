@@ -18,6 +18,7 @@ CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OLDER_INSTRUMENTATIONS = ("openai_v2", "botocore")
 _UNKNOWN_PARENT = "f" * 16
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
+_MESSAGE_KEYS = frozenset({_INPUT, _OUTPUT, "gen_ai.system_instructions"})
 _DETAILS, _CHOICE = "gen_ai.client.inference.operation.details", "gen_ai.choice"
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _ATTRIBUTE_EVENTS = frozenset({_DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"})
@@ -58,7 +59,7 @@ def from_message_events(events: Iterable[Event]) -> Attributes:
             inputs.append(body | {"role": role} if "role" not in body else body)
         elif event.name == _CHOICE:
             outputs.append(_chosen(body_of(event)))
-        elif event.name in _ATTRIBUTE_EVENTS:
+        elif event.name in _ATTRIBUTE_EVENTS or not _MESSAGE_KEYS.isdisjoint(event.attributes):
             found |= event.attributes | (body_of(event) if BODY in event.attributes else {})
     if inputs:
         found.setdefault(_INPUT, inputs)
