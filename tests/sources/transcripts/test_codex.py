@@ -124,3 +124,13 @@ def test_a_compressed_rollout_gives_the_same_item(convert, tmp_path):
     plain.with_suffix(".jsonl.zst").write_bytes(zstandard.compress(plain.read_bytes()))
     plain.unlink()
     assert list(otel_runtree.convert(tmp_path)) == [item]
+
+
+def test_each_call_is_priced_at_the_tier_that_the_threads_settings_had(tmp_path):
+    def tier(name):
+        return codex("event_msg", type="thread_settings_applied", thread_settings={"service_tier": name})
+
+    first = [*turn("u1", "Hurry."), tier("fast"), says("Yes."), token_count((1000, 0))]
+    second = [*turn("u2", "Slow down."), tier(None), says("Yes."), token_count((2000, 0), (1000, 0))]
+    (item,) = otel_runtree.convert(append(rollout_file(tmp_path, "t1"), meta("t1"), *first, *second))
+    assert [run.usage.cost_usd for run in item.run_tree if run.run_type == "llm"] == [0.005, 0.0025]
