@@ -31,7 +31,12 @@ _MEDIA_TYPES = ("file", "document", "image", "audio")
 _MEDIA_BODIES = frozenset({"mime_type", "mimeType", "media_type", "mediaType", "base64", "source_type"})
 # What the protocols put on a part of a result and around a list of parts. Any other key may be the tool's own data.
 _NOTES = _MESSAGE_KEYS | {"meta", "_meta", "metadata", "state", "created_at", "finished_at", "timestamp", "index"}
-_PART_KEYS = _PART_BODIES | _MEDIA_BODIES | _NOTES | {"annotations", "citations", "providerOptions"}
+_PART_KEYS = (
+    _PART_BODIES
+    | _MEDIA_BODIES
+    | _NOTES
+    | {"annotations", "citations", "providerOptions", "providerMetadata", "extras"}
+)
 _MCP_RESULT_KEYS = _NOTES | {"structuredContent", "structured_content"}
 _JSON_PARTS = ("[{", '{"type"')
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
@@ -41,7 +46,7 @@ def parts_of(content: Any) -> list[Part]:
     kind = type(content)
     if kind is str:
         # Some instrumentations put a list of parts, or one, into the text as JSON.
-        if content.startswith(_JSON_PARTS) and are_parts(inner := decoded(content)):
+        if content.startswith(_JSON_PARTS) and are_parts(inner := decoded(content)) and not _has_own_fields(inner):
             return parts_of(inner)
         return [content]
     if kind is dict:
@@ -191,10 +196,13 @@ def _may_be_data(parts: Any) -> bool:
     """True for a lone `{"text": ...}`, for a kind of part that no tool returns, and for a text with other fields."""
     if type(parts) is dict and parts.keys() == {"text"}:
         return True
-    return any(
-        part.get("type") in ("reasoning", "thinking") or (part.get("type") == "text" and _has_more(part, _PART_KEYS))
-        for part in ([parts] if type(parts) is dict else parts)
-    )
+    entries = [parts] if type(parts) is dict else parts
+    return _has_own_fields(entries) or any(part.get("type") in ("reasoning", "thinking") for part in entries)
+
+
+def _has_own_fields(parts: Any) -> bool:
+    entries = [parts] if type(parts) is dict else parts
+    return any(part.get("type") == "text" and _has_more(part, _PART_KEYS) for part in entries)
 
 
 def _has_more(value: Json, known: frozenset[str]) -> bool:

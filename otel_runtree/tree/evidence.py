@@ -227,7 +227,16 @@ def _model_calls_coincide(first: Run, second: Run) -> bool:
     have_replies, same_counts = bool(first.reply and second.reply), _same_counts(first, second)
     # A framework's span around a stream may start after the SDK's own, and end after it too.
     times_fit = encloses(first, second) or encloses(second, first) or (have_replies and same_counts)
-    return bool(same_input or have_replies or same_counts) and overlap(first, second) and times_fit
+    is_shown = same_input or have_replies or same_counts or _are_halves(first, second) or _are_halves(second, first)
+    return bool(is_shown) and overlap(first, second) and times_fit
+
+
+def _are_halves(words: Run, counts: Run) -> bool:
+    """With nothing else to compare, the two must name one model and last about as long."""
+    if words.usage or counts.reply or not (words.reply and counts.usage and words.model and counts.model):
+        return False
+    shorter, longer = sorted(run.end - run.start for run in (words, counts))
+    return 2 * shorter > longer and (words.model in counts.model or counts.model in words.model)
 
 
 # The tests for two tool or retriever spans follow.

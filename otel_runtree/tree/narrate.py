@@ -437,7 +437,8 @@ def _note_first(run: Run, firsts: dict[Run, Run]) -> None:
     agent = run.agent
     while agent and agent not in firsts:
         firsts[agent] = run
-        agent = agent.parent.agent if agent.parent else None
+        # The call that asked for an agent came before it, whatever the agent's clock says.
+        agent = agent.parent.agent if agent.parent and not agent.request else None
 
 
 def _turn_id(run: Run, what: str) -> str:

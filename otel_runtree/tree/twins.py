@@ -118,7 +118,9 @@ def _output_keys(run: Run) -> list[Hashable]:
     """What a model call shares with its twin, the most specific first."""
     reply = run.reply and (run.reply.text, () if run.reply.text else tuple(call.name for call in run.reply.calls))
     keys: list[Hashable] = [key for key in (run.response_id, reply) if key]
-    return [*keys, ("tokens", run.usage.output_tokens)] if run.usage else keys
+    keys += [("tokens", run.usage.output_tokens)] if run.usage else []
+    # One twin may have only the words, and the other only the counts.
+    return [*keys, ("half", run.enclosing_run)] if bool(run.usage) != bool(run.reply) else keys
 
 
 def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:

@@ -70,6 +70,19 @@ def _tools_clock(shift_ms):
     return disturb
 
 
+def _remote_clock(shift_ms):
+    """Like `_tools_clock`, but all that a tool ran has the tool's clock too."""
+
+    def disturb(records):
+        remote, found = set(), {one.span_id for one in records if _is_tool(one)}
+        while found:
+            remote |= found
+            found = {one.span_id for one in records if isinstance(one, Span) and one.parent_id in found} - remote
+        return [_with_times(one, lambda at: at + shift_ms * 10**6) if one.span_id in remote else one for one in records]
+
+    return disturb
+
+
 def coarse_clock(records):
     return [_with_times(record, lambda at: at // 10**8 * 10**8) for record in records]
 
@@ -86,6 +99,7 @@ IDS_AND_CLOCKS = {
     "coarse_clock": coarse_clock,
 }
 MOVED_CONTENT = {"unknown_keys": unknown_keys, "meaningless_keys": meaningless_keys}
+REMOTE_CLOCKS = {"remote_behind": _remote_clock(-80), "remote_ahead": _remote_clock(2000)}
 OTHERS = {
     "no_tool_spans": no_tool_spans,
     "no_ids_and_behind": lambda records: _tools_clock(-80)(no_call_ids(records)),

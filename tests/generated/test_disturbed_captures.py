@@ -8,10 +8,11 @@ import pytest
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.span import Trace
 from tests.builders import CORPUS, builder, captures, codes, recorded
-from tests.generated.disturbances import IDS_AND_CLOCKS, MOVED_CONTENT
+from tests.generated.disturbances import IDS_AND_CLOCKS, MOVED_CONTENT, REMOTE_CLOCKS
 
 CAPTURES = [*captures(), *sorted(about.parent for about in CORPUS.glob("support-desk/*/about.json"))]
 BUILDER = builder()
+DISTURBANCES = IDS_AND_CLOCKS | MOVED_CONTENT | REMOTE_CLOCKS
 
 
 def outcome(records):
@@ -28,12 +29,12 @@ def undisturbed(capture):
     return outcome(recorded(capture)[0])
 
 
-@pytest.mark.parametrize("name", IDS_AND_CLOCKS | MOVED_CONTENT)
+@pytest.mark.parametrize("name", DISTURBANCES)
 def test_no_capture_changes_without_a_new_warning(name):
     changed = []
     for capture in CAPTURES:
         before, known = undisturbed(capture)
-        after, warnings = outcome((IDS_AND_CLOCKS | MOVED_CONTENT)[name](recorded(capture)[0]))
+        after, warnings = outcome(DISTURBANCES[name](recorded(capture)[0]))
         if after != before:
             changed.append(capture.name)
             assert warnings - known, capture

@@ -169,3 +169,15 @@ def test_an_events_name_or_its_keys_may_be_unknown(name, keys):
 def test_a_known_event_with_a_body_of_an_unknown_form_warns():
     event = Event("gen_ai.user.message", 0, {BODY: {"words": QUESTION}})
     assert codes(build(llm(None, 1, 2, said=assistant(ANSWER), events=[event]))) == {"unread_content"}
+
+
+def test_a_structured_answer_that_looks_like_a_text_part_is_whole():
+    answer = '{"type": "text", "text": "Hello", "recipient": "Bo"}'
+    assert turns(build(llm(None, 1, 2, said=assistant(answer)))) == [("answer", answer)]
+
+
+@pytest.mark.parametrize(("end", "expected"), [(98, set()), (20, {"missing_usage"})])
+def test_one_twin_may_have_the_words_and_the_other_the_counts(end, expected):
+    words = llm(TOP, 1, 99, [user(QUESTION)], assistant(ANSWER), usage=None, scope="framework")
+    item = build(TOP, words, llm(TOP, 2, end, scope="sdk"))
+    assert (turns(item), totals(item), codes(item)) == (EXCHANGE, (10, 2), expected)
