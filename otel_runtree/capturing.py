@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.dialects.scores import for_other_traces
+from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.inprocess.attach import global_tracer_provider
 from otel_runtree.inprocess.event_queue import ENDED
@@ -22,7 +22,7 @@ from otel_runtree.offline.convert import ConvertError
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sources.sdk import read_log, read_span
-from otel_runtree.span import Unreadable
+from otel_runtree.span import LogRecord, Unreadable
 
 
 class _Recorder(SpanProcessor):
@@ -79,6 +79,8 @@ def _recorder_of(provider: Any) -> _Recorder:
 
 def _items_of(events: list[tuple[int, Any]], by: By, builder: ItemBuilder) -> Iterator[Item]:
     records = [read_span(payload) if kind == ENDED else read_log(payload) for kind, payload in events]
+    untraced = [record for record in records if isinstance(record, LogRecord) and not record.trace_id]
+    records = [*(record for record in records if record.trace_id), *placed_by_response(untraced, records)]
     with closing(RecordStore()) as store:
         store.add([*records, *for_other_traces(records)], 0)
         for job in jobs(store, by, {}, builder):

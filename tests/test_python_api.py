@@ -5,6 +5,7 @@ import re
 
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_runtree
@@ -253,3 +254,19 @@ def test_the_chats_are_the_same_where_the_tree_shows_only_agents():
     whole, folded = build(*records), build(*records, detail="agents")
     for name in (None, *(one.id for one in whole.agents)):
         assert folded.messages(agent=name) == whole.messages(agent=name)
+
+
+def test_a_score_with_only_a_response_id_is_placed_by_capture_and_named_by_the_processor(tmp_path, monkeypatch, caplog):
+    logs, spans = LoggerProvider(shutdown_on_exit=False), TracerProvider(shutdown_on_exit=False)
+    monkeypatch.setattr(
+        "otel_runtree.capturing.join_logger_provider", lambda one, _: logs.add_log_record_processor(one)
+    )
+    processor = otel_runtree.RunTreeSpanProcessor(tmp_path)
+    logs.add_log_record_processor(processor.log_processor)
+    response = {"gen_ai.response.id": "r1"}
+    with otel_runtree.capture(tracer_provider=spans) as runs:
+        spans.get_tracer("app").start_span("chat", attributes=response | {"gen_ai.operation.name": "chat"}).end()
+        logs.get_logger("app").emit(attributes=response | {"gen_ai.evaluation.name": "thumbs"})
+    processor.shutdown()
+    assert [item.scores for item in runs] == [[otel_runtree.Score(name="thumbs", run_id="run-llm-1")]]
+    assert "a score was dropped" in caplog.text

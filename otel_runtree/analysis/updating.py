@@ -27,7 +27,7 @@ from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_li
 from otel_runtree.analysis.rows import Place, Row, Rows, signal_row
 from otel_runtree.build import ItemBuilder
 from otel_runtree.file_changes import FileVersions
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.building import By
@@ -224,12 +224,21 @@ class Update:
         inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
         problems: list[str] = []
         report = Report(lambda problem: problems.append(str(problem)), progress=self._progress, has_items=has_items)
+        unjoined: list[Feedback] = []
+        report.feedback = unjoined.extend
         _, builder, by, follow_links = self._source
         for finished in finished_traces([*inputs, *streams], by, builder, report, follow_links=follow_links):
             if self._is_full():
                 self._commit()
             self._add(finished.item, Place(None, self._number, 0, 0))
             self._bytes += len(self._rows.converted[-1][1])
+        with self._lock:
+            is_stored = "SELECT 1 FROM copies WHERE path IS NOT NULL AND id = ?"
+            if lost := sum(bool(query(is_stored, [one.trace_id]).fetchone()) for one in unjoined):
+                problems.append(
+                    f"scores of stored items were left out: {lost:,}; keep them beside the items with "
+                    "`otel-runtree convert FILE --to FOLDER`, and then leave their file out"
+                )
         self._outdated += outdated
         with self._transaction():
             self._write()

@@ -37,6 +37,7 @@ _SKIPPED = {
     "sampled_out": ("trace", "outside the sample"),
     "predicate": ("trace", "that the predicate turned down"),
     "late_score": ("score", "whose trace is not in the input; a folder or a file as target keeps such scores"),
+    "untraced_score": ("score", "with no trace id, and no response id that the spans of exactly one trace have"),
     "untraced_log": ("log record", "with no trace id"),
     "has_transcript": ("session", "in OTLP, whose transcript was converted instead"),
     "other_signal": ("request", "of metrics or profiles"),

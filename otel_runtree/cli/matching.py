@@ -17,6 +17,7 @@ from otel_runtree.cli.flags import Command
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.item import Item
 from otel_runtree.offline.building import ConvertSettings
+from otel_runtree.offline.links import LINKS_NEED_SPANS
 from otel_runtree.settings import resolve
 
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
@@ -60,6 +61,8 @@ class Matches:
             self.index.update(progress.show)
         finally:
             progress.clear()
+        if how.follow_links and self.index.query("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1"):
+            complain(str(LINKS_NEED_SPANS))
         problems = self.index.problems
         for problem in problems:
             complain(one_line(problem))

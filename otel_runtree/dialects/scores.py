@@ -7,9 +7,11 @@ beneath, unless its span has a link: then it judges the span that the link names
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_runtree.dialects.events import BODY, as_event, body_of, event_name
 from otel_runtree.dialects.read import fields_of
@@ -22,6 +24,7 @@ _PREFIX = "gen_ai.evaluation."
 _VALUE, _LABEL, _COMMENT = f"{_PREFIX}score.value", f"{_PREFIX}score.label", f"{_PREFIX}explanation"
 # The convention has no key for who gave a score. The first is ours, and the others are in use.
 _SOURCES = (f"{_PREFIX}source", f"{_PREFIX}evaluator.name", "gen_ai.evaluator.name")
+_RESPONSE_ID = "gen_ai.response.id"
 _WORK = ("agent", "llm", "tool", "retriever")
 
 
@@ -53,6 +56,24 @@ def for_other_traces(records: Iterable[Record]) -> list[LogRecord]:
     linking = (record for record in records if type(record) is Span and record.links)
     return [
         as_log(one.feedback) for span in linking for one in _of_span(span) if one.feedback.trace_id != span.trace_id
+    ]
+
+
+def placed_by_response(scores: Sequence[LogRecord], records: Iterable[object]) -> list[LogRecord]:
+    """Give scores without a trace id that of the model call whose response they name, and leave out the others.
+
+    Some servers, such as Ollama, repeat their response ids. An id that is in several traces places no score.
+    """
+    wanted = [text_or_none(score.attributes.get(_RESPONSE_ID)) for score in scores]
+    calls: dict[str | None, dict[str, str]] = {response_id: {} for response_id in wanted if response_id}
+    for span in (record for record in (records if calls else ()) if type(record) is Span):
+        if (response_id := fields_of(span)[0].get("response_id")) in calls and not only_evaluates(span):
+            calls[response_id][span.trace_id] = span.span_id
+    return [
+        replace(score, trace_id=trace_id, span_id=span_id)
+        for score, response_id in zip(scores, wanted, strict=True)
+        if len(found := calls.get(response_id, {})) == 1
+        for trace_id, span_id in found.items()
     ]
 
 
@@ -91,9 +112,7 @@ def _of_span(span: Span) -> Iterator[Evaluation]:
 
 def _of_event(event: Event, trace_id: str, span_id: str | None) -> Iterator[Evaluation]:
     stated = body_of(event) | event.attributes if BODY in event.attributes else event.attributes
-    yield Evaluation(
-        Feedback(trace_id, span_id, event.time_ns, _score(stated)), text_or_none(stated.get("gen_ai.response.id"))
-    )
+    yield Evaluation(Feedback(trace_id, span_id, event.time_ns, _score(stated)), text_or_none(stated.get(_RESPONSE_ID)))
 
 
 def _score(stated: Attributes) -> Score:

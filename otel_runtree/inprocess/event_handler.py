@@ -184,6 +184,9 @@ class EventHandler:
         if self._shed and (trace_id := trace_id_of(kind, payload)) in self._shed:
             self._shed.move_to_end(trace_id)
             return
+        if kind == LOGGED and not payload.log_record.trace_id:
+            self._counts.warn("dropped", "no_trace_id", "a score was dropped, since its log record has no trace id")
+            return
         if kind == LOGGED:
             entries.append(read_log(payload))
             self.running.touch(payload.log_record.trace_id)

@@ -30,5 +30,5 @@ class EventQueue(deque[tuple[int, Any]]):
 
 
 def trace_id_of(kind: int, payload: Any) -> int:
-    trace_id: int = (payload.log_record if kind == LOGGED else payload.context).trace_id
+    trace_id: int = (payload.log_record if kind == LOGGED else payload.context).trace_id or 0
     return trace_id

@@ -24,7 +24,7 @@ class LogProcessor:
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
         unsampled = record.trace_flags is not None and not record.trace_flags & TraceFlags.SAMPLED
-        if record.trace_id and record.trace_id != OWN_TRACE_ID and (not unsampled or _is_score(record)):
+        if record.trace_id != OWN_TRACE_ID and ((record.trace_id and not unsampled) or _is_score(record)):
             self._events.offer(LOGGED, log_record)
 
     emit = on_emit  # The SDK calls this name before version 1.35.

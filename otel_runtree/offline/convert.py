@@ -14,7 +14,7 @@ from otel_runtree.item import Item
 from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs, spans_to_build
 from otel_runtree.offline.file_loader import FileLoader
 from otel_runtree.offline.inputs import Input, inputs_of
-from otel_runtree.offline.links import Caller, callers_of
+from otel_runtree.offline.links import LINKS_NEED_SPANS, Caller, callers_of
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
@@ -117,10 +117,12 @@ def finished_traces(
 
 def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
     callers, ambiguous = callers_of(spans_to_build(store.load(group)) for group in store.groups())
+    if store.has_items:
+        report.notice(LINKS_NEED_SPANS)
     if ambiguous:
         cause = f"{ambiguous:,} of the traces link to several others, and so stay items of their own"
         report.notice(Unreadable("--follow-links", cause))
-    elif not callers:
+    elif not callers and not store.has_items:
         report.notice(Unreadable("--follow-links", "no span links to another trace whose spans are in the input"))
     return callers
 

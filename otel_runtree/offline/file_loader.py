@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import IO
 
-from otel_runtree.dialects.scores import for_other_traces
+from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.inputs import TABLE_SUFFIXES, Input, has_suffix
 from otel_runtree.offline.report import Report
@@ -41,6 +41,7 @@ class FileLoader:
         self._sessions = RecordedSessions()
         # Events with a derived trace id wait here, since the trace that they belong to may be in a later file.
         self._unplaced = self._cleanup.enter_context(closing(RecordStore()))
+        self._untraced_scores: list[LogRecord] = []
         self._done = 0
         self._total: int | None = None
 
@@ -58,7 +59,15 @@ class FileLoader:
                 self._store.add(self._sessions.placed(logs), None)
             if self._transcripts:
                 self._read_transcripts()
+        self._place_untraced_scores()
         self._report_other_formats()
+
+    def _place_untraced_scores(self) -> None:
+        if scores := self._untraced_scores:
+            store = self._store
+            placed = placed_by_response(scores, (entry for group in store.groups() for entry in store.load(group)))
+            store.add(placed, None)
+            self._report.skipped["untraced_score"] += len(scores) - len(placed)
 
     def _read_file(self, source: Input) -> None:
         try:
@@ -130,7 +139,8 @@ class FileLoader:
         self._store.add([*placed, *for_other_traces(found.records), *found.items], batch.size)
         if unplaced:
             self._unplaced.add(unplaced, None)
-        self._report.skipped["untraced_log"] += found.untraced
+        self._report.skipped["untraced_log"] += found.untraced - len(found.untraced_scores)
+        self._untraced_scores += found.untraced_scores
         if not found.rejected:
             return
         # A span that has lost its trace id, among spans that are all of one trace, was most likely of that trace.

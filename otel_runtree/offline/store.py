@@ -44,6 +44,7 @@ class RecordStore:
 
     def __init__(self) -> None:
         self.entries = 0
+        self.has_items = False
         self.late_scores = LateScores()
         self._in_memory: defaultdict[str, list[InputRecord]] = defaultdict(list)
         self._bytes_in_memory = 0
@@ -57,6 +58,7 @@ class RecordStore:
         in_memory = self._in_memory
         for entry in entries:
             if type(entry) is Item:
+                self.has_items = True
                 self._item_ranks.setdefault(entry.id, _FIRST_ITEM + self.entries)
                 in_memory[entry.id].append(entry)
             else:

@@ -7,7 +7,7 @@ import hashlib
 from msgspec import Struct
 
 from otel_runtree.item import Item
-from otel_runtree.span import Attributes, Record, Unreadable
+from otel_runtree.span import Attributes, LogRecord, Record, Unreadable, is_score
 
 MAX_VALUE_DEPTH = 30
 """Levels of lists and maps in an attribute. Protobuf receivers refuse a whole request for a value much deeper."""
@@ -27,6 +27,16 @@ class Decoded(Struct):
     """Requests of metrics or profiles, which the Collector writes to the same file."""
     observations: int = 0
     """How many of the records are Langfuse's. A file of those is expected to give an item."""
+    untraced_scores: list[LogRecord] = []
+    """Those of the untraced records that are scores. They may name a model call by its response id."""
+
+    def add_log(self, record: LogRecord) -> None:
+        if record.trace_id:
+            self.records.append(record)
+            return
+        self.untraced += 1
+        if is_score(record):
+            self.untraced_scores.append(record)
 
 
 def derived_trace_id(attributes: Attributes) -> str | None:

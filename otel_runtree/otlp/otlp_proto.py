@@ -13,7 +13,7 @@ from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derive
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.pieces import text_attribute
 from otel_runtree.otlp.proto_schema import parser
-from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
+from otel_runtree.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
 _resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser("Status")
@@ -121,7 +121,10 @@ def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
         decoded.rejected.append(Unreadable("a log record", "it has no valid trace id"))
         return
     is_traced = given and given != _NO_TRACE
-    if not (trace_id := given.hex() if is_traced else derived_trace_id(attributes)):
+    if (
+        not (trace_id := given.hex() if is_traced else derived_trace_id(attributes))
+        and EVALUATION_NAME not in attributes
+    ):
         decoded.untraced += 1
         return
     try:
@@ -131,7 +134,7 @@ def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
         return
     span = span_id.hex() if is_traced and len(span_id) == 8 and span_id != _NO_SPAN else None
     time_ns = log.time or log.observed_time
-    decoded.records.append(LogRecord(trace_id, span, time_ns, _text(log.event_name), body, attributes, origin))
+    decoded.add_log(LogRecord(trace_id or "", span, time_ns, _text(log.event_name), body, attributes, origin))
 
 
 class _PairCache(dict[bytes, tuple[str, Any]]):

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded, derived_trace_id
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, as_object, first, normalised, text
-from otel_runtree.span import NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
+from otel_runtree.span import EVALUATION_NAME, NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
 IdReader: TypeAlias = Callable[[Any, int], str | None]
@@ -112,11 +112,11 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
         row = normalised(raw)
         given = trace_id = read_id(row.get("traceid"), TRACE_DIGITS)
         attributes = fields.attributes(row.get("attributes"), [])
-        if not (trace_id := given or derived_trace_id(attributes)):
+        if not (trace_id := given or derived_trace_id(attributes)) and EVALUATION_NAME not in attributes:
             decoded.untraced += 1
             return
         record = LogRecord(
-            trace_id,
+            trace_id or "",
             given and read_id(row.get("spanid"), SPAN_DIGITS),
             _time(row, _EVENT_TIMES) or _time(row, _OBSERVED),
             text(row.get("eventname")),
@@ -127,7 +127,7 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
     except ValueError as error:
         decoded.rejected.append(Unreadable("a log record", str(error), trace_id))
     else:
-        decoded.records.append(record)
+        decoded.add_log(record)
 
 
 def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: Any = None) -> Origin:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
-from otel_runtree.span import Attributes, Event, Link, LogRecord, Origin, Span
+from otel_runtree.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span
 
 _TraceId = Annotated[str, Meta(pattern=r"\A(?!0{32})[0-9a-f]{32}\Z")]
 _SpanId = Annotated[str, Meta(pattern=r"\A(?!0{16})[0-9a-f]{16}\Z")]
@@ -138,7 +138,8 @@ def decode(body: bytes | bytearray | msgspec.Raw) -> Decoded | None:
                 decoded.records += [_span(span, origin) for span in inner.spans]
                 if inner.log_records:
                     logs = [record for log in inner.log_records if (record := _log(log, origin))]
-                    decoded.records += logs
+                    for record in logs:
+                        decoded.add_log(record)
                     decoded.untraced += len(inner.log_records) - len(logs)
     except (ValueError, RecursionError):
         return None
@@ -174,11 +175,11 @@ def _link(link: _Link) -> Link:
 
 def _log(log: _Log, origin: Origin) -> LogRecord | None:
     attributes = _attributes(log.attributes)
-    if not (trace_id := log.trace_id or derived_trace_id(attributes)):
+    if not (trace_id := log.trace_id or derived_trace_id(attributes)) and EVALUATION_NAME not in attributes:
         return None
     span_id = log.span_id if log.trace_id and log.span_id else None
     time_ns = log.time_unix_nano or log.observed_time_unix_nano
-    return LogRecord(trace_id, span_id, time_ns, log.event_name, _plain(log.body, 0), attributes, origin)
+    return LogRecord(trace_id or "", span_id, time_ns, log.event_name, _plain(log.body, 0), attributes, origin)
 
 
 def _attributes(pairs: tuple[_Pair, ...], depth: int = 0) -> Attributes:

@@ -67,7 +67,7 @@ def read_log(emitted: Any) -> LogRecord:
     record = emitted.log_record
     resource = getattr(emitted, "resource", None) or getattr(record, "resource", None)
     return LogRecord(
-        f"{record.trace_id:032x}",
+        f"{record.trace_id:032x}" if record.trace_id else "",
         f"{record.span_id:016x}" if record.span_id else None,
         int(record.timestamp or record.observed_timestamp or 0),
         _text(getattr(record, "event_name", None) or ""),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 import otel_runtree
 from otel_runtree.cli import main
@@ -101,3 +103,32 @@ def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
             assert sidecar.post(body, "application/json", signal).status == 200
         eventually(lambda: len(list(tmp_path.glob("runs/late-scores/*/*.json"))) == 3)
     assert [item.scores for item in otel_runtree.load(tmp_path / "runs")] == [[SCORE]] * 3
+
+
+@pytest.mark.parametrize("form", ["json", "snake_case", "protobuf"])
+def test_a_score_with_only_a_response_id_finds_its_call_unless_several_traces_have_that_id(tmp_path, form):
+    spans = [one for number in (1, 2, 3) for one in exchange(number, "Hi", "Hello")]
+    for model_call, response_id in zip(spans[2::3], ("own", "shared", "shared"), strict=True):
+        model_call.attributes["gen_ai.response.id"] = response_id
+    stated = (RATING | {"gen_ai.response.id": response_id} for response_id in ("own", "shared"))
+    logs = [{"attributes": [{"key": k, "value": {"stringValue": str(v)}} for k, v in one.items()]} for one in stated]
+    logs = [log | {"timeUnixNano": str(EPOCH_NS)} for log in logs]
+    request = {"resource_logs" if form == "snake_case" else "resourceLogs": [{"scopeLogs": [{"logRecords": logs}]}]}
+    binary = ParseDict(request, ExportLogsServiceRequest()).SerializeToString()
+    (tmp_path / "logs.otlp").write_bytes(binary if form == "protobuf" else json.dumps(request).encode())
+    written(tmp_path / "spans.pb", spans)
+    done = CliRunner().invoke(main, ["convert", str(tmp_path)])
+    assert [otel_runtree.Item.from_json(line).scores for line in done.stdout.splitlines()] == [[SCORE], [], []]
+    assert "skipped 1 score with no trace id" in done.stderr
+
+
+def test_an_export_says_when_a_file_of_scores_must_first_be_converted(tmp_path):
+    spans, runs, feedback = exchange(1, "Hi", "Hello"), tmp_path / "runs", tmp_path / "feedback.json"
+    feedback.write_bytes(log_of(spans[2])[1])
+    CliRunner().invoke(main, ["convert", str(written(tmp_path / "a.pb", spans)), "--to", str(runs)])
+    export = ["export", str(runs), str(feedback), "--format", "atif"]
+    done = CliRunner().invoke(main, export)
+    assert (done.exit_code, "scores of stored items were left out: 1" in done.stderr) == (1, True)
+    CliRunner().invoke(main, ["convert", str(feedback), "--to", str(runs)])
+    done = CliRunner().invoke(main, [*export[:2], *export[3:]])
+    assert (done.exit_code, "thumbs" in done.stdout) == (0, True)

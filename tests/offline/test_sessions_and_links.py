@@ -41,8 +41,9 @@ def test_a_session_from_items_reads_as_the_one_from_spans(tmp_path, name):
     assert item.tool_calls() == expected.tool_calls()
 
 
-def test_a_session_whose_last_turn_failed_is_failed(tmp_path):
-    spans = written(tmp_path / "a.pb", exchange(1, "Hi", "Hello") + exchange(2, "Refund", None, error="down"))
+@pytest.mark.parametrize("place", [1, 3], ids=["first", "last"])
+def test_a_session_with_a_failed_turn_is_failed(tmp_path, place):
+    spans = written(tmp_path / "a.pb", exchange(2, "Hi", "Hello") + exchange(place, "Refund", None, error="down"))
     for path in (spans, stored(tmp_path / "runs", spans)):
         [item] = otel_runtree.convert(path, by="session")
         assert (item.status, item.run_tree[0].status) == ("error", "error")
@@ -145,3 +146,11 @@ def test_traces_that_link_to_each_other_make_one_item(tmp_path):
     spans[0].links = [Link(work[0].trace_id, work[0].span_id)]
     [item] = otel_runtree.convert(written(tmp_path / "a.pb", spans + work), follow_links=True)
     assert (valid(item).id, totals(item)) == (trace_id(1), (30, 6))
+
+
+@pytest.mark.parametrize("command", [["convert"], ["show"], ["export", "--format", "atif"]])
+def test_following_links_says_that_it_needs_spans(tmp_path, command):
+    spans = written(tmp_path / "a.pb", exchange(1, "Hi", "Hello"))
+    for path, is_said in ((spans, False), (stored(tmp_path / "runs", spans), True)):
+        done = CliRunner().invoke(main, [*command, str(path), "--follow-links"])
+        assert (done.exit_code, "needs the spans" in done.stderr) == (0, is_said)
