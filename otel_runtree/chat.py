@@ -36,7 +36,7 @@ def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
             continue
         if agent in (None, owners[index]):
             chat.add(turn, calls.get(index), is_handoff=index in handoffs)
-        elif turn.addressee == agent:
+        elif turn.addressee == agent and not _only_queues(turn, turns[index + 1 : index + 2]):
             chat.add_task(turn)
     return chat.messages
 
@@ -88,6 +88,11 @@ def source_span(turn: Turn) -> str | None:
     """The span that a turn's id starts with. It tells replies apart where `detail="agents"` has folded their runs."""
     span_id, colon, _ = (turn.turn_id or "").partition(":")
     return span_id if colon else None
+
+
+def _only_queues(call: Turn, following: list[Turn]) -> bool:
+    """A call may only queue a job. The worker's real task is then the next turn, which starts the same run."""
+    return any(not one.context and (one.addressee, one.run_id) == (call.addressee, call.run_id) for one in following)
 
 
 def _check_agent(item: Item, agent: str | None) -> None:

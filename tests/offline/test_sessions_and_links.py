@@ -154,3 +154,14 @@ def test_following_links_says_that_it_needs_spans(tmp_path, command):
     for path, is_said in ((spans, False), (stored(tmp_path / "runs", spans), True)):
         done = CliRunner().invoke(main, [*command, str(path), "--follow-links"])
         assert (done.exit_code, "needs the spans" in done.stderr) == (0, is_said)
+
+
+def test_a_workers_chat_has_its_own_task_and_not_the_id_of_its_job(tmp_path):
+    lead, ids = agent("lead", None, 0, 100), {"trace_id": trace_id(7)}
+    asking = llm(lead, 1, 10, [user("Go")], assistant(call("enqueue", "c1", job="J-4417")))
+    queuing = tool("enqueue", lead, 11, 20, "c1", "queued")
+    worker = agent("worker", None, 5000, 6000, links=[Link(queuing.trace_id, queuing.span_id)], **ids)
+    working = llm(worker, 5001, 5500, [user("Summarise the contract")], assistant("Done"), **ids)
+    spans = written(tmp_path / "a.pb", [lead, asking, queuing, worker, working])
+    [item] = otel_runtree.convert(spans, follow_links=True)
+    assert [one["content"] for one in item.messages(agent="worker")] == ["Summarise the contract", "Done"]
