@@ -31,9 +31,12 @@ _FILES = {
         ".codex/hooks.json", "AGENTS.md", 3, "Codex runs new hooks once you have trusted them in /hooks."
     ),
 }
-_OUR_COMMAND = re.compile(r"otel[-_]runtree'? task hook ")
+# A command line in which the user has joined ours to another is theirs. A quoted path may hold any character.
+_ONE_COMMAND = r"(?:'[^']*'|\"[^\"]*\"|[^'\";&|\n])*"
+_OUR_COMMAND = re.compile(rf"(?=.*otel[-_]runtree'? task hook ){_ONE_COMMAND}(?:\|\| true)?")
 _BEGIN, _FINISH = "<!-- otel-runtree task hooks -->", "<!-- /otel-runtree task hooks -->"
-_OUR_LINES = re.compile(rf"(\r?\n)?{_BEGIN}.*?{_FINISH}(\r?\n)?", re.DOTALL)
+# A first mark whose partner was deleted must not pair with a later block's, since the user's lines lie between them.
+_OUR_LINES = re.compile(rf"(\r?\n)?{_BEGIN}(?:(?!{_BEGIN}).)*?{_FINISH}(\r?\n)?", re.DOTALL)
 # This is what is left of a settings file that was created here, once the hooks are out.
 _EMPTIED = "{\n  \n}\n"
 
@@ -138,7 +141,7 @@ def _first_of_ours(text: str) -> list[str | int] | None:
         for position, group in enumerate(events.get(event, ())):
             handlers = group.get("hooks") if isinstance(group, dict) else None
             for index, handler in enumerate(handlers if isinstance(handlers, list) else ()):
-                if isinstance(handler, dict) and _OUR_COMMAND.search(str(handler.get("command"))):
+                if isinstance(handler, dict) and _OUR_COMMAND.fullmatch(str(handler.get("command"))):
                     if len(group["hooks"]) > 1:
                         return ["hooks", event, position, "hooks", index]
                     if len(events[event]) > 1:

@@ -182,3 +182,21 @@ def test_settings_that_cannot_be_read_stop_the_install_before_any_change(project
     done = run("hooks", "--install", "--agent", "claude-code", "--agent", "codex", status=1)
     assert "cannot change .codex/hooks.json" in done.output
     assert contents(project) == before
+
+
+def test_a_mark_that_lost_its_partner_costs_none_of_the_users_lines():
+    written = "<!-- otel-runtree task hooks -->\n- When you begin.\n\n# My rules\nBe brief.\n"
+    Path("CLAUDE.md").write_text(written)
+    for flag in ("--install", "--install", "--uninstall"):
+        run("hooks", flag)
+    assert Path("CLAUDE.md").read_text() == written
+
+
+def test_a_command_of_the_users_that_also_runs_our_hook_stays(project):
+    group = {"hooks": [{"type": "command", "command": "./notify.sh && otel-runtree task hook claude-code"}]}
+    append(project / ".claude/settings.json", {"hooks": {"SessionEnd": [group]}})
+    before = contents(project)
+    run("hooks", "--install", "--state", "R&D; it's")
+    assert "notify.sh" in Path(".claude/settings.json").read_text()
+    run("hooks", "--uninstall")
+    assert contents(project) == before
