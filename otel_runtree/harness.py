@@ -11,7 +11,10 @@ _PREAMBLE = re.compile(
     r"|(?:\s*<(session_context|ide_opened_file|ide_selection)>.*?</\1>\s*)+",
     re.DOTALL,
 )
-_NOTICE = re.compile(r"\s*(?:[^\n<]{0,80} sent a message:\s*)?<(?:teammate-message|task-notification)[ >]")
+# A bare tag that is never closed is the user's mention of it. A notice that was cut short has attributes or inner tags.
+_NOTICE = re.compile(
+    r"\s*(?:[^\n<]{0,80} sent a message:\s*)?<(teammate-message|task-notification)(?: |>\s*<|>.*</\1>)", re.DOTALL
+)
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) -?[1-9]\d*$|\AScript failed$", re.MULTILINE)
 
 

@@ -21,9 +21,10 @@ from otel_runtree.sources.transcripts.lines import time_ns
 from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread, ToolUse
 
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
-_REMINDER = re.compile(r"<system-reminder>(?:(?!<system-reminder>).)*?</system-reminder>\s*", re.DOTALL)
+_REMINDERS = re.compile(r"(?:<system-reminder>(?:(?!<system-reminder>).)*?</system-reminder>\s*)+", re.DOTALL)
+_FIRST_ELEMENT = re.compile(r"<([a-z-]+)>.*</\1>", re.DOTALL)
 _TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
-_SYSTEM_PREFIXES = ("<bash-stdout>", "<bash-stderr>")
+_OUTPUT_TAGS = ("bash-stdout", "bash-stderr")
 # The agents that Claude Code starts by itself have a file name that says why.
 _OWN_AGENT = re.compile(r"a([a-z_]{4,})-")
 
@@ -166,7 +167,7 @@ class _Reader:
                     # This result is only a launch notice or a copy of the answer, which the sub-agent's file has.
                     if outcome.agent_id in self._has_file and not block.is_error:
                         thread.finish_tool(block.tool_use_id, "", False, at_ns)
-            elif block.text and (row.is_compact_summary or block.text.startswith(_SYSTEM_PREFIXES)):
+            elif block.text and (row.is_compact_summary or _first_tag(block.text) in _OUTPUT_TAGS):
                 thread.add_input("system", _TERMINAL_TAGS.sub("", block.text), at_ns)
             elif block.text:
                 texts.append(_typed_part(thread, block.text, at_ns))
@@ -221,14 +222,27 @@ def _typed_part(thread: Thread, text: str, at_ns: int) -> str:
 
 
 def _add_prompt(thread: Thread, text: str, at_ns: int) -> None:
-    if text.startswith("<local-command-"):
+    tag = _first_tag(text)
+    if tag.startswith("local-command-"):
         _drop_local_command(thread)
-    elif text.startswith("<command-"):
+    elif tag.startswith("command-") and _COMMAND.search(text):
         thread.add_input("user", " ".join(value for _, value in _COMMAND.findall(text)).strip(), at_ns)
-    elif text.startswith("<bash-input>"):
+    elif tag == "bash-input":
         thread.add_input("user", "!" + _TERMINAL_TAGS.sub("", text), at_ns)
     else:
-        thread.add_input("system" if text.startswith(_SYSTEM_PREFIXES) else "user", _REMINDER.sub("", text), at_ns)
+        thread.add_input("system" if tag in _OUTPUT_TAGS else "user", _REMINDERS.sub(_if_quoted, text), at_ns)
+
+
+def _first_tag(text: str) -> str:
+    """The name of the element that the text begins with. Claude Code closes its tags, and a mention of one does not."""
+    return element[1] if (element := _FIRST_ELEMENT.match(text)) else ""
+
+
+def _if_quoted(reminders: re.Match[str]) -> str:
+    """A reminder with words on both sides of it in its line is one that the user quotes."""
+    text, start = reminders.string, reminders.start()
+    before, after = text[:start], text[start + len(reminders[0].rstrip()) :]
+    return reminders[0] if before.rpartition("\n")[2].strip() and after.partition("\n")[0].strip() else ""
 
 
 def _drop_local_command(thread: Thread) -> None:

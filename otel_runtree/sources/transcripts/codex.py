@@ -18,7 +18,7 @@ from otel_runtree.sources.transcripts.lines import decode_or_none, time_ns
 from otel_runtree.sources.transcripts.model_calls import CallUsage, merge_call
 from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart
 
-# Codex sends these in the user's role. Should the user really type one, its `user_message` event brings it back.
+# Codex sends these in the user's role. Should the user really type one, the prompt's event brings it back.
 _INJECTED = re.compile(r"\s*(# AGENTS\.md instructions|<([a-z]+_[a-z_]+|skill)[ >].*</\2>\s*$|</?image\b)", re.DOTALL)
 
 
@@ -37,6 +37,7 @@ class _Payload(Struct):
     output: Any = None
     new_thread_id: str | None = None
     error: Any = None
+    item: Any = None
 
 
 class _Row(Struct):
@@ -101,6 +102,8 @@ class _Reader:
     def event(self, event: _Payload, at_ns: int) -> None:
         if event.type == "user_message":
             self._add_prompt(_text(event.message), True, at_ns)
+        elif event.type == "item_completed":
+            self._restore_prompt(event.item, at_ns)
         elif event.type == "collab_agent_spawn_end" and event.new_thread_id and not self._counter.copying:
             self._session.thread(event.new_thread_id).started_by = event.call_id
         elif event.type == "error":
@@ -111,6 +114,11 @@ class _Reader:
                 self._fail(_text(event.error.get("message")), at_ns)
         elif event.type == "turn_aborted":
             self._thread.add_input("system", f"[Turn aborted: {_text(event.reason)}]", at_ns)
+
+    def _restore_prompt(self, item: Any, at_ns: int) -> None:
+        """Newer releases have this event for what the user typed. It replaces a response item that was left out."""
+        if isinstance(item, dict) and item.get("type") == "UserMessage":
+            self._add_prompt("\n".join(filter(_INJECTED.match, _texts(item.get("content")))), False, at_ns)
 
     def _fail(self, message: str, at_ns: int) -> None:
         self._open = None
