@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -41,18 +41,21 @@ class _Row(NamedTuple):
 def read_records(path: Path, on_error: OnError) -> list[tuple[str, Any]]:
     """The values in a file of JSON Lines, or in one JSON document, each with its place for a message."""
     content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content))
+    if (encoding := json.detect_encoding(content)) != "utf-8":
+        content = content.decode(encoding, "surrogateescape").encode(errors="surrogateescape")
     try:
-        document = loads(text)
+        document = loads(content.decode())
     except ValueError:
         pass
     else:
         values = document if isinstance(document, list) else [document]
         return [(f"{path}, record {number}", value) for number, value in enumerate(values, 1)]
     records = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(content.split(b"\n"), 1):
         try:
-            records += [(f"{path}:{number}", loads(line))] if line.strip() else []
+            # Files that were joined have a byte-order mark at the start of each.
+            text = line.decode("utf-8-sig")
+            records += [(f"{path}:{number}", loads(text))] if text.strip() else []
         except ValueError as error:
             on_error(Unreadable(f"{path}:{number}", f"not JSON: {error}"))
     return records
@@ -132,13 +135,15 @@ def _rows(place: str, record: Any, default_annotator: str, known: Mapping[str, Q
 def _value(value: Any, question: Question | None) -> Value:
     if question is None:
         is_list = isinstance(value, list) and all(isinstance(one, str) for one in value)
-        if not (is_list or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
+        if not (
+            is_list or isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= sys.float_info.max)
+        ):
             raise ValueError("`value` must be text, a number, true, false or a list of texts")
     else:
         if question.type == "multiple" and isinstance(value, str):
             value = [value]
         elif question.type == "scale" and str(value).removesuffix(".0").isdecimal():
-            value = int(float(value))
+            value = int(str(value).removesuffix(".0"))
         question.check(value)
     checked: Value = value
     return checked

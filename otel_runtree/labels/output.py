@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.jsontext import dumps, mend_surrogates
 
 MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into other cells.
 # Some locales also start a formula with the full-width forms.
@@ -31,7 +31,7 @@ def to_csv(kind: type[Struct], rows: Iterable[Struct]) -> str:
 def spreadsheet_cell(value: Any) -> str | float | None:
     if value is None or isinstance(value, int | float):
         return value
-    text = mend_surrogates(value if isinstance(value, str) else json.dumps(value)).replace("\0", "")
+    text = mend_surrogates(value if isinstance(value, str) else dumps(value)).replace("\0", "")
     if len(text) > MAX_CELL:
         text = f"{text[:MAX_CELL]} [cut: {len(text) - MAX_CELL} more characters]"
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text

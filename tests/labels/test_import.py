@@ -89,3 +89,30 @@ def test_a_server_that_is_not_label_studio_gives_a_message(folder, monkeypatch):
     monkeypatch.setenv("OTEL_RUNTREE_LABEL_STUDIO_TOKEN", "any")
     with backend() as (address, _):
         assert "does not answer as Label Studio does" in labels(folder, "--import", f"label-studio+{address}").stderr
+
+
+def test_a_line_in_another_encoding_costs_only_itself_and_joined_files_read_whole(folder):
+    lines = [json.dumps(GOOD | {"annotator": name}, ensure_ascii=False) + "\n" for name in ("ann", "zoë", "bob")]
+    path = folder.parent / "judge.jsonl"
+    path.write_bytes(b"".join(map(str.encode, lines, ("utf-8-sig", "cp1252", "utf-8-sig"))))
+    result = labels(folder, "--import", path)
+    assert "judge.jsonl:2" in result.stderr
+    assert (rows(result, "annotator"), result.exit_code) == ([("ann",), ("bob",)], 1)
+
+
+@pytest.mark.parametrize("change", [{"scheme": "own", "value": 10**400}, {"scheme": "delegation", "value": "9" * 400}])
+def test_a_number_that_no_float_holds_is_refused(folder, change):
+    result = imported(folder, GOOD | change, GOOD)
+    assert "judge.jsonl:1" in result.stderr
+    assert rows(result, "value") == [("success",)]
+
+
+@pytest.mark.parametrize("score", [1e-200, 1e200])
+def test_scores_of_any_size_can_be_compared(folder, score):
+    imported(folder, *(GOOD | {"scheme": "own", "value": one, "annotator": str(one)} for one in (0, score)))
+    assert rows(labels(folder, "--agreement"), "kind", "value")[:2] == [("alpha", 0), ("kappa", 0)]
+
+
+def test_names_in_a_cell_of_json_stay_readable(folder):
+    imported(folder, GOOD, GOOD | {"annotator": "雪"})
+    assert '""雪""' in labels(folder, "--agreement", "--format", "csv").stdout
