@@ -17,6 +17,7 @@ from msgspec import Struct
 from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.current import Unit, unit_of
 from otel_runtree.labels.rows import Label, Viewing
+from otel_runtree.labels.store import turn_ids
 from otel_runtree.questions import Question, turn_questions
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
@@ -67,7 +68,7 @@ def agreement(viewings: Sequence[Viewing], questions: Iterable[Question]) -> lis
         for (unit, annotator), values in given_values.items():
             table[unit][annotator] = _comparable(values, kind)
         if question and kind == "multiple":
-            for unit, annotator in _finished_units(viewings, question):
+            for unit, annotator in _finished_units(viewings, question, set(table)):
                 table[unit].setdefault(annotator, frozenset())
         if kind != "text":
             shared = {unit: votes for unit, votes in table.items() if len(votes) > 1}
@@ -92,16 +93,21 @@ def _comparable(values: list[Any], kind: Kind) -> Hashable:
     return value if isinstance(value, Hashable) else str(value)
 
 
-def _finished_units(viewings: Iterable[Viewing], question: Question) -> Iterator[tuple[Unit, str]]:
+def _finished_units(viewings: Iterable[Viewing], question: Question, ticked: set[Unit]) -> Iterator[tuple[Unit, str]]:
     """The units on which the question was put to someone who then finished the item, each with that annotator."""
     for viewing in viewings:
         if not (viewing.finished and question.name in viewing.finished.questions):
             continue
         if question.turns is None:
             yield unit_of(viewing, None), viewing.annotator
-        elif viewing.item:
-            for turn_id in turn_questions([question], viewing.item).keys() & set(viewing.finished.turns):
-                yield unit_of(viewing, turn_id), viewing.annotator
+            continue
+        asked = turn_questions([question], viewing.item) if viewing.item else {}
+        present = set(turn_ids(viewing.item) if viewing.item else ())
+        for turn_id in viewing.finished.turns:
+            unit = unit_of(viewing, turn_id)
+            # Of a turn that is gone, only someone's tick still shows that the question was asked there.
+            if turn_id in asked or (turn_id not in present and unit in ticked):
+                yield unit, viewing.annotator
 
 
 def _question_rows(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_runtree.item import Item
-from otel_runtree.jsontext import loads
+from otel_runtree.jsontext import loads, mend_surrogates
 from otel_runtree.labels.items import folder_items
 from otel_runtree.labels.potato_store import own_item_id
 from otel_runtree.labels.rows import Finished
@@ -127,9 +127,17 @@ def _rows(place: str, record: Any, default_annotator: str, known: Mapping[str, Q
     if turn is not None and type(turn) not in (str, int):
         raise ValueError("`turn` must be a whole number, and `turn_id` a string")
     item_id = own_item_id(str(field["item"])) if record.get("store") == "potato" else str(field["item"])
+    annotator, comment = str(record.get("annotator") or default_annotator), str(field["comment"] or "") or None
     for name, value in values.items():
-        answer = Answer(name, _value(value, known.get(name)), comment=str(field["comment"] or "") or None)
-        yield _Row(place, str(record.get("annotator") or default_annotator), item_id, turn, answer, "store" in record)
+        answer = Answer(_mended(name), _mended(_value(value, known.get(name))), comment=_mended(comment))
+        yield _Row(place, _mended(annotator), item_id, turn, answer, "store" in record)
+
+
+def _mended(value: Any) -> Any:
+    """A judge that cuts its text short may cut an emoji in half, which neither the viewer nor a backend can encode."""
+    if isinstance(value, list):
+        return list(map(_mended, value))
+    return mend_surrogates(value) if isinstance(value, str) else value
 
 
 def _value(value: Any, question: Question | None) -> Value:

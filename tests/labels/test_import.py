@@ -116,3 +116,17 @@ def test_scores_of_any_size_can_be_compared(folder, score):
 def test_names_in_a_cell_of_json_stay_readable(folder):
     imported(folder, GOOD, GOOD | {"annotator": "雪"})
     assert '""雪""' in labels(folder, "--agreement", "--format", "csv").stdout
+
+
+def test_half_an_emoji_is_replaced(folder):
+    result = imported(folder, GOOD | {"scheme": "own", "value": ["a\ud83d"], "comment": "Cut \ud83d"})
+    assert rows(result, "value", "comment") == [("a\ufffd", "Cut \ufffd")]
+
+
+def test_a_disagreement_on_a_box_outlives_its_item(folder):
+    imported(folder, *({"id": TRACE_ID, "turn": at, "step_errors": ["unsafe"], "annotator": str(at)} for at in (3, 4)))
+    (folder / "item.json").unlink()
+    assert [votes for (votes,) in rows(labels(folder, "--agreement"), "votes") if votes] == [
+        {"3": ["unsafe"], "4": []},
+        {"3": [], "4": ["unsafe"]},
+    ]
