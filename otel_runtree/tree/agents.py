@@ -8,7 +8,9 @@ from itertools import chain, takewhile
 
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import first, text_or_none
-from otel_runtree.tree.evidence import SLACK_NS, encloses, has_no_end, opening_request, weigh
+from otel_runtree.tree.evidence.basics import SLACK_NS, encloses
+from otel_runtree.tree.evidence.calls import has_no_end, opening_request
+from otel_runtree.tree.evidence.table import weigh
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run

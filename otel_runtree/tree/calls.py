@@ -14,7 +14,8 @@ from itertools import takewhile
 from typing import Any
 
 from otel_runtree.dialects.failure import reads_as_failure
-from otel_runtree.tree.evidence import Rank, gave_the_result, is_beside_the_request, is_in_time, weigh
+from otel_runtree.tree.evidence.calls import gave_the_result, is_beside_the_request, is_in_time
+from otel_runtree.tree.evidence.table import Rank, weigh
 from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run

@@ -16,7 +16,8 @@ from otel_runtree.dialects.discovery import unknown_values
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import HIDDEN
-from otel_runtree.tree.evidence import SLACK_NS, is_in_time
+from otel_runtree.tree.evidence.basics import SLACK_NS
+from otel_runtree.tree.evidence.calls import is_in_time
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.results import result_of
 from otel_runtree.tree.rules import Rule
@@ -30,7 +31,10 @@ _SENTENCE = re.compile(r"(?:[^\W\d_][\w'\u2019,.:;!?-]* ){3}\w|[\u0e00-\u0eff\u3
 _IDENTIFIER = re.compile(r"[\w.:/@+=-]*")
 # Some instrumentations record a label such as `[tool-result: search]` in place of what the model was given.
 _STAND_INS = re.compile(r"(?:\[[A-Za-z][^\[\]]*\])+")
-_REPR = re.compile(r"\[?(?:[A-Z]\w*\(\w+=.*\)|<[\w.]+ object at 0x\w+>)\]?|content=['\"].* \w+=.*", re.DOTALL)
+# A repr that wraps a message has a quoted text in it, which an answer such as `Point(x=1, y=2)` has not.
+_REPR = re.compile(
+    r"""\[?(?:[A-Z]\w*\((?=[^'"]*+['"])\w+=.*\)|<[\w.]+ object at 0x\w+>)\]?|content=['"].* \w+=.*""", re.DOTALL
+)
 _ENVELOPE = re.compile(
     r"""\[?\{.{0,200}?["'](?:role["']: ?["'](?:user|assistant|tool|system|model)"""
     r"""|(?:choices|candidates|generations|tool_calls|parts)["']: ?\[\[?\{)""",

@@ -9,7 +9,7 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.read import is_stock_name
 from otel_runtree.tree.decisions import Decisions, contents_of
-from otel_runtree.tree.evidence import SLACK_NS
+from otel_runtree.tree.evidence.basics import SLACK_NS
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.wording import name_key

@@ -7,7 +7,7 @@ With a framework's and a provider SDK's instrumentation both on, one model call 
        └─ openai.chat    usage, response id             and the times of the inner span
 
 Twins may also be siblings, or hang far apart when one span lost its context. This file finds the candidates, through
-dictionaries and never by comparing every pair, and combines the fields. `evidence.py` says whether two are twins.
+dictionaries and never by comparing every pair, and combines the fields. `evidence/` says whether two are twins.
 """
 
 from __future__ import annotations
@@ -19,7 +19,9 @@ from msgspec.structs import replace
 
 from otel_runtree.item import Usage
 from otel_runtree.tree.decisions import contents_of
-from otel_runtree.tree.evidence import SLACK_NS, Question, are_two_calls, overlap, response_id_of, weigh
+from otel_runtree.tree.evidence.basics import SLACK_NS, overlap
+from otel_runtree.tree.evidence.table import Question, weigh
+from otel_runtree.tree.evidence.twins import are_two_calls, response_id_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, is_above, survivor

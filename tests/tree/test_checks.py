@@ -100,6 +100,7 @@ def test_a_chat_that_began_in_an_earlier_trace_lacks_no_reply():
         ('{"wrapped": {"role": "assistant", "words": "Yes"}}', True),
         ('{"rains": true, "role": "forecaster"}', False),
         ("Use Path(name='a') for that.", False),
+        ("Point(x=1, y=2)", False),
     ],
 )
 def test_a_turn_that_is_raw_data(said, warns):

@@ -1,0 +1,1 @@
+"""Whether two things belong together. `table.py` ranks the evidence, and the other files hold its tests."""
