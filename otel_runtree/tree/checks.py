@@ -27,7 +27,11 @@ from otel_runtree.tree.turns import Conversation
 from otel_runtree.tree.wording import is_distinctive, name_key, quotes, texts_differ, values_differ
 
 _SPOKEN = frozenset({"user", "thought", "answer", "observation"})
-_SENTENCE = re.compile(r"(?:[^\W\d_][\w'\u2019,.:;!?-]* ){3}\w|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
+# A match begins only where a word does. Trying each letter of one long word would take quadratic time.
+_SENTENCE = re.compile(
+    r"(?<![\w'\u2019,.:;!?-])[\d_'\u2019,.:;!?-]*+(?:[^\W\d_][\w'\u2019,.:;!?-]*+ ){3}\w"
+    r"|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}"
+)
 _IDENTIFIER = re.compile(r"[\w.:/@+=-]*")
 # Some instrumentations record a label such as `[tool-result: search]` in place of what the model was given.
 _STAND_INS = re.compile(r"(?:\[[A-Za-z][^\[\]]*\])+")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_runtree.tree.checks import _SENTENCE
 from tests.builders import agent, assistant, build, call, codes, llm, result, span, tokens, tool, turns, user
 
 TOP = agent("helper", None, 0, 100)
@@ -141,3 +142,9 @@ def test_many_calls_that_were_never_run_give_no_false_search_limit():
         for at in range(300)
     ]
     assert not codes(build(top, *calls))
+
+
+def test_one_long_word_is_searched_for_sentences_in_one_pass():
+    # Starting again at each letter would take hours here.
+    assert not _SENTENCE.search("a1" * 1_000_000)
+    assert _SENTENCE.search("a1" * 1_000_000 + " and 3 more: 4th word of it")
