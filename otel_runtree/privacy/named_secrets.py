@@ -92,11 +92,11 @@ _PLACEHOLDER = re.compile(
     r"|(str|string)\??|(?i:x{3,}|(.*[\W_])?(your|redacted|placeholder)([\W_].*)?)"  # A stand-in from documentation.
 )
 # In `input("Password: ")` or `"password=" + word + "&"` the quote ends a string, and what follows is code.
-_AFTER_A_STRING = re.compile(r"[\s,].*|[)\]};:]+([\s,.;\\].*)?|[+.].*[+.(]|\.\w+\(.*", re.DOTALL)
+_AFTER_A_STRING = re.compile(r"[\s,].*|[)\]};:]+([\s,.;\\].*)?|[+.][^@#^]*[+.(]|\.\w+\(.*", re.DOTALL)
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z\d_]*_(KEY|TOKEN|SECRET|PASSWORD|PASS|PWD)")
 _SIGNS_OF_CODE = re.compile(r"^![01]\b|^null\b|,[A-Za-z]{4,}:|\w&&\w|\)[{}]|\}\)|\}\}|\?\?void|\)\.[a-z_]+\(")
 _TOKEN_CHARACTERS = re.compile(r"[\w.~+/=:|%\\-]+")
-_LOCATION = re.compile(r"[a-z]+://.*|arn:.*|[.~]{0,2}(/[a-z\d_.-]+)+/?")
+_LOCATION = re.compile(r"[a-z]+://.*|arn:.*|(/[a-z\d_.-]+|[.~]{1,2})(/[a-z\d_.-]+)+/?|/[a-z]+/?")
 _WORD = (
     r"[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[A-Z]+(?=[A-Z][a-z])"  # A word, in any case.
     r"|[A-Za-z](?![A-Za-z])|^[a-z](?=[A-Z][a-z]{3})|^\w\w$"  # One or two letters, where a name may have them.

@@ -63,13 +63,17 @@ _SIGNATURE = r"sig(?:(?<=[?&;]sig)|(?<=u0026sig)|(?<=x-amz-sig)|(?<=x-goog-sig))
 _COOKIE_VALUE = r"""[^\s;"'\\\x00]"""
 _COOKIE = rf"[\w.-]{{1,64}}=(?![$<{{]|%[s(]|\[redacted){_COOKIE_VALUE}++"
 _COOKIE_HEADER = r"""kie(?<=cookie)(?:[\\"'\]]{0,8}(?::|(?=[ ]?=[ ]?[\\"']))|(?<=--cookie))[\\"'\[ =\x1f]{1,8}"""
+_COOKIES = rf"({_COOKIE}(?:; ?(?!path=|domain=|expires=|max-age=|samesite=){_COOKIE})*+)"
+# A browser's "Copy as cURL" gives the cookies after `-b`, which other commands use for other things.
+_CURL_COOKIE_FLAG = r"""curl (?:(?!curl )[^\n\x00]|(?<=\\)\n){0,4000}?(?<=\s)-b \$?[\\"']{0,8}"""
 # These read the text in lower case. Their one group is the secret.
 _BY_CONTEXT = [
     (kind, re.compile(pattern.encode()))
     for kind, pattern in (
         ("bearer_token", rf"bearer(?: {{1,4}}|%20)((?=[a-z_.~+/-]{{0,40}}\d|[\w.~+/-]{{20}})[\w.~+/|-]{{8}}{_TOKEN})"),
         ("bearer_token", rf"zation(?<=authorization){_IS}(?:bearer|basic|token) {{1,4}}([\w+/-]{{3}}{_TOKEN})"),
-        ("cookie", rf"{_COOKIE_HEADER}({_COOKIE}(?:; ?(?!path=|domain=|expires=|max-age=|samesite=){_COOKIE})*+)"),
+        ("cookie", _COOKIE_HEADER + _COOKIES),
+        ("cookie", _CURL_COOKIE_FLAG + _COOKIES),
         ("signed_url", rf"{_SIGNATURE}([\w%+/~-]{{16,}}=*)"),
         ("webhook", rf"hooks(?:{_WEBHOOK_HOSTS})\\*/((?=[a-z]{{0,12}}\d)(?:[\w-]|\\*/){{20,}})"),
     )
