@@ -19,6 +19,7 @@ _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
 _resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser("Status")
 _key_value, _any_value = parser("KeyValue"), parser("AnyValue")
 
+_NOT_A_REQUEST = "not a whole OTLP protobuf request"
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 # The encodings of UNSET and OK, which nearly every span has, need no parsing.
 _USUAL_STATUSES = {b"": (0, ""), b"\x18\x01": (1, "")}
@@ -30,19 +31,30 @@ _HUGE_PAIR_BYTES = 1 << 20
 
 def decode_traces(body: bytes) -> Decoded:
     """Read an ExportTraceServiceRequest, or raise ValueError."""
-    return _decode(_trace_request, body, _add_span)
+    request = _parsed(_trace_request, body)
+    del body  # The parser has made its own copy.
+    return _decode(request, _add_span)
 
 
 def decode_logs(body: bytes) -> Decoded:
     """Read an ExportLogsServiceRequest, or raise ValueError."""
-    return _decode(_log_request, body, _add_log)
+    request = _parsed(_log_request, body)
+    del body
+    return _decode(request, _add_log)
 
 
-def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]) -> Decoded:
+def _parsed(parse: Any, body: bytes) -> Any:
+    try:
+        return parse(body)
+    except DecodeError:
+        raise ValueError(_NOT_A_REQUEST) from None
+
+
+def _decode(request: Any, add: Callable[[Any, Origin, Decoded], None]) -> Decoded:
     decoded = Decoded()
     try:
         # A slice is copied in one call, where iterating a repeated field makes a call for each element.
-        for resource in parse(body).resources[:]:
+        for resource in request.resources[:]:
             resource_bytes, resource_url = resource.resource, resource.schema_url
             for scope in resource.scopes[:]:
                 scope_bytes = scope.scope
@@ -51,7 +63,7 @@ def _decode(parse: Any, body: bytes, add: Callable[[Any, Origin, Decoded], None]
                 for record in scope.records[:]:
                     add(record, origin, decoded)
     except DecodeError:
-        raise ValueError("not a whole OTLP protobuf request") from None
+        raise ValueError(_NOT_A_REQUEST) from None
     return decoded
 
 

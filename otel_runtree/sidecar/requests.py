@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from google.protobuf.message import Message
@@ -54,10 +54,11 @@ class Request:
     def decode(self, max_records: int, sessions: LiveSessions) -> None:
         """Fill in the chunks and the counts from the unpacked body, or raise a Rejection."""
         try:
-            with closing(self.body):
+            with closing(self.body), suppress(StopIteration):
                 cut = _CUTTERS[self.content_type](self.body.file, self.signal.name, max_records)
-                for decoded in map(_DECODERS[self.content_type, self.signal], cut):
-                    self._add(decoded, sessions)
+                while True:
+                    # A `for` or a `map` would hold on to the piece while it is decoded, and it may be one huge span.
+                    self._add(_DECODERS[self.content_type, self.signal](next(cut)), sessions)
                     if self.records + self.looped + self.untraced + self.unreadable > max_records:
                         raise pieces.too_many_records(max_records)
         except pieces.TooMuch as error:
