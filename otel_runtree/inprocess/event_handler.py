@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.trace import TraceFlags
 
 from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.inprocess.event_queue import LOGGED, STARTED, trace_id_of
+from otel_runtree.inprocess.event_queue import LOGGED, STARTED, ShedTraces, trace_id_of
 from otel_runtree.inprocess.running import RunningSpans, snapshots
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe
@@ -36,8 +36,6 @@ _DROPPED = "Spans of this trace were dropped, since they came faster than they c
 _EARLY_SHARE = 0.8
 # In a journal the spans are compressed and take no memory, so this many times `max_open_mb` of them may be open.
 _JOURNAL_FACTOR = 32
-# This many ids take some megabytes.
-_MAX_SHED_IDS = 50_000
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,11 @@ class DriverConfig:
     sees_starts: bool
 
 
+def count_shed_trace(counts: Counts, limit: str) -> None:
+    message = f"Spans come faster than they are converted and have reached {limit}, so whole traces are dropped"
+    counts.warn("dropped", "traces", message)
+
+
 class EventHandler:
     """Only one thread may use it at a time. `inherited` has the ids of the traces that were running at a fork.
 
@@ -64,7 +67,9 @@ class EventHandler:
     second thread that acquires it may call `handle` and `shed_excess`.
     """
 
-    def __init__(self, config: DriverConfig, counts: Counts, inherited: Iterable[str] | None = None) -> None:
+    def __init__(
+        self, config: DriverConfig, counts: Counts, shed: ShedTraces, inherited: Iterable[str] | None = None
+    ) -> None:
         self._config = config
         self._counts = counts
         self.running = RunningSpans(sees_starts=config.sees_starts, forked=inherited is not None)
@@ -88,7 +93,7 @@ class EventHandler:
         self.free_while_building = threading.Lock()
         self.free_while_building.acquire()
         self._building = ""
-        self._shed: OrderedDict[int, None] = OrderedDict()
+        self._shed = shed
         self.unstored: list[TraceEntry] = []
         """Entries that the journal failed to take, or whose trace is being built."""
         self._inherited = inherited or ()
@@ -108,8 +113,8 @@ class EventHandler:
             except Exception as error:
                 message = f"A span or log record is unreadable: {describe(error)}"
                 self._counts.warn("dropped", "unreadable", message)
-                with suppress(AttributeError):
-                    entries.append(Loss(f"{trace_id_of(kind, payload):032x}", "unreadable_span", message))
+                if number := trace_id_of(kind, payload):
+                    entries.append(Loss(f"{number:032x}", "unreadable_span", message))
         if self.journal:
             # Running spans are stored too, so that the item of a killed process still has its root and agents.
             entries += snapshots(span for span in started if span.end_time is None)
@@ -120,6 +125,10 @@ class EventHandler:
         now = clock.now()
         for trace_id, count, top_running in self.running.changes(but=int(self._building or "0", 16)):
             self.pipeline.assembler.set_running(trace_id, count, top_running, now)
+
+    @property
+    def unstored_memory(self) -> int:
+        return sum(map(estimate_memory, self.unstored))
 
     def release_due(self, deadline: float) -> None:
         while self.running.count > self._config.live.max_queue and clock.now() < deadline:
@@ -149,7 +158,7 @@ class EventHandler:
             self._ignore_from_now_on(newest, "max_open_mb")
 
     def _shed_unstored_excess(self) -> None:
-        excess = sum(map(estimate_memory, self.unstored)) - self._config.live.max_queue_mb * MB
+        excess = self.unstored_memory - self._config.live.max_queue_mb * MB
         if excess <= 0:
             return
         memories: Counter[str] = Counter()
@@ -160,9 +169,17 @@ class EventHandler:
             trace_id, memory = memories.popitem()
             shed.add(trace_id)
             excess -= memory
-        self.unstored = [entry for entry in self.unstored if entry.trace_id not in shed]
         for trace_id in shed:
             self._ignore_from_now_on(trace_id, "max_queue_mb")
+        self.forget_shed([int(trace_id, 16) for trace_id in shed])
+
+    def forget_shed(self, trace_ids: list[int]) -> None:
+        """Let go of the earlier spans of traces that were shed before they were stored."""
+        if not (shed := {f"{trace_id:032x}" for trace_id in trace_ids}):
+            return
+        self.unstored = [entry for entry in self.unstored if entry.trace_id not in shed]
+        for trace_id in shed:
+            self.running.abandon(int(trace_id, 16))
             if trace_id not in self.pipeline.assembler:
                 continue
             if not self.journal and trace_id != self._building:
@@ -173,16 +190,12 @@ class EventHandler:
                 self.pipeline.assembler.set_running(trace_id, 0, False, clock.now())
 
     def _ignore_from_now_on(self, trace_id: str, limit: str) -> None:
-        self._shed[int(trace_id, 16)] = None
-        if len(self._shed) > _MAX_SHED_IDS:
-            self._shed.popitem(last=False)
+        self._shed.add(int(trace_id, 16))
         self.running.abandon(int(trace_id, 16))
-        message = f"Spans come faster than they are converted and have reached {limit}, so whole traces are dropped"
-        self._counts.warn("dropped", "traces", message)
+        count_shed_trace(self._counts, limit)
 
     def _read(self, kind: int, payload: Any, entries: list[TraceEntry], started: list[Any]) -> None:
-        if self._shed and (trace_id := trace_id_of(kind, payload)) in self._shed:
-            self._shed.move_to_end(trace_id)
+        if self._shed and self._shed.has(trace_id_of(kind, payload)):
             return
         if kind == LOGGED and not payload.log_record.trace_id:
             self._counts.warn("dropped", "no_trace_id", "a score was dropped, since its log record has no trace id")

@@ -32,7 +32,7 @@ _SPARE_SECONDS = 1.0
 # The main thread waits by sleeping, since a signal handler cannot safely take a lock.
 _HANDLER_SLEEP = 0.01
 
-_unwrapped_kill = os.kill
+_unwrapped_kill, _unwrapped_set_wakeup_fd = os.kill, signal.set_wakeup_fd
 
 
 class ExitHooks:
@@ -43,6 +43,7 @@ class ExitHooks:
         self._flush_seconds = flush_seconds
         self._is_wrapping = False
         self._watcher: _SigtermWatcher | None = None
+        self._forking_threads: set[int] = set()
 
     def install(self) -> None:
         """Install the hooks that are missing. Python lets only the main thread install a signal handler."""
@@ -57,11 +58,25 @@ class ExitHooks:
                 self._watcher = self._watcher or _SigtermWatcher(self._flush, self._flush_seconds)
                 self._watcher.install()
 
+    def before_fork(self) -> None:
+        """Hold SIGTERM back until the child has dropped our handler, which would pass the signal on to the parent."""
+        if self._watcher and signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]):
+            self._forking_threads.add(threading.get_ident())
+
+    def after_fork_in_parent(self) -> None:
+        if (thread := threading.get_ident()) in self._forking_threads:
+            self._forking_threads.remove(thread)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
     def after_fork_in_child(self) -> None:
         """Give SIGTERM its default action again, since the watcher's thread stayed in the parent."""
-        if watcher := self._watcher:
-            self._watcher = None
-            watcher.uninstall()
+        try:
+            if watcher := self._watcher:
+                self._watcher = None
+                watcher.uninstall()
+        finally:
+            self.after_fork_in_parent()
+            self._forking_threads.clear()
 
 
 class _FlushFirst:
@@ -74,9 +89,13 @@ class _FlushFirst:
         setattr(module, name, self)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        # The call must go ahead whatever happens here, even if a signal handler raises SystemExit during the flush.
-        with suppress(BaseException):
-            if self._is_fatal(*arguments, **named):
+        try:
+            is_fatal = self._is_fatal(*arguments, **named)
+        except TypeError:  # The real function says what is wrong with the arguments.
+            is_fatal = False
+        if is_fatal:
+            # The call must go ahead, even if a signal handler raises SystemExit during the flush.
+            with suppress(BaseException):
                 self._flush()
         return self.__wrapped__(*arguments, **named)
 
@@ -129,6 +148,7 @@ class _SigtermWatcher:
     def install(self) -> None:
         if self._thread and not self._is_over:
             self._replace_wakeup_descriptor(-1, self._sender.fileno())
+            signal.set_wakeup_fd = self._set_wakeup_fd
             # `signal.signal` would turn the handler into a plain number.
             _signal.signal(signal.SIGTERM, self._handler)
 
@@ -136,6 +156,8 @@ class _SigtermWatcher:
         if self._is_installed():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self._replace_wakeup_descriptor(self._sender.fileno(), -1)
+        if signal.set_wakeup_fd == self._set_wakeup_fd:
+            signal.set_wakeup_fd = _unwrapped_set_wakeup_fd
         self._receiver.close()
         self._sender.close()
 
@@ -144,8 +166,15 @@ class _SigtermWatcher:
 
     def _replace_wakeup_descriptor(self, old: int, new: int) -> None:
         """Leave any descriptor but `old` in place. It belongs to an event loop."""
-        if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, -1):
-            signal.set_wakeup_fd(found, warn_on_full_buffer=False)
+        if (found := _unwrapped_set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, -1):
+            _unwrapped_set_wakeup_fd(found, warn_on_full_buffer=False)
+
+    def _set_wakeup_fd(self, descriptor: int, /, **named: Any) -> int:
+        """Tell an event loop that the descriptor was free, or Trio warns of a collision. We take it back afterwards."""
+        found, ours = _unwrapped_set_wakeup_fd(descriptor, **named), self._sender.fileno()
+        if descriptor == -1:
+            _unwrapped_set_wakeup_fd(ours, warn_on_full_buffer=False)
+        return -1 if found == ours else found
 
     def _hold_main_thread(self) -> None:
         """Keep the application from doing more work while its items are delivered."""

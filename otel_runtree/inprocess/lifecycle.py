@@ -14,12 +14,13 @@ from typing import Any
 from opentelemetry import trace
 
 from otel_runtree.build import ItemSettings
-from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler, InProcessSettings
-from otel_runtree.inprocess.event_queue import STARTED, EventQueue
+from otel_runtree.inprocess.event_handler import DriverConfig, EventHandler, InProcessSettings, count_shed_trace
+from otel_runtree.inprocess.event_queue import STARTED, EventQueue, trace_id_of
 from otel_runtree.inprocess.exit_hooks import ExitHooks
 from otel_runtree.inprocess.worker import FlushScope, Worker
 from otel_runtree.live import clock
 from otel_runtree.live.counts import Counts, describe, log
+from otel_runtree.live.settings import MB
 from otel_runtree.settings import reject_unknown, resolve
 from otel_runtree.sinks.settings import SinkSettings
 
@@ -52,11 +53,13 @@ class Lifecycle:
 
     def __init__(self, config: DriverConfig) -> None:
         self.config = config
-        self.events = EventQueue(self._on_threshold)
+        self.events = EventQueue(
+            config.live.max_queue_mb * MB, self._on_threshold, lambda: count_shed_trace(self.counts, "max_queue_mb")
+        )
         self.is_closed = False
         self._reset(None)
         # The handler is made here and not on the worker's thread, so that a bad setting raises to whoever gave it.
-        self._worker.handler = EventHandler(config, self.counts)
+        self._worker.handler = EventHandler(config, self.counts, self.events.shed)
         self._started.acquire()
         self._worker.start()
         _lifecycles.append(self)
@@ -98,7 +101,7 @@ class Lifecycle:
     def shut_down_for_replacement(self) -> None:
         """Shut down, and discard later events without a warning: a provider cannot remove a processor."""
         self.shutdown()
-        self.events.notify = self.events.clear
+        self.events.notify = self.events.empty
 
     def flush_before_exit(self) -> None:
         """Deliver every trace, finished or not. It stops nothing, since the process may survive after all.
@@ -141,8 +144,8 @@ class Lifecycle:
             self._worker.wake_or_drop()
 
     def _drop_queued_events(self) -> None:
-        count = sum(kind != STARTED for kind, _ in list(self.events))
-        self.events.clear()
+        count = sum(kind != STARTED for kind, _, _ in list(self.events))
+        self.events.empty()
         if count:
             self.counts.warn("dropped", "shutdown", "Spans came too late for the shutdown, and are dropped", count)
 
@@ -178,13 +181,13 @@ class Lifecycle:
 
     def after_fork_in_child(self) -> None:
         """Leave the parent's spans to the parent. The child gets its own threads, sinks and slot at its first span."""
-        under_way = {span.context.trace_id for kind, span in list(self.events) if kind == STARTED}
+        under_way = {trace_id_of(kind, span) for kind, span, _ in list(self.events) if kind == STARTED}
         under_way.add(trace.get_current_span().get_span_context().trace_id)
         if handler := self._worker.handler:
             under_way.update(handler.running.traces)
             if handler.journal:
                 _never_finalise(handler.journal)
-        self.events.clear()
+        self.events.empty()
         self.events.notify_above = 0
         self._reset([f"{trace_id:032x}" for trace_id in under_way if trace_id])
 
@@ -228,7 +231,11 @@ _exit_hooks = ExitHooks(
 )
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_exit_hooks.after_fork_in_child)
+    os.register_at_fork(
+        before=_exit_hooks.before_fork,
+        after_in_parent=_exit_hooks.after_fork_in_parent,
+        after_in_child=_exit_hooks.after_fork_in_child,
+    )
     os.register_at_fork(
         before=partial(_for_each_lifecycle, Lifecycle.before_fork),
         after_in_parent=partial(_for_each_lifecycle, Lifecycle.after_fork_in_parent),

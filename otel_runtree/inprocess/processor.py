@@ -26,16 +26,14 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
         self.log_processor: Any = LogProcessor(self._events)
         """Add this to a LoggerProvider, and messages that are recorded as log records reach the items."""
 
-    # These two run on the agent's thread, so `EventQueue.offer` is written out in them to save a call.
-
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # A start takes no room: until the span ends, the agent holds it anyway.
         events = self._events
-        events.append((STARTED, span))
+        if events.shed and events.refuses(STARTED, span):
+            return
+        events.append([STARTED, span, 0])
         if len(events) > events.notify_above:
             events.notify()
 
     def on_end(self, span: ReadableSpan) -> None:
-        events = self._events
-        events.append((ENDED, span))
-        if len(events) > events.notify_above:
-            events.notify()
+        self._events.offer(ENDED, span)

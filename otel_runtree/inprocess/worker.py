@@ -28,6 +28,8 @@ _LONGEST_SLEEP = 5.0
 _RELEASE_SLICE = 1.0
 # The ids of the traces that lost an event to a full queue take some megabytes at most.
 _MAX_LOST_IDS = 100_000
+# Events are stored in groups of this many bytes, so that a long queue has room again as soon as possible.
+_STORED_AT_ONCE = 8 << 20
 # A failure such as a full disk will not be over at once.
 _PAUSE_AFTER_ERROR = 1.0
 
@@ -56,7 +58,7 @@ class Worker:
         self._events = events
         self._max_queue = config.live.max_queue
         self._counts = counts
-        self._open_handler = partial(EventHandler, config, counts, inherited)
+        self._open_handler = partial(EventHandler, config, counts, events.shed, inherited)
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
         self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -79,15 +81,15 @@ class Worker:
             events.notify_above = self._max_queue
             self._requests.put(None)
         if len(events) > self._max_queue:
-            with suppress(IndexError, AttributeError):
-                self._drop(*events.pop())
+            with suppress(IndexError):
+                self._drop(*events.pop()[:2])
 
     def _drop(self, kind: int, payload: object) -> None:
-        if kind != STARTED:
+        if kind != STARTED and payload is not None:
             self._overflowed = True
             self._counts.warn("dropped", "queue_full", "Spans come faster than they are converted; some are dropped")
-            if len(self._lost) < _MAX_LOST_IDS:
-                self._lost.add(trace_id_of(kind, payload))
+            if len(self._lost) < _MAX_LOST_IDS and (trace_id := trace_id_of(kind, payload)):
+                self._lost.add(trace_id)
 
     def flush(self, deadline: float, scope: FlushScope) -> bool:
         """Build the traces and put their items in the outboxes. Return False if the time ran out."""
@@ -168,8 +170,22 @@ class Worker:
         count = len(events)
         if count:
             self._active_at = clock.now()
-        lost = [self._lost.pop() for _ in range(len(self._lost))]
-        handler.handle([events.popleft() for _ in range(count) if events], lost)
+        try:
+            while True:
+                group, taken, size = events.take(count, _STORED_AT_ONCE)
+                held = handler.unstored_memory
+                handler.handle(group, _take_all(self._lost))
+                del group
+                freed = size + held - handler.unstored_memory
+                events.room += freed
+                if not (count := count - taken) or not events:
+                    break
+        finally:
+            # This comes last, so that no trace is released of which an event has been left out meanwhile.
+            handler.forget_shed(_take_all(events.newly_shed))
+            events.recount(handler.unstored_memory)
+        if handler.unstored:
+            handler.handle(())
         if self._overflowed and not events:
             self._overflowed = False
             handler.handle([(ENDED, span) for span in handler.running.ended_without_event()])
@@ -191,4 +207,10 @@ class Worker:
             return _POLL_INTERVAL if until_due else 0.0
         # The threshold is lowered before the queue is checked, so a new event is either seen here or wakes us.
         events.notify_above = 0
-        return _POLL_INTERVAL if events or handler.unstored else min(until_due, _LONGEST_SLEEP)
+        has_work = events or events.newly_shed or handler.unstored
+        return _POLL_INTERVAL if has_work else min(until_due, _LONGEST_SLEEP)
+
+
+def _take_all(ids: set[int]) -> list[int]:
+    """Empty a set to which other threads may be adding."""
+    return [ids.pop() for _ in range(len(ids))]

@@ -97,6 +97,43 @@ def test_a_signal_to_a_forked_child_does_not_reach_the_parent(tmp_path):
     assert len(items_in(tmp_path / "runs")) == 2
 
 
+def test_a_child_that_is_terminated_as_it_starts_ends_and_its_parent_does_not(tmp_path):
+    # This hook runs before ours, and so stands for a signal that comes right after the fork.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, posix\nos.register_at_fork(after_in_child=lambda: posix.kill(os.getpid(), 15))"
+    )
+    code = """
+    if not (child := os.fork()):
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 15
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    """
+    script(tmp_path, ATTACH + textwrap.dedent(code), PYTHONPATH=f"{tmp_path}:{ROOT}")
+
+
+def test_calls_that_end_nothing_behave_as_without_us(tmp_path):
+    code = """
+    import socket
+    otel_runtree.attach("other/", grace=3600)
+    with agent(tracer):
+        assert os.kill(os.getpid(), 0) is None and signal.raise_signal(signal.SIGWINCH) is None
+        os.kill((other := subprocess.Popen(["sleep", "60"])).pid, 15)
+        assert other.wait() == -15
+        for call in (lambda: os.kill(1), lambda: os.kill(pid=1, number=0), os._exit, lambda: signal.raise_signal(2)):
+            try:
+                call()
+            except (TypeError, KeyboardInterrupt) as error:
+                print(type(error).__name__)
+        assert not items_in("other")
+    loop, _ = socket.socketpair()
+    loop.setblocking(False)
+    assert (signal.set_wakeup_fd(loop.fileno()), signal.set_wakeup_fd(-1)) == (-1, loop.fileno())
+    os._exit(status=sys.stdout.flush() or 0)
+    """
+    assert script(tmp_path, ATTACH + textwrap.dedent(code)).stdout.split() == ["TypeError"] * 3 + ["KeyboardInterrupt"]
+    assert len(items_in(tmp_path / "other")) == 1
+
+
 def test_sigterm_under_gevent_delivers_and_ends_the_process(tmp_path):
     patch = "from gevent import monkey; monkey.patch_all()\n"
     (tmp_path / "sitecustomize.py").write_text(patch)

@@ -2,13 +2,25 @@
 
 import os
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from opentelemetry.trace import StatusCode
 
 from otel_runtree.live.packed_list import PackedList
-from tests.live.agents import agent, eventually, remote_parent, replaying_run, run, start_tool, tools_of, trace_id
+from tests.live.agents import (
+    AGENT,
+    agent,
+    eventually,
+    remote_parent,
+    replaying_run,
+    run,
+    start_tool,
+    tools_of,
+    trace_id,
+)
 
 
 def codes(item):
@@ -126,7 +138,7 @@ def test_a_span_that_comes_while_its_trace_is_built_makes_the_next_revision(watc
 
 
 def test_the_queue_is_bounded_in_bytes(watch, kept):
-    processor, tracer = watch(kept, max_queue_mb=1)
+    processor, tracer = watch(kept, max_queue_mb=1.05)
     with processor._lifecycle._worker.busy:
         names = []
         for _ in range(20):
@@ -136,6 +148,45 @@ def test_the_queue_is_bounded_in_bytes(watch, kept):
     assert processor.force_flush()
     assert ([item["id"] for item in kept.items], processor.stats()["dropped.traces"]) == (names[:10], 10)
     assert run(tracer) == kept.wait_for(11)["id"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda span, text: span.set_attribute("text", text),
+        lambda span, text: span.set_attribute("texts", [text[: len(text) // 4] + "🙂"]),
+        lambda span, text: span.add_event("message", {"content": text}),
+        lambda span, text: span.set_status(StatusCode.ERROR, text),
+    ],
+)
+def test_the_bound_holds_while_our_threads_get_no_cpu(watch, kept, caplog, record):
+    processor, tracer = watch(kept, max_queue_mb=1)
+    with processor._lifecycle._worker.busy:
+        tracemalloc.start()
+        for _ in range(60):
+            with agent(tracer), start_tool(tracer, "read") as tool:
+                record(tool, noise(100))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2 << 20
+        assert "max_queue_mb" in caplog.text
+    processor.shutdown()
+    assert (len(kept.items), processor.stats()["dropped.traces"]) == (9, 51)
+    assert all(tools_of(item) == ["read"] for item in kept.items)
+
+
+def test_the_room_of_a_shed_trace_goes_to_the_runs_beside_it(watch, kept):
+    processor, tracer = watch(kept, max_queue_mb=1)
+    roots = [tracer.start_span("invoke_agent planner", attributes=AGENT) for _ in range(4)]
+    assert processor.force_flush()
+    with processor._lifecycle._worker.busy:
+        for root in roots * 4:
+            start_tool(tracer, "read", root, noise(100)).end()
+        for root in roots:
+            root.end()
+    processor.shutdown()
+    assert [(item["complete"], len(tools_of(item))) for item in kept.items] == [(True, 4)] * 2
+    assert processor.stats()["dropped.traces"] == 2
 
 
 def test_a_trace_that_is_shed_from_the_queue_leaves_no_fragment(watch, kept):
