@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from otel_runtree.inprocess.sizes import log_memory, span_memory
@@ -15,6 +16,8 @@ STARTED, ENDED, LOGGED = range(3)
 _MAX_SHED_IDS = 50_000
 # With less than this share free the queue counts as full, so that it is not searched again for every small trace.
 _LEAST_ROOM = 1 / 64
+# No agent makes more bytes of spans in a second than this, which is about the speed of copying into new memory.
+_FASTEST_AGENT = 3e9
 
 
 class ShedTraces(OrderedDict[int, None]):
@@ -37,12 +40,12 @@ class EventQueue(deque[list[Any]]):
     """An event is its kind, its payload and its bytes. The payload becomes None if its trace is shed.
 
     The agent's threads keep the queue within `max_memory` themselves, since ours may get no CPU. They take no lock.
+    Measuring a span costs more than all else that they do. So they leave it to the worker until `unmeasured_until`, the
+    earliest time at which the queue could be full. A worker that keeps up moves that time on before it comes.
 
     After an append they call `notify` if `len(events) > events.notify_above`. That threshold is the queue's limit in
     events while the worker is polling. It is zero while the worker sleeps, after a fork and after shutdown.
     """
-
-    __slots__ = ("_is_full", "_max_memory", "_on_shed", "newly_shed", "notify", "notify_above", "room", "shed")
 
     def __init__(self, max_memory: float, notify: Callable[[], None], on_shed: Callable[[], None]) -> None:
         super().__init__()
@@ -54,11 +57,16 @@ class EventQueue(deque[list[Any]]):
         """The shed traces of which the worker may still hold earlier spans."""
         self.notify_above = 0
         self.room = self._max_memory
+        self.unmeasured_until = 0.0
         self._is_full = False
 
     def offer(self, kind: int, payload: Any) -> None:
         if self.shed and self.refuses(kind, payload):
             return
+        if self.unmeasured_until and monotonic() >= self.unmeasured_until:
+            self.unmeasured_until = 0.0
+            for event in list(self):
+                self._measure(event)
         size = span_memory(payload) if kind == ENDED else log_memory(payload)
         if size > self.room:
             self._overflow(kind, payload)
@@ -67,6 +75,14 @@ class EventQueue(deque[list[Any]]):
         self.append([kind, payload, size])
         if len(self) > self.notify_above:
             self.notify()
+
+    def _measure(self, event: list[Any]) -> int:
+        """The event's bytes, which are taken from the room if they have not been yet."""
+        kind, payload, size = event
+        if kind == ENDED and not size and payload is not None:
+            event[2] = size = span_memory(payload)
+            self.room -= size
+        return int(size)
 
     def refuses(self, kind: int, payload: Any) -> bool:
         """True if the event's trace is shed. In a full queue even a start sheds it, as that keeps its span alive."""
@@ -98,10 +114,10 @@ class EventQueue(deque[list[Any]]):
         events, taken, size = [], 0, 0
         with suppress(IndexError):
             while taken < count and size < memory:
-                kind, payload, event_size = self.popleft()
-                taken, size = taken + 1, size + event_size
-                if payload is not None:
-                    events.append((kind, payload))
+                event = self.popleft()
+                taken, size = taken + 1, size + self._measure(event)
+                if (payload := event[1]) is not None:
+                    events.append((event[0], payload))
         return events, taken, size
 
     def empty(self) -> None:
@@ -110,7 +126,9 @@ class EventQueue(deque[list[Any]]):
 
     def recount(self, held: int) -> None:
         """Work out the room afresh, so that no race has a lasting effect. `held` bytes wait outside the queue."""
-        self.room = self._max_memory - held - sum([event[2] for event in list(self)])
+        counted_at = monotonic()
+        self.room = self._max_memory - held - sum(map(self._measure, list(self)))
+        self.unmeasured_until = counted_at + self.room / _FASTEST_AGENT
         self._is_full = False
 
 

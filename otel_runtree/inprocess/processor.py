@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from time import monotonic
 from typing import Any
 
 from opentelemetry.context import Context
@@ -36,4 +37,10 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
             events.notify()
 
     def on_end(self, span: ReadableSpan) -> None:
-        self._events.offer(ENDED, span)
+        events = self._events
+        if monotonic() >= events.unmeasured_until:
+            events.offer(ENDED, span)
+        elif not (events.shed and events.refuses(ENDED, span)):
+            events.append([ENDED, span, 0])
+            if len(events) > events.notify_above:
+                events.notify()

@@ -175,6 +175,17 @@ def test_the_bound_holds_while_our_threads_get_no_cpu(watch, kept, caplog, recor
     assert all(tools_of(item) == ["read"] for item in kept.items)
 
 
+def test_spans_that_were_queued_unmeasured_count_once_our_thread_is_late(watch, kept):
+    processor, tracer = watch(kept, max_queue_mb=1)
+    with processor._lifecycle._worker.busy:
+        for number in range(12):
+            if number in (0, 8):
+                processor._events.unmeasured_until = 1e-9 if number else float("inf")
+            with agent(tracer):
+                start_tool(tracer, "read", result=noise(100)).end()
+        assert processor.stats()["dropped.traces"] == 3
+
+
 def test_the_room_of_a_shed_trace_goes_to_the_runs_beside_it(watch, kept):
     processor, tracer = watch(kept, max_queue_mb=1)
     roots = [tracer.start_span("invoke_agent planner", attributes=AGENT) for _ in range(4)]
