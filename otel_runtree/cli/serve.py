@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import gc
 import logging
-import platform
 import signal
 from contextlib import suppress
 from typing import Any
@@ -17,11 +15,11 @@ from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain
 from otel_runtree.live.counts import log
+from otel_runtree.sidecar.allocator import return_freed_memory
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
 
 _WAKE_EVERY = 0.5
-_M_ARENA_MAX = -8
 
 
 @click.command()
@@ -34,9 +32,7 @@ def serve(**given: Any) -> None:
     """
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each thread has a heap of its own, which stays as large as the largest request that it held.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    return_freed_memory()
     asyncio.run(_serve(given))
 
 

@@ -1,20 +1,19 @@
-"""Has the C library give large blocks back to the system as soon as they are freed."""
+"""Keeps glibc from holding on to the memory that large requests have freed."""
 
 from __future__ import annotations
 
 import ctypes
-import sys
-from contextlib import suppress
+import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Ordinary pieces and items are smaller than this, and go on reusing freed memory.
 _LARGE_BLOCK = 4 << 20
 
 
-def return_large_blocks() -> None:
-    """By itself glibc keeps freed blocks of up to 32 MiB for each thread, so every copy of a huge span would stay."""
-    if sys.platform == "linux":
-        with suppress(AttributeError, OSError):  # Other C libraries have no such function.
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
-            mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK)
+def return_freed_memory() -> None:
+    """By default each thread has its own heap and keeps freed blocks of up to 32 MiB, so call this first."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK)

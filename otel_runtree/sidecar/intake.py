@@ -18,7 +18,6 @@ from otel_runtree.live.counts import describe, log
 from otel_runtree.live.journal.journal import Journal
 from otel_runtree.live.settings import MB
 from otel_runtree.otlp.coding_sessions import LiveSessions
-from otel_runtree.sidecar.allocator import return_large_blocks
 from otel_runtree.sidecar.bodies import LARGE_BODY, Bodies
 from otel_runtree.sidecar.dispatcher import Dispatcher
 from otel_runtree.sidecar.requests import Request
@@ -55,7 +54,6 @@ class Intake:
         """Why requests are turned away at present."""
 
     def start(self) -> None:
-        return_large_blocks()
         self._dispatcher.start(wake=lambda: self._requests.put(None))
         self._thread.start()
         threading.Thread(target=self._decode_large_requests, name="large-requests", daemon=True).start()

@@ -29,7 +29,7 @@ from otel_runtree.live.journal import codec
 from otel_runtree.live.release import Release, Releaser, TraceVisibility
 from otel_runtree.live.store import LastRelease, StoredTrace
 from otel_runtree.settings import resolve
-from otel_runtree.sidecar.allocator import return_large_blocks
+from otel_runtree.sidecar.allocator import return_freed_memory
 
 _PARENT_CHECK_EVERY = 0.5
 
@@ -51,7 +51,7 @@ class Outcome(Struct):
 
 
 def main() -> None:
-    return_large_blocks()
+    return_freed_memory()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A user's predicate or redactor may print or read, and must not do so on the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
