@@ -106,12 +106,12 @@ def test_a_trace_that_kills_or_stalls_its_worker_is_set_aside_and_its_batch_is_n
         assert served.item(3)["complete"]
 
 
-def test_a_trace_that_kills_the_whole_sidecar_is_set_aside_after_three_starts(tmp_path):
+def test_a_trace_that_kills_the_whole_sidecar_is_set_aside_after_five_starts(tmp_path):
     order(tmp_path, 2, "kill the sidecar")
     with serving(tmp_path, *WITH_FAULTS) as served:
         served.send(*whole(1, 2, 3))
         assert served.process.wait(100) == -9
-    for _ in range(2):
+    for _ in range(4):
         with serving(tmp_path, *WITH_FAULTS, "--grace", "1") as served:
             assert served.process.wait(100) == -9
     with serving(tmp_path, *WITH_FAULTS) as served:

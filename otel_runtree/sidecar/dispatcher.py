@@ -35,6 +35,8 @@ _BATCH_TRACES, _BATCH_BYTES = 32, 2 * MB
 # A worker finds its next batch waiting, even if the intake is busy just then.
 _BATCHES_PER_WORKER = 2
 _LARGE_TRACE = 16 * MB
+# Whenever a busy sidecar is killed, some trace is under way. A small one that killed no worker is most likely innocent.
+_MAX_CRASHES_IF_SMALL = 5
 
 
 @dataclass(eq=False)
@@ -143,8 +145,9 @@ class Dispatcher:
             self._pool.grow()
 
     def _next_alone(self) -> list[_Taken]:
-        while self._alone and self._crashes.get(trace_id := self._alone[0].job.start.trace_id, 0) >= MAX_CRASHES:
-            cause = f"the sidecar or its worker died {MAX_CRASHES} times while converting it"
+        while self._alone and self._is_deadly(self._alone[0].job.start):
+            trace_id = self._alone[0].job.start.trace_id
+            cause = f"the sidecar or its worker died {self._crashes[trace_id]} times while converting it"
             self._set_aside(self._alone[0], f"{cause}; {self._deaths.pop(trace_id, 'perhaps it lacked memory')}")
             self._alone.popleft()
         if not self._alone:
@@ -152,6 +155,10 @@ class Dispatcher:
         is_suspect = self._alone[0].job.start.trace_id in self._crashes
         running = sum(members[0].is_alone for members in self._sent.values())
         return [self._alone.popleft()] if running < (1 if is_suspect else max(1, self._pool.ready() // 2)) else []
+
+    def _is_deadly(self, start: Start) -> bool:
+        is_likely = start.is_large or start.trace_id in self._deaths
+        return self._crashes.get(start.trace_id, 0) >= (MAX_CRASHES if is_likely else _MAX_CRASHES_IF_SMALL)
 
     def _next_batch(self, due: Iterator[tuple[str, str]]) -> list[_Taken]:
         members: list[_Taken] = []

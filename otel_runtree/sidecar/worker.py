@@ -28,6 +28,7 @@ from otel_runtree.live.counts import describe
 from otel_runtree.live.journal import codec
 from otel_runtree.live.release import Release, Releaser, TraceVisibility
 from otel_runtree.live.store import LastRelease, StoredTrace
+from otel_runtree.prices import list_price
 from otel_runtree.settings import resolve
 from otel_runtree.sidecar.allocator import return_freed_memory
 
@@ -65,6 +66,9 @@ def main() -> None:
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         given, with_spans = receive()
         releaser = Releaser(ItemBuilder(resolve(ItemSettings, given), with_spans=with_spans), TraceVisibility())
+        # The price table loads before the worker is ready. Otherwise the first trace would be under way for that long
+        # after every start, and be blamed for any kill in that time.
+        list_price("", "", "")
         gc.freeze()
         answer = None
         while True:
