@@ -2,11 +2,12 @@
 
 import json
 import re
+from importlib import import_module
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.version import __version__ as sdk_version
 
 import otel_runtree
 from otel_runtree import Dialect, Item, ToolCall
@@ -257,7 +258,9 @@ def test_the_chats_are_the_same_where_the_tree_shows_only_agents():
 
 
 def test_a_score_with_only_a_response_id_is_placed_by_capture_and_named_by_the_processor(tmp_path, monkeypatch, caplog):
-    logs, spans = LoggerProvider(shutdown_on_exit=False), TracerProvider(shutdown_on_exit=False)
+    minor = int(sdk_version.split(".")[1])
+    sdk_logs = import_module("opentelemetry.sdk.logs" if minor >= 46 else "opentelemetry.sdk._logs")
+    logs, spans = sdk_logs.LoggerProvider(shutdown_on_exit=False), TracerProvider(shutdown_on_exit=False)
     monkeypatch.setattr(
         "otel_runtree.capturing.join_logger_provider", lambda one, _: logs.add_log_record_processor(one)
     )
@@ -266,7 +269,9 @@ def test_a_score_with_only_a_response_id_is_placed_by_capture_and_named_by_the_p
     response = {"gen_ai.response.id": "r1"}
     with otel_runtree.capture(tracer_provider=spans) as runs:
         spans.get_tracer("app").start_span("chat", attributes=response | {"gen_ai.operation.name": "chat"}).end()
-        logs.get_logger("app").emit(attributes=response | {"gen_ai.evaluation.name": "thumbs"})
+        score = {"attributes": response | {"gen_ai.evaluation.name": "thumbs"}}
+        logger = logs.get_logger("app")
+        logger.emit(**score) if minor >= 39 else logger.emit(sdk_logs.LogRecord(**score))
     processor.shutdown()
     assert [item.scores for item in runs] == [[otel_runtree.Score(name="thumbs", run_id="run-llm-1")]]
     assert "a score was dropped" in caplog.text

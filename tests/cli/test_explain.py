@@ -29,7 +29,9 @@ def saved(folder, *spans):
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
 def test_every_span_message_turn_and_token_is_accounted_for(recording):
-    files = sorted(recording.glob("*.jsonl"))
+    # A transcript would take the place of its session's spans, so it is read only where there are none.
+    files = sorted(file for file in recording.glob("*.jsonl") if not file.name.startswith("rollout"))
+    files = files or sorted(recording.glob("*.jsonl"))
     explained, items = explanations(*files), {item.id: item for item in otel_runtree.convert(*files)}
     sent = {one.span_id for trace in recorded(recording) for one in trace if hasattr(one, "parent_id")}
     assert sent <= {one["span_id"] for trace in explained for one in trace["spans"]}

@@ -114,6 +114,7 @@ def test_a_child_that_is_terminated_as_it_starts_ends_and_its_parent_does_not(tm
 def test_calls_that_end_nothing_behave_as_without_us(tmp_path):
     code = """
     import socket
+    signal.signal(2, signal.default_int_handler)  # A test run in the background inherits an ignored SIGINT.
     otel_runtree.attach("other/", grace=3600)
     with agent(tracer):
         assert os.kill(os.getpid(), 0) is None and signal.raise_signal(signal.SIGWINCH) is None

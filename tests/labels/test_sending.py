@@ -9,6 +9,7 @@ import pytest
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2, logs_service_pb2_grpc
 
 from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.otlp.otlp_proto import decode_logs
 from otel_runtree.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, labels, potato_state
 from tests.potato_items import ASK, REPORT, ROOT, TOOL, TRACE_ID, delegation
@@ -27,9 +28,10 @@ def _labelled(folder):
 
 
 def results(request):
-    for record in request.resource_logs[0].scope_logs[0].log_records:
+    logs = decode_logs(request.SerializeToString()).records
+    for record, log in zip(request.resource_logs[0].scope_logs[0].log_records, logs, strict=True):
         values = {one.key: getattr(one.value, one.value.WhichOneof("value")) for one in record.attributes}
-        assert (record.event_name, record.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE_ID)
+        assert (log.event_name, record.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE_ID)
         keys = ("name", "score.label", "score.value")
         yield record.span_id.hex(), *(values.get(f"gen_ai.evaluation.{key}") for key in keys)
 

@@ -75,14 +75,16 @@ def _record(evaluation: Evaluation) -> LogRecord:
         **{f"runtree.label.{key}": value for key, value in evaluation.metadata.items()},
     }
     now = time.time_ns()
-    return LogRecord(
+    record = LogRecord(
         time_unix_nano=now,
         observed_time_unix_nano=now,
-        event_name=_EVENT,
         trace_id=bytes.fromhex(evaluation.row.trace_id or ""),
         span_id=bytes.fromhex(evaluation.row.span_id or ""),
         attributes=[_attribute(key, value) for key, value in attributes.items() if value is not None],
     )
+    # opentelemetry-proto 1.30 lacks the field `event_name`, so it is written by its number, 12, and its length.
+    record.MergeFromString(bytes([12 << 3 | 2, len(_EVENT)]) + _EVENT.encode())
+    return record
 
 
 def _attribute(key: str, value: str | int | float) -> KeyValue:
