@@ -119,6 +119,20 @@ def test_a_trace_that_kills_the_whole_sidecar_is_set_aside_after_five_starts(tmp
         assert list(refused(tmp_path)) == [name(2)]
 
 
+def test_kills_for_another_reason_do_not_all_fall_on_one_trace(tmp_path):
+    orders = [order(tmp_path, number, "wait") for number in (1, 2, 3)]
+    for start in range(7):
+        with serving(tmp_path, *WITH_FAULTS) as served:
+            if not start:
+                served.send(*whole(1, 2, 3))
+            eventually(lambda: list(tmp_path.glob("*.begun")), 100)[0].unlink()
+    for waiting in orders:
+        waiting.unlink()
+    with serving(tmp_path, *WITH_FAULTS) as served:
+        eventually(lambda: len(served.items()) + len(refused(tmp_path)) == 3, 100)
+        assert refused(tmp_path) == {}
+
+
 def test_workers_end_with_the_sidecar_and_a_stop_blames_no_trace(tmp_path):
     waiting = order(tmp_path, 1, "wait")
     for end in Served.kill, Served.stop, Served.stop:

@@ -63,7 +63,7 @@ class Dispatcher:
         self.counts = journal.counts
         self._assembler = Assembler(settings)
         self._taken: dict[str, _Taken] = {}
-        self._alone: deque[_Taken] = deque()
+        self._alone: list[_Taken] = []
         self._sent: dict[Batch, list[_Taken]] = {}
         self._unrecorded: deque[Batch] = deque()
         self._crashes: dict[str, int] = {}
@@ -145,16 +145,21 @@ class Dispatcher:
             self._pool.grow()
 
     def _next_alone(self) -> list[_Taken]:
-        while self._alone and self._is_deadly(self._alone[0].job.start):
-            trace_id = self._alone[0].job.start.trace_id
+        while self._alone:
+            # The least suspect goes first. Otherwise one trace would be under way just after every start, and a
+            # sidecar that keeps being killed for another reason would blame it each time.
+            taken = min(self._alone, key=lambda one: self._crashes.get(one.job.start.trace_id, 0))
+            trace_id = taken.job.start.trace_id
+            if not self._is_deadly(taken.job.start):
+                running = sum(members[0].is_alone for members in self._sent.values())
+                if running >= (1 if trace_id in self._crashes else max(1, self._pool.ready() // 2)):
+                    break
+                self._alone.remove(taken)
+                return [taken]
             cause = f"the sidecar or its worker died {self._crashes[trace_id]} times while converting it"
-            self._set_aside(self._alone[0], f"{cause}; {self._deaths.pop(trace_id, 'perhaps it lacked memory')}")
-            self._alone.popleft()
-        if not self._alone:
-            return []
-        is_suspect = self._alone[0].job.start.trace_id in self._crashes
-        running = sum(members[0].is_alone for members in self._sent.values())
-        return [self._alone.popleft()] if running < (1 if is_suspect else max(1, self._pool.ready() // 2)) else []
+            self._set_aside(taken, f"{cause}; {self._deaths.pop(trace_id, 'perhaps it lacked memory')}")
+            self._alone.remove(taken)
+        return []
 
     def _is_deadly(self, start: Start) -> bool:
         is_likely = start.is_large or start.trace_id in self._deaths
