@@ -93,6 +93,8 @@ _PLACEHOLDER = re.compile(
 )
 # In `input("Password: ")` or `"password=" + word + "&"` the quote ends a string, and what follows is code.
 _AFTER_A_STRING = re.compile(r"[\s,].*|[)\]};:]+([\s,.;\\].*)?|[+.][^@#^]*[+.(]|\.\w+\(.*", re.DOTALL)
+# An expression may open with a bracket, but no word follows straight on its closing one.
+_BRACKETS_IN_WORD = re.compile(r"[(\[{]\w*[)\]}]\w")
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z\d_]*_(KEY|TOKEN|SECRET|PASSWORD|PASS|PWD)")
 _SIGNS_OF_CODE = re.compile(r"^![01]\b|^null\b|,[A-Za-z]{4,}:|\w&&\w|\)[{}]|\}\)|\}\}|\?\?void|\)\.[a-z_]+\(")
 _TOKEN_CHARACTERS = re.compile(r"[\w.~+/=:|%\\-]+")
@@ -118,7 +120,8 @@ class _Assignment(NamedTuple):
     before: str
     """The last few characters before the name."""
     separator: str
-    is_quoted: bool
+    quote: str
+    """The opening quote with its backslashes, or `LABEL_END`. It is empty if the value is bare."""
     value: str
     after: str
     """The first few characters after the value."""
@@ -136,15 +139,15 @@ def find_named_secrets(text: str, lower: bytes) -> Iterator[tuple[int, int, str]
             if (meaning := _meaning_of(name, before)) is None:
                 continue
             start, end = found.end(), _end_of_value(text, found)
-            is_quoted = bool(found["quote"] or found["label"])
+            quote = (found["quote"] or found["label"] or b"").decode()
             separator = text[name_end : found.start("quote") if found["quote"] else start]
-            pair = _Assignment(name, before, separator, is_quoted, text[start:end], text[end : end + 16])
+            pair = _Assignment(name, before, separator, quote, text[start:end], text[end : end + 16])
             if found["gap"] and not _takes_value_after_gap(pair):
                 meaning = _Name.AMBIGUOUS if meaning is not _Name.AMBIGUOUS else None
             if meaning and _is_credential(meaning, pair):
                 yield start, end, "password" if meaning is _Name.PASSWORD else "api_key"
                 done = end
-            elif not is_quoted:
+            elif not quote:
                 # Trying every name inside a long value would scan it again and again.
                 done = max(done, end - _RESCANNED)
 
@@ -187,15 +190,17 @@ def _takes_value_after_gap(pair: _Assignment) -> bool:
     """True for a flag, and for SQL's `PASSWORD '…'`. After any other name a space may well be prose."""
     if pair.name.startswith("--"):
         return not pair.value.startswith("-") and not (pair.value.isupper() and _WORDS.fullmatch(pair.value))
-    return pair.name == "PASSWORD" and pair.separator == " " and pair.is_quoted
+    return pair.name == "PASSWORD" and pair.separator == " " and bool(pair.quote)
 
 
 def _is_credential(meaning: _Name, pair: _Assignment) -> bool:
     value = pair.value
     if _PLACEHOLDER.fullmatch(value) or _VARIABLE_NAME.fullmatch(value) or _LOCATION.fullmatch(value):
         return False
-    if pair.is_quoted:
-        if _AFTER_A_STRING.fullmatch(value) or _as_words(value) == _as_words(pair.name):
+    if pair.quote:
+        # If the same quote has just closed the name, as in JSON, then this one can only open the value.
+        is_code = not pair.separator.startswith(pair.quote) and _AFTER_A_STRING.fullmatch(value)
+        if is_code or _as_words(value) == _as_words(pair.name):
             return False
     elif _is_code(pair):
         return False
@@ -226,7 +231,9 @@ def _is_words(value: str) -> bool:
 def _is_code(pair: _Assignment) -> bool:
     """True if an unquoted value is an expression, a type or prose, and not the text of a setting."""
     value = pair.value
-    if value[0] in "([{" or _KEYWORD.fullmatch(value):
+    if value[0] in "([{":
+        return not (_BRACKETS_IN_WORD.match(value) and _is_setting(pair))
+    if _KEYWORD.fullmatch(value):
         return True
     if pair.name.isupper() and pair.separator == "=" and not _is_words(value.partition("(")[0].partition("[")[0]):
         return False

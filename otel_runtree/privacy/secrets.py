@@ -79,11 +79,15 @@ _BY_CONTEXT = [
     )
 ]
 
-# People leave `@`, `$`, `/` and `#` unescaped. A shell's variable, a format's field and a port are no password.
+# People leave `@`, `$`, `/` and `#` unescaped. A shell's variable and a format's field are no password.
 _URL_WITH_PASSWORD = re.compile(
-    rb"://(?P<user>[\w.%+~-]{0,100}+):(?!@|\$[a-z_]+\d?@|\$\(|%[s(]|\*+@|\d{1,5}[/?#,])"
+    rb"://(?P<user>[\w.%+~-]{0,100}+):(?!@|\$[a-z_]+\d?@|\$\(|%[s(]|\*+@)"
     rb"""(?P<password>[^\s"'\\<>\[\]{}\x00]{1,200})@"""
 )
+# In `host:8443/a@b` what looks like a user and a password is a host, a port and a path.
+_PORT = re.compile(rb"\d{1,5}[/?#,]")
+_SIGN_OF_HOST = re.compile(rb"://(?:localhost|[^:]*\.[^:]*|):|[?&,][\w.-]+[=:]|\.git@")
+_WEB_SCHEMES = b"http", b"https", b"ws", b"wss"
 _UP_TO_HOST = re.compile(rb"[^@]*(?:@[^@/?#]*(?=@))*")
 _IMAGE_DIGEST = re.compile(rb"@sha\d+:")
 
@@ -124,8 +128,12 @@ def _url_passwords(lower: bytes) -> Iterator[Find]:
     done = 0
     while found := _URL_WITH_PASSWORD.search(lower, done):
         start, end = found.span("password")
+        is_web = lower.endswith(_WEB_SCHEMES, 0, found.start())
+        if _PORT.match(found["password"]) and (is_web or _SIGN_OF_HOST.search(found[0])):
+            done = start
+            continue
         # A web address often has another `@` in its path, and any address may have one in its query.
-        if lower.endswith((b"http", b"https"), 0, found.start()) or b"=" in found["password"].partition(b"?")[2]:
+        if is_web or b"=" in found["password"].partition(b"?")[2]:
             end = _UP_TO_HOST.match(lower, start, end + 1).end()  # type: ignore[union-attr]
         elif b"://" in found["password"]:
             end = lower.index(b"@", start)
