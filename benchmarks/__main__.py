@@ -1,5 +1,8 @@
 """Run every benchmark, or those named, and print a Markdown table."""
 
+import subprocess
+import sys
+
 import click
 
 from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, sidecar_limits, transcripts, viewer
@@ -21,11 +24,17 @@ GROUPS = {
 
 @click.command(help=__doc__)
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-def main(groups: tuple[str, ...]) -> None:
-    click.echo("| Measure | Ours | Peer | Ratio | Goal |\n|---|---|---|---|---|")
-    for group in groups or GROUPS:
-        for row in GROUPS[group]():
+@click.option("--no-header", is_flag=True, hidden=True)
+def main(groups: tuple[str, ...], no_header: bool) -> None:
+    if not no_header:
+        click.echo("| Measure | Ours | Peer | Ratio | Goal |\n|---|---|---|---|---|")
+    if len(groups) == 1:
+        for row in GROUPS[groups[0]]():
             click.echo(row)
+        return
+    # Each group has a process of its own, since a child's peak memory starts from its parent's.
+    for group in groups or GROUPS:
+        subprocess.run([sys.executable, "-m", "benchmarks", "--no-header", group], check=True)
 
 
 main()

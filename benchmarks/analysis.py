@@ -1,6 +1,6 @@
 """The index of a large folder: the first reading beside only parsing it, and later commands beside only listing it.
 
-Each figure is of a fresh process, with Python's start, its imports and its workers.
+Each figure is of a fresh process, with Python's start, its imports and its workers. The short ones are medians.
 """
 
 import os
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from benchmarks.row import Row
 
 ITEMS = int(os.environ.get("BENCHMARK_ITEMS", 100_000))
 _ORIGINALS = 1000
+_ROUNDS = 5
 _ID = re.compile(rb"(?<![0-9a-f])(?:[0-9a-f]{32}|[0-9a-f]{16}|[0-9a-f]{12})(?![0-9a-f])")
 
 _PARSE = """
@@ -58,7 +60,11 @@ def measure() -> list[Row]:
 
 def measure_folder(folder: str, cache: str) -> list[Row]:
     def command(*arguments: str) -> _Spent:
-        return _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache)
+        return _median(lambda: _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache))
+
+    def stats_after_a_change() -> _Spent:
+        next(Path(folder).iterdir()).touch()
+        return _run("-m", "otel_runtree", "stats", folder, XDG_CACHE_HOME=cache)
 
     # An installed package has its bytecode, and the files are in the system's cache for us and the peer alike.
     _run("-m", "otel_runtree", "--help")
@@ -66,11 +72,10 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
     scan = listing_seconds(folder)
     later = {"`stats`": command("stats")}
-    next(Path(folder).iterdir()).touch()
-    later["`stats` after one file changed"] = command("stats")
+    later["`stats` after one file changed"] = _median(stats_after_a_change)
     later["`stats --where`"] = command("stats", "--where", "signal('repeated_call') AND cost > 0.001")
     page = "index.query('SELECT id, task FROM items WHERE ' + index.search(['timed', 'c0f']) + ' LIMIT 100')"
-    later["Opening the index, and a search"] = _run("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache)
+    later["Opening the index, and a search"] = _median(lambda: _run("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache))
     slower = {"`stats --compare`": command("stats", "--compare", "1.0", "1.1"), "`select -n 30`": command("select")}
     peak = max(spent.megabytes for spent in (first, *later.values(), *slower.values()))
     peer = "`json.loads` of each file"
@@ -84,7 +89,11 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
 
 
 def listing_seconds(folder: str) -> float:
-    return _run("-c", _SCAN, folder).cpu
+    return _median(lambda: _run("-c", _SCAN, folder)).cpu
+
+
+def _median(run: Callable[[], _Spent]) -> _Spent:
+    return sorted(run() for _ in range(_ROUNDS))[_ROUNDS // 2]
 
 
 def _run(*arguments: str, **variables: str) -> _Spent:
