@@ -11,6 +11,7 @@ from integration.viewer.pages import either_form, expect_listed, expect_lit, nod
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
 from otel_runtree.item import Agent, Link, MetadataRow, Score, ToolDefinition
 from tests.display.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
+from tests.sidecar.running import runtree
 from tests.viewer.items import ANSWER, ERROR, ORDERS, PRODUCER, TOOL, WORKER, fleet, support, worker
 
 CAPTURES = ROOT / "tests/corpus/captures"
@@ -98,6 +99,14 @@ def test_the_list_is_searched_filtered_and_sorted(visit, tmp_path, saved):
     expect_listed(page, "team")
     page.locator(".listed").click()
     expect(page.locator("mark")).to_have_text(["Sunny", "done"])
+
+
+def test_one_of_the_demos_runs_has_failed(visit, tmp_path):
+    assert runtree(tmp_path, "demo").returncode == 0
+    (failed,) = (one for one in otel_runtree.load(tmp_path / "runs") if one.status == "error")
+    page = visit(tmp_path / "runs")
+    page.select_option("#filter", "failed")
+    expect(page.locator(".listed .task")).to_have_text([failed.task_description])
 
 
 def test_the_page_follows_the_folder(visit, tmp_path):
