@@ -10,32 +10,24 @@ from typing import Any
 import click
 
 from otel_runtree.cli.closed_streams import replace_closed_streams
+from otel_runtree.cli.sections import SectionedGroup
 from otel_runtree.cli.terminal import plain
 from otel_runtree.settings import SettingError
 
-_COMMANDS = (
-    "demo",
-    "convert",
-    "show",
-    "explain",
-    "view",
-    "stats",
-    "select",
-    "export",
-    "serve",
-    "refused",
-    "annotate",
-    "labels",
-    "task",
-)
+_SECTIONS = {
+    "Collect runs": ("demo", "convert", "serve", "refused"),
+    "Look at runs": ("view", "show", "stats", "explain"),
+    "Choose, label and export": ("select", "annotate", "labels", "export"),
+    "Track coding agents": ("task",),
+}
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
+class _Commands(SectionedGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
 
     def main(self, *arguments: Any, **named: Any) -> Any:
         replace_closed_streams()
@@ -48,10 +40,17 @@ class _Commands(click.Group):
             raise click.UsageError(plain(str(error))) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=_Commands,
+    sections=_SECTIONS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(package_name="otel-runtree")
 def main() -> None:
-    """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation."""
+    """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation.
+
+    Start with `otel-runtree demo`. Every command has a --help of its own.
+    """
     # A command that has done its work must not fail because the terminal's encoding lacks a character.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

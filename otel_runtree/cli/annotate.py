@@ -60,9 +60,10 @@ class AnnotateSettings:
 @questions_option
 @click.option("--reopen", is_flag=True, help="With `phases` in your config: let those who ended the study back in.")
 def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: Any) -> None:
-    """Start Potato on the items in DIR, and on those that arrive later.
+    """Label runs as a team, in the annotation tool Potato.
 
-    The Potato project, with its config and the labels, is kept in DIR/.potato. Ctrl-C stops it.
+    Potato starts on the items in DIR, and is given those that arrive later. Its project, with the config and the
+    labels, is kept in DIR/.potato. Ctrl-C stops it.
     """
     settings, key = resolve(AnnotateSettings, given), resolve(SinkSettings, given).potato_api_key
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -100,7 +100,7 @@ class _Stderr:
 @click.argument("files", nargs=-1, required=True)
 @flags_for(_Settings, ItemSettings, SinkSettings)
 def convert(files: tuple[str, ...], **given: Any) -> None:
-    """Turn trace files into items.
+    """Turn trace files into items: one JSON object for each run.
 
     FILES are files, folders, or - for the standard input. They may hold OTLP traces and logs (JSON, JSON Lines or
     protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, exports of Langfuse, Phoenix, MLflow

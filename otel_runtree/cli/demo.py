@@ -74,9 +74,10 @@ class _SeededIds(IdGenerator):
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other runs for --runs.")
 def demo(folder: Path, runs: int | None, seed: int) -> None:
-    """Run a scripted agent three times, and write its items to FOLDER (runs/).
+    """Run a scripted agent, to have runs to try the other commands on.
 
-    The spans come from the real OpenTelemetry SDK. No key and no network are needed.
+    It runs three times, and its items go to FOLDER (runs/). The spans come from the real OpenTelemetry SDK. No key and
+    no network are needed.
     """
     collected, place = _Collected(), shlex.quote(f"{folder}/")
     if runs is None:

@@ -78,8 +78,9 @@ def labels(
     questions_file: Path | None,
     project: Path | None,
 ) -> None:
-    """Write one row per label on the items in DIR, joined to its trace, span, run, agent, tool and turn.
+    """List, import and compare labels, or send them to a backend.
 
+    By default it writes one row per label on the items in DIR, joined to its trace, span, run, agent, tool and turn.
     The labels are those of the viewer and of Potato, and those imported. A summary goes to stderr.
     """
     if out and out.suffix.lower() in SUFFIXES and out.resolve().is_relative_to(folder.resolve()):

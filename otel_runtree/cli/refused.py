@@ -25,8 +25,9 @@ from otel_runtree.sidecar.settings import default_states
 @click.option("--discard", is_flag=True, help="Delete them.")
 @click.option("--json", "as_json", is_flag=True, help="List them as JSON Lines.")
 def refused(ids: tuple[str, ...], state: Path | None, retry: bool, discard: bool, as_json: bool) -> None:
-    """List the items that a target refused and the traces that could not be converted: all, or those named.
+    """List, retry or discard what could not be delivered.
 
+    These are the items that a target refused and the traces that could not be converted: all, or those that IDS name.
     It works while the sidecar runs.
     """
     if retry and discard:

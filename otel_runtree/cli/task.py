@@ -12,6 +12,7 @@ import click
 
 from otel_runtree import tasks
 from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.sections import SectionedGroup
 from otel_runtree.cli.terminal import complain, one_line
 from otel_runtree.display import figures
 from otel_runtree.item import Usage
@@ -21,16 +22,14 @@ from otel_runtree.tasks.ledger import LedgerSettings
 from otel_runtree.tasks.moves import FIRST_STAGE, MoveSettings, record
 from otel_runtree.tasks.transcript import AGENTS
 
+_SECTIONS = {"Record": ("hooks", "create", "move", "rm"), "Report": ("show", "list", "export")}
 _UNKNOWN = "-"
 _FIGURES = ("duration", "tokens in", "tokens out", "cost")
 
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class _TaskCommands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, "export"]
-
+class _TaskCommands(SectionedGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name != "export":
             return self.commands.get(cmd_name)
@@ -47,7 +46,7 @@ class _TaskCommands(click.Group):
             ctx.exit(1)
 
 
-@click.group(cls=_TaskCommands)
+@click.group(cls=_TaskCommands, sections=_SECTIONS)
 def task() -> None:
     """Record usage and cost per stage of a coding task."""
 
