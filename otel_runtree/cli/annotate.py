@@ -13,7 +13,7 @@ import click
 from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for, questions_option
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
 from otel_runtree.labels.potato_store import potato_viewings
 from otel_runtree.offline.building import By
 from otel_runtree.potato import project as projects
@@ -128,7 +128,7 @@ class _Warnings:
         for warning in warnings:
             if warning not in self._said:
                 self._said.add(warning)
-                complain(one_line(warning))
+                complain_in_one_line(warning)
 
 
 def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint, warnings: _Warnings) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sqlite3
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ import click
 
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for
-from otel_runtree.cli.terminal import complain, one_line, silence_stdout
+from otel_runtree.cli.progress import ProgressLine
+from otel_runtree.cli.terminal import complain_in_one_line, counted, silence_stdout
 from otel_runtree.finished import Feedback
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
@@ -28,9 +28,6 @@ from otel_runtree.sinks.base import KeepsFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
-# In seconds: a quick command shows no progress at all, and a slow one redraws often enough to look alive.
-FIRST_AFTER, _EVERY = 0.5, 0.1
-_BAR_WIDTH = 24
 _SKIPPED = {
     "no_agent_work": ("trace", "with no agent, model or tool span"),
     "no_spans": ("trace", "with log records but no span"),
@@ -49,35 +46,10 @@ _SKIPPED = {
 @dataclass(frozen=True)
 class _Settings(ConvertSettings):
     to: tuple[str, ...] = setting(
-        (), "A folder, a .jsonl file, - (the default), or an otlp+ or potato+ URL. Repeat it for several.", many=True
+        (),
+        "A folder, a .jsonl file, - (the default), or the URL of a server. Repeat it for several.",
+        many=True,
     )
-
-
-class ProgressLine:
-    """The caller's thread draws it, because a conversion forks, and a display thread would not survive that."""
-
-    def __init__(self) -> None:
-        self._due = time.monotonic() + FIRST_AFTER if sys.stderr.isatty() else float("inf")
-        self._is_shown = False
-
-    def show(self, stage: str, done: int, total: int | None) -> None:
-        if (now := time.monotonic()) < self._due:
-            return
-        self._due, self._is_shown = now + _EVERY, True
-        if total:
-            share = min(done / total, 1)
-            self._draw(f"{stage:<10} [{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}")
-        else:
-            self._draw(f"{stage:<10} {done / 1e6:,.0f} MB")
-
-    def clear(self) -> None:
-        if self._is_shown:
-            self._is_shown = False
-            self._draw("")
-
-    def _draw(self, text: str) -> None:
-        sys.stderr.write(f"\r{text}\x1b[K")
-        sys.stderr.flush()
 
 
 class _Stderr:
@@ -89,7 +61,7 @@ class _Stderr:
 
     def say(self, message: object) -> None:
         self.progress.clear()
-        complain(one_line(str(message)))
+        complain_in_one_line(message)
 
     def fail(self, message: object) -> None:
         self.has_failed = True
@@ -121,19 +93,14 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
     if keepers := [sender for sender in senders if isinstance(sender.sink, KeepsFeedback)]:
         report.feedback = partial(_keep_feedback, keepers)
+    traces = finished_traces(files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True)
     shares_terminal = "-" in targets and sys.stdout.isatty()
     with ExitStack() as stack:
         stack.callback(stderr.progress.clear)
         for sender in senders:
             stack.callback(sender.close)
         try:
-            for trace in stack.enter_context(
-                closing(
-                    finished_traces(
-                        files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True
-                    )
-                )
-            ):
+            for trace in stack.enter_context(closing(traces)):
                 if shares_terminal:
                     stderr.progress.clear()
                 for sender in senders:
@@ -160,19 +127,15 @@ def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> No
         return
     for reason, count in sorted((+report.skipped).items()):
         noun, why = _SKIPPED.get(reason, ("trace", f"({reason})"))
-        stderr.say(f"skipped {_counted(count, noun)} {why}")
+        stderr.say(f"skipped {counted(count, noun)} {why}")
     if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
         return
     for sender in senders:
         if sender.scores_kept:
-            stderr.say(f"kept {_counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
+            stderr.say(f"kept {counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
         if sender.failed:
-            stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}, but not the others")
+            stderr.say(f"wrote {counted(sender.sent, 'item')} to {sender.name}, but not the others")
         elif sender.name != "-" and (sender.sent or not sender.scores_kept):
-            stderr.say(f"wrote {_counted(sender.sent, 'item')} to {sender.name}")
+            stderr.say(f"wrote {counted(sender.sent, 'item')} to {sender.name}")
         elif sender.name == "-" and not sender.sent and not sender.is_pipe_closed and not stderr.has_failed:
             stderr.say("found nothing to make an item of")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

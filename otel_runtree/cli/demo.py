@@ -16,8 +16,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from otel_runtree.cli.convert import ProgressLine
 from otel_runtree.cli.drawing import ItemPrinter
+from otel_runtree.cli.progress import ProgressLine
+from otel_runtree.cli.terminal import counted
 from otel_runtree.demo_agent import TRIPS, ScriptRunner
 from otel_runtree.demo_traffic import BOOKING_FAILURES, LOOP_EVERY, VERSIONS, trips
 from otel_runtree.finished import FinishedTrace
@@ -101,7 +102,7 @@ def demo(folder: Path, runs: int | None, seed: int) -> None:
     collected.check(folder)
     old, new = VERSIONS
     click.echo(
-        f"Wrote {len(collected.ids):,} {'run' if len(collected.ids) == 1 else 'runs'} to {place}. Two faults are "
+        f"Wrote {counted(len(collected.ids), 'run')} to {place}. Two faults are "
         f"planted: book_hotel fails {BOOKING_FAILURES[new]:.0%} of the time in version {new},\nup from "
         f"{BOOKING_FAILURES[old]:.0%} in {old}, and one run in {LOOP_EVERY} goes round in circles. Find them:\n"
     )

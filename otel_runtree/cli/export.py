@@ -15,7 +15,7 @@ import click
 
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
 from otel_runtree.exports import atif, tables
 from otel_runtree.exports.chats import ChatWriter
 from otel_runtree.exports.runs import add_missing_keys
@@ -80,7 +80,7 @@ def export(
         ) from None
     for what, count in (+losses).items():
         complain(f"{what}: {count:,}")
-    complain(one_line(summary))
+    complain_in_one_line(summary)
     if agent is not None and agents and agent not in agents:
         raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
     sys.exit(1 if matches.has_failed else 0)

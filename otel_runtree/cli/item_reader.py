@@ -9,7 +9,7 @@ import click
 
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import Command, flags_for
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain_in_one_line, one_line
 from otel_runtree.item import Item
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.convert import finished_traces
@@ -50,4 +50,4 @@ class ItemReader:
 
     def fail(self, problem: object) -> None:
         self.has_failed = True
-        complain(one_line(str(problem)))
+        complain_in_one_line(problem)

@@ -12,9 +12,9 @@ import click
 from otel_runtree.analysis.index import CURRENT, Index
 from otel_runtree.analysis.rows import utc_time
 from otel_runtree.build import ItemSettings
-from otel_runtree.cli.convert import ProgressLine
 from otel_runtree.cli.flags import Command
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.progress import ProgressLine
+from otel_runtree.cli.terminal import complain, complain_in_one_line
 from otel_runtree.item import Item
 from otel_runtree.offline.building import ConvertSettings
 from otel_runtree.offline.links import LINKS_NEED_SPANS
@@ -65,7 +65,7 @@ class Matches:
             complain(str(LINKS_NEED_SPANS))
         problems = self.index.problems
         for problem in problems:
-            complain(one_line(problem))
+            complain_in_one_line(problem)
         self.has_failed = bool(problems)
         self.condition = CURRENT if where is None else self.index.where(where)
         if since := given.get("since"):

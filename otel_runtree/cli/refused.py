@@ -1,4 +1,4 @@
-"""`otel-runtree refused`"""
+"""`otel-runtree refused`."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from otel_runtree.analysis.select import add_reason, choose
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
-from otel_runtree.cli.terminal import complain, one_line, silence_stdout
+from otel_runtree.cli.terminal import complain, complain_in_one_line, silence_stdout
 from otel_runtree.finished import FinishedTrace
 from otel_runtree.labels.current import current_labels
 from otel_runtree.labels.store import store_folder
@@ -66,7 +66,7 @@ def select(
 
     def fail(problem: object) -> None:
         matches.has_failed = True
-        complain(one_line(str(problem)))
+        complain_in_one_line(problem)
 
     labelled = set()
     if not include_labelled:

@@ -1,4 +1,4 @@
-"""`otel-runtree serve`"""
+"""`otel-runtree serve`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from otel_runtree.sidecar.allocator import return_freed_memory
 from otel_runtree.sidecar.settings import SidecarSettings
 from otel_runtree.sinks.settings import SinkSettings
 
+# In seconds: how long a stop may go unnoticed.
 _WAKE_EVERY = 0.5
 
 

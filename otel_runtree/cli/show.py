@@ -9,7 +9,7 @@ import click
 
 from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import complain, complain_in_one_line
 from otel_runtree.offline.report import Report
 
 
@@ -22,7 +22,7 @@ def show(paths: tuple[str, ...], turns: bool, **given: Any) -> None:
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
     reader, printer = ItemReader(given), ItemPrinter()
-    report = Report(reader.fail, lambda notice: complain(one_line(str(notice))))
+    report = Report(reader.fail, complain_in_one_line)
     for item in reader.read(paths, report):
         printer.draw(item, turns=turns)
     if not printer.has_drawn and not reader.has_failed:

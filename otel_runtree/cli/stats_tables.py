@@ -10,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from otel_runtree.analysis.compare import RELATIVE, Change, Comparison
 from otel_runtree.analysis.groups import PART_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
-from otel_runtree.cli.terminal import one_line
+from otel_runtree.cli.terminal import counted, one_line
 from otel_runtree.display import figures
 from otel_runtree.item import Usage
 
@@ -37,7 +37,7 @@ def print_figures(total: Figures, tables: Mapping[str, Sequence[Figures]], *, sh
             click.echo(f"and {len(groups) - len(shown):,} more, which --all prints")
 
 
-def _print_groups(title: str, counted: str, groups: Sequence[Figures], unnamed: str) -> None:
+def _print_groups(title: str, unit: str, groups: Sequence[Figures], unnamed: str) -> None:
     rows = [
         [
             unnamed if group.name is None else group.name,
@@ -54,7 +54,7 @@ def _print_groups(title: str, counted: str, groups: Sequence[Figures], unnamed: 
         ]
         for group in groups
     ]
-    header = [title, counted, "failed", "rate", "cost", "tokens", "median", "p95", "with signals", "scores", "labels"]
+    header = [title, unit, "failed", "rate", "cost", "tokens", "median", "p95", "with signals", "scores", "labels"]
     _print_table(header, rows, "<>>>>>>>><<")
 
 
@@ -69,7 +69,7 @@ def _answers(counts: Mapping[str, int]) -> str:
 
 def print_comparison(comparison: Comparison, sides: tuple[str, str], *, show_all: bool) -> None:
     for letter, side, runs in zip("AB", sides, comparison.runs, strict=True):
-        click.echo(f"{letter}: {one_line(side)} ({runs:,} {'run' if runs == 1 else 'runs'})")
+        click.echo(f"{letter}: {one_line(side)} ({counted(runs, 'run')})")
     click.echo()
     unclear = [change for change in comparison.changes if change.verdict == "unclear"]
     shown = [change for change in comparison.changes if show_all or change.verdict != "unclear"]

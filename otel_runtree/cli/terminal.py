@@ -23,8 +23,17 @@ def one_line(text: str) -> str:
     return text.translate(_ESCAPED)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def complain(message: object) -> None:
     click.echo(f"otel-runtree: {plain(str(message))}", err=True)
+
+
+def complain_in_one_line(message: object) -> None:
+    """For a message that quotes a trace or a file's name, where a line end could pass for a message of its own."""
+    complain(one_line(str(message)))
 
 
 def silence_stdout() -> None:

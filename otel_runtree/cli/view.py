@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-import platformdirs
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
-from otel_runtree.cli.terminal import complain, one_line, write_file
+from otel_runtree.cli.terminal import complain, complain_in_one_line, counted, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.labels.store import store_folder
 from otel_runtree.offline.bucket_copy import copies_folder
@@ -75,10 +74,6 @@ def view(
         _serve(index, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
 
-def _report(problem: object) -> None:
-    complain(one_line(str(problem)))
-
-
 def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
     if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
         raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
@@ -87,8 +82,6 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | No
     if not annotator.strip():
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))
-    if folder.is_relative_to(platformdirs.user_cache_path("otel-runtree")):
-        raise click.UsageError("labels would be lost in a bucket's cached copy; `convert` it to a folder first")
     try:
         return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
     except QuestionsError as error:
@@ -100,10 +93,10 @@ def _save(index: Index, title: str, out: Path) -> None:
         index.update()
         saved, problems = list(Catalog(index).saved_items()), index.problems
     for problem in problems:
-        _report(problem)
+        complain_in_one_line(problem)
     if saved or not problems:
         write_file(out, render(title, saved).encode())
-        complain(f"wrote {len(saved):,} {'run' if len(saved) == 1 else 'runs'} to {out}")
+        complain(f"wrote {counted(len(saved), 'run')} to {out}")
     sys.exit(1 if problems else 0)
 
 
@@ -115,11 +108,11 @@ def _serve(index: Index, labelling: Labelling | None, title: str, port: int, lau
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    follower = Follower(index, _report)
+    follower = Follower(index, complain_in_one_line)
 
     def check_bindings() -> None:
         for warning in labelling.binding_warnings(index.items()) if labelling else ():
-            _report(warning)
+            complain_in_one_line(warning)
 
     def follow() -> None:
         follower.refresh()

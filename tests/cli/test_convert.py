@@ -24,7 +24,7 @@ def run(*arguments, stdin=TRACES):
 
 def with_changes(*statements):
     """The command in a process of its own, after some changes to its constants."""
-    modules = "import os, otel_runtree.offline.convert as offline, otel_runtree.cli.convert as command"
+    modules = "import os, otel_runtree.offline.convert as offline, otel_runtree.cli.progress as progress"
     return [
         sys.executable,
         "-c",
@@ -125,7 +125,7 @@ def test_several_cores_give_the_same_lines_as_one(many_traces, change):
 
 def test_progress_shows_on_a_terminal_and_is_wiped(many_traces):
     screen, terminal = pty.openpty()
-    command = [*with_changes("command.FIRST_AFTER = 0"), many_traces]
+    command = [*with_changes("progress.FIRST_AFTER = 0"), many_traces]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
     shown = os.read(screen, 65536)
     os.close(screen)
