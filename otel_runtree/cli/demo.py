@@ -6,7 +6,8 @@ import json
 import random
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from otel_runtree.finished import FinishedTrace
 from otel_runtree.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.item import Item
 from otel_runtree.sinks.folder import file_name
+from otel_runtree.sinks.targets import Target
 
 _SERVICE = {"service.name": "trip-planner"}
 _SECOND = 10**9
@@ -74,7 +76,8 @@ class _SeededIds(IdGenerator):
     help="Write this many varied runs of two versions instead, with a regression and some loops to find.",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other runs for --runs.")
-def demo(folder: Path, runs: int | None, seed: int) -> None:
+@click.option("--to", metavar="TARGET", multiple=True, help="Also deliver to this target, such as a tracing backend.")
+def demo(folder: Path, runs: int | None, seed: int, to: tuple[str, ...]) -> None:
     """Run a scripted agent, to have runs to try the other commands on.
 
     It runs three times, and its items go to FOLDER (runs/). The spans come from the real OpenTelemetry SDK. No key and
@@ -82,7 +85,7 @@ def demo(folder: Path, runs: int | None, seed: int) -> None:
     """
     collected, place = _Collected(), shlex.quote(f"{folder}/")
     if runs is None:
-        _run_plain(folder, collected)
+        _run_plain([folder, collected, *to])
         collected.check(folder)
         printer = ItemPrinter()
         for item in sorted(collected.items, key=lambda item: item.started_at or ""):
@@ -98,7 +101,7 @@ def demo(folder: Path, runs: int | None, seed: int) -> None:
         )
         click.echo(f"\nIn your own agent:\n\n  import otel_runtree\n  otel_runtree.attach({json.dumps(f'{folder}/')})")
         return
-    _run_many(folder, collected, runs, seed)
+    _run_many([folder, collected, *to], runs, seed)
     collected.check(folder)
     old, new = VERSIONS
     click.echo(
@@ -116,30 +119,43 @@ def demo(folder: Path, runs: int | None, seed: int) -> None:
     )
 
 
-def _run_plain(folder: Path, collected: _Collected) -> None:
+def _run_plain(targets: Sequence[Target]) -> None:
     provider = TracerProvider(ALWAYS_ON, Resource(_SERVICE))
-    provider.add_span_processor(RunTreeSpanProcessor(folder, collected))
-    runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), random.Random())
-    for number, trip in enumerate(TRIPS):
-        runner.run(trip, time.time_ns() - (len(TRIPS) - number) * _PLAIN_GAP)
-    provider.shutdown()
+    with _attached(provider, targets):
+        runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), random.Random())
+        for number, trip in enumerate(TRIPS):
+            runner.run(trip, time.time_ns() - (len(TRIPS) - number) * _PLAIN_GAP)
 
 
-def _run_many(folder: Path, collected: _Collected, count: int, seed: int) -> None:
+def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
     dice, progress = random.Random(seed), ProgressLine()
     start = time.time_ns() - _PERIOD - _PLAIN_GAP
     for version, its_trips in groupby(enumerate(trips(count, dice)), lambda pair: pair[1].version):
         resource = Resource({**_SERVICE, "service.version": version})
         provider = TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(dice))
-        provider.add_span_processor(RunTreeSpanProcessor(folder, collected))
-        runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), dice)
-        for number, trip in its_trips:
-            runner.run(trip.script, start + int((number + dice.random()) * _PERIOD / count))
-            if not (number + 1) % _RUNS_BETWEEN_FLUSHES:
-                provider.force_flush()
-                progress.show("running", number, count)
-        provider.shutdown()
+        with _attached(provider, targets):
+            runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), dice)
+            for number, trip in its_trips:
+                runner.run(trip.script, start + int((number + dice.random()) * _PERIOD / count))
+                if not (number + 1) % _RUNS_BETWEEN_FLUSHES:
+                    if not provider.force_flush():
+                        raise click.ClickException("stopped, because a target is not taking the items")
+                    progress.show("running", number, count)
     progress.clear()
+
+
+@contextmanager
+def _attached(provider: TracerProvider, targets: Sequence[Target]) -> Iterator[None]:
+    """The processor never raises into an agent, so its counts tell whether every target took every item."""
+    processor = RunTreeSpanProcessor(*targets)
+    provider.add_span_processor(processor)
+    try:
+        yield
+    finally:
+        provider.shutdown()
+    for outcome, _, target in (name.partition(".") for name in processor.stats()):
+        if outcome in ("refused", "undelivered"):
+            raise click.ClickException(f"cannot write to {target}")
 
 
 def _print_commands(commands: Sequence[tuple[str, str]]) -> None:

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
@@ -28,3 +29,21 @@ def test_the_demo_says_when_tracing_is_off(tmp_path):
     result = CliRunner().invoke(main, ["demo", str(tmp_path)], env={"OTEL_SDK_DISABLED": "true"})
     assert result.exit_code == 1
     assert "OTEL_" in result.output
+
+
+def test_the_demo_also_delivers_to_another_target(tmp_path):
+    lines = tmp_path / "all.jsonl"
+    result = CliRunner().invoke(main, ["demo", str(tmp_path / "runs"), "--runs", "4", "--to", str(lines)])
+    assert result.exit_code == 0
+    written = {json.loads(line)["id"] for line in lines.read_text().splitlines()}
+    assert len(written) == 4
+    assert written == {file.stem for file in tmp_path.glob("runs/*")}
+
+
+@pytest.mark.parametrize("arguments", [["file/runs"], ["runs", "--to", "file/runs"]], ids=["folder", "target"])
+def test_the_demo_fails_where_it_cannot_write(arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    result = CliRunner().invoke(main, ["demo", *arguments], env={"OTEL_RUNTREE_SHUTDOWN_TIMEOUT": "0.5"})
+    assert result.exit_code == 1
+    assert "cannot write to" in result.output
