@@ -9,9 +9,12 @@ from benchmarks import analysis, converting, in_process, overload, scaling, side
 
 GROUPS = {
     "in-process": in_process.measure,
+    "cold-start": in_process.cold_start,
     "overload": overload.measure,
     "convert": converting.measure,
+    "command": converting.command,
     "sidecar": sidecar.measure,
+    "baseline": sidecar.beside_baseline,
     "workers": sidecar.workers,
     "limits": sidecar_limits.measure,
     "transcripts": transcripts.measure,

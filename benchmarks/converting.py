@@ -1,6 +1,8 @@
-"""CPU per span of `convert` from protobuf, beside a floor that only decodes."""
+"""CPU per span of `convert` from protobuf, beside a floor that only decodes; and of the command beside the library."""
 
-import statistics
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +16,13 @@ from benchmarks.row import Row
 from benchmarks.traffic import CAPTURES, capture, check
 
 COPIES, ROUNDS = 10, 9
+COMMAND_BYTES, COMMAND_ROUNDS = 200 * 10**6, 5
+_LIBRARY = """
+import sys, otel_runtree
+with open(sys.argv[2], "wb") as lines:
+    for item in otel_runtree.convert(sys.argv[1]):
+        lines.write(item.to_json() + b"\\n")
+"""
 # These start further traces of their own, which one fresh id cannot stand for.
 _SEVERAL_TRACES = ("autogen",)
 # Some of the other captures record their messages as Python reprs, which the floor does not parse.
@@ -26,8 +35,33 @@ _REFERENCE = """
 
 
 def measure() -> list[Row]:
-    every = sorted(path.name for path in CAPTURES.iterdir() if not path.name.startswith(_SEVERAL_TRACES))
-    return [_row(_REFERENCE.split(), "reference captures"), _row(every, "captures")]
+    return [_row(_REFERENCE.split(), "reference captures"), _row(_every_capture(), "captures")]
+
+
+def command() -> list[Row]:
+    """Each is a fresh process that writes JSON Lines. The command's CPU includes that of its workers."""
+    names, ours, library = _every_capture(), [], []
+    copies = max(1, round(COMMAND_BYTES / sum(len(body) for name in names for body in capture(name).fresh()[1:])))
+    with tempfile.TemporaryDirectory() as folder:
+        traces, items = Path(folder, "traces"), Path(folder, "items.jsonl")
+        traces.mkdir()
+        size = sum(file.stat().st_size for file in _write(traces, names, copies))
+        programs = ["-m", "otel_runtree", "convert", traces, "--to", items], ["-c", _LIBRARY, traces, items]
+        for _ in range(COMMAND_ROUNDS):
+            for seconds, arguments in zip((ours, library), programs, strict=True):
+                process = subprocess.Popen([sys.executable, *arguments], stderr=subprocess.DEVNULL)
+                _, status, used = os.wait4(process.pid, 0)
+                assert status == 0, arguments
+                seconds.append(used.ru_utime + used.ru_stime)
+                with items.open("rb") as lines:
+                    check(lines, copies * len(names))
+                items.unlink()
+    what = f"The `convert` command on {size / 1e6:.0f} MB of protobuf"
+    return [Row.of_rounds(what, ours, library, "s of CPU", "the library", "at most 1.15x")]
+
+
+def _every_capture() -> list[str]:
+    return sorted(path.name for path in CAPTURES.iterdir() if not path.name.startswith(_SEVERAL_TRACES))
 
 
 def _row(names: list[str], which: str) -> Row:
@@ -35,7 +69,7 @@ def _row(names: list[str], which: str) -> Row:
     ours, floor = [], []
     for _ in range(ROUNDS + 1):
         with tempfile.TemporaryDirectory() as folder:
-            files = _write(Path(folder), names)
+            files = _write(Path(folder), names, COPIES)
             started = time.process_time()
             items = [item.to_json() for item in otel_runtree.convert(*files)]
             converted = time.process_time()
@@ -44,15 +78,15 @@ def _row(names: list[str], which: str) -> Row:
             ours.append(converted - started)
             floor.append(time.process_time() - converted)
             check(items, COPIES * len(names))
-    per_span = (statistics.median(times[1:]) * 1e6 / spans for times in (ours, floor))
-    return Row(
+    per_span = ([seconds * 1e6 / spans for seconds in times[1:]] for times in (ours, floor))
+    return Row.of_rounds(
         f"`convert` from protobuf, CPU per span, {len(names)} {which}", *per_span, "µs", "decoding alone", "at most 3x"
     )
 
 
-def _write(folder: Path, names: list[str]) -> list[Path]:
+def _write(folder: Path, names: list[str], copies: int) -> list[Path]:
     for name in names:
-        _, spans, logs = zip(*(capture(name).fresh() for _ in range(COPIES)), strict=True)
+        _, spans, logs = zip(*(capture(name).fresh() for _ in range(copies)), strict=True)
         for signal, bodies in (("traces", spans), ("logs", logs)):
             if any(bodies):
                 (folder / f"{name}.{signal}.pb").write_bytes(b"".join(bodies))

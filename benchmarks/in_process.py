@@ -2,35 +2,35 @@
 
 import compileall
 import gc
+import json
+import pickle
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.trace import IdGenerator, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace import IdGenerator, SpanLimits, TracerProvider
 
 import otel_runtree
+from benchmarks.cold_agent import stock_processor
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
-from benchmarks.traffic import capture, check
+from benchmarks.traffic import SUPPORT_DESK, TRIP_PLANNER, Capture, capture, check, replaying_loop
 from otel_runtree.otlp.otlp_proto import decode_traces
+from otel_runtree.span import Span
 
-CAPTURE = "pydantic-ai"
+CAPTURE, DESK_CAPTURE = "pydantic-ai", "langgraph-openinference"
 TRACES, ROUNDS = 100, 15
+LOOPS, LOOP_CALLS = 2, 100
+# Pydantic AI reports its own costs, so its capture would never load the price table.
+COLD_CAPTURE, COLD_TRACES = "openai-agents-openinference", 20
 PEER = "BatchSpanProcessor"
-
-
-class _Encoding(SpanExporter):
-    """The stock exporter's work without the network."""
-
-    def export(self, spans):
-        encode_spans(spans).SerializeToString()
-        return SpanExportResult.SUCCESS
 
 
 class _GivenIds(IdGenerator):
@@ -42,37 +42,87 @@ class _GivenIds(IdGenerator):
 
 
 def measure() -> list[Row]:
-    on_thread, in_all = {"ours": [], "peer": []}, {"ours": [], "peer": []}
-    with tempfile.TemporaryDirectory() as folder:
-        processors = {"ours": otel_runtree.RunTreeSpanProcessor(folder), "peer": BatchSpanProcessor(_Encoding())}
-        for _ in range(ROUNDS + 1):
-            for name, processor in processors.items():
-                thread, process = _cost_per_span(processor)
-                on_thread[name].append(thread)
-                in_all[name].append(process)
-        for processor in processors.values():
-            processor.shutdown()
-        check((file.read_bytes() for file in Path(folder).iterdir()), TRACES * (ROUNDS + 1))
-    thread, process = ([statistics.median(times[1:]) for times in both.values()] for both in (on_thread, in_all))
+    on_thread, planner = _costs(
+        "the trip planner", partial(_spans, capture(CAPTURE)), TRACES, partial(check, scenario=TRIP_PLANNER), "0.6x"
+    )
+    desk = capture(DESK_CAPTURE, SUPPORT_DESK)
+    loop = f"a loop of {LOOP_CALLS} calls that replays its history"
     return [
-        Row("Time on the agent's thread per span", *thread, "µs", PEER, "at most 1x"),
-        Row("All CPU per span in-process, to files", *process, "µs", f"{PEER} with OTLP encoding", "at most 1x"),
-        _latency(traces_a_second=1e6 / process[0] / capture(CAPTURE).spans / 10),
+        on_thread,
+        planner,
+        _costs("the support desk", partial(_spans, desk), TRACES, partial(check, scenario=SUPPORT_DESK), "0.6x")[1],
+        _costs(loop, partial(replaying_loop, LOOP_CALLS), LOOPS, _check_loops, "1x")[1],
+        _latency(traces_a_second=1e6 / planner.ours / capture(CAPTURE).spans / 10),
+    ]
+
+
+def cold_start() -> list[Row]:
+    # As pip does on install.
+    for package in ("otel_runtree", "genai_prices"):
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
+    ours, peer = zip(*((_cold_agent(is_ours=True), _cold_agent(is_ours=False)) for _ in range(ROUNDS)), strict=True)
+    stalls = ([one["stall_ms"] for one in rounds] for rounds in (ours, peer))
+    growth = statistics.median(one["first_trace_mb"] for one in ours)
+    return [
+        Row.of_rounds("Longest stall of an asyncio loop from a cold start", *stalls, "ms", PEER, "at most 15 ms"),
+        Row("Memory that the first priced item adds to the agent", growth, 5, "MB", "the bound", "at most 1x"),
         *_imports(),
     ]
 
 
-def _sdk_trace() -> tuple[str, list]:
-    """A fresh trace as the SDK's own spans, and the order in which a processor is told of their starts and ends."""
-    trace_id, body, _ = capture(CAPTURE).fresh()
+def _cold_agent(*, is_ours: bool) -> dict[str, float]:
+    traces = [
+        [(one.span_id, one.parent_id, one.name, one.attributes, one.start_ns, one.end_ns) for one in spans]
+        for spans in (_spans(capture(COLD_CAPTURE)) for _ in range(COLD_TRACES))
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "benchmarks.cold_agent", *([folder] if is_ours else [])]
+        figures = json.loads(subprocess.check_output(command, input=pickle.dumps(traces)))
+        check((file.read_bytes() for file in Path(folder).iterdir()), COLD_TRACES * is_ours)
+    return figures
+
+
+def _spans(source: Capture) -> list[Span]:
+    return decode_traces(source.fresh()[1]).records
+
+
+def _check_loops(items, expected: int) -> None:
+    items = list(map(json.loads, items))
+    assert len(items) == expected
+    for item in items:
+        assert item["complete"], item["id"]
+        assert item["usage"]["cost_usd"] > 0, item["id"]
+        assert len(item["conversation"]) == 2 * LOOP_CALLS + 1, item["id"]
+
+
+def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: Callable, goal: str) -> tuple[Row, Row]:
+    """The time on the agent's thread, and all the CPU. The first round only warms both processors up."""
+    with tempfile.TemporaryDirectory() as folder:
+        processors = otel_runtree.RunTreeSpanProcessor(folder), stock_processor()
+        rounds = [[_cost_per_span(one, make, traces) for one in processors] for _ in range(ROUNDS + 1)]
+        for processor in processors:
+            processor.shutdown()
+        check_items((file.read_bytes() for file in Path(folder).iterdir()), traces * (ROUNDS + 1))
+    thread, process = ([[one[side][figure] for one in rounds[1:]] for side in (0, 1)] for figure in (0, 1))
+    return (
+        Row.of_rounds("Time on the agent's thread per span", *thread, "µs", PEER, "at most 1x"),
+        Row.of_rounds(
+            f"All CPU per span in-process, {what}", *process, "µs", f"{PEER} with OTLP encoding", f"at most {goal}"
+        ),
+    )
+
+
+def _sdk_trace(spans: list[Span]) -> tuple[str, list]:
+    """A trace as the SDK's own spans, and the order in which a processor is told of their starts and ends."""
     ids = _GivenIds()
-    spans = sorted(decode_traces(body).records, key=lambda span: span.start_ns)
-    tracer = TracerProvider(id_generator=ids, shutdown_on_exit=False).get_tracer(spans[0].origin.scope_name)
+    limits = SpanLimits(max_span_attributes=SpanLimits.UNSET)  # As `attach` sets it.
+    provider = TracerProvider(id_generator=ids, shutdown_on_exit=False, span_limits=limits)
+    tracers = {scope: provider.get_tracer(scope or "agent") for scope in {span.origin.scope_name for span in spans}}
     made, calls = {}, []
-    for span in spans:
+    for span in sorted(spans, key=lambda span: span.start_ns):
         ids.span = span
         parent = trace.set_span_in_context(made[span.parent_id]) if span.parent_id else None
-        made[span.span_id] = live = tracer.start_span(
+        made[span.span_id] = live = tracers[span.origin.scope_name].start_span(
             span.name, parent, attributes=span.attributes, start_time=span.start_ns
         )
         for event in span.events:
@@ -80,7 +130,7 @@ def _sdk_trace() -> tuple[str, list]:
         live.set_status(trace.StatusCode(span.status))
         live.end(span.end_ns)
         calls += [(span.start_ns, True, live), (span.end_ns, False, live._readable_span())]
-    return trace_id, [call[1:] for call in sorted(calls, key=lambda call: call[0])]
+    return spans[0].trace_id, [call[1:] for call in sorted(calls, key=lambda call: call[0])]
 
 
 def _tell(processor, calls) -> None:
@@ -91,9 +141,9 @@ def _tell(processor, calls) -> None:
             processor.on_end(span)
 
 
-def _cost_per_span(processor) -> tuple[float, float]:
+def _cost_per_span(processor, make: Callable[[], list[Span]], traces: int) -> tuple[float, float]:
     """The spans are made beforehand, so the SDK's own work counts for neither."""
-    calls = [call for _ in range(TRACES) for call in _sdk_trace()[1]]
+    calls = [call for _ in range(traces) for call in _sdk_trace(make())[1]]
     gc.collect()
     process, thread = time.process_time(), time.thread_time()
     _tell(processor, calls)
@@ -103,7 +153,7 @@ def _cost_per_span(processor) -> tuple[float, float]:
 
 
 def _latency(traces_a_second: float) -> Row:
-    traces = [_sdk_trace() for _ in range(int(traces_a_second * 15))]
+    traces = [_sdk_trace(_spans(capture(CAPTURE))) for _ in range(int(traces_a_second * 15))]
     with tempfile.TemporaryDirectory() as folder:
         processor, arrivals = otel_runtree.RunTreeSpanProcessor(folder), Arrivals(Path(folder))
         for trace_id, calls in paced(traces, traces_a_second):
@@ -127,8 +177,6 @@ def _imports() -> list[Row]:
         "import otel_runtree": "at most 1.5x",
         "from otel_runtree import attach": "none; it includes the SDK",
     }
-    # As pip does on install.
-    compileall.compile_dir(Path(otel_runtree.__file__).parent, quiet=1)
     timer = "import time; started = time.process_time(); {}; print(time.process_time() - started)"
     times = {statement: [] for statement in statements}
     for _ in range(ROUNDS):

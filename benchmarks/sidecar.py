@@ -1,6 +1,7 @@
-"""The sidecar's rate, memory and latency, beside Phoenix on SQLite; and a soak."""
+"""The sidecar's rate, memory and latency, beside Phoenix on SQLite and beside an earlier commit; and a soak."""
 
 import random
+import subprocess
 import sys
 import tempfile
 import threading
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 from benchmarks.latency import Arrivals, item_files, paced
 from benchmarks.row import Row
 from benchmarks.traffic import capture, check
-from integration.environments import free_port, wait_for
+from integration.environments import ROOT, free_port, wait_for
 from integration.phoenix import running_phoenix
 from integration.servers import running
 from otel_runtree.otlp.otlp_proto import decode_traces, encode_traces
@@ -30,6 +31,7 @@ OPEN_TRACES = 100_000
 GRACE_MS, RETENTION_SECONDS = 2000, 60
 SOAK_MINUTES, SOAK_SPANS_A_SECOND = 10, 2000
 PEER = "Phoenix"
+BASELINE_COMMIT, BASELINE_ROUNDS = "691c1ed", 5
 
 _http = urllib3.PoolManager(maxsize=2, retries=urllib3.Retry(20, allowed_methods=None, status_forcelist=[503]))
 
@@ -86,6 +88,20 @@ def workers() -> list[Row]:
     return [Row("Sidecar with two workers, from request to file", rates[1], rates[0], "spans/s", "one", "above 1x")]
 
 
+def beside_baseline() -> list[Row]:
+    """It needs a clone with the project's history. Both versions run on this environment's dependencies."""
+    rates = [], []
+    with tempfile.TemporaryDirectory() as baseline:
+        archive = subprocess.check_output(["git", "archive", BASELINE_COMMIT, "otel_runtree"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", baseline], input=archive, check=True)
+        for _ in range(BASELINE_ROUNDS):
+            for source, its_rates in zip((ROOT, Path(baseline)), rates, strict=True):
+                with _sidecar(source=source) as sidecar:
+                    its_rates.append(_checked_rate(sidecar))
+    peer = f"commit {BASELINE_COMMIT}"
+    return [Row.of_rounds("Sidecar, from request to file", *rates, "spans/s", peer, "at least 1.3x")]
+
+
 def _checked_rate(sidecar: _Sidecar) -> float:
     rate = _rate(sidecar.port, REQUESTS, lambda: len(item_files(sidecar.items)) * capture(CAPTURE).spans)
     check((file.read_bytes() for file in item_files(sidecar.items)), REQUESTS * TRACES_A_REQUEST)
@@ -121,14 +137,14 @@ def soak() -> list[Row]:
 
 
 @contextmanager
-def _sidecar(*flags: str) -> Iterator[_Sidecar]:
+def _sidecar(*flags: str, source: Path = ROOT) -> Iterator[_Sidecar]:
     port = free_port()
     with tempfile.TemporaryDirectory() as name:
         items, state = Path(name, "items"), Path(name, "state")
         items.mkdir()
         listening = ("--http", f"127.0.0.1:{port}", "--grpc", "127.0.0.1:0")
         command = [sys.executable, "-m", "otel_runtree", "serve", "--to", items, "--state", state, *listening, *flags]
-        with running(command, Path(name), [port]) as process:
+        with running(command, Path(name), [port], {"PYTHONPATH": str(source)}) as process:
             yield _Sidecar(process.pid, port, items, state)
 
 

@@ -1,36 +1,59 @@
-"""The corpus as OTLP protobuf, with fresh ids and words that differ from trace to trace."""
+"""The corpus as OTLP protobuf, with fresh ids and words that differ from trace to trace; and a long tool loop."""
 
 import json
 import random
 import re
 import string
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from integration.environments import ROOT
+from otel_runtree.span import Span
 
-CAPTURES = ROOT / "tests/corpus/captures"
-_SCENARIO = json.loads((CAPTURES.parent / "scenario.json").read_text("utf-8"))
-_STEPS = [step for agent in _SCENARIO["agents"].values() for step in agent["steps"]]
-_TOKENS = [sum(step["usage"][side] for step in _STEPS) for side in ("input", "output")]
+CORPUS = ROOT / "tests/corpus"
+CAPTURES = CORPUS / "captures"
 # Placeholders of a fixed length, so that they can be replaced in the encoded bytes.
 _WORD, _SPAN_PREFIX, _TRACE_ID = b"Qzqzqzqz", b"\xfa\xce\xfe\xed\xbe\xef", b"\xde\xc0\xde\xd1" * 4
 _REQUESTS = {"traces": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}
 _ID = re.compile(r'"(traceId|spanId|parentSpanId)": ?"([0-9a-fA-F]+)"')
+_START_NS, _RESULT_SIZE = 1_798_192_800 * 10**9, 4000
 _random = random.Random(0)
 
 
+class Scenario:
+    def __init__(self, file: Path, captures: Path) -> None:
+        script = json.loads(file.read_text("utf-8"))
+        steps = [step for agent in script["agents"].values() for step in agent["steps"]]
+        self.captures, self.agents, self.answered_calls = captures, list(script["agents"]), len(steps)
+        self.tokens = [sum(step["usage"][side] for step in steps) for side in ("input", "output")]
+        self.texts = list(_texts([script.get("task"), script.get("user_turns"), steps]))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
+
+
+TRIP_PLANNER = Scenario(CORPUS / "scenario.json", CAPTURES)
+SUPPORT_DESK = Scenario(CORPUS / "support-desk/scenario.json", CORPUS / "support-desk")
+
+
 class Capture:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, scenario: Scenario = TRIP_PLANNER) -> None:
+        self._scenario = scenario
         self._span_ids: dict[str, bytes] = {}
         self._bodies = {}
         for signal, request in _REQUESTS.items():
-            file = CAPTURES / name / f"{signal}.jsonl"
+            file = scenario.captures / name / f"{signal}.jsonl"
             lines = file.read_text("utf-8").splitlines() if file.exists() else []
             parsed = (
                 ParseDict(json.loads(self._marked(line)), request(), ignore_unknown_fields=True) for line in lines
@@ -40,12 +63,11 @@ class Capture:
         self.spans = sum(len(scope.spans) for resource in whole.resource_spans for scope in resource.scope_spans)
 
     def _marked(self, line: str) -> str:
-        calls = (call for step in _STEPS for call in step["calls"])
-        said = [text for call in calls for key, text in call.items() if key != "tool"]
-        for text in (_SCENARIO["task"], *(step["say"] for step in _STEPS), *said):
-            opening = re.split(r"[^\x00-\x7f]", text)[0]
+        for text in self._scenario.texts:
+            # Only the start of a text is sure to be spelled alike however often it was escaped.
+            opening = re.split(r"[^ -~]", text)[0]
             line = line.replace(opening, opening.replace(" ", f" {_WORD.decode()} ", 1))
-        for agent in _SCENARIO["agents"]:
+        for agent in self._scenario.agents:
             line = line.replace(f"call_{agent}", f"call_{_WORD.decode()}{agent}")
         return _ID.sub(self._marked_id, line)
 
@@ -67,14 +89,46 @@ class Capture:
 capture = cache(Capture)
 
 
-def check(items: Iterable[bytes], expected: int) -> None:
+def replaying_loop(calls: int) -> list[Span]:
+    """A coding agent's run: each model call replays the history, and each tool returns 4 kB of this project's code."""
+    trace_id, root_id, code = _random.randbytes(16).hex(), _random.randbytes(8).hex(), _source_code()
+
+    def span(start: int, end: int, operation: str, attributes: dict) -> Span:
+        ids = (_random.randbytes(8).hex(), root_id) if start else (root_id, None)
+        attributes = {f"gen_ai.{key}": value for key, value in {"operation.name": operation, **attributes}.items()}
+        return Span(trace_id, *ids, operation, _START_NS + start * 10**8, _START_NS + end * 10**8, attributes)
+
+    spans = [span(0, 4 * calls + 1, "invoke_agent", {"agent.name": "coder"})]
+    history = [{"role": "user", "parts": [{"type": "text", "content": f"Mend build {trace_id[:6]}."}]}]
+    for at in range(calls):
+        offset, call_id = _random.randrange(len(code) - _RESULT_SIZE), f"call_{_random.randbytes(8).hex()}"
+        arguments, result = {"offset": offset}, code[offset : offset + _RESULT_SIZE]
+        asked = {"type": "tool_call", "id": call_id, "name": "read", "arguments": arguments}
+        reply = {"role": "assistant", "parts": [asked]}
+        usage = {"request.model": "gpt-4.1-mini", "usage.input_tokens": 1000 * at + 20, "usage.output_tokens": 20}
+        messages = {"input.messages": json.dumps(history), "output.messages": json.dumps([reply])}
+        call = {"tool.call.id": call_id, "tool.call.arguments": json.dumps(arguments), "tool.call.result": result}
+        spans.append(span(4 * at + 1, 4 * at + 2, "chat", usage | messages))
+        spans.append(span(4 * at + 3, 4 * at + 4, "execute_tool", {"tool.name": "read"} | call))
+        answer = {"type": "tool_call_response", "id": call_id, "response": result}
+        history += [reply, {"role": "tool", "parts": [answer]}]
+    return spans
+
+
+@cache
+def _source_code() -> str:
+    return "".join(file.read_text("utf-8") for file in sorted((ROOT / "otel_runtree").rglob("*.py")))
+
+
+def check(items: Iterable[bytes], expected: int, scenario: Scenario = TRIP_PLANNER) -> None:
     """Every item is there, and is the whole scenario with its tokens and a cost."""
     count = 0
     for item in map(json.loads, items):
         usage = item["usage"]
-        assert [usage["input_tokens"], usage["output_tokens"]] == _TOKENS, item["id"]
+        assert [usage["input_tokens"], usage["output_tokens"]] == scenario.tokens, item["id"]
         assert usage["cost_usd"] > 0, item["id"]
         assert item["complete"], item["id"]
-        assert sum(run["run_type"] == "llm" for run in item["run_tree"]) == len(_STEPS), item["id"]
+        answered = sum(run["run_type"] == "llm" and run["status"] != "error" for run in item["run_tree"])
+        assert answered == scenario.answered_calls, item["id"]
         count += 1
     assert count == expected, f"{count} items, not {expected}"
