@@ -29,7 +29,7 @@ _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 @lru_cache(_MAX_CACHED_NAMES)
 def list_price(model: str, provider: str, speed: str) -> Schedule | None:
-    # The table takes longer to import than the rest of the package, so it waits for the first call that needs it.
+    # A process whose calls report their own costs never needs the table, nor the modules that read it.
     from otel_runtree.prices.table import look_up
 
     return look_up(model, provider, speed)

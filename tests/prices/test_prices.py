@@ -4,8 +4,8 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import genai_prices
 import pytest
@@ -13,11 +13,19 @@ from genai_prices.data_snapshot import get_snapshot
 
 import otel_runtree
 from otel_runtree.item import Usage
-from otel_runtree.prices import Prices
+from otel_runtree.prices import Prices, list_price, table
 from otel_runtree.settings import SettingError
 
 SUMMER = datetime(2026, 7, 1, 12, tzinfo=UTC)
 CALL = Usage(input_tokens=10_000, output_tokens=1_000)
+
+
+@pytest.fixture(autouse=True)
+def as_if_the_package_were_not_imported(monkeypatch):
+    """So our prices come from the private copy, as in an agent, and the expected ones from the package itself."""
+    monkeypatch.setattr(table, "sys", SimpleNamespace(modules={}))
+    monkeypatch.delattr(table, "_find_in_package")
+    list_price.cache_clear()
 
 
 def cost(model, usage=CALL, at=SUMMER, file=None, **more):
@@ -210,7 +218,7 @@ def test_the_table_is_not_imported_until_a_call_needs_it():
     program = (
         "import sys; from otel_runtree.prices import Prices, Usage\n"
         "Prices().cost('gpt-4.1', Usage(5), reported=1.0); Prices().cost('gpt-4.1', Usage())\n"
-        "sys.exit('genai_prices' in sys.modules)"
+        "sys.exit('otel_runtree.prices.table' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
@@ -221,6 +229,6 @@ def test_a_recorded_run_is_priced_call_by_call():
 
 
 def test_only_names_that_genai_prices_exports_are_imported():
-    for node in ast.walk(ast.parse(Path(find_spec("otel_runtree.prices.table").origin).read_text("utf-8"))):
+    for node in ast.walk(ast.parse(Path(table.__file__).read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("genai_prices"):
             assert {name.name for name in node.names} <= set(import_module(node.module).__all__)
