@@ -6,9 +6,13 @@ import venv
 import zipfile
 
 import pytest
+import urllib3
 
 from integration import wheel
-from integration.environments import ROOT
+from integration.environments import ROOT, free_port, wait_for
+from integration.servers import running
+
+TRACES = ROOT / "tests/corpus/situations/handoff-openinference/traces.jsonl"
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_no_other_code(built_wheel):
@@ -21,13 +25,13 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other_code(built_wheel
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_install_runs_the_demo_and_loads_every_command(source, built_wheel, tmp_path):
+def test_a_fresh_install_with_no_extra_runs_the_commands(source, built_wheel, tmp_path):
     venv.create(tmp_path / "venv", with_pip=True)
     bin_folder = tmp_path / "venv/bin"
     wheel.install(bin_folder, built_wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
+    variables = wheel.user_variables(bin_folder, tmp_path)
 
     def run(*arguments):
-        variables = wheel.user_variables(bin_folder, tmp_path)
         return subprocess.check_output(["otel-runtree", *arguments], cwd=tmp_path, env=variables, encoding="utf-8")
 
     printed = run("demo")
@@ -38,6 +42,36 @@ def test_a_fresh_install_runs_the_demo_and_loads_every_command(source, built_whe
     assert all(item["complete"] and item["usage"]["cost_usd"] > 0 for item in items)
     assert items[0]["agent_name"] in printed
     assert items[0]["agent_name"] in run("show", "runs")
-    # The development extras are absent here, so this finds an import that the dependencies do not cover.
-    for command in ("annotate", "convert", "labels", "serve", "task", "view"):
-        assert f"otel-runtree {command}" in run(command, "--help")
+    assert json.loads(run("stats", "runs", "--json"))["total"]["failures"] == 1
+    assert "→ tool run-find_order-1" in run("explain", TRACES)
+    trajectories = [json.loads(line) for line in run("export", "runs", "--format", "atif").splitlines()]
+    assert [one["agent"]["name"] for one in trajectories] == ["orchestrator"] * 3
+    chosen = json.loads(run("select", "runs", "-n", "1"))
+    assert chosen["status"] == "error"
+
+    port = free_port()
+    view = [bin_folder / "otel-runtree", "view", tmp_path / "runs", "--annotator", "ada", "--port", str(port)]
+    with running(view, tmp_path / "viewer", [port], variables):
+        assert b"<script" in request(port, "GET", "").data
+        wait_for(lambda: request(port, "GET", "state").json()["runs"] == 3, "the runs")
+        label = {"id": chosen["id"], "annotator": "ada", "answers": [{"question": "verdict", "value": "failure"}]}
+        request(port, "POST", "labels", json=label)
+    assert json.loads(run("labels", "runs"))["item_id"] == chosen["id"]
+
+    port = free_port()
+    serve = [bin_folder / "otel-runtree", "serve", "--grpc", "127.0.0.1:0", "--http", f"127.0.0.1:{port}"]
+    with running([*serve, "--grace", "0.1"], tmp_path / "sidecar", [port], variables):
+        for line in TRACES.read_bytes().splitlines():
+            request(port, "POST", "v1/traces", json=json.loads(line))
+        [received] = wait_for(lambda: list(tmp_path.glob("sidecar/runs/*.json")), "the sidecar's item")
+    assert json.loads(received.read_bytes())["conversation"] == json.loads(run("convert", TRACES))["conversation"]
+
+    # The help imports every command, so it finds an import that only the development extras cover.
+    assert "annotate" in run("--help")
+    assert "export" in run("task", "--help")
+
+
+def request(port, method, route, **options):
+    response = urllib3.request(method, f"http://127.0.0.1:{port}/{route}", timeout=60, **options)
+    assert response.status == 200, response.data
+    return response
