@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from otel_runtree.analysis import intervals
 from otel_runtree.analysis.groups import grouping
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.intervals import Counts, Estimate, Sums
-from otel_runtree.signals.outcome import label_is_bad, more_is_worse
+from otel_runtree.signals.scores import label_is_bad, more_is_worse
 
 Measure: TypeAlias = Literal["failure_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
 Verdict: TypeAlias = Literal["worse", "changed", "better", "unclear"]
@@ -79,7 +80,9 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
     ranked = []
     for (key, estimate, sizes), p in zip(found, intervals.holm([one.p for _, one, _ in found]), strict=True):
         verdict = _verdict(key, estimate, p)
-        change = Change(*key, *estimate[:3], (estimate.low, estimate.high), p, sizes, verdict)
+        change = Change(
+            *key, estimate.before, estimate.after, estimate.change, (estimate.low, estimate.high), p, sizes, verdict
+        )
         size = estimate.p if verdict == "unclear" else -_severity(key, estimate)
         ranked.append(((_VERDICTS.index(verdict), size), change))
     return Comparison(runs, [change for _, change in sorted(ranked, key=lambda pair: pair[0])], only_in_a, only_in_b)
@@ -93,7 +96,7 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
         return index.query(sql, {"by": source.by})
 
     counts = "count(*), total(hits), total(tries), total(hits * hits), total(tries * tries), total(hits * tries)"
-    sums = ", ".join(f"count({one}), total({one}), total({one} * {one})" for one in ("cost", "tokens", "time"))
+    sums = ", ".join(f"count({one}), total({one}), total({one} * {one})" for one in RELATIVE)
     work = (
         "SELECT name, failures AS hits, calls AS tries, round(cost, 10) AS cost, log_of_mean(durations) AS time, "
         f"1.0 * coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens FROM ({source.work})"
@@ -101,10 +104,12 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
     runs = {}
     # The limit keeps SQLite from merging the queries, which would work out each value once for every use.
     for name, *row in rows(f"SELECT name, {counts}, {sums} FROM ({work} LIMIT -1) GROUP BY name"):
-        runs[name] = row[0]
-        yield _Key(by, name, "failure_rate"), Counts(*row[:6])
-        for at, measure in zip((6, 9, 12), RELATIVE, strict=True):
-            yield _Key(by, name, measure), Sums(*row[at : at + 3])
+        columns = iter(row)
+        failures = Counts(*islice(columns, len(Counts._fields)))
+        runs[name] = failures.runs
+        yield _Key(by, name, "failure_rate"), failures
+        for measure in RELATIVE:
+            yield _Key(by, name, measure), Sums(*islice(columns, len(Sums._fields)))
     for name, signal, hits in rows(
         f"SELECT name, signal, count(DISTINCT number) FROM ({source.signals}) GROUP BY 1, 2"
     ):
@@ -116,8 +121,9 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
         f"SELECT name, score, count(*), sum(bad), count(value), total(value), total(value * value) FROM ({scores}) "
         "GROUP BY 1, 2"
     ):
-        yield _Key(by, name, "score", score), Sums(*row)
-        if not row[0]:
+        yield _Key(by, name, "score", score), (values := Sums(*row))
+        # A score that is only ever a label has no mean, so its share of bad ones is compared.
+        if not values.runs:
             yield _Key(by, name, "bad_score", score), Counts.of_runs(scored, bad)
     answers = f"SELECT * FROM ({source.labels}) WHERE on_run"
     asked = {

@@ -13,6 +13,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from filelock import BaseFileLock, FileLock
@@ -20,7 +21,12 @@ from filelock import BaseFileLock, FileLock
 from otel_runtree.build import ItemSettings
 from otel_runtree.dialects import custom
 
+DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+
+# Nothing else removes the index of a folder that is gone.
 _DAYS_KEPT_UNUSED = 30
+# SQLite keeps this much of the file in memory.
 _CACHE_KIB = 24 * 1024
 # Another process holds the write lock for one batch at a time.
 _BUSY_SECONDS = 60
@@ -30,8 +36,9 @@ _OWN_NANOSECONDS = 123_456_700
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
--- `read_to` and `checksum` cover the whole lines of a file of items. They are NULL for a file that needs converting.
-CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, version, read_to, checksum, problem) WITHOUT ROWID;
+-- `rows.FileRow` describes these columns.
+CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, version, scored_ns, read_to, checksum, problem) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS files_with_problems ON files (path) WHERE problem IS NOT NULL;
 -- One row for each copy of an item. A number is never used again, so a higher number is a later change.
 CREATE TABLE IF NOT EXISTS copies (
     number INTEGER PRIMARY KEY, superseded INTEGER, path BLOB, offset INTEGER, size INTEGER, written INTEGER,
@@ -82,15 +89,14 @@ FROM copies WHERE NOT superseded;
 
 
 def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | None:
-    """The file for this input read in this way. None if the same request could give other items the next time."""
-    is_stream = any(path == "-" or not (Path(path).is_dir() or Path(path).is_file()) for path in paths)
-    if is_stream or settings.redactor or settings.predicate or settings.dialects:
+    """The file for these absolute paths read in this way. None if the user's own code has a say in the items."""
+    if settings.redactor or settings.predicate or settings.dialects:
         return None
     values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
     # The repr of a long pattern is cut short.
     patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
     installed = [(field, key.name) for one in custom.declared(()) for field, key in one.declared_keys()]
-    request = [sorted(str(Path(path).absolute()) for path in paths), values, patterns, by, installed]
+    request = [sorted(paths), values, patterns, by, installed]
     code = sorted(Path(__file__).parents[1].rglob("*.py"))
     depends_on = [path.stat().st_mtime_ns for path in (*code, *filter(None, [settings.prices]))]
     folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
@@ -115,6 +121,16 @@ def connect(file: Path | None) -> sqlite3.Connection:
         except sqlite3.DatabaseError:
             remove(file)
             return _open(file)
+
+
+def error_code(error: Exception) -> int:
+    """SQLite's primary result code, which is the low byte of the extended one. Zero for any other error."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any:
+    row = connection.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+    return row[0] if row else default
 
 
 def lock(file: Path) -> BaseFileLock:

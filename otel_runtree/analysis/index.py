@@ -19,10 +19,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otel_runtree.analysis import database, where, words
-from otel_runtree.analysis.item_files import whole_item
+from otel_runtree.analysis import database, sql_functions, where, words
+from otel_runtree.analysis.database import state
 from otel_runtree.analysis.rows import label_row
-from otel_runtree.analysis.updating import Source, Update, digest_of, state
+from otel_runtree.analysis.updating import Source, Update, digest_of
 from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.file_changes import file_versions
 from otel_runtree.finished import FinishedTrace
@@ -37,8 +37,6 @@ from otel_runtree.signals.signal import Signal
 T = TypeVar("T")
 
 CURRENT = "number NOT IN (SELECT number FROM copies WHERE superseded)"
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
 class Index:
@@ -52,8 +50,9 @@ class Index:
         self.scan_seconds = 0.0
         """The CPU time that the last update took to list the files."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
-        self._file = database.cache_file(self.paths, settings, f"{by} with links" if follow_links else by)
-        self._streams = [path for path in self.paths if not (Path(path).is_dir() or Path(path).is_file()) or not path]
+        self._streams = list(filter(_is_stream, self.paths))
+        manner = f"{by} with links" if follow_links else by
+        self._file = None if self._streams else database.cache_file(self.paths, settings, manner)
         self._has_read_streams = False
         self._labels: list[tuple[Any, ...]] = []
         self._labels_version: list[str] = []
@@ -103,11 +102,11 @@ class Index:
         )
         for path, offset, converted in self.query(query, [item_id]):
             if path is None:
-                return whole_item(converted)
+                return Item.from_json(converted)
             try:
                 with open(path, "rb") as file:  # noqa: PTH123 (the path is bytes)
                     file.seek(offset)
-                    item = whole_item(file.readline())
+                    item = Item.from_json(file.readline())
                 LateScores([Path(os.fsdecode(path)).parent]).join(item)
                 finished = self._source.builder.adopt(item)
             except (OSError, ValueError):
@@ -167,12 +166,13 @@ class Index:
             if self._has_read_streams:
                 return
             started = time.thread_time()
-            versions = file_versions(self.paths)
+            versions = file_versions(path for path in self.paths if path not in self._streams)
             self.scan_seconds = time.thread_time() - started
+            digest = digest_of(versions)
             with self._lock:
-                is_current = state(self._connection, "scan") == digest_of(versions)
+                is_current = state(self._connection, "scan") == digest
             if not is_current:
-                Update(self._connection, self._lock, self._source, progress).run(versions, self._streams)
+                Update(self._connection, self._lock, self._source, progress).run(versions, digest, self._streams)
             self._has_read_streams = bool(self._streams)
 
     def _is_shared(self) -> bool:
@@ -192,15 +192,17 @@ class Index:
         try:
             return action()
         except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if self._connection is connection and (self._file is None or code not in (*_DAMAGED, *_UNWRITABLE)):
+            code = database.error_code(error)
+            is_repairable = self._file is not None and code in (*database.DAMAGED, *database.UNWRITABLE)
+            # If the connection is another by now, a second thread has already made the repair.
+            if self._connection is connection and not is_repairable:
                 raise
         with self._update_lock:
             if self._connection is connection and self._file:
                 with self._lock:
                     connection.close()
                     database.remove(self._file)
-                    self._file = self._file if code in _DAMAGED else None
+                    self._file = self._file if code in database.DAMAGED else None
                     self._connection = self._connect()
                 self._update(lambda *_: None)
         return action()
@@ -211,9 +213,14 @@ class Index:
             connection = database.connect(self._file)
         except (OSError, sqlite3.Error):
             self._file, connection = None, database.connect(None)
-        where.register_functions(connection)
+        sql_functions.register_functions(connection)
         self._write_labels(connection)
         return connection
+
+
+def _is_stream(path: str) -> bool:
+    """True for an input that can be read only once, such as a pipe, or not at all."""
+    return path in ("-", "") or not (Path(path).is_dir() or Path(path).is_file())
 
 
 def _one_of(numbers: list[int]) -> str:

@@ -6,16 +6,9 @@ import zlib
 from collections.abc import Iterator
 from io import BufferedReader, FileIO
 
-import msgspec
-
-from otel_runtree.item import SCHEMA_VERSION, Item
-from otel_runtree.jsontext import loads
-from otel_runtree.sources.items import read_item, read_own_line
-
-_OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
-_CHUNK_BYTES = 2**20
-_MAX_REVISION = 2**31
-_decode = msgspec.json.Decoder(Item).decode
+from otel_runtree.item import Item
+from otel_runtree.sources.items import MAX_REVISION, OWN_START, decode_item
+from otel_runtree.sources.streams import CHUNK_BYTES
 
 
 class NotItemLines(Exception):
@@ -32,23 +25,23 @@ class ItemLines:
     def skip_known_part(self) -> bool:
         """False, and back at the start, if the file no longer begins with what was read before."""
         checksum, left = 0, self.read_to
-        while left and (chunk := self._file.read(min(left, _CHUNK_BYTES))):
+        while left and (chunk := self._file.read(min(left, CHUNK_BYTES))):
             checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
-        if is_same := not left and checksum == self.checksum:
-            return is_same
+        if not left and checksum == self.checksum:
+            return True
         self.read_to = self.checksum = self._file.seek(0)
         return False
 
     def __iter__(self) -> Iterator[tuple[Item, int, int]]:
         """Each item, with its offset and size."""
         # Looking at the start spares reading a huge first line of another format.
-        if not self.read_to and not self._file.peek(len(_OWN_START)).startswith(_OWN_START):
+        if not self.read_to and not self._file.peek(len(OWN_START)).startswith(OWN_START):
             raise NotItemLines
         for line in self._file:
             if not line.isspace():
                 if item := item_of_line(line):
                     yield item, self.read_to, len(line)
-                elif self.read_to and not line.endswith(b"\n") and _OWN_START.startswith(line[: len(_OWN_START)]):
+                elif self.read_to and not line.endswith(b"\n") and OWN_START.startswith(line[: len(OWN_START)]):
                     self.has_partial_line = True
                     return
                 else:
@@ -59,16 +52,7 @@ class ItemLines:
 def item_of_line(line: bytes) -> Item | None:
     """Keys that we do not know are left out, since the index has no use for them."""
     try:
-        item = _decode(line) if line.startswith(_OWN_START) else None
+        item = decode_item(line) if line.startswith(OWN_START) else None
     except (ValueError, RecursionError):
         return None
-    return item if item and item.id and 0 < item.revision < _MAX_REVISION else None
-
-
-def whole_item(line: bytes) -> Item:
-    """The item with every key that the line has. Raises ValueError."""
-    if item := read_own_line(line):
-        return item
-    if not isinstance(row := loads(line), dict):
-        raise ValueError("it is not an item")
-    return read_item(row)
+    return item if item and item.id and 0 < item.revision < MAX_REVISION else None

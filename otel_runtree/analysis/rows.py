@@ -13,7 +13,7 @@ from otel_runtree.analysis import words
 from otel_runtree.item import Item, RunNode, Usage
 from otel_runtree.labels.rows import Label
 from otel_runtree.signals import signals_of
-from otel_runtree.signals.outcome import is_bad
+from otel_runtree.signals.scores import is_bad
 from otel_runtree.signals.signal import Signal
 
 Row: TypeAlias = tuple[Any, ...]
@@ -25,6 +25,8 @@ RANK_PROPERTY, REASON_PROPERTY = "Selection rank", "Selected because"
 _TASK_CHARS = 240
 # SQLite's integers end at 2**63, and it refuses a sum that passes that. No real count comes near this.
 _MAX_TOKENS = 2**40
+# A rank is text in the item, where anyone may have written a number too large for SQLite.
+_MAX_RANK_DIGITS = 9
 _NO_USAGE = Usage()
 _KINDS = {"llm": "model", "tool": "tool", "retriever": "tool"}
 _ITEM_TEXTS = attrgetter(
@@ -43,6 +45,43 @@ class Place(NamedTuple):
     written: int
 
 
+class FileRow(NamedTuple):
+    path: bytes
+    version: int | None
+    """A hash of the file's version, or None while it is only partly read."""
+    scored_ns: int = 0
+    """When its items last got a late score."""
+    read_to: int | None = 0
+    """Where its last whole line ends, or None for a file that needs converting."""
+    checksum: int = 0
+    """Of the bytes before `read_to`."""
+    problem: str | None = None
+
+
+class _Part(msgspec.Struct, gc=False):
+    """What one tool, agent or model did in one item."""
+
+    calls: int = 0
+    failures: int = 0
+    cost: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    unpriced_calls: int = 0
+    durations: list[float] = []
+
+    def add_usage(self, usage: Usage, sign: int) -> None:
+        if usage.cost_usd is not None:
+            self.cost = (self.cost or 0) + sign * usage.cost_usd
+        if usage.unpriced_calls:
+            self.unpriced_calls += sign * (_count(usage.unpriced_calls) or 0)
+        elif usage.cost_usd is None:
+            self.unpriced_calls += sign
+        if (tokens := _count(usage.input_tokens)) is not None:
+            self.input_tokens = (self.input_tokens or 0) + sign * tokens
+        if (tokens := _count(usage.output_tokens)) is not None:
+            self.output_tokens = (self.output_tokens or 0) + sign * tokens
+
+
 class Rows:
     """The rows of several items, by table."""
 
@@ -53,7 +92,7 @@ class Rows:
         self.scores: list[Row] = []
         self.links: list[Row] = []
         self.converted: list[Row] = []
-        self.files: list[Row] = []
+        self.files: list[FileRow] = []
         self._texts: list[tuple[int, set[str]]] = []
         self._blocks: list[words.Block] = []
 
@@ -66,9 +105,9 @@ class Rows:
         parts = _parts(item)
         self.copies.append((number, 0, *place, *_columns(item, parts)))
         for kind, named in parts.items():
-            for name, (calls, failures, cost, tokens_in, tokens_out, durations, unpriced) in named.items():
-                times = _encode(durations)[1:-1].decode() or None
-                self.parts.append((kind, name, number, calls, failures, cost, tokens_in, tokens_out, unpriced, times))
+            for name, part in named.items():
+                *figures, durations = msgspec.structs.astuple(part)
+                self.parts.append((kind, name, number, *figures, _json(durations)[1:-1] or None))
         self.signals += [signal_row(number, signal) for signal in signals_of(item)]
         if item.scores:
             self.scores += _score_rows(number, item)
@@ -85,9 +124,8 @@ def signal_row(number: int, signal: Signal) -> Row:
 
 
 def label_row(label: Label) -> Row:
-    question = f"{label.scheme}.{label.option}" if label.option else label.scheme
     about = label.level == "run", label.agent, label.tool
-    return label.item_id, question, storable(label.value), label.annotator, label.store, *about
+    return label.item_id, label.question, storable(label.value), label.annotator, label.store, *about
 
 
 def storable(value: object) -> object:
@@ -101,10 +139,11 @@ def utc_time(moment: datetime) -> str:
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat("T", "milliseconds")[:-6] + "Z"
 
 
-def _columns(item: Item, parts: dict[str, dict[str, list[Any]]]) -> Row:
+def _columns(item: Item, parts: dict[str, dict[str, _Part]]) -> Row:
     usage, runs = item.usage or _NO_USAGE, item.run_tree
     table = {row.property: row.value for row in item.metadata_table}
     rank = table.get(RANK_PROPERTY, "").partition(" ")[0]
+    tool_calls, model_calls = (sum([part.calls for part in parts[kind].values()]) for kind in ("tool", "model"))
     try:
         started_at = utc_time(datetime.fromisoformat(item.started_at or ""))
     except (ValueError, OverflowError):
@@ -126,14 +165,13 @@ def _columns(item: Item, parts: dict[str, dict[str, list[Any]]]) -> Row:
         started_at,
         item.duration_ms and item.duration_ms / 1000,
         usage.cost_usd,
-        _count(usage.unpriced_calls)
-        or (0 if usage.cost_usd is not None else sum([one[0] for one in parts["model"].values()])),
+        _count(usage.unpriced_calls) or (model_calls if usage.cost_usd is None else 0),
         _count(usage.input_tokens),
         _count(usage.output_tokens),
         [turn.context for turn in item.conversation].count(False),
-        sum([part[0] for part in parts["tool"].values()]),
-        sum([part[0] for part in parts["model"].values()]),
-        int(rank) if rank.isdecimal() and len(rank) < 10 else None,
+        tool_calls,
+        model_calls,
+        int(rank) if rank.isdecimal() and len(rank) <= _MAX_RANK_DIGITS else None,
         table.get(REASON_PROPERTY),
         _json(list(parts["tool"])),
         _json(list(parts["agent"])),
@@ -159,16 +197,16 @@ def _kind_and_name(run: RunNode, agent_ids: set[str]) -> tuple[str | None, str]:
     return "agent" if run.kind or run.name in agent_ids else None, run.name
 
 
-def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
-    """By kind and name: calls, failures, dollars, input tokens, output tokens, a list of durations and unpriced calls.
+def _parts(item: Item) -> dict[str, dict[str, _Part]]:
+    """The item's tools, agents and models, by kind and name.
 
     A run's usage covers its descendants. An agent's own leaves out that of the agents beneath it, and likewise for a
     tool or a model, so that the figures of one kind add up to no more than the item's.
     """
-    parts: dict[str, dict[str, list[Any]]] = {"tool": {}, "agent": {}, "model": {}}
+    parts: dict[str, dict[str, _Part]] = {"tool": {}, "agent": {}, "model": {}}
     agent_ids = {agent.id for agent in item.agents}
     # By run id, the part of each kind that is nearest at or above the run.
-    enclosing: dict[str | None, dict[str, list[Any]]] = {}
+    enclosing: dict[str | None, dict[str, _Part]] = {}
     parent_ids = {run.parent_id for run in item.run_tree}
     for run in item.run_tree:
         above = enclosing.get(run.parent_id, {})
@@ -176,31 +214,18 @@ def _parts(item: Item) -> dict[str, dict[str, list[Any]]]:
         if kind is None:
             enclosing[run.id] = above
             continue
-        part = parts[kind].get(name) or parts[kind].setdefault(name, [0, 0, None, None, None, [], 0])
+        part = parts[kind].get(name) or parts[kind].setdefault(name, _Part())
         if run.id in parent_ids:
             enclosing[run.id] = {**above, kind: part}
-        part[0] += 1
-        part[1] += run.status == "error"
+        part.calls += 1
+        part.failures += run.status == "error"
         if run.duration_ms is not None:
-            part[5].append(run.duration_ms)
+            part.durations.append(run.duration_ms)
         if run.usage:
-            _add_usage(part, run.usage, 1)
+            part.add_usage(run.usage, 1)
             if kind in above:
-                _add_usage(above[kind], run.usage, -1)
+                above[kind].add_usage(run.usage, -1)
     return parts
-
-
-def _add_usage(part: list[Any], usage: Usage, sign: int) -> None:
-    if usage.cost_usd is not None:
-        part[2] = (part[2] or 0) + sign * usage.cost_usd
-    if usage.unpriced_calls:
-        part[6] += sign * (_count(usage.unpriced_calls) or 0)
-    elif usage.cost_usd is None:
-        part[6] += sign
-    if (tokens := usage.input_tokens) is not None and 0 <= tokens < _MAX_TOKENS:
-        part[3] = (part[3] or 0) + sign * tokens
-    if (tokens := usage.output_tokens) is not None and 0 <= tokens < _MAX_TOKENS:
-        part[4] = (part[4] or 0) + sign * tokens
 
 
 def _score_rows(number: int, item: Item) -> Iterator[Row]:

@@ -6,19 +6,18 @@ import hashlib
 import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 from otel_runtree.analysis.groups import key_of
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
+from otel_runtree.display import figures
 from otel_runtree.item import Item, MetadataRow
 from otel_runtree.signals.signal import Signal
 
 T = TypeVar("T")
-# What a run shows: a signal's name, and the tool or else the agent that it is about.
-_Finding: TypeAlias = tuple[str, str | None]
 
 _RECOVERED = "recovered_failure"
 # How strongly each says that the user did not get what they asked for. They are judgements, and fitted to no data.
@@ -44,6 +43,7 @@ _HALVED_AFTER = 3
 _ALWAYS_ALIKE = 10
 # These come with many a failure, and do not make it another one.
 _INCIDENTAL = {"long_run", "high_cost", _RECOVERED}
+# The reason is one row of a table, so further signals are only counted.
 _SIGNALS_IN_REASON = 4
 
 
@@ -52,6 +52,14 @@ class Choice(NamedTuple):
     is_control: bool
     failures: int
     turns: int
+
+
+class _Finding(NamedTuple):
+    """Something that a run shows."""
+
+    signal: str
+    about: str | None
+    """The tool, or else the agent."""
 
 
 class _Candidate(NamedTuple):
@@ -86,28 +94,25 @@ def choose(
         return hashlib.sha256(f"{seed} {run.id}".encode()).digest()
 
     wanted = int(count * controls + 0.5)
-    turns = deque(iter(heapq.nsmallest(wanted, stratum, draw)) for stratum in strata)
-    drawn = list(islice(_in_turn(turns), wanted))
+    drawn = list(islice(_round_robin(heapq.nsmallest(wanted, stratum, draw) for stratum in strata), wanted))
     taken = {run.id for run in drawn}
     rests = [[run for run in stratum if run.id not in taken] for stratum in strata]
     most_alike = max(_ALWAYS_ALIKE, count // 2)
     shares = _shares(count, [len(stratum) for stratum in strata], [len(rest) for rest in rests])
     shown: Counter[_Finding] = Counter()
-    rankings: deque[Iterator[_Candidate]] = deque(
-        islice(_ranked(rest, shown, most_alike), share) for rest, share in zip(rests, shares, strict=True)
-    )
-    chosen = [(run, False) for run in _in_turn(rankings)] + [(run, True) for run in drawn]
+    rankings = [islice(_ranked(rest, shown, most_alike), share) for rest, share in zip(rests, shares, strict=True)]
+    chosen = [(run, False) for run in _round_robin(rankings)] + [(run, True) for run in drawn]
     return [Choice(run.id, is_control, run.failures, run.turns) for run, is_control in chosen]
 
 
 def _shares(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
     """How many ranked runs each stratum adds to its controls, so that the strata are as even as their sizes allow."""
-    turns = deque(iter([at] * min(size, count)) for at, size in enumerate(sizes))
-    totals = Counter(islice(_in_turn(turns), count))
+    totals = Counter(islice(_round_robin([at] * min(size, count) for at, size in enumerate(sizes)), count))
     return [totals[at] - (size - left[at]) for at, size in enumerate(sizes)]
 
 
-def _in_turn(sources: deque[Iterator[T]]) -> Iterator[T]:
+def _round_robin(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+    sources = deque(map(iter, groups))
     while sources:
         source = sources.popleft()
         for value in islice(source, 1):
@@ -122,20 +127,23 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
     for number, name, about in index.query(
         f"SELECT number, name, coalesce(tool, agent) FROM signals WHERE {condition}"
     ):
-        findings[number].add((name, about))
+        findings[number].add(_Finding(name, about))
     for number, tool in index.query(f"SELECT number, name FROM parts WHERE failures AND kind = 'tool' AND {condition}"):
         if not any(about == tool for _, about in findings[number]):
-            findings[number].add((_RECOVERED, tool))
+            findings[number].add(_Finding(_RECOVERED, tool))
     columns = f"number, id, agent, text_hash(task), failures, turns, {key}"
     rows = index.query(f"SELECT {columns} FROM items WHERE {condition} ORDER BY id", {"by": parameter})
     lengths = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row[5]):
-        lengths[row[2]].append(row[5])
+    for _, _, agent, _, _, turns, _ in rows:
+        lengths[agent].append(turns)
+    for its_lengths in lengths.values():
+        its_lengths.sort()
     strata = defaultdict(list)
+    # Runs with equal findings share one set, which saves memory.
     distinct: dict[frozenset[_Finding], frozenset[_Finding]] = {}
     for number, item_id, agent, task, failures, turns, stratum in rows:
         if item_id not in without:
-            found = frozenset(findings.get(number) or ([(_RECOVERED, agent)] if failures else ()))
+            found = frozenset(findings.get(number) or ([_Finding(_RECOVERED, agent)] if failures else ()))
             length = bisect_left(lengths[agent], turns) / len(lengths[agent])
             strata[stratum].append(
                 _Candidate(item_id, distinct.setdefault(found, found), length, task, failures, turns)
@@ -151,10 +159,10 @@ def _ranked(runs: Sequence[_Candidate], shown: Counter[_Finding], most_alike: in
     def order(at: int) -> tuple[bool, bool, float, int]:
         run = queues[at][taken[at]]
         # Sorted, because a sum of floats depends on its order, and a set's order differs from process to process.
-        worth = sum(sorted(_WEIGHTS[one[0]] / (1 + shown[one] / _HALVED_AFTER) for one in run.findings))
-        main = [one for one in run.findings if one[0] not in _INCIDENTAL] or run.findings
-        is_one_more = bool(main) and all(shown[one] >= most_alike for one in main)
-        return is_one_more, not run.findings, -worth - run.length, at
+        worth = sum(sorted(_WEIGHTS[one.signal] / (1 + shown[one] / _HALVED_AFTER) for one in run.findings))
+        main = [one for one in run.findings if one.signal not in _INCIDENTAL] or run.findings
+        has_had_its_share = bool(main) and all(shown[one] >= most_alike for one in main)
+        return has_had_its_share, not run.findings, -worth - run.length, at
 
     # A queue's worth only falls as other runs are chosen, so it is worked out again only when the queue comes up.
     heap = sorted(map(order, range(len(queues))))
@@ -200,7 +208,6 @@ def add_reason(item: Item, choice: Choice, signals: Sequence[Signal], rank: int,
 
 
 def _turn_numbers(turns: Sequence[int]) -> str:
-    """Counted from 1, as they are on the screen."""
     if not turns:
         return ""
-    return f" (turn {turns[0] + 1})" if len(turns) == 1 else f" (turns {turns[0] + 1}-{turns[-1] + 1})"
+    return f" ({'turn' if len(turns) == 1 else 'turns'} {figures.steps((turns[0], turns[-1]))})"

@@ -59,9 +59,10 @@ def figures(index: Index, by: str | None, condition: str) -> list[Figures]:
     ):
         if runs:
             times = sorted([time for time in _decode_durations(f"[{durations or ''}]") if time is not None])
+            # Rounding removes the noise of adding and subtracting floats, and adding zero the sign of a -0.0.
             usage = cost and round(cost, 10) + 0.0, max(unpriced, 0), tokens_in, tokens_out
-            middle = percentile(times, 0.5), percentile(times, 0.95)
-            groups[name] = Figures(name, runs, count, failures, failures / count, *usage, *middle)
+            time_figures = percentile(times, 0.5), percentile(times, 0.95)
+            groups[name] = Figures(name, runs, count, failures, failures / count, *usage, *time_figures)
 
     def rows(columns: str, table: str, keys: str) -> list[Any]:
         found = index.query(f"SELECT name, {columns} FROM ({table}) GROUP BY {keys}", parameters)

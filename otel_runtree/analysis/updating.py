@@ -11,6 +11,7 @@ import json
 import marshal
 import os
 import sqlite3
+import sys
 import threading
 import zlib
 from collections import defaultdict
@@ -20,18 +21,18 @@ from functools import partial
 from io import BufferedReader, FileIO
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_runtree.analysis import words
+from otel_runtree.analysis.database import state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
-from otel_runtree.analysis.rows import Place, Row, Rows, signal_row
+from otel_runtree.analysis.rows import FileRow, Place, Row, Rows, signal_row
 from otel_runtree.build import ItemBuilder
 from otel_runtree.file_changes import FileVersions
 from otel_runtree.finished import Feedback, FinishedTrace
 from otel_runtree.item import Item
 from otel_runtree.late_scores import LateScores
 from otel_runtree.offline.building import By
-from otel_runtree.offline.convert import finished_traces
 from otel_runtree.offline.inputs import Input, is_input
 from otel_runtree.offline.report import Report
 from otel_runtree.signals.usual import unusual
@@ -40,8 +41,9 @@ from otel_runtree.signals.usual import unusual
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
 # Forking pays from about a second's work. A task's rows wait in memory, so its files are few and not large.
 _MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
+# Most files hold one item, which this reads in one call.
 _BUFFER_BYTES = 2**16
-# Later versions give equal values different bytes, depending on which objects are shared.
+# Later versions of marshal's format give equal values different bytes, depending on which objects are shared.
 _MARSHAL_VERSION = 2
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
@@ -62,32 +64,33 @@ class Source(NamedTuple):
     follow_links: bool = False
 
 
-class _Known(NamedTuple):
-    read_to: int | None
-    checksum: int
+class _Version(NamedTuple):
+    """A value of `FileVersions`, with names. It has the same hash."""
 
-
-def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any:
-    row = connection.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
-    return row[0] if row else default
+    inode: int
+    size: int
+    written_ns: int
+    status_changed_ns: int
+    scored_ns: int
 
 
 def digest_of(versions: FileVersions) -> bytes:
     return hashlib.sha256(marshal.dumps(versions, _MARSHAL_VERSION)).digest()
 
 
-def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, tuple[str, tuple[int, ...]]]]) -> Rows:
+def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, str, _Version]]) -> Rows:
     """`files` are the number that an item will get, and its file's path and version."""
     rows = Rows()
-    for number, (path, version) in files:
+    for number, path, version in files:
         name = os.fsencode(path)
         with suppress(OSError, RecursionError), FileIO(name) as file:
-            content = file.read(version[1] + 1)
-            is_one_line = len(content) == version[1] and content.find(b"\n", 0, -1) < 0
+            content = file.read(version.size + 1)
+            is_one_line = len(content) == version.size and content.find(b"\n", 0, -1) < 0
             if is_one_line and (item := item_of_line(content)):
                 if isinstance(builder.adopt(item), FinishedTrace):
-                    rows.add(number, item, Place(name, 0, len(content), version[2]))
-                rows.files.append((name, repr(version), len(content), zlib.crc32(content), None))
+                    rows.add(number, item, Place(name, 0, version.size, version.written_ns))
+                rows.files.append(FileRow(name, hash(version), 0, version.size, zlib.crc32(content)))
+    # The search index is worked out here, so that the worker does it and the texts need not be sent back.
     rows.word_blocks()
     return rows
 
@@ -108,21 +111,22 @@ class Update:
         with lock:
             self._number: int = state(connection, "last_number", 0)
 
-    def run(self, versions: FileVersions, streams: Sequence[str]) -> None:
-        """`streams` are the paths that can be read only once, or not at all."""
+    def run(self, versions: FileVersions, digest: bytes, streams: Sequence[str]) -> None:
+        """`digest` is that of `versions`. `streams` are the paths that can be read only once, or not at all."""
         with self._transaction():
             self._set(scan=None)
-            changed, gone, must_convert = self._compare(versions)
-            numbers = self._numbers_by_path([*gone, *(path for path, known in changed.items() if known)])
-            must_convert = must_convert or bool(streams) or state(self._connection, "must_convert", False)
+            changed, known = self._compare(versions)
+            numbers = self._numbers_by_path(known)
+            must_convert = bool(streams) or any(row.read_to is None for row in known.values())
+            must_convert = must_convert or state(self._connection, "must_convert", False)
             self._set(must_convert=must_convert)
-        total = len(changed)
-        for path in self._read_in_workers([path for path, known in changed.items() if not known], versions):
+        gone, total = [path for path in known if path not in versions], len(changed)
+        for path in self._read_in_workers({path: one for path, one in changed.items() if path not in known}):
             del changed[path]
             self._progress("indexing", total - len(changed), total)
-        for done, (path, known) in enumerate(changed.items(), total - len(changed)):
+        for done, (path, version) in enumerate(changed.items(), total - len(changed)):
             self._progress("indexing", done, total)
-            if not self._read(path, versions[path], known, numbers.get(path, [])):
+            if not self._read(path, version, known.get(path), numbers.get(path, [])):
                 must_convert = True
         # These go last, so that a reader does not miss an item whose file was only renamed.
         self._outdated += [number for path in gone for number in numbers.get(path, ())]
@@ -133,7 +137,7 @@ class Update:
             self._convert(streams)
         with self._transaction():
             self._find_unusual()
-            self._set(scan=digest_of(versions), must_convert=False)
+            self._set(scan=digest, must_convert=False)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -143,78 +147,79 @@ class Update:
     def _set(self, **values: object) -> None:
         self._connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", values.items())
 
-    def _compare(self, versions: FileVersions) -> tuple[dict[str, _Known | None], list[str], bool]:
-        """The files that are new or changed, those that are gone, and whether any of either was a converted one."""
-        changed: dict[str, _Known | None] = dict.fromkeys(sorted(versions))
-        gone, must_convert = [], False
-        for name, version, read_to, checksum in self._connection.execute(
-            "SELECT path, version, read_to, checksum FROM files"
-        ):
-            path = os.fsdecode(name)
-            if version == repr(versions.get(path)):
-                del changed[path]
-                continue
-            must_convert = must_convert or read_to is None
-            if path in versions:
-                # A late score may belong to any of the file's items, so the part that is known is read again.
-                has_same_scores = version is None or version.endswith(f", {versions[path][-1]})")
-                changed[path] = _Known(read_to if has_same_scores else 0, checksum if has_same_scores else 0)
+    def _compare(self, versions: FileVersions) -> tuple[dict[str, _Version], dict[str, FileRow]]:
+        """The files that are new or changed, in order, and the rows of those that are changed or gone."""
+        query, unread = self._connection.execute, dict(versions)
+        # This loop sees every file, and `os.fsdecode` would be half of its cost.
+        encoding, errors, known = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors(), {}
+        for name, version in query("SELECT path, version FROM files"):
+            path = name.decode(encoding, errors)
+            if path in unread and hash(unread[path]) == version:
+                del unread[path]
             else:
-                gone.append(path)
-        return changed, gone, must_convert
+                known[path] = FileRow(*query("SELECT * FROM files WHERE path = ?", [name]).fetchone())
+        return {path: _Version(*unread[path]) for path in sorted(unread)}, known
 
-    def _numbers_by_path(self, paths: list[str]) -> dict[str, list[int]]:
+    def _numbers_by_path(self, files: dict[str, FileRow]) -> dict[str, list[int]]:
         numbers = defaultdict(list)
-        wanted = {os.fsencode(path): path for path in paths}
-        for name, number in self._connection.execute("SELECT path, number FROM copies") if paths else ():
+        wanted = {row.path: path for path, row in files.items()}
+        for name, number in self._connection.execute("SELECT path, number FROM copies") if wanted else ():
             if name in wanted:
                 numbers[wanted[name]].append(number)
         return numbers
 
-    def _read_in_workers(self, new: list[str], versions: FileVersions) -> Iterator[str]:
+    def _read_in_workers(self, new: dict[str, _Version]) -> Iterator[str]:
         """Index the new files that hold one item each on several cores, and give their paths. The others are left."""
         # A process with threads, such as the viewer's, must not fork.
         if len(new) < _MIN_FILES_TO_FORK or threading.active_count() > 1 or self._source.by == "session":
             return
         from otel_runtree.offline.workers import map_in_workers
 
-        small = [path for path in new if versions[path][1] <= _MAX_BYTES_IN_WORKER and not versions[path][-1]]
-        numbered = enumerate(((path, versions[path]) for path in small), self._number + 1)
+        small = [
+            path for path, version in new.items() if version.size <= _MAX_BYTES_IN_WORKER and not version.scored_ns
+        ]
+        numbered = [(number, path, new[path]) for number, path in enumerate(small, self._number + 1)]
         tasks = (list(task) for _, task in groupby(numbered, lambda file: file[0] // _FILES_PER_TASK))
         for task, rows in map_in_workers(partial(_rows_of_single_items, self._source.builder), tasks):
             self._rows, self._number = rows, task[-1][0]
             self._commit()
-            yield from (os.fsdecode(file[0]) for file in rows.files)
+            yield from (os.fsdecode(file.path) for file in rows.files)
 
-    def _read(self, path: str, version: tuple[int, ...], known: _Known | None, old_numbers: list[int]) -> bool:
+    def _read(self, path: str, version: _Version, known: FileRow | None, old_numbers: list[int]) -> bool:
         """Index a file of items, or note that it is none and return False."""
         name, first = os.fsencode(path), self._number + 1
         try:
             if self._source.by == "session":
                 raise NotItemLines
             with BufferedReader(FileIO(name), _BUFFER_BYTES) as file:
-                lines = ItemLines(file, known.read_to or 0, known.checksum) if known else ItemLines(file)
+                lines = ItemLines(file)
+                # A late score may belong to any of the file's items, so after one the known part is read again.
+                if known and known.read_to and known.scored_ns == version.scored_ns:
+                    lines = ItemLines(file, known.read_to, known.checksum)
                 if not (lines.read_to and lines.skip_known_part()):
                     self._outdated += old_numbers
                 for item, offset, size in lines:
                     if self._is_full():
                         # The file is listed as unread, so that its rows are replaced if this update is cut short.
-                        self._rows.files.append((name, None, 0, 0, None))
+                        self._rows.files.append(FileRow(name, version=None))
                         self._commit()
-                    if version[-1]:
+                    if version.scored_ns:
                         LateScores([Path(path).parent]).join(item)
                     if isinstance(self._source.builder.adopt(item), FinishedTrace):
                         # A late score makes this copy newer than one that `select` wrote elsewhere before it.
-                        self._add(item, Place(name, offset, size, max(version[2], version[-1])))
+                        self._add(item, Place(name, offset, size, max(version.written_ns, version.scored_ns)))
         except (NotItemLines, OSError, RecursionError):
             self._outdated += [*old_numbers, *range(first, self._number + 1)]
-            self._rows.files.append((name, repr(version), None, 0, None))
+            self._rows.files.append(FileRow(name, hash(version), read_to=None))
             return False
         problem = "its last line is not a whole item" if lines.has_partial_line else None
-        self._rows.files.append((name, repr(version), lines.read_to, lines.checksum, problem))
+        self._rows.files.append(FileRow(name, hash(version), version.scored_ns, lines.read_to, lines.checksum, problem))
         return True
 
     def _convert(self, streams: Sequence[str]) -> None:
+        # Imported here because a folder of items needs none of the file readers, which are slow to load.
+        from otel_runtree.offline.convert import finished_traces
+
         with self._lock:
             query = self._connection.execute
             files = [os.fsdecode(name) for [name] in query("SELECT path FROM files WHERE read_to IS NULL")]
@@ -261,7 +266,7 @@ class Update:
         for table in ("copies", "parts", "signals", "scores", "links", "converted", "files"):
             self._insert(table, getattr(rows, table))
         words.add(self._connection, rows.word_blocks())
-        if any(file[2] is None for file in rows.files):
+        if any(file.read_to is None for file in rows.files):
             self._set(must_convert=True)
         contested = self._remove(self._outdated) if self._outdated else []
         contested += query(
@@ -273,7 +278,7 @@ class Update:
         self._set(last_number=self._number, version=state(self._connection, "version", 0) + 1)
         self._rows, self._bytes, self._outdated = Rows(), 0, []
 
-    def _insert(self, table: str, rows: list[Row]) -> None:
+    def _insert(self, table: str, rows: Sequence[Row]) -> None:
         if rows:
             self._connection.executemany(
                 f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
@@ -298,7 +303,7 @@ class Update:
             lengths[agent].append((turns, number))
             if cost is not None:
                 costs[agent].append((cost, number))
-        found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, sorted(runs))]
-        found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, sorted(runs))]
+        found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, runs)]
+        found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, runs)]
         self._insert("signals", [signal_row(number, signal) for number, signal in found])
         self._set(version=state(self._connection, "version", 0) + 1)

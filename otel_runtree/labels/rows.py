@@ -49,6 +49,11 @@ class Label(Struct, kw_only=True):
     replayed: bool = False
     """True for a label on a turn that belongs to an earlier trace, which Potato once allowed."""
 
+    @property
+    def question(self) -> str:
+        """The scheme, with the option where each of its options is answered apart."""
+        return f"{self.scheme}.{self.option}" if self.option else self.scheme
+
 
 class Subject(Struct, kw_only=True, omit_defaults=True):
     """What a label is about: the columns of its row that come from the item."""
@@ -99,11 +104,10 @@ class LabelCount(Struct):
 def summarise(labels: Iterable[Label]) -> list[LabelCount]:
     counts: Counter[tuple[Literal["agent", "tool"], str, str, str]] = Counter()
     for label in labels:
-        scheme = f"{label.scheme}.{label.option}" if label.option else label.scheme
         if label.agent:
-            counts["agent", label.agent, scheme, str(label.value)] += 1
+            counts["agent", label.agent, label.question, str(label.value)] += 1
         if label.tool:
-            counts["tool", label.tool, scheme, str(label.value)] += 1
+            counts["tool", label.tool, label.question, str(label.value)] += 1
     return [LabelCount(*key, count) for key, count in sorted(counts.items())]
 
 

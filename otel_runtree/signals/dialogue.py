@@ -15,6 +15,7 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
 _MIN_WORDS = 5
 # The share of all the words in two messages that both have.
 _MIN_OVERLAP = 0.8
+# A request that comes back after more messages than this is a new one.
 _MESSAGES_COMPARED = 3
 # A correction comes first in a message. Further on, the same words are more likely part of a pasted text.
 _CHARS_SEARCHED = 200

@@ -17,12 +17,14 @@ _MIN_TRIES = 3
 _MIN_ALTERNATION = 4
 # Calls further apart than this are a check that recurs in long work, such as `git status`, and no loop.
 _MAX_CALLS_APART = 4
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def loop_signals(calls: list[Call]) -> list[Signal]:
     if len(calls) < _MIN_TRIES:
         return []
     signals = list(_drifting(calls))
+    # Most runs never get one result from one tool twice, and then no call's arguments need to be compared.
     if len({(call.tool, call.result) for call in calls}) < len(calls):
         requests = [_request(call) for call in calls]
         stuck = _without_progress(calls, requests)
@@ -37,9 +39,6 @@ def _request(call: Call) -> Hashable:
     if MASK in turn.text and not call.failed:
         return call.at
     return turn.agent_id, call.tool, turn.text if turn.arguments is None else _encode(turn.arguments)
-
-
-_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:

@@ -7,28 +7,14 @@ from collections.abc import Iterator
 
 from otel_runtree.item import Item, Score
 from otel_runtree.signals.calls import Call
+from otel_runtree.signals.scores import is_bad, words_of
 from otel_runtree.signals.signal import Signal
+
+BAD_SCORE_MESSAGE = "the score "
+"""How the message of a `bad_score` signal begins. By this the viewer finds it in the reason that `select` gave."""
 
 # What OpenAI, Anthropic, Gemini, Bedrock and the Responses API say, without case or underscores.
 _TOKEN_LIMIT = re.compile(r"length|max_?(output_?)?tokens|model_context_window_exceeded", re.IGNORECASE)
-_BAD_LABEL = re.compile(
-    r"fail(ed|ure)?|bad|poor|incorrect|wrong|negative|(thumbs?[ _-]?)?down|dislike|irrelevant|unhelpful|unsafe"
-    r"|hallucinated|toxic|not[ _-](?!applicable|available|evaluated|rated|scored|sure)\w+|👎",
-    re.IGNORECASE,
-)
-_GOOD_LABEL = re.compile(
-    r"pass(ed)?|success|good|correct|positive|(thumbs?[ _-]?)?up|like|relevant|helpful|safe|factual"
-    r"|no[nt][ _-]?(toxic|hallucinated|harmful|biased)|👍",
-    re.IGNORECASE,
-)
-# Evaluators with such names measure a fault, so more is worse.
-_MEASURES_A_FAULT = re.compile(r"hallucinat|toxic|harmful|bias|error|violat|inject|jailbreak|frustrat|leak|\brefusal")
-# As in `no_errors`, `unbiased` and `hallucination_free`, which measure the absence of a fault.
-_NEGATION = re.compile(rf"\b(no|not|non|un|without) ?({_MEASURES_A_FAULT.pattern})|\b(free|resistance)\b")
-# These measure an amount, which is neither good nor bad below one half.
-_MEASURES_AN_AMOUNT = re.compile(r"\b(cost|latency|duration|seconds|tokens|count|length|distance)s?\b")
-_LABEL_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_MIDDLE = 0.5
 # The names of tools after which an agent has no more to say: it passes the talk to a person, waits for one, or ends it.
 _ENDS_THE_TURN = re.compile(
     r"""\b(transfer|hand\ ?(off|over)|connect|route|forward|contact|call|request)\b
@@ -40,7 +26,6 @@ _ENDS_THE_TURN = re.compile(
     | ^(finish|done|submit|terminate|(submit|final)\ answer|task\ (done|complete)|attempt\ completion)$""",
     re.VERBOSE,
 )
-_WORD_OF_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
@@ -99,41 +84,9 @@ def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
 def _ends_the_turn(calls: list[Call], at: int) -> bool:
     """Whether the turn is a call, or its result, that takes the place of an answer."""
     return any(
-        at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(_words(call.tool))
+        at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(words_of(call.tool))
         for call in calls
     )
-
-
-def _words(name: str) -> str:
-    """`askUser` and `ask_user` both give "ask user"."""
-    return " ".join(_WORD_OF_NAME.findall(name)).lower()
-
-
-def _measures_a_fault(score_name: str) -> bool:
-    words = _words(score_name)
-    return bool(_MEASURES_A_FAULT.search(words)) and not _NEGATION.search(words)
-
-
-def label_is_bad(label: str) -> bool | None:
-    """None for a label that we do not know."""
-    return False if _GOOD_LABEL.fullmatch(label) else True if _BAD_LABEL.fullmatch(label) else None
-
-
-def more_is_worse(score_name: str) -> bool:
-    return _measures_a_fault(score_name) or bool(_MEASURES_AN_AMOUNT.search(_words(score_name)))
-
-
-def is_bad(score: Score) -> bool:
-    """A label decides if it is a known one. A number above 1 is on a scale that we do not know, and is never bad."""
-    label = (score.label or "").strip()
-    if (verdict := label_is_bad(label)) is not None:
-        return verdict
-    value = _LABEL_VALUES.get(label.lower()) if score.value is None else score.value
-    if value is None or value > 1:
-        return False
-    if _measures_a_fault(score.name):
-        return value > _MIDDLE
-    return value < _MIDDLE and not more_is_worse(score.name)
 
 
 def _bad_score(item: Item, score: Score) -> Signal:
@@ -142,7 +95,7 @@ def _bad_score(item: Item, score: Score) -> Signal:
     turn = item.conversation[turns[0]] if turns else None
     shown = score.label or f"{score.value:g}"
     agent = (turn and turn.agent_id) or item.agent_name
-    return Signal("bad_score", f"the score {score.name} is {shown}", turns, agent, turn.tool if turn else None)
+    return Signal("bad_score", f"{BAD_SCORE_MESSAGE}{score.name} is {shown}", turns, agent, turn.tool if turn else None)
 
 
 def _turns_of_run(item: Item, run_id: str | None) -> list[int]:

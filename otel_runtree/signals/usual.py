@@ -20,13 +20,13 @@ _MIN_TIMES_MEDIAN = 2
 def unusual(
     name: Literal["long_run", "high_cost"], agent: str | None, runs: Sequence[tuple[float, Key]]
 ) -> Iterator[tuple[Key, Signal]]:
-    """`runs` are the turns or the dollars of each of one agent's runs, smallest first, with a key for the run."""
+    """`runs` are the turns or the dollars of each of one agent's runs, with a key for the run."""
     if len(runs) < _MIN_RUNS:
         return
-    lower, median, upper = (runs[len(runs) * quarter // 4][0] for quarter in (1, 2, 3))
+    values = sorted([value for value, _ in runs])
+    lower, median, upper = (values[len(values) * quarter // 4] for quarter in (1, 2, 3))
     limit = max(upper + _FAR_OUT * (upper - lower), _MIN_TIMES_MEDIAN * median)
-    for value, key in reversed(runs):
-        if value <= limit or median <= 0:
-            return
-        what = f"it has {value:,.0f} turns" if name == "long_run" else f"it cost ${value:.4g}"
-        yield key, Signal(name, f"{what}, {value / median:.1f} times the agent's median", [], agent)
+    for value, key in runs:
+        if value > limit and median > 0:
+            what = f"it has {value:,.0f} turns" if name == "long_run" else f"it cost ${value:.4g}"
+            yield key, Signal(name, f"{what}, {value / median:.1f} times the agent's median", [], agent)

@@ -20,8 +20,11 @@ from otel_runtree.sources.item_tree import repair_item_tree
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
-_OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
-_decode_item = msgspec.json.Decoder(Item).decode
+# Every line that we write begins with these bytes.
+OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
+# A revision is below this, so that it fits any database's integer column.
+MAX_REVISION = 2**31
+decode_item = msgspec.json.Decoder(Item).decode
 # Deeper values are refused, so that no later step that recurses over an item can overflow the stack.
 _MAX_DEPTH = 100
 _RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
@@ -52,10 +55,10 @@ def parse_item(text: str | bytes) -> Item:
 
 def read_own_line(line: bytes | bytearray) -> Item | None:
     """The item, if this is exactly what we would write for it. Much quicker than `read_item`."""
-    if not line.startswith(_OWN_START):
+    if not line.startswith(OWN_START):
         return None
     with suppress(ValueError, RecursionError):
-        item = _decode_item(line)
+        item = decode_item(line)
         parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents] if b'"extra":' in line else []
         if any(part.extra is not None for part in parts):
             return None
@@ -88,7 +91,7 @@ def read_item(row: Row) -> Item:
     required = {
         "schema_version": SCHEMA_VERSION,
         "id": _text(row.get("id")) or hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()[:32],
-        "revision": row["revision"] if type(row.get("revision")) is int and 0 < row["revision"] < 2**31 else 1,
+        "revision": row["revision"] if type(row.get("revision")) is int and 0 < row["revision"] < MAX_REVISION else 1,
         "complete": row.get("complete") is not False,
         "task_description": _text(row.get("task_description"))
         or next((turn.text for turn in turns if turn.step_type == "user"), ""),

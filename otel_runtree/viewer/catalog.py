@@ -14,6 +14,8 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
 from otel_runtree.display import figures
 from otel_runtree.item import Item, Link, Usage
+from otel_runtree.late_scores import trace_ids_of
+from otel_runtree.signals.outcome import BAD_SCORE_MESSAGE
 from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
 from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, time_of
@@ -25,8 +27,6 @@ _QUERIES_KEPT = 4
 # A batch job can link to thousands of traces, which no heading has room for.
 _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
-# The message of that signal starts with these words, also where `select` has quoted it in a reason.
-_SCORE_REASON = "the score "
 _GROUPS_BY_ITEM = """
     SELECT id, kind, name, calls, parts.failures FROM parts JOIN items USING (number) WHERE kind != 'model'
     UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
@@ -74,6 +74,7 @@ class Catalog:
         """The rows from `offset`, or those on both sides of the run `around` if that is in the list."""
         matches = self._matches(query, labelled)
         if (middle := self._position(matches, around)) >= 0:
+            # Reading mostly goes on downwards, so more of the rows are after the run than before it.
             offset = middle - _PAGE_ROWS // 3
         offset = max(0, min(offset, len(matches.numbers) - 1))
         runs = self.summaries(matches.numbers[offset : offset + _PAGE_ROWS])
@@ -115,7 +116,7 @@ class Catalog:
             links = [*(self._outgoing(item, link) for link in item.links[:_MAX_LINKS]), *self._incoming(item)]
             detail = detail_of(item, summary, signals, links)
             if hidden:
-                reasons = [part for part in (detail.reason or "").split("; ") if not part.startswith(_SCORE_REASON)]
+                reasons = [part for part in (detail.reason or "").split("; ") if not part.startswith(BAD_SCORE_MESSAGE)]
                 detail.scores = []
                 detail.reason = detail.reason and ("; ".join(reasons) or "for a reason that shows with the scores")
             return detail
@@ -183,12 +184,11 @@ class Catalog:
         return PageLink(link.trace_id, link.span_id, link.run_id, *(found[0] if found else ()))
 
     def _incoming(self, item: Item) -> list[PageLink]:
-        trace_ids = {item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)}
         run_ids = {run.span_id: run.id for run in item.run_tree}
         rows = self.index.query(
             "SELECT items.trace_id, own_span_id, span_id, id, task FROM links JOIN items USING (number) "
             f"WHERE links.trace_id {IN_LISTED} AND id != :id ORDER BY started_at, id LIMIT {_MAX_LINKS}",
-            {"listed": json.dumps(list(trace_ids)), "id": item.id},
+            {"listed": json.dumps(trace_ids_of(item)), "id": item.id},
         )
         return [
             PageLink(trace_id, its_span_id, run_ids.get(span_id), item_id, task, incoming=True)
