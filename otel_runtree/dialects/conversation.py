@@ -18,6 +18,7 @@ from otel_runtree.dialects.message import Call, Message, Role
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import dig, first
+from otel_runtree.jsontext import parsed
 
 _INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _REQUEST_KEYS = ("messages", "contents", "input", "prompt", "prompts", "message", "inputs", "kwargs", "args")
@@ -35,6 +36,8 @@ _ASSISTANT_KEYS = frozenset(
 )
 # One history for each agent that is likely to be running at once. A miss costs only time.
 _CACHED_HISTORIES = 8
+# A shorter text is parsed as quickly as it is looked for.
+_LONG_HISTORY = 4096
 
 
 class HistoryCache:
@@ -42,6 +45,23 @@ class HistoryCache:
 
     def __init__(self) -> None:
         self._recent: list[tuple[Sequence[Any], list[Message]]] = []
+        self._texts: list[tuple[str, list[Any]]] = []
+        """Long JSON lists without their closing bracket, and their entries."""
+
+    def decoded(self, value: Any) -> Any:
+        """The same as `payload.decoded`, but of a list that has only grown, just the new entries are parsed."""
+        if type(value) is not str or len(value) < _LONG_HISTORY or not value.startswith('[{"') or value[-1] != "]":
+            return decoded(value)
+        entries = None
+        for at, (opening, earlier) in enumerate(self._texts):
+            if value.startswith(",", len(opening)) and value.startswith(opening):
+                added = parsed(f"[{value[len(opening) + 1 :]}")
+                entries = earlier + added if added and type(added) is list else None
+                del self._texts[at]
+                break
+        if type(whole := entries or decoded(value)) is list:
+            self._texts = [(value[:-1], whole), *self._texts[: _CACHED_HISTORIES - 1]]
+        return whole
 
     def read(self, entries: Sequence[Any]) -> list[Message]:
         messages: list[Message] = []

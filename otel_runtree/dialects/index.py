@@ -49,12 +49,12 @@ class DialectSet:
             current_dialects.reset(token)
 
     def index(self, keys: tuple[str, ...], scope: str) -> FieldIndex:
+        """A list's bare prefix among the keys stands for entries whose own keys are not given."""
         names = {key for key in keys if not key.startswith(self._list_prefixes)}
         takers: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in self._uses}
         for prefix in self._list_prefixes if len(names) < len(keys) else ():
             if any(map(methodcaller("startswith", prefix), keys)):
-                is_kept = len(keys) <= _MOST_KEYS_CACHED
-                takers[prefix] = entries_getter(prefix, keys) if is_kept else partial(entries_in, prefix)
+                takers[prefix] = partial(entries_in, prefix) if prefix in keys else entries_getter(prefix, keys)
                 names.add(prefix)
 
         sources: dict[str, list[Source]] = {}
@@ -68,6 +68,12 @@ class DialectSet:
         is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
         return FieldIndex(sources, dialects, is_framework)
 
+    def without_entries(self, keys: tuple[str, ...]) -> tuple[str, ...]:
+        """The keys, with each indexed list's replaced by its prefix."""
+        joined = "".join(keys)
+        lists = (one for one in self._list_prefixes if one in joined and any(key.startswith(one) for key in keys))
+        return *[key for key in keys if not key.startswith(self._list_prefixes)], *lists
+
 
 BUILT_IN = DialectSet()
 current_dialects = ContextVar("current_dialects", default=BUILT_IN)
@@ -75,4 +81,6 @@ current_dialects = ContextVar("current_dialects", default=BUILT_IN)
 
 def index_for(attributes: Attributes, scope: str) -> FieldIndex:
     keys, dialects = tuple(attributes), current_dialects.get()
+    if len(keys) > _MOST_KEYS_CACHED:
+        keys = dialects.without_entries(keys)
     return dialects.cached_index(keys, scope) if len(keys) <= _MOST_KEYS_CACHED else dialects.index(keys, scope)

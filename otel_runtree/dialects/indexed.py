@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
 
 from otel_runtree.span import Attributes
+
+# This is enough for a history of about a thousand messages. A longer one is only read more slowly.
+_REMEMBERED_KEYS = 4096
 
 
 class IndexedEntry(Struct, gc=False):
@@ -24,22 +28,33 @@ class IndexedEntry(Struct, gc=False):
 
 def entries_getter(prefix: str, keys: Iterable[str]) -> Callable[[Attributes], list[IndexedEntry]]:
     """A function that takes the list under `prefix` from attributes with these keys. Indexes may have gaps."""
-    by_index: dict[int, list[tuple[str, str]]] = {}
-    for key in keys:
-        if key.startswith(prefix):
-            index, _, path = key[len(prefix) :].partition(".")
-            if _is_index(index):
-                by_index.setdefault(int(index), []).append((path, key))
-    layout = []
-    for _, pairs in sorted(by_index.items()):
-        paths, names = zip(*sorted(pairs), strict=True)
-        # The last name is repeated so that a single key also gives a tuple.
-        layout.append((paths, itemgetter(*names, names[-1])))
+    own = [key for key in keys if key.startswith(prefix)]
+    entries = groupby(sorted(zip(map(_index_after(prefix), own), own, strict=True)), itemgetter(0))
+    layout = [_entry_getter(prefix, *map(itemgetter(1), pairs)) for index, pairs in entries if index >= 0]
     return lambda attributes: [IndexedEntry(paths, values(attributes)) for paths, values in layout]
 
 
 def entries_in(prefix: str, attributes: Attributes) -> list[IndexedEntry]:
     return entries_getter(prefix, attributes)(attributes)
+
+
+@lru_cache(maxsize=8)
+def _index_after(prefix: str) -> Callable[[str], int]:
+    """A function that gives the index in a key, or -1. Each call of a long loop repeats the keys of the last."""
+
+    @lru_cache(maxsize=_REMEMBERED_KEYS)
+    def index_in(key: str) -> int:
+        step = key[len(prefix) :].partition(".")[0]
+        return int(step) if _is_index(step) else -1
+
+    return index_in
+
+
+@lru_cache(maxsize=_REMEMBERED_KEYS)
+def _entry_getter(prefix: str, *keys: str) -> tuple[tuple[str, ...], Callable[[Attributes], tuple[Any, ...]]]:
+    paths, names = zip(*sorted((key[len(prefix) :].partition(".")[2], key) for key in keys), strict=True)
+    # The last name is repeated so that a single key also gives a tuple.
+    return paths, itemgetter(*names, names[-1])
 
 
 def _is_index(step: str) -> bool:

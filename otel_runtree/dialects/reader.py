@@ -93,8 +93,8 @@ class FieldReader(Struct, eq=False):
                     best = converted
         return best
 
-    def _structure(self, value: Any) -> Any:
-        structure = decoded(value)
+    def _structure(self, value: Any, decode: Parser = decoded) -> Any:
+        structure = decode(value)
         if structure is value and type(value) is str and (saved := salvaged(value)) is not None:
             self.warn("cut_content", "A JSON attribute was cut short by a length limit; what it still held is shown.")
             return saved
@@ -118,7 +118,7 @@ class FieldReader(Struct, eq=False):
         return self._messages(("messages", "input"), partial(FieldReader._as_inputs, histories=histories))
 
     def _as_inputs(self, value: Any, histories: HistoryCache) -> list[Message]:
-        request = self._structure(value)
+        request = self._structure(value, histories.decoded)
         if self.span.dropped_attributes and type(request) is list:
             request = _without_halved(request)
         if type(request) is dict:
