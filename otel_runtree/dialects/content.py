@@ -66,24 +66,27 @@ def parts_of(content: Any) -> list[Part]:
 
 def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message], str, str, list[Call]]:
     """The results, the untrimmed text, the reasoning and the calls in a message's content."""
+    parts = parts_of(content)
     results: list[Message] = []
     calls: list[Call] = []
-    texts: list[list[str]] = [[]]
-    thoughts = []
-    for part in _with_blocks_read(parts_of(content)) if is_reply else parts_of(content):
+    stretches, thoughts = [], []
+    texts: list[str] = []
+    # The None closes the last stretch of text.
+    for part in (*(_with_blocks_read(parts) if is_reply else parts), None):
         if type(part) is str:
             if len(part) > 20 or part not in HIDDEN:
-                texts[-1].append(part)
+                texts.append(part)
             continue
+        # Texts on either side of another part are never chunks of one text.
+        if texts:
+            stretches.append(join_pieces(texts, "\n") if is_reply and len(texts) > 1 else "\n".join(texts))
+            texts = []
         if type(part) is Call:
             calls.append(part)
         elif type(part) is Result:
             results.append(result_message(part))
         elif type(part) is Reasoning:
             thoughts.append(sorted_parts(part.text)[1])
-        # Texts on either side of another part are never chunks of one text.
-        texts += [[]] if texts[-1] else []
-    stretches = [join_pieces(one, "\n") if is_reply else "\n".join(one) for one in texts if one]
     return results, "\n".join(stretches), join_pieces(thoughts, "\n\n").strip() if thoughts else "", calls
 
 

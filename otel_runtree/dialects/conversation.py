@@ -155,11 +155,13 @@ def _message(raw: Json, default: Role) -> list[Message]:
     if type(content) is dict and content.keys() <= _CONTENT_WRAPPER_KEYS:
         content = first(content, "content", "message")
     results, verbatim, reasoning, calls = sorted_parts(content, is_reply=role == "assistant")
+    if role == "tool":
+        if results:
+            return results
+        call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
+        return [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]
     text = verbatim.strip()
     verbatim = verbatim if role == "assistant" and len(text) < len(verbatim) else ""
-    if role == "tool":
-        call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
-        return results or [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]
 
     if results and (role, default) == ("assistant", "user") and type(content) is list and any(map(_is_result, content)):
         # Some frameworks replay all the steps for one question as one message, each step's results after its calls.

@@ -127,7 +127,7 @@ def _inferred_kind(fields: FieldReader) -> Kind:
         return "tool"
     if "documents" in fields.sources:
         return "retriever"
-    return "llm" if any(field in fields.sources for field in _MODEL_FIELDS) else "chain"
+    return "chain" if fields.sources.keys().isdisjoint(_MODEL_FIELDS) else "llm"
 
 
 def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str, bool]:
@@ -215,7 +215,11 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
 
 def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
     fields = facts.fields
-    instructions = [message.text for message in takewhile(lambda message: message.role == "system", inputs)]
+    instructions = []
+    for message in inputs:
+        if message.role != "system":
+            break
+        instructions.append(message.text)
     inputs = inputs[len(instructions) :]
     if not instructions and "instructions" in fields.sources and (stated := fields.instructions()):
         instructions = [stated]

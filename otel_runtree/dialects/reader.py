@@ -164,7 +164,7 @@ class FieldReader(Struct, eq=False):
         return self._best(("output",), lambda _, value: value if type(value) is str else as_json(value))
 
     def has_usage(self) -> bool:
-        return any(field in self.sources for field in ("input_tokens", "output_tokens", "usage", "cost"))
+        return not self.sources.keys().isdisjoint(("input_tokens", "output_tokens", "usage", "cost"))
 
     def has_content(self) -> bool:
         return any(self.get(field) is not None for field in ("input", "output", "messages", "reply"))

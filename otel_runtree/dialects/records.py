@@ -45,8 +45,10 @@ def _by_start(span: Span) -> tuple[int, int, str]:
 
 def _with_implied(spans: list[Span]) -> list[Span]:
     implied: dict[str, Span] = {}
+    present = {span.origin.scope_name for span in spans}
     for scopes, from_spans in _FROM_SPANS:
-        if own := [span for span in spans if span.origin.scope_name.startswith(scopes)]:
+        if any(scope.startswith(scopes) for scope in present):
+            own = [span for span in spans if span.origin.scope_name.startswith(scopes)]
             implied |= {span.span_id: span for span in from_spans(own)}
     # Spans that we forwarded and now read again already include the implied ones.
     return sorted((implied | {span.span_id: span for span in spans}).values(), key=_by_start) if implied else spans

@@ -94,7 +94,7 @@ def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
             trace_id.hex(),
             span_id.hex(),
             parent_id.hex() if parent_id and parent_id != _NO_SPAN else None,
-            _text(span.name),
+            span.name.decode("utf-8", "replace"),
             span.start,
             span.end or None,
             _attributes(span, problems),

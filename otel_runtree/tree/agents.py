@@ -79,7 +79,7 @@ def _tools_running_at(agent: Run, tools: list[Run]) -> Iterable[Run]:
 def _adopt_conversations(tree: Tree) -> bool:
     """With no span around it, a sub-agent is still a conversation that opens with a call's argument."""
     caller_of: dict[Run, Run] = {}
-    for llm in tree.of_kind("llm"):
+    for llm in tree.llms:
         tool = llm.opened_by.run if llm.opened_by else caller_of.get(llm.previous) if llm.previous else None
         if not (tool and tool.kind == "tool" and tool.request):
             continue

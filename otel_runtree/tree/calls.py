@@ -30,7 +30,7 @@ Scope = Callable[[Request, list[Run]], Iterator[Run]]
 
 def join_calls(tree: Tree) -> None:
     # From the last model call back, so that a call with no span cannot take the span of a later, similar call.
-    requests = [request for llm in reversed(tree.of_kind("llm")) for request in llm.requests]
+    requests = [request for llm in reversed(tree.llms) for request in llm.requests]
     if not requests:
         return
     uses = Counter(request.call.id for request in requests)
@@ -53,7 +53,7 @@ def join_calls(tree: Tree) -> None:
 
 
 def _pair_by_name(tree: Tree, waiting: Sequence[Request]) -> None:
-    for llm in tree.of_kind("llm"):
+    for llm in tree.llms:
         above = llm.parent
         while llm.opened_by and above and not above.opened_by and above is not llm.opened_by.llm.parent:
             above.opened_by = llm.opened_by

@@ -111,6 +111,9 @@ def _check_pairings(requests: Sequence[Request]) -> None:
 
 
 def _check_unrequested_calls(tree: Tree, requests: Sequence[Request]) -> None:
+    unrequested = [run for run in tree.runs if not run.request and run.kind in ("tool", "retriever")]
+    if not unrequested:
+        return
     without_span = {name_key(one.call.name) for one in requests if one.run and not one.run.spans}
     replayed = {
         call.id for run in tree.runs if run.replayed_count for message in run.new_messages for call in message.calls
@@ -118,13 +121,8 @@ def _check_unrequested_calls(tree: Tree, requests: Sequence[Request]) -> None:
     instants = Counter(
         (run.enclosing_run, run.start) for run in tree.runs if run.start == run.end and run.kind != "chain"
     )
-    for run in tree.runs:
-        if (
-            run.kind not in ("tool", "retriever")
-            or run.request
-            or not run.parent
-            or (run.call_id and run.call_id in replayed)
-        ):
+    for run in unrequested:
+        if not run.parent or (run.call_id and run.call_id in replayed):
             continue
         if name_key(run.name) in without_span:
             run.warn(
@@ -177,7 +175,7 @@ def _grow_like_running_totals(llms: Sequence[Run]) -> bool:
 
 def _check_doubled_calls(tree: Tree) -> None:
     """Twins whose clocks disagree are kept apart, since an application may also ask the same thing twice."""
-    llms = tree.of_kind("llm")
+    llms = tree.llms
     if len({run.span.origin.scope_name for run in llms}) < 2:
         return
     seen: dict[Hashable, Run] = {}
@@ -228,7 +226,7 @@ def _check_turns(conversation: Conversation) -> None:
 
 def _check_unread_content(tree: Tree, conversation: Conversation) -> bool:
     """Unknown attributes are many, so they are searched only in a trace that lacks something or needed them."""
-    gaps = {run for run in tree.runs if _lacks_content(run)}
+    gaps = {run for run in tree.runs if run.kind != "chain" and _lacks_content(run)}
     has_question = any(turn.step_type == "user" for turn in conversation.turns)
     is_unfamiliar = not has_question or any(facts.fields.has_discovered for run in tree.runs for facts in run.spans)
     if not (gaps or is_unfamiliar):

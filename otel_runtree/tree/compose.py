@@ -75,9 +75,9 @@ def scores_of(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> list[Sc
 def _name_other_services(item: Item, runs: Sequence[Run]) -> None:
     resource = next((run.span.origin.resource for run in runs if run.spans), None)
     others = {
-        run.node_id: context.from_resource([run.spans[0].fields], "service")
+        run.node_id: context.from_resource([facts.fields], "service")
         for run in runs
-        if run.node_id and run.spans and run.span.origin.resource is not resource
+        if run.node_id and run.spans and (facts := run.spans[0]).span.origin.resource is not resource
     }
     for node in item.run_tree if others else ():
         if (service := others.get(node.id)) != item.service:

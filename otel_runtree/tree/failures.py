@@ -16,8 +16,10 @@ def describe_failures(tree: Tree) -> None:
     for run in reversed(tree.runs):
         request = run.request
         flagged = (run.result and run.result.failed) or (request and request.result and request.result.failed)
-        if (flagged or _never_recovered(run)) and not run.is_paused:
+        if (flagged or (run.kind == "agent" and _never_recovered(run))) and not run.is_paused:
             run.status = "error"
+        if run.status != "error" and run not in beneath:
+            continue
         texts = beneath.pop(run, set())
         if run.status == "error":
             result = result_of(run)
@@ -34,7 +36,7 @@ def describe_failures(tree: Tree) -> None:
 
 
 def _never_recovered(run: Run) -> bool:
-    if run.kind != "agent" or not any(facts.ends_with_last_call for facts in run.spans):
+    if not any(facts.ends_with_last_call for facts in run.spans):
         return False
     last = max((one for one in run.members if one.kind == "llm"), key=lambda llm: llm.end, default=None)
     return last is not None and last.status == "error"

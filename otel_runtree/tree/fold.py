@@ -27,7 +27,7 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
         if run.parent and detail != "spans" and (rule := _folding_rule(run, beneath, detail, has_real_calls)):
             tree.decisions.note("folded", rule, run)
         else:
-            run.shown_as, run.children = run, sorted(beneath, key=_listing_order)
+            run.shown_as, run.children = run, sorted(beneath, key=_listing_order) if len(beneath) > 1 else beneath
             beneath = [run]
         if beneath and run.parent:
             others = shown_beneath.setdefault(run.parent, beneath)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from operator import attrgetter
 
 from otel_runtree.dialects.facts import Kind
@@ -19,6 +19,8 @@ class Tree:
         self.runs: list[Run] = []
         """Parents first, siblings by start."""
         self.by_start: list[Run] = []
+        self.llms: list[Run] = []
+        """The model calls, in order of start."""
         self.warnings: list[tuple[str, str]] = []
         """The codes and messages of the warnings that are about no one run."""
         self._all_runs: list[Run] = []
@@ -42,13 +44,14 @@ class Tree:
                 parent = run.parent or root
                 run.parent = parent = survivor(parent) if parent.merged_into else parent
                 parent.children.append(run)
-        self.runs = list(_descend(root))
+        self.runs = _descend(root)
         if len(self.runs) < len(live):
             cut_cycles(live)
             self.relink()
             return
+        self.llms = [run for run in live if run.kind == "llm"]
         for run in live:
-            if run.enclosing_run and run.kind != "chain" and run.kind != "embedding":
+            if run.kind != "chain" and run.enclosing_run and run.kind != "embedding":
                 run.enclosing_run.members.append(run)
 
     def dismantle(self) -> None:
@@ -60,15 +63,15 @@ class Tree:
             run.children = run.members = []
 
 
-def _descend(top: Run) -> Iterator[Run]:
+def _descend(top: Run) -> list[Run]:
     top.agent = top if top.kind == "agent" else None
-    stack = [top]
+    stack, runs = [top], []
     while stack:
-        run = stack.pop()
-        yield run
-        if run.children:
-            outer = run.enclosing_run if run.kind == "chain" else run
-            for child in run.children:
-                child.enclosing_run, child.depth = outer, run.depth + 1
-                child.agent = child if child.kind == "agent" else run.agent
-            stack += reversed(run.children)
+        runs.append(run := stack.pop())
+        if children := run.children:
+            outer, depth, agent = run.enclosing_run if run.kind == "chain" else run, run.depth + 1, run.agent
+            for child in children:
+                child.enclosing_run, child.depth = outer, depth
+                child.agent = child if child.kind == "agent" else agent
+            stack += children[::-1]
+    return runs

@@ -38,7 +38,7 @@ def separate_history(tree: Tree) -> None:
     history = _History(
         tree.decisions, may_delegate=is_answered or any(run.parent for run in tree.of_kind("tool", "agent"))
     )
-    for llm in tree.of_kind("llm"):
+    for llm in tree.llms:
         if llm.inputs:
             history.read(llm)
         history.remember(llm)
@@ -148,7 +148,7 @@ class _History:
     def _speaker_of(self, llm: Run, at: int) -> Run | None:
         """Of several calls that gave this reply, prefer one in the same agent, and then one given the same input."""
         get, outer, heard = self._speakers.get, llm.enclosing_run, _message_before(llm.inputs, at)
-        keys = list(match_keys(llm.inputs[at]))
+        keys = match_keys(llm.inputs[at])
         if (first_piece := _first_piece(llm.inputs, at)) < at:
             keys.append(joined(llm.inputs[first_piece : at + 1]).text)
         for key in keys:
@@ -263,7 +263,7 @@ class _History:
         return (len(texts) < 2 or are_chunks(texts)) and not any(one.text and self._was_said(one) for one in pieces)
 
     def _was_said(self, message: Message) -> bool:
-        keys = list(match_keys(message))
+        keys = match_keys(message)
         if not keys or any(key in self._heard_by or key in self._speakers for key in keys):
             return True
         return self._is_cut_copy(message.text)

@@ -54,7 +54,7 @@ class _Narrator:
         self._tree, self._is_complete = tree, is_complete
         self._show, self._drop = tree.decisions.show, tree.decisions.drop
         self._conversation = Conversation()
-        self._questions = Questions(tree.of_kind("llm"))
+        self._questions = Questions(tree.llms)
         self._todo: list[tuple[Callable[[Run], None], Run]] = []
         self._entered: set[Run] = set()
         self._inputs_added: set[Run] = set()

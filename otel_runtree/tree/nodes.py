@@ -60,7 +60,7 @@ def _own_times(run: Run) -> tuple[int, int]:
 
 
 def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> RunNode:
-    span = run.span if run.spans else None
+    span = run.spans[0].span if run.spans else None
     run_type: RunType = "chain" if run.kind == "agent" else "llm" if run.kind == "embedding" else run.kind
     is_timed = span.end_ns is not None and (span.start_ns or not run.start) if span else run.parent is None
     start, end = _own_times(run)

@@ -15,9 +15,9 @@ from otel_runtree.tree.wording import call_key, is_distinctive, main_argument, m
 
 def order_model_calls(tree: Tree) -> None:
     """Set `sequence` on the model calls, and on each run above them to that of its first."""
-    groups = [list(group) for _, group in groupby(tree.of_kind("llm"), attrgetter("start"))]
-    if all(len(group) == 1 for group in groups):
+    if len({llm.start for llm in tree.llms}) == len(tree.llms):
         return
+    groups = [list(group) for _, group in groupby(tree.llms, attrgetter("start"))]
     for sequence, llm in enumerate((llm for group in groups for llm in _by_cause(group)), 1):
         run: Run | None = llm
         while run and not run.sequence:

@@ -24,19 +24,22 @@ def repair(runs: list[Run], decisions: Decisions) -> Rooted:
     """Give every run but the root a parent. `runs` is in order of start."""
     by_id = {run.id: run for run in runs}
     tops, orphans = [], []
+    # There can be no cycle if every parent starts before its children, as it nearly always does.
+    may_have_cycle = False
     for run in runs:
         parent_id = run.span.parent_id
         if parent_id is None:
             tops.append(run)
         elif parent_id in by_id:
-            run.parent = by_id[parent_id]
+            run.parent = parent = by_id[parent_id]
+            may_have_cycle = may_have_cycle or parent.start >= run.start
         else:
             orphans.append(run)
-    orphans += cut_cycles(runs)
+    orphans += cut_cycles(runs) if may_have_cycle else ()
     if not tops:
         tops = [run for run in orphans if run.span.parent_is_remote]
         orphans = [run for run in orphans if not run.span.parent_is_remote]
-    complete = bool(tops) and not orphans and all(run.span.end_ns is not None for run in runs)
+    complete = bool(tops) and not orphans and None not in [run.spans[0].span.end_ns for run in runs]
     if orphans:
         _hang_by_time(runs, orphans)
     loose = tops or [run for run in orphans if run.parent is None]

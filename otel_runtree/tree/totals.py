@@ -18,7 +18,7 @@ def total(tree: Tree, prices: Prices) -> None:
     counted = any(run.usage for run in tree.runs)
     for run in reversed(tree.runs):
         is_model_call = run.kind in ("llm", "embedding")
-        if _has_figures(run.total) and not (run.kind == "llm" and _holds_only_embeddings(run)):
+        if run.total and _has_figures(run.total) and not (run.kind == "llm" and _holds_only_embeddings(run)):
             tree.decisions.note("usage_ignored", Rule.USAGE_BENEATH, run)
             run.usage = None
         elif not is_model_call and not run.is_usage_copy:
@@ -47,8 +47,8 @@ def rounded(usage: Usage | None) -> Usage | None:
     return usage
 
 
-def _has_figures(usage: Usage | None) -> bool:
-    return usage is not None and (usage.input_tokens, usage.output_tokens, usage.cost_usd) != (None, None, None)
+def _has_figures(usage: Usage) -> bool:
+    return usage.input_tokens is not None or usage.output_tokens is not None or usage.cost_usd is not None
 
 
 def _was_made(llm: Run) -> bool:
@@ -78,15 +78,10 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
             f"No price is known for {what} of {run.model}, so standard text rates were used. Set `prices`.",
         )
 
-    stated = [facts.stated_usage for facts in run.spans if facts.stated_usage]
-    audio = next(
-        (
-            (one.input_audio_tokens or 0, one.output_audio_tokens or 0)
-            for one in stated
-            if one.input_audio_tokens or one.output_audio_tokens
-        ),
-        (0, 0),
-    )
+    audio = 0, 0
+    for facts in reversed(run.spans):
+        if (stated := facts.stated_usage) and (stated.input_audio_tokens or stated.output_audio_tokens):
+            audio = stated.input_audio_tokens or 0, stated.output_audio_tokens or 0
     cost = prices.cost(
         run.model,
         usage,

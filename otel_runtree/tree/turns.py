@@ -12,6 +12,8 @@ from otel_runtree.dialects.values import json_value
 from otel_runtree.item import Turn
 from otel_runtree.tree.run import Run
 
+# OTLP has 64 bits for a time.
+_LAST_NS = 2**64
 _MILLISECONDS = [f".{count:03}Z" for count in range(1000)]
 _NOT_IN_CALL_IDS = re.compile(r"\W")
 _SPEAKERS = {
@@ -63,12 +65,12 @@ def make_thought(turn: Turn) -> None:
 
 
 def is_date(at_ns: int) -> bool:
-    return YEAR_NS <= at_ns < 2**64
+    return YEAR_NS <= at_ns < _LAST_NS
 
 
 def timestamp(at_ns: int) -> str | None:
     """ISO 8601, to the millisecond."""
-    return _second(at_ns // 10**9) + _MILLISECONDS[at_ns // 10**6 % 1000] if is_date(at_ns) else None
+    return _second(at_ns // 10**9) + _MILLISECONDS[at_ns // 10**6 % 1000] if YEAR_NS <= at_ns < _LAST_NS else None
 
 
 @lru_cache(maxsize=256)

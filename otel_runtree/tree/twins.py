@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from otel_runtree.item import Usage
 from otel_runtree.tree.decisions import contents_of
@@ -99,7 +99,7 @@ def _merge_model_calls(tree: Tree) -> bool:
             _merge_model_call(tree, twin[1], twin[0], run)
             merged = True
 
-    calls = _outer_first(tree.of_kind("llm"))
+    calls = _outer_first(tree.llms)
     response_ids = [run.response_id for run in calls if run.response_id]
     if len(set(response_ids)) == len(response_ids) and not any(map(overlap, calls, calls[1:])):
         return merged
@@ -154,8 +154,8 @@ def _richer_usage(inner: Usage | None, outer: Usage | None) -> Usage | None:
     """Take the larger of each count, since one of the two often leaves the cache out, and the inner span's cost."""
     if not inner or not outer:
         return inner or outer
-    pairs = ([getattr(usage, name) for usage in (inner, outer)] for name in Usage.__struct_fields__)
-    richer = Usage(*[max((count for count in pair if count is not None), default=None) for pair in pairs])
+    pairs = zip(astuple(inner), astuple(outer), strict=True)
+    richer = Usage(*[b if a is None else a if b is None else max(a, b) for a, b in pairs])
     # A cost worked out without the cache counts is too high.
     outer_knows_as_much = not inner.cache_read_tokens or inner.cache_read_tokens == outer.cache_read_tokens
     richer.cost_usd = inner.cost_usd if inner.cost_usd is not None or not outer_knows_as_much else outer.cost_usd

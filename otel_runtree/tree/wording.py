@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -161,13 +160,12 @@ def call_key(call: Call) -> str:
     return f"\0\0{call.name}\0{decoded(call.arguments)!r}"
 
 
-def match_keys(message: Message) -> Iterator[str]:
+def match_keys(message: Message) -> list[str]:
     """The keys by which a replay of the message may be recognised, the most specific first."""
-    for call in message.calls:
-        if call.id:
-            yield f"\0{call.id}"
-    if message.text:
-        yield message.text
+    keys = [message.text] if message.text else []
+    if not message.calls:
+        return keys
+    keys[:0] = [f"\0{call.id}" for call in message.calls if call.id]
     if without_ids := [call for call in message.calls if not call.id]:
-        yield from map(call_key, without_ids)
-        yield from (f"\0\0{call.name}" for call in without_ids)
+        keys += [*map(call_key, without_ids), *(f"\0\0{call.name}" for call in without_ids)]
+    return keys

@@ -14,7 +14,7 @@ from otel_runtree.dialects.values import member, quoted_text, text_or_none
 
 # Phoenix's API spreads the attribute `metadata` over dotted keys.
 _PREFIXES = ("langsmith.metadata.", "traceloop.association.properties.", "langfuse.observation.metadata.", "metadata.")
-_NAMES = ("lc_agent_name", "langgraph_node")
+_KEYS = [(name, prefix + name) for prefix in _PREFIXES for name in ("lc_agent_name", "langgraph_node")]
 _MODEL_NODES = frozenset({"agent", "model", "model_request"})
 _STOCK_NODE = re.compile(r"tools|__start__|(pre|post)_model_hook|generate_structured_response|.*\.(before|after)_\w+")
 _STOCK_RUNNABLE = re.compile(r"Runnable|Channel(Write|Read)|\w*(Prompt|PromptTemplate|Parser)$|\w+\.a?wrap_\w+_call$")
@@ -23,8 +23,7 @@ _STOCK_RUNNABLE = re.compile(r"Runnable|Channel(Write|Read)|\w*(Prompt|PromptTem
 def _metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     if type(whole := decoded(attributes.get("metadata"))) is dict:
         return whole
-    keys = ((name, prefix + name) for prefix in _PREFIXES for name in _NAMES)
-    return {name: decoded(attributes[key]) for name, key in keys if key in attributes}
+    return {name: decoded(attributes[key]) for name, key in _KEYS if key in attributes}
 
 
 def _refine(facts: SpanFacts) -> SpanFacts:
