@@ -1,5 +1,6 @@
 """The sidecar's rate, memory and latency, beside Phoenix on SQLite and beside an earlier commit; and a soak."""
 
+import os
 import random
 import subprocess
 import sys
@@ -103,7 +104,11 @@ def beside_baseline() -> list[Row]:
 
 
 def _checked_rate(sidecar: _Sidecar) -> float:
-    rate = _rate(sidecar.port, REQUESTS, lambda: len(item_files(sidecar.items)) * capture(CAPTURE).spans)
+    def stored_spans() -> int:
+        # This runs ten times a second on the sidecar's cores, where a Path for each file would take a share of them.
+        return sum(name[0] != "." for name in os.listdir(sidecar.items)) * capture(CAPTURE).spans  # noqa: PTH208
+
+    rate = _rate(sidecar.port, REQUESTS, stored_spans)
     check((file.read_bytes() for file in item_files(sidecar.items)), REQUESTS * TRACES_A_REQUEST)
     return rate
 

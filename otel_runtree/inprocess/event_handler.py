@@ -118,10 +118,12 @@ class EventHandler:
         if self.journal:
             # Running spans are stored too, so that the item of a killed process still has its root and agents.
             entries += snapshots(span for span in started if span.end_time is None)
-        self._shed_unstored_excess()
-        if ready := [entry for entry in self.unstored if entry.trace_id != self._building]:
-            self.pipeline.add(ready)
-            self.unstored = [entry for entry in self.unstored if entry.trace_id == self._building]
+        try:
+            if ready := [entry for entry in entries if entry.trace_id != self._building]:
+                self.pipeline.add(ready)
+                self.unstored = [entry for entry in entries if entry.trace_id == self._building]
+        finally:
+            self._shed_unstored_excess()
         now = clock.now()
         for trace_id, count, top_running in self.running.changes(but=int(self._building or "0", 16)):
             self.pipeline.assembler.set_running(trace_id, count, top_running, now)

@@ -7,7 +7,7 @@ forgotten trace only the id stays, so that what still comes is known to be a fra
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
 from typing import Protocol, TypeAlias
@@ -129,8 +129,9 @@ class MemoryStore:
         all_totals = []
         for trace_id, entries in traces.items():
             trace = self._open(trace_id)
-            trace.entries.extend(entries, map(estimate_memory, entries))
-            trace.totals.count(entries, sum(map(estimate_size, entries)))
+            sizes, memories = zip(*map(_estimate, entries), strict=True)
+            trace.entries.extend(entries, memories)
+            trace.totals.count(entries, sum(sizes))
             trace.totals.memory = trace.entries.memory
             all_totals.append(trace.totals)
         return all_totals
@@ -181,36 +182,39 @@ class MemoryStore:
 
 
 def estimate_memory(entry: TraceEntry) -> int:
-    """Roughly how many bytes of memory an entry keeps alive. One emoji makes every character of its text take four."""
-    return estimate_size(entry, str.__sizeof__)
+    return _estimate(entry)[1]
 
 
-def estimate_size(entry: TraceEntry, text_size: Callable[[str], int] = len) -> int:
-    """Roughly how large an entry is, with a byte for each character."""
-    if type(entry) is not Span:
-        parts = (entry.body, entry.attributes) if type(entry) is LogRecord else ()
-        return _RECORD_OVERHEAD + _estimate_value_size(parts, text_size)
-    size = _RECORD_OVERHEAD + len(entry.name) + len(entry.status_message)
-    for value in entry.attributes.values():
-        if type(value) is str:
-            size += text_size(value)
-        elif type(value) is not int:
-            size += _estimate_value_size(value, text_size)
-    for event in entry.events:
-        size += _estimate_value_size(event.attributes, text_size)
-    for link in entry.links:
-        size += _estimate_value_size(link.attributes, text_size)
-    return size
+def _estimate(entry: TraceEntry) -> tuple[int, int]:
+    """Roughly how large an entry is with a byte for each character, and how many bytes of memory it keeps alive.
+
+    The two differ since one emoji makes every character of its text take four bytes.
+    """
+    texts: list[str] = []
+    rest = _RECORD_OVERHEAD
+    if type(entry) is Span:
+        rest += len(entry.name) + len(entry.status_message)
+        for value in entry.attributes.values():
+            if type(value) is str:
+                texts.append(value)
+            elif type(value) is not int:
+                rest += _size_apart_from_texts(value, texts)
+        for event in entry.events:
+            rest += _size_apart_from_texts(event.attributes, texts)
+        for link in entry.links:
+            rest += _size_apart_from_texts(link.attributes, texts)
+    elif type(entry) is LogRecord:
+        rest += _size_apart_from_texts((entry.body, entry.attributes), texts)
+    return rest + sum(map(len, texts)), rest + sum(map(str.__sizeof__, texts))
 
 
-def _estimate_value_size(value: object, text_size: Callable[[str], int]) -> int:
-    """The numbers are CPython's sizes for an object of each type, rounded."""
+def _size_apart_from_texts(value: object, texts: list[str]) -> int:
+    """The value's texts are added to `texts`. The numbers are CPython's sizes for an object of each type, rounded."""
     if isinstance(value, str):
-        return 50 + text_size(value)
-    if isinstance(value, bytes):
-        return 50 + len(value)
-    if isinstance(value, dict):
-        return 200 + sum([_estimate_value_size(inner, text_size) for inner in value.values()])
+        texts.append(value)
+        return 50
     if isinstance(value, (list, tuple)):
-        return 60 + sum([_estimate_value_size(inner, text_size) for inner in value])
-    return 30
+        return 60 + sum([_size_apart_from_texts(inner, texts) for inner in value])
+    if isinstance(value, dict):
+        return 200 + sum([_size_apart_from_texts(inner, texts) for inner in value.values()])
+    return 50 + len(value) if isinstance(value, bytes) else 30

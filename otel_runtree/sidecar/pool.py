@@ -26,6 +26,8 @@ from otel_runtree.sidecar.worker import Outcome, Start
 # Intake and delivery share one core, which cannot keep more workers than this busy on ordinary traces.
 _MAX_DEFAULT_WORKERS = 4
 _RESTART_PAUSE = 2.0
+# A batch is sent in one system call, since after each one its thread must wait for the GIL while the worker runs dry.
+_PIPE_BUFFER = 512 << 10
 _SIGKILL = 9
 # Ctrl-C and systemd signal every process of the group, and the workers are needed until the sidecar has drained.
 _PROGRAM = """
@@ -130,7 +132,9 @@ class WorkerPool:
     def _start(self, worker: _Worker) -> None:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path)}
         command = [sys.executable, "-P", "-c", _PROGRAM]
-        worker.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        worker.process = subprocess.Popen(
+            command, _PIPE_BUFFER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        )
         self._exchange(worker, [self._greeting])
 
     def _run(self, worker: _Worker, batch: Batch) -> None:
@@ -161,12 +165,11 @@ class WorkerPool:
         """Make sure that the process is gone, and say how it ended."""
         process, worker.process, worker.is_ready = worker.process, None, False
         assert process
-        with suppress(
-            subprocess.TimeoutExpired
-        ):  # One that has just closed its pipes gets time to give its own status.
+        # One that has just closed its pipes gets time to give its own status.
+        with suppress(subprocess.TimeoutExpired):
             process.wait(1)
         process.kill()
-        with suppress(OSError), process:
+        with suppress(OSError), process:  # Leaving this block closes the pipes.
             pass
         status, is_overdue, worker.is_overdue = process.wait(), worker.is_overdue, False
         if is_overdue:
