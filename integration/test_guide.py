@@ -64,9 +64,10 @@ def test_the_guides_labels_reach_phoenix(browser, tmp_path):
 
 
 def label_by_keyboard(page):
+    page.locator(".turn").first.wait_for(timeout=_PATIENCE_MS)
     for done, verdict in enumerate(READERS_VERDICTS):
         expect(page.locator("#progress")).to_have_text(f"{done} of 10 labelled", timeout=_PATIENCE_MS)
-        expect(page.locator("#label-bar")).to_have_attribute("aria-busy", "false", timeout=_PATIENCE_MS)
+        expect(page.locator("#label-bar")).not_to_have_attribute("aria-busy", "true", timeout=_PATIENCE_MS)
         page.keyboard.press(str(VERDICTS.index(verdict) + 1))
         page.keyboard.press("Enter")
     expect(page.locator("#progress")).to_have_text("10 of 10 labelled", timeout=_PATIENCE_MS)
