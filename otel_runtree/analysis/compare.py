@@ -80,9 +80,8 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
     ranked = []
     for (key, estimate, sizes), p in zip(found, intervals.holm([one.p for _, one, _ in found]), strict=True):
         verdict = _verdict(key, estimate, p)
-        change = Change(
-            *key, estimate.before, estimate.after, estimate.change, (estimate.low, estimate.high), p, sizes, verdict
-        )
+        interval = estimate.low, estimate.high
+        change = Change(*key, estimate.before, estimate.after, estimate.change, interval, p, sizes, verdict)
         size = estimate.p if verdict == "unclear" else -_severity(key, estimate)
         ranked.append(((_VERDICTS.index(verdict), size), change))
     return Comparison(runs, [change for _, change in sorted(ranked, key=lambda pair: pair[0])], only_in_a, only_in_b)

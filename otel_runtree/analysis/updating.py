@@ -175,9 +175,7 @@ class Update:
             return
         from otel_runtree.offline.workers import map_in_workers
 
-        small = [
-            path for path, version in new.items() if version.size <= _MAX_BYTES_IN_WORKER and not version.scored_ns
-        ]
+        small = [path for path, one in new.items() if one.size <= _MAX_BYTES_IN_WORKER and not one.scored_ns]
         numbered = [(number, path, new[path]) for number, path in enumerate(small, self._number + 1)]
         tasks = (list(task) for _, task in groupby(numbered, lambda file: file[0] // _FILES_PER_TASK))
         for task, rows in map_in_workers(partial(_rows_of_single_items, self._source.builder), tasks):

@@ -12,7 +12,14 @@ from typing import Any, TypeAlias
 import msgspec
 
 from otel_runtree.chat import has_model_runs, source_span
-from otel_runtree.exports.runs import agent_runs, lacks_arguments, offered_tools, own_usage
+from otel_runtree.exports.runs import (
+    UNKNOWN_ARGUMENTS,
+    UNNAMED_ARGUMENTS,
+    agent_runs,
+    lacks_arguments,
+    offered_tools,
+    own_usage,
+)
 from otel_runtree.item import Item, RunNode, Turn, Usage
 
 Json: TypeAlias = dict[str, Any]
@@ -32,11 +39,13 @@ class _Writer:
         self._trajectories: dict[str | None, Json] = {}
         """By the id of the agent's run. The top one is also under None."""
         self._unreferenced: dict[str, Json] = {}
+        """The trajectories of the sub-agents that no step has started yet."""
         self._replies: dict[str | None, Json] = {}
         """The step of each model call."""
         self._answers: dict[str | None, tuple[Json, Json]] = {}
         """The step and the result of each call."""
         self._call_of_run: dict[str | None, str | None] = {}
+        """The id of the call that each tool's run carried out."""
 
     def write(self) -> Json:
         item, top = self._item, self._add_trajectories()
@@ -49,13 +58,13 @@ class _Writer:
             # ATIF wants at least one step.
             steps = one["steps"] or [{"source": "system", "message": ""}]
             one["steps"] = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
-        about = {
-            "user_id": item.user_id,
-            "attributes": item.attributes,
-            "scores": msgspec.to_builtins(item.scores),
-            "warnings": msgspec.to_builtins(item.warnings),
-        }
-        top |= _present(final_metrics=_metrics(item.usage, "total_"), extra=top.get("extra", {}) | _present(**about))
+        about = _present(
+            user_id=item.user_id,
+            attributes=item.attributes,
+            scores=msgspec.to_builtins(item.scores),
+            warnings=msgspec.to_builtins(item.warnings),
+        )
+        top |= _present(final_metrics=_metrics(item.usage, "total_"), extra=top.get("extra", {}) | about)
         return top
 
     def _add_trajectories(self) -> Json:
@@ -67,9 +76,9 @@ class _Writer:
         is_one_agent = len(names) <= 1
         name = names.pop() if len(names) == 1 else item.run_tree[0].name if item.run_tree else "agent"
         top = self._trajectories[None] = self._trajectory(item.id, name)
-        top["extra"] = _present(is_agent=None if is_one_agent else False) | (
-            {"error": ""} if item.status == "error" else {}
-        )
+        top["extra"] = {} if is_one_agent else {"is_agent": False}
+        if item.status == "error":
+            top["extra"]["error"] = ""
         for run in agents:
             if is_one_agent and not self._agents.get(run.parent_id):
                 self._trajectories[run.id] = top
@@ -123,9 +132,9 @@ class _Writer:
             self._add_words(turn)
         elif answer := self._answers.get(turn.call_id):
             step, result = answer
-            result |= {"content": turn.text} | (
-                {"extra": {"tool_result_is_error": True}} if turn.step_type == "error" else {}
-            )
+            result["content"] = turn.text
+            if turn.step_type == "error":
+                result["extra"] = {"tool_result_is_error": True}
             _add_result(step, result)
         elif turn.step_type == "error" and not turn.context:
             self._add_failure(turn)
@@ -178,9 +187,9 @@ class _Writer:
         name = turn.tool or turn.text.partition("(")[0]
         call = {"tool_call_id": turn.call_id, "function_name": name, "arguments": turn.arguments or {}}
         if not isinstance(call["arguments"], dict):
-            self._losses['calls with unnamed arguments, which were put under "input"'] += 1
+            self._losses[UNNAMED_ARGUMENTS] += 1
             call |= {"arguments": {"input": turn.arguments}, "extra": {"unnamed_arguments": turn.arguments}}
-        self._losses["calls whose arguments are unknown, and were left empty"] += lacks_arguments(turn)
+        self._losses[UNKNOWN_ARGUMENTS] += lacks_arguments(turn)
         step.setdefault("tool_calls", []).append(call)
         result: Json = {"source_call_id": turn.call_id}
         self._answers[turn.call_id] = step, result

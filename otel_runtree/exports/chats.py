@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_runtree.chat import Message
-from otel_runtree.exports.runs import lacks_arguments, offered_tools
+from otel_runtree.exports.runs import UNKNOWN_ARGUMENTS, UNNAMED_ARGUMENTS, lacks_arguments, offered_tools
 from otel_runtree.item import Item
 
 # OpenAI allows only letters, digits, `_` and `-` in the name of a function, and at most 64 of them.
@@ -68,18 +68,20 @@ class ChatWriter:
         undefined = set(called.values()) - {tool["function"]["name"] for tool in tools}
         self._losses["chats that call a tool whose definition was not recorded"] += bool(undefined)
         self._count_turns(item, name, called)
-        for function in (one["function"] for one in (*calls, *tools) if not self._for_trl):
+        line: dict[str, Any] = {"messages": messages} | ({"tools": tools} if tools else {})
+        if self._for_trl:
+            # TRL passes over columns that it does not know, and OpenAI refuses them.
+            return line | {"item_id": item.id, "agent": name}
+        for function in (one["function"] for one in (*calls, *tools)):
             allowed = _NOT_IN_NAMES.sub("_", function["name"])[:_LONGEST_NAME]
             self._losses["tool names changed to the characters that OpenAI allows"] += allowed != function["name"]
             function["name"] = allowed
-        line: dict[str, Any] = {"messages": messages} | ({"tools": tools} if tools else {})
-        # TRL passes over columns that it does not know, and OpenAI refuses them.
-        return line | ({"item_id": item.id, "agent": name} if self._for_trl else {})
+        return line
 
     def _arguments(self, text: str) -> Any:
         """TRL's chat templates need an object where OpenAI has its JSON text."""
         if not isinstance(arguments := json.loads(text), dict):
-            self._losses['calls with unnamed arguments, which were put under "input"'] += 1
+            self._losses[UNNAMED_ARGUMENTS] += 1
             arguments = {"input": arguments}
         return arguments if self._for_trl else json.dumps(arguments, ensure_ascii=False)
 
@@ -88,7 +90,7 @@ class ChatWriter:
             if name not in (None, turn.agent_id) or turn.context:
                 continue
             if turn.call_id in called:
-                self._losses["calls whose arguments are unknown, and were left empty"] += lacks_arguments(turn)
+                self._losses[UNKNOWN_ARGUMENTS] += lacks_arguments(turn)
             elif turn.step_type == "error" and not turn.call_id:
                 self._losses["failures of a model call or an agent, for which a chat has no message"] += 1
 

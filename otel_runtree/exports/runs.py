@@ -7,7 +7,11 @@ from typing import Any
 from msgspec.structs import astuple
 
 from otel_runtree.chat import with_call_keys
-from otel_runtree.item import Item, RunNode, Turn, Usage
+from otel_runtree.item import Item, RunNode, ToolDefinition, Turn, Usage
+
+# Both chats and ATIF count these losses.
+UNNAMED_ARGUMENTS = 'calls with unnamed arguments, which were put under "input"'
+UNKNOWN_ARGUMENTS = "calls whose arguments are unknown, and were left empty"
 
 # An item rounds each run's cost to ten places, so a smaller difference than this is only rounding.
 _COST_PLACES, _COST_NOISE = 10, 1e-8
@@ -59,16 +63,9 @@ def own_usage(item: Item) -> dict[str, Usage]:
 def offered_tools(item: Item, agent_name: str | None) -> list[dict[str, Any]]:
     """The definitions of an agent's tools, in OpenAI's form."""
     tools = (tool for agent in item.agents if agent.id == agent_name for tool in agent.tool_definitions or ())
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": tool.name,
-                "description": tool.description or "",
-                "parameters": tool.parameters
-                if isinstance(tool.parameters, dict)
-                else {"type": "object", "properties": {}},
-            },
-        }
-        for tool in tools
-    ]
+    return [{"type": "function", "function": _function(tool)} for tool in tools]
+
+
+def _function(tool: ToolDefinition) -> dict[str, Any]:
+    parameters = tool.parameters if isinstance(tool.parameters, dict) else {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": tool.description or "", "parameters": parameters}

@@ -16,8 +16,7 @@ from msgspec import Struct
 
 from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.current import Unit, unit_of
-from otel_runtree.labels.rows import Label, Viewing
-from otel_runtree.labels.store import turn_ids
+from otel_runtree.labels.rows import Label, Viewing, scale_point, turn_ids
 from otel_runtree.questions import Question, turn_questions
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
@@ -87,9 +86,7 @@ def _kind_of(answers: Iterable[list[Any]]) -> Kind:
 def _comparable(values: list[Any], kind: Kind) -> Hashable:
     if kind == "multiple":
         return frozenset(map(str, values))
-    value = values[-1]
-    if kind == "scale" and isinstance(value, str) and value.isdecimal():
-        return int(value)
+    value = scale_point(values[-1]) if kind == "scale" else values[-1]
     return value if isinstance(value, Hashable) else str(value)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_viewings, state_files
-from otel_runtree.labels.rows import Label, Viewing
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.span import Unreadable
 
@@ -28,7 +28,7 @@ class Unit(NamedTuple):
 
 def unit_of(viewing: Viewing, turn_id: str | None) -> Unit:
     # Potato's OTLP route numbers the turns of each revision anew, so such a number means nothing in another revision.
-    is_numbered_anew = not viewing.item_id.startswith("webhook_") and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
+    is_numbered_anew = not viewing.item_id.startswith(WEBHOOK_PREFIX) and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
     is_renamed = viewing.store == "potato" and not is_numbered_anew
     return Unit(own_item_id(viewing.item_id) if is_renamed else viewing.item_id, turn_id)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from otel_runtree.item import Item
@@ -33,18 +33,15 @@ def folder_items(folder: Path, wanted: Collection[str], on_error: Callable[[obje
     problems: dict[str, object] = {}
     for paths, by in attempts:
         if paths and (lacking := set(wanted) - items.keys()):
-            # The items were sampled when they were written, so sampling settings do not apply again.
-            found = convert(
-                *paths,
-                by=by,
-                on_error=lambda problem: problems.setdefault(str(problem), problem),
-                sample_rate=1,
-                predicate=lambda item: True,
-            )
-            for item in found:
+            for item in stored_items(paths, by, lambda problem: problems.setdefault(str(problem), problem)):
                 if item.id in lacking and item.revision >= items.get(item.id, item).revision:
                     items[item.id] = item
     if set(wanted) - items.keys():
         for problem in problems.values():
             on_error(problem)
     return items
+
+
+def stored_items(paths: Iterable[Path | str], by: By, on_error: Callable[[object], object]) -> Iterable[Item]:
+    """Every item in the files. They were sampled when they were written, so sampling settings do not apply again."""
+    return convert(*paths, by=by, on_error=on_error, sample_rate=1, predicate=lambda item: True)

@@ -13,8 +13,8 @@ from otel_runtree.item import Item
 from otel_runtree.jsontext import loads, mend_surrogates
 from otel_runtree.labels.items import folder_items
 from otel_runtree.labels.potato_store import own_item_id
-from otel_runtree.labels.rows import Finished
-from otel_runtree.labels.store import Answer, LabelStore, Save, new_save, turn_ids
+from otel_runtree.labels.rows import Finished, turn_ids
+from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
 from otel_runtree.questions import Question, Value
 from otel_runtree.span import Unreadable
 
@@ -25,7 +25,6 @@ _KEYS = {
     "value": ("value", "label", "score"),
     "comment": ("comment", "explanation", "reason"),
 }
-OnError = Callable[[object], object]
 
 
 class _Row(NamedTuple):
@@ -38,7 +37,7 @@ class _Row(NamedTuple):
     """True for a row that `labels` wrote."""
 
 
-def read_records(path: Path, on_error: OnError) -> list[tuple[str, Any]]:
+def read_records(path: Path, on_error: Callable[[object], object]) -> list[tuple[str, Any]]:
     """The values in a file of JSON Lines, or in one JSON document, each with its place for a message."""
     content = path.read_bytes()
     if (encoding := json.detect_encoding(content)) != "utf-8":
@@ -66,7 +65,7 @@ def judge_saves(
     records: Iterable[tuple[str, Any]],
     default_annotator: str,
     questions: Sequence[Question],
-    on_error: OnError,
+    on_error: Callable[[object], object],
 ) -> list[Save]:
     """What to store. On each item that it names, the file replaces the judge's earlier answers to its questions."""
     known = {question.name: question for question in questions}
@@ -89,7 +88,7 @@ def judge_saves(
             continue
         given, key = answers[row.annotator, row.item_id], (row.answer.question, row.answer.turn_id)
         # Our own rows give each ticked box a line.
-        if key in given and (isinstance(row.answer.value, list) or (row.is_own and key[0] not in known)):
+        if key in given and (isinstance(row.answer.value, list) or (row.is_own and row.answer.question not in known)):
             row.answer.value = _joined(given[key].value, row.answer.value)
         given[key] = row.answer
         asked[row.annotator].add(row.answer.question)
@@ -143,9 +142,8 @@ def _mended(value: Any) -> Any:
 def _value(value: Any, question: Question | None) -> Value:
     if question is None:
         is_list = isinstance(value, list) and all(isinstance(one, str) for one in value)
-        if not (
-            is_list or isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= sys.float_info.max)
-        ):
+        is_finite_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
+        if not (is_list or is_finite_number or isinstance(value, str)):
             raise ValueError("`value` must be text, a number, true, false or a list of texts")
     else:
         if question.type == "multiple" and isinstance(value, str):

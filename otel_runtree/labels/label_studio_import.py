@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.labels.items import folder_items
-from otel_runtree.labels.rows import Finished, Subject
+from otel_runtree.labels.rows import Finished, Subject, scale_point
 from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
 from otel_runtree.questions import Question, Value
 from otel_runtree.sinks.base import Refused
@@ -160,7 +160,5 @@ def _value(given: list[Any], question: Question | None) -> Value:
         return list(map(str, given))
     if question and question.type == "text":
         return "\n".join(map(str, given))
-    value: Value = given[-1]
-    return (
-        int(value) if question and question.type == "scale" and isinstance(value, str) and value.isdecimal() else value
-    )
+    value: Value = scale_point(given[-1]) if question and question.type == "scale" else given[-1]
+    return value

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_runtree.jsontext import loads
-from otel_runtree.labels.rows import Label, Viewing
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
 from otel_runtree.sinks.potato.copies import original
 from otel_runtree.span import Unreadable
 
@@ -26,7 +26,7 @@ _TURNS, _TEXT = "_data", "text_box"
 # These folders of a project hold a file for each item, and no annotator.
 _ITEM_FOLDERS = ("inbox", "removed", "ingested_traces")
 # The webhook puts a prefix before an item's id, and we put a suffix after that of a revision which goes over HTTP.
-_POTATO_ID = re.compile(r"webhook_(.*?)(?:-r\d+)?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r\d+")
+_POTATO_ID = re.compile(WEBHOOK_PREFIX + r"(.*?)(?:-r\d+)?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r\d+")
 
 
 class _AnswerField(Struct):

@@ -16,9 +16,11 @@ from msgspec.structs import asdict, replace
 from otel_runtree.item import Item, RunNode
 from otel_runtree.questions import turn_key
 
+WEBHOOK_PREFIX = "webhook_"
+"""Potato's webhook puts this before the id of an item."""
+
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
-# Potato's webhook puts a prefix before the id of an item.
-_TRACE_ID_IN_ITEM_ID = re.compile(r"(?:webhook_)?([0-9a-f]{32})\b")
+_TRACE_ID_IN_ITEM_ID = re.compile(rf"(?:{WEBHOOK_PREFIX})?([0-9a-f]{{32}})\b")
 
 
 class Label(Struct, kw_only=True):
@@ -111,13 +113,22 @@ def summarise(labels: Iterable[Label]) -> list[LabelCount]:
     return [LabelCount(*key, count) for key, count in sorted(counts.items())]
 
 
+def turn_ids(item: Item) -> list[str]:
+    return [turn_key(turn, position) for position, turn in enumerate(item.conversation)]
+
+
+def scale_point(value: Any) -> Any:
+    """A point of a scale as a number. Potato stores one on the whole run as text, and so does Label Studio."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 class Subjects:
     """Looks up what a label on an item is about."""
 
     def __init__(self, item: Item) -> None:
         self._item = item
         self._runs = {run.id: run for run in item.run_tree}
-        self._positions = {turn_key(turn, position): position for position, turn in enumerate(item.conversation)}
+        self._positions = {turn_id: position for position, turn_id in enumerate(turn_ids(item))}
         self.of_item = Subject(trace_id=item.trace_id or _trace_id(item.id) or item.id, task=item.task_description)
 
     def get(self, turn_id: str | None) -> Subject | None:

@@ -22,8 +22,8 @@ from msgspec import Struct
 
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
-from otel_runtree.labels.rows import Finished, Label, Subject, Subjects, Viewing
-from otel_runtree.questions import Question, Value, turn_key, turn_questions
+from otel_runtree.labels.rows import Finished, Label, Subject, Subjects, Viewing, turn_ids
+from otel_runtree.questions import Question, Value, turn_questions
 from otel_runtree.span import Unreadable
 
 STORE_FOLDER = ".labels"
@@ -95,10 +95,6 @@ def new_save(source: Source, annotator: str, item_id: str, item: Item | None, an
     return Save(version=_VERSION, time=time, source=source, annotator=annotator, item_id=item_id, answers=described)
 
 
-def turn_ids(item: Item) -> list[str]:
-    return [turn_key(turn, position) for position, turn in enumerate(item.conversation)]
-
-
 class LabelStore:
     """Safe for threads and processes. Each read takes in only the lines that were added since the one before."""
 
@@ -154,9 +150,10 @@ class LabelStore:
 
         def changes(save: Save) -> bool:
             stored = self.state(save.source, save.annotator, save.item_id)
-            values = {(one.question, one.turn_id): (one.value, one.comment) for one in save.answers}
+            given = {(one.question, one.turn_id): one for one in save.answers}
+            values = {key: (one.value, one.comment) for key, one in given.items() if not _is_blank(one.value)}
             held = {key: (one.value, one.comment) for key, (one, _) in stored.by_question.items()}
-            return (held, stored.finished) != ({k: v for k, v in values.items() if not _is_blank(v[0])}, save.finished)
+            return (held, stored.finished) != (values, save.finished)
 
         if changed := list(filter(changes, saves)):
             self.append(changed)

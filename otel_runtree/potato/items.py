@@ -19,9 +19,10 @@ from typing import NamedTuple
 from otel_runtree.file_changes import FileVersions, changed, file_versions
 from otel_runtree.item import Item
 from otel_runtree.jsontext import loads
+from otel_runtree.labels.items import stored_items
 from otel_runtree.labels.potato_store import project_files
+from otel_runtree.labels.rows import WEBHOOK_PREFIX
 from otel_runtree.offline.building import By
-from otel_runtree.offline.convert import convert
 from otel_runtree.potato.project import LABELLED, REMOVED_FOLDER, WATCHED_FOLDER, replace_file
 from otel_runtree.questions import BindingNames, sub_agents
 from otel_runtree.sinks.folder import file_name
@@ -30,6 +31,7 @@ from otel_runtree.sources.items import read_item
 from otel_runtree.span import Unreadable
 from otel_runtree.tree.sessions import join_session, session_id_of
 
+# The copy of an item that has left the folder has this key, by which `page.js` steps over it.
 _REMOVED = "removed_from_folder"
 
 
@@ -81,8 +83,7 @@ class ItemFolder:
             return
         files, by_name = frozenset(paths), {os.path.basename(path): path for path in paths}  # noqa: PTH119
         on_error = self._on_error if report else lambda problem: None
-        # The items in the folder were sampled when they were written, so sampling settings do not apply again.
-        for item in convert(*sorted(paths), by="trace", on_error=on_error, sample_rate=1, predicate=lambda item: True):
+        for item in stored_items(sorted(paths), "trace", on_error):
             # A folder target names each file after its item, so a change to it puts no other item in doubt.
             own_file = by_name.get(file_name(item.id))
             self._files_of[item.id] = frozenset([own_file]) if own_file else files
@@ -202,7 +203,7 @@ def _items_in(path: Path, on_error: Callable[[Unreadable], None]) -> Iterator[tu
             try:
                 record = loads(line)
                 potato_id, data = original(record["id"]), original_item(record["data"])
-                item = read_item(data | {"id": potato_id.removeprefix("webhook_")})
+                item = read_item(data | {"id": potato_id.removeprefix(WEBHOOK_PREFIX)})
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 on_error(Unreadable(f"{path}:{number}", f"not an item as Potato keeps it: {error}"))
             else:

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from otel_runtree.item import Item
 from otel_runtree.labels.items import folder_items, joined
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_viewings
-from otel_runtree.labels.rows import Finished, Label, Viewing
-from otel_runtree.labels.store import turn_ids
+from otel_runtree.labels.rows import Finished, Viewing, scale_point, turn_ids
 from otel_runtree.potato.items import copied_items, ingested_items
 from otel_runtree.questions import Question
 from otel_runtree.sinks.potato.copies import original_item
@@ -31,7 +30,8 @@ def joined_potato_viewings(
     needed = needed or {one.name for one in asked if one.turns is None and one.type in ("choice", "scale")}
     for viewing in stored:
         item = items.get(viewing.item_id) or removed.get(viewing.item_id)
-        rows = [_with_number(row) if row.scheme in scales else row for row in joined(viewing, item).labels]
+        rows = joined(viewing, item).labels
+        rows = [replace(row, value=scale_point(row.value)) if row.scheme in scales else row for row in rows]
         if viewing.item_id in removed:
             rows = [replace(row, missing="item") for row in rows]
         is_finished = needed <= {row.scheme for row in rows}
@@ -49,8 +49,3 @@ def _existing_items(
         # A Potato of the user's own reads the folder itself, so its files are the copies of a potato+folder target.
         in_folder = {item_id: read_item(original_item(item.to_dict())) for item_id, item in in_folder.items()}
     return items | in_folder
-
-
-def _with_number(row: Label) -> Label:
-    """Potato stores a point of a scale as text when it is on the whole run, and as a number on a turn."""
-    return replace(row, value=int(row.value)) if isinstance(row.value, str) and row.value.isdecimal() else row

@@ -19,6 +19,12 @@ from filelock import FileLock, Timeout
 
 from otel_runtree.potato.project import CONFIG, LOG, SERVED_CONFIG, ProjectError
 
+# This file has the process id, host and port of the Potato that is running.
+_PID_FILE = "running"
+# Potato takes seconds to start, so a tenth of one more is not noticed.
+_START_POLL_SECONDS = 0.1
+# Potato is killed if it has not ended this long after it was asked to.
+_STOP_SECONDS = 15
 # This is enough for the end of a traceback, where Potato's reason for stopping is.
 _LOG_LINES_SHOWN = 12
 # The last line of the traceback with which Potato refuses a config, and the indented lines of its message.
@@ -66,7 +72,7 @@ def lock_project(project: Path) -> Iterator[None]:
         raise ProjectError(f"`otel-runtree annotate` is already serving {project.parent}; stop it first") from None
     with lock:
         # If an earlier command was killed, its lock is gone, but its Potato may still be running.
-        if (pid_file := project / "running").exists():
+        if (pid_file := project / _PID_FILE).exists():
             pid, host, port = pid_file.read_text("utf-8").split()
             if (address := Endpoint(host, int(port))).is_listening():
                 raise ProjectError(
@@ -96,11 +102,11 @@ class PotatoServer:
             self._process = subprocess.Popen(
                 command, cwd=project, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        (project / "running").write_text(f"{self._process.pid} {address.host} {address.port}\n", "utf-8")
+        (project / _PID_FILE).write_text(f"{self._process.pid} {address.host} {address.port}\n", "utf-8")
 
     def wait_until_ready(self) -> None:
         while not self._address.is_listening():
-            self.sleep_and_check(0.1)
+            self.sleep_and_check(_START_POLL_SECONDS)
 
     def sleep_and_check(self, seconds: float) -> None:
         """Sleep, then raise ProjectError if Potato has ended."""
@@ -116,8 +122,8 @@ class PotatoServer:
     def close(self) -> None:
         self._process.terminate()
         try:
-            self._process.wait(timeout=15)
+            self._process.wait(timeout=_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        (self._project / "running").unlink(missing_ok=True)
+        (self._project / _PID_FILE).unlink(missing_ok=True)

@@ -66,6 +66,10 @@ class HttpReply:
     content_type: str
     retry_after: float | None
 
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
 
 class HttpEndpoint:
     """An `http(s)://` address. `user:password@` in it becomes basic authentication."""
@@ -95,14 +99,14 @@ class HttpEndpoint:
         self,
         method: str,
         path: str | None,
-        body: bytes | None,
-        headers: Mapping[str, str],
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
         limit: int = _MAX_REPLY_BYTES,
     ) -> HttpReply:
         """The reply of the address or a path beneath it, whatever its status. Raises Unavailable if there is none."""
         uri = self._address.request_uri if path is None else (self._address.path or "").rstrip("/") + path
         all_headers = self._headers.copy()
-        all_headers.extend(headers)
+        all_headers.extend(headers or {})
         try:
             response = self._pool().urlopen(
                 method, self._origin + uri, redirect=False, body=body, headers=all_headers, **_ONE_ATTEMPT
@@ -129,7 +133,7 @@ class HttpEndpoint:
         message = f"{self.name} answered {reply.status}"
         if advice := "redirects are not followed" if 300 <= reply.status < 400 else _ADVICE.get(reply.status):
             message += f" ({advice})"
-        if text := self.safe_for_log(reply.body.decode(errors="replace") if text is None else text):
+        if text := self.safe_for_log(reply.text if text is None else text):
             message += f": {text}"
         if reply.status in _RETRYABLE:
             raise Unavailable(message, reply.retry_after)

@@ -40,23 +40,16 @@ class S3Sink:
         self._clients: dict[int, _Client | _ClientProcess] = {}
 
     def write(self, trace: FinishedTrace) -> None:
-        try:
-            # Most items are new, and then take one request.
-            if trace.item.revision == 1 and self._put(trace.item, None):
-                return
-            if not any(self._replace(trace.item) for _ in range(_ROUNDS)):
-                raise Unavailable(f"other writers keep changing this item in {self.name}")
-        except OSError as error:
-            # Even a refused key or a missing bucket is no fault of the item's, and can be put right while it waits.
-            raise Unavailable(f"cannot write to {self.name}: {error}") from None
+        # Most items are new, and then take one request.
+        if trace.item.revision == 1 and self._put(trace.item, None):
+            return
+        if not any(self._replace(trace.item) for _ in range(_ROUNDS)):
+            raise Unavailable(f"other writers keep changing this item in {self.name}")
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
-        try:
-            # A score's name comes from its content, so one that is already there needs nothing more.
-            for name, content in map(late_scores.stored_form, feedback):
-                self._client().call("put", self._path.key(name), content, None)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {self.name}: {error}") from None
+        # A score's name comes from its content, so one that is already there needs nothing more.
+        for name, content in map(late_scores.stored_form, feedback):
+            self._call("put", name, content, None)
 
     def close(self) -> None:
         if isinstance(client := self._clients.pop(os.getpid(), None), _ClientProcess):
@@ -67,7 +60,7 @@ class S3Sink:
         tags: dict[str, str | None] = {}
 
         def read(item_id: str) -> bytes | None:
-            stored: tuple[bytes | None, str | None] = self._client().call("get", self._path.key(file_name(item_id)))
+            stored: tuple[bytes | None, str | None] = self._call("get", file_name(item_id))
             content, tags[item_id] = stored
             return content
 
@@ -75,7 +68,14 @@ class S3Sink:
         return chosen is None or self._put(chosen, tags.get(chosen.id))
 
     def _put(self, item: Item, tag: str | None) -> bool:
-        return bool(self._client().call("put", self._path.key(file_name(item.id)), item.to_json() + b"\n", tag))
+        return bool(self._call("put", file_name(item.id), item.to_json() + b"\n", tag))
+
+    def _call(self, method: str, name: str, *arguments: Any) -> Any:
+        try:
+            return self._client().call(method, self._path.key(name), *arguments)
+        except OSError as error:
+            # Even a refused key or a missing bucket is no fault of the item's, and can be put right while it waits.
+            raise Unavailable(f"cannot write to {self.name}: {error}") from None
 
     def _client(self) -> _Client | _ClientProcess:
         if (pid := os.getpid()) not in self._clients:

@@ -77,12 +77,14 @@ def _path(target: str | os.PathLike[str]) -> Path:
 def _file_sink(path: Path, notes: NoteStore | None) -> Sink:
     # Unlike Path's, these tests never raise.
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
-    if not is_folder and path.suffix.lower() in (".jsonl", ".ndjson"):
+    if is_folder:
+        return FolderSink(path, notes=notes)
+    if (suffix := path.suffix.lower()) in (".jsonl", ".ndjson"):
         return LinesSink(path)
-    if not is_folder and path.suffix.lower() in _TABLE_SUFFIXES:
-        command = f"otel-runtree export PATH --format {_TABLE_SUFFIXES[path.suffix.lower()]} --out ..."
+    if suffix in _TABLE_SUFFIXES:
+        command = f"otel-runtree export PATH --format {_TABLE_SUFFIXES[suffix]} --out ..."
         raise SettingError(f"cannot use {path} as a target: a target takes items; `{command}` writes tables")
-    if not is_folder and (exists or path.suffix.lower() in _FILE_SUFFIXES):
+    if exists or suffix in _FILE_SUFFIXES:
         raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
     return FolderSink(path, notes=notes)
 

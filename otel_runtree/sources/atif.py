@@ -57,7 +57,7 @@ class _Trajectory:
     def __init__(self, raw: Row, writer: StepWriter, *, is_timed: bool) -> None:
         self._raw, self._writer, self._is_timed = raw, writer, is_timed
         self._agent, self._extra = as_object(raw.get("agent")), as_object(raw.get("extra"))
-        embedded = _objects(raw, "subagent_trajectories")
+        embedded = _entries(raw, "subagent_trajectories")
         self._unstarted = {str(one.get("trajectory_id") or position): one for position, one in enumerate(embedded)}
         self._inputs: list[Row] = []
         self._unread_results: list[Row] = []
@@ -66,7 +66,7 @@ class _Trajectory:
 
     def write(self, parent: Span | None) -> Span:
         writer, name = self._writer, str(self._agent.get("name") or "agent")
-        steps, first_span = _objects(self._raw, "steps"), len(writer.spans)
+        steps, first_span = _entries(self._raw, "steps"), len(writer.spans)
         is_agent = self._extra.get("is_agent") is not False
         about = {"gen_ai.agent.name": name} if is_agent else {"runtree.step": True}
         writer.now_ns = max(writer.now_ns, _first_time(self._raw))
@@ -92,7 +92,7 @@ class _Trajectory:
         source, extra = step.get("source"), as_object(step.get("extra"))
         if source not in ("system", "user", "agent"):
             raise ValueError(f"a step's source is {describe(source)}, not system, user or agent")
-        results = _objects(as_object(step.get("observation")), "results")
+        results = _entries(as_object(step.get("observation")), "results")
         parent = self._tools.get(str(extra.get("inside_call_id")), self._span)
         if step.get("is_copied_context"):
             self._inputs += [_message(step), *map(_result_message, results)]
@@ -132,7 +132,7 @@ class _Trajectory:
 
     def _add_calls(self, step: Row, results: list[Row], parent: Span) -> list[Row]:
         """Add the step's tool calls with their results, and return the results that answer none of them."""
-        calls, writer = _objects(step, "tool_calls"), self._writer
+        calls, writer = _entries(step, "tool_calls"), self._writer
         by_call: dict[str, list[Row]] = {str(call.get("tool_call_id")): [] for call in calls}
         unnamed = [result for result in results if str(result.get("source_call_id")) not in by_call]
         for result in results:
@@ -150,14 +150,13 @@ class _Trajectory:
 
     def _add_tool(self, call: Row, results: list[Row], parent: Span, step: Row) -> None:
         name, call_id = str(call.get("function_name") or "tool"), call.get("tool_call_id")
-        arguments = as_object(call.get("extra")).get("unnamed_arguments", call.get("arguments"))
         result = "\n".join(filter(None, (_text(one.get("content")) for one in results)))
-        stated = {"name": name, "call.id": call_id, "call.arguments": arguments, "call.result": result}
+        stated = {"name": name, "call.id": call_id, "call.arguments": _arguments(call), "call.result": result}
         attributes = {f"gen_ai.tool.{key}": value for key, value in stated.items()}
         span = self._tools[str(call_id)] = self._writer.add("execute_tool", name, parent, attributes)
         if result and _is_by_model(step):
             self._unread_results.append({"role": "tool", "tool_call_id": call_id, "content": result})
-        for reference in (one for result in results for one in _objects(result, "subagent_trajectory_ref")):
+        for reference in (one for result in results for one in _entries(result, "subagent_trajectory_ref")):
             self._add_subagent(reference, span)
         # Harbor's converter for Claude Code flags the step, which has one call.
         flagged = [*results, step] if len(step["tool_calls"]) == 1 else results
@@ -166,7 +165,7 @@ class _Trajectory:
 
     def _add_loose_result(self, result: Row, parent: Span) -> None:
         """A result that names no call: what a terminal showed after several commands, or a system event's outcome."""
-        references = _objects(result, "subagent_trajectory_ref")
+        references = _entries(result, "subagent_trajectory_ref")
         for reference in references:
             self._add_subagent(reference, parent)
         if text := _text(result.get("content")):
@@ -189,15 +188,16 @@ def _is_by_model(step: Row) -> bool:
 def _message(step: Row) -> Row:
     role = "assistant" if step["source"] == "agent" else step["source"]
     calls = [
-        {
-            "id": call.get("tool_call_id"),
-            "name": call.get("function_name"),
-            "arguments": as_object(call.get("extra")).get("unnamed_arguments", call.get("arguments")),
-        }
-        for call in _objects(step, "tool_calls")
+        {"id": call.get("tool_call_id"), "name": call.get("function_name"), "arguments": _arguments(call)}
+        for call in _entries(step, "tool_calls")
     ]
     more = {"reasoning_content": step.get("reasoning_content"), "tool_calls": calls}
     return {"role": role, "content": _text(step.get("message"))} | {key: one for key, one in more.items() if one}
+
+
+def _arguments(call: Row) -> Any:
+    """ATIF's arguments must be an object, so our export keeps any others in `extra`."""
+    return as_object(call.get("extra")).get("unnamed_arguments", call.get("arguments"))
 
 
 def _result_message(result: Row) -> Row:
@@ -224,13 +224,13 @@ def _usage(metrics: Row, prefix: str) -> Attributes:
 
 def _first_time(raw: Row) -> int:
     """When the trajectory began, or zero if it has no times."""
-    steps = (step for step in _objects(raw, "steps") if not step.get("is_copied_context"))
+    steps = (step for step in _entries(raw, "steps") if not step.get("is_copied_context"))
     if own := next(filter(None, (time_ns(step.get("timestamp")) for step in steps)), 0):
         return own
-    return min(filter(None, map(_first_time, _objects(raw, "subagent_trajectories"))), default=0)
+    return min(filter(None, map(_first_time, _entries(raw, "subagent_trajectories"))), default=0)
 
 
-def _objects(row: Row, key: str) -> list[Row]:
+def _entries(row: Row, key: str) -> list[Row]:
     entries = as_list(row.get(key))
     if not all(isinstance(entry, dict) for entry in entries):
         raise ValueError(f"this trajectory's {key} must be objects")

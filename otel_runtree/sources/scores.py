@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otel_runtree.otlp.fields import describe
-from otel_runtree.span import LogRecord
+from otel_runtree.span import EVALUATION, LogRecord
 
 _PREFIX = "gen_ai.evaluation."
 
@@ -30,4 +30,4 @@ def score_record(
         raise ValueError(f"the score {describe(name)} is {describe(value)}, not a number or a label")
     stated = {"name": name, "score.value": value, "score.label": label, "explanation": comment, "source": source}
     attributes = {_PREFIX + key: one for key, one in stated.items() if one not in (None, "")}
-    return LogRecord(trace_id, span_id, time_ns, f"{_PREFIX}result", None, attributes)
+    return LogRecord(trace_id, span_id, time_ns, EVALUATION, None, attributes)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
-from otel_runtree.tasks.ledger import Baseline, Ledger, StoredCalls
+from otel_runtree.tasks.ledger import Baseline, Ledger, StoredCalls, task_cache_name
 from otel_runtree.tasks.pricing import Pricer
 from otel_runtree.tasks.transcript import (
     AGENTS,
@@ -17,7 +15,7 @@ from otel_runtree.tasks.transcript import (
     SessionFile,
     find_transcript,
     named_sessions,
-    read_new_calls,
+    read_new_lines,
 )
 
 _NO_BASELINE = (
@@ -49,7 +47,7 @@ class Capture:
             if not (own := find_transcript(sessions)) and sessions:
                 self.warnings.append(f"found no transcript of session {self.actor}")
         named = {(agent.name, session_id) for agent, session_id in sessions.items()}
-        self._collect_others({(own.agent.name, own.session_id)} if own else named)
+        self._collect_others({own.key} if own else named)
         if own:
             self.actor = own.session_id
             with self._warning_of_failure():
@@ -59,7 +57,7 @@ class Capture:
 
     def collect(self, transcript: SessionFile) -> None:
         """Store what a session has added, for the task's next move. A session with no baseline is left alone."""
-        key = transcript.agent.name, transcript.session_id
+        key = transcript.key
         if key not in self._sessions and (start := self._ledger.start_of(*key)):
             self._begin_at(start.baseline)
         if key in self._sessions:
@@ -70,7 +68,7 @@ class Capture:
                 self.growth = [*(self.growth or ()), *growth]
 
     def _collect_others(self, own: set[tuple[str, str]]) -> None:
-        unread = {start[:2]: Path(os.fsdecode(start.path)) for start in self._ledger.unread_starts(self._task)}
+        unread = {start.key: start.file for start in self._ledger.unread_starts(self._task)}
         for (name, session_id), path in (self._sessions | unread).items():
             if (name, session_id) in own:
                 continue
@@ -81,12 +79,12 @@ class Capture:
                     self._warn_once_of_loss(name, session_id)
 
     def _warn_once_of_loss(self, agent: str, session_id: str) -> None:
-        if not self._ledger.cached(name := ("positions", self._task, agent, session_id, "gone"), bool):
+        if not self._ledger.cached(name := task_cache_name(self._task, agent, session_id, "gone"), bool):
             self._ledger.cache(name, True)
             self.warnings.append(f"the transcript of session {session_id} is gone; any usage not yet read is lost")
 
     def _read_own(self, transcript: SessionFile, is_new: bool) -> None:
-        key = transcript.agent.name, transcript.session_id
+        key = transcript.key
         if start := self._ledger.start_of(*key):
             self.project = start.project
             # What a session did for another task before this one was created is not this one's.
@@ -101,15 +99,12 @@ class Capture:
     def _begin_at(self, baseline: StoredCalls) -> None:
         self._ledger.collect(self._task, baseline)
         self._baseline.add(baseline.calls)
-        self._sessions[baseline.agent, baseline.session_id] = Path(os.fsdecode(baseline.path))
+        self._sessions[baseline.key] = baseline.file
 
     def _read(self, transcript: SessionFile, *, is_own: bool = False) -> tuple[StoredCalls, list[CallUsage] | None]:
         """The reading, and the growth if the session has a baseline."""
         agent, session_id, main = transcript
-        has_baseline, name = (
-            (agent.name, session_id) in self._sessions,
-            ("positions", self._task, agent.name, session_id),
-        )
+        has_baseline, name = transcript.key in self._sessions, task_cache_name(self._task, *transcript.key)
         # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
         positions = (self._ledger.cached(name, dict[str, ReadPosition]) if has_baseline else None) or {}
         calls, model = read_new_lines(transcript, positions, self.warnings)
@@ -131,27 +126,6 @@ class Capture:
             yield
         except Exception as error:
             self.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
-
-
-def read_new_lines(
-    transcript: SessionFile, positions: dict[str, ReadPosition], warnings: list[str]
-) -> tuple[CallsById, str | None]:
-    """The calls after `positions`, which are moved on, and the main agent's latest model."""
-    agent, session_id, main = transcript
-    calls: CallsById = {}
-
-    def read(path: Path) -> ReadPosition:
-        key = mend_surrogates(str(path))
-        positions[key] = read_new_calls(agent, path, positions.get(key), calls)
-        return positions[key]
-
-    model = read(main).counter.model
-    for path in agent.sub_agent_files(main, session_id):
-        try:
-            read(path)
-        except OSError as error:
-            warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
-    return calls, model
 
 
 def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> CallsById:

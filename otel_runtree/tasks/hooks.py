@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.settings import resolve
-from otel_runtree.tasks.capture import Capture, read_new_lines
+from otel_runtree.tasks.capture import Capture
 from otel_runtree.tasks.ledger import Ledger, SessionStart, StoredCalls, open_ledger
 from otel_runtree.tasks.moves import MoveSettings, project_of
-from otel_runtree.tasks.transcript import CodingAgent, SessionFile
+from otel_runtree.tasks.transcript import CodingAgent, SessionFile, read_new_lines
 
 START, END = "SessionStart", "SessionEnd"
 
@@ -56,7 +56,7 @@ def _start(ledger: Ledger, transcript: SessionFile, project: bytes) -> list[str]
 
 
 def _end(ledger: Ledger, transcript: SessionFile, project: bytes, prices: Path | None) -> list[str]:
-    key = transcript.agent.name, transcript.session_id
+    key = transcript.key
     start = ledger.start_of(*key)
     task = ledger.last_reader(*key) or (start and start.task) or _open_task(ledger, project)
     if not (task and transcript.path.is_file()):

@@ -32,7 +32,7 @@ from otel_runtree.tasks.events import Event, TaskError
 
 T = TypeVar("T")
 
-VERSION = 2
+_VERSION = 2
 
 # A move holds the lock while it reads a transcript, so many concurrent moves may have to wait this long.
 _WAIT_SECONDS = 120
@@ -97,6 +97,14 @@ class StoredCalls(NamedTuple):
     def of(cls, agent: str, session_id: str, path: Path, calls: CallsById) -> StoredCalls:
         rows = dict(zip(calls, map(_values_of, calls.values()), strict=True))
         return cls(agent, session_id, os.fsencode(path), _json(rows))
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.agent, self.session_id
+
+    @property
+    def file(self) -> Path:
+        return Path(os.fsdecode(self.path))
 
 
 class SessionStart(NamedTuple):
@@ -168,13 +176,18 @@ def _folder(settings: LedgerSettings) -> Path:
 
 def _prepare(db: sqlite3.Connection, path: Path) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > VERSION:
-        raise TaskError(f"{path} has format version {version}, and this release reads {VERSION}: upgrade otel-runtree")
+    if version > _VERSION:
+        raise TaskError(f"{path} has format version {version}, and this release reads {_VERSION}: upgrade otel-runtree")
     if version == 0:
         for statement in (*_SCHEMA, "PRAGMA user_version = 1"):
             db.execute(statement)
     for table in _ADDED_SCHEMA:
         db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+
+
+def task_cache_name(task: str, *parts: str) -> tuple[str, ...]:
+    """The name of a cached value that goes when its task is removed."""
+    return "positions", task, *parts
 
 
 def _json(value: object) -> str:
@@ -211,14 +224,16 @@ class Ledger:
         """Store a reading that counts towards the task's next event."""
         after = "(SELECT coalesce(max(id), 0) FROM events)"
         self._db.execute(f"INSERT INTO collected VALUES (NULL, ?, {after}, ?, ?, ?, ?)", (task, *stored_calls))
-        self._db.execute(f"PRAGMA user_version = {VERSION}")
+        self._db.execute(f"PRAGMA user_version = {_VERSION}")
 
     def remove(self, task: str) -> None:
         self._db.execute("DELETE FROM readings WHERE event IN (SELECT id FROM events WHERE task = ?)", (task,))
         self._db.execute("UPDATE starts SET task = NULL WHERE task = ?", (task,))
         for table in ("events", "collected", "projects"):
             self._db.execute(f"DELETE FROM {table} WHERE task = ?", (task,))
-        self._db.execute("DELETE FROM cache WHERE instr(name, ?) = 1", (ascii(("positions", task))[:-1] + ",",))
+        # A name is stored as the text of its tuple, so all of the task's begin alike.
+        prefix = ascii(task_cache_name(task)).removesuffix(")") + ","
+        self._db.execute("DELETE FROM cache WHERE instr(name, ?) = 1", (prefix,))
         # SQLite gives the highest ids out again, and a later event must still come after every reading.
         self._db.execute("UPDATE collected SET after = min(after, (SELECT coalesce(max(id), 0) FROM events))")
 
@@ -243,7 +258,7 @@ class Ledger:
         """A session's start, with every call that any task has read in it since."""
         query = f"SELECT calls FROM {_READINGS} WHERE agent = ? AND session = ? {_IN_ORDER}"
         rows = _decode_rows(start.calls)
-        for (calls,) in self._db.execute(query, (start.agent, start.session_id)):
+        for (calls,) in self._db.execute(query, start.key):
             rows |= _decode_rows(calls)
         return start._replace(calls=_json(rows))
 
@@ -285,7 +300,7 @@ class Ledger:
     def unread_starts(self, task: str) -> list[StoredCalls]:
         """The baselines of the sessions that began as this task's, and that no task has read yet."""
         rows = self._db.execute("SELECT agent, session, path, calls FROM starts WHERE task = ?", (task,)).fetchall()
-        return [StoredCalls(*row) for row in rows if not self.last_reader(*row[:2])]
+        return [start for start in map(StoredCalls._make, rows) if not self.last_reader(*start.key)]
 
     def set_project(self, task: str, project: bytes) -> None:
         self._db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (task, project))

@@ -40,7 +40,7 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
             raise TaskError(f"the task {slug!r} exists, in the stage {last.to_stage!r}; move it instead")
         captured = Capture(ledger, slug, settings.prices)
         if not (last or must_be_new):
-            captured.warnings.append(f"created the task {slug!r}{near_match(ledger, slug)}")
+            captured.warnings.append(f"created the task {slug!r}{_near_match(ledger, slug)}")
         captured.for_move(is_new=not last)
         figures, now = _figures(captured) | overrides, datetime.now(UTC)
         if "cost" in overrides:
@@ -67,7 +67,7 @@ def project_of(folder: Path) -> bytes:
     return os.fsencode(next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder))
 
 
-def near_match(ledger: Ledger, slug: str) -> str:
+def _near_match(ledger: Ledger, slug: str) -> str:
     """The end of a message that names the task which was probably meant, if there is one."""
     # Imported here because most moves are of a known task.
     from difflib import get_close_matches

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.json import Decoder
 
+from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
 from otel_runtree.sources.transcripts.claude_usage import ClaudeCounter
@@ -51,6 +52,11 @@ class SessionFile(NamedTuple):
     session_id: str
     path: Path
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """The agent's name and the session's id, by which the ledger knows a session."""
+        return self.agent.name, self.session_id
+
 
 class ReadPosition(Struct):
     """How far a file has been read."""
@@ -73,6 +79,27 @@ def find_transcript(sessions: dict[CodingAgent, str]) -> SessionFile | None:
         if (path := agent.find_session(session_id))
     ]
     return max(found, key=lambda transcript: transcript.path.stat().st_mtime_ns, default=None)
+
+
+def read_new_lines(
+    transcript: SessionFile, positions: dict[str, ReadPosition], warnings: list[str]
+) -> tuple[CallsById, str | None]:
+    """The calls after `positions`, which are moved on, and the main agent's latest model."""
+    agent, session_id, main = transcript
+    calls: CallsById = {}
+
+    def read(path: Path) -> ReadPosition:
+        key = mend_surrogates(str(path))
+        positions[key] = read_new_calls(agent, path, positions.get(key), calls)
+        return positions[key]
+
+    model = read(main).counter.model
+    for path in agent.sub_agent_files(main, session_id):
+        try:
+            read(path)
+        except OSError as error:
+            warnings.append(f"could not read the sub-agent transcript {path}: {error.strerror or error}")
+    return calls, model
 
 
 def read_new_calls(agent: CodingAgent, path: Path, position: ReadPosition | None, calls: CallsById) -> ReadPosition:

@@ -144,6 +144,7 @@ class Catalog:
 
     def _matches(self, query: Query, labelled: frozenset[str]) -> _Matches:
         needs_labels = query.get("filter") in ("labelled", "unlabelled")
+        # The index's version is an argument only so that a change of the index misses the cache.
         return self._cached_matches(self.index.version, frozenset(query.items()), labelled if needs_labels else None)
 
     def _find_matches(

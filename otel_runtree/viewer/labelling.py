@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from otel_runtree.item import Item
 from otel_runtree.labels.current import current_labels, labels_version
-from otel_runtree.labels.store import Answer, LabelStore, turn_ids
+from otel_runtree.labels.rows import turn_ids
+from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.questions import BindingNames, Question, Value, turn_questions
 
 

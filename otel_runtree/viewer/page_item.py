@@ -219,7 +219,7 @@ def _facts(item: Item, table: Mapping[str, str]) -> dict[str, str]:
         "Masked": ", ".join(f"{count:,} {kind}" for kind, count in item.redactions.items()),
     }
     # The table has a shortened copy of some attributes, which the whole one replaces.
-    facts = _known(own | dict(table))
+    facts = _known({**own, **table})
     for key, value in item.attributes.items():
         facts[f"{key} (attribute)" if key in own else key] = value if isinstance(value, str) else _json(value) or "null"
     return facts

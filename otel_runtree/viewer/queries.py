@@ -23,14 +23,14 @@ _FILTERS = {
     "labelled": "id IN (SELECT value FROM json_each(:labelled))",
     "unlabelled": "id NOT IN (SELECT value FROM json_each(:labelled))",
 }
-_PART = "number IN (SELECT number FROM parts WHERE kind = '{}' AND name = :{})"
+_HAS_PART = "number IN (SELECT number FROM parts WHERE {})"
 _CONDITIONS = {
     "from": "started_at >= :from",
     "to": "started_at < :to",
-    "tool": _PART.format("tool", "tool"),
-    "failed_tool": _PART.format("tool", "failed_tool AND failures"),
-    "agent": _PART.format("agent", "agent"),
-    "failed_agent": _PART.format("agent", "failed_agent AND failures"),
+    "tool": _HAS_PART.format("kind = 'tool' AND name = :tool"),
+    "failed_tool": _HAS_PART.format("kind = 'tool' AND name = :failed_tool AND failures"),
+    "agent": _HAS_PART.format("kind = 'agent' AND name = :agent"),
+    "failed_agent": _HAS_PART.format("kind = 'agent' AND name = :failed_agent AND failures"),
     "version": "version = :version",
     "failed_version": "version = :failed_version AND status = 'error'",
     "signal": "number IN (SELECT number FROM signals WHERE name = :signal AND name IS NOT :hidden_signal)",

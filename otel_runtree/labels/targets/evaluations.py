@@ -60,7 +60,7 @@ def evaluations(viewings: Iterable[Viewing], questions: Iterable[Question]) -> l
     for viewing in viewings:
         answers: defaultdict[tuple[str, str | None], list[Label]] = defaultdict(list)
         for row in viewing.labels:
-            answers[f"{row.scheme}.{row.option}" if row.option else row.scheme, row.turn_id].append(row)
+            answers[row.question, row.turn_id].append(row)
         for (name, turn_id), rows in answers.items():
             key = json.dumps([viewing.annotator, name, *unit_of(viewing, turn_id)]).encode()
             evaluation_id = hashlib.blake2b(key, digest_size=16).hexdigest()

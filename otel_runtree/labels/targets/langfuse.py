@@ -38,13 +38,13 @@ class Langfuse:
             body = msgspec.json.encode(_score(evaluation))
             reply = self._endpoint.request("POST", _SCORES, body, {"Content-Type": "application/json"})
             if reply.status in (207, 400, 413):
-                raise BatchRefused(self._endpoint.safe_for_log(reply.body.decode(errors="replace")))
+                raise BatchRefused(self._endpoint.safe_for_log(reply.text))
             self._endpoint.check(reply)
             if reply.content_type.startswith("text/html"):
                 raise Refused(f"{self._endpoint.name} does not answer as Langfuse does; check the address")
 
     def withdraw(self, evaluation_id: str) -> bool:
-        reply = self._endpoint.request("DELETE", f"{_SCORES}/{evaluation_id}", None, {})
+        reply = self._endpoint.request("DELETE", f"{_SCORES}/{evaluation_id}")
         if reply.status != 404:
             self._endpoint.check(reply)
         return True

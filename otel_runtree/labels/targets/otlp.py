@@ -20,12 +20,13 @@ from otel_runtree.sinks.http import TooLarge, parse_address
 from otel_runtree.sinks.otlp.over_grpc import GrpcTransport
 from otel_runtree.sinks.otlp.over_http import HttpTransport
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.span import EVALUATION, EVALUATION_NAME
 
-_EVENT = "gen_ai.evaluation.result"
 _EXPORT_LOGS = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 
 
 class OtlpLogs:
+    # At a few hundred bytes for each record, a request stays far below any receiver's limit.
     batch_size = 500
 
     def __init__(self, url: str, settings: SinkSettings) -> None:
@@ -65,9 +66,9 @@ def _record(evaluation: Evaluation) -> LogRecord:
     result = repr((evaluation.id, evaluation.label, evaluation.score, evaluation.explanation))
     attributes = {
         # Receivers from before the record had a field for its event name read this attribute.
-        "event.name": _EVENT,
+        "event.name": EVALUATION,
         "log.record.uid": hashlib.blake2b(result.encode(), digest_size=16).hexdigest(),
-        "gen_ai.evaluation.name": evaluation.name,
+        EVALUATION_NAME: evaluation.name,
         "gen_ai.evaluation.score.label": evaluation.label,
         "gen_ai.evaluation.score.value": evaluation.score,
         "gen_ai.evaluation.explanation": evaluation.explanation,
@@ -83,7 +84,7 @@ def _record(evaluation: Evaluation) -> LogRecord:
         attributes=[_attribute(key, value) for key, value in attributes.items() if value is not None],
     )
     # opentelemetry-proto 1.30 lacks the field `event_name`, so it is written by its number, 12, and its length.
-    record.MergeFromString(bytes([12 << 3 | 2, len(_EVENT)]) + _EVENT.encode())
+    record.MergeFromString(bytes([12 << 3 | 2, len(EVALUATION)]) + EVALUATION.encode())
     return record
 
 

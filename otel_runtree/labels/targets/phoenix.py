@@ -38,7 +38,7 @@ class Phoenix:
                 if reply.status == 404 and b"do not exist" in reply.body:
                     raise BatchRefused(f"it has no such {kind}")
                 if reply.status in (400, 413, 422):
-                    raise BatchRefused(self._endpoint.safe_for_log(reply.body.decode(errors="replace")))
+                    raise BatchRefused(self._endpoint.safe_for_log(reply.text))
                 self._endpoint.check(reply, "set PHOENIX_API_KEY" if reply.status == 401 else None)
                 self._data(reply.body)
 
@@ -48,7 +48,7 @@ class Phoenix:
         for project in self._projects:
             for kind in ("span", "trace"):
                 path = f"/v1/projects/{quote(project, safe='')}/{kind}_annotations?{query}"
-                reply = self._endpoint.request("DELETE", path, None, {})
+                reply = self._endpoint.request("DELETE", path)
                 if reply.status in (404, 405):
                     return False
                 self._endpoint.check(reply)
@@ -62,7 +62,7 @@ class Phoenix:
         projects: list[str] = []
         query: dict[str, str] | None = {}
         while query is not None:
-            reply = self._endpoint.request("GET", f"/v1/projects?{urlencode(query)}", None, {})
+            reply = self._endpoint.request("GET", f"/v1/projects?{urlencode(query)}")
             self._endpoint.check(reply)
             page = self._data(reply.body)
             projects += [project["id"] for project in page["data"]]

@@ -20,6 +20,8 @@ _DEFAULT_TITLE = "Agent runs"
 _MAX_TITLE = 50  # This is Label Studio's limit.
 # A project's address as the browser shows it, such as `/projects/3/data`.
 _PROJECT_PATH = re.compile(r"(.*?)(?:/projects(?:/(\d+)(?:/.*)?)?)?/?")
+# A search by title also finds longer titles, and this many of them are looked through.
+_MAX_PROJECTS = 1000
 # A reply may hold every labelled task of a project.
 _MAX_REPLY_BYTES = 1 << 30
 
@@ -48,8 +50,8 @@ class LabelStudio:
     def project(self) -> int | None:
         """The number of the project that the address names, or of the oldest with its title."""
         if self._project is None:
-            found = self.call("GET", "/api/projects/", title=self.title, page_size=1000, include="id,title")["results"]
-            self._project = min((one["id"] for one in found if one["title"] == self.title), default=None)
+            page = self.call("GET", "/api/projects/", title=self.title, page_size=_MAX_PROJECTS, include="id,title")
+            self._project = min((one["id"] for one in page["results"] if one["title"] == self.title), default=None)
         return self._project
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:

@@ -17,12 +17,10 @@ from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.label_studio.config import labelling_config, task_data
 from otel_runtree.sinks.settings import SinkSettings
 
-# Late spans mostly come within this time, and each revision that is sent may cost a task.
-_SETTLE_SECONDS = 10.0
-
 
 class LabelStudioSink:
-    settle_seconds = _SETTLE_SECONDS
+    # Late spans mostly come within this time, and each revision that is sent may cost a task.
+    settle_seconds = 10.0
 
     def __init__(self, url: str, settings: SinkSettings) -> None:
         self._api = LabelStudio(url, settings)

@@ -177,17 +177,11 @@ def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:
 
 def _without_member(text: Any, name: str) -> str | None:
     """A JSON object without one of its keys, or None if the text is no such thing or lacks that key."""
-    try:
-        value = jsontext.loads(text) if isinstance(text, str) and f'"{name}"' in text else None
-    except ValueError:
-        return None
+    value = jsontext.parsed(text) if isinstance(text, str) and f'"{name}"' in text else None
     if not isinstance(value, dict) or value.pop(name, None) is None:
         return None
-    return jsontext.mend_surrogates(json.dumps(value, ensure_ascii=False))
+    return jsontext.mend_surrogates(jsontext.dumps(value))
 
 
 def _is_json(text: str) -> bool:
-    try:
-        return text[0] in "{[" and jsontext.loads(text) is not None
-    except ValueError:
-        return False
+    return text[0] in "{[" and isinstance(jsontext.parsed(text), dict | list)

@@ -17,6 +17,8 @@ from otel_runtree.sinks.settings import SinkSettings
 
 M = TypeVar("M", bound=Message)
 
+# This is the quickest level, since the sink may run in an agent's process.
+_GZIP_LEVEL = 1
 _ENCODINGS = {
     "protobuf": ("application/x-protobuf", otlp_proto.encode_traces),
     "json": ("application/json", otlp_json.encode_traces),
@@ -36,7 +38,7 @@ class HttpTransport:
 
     def send(self, request: bytes) -> trace_service_pb2.ExportTracePartialSuccess:
         """Make one attempt, and raise Unavailable or Refused if it fails. Retrying is the driver's job."""
-        reply = self._endpoint.post(gzip.compress(request, 1) if self._gzip else request, self._headers)
+        reply = self._endpoint.post(gzip.compress(request, _GZIP_LEVEL) if self._gzip else request, self._headers)
         self._endpoint.check(reply, _parsed(reply, Status()).message or None)
         if reply.content_type.startswith("text/html") and reply.body.lstrip().startswith(b"<"):
             raise Refused(f"{self.name} answered with a web page, not as an OTLP receiver (check the address)")

@@ -107,12 +107,12 @@ def _sendable(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
     Other drafts are held back, since a backend that has a draft ignores the span's final form.
     """
     needed: set[str | None] = set()
-    worth = []
+    sendable = []
     for placed in reversed(spans):
         if _is_final(placed.span) or placed.span.span_id in needed:
             needed.add(placed.span.parent_id)
-            worth.append(placed)
-    return worth[::-1]
+            sendable.append(placed)
+    return sendable[::-1]
 
 
 def _is_final(span: Span) -> bool:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from otel_runtree.item import Item, Turn
 
-REPLAYED = "replayed"
+_REPLAYED = "replayed"
 
 # A `<` that joiners already follow gets one more, so that taking one away always gives the original.
 _TAG_START = re.compile(rb"<(?=(?:\\u2060|\xe2\x81\xa0)*[A-Za-z/!?])")
@@ -49,14 +49,14 @@ def original_item(row: dict[str, Any]) -> dict[str, Any]:
     """Undo `potato_json` in a parsed item."""
     restored: dict[str, Any] = original(row)
     for turn in restored.get("conversation") or ():
-        if isinstance(turn, dict) and turn.get("step_type") == REPLAYED and isinstance(turn.get(REPLAYED), dict):
-            turn.update(turn.pop(REPLAYED))
+        if isinstance(turn, dict) and turn.get("step_type") == _REPLAYED and isinstance(turn.get(_REPLAYED), dict):
+            turn.update(turn.pop(_REPLAYED))
     return restored
 
 
 def _marked(turn: Turn) -> Turn:
-    if not turn.context or turn.step_type == REPLAYED:
+    if not turn.context or turn.step_type == _REPLAYED:
         return turn
     hidden = {key: value for key in _HIDDEN_WHEN_REPLAYED if (value := getattr(turn, key))}
-    extra = (turn.extra or {}) | {REPLAYED: hidden}
-    return replace(turn, speaker=f"Replayed: {turn.speaker}", step_type=REPLAYED, agent_id=None, tool=None, extra=extra)
+    extra, speaker = (turn.extra or {}) | {_REPLAYED: hidden}, f"Replayed: {turn.speaker}"
+    return replace(turn, speaker=speaker, step_type=_REPLAYED, agent_id=None, tool=None, extra=extra)

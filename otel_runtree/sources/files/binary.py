@@ -15,15 +15,18 @@ from otel_runtree.otlp.proto_schema import parser
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
 from otel_runtree.sources.files.results import Batch, FileResult
-from otel_runtree.sources.streams import Content
+from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.span import Unreadable
 
+# This reads only the times of a request's records, which tell spans from logs.
 _times = parser("AnyRequest")
 
 _RESOURCE_TAG = b"\n"
 _LENGTH_BYTES = 4
+# A resource's tag and its length, and then the tag of its first field.
 _UNFRAMED = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\n\x12]")
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
+# A length of four bytes, and then the start of protobuf, JSON or zstd.
 _FRAMED = re.compile(rb"[\x00-\x08].{3}(?:\n|\{\"|\x28\xb5\x2f\xfd)", re.DOTALL)
 _CUT_SHORT = "the request that starts here is cut short"
 
@@ -85,7 +88,7 @@ def _exactly(stream: IO[bytes], size: int) -> bytes:
 def _unpacked(frame: bytes) -> bytes:
     content = Content([frame])
     body = bytearray()
-    while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(2**20)):
+    while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(CHUNK_BYTES)):
         body += chunk
     if content.fault or len(body) > MAX_PIECE_BYTES:
         raise ValueError(content.fault or TOO_LARGE)

@@ -72,8 +72,6 @@ class DocumentReader:
         return is_known
 
     def _read_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
-        context = first(row, "context", "spancontext")
-        has_context = isinstance(context, dict) and "spanid" in normalised(context)
         if any(key in row for key in otlp_json.REQUEST_KEYS):
             otlp_json.read_request(row, found)
         elif "resourcemetrics" in row or "resourceprofiles" in row:
@@ -88,7 +86,7 @@ class DocumentReader:
             self._langsmith_runs.add(row, found)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, found, any_id)
-        elif has_context or any(key in row for key in _SPAN_KEYS):
+        elif _has_span_context(row) or any(key in row for key in _SPAN_KEYS):
             self._read_spans(raw, found, trace_id)
         else:
             return self._read_other_object(raw, row, found, trace_id)
@@ -126,14 +124,17 @@ def _is_item(raw: Row) -> bool:
 
 def _has_parts_of_a_run(raw: Row, row: Row) -> bool:
     """True if an object with `messages` is more than a chat. A chat's other keys may have any name, so none tells."""
-    context = first(row, "context", "spancontext")
     return (
         _is_item(raw)
         or atif.is_trajectory(raw)
-        or (isinstance(context, dict) and "spanid" in normalised(context))
+        or _has_span_context(row)
         or ("runtype" in row and "inputs" in row)
         or any(row.get(key) and isinstance(row[key], list) for key in ("childruns", *otlp_json.REQUEST_KEYS))
     )
+
+
+def _has_span_context(row: Row) -> bool:
+    return isinstance(context := first(row, "context", "spancontext"), dict) and "spanid" in normalised(context)
 
 
 def _has_jaeger_spans(spans: Any) -> bool:

@@ -24,6 +24,8 @@ from otel_runtree.span import Unreadable
 _TRANSCRIPT_LINES = 20
 # After this many values with none recognised, we stop reading: the file is of another kind.
 _MAX_UNRECOGNISED = 10_000
+# The console exporter's first span begins within this much of a piece, unless the program printed far more before it.
+_CONSOLE_BYTES = 2**16
 _CONSOLE_SPAN = re.compile(rb'\{\r?\n {4}"name": .*\n {4}"context": ')
 
 
@@ -83,7 +85,7 @@ class JsonFile:
                 if self._should_give_up():
                     return
         else:
-            self._is_console_output = self._is_console_output or bool(_CONSOLE_SPAN.search(piece, 0, 2**16))
+            self._is_console_output = self._is_console_output or bool(_CONSOLE_SPAN.search(piece, 0, _CONSOLE_BYTES))
             size = len(piece)
             for own_line, value in json_values.values(piece, line):
                 yield from self._read_value(value, place if own_line == line else f"{self._name}:{own_line}", size)

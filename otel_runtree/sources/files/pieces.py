@@ -19,6 +19,11 @@ MAX_PIECE_BYTES = 512 * 2**20
 TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 
 _OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
+# A long line is read in parts of this size, so that an endless one is noticed before it fills the memory.
+_READ_BYTES = 2**20
+# Only this much of each end of a line is stripped of white space, which spares copying a long one.
+_EDGE_BYTES = 80
+# White space, and the bytes of a byte-order mark.
 _LINE_START = b" \t\r\xef\xbb\xbf"
 # Parsing takes several times a request's size in memory, so a larger request than this is cut into parts.
 PART_BYTES = 8 * 2**20
@@ -36,8 +41,8 @@ def split(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
     piece: bytes | bytearray | None = b""
     line = first_line = 1
     at_line_start, continues = True, False
-    for part in iter(partial(stream.readline, 2**20), b""):
-        if at_line_start and not continues and part[:80].lstrip(_LINE_START)[:1] in (b"{", b"["):
+    for part in iter(partial(stream.readline, _READ_BYTES), b""):
+        if at_line_start and not continues and part[:_EDGE_BYTES].lstrip(_LINE_START)[:1] in (b"{", b"["):
             if piece:
                 yield first_line, piece
             piece, first_line = part, line
@@ -47,7 +52,7 @@ def split(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
         elif piece is not None:
             piece = piece if isinstance(piece, bytearray) else bytearray(piece)
             piece += part
-        if last := part[-80:].rstrip()[-1:]:
+        if last := part[-_EDGE_BYTES:].rstrip()[-1:]:
             continues = last in b"[,:"
         at_line_start = part.endswith(b"\n")
         line += at_line_start

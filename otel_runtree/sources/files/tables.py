@@ -51,6 +51,7 @@ _ATTRIBUTE = "attributes."
 # These hold what somebody said or named, even if that looks like a Python value.
 _TEXT_COLUMNS = ("name", "statusmessage", "comment", "stringvalue", ".value")
 _PYTHON_OBJECT = re.compile(r"\[?\{'")
+# A row may hold a whole trace, so few are in memory at once.
 _ROWS_PER_READ = 256
 
 
@@ -162,10 +163,9 @@ def _values(column: str, text: str) -> Row:
         return {column: text}
     if (value := parsed(text)) is not text:
         return {column: text if is_content else value}
+    # What pandas wrote has a quoted text in it. An answer such as `{1, 2}` must stay as it is.
     if is_content and "'" not in text:
-        return {
-            column: text
-        }  # What pandas wrote has a quoted text in it. An answer such as `{1, 2}` must stay as it is.
+        return {column: text}
     try:
         with warnings.catch_warnings(action="ignore"):
             return {column: msgspec.to_builtins(ast.literal_eval(text))}

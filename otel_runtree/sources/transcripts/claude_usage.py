@@ -14,11 +14,11 @@ from msgspec import Struct
 from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, time_ns
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage, Count, merge_call
 
-SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
-"""A session id that is safe to use as part of a path."""
 SYNTHETIC = "<synthetic>"
 """The model of a line that Claude Code wrote itself, for an error or an interrupt."""
 
+# A session id of this form is safe to use as part of a path.
+_SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 # The other kinds of iteration are in the message's own counts already, or are not billed.
 _BILLED_APART = ("advisor_message", "compaction")
 # A file may open with many summaries and snapshots, which name no session.
@@ -140,7 +140,7 @@ def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> s
 
 def find_session(session_id: str) -> Path | None:
     """The session's main file. Project folders have shortened names, so every one is tried."""
-    if not SESSION_ID.fullmatch(session_id):
+    if not _SESSION_ID.fullmatch(session_id):
         return None
     setting = os.environ.get("CLAUDE_CONFIG_DIR")
     config_dirs = {setting, *setting.split(",")} if setting else {"~/.claude", "~/.config/claude"}
@@ -161,7 +161,7 @@ def sub_agent_files(main: Path, session_id: str, beside: dict[str | None, list[P
     """The session's sub-agent transcripts. Pass `files_beside` as `beside` to scan a project only once."""
     names = {main.name.partition(".jsonl")[0], session_id}
     below = [
-        path for name in names if SESSION_ID.fullmatch(name) for path in (main.parent / name).rglob("agent-*.jsonl")
+        path for name in names if _SESSION_ID.fullmatch(name) for path in (main.parent / name).rglob("agent-*.jsonl")
     ]
     return sorted({*below, *(files_beside(main.parent) if beside is None else beside).get(session_id, ())} - {main})
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from otel_runtree.harness import codex_command_failed, split_preamble
-from otel_runtree.jsontext import loads
+from otel_runtree.jsontext import parsed
 from otel_runtree.sources.transcripts.codex_usage import CodexCounter, RolloutHeader
 from otel_runtree.sources.transcripts.lines import decode_or_none, time_ns
 from otel_runtree.sources.transcripts.model_calls import CallUsage, merge_call
@@ -73,8 +72,11 @@ class _Reader:
     def __init__(self, session: Session, counter: CodexCounter) -> None:
         self._session, self._counter, self._thread = session, counter, session.thread(counter.thread)
         self._open: Reply | None = None
+        """The reply that the model's next words or calls belong to."""
         self._uncounted: Reply | None = None
+        """The last reply, until its usage comes."""
         self._last_prompt: tuple[bool, str] | None = None
+        """Whether it came as an event, and its text, until its second record or a reply comes."""
 
     def count(self, call: CallUsage) -> None:
         """Give a call's usage to the reply before it. A compaction has usage but no reply, so an empty one is made."""
@@ -167,9 +169,8 @@ class _Reader:
 
 def _object(text: Any) -> Any:
     """The object that a text holds as JSON, or None."""
-    with suppress(ValueError):
-        return loads(text) if isinstance(text, str) and text.startswith("{") else None
-    return None
+    value = parsed(text) if isinstance(text, str) and text.startswith("{") else None
+    return value if isinstance(value, dict) else None
 
 
 def _texts(content: Any) -> Iterator[str]:

@@ -17,6 +17,8 @@ from otel_runtree.sources.transcripts.lines import decode_or_none, first_rows, r
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage, Count, merge_call
 
 _FOLDERS = ("sessions", "archived_sessions")
+# A rollout is in `sessions/YEAR/MONTH/DAY`.
+_FOLDER_DEPTH = 4
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
 _COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta|thread_settings)"')
@@ -42,7 +44,8 @@ class _Tokens(Struct, frozen=True):
     def increase(self, before: _Tokens) -> _Tokens | None:
         """The increase since `before`, or None if Codex has restarted its running total."""
         increases = [(now or 0) - (then or 0) for now, then in zip(astuple(self), astuple(before), strict=True)]
-        return _Tokens(*(max(increase, 0) for increase in increases)) if min(increases[:2]) >= 0 else None
+        more_input, more_output, *_ = increases
+        return _Tokens(*(max(increase, 0) for increase in increases)) if min(more_input, more_output) >= 0 else None
 
     def call(self, key: str, model: str | None, at_ns: int, tier: str | None) -> CallUsage:
         prompt, output, read, written, reasoning = (count or 0 for count in astuple(self))
@@ -242,7 +245,8 @@ def find_session(thread_id: str) -> Path | None:
 
 def folders_of(path: Path) -> tuple[Path, ...]:
     """Where the rollouts of related threads may be: Codex's own folders, or else beside the file."""
-    config_dir = next((folder.parent for folder in path.absolute().parents[:4] if folder.name in _FOLDERS), None)
+    above = path.absolute().parents[:_FOLDER_DEPTH]
+    config_dir = next((folder.parent for folder in above if folder.name in _FOLDERS), None)
     return tuple(config_dir / name for name in _FOLDERS) if config_dir else (path.parent,)
 
 
@@ -257,7 +261,7 @@ def _find(thread_id: str, folders: Iterable[Path]) -> Path | None:
 
 def sub_agent_files(main: Path, thread_id: str) -> list[Path]:
     """The rollouts of a thread's sub-agents. Each names its parent, and none is from an earlier day than `main`."""
-    later = [path for path in rollouts(folders_of(main)) if (_day(path) or "9") >= _day(main)]
+    later = [path for path in rollouts(folders_of(main)) if not _day(path) or _day(path) >= _day(main)]
     return list(descendants(thread_id, {path: about for path in later if (about := header(path))}).values())
 
 

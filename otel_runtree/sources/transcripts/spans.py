@@ -32,11 +32,11 @@ class _Writer:
 
     def spans(self) -> Iterator[Span]:
         main, *others = self._session.threads.values()
-        others = [thread for thread in others if _own(thread) or thread.unanswered]
-        if not (_own(main) or main.unanswered or others or self._unplaced):
+        others = [thread for thread in others if _own_replies(thread) or thread.unanswered]
+        if not (_own_replies(main) or main.unanswered or others or self._unplaced):
             return
         threads = {thread.id: thread for thread in (main, *others)}
-        tools = {tool.id for thread in threads.values() for reply in _own(thread) for tool in _tools(reply)}
+        tools = {tool.id for thread in threads.values() for reply in _own_replies(thread) for tool in _tools(reply)}
         spans = []
         for thread in others:
             if thread.started_by in tools:
@@ -72,7 +72,7 @@ class _Writer:
         if thread.unanswered:
             last = Reply(f"{thread.id}/unanswered", thread.unanswered, thread.now_ns, thread.now_ns)
             spans += self._reply(last, history, [], agent.span_id)
-        if (own := _own(thread)) and own[-1].error:
+        if (own := _own_replies(thread)) and own[-1].error:
             agent.status = STATUS_ERROR
         if unfinished:
             agent.attributes["runtree.warning.usage_lower_bound"] = (
@@ -133,7 +133,7 @@ class _Writer:
         return derived_id(8, self._parent_id or "", self._session.id, kind, name)
 
 
-def _own(thread: Thread) -> list[Reply]:
+def _own_replies(thread: Thread) -> list[Reply]:
     return [reply for reply in thread.replies if not reply.is_copy]
 
 
@@ -141,8 +141,8 @@ def _tools(reply: Reply) -> list[ToolUse]:
     return [part for part in reply.parts if isinstance(part, ToolUse)]
 
 
-def _input_message(inputs: InputMessage) -> dict[str, Any]:
-    return {"role": inputs.role, "parts": [{"type": "text", "content": inputs.text}]}
+def _input_message(message: InputMessage) -> dict[str, Any]:
+    return {"role": message.role, "parts": [{"type": "text", "content": message.text}]}
 
 
 def _output_message(reply: Reply) -> dict[str, Any]:

@@ -1,3 +1,6 @@
+// This many rows exist above and below those in view, so that a short scroll shows no gap.
+const SPARE_ROWS = 10;
+
 /** A scrolling box of rows of one height, of which only those in view exist. It keeps a cursor for the keyboard. */
 class Rows {
   values = [];
@@ -58,8 +61,8 @@ class Rows {
 
   #fill() {
     const { box, height, drawn } = this;
-    const first = Math.max(0, Math.floor(box.scrollTop / height) - 10);
-    const end = Math.min(this.values.length, Math.ceil((box.scrollTop + box.clientHeight) / height) + 10);
+    const first = Math.max(0, Math.floor(box.scrollTop / height) - SPARE_ROWS);
+    const end = Math.min(this.values.length, Math.ceil((box.scrollTop + box.clientHeight) / height) + SPARE_ROWS);
     for (const [index, row] of drawn) {
       if (index >= first && index < end) continue;
       row.remove();

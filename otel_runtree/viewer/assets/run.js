@@ -14,8 +14,7 @@ class RunView {
   /** `extras` is as in `Turns`, and `onDraw()` follows each drawing of the turns. */
   constructor({ extras, onDraw }) {
     this.onDraw = onDraw;
-    const onRunClick = (node) => this.tree.choose(node === this.tree.chosen ? null : node, false);
-    this.turns = new Turns({ onRunClick, extras });
+    this.turns = new Turns({ onRunClick: (node) => this.tree.toggle(node, false), extras });
     $("#clear").onclick = () => this.tree.choose(null);
     $("#raw").onclick = () => this.toggleRaw();
     for (const event of ["scrollend", "click"]) this.turns.box.addEventListener(event, () => this.keepPlace());

@@ -1,6 +1,7 @@
 // Where the runs come from: the server, or the saved file itself. Both answer the same questions in the same form.
 // A query is an object of the list's parameters, which `viewer/queries.py` describes.
 
+// With the server's own pause between scans, a new file shows within about a second.
 const POLL_MS = 700;
 
 const wordsOf = (query) => (query.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);

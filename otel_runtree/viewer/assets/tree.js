@@ -6,7 +6,7 @@ const INDENT_WIDTH = 14;
 const REST_OF_ROW_WIDTH = 356;
 
 /** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
-function link(nodes) {
+function linkNodes(nodes) {
   const above = [];
   nodes.forEach((node, index) => {
     Object.assign(node, { index, last: index, parent: above[node.depth - 1] });
@@ -37,7 +37,7 @@ class Tree {
   /** A revision of the item on show keeps what was chosen and folded. */
   show(nodes, isRevision) {
     const again = (node) => (isRevision && nodes.find(({ id }) => id === node?.id)) || null;
-    link(nodes);
+    linkNodes(nodes);
     if (!isRevision) {
       this.#folded.clear();
       this.rows.box.scrollTop = 0;
@@ -54,8 +54,8 @@ class Tree {
     $("#tree-pane").classList.toggle("tight", $("#tree-pane").offsetWidth < this.#namesWidth + REST_OF_ROW_WIDTH);
   }
 
-  toggle(node) {
-    this.choose(node === this.chosen ? null : node);
+  toggle(node, scroll = true) {
+    this.choose(node === this.chosen ? null : node, scroll);
   }
 
   choose(node, scroll = true) {

@@ -7,6 +7,8 @@ const CHARACTERS_IN_A_LINE = 90;
 const CHARACTERS_WHEN_FOLDED = 2400;
 // A call that is no longer than this reads best as `tool(name="value")`.
 const MOST_CHARACTERS_IN_A_PLAIN_CALL = 120;
+// `run.css` indents the turns of sub-agents by at most this many levels.
+const DEEPEST_TURN_INDENT = 3;
 
 /** The conversation. The reader's place is kept by turn id, because a revision can add turns anywhere. */
 class Turns {
@@ -49,7 +51,7 @@ class Turns {
       const card = this.#draw(turn, index, detail, pattern);
       // A delegation belongs to the sub-agent's run, but its caller said it.
       const level = (nesting[turn.node] ?? 0) - Boolean(turn.addressee);
-      if (level > 0) card.dataset.level = Math.min(level, 3);
+      if (level > 0) card.dataset.level = Math.min(level, DEEPEST_TURN_INDENT);
       return card;
     });
     const groups = [];
