@@ -18,8 +18,9 @@ const post = (path, body) =>
   });
 
 // Sent as a form, a move is not refused for want of a required answer.
-const moveWithoutAnswers = (action) =>
+const moveWithoutAnswers = (action, signal) =>
   fetch("/annotate", {
+    signal,
     method: "POST",
     headers: { "X-Potato-Navigation": "1" },
     body: new URLSearchParams({ action }),
@@ -67,21 +68,23 @@ async function skipRemoved(id) {
 
 function waitForRuns(id) {
   const notice = announce("You have labelled every run. New runs open here. Previous goes back to correct a label.");
-  let isIdle = true;
+  const looking = new AbortController();
   // Nobody may lose the page in the middle of a correction.
   document.getElementById("task_layout").addEventListener("input", stop);
   document.getElementById("task_layout").addEventListener("click", stop);
+  // An answer that comes during a logout would reload the page in its place, or set the session's cookie again.
+  addEventListener("beforeunload", stop);
   function stop() {
-    isIdle = false;
+    looking.abort();
     notice.textContent = "Press Next when you are done, to get any new runs.";
   }
   async function look() {
-    if (!isIdle) return;
-    const reply = await moveWithoutAnswers("jump_to_unannotated").catch(() => null);
+    if (looking.signal.aborted) return;
+    const reply = await moveWithoutAnswers("jump_to_unannotated", looking.signal).catch(() => null);
     // While Potato restarts there is no reply. Afterwards it redirects to the sign-in page.
     const isEmpty = !reply || (reply.ok && (await reply.json()).instance_id === id);
     if (isEmpty) setTimeout(look, POLL_MILLISECONDS);
-    else if (isIdle) open();
+    else if (!looking.signal.aborted) open();
   }
   look();
 }
