@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/otel-runtree demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
