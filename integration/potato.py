@@ -69,6 +69,16 @@ class Annotator:
         with self.page.expect_navigation():
             self.page.press("#login-email", "Enter")
 
+    def sign_out(self):
+        """Potato's page sends a report as it closes. The reply can undo the logout, which is then repeated."""
+
+        def is_signed_out():
+            assert self.page.goto(f"{self.url}/logout").ok
+            self.page.wait_for_load_state("networkidle")
+            return self.page.locator("#login-email").count()
+
+        wait_for(is_signed_out, "the sign-in page")
+
     @property
     def item_id(self):
         """None when no item is offered."""

@@ -129,7 +129,7 @@ def test_the_queue_never_closes(browser, folder):
         annotator.next()
         annotator.wait_until_caught_up()
 
-        assert annotator.page.goto(f"{url}/logout").ok
+        annotator.sign_out()
         annotator.sign_in("ann")
         annotator.wait_until_caught_up()
     with annotating(folder) as url:
