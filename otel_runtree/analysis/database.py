@@ -133,6 +133,11 @@ def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any
     return row[0] if row else default
 
 
+def has_stored_items(connection: sqlite3.Connection) -> bool:
+    """True if some file holds items, as opposed to traces that the index has converted."""
+    return bool(connection.execute("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1").fetchone())
+
+
 def lock(file: Path) -> BaseFileLock:
     """Held by the process that sets up the index or updates it."""
     return FileLock(f"{file}.lock", mode=0o600)

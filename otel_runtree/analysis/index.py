@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_runtree.analysis import database, sql_functions, where, words
-from otel_runtree.analysis.database import state
+from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import label_row
 from otel_runtree.analysis.updating import Source, Update, digest_of
 from otel_runtree.build import ItemBuilder, ItemSettings
@@ -82,6 +82,10 @@ class Index:
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
         converting = json.loads(self._ask(lambda connection: state(connection, "problems", "[]")))
         return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *self._label_problems]
+
+    @property
+    def has_stored_items(self) -> bool:
+        return self._ask(has_stored_items)
 
     def query(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
         """The rows for SQL of our own. A user's goes through `where`."""

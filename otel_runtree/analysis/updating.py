@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.analysis import words
-from otel_runtree.analysis.database import state
+from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
 from otel_runtree.analysis.rows import FileRow, Place, Row, Rows, signal_row
 from otel_runtree.build import ItemBuilder
@@ -222,7 +222,7 @@ class Update:
             query = self._connection.execute
             files = [os.fsdecode(name) for [name] in query("SELECT path FROM files WHERE read_to IS NULL")]
             outdated = [number for [number] in query("SELECT number FROM converted")]
-            has_items = bool(query("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1").fetchone())
+            has_items = has_stored_items(self._connection)
         named = set(self._source.paths)
         inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
         problems: list[str] = []

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.cli.flags import flags_for
+from otel_runtree.cli.flags import flags_for, name_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import complain_in_one_line, counted, silence_stdout
 from otel_runtree.finished import Feedback
@@ -111,6 +111,8 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
             stderr.fail(f"large input waits in the temporary folder (TMPDIR), which failed: {error}")
         except MemoryError:
             stderr.fail("out of memory; each request, JSON document and trace has to fit in it")
+    if report.has_items:
+        name_flags_that_need_spans(given)
     _print_summary(senders, report, stderr)
     sys.exit(1 if stderr.has_failed else 0)
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
+from otel_runtree.cli.terminal import complain
+
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_NEED_SPANS = ("follow_links", "detail", "keep_attributes", "prices", "dialects")
 
 questions_option = click.option(
     "--questions",
@@ -30,6 +34,12 @@ def flags_for(*groups: Any) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def name_flags_that_need_spans(given: Mapping[str, Any]) -> None:
+    """Call this if the input has stored items. A variable is not named, since it is there for other commands too."""
+    for name in filter(given.get, _NEED_SPANS):
+        complain(f"--{name.replace('_', '-')}: it needs the spans, so it does not change stored items")
 
 
 def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:

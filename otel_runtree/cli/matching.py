@@ -12,12 +12,11 @@ import click
 from otel_runtree.analysis.index import CURRENT, Index
 from otel_runtree.analysis.rows import utc_time
 from otel_runtree.build import ItemSettings
-from otel_runtree.cli.flags import Command
+from otel_runtree.cli.flags import Command, name_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
-from otel_runtree.cli.terminal import complain, complain_in_one_line
+from otel_runtree.cli.terminal import complain_in_one_line
 from otel_runtree.item import Item
 from otel_runtree.offline.building import ConvertSettings
-from otel_runtree.offline.links import LINKS_NEED_SPANS
 from otel_runtree.settings import resolve
 
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
@@ -61,8 +60,8 @@ class Matches:
             self.index.update(progress.show)
         finally:
             progress.clear()
-        if how.follow_links and self.index.query("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1"):
-            complain(str(LINKS_NEED_SPANS))
+        if self.index.has_stored_items:
+            name_flags_that_need_spans(given)
         problems = self.index.problems
         for problem in problems:
             complain_in_one_line(problem)

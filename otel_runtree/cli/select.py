@@ -29,7 +29,7 @@ from otel_runtree.sinks.targets import open_sink, target_name
     "--to",
     metavar="TARGET",
     multiple=True,
-    help="A folder, a .jsonl file, - (the default), or any target of `convert`.",
+    help="A folder, a .jsonl file, - (the default), or the URL of a server or bucket that takes items.",
 )
 @click.option(
     "--controls",

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.drawing import ItemPrinter
+from otel_runtree.cli.flags import name_flags_that_need_spans
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import complain, complain_in_one_line
 from otel_runtree.offline.report import Report
@@ -25,6 +26,8 @@ def show(paths: tuple[str, ...], turns: bool, **given: Any) -> None:
     report = Report(reader.fail, complain_in_one_line)
     for item in reader.read(paths, report):
         printer.draw(item, turns=turns)
+    if report.has_items:
+        name_flags_that_need_spans(given)
     if not printer.has_drawn and not reader.has_failed:
         skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in (+report.skipped).items())
         complain(f"found no agent run to show{skipped}")

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import webbrowser
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import click
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.build import ItemSettings
-from otel_runtree.cli.flags import questions_option
+from otel_runtree.cli.flags import name_flags_that_need_spans, questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, complain_in_one_line, counted, one_line, write_file
 from otel_runtree.jsontext import mend_surrogates
@@ -69,9 +70,9 @@ def view(
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:3]))
     if out:
-        _save(index, title, out)
+        _save(index, given, title, out)
     else:
-        _serve(index, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
+        _serve(index, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
 
 def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
@@ -88,9 +89,11 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | No
         raise click.ClickException(one_line(str(error))) from None
 
 
-def _save(index: Index, title: str, out: Path) -> None:
+def _save(index: Index, given: Mapping[str, Any], title: str, out: Path) -> None:
     with closing(index):
         index.update()
+        if index.has_stored_items:
+            name_flags_that_need_spans(given)
         saved, problems = list(Catalog(index).saved_items()), index.problems
     for problem in problems:
         complain_in_one_line(problem)
@@ -100,7 +103,9 @@ def _save(index: Index, title: str, out: Path) -> None:
     sys.exit(1 if problems else 0)
 
 
-def _serve(index: Index, labelling: Labelling | None, title: str, port: int, launch: bool) -> None:
+def _serve(
+    index: Index, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool
+) -> None:
     from otel_runtree.viewer.routes import Routes
     from otel_runtree.viewer.server import serve
 
@@ -110,13 +115,15 @@ def _serve(index: Index, labelling: Labelling | None, title: str, port: int, lau
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
     follower = Follower(index, complain_in_one_line)
 
-    def check_bindings() -> None:
+    def check_settings() -> None:
+        if index.has_stored_items:
+            name_flags_that_need_spans(given)
         for warning in labelling.binding_warnings(index.items()) if labelling else ():
             complain_in_one_line(warning)
 
     def follow() -> None:
         follower.refresh()
-        threading.Thread(target=check_bindings, daemon=True).start()
+        threading.Thread(target=check_settings, daemon=True).start()
         follower.follow()
 
     threading.Thread(target=follow, daemon=True).start()

@@ -14,7 +14,7 @@ from otel_runtree.item import Item
 from otel_runtree.offline.building import By, ConvertSettings, Job, Outcome, build, jobs, spans_to_build
 from otel_runtree.offline.file_loader import FileLoader
 from otel_runtree.offline.inputs import Input, inputs_of
-from otel_runtree.offline.links import LINKS_NEED_SPANS, Caller, callers_of
+from otel_runtree.offline.links import Caller, callers_of
 from otel_runtree.offline.report import Report
 from otel_runtree.offline.store import RecordStore
 from otel_runtree.settings import reject_unknown, resolve
@@ -100,6 +100,7 @@ def finished_traces(
     with closing(RecordStore()) as store:
         loader, has_item = FileLoader(store, report), False
         loader.load(inputs_of(paths, report))
+        report.has_items |= store.has_items
         done, callers = 0, _callers(store, report) if follow_links else {}
         for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):
             done += job.entries
@@ -117,8 +118,6 @@ def finished_traces(
 
 def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
     callers, ambiguous = callers_of(spans_to_build(store.load(group)) for group in store.groups())
-    if store.has_items:
-        report.notice(LINKS_NEED_SPANS)
     if ambiguous:
         cause = f"{ambiguous:,} of the traces link to several others, and so stay items of their own"
         report.notice(Unreadable("--follow-links", cause))

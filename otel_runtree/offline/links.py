@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from otel_runtree.cycles import parent_cycles
 from otel_runtree.dialects.scores import evaluations_in
-from otel_runtree.span import KIND_PRODUCER, Span, Unreadable
-
-LINKS_NEED_SPANS = Unreadable("--follow-links", "it needs the spans of both traces, so stored items are not joined")
+from otel_runtree.span import KIND_PRODUCER, Span
 
 
 class Caller(NamedTuple):

@@ -27,4 +27,4 @@ class Report:
     feedback: Callable[[Sequence[Feedback]], object] | None = None
     """Called with scores whose trace is not in the input. Without it they are counted as skipped."""
     has_items: bool = False
-    """True if the caller has read items from other files of the same input."""
+    """True if the input has stored items. A caller that has read some from other files sets it beforehand."""

@@ -148,12 +148,15 @@ def test_traces_that_link_to_each_other_make_one_item(tmp_path):
     assert (valid(item).id, totals(item)) == (trace_id(1), (30, 6))
 
 
-@pytest.mark.parametrize("command", [["convert"], ["show"], ["export", "--format", "atif"]])
-def test_following_links_says_that_it_needs_spans(tmp_path, command):
+@pytest.mark.parametrize("command", ["convert", "show", "export --format atif", "view --out page.html"])
+@pytest.mark.parametrize("flag", ["--follow-links", "--detail spans", "--keep-attributes app.*", "--prices p.json"])
+def test_a_flag_that_needs_spans_says_so_when_the_input_has_stored_items(tmp_path, monkeypatch, command, flag):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.json").write_text("{}")
     spans = written(tmp_path / "a.pb", exchange(1, "Hi", "Hello"))
     for path, is_said in ((spans, False), (stored(tmp_path / "runs", spans), True)):
-        done = CliRunner().invoke(main, [*command, str(path), "--follow-links"])
-        assert (done.exit_code, "needs the spans" in done.stderr) == (0, is_said)
+        done = CliRunner().invoke(main, [*command.split(), str(path), *flag.split()])
+        assert (done.exit_code, f"{flag.split()[0]}: it needs the spans" in done.stderr) == (0, is_said)
 
 
 def test_a_workers_chat_has_its_own_task_and_not_the_id_of_its_job(tmp_path):
