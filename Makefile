@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/otel-runtree demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

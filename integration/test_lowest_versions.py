@@ -41,6 +41,7 @@ def lowest_environment():
 
 
 def test_the_unit_tests_pass_on_the_lowest_versions():
-    run = subprocess.run([lowest_environment() / "pytest", "-q", "-p", "no:cacheprovider"], cwd=ROOT)
+    options = ["-q", "-p", "no:cacheprovider", "--numprocesses", "auto"]
+    run = subprocess.run([lowest_environment() / "pytest", *options], cwd=ROOT)
 
     assert run.returncode == 0
