@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import IdGenerator, SpanLimits, TracerProvider
@@ -22,6 +23,7 @@ from benchmarks.cold_agent import stock_processor
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
 from benchmarks.traffic import SUPPORT_DESK, TRIP_PLANNER, Capture, capture, check, replaying_loop
+from otel_runtree.live.sink_worker import SinkWorker
 from otel_runtree.otlp.otlp_proto import decode_traces
 from otel_runtree.span import Span
 
@@ -30,6 +32,7 @@ TRACES, ROUNDS = 100, 15
 LOOPS, LOOP_CALLS = 2, 100
 # Pydantic AI reports its own costs, so its capture would never load the price table.
 COLD_CAPTURE, COLD_TRACES = "openai-agents-openinference", 20
+BURSTS, BURST_TRACES = 5, 1500
 PEER = "BatchSpanProcessor"
 
 
@@ -68,6 +71,35 @@ def cold_start() -> list[Row]:
         Row("Memory that the first priced item adds to the agent", growth, 5, "MB", "the bound", "at most 1x"),
         *_imports(),
     ]
+
+
+def burst() -> list[Row]:
+    """What the sleep that lets a target's thread catch up saves, and what it costs."""
+    ours, sleepless = [], []
+    for _ in range(BURSTS):
+        ours.append(_burst())
+        with patch.object(SinkWorker, "let_catch_up", lambda _: None):
+            sleepless.append(_burst())
+    written, seconds = ([[one[figure] for one in side] for side in (ours, sleepless)] for figure in (0, 1))
+    what, peer = f"a burst of {BURST_TRACES:,} traces", "without the sleep"
+    return [
+        Row.of_rounds(f"Items written of {what}", *written, "items", peer, "all"),
+        Row.of_rounds(f"Time for {what}", *seconds, "s", peer, ""),
+    ]
+
+
+def _burst() -> tuple[int, float]:
+    """The items written, and the seconds that took. The backlog is small, so that a short burst can fill it."""
+    calls = [call for _ in range(BURST_TRACES) for call in _sdk_trace(_spans(capture(CAPTURE)))[1]]
+    with tempfile.TemporaryDirectory() as folder:
+        processor = otel_runtree.RunTreeSpanProcessor(folder, max_backlog_mb=4, max_queue=len(calls))
+        started = time.monotonic()
+        _tell(processor, calls)
+        processor.shutdown()
+        seconds = time.monotonic() - started
+        dropped = sum(count for name, count in processor.stats().items() if name.startswith("undelivered."))
+        check((file.read_bytes() for file in Path(folder).iterdir()), BURST_TRACES - dropped)
+    return BURST_TRACES - dropped, seconds
 
 
 def _cold_agent(*, is_ours: bool) -> dict[str, float]:

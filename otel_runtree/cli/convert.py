@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sqlite3
 import sys
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ from otel_runtree.sinks.base import KeepsFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
+# At Python 3.11's default of 700, the garbage collector takes 30% of the time for a trace of 50,000 spans.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SKIPPED = {
     "no_agent_work": ("trace", "with no agent, model or tool span"),
     "no_spans": ("trace", "with log records but no span"),
@@ -81,6 +84,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
 
     What cannot be read is named, the rest is converted, and the exit status is 1.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
     item_settings = resolve(ItemSettings, given)
     stderr = _Stderr()
