@@ -84,6 +84,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
 
     What cannot be read is named, the rest is converted, and the exit status is 1.
     """
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
     item_settings = resolve(ItemSettings, given)
