@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/otel-runtree demo
 
+# Many tests start a process. Where PYTHONDONTWRITEBYTECODE is set, each one would compile the package again.
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q otel_runtree
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/.installed-dev
