@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from otel_runtree.privacy.secrets import find_secrets
+from otel_runtree.pipeline.privacy.secrets import find_secrets
 
 SUFFIXES = {".py", ".js", ".ts", ".go", ".rs", ".java", ".c", ".h", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".md"}
 # Tests are full of made-up credentials, which are rightly masked.

@@ -23,9 +23,9 @@ from benchmarks.cold_agent import stock_processor
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
 from benchmarks.traffic import SUPPORT_DESK, TRIP_PLANNER, Capture, capture, check, replaying_loop
-from otel_runtree.live.sink_worker import SinkWorker
+from otel_runtree.drivers.live.sink_worker import SinkWorker
+from otel_runtree.model.span import Span
 from otel_runtree.otlp.otlp_proto import decode_traces
-from otel_runtree.span import Span
 
 CAPTURE, DESK_CAPTURE = "pydantic-ai", "langgraph-openinference"
 TRACES, ROUNDS = 100, 15

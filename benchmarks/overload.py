@@ -10,9 +10,9 @@ import psutil
 
 import otel_runtree
 from benchmarks.row import Row
-from otel_runtree.inprocess.event_handler import InProcessSettings
-from otel_runtree.live.settings import MB
-from tests.live.agents import items_in, replaying_run, run, tracer_with
+from otel_runtree.drivers.inprocess.event_handler import InProcessSettings
+from otel_runtree.drivers.live.settings import MB
+from tests.drivers.live.agents import items_in, replaying_run, run, tracer_with
 
 _DEFAULTS = InProcessSettings()
 BOUND = _DEFAULTS.max_queue_mb + _DEFAULTS.max_open_mb + _DEFAULTS.retention_mb + _DEFAULTS.max_backlog_mb

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks.row import Row
 from benchmarks.traffic import capture
+from otel_runtree.model.span import Span
 from otel_runtree.otlp.otlp_json import encode_traces
 from otel_runtree.otlp.otlp_proto import decode_traces
-from otel_runtree.span import Span
 
 MEMORY_CAP = 10**9
 _START_NS = 1_798_192_800 * 10**9

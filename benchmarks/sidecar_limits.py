@@ -18,8 +18,8 @@ from integration import hard_traffic as hard
 from integration.environments import wait_for
 from otel_runtree.otlp import otlp_json
 from otel_runtree.otlp.otlp_proto import encode_traces
-from tests.live.agents import record
-from tests.sidecar.running import JSON, Served, serving
+from tests.drivers.live.agents import record
+from tests.drivers.sidecar.running import JSON, Served, serving
 
 INTAKE_MB, HEAVY_MB, ANSWER_MS = 400, 768, 250
 SENDERS, CALLS_IN_28_MB, CALLS_IN_190_MB = 40, 115, 300

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from integration.environments import ROOT
-from otel_runtree.span import Span
+from otel_runtree.model.span import Span
 
 CORPUS = ROOT / "tests/corpus"
 CAPTURES = CORPUS / "captures"

@@ -15,8 +15,8 @@ import urllib3
 from msgspec.structs import replace
 
 from otel_runtree.otlp.otlp_proto import encode_traces
-from tests.live.agents import record
-from tests.sidecar.running import METHODS, PROTOBUF
+from tests.drivers.live.agents import record
+from tests.drivers.sidecar.running import METHODS, PROTOBUF
 
 MB = 10**6
 

@@ -12,8 +12,8 @@ from integration.collector import CONFIG, running_collector
 from integration.environments import ROOT, free_port, wait_for
 from integration.otlp_parts import CAPTURES, convert, files_of, replay, running_sidecar
 from otel_runtree.otlp.otlp_proto import encode_traces
-from tests.live.agents import record, tools_of
-from tests.sidecar.running import PROTOBUF
+from tests.drivers.live.agents import record, tools_of
+from tests.drivers.sidecar.running import PROTOBUF
 
 CORPUS = [file for capture in CAPTURES for file in files_of(capture)]
 ALSO_TO_FILE = """yaml:

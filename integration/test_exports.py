@@ -14,7 +14,7 @@ from integration.otlp_parts import CAPTURES, RUNTREE
 from integration.phoenix import REQUIREMENTS, running_phoenix
 from integration.validators import atif_faults, chat_faults
 from otel_runtree import convert
-from otel_runtree.exports.runs import agent_runs
+from otel_runtree.analysis.exports.runs import agent_runs
 from otel_runtree.otlp import otlp_json, otlp_proto
 
 PUBLIC = ROOT.parent / "shared" / "public"

@@ -16,7 +16,7 @@ from integration.label_studio import TOKEN, running_label_studio
 from integration.phoenix import running_phoenix
 from integration.potato import RUNTREE
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, judge_file, potato_state
 from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
 

@@ -8,8 +8,8 @@ import urllib3
 from integration.environments import wait_for
 from integration.otlp_parts import CAPTURES, convert, files_of
 from integration.phoenix import running_phoenix
+from otel_runtree.model.span import Span
 from otel_runtree.otlp.otlp_json import decode_traces, encode_traces
-from otel_runtree.span import Span
 
 QUERY = """query ($id: String!) { getTraceByOtelId(traceId: $id) {
   rootSpan { cumulativeTokenCountPrompt cumulativeTokenCountCompletion input { value } output { value } }

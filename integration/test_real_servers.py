@@ -8,7 +8,7 @@ import pytest
 
 from integration.environments import ROOT, environment, free_port, wait_for
 from integration.servers import running
-from tests.live.agents import items_in
+from tests.drivers.live.agents import items_in
 
 # With so long a wait for late spans, no item can be written by luck before the process ends.
 VARIABLES = {"PYTHONPATH": f"{ROOT}:.", "OTEL_RUNTREE_GRACE": "3600"}
@@ -16,7 +16,7 @@ AGENT = """
 from pathlib import Path
 import otel_runtree
 from opentelemetry import trace
-from tests.live.agents import run
+from tests.drivers.live.agents import run
 
 otel_runtree.attach("runs/")
 tracer = trace.get_tracer("test")

@@ -11,13 +11,13 @@ import otel_runtree
 from integration.environments import ROOT, free_port, wait_for
 from integration.otlp_parts import RUNTREE, convert, files_of
 from integration.s3 import SECRET, running_s3
-from otel_runtree.finished import Feedback
-from otel_runtree.item import Score
+from otel_runtree.model.finished import Feedback
+from otel_runtree.model.item import Score
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
-from tests.live.agents import record, script, tools_of
-from tests.live.test_stores import finished
-from tests.sidecar.running import serving
+from tests.drivers.live.agents import record, script, tools_of
+from tests.drivers.live.test_stores import finished
+from tests.drivers.sidecar.running import serving
 from tests.sinks.proxy import forwarding_proxy
 
 

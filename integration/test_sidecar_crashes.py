@@ -14,8 +14,8 @@ import urllib3
 
 from integration.environments import free_port
 from otel_runtree.otlp.otlp_proto import encode_traces
-from tests.live.agents import eventually, items_in, record
-from tests.sidecar.running import Served, serving
+from tests.drivers.live.agents import eventually, items_in, record
+from tests.drivers.sidecar.running import Served, serving
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -15,11 +15,11 @@ import pytest
 import zstandard
 
 from integration import hard_traffic as hard
-from otel_runtree.live.journal.database import PAGE_SIZE
+from otel_runtree.drivers.live.journal.database import PAGE_SIZE
 from otel_runtree.otlp import otlp_json
 from otel_runtree.otlp.otlp_proto import encode_traces
-from tests.live.agents import eventually, items_in, record, script, tools_of
-from tests.sidecar.running import JSON, METHODS, Served, runtree, serving
+from tests.drivers.live.agents import eventually, items_in, record, script, tools_of
+from tests.drivers.sidecar.running import JSON, METHODS, Served, runtree, serving
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -9,14 +9,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from otel_runtree.capturing import capture
     from otel_runtree.dialects.custom import Dialect
-    from otel_runtree.finished import FinishedTrace
-    from otel_runtree.inprocess.attach import attach
-    from otel_runtree.inprocess.exporter import RunTreeSpanExporter
-    from otel_runtree.inprocess.processor import RunTreeSpanProcessor
-    from otel_runtree.item import Item, RunNode, Score, ToolCall, Turn, Usage
-    from otel_runtree.offline.convert import ConvertError, convert, load
+    from otel_runtree.drivers.capturing import capture
+    from otel_runtree.drivers.inprocess.attach import attach
+    from otel_runtree.drivers.inprocess.exporter import RunTreeSpanExporter
+    from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
+    from otel_runtree.drivers.offline.convert import ConvertError, convert, load
+    from otel_runtree.model.finished import FinishedTrace
+    from otel_runtree.model.item import Item, RunNode, Score, ToolCall, Turn, Usage
     from otel_runtree.sinks.base import Refused, Sink
 
 __all__ = [
@@ -41,23 +41,23 @@ __all__ = [
 
 # Imported on first use: an agent does not load the file readers, nor a command the SDK.
 _MODULE_OF = {
-    "ConvertError": "offline.convert",
+    "ConvertError": "drivers.offline.convert",
     "Dialect": "dialects.custom",
-    "FinishedTrace": "finished",
-    "Item": "item",
+    "FinishedTrace": "model.finished",
+    "Item": "model.item",
     "Refused": "sinks.base",
-    "RunNode": "item",
-    "RunTreeSpanExporter": "inprocess.exporter",
-    "RunTreeSpanProcessor": "inprocess.processor",
-    "Score": "item",
+    "RunNode": "model.item",
+    "RunTreeSpanExporter": "drivers.inprocess.exporter",
+    "RunTreeSpanProcessor": "drivers.inprocess.processor",
+    "Score": "model.item",
     "Sink": "sinks.base",
-    "ToolCall": "item",
-    "Turn": "item",
-    "Usage": "item",
-    "attach": "inprocess.attach",
-    "capture": "capturing",
-    "convert": "offline.convert",
-    "load": "offline.convert",
+    "ToolCall": "model.item",
+    "Turn": "model.item",
+    "Usage": "model.item",
+    "attach": "drivers.inprocess.attach",
+    "capture": "drivers.capturing",
+    "convert": "drivers.offline.convert",
+    "load": "drivers.offline.convert",
 }
 
 if not TYPE_CHECKING:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jsonschema
 
-from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
+from otel_runtree.model.settings import resolve
+from otel_runtree.model.span import STATUS_ERROR, Event, Origin, Span, Trace
 from otel_runtree.otlp import otlp_json
-from otel_runtree.settings import resolve
-from otel_runtree.span import STATUS_ERROR, Event, Origin, Span, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests/corpus"

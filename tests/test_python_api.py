@@ -12,7 +12,7 @@ from opentelemetry.sdk.version import __version__ as sdk_version
 import otel_runtree
 from otel_runtree import Dialect, Item, ToolCall
 from otel_runtree.dialects import custom
-from otel_runtree.span import EVALUATION, Event, Link
+from otel_runtree.model.span import EVALUATION, Event, Link
 from tests.builders import (
     ROOT,
     agent,
@@ -29,7 +29,7 @@ from tests.builders import (
     turns,
     user,
 )
-from tests.live import agents
+from tests.drivers.live import agents
 
 KEY = "sk-q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0"
 
@@ -162,7 +162,7 @@ def test_load_neither_samples_nor_redacts(tmp_path, monkeypatch):
 @pytest.fixture
 def provider(monkeypatch):
     # The global logger provider can be set only once in a process, and other tests need it unset.
-    monkeypatch.setattr("otel_runtree.capturing.join_logger_provider", lambda *_: None)
+    monkeypatch.setattr("otel_runtree.drivers.capturing.join_logger_provider", lambda *_: None)
     return TracerProvider(shutdown_on_exit=False)
 
 
@@ -262,7 +262,7 @@ def test_a_score_with_only_a_response_id_is_placed_by_capture_and_named_by_the_p
     sdk_logs = import_module("opentelemetry.sdk.logs" if minor >= 46 else "opentelemetry.sdk._logs")
     logs, spans = sdk_logs.LoggerProvider(shutdown_on_exit=False), TracerProvider(shutdown_on_exit=False)
     monkeypatch.setattr(
-        "otel_runtree.capturing.join_logger_provider", lambda one, _: logs.add_log_record_processor(one)
+        "otel_runtree.drivers.capturing.join_logger_provider", lambda one, _: logs.add_log_record_processor(one)
     )
     processor = otel_runtree.RunTreeSpanProcessor(tmp_path)
     logs.add_log_record_processor(processor.log_processor)

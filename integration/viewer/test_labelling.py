@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from integration.viewer.pages import RUNTREE, expect_open
-from tests.display.items import item, save, turn
+from tests.analysis.display.items import item, save, turn
 from tests.viewer.items import fleet, support
 
 VERDICTS = ("success", "partial", "failure")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from integration.viewer.pages import either_form, expect_listed, expect_open
-from tests.display.items import item, save
+from tests.analysis.display.items import item, save
 from tests.viewer.items import fleet
 
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from integration.viewer.pages import either_form, expect_listed, expect_open
-from tests.display.items import item, save, team, turn
+from tests.analysis.display.items import item, save, team, turn
 from tests.viewer.items import fleet
 
 NARROW = {"width": 800, "height": 800}

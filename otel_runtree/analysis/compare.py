@@ -13,7 +13,7 @@ from otel_runtree.analysis import intervals
 from otel_runtree.analysis.groups import grouping
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.intervals import Counts, Estimate, Sums
-from otel_runtree.signals.scores import label_is_bad, more_is_worse
+from otel_runtree.pipeline.signals.scores import label_is_bad, more_is_worse
 
 Measure: TypeAlias = Literal["failure_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
 Verdict: TypeAlias = Literal["worse", "changed", "better", "unclear"]

@@ -18,8 +18,8 @@ from typing import Any
 import platformdirs
 from filelock import BaseFileLock, FileLock
 
-from otel_runtree.build import ItemSettings
 from otel_runtree.dialects import custom
+from otel_runtree.pipeline.build import ItemSettings
 
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)

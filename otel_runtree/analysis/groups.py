@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.settings import SettingError
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.settings import SettingError
 
 PART_KINDS = ("tool", "agent", "model")
 COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")

@@ -23,16 +23,16 @@ from otel_runtree.analysis import database, sql_functions, where, words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import label_row
 from otel_runtree.analysis.updating import Source, Update, digest_of
-from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.file_changes import file_versions
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.item import Item
+from otel_runtree.drivers.file_changes import file_versions
+from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.current import current_labels, labels_version
 from otel_runtree.labels.rows import Label, join_to_items
 from otel_runtree.labels.store import store_folder
-from otel_runtree.late_scores import LateScores
-from otel_runtree.offline.building import By
-from otel_runtree.signals.signal import Signal
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Item
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
+from otel_runtree.pipeline.signals.signal import Signal
+from otel_runtree.storage.late_scores import LateScores
 
 T = TypeVar("T")
 

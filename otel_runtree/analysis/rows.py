@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 
 from otel_runtree.analysis import words
-from otel_runtree.item import Item, RunNode, Usage
 from otel_runtree.labels.rows import Label
-from otel_runtree.signals import signals_of
-from otel_runtree.signals.scores import is_bad
-from otel_runtree.signals.signal import Signal
+from otel_runtree.model.item import Item, RunNode, Usage
+from otel_runtree.pipeline.signals import signals_of
+from otel_runtree.pipeline.signals.scores import is_bad
+from otel_runtree.pipeline.signals.signal import Signal
 
 Row: TypeAlias = tuple[Any, ...]
 

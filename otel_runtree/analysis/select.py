@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import key_of
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
-from otel_runtree.display import figures
-from otel_runtree.item import Item, MetadataRow
-from otel_runtree.signals.signal import Signal
+from otel_runtree.model.item import Item, MetadataRow
+from otel_runtree.pipeline.signals.signal import Signal
 
 T = TypeVar("T")
 

@@ -27,15 +27,15 @@ from otel_runtree.analysis import words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
 from otel_runtree.analysis.rows import FileRow, Place, Row, Rows, signal_row
-from otel_runtree.build import ItemBuilder
-from otel_runtree.file_changes import FileVersions
-from otel_runtree.finished import Feedback, FinishedTrace
-from otel_runtree.item import Item
-from otel_runtree.late_scores import LateScores
-from otel_runtree.offline.building import By
-from otel_runtree.offline.inputs import Input, is_input
-from otel_runtree.offline.report import Report
-from otel_runtree.signals.usual import unusual
+from otel_runtree.drivers.file_changes import FileVersions
+from otel_runtree.drivers.offline.building import By
+from otel_runtree.drivers.offline.inputs import Input, is_input
+from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.finished import Feedback, FinishedTrace
+from otel_runtree.model.item import Item
+from otel_runtree.pipeline.build import ItemBuilder
+from otel_runtree.pipeline.signals.usual import unusual
+from otel_runtree.storage.late_scores import LateScores
 
 # One transaction holds so many items or bytes. Readers wait for it, and its rows wait in memory.
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
@@ -173,7 +173,7 @@ class Update:
         # A process with threads, such as the viewer's, must not fork.
         if len(new) < _MIN_FILES_TO_FORK or threading.active_count() > 1 or self._source.by == "session":
             return
-        from otel_runtree.offline.workers import map_in_workers
+        from otel_runtree.drivers.offline.workers import map_in_workers
 
         small = [path for path, one in new.items() if one.size <= _MAX_BYTES_IN_WORKER and not one.scored_ns]
         numbered = [(number, path, new[path]) for number, path in enumerate(small, self._number + 1)]
@@ -216,7 +216,7 @@ class Update:
 
     def _convert(self, streams: Sequence[str]) -> None:
         # Imported here because a folder of items needs none of the file readers, which are slow to load.
-        from otel_runtree.offline.convert import finished_traces
+        from otel_runtree.drivers.offline.convert import finished_traces
 
         with self._lock:
             query = self._connection.execute

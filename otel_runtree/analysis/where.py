@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from otel_runtree.analysis import database
 from otel_runtree.analysis.sql_functions import SHORTHANDS
-from otel_runtree.settings import SettingError
-from otel_runtree.signals.signal import SIGNAL_NAMES
+from otel_runtree.model.settings import SettingError
+from otel_runtree.pipeline.signals.signal import SIGNAL_NAMES
 
 # The slowest sensible condition takes seconds on a million items. One that joins them with themselves would take days.
 _MAX_SECONDS = 60

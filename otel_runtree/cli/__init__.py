@@ -12,7 +12,7 @@ import click
 from otel_runtree.cli.closed_streams import replace_closed_streams
 from otel_runtree.cli.sections import SectionedGroup
 from otel_runtree.cli.terminal import plain
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 
 _SECTIONS = {
     "Collect runs": ("demo", "convert", "serve", "refused"),

@@ -14,11 +14,10 @@ from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for, questions_option
 from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
-from otel_runtree.labels.potato_store import potato_viewings
-from otel_runtree.offline.building import By
-from otel_runtree.potato import project as projects
-from otel_runtree.potato.annotators import prepare_annotators
-from otel_runtree.potato.config import (
+from otel_runtree.drivers.offline.building import By
+from otel_runtree.labels.potato import project as projects
+from otel_runtree.labels.potato.annotators import prepare_annotators
+from otel_runtree.labels.potato.config import (
     SUB_AGENTS_ONLY,
     Config,
     agents_rated_by_name,
@@ -28,11 +27,12 @@ from otel_runtree.potato.config import (
     schemes_yaml,
     write_served_config,
 )
-from otel_runtree.potato.items import ItemFolder, WatchedFolder, ingested_items
-from otel_runtree.potato.project import API_KEY, CONFIG, LOG, ProjectError
-from otel_runtree.potato.server import Endpoint, PotatoServer, lock_project
-from otel_runtree.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
-from otel_runtree.settings import resolve, setting
+from otel_runtree.labels.potato.items import ItemFolder, WatchedFolder, ingested_items
+from otel_runtree.labels.potato.project import API_KEY, CONFIG, LOG, ProjectError
+from otel_runtree.labels.potato.server import Endpoint, PotatoServer, lock_project
+from otel_runtree.labels.potato_store import potato_viewings
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
+from otel_runtree.model.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 
 # How often the folder is scanned: a new item should reach Potato with no delay that a person notices.

@@ -14,17 +14,17 @@ from typing import Any
 
 import click
 
-from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import flags_for, name_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import complain_in_one_line, counted, silence_stdout
-from otel_runtree.finished import Feedback
-from otel_runtree.offline.building import ConvertSettings
-from otel_runtree.offline.convert import finished_traces
-from otel_runtree.offline.inputs import SUFFIXES, TABLE_SUFFIXES
-from otel_runtree.offline.report import Report
-from otel_runtree.offline.sending import Sender
-from otel_runtree.settings import SettingError, resolve, setting
+from otel_runtree.drivers.offline.building import ConvertSettings
+from otel_runtree.drivers.offline.convert import finished_traces
+from otel_runtree.drivers.offline.inputs import SUFFIXES, TABLE_SUFFIXES
+from otel_runtree.drivers.offline.report import Report
+from otel_runtree.drivers.offline.sending import Sender
+from otel_runtree.model.finished import Feedback
+from otel_runtree.model.settings import SettingError, resolve, setting
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.base import KeepsFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name

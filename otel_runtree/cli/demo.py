@@ -17,14 +17,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from otel_runtree.cli.demo_agent import TRIPS, ScriptRunner
+from otel_runtree.cli.demo_traffic import BOOKING_FAILURES, LOOP_EVERY, VERSIONS, trips
 from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted
-from otel_runtree.demo_agent import TRIPS, ScriptRunner
-from otel_runtree.demo_traffic import BOOKING_FAILURES, LOOP_EVERY, VERSIONS, trips
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.inprocess.processor import RunTreeSpanProcessor
-from otel_runtree.item import Item
+from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.targets import Target
 

@@ -14,10 +14,10 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
+from otel_runtree.analysis.display import figures
+from otel_runtree.analysis.display.outline import OutlineRow, outline
 from otel_runtree.cli.terminal import one_line, plain
-from otel_runtree.display import figures
-from otel_runtree.display.outline import OutlineRow, outline
-from otel_runtree.item import Agent, Item, RunNode, Score, Turn
+from otel_runtree.model.item import Agent, Item, RunNode, Score, Turn
 
 _Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""

@@ -12,13 +12,13 @@ from typing import Any
 import click
 import msgspec
 
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import one_line
-from otel_runtree.explain import Explainer, Explanation, MessageReport, SpanReport
-from otel_runtree.item import Usage
-from otel_runtree.offline.report import Report
-from otel_runtree.settings import resolve
+from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.item import Usage
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.pipeline.explain import Explainer, Explanation, MessageReport, SpanReport
 
 _SKIPPED = {
     "no_agent_work": "No item: the trace has no agent, model or tool span.",

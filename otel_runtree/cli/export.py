@@ -13,14 +13,14 @@ from typing import IO, Any
 
 import click
 
+from otel_runtree.analysis.exports import atif, tables
+from otel_runtree.analysis.exports.chats import ChatWriter
+from otel_runtree.analysis.exports.runs import add_missing_keys
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
-from otel_runtree.exports import atif, tables
-from otel_runtree.exports.chats import ChatWriter
-from otel_runtree.exports.runs import add_missing_keys
-from otel_runtree.item import Item
-from otel_runtree.jsontext import dumps, mend_surrogates
+from otel_runtree.model.item import Item
+from otel_runtree.model.jsontext import dumps, mend_surrogates
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
 
 _CHATS = ("openai-chat", "trl")

@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from otel_runtree.build import ItemBuilder, ItemSettings
 from otel_runtree.cli.flags import Command, flags_for
 from otel_runtree.cli.terminal import complain_in_one_line, one_line
-from otel_runtree.item import Item
-from otel_runtree.offline.building import ConvertSettings
-from otel_runtree.offline.convert import finished_traces
-from otel_runtree.offline.inputs import local_path
-from otel_runtree.offline.report import Report
-from otel_runtree.settings import resolve
+from otel_runtree.drivers.offline.building import ConvertSettings
+from otel_runtree.drivers.offline.convert import finished_traces
+from otel_runtree.drivers.offline.inputs import local_path
+from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.item import Item
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 
 
 def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequence[str]) -> tuple[str, ...]:

@@ -16,22 +16,22 @@ from msgspec import Struct
 from otel_runtree.cli.agreement_report import report_agreement
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.terminal import complain, one_line, plain, write_file
+from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
 from otel_runtree.labels.items import joined_viewings
 from otel_runtree.labels.judge_import import judge_saves, read_records
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.output import to_csv, to_json_lines
+from otel_runtree.labels.potato.config import config_questions, read_config
+from otel_runtree.labels.potato.labelled import joined_potato_viewings
+from otel_runtree.labels.potato.project import ProjectError
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import Label, LabelCount, Viewing, summarise
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.targets.evaluations import evaluations
 from otel_runtree.labels.targets.sending import Outcome, open_backend, send
-from otel_runtree.offline.inputs import SUFFIXES
-from otel_runtree.potato.config import config_questions, read_config
-from otel_runtree.potato.labelled import joined_potato_viewings
-from otel_runtree.potato.project import ProjectError
-from otel_runtree.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
-from otel_runtree.settings import resolve
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
+from otel_runtree.model.settings import resolve
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 

@@ -11,13 +11,13 @@ import click
 
 from otel_runtree.analysis.index import CURRENT, Index
 from otel_runtree.analysis.rows import utc_time
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import Command, name_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import complain_in_one_line
-from otel_runtree.item import Item
-from otel_runtree.offline.building import ConvertSettings
-from otel_runtree.settings import resolve
+from otel_runtree.drivers.offline.building import ConvertSettings
+from otel_runtree.model.item import Item
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemSettings
 
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

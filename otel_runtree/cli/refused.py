@@ -9,8 +9,8 @@ import click
 import msgspec
 
 from otel_runtree.cli.terminal import complain, one_line
-from otel_runtree.live.journal import refusals
-from otel_runtree.sidecar.settings import default_states
+from otel_runtree.drivers.live.journal import refusals
+from otel_runtree.drivers.sidecar.settings import default_states
 
 
 @click.command()

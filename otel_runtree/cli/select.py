@@ -14,11 +14,11 @@ from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import complain, complain_in_one_line, silence_stdout
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.drivers.offline.sending import Sender
 from otel_runtree.labels.current import current_labels
 from otel_runtree.labels.store import store_folder
-from otel_runtree.offline.sending import Sender
-from otel_runtree.settings import SettingError, resolve
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 

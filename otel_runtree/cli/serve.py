@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import complain
-from otel_runtree.live.counts import log
-from otel_runtree.sidecar.allocator import return_freed_memory
-from otel_runtree.sidecar.settings import SidecarSettings
+from otel_runtree.drivers.live.counts import log
+from otel_runtree.drivers.sidecar.allocator import return_freed_memory
+from otel_runtree.drivers.sidecar.settings import SidecarSettings
+from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 
 # In seconds: how long a stop may go unnoticed.
@@ -38,7 +38,7 @@ def serve(**given: Any) -> None:
 
 
 async def _serve(given: dict[str, Any]) -> None:
-    from otel_runtree.sidecar.server import running
+    from otel_runtree.drivers.sidecar.server import running
 
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     # The loop's own `add_signal_handler` does not exist on Windows, where Ctrl-Break stands in for SIGTERM.

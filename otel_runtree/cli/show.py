@@ -11,7 +11,7 @@ from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.cli.flags import name_flags_that_need_spans
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import complain, complain_in_one_line
-from otel_runtree.offline.report import Report
+from otel_runtree.drivers.offline.report import Report
 
 
 @click.command()

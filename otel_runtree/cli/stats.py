@@ -15,13 +15,13 @@ import msgspec
 from otel_runtree.analysis.compare import compare
 from otel_runtree.analysis.groups import COLUMNS, PART_KINDS
 from otel_runtree.analysis.stats import figures
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.matching import Matches, filters_items, time_of
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
 from otel_runtree.cli.terminal import complain
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
+from otel_runtree.pipeline.build import ItemSettings
 
 _LOOKS_LIKE_SQL = re.compile(r"[=<>(]|\s(?:like|is|in|between|glob)\s", re.IGNORECASE)
 _VERSIONS_LISTED = 10

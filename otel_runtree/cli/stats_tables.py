@@ -8,11 +8,11 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from otel_runtree.analysis.compare import RELATIVE, Change, Comparison
+from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import PART_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
 from otel_runtree.cli.terminal import counted, one_line
-from otel_runtree.display import figures
-from otel_runtree.item import Usage
+from otel_runtree.model.item import Usage
 
 _ROWS_SHOWN, _ANSWERS_SHOWN, _NAME_WIDTH = 31, 6, 44
 _COLOURS = {"worse": "red", "better": "green"}

@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 from otel_runtree import tasks
+from otel_runtree.analysis.display import figures
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.sections import SectionedGroup
 from otel_runtree.cli.terminal import complain, one_line
-from otel_runtree.display import figures
-from otel_runtree.item import Usage
+from otel_runtree.model.item import Usage
 from otel_runtree.tasks.events import Totals
 from otel_runtree.tasks.hooks import run_hook
 from otel_runtree.tasks.ledger import LedgerSettings

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from otel_runtree import tasks
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import flags_for
-from otel_runtree.settings import resolve, setting
+from otel_runtree.model.settings import resolve, setting
+from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.tasks.ledger import LedgerSettings
 

@@ -15,16 +15,16 @@ from typing import Any
 import click
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.build import ItemSettings
 from otel_runtree.cli.flags import name_flags_that_need_spans, questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import complain, complain_in_one_line, counted, one_line, write_file
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.drivers.offline.bucket_copy import copies_folder
+from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.labels.store import store_folder
-from otel_runtree.offline.bucket_copy import copies_folder
-from otel_runtree.offline.building import ConvertSettings
-from otel_runtree.questions import QuestionsError, load_questions
-from otel_runtree.settings import resolve
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.questions import QuestionsError, load_questions
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling

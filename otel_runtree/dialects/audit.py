@@ -12,7 +12,7 @@ from otel_runtree.dialects.fields import DEFAULT_PARSERS, Field
 from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.span import Attributes, Span
 
 
 class WatchedAttributes(dict[str, Any]):

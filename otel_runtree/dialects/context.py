@@ -14,8 +14,8 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json, first, text_or_none
-from otel_runtree.jsontext import loads, mend_surrogates
-from otel_runtree.span import Span
+from otel_runtree.model.jsontext import loads, mend_surrogates
+from otel_runtree.model.span import Span
 
 _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("session_id", ()) if isinstance(key, str)}
 

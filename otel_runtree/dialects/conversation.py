@@ -18,7 +18,7 @@ from otel_runtree.dialects.message import Call, Message, Role
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import dig, first
-from otel_runtree.jsontext import parsed
+from otel_runtree.model.jsontext import parsed
 
 _INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _REQUEST_KEYS = ("messages", "contents", "input", "prompt", "prompts", "message", "inputs", "kwargs", "args")

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.fields import Field, Parser
-from otel_runtree.span import Attributes, LogRecord, Span
+from otel_runtree.model.span import Attributes, LogRecord, Span
 
 
 class Key(NamedTuple):

@@ -22,7 +22,7 @@ from otel_runtree.dialects.keys import is_declared, is_non_content
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import dig, present
-from otel_runtree.span import Event, Span
+from otel_runtree.model.span import Event, Span
 
 _FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
 _INDEXED_LIST = re.compile(r"(.+?\.)\d+\.")

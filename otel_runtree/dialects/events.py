@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import amount, first, text_or_none
-from otel_runtree.span import STATUS_ERROR, STATUS_UNSET, Attributes, Event, LogRecord, Span
+from otel_runtree.model.span import STATUS_ERROR, STATUS_UNSET, Attributes, Event, LogRecord, Span
 
 BODY = "runtree.log.body"
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.usage import StatedUsage
-from otel_runtree.item import Status, Usage
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.item import Status, Usage
+from otel_runtree.model.span import Attributes, Span
 
 Kind: TypeAlias = Literal["agent", "llm", "embedding", "tool", "retriever", "chain"]
 

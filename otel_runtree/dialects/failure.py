@@ -6,7 +6,7 @@ import re
 
 from otel_runtree.dialects.reprs import value_in
 from otel_runtree.dialects.values import text_or_none
-from otel_runtree.span import Span
+from otel_runtree.model.span import Span
 
 # Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI).
 PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")

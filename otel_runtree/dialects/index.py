@@ -14,7 +14,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.fields import DEFAULT_PARSERS
 from otel_runtree.dialects.indexed import entries_getter, entries_in
 from otel_runtree.dialects.reader import Source
-from otel_runtree.span import Attributes
+from otel_runtree.model.span import Attributes
 
 # Each length of an indexed history has a key set of its own, and long ones are seldom seen twice.
 _MOST_KEYS_CACHED = 160

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from otel_runtree.span import Attributes
+from otel_runtree.model.span import Attributes
 
 # This is enough for a history of about a thousand messages. A longer one is only read more slowly.
 _REMEMBERED_KEYS = 4096

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_runtree.dialects.message import CUT_MARK
 from otel_runtree.dialects.reprs import value_in
-from otel_runtree.jsontext import loads
+from otel_runtree.model.jsontext import loads
 
 _REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
 _JSON_OPENINGS = ('{"', '[{"')

@@ -19,7 +19,7 @@ from otel_runtree.dialects.message import Message, joined
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.usage import StatedUsage
 from otel_runtree.dialects.values import text_or_none
-from otel_runtree.span import STATUS_ERROR, Span
+from otel_runtree.model.span import STATUS_ERROR, Span
 
 _FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
 _MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")

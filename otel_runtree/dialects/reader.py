@@ -20,8 +20,8 @@ from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.usage import StatedUsage, reconcile, usage_of_response, with_gaps_filled
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
-from otel_runtree.item import Usage
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.item import Usage
+from otel_runtree.model.span import Attributes, Span
 
 T = TypeVar("T")
 # An attribute's name, how to take its value, and how to parse that. A plain tuple unpacks faster than a named one.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_runtree.dialects.conventions import DIALECTS, runtree
 from otel_runtree.dialects.events import as_event, event_name
 from otel_runtree.dialects.values import as_json
-from otel_runtree.span import Event, LogRecord, Record, Span
+from otel_runtree.model.span import Event, LogRecord, Record, Span
 
 # Clocks that tick in milliseconds give all the message records of a call one time. To check whether their order of
 # arrival is a well-formed conversation, each record is written as one letter and the letters are matched to a pattern.

@@ -9,7 +9,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from otel_runtree.jsontext import loads
+from otel_runtree.model.jsontext import loads
 
 _STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 _TOKEN = re.compile(

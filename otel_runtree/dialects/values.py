@@ -13,7 +13,7 @@ import msgspec
 
 from otel_runtree.dialects.message import media_placeholder
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.jsontext import is_shallow, loads, mend_surrogates
+from otel_runtree.model.jsontext import is_shallow, loads, mend_surrogates
 
 # What instrumentations write in place of content while capture is off.
 HIDDEN = frozenset({"", "__REDACTED__", "<REDACTED>", "[REDACTED]", "<elided>", "redacted-by-litellm"})

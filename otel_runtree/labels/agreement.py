@@ -17,7 +17,7 @@ from msgspec import Struct
 from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.current import Unit, unit_of
 from otel_runtree.labels.rows import Label, Viewing, scale_point, turn_ids
-from otel_runtree.questions import Question, turn_questions
+from otel_runtree.model.questions import Question, turn_questions
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_viewings, state_files
 from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
 from otel_runtree.labels.store import LabelStore
-from otel_runtree.span import Unreadable
+from otel_runtree.model.span import Unreadable
 
 _POSITIONAL_TURN_ID = re.compile(r"t\d+")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from otel_runtree.item import Item
+from otel_runtree.drivers.offline.building import By
+from otel_runtree.drivers.offline.convert import convert
 from otel_runtree.labels.rows import Viewing, join_to_items
 from otel_runtree.labels.store import LabelStore
-from otel_runtree.offline.building import By
-from otel_runtree.offline.convert import convert
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.folder import file_name
 
 

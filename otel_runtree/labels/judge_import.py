@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from otel_runtree.item import Item
-from otel_runtree.jsontext import loads, mend_surrogates
 from otel_runtree.labels.items import folder_items
 from otel_runtree.labels.potato_store import own_item_id
 from otel_runtree.labels.rows import Finished, turn_ids
 from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
-from otel_runtree.questions import Question, Value
-from otel_runtree.span import Unreadable
+from otel_runtree.model.item import Item
+from otel_runtree.model.jsontext import loads, mend_surrogates
+from otel_runtree.model.questions import Question, Value
+from otel_runtree.model.span import Unreadable
 
 # The first name of each is that of our own rows, so the output of `labels` can be imported.
 _KEYS = {

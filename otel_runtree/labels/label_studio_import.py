@@ -14,11 +14,11 @@ from msgspec import Struct
 from otel_runtree.labels.items import folder_items
 from otel_runtree.labels.rows import Finished, Subject, scale_point
 from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
-from otel_runtree.questions import Question, Value
+from otel_runtree.model.questions import Question, Value
+from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import Unreadable
 
 # The keys under which the controls that we can read keep an answer.
 _VALUE_KEYS = ("paragraphlabels", "choices", "rating", "number", "text")

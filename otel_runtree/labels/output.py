@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
-from otel_runtree.jsontext import dumps, mend_surrogates
+from otel_runtree.model.jsontext import dumps, mend_surrogates
 
 MAX_CELL = 32_000  # Excel holds 32,767 characters and spills the rest into other cells.
 # Some locales also start a formula with the full-width forms.

@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.jsontext import loads
 from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
+from otel_runtree.model.jsontext import loads
+from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.potato.copies import original
-from otel_runtree.span import Unreadable
 
 PROJECT_FOLDER = ".potato"
 # `potato/page.js` leaves this mark on a run that was removed from the folder. It is not a label.

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from otel_runtree.item import Item, RunNode
-from otel_runtree.questions import turn_key
+from otel_runtree.model.item import Item, RunNode
+from otel_runtree.model.questions import turn_key
 
 WEBHOOK_PREFIX = "webhook_"
 """Potato's webhook puts this before the id of an item."""

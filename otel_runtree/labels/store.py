@@ -20,11 +20,11 @@ import msgspec
 from filelock import FileLock
 from msgspec import Struct
 
-from otel_runtree.item import Item
-from otel_runtree.jsontext import loads
 from otel_runtree.labels.rows import Finished, Label, Subject, Subjects, Viewing, turn_ids
-from otel_runtree.questions import Question, Value, turn_questions
-from otel_runtree.span import Unreadable
+from otel_runtree.model.item import Item
+from otel_runtree.model.jsontext import loads
+from otel_runtree.model.questions import Question, Value, turn_questions
+from otel_runtree.model.span import Unreadable
 
 STORE_FOLDER = ".labels"
 Source: TypeAlias = Literal["viewer", "label-studio", "import"]

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from otel_runtree.model.span import LogRecord, Record, Span
 from otel_runtree.otlp.decoded import derived_trace_id, trace_id_for
-from otel_runtree.span import LogRecord, Record, Span
 
 _GEMINI_SCOPE = "gemini-cli"
 _CODEX_WORK = ("codex.user_prompt", "codex.api_request", "codex.websocket_request", "codex.tool_result")

@@ -6,8 +6,8 @@ import hashlib
 
 from msgspec import Struct
 
-from otel_runtree.item import Item
-from otel_runtree.span import Attributes, LogRecord, Record, Unreadable, is_score
+from otel_runtree.model.item import Item
+from otel_runtree.model.span import Attributes, LogRecord, Record, Unreadable, is_score
 
 MAX_VALUE_DEPTH = 30
 """Levels of lists and maps in an attribute. Protobuf receivers refuse a whole request for a value much deeper."""

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from otel_runtree.jsontext import loads, parsed
+from otel_runtree.model.jsontext import loads, parsed
+from otel_runtree.model.span import Attributes
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP
-from otel_runtree.span import Attributes
 
 Row: TypeAlias = dict[str, Any]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from otel_runtree.span import Span
+from otel_runtree.model.span import Span
 
 
 def by_origin(spans: Sequence[Span]) -> list[list[list[Span]]]:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.model.jsontext import mend_surrogates
 
 TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.span import Attributes, Link, Span, Unreadable
 from otel_runtree.otlp import span_rows, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import Row, any_id, as_list, first, normalised, otlp_id
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.json_values import parse
-from otel_runtree.span import Attributes, Link, Span, Unreadable
 
 REQUEST_KEYS = ("resourcespans", "resourcelogs", "batches")
 SCOPE_KEYS = ("scopespans", "instrumentationlibraryspans", "scopelogs", "instrumentationlibrarylogs")

@@ -8,12 +8,12 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.pieces import text_attribute
 from otel_runtree.otlp.proto_schema import parser
-from otel_runtree.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
 _resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser("Status")

@@ -10,10 +10,20 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
+from otel_runtree.model.span import (
+    EVALUATION_NAME,
+    NO_ORIGIN,
+    Attributes,
+    Event,
+    Link,
+    LogRecord,
+    Origin,
+    Span,
+    Unreadable,
+)
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded, derived_trace_id
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, as_object, first, normalised, text
-from otel_runtree.span import EVALUATION_NAME, NO_ORIGIN, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 
 T = TypeVar("T")
 IdReader: TypeAlias = Callable[[Any, int], str | None]

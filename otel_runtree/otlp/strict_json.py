@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from otel_runtree.model.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
-from otel_runtree.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span
 
 _TraceId = Annotated[str, Meta(pattern=r"\A(?!0{32})[0-9a-f]{32}\Z")]
 _SpanId = Annotated[str, Meta(pattern=r"\A(?!0{16})[0-9a-f]{16}\Z")]

@@ -13,9 +13,9 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 from msgspec import Meta
 
-from otel_runtree.item import Usage
+from otel_runtree.model.item import Usage
+from otel_runtree.model.settings import SettingError
 from otel_runtree.prices.rates import Rates, Schedule
-from otel_runtree.settings import SettingError
 
 LookUp: TypeAlias = Callable[[str, str, str], Schedule | None]
 """A function from a lower-case model, provider and speed to the model's rates."""

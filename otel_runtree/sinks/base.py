@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from otel_runtree.finished import Feedback, FinishedTrace
+from otel_runtree.model.finished import Feedback, FinishedTrace
 
 
 @runtime_checkable

@@ -10,8 +10,8 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from otel_runtree.finished import Feedback, FinishedTrace
-from otel_runtree.item import Item
+from otel_runtree.model.finished import Feedback, FinishedTrace
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.lines import keep_feedback, open_in_folder
 from otel_runtree.sinks.replacing import ReplacementRule

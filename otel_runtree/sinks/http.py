@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote
 import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader
 
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings

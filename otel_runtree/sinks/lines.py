@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from io import FileIO
 from pathlib import Path
 
-from otel_runtree import late_scores
-from otel_runtree.finished import Feedback, FinishedTrace
+from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.storage import late_scores
 
 
 class PipeClosed(Refused):

@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 
 from urllib3.util import Url, parse_url
 
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 
 
 def proxy_for(address: Url, *kinds: str) -> Url | None:

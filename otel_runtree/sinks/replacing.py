@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.item import Item, ItemWarning, MetadataRow, RunNode
+from otel_runtree.model.item import Item, ItemWarning, MetadataRow, RunNode
 from otel_runtree.sinks.base import NoteStore
 
 _log = logging.getLogger("otel_runtree")

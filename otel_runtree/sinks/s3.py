@@ -16,13 +16,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from otel_runtree import buckets, late_scores
-from otel_runtree.finished import Feedback, FinishedTrace
-from otel_runtree.item import Item
+from otel_runtree.model.finished import Feedback, FinishedTrace
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.replacing import ReplacementRule
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage import buckets, late_scores
 
 if TYPE_CHECKING:
     from obstore.store import S3Store

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from msgspec import Meta
 
-from otel_runtree.settings import setting
+from otel_runtree.model.settings import setting
 
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 Encoding: TypeAlias = Literal["protobuf", "json"]

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
-from otel_runtree import buckets
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink, StdoutSink
 from otel_runtree.sinks.potato.copies import potato_json
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage import buckets
 
 Target: TypeAlias = Sink | str | os.PathLike[str]
 

@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.jsontext import dumps, parsed
+from otel_runtree.model.jsontext import dumps, parsed
+from otel_runtree.model.span import Attributes, LogRecord, Origin, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import (
@@ -26,7 +27,6 @@ from otel_runtree.otlp.fields import (
     time_ns,
 )
 from otel_runtree.sources.scores import score_record
-from otel_runtree.span import Attributes, LogRecord, Origin, Unreadable
 
 _OWN_SCOPE = "langfuse-sdk"
 # The scope of an observation that names none. It lets the item's warning say how to export content.

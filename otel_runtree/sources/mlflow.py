@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.jsontext import parsed
+from otel_runtree.model.jsontext import parsed
+from otel_runtree.model.span import Attributes, Origin, Span, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, as_list, as_object, first, normalised, time_ns
 from otel_runtree.sources.scores import score_record
-from otel_runtree.span import Attributes, Origin, Span, Unreadable
 
 _TRACE_FIELDS = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
 # To a span of another convention, the server adds its own reading, which prices cached tokens in full.

@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_runtree.span import (
+from otel_runtree.model.span import (
     FLAG_PARENT_IS_REMOTE,
     FLAG_REMOTENESS_KNOWN,
     Attributes,

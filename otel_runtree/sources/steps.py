@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from otel_runtree.model.span import STATUS_ERROR, Attributes, Origin, Span
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS
-from otel_runtree.span import STATUS_ERROR, Attributes, Origin, Span
 
 # Steps without a time of their own are placed this far apart, which is enough to keep their order.
 _STEP_NS = 10

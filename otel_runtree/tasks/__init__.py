@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from otel_runtree.settings import resolve
+from otel_runtree.model.settings import resolve
 from otel_runtree.tasks.events import Event, Task, TaskError, summarise
 from otel_runtree.tasks.ledger import LedgerSettings, open_ledger
 from otel_runtree.tasks.moves import FIRST_STAGE, checked_name, record
 
 if TYPE_CHECKING:
-    from otel_runtree.item import Item
+    from otel_runtree.model.item import Item
     from otel_runtree.sinks.targets import Target
 
 __all__ = ["Event", "Task", "TaskError", "create", "export", "list_tasks", "move", "remove", "show"]

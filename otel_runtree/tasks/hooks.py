@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.settings import resolve
+from otel_runtree.model.settings import resolve
 from otel_runtree.tasks.capture import Capture
 from otel_runtree.tasks.ledger import Ledger, SessionStart, StoredCalls, open_ledger
 from otel_runtree.tasks.moves import MoveSettings, project_of

@@ -26,7 +26,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.settings import setting
+from otel_runtree.model.settings import setting
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
 from otel_runtree.tasks.events import Event, TaskError
 

@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from otel_runtree.jsontext import mend_surrogates
-from otel_runtree.settings import reject_unknown, resolve, setting
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.settings import reject_unknown, resolve, setting
 from otel_runtree.tasks.capture import Capture
 from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import Ledger, LedgerSettings, open_ledger

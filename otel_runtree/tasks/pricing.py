@@ -13,9 +13,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from otel_runtree.model.settings import SettingError
 from otel_runtree.prices import Prices, list_price
 from otel_runtree.prices.rates import Schedule
-from otel_runtree.settings import SettingError
 from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.tasks.ledger import Ledger
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
-from otel_runtree.item import Item
-from otel_runtree.offline.sending import Sender
-from otel_runtree.settings import reject_unknown, resolve
+from otel_runtree.drivers.offline.sending import Sender
+from otel_runtree.model.item import Item
+from otel_runtree.model.settings import reject_unknown, resolve
+from otel_runtree.model.span import Span, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import Target, open_sink, target_name
 from otel_runtree.sources.transcripts.lines import time_ns
@@ -20,7 +21,6 @@ from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.sources.transcripts.sessions import read_sessions
 from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
 from otel_runtree.sources.transcripts.thread import Session, Thread, derived_id
-from otel_runtree.span import Span, Trace
 from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import LedgerSettings, StageUsage, open_ledger
 from otel_runtree.tasks.transcript import AGENTS

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from otel_runtree.jsontext import mend_surrogates
+from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.sources.streams import CHUNK_BYTES
 from otel_runtree.sources.transcripts import claude_usage, codex_usage
 from otel_runtree.sources.transcripts.claude_usage import ClaudeCounter

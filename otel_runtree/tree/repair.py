@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from otel_runtree.cycles import parent_cycles
+from otel_runtree.model.cycles import parent_cycles
 from otel_runtree.tree.decisions import Decisions
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run

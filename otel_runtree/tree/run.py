@@ -11,8 +11,8 @@ from otel_runtree.dialects.facts import Kind, SpanFacts
 from otel_runtree.dialects.fields import Field
 from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.item import Status, Usage
-from otel_runtree.span import Span
+from otel_runtree.model.item import Status, Usage
+from otel_runtree.model.span import Span
 from otel_runtree.tree.rules import Rule
 
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.details import attribute_rows, details_of, warning_rows
-from otel_runtree.item import Agent, Item, RunNode, Turn, Usage, rename_runs, set_turn_ranges
+from otel_runtree.model.details import attribute_rows, details_of, warning_rows
+from otel_runtree.model.item import Agent, Item, RunNode, Turn, Usage, rename_runs, set_turn_ranges
 from otel_runtree.tree.totals import rounded, summed
 
 _ROOT_ID = "run-session"

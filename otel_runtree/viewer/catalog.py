@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
-from otel_runtree.display import figures
-from otel_runtree.item import Item, Link, Usage
-from otel_runtree.late_scores import trace_ids_of
-from otel_runtree.signals.outcome import BAD_SCORE_MESSAGE
+from otel_runtree.model.item import Item, Link, Usage
+from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
+from otel_runtree.storage.late_scores import trace_ids_of
 from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
 from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, time_of

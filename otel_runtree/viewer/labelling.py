@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from otel_runtree.item import Item
 from otel_runtree.labels.current import current_labels, labels_version
 from otel_runtree.labels.rows import turn_ids
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import BindingNames, Question, Value, turn_questions
+from otel_runtree.model.item import Item
+from otel_runtree.model.questions import BindingNames, Question, Value, turn_questions
 
 
 class GivenAnswer(Struct, forbid_unknown_fields=True):

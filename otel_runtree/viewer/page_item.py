@@ -9,12 +9,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from otel_runtree.analysis.display import figures
+from otel_runtree.analysis.display.outline import OutlineRow, outline
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
-from otel_runtree.display import figures
-from otel_runtree.display.outline import OutlineRow, outline
-from otel_runtree.item import Item, ItemWarning, Score, Turn, Usage
-from otel_runtree.questions import turn_key
-from otel_runtree.signals.signal import Signal
+from otel_runtree.model.item import Item, ItemWarning, Score, Turn, Usage
+from otel_runtree.model.questions import turn_key
+from otel_runtree.pipeline.signals.signal import Signal
 from otel_runtree.viewer.markdown import Tree, markdown_tree
 
 # A run of thousands of long turns must still open at once. Turns past this much text are shown as they are.

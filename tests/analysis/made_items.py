@@ -2,7 +2,7 @@
 
 import json
 
-from otel_runtree.item import Agent, Item, RunNode, Turn, Usage
+from otel_runtree.model.item import Agent, Item, RunNode, Turn, Usage
 
 
 def user(text, **keys):

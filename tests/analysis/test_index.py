@@ -13,9 +13,9 @@ import pytest
 
 from otel_runtree.analysis import database, item_files, updating, where
 from otel_runtree.analysis.index import Index
-from otel_runtree.build import ItemSettings
-from otel_runtree.item import ItemWarning, Score
-from otel_runtree.settings import SettingError
+from otel_runtree.model.item import ItemWarning, Score
+from otel_runtree.model.settings import SettingError
+from otel_runtree.pipeline.build import ItemSettings
 from tests.analysis.made_items import answer, call, item_of, user, write
 
 CAPTURE = Path(__file__).parents[1] / "corpus/captures/strands"
@@ -94,7 +94,7 @@ import sys
 from otel_runtree.analysis import index, updating
 updating._MIN_FILES_TO_FORK, updating._FILES_PER_TASK = 1, 32
 index.Index(sys.argv[1:]).update()
-assert "otel_runtree.offline.workers" in sys.modules
+assert "otel_runtree.drivers.offline.workers" in sys.modules
 """
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
     forked = ask([tmp_path], columns="id, revision, tools"), ask([tmp_path], lambda index: index.search(["7x"]))

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.live.agents import ROOT, items_in, script
+from tests.drivers.live.agents import ROOT, items_in, script
 
 TRACES = ROOT / "tests/corpus/captures/pydantic-ai/traces.jsonl"
 

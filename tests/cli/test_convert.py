@@ -24,7 +24,7 @@ def run(*arguments, stdin=TRACES):
 
 def with_changes(*statements):
     """The command in a process of its own, after some changes to its constants."""
-    modules = "import os, otel_runtree.offline.convert as offline, otel_runtree.cli.progress as progress"
+    modules = "import os, otel_runtree.drivers.offline.convert as offline, otel_runtree.cli.progress as progress"
     return [
         sys.executable,
         "-c",
@@ -112,8 +112,8 @@ def test_a_closed_pipe_ends_quietly(many_traces):
     "change",
     [
         "pass",
-        "import otel_runtree.offline.store as store; store.MEMORY_BUDGET = 10**5",
-        "import otel_runtree.offline.workers as workers; workers._start = lambda build: os._exit(1)",
+        "import otel_runtree.drivers.offline.store as store; store.MEMORY_BUDGET = 10**5",
+        "import otel_runtree.drivers.offline.workers as workers; workers._start = lambda build: os._exit(1)",
     ],
     ids=["in memory", "spilled", "killed workers"],
 )

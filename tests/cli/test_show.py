@@ -8,8 +8,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from otel_runtree.item import ItemWarning
-from tests.display.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
+from otel_runtree.model.item import ItemWarning
+from tests.analysis.display.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
 
 CAPTURES = Path(__file__).parent.parent / "corpus/captures"
 SHOW = [sys.executable, "-m", "otel_runtree", "show"]

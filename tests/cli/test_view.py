@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from otel_runtree.labels.current import current_labels
-from tests.display.items import MARKUP, save, team, with_everywhere
+from tests.analysis.display.items import MARKUP, save, team, with_everywhere
 
 
 def view(*arguments):

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_runtree
-from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
+from otel_runtree.model.settings import resolve
+from otel_runtree.model.span import Trace
 from otel_runtree.otlp import otlp_json
-from otel_runtree.settings import resolve
-from otel_runtree.span import Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 from tests.transcript_lines import turns
 
 TRACE, SECOND = "ab" * 16, 10**9

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_runtree.dialects.failure import bare_message
-from otel_runtree.span import Event, LogRecord
+from otel_runtree.model.span import Event, LogRecord
 from tests.builders import EPOCH_NS, TRACE_ID, agent, assistant, build, codes, llm, outline, span, totals, turns, user
 
 HELLO = [("user", "Hello"), ("answer", "Hi")]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import otel_runtree
-from otel_runtree.span import LogRecord, Span
+from otel_runtree.model.span import LogRecord, Span
 from tests.builders import (
     CORPUS,
     EPOCH_NS,

@@ -6,8 +6,8 @@ import pytest
 
 import otel_runtree
 from tests.builders import CORPUS, turns
-from tests.live.agents import eventually
-from tests.sidecar.running import TRANSPORTS, serving
+from tests.drivers.live.agents import eventually
+from tests.drivers.sidecar.running import TRANSPORTS, serving
 
 RECORDINGS = CORPUS / "coding-agents"
 PROMPT = "You are the shopkeeper. Is the blue kettle in stock?"

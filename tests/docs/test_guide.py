@@ -8,7 +8,7 @@ import sysconfig
 import urllib3
 
 from tests.docs.pages import GUIDE, PHOENIX, READERS_VERDICTS, Reader, blocks
-from tests.live.agents import eventually
+from tests.drivers.live.agents import eventually
 
 
 def use_viewer(block, address):

@@ -9,11 +9,11 @@ import msgspec
 import pytest
 import zstandard
 
-from otel_runtree.live.journal import codec
-from otel_runtree.live.journal.journal import Journal
-from otel_runtree.span import LogRecord
-from tests.live.agents import eventually, record, tools_of
-from tests.sidecar.running import runtree, serving
+from otel_runtree.drivers.live.journal import codec
+from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.model.span import LogRecord
+from tests.drivers.live.agents import eventually, record, tools_of
+from tests.drivers.sidecar.running import runtree, serving
 from tests.sinks.otlp.receivers import receiving
 
 SAMPLE = Path(__file__).with_name("journal-1.sql").read_text("utf-8")

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from otel_runtree.labels.store import LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, labels, rows
 from tests.potato_items import TRACE_ID
 

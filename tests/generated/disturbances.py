@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from otel_runtree.span import Span
+from otel_runtree.model.span import Span
 
 _TOOL_KINDS = re.compile(r'"?(execute_tool|tool|ai\.toolCall|(mcp_)?tool_call|Function: .*)"?', re.IGNORECASE)
 _KIND_KEY = re.compile(r"operation\.name|span\.kind|\.(sub)?type|:subtype|spanType|operationId|ai\.kind|msg_template")

@@ -3,7 +3,7 @@
 import json
 import random
 
-from otel_runtree.span import STATUS_ERROR, Event, Origin, Span
+from otel_runtree.model.span import STATUS_ERROR, Event, Origin, Span
 from tests.builders import EPOCH_NS, TRACE_ID
 
 MODEL = "gpt-4.1-mini"

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.span import Trace
+from otel_runtree.model.span import Trace
 from tests.builders import CORPUS, builder, captures, codes, recorded
 from tests.generated.disturbances import IDS_AND_CLOCKS, MOVED_CONTENT, REMOTE_CLOCKS
 

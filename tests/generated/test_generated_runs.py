@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from otel_runtree.span import Trace
+from otel_runtree.model.span import Trace
 from tests.builders import TRACE_ID, builder, codes
 from tests.generated import disturbances
 from tests.generated.recorders import DIALECTS, record

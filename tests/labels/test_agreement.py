@@ -4,7 +4,7 @@ import pytest
 
 from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import judge_file, labels, potato_state, rows
 from tests.potato_items import ASK, TRACE_ID, delegation
 

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import potato_state
 from tests.potato_items import TRACE_ID, delegation
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from otel_runtree.sinks.label_studio.config import task_data
 from tests.labels.stores import backend, judge_file, labels, rows
 from tests.potato_items import ASK, TOOL, TRACE_ID, delegation

@@ -9,8 +9,8 @@ import pytest
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2, logs_service_pb2_grpc
 
 from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from otel_runtree.otlp.otlp_proto import decode_logs
-from otel_runtree.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, labels, potato_state
 from tests.potato_items import ASK, REPORT, ROOT, TOOL, TRACE_ID, delegation
 

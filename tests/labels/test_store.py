@@ -6,7 +6,7 @@ import pytest
 from otel_runtree import convert
 from otel_runtree.labels.current import current_labels, labels_version
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.questions import DEFAULT_QUESTIONS
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.potato_items import ASK, CLOSE, REPORT, TOOL, TRACE_ID, delegation
 
 CALL = f"{ASK}:call0"

@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
+from otel_runtree.model.span import Link, Origin
 from otel_runtree.otlp import otlp_json, otlp_proto, strict_json
-from otel_runtree.span import Link, Origin
 from tests.sources.examples import CAPTURES, agent_run, request, spans_of
 
 CODECS = pytest.mark.parametrize("codec", [otlp_json, otlp_proto])

@@ -5,10 +5,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from otel_runtree.model.span import Event, Origin
 from otel_runtree.otlp import otlp_json, otlp_proto, pieces
-from otel_runtree.span import Event, Origin
-from tests.live.agents import ROOT, record
-from tests.sidecar.running import as_protobuf
+from tests.drivers.live.agents import ROOT, record
+from tests.drivers.sidecar.running import as_protobuf
 
 ENCODINGS = [(otlp_proto, pieces.protobuf_pieces), (otlp_json, pieces.json_pieces)]
 

@@ -6,7 +6,7 @@ import pytest
 from genai_prices.data import providers
 
 from otel_runtree.prices import bundled, table
-from tests.live.agents import script
+from tests.drivers.live.agents import script
 
 PRICE = """
 from otel_runtree.prices import Prices, Usage

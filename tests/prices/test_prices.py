@@ -12,9 +12,9 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 import otel_runtree
-from otel_runtree.item import Usage
+from otel_runtree.model.item import Usage
+from otel_runtree.model.settings import SettingError
 from otel_runtree.prices import Prices, list_price, table
-from otel_runtree.settings import SettingError
 
 SUMMER = datetime(2026, 7, 1, 12, tzinfo=UTC)
 CALL = Usage(input_tokens=10_000, output_tokens=1_000)

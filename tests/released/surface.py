@@ -10,7 +10,7 @@ import click
 import otel_runtree
 import otel_runtree.tasks
 from otel_runtree.cli import main
-from otel_runtree.settings import ENV_PREFIX
+from otel_runtree.model.settings import ENV_PREFIX
 
 
 def surface():

@@ -12,8 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import otel_runtree
 from tests.builders import CORPUS, captures
+from tests.drivers.sidecar.running import METHODS, RUNTREE, serving
 from tests.released.surface import surface
-from tests.sidecar.running import METHODS, RUNTREE, serving
 
 HERE = Path(__file__).parent
 TURN_IDS = json.loads((HERE / "turn-ids.json").read_text("utf-8"))

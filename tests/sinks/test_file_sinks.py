@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.item import Item
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink

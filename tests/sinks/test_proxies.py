@@ -4,15 +4,15 @@ import pytest
 import trustme
 from urllib3.util import parse_url
 
-from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
+from otel_runtree.model.span import Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.http import HttpEndpoint
 from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import Trace
-from tests.live.agents import record
-from tests.sidecar.test_serve import unused_port
+from tests.drivers.live.agents import record
+from tests.drivers.sidecar.test_serve import unused_port
 from tests.sinks.otlp.receivers import receiving
 from tests.sinks.proxy import forwarding_proxy
 

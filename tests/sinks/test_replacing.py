@@ -2,12 +2,12 @@ import sys
 
 import pytest
 
-from otel_runtree.build import ItemBuilder, ItemSettings
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
+from otel_runtree.model.span import Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
-from otel_runtree.span import Trace
-from tests.live.agents import items_in, record, tools_of
+from tests.drivers.live.agents import items_in, record, tools_of
 
 NAME = f"{1:032x}"
 

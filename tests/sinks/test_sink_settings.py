@@ -1,6 +1,6 @@
 import pytest
 
-from otel_runtree.settings import SettingError, resolve
+from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.settings import SinkSettings
 
 

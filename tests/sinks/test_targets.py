@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 

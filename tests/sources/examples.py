@@ -6,11 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from otel_runtree import convert
+from otel_runtree.model.span import STATUS_ERROR, Event, Origin, Span, Unreadable
 from otel_runtree.otlp import otlp_json
 from otel_runtree.sources.files import read_file
 from otel_runtree.sources.files.results import Batch
 from otel_runtree.sources.streams import Content
-from otel_runtree.span import STATUS_ERROR, Event, Origin, Span, Unreadable
 
 CORPUS = Path(__file__).parent.parent / "corpus"
 CAPTURES = sorted((CORPUS / "captures").iterdir())

@@ -1,6 +1,6 @@
 import json
 
-from otel_runtree.span import Trace
+from otel_runtree.model.span import Trace
 from tests.builders import (
     agent,
     assistant,

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.formats import KEYED_PARTS, ROLES, TYPED_PARTS
-from otel_runtree.explain import Explainer
-from otel_runtree.settings import resolve
-from otel_runtree.span import Event, LogRecord, Origin, Span, Trace
+from otel_runtree.model.settings import resolve
+from otel_runtree.model.span import Event, LogRecord, Origin, Span, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
+from otel_runtree.pipeline.explain import Explainer
 from tests.builders import EPOCH_NS, TRACE_ID, builder, captures, recorded, valid
 
 CAPTURES = st.sampled_from(captures())

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_runtree.span import FLAG_PARENT_IS_REMOTE, STATUS_ERROR, Event, Origin
+from otel_runtree.model.span import FLAG_PARENT_IS_REMOTE, STATUS_ERROR, Event, Origin
 from tests.builders import agent, assistant, build, codes, llm, outline, run_of, span, tool, turns, user
 
 ABSENT = "9" * 16

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from otel_runtree.span import Event
+from otel_runtree.model.span import Event
 from tests.builders import (
     agent,
     assistant,

@@ -5,13 +5,13 @@ import pytest
 from multidict import MultiDict
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.item import Link, MetadataRow
-from otel_runtree.questions import DEFAULT_QUESTIONS, Binding, Question
+from otel_runtree.model.item import Link, MetadataRow
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.routes import Routes
-from tests.display.items import item, run, save
+from tests.analysis.display.items import item, run, save
 from tests.viewer.items import PRODUCER, fleet, support
 
 WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"

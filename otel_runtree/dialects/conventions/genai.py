@@ -11,7 +11,7 @@ from otel_runtree.dialects.events import BODY, body_of, event_name
 from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import one_of, seconds_as_ms, text
-from otel_runtree.span import Attributes, Event, LogRecord, Span
+from otel_runtree.model.span import Attributes, Event, LogRecord, Span
 
 OPERATION = "gen_ai.operation.name"
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -14,8 +14,8 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, one_of
-from otel_runtree.item import Usage
-from otel_runtree.span import LogRecord, Span
+from otel_runtree.model.item import Usage
+from otel_runtree.model.span import LogRecord, Span
 
 _OBSERVATION = "langfuse.observation."
 _INFERRED = "langfuse.inferred."

@@ -7,7 +7,7 @@ from typing import Any
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import one_of
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.span import Attributes, Span
 
 _TYPE = "span.type"
 _KINDS = {

@@ -13,7 +13,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.values import member, one_of, text_or_none
-from otel_runtree.span import Event
+from otel_runtree.model.span import Event
 
 _LOGFIRE = "logfire.msg"
 _AGENTS_SDK_KINDS = {"Agent run": "agent", "Function": "tool", "Handoff": "tool"}

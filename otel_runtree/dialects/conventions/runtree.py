@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import texts
-from otel_runtree.span import Span
+from otel_runtree.model.span import Span
 
 ORIGINAL = "runtree.original."
 ADDED = "runtree.added"

@@ -11,7 +11,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import BODY
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import one_of
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.span import Attributes, Span
 
 _KINDS = {"tool_call": "tool", "chat_client": "agent", "advisor": "wrapper", "vector_store": "retriever"}
 _SEPARATOR = '", "'

@@ -5,7 +5,7 @@ from __future__ import annotations
 from otel_runtree.dialects.conventions.genai import OPERATION
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.values import one_of
-from otel_runtree.span import Attributes, Span
+from otel_runtree.model.span import Attributes, Span
 
 _TOOL_EVENTS = {
     "gen_ai.tool.message": ("content", "gen_ai.tool.call.arguments"),

@@ -18,7 +18,7 @@ from otel_runtree.dialects.events import made_up_id
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import dig, one_of, text_or_none
-from otel_runtree.span import STATUS_ERROR, Attributes, Span
+from otel_runtree.model.span import STATUS_ERROR, Attributes, Span
 
 # The parts of one reply.
 Step: TypeAlias = list[dict[str, Any]]

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
 
-from otel_runtree.jsontext import mend_surrogates
 from otel_runtree.labels.current import unit_of
 from otel_runtree.labels.rows import Label, Viewing
-from otel_runtree.questions import Question
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.questions import Question
 
 
 @dataclass(frozen=True)

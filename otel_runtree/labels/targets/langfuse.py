@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from otel_runtree.labels.targets.evaluations import BatchRefused, Evaluation
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import HttpEndpoint, parse_address
 from otel_runtree.sinks.settings import SinkSettings

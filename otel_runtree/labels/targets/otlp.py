@@ -15,12 +15,12 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from otel_runtree.labels.targets.evaluations import BatchRefused, Evaluation
+from otel_runtree.model.span import EVALUATION, EVALUATION_NAME
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import TooLarge, parse_address
 from otel_runtree.sinks.otlp.over_grpc import GrpcTransport
 from otel_runtree.sinks.otlp.over_http import HttpTransport
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import EVALUATION, EVALUATION_NAME
 
 _EXPORT_LOGS = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from otel_runtree.jsontext import loads
 from otel_runtree.labels.targets.evaluations import BatchRefused, Evaluation
+from otel_runtree.model.jsontext import loads
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import HttpEndpoint
 from otel_runtree.sinks.settings import SinkSettings

@@ -22,7 +22,7 @@ from otel_runtree.labels.store import STORE_FOLDER
 from otel_runtree.labels.targets.evaluations import Backend, BatchRefused, Evaluation
 from otel_runtree.labels.targets.langfuse import Langfuse
 from otel_runtree.labels.targets.phoenix import Phoenix
-from otel_runtree.settings import SettingError
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
-from otel_runtree.jsontext import loads
-from otel_runtree.settings import SettingError
+from otel_runtree.model.jsontext import loads
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.http import HttpEndpoint, parse_address
 from otel_runtree.sinks.settings import SinkSettings

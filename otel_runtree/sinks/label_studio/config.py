@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from otel_runtree.item import Item, Turn
-from otel_runtree.questions import Question, turn_key
+from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.questions import Question, turn_key
 
 # No question's name can be one of these, since it begins with a letter.
 _TURNS, _TASK = "_turns", "_task"

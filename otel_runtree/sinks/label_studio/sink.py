@@ -10,9 +10,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.questions import DEFAULT_QUESTIONS, QuestionsError, read_questions
-from otel_runtree.settings import SettingError
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, QuestionsError, read_questions
+from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.label_studio.config import labelling_config, task_data
 from otel_runtree.sinks.settings import SinkSettings

@@ -12,13 +12,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree import jsontext
 from otel_runtree.dialects.keys import USAGE_INSIDE, is_usage_key
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.item import Usage
+from otel_runtree.model import jsontext
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Usage
+from otel_runtree.model.span import Attributes, Span
 from otel_runtree.sinks.otlp.loop import mark_as_exported
 from otel_runtree.sinks.otlp.unsent import KIND, OutgoingSpan
-from otel_runtree.span import Attributes, Span
 
 _COUNTED_KINDS = ("LLM", "EMBEDDING")
 _MLFLOW_KIND, _LANGFUSE_KIND = "mlflow.spanType", "langfuse.observation.type"

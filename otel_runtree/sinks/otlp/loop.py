@@ -10,7 +10,7 @@ import os
 
 from msgspec.structs import replace
 
-from otel_runtree.span import Origin
+from otel_runtree.model.span import Origin
 
 _EXPORTED_BY = "runtree.exported_by"
 _THIS_PROCESS = os.urandom(8).hex()

@@ -11,8 +11,8 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
+from otel_runtree.model.settings import SettingError
 from otel_runtree.otlp import otlp_proto
-from otel_runtree.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.http import TooLarge, parse_address, safe_for_log, tls_context
 from otel_runtree.sinks.proxies import proxy_for

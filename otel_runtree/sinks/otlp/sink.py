@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from otel_runtree.finished import FinishedTrace
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.span import Span
 from otel_runtree.sinks.base import NoteStore, Refused
 from otel_runtree.sinks.http import TooLarge
 from otel_runtree.sinks.otlp.attributes import SpanAnnotator
 from otel_runtree.sinks.otlp.over_http import HttpTransport
 from otel_runtree.sinks.otlp.unsent import OutgoingSpan, SentSpan, unsent_spans
 from otel_runtree.sinks.settings import MAX_REQUEST_BYTES, SinkSettings
-from otel_runtree.span import Span
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from otel_runtree.finished import FinishedTrace, PlacedSpan
-from otel_runtree.item import RunNode, Usage
-from otel_runtree.span import Span
+from otel_runtree.model.finished import FinishedTrace, PlacedSpan
+from otel_runtree.model.item import RunNode, Usage
+from otel_runtree.model.span import Span
 
 KIND = "openinference.span.kind"
 # The run tree has no type for these kinds, so the emitter's kind is kept.

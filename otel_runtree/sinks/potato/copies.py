@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.item import Item, Turn
+from otel_runtree.model.item import Item, Turn
 
 _REPLAYED = "replayed"
 

@@ -20,8 +20,8 @@ from msgspec.structs import replace
 from platformdirs import user_state_path
 from urllib3.exceptions import ConnectTimeoutError
 
-from otel_runtree.finished import FinishedTrace
-from otel_runtree.item import Item
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
 from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
 from otel_runtree.sinks.potato.copies import potato_json

@@ -12,12 +12,12 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.item import Item, RunNode, Turn
+from otel_runtree.model.item import Item, RunNode, Turn
+from otel_runtree.model.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
 from otel_runtree.sinks.base import NoteStore
 from otel_runtree.sinks.potato.copies import neutralise
 from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
 
 # In the order in which Potato makes turns of them: User, Agent, Agent (Action), Environment.
 _TURN_KEYS = _ASKED, _SAID, _CALL, _RESULT = "input.value", "output.value", "tool.input", "tool.output"

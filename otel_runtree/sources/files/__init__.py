@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from otel_runtree.model.span import Unreadable
 from otel_runtree.sources.files import binary, lookalikes, tables
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.json_file import JsonFile
 from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile
 from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import Content
-from otel_runtree.span import Unreadable
 
 
 def read_file(name: str, content: Content, posted_runs: PostedRuns | None = None) -> Iterator[FileResult]:

@@ -9,6 +9,7 @@ from typing import IO
 
 from google.protobuf.message import DecodeError
 
+from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import json_values, otlp_proto, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.proto_schema import parser
@@ -16,7 +17,6 @@ from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
 from otel_runtree.sources.files.results import Batch, FileResult
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
-from otel_runtree.span import Unreadable
 
 # This reads only the times of a request's records, which tell spans from logs.
 _times = parser("AnyRequest")

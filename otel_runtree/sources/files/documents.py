@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.model.item_json import read_item
+from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import Row, any_id, first, normalised
 from otel_runtree.sources import atif, chats, jaeger, langfuse, mlflow
-from otel_runtree.sources.items import read_item
 from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
-from otel_runtree.span import Unreadable
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
 _LISTS, _OBJECTS = ("spans", "runs", "data", "traces", "items"), ("trace", "result", "data")

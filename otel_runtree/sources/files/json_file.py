@@ -10,15 +10,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from otel_runtree.model import item_json as items
+from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import json_values, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.json_values import BadJson
-from otel_runtree.sources import chats, items, transcripts
+from otel_runtree.sources import chats, transcripts
 from otel_runtree.sources.files import lookalikes, pieces
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.results import Batch, FileResult, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.streams import Content
-from otel_runtree.span import Unreadable
 
 # A transcript may open with bookkeeping lines that do not identify it, so this many are looked at.
 _TRANSCRIPT_LINES = 20

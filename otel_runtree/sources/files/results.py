@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.span import Unreadable
 
 
 class Batch(Struct):

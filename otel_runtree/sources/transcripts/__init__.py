@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from otel_runtree.span import Record, Unreadable
+from otel_runtree.model.span import Record, Unreadable
 
 # The types of line that are no part of the conversation, each with a key that it always has. They identify the
 # transcript of a session that was opened and closed with no message.

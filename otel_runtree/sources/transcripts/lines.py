@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from otel_runtree.jsontext import loads
+from otel_runtree.model.jsontext import loads
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from otel_runtree.model.span import STATUS_ERROR, STATUS_UNSET, Attributes, Origin, Span
 from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread, ToolUse, derived_id
-from otel_runtree.span import STATUS_ERROR, STATUS_UNSET, Attributes, Origin, Span
 
 
 def session_spans(session: Session, trace_id: str | None = None, parent_id: str | None = None) -> Iterator[Span]:

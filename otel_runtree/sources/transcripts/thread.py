@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from otel_runtree.model.span import Unreadable
 from otel_runtree.sources.transcripts.lines import decode, read_lines
 from otel_runtree.sources.transcripts.model_calls import CallsById
-from otel_runtree.span import Unreadable
 
 T = TypeVar("T")
 

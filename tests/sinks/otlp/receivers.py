@@ -14,8 +14,8 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_runtree.model.settings import resolve
 from otel_runtree.otlp import otlp_json, otlp_proto
-from otel_runtree.settings import resolve
 from otel_runtree.sinks.otlp.sink import OtlpSink
 from otel_runtree.sinks.settings import SinkSettings
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from otel_runtree.build import ItemBuilder, ItemSettings
+from otel_runtree.model.settings import resolve
+from otel_runtree.model.span import LogRecord, Span, Trace
 from otel_runtree.otlp import otlp_json
-from otel_runtree.settings import resolve
-from otel_runtree.span import LogRecord, Span, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from tests.sinks.otlp.receivers import receiving
 
 CAPTURES = sorted(path.parent for path in (Path(__file__).parents[2] / "corpus/captures").glob("*/traces.jsonl"))

@@ -10,14 +10,14 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
-from otel_runtree.finished import FinishedTrace, PlacedSpan
-from otel_runtree.item import Item, RunNode
-from otel_runtree.settings import SettingError
+from otel_runtree.model.finished import FinishedTrace, PlacedSpan
+from otel_runtree.model.item import Item, RunNode
+from otel_runtree.model.settings import SettingError
+from otel_runtree.model.span import Event, Link, Origin, Span
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.otlp.loop import is_own_export
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
-from otel_runtree.span import Event, Link, Origin, Span
 from tests.sinks.otlp.receivers import Answer, receiving
 
 TRACE = "5b8efff798038103d269b633813fc60c"

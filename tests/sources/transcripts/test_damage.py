@@ -6,10 +6,10 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_runtree.build import ItemBuilder, ItemSettings, Skipped
-from otel_runtree.settings import resolve
+from otel_runtree.model.settings import resolve
+from otel_runtree.model.span import Span, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.sources import transcripts
-from otel_runtree.span import Span, Trace
 from tests import transcript_lines as lines
 
 CLAUDE = [

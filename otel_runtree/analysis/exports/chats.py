@@ -1,0 +1,116 @@
+"""Chats for fine-tuning, in OpenAI's form and in TRL's: one for each agent of an item."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from otel_runtree.analysis.exports.runs import UNKNOWN_ARGUMENTS, UNNAMED_ARGUMENTS, lacks_arguments, offered_tools
+from otel_runtree.model.chat import Message
+from otel_runtree.model.item import Item
+
+# OpenAI allows only letters, digits, `_` and `-` in the name of a function, and at most 64 of them.
+_NOT_IN_NAMES, _LONGEST_NAME = re.compile(r"[^a-zA-Z0-9_-]"), 64
+
+
+class ChatWriter:
+    def __init__(self, losses: Counter[str], *, for_trl: bool, agent: str | None, with_history: bool) -> None:
+        self._losses, self._for_trl, self._agent, self._with_history = losses, for_trl, agent, with_history
+
+    def lines(self, item: Item) -> Iterator[dict[str, Any]]:
+        speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
+        names: list[str | None] = [*dict.fromkeys([*(agent.id for agent in item.agents), *speakers])]
+        if self._agent is not None:
+            self._losses["items left out, since they do not have that agent"] += self._agent not in names
+            names = [name for name in names if name == self._agent]
+        for name in names or ([None] if self._agent is None else []):
+            if messages := self._messages(item, name):
+                yield self._line(item, name, messages)
+
+    def _messages(self, item: Item, name: str | None) -> list[Message]:
+        own, whole = item.messages(agent=name), item.messages(agent=name, replayed=True)
+        # A run that carries on from an earlier trace, as after an approval, has its question only in the history.
+        messages = whole if self._with_history or not _opens_with_question(own) else own
+        left_out = len(whole) - len(messages)
+        replies = [message for message in messages if message["role"] == "assistant"]
+        replayed = len(replies) - sum(message["role"] == "assistant" for message in own)
+        if len(replies) == replayed:
+            self._losses["chats left out, since the agent says nothing in them"] += 1
+            return []
+        if not _add_question(item, name, messages):
+            self._losses["chats left out, since no question was recorded"] += 1
+            return []
+        self._losses["replayed messages left out (--by session or --with-history keeps them)"] += left_out
+        if self._for_trl:
+            self._losses["replayed replies kept as context, which TRL will train on too"] += replayed
+        else:
+            for reply in replies[:replayed]:
+                reply["weight"] = 0
+        while messages[-1]["role"] != "assistant":
+            self._losses["messages after a chat's last reply left out"] += 1
+            messages.pop()
+        return messages
+
+    def _line(self, item: Item, name: str | None, messages: list[Message]) -> dict[str, Any]:
+        calls = [call for message in messages for call in message.get("tool_calls", ())]
+        called = {call["id"]: call["function"]["name"] for call in calls}
+        for call in calls:
+            call["function"]["arguments"] = self._arguments(call["function"]["arguments"])
+        for message in messages:
+            if self._for_trl and message["role"] == "tool":
+                message["name"] = called[message["tool_call_id"]]
+            elif not self._for_trl and message.pop("reasoning_content", None):
+                self._losses["replies whose reasoning was left out, since the format has no place for it"] += 1
+        tools = offered_tools(item, name)
+        undefined = set(called.values()) - {tool["function"]["name"] for tool in tools}
+        self._losses["chats that call a tool whose definition was not recorded"] += bool(undefined)
+        self._count_turns(item, name, called)
+        line: dict[str, Any] = {"messages": messages} | ({"tools": tools} if tools else {})
+        if self._for_trl:
+            # TRL passes over columns that it does not know, and OpenAI refuses them.
+            return line | {"item_id": item.id, "agent": name}
+        for function in (one["function"] for one in (*calls, *tools)):
+            allowed = _NOT_IN_NAMES.sub("_", function["name"])[:_LONGEST_NAME]
+            self._losses["tool names changed to the characters that OpenAI allows"] += allowed != function["name"]
+            function["name"] = allowed
+        return line
+
+    def _arguments(self, text: str) -> Any:
+        """TRL's chat templates need an object where OpenAI has its JSON text."""
+        if not isinstance(arguments := json.loads(text), dict):
+            self._losses[UNNAMED_ARGUMENTS] += 1
+            arguments = {"input": arguments}
+        return arguments if self._for_trl else json.dumps(arguments, ensure_ascii=False)
+
+    def _count_turns(self, item: Item, name: str | None, called: dict[str, str]) -> None:
+        for turn in item.conversation:
+            if name not in (None, turn.agent_id) or turn.context:
+                continue
+            if turn.call_id in called:
+                self._losses[UNKNOWN_ARGUMENTS] += lacks_arguments(turn)
+            elif turn.step_type == "error" and not turn.call_id:
+                self._losses["failures of a model call or an agent, for which a chat has no message"] += 1
+
+
+def _opens_with_question(messages: list[Message]) -> bool:
+    return next((message["role"] for message in messages if message["role"] != "system"), None) == "user"
+
+
+def _add_question(item: Item, name: str | None, messages: list[Message]) -> bool:
+    """An agent that was handed the conversation without a task gets the user's last words. False if there are none."""
+    question = None
+    for turn in item.conversation:
+        if turn.step_type == "user":
+            question = turn.text
+        elif turn.addressee == name and name and not turn.arguments and question:
+            for message in messages:
+                if message["role"] == "user" and message["content"] == turn.text:
+                    message["content"] = question
+                    break
+        elif turn.agent_id == name and turn.step_type != "system" and question and not _opens_with_question(messages):
+            first = next(at for at, message in enumerate(messages) if message["role"] != "system")
+            messages.insert(first, {"role": "user", "content": question})
+    return any(message["role"] == "user" for message in messages)

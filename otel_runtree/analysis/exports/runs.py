@@ -1,0 +1,71 @@
+"""What every format needs to know of an item's runs, also of an item from before the keys that say it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec.structs import astuple
+
+from otel_runtree.model.chat import with_call_keys
+from otel_runtree.model.item import Item, RunNode, ToolDefinition, Turn, Usage
+
+# Both chats and ATIF count these losses.
+UNNAMED_ARGUMENTS = 'calls with unnamed arguments, which were put under "input"'
+UNKNOWN_ARGUMENTS = "calls whose arguments are unknown, and were left empty"
+
+# An item rounds each run's cost to ten places, so a smaller difference than this is only rounding.
+_COST_PLACES, _COST_NOISE = 10, 1e-8
+
+
+def add_missing_keys(item: Item) -> None:
+    """Work out `kind`, `call_id`, `arguments` and `requested_by` for an item that has none of them."""
+    if not any(run.kind for run in item.run_tree):
+        names = {agent.id for agent in item.agents} | {turn.agent_id for turn in item.conversation}
+        for run in item.run_tree:
+            run.kind = "agent" if run.run_type == "chain" and run.name in names else None
+    item.conversation = with_call_keys(item).conversation
+
+
+def lacks_arguments(turn: Turn) -> bool:
+    return turn.step_type == "action" and turn.arguments is None and not turn.text.endswith("()")
+
+
+def agent_runs(item: Item) -> dict[str | None, RunNode | None]:
+    """The nearest agent at or above each run."""
+    agents: dict[str | None, RunNode | None] = {}
+    for run in item.run_tree:
+        agents[run.id] = run if run.kind == "agent" else agents.get(run.parent_id)
+    return agents
+
+
+def own_usage(item: Item) -> dict[str, Usage]:
+    """What each run used itself, without its descendants. These add up to the item's total."""
+    beneath: dict[str | None, list[Any]] = {}
+    own = {}
+    nothing = astuple(Usage())
+    for run in reversed(item.run_tree):
+        inner = beneath.pop(run.id, nothing)
+        stated = astuple(run.usage or (item.usage if run.parent_id is None else None) or Usage())
+        whole = [part if total is None else total for total, part in zip(stated, inner, strict=True)]
+        usage = Usage(
+            *[total if part is None else total - part or None for total, part in zip(whole, inner, strict=True)]
+        )
+        if usage.cost_usd:
+            is_noise = inner != nothing and abs(usage.cost_usd) < _COST_NOISE
+            usage.cost_usd = None if is_noise else round(usage.cost_usd, _COST_PLACES)
+        usage.unpriced_calls = None
+        own[run.id] = usage
+        siblings = beneath.get(run.parent_id, nothing)
+        beneath[run.parent_id] = [b if a is None else a + (b or 0) for a, b in zip(siblings, whole, strict=True)]
+    return own
+
+
+def offered_tools(item: Item, agent_name: str | None) -> list[dict[str, Any]]:
+    """The definitions of an agent's tools, in OpenAI's form."""
+    tools = (tool for agent in item.agents if agent.id == agent_name for tool in agent.tool_definitions or ())
+    return [{"type": "function", "function": _function(tool)} for tool in tools]
+
+
+def _function(tool: ToolDefinition) -> dict[str, Any]:
+    parameters = tool.parameters if isinstance(tool.parameters, dict) else {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": tool.description or "", "parameters": parameters}

@@ -1,0 +1,101 @@
+"""Many varied trips for the scripted agent, over two versions, with faults planted among them."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from otel_runtree.cli.demo_agent import AgentScript, Step, Tool
+
+VERSIONS = ("1.0", "1.1")
+BOOKING_FAILURES = {"1.0": 0.05, "1.1": 0.4}
+"""The planted regression: how often a call to `book_hotel` fails."""
+LOOP_EVERY = 25
+"""One run in so many goes round in circles, in both versions."""
+
+# The share of runs with each lesser fault, and of those that the user rates.
+_RARE, _RATED = 0.015, 0.25
+_BOOKING_TRIES = 3
+_PLACES = {
+    "Bergen": ("fjord views", "Bryggen Loft", "Nordnes House", "Fløyen Lodge"),
+    "Kyoto": ("autumn leaves", "Gion Ryokan", "Kamo River Inn", "Arashiyama Rooms"),
+    "Oaxaca": ("markets", "Casa Copal", "Hotel Jalatlaco", "Posada del Centro"),
+    "Tbilisi": ("wine bars", "Sololaki Rooms", "Vera House", "Hotel Abano"),
+    "Hobart": ("coastal walks", "Salamanca Inn", "Battery Point Cottage", "The Wharf"),
+    "Marrakesh": ("gardens", "Riad Zitoun", "Dar Menara", "Riad Safran"),
+    "Kraków": ("museums", "Hotel Kazimierz", "Wawel Rooms", "Planty House"),
+    "Québec": ("old town walks", "Auberge du Port", "Maison Saint-Roch", "Le Petit Cap"),
+}
+_REQUESTS = (
+    "Plan {nights} nights in {city} around {interest}, and book me a room.",
+    "I have {nights} nights in {city} in {month}. I like {interest}. Find a hotel too.",
+    "Book somewhere to stay in {city} for {nights} nights in {month}, close to the {interest}.",
+)
+_MONTHS = ("March", "May", "June", "September", "October")
+_SKIES = ("Dry", "Showers", "Clear", "Windy")
+_BOOKING_ERRORS = ("the booking service timed out", "the rate is no longer valid")
+
+
+class Trip(NamedTuple):
+    version: str
+    script: AgentScript
+
+
+def trips(count: int, dice: random.Random) -> Iterator[Trip]:
+    """The first half are of the first version."""
+    for number in range(count):
+        version = VERSIONS[2 * number >= count]
+        yield Trip(version, _trip(dice, version, loops=number % LOOP_EVERY == LOOP_EVERY // 2))
+
+
+def _trip(dice: random.Random, version: str, *, loops: bool) -> AgentScript:
+    city, nights = dice.choice(list(_PLACES)), dice.randint(2, 6)
+    interest, *hotels = _PLACES[city]
+    task = dice.choice(_REQUESTS).format(city=city, nights=nights, interest=interest, month=dice.choice(_MONTHS))
+    booking, hotel = _booking(dice, version, dice.sample(hotels, _BOOKING_TRIES), nights)
+    steps = [Step("I need the facts before I book.", [_research(dice, city, interest, loops=loops)])]
+    steps.append(Step("Now for a room.", [booking]))
+    if hotel is None:
+        return AgentScript("orchestrator", task, steps, failure=RuntimeError("no room could be booked"))
+    answer = Step(f"You stay {nights} nights at {hotel}. Keep the first day for the {interest} of {city}.")
+    if is_cut := dice.random() < _RARE:
+        answer = replace(answer, words=answer.words[: len(answer.words) // 2], finish_reason="length")
+    rating = float(dice.random() > (0.6 if loops or is_cut else 0.05)) if dice.random() < _RATED else None
+    return AgentScript("orchestrator", task, [*steps, answer], rating=rating)
+
+
+def _research(dice: random.Random, city: str, interest: str, *, loops: bool) -> AgentScript:
+    weather = Tool("get_weather", {"city": city}, f"{dice.choice(_SKIES)}, {dice.randint(6, 29)} °C.")
+    sights = Tool("search_sights", {"query": f"{interest} in {city}"}, f"{dice.randint(3, 14)} places found.", 0.09)
+    nothing = replace(sights, result="No results.")
+    if not loops:
+        steps = [Step("I will look it up.", dice.choice([[weather], [sights], [weather, sights], [weather, sights]]))]
+    elif dice.random() < 0.6:
+        steps = [Step("Let me search for that.", [nothing])] * dice.randint(3, 7)
+    else:
+        steps = [Step("What is there to see?", [nothing]), Step("It may be the weather.", [weather])] * dice.randint(
+            2, 4
+        )
+    if dice.random() < _RARE:
+        steps.append(Step("Flights matter too.", [Tool("search_flights", {"to": city}, LookupError("no such tool"))]))
+    return AgentScript("researcher", f"Find out about {interest} in {city}.", [*steps, Step(f"That is all on {city}.")])
+
+
+def _booking(dice: random.Random, version: str, hotels: list[str], nights: int) -> tuple[AgentScript, str | None]:
+    """The booker's script, and the hotel that it gets."""
+    steps, task = [], f"Book {nights} nights, at {hotels[0]} if you can."
+    for hotel in hotels:
+        arguments: dict[str, str | int] = {"hotel": hotel, "nights": nights}
+        if dice.random() < BOOKING_FAILURES[version]:
+            failure = Tool("book_hotel", arguments, LookupError(dice.choice(_BOOKING_ERRORS)), 0.11)
+            steps.append(Step(f"I will try {hotel}.", [failure]))
+            continue
+        reference = f"{hotel[:2].upper()}-{dice.randint(1000, 9999)}"
+        steps.append(Step(f"I will try {hotel}.", [Tool("book_hotel", arguments, f"Booked, {reference}.", 0.11)]))
+        # This polling repeats a call and is no loop, since it gets somewhere.
+        states = ["pending"] * dice.randint(1, 3) + ["confirmed"] if dice.random() < 0.15 else []
+        steps += [Step("Is it confirmed?", [Tool("check_booking", {"reference": reference}, one)]) for one in states]
+        return AgentScript("booker", task, [*steps, Step(f"{hotel} is booked, reference {reference}.")]), hotel
+    return AgentScript("booker", task, [*steps, Step("None of the three hotels could be booked.")]), None

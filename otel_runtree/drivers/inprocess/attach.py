@@ -1,0 +1,60 @@
+"""`attach`, which adds the processor to the global providers, and installs them if there are none."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+
+from otel_runtree.drivers.inprocess.lifecycle import resolve_config
+from otel_runtree.drivers.inprocess.logs import join_logger_provider
+from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
+from otel_runtree.drivers.live.counts import log
+from otel_runtree.sinks.base import Sink
+
+# A long conversation passes the SDK's caps of 128, and then loses its model, its output or its first messages.
+_LIFTED_LIMITS = {
+    "max_span_attributes": ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
+    "max_event_attributes": ("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
+    "max_events": ("OTEL_SPAN_EVENT_COUNT_LIMIT",),
+}
+
+_attached: list[tuple[object, RunTreeSpanProcessor]] = []
+
+
+def global_tracer_provider() -> Any:
+    """The global provider, which is installed here if there is none yet."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        lifted = {
+            limit: SpanLimits.UNSET for limit, names in _LIFTED_LIMITS.items() if os.environ.keys().isdisjoint(names)
+        }
+        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(**lifted)))
+    return trace.get_tracer_provider()
+
+
+def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **settings: Any) -> RunTreeSpanProcessor:
+    """Write one item for each agent run in this process to the targets.
+
+    Joins the global tracer provider and, unless `logs` is false, the global logger provider, and installs either if
+    there is none yet. A second call with the same targets, as when a notebook cell runs again, replaces the first.
+    """
+    provider: Any = trace.get_tracer_provider()
+    config = resolve_config(targets, settings, sees_starts=True)
+    for joined, earlier in _attached:
+        lifecycle = earlier._lifecycle
+        if joined is provider and not lifecycle.is_closed and lifecycle.config.live.targets == config.live.targets:
+            if lifecycle.config == config:
+                return earlier
+            lifecycle.shut_down_for_replacement()
+    processor = RunTreeSpanProcessor(*targets, **settings)
+    provider = global_tracer_provider()
+    if not hasattr(provider, "add_span_processor"):
+        log.warning("%s takes no span processors, so no item will be written.", type(provider).__name__)
+        return processor
+    provider.add_span_processor(processor)
+    if logs:
+        join_logger_provider(processor.log_processor, getattr(provider, "resource", None))
+    _attached.append((provider, processor))
+    return processor

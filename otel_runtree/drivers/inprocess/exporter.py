@@ -1,0 +1,34 @@
+"""The span exporter, for setups that take only an exporter."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otel_runtree.drivers.inprocess.event_queue import ENDED
+from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle, resolve_config
+from otel_runtree.sinks.base import Sink
+
+
+class RunTreeSpanExporter(InProcessDriver, SpanExporter):
+    """Writes one item for each agent run to the targets, shortly after the run's root span is exported.
+
+    It takes the settings of `RunTreeSpanProcessor`, which also sees spans start and is the better choice.
+    """
+
+    def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
+        self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=False))
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        for span in spans:
+            self._lifecycle.events.offer(ENDED, span)
+        return SpanExportResult.FAILURE if self._lifecycle.is_closed else SpanExportResult.SUCCESS
+
+    def shutdown(self, timeout_millis: float | None = None) -> None:
+        """Deliver every trace and stop, within `shutdown_timeout` even though the batch processor offers more."""
+        most = self._lifecycle.config.live.shutdown_timeout * 1000
+        super().shutdown(most if timeout_millis is None else min(timeout_millis, most))

@@ -1,0 +1,204 @@
+"""When is a trace done? Counts and times go in, trace ids come out. No I/O, no thread and no clock.
+
+A trace is released at the first of these, and the reason names the rule:
+
+| Reason           | When                                                                              |
+|------------------|-----------------------------------------------------------------------------------|
+| `size`           | at once, when it has reached the limit of one trace                               |
+| `capacity`       | at once, when too much is open: the oldest first, and those known to run on last  |
+| `ended`          | `grace` after the last span that was seen to start has ended                      |
+| `unended_spans`  | `gap_wait` after the top span has ended while others run on                       |
+| `root`           | `grace` after the last arrival, once the root is there and no parent is missing   |
+| `missing_parent` | `gap_wait` after the root, when one is                                            |
+| `remote_parent`  | `gap_wait` after the last arrival, when only remote parents are missing           |
+| `idle`           | `idle_timeout` after the last arrival, unless its top span is known to be running |
+| `age`            | `max_age` after it opened                                                         |
+
+The assembler keeps no span ids, so it learns of a missing parent only when it offers the trace: see `postpone`.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import islice
+from math import inf
+
+from msgspec import Struct
+
+from otel_runtree.drivers.live.settings import MB, LiveSettings
+from otel_runtree.drivers.live.store import TopSpan, TraceTotals
+
+# Each revision rebuilds the whole item. Waiting longer for a larger trace keeps that to a small share of the CPU.
+_REVISION_WAIT_PER_RECORD = 0.001
+# Closed traces leave stale entries in the heap. Rebuilding it for fewer than this many is not worth the time.
+_MAX_STALE_DEADLINES = 1024
+# The search for a trace that is not running looks at this many, so that roots which never end cannot make it slow.
+_MAX_RUNNING_SKIPPED = 1024
+
+
+class OpenTrace(Struct, gc=False):
+    opened_at: float
+    active_at: float
+    top_ended_at: float = inf
+    """When the top span ended. From then on the trace waits only for late spans."""
+    scheduled_at: float = inf
+    records: int = 0
+    size: int = 0
+    held: int = 0
+    """What the trace counts towards `max_open_mb`."""
+    top: TopSpan = TopSpan.NONE
+    revising: bool = False
+    has_gap: bool = False
+    running: int | None = None
+    """How many spans have started and not ended, or None if the driver does not see spans start."""
+    top_running: bool = False
+
+
+class Assembler:
+    def __init__(self, settings: LiveSettings) -> None:
+        self._settings = settings
+        self._open: OrderedDict[str, OpenTrace] = OrderedDict()
+        self._schedule: list[tuple[float, str]] = []
+        self._held = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def __contains__(self, trace_id: str) -> bool:
+        return trace_id in self._open
+
+    def held_apart_from(self, trace_id: str) -> int:
+        return self._held - (self._open[trace_id].held if trace_id in self._open else 0)
+
+    def newest_apart_from(self, trace_id: str) -> str | None:
+        """The trace to shed first."""
+        return self._first_not_running(other for other in reversed(self._open) if other != trace_id)
+
+    def arrived(self, totals: TraceTotals, now: float) -> None:
+        """Take note that the store has received more entries of a trace."""
+        trace = self._note_activity(totals.trace_id, now)
+        held = totals.size if totals.memory is None else totals.memory
+        self._held += held - trace.held
+        trace.held = held
+        trace.records, trace.size, trace.top = totals.records, totals.size, totals.top
+        trace.revising, trace.has_gap = totals.revision > 0, False
+        if totals.top == TopSpan.ROOT:
+            trace.top_ended_at = min(trace.top_ended_at, now)
+        self._schedule_release(totals.trace_id, trace)
+
+    def set_running(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
+        """Take note of how many spans of a trace are running. Only a driver that sees spans start calls this."""
+        trace = self._note_activity(trace_id, now)
+        trace.running, trace.top_running = running, top_running
+        # A long run that is still active then counts as newer than one whose root was never ended.
+        self._open.move_to_end(trace_id)
+        trace.top_ended_at = inf if top_running else min(trace.top_ended_at, now)
+        self._schedule_release(trace_id, trace)
+
+    def next_deadline(self) -> float:
+        """A time before which no trace is due."""
+        if self._is_over_capacity():
+            return 0.0
+        return self._schedule[0][0] if self._open and self._schedule else inf
+
+    def due(self, now: float) -> tuple[str, str] | None:
+        """The id of a trace to release, and the reason. The caller must then call `postpone` or `close`."""
+        while self._schedule and self._schedule[0][0] <= now:
+            scheduled_at, trace_id = heapq.heappop(self._schedule)
+            trace = self._open.get(trace_id)
+            if trace is not None and trace.scheduled_at == scheduled_at:
+                trace.scheduled_at = inf
+                deadline, reason = self._deadline(trace)
+                if deadline <= now:
+                    return trace_id, reason
+                self._schedule_release(trace_id, trace)
+        oldest = self._first_not_running(self._open) if self._is_over_capacity() else None
+        return (oldest, "capacity") if oldest else None
+
+    def postpone(self, trace_id: str, now: float) -> bool:
+        """Take note that a trace from `due` lacks a parent. Return True if it should go on waiting for that parent."""
+        trace = self._open[trace_id]
+        trace.has_gap = True
+        if self._deadline(trace)[0] <= now:
+            return False
+        self._schedule_release(trace_id, trace)
+        return True
+
+    def close(self, trace_id: str) -> None:
+        if (trace := self._open.pop(trace_id, None)) is not None:
+            self._held -= trace.held
+        if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
+            self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
+
+    def take(self, trace_id: str) -> OpenTrace:
+        """Close a trace from `due` that is converted elsewhere, and return what `put_back` needs."""
+        trace = self._open[trace_id]
+        self.close(trace_id)
+        return trace
+
+    def put_back(self, trace_id: str, trace: OpenTrace, *, has_gap: bool) -> None:
+        """Go on with the wait of a trace that was taken, and then not released after all."""
+        self._open[trace_id] = trace
+        self._held += trace.held
+        trace.has_gap, trace.scheduled_at = has_gap, inf
+        self._schedule_release(trace_id, trace)
+
+    def open_ids(self) -> list[str]:
+        return list(self._open)
+
+    def ended_ids(self) -> list[str]:
+        """The traces whose top span has ended. A flush releases these without waiting for late spans."""
+        return [
+            trace_id
+            for trace_id, trace in self._open.items()
+            if (trace.top != TopSpan.NONE if trace.running is None else not trace.top_running)
+        ]
+
+    def _note_activity(self, trace_id: str, now: float) -> OpenTrace:
+        if (trace := self._open.get(trace_id)) is None:
+            trace = self._open[trace_id] = OpenTrace(now, now)
+        trace.active_at = now
+        return trace
+
+    def _first_not_running(self, trace_ids: Iterable[str]) -> str | None:
+        """The first trace whose top span is not known to be running, or else simply the first."""
+        first = None
+        for trace_id in islice(trace_ids, _MAX_RUNNING_SKIPPED):
+            if not self._open[trace_id].top_running:
+                return trace_id
+            first = first or trace_id
+        return first
+
+    def _is_over_capacity(self) -> bool:
+        return len(self._open) > self._settings.max_open_traces or self._held > self._settings.max_open_mb * MB
+
+    def _schedule_release(self, trace_id: str, trace: OpenTrace) -> None:
+        # A deadline that moved later is noticed when the earlier entry comes up.
+        deadline = self._deadline(trace)[0]
+        if deadline < trace.scheduled_at:
+            trace.scheduled_at = deadline
+            heapq.heappush(self._schedule, (deadline, trace_id))
+
+    def _deadline(self, trace: OpenTrace) -> tuple[float, str]:
+        limits = self._settings
+        if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
+            return 0.0, "size"
+        deadline, reason = self._completion_deadline(trace)
+        if trace.revising:
+            deadline = max(deadline, trace.opened_at + trace.records * _REVISION_WAIT_PER_RECORD)
+        too_old = trace.opened_at + limits.max_age
+        return (deadline, reason) if deadline <= too_old else (too_old, "age")
+
+    def _completion_deadline(self, trace: OpenTrace) -> tuple[float, str]:
+        waits = self._settings
+        wait_limit = trace.top_ended_at + max(waits.gap_wait, waits.grace)
+        settled = min(trace.active_at + waits.grace, wait_limit)
+        if trace.running is not None:
+            return (wait_limit, "unended_spans") if trace.running else (settled, "ended")
+        if trace.top == TopSpan.ROOT:
+            return (wait_limit, "missing_parent") if trace.has_gap else (settled, "root")
+        if trace.top == TopSpan.REMOTE and not trace.has_gap:
+            return trace.active_at + waits.gap_wait, "remote_parent"
+        return trace.active_at + waits.idle_timeout, "idle"

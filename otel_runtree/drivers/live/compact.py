@@ -1,0 +1,68 @@
+"""Holds a large trace in little memory while it is converted.
+
+Such a trace is nearly all replayed history, which comes in one of two shapes. As an attribute or a log record for each
+message, it is many equal strings, and those are shared. As one JSON text for each call, it is long strings, and Python
+spends four bytes on every character of a string that has one emoji. Those stay compressed until they are read.
+"""
+
+from __future__ import annotations
+
+from collections import UserDict
+from typing import Any, cast
+
+import zstandard
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otel_runtree.drivers.live.store import TraceEntry
+from otel_runtree.model.span import Attributes, LogRecord, Span
+
+# A shorter text is shared if it repeats. A longer one is compressed.
+_LONG_TEXT = 32 << 10
+# A span that comes straight from the SDK may hold half of a surrogate pair.
+_SURROGATES = "surrogatepass"
+
+
+class _PackedText(Struct, frozen=True, gc=False):
+    packed: bytes
+
+
+class _PackedAttributes(UserDict[str, Any]):
+    def __getitem__(self, key: str) -> Any:
+        value = self.data[key]
+        return zstandard.decompress(value.packed).decode(errors=_SURROGATES) if type(value) is _PackedText else value
+
+
+class Compactor:
+    """Serves one trace, on one thread."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+
+    def compact(self, entry: TraceEntry) -> TraceEntry:
+        if type(entry) is LogRecord:
+            return replace(entry, body=self._shared(entry.body), attributes=self._shared(entry.attributes))
+        if type(entry) is not Span:
+            return entry
+        events = [replace(event, attributes=self._shared(event.attributes)) for event in entry.events]
+        return replace(entry, attributes=self._packed(entry.attributes), events=events or ())
+
+    def _packed(self, attributes: Attributes) -> Attributes:
+        long = {key for key, value in attributes.items() if type(value) is str and len(value) >= _LONG_TEXT}
+        if not long:
+            return cast("Attributes", self._shared(attributes))
+        values = {
+            key: self._packed_text(value) if key in long else self._shared(value) for key, value in attributes.items()
+        }
+        return cast("Attributes", _PackedAttributes(values))
+
+    def _packed_text(self, text: str) -> _PackedText:
+        return _PackedText(bytes(memoryview(self._compress(text.encode(errors=_SURROGATES)))))
+
+    def _shared(self, value: Any) -> Any:
+        if type(value) is str:
+            return self._texts.setdefault(value, value)
+        if type(value) is dict:
+            return {self._shared(key): self._shared(inner) for key, inner in value.items()}
+        return list(map(self._shared, value)) if type(value) is list else value

@@ -1,0 +1,116 @@
+"""One sink's outbox and notes on disk. The schema calls a queued item a parcel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from otel_runtree.drivers.live.counts import log
+from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
+from otel_runtree.drivers.live.journal.database import MAX_CRASHES, Database
+from otel_runtree.drivers.live.outbox import BATCH, Backlog, QueuedItem
+from otel_runtree.drivers.live.settings import MB
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.jsontext import mend_surrogates
+
+# A batch is unpacked into memory, so large items make it end early.
+_MAX_BATCH_BYTES = 2 * MB
+# Writing an item takes several times its size in memory, which matters from about here.
+_RISKY_BYTES = 8 * MB
+_DEADLY = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
+# This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
+_MAX_NOTES = 200_000
+
+
+class JournalOutbox:
+    def __init__(self, database: Database, sink: str) -> None:
+        self._database = database
+        self._sink = sink
+        self._marked: int | None = None
+        database.execute("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
+
+    def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
+        with self._database.transaction():
+            for trace in traces:
+                self.put_packed(trace.item.id, pack(trace), due_at)
+
+    def put_packed(self, item_id: str, packed: bytes, due_at: float, refusal: str | None = None) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM parcels WHERE sink = ? AND item = ?", (self._sink, item_id))
+            insert = "INSERT INTO parcels (sink, item, size, due_at, refusal) VALUES (?, ?, ?, ?, ?)"
+            key = sql.execute(insert, (self._sink, item_id, len(packed), due_at, refusal)).lastrowid
+            sql.execute("INSERT INTO contents VALUES (?, ?)", (key, packed))
+
+    def due(self, now: float) -> list[QueuedItem]:
+        batch: list[QueuedItem] = []
+        try:
+            for key, packed, attempts in self._take(now):
+                batch.append(QueuedItem(unpack_trace(packed), attempts, key))
+        except DECODE_ERRORS as error:
+            self._database.repair(str(error))
+        return batch
+
+    def _take(self, now: float) -> list[tuple[int, bytes, int]]:
+        """The rows of a batch. An item so large that writing it may kill the process is marked, and goes alone."""
+        taken: list[tuple[int, bytes, int]] = []
+        size = 0
+        with self._database.transaction() as sql, closing(sql.cursor()) as rows:
+            rows.execute(
+                "SELECT key, trace, attempts, crashes FROM parcels JOIN contents ON parcel = key"
+                " WHERE sink = ? AND refusal IS NULL AND due_at <= ? ORDER BY due_at, key LIMIT ?",
+                (self._sink, now, BATCH),
+            )
+            for key, packed, attempts, crashes in rows:
+                if (own_size := unpacked_size(packed)) > _RISKY_BYTES and key != self._marked:
+                    if taken:
+                        break
+                    if crashes >= MAX_CRASHES:
+                        log.warning("An item for %s is set aside: %s. See `otel-runtree refused`.", self._sink, _DEADLY)
+                        update = "UPDATE parcels SET refusal = ?, crashes = 0 WHERE key = ?"
+                        sql.execute(update, (_DEADLY, key))
+                        break
+                    sql.execute("UPDATE parcels SET crashes = crashes + 1 WHERE key = ?", (key,))
+                    self._marked = key
+                taken.append((key, packed, attempts))
+                if (size := size + own_size) >= _MAX_BATCH_BYTES:
+                    break
+        return taken
+
+    def next_due(self) -> float | None:
+        query = "SELECT min(due_at) FROM parcels WHERE sink = ? AND refusal IS NULL"
+        due_at: float | None = self._database.execute(query, self._sink)[0][0]
+        return due_at
+
+    def remove(self, batch: Sequence[QueuedItem]) -> None:
+        places = ",".join("?" * len(batch))
+        self._database.execute(f"DELETE FROM parcels WHERE key IN ({places})", *[queued.key for queued in batch])
+
+    def retry(self, queued: QueuedItem, due_at: float) -> None:
+        self._marked = None
+        self._database.execute(
+            "UPDATE parcels SET attempts = attempts + 1, crashes = 0, due_at = ? WHERE key = ?", due_at, queued.key
+        )
+
+    def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
+        update = "UPDATE parcels SET refusal = ?, crashes = 0, due_at = ? WHERE key = ?"
+        self._database.execute(update, mend_surrogates(cause), now, queued.key)
+
+    def backlog(self) -> Backlog:
+        return Backlog(*self._database.execute("SELECT items, size FROM sink_totals WHERE sink = ?", self._sink)[0])
+
+
+class JournalNotes:
+    """A sink's `NoteStore`. The limit on the number of notes applies to all sinks together."""
+
+    def __init__(self, database: Database, sink: str) -> None:
+        self._database = database
+        self._sink = sink
+
+    def get(self, item_id: str, /) -> bytes | None:
+        rows = self._database.execute("SELECT note FROM notes WHERE sink = ? AND item = ?", self._sink, item_id)
+        return rows[0][0] if rows else None
+
+    def __setitem__(self, item_id: str, note: bytes, /) -> None:
+        with self._database.transaction() as sql:
+            newest = sql.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._sink, item_id, note)).lastrowid
+            sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _MAX_NOTES))

@@ -1,0 +1,253 @@
+"""The span store on disk: a row for each trace, and one for each batch of its entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
+from math import inf
+
+from msgspec import Struct
+
+from otel_runtree.drivers.live.counts import Counts
+from otel_runtree.drivers.live.journal.codec import (
+    DECODE_ERRORS,
+    DIGEST_SIZE,
+    Chunk,
+    chunk_of,
+    split_digests,
+    unpack_entries,
+    unpacked_size,
+)
+from otel_runtree.drivers.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Damaged, Database
+from otel_runtree.drivers.live.store import LastRelease, StoredTrace, TopSpan, TraceEntry, TraceTotals
+
+# A forgotten trace takes about 20 bytes, and 4 more for each record. Past the second limit, the oldest keep only 20.
+_FORGOTTEN_IDS, _FORGOTTEN_DIGEST_BYTES = 200_000, 64 << 20
+# Finding the oldest reads the whole table, so it is done only when this share of a limit has been added.
+_TRIM_SHARE = 0.02
+# Rows are read and pruned in bounded numbers, so that neither memory nor a transaction grows with the journal.
+_PAGE, _MAX_PRUNED_AT_ONCE = 1000, 5000
+
+
+class TraceHeader(Struct, gc=False):
+    """What is stored of a trace besides its chunks."""
+
+    written: LastRelease
+    is_remainder: bool
+
+
+class JournalStore:
+    def __init__(self, database: Database, counts: Counts) -> None:
+        self._database = database
+        self._counts = counts
+        self._added_share = _TRIM_SHARE
+        self.transaction = database.transaction
+
+    def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
+        return self.add_chunks([chunk_of(trace_id, entries) for trace_id, entries in traces.items()])
+
+    def add_chunks(self, chunks: Iterable[Chunk]) -> list[TraceTotals]:
+        """The totals of the traces that grew. A record that comes again after its trace was forgotten is left out."""
+        all_totals = {}
+        with self._database.transaction() as sql:
+            for chunk in chunks:
+                trace_id = chunk.trace_id
+                query = "SELECT key, records, size, top, revision, is_remainder FROM traces WHERE id = ?"
+                row = sql.execute(query, (trace_id,)).fetchone()
+                key, records, size, top, revision, is_remainder = row or (None, 0, 0, 0, 0, False)
+                if (is_remainder or not row) and (forgotten := self._forgotten(trace_id)):
+                    top, is_remainder = max(top, forgotten[0]), True
+                    if not (chunk := self._without_repeats(chunk, forgotten[1])).digests:
+                        continue
+                records, size = records + len(chunk.digests) // DIGEST_SIZE, size + unpacked_size(chunk.packed)
+                columns = OPEN, records, size, int(max(top, chunk.top))
+                if key is None:
+                    insert = "INSERT INTO traces (state, records, size, top, id, is_remainder) VALUES (?,?,?,?,?,?)"
+                    key = sql.execute(insert, (*columns, trace_id, is_remainder)).lastrowid
+                else:
+                    update = "UPDATE traces SET state = ?, records = ?, size = ?, top = ? WHERE key = ?"
+                    sql.execute(update, (*columns, key))
+                insert = "INSERT INTO chunks (trace, entries, digests) VALUES (?, ?, ?)"
+                sql.execute(insert, (key, chunk.packed, chunk.digests))
+                all_totals[trace_id] = TraceTotals(trace_id, records, size, TopSpan(columns[3]), revision)
+        return list(all_totals.values())
+
+    def _without_repeats(self, chunk: Chunk, forgotten: bytes) -> Chunk:
+        known, digests = set(split_digests(forgotten)) - {0}, split_digests(chunk.digests)
+        if known.isdisjoint(digests):
+            return chunk
+        new = [entry for entry, one in zip(unpack_entries(chunk.packed), digests, strict=True) if one not in known]
+        self._counts.add("dropped", "repeated", len(digests) - len(new))
+        return chunk_of(chunk.trace_id, new)
+
+    def load(self, trace_id: str) -> StoredTrace:
+        try:
+            return self._load(trace_id)
+        except DECODE_ERRORS as error:
+            self._database.repair(str(error))
+            return self._load(trace_id)
+
+    def _load(self, trace_id: str) -> StoredTrace:
+        header = self.header(trace_id)
+        entries = [entry for _, _, packed in self.chunks(trace_id) for entry in unpack_entries(packed)]
+        return StoredTrace(entries, header.written, header.is_remainder)
+
+    def header(self, trace_id: str) -> TraceHeader:
+        rows = self._database.execute("SELECT revision, written, part, is_remainder FROM traces WHERE id = ?", trace_id)
+        revision, written, part, is_remainder = rows[0] if rows else (0, 0, None, False)
+        return TraceHeader(LastRelease(revision, written, part), bool(is_remainder))
+
+    def chunks(self, trace_id: str, *, one_by_one: bool = False) -> Iterator[tuple[int, int, bytes]]:
+        """The key, the number of records (0 in format 1) and the packed entries of each chunk, in order of arrival.
+
+        With `one_by_one`, a large trace neither lies in memory as a whole nor holds up the journal's other users.
+        """
+        query = (
+            f"SELECT chunks.key, coalesce(length(digests), 0) / {DIGEST_SIZE}, entries FROM traces JOIN chunks"
+            " ON trace = traces.key WHERE id = ? AND chunks.key > ? ORDER BY chunks.key LIMIT ?"
+        )
+        key = 0
+        while rows := self._database.execute(query, trace_id, key, 1 if one_by_one else -1):
+            yield from rows
+            if not one_by_one:
+                return
+            key = rows[0][0]
+
+    def crashes(self) -> dict[str, int]:
+        """For each trace over which a process has died, how many have."""
+        return dict(self._database.execute("SELECT id, crashes FROM traces WHERE crashes > 0"))
+
+    def add_crashes(self, trace_ids: Sequence[str], count: int) -> None:
+        """A crash is recorded before a conversion begins, since nobody may be left to do it later. `mark` clears it."""
+        places = ",".join("?" * len(trace_ids))
+        self._database.execute(f"UPDATE traces SET crashes = crashes + ? WHERE id IN ({places})", count, *trace_ids)
+
+    def holds(self, trace_id: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM traces WHERE id = ?", trace_id))
+
+    def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
+        state, since = (OPEN, 0.0) if retained_at is None else (RETAINED, retained_at)
+        update = "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ?, crashes = 0 WHERE id = ?"
+        self._database.execute(update, state, since, written.revision, written.entries, written.part, trace_id)
+
+    def forget(self, trace_id: str, now: float) -> None:
+        with self._database.transaction() as sql:
+            self._remember(trace_id, inf, now)
+            sql.execute("DELETE FROM traces WHERE id = ?", (trace_id,))
+
+    def forget_up_to(self, trace_id: str, last_chunk: int, now: float) -> list[TraceTotals]:
+        """Forget the chunks that have been written. Any later ones stay open as the trace's remainder."""
+        with self._database.transaction() as sql:
+            self._remember(trace_id, last_chunk, now)
+            own = "trace = (SELECT key FROM traces WHERE id = ?)"
+            query = f"DELETE FROM chunks WHERE {own} AND key <= ?"
+            sql.execute(query, (trace_id, last_chunk))
+            totals = TraceTotals(trace_id, top=TopSpan((self._forgotten(trace_id) or (0,))[0]))
+            for _, records, packed in self.chunks(trace_id, one_by_one=True):
+                totals.records += records or len(unpack_entries(packed))
+                totals.size += unpacked_size(packed)
+            if not totals.records:
+                sql.execute("DELETE FROM traces WHERE id = ?", (trace_id,))
+                return []
+            sql.execute(
+                "UPDATE traces SET records = ?, size = ?, is_remainder = 1, revision = 0, written = 0, part = NULL,"
+                " crashes = 0 WHERE id = ?",
+                (totals.records, totals.size, trace_id),
+            )
+        return [totals]
+
+    def set_aside(self, trace_id: str, cause: str, now: float) -> None:
+        update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
+        self._database.execute(update, SET_ASIDE, now, cause, trace_id)
+
+    def prune(self, retained_before: float, max_size: float, now: float) -> None:
+        with self._database.transaction() as sql:
+            (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (RETAINED,)).fetchone()
+            expired: list[str] = []
+            oldest = sql.execute("SELECT id, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
+            for trace_id, retained_at, trace_size in oldest:
+                if (retained_at >= retained_before and size <= max_size) or len(expired) >= _MAX_PRUNED_AT_ONCE:
+                    break
+                expired.append(trace_id)
+                size -= trace_size
+            oldest.close()
+            for trace_id in expired:
+                self.forget(trace_id, now)
+            if self._added_share >= _TRIM_SHARE:
+                self._trim_forgotten()
+
+    def _trim_forgotten(self) -> None:
+        execute = self._database.execute
+        ((count, size),) = execute("SELECT count(*), total(length(digests)) FROM forgotten")
+        if count > _FORGOTTEN_IDS:
+            oldest = "SELECT digest FROM forgotten ORDER BY since LIMIT ?"
+            execute(f"DELETE FROM forgotten WHERE digest IN ({oldest})", count - _FORGOTTEN_IDS)
+        if size > _FORGOTTEN_DIGEST_BYTES:
+            newer = "SELECT digest, sum(length(digests)) OVER (ORDER BY since DESC, digest) AS size FROM forgotten"
+            oldest = f"SELECT digest FROM ({newer} WHERE digests IS NOT NULL) WHERE size > ?"
+            execute(f"UPDATE forgotten SET digests = NULL WHERE digest IN ({oldest})", _FORGOTTEN_DIGEST_BYTES)
+        self._added_share = 0.0
+
+    def open_traces(self) -> Iterator[TraceTotals]:
+        """What an earlier process left unfinished."""
+        return self._totals_in_state(OPEN)
+
+    def reopen_retried(self) -> list[TraceTotals]:
+        """Open the traces that were set aside and that `otel-runtree refused --retry`, or a repair, has asked for."""
+        if not self._database.execute("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
+            return []
+        with self._database.transaction() as sql:
+            all_totals = list(self._totals_in_state(RETRY))
+            sql.execute("UPDATE traces SET state = ?, crashes = 0 WHERE state = ?", (OPEN, RETRY))
+        return all_totals
+
+    def _totals_in_state(self, state: int) -> Iterator[TraceTotals]:
+        # `+state` keeps SQLite from using the index on that column, which would make it sort the rows for every page.
+        query = (
+            "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
+        )
+        key = 0
+        while rows := self._database.execute(query, state, key, _PAGE):
+            key = rows[-1][0]
+            for _, trace_id, records, size, top, revision in rows:
+                yield TraceTotals(trace_id, records, size, TopSpan(top), revision)
+
+    def _remember(self, trace_id: str, last_chunk: float, now: float) -> None:
+        """Record a trace's kind of top span and the digests of its chunks. The caller must have begun a transaction."""
+        top, earlier = self._forgotten(trace_id) or (0, b"")
+        rows = self._database.execute(
+            "SELECT top, digests, CASE WHEN digests IS NULL THEN entries END FROM traces JOIN chunks"
+            " ON trace = traces.key WHERE id = ? AND chunks.key <= ?",
+            trace_id,
+            last_chunk,
+        )
+        try:
+            added = b"".join([digests or chunk_of(trace_id, unpack_entries(old)).digests for _, digests, old in rows])
+        except DECODE_ERRORS as error:
+            raise Damaged(error) from None
+        values = id_digest(trace_id), rows[0][0] if rows else top, int(now), earlier + added
+        self._database.execute("REPLACE INTO forgotten VALUES (?, ?, ?, ?)", *values)
+        self._added_share += max(1 / _FORGOTTEN_IDS, len(added) / _FORGOTTEN_DIGEST_BYTES)
+
+    def _forgotten(self, trace_id: str) -> tuple[int, bytes] | None:
+        """The `TopSpan` and the records' digests of a forgotten trace, or None if the trace was never forgotten."""
+        rows = self._database.execute("SELECT top, digests FROM forgotten WHERE digest = ?", id_digest(trace_id))
+        return (rows[0][0], rows[0][1] or b"") if rows else None
+
+
+def discard(database: Database, trace_id: str, now: float) -> None:
+    """Delete a trace whose records were not all written, so that they are taken if they come again.
+
+    Its id is remembered, so that a later span cannot replace an earlier revision's item. This suits every format.
+    """
+    database.execute(
+        "INSERT OR IGNORE INTO forgotten (digest, top, since) SELECT ?, top, ? FROM traces WHERE id = ?",
+        id_digest(trace_id),
+        int(now),
+        trace_id,
+    )
+    database.execute("DELETE FROM traces WHERE id = ?", trace_id)
+
+
+def id_digest(trace_id: str) -> int:
+    return int.from_bytes(blake2b(trace_id.encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,76 @@
+"""What a release needs to know of a trace's entries: whether the root is there, and whether parents are missing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from otel_runtree.drivers.live.store import Loss, StoredTrace, TraceEntry
+from otel_runtree.model.span import LogRecord, Record, Span, is_score
+
+
+class Topology:
+    def __init__(self, entries: Sequence[TraceEntry]) -> None:
+        spans: dict[str, Span] = {}
+        self.records: list[Record] = []
+        self.losses: list[tuple[str, str]] = []
+        unended = {}
+        for entry in entries:
+            if isinstance(entry, Loss):
+                self.losses.append((entry.code, entry.message))
+            elif isinstance(entry, Span) and entry.end_ns is None:
+                unended[entry.span_id] = entry
+            else:
+                self.records.append(entry)
+                if isinstance(entry, Span):
+                    spans[entry.span_id] = entry
+        # A running span's latest snapshot is used only if the ended span has not arrived.
+        for span_id, span in unended.items():
+            if spans.setdefault(span_id, span) is span:
+                self.records.append(span)
+        self._spans = spans
+        tops = [span for span in spans.values() if span.parent_id not in spans]
+        orphans = [span for span in tops if span.parent_id is not None]
+        self.has_root = len(orphans) < len(tops)
+        self.is_under_remote_parent = not self.has_root and any(span.parent_is_remote for span in orphans)
+        # Without a root, a remote parent belongs to another service, so it is not waited for.
+        is_remote_only = bool(orphans) and all(span.parent_is_remote for span in orphans)
+        self.has_gap = bool(orphans) if self.has_root else not (is_remote_only or all(map(is_score, entries)))
+        """True if a parent is missing that may yet arrive."""
+
+    def part_name(self) -> str:
+        """The suffix of a partial item's id, which is the span id of its earliest top span.
+
+        The root is the last choice, since every forked process may end the same root and their ids would collide.
+        """
+        below = {span_id: span for span_id, span in self._spans.items() if span.parent_id is not None}
+        tops = [span for span in below.values() if span.parent_id not in below] or self._spans.values()
+        if tops:
+            return min((span.start_ns, span.span_id) for span in tops)[1]
+        logs = [record for record in self.records if isinstance(record, LogRecord)]
+        return min(((log.time_ns, log.span_id or f"{log.time_ns:016x}") for log in logs), default=(0, "0" * 16))[1]
+
+    def remainder_name(self) -> str:
+        """The suffix for what follows a cut. A span that was running then is in both items, so it cannot name this one.
+
+        It is the id of the first span to have ended since. If that is a top span, its end time stands in for its id.
+        """
+        for span in self._spans.values():
+            if span.end_ns is not None:
+                return span.span_id if span.parent_id in self._spans else f"{span.end_ns:016x}"
+        return self.part_name()
+
+
+def has_new_entries(stored: StoredTrace) -> bool:
+    """True if anything arrived since the last item was written, apart from what a sender sent twice."""
+    if not stored.written.revision:
+        return True
+    known = set(map(_identity, stored.entries[: stored.written.entries]))
+    return not known.issuperset(map(_identity, stored.entries[stored.written.entries :]))
+
+
+def _identity(entry: TraceEntry) -> Hashable:
+    if isinstance(entry, Span):
+        return entry.span_id, entry.end_ns
+    if isinstance(entry, LogRecord):
+        return entry.span_id, entry.time_ns, entry.event_name, repr(entry.body), repr(entry.attributes)
+    return entry

@@ -1,0 +1,131 @@
+"""Builds a finished trace from each group of records in the store, or from each session's groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from otel_runtree.dialects.scores import as_log, evaluations_in, only_evaluates
+from otel_runtree.drivers.offline.links import Caller
+from otel_runtree.drivers.offline.store import InputRecord, RecordGroup, RecordStore
+from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.item import Item
+from otel_runtree.model.settings import setting
+from otel_runtree.model.span import LogRecord, Record, Span, Trace, Unreadable
+from otel_runtree.pipeline.build import ItemBuilder, Skipped, session_of
+from otel_runtree.storage.late_scores import LateScores, add_scores
+from otel_runtree.tree.sessions import join_session, session_id_of
+
+Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
+By: TypeAlias = Literal["trace", "session"]
+
+
+@dataclass(frozen=True)
+class ConvertSettings:
+    by: By = setting("trace", "Make one item of each trace, or of all the traces that share a session id.", By)
+    follow_links: bool = setting(False, "Hang a trace under the call in another trace that it links to.", bool)
+
+
+class Job(NamedTuple):
+    """The groups of records that make one item."""
+
+    groups: list[RecordGroup]
+    session_id: str | None = None
+    callers: dict[str, Caller] | None = None
+    """For each of the groups that is a worker's trace, the call that started it."""
+
+    @property
+    def entries(self) -> int:
+        return sum(group.entries for group in self.groups)
+
+
+def jobs(store: RecordStore, by: By, callers: dict[str, Caller], builder: ItemBuilder) -> Iterator[Job]:
+    """The jobs in the order of their traces. A session has the position of its first trace."""
+    sessions: dict[str, Job] = {}
+    joined: dict[str, Job] = {}
+    calling = {caller.trace_id for caller in callers.values()}
+    for group in store.groups() if by == "session" or callers else ():
+        if group.key in callers:
+            continue
+        if by == "session" and (session_id := _session_of(store.load(group), builder)):
+            joined[group.key] = sessions.setdefault(session_id, Job([], session_id, {}))
+            joined[group.key].groups.append(group)
+        elif group.key in calling:
+            joined[group.key] = Job([group], None, {})
+    for group in store.groups() if callers else ():
+        if (top := group.key) in callers:
+            while top in callers:
+                top = callers[top].trace_id
+            job = joined[group.key] = joined[top]
+            assert job.callers is not None
+            job.groups.append(group)
+            job.callers[group.key] = callers[group.key]
+    for group in store.groups():
+        job = joined.get(group.key) or Job([group])
+        if job.groups[0].key == group.key:
+            yield job
+
+
+def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
+    place = f"session {job.session_id}" if job.session_id else f"trace {job.groups[0].key}"
+    try:
+        items, traces = [], []
+        for group in job.groups:
+            entries = store.load(group)
+            if item := _stored_item(entries):
+                add_scores(item, [one.feedback for one in evaluations_in(_records(entries))])
+                store.late_scores.join(item)
+                items.append(item)
+            else:
+                traces.append(_trace(group.key, entries, store.late_scores))
+                traces[-1].caller = (job.callers or {}).get(group.key)
+        if job.session_id and items:
+            built = (builder.unsampled.build(trace) for trace in traces)
+            items += [one.item for one in built if isinstance(one, FinishedTrace)]
+            return builder.adopt(join_session(job.session_id, items))
+        if job.session_id:
+            return builder.build_session(job.session_id, traces)
+        if items:
+            return builder.adopt(items[0])
+        if not traces[0].records:
+            return Unreadable(place, "none of its spans could be read")
+        return builder.build(*traces)
+    except Exception as error:
+        return Unreadable(place, f"it could not be converted: {error!r}")
+
+
+def spans_to_build(entries: list[InputRecord]) -> list[Span]:
+    return [] if _stored_item(entries) else [entry for entry in entries if type(entry) is Span]
+
+
+def _records(entries: list[InputRecord]) -> list[Record]:
+    return [entry for entry in entries if isinstance(entry, (Span, LogRecord))]
+
+
+def _stored_item(entries: list[InputRecord]) -> Item | None:
+    """The newest item, unless its spans are there too, since it is an earlier conversion of them.
+
+    A span that only carries a score is not one of those.
+    """
+    items = [entry for entry in entries if type(entry) is Item]
+    if not items or any(type(entry) is Span and not only_evaluates(entry) for entry in entries):
+        return None
+    return max(reversed(items), key=lambda item: item.revision)
+
+
+def _session_of(entries: list[InputRecord], builder: ItemBuilder) -> str | None:
+    if item := _stored_item(entries):
+        return session_id_of(item)
+    with builder.dialects.in_use():
+        return session_of(_records(entries))
+
+
+def _trace(trace_id: str, entries: list[InputRecord], late_scores: LateScores) -> Trace:
+    records = _records(entries)
+    unreadable = () if len(records) == len(entries) else {str(one) for one in entries if type(one) is Unreadable}
+    feedback, problems = late_scores.of([trace_id])
+    losses = [("unreadable_span", loss) for loss in sorted(unreadable)] + [
+        ("unreadable_score", one) for one in problems
+    ]
+    return Trace(trace_id, [*records, *map(as_log, feedback)], losses=losses)

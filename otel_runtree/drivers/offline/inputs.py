@@ -1,0 +1,87 @@
+"""Finds the files to read, from the paths that a user names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.span import Unreadable
+from otel_runtree.sources import transcripts
+from otel_runtree.storage import buckets, late_scores
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
+# Late scores are joined to the items that they belong to, and are no input by themselves.
+_NOT_INPUT = ("__MACOSX", late_scores.FOLDER)
+# A folder of traces may well hold other tables, such as labels, so one that is not read is no error.
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+
+
+class Input(NamedTuple):
+    path: Path | None
+    """None for the standard input."""
+    is_named: bool = True
+    """False for a file that was found in a folder."""
+
+    @property
+    def name(self) -> str:
+        return "<stdin>" if self.path is None else str(self.path)
+
+
+def inputs_of(paths: Iterable[str | os.PathLike[str] | Input], report: Report) -> list[Input]:
+    found: dict[Path | None, Input] = {}
+    for given in paths:
+        if isinstance(given, Input):
+            found[given.path] = given
+            continue
+        try:
+            path = None if given == "-" else Path(local_path(given))
+        except OSError as error:
+            report.error(Unreadable(str(given), str(error)))
+            continue
+        if path is not None and given != "" and os.path.isdir(path):  # noqa: PTH112 (Path's own test can raise)
+            for file in _walk(path, report):
+                found.setdefault(file, Input(file, is_named=False))
+        else:
+            found[path] = Input(path)
+    return list(found.values())
+
+
+def local_path(given: str | os.PathLike[str]) -> str:
+    """The path itself or, for an `s3://` address, that of an up-to-date copy. Raises OSError or SettingError."""
+    if not (isinstance(given, str) and given.startswith(buckets.SCHEME)):
+        return os.fspath(given)
+    from otel_runtree.drivers.offline.bucket_copy import local_copy
+
+    return str(local_copy(given, lambda path: _has_input_suffix(path) and not path.name.startswith(".")))
+
+
+def _has_input_suffix(path: Path) -> bool:
+    return path.suffix != ".tmp" and has_suffix(path, SUFFIXES + TABLE_SUFFIXES)
+
+
+def is_input(path: Path) -> bool:
+    """False for a file in a folder that has the name of an input, and that `inputs_of` passes over all the same."""
+    return "__MACOSX" not in path.parts and not transcripts.is_companion(path)
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return any(suffix.lower() in suffixes for suffix in path.suffixes)
+
+
+def _walk(top: Path, report: Report) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        report.error(Unreadable(error.filename, error.strerror or str(error)))
+
+    for folder, folders, names in os.walk(top, onerror=unreadable):
+        # Names that start with a dot are files that a sink is still writing, or other tools' own folders.
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_INPUT)
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if transcripts.is_companion(path):
+                continue
+            if _has_input_suffix(path) and path.is_file():
+                yield path
+            else:
+                report.skipped["other_name"] += 1

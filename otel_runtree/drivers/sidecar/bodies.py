@@ -1,0 +1,142 @@
+"""The bodies of requests, from their first byte until they are decoded: in memory while there is room, else on disk."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import tempfile
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import zstandard
+
+from otel_runtree.drivers.live.settings import MB
+from otel_runtree.drivers.sidecar.responses import ErrorStatus, Rejection
+from otel_runtree.drivers.sidecar.settings import SidecarSettings
+
+LARGE_BODY = 4 * MB
+"""A larger body always goes to disk, and is decoded on a thread that smaller ones do not wait for."""
+
+# All bodies together may take this much memory.
+_MAX_IN_MEMORY = 16 * MB
+# A body up to this size is taken even when `max_inflight_mb` is used up, so that large ones cannot shut the others out.
+_ALWAYS_TAKEN = 64 << 10
+_BLOCK = 256 << 10
+# Zstandard packs at most 128 KiB into 4 bytes, so this much input never unpacks to more than 8 MiB.
+_ZSTD_INPUT_BLOCK = 256
+# A frame states the window that its reader must allocate. The Collector's is 8 MiB, or 32 MiB at its highest level.
+_MAX_ZSTD_WINDOW = 32 * MB
+
+
+class Bodies:
+    """Makes bodies, and keeps the total of those that are open."""
+
+    def __init__(self, settings: SidecarSettings, folder: Path) -> None:
+        self.folder = folder
+        self.max_body = int(settings.max_request_mb * MB)
+        # A body is counted both packed and unpacked, and one that is alone must always fit.
+        self.max_total = max(settings.max_inflight_mb * MB, 2 * self.max_body)
+        self.total = self.in_memory = 0
+        self.lock = threading.Lock()
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_body:
+            raise Rejection(
+                ErrorStatus.TOO_LARGE, f"a request may hold {self.max_body / MB:g} MiB; send smaller batches"
+            )
+
+
+class Body:
+    def __init__(self, bodies: Bodies, *, is_admitted: bool = False) -> None:
+        """With `is_admitted` it is not held to `max_inflight_mb`, since decoding it is what makes room."""
+        self._bodies = bodies
+        self._is_admitted = is_admitted
+        self._in_memory = 0
+        self.file: IO[bytes] = io.BytesIO()
+        self.size = 0
+
+    def write(self, piece: bytes) -> None:
+        bodies, size = self._bodies, self.size + len(piece)
+        bodies.check_size(size)
+        with bodies.lock:
+            if size > _ALWAYS_TAKEN and bodies.total + len(piece) > bodies.max_total and not self._is_admitted:
+                raise Rejection(
+                    ErrorStatus.UNAVAILABLE, "the requests under way have reached max_inflight_mb; try again"
+                )
+            stays = isinstance(self.file, io.BytesIO) and size <= LARGE_BODY
+            stays = stays and bodies.in_memory + len(piece) <= _MAX_IN_MEMORY
+            in_memory = size if stays else 0
+            bodies.total += len(piece)
+            bodies.in_memory += in_memory - self._in_memory
+            self.size, self._in_memory = size, in_memory
+        try:
+            if not stays and isinstance(memory := self.file, io.BytesIO):
+                self.file = tempfile.TemporaryFile(dir=bodies.folder)  # noqa: SIM115 (`close` closes it)
+                self.file.write(memory.getbuffer())
+            self.file.write(piece)
+            self.file.flush()
+        except OSError as error:
+            message = f"the state folder cannot hold the request ({error.strerror}); try again"
+            raise Rejection(ErrorStatus.UNAVAILABLE, message) from None
+
+    def unpacked(self, encoding: str, most: float) -> Body | None:
+        """A new body with the decompressed content, or None if that is more than `most` bytes."""
+        unpacked, whole = Body(self._bodies, is_admitted=True), None
+        self.file.seek(0)
+        try:
+            for block in UNPACKERS[encoding](self.file):
+                unpacked.write(block)
+                if unpacked.size > most:
+                    return None
+            whole = unpacked
+        except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+            raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding} body: {error}") from None
+        finally:
+            if not whole:
+                unpacked.close()
+        return whole
+
+    def close(self) -> None:
+        with self._bodies.lock:
+            self._bodies.total -= self.size
+            self._bodies.in_memory -= self._in_memory
+            self.size = self._in_memory = 0
+        with suppress(OSError):  # On a full disk, closing tries once more to write what is buffered.
+            self.file.close()
+
+
+def _gunzip(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(gzip.GzipFile(fileobj=file, mode="rb").read, _BLOCK), b"")
+
+
+def _inflate(file: IO[bytes]) -> Iterator[bytes]:
+    stream = zlib.decompressobj()
+    while not stream.eof:
+        packed = stream.unconsumed_tail or file.read(_BLOCK)
+        block = stream.decompress(packed, _BLOCK)
+        if not (packed or block):
+            raise EOFError("it is cut short")
+        yield block
+
+
+def _unzstd(file: IO[bytes]) -> Iterator[bytes]:
+    # The library's stream reader would be simpler, but it takes a frame that is cut short for a whole one.
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW)
+    packed = file.read(_ZSTD_INPUT_BLOCK)
+    while packed:
+        frame = decompressor.decompressobj()
+        while not frame.eof:
+            if not packed:
+                raise EOFError("it is cut short")
+            if block := frame.decompress(packed):
+                yield block
+            packed = frame.unused_data or file.read(_ZSTD_INPUT_BLOCK)
+
+
+# Each yields the content in blocks, so that a small body cannot unpack into gigabytes.
+UNPACKERS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {"gzip": _gunzip, "deflate": _inflate, "zstd": _unzstd}

@@ -1,0 +1,1 @@
+"""The records that every other folder shares: spans, items, questions and settings."""

@@ -1,0 +1,215 @@
+"""An item's turns as a program wants them: calls with their results, and chat messages in OpenAI's form."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_runtree.model.item import Item, ToolCall, Turn
+
+Message = dict[str, Any]
+_ARGUMENT_NAME = re.compile(r"([^\s\"=\[{][^=\"]*)=")
+_REQUEST_ID = re.compile(r"(\w+):call\d+")
+
+
+def tool_calls(item: Item, agent: str | None, replayed: bool) -> list[ToolCall]:
+    _check_agent(item, agent)
+    calls = _calls(with_call_keys(item))
+    return [
+        call
+        for index, call in calls.items()
+        if agent in (None, call.agent) and (replayed or not item.conversation[index].context)
+    ]
+
+
+def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
+    _check_agent(item, agent)
+    item = with_call_keys(item)
+    turns, calls, chat = item.conversation, _calls(item), _Chat(has_model_runs(item))
+    owners = _owners(item)
+    hidden, handoffs = _delegated(item) if agent is None else (set(), set())
+    for index, turn in enumerate(turns):
+        if (turn.context and not replayed) or index in hidden:
+            continue
+        if agent in (None, owners[index]):
+            chat.add(turn, calls.get(index), is_handoff=index in handoffs)
+        elif turn.addressee == agent and not _only_queues(turn, turns[index + 1 : index + 2]):
+            chat.add_task(turn)
+    return chat.messages
+
+
+def with_call_keys(item: Item) -> Item:
+    """The item, or for one without call ids a copy with `call_id`, `arguments` and `requested_by` worked out."""
+    if any(turn.call_id for turn in item.conversation):
+        return item
+    item = replace(item, conversation=[replace(turn) for turn in item.conversation])
+    model_calls = {run.span_id: run.id for run in item.run_tree if run.run_type == "llm"}
+    waiting: dict[tuple[str | None, str | None], list[str]] = {}
+    for index, turn in enumerate(item.conversation):
+        key = (turn.run_id, turn.tool if turn.context else None)
+        if turn.step_type == "action":
+            turn.call_id = f"call_{index}"
+            turn.arguments = _arguments_in(turn.text) if turn.arguments is None else turn.arguments
+            if asked := _REQUEST_ID.match(turn.turn_id or ""):
+                turn.requested_by = turn.requested_by or model_calls.get(asked[1])
+            waiting.setdefault(key, []).append(turn.call_id)
+        elif turn.step_type in ("observation", "error") and waiting.get(key):
+            turn.call_id = waiting[key].pop(0)
+    return item
+
+
+def _arguments_in(text: str) -> Any:
+    """The arguments of `name(city="Oslo", days=2)`, or None if the text has another form."""
+    rest, named, unnamed = text.partition("(")[2].removesuffix(")"), {}, []
+    if not text.endswith(")"):
+        return None
+    while rest:
+        name = _ARGUMENT_NAME.match(rest)
+        try:
+            value, end = json.JSONDecoder().raw_decode(rest, name.end() if name else 0)
+        except (ValueError, RecursionError):
+            return None
+        if name:
+            named[name[1]] = value
+        else:
+            unnamed.append(value)
+        rest = rest[end:].removeprefix(", ")
+    return [*unnamed, *([named] if named else [])] if unnamed else named
+
+
+def has_model_runs(item: Item) -> bool:
+    return any(run.run_type == "llm" for run in item.run_tree)
+
+
+def source_span(turn: Turn) -> str | None:
+    """The span that a turn's id starts with. It tells replies apart where `detail="agents"` has folded their runs."""
+    span_id, colon, _ = (turn.turn_id or "").partition(":")
+    return span_id if colon else None
+
+
+def _only_queues(call: Turn, following: list[Turn]) -> bool:
+    """A call may only queue a job. The worker's real task is then the next turn, which starts the same run."""
+    return any(not one.context and (one.addressee, one.run_id) == (call.addressee, call.run_id) for one in following)
+
+
+def _check_agent(item: Item, agent: str | None) -> None:
+    """A misspelt name would give an empty list, on which a test might well pass."""
+    names = [one.id for one in item.agents]
+    if agent is not None and agent not in names and all(turn.agent_id != agent for turn in item.conversation):
+        raise ValueError(f"item {item.id} has no agent {agent!r}; its agents are {names}")
+
+
+def _calls(item: Item) -> dict[int, ToolCall]:
+    """Each call by the position of its action. In items without call ids, a result has the run of its call."""
+    turns, runs = item.conversation, {run.id: run for run in item.run_tree}
+    calls: dict[int, ToolCall] = {}
+    waiting: dict[tuple[str | None, ...], list[ToolCall]] = {}
+    for index, turn in enumerate(turns):
+        key = (turn.call_id,) if turn.call_id else (turn.run_id, turn.tool if turn.context else None)
+        if turn.step_type == "action":
+            name = turn.tool or turn.text.partition("(")[0]
+            call = calls[index] = ToolCall(turn.call_id or f"call_{index}", name, turn.arguments, agent=turn.agent_id)
+            waiting.setdefault(key, []).append(call)
+            if (
+                not turn.context
+                and (run := runs.get(turn.run_id or ""))
+                and (turn.addressee or run.run_type != "chain")
+            ):
+                call.failed = run.status == "error"
+                # A result that only repeats the last thing said inside the call has no turn of its own.
+                last = turns[run.turn_range[1]] if run.turn_range and run.turn_range[1] > index else None
+                call.result = last.text if last and last.step_type in ("answer", "observation", "error") else None
+        elif turn.step_type in ("observation", "error") and waiting.get(key):
+            call = waiting[key].pop(0)
+            call.result, call.failed = turn.text, turn.step_type == "error"
+    return calls
+
+
+def _owners(item: Item) -> list[str | None]:
+    """The agent in whose chat each turn stands. A user's turn names none, so it is that of the run that it is in."""
+    names = {agent.id for agent in item.agents}
+    agent_of: dict[str | None, str | None] = {}
+    for run in item.run_tree:
+        is_agent = run.run_type == "chain" and run.name in names
+        agent_of[run.id] = run.name if is_agent else agent_of.get(run.parent_id)
+    return [turn.agent_id or agent_of.get(turn.run_id) or item.agent_name for turn in item.conversation]
+
+
+def _delegated(item: Item) -> tuple[set[int], set[int]]:
+    """The positions of the turns inside calls, and of the calls after which the caller never had the word again."""
+    turns, runs = item.conversation, {run.id: run for run in item.run_tree}
+    answered = {turn.call_id for turn in turns if turn.step_type != "action"} - {None}
+    hidden: set[int] = set()
+    handoffs: set[int] = set()
+    for index, turn in enumerate(turns):
+        run = runs.get(turn.run_id or "")
+        if turn.step_type != "action" or turn.context or index in hidden or not run or not (span := run.turn_range):
+            continue
+        following = next((one for one in turns[span[1] + 1 : span[1] + 2] if one.step_type != "user"), None)
+        is_resumed = following is not None and not following.context and following.agent_id == turn.agent_id
+        if turn.addressee and not is_resumed and turn.call_id not in answered:
+            handoffs.add(index)
+        # A call with no run of its own names the run around it, whose later turns are not inside the call.
+        elif turn.addressee or run.run_type != "chain":
+            hidden.update(range(index + 1, span[1] + 1))
+    return hidden, handoffs
+
+
+class _Chat:
+    """What one model call said and asked for is one message, and the results of its calls follow it."""
+
+    def __init__(self, has_model_runs: bool) -> None:
+        self._has_model_runs = has_model_runs
+        self.messages: list[Message] = []
+        self._replies: dict[str | None, Message] = {}
+        self._replay: Message | None = None
+        """The replayed reply that the next replayed call belongs to."""
+
+    def add(self, turn: Turn, call: ToolCall | None, *, is_handoff: bool) -> None:
+        if call:
+            arguments = json.dumps({} if call.arguments is None else call.arguments, ensure_ascii=False)
+            asked = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+            self._reply(turn, turn.requested_by).setdefault("tool_calls", []).append(asked)
+            result = "" if is_handoff else call.result or ""
+            self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        elif turn.step_type in ("thought", "answer"):
+            key = "reasoning_content" if (turn.turn_id or "").endswith(":reasoning") else "content"
+            reply = self._reply(turn, turn.run_id, is_text=True)
+            reply[key] = f"{reply[key]}\n\n{turn.text}" if reply.get(key) else turn.text
+        else:
+            self._replay = None
+            if turn.step_type == "user":
+                self.messages.append({"role": "user", "content": turn.text})
+            elif turn.step_type == "system":
+                # A sub-agent's instructions are told after its task, but its model was given them first.
+                is_opening = all(message["role"] != "assistant" for message in self.messages)
+                first = sum(message["role"] == "system" for message in self.messages)
+                self.messages.insert(
+                    first if is_opening else len(self.messages), {"role": "system", "content": turn.text}
+                )
+
+    def add_task(self, delegation: Turn) -> None:
+        """To a sub-agent, the call that started it is the user's message."""
+        given = delegation.arguments
+        values = list(given.values()) if isinstance(given, dict) else given if isinstance(given, list) else [given]
+        if len(values) == 1 and isinstance(values[0], str):
+            text = values[0]
+        else:
+            text = json.dumps(given, ensure_ascii=False) if given else delegation.text
+        self.messages.append({"role": "user", "content": text})
+
+    def _reply(self, turn: Turn, run_id: str | None, *, is_text: bool = False) -> Message:
+        run_id = run_id if self._has_model_runs else source_span(turn) or run_id
+        reply = self._replay if turn.context else self._replies.get(run_id) if run_id else None
+        # Words that come after a call's result, or after anything else, are a new message.
+        if reply is None or (is_text and reply is not self.messages[-1]):
+            reply = {"role": "assistant", "content": ""}
+            self.messages.append(reply)
+        if turn.context:
+            self._replay = reply
+        else:
+            self._replay, self._replies[run_id] = None, reply
+        return reply

@@ -1,0 +1,62 @@
+"""What a sink is handed."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec import Struct, json
+
+from otel_runtree.model.item import SCHEMA_VERSION, Item, Score, Usage
+from otel_runtree.model.span import Span
+
+
+class PlacedSpan(Struct, omit_defaults=True):
+    """A span, redacted and ready to forward, with its place in the item.
+
+    The span's log records have become span events. Usage attributes that repeat another span's have moved to
+    `runtree.original.<key>`.
+    """
+
+    span: Span
+    run_id: str
+    """The run that the span became, or was merged or folded into."""
+    is_run: bool = False
+    """True for the one span that stands for the run; False for its twins and for what was folded into it."""
+    is_agent: bool = False
+    agent_id: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    """Set only on the span that owns a call's usage, so a sum over the spans is the item's total."""
+    input: str | None = None
+    output: str | None = None
+
+
+class Feedback(Struct, omit_defaults=True):
+    """A score with the span that it judges, apart from any item."""
+
+    trace_id: str
+    span_id: str | None
+    time_ns: int
+    score: Score
+
+
+class FinishedTrace(Struct, omit_defaults=True):
+    item: Item
+    spans: Sequence[PlacedSpan] = ()
+    """Parents first. Empty unless a sink has set `needs_spans`, and for an item that was not made from spans."""
+    feedback: Sequence[Feedback] = ()
+    """The scores in the trace that judge a span outside it."""
+
+
+def feedback_only(feedback: Sequence[Feedback]) -> FinishedTrace:
+    """Feedback in the form that an outbox holds, so that it is journaled and retried as items are.
+
+    The item is only there to give it an id. No sink is handed it.
+    """
+    item_id = f"scores-{hashlib.sha256(json.encode(feedback)).hexdigest()[:24]}"
+    item = Item(
+        schema_version=SCHEMA_VERSION, id=item_id, revision=1, complete=True, task_description="",
+        metadata_table=[], conversation=[], run_tree=[],
+    )  # fmt: skip
+    return FinishedTrace(item, feedback=feedback)

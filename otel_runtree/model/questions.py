@@ -1,0 +1,204 @@
+"""The questions that annotators are asked, the file that holds a user's own, and the turns that each is asked on."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from otel_runtree.model.item import Item, Turn
+
+QUESTIONS_FILE = "questions.toml"
+STEP_TYPES = ("system", "user", "thought", "action", "observation", "error", "answer")
+
+Value: TypeAlias = str | int | float | bool | list[str] | None
+"""An answer: an option, a list of options, a point of a scale, or text. None takes an answer back."""
+
+_FILE_VERSION = 1
+# The name becomes a form field in Potato, a tag's name in Label Studio and a value in SQL.
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+# One digit chooses a point.
+_MAX_SCALE = 9
+# This is far more than anyone types, and keeps a mistaken paste out of a file that is never compacted.
+_MAX_TEXT = 20_000
+
+_Names: TypeAlias = Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class QuestionsError(ValueError):
+    """The questions file cannot be used. The message names the file and the cause."""
+
+
+class Binding(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which turns a question is asked on. A turn must match every key that is given."""
+
+    step_types: _Names | None = None
+    agents: _Names | None = None
+    tools: _Names | None = None
+    runs: _Names | None = None
+    sub_agents: bool = False
+
+    def matches(self, turn: Turn, sub_agent_names: set[str]) -> bool:
+        wanted = (self.step_types, turn.step_type), (self.agents, turn.agent_id), (self.tools, turn.tool)
+        return (
+            not turn.context
+            and all(names is None or name in names for names, name in (*wanted, (self.runs, turn.run_id)))
+            and (not self.sub_agents or turn.agent_id in sub_agent_names)
+        )
+
+
+class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    type: Literal["choice", "multiple", "scale", "text"]
+    prompt: str = ""
+    options: tuple[str, ...] = ()
+    size: Annotated[int, Meta(ge=2, le=_MAX_SCALE)] = 5
+    """A scale runs from 1 to this. `low` and `high` name its ends."""
+    low: str = ""
+    high: str = ""
+    required: bool = False
+    turns: Binding | None = None
+    """None for a question on the whole run."""
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise ValueError(f"the name {self.name!r} must be a letter followed by at most 63 letters, digits or '_'")
+        if (self.type in ("choice", "multiple")) != bool(self.options):
+            raise ValueError(f"a {self.type} question {'takes no' if self.options else 'needs'} `options`")
+        if len(set(self.options)) < len(self.options) or not all(map(str.strip, self.options)):
+            raise ValueError("an option is empty or stands twice")
+        if self.required and self.turns is not None:
+            raise ValueError("only a question on the whole run can be `required`")
+        for step_type in (self.turns and self.turns.step_types) or ():
+            if step_type not in STEP_TYPES:
+                raise ValueError(f"{step_type!r} is not a step type; the types are {', '.join(STEP_TYPES)}")
+
+    def check(self, value: Any) -> None:
+        """Raise ValueError unless the value answers this question or takes an answer back."""
+        options = ", ".join(self.options)
+        if self.type == "choice":
+            fits, expected = value in self.options, f"one of {options}"
+        elif self.type == "multiple":
+            fits, expected = isinstance(value, list) and all(one in self.options for one in value), f"any of {options}"
+        elif self.type == "scale":
+            fits, expected = type(value) is int and 1 <= value <= self.size, f"a whole number from 1 to {self.size}"
+        else:
+            fits, expected = isinstance(value, str) and len(value) <= _MAX_TEXT, f"at most {_MAX_TEXT} characters"
+        if not fits and value is not None:
+            raise ValueError(f"{self.name} takes {expected}")
+
+
+DEFAULT_QUESTIONS = (
+    Question(
+        name="verdict",
+        type="choice",
+        prompt="Did the run do what the user asked?",
+        options=("success", "partial", "failure"),
+        required=True,
+    ),
+    Question(
+        name="step_errors",
+        type="multiple",
+        prompt="Errors in this step",
+        options=("wrong_tool", "bad_arguments", "bad_reasoning", "made_up", "unnecessary", "unsafe"),
+        turns=Binding(step_types=("action", "thought")),
+    ),
+    Question(
+        name="delegation",
+        type="scale",
+        prompt="How well was the task carried out?",
+        low="badly",
+        high="fully",
+        turns=Binding(step_types=("answer",), sub_agents=True),
+    ),
+)
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    question: Annotated[tuple[Question, ...], Meta(min_length=1)]
+    version: int = _FILE_VERSION
+
+
+def load_questions(folder: Path, path: Path | None = None) -> tuple[Question, ...]:
+    """The questions in `path`, else those in the folder's `questions.toml`, else the defaults."""
+    if path is None and not (folder / QUESTIONS_FILE).exists():
+        return DEFAULT_QUESTIONS
+    return read_questions(path or folder / QUESTIONS_FILE)
+
+
+def read_questions(path: Path) -> tuple[Question, ...]:
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+        if isinstance(version := content.get("version"), int) and version > _FILE_VERSION:
+            raise ValueError(f"it has version {version}, and this release reads {_FILE_VERSION}; upgrade otel-runtree")
+        questions = msgspec.convert(content, _File).question
+    except OSError as error:
+        raise QuestionsError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise QuestionsError(f"cannot use {path}: save it as UTF-8") from None
+    except ValueError as error:
+        raise QuestionsError(f"cannot use {path}: {error}") from None
+    name, count = Counter(question.name for question in questions).most_common(1)[0]
+    if count > 1:
+        raise QuestionsError(f"cannot use {path}: {count} questions have the name {name}")
+    return questions
+
+
+def turn_questions(questions: Iterable[Question], item: Item) -> dict[str, list[Question]]:
+    """The questions that are asked on each turn, by turn id. A replayed turn has none: it belongs to another trace."""
+    bound, names = [(question, question.turns) for question in questions if question.turns], sub_agents(item)
+    asked = {
+        turn_key(turn, position): [question for question, binding in bound if binding.matches(turn, names)]
+        for position, turn in enumerate(item.conversation)
+    }
+    return {turn_id: some for turn_id, some in asked.items() if some}
+
+
+def turn_key(turn: Turn, position: int) -> str:
+    """The key under which a turn's labels are stored. The fallbacks are Potato's, for turns that we did not write."""
+    return turn.turn_id or str((turn.extra or {}).get("step_id") or f"t{position}")
+
+
+def sub_agents(item: Item) -> set[str]:
+    """Every agent that speaks in the item, except the one that the user called."""
+    speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
+    main = [item.agent_name] if item.agent_name in speakers else speakers[:1]
+    return set(speakers).difference(main)
+
+
+class BindingNames:
+    """The names that a binding could match in some items, by which a misspelt one is found."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, set[str | None]] = {"agents": set(), "tools": set(), "runs": set()}
+        self._known["step_types"] = set(STEP_TYPES)
+        self._has_items = False
+
+    def add(self, item: Item) -> None:
+        self._has_items = True
+        for turn in item.conversation:
+            self._known["agents"].add(turn.agent_id)
+            self._known["tools"].add(turn.tool)
+            self._known["runs"].add(turn.run_id)
+            self._known["step_types"].add(turn.step_type)
+
+    def warnings(self, questions: Iterable[Question]) -> Iterator[str]:
+        for question in questions:
+            for key in self._known:
+                yield from self.unknown(question.name, key, getattr(question.turns, key, None) or ())
+
+    def unknown(self, question: str, key: str, names: Sequence[str]) -> Iterator[str]:
+        """A sentence for each of the names that no turn has under this key of a binding."""
+        known = self._known[key]
+        for name in names if self._has_items or key == "step_types" else ():
+            if name not in known:
+                close = get_close_matches(name, sorted(filter(None, known)), n=1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                yield f"{question} is bound to {key} {name!r}, which no turn has so far{hint}"

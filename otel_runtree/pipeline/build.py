@@ -1,0 +1,209 @@
+"""From a trace's records to its item: the steps, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otel_runtree.dialects import context, custom
+from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.index import BUILT_IN, DialectSet
+from otel_runtree.dialects.read import fields_of, read_facts
+from otel_runtree.dialects.records import spans_of
+from otel_runtree.dialects.scores import Evaluation, evaluations_in, only_evaluates
+from otel_runtree.model.details import attribute_rows, warning_rows
+from otel_runtree.model.finished import Feedback, FinishedTrace
+from otel_runtree.model.item import Item, ItemWarning
+from otel_runtree.model.settings import setting
+from otel_runtree.model.span import Record, Span, Trace, is_score
+from otel_runtree.pipeline.forwarding import placed_spans
+from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
+from otel_runtree.pipeline.sampling import SelectionSettings, skip_reason
+from otel_runtree.prices import Prices
+from otel_runtree.tree.agents import find_agents
+from otel_runtree.tree.calls import join_calls
+from otel_runtree.tree.checks import check
+from otel_runtree.tree.compose import compose, scores_of
+from otel_runtree.tree.decisions import Decisions
+from otel_runtree.tree.failures import describe_failures
+from otel_runtree.tree.fold import Detail, fold
+from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.history import separate_history
+from otel_runtree.tree.kinds import runs_of
+from otel_runtree.tree.narrate import narrate
+from otel_runtree.tree.nodes import nodes_of
+from otel_runtree.tree.order import order_model_calls
+from otel_runtree.tree.repair import hang_workers, made_up_root, repair
+from otel_runtree.tree.totals import total
+from otel_runtree.tree.twins import merge_twins
+
+_STEPS = (merge_twins, order_model_calls, separate_history, join_calls, find_agents, describe_failures)
+# The title stands in lists and in Potato's header, and the whole question is in the conversation anyway.
+_LONGEST_TITLE = 1000
+NO_WORK = ("no_spans", "no_agent_work")
+"""The reasons for skipping a trace that holds nothing to make an item of."""
+
+
+@dataclass(frozen=True)
+class ItemSettings(RedactionSettings, SelectionSettings):
+    detail: Detail = setting("calls", "How much of the trace the run tree shows.", Detail)
+    keep_attributes: tuple[str, ...] = setting((), "Copy attributes that match this glob into the item.", many=True)
+    prices: Path | None = setting(None, "A file of your own model prices.", Path)
+    dialects: tuple[custom.Dialect, ...] = setting(
+        (), "A module:name of a Dialect that reads your own attributes.", custom.dialect_named, many=True
+    )
+
+
+class Skipped(NamedTuple):
+    """Why a trace has no item."""
+
+    reason: str
+    feedback: Sequence[Feedback] = ()
+    """The scores in the trace that judge a span outside it."""
+
+
+class Heading(NamedTuple):
+    """What only the driver knows of an item."""
+
+    id: str
+    trace_id: str | None
+    revision: int
+    losses: Sequence[tuple[str, str]]
+    joins_traces: bool = False
+    evaluations: Sequence[Evaluation] = ()
+    has_workers: bool = False
+
+
+class ItemBuilder:
+    def __init__(self, settings: ItemSettings, *, with_spans: bool = False, changes_stored: bool = True) -> None:
+        """Without `changes_stored`, the settings apply only to items that are built here."""
+        self._changes_stored = changes_stored
+        self._settings, self._with_spans = settings, with_spans
+        self._prices = Prices(settings.prices)
+        self._redactor = Redactor(settings)
+        self.dialects = DialectSet(added) if (added := custom.declared(settings.dialects)) else BUILT_IN
+
+    def build(self, trace: Trace, *workers: Trace) -> FinishedTrace | Skipped:
+        """`workers` are traces that this one started. Each hangs under its `caller`."""
+        item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
+        losses = [*trace.losses, *(loss for worker in workers for loss in worker.losses)]
+        heading = Heading(item_id, trace_id, trace.revision, losses, has_workers=bool(workers))
+        with self.dialects.in_use():
+            return self._build_scored([trace, *workers], heading)
+
+    def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
+        """One item for all the traces of a conversation."""
+        losses = sorted({loss for trace in traces for loss in trace.losses})
+        with self.dialects.in_use():
+            return self._build_scored(traces, Heading(session_id, None, 1, losses, joins_traces=True))
+
+    def adopt(self, item: Item) -> FinishedTrace | Skipped:
+        """Select and redact an item that was made elsewhere."""
+        return self._select_and_redact(item) if self._changes_stored else FinishedTrace(item)
+
+    @cached_property
+    def unsampled(self) -> ItemBuilder:
+        """A builder that keeps every item, for the parts of a session that is sampled as a whole."""
+        return ItemBuilder(dataclasses.replace(self._settings, sample_rate=1, predicate=None))
+
+    def _select_and_redact(self, item: Item) -> FinishedTrace | Skipped:
+        if reason := skip_reason(item, self._settings):
+            return Skipped(reason)
+        self._redactor.item(item)
+        return FinishedTrace(item)
+
+    def _build_scored(self, traces: Sequence[Trace], heading: Heading) -> FinishedTrace | Skipped:
+        """Scores of these traces go into the item. Those of a span that is not here are handed on as feedback."""
+        if not (evaluations := evaluations_in(record for trace in traces for record in trace.records)):
+            return self._build(traces, heading, Decisions())
+        trace_ids = {trace.trace_id for trace in traces}
+        own = [one for one in evaluations if one.feedback.trace_id in trace_ids]
+        spans = [record for trace in traces for record in trace.records if type(record) is Span]
+        # An evaluator's span may record a question and an answer, which would pass for an agent's.
+        if spans and all(is_score(span) and (span.parent_id or span.links) and only_evaluates(span) for span in spans):
+            built: FinishedTrace | Skipped = Skipped("no_agent_work")
+        else:
+            built = self._build(traces, heading._replace(evaluations=own), Decisions())
+        outside = [one.feedback for one in evaluations if one.feedback.trace_id not in trace_ids]
+        if isinstance(built, Skipped) and built.reason in NO_WORK:
+            outside += [one.feedback for one in own]
+        elif isinstance(built, FinishedTrace) and built.item.trace_id:
+            here = {span.span_id for span in spans}
+            outside += [one.feedback for one in own if one.feedback.span_id not in here]
+        feedback = [self._redactor.feedback(one) for one in outside]
+        return built._replace(feedback=feedback) if isinstance(built, Skipped) else replace(built, feedback=feedback)
+
+    def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
+        read = ((trace, self._read(trace)) for trace in traces)
+        rooted = {trace.trace_id: repair(runs_of(spans, decisions), decisions) for trace, spans in read if spans}
+        if not rooted:
+            return Skipped("no_spans")
+        parts = hang_workers(rooted, {one.trace_id: one.caller for one in traces if one.caller}, decisions)
+        root, runs, _ = parts[0]
+        if heading.joins_traces:
+            parts.sort(key=lambda part: in_time(part.root))
+            root = made_up_root("session", [part.root for part in parts])
+            root.status = "error" if any(part.root.status == "error" for part in parts) else root.status
+            runs = [root, *(run for part in parts for run in part.runs)]
+        tree = Tree(root, runs, decisions)
+        try:
+            for step in _STEPS:
+                step(tree)
+            return self._finish(tree, heading, all(part.complete for part in parts))
+        finally:
+            self._release(tree)
+
+    def _read(self, trace: Trace) -> list[SpanFacts]:
+        return read_facts(spans_of(trace.records))
+
+    def _release(self, tree: Tree) -> None:
+        tree.dismantle()
+
+    def _finish(self, tree: Tree, heading: Heading, is_complete: bool) -> FinishedTrace | Skipped:
+        if not any(run.kind == "agent" for run in tree.runs):
+            return Skipped("no_agent_work")
+        total(tree, self._prices)
+        conversation = narrate(tree, is_complete=is_complete)
+        check(tree, conversation)
+        shown = fold(tree, self._settings.detail)
+        if heading.joins_traces and _has_failed_turn(tree):
+            shown[0].status = "error"
+        nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces or heading.has_workers)
+        item = compose(tree, nodes, conversation.turns, self._settings.keep_attributes)
+        if heading.evaluations:
+            item.scores = scores_of(tree.runs, heading.evaluations)
+        _add_heading(item, heading, is_complete)
+        finished = self._select_and_redact(item)
+        if isinstance(finished, FinishedTrace):
+            # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
+            if len(item.task_description) > _LONGEST_TITLE:
+                item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
+            item.metadata_table += attribute_rows(item)
+            if self._with_spans:
+                finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
+        return finished
+
+
+def _has_failed_turn(tree: Tree) -> bool:
+    """True if a trace of the session ended on a failed agent, even though a server's span around that succeeded."""
+    agents = (run for run in tree.of_kind("agent") if run.spans and not run.enclosing_run)
+    return any(run.status == "error" for run in {run.span.trace_id: run for run in agents}.values())
+
+
+def session_of(records: Sequence[Record]) -> str | None:
+    """The session that a trace belongs to: that of its earliest span which names one."""
+    spans = sorted(spans_of(records), key=lambda span: (span.parent_id is not None, span.start_ns))
+    return context.session_of([fields_of(span)[0] for span in spans])
+
+
+def _add_heading(item: Item, heading: Heading, is_complete: bool) -> None:
+    item.id, item.trace_id, item.revision = heading.id, heading.trace_id, heading.revision
+    item.complete = is_complete and not heading.losses
+    item.warnings += [ItemWarning(code=code, message=message) for code, message in heading.losses]
+    item.metadata_table += warning_rows(item)

@@ -1,0 +1,83 @@
+"""Masking of an item's names. An id made from a masked name is replaced whole, since no pattern would match it."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from otel_runtree.model.item import Item, rename_runs
+
+NAME_FIELDS = ("agent_name", "service", "session_id", "user_id", "environment", "version")
+
+_Mask: TypeAlias = Callable[[str], str]
+
+_TRACE_ID = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?")
+_HEX_ID = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
+# The format's own words stay whatever the user's rules say. An item written elsewhere may have people's names here.
+_FORMAT_WORD = re.compile(
+    r"system|user|environment|agent( \((thought|action)\))?|thought|action|observation|error|answer", re.I
+)
+
+
+def mask_names(item: Item, mask: _Mask) -> None:
+    if not _TRACE_ID.fullmatch(item.id):
+        item.id = _masked_id(item.id, mask)
+    for field in NAME_FIELDS:
+        if name := getattr(item, field):
+            setattr(item, field, mask(name))
+    item.tags = [mask(tag) for tag in item.tags]
+    for turn in item.conversation:
+        turn.tool = turn.tool and mask(turn.tool)
+        turn.call_id = turn.call_id and _masked_id(turn.call_id, mask)
+        turn.speaker, turn.step_type = (
+            word if _FORMAT_WORD.fullmatch(word) else mask(word) for word in (turn.speaker, turn.step_type)
+        )
+    _mask_runs(item, mask)
+    _mask_agents(item, mask)
+
+
+def _masked_id(given: str, mask: _Mask) -> str:
+    """Ids that differed still differ."""
+    if mask(given) == given:
+        return given
+    return f"redacted-{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def _mask_runs(item: Item, mask: _Mask) -> None:
+    taken = {run.id for run in item.run_tree}
+    fresh = (new for number in itertools.count(1) if (new := f"run-redacted-{number}") not in taken)
+    ids: dict[Any, str] = {}
+    for run in item.run_tree:
+        name, run.name = run.name, mask(run.name)
+        if run.name != name or (item.extra is not None and mask(run.id) != run.id):
+            ids[run.id] = next(fresh)
+        run.model = run.model and mask(run.model)
+        run.service = run.service and mask(run.service)
+        run.finish_reason = run.finish_reason and mask(run.finish_reason)
+    # In an item written elsewhere, a reference may name no run, and a link may hold anything.
+    references = {turn.requested_by for turn in item.conversation} | {score.run_id for score in item.scores}
+    references |= {link.run_id for link in item.links}
+    ids |= {name: _masked_id(name, mask) for name in references - taken if name}
+    for link in item.links:
+        link.trace_id, link.span_id = (
+            one if _HEX_ID.fullmatch(one) else _masked_id(one, mask) for one in (link.trace_id, link.span_id)
+        )
+    rename_runs(item, ids)
+
+
+def _mask_agents(item: Item, mask: _Mask) -> None:
+    ids: dict[str, str] = {}
+
+    def new_id(old: str) -> str:
+        if old not in ids:
+            ids[old] = old if mask(old) == old else f"redacted-{len(ids) + 1}"
+        return ids[old]
+
+    for agent in item.agents:
+        agent.id, agent.tools = new_id(agent.id), agent.tools and [mask(tool) for tool in agent.tools]
+    for turn in item.conversation:
+        turn.agent_id = turn.agent_id and new_id(turn.agent_id)
+        turn.addressee = turn.addressee and new_id(turn.addressee)

@@ -1,0 +1,58 @@
+"""An item's tool calls and delegations, each joined to its result."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from otel_runtree.model.item import Item, Turn
+
+MASK = "[REDACTED:"
+"""How masked text begins. Two texts that differed may be equal once they are masked."""
+
+
+class Call(Struct, gc=False):
+    turn: Turn
+    at: int
+    """The index of `turn` in the conversation."""
+    tool: str
+    exchange: int
+    """How many times the user had spoken before the call."""
+    result: str | None = None
+    result_at: int | None = None
+    failed: bool = False
+    succeeded: bool = False
+    """Neither is true of a call that nobody answered."""
+
+    @property
+    def turns(self) -> list[int]:
+        return [self.at] if self.result_at is None else [self.at, self.result_at]
+
+
+def calls_of(item: Item) -> list[Call]:
+    """The calls in order, without those that were replayed."""
+    calls: list[Call] = []
+    unanswered: dict[str | None, Call] = {}
+    # In an item written elsewhere a call may be on the root, whose status is not the call's.
+    statuses: dict[str | None, str | None] = {run.id: run.status for run in item.run_tree if run.parent_id}
+    exchange = 0
+    for at, turn in enumerate(item.conversation):
+        if turn.context:
+            continue
+        step = turn.step_type
+        if step == "action":
+            tool = turn.tool or turn.addressee or turn.text.partition("(")[0]
+            status = statuses.get(turn.run_id)
+            calls.append(Call(turn, at, tool, exchange, failed=status == "error", succeeded=status == "success"))
+            unanswered[turn.call_id or turn.run_id] = calls[-1]
+        elif step == "observation" or step == "error":
+            if call := unanswered.pop(turn.call_id or turn.run_id, None):
+                call.result, call.result_at = turn.text, at
+                call.failed = step == "error" or call.failed
+                call.succeeded = not call.failed
+        elif step == "user":
+            exchange += 1
+    return calls
+
+
+def turns_of(calls: list[Call]) -> list[int]:
+    return sorted(at for call in calls for at in call.turns)

@@ -1,0 +1,110 @@
+"""How a run ended: a failure that stood, an answer that was cut or never came, a bad score."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from otel_runtree.model.item import Item, Score
+from otel_runtree.pipeline.signals.calls import Call
+from otel_runtree.pipeline.signals.scores import is_bad, words_of
+from otel_runtree.pipeline.signals.signal import Signal
+
+BAD_SCORE_MESSAGE = "the score "
+"""How the message of a `bad_score` signal begins. By this the viewer finds it in the reason that `select` gave."""
+
+# What OpenAI, Anthropic, Gemini, Bedrock and the Responses API say, without case or underscores.
+_TOKEN_LIMIT = re.compile(r"length|max_?(output_?)?tokens|model_context_window_exceeded", re.IGNORECASE)
+# The names of tools after which an agent has no more to say: it passes the talk to a person, waits for one, or ends it.
+_ENDS_THE_TURN = re.compile(
+    r"""\b(transfer|hand\ ?(off|over)|connect|route|forward|contact|call|request)\b
+        .*\b(human|person|operator|representative|staff|live\ agent)s?\b
+    | \bhuman\ (hand\ ?(off|over)|input|review|approval|assistance)\b | \bescalate\b
+    | \b(ask|wait\ for|(reply|respond|message)\ to)\ (the\ )?(user|human|customer)\b
+    | \b(ask|request|await|wait\ for)\ (\w+\ )?(approval|confirmation|clarification|input|question)\b
+    | \b(end\ (call|chat|conversation)|hang\ ?up)$
+    | ^(finish|done|submit|terminate|(submit|final)\ answer|task\ (done|complete)|attempt\ completion)$""",
+    re.VERBOSE,
+)
+
+
+def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
+    signals = list(_unrecovered(item, calls))
+    for run in item.run_tree:
+        if run.finish_reason and _TOKEN_LIMIT.search(run.finish_reason):
+            turns = _turns_of_run(item, run.id)
+            agent = item.conversation[turns[0]].agent_id if turns else item.agent_name
+            signals.append(Signal("cut_answer", f"{run.name} stopped at its token limit", turns, agent))
+    if signal := _no_answer(item, calls):
+        signals.append(signal)
+    signals += [_bad_score(item, score) for score in item.scores if is_bad(score)]
+    return signals
+
+
+def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
+    """A failed call is recovered by a later one to the same tool that succeeds. Parallel calls are not later."""
+    failures: dict[str, list[Call]] = {}
+    for call in calls:
+        if call.failed:
+            failures.setdefault(call.tool, []).append(call)
+        elif call.tool in failures and call.succeeded:
+            asker = call.turn.requested_by
+            failures[call.tool] = [one for one in failures[call.tool] if asker and one.turn.requested_by == asker]
+    for tool, failed in failures.items():
+        if failed:
+            turns = [at for call in failed for at in call.turns]
+            message = f"{tool} failed, and no later call to it succeeded"
+            yield Signal("unrecovered_failure", message, turns, failed[-1].turn.agent_id, tool)
+    status = item.status or (item.run_tree[0].status if item.run_tree else None)
+    if status == "error" and not any(failures.values()):
+        errors = [at for at, turn in enumerate(item.conversation) if turn.step_type == "error" and not turn.context]
+        yield Signal("unrecovered_failure", "the run ended in a failure", errors[-1:], item.agent_name)
+
+
+def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
+    """The agent's last step was not an answer. The user's parting words, to which no model was called, need none."""
+    if not item.complete or any(warning.code in ("paused", "no_content") for warning in item.warnings):
+        return None
+    last_of_user = None
+    for at in reversed(range(len(item.conversation))):
+        turn = item.conversation[at]
+        if turn.context or turn.step_type == "system":
+            continue
+        if turn.step_type == "user":
+            last_of_user = last_of_user or at
+        elif (turn.step_type == "answer" and turn.text.strip()) or _ends_the_turn(calls, at):
+            return None
+        else:
+            return Signal("no_answer", "the run ended without an answer", [at], turn.agent_id or item.agent_name)
+    if last_of_user is None:
+        return None
+    return Signal("no_answer", "the run ended without an answer", [last_of_user], item.agent_name)
+
+
+def _ends_the_turn(calls: list[Call], at: int) -> bool:
+    """Whether the turn is a call, or its result, that takes the place of an answer."""
+    return any(
+        at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(words_of(call.tool))
+        for call in calls
+    )
+
+
+def _bad_score(item: Item, score: Score) -> Signal:
+    answers = [at for at, turn in enumerate(item.conversation) if turn.step_type == "answer" and not turn.context]
+    turns = _turns_of_run(item, score.run_id) or answers[-1:]
+    turn = item.conversation[turns[0]] if turns else None
+    shown = score.label or f"{score.value:g}"
+    agent = (turn and turn.agent_id) or item.agent_name
+    return Signal("bad_score", f"{BAD_SCORE_MESSAGE}{score.name} is {shown}", turns, agent, turn.tool if turn else None)
+
+
+def _turns_of_run(item: Item, run_id: str | None) -> list[int]:
+    """What a model call said or asked for, or a tool's call and result."""
+    return [
+        at
+        for at, turn in enumerate(item.conversation)
+        if run_id
+        and run_id in (turn.run_id, turn.requested_by)
+        and not turn.context
+        and turn.step_type not in ("user", "system")
+    ]

@@ -1,0 +1,1 @@
+"""Where stored items, and the scores that came after them, lie."""

@@ -1,0 +1,113 @@
+"""Scores that arrive after their item was written, format version 1.
+
+Each is one file, `late-scores/<trace id>/<digest>.json`, in the folder that holds the item's file. So writers need no
+lock, a score that is sent twice is stored once, and a reader finds an item's scores without looking at any others.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from otel_runtree.model.finished import Feedback
+from otel_runtree.model.item import Item, ItemWarning, Score
+
+FOLDER = "late-scores"
+_VERSION = 1
+_TRACE_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class _Versioned(msgspec.Struct):
+    score_version: int
+
+
+def stored_form(feedback: Feedback) -> tuple[str, bytes]:
+    """The path of its file, relative to the folder of items, and the content."""
+    content = msgspec.json.encode({"score_version": _VERSION, **msgspec.to_builtins(feedback)}) + b"\n"
+    return f"{FOLDER}/{feedback.trace_id}/{hashlib.sha256(content).hexdigest()[:24]}.json", content
+
+
+def store(folder: Path, feedback: Feedback) -> None:
+    if not _TRACE_ID.fullmatch(feedback.trace_id):
+        return  # No item can have such a trace id, and it must not become a path.
+    name, content = stored_form(feedback)
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def trace_ids_of(item: Item) -> list[str]:
+    return list(dict.fromkeys([item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)]))
+
+
+def change_times(folder: str) -> dict[str, int]:
+    """For each trace that has late scores in a folder of items, when the last one was added."""
+    with suppress(OSError), os.scandir(os.path.join(folder, FOLDER)) as entries:  # noqa: PTH118 (runs on every poll)
+        return {entry.name: entry.stat().st_mtime_ns for entry in entries}
+    return {}
+
+
+class LateScores:
+    """The late scores in some folders of items."""
+
+    def __init__(self, folders: Iterable[Path] = ()) -> None:
+        self._folders = [path for folder in folders if os.path.isdir(path := folder / FOLDER)]  # noqa: PTH112 (never raises)
+
+    def of(self, trace_ids: Iterable[str]) -> tuple[list[Feedback], list[str]]:
+        """The feedback on these traces in order of time, and a message for each file that could not be read."""
+        found, problems = {}, []
+        for path in self._files(trace_ids) if self._folders else ():
+            try:
+                found[path.name] = _read(path.read_bytes())
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                problems.append(f"{FOLDER}/{path.parent.name}/{path.name} could not be read: {cause}")
+        return sorted(found.values(), key=lambda one: one.time_ns), problems
+
+    def join(self, item: Item) -> None:
+        """Add its late scores to a stored item, and a warning for each that cannot be read."""
+        if self._folders:
+            feedback, problems = self.of(trace_ids_of(item))
+            add_scores(item, feedback)
+            warnings = [ItemWarning(code="unreadable_score", message=problem) for problem in problems]
+            item.warnings = [*item.warnings, *(one for one in warnings if one not in item.warnings)]
+
+    def _files(self, trace_ids: Iterable[str]) -> Iterator[Path]:
+        for trace_id in filter(_TRACE_ID.fullmatch, trace_ids):
+            for folder in self._folders:
+                yield from sorted((folder / trace_id).glob("[!.]*.json"))
+
+
+def add_scores(item: Item, feedback: Sequence[Feedback]) -> None:
+    """Add the scores that the item lacks. It may have some already, if it was written with them or joined before."""
+    runs = {run.span_id: run.id for run in item.run_tree if run.span_id} if feedback else {}
+    present = Counter(map(_verdict, item.scores))
+    added = []
+    for one in feedback:
+        present[verdict := _verdict(one.score)] -= 1
+        if present[verdict] < 0:
+            added.append(replace(one.score, run_id=runs.get(one.span_id or "")))
+    item.scores = [*item.scores, *added]
+
+
+def _verdict(score: Score) -> tuple[object, ...]:
+    """A stored item no longer knows the spans that were folded, so the run cannot tell two scores apart."""
+    return astuple(replace(score, run_id=None))
+
+
+def _read(content: bytes) -> Feedback:
+    if (version := msgspec.json.decode(content, type=_Versioned).score_version) > _VERSION:
+        raise ValueError(
+            f"it has score_version {version}, but this release reads up to {_VERSION}; upgrade otel-runtree"
+        )
+    return msgspec.json.decode(content, type=Feedback)

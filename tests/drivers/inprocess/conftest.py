@@ -1,0 +1,3 @@
+from tests.drivers.live.conftest import kept, watch
+
+__all__ = ["kept", "watch"]

@@ -1,0 +1,32 @@
+import pytest
+
+from otel_runtree.drivers.live import compact
+from otel_runtree.drivers.live.journal.codec import each_entry, pack, unpack_entries
+from otel_runtree.model.span import Trace
+from otel_runtree.otlp.otlp_json import decode_traces
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
+from tests.drivers.live.agents import ROOT, record
+
+CAPTURES = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jsonl"))
+
+
+def built(records, **settings):
+    return pack(ItemBuilder(ItemSettings(**settings), with_spans=True).build_session("a", [Trace("a", records)]))
+
+
+@pytest.fixture(autouse=True)
+def every_text_is_long(monkeypatch):
+    monkeypatch.setattr(compact, "_LONG_TEXT", 20)
+
+
+@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+def test_a_compacted_trace_gives_the_same_item_and_spans(capture):
+    lines = [line for file in sorted(capture.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
+    packed = pack([one for line in lines for one in decode_traces(line).records])
+    assert built(list(map(compact.Compactor().compact, each_entry(packed)))) == built(unpack_entries(packed))
+
+
+@pytest.mark.parametrize("settings", [{}, {"content": False}, {"keep_attributes": ("*",)}])
+def test_a_packed_text_is_redacted_like_any_other(settings):
+    spans = [record(1, 1), record(1, 2, result="🙂 the key is ghp_" + "a1B2" * 9)]
+    assert built(list(map(compact.Compactor().compact, spans)), **settings) == built(spans, **settings)

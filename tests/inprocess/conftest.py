@@ -1,3 +1,0 @@
-from tests.live.conftest import kept, watch
-
-__all__ = ["kept", "watch"]

@@ -1,0 +1,201 @@
+"""`annotate` up to the start of Potato. `integration/test_potato.py` goes on from there."""
+
+import json
+import signal
+import socket
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from otel_runtree.cli import main
+from otel_runtree.labels.potato.config import config_questions
+from otel_runtree.labels.potato.items import ItemFolder, WatchedFolder
+from otel_runtree.labels.potato.server import lock_project
+from otel_runtree.model.questions import load_questions
+from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    (tmp_path / "item.json").write_bytes(delegation().to_json())
+    handler = signal.getsignal(signal.SIGTERM)
+    yield tmp_path
+    signal.signal(signal.SIGTERM, handler)
+
+
+def annotate(folder, *flags):
+    return CliRunner().invoke(main, ["annotate", str(folder), *flags])
+
+
+def config(folder):
+    return yaml.safe_load((folder / ".potato/config.yaml").read_text("utf-8"))
+
+
+def served(folder):
+    return yaml.safe_load((folder / ".potato/served.yaml").read_text("utf-8"))
+
+
+def edit_config(folder, old, new):
+    annotate(folder)
+    path = folder / ".potato/config.yaml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def watched_items(folder):
+    return [json.loads(path.read_bytes()) for path in sorted((folder / ".potato/inbox").iterdir())]
+
+
+def lock_out(folder):
+    path = folder / ".potato/labels/ann/user_state.json"
+    path.parent.mkdir(parents=True)
+    answers = {TRACE_ID: [[{"schema": "verdict", "name": "success"}, "success"]]}
+    state = {"user_id": "ann", "current_phase_and_page": ["done", None], "instance_id_to_label_to_value": answers}
+    path.write_text(json.dumps(state | {"later_key": 1}))
+    return path
+
+
+def test_without_potato_it_says_how_to_install_it(folder):
+    result = annotate(folder)
+    assert "pip install 'otel-runtree[potato]'" in result.stderr
+    assert result.exit_code == 1
+
+
+def test_the_questions_file_becomes_the_schemes_and_reads_back_the_same(folder):
+    (folder / "questions.toml").write_text(OWN_QUESTIONS, "utf-8")
+    annotate(folder)
+    kinds = [scheme["annotation_type"] for scheme in config(folder)["annotation_schemes"]]
+    assert kinds == ["radio", "multiselect", "likert", "text"]
+    read_back = [(one.name, one.options, one.required, one.turns) for one in config_questions(config(folder))]
+    assert read_back == [(one.name, one.options, one.required, one.turns) for one in load_questions(folder)]
+
+
+def test_an_edited_config_still_rates_every_sub_agent(folder):
+    edit_config(folder, "Agent run review", "Mine")
+    annotate(folder)
+    assert served(folder)["annotation_schemes"][-1]["turn_binding"].keys() == {"field", "step_types"}
+    assert '"subAgentsOnly": ["delegation"]' in served(folder)["custom_footer_html"]
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        ("agents: [booker]", "does not ask `delegation` of scout"),
+        ("agents: [scuot]", "'scuot', which no turn has so far; did you mean 'scout'?"),
+        ("step_types: [anwser]", "did you mean 'answer'?"),
+        ("step_types: [answer", "is not valid YAML"),
+    ],
+)
+def test_a_fault_in_an_edited_config_is_named(folder, new, message):
+    edit_config(folder, "step_types: [answer]", new)
+    assert message in annotate(folder).stderr
+
+
+def test_a_removed_run_is_emptied_and_its_labels_keep_their_text(folder):
+    (folder / ".potato").mkdir()
+    (folder / "both.jsonl").write_bytes(b"\n".join(delegation(id=name).to_json() for name in ("a", "b")))
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    (folder / "item.json").unlink()
+    watched.update()
+    assert {item["id"] for item in watched_items(folder) if item["conversation"]} == {"a", "b"}
+    (folder / "both.jsonl").write_bytes(delegation(id="b").to_json())
+    watched.update()
+    assert {item["id"] for item in watched_items(folder) if item["conversation"]} == {"b"}
+    lock_out(folder)
+    for _ in range(2):
+        annotate(folder)
+    assert [item["id"] for item in watched_items(folder)] == ["b"]
+    assert len(list((folder / ".potato/removed").iterdir())) == 1
+    row = json.loads(CliRunner().invoke(main, ["labels", str(folder)]).stdout)
+    assert (row["missing"], row["task"]) == ("item", "What should I wear?")
+
+
+def test_the_key_is_private_and_stays_the_same(folder):
+    annotate(folder)
+    key = config(folder)["trace_ingestion"]["api_key"]
+    assert key not in annotate(folder).output
+    assert config(folder)["trace_ingestion"]["api_key"] == (folder / ".potato/api-key").read_text().strip() == key
+    assert (folder / ".potato").stat().st_mode & 0o077 == 0
+
+
+def test_a_team_gets_passwords_and_its_share_of_items(folder):
+    annotate(folder)
+    assert config(folder)["require_password"] is False
+    annotate(folder, "--host", "0.0.0.0", "--annotators-per-item", "2")
+    assert (config(folder)["require_password"], config(folder)["num_annotators_per_item"]) == (True, 2)
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "style.css"])
+def test_an_edited_file_is_never_overwritten(folder, name):
+    annotate(folder)
+    path = folder / ".potato" / name
+    path.write_text(edited := path.read_text() + "\n")
+    result = annotate(folder, "--annotators-per-item", "2")
+    assert path.read_text() == edited
+    assert ("num_annotators_per_item" in result.stderr) == (name == "config.yaml")
+
+
+@pytest.mark.parametrize("line", ["require_no_password: true", "login: {type: url_direct}", "debug: True"])
+def test_a_config_that_waives_passwords_is_served_on_loopback_only(folder, line):
+    (folder / ".potato").mkdir()
+    (folder / ".potato/config.yaml").write_text(line)
+    assert "without a password" in annotate(folder, "--host", "0.0.0.0").stderr
+    assert "without a password" not in annotate(folder).stderr
+
+
+def test_whoever_was_locked_out_is_let_back_in(folder):
+    path = lock_out(folder)
+    assert "Reopened the queue for ann" in annotate(folder).stdout
+    assert json.loads(path.read_text())["current_phase_and_page"] == ["annotation", None]
+
+
+def test_a_study_with_its_own_phases_is_reopened_only_on_request(folder):
+    edit_config(folder, "task_dir: .", "task_dir: .\nphases: {order: [consent, annotation]}")
+    path = lock_out(folder)
+    before = json.loads(path.read_text())
+    assert "--reopen" in annotate(folder).stderr
+    assert json.loads(path.read_text()) == before
+    annotate(folder, "--reopen")
+    assert json.loads(path.read_text()) == before | {"current_phase_and_page": ["annotation", None]}
+    assert json.loads(path.with_name("user_state.before-reopen").read_text()) == before
+
+
+def test_nothing_is_reopened_while_potato_runs(folder):
+    path = lock_out(folder)
+    with lock_project(folder / ".potato"):
+        assert "already serving" in annotate(folder, "--reopen").stderr
+    with socket.create_server(("127.0.0.1", 0)) as orphan:
+        (folder / ".potato/running").write_text(f"123 127.0.0.1 {orphan.getsockname()[1]}")
+        assert "process 123" in annotate(folder, "--reopen").stderr
+    assert "done" in path.read_text()
+
+
+def test_labelled_items_load_before_their_annotators(folder):
+    lock_out(folder)
+    annotate(folder)
+    assert json.loads((folder / ".potato/labelled.jsonl").read_text())["id"] == TRACE_ID
+    assert watched_items(folder) == []
+
+
+def test_a_hand_written_item_is_mended_on_its_way_to_potato(folder):
+    turns = [{"speaker": "User", "text": "half \ud83d", "step_type": None}]
+    written = {"id": "mine", "conversation": turns, "run_tree": [{"id": "a", "parent_id": "a", "name": "a"}]}
+    (folder / "item.json").write_text(json.dumps(written, indent=2))
+    (folder / "broken.json").write_text("{")
+    assert "broken.json" in annotate(folder).stderr
+    [item] = watched_items(folder)
+    assert (item["metadata_table"], item["run_tree"][0]["parent_id"]) == ([], None)
+    assert item["conversation"][0]["text"] == "half \ufffd"
+    assert item["conversation"][0]["step_type"]
+
+
+def test_a_revision_replaces_the_copy_and_an_older_one_does_not(folder):
+    (folder / ".potato").mkdir()
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    (folder / "item.json").write_bytes(delegation("A hat.", revision=2, started_at="2030-01-01T00:00:00Z").to_json())
+    watched.update()
+    (folder / "old.json").write_bytes(delegation().to_json())
+    watched.update()
+    assert [item["revision"] for item in watched_items(folder)] == [2]
