@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from integration.environments import environment, free_port, wait_for
 from integration.potato import REQUIREMENT, Annotator, annotating, labels, runtree, stored
 from integration.servers import running
-from otel_runtree.model.item import MetadataRow
+from otel_runtree.model.item_parts import MetadataRow
 from tests.potato_items import MARKUP, OWN_QUESTIONS, delegation
 
 JOINER = "\u2060"

@@ -12,7 +12,7 @@ from integration.environments import ROOT, free_port, wait_for
 from integration.otlp_parts import RUNTREE, convert, files_of
 from integration.s3 import SECRET, running_s3
 from otel_runtree.model.finished import Feedback
-from otel_runtree.model.item import Score
+from otel_runtree.model.item_parts import Score
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
 from tests.drivers.live.agents import record, script, tools_of

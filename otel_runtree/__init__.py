@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
     from otel_runtree.drivers.offline.convert import ConvertError, convert, load
     from otel_runtree.model.finished import FinishedTrace
-    from otel_runtree.model.item import Item, RunNode, Score, ToolCall, Turn, Usage
+    from otel_runtree.model.item import Item
+    from otel_runtree.model.item_parts import RunNode, Score, ToolCall, Turn, Usage
     from otel_runtree.sinks.base import Refused, Sink
 
 __all__ = [
@@ -46,14 +47,14 @@ _MODULE_OF = {
     "FinishedTrace": "model.finished",
     "Item": "model.item",
     "Refused": "sinks.base",
-    "RunNode": "model.item",
+    "RunNode": "model.item_parts",
     "RunTreeSpanExporter": "drivers.inprocess.exporter",
     "RunTreeSpanProcessor": "drivers.inprocess.processor",
-    "Score": "model.item",
+    "Score": "model.item_parts",
     "Sink": "sinks.base",
-    "ToolCall": "model.item",
-    "Turn": "model.item",
-    "Usage": "model.item",
+    "ToolCall": "model.item_parts",
+    "Turn": "model.item_parts",
+    "Usage": "model.item_parts",
     "attach": "drivers.inprocess.attach",
     "capture": "drivers.capturing",
     "convert": "drivers.offline.convert",

@@ -1,6 +1,7 @@
 """A small item with one sub-agent, for the tests of what is sent to Potato and read back from it."""
 
-from otel_runtree.model.item import Item, RunNode, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, Turn, Usage
 
 TRACE_ID = "7" * 31 + "a"
 ROOT, PLAN, SCOUT, ASK, TOOL, REPORT, CLOSE = (letter * 16 for letter in "abcdef1")

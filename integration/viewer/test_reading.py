@@ -9,7 +9,7 @@ import otel_runtree
 from integration.environments import ROOT
 from integration.viewer.pages import either_form, expect_listed, expect_lit, node
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
-from otel_runtree.model.item import Agent, Link, MetadataRow, Score, ToolDefinition
+from otel_runtree.model.item_parts import Agent, Link, MetadataRow, Score, ToolDefinition
 from tests.analysis.display.items import MARKUP, deep, item, save, team, turn, wide, with_everywhere
 from tests.drivers.sidecar.running import runtree
 from tests.viewer.items import ANSWER, ERROR, ORDERS, PRODUCER, TOOL, WORKER, fleet, support, worker

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from io import BufferedReader, FileIO
 
-from otel_runtree.model.item import Item
-from otel_runtree.model.item_json import MAX_REVISION, OWN_START, decode_item
+from otel_runtree.model.item import OWN_START, Item, decode_item
+from otel_runtree.model.item_json import MAX_REVISION
 from otel_runtree.sources.streams import CHUNK_BYTES
 
 

@@ -11,7 +11,8 @@ import msgspec
 
 from otel_runtree.analysis import words
 from otel_runtree.labels.rows import Label
-from otel_runtree.model.item import Item, RunNode, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.pipeline.signals import signals_of
 from otel_runtree.pipeline.signals.scores import is_bad
 from otel_runtree.pipeline.signals.signal import Signal

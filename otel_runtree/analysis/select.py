@@ -14,7 +14,8 @@ from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import key_of
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
-from otel_runtree.model.item import Item, MetadataRow
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import MetadataRow
 from otel_runtree.pipeline.signals.signal import Signal
 
 T = TypeVar("T")

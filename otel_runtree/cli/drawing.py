@@ -17,7 +17,8 @@ from rich.style import Style
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.outline import OutlineRow, outline
 from otel_runtree.cli.terminal import one_line, plain
-from otel_runtree.model.item import Agent, Item, RunNode, Score, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Agent, RunNode, Score, Turn
 
 _Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""

@@ -15,7 +15,7 @@ import msgspec
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import one_line
 from otel_runtree.drivers.offline.report import Report
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.pipeline.explain import Explainer, Explanation, MessageReport, SpanReport

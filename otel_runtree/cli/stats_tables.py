@@ -12,7 +12,7 @@ from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import PART_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
 from otel_runtree.cli.terminal import counted, one_line
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 _ROWS_SHOWN, _ANSWERS_SHOWN, _NAME_WIDTH = 31, 6, 44
 _COLOURS = {"worse": "red", "better": "green"}

@@ -15,7 +15,7 @@ from otel_runtree.analysis.display import figures
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.sections import SectionedGroup
 from otel_runtree.cli.terminal import complain, one_line
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.tasks.events import Totals
 from otel_runtree.tasks.hooks import run_hook
 from otel_runtree.tasks.ledger import LedgerSettings

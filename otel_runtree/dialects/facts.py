@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.usage import StatedUsage
-from otel_runtree.model.item import Status, Usage
+from otel_runtree.model.item_parts import Status, Usage
 from otel_runtree.model.span import Attributes, Span
 
 Kind: TypeAlias = Literal["agent", "llm", "embedding", "tool", "retriever", "chain"]

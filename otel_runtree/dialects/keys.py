@@ -10,6 +10,8 @@ from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
 from otel_runtree.dialects.fields import CostField, CountField, ExtraCountField, PayloadField
 from otel_runtree.dialects.values import Member
+from otel_runtree.model import jsontext
+from otel_runtree.model.span import Attributes
 
 _USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), *get_args(ExtraCountField), "usage"}
 _CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags", "parameters"}
@@ -22,15 +24,25 @@ _USAGE = {key.name for field, key in _DECLARED if field in _USAGE_FIELDS} - _CON
 _USAGE_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.usage_prefixes)
 _DESCRIPTIVE = {key.name for _, key in _DECLARED if not isinstance(key.parse, Member)} - _CONTENT
 _DESCRIPTIVE_PATTERN = re.compile("|".join(pattern for dialect in DIALECTS for pattern in dialect.non_content))
-
-
-USAGE_INSIDE = {key: member for dialect in DIALECTS for key, member in dialect.usage_inside.items()}
-"""The attributes whose JSON holds usage beside the content, each with the key that holds it."""
+_USAGE_INSIDE = {key: member for dialect in DIALECTS for key, member in dialect.usage_inside.items()}
 
 
 def is_usage_key(key: str) -> bool:
     """True if a backend may add the attribute up as tokens or cost."""
     return key in _USAGE or key.startswith(_USAGE_PREFIXES)
+
+
+def usage_attributes(attributes: Attributes) -> dict[str, str | None]:
+    """The attributes that state usage. One whose JSON also holds content comes with that JSON, less the usage."""
+    found: dict[str, str | None] = {}
+    for key in attributes:
+        if is_usage_key(key):
+            found[key] = None
+        elif key in _USAGE_INSIDE and isinstance(text := attributes[key], str):
+            value = jsontext.parsed(text)
+            if isinstance(value, dict) and value.pop(_USAGE_INSIDE[key], None) is not None:
+                found[key] = jsontext.mend_surrogates(jsontext.dumps(value))
+    return found
 
 
 @lru_cache(maxsize=4096)

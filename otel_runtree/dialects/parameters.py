@@ -11,7 +11,7 @@ from typing import Any
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import first, json_value, text_or_none
-from otel_runtree.model.item import ToolDefinition
+from otel_runtree.model.item_parts import ToolDefinition
 
 # Requests also hold prompts, headers and keys, so only these are kept.
 _NAMES = (

@@ -20,7 +20,7 @@ from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.usage import StatedUsage, reconcile, usage_of_response, with_gaps_filled
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import Attributes, Span
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from otel_runtree.dialects.formats import USAGE_READERS
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import count, dig, first
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 _TOTAL_KEYS = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")

@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from otel_runtree.model.item import Item, RunNode
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode
 from otel_runtree.model.questions import turn_key
 
 WEBHOOK_PREFIX = "webhook_"

@@ -8,29 +8,28 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.model.item import Item, ToolCall, Turn
+from otel_runtree.model.item_parts import Agent, RunNode, ToolCall, Turn
 
 Message = dict[str, Any]
 _ARGUMENT_NAME = re.compile(r"([^\s\"=\[{][^=\"]*)=")
 _REQUEST_ID = re.compile(r"(\w+):call\d+")
 
 
-def tool_calls(item: Item, agent: str | None, replayed: bool) -> list[ToolCall]:
-    _check_agent(item, agent)
-    calls = _calls(with_call_keys(item))
+def tool_calls(turns: list[Turn], runs: list[RunNode], agent: str | None, replayed: bool) -> list[ToolCall]:
     return [
         call
-        for index, call in calls.items()
-        if agent in (None, call.agent) and (replayed or not item.conversation[index].context)
+        for index, call in _calls(with_call_keys(turns, runs), runs).items()
+        if agent in (None, call.agent) and (replayed or not turns[index].context)
     ]
 
 
-def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
-    _check_agent(item, agent)
-    item = with_call_keys(item)
-    turns, calls, chat = item.conversation, _calls(item), _Chat(has_model_runs(item))
-    owners = _owners(item)
-    hidden, handoffs = _delegated(item) if agent is None else (set(), set())
+def messages(
+    turns: list[Turn], runs: list[RunNode], owners: list[str | None], agent: str | None, replayed: bool
+) -> list[Message]:
+    """`owners` is what `turn_owners` gives for these turns."""
+    turns = with_call_keys(turns, runs)
+    calls, chat = _calls(turns, runs), _Chat(has_model_runs(runs))
+    hidden, handoffs = _delegated(turns, runs) if agent is None else (set(), set())
     for index, turn in enumerate(turns):
         if (turn.context and not replayed) or index in hidden:
             continue
@@ -41,14 +40,14 @@ def messages(item: Item, agent: str | None, replayed: bool) -> list[Message]:
     return chat.messages
 
 
-def with_call_keys(item: Item) -> Item:
-    """The item, or for one without call ids a copy with `call_id`, `arguments` and `requested_by` worked out."""
-    if any(turn.call_id for turn in item.conversation):
-        return item
-    item = replace(item, conversation=[replace(turn) for turn in item.conversation])
-    model_calls = {run.span_id: run.id for run in item.run_tree if run.run_type == "llm"}
+def with_call_keys(turns: list[Turn], runs: list[RunNode]) -> list[Turn]:
+    """The turns, or if they have no call ids, copies with `call_id`, `arguments` and `requested_by` worked out."""
+    if any(turn.call_id for turn in turns):
+        return turns
+    turns = [replace(turn) for turn in turns]
+    model_calls = {run.span_id: run.id for run in runs if run.run_type == "llm"}
     waiting: dict[tuple[str | None, str | None], list[str]] = {}
-    for index, turn in enumerate(item.conversation):
+    for index, turn in enumerate(turns):
         key = (turn.run_id, turn.tool if turn.context else None)
         if turn.step_type == "action":
             turn.call_id = f"call_{index}"
@@ -58,7 +57,7 @@ def with_call_keys(item: Item) -> Item:
             waiting.setdefault(key, []).append(turn.call_id)
         elif turn.step_type in ("observation", "error") and waiting.get(key):
             turn.call_id = waiting[key].pop(0)
-    return item
+    return turns
 
 
 def _arguments_in(text: str) -> Any:
@@ -80,8 +79,8 @@ def _arguments_in(text: str) -> Any:
     return [*unnamed, *([named] if named else [])] if unnamed else named
 
 
-def has_model_runs(item: Item) -> bool:
-    return any(run.run_type == "llm" for run in item.run_tree)
+def has_model_runs(runs: list[RunNode]) -> bool:
+    return any(run.run_type == "llm" for run in runs)
 
 
 def source_span(turn: Turn) -> str | None:
@@ -95,16 +94,9 @@ def _only_queues(call: Turn, following: list[Turn]) -> bool:
     return any(not one.context and (one.addressee, one.run_id) == (call.addressee, call.run_id) for one in following)
 
 
-def _check_agent(item: Item, agent: str | None) -> None:
-    """A misspelt name would give an empty list, on which a test might well pass."""
-    names = [one.id for one in item.agents]
-    if agent is not None and agent not in names and all(turn.agent_id != agent for turn in item.conversation):
-        raise ValueError(f"item {item.id} has no agent {agent!r}; its agents are {names}")
-
-
-def _calls(item: Item) -> dict[int, ToolCall]:
+def _calls(turns: list[Turn], runs: list[RunNode]) -> dict[int, ToolCall]:
     """Each call by the position of its action. In items without call ids, a result has the run of its call."""
-    turns, runs = item.conversation, {run.id: run for run in item.run_tree}
+    by_id = {run.id: run for run in runs}
     calls: dict[int, ToolCall] = {}
     waiting: dict[tuple[str | None, ...], list[ToolCall]] = {}
     for index, turn in enumerate(turns):
@@ -115,7 +107,7 @@ def _calls(item: Item) -> dict[int, ToolCall]:
             waiting.setdefault(key, []).append(call)
             if (
                 not turn.context
-                and (run := runs.get(turn.run_id or ""))
+                and (run := by_id.get(turn.run_id or ""))
                 and (turn.addressee or run.run_type != "chain")
             ):
                 call.failed = run.status == "error"
@@ -128,24 +120,26 @@ def _calls(item: Item) -> dict[int, ToolCall]:
     return calls
 
 
-def _owners(item: Item) -> list[str | None]:
+def turn_owners(
+    turns: list[Turn], runs: list[RunNode], agents: list[Agent], main_agent: str | None
+) -> list[str | None]:
     """The agent in whose chat each turn stands. A user's turn names none, so it is that of the run that it is in."""
-    names = {agent.id for agent in item.agents}
+    names = {agent.id for agent in agents}
     agent_of: dict[str | None, str | None] = {}
-    for run in item.run_tree:
+    for run in runs:
         is_agent = run.run_type == "chain" and run.name in names
         agent_of[run.id] = run.name if is_agent else agent_of.get(run.parent_id)
-    return [turn.agent_id or agent_of.get(turn.run_id) or item.agent_name for turn in item.conversation]
+    return [turn.agent_id or agent_of.get(turn.run_id) or main_agent for turn in turns]
 
 
-def _delegated(item: Item) -> tuple[set[int], set[int]]:
+def _delegated(turns: list[Turn], runs: list[RunNode]) -> tuple[set[int], set[int]]:
     """The positions of the turns inside calls, and of the calls after which the caller never had the word again."""
-    turns, runs = item.conversation, {run.id: run for run in item.run_tree}
+    by_id = {run.id: run for run in runs}
     answered = {turn.call_id for turn in turns if turn.step_type != "action"} - {None}
     hidden: set[int] = set()
     handoffs: set[int] = set()
     for index, turn in enumerate(turns):
-        run = runs.get(turn.run_id or "")
+        run = by_id.get(turn.run_id or "")
         if turn.step_type != "action" or turn.context or index in hidden or not run or not (span := run.turn_range):
             continue
         following = next((one for one in turns[span[1] + 1 : span[1] + 2] if one.step_type != "user"), None)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 
-from otel_runtree.model.item import Item, MetadataRow
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import MetadataRow
 
 # The table stands above the conversation, which more or longer rows would push off the screen.
 _MOST_ATTRIBUTES, _LONGEST_ATTRIBUTE = 30, 300

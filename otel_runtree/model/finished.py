@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct, json
 
-from otel_runtree.model.item import SCHEMA_VERSION, Item, Score, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_json import SCHEMA_VERSION
+from otel_runtree.model.item_parts import Score, Usage
 from otel_runtree.model.span import Span
 
 
@@ -30,6 +32,11 @@ class PlacedSpan(Struct, omit_defaults=True):
     """Set only on the span that owns a call's usage, so a sum over the spans is the item's total."""
     input: str | None = None
     output: str | None = None
+    usage_attributes: dict[str, str | None] | None = None
+    """Each attribute that states usage, with the rest of its JSON if it also holds content.
+
+    It is None only in a stored trace that lacks it, until the journal fills it in.
+    """
 
 
 class Feedback(Struct, omit_defaults=True):

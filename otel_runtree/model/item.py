@@ -1,147 +1,35 @@
-"""What comes out: the item, format version 1. `docs/item-format.md` describes every key."""
+"""The item, format version 1: one agent run, and how it is written as JSON and read back."""
 
 from __future__ import annotations
 
 import codecs
-from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from json.encoder import encode_basestring_ascii
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-SCHEMA_VERSION = 1
+from otel_runtree.model import chat
+from otel_runtree.model.item_json import MAX_JSON_DEPTH, SCHEMA_VERSION, build_struct, required_fields
+from otel_runtree.model.item_parts import (
+    Agent,
+    ItemWarning,
+    Link,
+    MetadataRow,
+    RunNode,
+    Score,
+    Status,
+    ToolCall,
+    Turn,
+    Usage,
+)
+from otel_runtree.model.item_tree import is_valid_tree, repair_tree
+from otel_runtree.model.jsontext import Row, is_shallow, loads
 
-RunType: TypeAlias = Literal["chain", "llm", "tool", "retriever"]
-Status: TypeAlias = Literal["success", "error"]
-
-
-class Usage(Struct, gc=False, omit_defaults=True):
-    """Tokens and dollars. None is unknown, never zero."""
-
-    input_tokens: int | None = None
-    """Includes cache reads and writes."""
-    output_tokens: int | None = None
-    """Includes reasoning."""
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    cache_write_1h_tokens: int | None = None
-    """The part of the cache writes that is kept for an hour."""
-    reasoning_tokens: int | None = None
-    cost_usd: float | None = None
-    unpriced_calls: int | None = None
-    """How many model calls `cost_usd` lacks."""
-
-
-class Turn(Struct, gc=False, kw_only=True, omit_defaults=True):
-    """One thing said or done."""
-
-    turn_id: str | None = None
-    run_id: str | None = None
-    agent_id: str | None = None
-    speaker: str
-    step_type: str
-    tool: str | None = None
-    addressee: str | None = None
-    text: str
-    timestamp: str | None = None
-    context: bool = False
-    """True if it was replayed from an earlier trace."""
-    call_id: str | None = None
-    """On an action, and on the result or error that answers it."""
-    arguments: Any = None
-    """An action's arguments, as a JSON value."""
-    requested_by: str | None = None
-    """The model run that asked for an action. Parallel calls share it."""
-    extra: dict[str, Any] | None = None
-
-
-class RunNode(Struct, gc=False, kw_only=True, omit_defaults=True):
-    """One entry of the run tree."""
-
-    id: str
-    parent_id: str | None
-    name: str
-    run_type: RunType
-    status: Status | None
-    turn_range: tuple[int, int] | None
-    span_id: str | None = None
-    trace_id: str | None = None
-    """Only in an item that joins several traces."""
-    started_at: str | None = None
-    duration_ms: float | None = None
-    model: str | None = None
-    usage: Usage | None = None
-    error: str | None = None
-    kind: Literal["agent"] | None = None
-    parameters: dict[str, Any] | None = None
-    finish_reason: str | None = None
-    first_token_ms: float | None = None
-    service: str | None = None
-    """Only where it is not the item's."""
-    extra: dict[str, Any] | None = None
-
-
-class ToolDefinition(Struct, gc=False, omit_defaults=True):
-    """A tool as it was offered to a model."""
-
-    name: str
-    description: str | None = None
-    parameters: Any = None
-    """The JSON Schema of its arguments."""
-
-
-class Agent(Struct, gc=False, omit_defaults=True):
-    id: str
-    tools: list[str] | None = None
-    tool_definitions: list[ToolDefinition] | None = None
-    extra: dict[str, Any] | None = None
-
-
-class Score(Struct, gc=False, kw_only=True, omit_defaults=True):
-    """A user's rating or an evaluator's verdict."""
-
-    name: str
-    value: float | None = None
-    """None if the score is only a label."""
-    label: str | None = None
-    comment: str | None = None
-    source: str | None = None
-    run_id: str | None = None
-    """None if it is about the whole trace, or if the run is not known."""
-
-
-class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
-    """A span link: `run_id` has the link, and the other two are what it points to."""
-
-    trace_id: str
-    span_id: str
-    run_id: str | None = None
-
-
-class ToolCall(Struct):
-    """A call with its result, as `Item.tool_calls` gives it."""
-
-    id: str
-    name: str
-    arguments: Any
-    """Usually a dict. None if they were not recorded, or were withheld."""
-    result: str | None = None
-    failed: bool = False
-    agent: str | None = None
-    """The agent that made the call."""
-
-
-class ItemWarning(Struct, gc=False, kw_only=True, omit_defaults=True):
-    code: str
-    run_id: str | None = None
-    message: str
-
-
-class MetadataRow(Struct, gc=False):
-    property: str = field(name="Property")
-    value: str = field(name="Value")
+# Every line that we write begins with these bytes.
+OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
 
 
 class Item(Struct, kw_only=True, omit_defaults=True):
@@ -177,26 +65,27 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     extra: dict[str, Any] | None = None
     """Not None in an item written elsewhere. Its own keys wait here, and in its parts' `extra`, to be written back."""
 
-    # These three import what they need when they are called, since those modules import this one.
-
     @staticmethod
     def from_json(text: str | bytes) -> Item:
         """The item that `to_json` wrote, or one from an earlier release or another tool. Raises ValueError."""
-        from otel_runtree.model.item_json import parse_item
-
-        return parse_item(text)
+        line = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        if item := read_own_line(line):
+            return item
+        row = loads(line)
+        if not isinstance(row, dict) or not row.keys() & {"conversation", "run_tree"}:
+            raise ValueError("this is not an item, which is a JSON object with a conversation or a run_tree")
+        return read_item(row)
 
     def tool_calls(self, *, agent: str | None = None, replayed: bool = False) -> list[ToolCall]:
         """The calls of all agents, or of one, in order. `replayed` adds those from an earlier trace's history."""
-        from otel_runtree.model.chat import tool_calls
-
-        return tool_calls(self, agent, replayed)
+        self._check_agent(agent)
+        return chat.tool_calls(self.conversation, self.run_tree, agent, replayed)
 
     def messages(self, *, agent: str | None = None, replayed: bool = False) -> list[dict[str, Any]]:
         """The chat as OpenAI's messages: the one that the user had, or with `agent` the one that its model had."""
-        from otel_runtree.model.chat import messages
-
-        return messages(self, agent, replayed)
+        self._check_agent(agent)
+        owners = chat.turn_owners(self.conversation, self.run_tree, self.agents, self.agent_name)
+        return chat.messages(self.conversation, self.run_tree, owners, agent, replayed)
 
     def to_dict(self) -> dict[str, Any]:
         """The item as plain JSON values."""
@@ -211,6 +100,53 @@ class Item(Struct, kw_only=True, omit_defaults=True):
         line = msgspec.json.encode(self if self.extra is None else self.to_dict())
         return line if line.isascii() else line.decode().encode("ascii", _JSON_ESCAPE)
 
+    def _check_agent(self, agent: str | None) -> None:
+        """Refuse a misspelt name, since it would give an empty list on which a user's test might well pass."""
+        names = [known.id for known in self.agents]
+        if agent is not None and agent not in names and all(turn.agent_id != agent for turn in self.conversation):
+            raise ValueError(f"item {self.id} has no agent {agent!r}; its agents are {names}")
+
+
+decode_item = msgspec.json.Decoder(Item).decode
+
+
+def read_item(row: Row) -> Item:
+    """Make a valid item of a parsed JSON object, or raise ValueError."""
+    item = build_struct(Item, row, required_fields(row))
+    item.extra = item.extra or {}
+    return _with_valid_tree(item)
+
+
+def read_own_line(line: bytes | bytearray) -> Item | None:
+    """The item, if this is exactly what we would write for it. Much quicker than `read_item`."""
+    if not line.startswith(OWN_START):
+        return None
+    with suppress(ValueError, RecursionError):
+        item = decode_item(line)
+        parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents] if b'"extra":' in line else []
+        if any(part.extra is not None for part in parts):
+            return None
+        if item.id and is_shallow(_free_values(item), MAX_JSON_DEPTH) and item.to_json() == line.rstrip():
+            return _with_valid_tree(item)
+    return None
+
+
+def _free_values(item: Item) -> list[Any]:
+    """The values that may be any JSON."""
+    return [
+        item.attributes,
+        *[turn.arguments for turn in item.conversation],
+        *[run.parameters for run in item.run_tree],
+        *[definition.parameters for agent in item.agents for definition in agent.tool_definitions or ()],
+    ]
+
+
+def _with_valid_tree(item: Item) -> Item:
+    if not is_valid_tree(item.run_tree, item.conversation):
+        item.run_tree, repairs = repair_tree(item.run_tree, item.conversation, item.agent_name or "run", item.status)
+        item.warnings = [*item.warnings, *(ItemWarning(code="mended_item", message=repair) for repair in repairs)]
+    return item
+
 
 def rename_runs(item: Item, ids: Mapping[Any, str]) -> None:
     """Give runs new ids, wherever they are named."""
@@ -221,17 +157,6 @@ def rename_runs(item: Item, ids: Mapping[Any, str]) -> None:
     parts: list[Turn | ItemWarning | Score | Link] = [*item.conversation, *item.warnings, *item.scores, *item.links]
     for part in parts:
         part.run_id = ids.get(part.run_id, part.run_id)
-
-
-def set_turn_ranges(item: Item) -> None:
-    """Work out each run's range from the runs that the turns name."""
-    indexes: dict[str | None, list[int]] = defaultdict(list)
-    for index, turn in enumerate(item.conversation):
-        indexes[turn.run_id].append(index)
-    for node in reversed(item.run_tree):
-        covered = indexes[node.id]
-        node.turn_range = (min(covered), max(covered)) if covered else None
-        indexes[node.parent_id] += node.turn_range or ()
 
 
 def _escape(error: UnicodeError) -> tuple[str, int]:

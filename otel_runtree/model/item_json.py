@@ -1,7 +1,7 @@
-"""Items that already exist: our own, and those written by hand or by another tool with only Potato's keys.
+"""Reads the fields of an item that was written by hand, or by another tool with only Potato's keys.
 
-Our own come back unchanged. In the others, a key that we do not know, or whose value has not the type that we give it,
-is kept in `extra` and is written back as it was.
+A key that we do not know, or whose value has not the type that we give it, is kept in `extra` and is written back as it
+was.
 """
 
 from __future__ import annotations
@@ -13,20 +13,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from otel_runtree.model.item import SCHEMA_VERSION, Agent, Item, MetadataRow, RunNode, Turn
-from otel_runtree.model.item_tree import repair_item_tree
-from otel_runtree.model.jsontext import is_shallow, loads
-from otel_runtree.otlp.fields import Row, describe, first, number
+from otel_runtree.model.item_parts import Agent, MetadataRow, RunNode, Turn
+from otel_runtree.model.jsontext import Row, describe, first, is_shallow, number
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
-# Every line that we write begins with these bytes.
-OWN_START = b'{"schema_version":%d,' % SCHEMA_VERSION
+SCHEMA_VERSION = 1
 # A revision is below this, so that it fits any database's integer column.
 MAX_REVISION = 2**31
-decode_item = msgspec.json.Decoder(Item).decode
 # Deeper values are refused, so that no later step that recurses over an item can overflow the stack.
-_MAX_DEPTH = 100
+MAX_JSON_DEPTH = 100
 _RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
 _STATUSES = dict.fromkeys(("success", "ok", "completed"), "success") | dict.fromkeys(("error", "failed"), "error")
 # The first of these words in a speaker's name gives the type of a turn that has none.
@@ -43,50 +39,15 @@ _STEP_TYPES = {
 }
 
 
-def parse_item(text: str | bytes) -> Item:
-    line = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    if item := read_own_line(line):
-        return item
-    row = loads(line)
-    if not isinstance(row, dict) or not row.keys() & {"conversation", "run_tree"}:
-        raise ValueError("this is not an item, which is a JSON object with a conversation or a run_tree")
-    return read_item(row)
-
-
-def read_own_line(line: bytes | bytearray) -> Item | None:
-    """The item, if this is exactly what we would write for it. Much quicker than `read_item`."""
-    if not line.startswith(OWN_START):
-        return None
-    with suppress(ValueError, RecursionError):
-        item = decode_item(line)
-        parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents] if b'"extra":' in line else []
-        if any(part.extra is not None for part in parts):
-            return None
-        if item.id and is_shallow(_free_values(item), _MAX_DEPTH) and item.to_json() == line.rstrip():
-            repair_item_tree(item)
-            return item
-    return None
-
-
-def _free_values(item: Item) -> list[Any]:
-    """The values that may be any JSON."""
-    return [
-        item.attributes,
-        *[turn.arguments for turn in item.conversation],
-        *[run.parameters for run in item.run_tree],
-        *[definition.parameters for agent in item.agents for definition in agent.tool_definitions or ()],
-    ]
-
-
-def read_item(row: Row) -> Item:
-    """Make a valid item of a parsed JSON object, or raise ValueError."""
+def required_fields(row: Row) -> Row:
+    """The fields that every item has, from a parsed JSON object. Raises ValueError."""
     if (version := number(row.get("schema_version")) or 0) > SCHEMA_VERSION:
         raise ValueError(
             f"this item has schema_version {version}, but this release reads only up to {SCHEMA_VERSION}; "
             "upgrade otel-runtree"
         )
-    if not is_shallow(row, _MAX_DEPTH):
-        raise ValueError(f"this item is nested more than {_MAX_DEPTH} levels deep")
+    if not is_shallow(row, MAX_JSON_DEPTH):
+        raise ValueError(f"this item is nested more than {MAX_JSON_DEPTH} levels deep")
     turns = [_turn(turn, index) for index, turn in enumerate(_parts(row, "conversation"))]
     required = {
         "schema_version": SCHEMA_VERSION,
@@ -101,11 +62,8 @@ def read_item(row: Row) -> Item:
     }
     agents = row.get("agents")
     if isinstance(agents, list) and all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in agents):
-        required["agents"] = [_build_struct(Agent, agent, {}) for agent in agents]
-    item = _build_struct(Item, row, required)
-    item.extra = item.extra or {}
-    repair_item_tree(item)
-    return item
+        required["agents"] = [build_struct(Agent, agent, {}) for agent in agents]
+    return required
 
 
 def _parts(row: Row, key: str) -> list[Any]:
@@ -127,7 +85,7 @@ def _turn(raw: Any, index: int) -> Turn:
         # Potato stores the labels of a turn without an id under this one.
         "turn_id": _text(row.get("turn_id")) or f"t{index}",
     }
-    return _build_struct(Turn, row, required)
+    return build_struct(Turn, row, required)
 
 
 def _node(raw: Any) -> RunNode:
@@ -143,7 +101,7 @@ def _node(raw: Any) -> RunNode:
         "status": _STATUSES.get(str(row.get("status")).lower()),
         "turn_range": turn_range,
     }
-    return _build_struct(RunNode, row, required)
+    return build_struct(RunNode, row, required)
 
 
 def _table(table: Any) -> list[MetadataRow]:
@@ -155,7 +113,7 @@ def _table(table: Any) -> list[MetadataRow]:
     return rows
 
 
-def _build_struct(part: type[Part], row: Row, given: Row) -> Part:
+def build_struct(part: type[Part], row: Row, given: Row) -> Part:
     """A part with the `given` fields, each other key of the row that fits a field exactly, and the rest in `extra`."""
     types, fitting, extra = _field_types(part), {}, {}
     for key, value in row.items():

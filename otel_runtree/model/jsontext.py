@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+import re
+from decimal import Decimal
+from typing import Any, TypeAlias
 
 import msgspec
 
+Row: TypeAlias = dict[str, Any]
+
+_NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][+-]?\d\d?)?", re.ASCII)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -51,3 +56,23 @@ def parsed(value: Any) -> Any:
 def dumps(value: Any) -> str:
     """JSON as Python's emitters write it, with spaces, but with every letter as itself."""
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def first(row: Row, *keys: str) -> Any:
+    for key in keys:
+        if key in row:
+            return row[key]
+    return None
+
+
+def describe(value: Any) -> str:
+    """A value as an error message names it."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    written = msgspec.json.encode(value).decode()
+    return written if len(written) <= 60 else written[:57] + "..."
+
+
+def number(value: Any) -> Decimal | None:
+    """A number that is not negative, also when written as text; else None."""
+    return Decimal(str(value)) if isinstance(value, int | float | str) and _NUMBER.fullmatch(str(value)) else None

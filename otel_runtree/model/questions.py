@@ -13,7 +13,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Turn
 
 QUESTIONS_FILE = "questions.toml"
 STEP_TYPES = ("system", "user", "thought", "action", "observation", "error", "answer")

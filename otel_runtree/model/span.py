@@ -107,6 +107,17 @@ class Unreadable(Struct, frozen=True):
         return f"{self.place}: {self.cause}"
 
 
+class Loss(Struct, frozen=True, tag="loss"):
+    """A record that part of a trace was dropped or unreadable. It is stored with the trace and becomes a warning."""
+
+    trace_id: str
+    code: str
+    message: str
+
+
+TraceEntry: TypeAlias = Span | LogRecord | Loss
+
+
 class Trace(Struct):
     """The records of one trace as a driver releases them: in any order, repeats allowed."""
 

@@ -9,20 +9,17 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-from otel_runtree.model.jsontext import loads, parsed
+from otel_runtree.model.jsontext import Row, describe, loads, number, parsed
 from otel_runtree.model.span import Attributes
 from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP
-
-Row: TypeAlias = dict[str, Any]
 
 TRACE_DIGITS, SPAN_DIGITS = 32, 16
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _BASE64 = {TRACE_DIGITS: re.compile(r"[\w+/-]{22}==", re.ASCII), SPAN_DIGITS: re.compile(r"[\w+/-]{11}=", re.ASCII)}
-_NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][+-]?\d\d?)?", re.ASCII)
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ABSENT_IDS = (None, "", "null", "None")
@@ -40,13 +37,6 @@ def normalised(row: Any) -> Row:
     return {normalise_key(key): value for key, value in row.items() if value is not None}
 
 
-def first(row: Row, *keys: str) -> Any:
-    for key in keys:
-        if key in row:
-            return row[key]
-    return None
-
-
 def as_list(value: Any) -> list[Any]:
     if value is not None and not isinstance(value, list):
         raise ValueError(f"{describe(value)} is not a list")
@@ -56,14 +46,6 @@ def as_list(value: Any) -> list[Any]:
 def as_object(value: Any) -> Row:
     """An object, also if it is given as JSON text. Anything else is an empty one."""
     return value if isinstance(value := parsed(value), dict) else {}
-
-
-def describe(value: Any) -> str:
-    """A value as an error message names it."""
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else "a list"
-    written = msgspec.json.encode(value).decode()
-    return written if len(written) <= 60 else written[:57] + "..."
 
 
 def text(value: Any) -> str:
@@ -103,11 +85,6 @@ def any_id(value: Any, digits: int) -> str | None:
     if len(bare) <= digits and _HEX.fullmatch(bare):
         return otlp_id(bare.zfill(digits), digits)
     return hashlib.sha256((bare.lower() if _HEX.fullmatch(bare) else name).encode()).hexdigest()[:digits]
-
-
-def number(value: Any) -> Decimal | None:
-    """A number that is not negative, also when written as text; else None."""
-    return Decimal(str(value)) if isinstance(value, int | float | str) and _NUMBER.fullmatch(str(value)) else None
 
 
 def unit_of(moment: Decimal) -> int:

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.jsontext import Row, first, mend_surrogates
 from otel_runtree.model.span import Attributes, Link, Span, Unreadable
 from otel_runtree.otlp import span_rows, strict_json
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, as_list, first, normalised, otlp_id
+from otel_runtree.otlp.fields import any_id, as_list, normalised, otlp_id
 from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.json_values import parse
 

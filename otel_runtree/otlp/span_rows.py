@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
+from otel_runtree.model.jsontext import Row, describe, first, number
 from otel_runtree.model.span import (
     EVALUATION_NAME,
     NO_ORIGIN,
@@ -23,7 +24,7 @@ from otel_runtree.model.span import (
 )
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded, derived_trace_id
-from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, Row, as_list, as_object, first, normalised, text
+from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, as_list, as_object, normalised, text
 
 T = TypeVar("T")
 IdReader: TypeAlias = Callable[[Any, int], str | None]
@@ -192,7 +193,7 @@ def _end(row: Row, start: int) -> int:
     if isinstance(row[key], list):
         return (duration := fields.time_ns(row[key])) and start + duration
     if (unit := _DURATIONS[key]) is None:
-        if (moment := fields.number(first(row, *_STARTS))) is None:
+        if (moment := number(first(row, *_STARTS))) is None:
             raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")
         unit = fields.unit_of(moment)
     return start + fields.time_ns(row[key], unit)
@@ -200,8 +201,8 @@ def _end(row: Row, start: int) -> int:
 
 def _enum(value: Any, names: dict[str, int]) -> int | None:
     """A number, or a name such as `SPAN_KIND_SERVER`, `SpanKind.SERVER` or `Server`."""
-    if (number := fields.number(value)) is not None:
-        return int(number) if number in names.values() else None
+    if (code := number(value)) is not None:
+        return int(code) if code in names.values() else None
     return names.get(value.strip().lower().replace(".", "_").rpartition("_")[2]) if isinstance(value, str) else None
 
 
@@ -218,7 +219,7 @@ def _status(row: Row) -> tuple[int, str]:
         status = normalised(code)
         code, message = first(status, "code", "statuscode"), first(status, "message", "description")
     if (known := _enum(code or 0, _STATUSES)) is None:
-        raise ValueError(f"{fields.describe(code)} is not a status")
+        raise ValueError(f"{describe(code)} is not a status")
     return known, text(message)
 
 

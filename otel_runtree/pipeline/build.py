@@ -19,7 +19,8 @@ from otel_runtree.dialects.records import spans_of
 from otel_runtree.dialects.scores import Evaluation, evaluations_in, only_evaluates
 from otel_runtree.model.details import attribute_rows, warning_rows
 from otel_runtree.model.finished import Feedback, FinishedTrace
-from otel_runtree.model.item import Item, ItemWarning
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning
 from otel_runtree.model.settings import setting
 from otel_runtree.model.span import Record, Span, Trace, is_score
 from otel_runtree.pipeline.forwarding import placed_spans

@@ -18,7 +18,8 @@ from otel_runtree.dialects.read import read_facts
 from otel_runtree.dialects.records import spans_of
 from otel_runtree.model.cycles import parent_cycles
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.item import Item, ItemWarning, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning, Turn, Usage
 from otel_runtree.model.span import LogRecord, Span, Trace
 from otel_runtree.pipeline.build import Heading, ItemBuilder, ItemSettings, Skipped
 from otel_runtree.pipeline.privacy.redact import Redactor

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
-from otel_runtree.dialects.keys import is_usage_key
+from otel_runtree.dialects.keys import is_usage_key, usage_attributes
 from otel_runtree.model.finished import PlacedSpan
-from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.model.span import Attributes
 from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.tree.run import Run
@@ -36,7 +37,7 @@ def placed_spans(
             span = redactor.span(facts.span)
             if not (stands_for_run and run.usage):
                 span = replace(span, attributes=_without_usage(span.attributes))
-            entry = PlacedSpan(span, node.id, agent_id=agent_id)
+            entry = PlacedSpan(span, node.id, agent_id=agent_id, usage_attributes=usage_attributes(span.attributes))
             if stands_for_run:
                 entry.is_run, entry.is_agent, entry.usage = run in nodes, run.kind == "agent", run.usage
                 entry.model = run.model and (node.model if run in nodes else redactor.text(run.model))

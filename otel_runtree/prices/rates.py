@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 
 from msgspec import Struct
 
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 DAY_NS = 86_400 * 10**9
 

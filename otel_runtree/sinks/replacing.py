@@ -13,7 +13,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.model.item import Item, ItemWarning, MetadataRow, RunNode
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning, MetadataRow, RunNode
 from otel_runtree.sinks.base import NoteStore
 
 _log = logging.getLogger("otel_runtree")

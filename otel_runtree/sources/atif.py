@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from otel_runtree.model.jsontext import dumps
+from otel_runtree.model.jsontext import Row, describe, dumps, first
 from otel_runtree.model.span import Attributes, Origin, Span
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import TRACE_DIGITS, Row, any_id, as_list, as_object, describe, first, time_ns
+from otel_runtree.otlp.fields import TRACE_DIGITS, any_id, as_list, as_object, time_ns
 from otel_runtree.sources.steps import StepWriter, content_id
 
 _ORIGIN = Origin(scope_name="atif")

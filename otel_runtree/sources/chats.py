@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from otel_runtree.model.jsontext import Row, describe, first
 from otel_runtree.model.span import Origin, Span
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, describe, first
 from otel_runtree.sources.steps import StepWriter, content_id
 
 _ORIGIN = Origin(scope_name="chat-log")

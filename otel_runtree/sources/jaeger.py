@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.model.jsontext import Row, first
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, as_list, first
+from otel_runtree.otlp.fields import any_id, as_list
 
 # What OpenTelemetry's mapping to Jaeger keeps in tags.
 _FIELD_TAGS = {

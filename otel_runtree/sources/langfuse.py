@@ -11,21 +11,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from otel_runtree.model.jsontext import dumps, parsed
+from otel_runtree.model.jsontext import Row, dumps, first, parsed
 from otel_runtree.model.span import Attributes, LogRecord, Origin, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import (
-    SPAN_DIGITS,
-    TRACE_DIGITS,
-    Row,
-    any_id,
-    as_object,
-    first,
-    normalise_key,
-    normalised,
-    time_ns,
-)
+from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, any_id, as_object, normalise_key, normalised, time_ns
 from otel_runtree.sources.scores import score_record
 
 _OWN_SCOPE = "langfuse-sdk"

@@ -12,10 +12,11 @@ from typing import Any
 import msgspec
 
 from otel_runtree.model.cycles import parent_cycles
+from otel_runtree.model.jsontext import Row, first, number
 from otel_runtree.model.span import Attributes, Origin, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, as_object, first, normalised, number
+from otel_runtree.otlp.fields import SPAN_DIGITS, any_id, as_object, normalised
 
 _ORIGIN = Origin(scope_name="langsmith")
 _COUNTS = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.model.jsontext import parsed
+from otel_runtree.model.jsontext import Row, first, parsed
 from otel_runtree.model.span import Attributes, Origin, Span, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import SPAN_DIGITS, Row, any_id, as_list, as_object, first, normalised, time_ns
+from otel_runtree.otlp.fields import SPAN_DIGITS, any_id, as_list, as_object, normalised, time_ns
 from otel_runtree.sources.scores import score_record
 
 _TRACE_FIELDS = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.model.jsontext import describe
 from otel_runtree.model.span import EVALUATION, LogRecord
-from otel_runtree.otlp.fields import describe
 
 _PREFIX = "gen_ai.evaluation."
 

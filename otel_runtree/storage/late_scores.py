@@ -18,7 +18,8 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from otel_runtree.model.finished import Feedback
-from otel_runtree.model.item import Item, ItemWarning, Score
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning, Score
 
 FOLDER = "late-scores"
 _VERSION = 1

@@ -13,7 +13,9 @@ from otel_runtree.dialects.parameters import definitions_in, own_definition
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.scores import Evaluation
 from otel_runtree.model.details import details_of
-from otel_runtree.model.item import SCHEMA_VERSION, Agent, Item, ItemWarning, Link, RunNode, Score, ToolDefinition, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_json import SCHEMA_VERSION
+from otel_runtree.model.item_parts import Agent, ItemWarning, Link, RunNode, Score, ToolDefinition, Turn
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.run import Run
 

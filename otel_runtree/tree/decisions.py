@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from otel_runtree.dialects.message import Call, Message
-from otel_runtree.model.item import Turn
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 

@@ -22,7 +22,7 @@ from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
-from otel_runtree.model.item import Turn
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions
 from otel_runtree.tree.results import mentions, relays_results, repeats_turn, result_of, shown_result

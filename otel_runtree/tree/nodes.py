@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from otel_runtree.dialects import model_call
-from otel_runtree.model.item import RunNode, RunType
+from otel_runtree.model.item_parts import RunNode, RunType
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.totals import rounded
 from otel_runtree.tree.turns import Conversation, timestamp

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.model.item import Turn
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.wording import argument_values, is_distinctive, is_dump, quotes, restates, stands_alone
 

@@ -11,7 +11,7 @@ from otel_runtree.dialects.facts import Kind, SpanFacts
 from otel_runtree.dialects.fields import Field
 from otel_runtree.dialects.message import Call, Message
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.model.item import Status, Usage
+from otel_runtree.model.item_parts import Status, Usage
 from otel_runtree.model.span import Span
 from otel_runtree.tree.rules import Rule
 

@@ -13,7 +13,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree.model.details import attribute_rows, details_of, warning_rows
-from otel_runtree.model.item import Agent, Item, RunNode, Turn, Usage, rename_runs, set_turn_ranges
+from otel_runtree.model.item import Item, rename_runs
+from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
+from otel_runtree.model.item_tree import set_turn_ranges
 from otel_runtree.tree.totals import rounded, summed
 
 _ROOT_ID = "run-session"
@@ -66,7 +68,7 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
             run.service = None if service == session.service else service
     if len(parts) > 1:
         _add_root(session, roots)
-    set_turn_ranges(session)
+    set_turn_ranges(session.run_tree, session.conversation)
     models = (run.model for run in session.run_tree)
     session.metadata_table = [*details_of(session, models), *warning_rows(session), *attribute_rows(session)]
     return session

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import astuple, replace
 
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.prices import Prices
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule

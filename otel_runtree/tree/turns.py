@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_runtree.dialects.facts import YEAR_NS
 from otel_runtree.dialects.values import json_value
-from otel_runtree.model.item import Turn
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.run import Run
 
 # OTLP has 64 bits for a time.

@@ -17,7 +17,7 @@ from itertools import chain, pairwise
 
 from msgspec.structs import astuple, replace
 
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.tree.decisions import contents_of
 from otel_runtree.tree.evidence.basics import SLACK_NS, overlap
 from otel_runtree.tree.evidence.table import Question, weigh

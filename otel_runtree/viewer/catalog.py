@@ -13,7 +13,8 @@ from msgspec import Struct
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
-from otel_runtree.model.item import Item, Link, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Link, Usage
 from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
 from otel_runtree.storage.late_scores import trace_ids_of
 from otel_runtree.viewer.overview import Overview, overview_of

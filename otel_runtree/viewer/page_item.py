@@ -12,7 +12,8 @@ from msgspec import Struct
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.outline import OutlineRow, outline
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
-from otel_runtree.model.item import Item, ItemWarning, Score, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning, Score, Turn, Usage
 from otel_runtree.model.questions import turn_key
 from otel_runtree.pipeline.signals.signal import Signal
 from otel_runtree.viewer.markdown import Tree, markdown_tree

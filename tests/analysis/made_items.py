@@ -2,7 +2,8 @@
 
 import json
 
-from otel_runtree.model.item import Agent, Item, RunNode, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
 
 
 def user(text, **keys):

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import otel_runtree
 from otel_runtree.cli import main
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.model.item import Score
+from otel_runtree.model.item_parts import Score
 from otel_runtree.model.questions import load_questions
 from tests.analysis.made_items import call, item_of, write
 

@@ -13,7 +13,7 @@ import pytest
 
 from otel_runtree.analysis import database, item_files, updating, where
 from otel_runtree.analysis.index import Index
-from otel_runtree.model.item import ItemWarning, Score
+from otel_runtree.model.item_parts import ItemWarning, Score
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemSettings
 from tests.analysis.made_items import answer, call, item_of, user, write

@@ -8,7 +8,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from otel_runtree.model.item import ItemWarning
+from otel_runtree.model.item_parts import ItemWarning
 from tests.analysis.display.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
 
 CAPTURES = Path(__file__).parent.parent / "corpus/captures"

@@ -11,7 +11,9 @@ import zstandard
 
 from otel_runtree.drivers.live.journal import codec
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.model.span import LogRecord
+from otel_runtree.model.span import LogRecord, Trace
+from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
+from tests.builders import agent, tokens
 from tests.drivers.live.agents import eventually, record, tools_of
 from tests.drivers.sidecar.running import runtree, serving
 from tests.sinks.otlp.receivers import receiving
@@ -98,7 +100,23 @@ def test_no_stored_field_is_passed_over(query, unpack):
         blobs = [blob for (blob,) in database.execute(query)]
     stored = [msgspec.msgpack.decode(zstandard.decompress(blob)) for blob in blobs]
     assert stored
-    assert [msgspec.msgpack.decode(msgspec.msgpack.encode(unpack(blob))) for blob in blobs] == stored
+    assert [without_usage_attributes(unpack(blob)) for blob in blobs] == stored
+
+
+def without_usage_attributes(value):
+    """The value as MessagePack holds it, less the optional field that reading fills in."""
+    plain = msgspec.msgpack.decode(msgspec.msgpack.encode(value))
+    for placed in plain.get("spans", ()) if isinstance(plain, dict) else ():
+        del placed["usage_attributes"]
+    return plain
+
+
+def test_a_waiting_item_that_lacks_the_usage_attributes_gains_them():
+    """Without them, a backend would count the agent's tokens on its own span and again on the span that we add."""
+    span = agent("planner", None, 0, 9, tokens(10, 2))
+    trace = ItemBuilder(ItemSettings(), with_spans=True).build(Trace(span.trace_id, [span]))
+    [placed] = codec.unpack_trace(codec.pack(without_usage_attributes(trace))).spans
+    assert placed.usage_attributes == {"gen_ai.usage.input_tokens": None, "gen_ai.usage.output_tokens": None}
 
 
 def restored(folder, sample):

@@ -1,6 +1,7 @@
 import pytest
 
-from otel_runtree.model.item import Item, RunNode, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.pipeline.sampling import SelectionSettings, skip_reason
 

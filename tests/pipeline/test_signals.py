@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import otel_runtree
-from otel_runtree.model.item import Agent, ItemWarning, Score, ToolDefinition
+from otel_runtree.model.item_parts import Agent, ItemWarning, Score, ToolDefinition
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.pipeline.sampling import SelectionSettings, skip_reason
 from otel_runtree.pipeline.signals import signals_of

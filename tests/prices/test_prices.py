@@ -12,7 +12,7 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 import otel_runtree
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.settings import SettingError
 from otel_runtree.prices import Prices, list_price, table
 

@@ -1,6 +1,6 @@
 """Items with the new keys and with text that needs formatting, for the viewer's tests."""
 
-from otel_runtree.model.item import Agent, ItemWarning, Link, Score, ToolDefinition, Usage
+from otel_runtree.model.item_parts import Agent, ItemWarning, Link, Score, ToolDefinition, Usage
 from tests.analysis.display.items import item, run, turn
 
 TOOL = "look_up_customer_order_history"

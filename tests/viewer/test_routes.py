@@ -5,7 +5,7 @@ import pytest
 from multidict import MultiDict
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.model.item import Link, MetadataRow
+from otel_runtree.model.item_parts import Link, MetadataRow
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 
 def duration(ms: float | None) -> str:

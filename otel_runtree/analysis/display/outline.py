@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from otel_runtree.model.item import Item, RunNode
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode
 
 
 class OutlineRow(Struct):

@@ -20,7 +20,8 @@ from otel_runtree.analysis.exports.runs import (
     own_usage,
 )
 from otel_runtree.model.chat import has_model_runs, source_span
-from otel_runtree.model.item import Item, RunNode, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, Turn, Usage
 
 Json: TypeAlias = dict[str, Any]
 
@@ -34,7 +35,7 @@ class _Writer:
         self._item, self._losses = item, losses
         self._runs = {run.id: run for run in item.run_tree}
         self._agents, self._usage = agent_runs(item), own_usage(item)
-        self._has_model_runs = has_model_runs(item)
+        self._has_model_runs = has_model_runs(item.run_tree)
         self._results = {call.id: call for call in item.tool_calls()}
         self._trajectories: dict[str | None, Json] = {}
         """By the id of the agent's run. The top one is also under None."""

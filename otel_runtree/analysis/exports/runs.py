@@ -7,7 +7,8 @@ from typing import Any
 from msgspec.structs import astuple
 
 from otel_runtree.model.chat import with_call_keys
-from otel_runtree.model.item import Item, RunNode, ToolDefinition, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, ToolDefinition, Turn, Usage
 
 # Both chats and ATIF count these losses.
 UNNAMED_ARGUMENTS = 'calls with unnamed arguments, which were put under "input"'
@@ -23,7 +24,7 @@ def add_missing_keys(item: Item) -> None:
         names = {agent.id for agent in item.agents} | {turn.agent_id for turn in item.conversation}
         for run in item.run_tree:
             run.kind = "agent" if run.run_type == "chain" and run.name in names else None
-    item.conversation = with_call_keys(item).conversation
+    item.conversation = with_call_keys(item.conversation, item.run_tree)
 
 
 def lacks_arguments(turn: Turn) -> bool:

@@ -11,7 +11,8 @@ from typing import IO, Any, Protocol
 
 from otel_runtree.analysis.exports.runs import agent_runs, own_usage
 from otel_runtree.labels.output import MAX_CELL, spreadsheet_cell
-from otel_runtree.model.item import Item, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.jsontext import dumps, mend_surrogates
 
 Row = dict[str, Any]

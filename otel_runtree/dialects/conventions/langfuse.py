@@ -14,7 +14,7 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, one_of
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import LogRecord, Span
 
 _OBSERVATION = "langfuse.observation."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from otel_runtree.dialects.formats.parts import Json, MessageFormat
 from otel_runtree.dialects.values import amount, count, dig
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 
 def unwrapped(message: Json) -> Json:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_runtree.dialects.message import Call, Role, media_placeholder
 from otel_runtree.dialects.values import dig, first, text_or_none
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 Json: TypeAlias = dict[str, Any]
 

@@ -19,9 +19,10 @@ from otel_runtree.drivers.live.counts import Counts, describe
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.pipeline import Pipeline
 from otel_runtree.drivers.live.settings import MB, Count, LiveSettings, Megabytes
-from otel_runtree.drivers.live.store import Loss, MemoryStore, TraceEntry, estimate_memory
+from otel_runtree.drivers.live.store import MemoryStore, estimate_memory
 from otel_runtree.drivers.live.untraced import OWN_TRACE_ID
 from otel_runtree.model.settings import setting
+from otel_runtree.model.span import Loss, TraceEntry
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sources.sdk import read_log, read_span

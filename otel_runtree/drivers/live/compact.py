@@ -14,8 +14,7 @@ import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.drivers.live.store import TraceEntry
-from otel_runtree.model.span import Attributes, LogRecord, Span
+from otel_runtree.model.span import Attributes, LogRecord, Span, TraceEntry
 
 # A shorter text is shared if it repeats. A longer one is compressed.
 _LONG_TEXT = 32 << 10

@@ -13,7 +13,8 @@ from otel_runtree.drivers.live.counts import Counts, describe
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.release import REMAINDER_WARNING, Release, Releaser, TraceVisibility
 from otel_runtree.drivers.live.settings import MB, LiveSettings
-from otel_runtree.drivers.live.store import LastRelease, Loss, SpanStore, TraceEntry, TraceTotals
+from otel_runtree.drivers.live.store import LastRelease, SpanStore, TraceTotals
+from otel_runtree.model.span import Loss, TraceEntry
 from otel_runtree.pipeline.build import ItemBuilder
 
 # Releases are committed in groups, since a transaction for each would cost more. This bounds an item's delay.

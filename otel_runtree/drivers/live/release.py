@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from otel_runtree.drivers.live.counts import Counts
-from otel_runtree.drivers.live.store import LastRelease, Loss, StoredTrace
+from otel_runtree.drivers.live.store import LastRelease, StoredTrace
 from otel_runtree.drivers.live.topology import Topology, has_new_entries
 from otel_runtree.model.finished import Feedback, FinishedTrace
-from otel_runtree.model.span import Span, Trace
+from otel_runtree.model.span import Loss, Span, Trace
 from otel_runtree.pipeline.build import ItemBuilder
 
 _SPAN_LIMIT_WARNING = "The trace passed max_spans or max_trace_mb. What came after is in an item of its own."

@@ -10,23 +10,13 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from msgspec import Struct
 
+from otel_runtree.drivers.live.compact import Compactor
 from otel_runtree.drivers.live.packed_list import PackedList
-from otel_runtree.model.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span, is_score
-
-
-class Loss(Struct, frozen=True, tag="loss"):
-    """A record that part of a trace was dropped or unreadable. It is stored with the trace and becomes a warning."""
-
-    trace_id: str
-    code: str
-    message: str
-
-
-TraceEntry: TypeAlias = Span | LogRecord | Loss
+from otel_runtree.model.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span, TraceEntry, is_score
 
 
 class TopSpan(IntEnum):
@@ -140,8 +130,6 @@ class MemoryStore:
         trace = self._open(trace_id)
         entries = iter(trace.entries)
         if trace.entries.unpacked_memory > _MAX_UNPACKED_MEMORY:
-            from otel_runtree.drivers.live.compact import Compactor
-
             entries = map(Compactor().compact, entries)
         return StoredTrace(list(entries), trace.written, trace.is_remainder)
 

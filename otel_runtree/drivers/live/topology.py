@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from otel_runtree.drivers.live.store import Loss, StoredTrace, TraceEntry
-from otel_runtree.model.span import LogRecord, Record, Span, is_score
+from otel_runtree.drivers.live.store import StoredTrace
+from otel_runtree.model.span import LogRecord, Loss, Record, Span, TraceEntry, is_score
 
 
 class Topology:

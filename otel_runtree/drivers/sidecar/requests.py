@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from google.protobuf.message import Message
 
 from otel_runtree.drivers.live.journal.codec import Chunk, chunk_of
-from otel_runtree.drivers.live.store import Loss, TraceEntry
 from otel_runtree.drivers.sidecar.bodies import Body
 from otel_runtree.drivers.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal
+from otel_runtree.model.span import Loss, TraceEntry
 from otel_runtree.otlp import otlp_json, otlp_proto, pieces
 from otel_runtree.otlp.coding_sessions import LiveSessions
 from otel_runtree.otlp.decoded import Decoded

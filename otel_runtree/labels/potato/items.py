@@ -22,8 +22,7 @@ from otel_runtree.labels.items import stored_items
 from otel_runtree.labels.potato.project import LABELLED, REMOVED_FOLDER, WATCHED_FOLDER, replace_file
 from otel_runtree.labels.potato_store import project_files
 from otel_runtree.labels.rows import WEBHOOK_PREFIX
-from otel_runtree.model.item import Item
-from otel_runtree.model.item_json import read_item
+from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.questions import BindingNames, sub_agents
 from otel_runtree.model.span import Unreadable

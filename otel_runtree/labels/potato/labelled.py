@@ -11,8 +11,7 @@ from otel_runtree.labels.items import folder_items, joined
 from otel_runtree.labels.potato.items import copied_items, ingested_items
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_viewings
 from otel_runtree.labels.rows import Finished, Viewing, scale_point, turn_ids
-from otel_runtree.model.item import Item
-from otel_runtree.model.item_json import read_item
+from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.questions import Question
 from otel_runtree.sinks.potato.copies import original_item
 

@@ -13,7 +13,8 @@ from msgspec import Meta, json
 from msgspec.structs import replace
 
 from otel_runtree.model.finished import Feedback
-from otel_runtree.model.item import Item, ItemWarning, Score, ToolDefinition
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import ItemWarning, Score, ToolDefinition
 from otel_runtree.model.settings import function, setting
 from otel_runtree.model.span import NO_ORIGIN, Origin, Span
 from otel_runtree.pipeline.privacy.arguments import masked_arguments

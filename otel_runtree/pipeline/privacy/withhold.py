@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.keys import is_non_content
 from otel_runtree.model import jsontext
-from otel_runtree.model.item import Item, Score
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Score
 from otel_runtree.model.span import Attributes, Span
 from otel_runtree.pipeline.privacy.masking import WITHHELD
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Turn
 
 MASK = "[REDACTED:"
 """How masked text begins. Two texts that differed may be equal once they are masked."""

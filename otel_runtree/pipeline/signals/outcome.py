@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from otel_runtree.model.item import Item, Score
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Score
 from otel_runtree.pipeline.signals.calls import Call
 from otel_runtree.pipeline.signals.scores import is_bad, words_of
 from otel_runtree.pipeline.signals.signal import Signal

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from otel_runtree.model.item import Score
+from otel_runtree.model.item_parts import Score
 
 _BAD_LABEL = re.compile(
     r"fail(ed|ure)?|bad|poor|incorrect|wrong|negative|(thumbs?[ _-]?)?down|dislike|irrelevant|unhelpful|unsafe"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.model.questions import Question, turn_key
 
 # No question's name can be one of these, since it begins with a letter.

@@ -12,10 +12,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.keys import USAGE_INSIDE, is_usage_key
 from otel_runtree.model import jsontext
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import Attributes, Span
 from otel_runtree.sinks.otlp.loop import mark_as_exported
 from otel_runtree.sinks.otlp.unsent import KIND, OutgoingSpan
@@ -77,11 +76,9 @@ class SpanAnnotator:
         if usage and outgoing.kind in _COUNTED_KINDS:
             _write_usage(edit, usage)
             return [annotated]
-        for key in span.attributes:
-            if is_usage_key(key):
-                edit.remove(key)
-            elif key in USAGE_INSIDE:
-                edit.put(key, _without_member(span.attributes[key], USAGE_INSIDE[key]))
+        for key, rest in (outgoing.placed.usage_attributes or {}).items():
+            edit.remove(key)
+            edit.fill(key, rest)
         return [annotated, _usage_span(annotated, outgoing, usage)] if usage else [annotated]
 
     def _write_content(self, edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
@@ -173,14 +170,6 @@ def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:
         attributes=edit.attributes,
         origin=parent.origin,
     )
-
-
-def _without_member(text: Any, name: str) -> str | None:
-    """A JSON object without one of its keys, or None if the text is no such thing or lacks that key."""
-    value = jsontext.parsed(text) if isinstance(text, str) and f'"{name}"' in text else None
-    if not isinstance(value, dict) or value.pop(name, None) is None:
-        return None
-    return jsontext.mend_surrogates(jsontext.dumps(value))
 
 
 def _is_json(text: str) -> bool:

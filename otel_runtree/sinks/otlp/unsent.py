@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from otel_runtree.model.finished import FinishedTrace, PlacedSpan
-from otel_runtree.model.item import RunNode, Usage
+from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.model.span import Span
 
 KIND = "openinference.span.kind"

@@ -14,7 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.model.item import Item, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Turn
 
 _REPLAYED = "replayed"
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.model.item import Item, RunNode, Turn
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode, Turn
 from otel_runtree.model.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
 from otel_runtree.sinks.base import NoteStore
 from otel_runtree.sinks.potato.copies import neutralise

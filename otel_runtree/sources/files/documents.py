@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_runtree.model.item_json import read_item
+from otel_runtree.model.item import read_item
+from otel_runtree.model.jsontext import Row, first
 from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, any_id, first, normalised
+from otel_runtree.otlp.fields import any_id, normalised
 from otel_runtree.sources import atif, chats, jaeger, langfuse, mlflow
 from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from otel_runtree.model import item_json as items
+from otel_runtree.model.item import read_own_line
 from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import json_values, strict_json
 from otel_runtree.otlp.decoded import Decoded
@@ -76,7 +76,7 @@ class JsonFile:
         elif (decoded := strict_json.decode(piece)) and (decoded.records or decoded.untraced):
             self._is_supported = True
             yield Batch(place, len(piece), decoded)
-        elif item := items.read_own_line(piece):
+        elif item := read_own_line(piece):
             self._is_supported = True
             yield Batch(place, len(piece), Decoded(items=[item]))
         elif (elements := pieces.elements(piece)) and not _is_message(elements[0]):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from otel_runtree.otlp.fields import describe
+from otel_runtree.model.jsontext import describe
 
 WE_READ = (
     "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "

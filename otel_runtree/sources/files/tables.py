@@ -17,10 +17,10 @@ from typing import Any
 
 import msgspec
 
-from otel_runtree.model.jsontext import mend_surrogates, parsed
+from otel_runtree.model.jsontext import Row, describe, mend_surrogates, parsed
 from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import Row, describe, normalise_key
+from otel_runtree.otlp.fields import normalise_key
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES
 from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile

@@ -7,7 +7,7 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)] | None
 

@@ -1,6 +1,7 @@
 """Small and huge items for the tests of `show` and `view`."""
 
-from otel_runtree.model.item import Agent, Item, RunNode, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
 
 MARKUP = '<img src=x onerror="document.title=1"></script><!-- [bold red]{{ 7*7 }}[/] &amp;'
 

@@ -1,7 +1,7 @@
 import pytest
 
 from otel_runtree.analysis.display import figures
-from otel_runtree.model.item import Usage
+from otel_runtree.model.item_parts import Usage
 
 
 @pytest.mark.parametrize(

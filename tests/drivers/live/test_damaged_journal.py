@@ -10,8 +10,9 @@ import pytest
 from otel_runtree.drivers.live.journal import refusals
 from otel_runtree.drivers.live.journal.database import MAX_CRASHES, PAGE_SIZE
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.drivers.live.store import LastRelease, Loss
+from otel_runtree.drivers.live.store import LastRelease
 from otel_runtree.model.settings import SettingError
+from otel_runtree.model.span import Loss
 from tests.drivers.live.agents import record
 from tests.drivers.live.test_stores import finished
 

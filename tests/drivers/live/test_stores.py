@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from otel_runtree.drivers.live.journal import refusals, spans
 from otel_runtree.drivers.live.journal.journal import InUse, Journal
 from otel_runtree.drivers.live.outbox import MemoryOutbox
-from otel_runtree.drivers.live.store import LastRelease, Loss, MemoryStore, TopSpan
+from otel_runtree.drivers.live.store import LastRelease, MemoryStore, TopSpan
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import SettingError
-from otel_runtree.model.span import LogRecord
+from otel_runtree.model.span import LogRecord, Loss
 from tests.drivers.live.agents import record
 
 A, B = f"{1:032x}", f"{2:032x}"

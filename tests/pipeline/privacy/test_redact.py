@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_runtree.model.item import Agent, Item, ItemWarning, MetadataRow, RunNode, Turn, Usage
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Agent, ItemWarning, MetadataRow, RunNode, Turn, Usage
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.model.span import Event, Link, Origin, Span
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor

@@ -11,7 +11,8 @@ import trustme
 from msgspec.structs import replace
 
 from otel_runtree.model.finished import FinishedTrace, PlacedSpan
-from otel_runtree.model.item import Item, RunNode
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import RunNode
 from otel_runtree.model.settings import SettingError
 from otel_runtree.model.span import Event, Link, Origin, Span
 from otel_runtree.sinks.base import Refused, Unavailable

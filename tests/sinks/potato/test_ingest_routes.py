@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.item import Turn
+from otel_runtree.model.item_parts import Turn
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink

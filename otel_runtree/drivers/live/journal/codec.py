@@ -17,10 +17,11 @@ from zlib import crc32
 import msgspec
 import zstandard
 
-from otel_runtree.drivers.live.store import TopSpan, TraceEntry, TraceTotals
+from otel_runtree.dialects.keys import usage_attributes
+from otel_runtree.drivers.live.store import TopSpan, TraceTotals
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.jsontext import mend_surrogates
-from otel_runtree.model.span import LogRecord, Span
+from otel_runtree.model.span import LogRecord, Span, TraceEntry
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entries = msgspec.msgpack.Decoder(list[TraceEntry]).decode
@@ -96,7 +97,11 @@ def _digest(entry: TraceEntry) -> int:
 
 
 def unpack_trace(packed: bytes) -> FinishedTrace:
-    return _decode_trace(_zstandard.decompress(packed))
+    trace = _decode_trace(_zstandard.decompress(packed))
+    for placed in trace.spans:
+        if placed.usage_attributes is None:  # The field is optional in journal formats 1 and 2.
+            placed.usage_attributes = usage_attributes(placed.span.attributes)
+    return trace
 
 
 def _storable(value: Any) -> Any:

@@ -29,7 +29,8 @@ from otel_runtree.drivers.live.journal import spans
 from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, chunk_of, each_entry, unpack_trace, unpacked_size
 from otel_runtree.drivers.live.journal.database import OPEN, PAGE_SIZE, RETAINED, RETRY, Database
 from otel_runtree.drivers.live.journal.outbox import JournalOutbox
-from otel_runtree.drivers.live.store import Loss, TraceEntry, TraceTotals
+from otel_runtree.drivers.live.store import TraceTotals
+from otel_runtree.model.span import Loss, TraceEntry
 
 _UNREADABLE = (*DECODE_ERRORS, TypeError, ValueError, MemoryError)
 _WARNING = "Spans of this trace were lost, since the journal that held them was damaged."

@@ -19,7 +19,8 @@ from otel_runtree.drivers.live.journal.codec import (
     unpacked_size,
 )
 from otel_runtree.drivers.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Damaged, Database
-from otel_runtree.drivers.live.store import LastRelease, StoredTrace, TopSpan, TraceEntry, TraceTotals
+from otel_runtree.drivers.live.store import LastRelease, StoredTrace, TopSpan, TraceTotals
+from otel_runtree.model.span import TraceEntry
 
 # A forgotten trace takes about 20 bytes, and 4 more for each record. Past the second limit, the oldest keep only 20.
 _FORGOTTEN_IDS, _FORGOTTEN_DIGEST_BYTES = 200_000, 64 << 20
