@@ -1,23 +1,17 @@
-"""Find a model in genai-prices, and copy out its rates.
-
-Its records may come from `bundled.py`, whose classes are copies, so they are told apart by their fields.
-"""
+"""Finds a model in genai-prices, and copies out its rates."""
 
 from __future__ import annotations
 
-import logging
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
 
-from otel_runtree.prices import bundled
+from genai_prices import Usage, calc_price
+from genai_prices.data import providers
+from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+
 from otel_runtree.prices.rates import DAY_NS, Rates, Schedule
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 _RATE_NAMES = {
     "input_mtok": "input",
@@ -46,43 +40,21 @@ _ANOTHER_MODEL = re.compile(
 
 
 def look_up(model: str, provider: str, speed: str) -> Schedule | None:
-    # An application that has imported the package may have fetched a newer table with `UpdatePrices`.
-    if bundled.PACKAGE not in sys.modules:
+    for host, name in _candidates(model, provider):
         try:
-            return _look_up(bundled.providers(), _find_in_bundled, model, provider, speed)
-        except Exception:
-            logging.getLogger("otel_runtree").debug("genai-prices has to be imported as a whole.", exc_info=True)
-    from genai_prices.data import providers
-
-    return _look_up(providers, _find_in_package, model, provider, speed)
-
-
-def _find_in_bundled(host: Provider, name: str) -> ModelInfo | None:
-    return host.find_model(name, all_providers=bundled.providers())
-
-
-def _find_in_package(host: Provider, name: str) -> ModelInfo | None:
-    from genai_prices import Usage, calc_price
-
-    with suppress(LookupError):
-        return calc_price(Usage(), name, provider_id=host.id).model
+            # `calc_price` searches the newer table, if the application has fetched one with `UpdatePrices`.
+            info = calc_price(Usage(), name, provider_id=host.id).model
+        except LookupError:
+            continue
+        return None if _is_other_model(name, info) else _schedule(info, speed)
     return None
 
 
-def _look_up(
-    providers: list[Provider], find: Callable[[Provider, str], ModelInfo | None], model: str, provider: str, speed: str
-) -> Schedule | None:
-    for host, name in _candidates(providers, model, provider):
-        if info := find(host, name):
-            return None if _is_other_model(name, info) else _schedule(info, speed)
-    return None
-
-
-def _candidates(providers: list[Provider], name: str, provider: str) -> Iterator[tuple[Provider, str]]:
+def _candidates(name: str, provider: str) -> Iterator[tuple[Provider, str]]:
     """Each provider that may have served the model, with its name there: the stated one, each prefix, the maker."""
     host = None
     while not _SELF_HOSTED.search(provider):
-        host = _provider(providers, "aws" if _BEDROCK_ID.match(name) else provider) or host
+        host = _provider("aws" if _BEDROCK_ID.match(name) else provider) or host
         if host:
             yield host, name
         prefix = _PREFIX.match(name)
@@ -95,11 +67,12 @@ def _candidates(providers: list[Provider], name: str, provider: str) -> Iterator
         provider, name = prefix[1] or prefix[2] or "", name[prefix.end() :]
 
 
-def _provider(providers: list[Provider], name: str) -> Provider | None:
+def _provider(name: str) -> Provider | None:
     name = name.lower().strip()
     for spelling in (name.split(".")[0], name.replace("_", "-"), name):
-        by_id = [one for one in providers if one.id == spelling]
-        if found := by_id or [one for one in providers if one.provider_match and one.provider_match.is_match(spelling)]:
+        by_id = [host for host in providers if host.id == spelling]
+        by_pattern = [host for host in providers if host.provider_match and host.provider_match.is_match(spelling)]
+        if found := by_id or by_pattern:
             return found[0]
     return None
 
@@ -112,9 +85,11 @@ def _is_other_model(name: str, info: ModelInfo) -> bool:
 
 def _first_day(info: ModelInfo, speed: str) -> int:
     """When the table first lists a tier. An earlier call on it gets that price, and not the standard one."""
-    variants = (one for one in info.price_variants or () if speed in one.when.values() and speed not in _STANDARD_TIERS)
-    starts = [getattr(one.constraint, "start_date", None) for one in variants]
-    return min((_midnight_ns(start) if start else 0 for start in starts), default=0)
+    if speed in _STANDARD_TIERS:
+        return 0
+    rules = [variant.constraint for variant in info.price_variants or () if speed in variant.when.values()]
+    starts = [_midnight_ns(rule.start_date) if isinstance(rule, StartDateConstraint) else 0 for rule in rules]
+    return min(starts, default=0)
 
 
 def _midnight_ns(day: date) -> int:
@@ -122,13 +97,13 @@ def _midnight_ns(day: date) -> int:
 
 
 def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
-    conditions = [*(info.prices if isinstance(info.prices, list) else ()), *(info.price_variants or ())]
+    constraints = [price.constraint for price in info.prices] if isinstance(info.prices, list) else []
+    constraints += [variant.constraint for variant in info.price_variants or ()]
     dates, times = set(), set()
-    for condition in conditions:
-        constraint: Any = getattr(condition, "constraint", None)
-        if hasattr(constraint, "start_date"):
+    for constraint in constraints:
+        if isinstance(constraint, StartDateConstraint):
             dates.add(_midnight_ns(constraint.start_date))
-        elif hasattr(constraint, "start_time"):
+        elif isinstance(constraint, TimeOfDateConstraint):
             times |= {_since_midnight(constraint.start_time), _since_midnight(constraint.end_time)}
     context = dict.fromkeys(("speed", "service_tier", "processing"), speed) if speed else None
     tiers = {name for variant in info.price_variants or () for name in variant.when.values()}
@@ -139,7 +114,7 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
     stated = [(key, rate) for row in grid for price in row for key, rate in vars(price).items() if rate is not None]
     if stated and not any(key in ("input_mtok", "output_mtok") for key, _ in stated):
         return None  # The model is billed by the hour or the page, so tokens do not give its cost.
-    sizes = sorted({tier.start for _, rate in stated for tier in getattr(rate, "tiers", ())})
+    sizes = sorted({tier.start for _, rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
     rates = [[[_rates(price, above) for above in [-1, *sizes]] for price in row] for row in grid]
     return Schedule(rates, sorted(dates), sorted(times), sizes, lacks_tier=speed not in {*tiers, *_STANDARD_TIERS})
 
@@ -153,8 +128,7 @@ def _rates(price: ModelPrice, above: int) -> Rates:
     return Rates.of({name: float(_in_tier(rate, above)) for name, rate in stated.items() if rate is not None})
 
 
-def _in_tier(rate: Any, above: int) -> Any:
-    """`rate` is a number or a `TieredPrices`."""
-    if hasattr(rate, "tiers"):
+def _in_tier(rate: Decimal | TieredPrices, above: int) -> Decimal:
+    if isinstance(rate, TieredPrices):
         return next((tier.price for tier in reversed(rate.tiers) if tier.start <= above), rate.base)
     return rate

@@ -5,7 +5,6 @@ import sys
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 
 import genai_prices
 import pytest
@@ -14,18 +13,11 @@ from genai_prices.data_snapshot import get_snapshot
 import otel_runtree
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.settings import SettingError
-from otel_runtree.prices import Prices, list_price, table
+from otel_runtree.prices import Prices, table
+from tests.drivers.live.agents import script
 
 SUMMER = datetime(2026, 7, 1, 12, tzinfo=UTC)
 CALL = Usage(input_tokens=10_000, output_tokens=1_000)
-
-
-@pytest.fixture(autouse=True)
-def as_if_the_package_were_not_imported(monkeypatch):
-    """So our prices come from the private copy, as in an agent, and the expected ones from the package itself."""
-    monkeypatch.setattr(table, "sys", SimpleNamespace(modules={}))
-    monkeypatch.delattr(table, "_find_in_package")
-    list_price.cache_clear()
 
 
 def cost(model, usage=CALL, at=SUMMER, file=None, **more):
@@ -226,6 +218,20 @@ def test_the_table_is_not_imported_until_a_call_needs_it():
 def test_a_recorded_run_is_priced_call_by_call():
     (item,) = otel_runtree.convert(Path(__file__).parents[1] / "corpus/captures/pydantic-ai/traces.jsonl")
     assert item.usage.cost_usd == 0.0019208
+
+
+def test_a_table_that_the_application_has_fetched_is_used(tmp_path):
+    code = """
+        from decimal import Decimal
+        from genai_prices import data_snapshot, types
+        from otel_runtree.prices import Prices, Usage
+        price = types.ModelPrice(input_mtok=Decimal(7))
+        model = types.ModelInfo("gpt-4.1", types.ClauseEquals("gpt-4.1"), prices=price)
+        provider = types.Provider("openai", "", "", models=[model])
+        data_snapshot.set_custom_snapshot(data_snapshot.DataSnapshot([provider], True))
+        print(Prices().cost("gpt-4.1", Usage(1_000_000, 0)))
+    """
+    assert script(tmp_path, code).stdout == "7.0\n"
 
 
 def test_only_names_that_genai_prices_exports_are_imported():
