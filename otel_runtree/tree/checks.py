@@ -78,9 +78,13 @@ def _results_differ(own: str, given: str) -> bool:
     """Two results may have the same words and digits, and yet other numbers, or the values under other keys."""
     if own == given:
         return False
-    one, other = decoded(own), decoded(given)
-    if type(one) is dict and type(other) is dict:
-        if any(values_differ(one[key], other[key]) for key in one.keys() & other.keys() if type(one[key]) is not str):
+    own_value, given_value = decoded(own), decoded(given)
+    if type(own_value) is dict and type(given_value) is dict:
+        if any(
+            values_differ(own_value[key], given_value[key])
+            for key in own_value.keys() & given_value.keys()
+            if type(own_value[key]) is not str
+        ):
             return True
     elif own.isdecimal() and given.isdecimal():
         return True
@@ -97,11 +101,13 @@ def _check_pairings(requests: Sequence[Request]) -> None:
                 (request, request.run)
             )
     for group in groups.values():
-        for (one, first), (other, second) in pairwise(group):
-            if one.llm is other.llm:
-                are_rivals = one.arguments != other.arguments or one.result != other.result
+        for (earlier, first), (later, second) in pairwise(group):
+            if earlier.llm is later.llm:
+                are_rivals = earlier.arguments != later.arguments or earlier.result != later.result
             else:
-                are_rivals = first.start == second.start or not (is_in_time(one, first) and is_in_time(other, second))
+                are_rivals = first.start == second.start or not (
+                    is_in_time(earlier, first) and is_in_time(later, second)
+                )
             if are_rivals and ((first.outcome, first.status) != (second.outcome, second.status) or first.members):
                 second.warn(
                     "uncertain_pairing",
@@ -114,7 +120,7 @@ def _check_unrequested_calls(tree: Tree, requests: Sequence[Request]) -> None:
     unrequested = [run for run in tree.runs if not run.request and run.kind in ("tool", "retriever")]
     if not unrequested:
         return
-    without_span = {name_key(one.call.name) for one in requests if one.run and not one.run.spans}
+    without_span = {name_key(request.call.name) for request in requests if request.run and not request.run.spans}
     replayed = {
         call.id for run in tree.runs if run.replayed_count for message in run.new_messages for call in message.calls
     }
@@ -186,7 +192,7 @@ def _check_doubled_calls(tree: Tree) -> None:
             have_other_ids = first.response_id and run.response_id and first.response_id != run.response_id
             if first.span.origin.scope_name != run.span.origin.scope_name and not have_other_ids:
                 run.warn(
-                    "repeated_call",
+                    "doubled_call",
                     "Another instrumentation recorded the same exchange at another time, so one call may be shown and "
                     "counted twice. Synchronise the clocks, or record the response's id.",
                 )
@@ -202,7 +208,7 @@ def _check_repeats(conversation: Conversation) -> None:
             repeats = any(quotes(turn.text, text) for text in said[-MAX_CANDIDATES:])
         else:
             # A user may quote the last answer, but seldom the question before it as well.
-            repeats = turn.step_type == "user" and len(said) > 1 and all(one in turn.text for one in said[-2:])
+            repeats = turn.step_type == "user" and len(said) > 1 and all(text in turn.text for text in said[-2:])
             repeats = repeats and said[-1] != said[-2]
             said += [turn.text] if is_distinctive(turn.text) else []
         if repeats:

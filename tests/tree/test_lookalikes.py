@@ -133,7 +133,7 @@ def test_history_that_is_shown_again_warns(history):
     assert "repeated_turn" in codes(build(TOP, FIRST, again, llm(again, 11_001, 11_009, history, assistant("Welcome"))))
 
 
-@pytest.mark.parametrize(("scope", "expected"), [("sdk", {"repeated_call"}), ("app", set())])
+@pytest.mark.parametrize(("scope", "expected"), [("sdk", {"doubled_call"}), ("app", set())])
 def test_twins_that_a_clock_keeps_apart_warn(scope, expected):
     assert codes(build(TOP, FIRST, llm(TOP, 2001, 2009, [user(QUESTION)], assistant(ANSWER), scope=scope))) == expected
 
