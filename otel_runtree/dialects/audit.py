@@ -45,12 +45,12 @@ class WatchedAttributes(dict[str, Any]):
 def dialect_names(span: Span) -> list[str]:
     """The dialects that find a field in the span, or that correct the spans of its instrumentation scope."""
     fields = fields_of(span)[0]
-    takers = {key: take for sources in fields.sources.values() for key, take, _ in sources}
+    getters = {key: take for sources in fields.sources.values() for key, take, _ in sources}
 
     def finds(field: Field, key: Key) -> bool:
-        if key.name not in takers or (key.beside and key.beside not in fields.attributes):
+        if key.name not in getters or (key.beside and key.beside not in fields.attributes):
             return False
-        source = key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field]
+        source = key.name, getters[key.name], key.parse or DEFAULT_PARSERS[field]
         return FieldReader(span, fields.attributes, {field: [source]}).get(field) is not None
 
     return [
@@ -65,8 +65,8 @@ def unread_events(fields: FieldReader) -> list[str]:
     """The names of the events and log records that give the span no field."""
     is_discovered = any(key.startswith(BODY) for sources in fields.sources.values() for key, _, _ in sources)
     unread = (
-        one
-        for one in fields.span.events
-        if not (is_read(fields.span, one) or (is_discovered and BODY in one.attributes))
+        event
+        for event in fields.span.events
+        if not (is_read(fields.span, event) or (is_discovered and BODY in event.attributes))
     )
     return list(dict.fromkeys(event.name for event in unread))

@@ -74,7 +74,7 @@ def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message]
     # The None closes the last stretch of text.
     for part in (*(_with_blocks_read(parts) if is_reply else parts), None):
         if type(part) is str:
-            if len(part) > 20 or part not in HIDDEN:
+            if part not in HIDDEN:
                 texts.append(part)
             continue
         # Texts on either side of another part are never chunks of one text.
@@ -101,7 +101,7 @@ def _with_blocks_read(parts: list[Part]) -> list[Part]:
         ):
             inner = parts_of(blocks)
             # A model's own JSON answer may have a `text` or a `type` too, but holds no call and no reasoning.
-            if any(type(one) is Reasoning or (type(one) is Call and one.name) for one in inner):
+            if any(type(block) is Reasoning or (type(block) is Call and block.name) for block in inner):
                 read += inner
                 continue
         read.append(part)
@@ -111,7 +111,11 @@ def _with_blocks_read(parts: list[Part]) -> list[Part]:
 def are_parts(value: Any) -> bool:
     if type(value) is dict:
         return is_part(value)
-    return isinstance(value, list | tuple) and bool(value) and all(type(one) is dict and is_part(one) for one in value)
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(type(entry) is dict and is_part(entry) for entry in value)
+    )
 
 
 def is_part(value: Json) -> bool:
@@ -159,14 +163,14 @@ def result_text(recorded: Any) -> str:
 
 
 def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
-    """The bare text, whether an envelope flags a failure, and the text before the first envelope that is in doubt."""
+    """Unwrap a result. Return its text, whether an envelope flags a failure, and what `Message.verbatim` holds."""
     failed, verbatim = False, ""
     while True:
         value = decoded(recorded)
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if len(value) < 20 and value in HIDDEN else value.strip(), failed, verbatim
+            return "" if value in HIDDEN else value.strip(), failed, verbatim
         if _are_result_parts(value):
             text, flagged, inner = _parts_result(value)
             if not (is_wrapped or verbatim) and _may_be_data(value):
@@ -190,9 +194,9 @@ def as_recorded(recorded: Any, value: Any) -> str:
 
 
 def _are_result_parts(value: Any) -> bool:
-    """A tool's own data may have a `type` such as `file` too, so a part must also carry what it is a part of."""
+    """A tool's own data may have a `type` such as `file` too, so a part must also have the content of its type."""
     entries = [value] if type(value) is dict else value
-    return are_parts(value) and all("type" not in one or _has_body(one) for one in entries)
+    return are_parts(value) and all("type" not in entry or _has_body(entry) for entry in entries)
 
 
 def _may_be_data(parts: Any) -> bool:
@@ -222,7 +226,7 @@ def _parts_result(value: Any) -> tuple[str, bool, str]:
     parts = [part for part in parts_of(value) if type(part) in (Result, str)]
     results = [result_message(part) if type(part) is Result else Message("tool", str(part)) for part in parts]
     verbatim = results[0].verbatim if len(results) == 1 else ""
-    return "\n".join(one.text for one in results).strip(), any(one.failed for one in results), verbatim
+    return "\n".join(result.text for result in results).strip(), any(result.failed for result in results), verbatim
 
 
 def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:

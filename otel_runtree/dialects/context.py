@@ -23,7 +23,7 @@ _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("sess
 def context_of(readers: Sequence[FieldReader], field: Field) -> Any:
     """A field from the first span that has it, else from the resource."""
     for reader in readers:
-        if field in reader.sources and (value := reader.get(field)) is not None:
+        if (value := reader.get(field)) is not None:
             return value
     return from_resource(readers, field)
 

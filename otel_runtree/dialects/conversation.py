@@ -34,14 +34,17 @@ _CONTENT_WRAPPER_KEYS = frozenset({"content", "message", "finish_reason", "id"})
 _ASSISTANT_KEYS = frozenset(
     {"tool_calls", "toolCalls", "function_call", "reasoning", "reasoning_content", "additional_kwargs"}
 )
-# One history for each agent that is likely to be running at once. A miss costs only time.
+# One history is kept for each agent that is likely to be running at once. Any other is parsed again in full.
 _CACHED_HISTORIES = 8
-# A shorter text is parsed as quickly as it is looked for.
+# A text of fewer characters takes no longer to parse than to find in the cache.
 _LONG_HISTORY = 4096
 
 
 class HistoryCache:
-    """The message lists last read in one trace. A list that extends one of them is read only from there on."""
+    """The message lists last read in one trace. A list that extends one of them is read only from there on.
+
+    Each call of an agent's loop replays all the earlier messages, so without this the parsing would be quadratic.
+    """
 
     def __init__(self) -> None:
         self._recent: list[tuple[Sequence[Any], list[Message]]] = []
@@ -194,4 +197,6 @@ def _is_result(part: Any) -> bool:
 
 def _listed_calls(listed: Any) -> list[Call]:
     listed = decoded(listed)
-    return [listed_call(one) for one in (listed if type(listed) in (list, tuple) else [listed]) if type(one) is dict]
+    return [
+        listed_call(entry) for entry in (listed if type(listed) in (list, tuple) else [listed]) if type(entry) is dict
+    ]

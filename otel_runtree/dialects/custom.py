@@ -91,7 +91,7 @@ def dialect_named(given: object) -> Dialect:
 
 def declared(given: Sequence[Dialect]) -> list[dialect.Dialect]:
     """The given dialects, and then the installed ones."""
-    return [one._declared for one in dict.fromkeys((*given, *_installed()))]
+    return [added._declared for added in dict.fromkeys((*given, *_installed()))]
 
 
 @cache

@@ -82,9 +82,9 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
     """
     span = fields.span
     events = (
-        one
-        for one in span.events
-        if (doubts_events and type(decoded(one.attributes.get(BODY))) is dict) or not is_read(span, one)
+        event
+        for event in span.events
+        if (doubts_events and type(decoded(event.attributes.get(BODY))) is dict) or not is_read(span, event)
     )
     for attributes in (fields.attributes, *(event.attributes for event in events)):
         lists = set()
@@ -96,7 +96,9 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
             elif key == BODY and type(body := decoded(attributes[key])) is dict and "role" not in body:
                 # A body may be one request or response, or an object that holds both.
                 yield from (
-                    [(key, body)] if _field_by_shape(body) else ((f"{key}.{name}", one) for name, one in body.items())
+                    [(key, body)]
+                    if _field_by_shape(body)
+                    else ((f"{key}.{name}", value) for name, value in body.items())
                 )
             elif type(attributes[key]) not in (int, float):
                 yield key, attributes[key]

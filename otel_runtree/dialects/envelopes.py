@@ -42,7 +42,7 @@ def task_in(value: Any) -> str | None:
     if type(value) is tuple and len(value) == 2 and type(value[1]) is dict and "role" not in value[1]:
         return task_in(value[1]) or task_in(value[0])
     asked = [message.text for message in messages_in(value, "user") if message.role == "user"]
-    is_argument_list = isinstance(value, list | tuple) and len(value) > 1 and all(type(one) is str for one in value)
+    is_argument_list = isinstance(value, list | tuple) and len(value) > 1 and all(type(entry) is str for entry in value)
     return asked[-1] if asked and not is_argument_list else None
 
 

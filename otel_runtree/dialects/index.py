@@ -49,18 +49,18 @@ class DialectSet:
             current_dialects.reset(token)
 
     def index(self, keys: tuple[str, ...], scope: str) -> FieldIndex:
-        """A list's bare prefix among the keys stands for entries whose own keys are not given."""
+        """`keys` may hold a list's bare prefix in place of the keys of its entries, as `without_entries` leaves it."""
         names = {key for key in keys if not key.startswith(self._list_prefixes)}
-        takers: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in self._uses}
+        getters: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in self._uses}
         for prefix in self._list_prefixes if len(names) < len(keys) else ():
             if any(map(methodcaller("startswith", prefix), keys)):
-                takers[prefix] = partial(entries_in, prefix) if prefix in keys else entries_getter(prefix, keys)
+                getters[prefix] = partial(entries_in, prefix) if prefix in keys else entries_getter(prefix, keys)
                 names.add(prefix)
 
         sources: dict[str, list[Source]] = {}
-        for _, field, key in sorted(use for name in takers for use in self._uses[name]):
+        for _, field, key in sorted(use for name in getters for use in self._uses[name]):
             if key.beside is None or key.beside in names:
-                source = (key.name, takers[key.name], key.parse or DEFAULT_PARSERS[field])
+                source = (key.name, getters[key.name], key.parse or DEFAULT_PARSERS[field])
                 sources.setdefault(field, []).append(source)
         dialects = [
             d for d in self.dialects if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)
@@ -69,9 +69,11 @@ class DialectSet:
         return FieldIndex(sources, dialects, is_framework)
 
     def without_entries(self, keys: tuple[str, ...]) -> tuple[str, ...]:
-        """The keys, with each indexed list's replaced by its prefix."""
+        """The keys, with all those of an indexed list replaced by its prefix, so that long histories share an index."""
         joined = "".join(keys)
-        lists = (one for one in self._list_prefixes if one in joined and any(key.startswith(one) for key in keys))
+        lists = (
+            prefix for prefix in self._list_prefixes if prefix in joined and any(key.startswith(prefix) for key in keys)
+        )
         return *[key for key in keys if not key.startswith(self._list_prefixes)], *lists
 
 

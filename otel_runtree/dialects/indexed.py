@@ -13,7 +13,9 @@ from msgspec import Struct
 from otel_runtree.model.span import Attributes
 
 # This is enough for a history of about a thousand messages. A longer one is only read more slowly.
-_REMEMBERED_KEYS = 4096
+_CACHED_KEYS = 4096
+# No convention nests deeper or has longer lists, and the limits keep a malformed key cheap to read.
+_DEEPEST_PATH, _LONGEST_INDEX = 12, 9
 
 
 class IndexedEntry(Struct, gc=False):
@@ -42,7 +44,7 @@ def entries_in(prefix: str, attributes: Attributes) -> list[IndexedEntry]:
 def _index_after(prefix: str) -> Callable[[str], int]:
     """A function that gives the index in a key, or -1. Each call of a long loop repeats the keys of the last."""
 
-    @lru_cache(maxsize=_REMEMBERED_KEYS)
+    @lru_cache(maxsize=_CACHED_KEYS)
     def index_in(key: str) -> int:
         step = key[len(prefix) :].partition(".")[0]
         return int(step) if _is_index(step) else -1
@@ -50,7 +52,7 @@ def _index_after(prefix: str) -> Callable[[str], int]:
     return index_in
 
 
-@lru_cache(maxsize=_REMEMBERED_KEYS)
+@lru_cache(maxsize=_CACHED_KEYS)
 def _entry_getter(prefix: str, *keys: str) -> tuple[tuple[str, ...], Callable[[Attributes], tuple[Any, ...]]]:
     paths, names = zip(*sorted((key[len(prefix) :].partition(".")[2], key) for key in keys), strict=True)
     # The last name is repeated so that a single key also gives a tuple.
@@ -58,7 +60,7 @@ def _entry_getter(prefix: str, *keys: str) -> tuple[tuple[str, ...], Callable[[A
 
 
 def _is_index(step: str) -> bool:
-    return step.isdecimal() and len(step) < 10
+    return step.isdecimal() and len(step) <= _LONGEST_INDEX
 
 
 @lru_cache(maxsize=1024)
@@ -66,7 +68,7 @@ def _layout(paths: tuple[str, ...]) -> Any:
     """The nested dicts and lists that the paths spell, with each value's position in its place."""
     top: dict[Any, Any] = {}
     for position, path in enumerate(paths):
-        *steps, last = (int(step) if _is_index(step) else step for step in path.split(".", 12))
+        *steps, last = (int(step) if _is_index(step) else step for step in path.split(".", _DEEPEST_PATH))
         node = top
         for step in steps:
             if type(node.get(step)) is not dict:

@@ -62,10 +62,10 @@ def join_pieces(pieces: Sequence[str], separator: str) -> str:
 
 def are_chunks(pieces: Sequence[str]) -> bool:
     """True if some break between the pieces is one at which no whole text would end or start."""
-    return any(starmap(_runs_on, pairwise(filter(None, pieces)))) and not any(map(_PLACEHOLDER.fullmatch, pieces))
+    return any(starmap(_continues, pairwise(filter(None, pieces)))) and not any(map(_PLACEHOLDER.fullmatch, pieces))
 
 
-def _runs_on(before: str, after: str) -> bool:
+def _continues(before: str, after: str) -> bool:
     if before[-1].isspace() or after[0].isspace():
         return True
     if after[0].isdigit():
@@ -82,7 +82,9 @@ def joined(messages: Sequence[Message]) -> Message:
         return messages[0]
     texts = [message.verbatim or message.text for message in messages]
     # Some emitters give every chunk a finish reason. Spaces at the breaks show that, in a script that has spaces.
-    are_choices = all(one.is_finished and not one.verbatim and one.text[:1].isascii() for one in messages)
+    are_choices = all(
+        message.is_finished and not message.verbatim and message.text[:1].isascii() for message in messages
+    )
     return Message(
         "assistant",
         "\n\n".join(filter(None, texts)) if are_choices else join_pieces(texts, "\n\n").strip(),

@@ -63,10 +63,9 @@ def _reason_in(value: Any, depth: int = 0) -> str | None:
 
 
 def first_token_ms(fields: FieldReader) -> float | None:
-    """How long the first piece of a streamed reply took. A time outside the call is an emitter's slip."""
-    span, sources = fields.span, fields.sources
-    waited = fields.get("first_token_ms") if "first_token_ms" in sources else None
-    if waited is None and (span.events or "first_token_at" in sources):
+    """How long the first chunk of a streamed reply took. A time outside the call is a mistake, and is left out."""
+    span, waited = fields.span, fields.get("first_token_ms")
+    if waited is None:
         events = (event.time_ns for event in span.events if event.name in _FIRST_TOKEN_EVENTS)
         at_ns = fields.get("first_token_at") or next(events, None)
         waited = at_ns and (at_ns - span.start_ns) / 1e6

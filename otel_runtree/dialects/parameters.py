@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from otel_runtree.dialects.indexed import IndexedEntry
@@ -36,18 +35,10 @@ _UNSET = re.compile(r'"?(?:<|NOT_GIVEN|Infinity|None|null|$)')
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 _DEFINITION_KEYS = ("function", "tool", "json_schema", "toolSpec", "data", "tools")
 _DEFINITION_LISTS = ("function_declarations", "functionDeclarations", "function_tools")
-# An agent records the same texts in trace after trace. Longer ones would make the caches too large.
-_LONGEST_REMEMBERED = 50_000
 
 
 def parameters_in(value: Any) -> dict[str, Any] | None:
-    """The parameters in a whole request, or in an object of settings. The result is shared: do not change it."""
-    if type(value) is str and len(value) < _LONGEST_REMEMBERED:
-        return _remembered_parameters(value)
-    return _parameters(value)
-
-
-def _parameters(value: Any) -> dict[str, Any] | None:
+    """The parameters in a whole request, or in an object of settings."""
     if type(value := decoded(value)) is not dict:
         return None
     found: dict[str, Any] = {}
@@ -55,11 +46,8 @@ def _parameters(value: Any) -> dict[str, Any] | None:
         if key in PARAMETER_NAMES and (given := _parameter(given)) is not None:
             found[PARAMETER_NAMES[key]] = given
         elif key in _SECTIONS and type(given) is dict:
-            found |= _parameters({name: given[name] for name in given if name not in _SECTIONS}) or {}
+            found |= parameters_in({name: given[name] for name in given if name not in _SECTIONS}) or {}
     return found or None
-
-
-_remembered_parameters = lru_cache(maxsize=128)(_parameters)
 
 
 def one_parameter(spelling: str) -> Callable[[Any], dict[str, Any] | None]:
@@ -76,30 +64,16 @@ def _parameter(value: Any) -> Any:
     return None if not value or (type(value) is str and _UNSET.match(value)) else json_value(decoded(value))
 
 
-def definitions_in(value: Any) -> Sequence[ToolDefinition]:
-    """The tools in an offer, in any provider's format. The results are shared: do not change them."""
-    if type(value) is str and len(value) < _LONGEST_REMEMBERED:
-        return _remembered_definitions(value)
-    if type(value) is IndexedEntry and all(type(one) is str and len(one) < _LONGEST_REMEMBERED for one in value.values):
-        return _remembered_entry(value.paths, value.values)
-    return _definitions(value)
-
-
 def own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
     """What a tool's own span says of it. Some record only the properties, which are no schema by themselves."""
-    if all(one is None or (type(one) is str and len(one) < _LONGEST_REMEMBERED) for one in (description, schema)):
-        return _remembered_own_definition(name, description, schema)
-    return _own_definition(name, description, schema)
-
-
-def _own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
     schema = json_value(decoded(schema))
     if type(schema) is dict and "properties" not in schema and type(schema.get("type")) is not str:
         schema = {"type": "object", "properties": schema}
     return ToolDefinition(name, text_or_none(description), schema if type(schema) is dict else None)
 
 
-def _definitions(value: Any) -> Sequence[ToolDefinition]:
+def definitions_in(value: Any) -> Sequence[ToolDefinition]:
+    """The tools that a model was offered, in any provider's format."""
     value = value.nested() if type(value) is IndexedEntry else decoded(value)
     if isinstance(value, list | tuple):
         return [definition for entry in value for definition in definitions_in(entry)]
@@ -112,12 +86,3 @@ def _definitions(value: Any) -> Sequence[ToolDefinition]:
     schema = schema["json"] if type(schema) is dict and schema.keys() == {"json"} else schema
     parameters = json_value(schema) if type(schema) is dict else None
     return [ToolDefinition(name, text_or_none(value.get("description")), parameters)]
-
-
-_remembered_definitions = lru_cache(maxsize=128)(_definitions)
-_remembered_own_definition = lru_cache(maxsize=512)(_own_definition)
-
-
-@lru_cache(maxsize=512)
-def _remembered_entry(paths: tuple[str, ...], values: tuple[str, ...]) -> Sequence[ToolDefinition]:
-    return _definitions(IndexedEntry(paths, values))

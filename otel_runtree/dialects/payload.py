@@ -13,6 +13,8 @@ _REPR_START = re.compile(r"\[*\{'|\['|\[[A-Z]\w*\(\w+=")
 _JSON_OPENINGS = ('{"', '[{"')
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"|\s*\[\s*"')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
+# A string's key is looked for in this many characters before it, which is room for `"tool_call_id": `.
+_LONGEST_LABEL_KEY = 24
 # A role, name or id that was cut is left out, since half of one would be taken for another.
 _LABEL_KEY = re.compile(r'"(?:role|type|\w*[nN]ame|(?:\w+_)?id|\w+Id)": ?$')
 _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
@@ -40,7 +42,7 @@ def salvaged(text: str) -> Any:
     for token in _TOKEN.finditer(text):
         symbol = token[0][0]
         if symbol == '"':
-            if not token[1] and not _LABEL_KEY.search(text, max(0, token.start() - 24), token.start()):
+            if not token[1] and not _LABEL_KEY.search(text, max(0, token.start() - _LONGEST_LABEL_KEY), token.start()):
                 candidates.append(_BROKEN_ESCAPE.sub("", text[: token.end()]) + CUT_MARK + '"')
             continue
         if symbol in "[{":
@@ -53,7 +55,7 @@ def salvaged(text: str) -> Any:
         whole_until, depth = token.start() if symbol == "," else token.end(), len(closers)
     ending = "".join(reversed(closers))
     for candidate in (
-        *(one + ending for one in (*candidates, text)),
+        *(start + ending for start in (*candidates, text)),
         text[:whole_until] + ending[len(closers) - depth :],
     ):
         try:

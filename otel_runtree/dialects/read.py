@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -41,11 +40,11 @@ _STOCK_WRAPPERS = ("Agent workflow", "Unknown")
 def read_facts(spans: Sequence[Span]) -> list[SpanFacts]:
     """The facts of each span that records work. Spans in order of start let a replayed history be read once."""
     histories = HistoryCache()
-    return _with_counts_settled([facts for span in spans if (facts := _read(span, histories))])
+    return _with_consistent_counts([facts for span in spans if (facts := _read(span, histories))])
 
 
-def _with_counts_settled(spans: list[SpanFacts]) -> list[SpanFacts]:
-    """An emitter counts all its calls to one provider alike, so what one span proves about its counts holds for all."""
+def _with_consistent_counts(spans: list[SpanFacts]) -> list[SpanFacts]:
+    """If one call proves that its counts leave out the cache or the reasoning, so do the emitter's other calls."""
     stated = [(at, facts.stated_usage) for at, facts in enumerate(spans) if facts.stated_usage]
     for flag, add in (
         ("cache_was_outside", StatedUsage.add_cache),
@@ -90,7 +89,7 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(fields)
     if not (stated or sources or is_framework) and (discovered := with_discovered(fields, "chain")):
         fields, kind = discovered, _inferred_kind(discovered)
-    agent_name = fields.get("agent_name") if "agent_name" in sources else None
+    agent_name = fields.get("agent_name")
     name, is_chosen = (span.name or kind, False) if kind == "llm" else _name(fields, kind, agent_name)
     facts = SpanFacts(
         span,
@@ -102,11 +101,11 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         None if end is None else "success",
         kind_is_stated=stated is not None,
         is_wrapper=stated == "wrapper" or is_framework or "transport" in sources or span.name in _STOCK_WRAPPERS,
-        is_step="step" in sources and bool(fields.get("step")),
+        is_step=bool(fields.get("step")),
         agent_name=agent_name,
         name_is_chosen=is_chosen,
     )
-    if span.status == STATUS_ERROR or ("error" in sources and fields.get("error") is not None):
+    if span.status == STATUS_ERROR or fields.get("error") is not None:
         facts = _with_failure(facts)
     for dialect in dialects:
         facts = dialect.refine(facts) if dialect.refine else facts
@@ -133,7 +132,7 @@ def _inferred_kind(fields: FieldReader) -> Kind:
 def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str, bool]:
     """The span's name as a run, and whether the application chose it."""
     stated = agent_name if kind == "agent" else fields.get("tool_name") if kind == "tool" else None
-    name = stated or fields.get("name") or _undecorated(fields.span.name) or fields.span.name or kind
+    name = stated or fields.get("name") or _DECORATION.sub("", fields.span.name) or fields.span.name or kind
     if kind != "agent":
         return name, stated is not None
     is_chosen = not is_stock_name(stated or fields.get("name") or fields.span.name)
@@ -141,11 +140,6 @@ def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str,
     if agent_id and _CHOSEN_ID.fullmatch(agent_id) and (not is_chosen or name.endswith(agent_id)):
         return agent_id, True
     return name, is_chosen
-
-
-@lru_cache(maxsize=512)
-def _undecorated(name: str) -> str:
-    return _DECORATION.sub("", name)
 
 
 def _with_failure(facts: SpanFacts) -> SpanFacts:
@@ -206,9 +200,11 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
         # The output is the whole conversation; only its end is this call's.
         outputs = list(takewhile(lambda message: message.role == "assistant", reversed(outputs)))[::-1]
     said = [
-        one for one in outputs if one.role == "assistant" and (one.text or one.calls or one.reasoning or one.verbatim)
+        message
+        for message in outputs
+        if message.role == "assistant" and (message.text or message.calls or message.reasoning or message.verbatim)
     ]
-    results = [one for one in outputs if one.role == "tool"] if len(said) < len(outputs) else ()
+    results = [message for message in outputs if message.role == "tool"]
     reply = joined(said) if said else None
     return reply if reply and (reply.text or reply.calls or reply.reasoning) else None, results
 
@@ -221,9 +217,9 @@ def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
             break
         instructions.append(message.text)
     inputs = inputs[len(instructions) :]
-    if not instructions and "instructions" in fields.sources and (stated := fields.instructions()):
+    if not instructions and (stated := fields.instructions()):
         instructions = [stated]
-    is_cut = bool(fields.warnings) and any(code == "cut_content" for code, _ in fields.warnings)
+    is_cut = any(code == "cut_content" for code, _ in fields.warnings)
     # Half of a replayed reply would be taken for a new one.
     if is_cut and inputs and inputs[-1].role == "assistant":
         inputs.pop()

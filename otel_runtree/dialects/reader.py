@@ -24,7 +24,7 @@ from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import Attributes, Span
 
 T = TypeVar("T")
-# An attribute's name, how to take its value, and how to parse that. A plain tuple unpacks faster than a named one.
+# A source is an attribute's name, a function that gets its value, and a function that parses that value.
 Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 
 # What a parser raises on a value of the wrong shape.
@@ -47,7 +47,7 @@ class FieldReader(Struct, eq=False):
     requested_model: Any = None
     requested_parameters: dict[str, Any] | None = None
     requested_tools: Any = None
-    """From the model's whole request. The rest of it is let go, since it holds the replayed history."""
+    """From the model's whole request. The rest is not kept, since it holds the replayed history."""
     response: Any = None
     """The model's whole response, once something has needed it."""
 
@@ -120,7 +120,7 @@ class FieldReader(Struct, eq=False):
     def _as_inputs(self, value: Any, histories: HistoryCache) -> list[Message]:
         request = self._structure(value, histories.decoded)
         if self.span.dropped_attributes and type(request) is list:
-            request = _without_halved(request)
+            request = _without_cut_messages(request)
         if type(request) is dict:
             self.requested_model = request.get("model")
             self.requested_parameters = parameters_in(request)
@@ -139,20 +139,22 @@ class FieldReader(Struct, eq=False):
         return (not is_own_list and messages_in(structure, "assistant")) or _unparsed("assistant", value, structure)
 
     def instructions(self) -> str | None:
-        return self._best(("instructions",), lambda one, value: text_of(one._structure(value)))
+        return self._best(("instructions",), lambda reader, value: text_of(reader._structure(value)))
 
     def arguments(self) -> Any:
-        return self._best(("arguments", "input"), lambda one, value: envelopes.arguments_in(one._structure(value)))
+        return self._best(
+            ("arguments", "input"), lambda reader, value: envelopes.arguments_in(reader._structure(value))
+        )
 
     def result(self) -> Message | None:
         return self._best(("result", "output"), _as_result)
 
     def documents(self) -> list[str] | None:
         fields: tuple[Field, ...] = ("documents", "result", "output")
-        return self._best(fields, lambda one, value: envelopes.documents_in(one._structure(value)))
+        return self._best(fields, lambda reader, value: envelopes.documents_in(reader._structure(value)))
 
     def task(self, fields: tuple[Field, ...] = ("task", "input", "messages")) -> str | None:
-        return self._best(fields, lambda one, value: envelopes.task_in(one._structure(value)))
+        return self._best(fields, lambda reader, value: envelopes.task_in(reader._structure(value)))
 
     def last_question(self) -> str | None:
         return self.task(("history",))
@@ -201,17 +203,16 @@ class FieldReader(Struct, eq=False):
         return self.response
 
     def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
-        sources, get = self.sources, self.get
-        usage = StatedUsage(*[get(field) if field in sources else None for field in _USAGE_FIELDS])
-        if "input_excludes_cache" in sources:
-            usage.cache_was_outside = get("input_excludes_cache")
-            if usage.cache_was_outside:
-                usage.add_cache()
-        if "usage" in sources and (whole := get("usage")):
+        get = self.get
+        usage = StatedUsage(*map(get, _USAGE_FIELDS))
+        usage.cache_was_outside = get("input_excludes_cache")
+        if usage.cache_was_outside:
+            usage.add_cache()
+        if whole := get("usage"):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)
-        elif is_model_call and "output" in sources and self._response_may_add_to(usage):
-            in_response = self._best(("output",), lambda one, _: usage_of_response(one._whole_response()))
+        elif is_model_call and self._response_may_add_to(usage):
+            in_response = self._best(("output",), lambda reader, _: usage_of_response(reader._whole_response()))
             usage = with_gaps_filled(in_response, usage) if in_response else usage
         if not reconcile(usage, hides_thinking="gemini" in (model or "")) and is_model_call:
             self.warn(
@@ -219,7 +220,7 @@ class FieldReader(Struct, eq=False):
                 f"The span states {usage.total_tokens:,} tokens in all, but {usage.input_tokens:,} in and "
                 f"{usage.output_tokens:,} out, which are what is counted. Compare it with the provider's bill.",
             )
-        if usage.cost_usd is None and "input_cost" in sources and (cost := get("input_cost")) is not None:
+        if usage.cost_usd is None and (cost := get("input_cost")) is not None:
             usage.cost_usd = cost + (get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
 
@@ -235,10 +236,12 @@ def _as_result(_: FieldReader, value: Any) -> Message | None:
     return message if message.text or message.failed else None
 
 
-def _without_halved(entries: list[Any]) -> list[Any]:
+def _without_cut_messages(entries: list[Any]) -> list[Any]:
     """The SDK's cap may fall inside a message. One that lost its role would pass for the user's."""
     whole = [
-        one for one in entries if type(one) is not IndexedEntry or any(path.endswith("role") for path in one.paths)
+        entry
+        for entry in entries
+        if type(entry) is not IndexedEntry or any(path.endswith("role") for path in entry.paths)
     ]
     return whole or entries
 
@@ -255,6 +258,6 @@ def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
         role == "user" or any(key in structure for key in ("id", "usage", "choices", "content"))
     ):
         return []
-    if type(structure) is list and any(type(one) is IndexedEntry or dig(one, "role") for one in structure):
+    if type(structure) is list and any(type(entry) is IndexedEntry or dig(entry, "role") for entry in structure):
         return []
     return [Message(role, as_recorded(recorded, structure), unparsed=True)]

@@ -32,7 +32,7 @@ def spans_of(records: Sequence[Record]) -> list[Span]:
             continue
         span = runtree.before_export(record) if runtree.ADDED in record.attributes else record
         if (sent_before := by_id.setdefault(span.span_id, span)) is not span and sent_before != span:
-            by_id[span.span_id] = max(sent_before, span, key=_fullness)
+            by_id[span.span_id] = max(sent_before, span, key=_completeness)
     # Some SDKs send log records as span events, which then bear their name as an attribute.
     has_events = logs or any("event.name" in event.attributes for span in by_id.values() for event in span.events)
     spans = _with_logs(by_id, _in_order(logs)) if has_events else by_id.values()
@@ -54,7 +54,7 @@ def _with_implied(spans: list[Span]) -> list[Span]:
     return sorted((implied | {span.span_id: span for span in spans}).values(), key=_by_start) if implied else spans
 
 
-def _fullness(span: Span) -> tuple[bool, int, int, str]:
+def _completeness(span: Span) -> tuple[bool, int, int, str]:
     """Of two different spans with one id, the one that ended later or holds more wins. The repr only settles ties."""
     return span.end_ns is not None, span.end_ns or 0, len(span.attributes) + len(span.events), repr(span)
 
@@ -79,11 +79,11 @@ def _in_order(logs: Sequence[LogRecord]) -> list[LogRecord]:
         by_time.setdefault((log.time_ns, log.span_id or ""), []).append(log)
     ordered: list[LogRecord] = []
     for _, tied in sorted(by_time.items()):
-        ordered += _untied(tied) if len(tied) > 1 else tied
+        ordered += _in_conversation_order(tied) if len(tied) > 1 else tied
     return ordered
 
 
-def _untied(logs: Sequence[LogRecord]) -> Sequence[LogRecord]:
+def _in_conversation_order(logs: Sequence[LogRecord]) -> Sequence[LogRecord]:
     """Records with one time. Only the order of their arrival can tell the turns of a replayed conversation apart."""
     keys = [(event_name(log), as_json([log.body, sorted(log.attributes.items())])) for log in logs]
     initials = "".join(_INITIALS.get(name, "x") for name, _ in keys)
@@ -98,6 +98,6 @@ def _untied(logs: Sequence[LogRecord]) -> Sequence[LogRecord]:
     ]
 
 
-def _may_follow(one: tuple[str, str], other: tuple[str, str]) -> bool:
+def _may_follow(earlier: tuple[str, str], later: tuple[str, str]) -> bool:
     """Parallel calls may give equal results. Any other record twice in a row was sent twice."""
-    return one != other or _INITIALS[one[0]] == "t"
+    return earlier != later or _INITIALS[earlier[0]] == "t"

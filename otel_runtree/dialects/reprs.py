@@ -6,7 +6,6 @@ A repr is rewritten as JSON, which is several times quicker than Python's own pa
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from otel_runtree.model.jsontext import loads
@@ -80,7 +79,6 @@ def _json_escape(escape: re.Match[str]) -> str:
     return f"\\u00{byte}" if byte else chr(int(wide, 16))
 
 
-@lru_cache(maxsize=256)
 def _type_name(class_name: str) -> str:
     """`ToolCallPart` is a `tool_call`, and `HumanMessage` a `human`."""
     return re.sub(r"_(part|block|content|message)$", "", _WORD_START.sub("_", class_name).lower())

@@ -55,7 +55,10 @@ def for_other_traces(records: Iterable[Record]) -> list[LogRecord]:
     """The scores that linked spans carry, as log records of the traces that they judge."""
     linking = (record for record in records if type(record) is Span and record.links)
     return [
-        as_log(one.feedback) for span in linking for one in _of_span(span) if one.feedback.trace_id != span.trace_id
+        as_log(evaluation.feedback)
+        for span in linking
+        for evaluation in _of_span(span)
+        if evaluation.feedback.trace_id != span.trace_id
     ]
 
 
@@ -90,7 +93,7 @@ def _keyed(evaluations: Iterable[Evaluation]) -> dict[str, Evaluation]:
 
 
 def _of_span(span: Span) -> Iterator[Evaluation]:
-    events = [one for one in span.events if EVALUATION in (one.name, one.attributes.get("event.name"))]
+    events = [event for event in span.events if EVALUATION in (event.name, event.attributes.get("event.name"))]
     has_result = EVALUATION_NAME in span.attributes
     if not events and not has_result:
         return

@@ -48,12 +48,14 @@ def usage_in(value: Any) -> StatedUsage | None:
     if type(value) is dict:
         for reader in USAGE_READERS:
             if usage := reader(value):
-                inward = first(value, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-                outward = first(value, "completion_tokens_details", "output_tokens_details", "output_token_details")
+                input_details = first(value, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+                output_details = first(
+                    value, "completion_tokens_details", "output_tokens_details", "output_token_details"
+                )
                 stated = StatedUsage(*astuple(usage))
                 stated.total_tokens = count(first(value, *_TOTAL_KEYS))
-                stated.input_audio_tokens = count(dig(inward, "audio_tokens") or dig(inward, "audio"))
-                stated.output_audio_tokens = count(dig(outward, "audio_tokens") or dig(outward, "audio"))
+                stated.input_audio_tokens = count(dig(input_details, "audio_tokens") or dig(input_details, "audio"))
+                stated.output_audio_tokens = count(dig(output_details, "audio_tokens") or dig(output_details, "audio"))
                 return stated
     return None
 
@@ -73,7 +75,7 @@ def usage_of_response(response: Any) -> StatedUsage | None:
 def with_gaps_filled(usage: Usage, other: StatedUsage) -> StatedUsage:
     """The figures of `usage`, and those of `other` where it has none."""
     own = astuple(usage)
-    return StatedUsage(*[one if one is not None else more for one, more in zip_longest(own, astuple(other))])
+    return StatedUsage(*[figure if figure is not None else more for figure, more in zip_longest(own, astuple(other))])
 
 
 def reconcile(usage: StatedUsage, *, hides_thinking: bool) -> bool:
@@ -83,12 +85,12 @@ def reconcile(usage: StatedUsage, *, hides_thinking: bool) -> bool:
     `hides_thinking` is for Gemini, whose thinking some emitters count in the total alone. Returns False if the stated
     total is still not explained.
     """
-    inward, outward, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    tokens_in, tokens_out, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
     cached, reasoning = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0), usage.reasoning_tokens or 0
-    excess = total - inward - outward if total and inward is not None and outward is not None else 0
-    if cached and not usage.cache_was_outside and (cached > (inward or 0) or excess in (cached, cached + reasoning)):
+    excess = total - tokens_in - tokens_out if total and tokens_in is not None and tokens_out is not None else 0
+    if cached and not usage.cache_was_outside and (cached > (tokens_in or 0) or excess in (cached, cached + reasoning)):
         usage.add_cache()
-    if reasoning and (reasoning > (outward or 0) or excess in (reasoning, cached + reasoning)):
+    if reasoning and (reasoning > (tokens_out or 0) or excess in (reasoning, cached + reasoning)):
         usage.add_reasoning()
     if abs(excess) in (0, cached, reasoning, cached + reasoning):
         return True

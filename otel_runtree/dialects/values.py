@@ -23,7 +23,7 @@ _DEEPEST_VALUE = 64
 
 
 def present(value: Any) -> Any:
-    return None if type(value) is str and len(value) < 20 and value in HIDDEN else value
+    return None if type(value) is str and value in HIDDEN else value
 
 
 def text(value: Any) -> str | None:

@@ -91,7 +91,9 @@ def source_span(turn: Turn) -> str | None:
 
 def _only_queues(call: Turn, following: list[Turn]) -> bool:
     """A call may only queue a job. The worker's real task is then the next turn, which starts the same run."""
-    return any(not one.context and (one.addressee, one.run_id) == (call.addressee, call.run_id) for one in following)
+    return any(
+        not turn.context and (turn.addressee, turn.run_id) == (call.addressee, call.run_id) for turn in following
+    )
 
 
 def _calls(turns: list[Turn], runs: list[RunNode]) -> dict[int, ToolCall]:
@@ -133,7 +135,7 @@ def turn_owners(
 
 
 def _delegated(turns: list[Turn], runs: list[RunNode]) -> tuple[set[int], set[int]]:
-    """The positions of the turns inside calls, and of the calls after which the caller never had the word again."""
+    """The positions of the turns inside calls, and of the calls after which the caller never spoke again."""
     by_id = {run.id: run for run in runs}
     answered = {turn.call_id for turn in turns if turn.step_type != "action"} - {None}
     hidden: set[int] = set()
@@ -142,7 +144,7 @@ def _delegated(turns: list[Turn], runs: list[RunNode]) -> tuple[set[int], set[in
         run = by_id.get(turn.run_id or "")
         if turn.step_type != "action" or turn.context or index in hidden or not run or not (span := run.turn_range):
             continue
-        following = next((one for one in turns[span[1] + 1 : span[1] + 2] if one.step_type != "user"), None)
+        following = next((later for later in turns[span[1] + 1 : span[1] + 2] if later.step_type != "user"), None)
         is_resumed = following is not None and not following.context and following.agent_id == turn.agent_id
         if turn.addressee and not is_resumed and turn.call_id not in answered:
             handoffs.add(index)
@@ -178,7 +180,7 @@ class _Chat:
             if turn.step_type == "user":
                 self.messages.append({"role": "user", "content": turn.text})
             elif turn.step_type == "system":
-                # A sub-agent's instructions are told after its task, but its model was given them first.
+                # A sub-agent's instructions are shown after its task, but its model was given them first.
                 is_opening = all(message["role"] != "assistant" for message in self.messages)
                 first = sum(message["role"] == "system" for message in self.messages)
                 self.messages.insert(

@@ -164,6 +164,6 @@ def _escape(error: UnicodeError) -> tuple[str, int]:
     return encode_basestring_ascii(error.object[error.start : error.end])[1:-1], error.end
 
 
-# An error handler lets the codec skip the ASCII stretches in C.
+# With this error handler, the ASCII codec escapes other characters as JSON does, and copies the rest at C speed.
 _JSON_ESCAPE = "otel_runtree.json_escape"
 codecs.register_error(_JSON_ESCAPE, _escape)

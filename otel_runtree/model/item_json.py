@@ -61,7 +61,9 @@ def required_fields(row: Row) -> Row:
         "run_tree": [_node(node) for node in _parts(row, "run_tree")],
     }
     agents = row.get("agents")
-    if isinstance(agents, list) and all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in agents):
+    if isinstance(agents, list) and all(
+        isinstance(agent, dict) and isinstance(agent.get("id"), str) for agent in agents
+    ):
         required["agents"] = [build_struct(Agent, agent, {}) for agent in agents]
     return required
 

@@ -12,6 +12,8 @@ import msgspec
 Row: TypeAlias = dict[str, Any]
 
 _NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][+-]?\d\d?)?", re.ASCII)
+# An error message quotes no more of a value, so that it fits on a line.
+_LONGEST_QUOTE = 60
 _decode = msgspec.json.Decoder().decode
 
 
@@ -33,7 +35,7 @@ def is_shallow(value: Any, depth: int) -> bool:
     """True if a list or a dict is nested less than `depth` levels deep."""
     level = [value]
     for _ in range(depth):
-        contents = (one.values() if isinstance(one, dict) else one for one in level)
+        contents = (container.values() if isinstance(container, dict) else container for container in level)
         level = [inner for values in contents for inner in values if isinstance(inner, dict | list)]
         if not level:
             return True
@@ -70,7 +72,7 @@ def describe(value: Any) -> str:
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     written = msgspec.json.encode(value).decode()
-    return written if len(written) <= 60 else written[:57] + "..."
+    return written if len(written) <= _LONGEST_QUOTE else written[: _LONGEST_QUOTE - len("...")] + "..."
 
 
 def number(value: Any) -> Decimal | None:

@@ -87,7 +87,10 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.type == "choice":
             fits, expected = value in self.options, f"one of {options}"
         elif self.type == "multiple":
-            fits, expected = isinstance(value, list) and all(one in self.options for one in value), f"any of {options}"
+            fits, expected = (
+                isinstance(value, list) and all(option in self.options for option in value),
+                f"any of {options}",
+            )
         elif self.type == "scale":
             fits, expected = type(value) is int and 1 <= value <= self.size, f"a whole number from 1 to {self.size}"
         else:

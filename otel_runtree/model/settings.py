@@ -84,7 +84,7 @@ def _parse(field: dataclasses.Field[Any], spelling: str, value: Any) -> Any:
     try:
         if not field.metadata["many"]:
             return _parse_one(parse, value)
-        return tuple(_parse_one(parse, one) for one in (value if isinstance(value, list | tuple) else [value]))
+        return tuple(_parse_one(parse, entry) for entry in (value if isinstance(value, list | tuple) else [value]))
     except (ValueError, TypeError) as error:
         shown = f" {value!r}" if field.repr else ""
         raise SettingError(f"cannot use {spelling}{shown}: {error}") from None

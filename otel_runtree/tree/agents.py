@@ -71,7 +71,7 @@ def _adopt_agents(tree: Tree) -> bool:
 
 
 def _tools_running_at(agent: Run, tools: list[Run]) -> Iterable[Run]:
-    """Agents are asked about in order of start, so a tool that has ended or is taken is of no use to later ones."""
+    """This is called for the agents in order of start, so it removes the tools that have ended or hold an agent."""
     free = unexpired(tools, lambda tool: tool.members or (tool.end + SLACK_NS < agent.start and not has_no_end(tool)))
     return bounded(agent, takewhile(lambda tool: tool.start <= agent.start + SLACK_NS, free))
 

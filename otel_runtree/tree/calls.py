@@ -41,7 +41,9 @@ def join_calls(tree: Tree) -> None:
     if waiting:
         _pair_by_name(tree, waiting)
     # A length limit may have left nothing of a call but its place in the list.
-    made = [_tool_run_for(tree, one) for one in waiting if not one.run and (one.call.name or one.result)]
+    made = [
+        _tool_run_for(tree, request) for request in waiting if not request.run and (request.call.name or request.result)
+    ]
     moved = False
     for request in requests:
         run = request.run
@@ -92,14 +94,16 @@ def _pair_without_ids(
 ) -> Sequence[Request]:
     """With `trusts_names` the runs are known to be calls of that name, so their number and order count too."""
     wanted = Counter(map(key, waiting))
-    keyed = [(one, run) for one, run in keyed if one in wanted and not run.request]
-    offered = Counter(one for one, _ in keyed)
+    keyed = [(run_key, run) for run_key, run in keyed if run_key in wanted and not run.request]
+    offered = Counter(run_key for run_key, _ in keyed)
     # One request and one run of a name need no search.
-    if contested := [(one, run) for one, run in keyed if not trusts_names or wanted[one] + offered[one] > 2]:
+    if contested := [
+        (run_key, run) for run_key, run in keyed if not trusts_names or wanted[run_key] + offered[run_key] > 2
+    ]:
         waiting = _pair_by_content(tree, waiting, key, contested)
     if trusts_names:
-        by_place = [((one, run.enclosing_run), run) for one, run in keyed]
-        waiting = _pair_in_order(tree, waiting, lambda one: (key(one), one.llm.enclosing_run), by_place)
+        by_place = [((run_key, run.enclosing_run), run) for run_key, run in keyed]
+        waiting = _pair_in_order(tree, waiting, lambda request: (key(request), request.llm.enclosing_run), by_place)
     waiting = _pair(tree, waiting, key, keyed, Rank.NESTING, (_in_time,))
     waiting = _pair(tree, waiting, key, keyed, Rank.TIME, (_in_time,))
     return _pair_in_order(tree, waiting, key, keyed) if trusts_names else waiting
@@ -113,24 +117,32 @@ def _pair_by_content(
 
     # Many calls give the same `ok`, so a result alone settles it only where no other run gave that result.
     outcomes = {run: without_spaces(run.outcome) for _, run in keyed}
-    counts = Counter((one, outcomes[run]) for one, run in keyed)
-    unique = (((one, outcomes[run]), run) for one, run in keyed if outcomes[run] and counts[one, outcomes[run]] == 1)
-    waiting = _pair(tree, waiting, lambda one: (key(one), result(one)), unique, Rank.CONTENT, (_at_any_time,))
-    failed = ((one, run) for one, run in keyed if run.exception and counts[one, outcomes[run]] == 1)
+    counts = Counter((run_key, outcomes[run]) for run_key, run in keyed)
+    unique = (
+        ((run_key, outcomes[run]), run)
+        for run_key, run in keyed
+        if outcomes[run] and counts[run_key, outcomes[run]] == 1
+    )
+    waiting = _pair(
+        tree, waiting, lambda request: (key(request), result(request)), unique, Rank.CONTENT, (_at_any_time,)
+    )
+    failed = ((run_key, run) for run_key, run in keyed if run.exception and counts[run_key, outcomes[run]] == 1)
     waiting = _pair(tree, waiting, key, failed, Rank.CONTENT, (_with_the_result,))
-    keyed = [(one, run) for one, run in keyed if not run.request and (run.opened_by or run.recorded_arguments())]
-    exact = [((one, _arguments_key(run.recorded_arguments())), run) for one, run in keyed]
+    keyed = [
+        (run_key, run) for run_key, run in keyed if not run.request and (run.opened_by or run.recorded_arguments())
+    ]
+    exact = [((run_key, _arguments_key(run.recorded_arguments())), run) for run_key, run in keyed]
 
     def asked(request: Request) -> Hashable:
         return key(request), _arguments_key(request.arguments)
 
-    both = (((one, outcomes[run]), run) for one, run in exact if outcomes[run])
-    waiting = _pair(tree, waiting, lambda one: (asked(one), result(one)), both, Rank.CONTENT, _ANY_TIME)
+    both = (((run_key, outcomes[run]), run) for run_key, run in exact if outcomes[run])
+    waiting = _pair(tree, waiting, lambda request: (asked(request), result(request)), both, Rank.CONTENT, _ANY_TIME)
     waiting = _pair_in_order(
         tree,
         waiting,
-        lambda one: (asked(one), one.llm.enclosing_run),
-        [((one, run.enclosing_run), run) for one, run in exact],
+        lambda request: (asked(request), request.llm.enclosing_run),
+        [((run_key, run.enclosing_run), run) for run_key, run in exact],
     )
     waiting = _pair(tree, waiting, asked, exact, Rank.CONTENT, _ANY_TIME)
     return _pair(tree, waiting, key, keyed, Rank.CONTENT, (_in_time_and_beside, _in_time))
@@ -141,11 +153,11 @@ def _pair_in_order(
 ) -> Sequence[Request]:
     """As many runs as requests are paired first with first, which holds however far the tools' clock is off."""
     groups: dict[Hashable, tuple[list[Request], list[Run]]] = {}
-    for request in sorted(waiting, key=lambda one: (in_time(one.llm), one.position)):
+    for request in sorted(waiting, key=lambda request: (in_time(request.llm), request.position)):
         groups.setdefault(key(request), ([], []))[0].append(request)
-    for one, run in keyed:
-        if one in groups and not run.request:
-            groups[one][1].append(run)
+    for run_key, run in keyed:
+        if run_key in groups and not run.request:
+            groups[run_key][1].append(run)
     for requests, runs in groups.values():
         for request, run in zip(requests, runs, strict=True) if len(requests) == len(runs) else ():
             if (evidence := weigh("call", request, run)) and evidence.is_match:
@@ -167,8 +179,8 @@ def _pair(
 ) -> Sequence[Request]:
     """Give each request the first run with its key that matches at `rank` or better. Return those left waiting."""
     pools: dict[Hashable, list[Run]] = {}
-    for one, run in keyed if requests else ():
-        pools.setdefault(one, []).append(run)
+    for run_key, run in keyed if requests else ():
+        pools.setdefault(run_key, []).append(run)
     searches = [(request, pool) for request in requests if (pool := pools.get(key(request)))] if pools else []
     for scope in scopes:
         for request, pool in searches:
@@ -195,7 +207,7 @@ def _at_any_time(request: Request, pool: list[Run]) -> Iterator[Run]:
 
 
 def _with_the_result(request: Request, pool: list[Run]) -> Iterator[Run]:
-    """Most requests did not fail, and would each search a long run's failures to the limit if time did not help."""
+    """The failed runs whose exception is in the request's result. Many failures are narrowed down by time first."""
     scope = _at_any_time if len(pool) <= MAX_CANDIDATES else _in_time
     return (run for run in (scope(request, pool) if request.result else ()) if gave_the_result(request, run))
 

@@ -19,7 +19,7 @@ from otel_runtree.model.item_parts import Agent, ItemWarning, Link, RunNode, Sco
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.run import Run
 
-# Nobody reads more, and a trace of 10,000 damaged spans must not make an item of warnings.
+# Without a limit, a trace of 10,000 damaged spans would give an item that holds little but warnings.
 _MOST_WARNINGS_OF_A_KIND = 20
 # A batch job may link to every message that it took from a queue.
 _MOST_LINKS = 1000

@@ -11,7 +11,7 @@ from otel_runtree.tree.wording import restates
 
 
 def describe_failures(tree: Tree) -> None:
-    # The failure texts beneath each run. None stands for texts that were let go.
+    # The failure texts beneath each run. None stands for texts that were dropped at the search limit.
     beneath: dict[Run, set[str | None]] = {}
     for run in reversed(tree.runs):
         request = run.request
@@ -27,7 +27,8 @@ def describe_failures(tree: Tree) -> None:
             run.repeats_failure = any(text is not None and _repeats(run.error, text) for text in texts)
             if None in texts and not run.repeats_failure:
                 warn_of_limit(run)
-            # Every text meets the nearest failure above it. Only so many go further, which keeps a deep chain linear.
+            # Each text is compared with the nearest failure above it. A limited number are passed further up, so
+            # that a deep chain of failures takes linear time.
             texts = texts if len(texts) <= MAX_CANDIDATES else {None}
             texts.update(() if run.is_transport else [run.error])
         if texts and run.parent:
@@ -38,7 +39,7 @@ def describe_failures(tree: Tree) -> None:
 def _never_recovered(run: Run) -> bool:
     if not any(facts.ends_with_last_call for facts in run.spans):
         return False
-    last = max((one for one in run.members if one.kind == "llm"), key=lambda llm: llm.end, default=None)
+    last = max((member for member in run.members if member.kind == "llm"), key=lambda llm: llm.end, default=None)
     return last is not None and last.status == "error"
 
 

@@ -11,7 +11,7 @@ from otel_runtree.tree.run import Run
 
 Detail: TypeAlias = Literal["calls", "agents", "spans"]
 
-# Potato's page goes blank a little beyond 300 levels, and nobody reads half as many.
+# Potato's page goes blank a little beyond 300 levels, and a tree is unreadable long before that.
 MAX_DEPTH = 100
 
 
@@ -19,7 +19,7 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
     """The runs to show: parents first, siblings by start, each `parent` a shown run."""
     if detail == "spans":
         _unmerge(tree)
-    # Frameworks put silent model spans beside the real ones. Where all are silent, they are the calls.
+    # Frameworks put model spans with no reply and no usage beside the real ones. If all are like that, they stay.
     has_real_calls = any(run.kind == "llm" and not _is_silent(run) for run in tree.runs)
     shown_beneath: dict[Run, list[Run]] = {}
     for run in reversed(tree.runs):

@@ -54,7 +54,7 @@ class _History:
         """The last model call to bring each text."""
         self._sorted_texts: list[str] | None = None
         """The same texts in order, once a cut text has to be found among them."""
-        self._sequels: dict[tuple[Hashable, str], int] = {}
+        self._next_messages: dict[tuple[Hashable, str], int] = {}
         """A trie of the messages that followed each reply."""
         self._requests: dict[str, Request] = {}
         self._given_results: set[str] = set()
@@ -260,7 +260,9 @@ class _History:
 
     def _are_new_chunks(self, pieces: Sequence[Message]) -> bool:
         texts = [piece.verbatim or piece.text for piece in pieces if piece.verbatim or piece.text]
-        return (len(texts) < 2 or are_chunks(texts)) and not any(one.text and self._was_said(one) for one in pieces)
+        return (len(texts) < 2 or are_chunks(texts)) and not any(
+            piece.text and self._was_said(piece) for piece in pieces
+        )
 
     def _was_said(self, message: Message) -> bool:
         keys = match_keys(message)
@@ -282,8 +284,8 @@ class _History:
         node = anchor
         for at, message in enumerate(tail):
             text = message.text
-            followed = (node, text) in self._sequels
-            node = self._sequels.setdefault((node, text), len(self._sequels))
+            followed = (node, text) in self._next_messages
+            node = self._next_messages.setdefault((node, text), len(self._next_messages))
             earlier = self._heard_by.get(text)
             if anchor is not None:
                 is_new = not followed
@@ -364,7 +366,7 @@ def _asks_again(earlier: Run, llm: Run) -> bool:
 
 
 def _is_loose_copy(message: Message, earlier: Sequence[Message]) -> bool:
-    return any(message.role == one.role and same_or_quoted(message.text, one.text) for one in earlier)
+    return any(message.role == original.role and same_or_quoted(message.text, original.text) for original in earlier)
 
 
 def _all_results(llm: Run, speaker: Run | None, last_results: list[Message]) -> list[Message]:

@@ -1,4 +1,4 @@
-"""Makes a run of each span, and corrects the kinds that only a span's neighbours give away."""
+"""Makes a run of each span, and corrects the kinds that can be told only from a span's neighbours."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ _SLOWEST_TEMPLATE_NS = 200_000_000
 def runs_of(spans: Sequence[SpanFacts], decisions: Decisions) -> list[Run]:
     """One run for each span, not yet linked."""
     runs = [Run.of(facts) for facts in spans]
-    _doubt_model_spans(runs, decisions)
+    _reclassify_false_model_calls(runs, decisions)
     _find_unmarked_agents(runs, decisions)
     _find_unknown_wrappers(runs, decisions)
     return runs
 
 
-def _doubt_model_spans(runs: Sequence[Run], decisions: Decisions) -> None:
+def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> None:
     """Messages or token counts on a span make it look like a model call, which it need not be."""
     llms = [run for run in runs if run.kind == "llm"]
     doubtful = [
@@ -39,7 +39,7 @@ def _doubt_model_spans(runs: Sequence[Run], decisions: Decisions) -> None:
     real = [run for run in llms if (run.reply or run.kind_is_stated) and (run.model or run.usage)]
     counted = {_counts(run) for run in real if run.usage and run.reply and not run.stated("messages_are_new")}
     sums = [_counts(run) or (0, 0) for run in real if run.reply]
-    counted.add((sum(one[0] or 0 for one in sums), sum(one[1] or 0 for one in sums)))
+    counted.add((sum(counts[0] or 0 for counts in sums), sum(counts[1] or 0 for counts in sums)))
     has_counts = any(run.usage for run in real)
     prompts = {text for run in real for text in _prompt_of(run)}
     parents = {run.span.parent_id for run in runs}

@@ -52,10 +52,12 @@ def _cause(llm: Run, speakers: dict[str, list[Run]], askers: dict[str, Run]) -> 
     """Past the search limit a cause may be missed, which leaves the order to the lengths of the inputs."""
     if replay := next((message for message in reversed(llm.inputs) if message.role == "assistant"), None):
         for key in match_keys(replay):
-            others = [one for one in speakers.get(key, ())[-MAX_CANDIDATES:] if one is not llm]
+            others = [speaker for speaker in speakers.get(key, ())[-MAX_CANDIDATES:] if speaker is not llm]
             # Equal replies are told apart by the length of the history, which a framework may also have trimmed.
-            if earlier := [one for one in others if len(one.inputs) < len(llm.inputs)]:
-                return max(earlier, key=lambda one: (one.enclosing_run is llm.enclosing_run, len(one.inputs)))
+            if earlier := [speaker for speaker in others if len(speaker.inputs) < len(llm.inputs)]:
+                return max(
+                    earlier, key=lambda speaker: (speaker.enclosing_run is llm.enclosing_run, len(speaker.inputs))
+                )
             if len(others) == 1 and any(call.id or key == call_key(call) for call in replay.calls):
                 return others[0]
         return None

@@ -64,14 +64,20 @@ def repeats_turn(result: str, last: Turn) -> bool:
 def relays_results(llm: Run, text: str, results: Sequence[str], tools: Collection[str]) -> bool:
     """True if a user message is only the latest results, which a loop without tool messages passes on in this way."""
     previous = llm.previous
-    if not results or llm.stated("messages_are_new") or (previous and any(one.result for one in previous.requests)):
+    if (
+        not results
+        or llm.stated("messages_are_new")
+        or (previous and any(request.result for request in previous.requests))
+    ):
         return False
     if previous and any(mentions(previous, name) for name in tools):
-        # The model asked for the tool in prose, so the loop owes it the result, perhaps with directions.
-        relayed = [one for one in results if restates(text, one) or text.removesuffix(".").endswith(f" {one}")]
+        # The model asked for the tool in prose, so the next message is the result, perhaps with directions.
+        relayed = [
+            result for result in results if restates(text, result) or text.removesuffix(".").endswith(f" {result}")
+        ]
     else:
         # A user may quote a result too, and then has more to say after it.
-        relayed = [one for one in results if stands_alone(text, one)]
+        relayed = [result for result in results if stands_alone(text, result)]
         if not _without_closers(text).endswith(tuple(map(_without_closers, relayed))):
             return False
     return bool(relayed) and len(text) - sum(map(len, relayed)) <= _LONGEST_LABEL * len(relayed)

@@ -170,7 +170,7 @@ class Run(Struct, eq=False):
     def stated(self, field: Field) -> Any:
         """A field from the first of its spans that has it."""
         for facts in self.spans:
-            if field in facts.fields.sources and (value := facts.fields.get(field)) is not None:
+            if (value := facts.fields.get(field)) is not None:
                 return value
         return None
 

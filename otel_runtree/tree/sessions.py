@@ -172,7 +172,7 @@ def _agents(parts: Sequence[Item]) -> list[Agent]:
         known = agents.setdefault(agent.id, replace(agent))
         known.tools = list(dict.fromkeys([*(known.tools or ()), *(agent.tools or ())])) or None
         definitions = [*(known.tool_definitions or ()), *(agent.tool_definitions or ())]
-        known.tool_definitions = list({one.name: one for one in definitions}.values()) or None
+        known.tool_definitions = list({definition.name: definition for definition in definitions}.values()) or None
     return list(agents.values())
 
 

@@ -96,9 +96,9 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
     return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
 
 
-def summed(one: Usage | None, other: Usage) -> Usage:
-    if one is None:
-        return other
+def summed(first: Usage | None, second: Usage) -> Usage:
+    if first is None:
+        return second
     return Usage(
-        *[b if a is None else a if b is None else a + b for a, b in zip(astuple(one), astuple(other), strict=True)]
+        *[b if a is None else a if b is None else a + b for a, b in zip(astuple(first), astuple(second), strict=True)]
     )

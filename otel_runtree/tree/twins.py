@@ -45,7 +45,10 @@ class _Earlier:
             self._pools.setdefault(key, {}).setdefault(run.recorders, []).append(run)
 
     def find(self, run: Run, key: Hashable, *, is_id: bool = False, any_recorder: bool = False) -> Iterator[Run]:
-        """Those of other recorders that are still open. An id also finds their ended runs, and its own open ones."""
+        """The earlier runs with this key that another instrumentation recorded, and that had not ended by this run.
+
+        An id is stronger evidence, so it also finds their ended runs, and the open ones of the run's own recorder.
+        """
         for recorders, pool in self._pools.get(key, {}).items():
             is_other = recorders.isdisjoint(run.recorders)
             if is_other or is_id or any_recorder:
@@ -105,7 +108,9 @@ def _merge_model_calls(tree: Tree) -> bool:
         return merged
     earlier = _Earlier()
     for run in calls:
-        candidates = (one for key in _output_keys(run) for one in earlier.find(run, key, is_id=key == run.response_id))
+        candidates = (
+            candidate for key in _output_keys(run) for candidate in earlier.find(run, key, is_id=key == run.response_id)
+        )
         if twin := _twin_among(tree, "model_twins", run, candidates):
             other, rule = twin
             # The better place is the deeper one: spans that lose their context hang near the root.
@@ -126,7 +131,7 @@ def _output_keys(run: Run) -> list[Hashable]:
 
 
 def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:
-    # The span that ends first is the nearer to the wire; the other may stay open while the tools run.
+    # The span that ends first is the closer to the HTTP request. The other may stay open while the tools run.
     inner, outer = (keeper, other) if (keeper.end, keeper.id) < (other.end, other.id) else (other, keeper)
     if keeper.end == other.end and keeper.start != other.start:
         inner, outer = (keeper, other) if keeper.start > other.start else (other, keeper)
@@ -140,10 +145,10 @@ def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:
     keeper.response_id = response_id_of(inner) or response_id_of(outer)
     keeper.instructions = inner.instructions or outer.instructions
     keeper.hosted_results = inner.hosted_results or outer.hosted_results
-    keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not one.unparsed for one in inputs))
+    keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not message.unparsed for message in inputs))
     if replies := [reply for reply in (inner.reply, outer.reply) if reply]:
         keeper.replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
-        best = max(replies, key=lambda one: (not one.unparsed, len(one.calls), bool(one.text)))
+        best = max(replies, key=lambda reply: (not reply.unparsed, len(reply.calls), bool(reply.text)))
         for reply in replies:
             if not reply.unparsed:
                 best = replace(best, text=best.text or reply.text, reasoning=best.reasoning or reply.reasoning)
@@ -186,7 +191,7 @@ def _merge_tools(tree: Tree) -> bool:
     merged, earlier = False, _Earlier()
     for run in _outer_first(calls):
         by_id = earlier.find(run, run.call_id, is_id=True) if run.call_id else ()
-        by_content = (one for key in _tool_keys(run) for one in earlier.find(run, key))
+        by_content = (candidate for key in _tool_keys(run) for candidate in earlier.find(run, key))
         if twin := _twin_among(tree, "tool_twins", run, chain(_outer_of_its_kind(run), by_id, by_content)):
             keeper, rule = twin
             tree.decisions.drop(Rule.TWIN_RECORD, run, run.result)
@@ -213,7 +218,7 @@ def _merge_agents(tree: Tree) -> bool:
     for run in _outer_first(agents):
         # Of two siblings that are one agent, at least one holds no calls.
         keys = [(run.enclosing_run, "empty"), *([] if run.members else [(run.enclosing_run, "busy")])]
-        siblings = (one for key in keys for one in earlier.find(run, key, any_recorder=True))
+        siblings = (candidate for key in keys for candidate in earlier.find(run, key, any_recorder=True))
         if twin := _twin_among(tree, "agent_twins", run, chain(_outer_of_its_kind(run), siblings)):
             keeper, rule = twin
             is_fuller = (bool(run.members), run.name_is_chosen) > (bool(keeper.members), keeper.name_is_chosen)

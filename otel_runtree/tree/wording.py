@@ -70,16 +70,16 @@ def restates(whole: str, part: str) -> bool:
     return quotes(whole, part) if is_distinctive(part) else stands_alone(whole, part)
 
 
-def same_or_quoted(one: str, other: str) -> bool:
-    return one == other or quotes(one, other) or quotes(other, one)
+def same_or_quoted(first: str, second: str) -> bool:
+    return first == second or quotes(first, second) or quotes(second, first)
 
 
-def texts_differ(one: str, other: str) -> bool:
+def texts_differ(first: str, second: str) -> bool:
     """Copies of a result may be escaped, shortened or wrapped, so they differ only if each has a word of its own."""
-    if one == other or not (one and other):
+    if first == second or not (first and second):
         return False
-    letters = [_letters(text).casefold() for text in (one, other)]
-    words = [set(_WORDS.findall(_ESCAPES.sub(" ", text).casefold())) - _LITERALS for text in (one, other)]
+    letters = [_letters(text).casefold() for text in (first, second)]
+    words = [set(_WORDS.findall(_ESCAPES.sub(" ", text).casefold())) - _LITERALS for text in (first, second)]
     return any(word not in letters[1] for word in words[0] - words[1]) and any(
         word not in letters[0] for word in words[1] - words[0]
     )
@@ -104,13 +104,15 @@ def argument_values(arguments: Any) -> list[Any]:
     if type(arguments) is dict:
         return list(arguments.values())
     if type(arguments) is tuple:
-        return [value for one in arguments for value in (one.values() if type(one) is dict else [one])]
+        return [
+            value for argument in arguments for value in (argument.values() if type(argument) is dict else [argument])
+        ]
     return [] if arguments is None else [arguments]
 
 
-def arguments_differ(one: Any, other: Any) -> bool:
+def arguments_differ(first: Any, second: Any) -> bool:
     """Either may be inside an envelope, so they differ only if each has a value that the other lacks."""
-    return bool(one and other) and one != other and _has_more(one, other) and _has_more(other, one)
+    return bool(first and second) and first != second and _has_more(first, second) and _has_more(second, first)
 
 
 def values_differ(asked: Any, given: Any) -> bool:
@@ -119,8 +121,8 @@ def values_differ(asked: Any, given: Any) -> bool:
         return bool(asked != given)
     if type(asked) is not str or type(given) is not str or _STAND_IN.match(given):
         return False
-    one, other = _letters(asked).casefold(), _letters(given).casefold()
-    return one not in other and other not in one
+    asked_letters, given_letters = _letters(asked).casefold(), _letters(given).casefold()
+    return asked_letters not in given_letters and given_letters not in asked_letters
 
 
 def _has_more(arguments: Any, other: Any) -> bool:

@@ -172,7 +172,9 @@ class _EventJoiner:
         agents = [agent_around(calls, str(name), prompt_id, None, {}) for name, calls in sides.items()]
         if self._interactions:
             for span in (*top, *agents):
-                begun = [one for one in self._interactions if one.start_ns <= (span.end_ns or 0)] or self._interactions
+                begun = [
+                    interaction for interaction in self._interactions if interaction.start_ns <= (span.end_ns or 0)
+                ] or self._interactions
                 span.parent_id = begun[-1].span_id
             return agents
         prompt = self._prompts.get(prompt_id)

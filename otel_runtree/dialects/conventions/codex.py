@@ -109,7 +109,9 @@ def _agents(spans: Sequence[Span], calls: Sequence[Span]) -> Iterator[Span]:
         if is_spawn and type(result := decoded(call.attributes.get("gen_ai.tool.call.result"))) is dict:
             spawned[str(result.get("agent_id"))] = call.span_id, text_or_none(result.get("nickname")) or "sub-agent"
     of_turn = {
-        str(s.attributes.get("turn.id")): str(one) for s in spans if (one := s.attributes.get("conversation.id"))
+        str(s.attributes.get("turn.id")): str(conversation_id)
+        for s in spans
+        if (conversation_id := s.attributes.get("conversation.id"))
     }
     for turn in filter(_is_turn, spans):
         if spawn := spawned.get(of_turn.get(str(turn.attributes.get("turn.id")), "")):
@@ -158,7 +160,9 @@ def _calls_in_conversation(events: Sequence[tuple[str, LogRecord]]) -> list[Span
                 request = span_of_event(event, name, {})
             if "input_token_count" in stated or stated.get("error.message"):
                 about = {"gen_ai.provider.name": provider, "gen_ai.input.messages": prompts}
-                attributes = _restated("chat", _CALL_KEYS, stated) | {key: one for key, one in about.items() if one}
+                attributes = _restated("chat", _CALL_KEYS, stated) | {
+                    key: value for key, value in about.items() if value
+                }
                 call = span_of_event(event, "chat", attributes, stated.get("error.message") or None)
                 if request:
                     call.start_ns, call.parent_id = request.start_ns, call.parent_id or request.parent_id

@@ -55,7 +55,11 @@ def _cost(value: Any) -> float | None:
 
 def _rewrite(facts: SpanFacts) -> SpanFacts:
     """The LangChain callback appends the definitions of the offered tools to the input, as tool messages."""
-    inputs = [one for one in facts.inputs if one.role != "tool" or one.call_id or not _DEFINITION.match(one.text)]
+    inputs = [
+        message
+        for message in facts.inputs
+        if message.role != "tool" or message.call_id or not _DEFINITION.match(message.text)
+    ]
     return replace(facts, inputs=inputs)
 
 

@@ -36,8 +36,10 @@ def _from_events(span: Span) -> Attributes:
 def _messages(value: Any) -> list[Any]:
     entries = map(decoded, value if isinstance(value, list | tuple) else [value])
     return [
-        {"role": next(iter(one)), "content": next(iter(one.values()))} if type(one) is dict and len(one) == 1 else one
-        for one in entries
+        {"role": next(iter(entry)), "content": next(iter(entry.values()))}
+        if type(entry) is dict and len(entry) == 1
+        else entry
+        for entry in entries
     ]
 
 

@@ -48,7 +48,10 @@ DIALECT = Dialect(
             # A pending span is a copy that Logfire sends when the real one starts.
             Key("logfire.span_type", one_of({"pending_span": "noise", "log": "wrapper"})),
             Key("agent_name", lambda _: "agent", beside="model_name"),
-            Key("logfire.msg_template", member(parse=lambda one: _AGENTS_SDK_KINDS.get(str(one).partition(": {")[0]))),
+            Key(
+                "logfire.msg_template",
+                member(parse=lambda template: _AGENTS_SDK_KINDS.get(str(template).partition(": {")[0])),
+            ),
         ],
         "agent_name": [Key("agent_name", beside="model_name")],
         "input": ["request_data"],

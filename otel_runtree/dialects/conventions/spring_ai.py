@@ -18,7 +18,7 @@ _SEPARATOR = '", "'
 
 
 def _texts(listed: str) -> list[str]:
-    """A separator inside a text, as in JSON, is told by the quote that is still open before it."""
+    """Split the list. A text that holds JSON has separators of its own, which follow an odd number of quotes."""
     texts: list[list[str]] = []
     is_open = False
     for piece in listed.split(_SEPARATOR):
@@ -26,7 +26,7 @@ def _texts(listed: str) -> list[str]:
             texts.append([])
         texts[-1].append(piece)
         is_open ^= piece.count('"') % 2 == 1
-    # A quote that never closes is only an inch mark or a slip.
+    # A quote that never closes is an inch mark or a typing error, so the separators after it are real.
     return [*map(_SEPARATOR.join, texts[:-1]), *texts[-1]] if is_open else list(map(_SEPARATOR.join, texts))
 
 

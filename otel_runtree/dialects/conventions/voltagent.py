@@ -59,7 +59,11 @@ def _from_spans(spans: Sequence[Span]) -> Iterator[Span]:
         for loop in loops:
             # Where a middleware had the agent run its loop again, the agent's figures are those of the last run.
             if agent and loop is loops[-1]:
-                tools = {id_: one for one in siblings if (id_ := text_or_none(one.attributes.get("tool.call.id")))}
+                tools = {
+                    id_: sibling
+                    for sibling in siblings
+                    if (id_ := text_or_none(sibling.attributes.get("tool.call.id")))
+                }
                 steps = list(_saved_steps(siblings)) or _implied_steps(tools, agent)
                 yield from _model_calls(loop, steps, tools, _usage(agent, ""))
             else:
@@ -118,7 +122,7 @@ def _implied_steps(tools: dict[str, Span], agent: Span) -> list[Step]:
 
 
 def _saved_steps(siblings: Sequence[Span]) -> Iterator[Step]:
-    """The parts that each save added to the agent's message, parted again wherever the message marks a new step."""
+    """The parts that each save added to the agent's message, split wherever the message marks a new step."""
     saves: dict[str, list[list[Any]]] = {}
     for span in siblings:
         saved = decoded(span.attributes.get("input")) if span.attributes.get("memory.operation") == "write" else None

@@ -10,7 +10,7 @@ _FORMATS = [
     *(frameworks.VERCEL, frameworks.GENKIT, frameworks.HAYSTACK, frameworks.SMOLAGENTS, anthropic.FORMAT),
 ]
 
-TYPED_PARTS = {name: reader for one in _FORMATS for name, reader in one.typed_parts.items()}
-KEYED_PARTS = {name: reader for one in _FORMATS for name, reader in one.keyed_parts.items()}
-ROLES = {name: role for one in _FORMATS for name, role in one.roles.items()}
-USAGE_READERS = [one.usage for one in _FORMATS if one.usage]
+TYPED_PARTS = {name: reader for message_format in _FORMATS for name, reader in message_format.typed_parts.items()}
+KEYED_PARTS = {name: reader for message_format in _FORMATS for name, reader in message_format.keyed_parts.items()}
+ROLES = {name: role for message_format in _FORMATS for name, role in message_format.roles.items()}
+USAGE_READERS = [message_format.usage for message_format in _FORMATS if message_format.usage]

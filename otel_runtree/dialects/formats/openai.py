@@ -31,19 +31,19 @@ def _hosted_call(item: Json) -> Part:
 
 def _usage(usage: Json) -> Usage | None:
     if "prompt_tokens" in usage or "completion_tokens" in usage:
-        inward, outward = "prompt_tokens", "completion_tokens"
+        input_key, output_key = "prompt_tokens", "completion_tokens"
     elif "input_tokens_details" in usage:
-        inward, outward = "input_tokens", "output_tokens"
+        input_key, output_key = "input_tokens", "output_tokens"
     else:
         return None
-    cached = dig(usage, f"{inward}_details", "cached_tokens")
-    written = dig(usage, f"{inward}_details", "cache_write_tokens")
+    cached = dig(usage, f"{input_key}_details", "cached_tokens")
+    written = dig(usage, f"{input_key}_details", "cache_write_tokens")
     return Usage(
-        count(usage.get(inward)),
-        count(usage.get(outward)),
+        count(usage.get(input_key)),
+        count(usage.get(output_key)),
         count(first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens") if cached is None else cached),
         count(usage.get("cache_creation_input_tokens") if written is None else written),
-        reasoning_tokens=count(dig(usage, f"{outward}_details", "reasoning_tokens")),
+        reasoning_tokens=count(dig(usage, f"{output_key}_details", "reasoning_tokens")),
     )
 
 

@@ -24,12 +24,12 @@ def overlap(first: Run, second: Run) -> bool:
     return second.start < first.end or (is_instant and encloses(first, second))
 
 
-def have_other_values(one: Any, other: Any) -> bool:
-    are_named = type(one) is dict and type(other) is dict
-    return are_named and any(values_differ(one[name], other[name]) for name in one.keys() & other.keys())
+def have_other_values(first: Any, second: Any) -> bool:
+    are_named = type(first) is dict and type(second) is dict
+    return are_named and any(values_differ(first[name], second[name]) for name in first.keys() & second.keys())
 
 
 def is_same_tool(name: str, other: str) -> bool:
     """An MCP client's span has the server's name for the tool, without the prefix that the framework added."""
-    one, other = f"_{name_key(name)}", f"_{name_key(other)}"
-    return one.endswith(other) or other.endswith(one)
+    first, second = f"_{name_key(name)}", f"_{name_key(other)}"
+    return first.endswith(second) or second.endswith(first)

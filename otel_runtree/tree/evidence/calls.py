@@ -29,9 +29,16 @@ def has_the_calls_id(request: Request, run: Run) -> bool:
 
 def has_another_calls_id(request: Request, run: Run) -> bool:
     """Google's ADK and others give tool spans ids of their own, so only ids of one prefix and length contradict."""
-    one, other = request.call.id, run.call_id
-    prefix = _ID_PREFIX.match(one or "")
-    return bool(prefix and one and other and one != other and len(one) == len(other) and other.startswith(prefix[0]))
+    asked_id, recorded_id = request.call.id, run.call_id
+    prefix = _ID_PREFIX.match(asked_id or "")
+    return bool(
+        prefix
+        and asked_id
+        and recorded_id
+        and asked_id != recorded_id
+        and len(asked_id) == len(recorded_id)
+        and recorded_id.startswith(prefix[0])
+    )
 
 
 def has_the_id_by_chance(request: Request, run: Run) -> bool:
@@ -44,7 +51,7 @@ def has_the_id_by_chance(request: Request, run: Run) -> bool:
 
 def contains_the_request(request: Request, run: Run) -> bool:
     llm = request.llm
-    # The times spare most runs the walk up the tree.
+    # The times are compared first, since they rule most runs out without a walk up the tree.
     return bool(run.children) and (run.start <= llm.start or run.start < llm.end) and is_above(run, llm)
 
 

@@ -26,7 +26,7 @@ def same_recorder(first: Run, second: Run) -> bool:
 
 def _same_instrumentation(first: Run, second: Run) -> bool:
     """Like `same_recorder`, but whatever the spans are named."""
-    return not {one for one, _ in first.recorders}.isdisjoint(other for other, _ in second.recorders)
+    return not {recorder for recorder, _ in first.recorders}.isdisjoint(recorder for recorder, _ in second.recorders)
 
 
 # The tests for two model calls follow.
@@ -48,8 +48,8 @@ def same_response_id(first: Run, second: Run) -> bool:
 
 
 def other_response_ids(first: Run, second: Run) -> bool:
-    one, other = response_id_of(first), response_id_of(second)
-    return bool(one and other) and one != other
+    first_id, second_id = response_id_of(first), response_id_of(second)
+    return bool(first_id and second_id) and first_id != second_id
 
 
 def reused_response_id(first: Run, second: Run) -> bool:
@@ -69,8 +69,8 @@ def reused_response_id(first: Run, second: Run) -> bool:
 
 def other_models(first: Run, second: Run) -> bool:
     """One span may name a deployment or a router's alias, so other names count only beside another difference."""
-    one, other = (name_key(run.model or "") for run in (first, second))
-    if one in other or other in one:
+    first_model, second_model = (name_key(run.model or "") for run in (first, second))
+    if first_model in second_model or second_model in first_model:
         return False
     if is_nested(first, second):
         return _other_questions(first, second)
@@ -79,11 +79,15 @@ def other_models(first: Run, second: Run) -> bool:
 
 def _same_counts(first: Run, second: Run) -> bool:
     """One of two records of a call may leave the cached tokens out of the input, or give no input for a stream."""
-    one, other = first.usage, second.usage
-    if not (one and other) or one.output_tokens != other.output_tokens:
+    first_usage, second_usage = first.usage, second.usage
+    if not (first_usage and second_usage) or first_usage.output_tokens != second_usage.output_tokens:
         return False
-    cached = max((usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) for usage in (one, other))
-    return not (one.input_tokens and other.input_tokens) or abs(one.input_tokens - other.input_tokens) in (0, cached)
+    cached = max(
+        (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) for usage in (first_usage, second_usage)
+    )
+    return not (first_usage.input_tokens and second_usage.input_tokens) or abs(
+        first_usage.input_tokens - second_usage.input_tokens
+    ) in (0, cached)
 
 
 def other_model_inputs(first: Run, second: Run) -> bool:
@@ -102,31 +106,36 @@ def other_model_inputs(first: Run, second: Run) -> bool:
 
 def _other_questions(first: Run, second: Run) -> bool:
     """Instrumentations write results and instructions in their own ways, so only the user's messages are compared."""
-    one, other = (
-        [one.text for one in run.inputs if one.role == "user" and not one.unparsed] for run in (first, second)
+    first_asked, second_asked = (
+        [message.text for message in run.inputs if message.role == "user" and not message.unparsed]
+        for run in (first, second)
     )
-    if not (one and other) or first.input_is_cut or second.input_is_cut:
+    if not (first_asked and second_asked) or first.input_is_cut or second.input_is_cut:
         return False
     # One record may end with a note that the framework added, such as a demand for JSON.
-    shorter = min(len(one), len(other)) - 1
-    return not (_same_words(one[-1], other[-1]) or _same_words(one[shorter], other[shorter]))
+    shorter = min(len(first_asked), len(second_asked)) - 1
+    return not (
+        _same_words(first_asked[-1], second_asked[-1]) or _same_words(first_asked[shorter], second_asked[shorter])
+    )
 
 
 def _other_replies(first: Run, second: Run) -> bool:
-    one, other = first.reply, second.reply
-    if not (one and other) or one.unparsed or other.unparsed:
+    first_reply, second_reply = first.reply, second.reply
+    if not (first_reply and second_reply) or first_reply.unparsed or second_reply.unparsed:
         return False
-    if one.text and other.text and not _same_words(one.text, other.text):
+    if first_reply.text and second_reply.text and not _same_words(first_reply.text, second_reply.text):
         return True
-    if not (one.calls and other.calls):
+    if not (first_reply.calls and second_reply.calls):
         return False
-    return len(one.calls) != len(other.calls) or any(map(_are_other_calls, one.calls, other.calls))
+    return len(first_reply.calls) != len(second_reply.calls) or any(
+        map(_are_other_calls, first_reply.calls, second_reply.calls)
+    )
 
 
-def _are_other_calls(one: Call, other: Call) -> bool:
-    is_settled = one.arguments == other.arguments or (one.id is not None and one.id == other.id)
-    return one.name != other.name or (
-        not is_settled and have_other_values(decoded(one.arguments), decoded(other.arguments))
+def _are_other_calls(first: Call, second: Call) -> bool:
+    is_settled = first.arguments == second.arguments or (first.id is not None and first.id == second.id)
+    return first.name != second.name or (
+        not is_settled and have_other_values(decoded(first.arguments), decoded(second.arguments))
     )
 
 
@@ -136,9 +145,9 @@ def other_model_outputs(first: Run, second: Run) -> bool:
     return len({run.usage.output_tokens for run in (first, second) if run.usage and run.usage.output_tokens}) > 1
 
 
-def _same_words(one: str, other: str) -> bool:
+def _same_words(first: str, second: str) -> bool:
     """A framework may parse a structured text and write it out with other spacing."""
-    return same_or_quoted(one, other) or same_or_quoted(without_spaces(one), without_spaces(other))
+    return same_or_quoted(first, second) or same_or_quoted(without_spaces(first), without_spaces(second))
 
 
 def is_failed_attempt(outer: Run, inner: Run) -> bool:
@@ -152,10 +161,10 @@ def is_one_record_each(first: Run, second: Run) -> bool:
 
 def other_agents(first: Run, second: Run) -> bool:
     """Two instrumentations may each make a span for one agent, so across them the agents' names must differ too."""
-    one, other = first.agent, second.agent
-    if not (one and other) or is_above(one, other) or is_above(other, one):
+    first_agent, second_agent = first.agent, second.agent
+    if not (first_agent and second_agent) or is_above(first_agent, second_agent) or is_above(second_agent, first_agent):
         return False
-    return one.name != other.name or _same_instrumentation(first, second)
+    return first_agent.name != second_agent.name or _same_instrumentation(first, second)
 
 
 def model_calls_coincide(first: Run, second: Run) -> bool:
@@ -214,8 +223,8 @@ def other_results(first: Run, second: Run) -> bool:
         if same_or_quoted(first.result.text, second.result.text):
             return False
     elif not any(
-        one.status == "error" and other.result and not _reports_failure(other)
-        for one, other in ((first, second), (second, first))
+        run.status == "error" and other.result and not _reports_failure(other)
+        for run, other in ((first, second), (second, first))
     ):
         return False
     return not (only_wraps_call(first, second) and is_same_tool(first.name, second.name))
