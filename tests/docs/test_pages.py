@@ -8,7 +8,7 @@ import pytest
 
 from otel_runtree.cli import main
 from tests.docs.pages import ROOT, blocks, parsed
-from tests.released.surface import surface
+from tests.released.surface import documented_words, settings
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*MANUAL, *sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *sorted(ROOT.glob("examples/*/README.md"))]
@@ -53,6 +53,4 @@ def test_every_example_uses_commands_and_flags_that_exist(page):
 
 
 def test_every_setting_is_in_the_manual():
-    words = set(re.findall(r"\w+", re.sub(r"\b-\b", "_", "".join(page.read_text("utf-8") for page in MANUAL).lower())))
-    settings = {line.split()[1] for line in surface() if line.startswith("setting ")}
-    assert {name for name in settings if not {name, f"otel_runtree_{name}"} & words} == set()
+    assert set(settings()) - documented_words() == set()

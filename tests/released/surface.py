@@ -1,8 +1,12 @@
-"""Lists the public surface as lines of text. `python -m tests.released.surface` prints them."""
+"""Lists the commands, flags, settings and Python names as lines of text.
+
+`python -m tests.released.surface` prints those that the user docs show, which is what `surface.txt` holds at a release.
+"""
 
 import dataclasses
 import inspect
 import pkgutil
+import re
 from importlib import import_module, metadata
 
 import click
@@ -10,63 +14,85 @@ import click
 import otel_runtree
 import otel_runtree.tasks
 from otel_runtree.cli import main
-from otel_runtree.model.settings import ENV_PREFIX
+from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.sinks.settings import SinkSettings
+from tests.docs.pages import ROOT
+
+USER_DOCS = [ROOT / "README.md", *ROOT.glob("examples/**/README.md"), *ROOT.glob("docs/*.md")]
+USER_DOCS.remove(ROOT / "docs/architecture.md")
 
 
 def surface():
-    return {*_commands(main, "otel-runtree"), *_settings(), *_names(otel_runtree), *_names(otel_runtree.tasks)} | {
-        f"entry point {point.group} {point.name}" for point in metadata.distribution("otel-runtree").entry_points
-    }
+    """Each line, with the words that the docs must have to show it."""
+    lines = {*_commands(main, ()), *_names(otel_runtree), *_names(otel_runtree.tasks)}
+    lines |= {(f"setting {name}", (name,)) for name in settings()}
+    points = metadata.distribution("otel-runtree").entry_points
+    return dict(lines | {(f"entry point {point.group} {point.name}", (point.name,)) for point in points})
 
 
-def _commands(command, path):
-    yield f"command {path}"
-    for position, argument in enumerate(one for one in command.params if isinstance(one, click.Argument)):
-        yield f"argument {path} #{position} {'repeated' if argument.nargs == -1 else 'single'}"
-    for option in (one for one in command.params if isinstance(one, click.Option)):
-        for spelling in (*option.opts, *option.secondary_opts):
-            yield f"flag {path} {spelling}{'' if option.is_flag else ' VALUE'}"
-        choices = option.metavar.strip("[]").split("|") if "|" in (option.metavar or "") else ()
-        for choice in getattr(option.type, "choices", choices):
-            yield f"choice {path} {option.opts[0]} {choice}"
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            yield from _commands(command.get_command(context, name), f"{path} {name}")
+def documented():
+    shown = documented_words()
+    return [line for line, words in surface().items() if shown.issuperset(map(_plain, words))]
 
 
-def _settings():
+def documented_words():
+    """The words of the code in the user docs. A setting is one word in each of its three spellings."""
+    text = "".join(page.read_text("utf-8") for page in USER_DOCS)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    return {_plain(word).removeprefix("otel_runtree_") for word in re.findall(r"[\w-]+", code)}
+
+
+def _plain(word):
+    return word.lstrip("-").replace("-", "_").lower()
+
+
+def settings():
     for module in pkgutil.walk_packages(otel_runtree.__path__, "otel_runtree."):
         if not module.name.endswith("__main__"):
             groups = filter(dataclasses.is_dataclass, vars(import_module(module.name)).values())
-            for field in (field for group in groups for field in dataclasses.fields(group) if field.metadata):
-                yield f"setting {field.name}"
-                if not field.metadata["python_only"]:
-                    yield f"variable {ENV_PREFIX}{field.name.upper()}"
+            yield from (field.name for group in groups for field in dataclasses.fields(group) if field.metadata)
+
+
+def _commands(command, path):
+    name = " ".join(("otel-runtree", *path))
+    yield f"command {name}", path
+    options = {option.name: option for option in command.params if isinstance(option, click.Option)}
+    # The docs promise these groups of settings to a command as a whole.
+    for label, group in (("item", ItemSettings), ("target", SinkSettings)):
+        names = {field.name for field in dataclasses.fields(group)}
+        if names <= options.keys():
+            yield f"{label} settings {name}", path
+            options = {key: option for key, option in options.items() if key not in names}
+    for option in options.values():
+        for spelling in (*option.opts, *option.secondary_opts):
+            yield f"flag {name} {spelling}{'' if option.is_flag else ' VALUE'}", (*path, spelling)
+        choices = option.metavar.strip("[]").split("|") if "|" in (option.metavar or "") else ()
+        for choice in getattr(option.type, "choices", choices):
+            yield f"choice {name} {option.opts[0]} {choice}", (*path, option.opts[0], choice)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for inner in command.list_commands(context):
+            yield from _commands(command.get_command(context, inner), (*path, inner))
 
 
 def _names(module):
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
-        yield f"name {path}"
-        yield from _parameters(value, path)
+        yield f"name {path}", (name,)
+        yield from _parameters(value, path, name)
         for member in dir(value) if inspect.isclass(value) else ():
             if not member.startswith("_") and not hasattr(Exception, member):
-                yield f"member {path}.{member}"
-                yield from _parameters(getattr(value, member), f"{path}.{member}")
+                yield f"member {path}.{member}", (member,)
+                yield from _parameters(getattr(value, member), f"{path}.{member}", member)
 
 
-def _parameters(value, path):
+def _parameters(value, path, name):
     function = value.__init__ if inspect.isclass(value) else value
     if inspect.isfunction(function) and function.__module__.startswith("otel_runtree"):
-        for position, one in enumerate(inspect.signature(function).parameters.values()):
-            if one.kind is one.POSITIONAL_OR_KEYWORD:
-                yield f"parameter {path} #{position} {one.name}"
-            elif one.kind is one.KEYWORD_ONLY:
-                yield f"parameter {path} {one.name}"
-            else:
-                yield f"parameter {path} {one.kind.description}"
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.name != "self" and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                yield f"parameter {path} {parameter.name}", (name, parameter.name)
 
 
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(documented()), sep="\n")

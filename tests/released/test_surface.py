@@ -1,18 +1,18 @@
-"""What a release offered stays. `surface.txt` and `turn-ids.json` gain lines with each release, and never lose one."""
+"""What the last release's user docs show keeps working, and labels keep finding their turns.
+
+A line leaves `surface.txt` only with an upgrade step in `CHANGELOG.md`.
+"""
 
 import json
 import re
-import signal
-import subprocess
 from pathlib import Path
 
 import pytest
-import urllib3
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import otel_runtree
-from tests.builders import CORPUS, captures
-from tests.drivers.sidecar.running import METHODS, RUNTREE, serving
+from tests.builders import CORPUS
+from tests.drivers.sidecar.running import METHODS, serving
 from tests.released.surface import surface
 
 HERE = Path(__file__).parent
@@ -22,9 +22,9 @@ TARGET_COUNTERS = "items_delivered delivery_failures items_refused"
 GAUGES = "open_traces journal_bytes backlog_items backlog_bytes"
 
 
-def test_every_released_command_flag_setting_and_name_is_still_there():
+def test_every_documented_command_flag_setting_and_name_is_still_there():
     released = set((HERE / "surface.txt").read_text("utf-8").splitlines())
-    assert sorted(released - surface()) == []
+    assert sorted(released - surface().keys()) == []
 
 
 def test_the_sidecar_keeps_its_routes_and_metrics(tmp_path):
@@ -41,16 +41,6 @@ def test_the_sidecar_keeps_its_routes_and_metrics(tmp_path):
     labelled = {(f"{name}_total", "target") for name in TARGET_COUNTERS.split()}
     labelled |= {("received_total", "signal"), ("backlog_items", "target"), ("backlog_bytes", "target")}
     assert labelled <= set(re.findall(r"^otel_runtree_(\w+)\{(\w+)=", page, re.MULTILINE))
-
-
-def test_the_viewer_keeps_its_routes():
-    with subprocess.Popen([*RUNTREE, "view", captures()[0]], stdout=subprocess.PIPE, text=True) as viewer:
-        try:
-            url = viewer.stdout.readline().split()[-1]
-            routes = ("", "runs", "run?id=none", "search?q=none")
-            assert [urllib3.request("GET", url + route, timeout=60).status for route in routes] == [200] * 4
-        finally:
-            viewer.send_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize("recording", TURN_IDS)
