@@ -12,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 
 ROOT = Path(__file__).parent.parent
+# Other projects' trace files and transcripts, which are not ours to commit.
+PUBLIC_DATA = ROOT.parent / "shared"
 CACHE = Path(os.environ.get("INTEGRATION_CACHE") or ROOT / ".cache")
 
 

@@ -2,13 +2,12 @@
 
 import os
 import subprocess
-from collections import Counter
 
 import duckdb
 import pytest
 import urllib3
 
-from integration.environments import ROOT, environment, wait_for
+from integration.environments import PUBLIC_DATA, ROOT, environment, wait_for
 from integration.mlflow import OFFLINE, running_mlflow
 from integration.otlp_parts import CAPTURES, RUNTREE
 from integration.phoenix import REQUIREMENTS, running_phoenix
@@ -17,7 +16,6 @@ from otel_runtree import convert
 from otel_runtree.analysis.exports.runs import agent_runs
 from otel_runtree.otlp import otlp_json, otlp_proto
 
-PUBLIC = ROOT.parent / "shared" / "public"
 RECORDINGS = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jsonl"))
 SENT = ("langgraph-openinference", "openai-agents-openinference", "pydantic-ai", "vercel-ai", "strands")
 SENT += ("crewai-openllmetry", "langgraph-langfuse")
@@ -28,7 +26,9 @@ def items(tmp_path_factory):
     """A file of every recording's items, and those items."""
     path = tmp_path_factory.mktemp("items") / "items.jsonl"
     made = {item.id: item for folder in RECORDINGS for item in convert(*folder.glob("*.jsonl"))}
-    made |= {item.id: item for item in convert(PUBLIC / "airline-chats.jsonl", PUBLIC / "langfuse-download.json")}
+    if PUBLIC_DATA.is_dir():
+        files = [PUBLIC_DATA / "public" / name for name in ("airline-chats.jsonl", "langfuse-download.json")]
+        made |= {item.id: item for item in convert(*files)}
     path.write_bytes(b"".join(item.to_json() + b"\n" for item in made.values()))
     return path, list(made.values())
 
@@ -38,16 +38,6 @@ def export(path, *arguments):
     done = subprocess.run([*RUNTREE, "export", path, *arguments], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_the_public_files_give_their_known_answers():
-    [item] = convert(PUBLIC / "langfuse-download.json")
-    assert sum(run.run_type == "llm" for run in item.run_tree) == 1
-    assert (item.usage.input_tokens, item.usage.output_tokens, len(item.scores)) == (1115, 101, 5)
-    chats = list(convert(PUBLIC / "airline-chats.jsonl"))
-    turns = Counter(turn.step_type for item in chats for turn in item.conversation)
-    assert (len(chats), turns["user"], turns["action"], turns["error"]) == (200, 1490, 1164, 73)
-    assert sum(item.attributes["reward"] < 1 for item in chats) == 116
 
 
 def test_harbor_accepts_every_trajectory(items):

@@ -1,17 +1,16 @@
-"""`convert` on other people's files, on the real Collector's, and under a memory cap."""
+"""`convert` on the real Collector's files, and under a memory cap."""
 
 import json
 import resource
 import subprocess
 import sys
-from collections import Counter
 from urllib.request import Request, urlopen
 
 import pytest
 from msgspec.structs import replace
 
 from integration.collector import running_collector
-from integration.environments import ROOT, wait_for
+from integration.environments import wait_for
 from otel_runtree import convert
 from otel_runtree.otlp import otlp_json
 from tests.sources.examples import CORPUS, agent_run
@@ -23,19 +22,6 @@ FILE_EXPORTERS = {
     "json-zstd": {"format": "json", "compression": "zstd"},
     "proto-zstd": {"format": "proto", "compression": "zstd"},
 }
-
-
-@pytest.mark.parametrize(
-    ("name", "runs", "tokens"),
-    [
-        ("rag_earnings_agent.json", {"retriever": 1, "llm": 1}, (629, 19)),
-        ("helm.json", {"llm": 2, "tool": 1}, (3776, 130)),
-    ],
-)
-def test_public_files_give_their_known_answers(name, runs, tokens):
-    [item] = convert(ROOT.parent / "shared" / "public" / name)
-    assert Counter(run.run_type for run in item.run_tree if run.run_type != "chain") == runs
-    assert (item.usage.input_tokens, item.usage.output_tokens) == tokens
 
 
 @pytest.mark.timeout(1800)

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import otel_runtree
-from integration.environments import ROOT
+from integration.environments import PUBLIC_DATA
 
-RECORDINGS = ROOT.parent / "shared" / "transcripts"
+RECORDINGS = PUBLIC_DATA / "transcripts"
 EXPECTED = json.loads((RECORDINGS / "expected.json").read_text("utf-8"))
 SESSIONS = [(agent, session) for agent in ("claude", "codex") for session in EXPECTED[agent]]
 VARIABLES = {"claude": ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_SESSION_ID"), "codex": ("CODEX_HOME", "CODEX_THREAD_ID")}
