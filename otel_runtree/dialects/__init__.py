@@ -1,1 +1,1 @@
-"""What a span means."""
+"""Reads what a span means, from its attributes in any tracing convention, into frozen facts."""
