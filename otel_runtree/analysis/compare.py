@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.analysis import intervals
-from otel_runtree.analysis.groups import grouping
+from otel_runtree.analysis.groups import COST_PLACES, grouping
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.intervals import Counts, Estimate, Sums
 from otel_runtree.pipeline.signals.scores import label_is_bad, more_is_worse
@@ -19,12 +19,13 @@ Measure: TypeAlias = Literal["failure_rate", "signal", "bad_score", "label", "sc
 Verdict: TypeAlias = Literal["worse", "changed", "better", "unclear"]
 
 RELATIVE: tuple[Measure, ...] = ("cost", "tokens", "time")
-# A variance from fewer runs says too little.
+# With fewer runs than this on a side, the variance is too uncertain for a test.
 _MIN_RUNS = 5
-# With many runs any change is certain. It is reported only if it is this large a share of the figure.
+# With many runs even a tiny change is significant, so it is reported only if it is at least this share of the figure.
 _MIN_RELATIVE_CHANGE, _MIN_SCORE_CHANGE = 0.1, 0.02
-# These put all changes on one scale, on which a point more of failures is 0.01. A signal is a symptom, and counts half.
-# A doubling of cost or time weighs as much as 20 points, and of tokens, which mostly repeat the cost, a little less.
+# These weights rank all changes on one scale, on which one percentage point more of failures is 0.01. A signal is only
+# a symptom of a failure, so it counts half. A doubling of cost or time weighs as much as 20 points. A doubling of
+# tokens weighs a little less, because it mostly shows in the cost too.
 _WEIGHTS: dict[Measure, float] = {"signal": 0.5, "cost": 0.2, "time": 0.2, "tokens": 0.15}
 _VERDICTS: tuple[Verdict, ...] = ("worse", "changed", "better", "unclear")
 
@@ -62,9 +63,9 @@ class _Key(NamedTuple):
 
 
 def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Comparison:
-    """`a` and `b` are conditions."""
+    """Compare the runs that meet the condition `a` with those that meet `b`, in all and for each of the groupings."""
     before, after = (
-        {key: sums for by in (None, *groupings) for key, sums in _samples(index, by, one)} for one in (a, b)
+        {key: sums for by in (None, *groupings) for key, sums in _samples(index, by, side)} for side in (a, b)
     )
     everything = _Key(None, None, "failure_rate")
     runs = before[everything].runs if before else 0, after[everything].runs if after else 0
@@ -78,7 +79,7 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
         if estimate := _estimate(key, *samples):
             found.append((key, estimate, (samples[0].runs, samples[1].runs)))
     ranked = []
-    for (key, estimate, sizes), p in zip(found, intervals.holm([one.p for _, one, _ in found]), strict=True):
+    for (key, estimate, sizes), p in zip(found, intervals.holm([estimate.p for _, estimate, _ in found]), strict=True):
         verdict = _verdict(key, estimate, p)
         interval = estimate.low, estimate.high
         change = Change(*key, estimate.before, estimate.after, estimate.change, interval, p, sizes, verdict)
@@ -89,33 +90,39 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
 
 def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Key, Counts | Sums]]:
     """The run is the unit of every sample, since the calls of one run are not independent."""
-    source = grouping(index, by, condition)
+    subqueries = grouping(index, by, condition)
 
     def rows(sql: str) -> list[Any]:
-        return index.query(sql, {"by": source.by})
+        return index.query(sql, {"by": subqueries.by})
 
-    counts = "count(*), total(hits), total(tries), total(hits * hits), total(tries * tries), total(hits * tries)"
-    sums = ", ".join(f"count({one}), total({one}), total({one} * {one})" for one in RELATIVE)
-    work = (
-        "SELECT name, failures AS hits, calls AS tries, round(cost, 10) AS cost, log_of_mean(durations) AS time, "
-        f"1.0 * coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens FROM ({source.work})"
+    counts = (
+        "count(*), total(events), total(trials), total(events * events), total(trials * trials), total(events * trials)"
+    )
+    sums = ", ".join(f"count({measure}), total({measure}), total({measure} * {measure})" for measure in RELATIVE)
+    per_run = (
+        f"SELECT name, failures AS events, calls AS trials, round(cost, {COST_PLACES}) AS cost, "
+        "log_of_mean(durations) AS time, "
+        "1.0 * coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens "
+        f"FROM ({subqueries.totals})"
     )
     runs = {}
-    # The limit keeps SQLite from merging the queries, which would work out each value once for every use.
-    for name, *row in rows(f"SELECT name, {counts}, {sums} FROM ({work} LIMIT -1) GROUP BY name"):
+    # `LIMIT -1` limits nothing. It keeps SQLite from flattening the subquery and computing each value for every use.
+    for name, *row in rows(f"SELECT name, {counts}, {sums} FROM ({per_run} LIMIT -1) GROUP BY name"):
         columns = iter(row)
         failures = Counts(*islice(columns, len(Counts._fields)))
         runs[name] = failures.runs
         yield _Key(by, name, "failure_rate"), failures
         for measure in RELATIVE:
             yield _Key(by, name, measure), Sums(*islice(columns, len(Sums._fields)))
-    for name, signal, hits in rows(
-        f"SELECT name, signal, count(DISTINCT number) FROM ({source.signals}) GROUP BY 1, 2"
+    for name, signal, events in rows(
+        f"SELECT name, signal, count(DISTINCT number) FROM ({subqueries.signals}) GROUP BY 1, 2"
     ):
         # A bad score is compared as the score itself, among the runs that have one.
         if name in runs and signal != "bad_score":
-            yield _Key(by, name, "signal", signal), Counts.of_runs(runs[name], min(hits, runs[name]))
-    scores = f"SELECT name, score, avg(value) AS value, max(bad) AS bad FROM ({source.scores}) GROUP BY 1, 2, number"
+            yield _Key(by, name, "signal", signal), Counts.of_runs(runs[name], min(events, runs[name]))
+    scores = (
+        f"SELECT name, score, avg(value) AS value, max(bad) AS bad FROM ({subqueries.scores}) GROUP BY 1, 2, number"
+    )
     for name, score, scored, bad, *row in rows(
         f"SELECT name, score, count(*), sum(bad), count(value), total(value), total(value * value) FROM ({scores}) "
         "GROUP BY 1, 2"
@@ -124,20 +131,20 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
         # A score that is only ever a label has no mean, so its share of bad ones is compared.
         if not values.runs:
             yield _Key(by, name, "bad_score", score), Counts.of_runs(scored, bad)
-    answers = f"SELECT * FROM ({source.labels}) WHERE on_run"
-    asked = {
+    answers = f"SELECT * FROM ({subqueries.labels}) WHERE on_run"
+    labelled_runs = {
         row[:2]: row[2] for row in rows(f"SELECT name, question, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2")
     }
-    for (name, question), labelled in asked.items():
+    for (name, question), labelled in labelled_runs.items():
         yield _Key(by, name, "label", question), Counts.of_runs(labelled, 0)
-    for name, question, value, hits in rows(
+    for name, question, value, events in rows(
         f"SELECT name, question, value, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2, 3"
     ):
-        yield _Key(by, name, "label", f"{question}={value}"), Counts.of_runs(asked[name, question], hits)
+        yield _Key(by, name, "label", f"{question}={value}"), Counts.of_runs(labelled_runs[name, question], events)
 
 
 def _sample(samples: dict[_Key, Counts | Sums], key: _Key) -> Counts | Sums:
-    """A signal or an answer that one side never has counts as none among the runs that could have had it."""
+    """One side's sample. A signal or an answer that it never has counts as zero of the runs that could have it."""
     if key in samples:
         return samples[key]
     if key.measure == "signal":
@@ -150,7 +157,7 @@ def _sample(samples: dict[_Key, Counts | Sums], key: _Key) -> Counts | Sums:
 def _estimate(key: _Key, before: Counts | Sums, after: Counts | Sums) -> Estimate | None:
     """None if there is nothing to compare."""
     if isinstance(before, Counts) and isinstance(after, Counts):
-        is_comparable = before.runs and after.runs and (before.hits or after.hits)
+        is_comparable = before.runs and after.runs and (before.events or after.events)
         return intervals.rate_difference(before, after) if is_comparable else None
     if not (isinstance(before, Sums) and isinstance(after, Sums)) or min(before.runs, after.runs) < _MIN_RUNS:
         return None
@@ -164,8 +171,8 @@ def _estimate(key: _Key, before: Counts | Sums, after: Counts | Sums) -> Estimat
 
 
 def _verdict(key: _Key, estimate: Estimate, p: float) -> Verdict:
-    least = _MIN_SCORE_CHANGE if key.measure == "score" else _MIN_RELATIVE_CHANGE
-    if p >= intervals.ERROR_RATE or abs(estimate.after - estimate.before) < least * abs(estimate.before):
+    threshold = _MIN_SCORE_CHANGE if key.measure == "score" else _MIN_RELATIVE_CHANGE
+    if p >= intervals.ERROR_RATE or abs(estimate.after - estimate.before) < threshold * abs(estimate.before):
         return "unclear"
     rise_is_bad: bool | None = True
     if key.measure == "score":
@@ -176,10 +183,10 @@ def _verdict(key: _Key, estimate: Estimate, p: float) -> Verdict:
 
 
 def _severity(key: _Key, estimate: Estimate) -> float:
-    """Judged by the end of the interval that is nearer to no change, so that a few runs cannot top the list."""
-    least = min(estimate.low, estimate.high, key=abs)
+    """How large the change is at the least, by its confidence interval, so that a few runs cannot top the list."""
+    smallest = min(estimate.low, estimate.high, key=abs)
     if key.measure in RELATIVE:
-        least = math.log2(1 + least) if least > -1 else -math.inf
+        smallest = math.log2(1 + smallest) if smallest > -1 else -math.inf
     elif key.measure == "score":
-        least /= max(1, abs(estimate.before), abs(estimate.after))
-    return abs(least) * _WEIGHTS.get(key.measure, 1)
+        smallest /= max(1, abs(estimate.before), abs(estimate.after))
+    return abs(smallest) * _WEIGHTS.get(key.measure, 1)

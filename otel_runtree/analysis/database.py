@@ -1,13 +1,12 @@
 """The index's SQLite file: where it is kept, and its tables.
 
-The file is a cache and no stored format. Its name depends on this package's code, so no release opens another's.
+The file is only a cache. Its name depends on this package's code, so no release opens an index that another one made.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
-import os
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -24,22 +23,20 @@ from otel_runtree.pipeline.build import ItemSettings
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
-# Nothing else removes the index of a folder that is gone.
+# An index that goes unused for this long is deleted, since nothing else would remove that of a deleted folder.
 _DAYS_KEPT_UNUSED = 30
 # SQLite keeps this much of the file in memory.
 _CACHE_KIB = 24 * 1024
-# Another process holds the write lock for one batch at a time.
+# How long to wait for another process, which holds the write lock only while it writes one batch.
 _BUSY_SECONDS = 60
-# Checking every page takes as long as a question, so it is done only if someone else has written to the file. We leave
-# the file with a time that ends in these nanoseconds, which any other write replaces.
-_OWN_NANOSECONDS = 123_456_700
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- `rows.FileRow` describes these columns.
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, version, scored_ns, read_to, checksum, problem) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS files_with_problems ON files (path) WHERE problem IS NOT NULL;
--- One row for each copy of an item. A number is never used again, so a higher number is a later change.
+-- One row for each copy of an item, since several files may hold the same id. All but the newest are `superseded`.
+-- A number is never used again, so a higher number is a later change.
 CREATE TABLE IF NOT EXISTS copies (
     number INTEGER PRIMARY KEY, superseded INTEGER, path BLOB, offset INTEGER, size INTEGER, written INTEGER,
     id TEXT, revision INTEGER, trace_id TEXT, complete INTEGER, status TEXT, failures INTEGER, task TEXT, agent TEXT,
@@ -53,7 +50,7 @@ CREATE INDEX IF NOT EXISTS superseded_copies ON copies (id) WHERE superseded;
 -- The items that were converted from other formats. The others are read from their files.
 CREATE TABLE IF NOT EXISTS converted (number INTEGER PRIMARY KEY, item BLOB);
 -- What one tool, agent or model did in one item. `durations` is milliseconds with commas between them.
-CREATE TABLE IF NOT EXISTS parts (
+CREATE TABLE IF NOT EXISTS call_totals (
     kind TEXT, name TEXT, number INTEGER, calls INTEGER, failures INTEGER, cost REAL, input_tokens INTEGER,
     output_tokens INTEGER, unpriced_calls INTEGER, durations TEXT, PRIMARY KEY (kind, name, number)
 ) WITHOUT ROWID;
@@ -89,30 +86,33 @@ FROM copies WHERE NOT superseded;
 
 
 def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | None:
-    """The file for these absolute paths read in this way. None if the user's own code has a say in the items."""
+    """The file for these absolute paths read with these settings.
+
+    None if the user's own code shapes the items, because we cannot tell when that code has changed.
+    """
     if settings.redactor or settings.predicate or settings.dialects:
         return None
     values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
     # The repr of a long pattern is cut short.
     patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
-    installed = [(field, key.name) for one in custom.declared(()) for field, key in one.declared_keys()]
+    installed = [(field, key.name) for dialect in custom.declared(()) for field, key in dialect.declared_keys()]
     request = [sorted(paths), values, patterns, by, installed]
     code = sorted(Path(__file__).parents[1].rglob("*.py"))
     depends_on = [path.stat().st_mtime_ns for path in (*code, *filter(None, [settings.prices]))]
     folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
-    return folder / f"{_digest(request)}-{_digest(depends_on)}.sqlite"
+    return folder / f"{digest(request)}-{digest(depends_on)}.sqlite"
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
 
 def connect(file: Path | None) -> sqlite3.Connection:
-    """Open or create the index. Without a file it is a private one, which vanishes with the process."""
+    """Open or create the index. Without a file it is a temporary database, which vanishes with the process."""
     if file is None:
         return _open(None)
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Of two processes that set up one file, SQLite refuses one at once, which would then take the file for damaged.
+    # If two processes set up one file at once, SQLite refuses one of them, which would mistake that for damage.
     with lock(file):
         if not file.exists():
             _remove_stale(file)
@@ -144,9 +144,8 @@ def lock(file: Path) -> BaseFileLock:
 
 
 def _open(file: Path | None) -> sqlite3.Connection:
-    must_check = file is not None and file.exists() and file.stat().st_mtime_ns % 10**9 != _OWN_NANOSECONDS
-    if file and not file.exists():
-        # SQLite gives the files that it adds the same permissions.
+    if file:
+        # The new time shows `_remove_stale` that the index is in use. SQLite's side files get the same permissions.
         file.touch(mode=0o600)
     connection = sqlite3.connect(file or "", timeout=_BUSY_SECONDS, check_same_thread=False)
     try:
@@ -154,27 +153,13 @@ def _open(file: Path | None) -> sqlite3.Connection:
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             f"PRAGMA cache_size = -{_CACHE_KIB}; {_TABLES}"
         )
-        if must_check:
-            _check(connection)
+        # SQLite reads some damaged pages without an error, and the figures would then be wrong.
+        if connection.execute("PRAGMA main.quick_check(1)").fetchall() != [("ok",)]:
+            raise sqlite3.DatabaseError("the index is damaged")
     except sqlite3.Error:
         connection.close()
         raise
-    if file:
-        mark_as_sound(file)
     return connection
-
-
-def _check(connection: sqlite3.Connection) -> None:
-    """SQLite reads some damaged pages without a word, and the figures would be wrong."""
-    if connection.execute("PRAGMA main.quick_check(1)").fetchall() != [("ok",)]:
-        raise sqlite3.DatabaseError("the index is damaged")
-
-
-def mark_as_sound(file: Path) -> None:
-    """This also notes that the index is still in use."""
-    now = int(time.time()) * 10**9 + _OWN_NANOSECONDS
-    with suppress(OSError):
-        os.utime(file, ns=(now, now))
 
 
 def remove(file: Path) -> None:
@@ -190,4 +175,4 @@ def _remove_stale(new: Path) -> None:
             is_unused = time.time() - file.stat().st_mtime > _DAYS_KEPT_UNUSED * 24 * 3600
             if file != new and (is_unused or file.name.startswith(request)):
                 remove(file)
-                os.unlink(f"{file}.lock")  # noqa: PTH108
+                Path(f"{file}.lock").unlink()

@@ -10,17 +10,20 @@ from otel_runtree.model.settings import SettingError
 
 PART_KINDS = ("tool", "agent", "model")
 COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")
+COST_PLACES = 10
+"""An item rounds each cost to this many decimal places, so further digits of a sum are only floating-point error."""
 _ATTRIBUTE = "attribute:"
+# The error for an unknown key suggests at most this many attributes, to stay readable.
 _ATTRIBUTES_LISTED = 20
-# A judge often labels every run, and would drown the few answers of people.
+# A judge's answers are listed apart, because a judge often labels every run and would outnumber the people.
 _QUESTION = "question || iif(store IS 'import', ' (judge)', '') AS question"
 
 
 class Grouping(NamedTuple):
-    """Subqueries in which `name` is the group's. Each takes the parameter `:by`."""
+    """The subqueries for one way of grouping. In each, `name` is the group's name, and `:by` is the parameter `by`."""
 
     by: str
-    work: str
+    totals: str
     """One row for each run and group: `number`, `name`, `calls`, `failures`, `cost`, the tokens and `durations`."""
     signals: str
     """`number`, `name` and `signal`."""
@@ -31,15 +34,15 @@ class Grouping(NamedTuple):
 
 
 def key_of(index: Index, by: str) -> tuple[str, str]:
-    """An expression on `items` that takes the parameter `:by`, and that parameter. Raises SettingError."""
+    """The SQL expression for a run's group in `items`, and the value of its parameter `:by`. Raises SettingError."""
     if by in COLUMNS or by == "agent":
         return f"items.{by}", by
     if by in PART_KINDS:
         return f"items.{by}s", by
     name = mend_surrogates(by.removeprefix(_ATTRIBUTE))
     expression = "attribute_text(attributes, :by)"
-    has_it = index.query(f"SELECT 1 FROM items WHERE {expression} NOT NULL LIMIT 1", {"by": name})
-    if has_it or not index.query("SELECT 1 FROM items LIMIT 1"):
+    is_present = index.query(f"SELECT 1 FROM items WHERE {expression} NOT NULL LIMIT 1", {"by": name})
+    if is_present or not index.query("SELECT 1 FROM items LIMIT 1"):
         return expression, name
     kept = index.query(f"SELECT DISTINCT key FROM items, json_each(attributes) LIMIT {_ATTRIBUTES_LISTED}")
     others = ", ".join(key for [key] in kept) or "the runs have none; see the setting keep_attributes"
@@ -51,7 +54,7 @@ def key_of(index: Index, by: str) -> tuple[str, str]:
 def grouping(index: Index, by: str | None, condition: str) -> Grouping:
     """The runs that meet the condition, as one group if `by` is None."""
     if by in PART_KINDS:
-        return _by_part(by, condition)
+        return _by_call_kind(by, condition)
     key, parameter = ("NULL", "") if by is None else key_of(index, by)
     return Grouping(
         parameter,
@@ -66,14 +69,14 @@ def grouping(index: Index, by: str | None, condition: str) -> Grouping:
     )
 
 
-def _by_part(kind: str, condition: str) -> Grouping:
+def _by_call_kind(kind: str, condition: str) -> Grouping:
     """A signal, a score or a label counts for the tool, agent or model that it is about."""
     of_signal, of_label = ("NULL", "NULL") if kind == "model" else (f"signals.{kind}", f"labels.{kind}")
-    # With `+` SQLite reads the table in its own order, and does not look up every run for every name.
+    # A unary `+` keeps SQLite from using an index for `number`, with which it would look up every run for every name.
     return Grouping(
         kind,
         f"SELECT * FROM (SELECT +number AS number, name, calls, failures, cost, input_tokens, output_tokens, "
-        f"unpriced_calls, durations FROM parts WHERE kind = :by) WHERE {condition}",
+        f"unpriced_calls, durations FROM call_totals WHERE kind = :by) WHERE {condition}",
         f"SELECT number, {of_signal} AS name, signals.name AS signal FROM signals "
         f"WHERE {of_signal} NOT NULL AND {condition}",
         f"SELECT number, {kind} AS name, scores.name AS score, value, label, bad FROM scores "

@@ -1,8 +1,8 @@
 """The index of some files and folders, which `stats`, `select`, `export` and `view` share.
 
-Questions are SQL on the tables of `database.py`. A *condition* is SQL about a row's `number`, so it fits the `items`
-view and the tables `parts`, `signals` and `scores` alike. Those tables also have rows of superseded copies, which the
-condition `CURRENT` leaves out.
+Queries are SQL on the tables of `database.py`. A *condition* is SQL about a row's `number`, so it fits the `items`
+view and the tables `call_totals`, `signals` and `scores` alike. Those tables also have rows of superseded copies,
+which the condition `CURRENT` leaves out.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from otel_runtree.analysis import database, sql_functions, where, words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import label_row
-from otel_runtree.analysis.updating import Source, Update, digest_of
+from otel_runtree.analysis.updating import Source, Update
 from otel_runtree.drivers.file_changes import file_versions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.current import current_labels, labels_version
@@ -40,7 +40,7 @@ CURRENT = "number NOT IN (SELECT number FROM copies WHERE superseded)"
 
 
 class Index:
-    """Any thread may ask while another updates. Call `update` before the first question."""
+    """Any thread may query while another updates. Call `update` before the first query."""
 
     def __init__(
         self, paths: Sequence[str], settings: ItemSettings | None = None, by: By = "trace", follow_links: bool = False
@@ -48,11 +48,11 @@ class Index:
         settings = settings or ItemSettings()
         self.paths = [path if path in ("-", "") else str(Path(path).absolute()) for path in paths]
         self.scan_seconds = 0.0
-        """The CPU time that the last update took to list the files."""
+        """The CPU time that the last update took to list the files and see whether any had changed."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
         self._streams = list(filter(_is_stream, self.paths))
-        manner = f"{by} with links" if follow_links else by
-        self._file = None if self._streams else database.cache_file(self.paths, settings, manner)
+        grouping = f"{by} with links" if follow_links else by
+        self._file = None if self._streams else database.cache_file(self.paths, settings, grouping)
         self._has_read_streams = False
         self._labels: list[tuple[Any, ...]] = []
         self._labels_version: list[str] = []
@@ -63,41 +63,39 @@ class Index:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
-            if self._file:
-                database.mark_as_sound(self._file)
 
     def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
         """Read what has changed. If an input is a pipe, only the first update reads anything."""
-        self._repairing(lambda: self._update(progress))
+        self._with_repair(lambda: self._update(progress))
         self._update_labels()
 
     @property
     def version(self) -> int:
         """Rises with every change, also one that another process made."""
-        return int(self._ask(lambda connection: state(connection, "version", 0)))
+        return int(self._with_connection(lambda connection: state(connection, "version", 0)))
 
     @property
     def problems(self) -> list[str]:
         """What could not be read, as of the last update."""
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
-        converting = json.loads(self._ask(lambda connection: state(connection, "problems", "[]")))
+        converting = json.loads(self._with_connection(lambda connection: state(connection, "problems", "[]")))
         return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *self._label_problems]
 
     @property
     def has_stored_items(self) -> bool:
-        return self._ask(has_stored_items)
+        return self._with_connection(has_stored_items)
 
     def query(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
-        """The rows for SQL of our own. A user's goes through `where`."""
-        return self._ask(lambda connection: connection.execute(sql, parameters).fetchall())
+        """Run SQL that this package wrote. A user's SQL must go through `where`, which restricts it."""
+        return self._with_connection(lambda connection: connection.execute(sql, parameters).fetchall())
 
     def where(self, sql: str) -> str:
         """A condition for the items that now match a user's SQL. Raises SettingError."""
-        return _one_of(self._ask(lambda connection: where.matching_numbers(connection, sql)))
+        return _number_in(self._with_connection(lambda connection: where.matching_numbers(connection, sql)))
 
     def search(self, wanted: Sequence[str]) -> str:
         """A condition for the items that now contain each of the words, in any case and also as part of a word."""
-        return _one_of(self._ask(lambda connection: words.search(connection, wanted)))
+        return _number_in(self._with_connection(lambda connection: words.search(connection, wanted)))
 
     def item(self, item_id: str) -> Item | None:
         """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""
@@ -141,24 +139,24 @@ class Index:
         return [Signal(row[0], row[1], json.loads(row[2]), *row[3:]) for row in self.query(query, [item_id])]
 
     def _update_labels(self) -> None:
-        """The `labels` table is this object's own, and is never stored."""
+        """Refill the `labels` table if a label store has changed. The table is temporary, so it is never cached."""
         folders = sorted({store_folder(Path(path)) for path in self.paths if path not in self._streams})
         if (version := [labels_version(folder) for folder in folders]) == self._labels_version:
             return
         problems: list[str] = []
         labels = [
-            one for folder in folders for one in current_labels(folder, lambda cause: problems.append(str(cause)))
+            label for folder in folders for label in current_labels(folder, lambda cause: problems.append(str(cause)))
         ]
-        self._labels = [label_row(label) for label in self._described(labels)]
+        self._labels = [label_row(label) for label in self._joined_to_items(labels)]
         self._labels_version, self._label_problems = version, problems
-        self._ask(self._write_labels)
+        self._with_connection(self._write_labels)
 
-    def _described(self, labels: list[Label]) -> Iterator[Label]:
+    def _joined_to_items(self, labels: list[Label]) -> Iterator[Label]:
         """Potato does not store which agent or tool a label is about, so the item has to say."""
         for item_id, group in groupby(sorted(labels, key=attrgetter("item_id")), attrgetter("item_id")):
-            its_labels = list(group)
-            item = self.item(item_id) if any(label.run_id is None for label in its_labels) else None
-            yield from join_to_items(its_labels, {item_id: item}) if item else its_labels
+            item_labels = list(group)
+            item = self.item(item_id) if any(label.run_id is None for label in item_labels) else None
+            yield from join_to_items(item_labels, {item_id: item}) if item else item_labels
 
     def _write_labels(self, connection: sqlite3.Connection) -> None:
         with connection:
@@ -171,8 +169,8 @@ class Index:
                 return
             started = time.thread_time()
             versions = file_versions(path for path in self.paths if path not in self._streams)
+            digest = database.digest(versions)
             self.scan_seconds = time.thread_time() - started
-            digest = digest_of(versions)
             with self._lock:
                 is_current = state(self._connection, "scan") == digest
             if not is_current:
@@ -180,25 +178,25 @@ class Index:
             self._has_read_streams = bool(self._streams)
 
     def _is_shared(self) -> bool:
-        """False too once the file has been deleted, after which this process goes on with the copy that it has open."""
+        """Whether other processes may be using the file. If it was deleted, this one goes on with its open copy."""
         return self._file is not None and self._file.exists()
 
-    def _ask(self, question: Callable[[sqlite3.Connection], T]) -> T:
-        def ask() -> T:
+    def _with_connection(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        def locked() -> T:
             with self._lock:
-                return question(self._connection)
+                return action(self._connection)
 
-        return self._repairing(ask)
+        return self._with_repair(locked)
 
-    def _repairing(self, action: Callable[[], T]) -> T:
-        """Do it, and if the file turns out to be damaged or its disk full, build the index again and do it again."""
+    def _with_repair(self, action: Callable[[], T]) -> T:
+        """Run the action. If the file turns out to be damaged or its disk full, rebuild the index and run it again."""
         connection = self._connection
         try:
             return action()
         except sqlite3.Error as error:
             code = database.error_code(error)
             is_repairable = self._file is not None and code in (*database.DAMAGED, *database.UNWRITABLE)
-            # If the connection is another by now, a second thread has already made the repair.
+            # If the connection has been replaced meanwhile, another thread has already made the repair.
             if self._connection is connection and not is_repairable:
                 raise
         with self._update_lock:
@@ -212,7 +210,7 @@ class Index:
         return action()
 
     def _connect(self) -> sqlite3.Connection:
-        """A cache folder that cannot be written to costs only time."""
+        """Open the cached index, or a temporary one if the cache folder cannot be written to."""
         try:
             connection = database.connect(self._file)
         except (OSError, sqlite3.Error):
@@ -227,5 +225,5 @@ def _is_stream(path: str) -> bool:
     return path in ("-", "") or not (Path(path).is_dir() or Path(path).is_file())
 
 
-def _one_of(numbers: list[int]) -> str:
+def _number_in(numbers: list[int]) -> str:
     return f"number IN (SELECT value FROM json_each('{json.dumps(numbers)}'))"

@@ -23,31 +23,38 @@ class Estimate(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Hits among tries, summed over runs. The squares and products show how much the hits bunch in some runs."""
+    """Events among trials, such as failures among calls, summed over runs.
+
+    The sums of squares and products show how much the events cluster in a few runs.
+    """
 
     runs: int
-    hits: float
-    tries: float
-    hits_squared: float
-    tries_squared: float
+    events: float
+    trials: float
+    events_squared: float
+    trials_squared: float
     products: float
 
     @classmethod
-    def of_runs(cls, runs: int, hits: int) -> Counts:
-        return cls(runs, hits, runs, hits, runs, hits)
+    def of_runs(cls, runs: int, events: int) -> Counts:
+        return cls(runs, events, runs, events, runs, events)
 
     @property
     def rate(self) -> float:
-        return self.hits / self.tries
+        return self.events / self.trials
 
     @property
-    def independent_tries(self) -> float:
-        """Fifty failed calls in one run are not fifty pieces of evidence. This is the tries over the design effect."""
+    def effective_trials(self) -> float:
+        """The effective sample size, which is the number of trials divided by the design effect.
+
+        The calls of one run tend to fail together, so fifty failures in one run are less evidence than one in each of
+        fifty runs.
+        """
         rate = self.rate
-        spread = self.hits_squared - 2 * rate * self.products + rate**2 * self.tries_squared
+        spread = self.events_squared - 2 * rate * self.products + rate**2 * self.trials_squared
         if not 0 < rate < 1:
-            return self.tries**2 / self.tries_squared
-        return self.tries / max(1, spread / (self.tries * rate * (1 - rate)))
+            return self.trials**2 / self.trials_squared
+        return self.trials / max(1, spread / (self.trials * rate * (1 - rate)))
 
 
 class Sums(NamedTuple):
@@ -66,7 +73,7 @@ class Sums(NamedTuple):
 
 def rate_difference(before: Counts, after: Counts) -> Estimate:
     """Newcombe's interval from two Wilson intervals, and Fisher's exact test."""
-    a, b, m, n = before.rate, after.rate, before.independent_tries, after.independent_tries
+    a, b, m, n = before.rate, after.rate, before.effective_trials, after.effective_trials
     (a_low, a_high), (b_low, b_high) = _wilson(a, m), _wilson(b, n)
     low, high = b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
     return Estimate(a, b, b - a, low, high, _fisher(round(a * m), round(m), round(b * n), round(n)))
@@ -91,33 +98,33 @@ def mean_ratio(before: Sums, after: Sums) -> Estimate:
 def geometric_mean_ratio(before: Sums, after: Sums) -> Estimate:
     """The relative change, from sums of logarithms. One stalled run cannot hide or fake a change in it."""
     logs = mean_difference(before, after)
-    change, low, high = (math.expm1(min(one, _MAX_LOG)) for one in (logs.change, logs.low, logs.high))
+    change, low, high = (math.expm1(min(log, _MAX_LOG)) for log in (logs.change, logs.low, logs.high))
     return Estimate(math.exp(logs.before), math.exp(logs.after), change, low, high, logs.p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Raise each p-value so that the chance of any false finding among them all stays at the error rate."""
+    """Holm's correction, which raises the p-values so that the chance of any false finding is only the error rate."""
     adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[at] = highest = min(1.0, max(highest, p_values[at] * (len(p_values) - rank)))
+    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[position] = highest = min(1.0, max(highest, p_values[position] * (len(p_values) - rank)))
     return adjusted
 
 
-def _wilson(rate: float, tries: float) -> tuple[float, float]:
-    centre = rate + _Z**2 / (2 * tries)
-    margin = _Z * math.sqrt(rate * (1 - rate) / tries + _Z**2 / (4 * tries**2))
-    return (centre - margin) / (1 + _Z**2 / tries), (centre + margin) / (1 + _Z**2 / tries)
+def _wilson(rate: float, trials: float) -> tuple[float, float]:
+    centre = rate + _Z**2 / (2 * trials)
+    margin = _Z * math.sqrt(rate * (1 - rate) / trials + _Z**2 / (4 * trials**2))
+    return (centre - margin) / (1 + _Z**2 / trials), (centre + margin) / (1 + _Z**2 / trials)
 
 
 def _fisher(a: int, m: int, b: int, n: int) -> float:
-    """Twice the smaller tail, for `a` hits in `m` tries against `b` in `n`."""
+    """The two-sided p-value, as twice the smaller tail, for `a` events in `m` trials against `b` in `n`."""
     if a * n > b * m:
         a, m, b, n = b, n, a, m
-    hits = a + b
-    term, tail = math.exp(_log_choose(m, a) + _log_choose(n, b) - _log_choose(m + n, hits)), 0.0
+    events = a + b
+    term, tail = math.exp(_log_choose(m, a) + _log_choose(n, b) - _log_choose(m + n, events)), 0.0
     while tail + term > tail:
         tail += term
-        term *= a * (n - hits + a) / ((m - a + 1) * (hits - a + 1))
+        term *= a * (n - events + a) / ((m - a + 1) * (events - a + 1))
         a -= 1
     return min(1.0, 2 * tail)
 
@@ -138,7 +145,7 @@ def _t_test(change: float, a: float, m: int, b: float, n: int) -> tuple[float, f
     if not error:
         return 0, float(not change)
     # Wallace's approximation (1959) turns Student's t into a normal deviate, and back.
-    freedom = min(m, n) - 1
-    factor = (8 * freedom + 1) / (8 * freedom + 3)
-    z = factor * math.sqrt(freedom * math.log1p((change / error) ** 2 / freedom))
-    return error * math.sqrt(freedom * math.expm1((_Z / factor) ** 2 / freedom)), math.erfc(z / math.sqrt(2))
+    degrees = min(m, n) - 1
+    factor = (8 * degrees + 1) / (8 * degrees + 3)
+    z = factor * math.sqrt(degrees * math.log1p((change / error) ** 2 / degrees))
+    return error * math.sqrt(degrees * math.expm1((_Z / factor) ** 2 / degrees)), math.erfc(z / math.sqrt(2))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -22,7 +21,7 @@ Row: TypeAlias = tuple[Any, ...]
 RANK_PROPERTY, REASON_PROPERTY = "Selection rank", "Selected because"
 """The rows of `metadata_table` in which `select` says why it chose an item."""
 
-# A list shows one clipped line of the task, and the search index has all of it.
+# The list of runs shows only one line of the task. The search index still has all of it.
 _TASK_CHARS = 240
 # SQLite's integers end at 2**63, and it refuses a sum that passes that. No real count comes near this.
 _MAX_TOKENS = 2**40
@@ -30,20 +29,16 @@ _MAX_TOKENS = 2**40
 _MAX_RANK_DIGITS = 9
 _NO_USAGE = Usage()
 _KINDS = {"llm": "model", "tool": "tool", "retriever": "tool"}
-_ITEM_TEXTS = attrgetter(
-    "id", "trace_id", "task_description", "agent_name", "service", "session_id", "user_id", "environment", "version"
-)
-_RUN_TEXTS = attrgetter("id", "name", "span_id", "trace_id", "model", "error")
-_encode = msgspec.json.Encoder().encode
 
 
-class Place(NamedTuple):
+class ItemLocation(NamedTuple):
     """Where a copy of an item is. A converted one has no path."""
 
     path: bytes | None
     offset: int
     size: int
     written: int
+    """When it last changed, in nanoseconds. Of two copies with the same revision, the later one counts."""
 
 
 class FileRow(NamedTuple):
@@ -59,7 +54,7 @@ class FileRow(NamedTuple):
     problem: str | None = None
 
 
-class _Part(msgspec.Struct, gc=False):
+class _CallTotals(msgspec.Struct):
     """What one tool, agent or model did in one item."""
 
     calls: int = 0
@@ -74,12 +69,12 @@ class _Part(msgspec.Struct, gc=False):
         if usage.cost_usd is not None:
             self.cost = (self.cost or 0) + sign * usage.cost_usd
         if usage.unpriced_calls:
-            self.unpriced_calls += sign * (_count(usage.unpriced_calls) or 0)
+            self.unpriced_calls += sign * (_plausible_count(usage.unpriced_calls) or 0)
         elif usage.cost_usd is None:
             self.unpriced_calls += sign
-        if (tokens := _count(usage.input_tokens)) is not None:
+        if (tokens := _plausible_count(usage.input_tokens)) is not None:
             self.input_tokens = (self.input_tokens or 0) + sign * tokens
-        if (tokens := _count(usage.output_tokens)) is not None:
+        if (tokens := _plausible_count(usage.output_tokens)) is not None:
             self.output_tokens = (self.output_tokens or 0) + sign * tokens
 
 
@@ -88,7 +83,7 @@ class Rows:
 
     def __init__(self) -> None:
         self.copies: list[Row] = []
-        self.parts: list[Row] = []
+        self.call_totals: list[Row] = []
         self.signals: list[Row] = []
         self.scores: list[Row] = []
         self.links: list[Row] = []
@@ -102,20 +97,20 @@ class Rows:
         self._texts = []
         return self._blocks
 
-    def add(self, number: int, item: Item, place: Place) -> None:
-        parts = _parts(item)
-        self.copies.append((number, 0, *place, *_columns(item, parts)))
-        for kind, named in parts.items():
-            for name, part in named.items():
-                *figures, durations = msgspec.structs.astuple(part)
-                self.parts.append((kind, name, number, *figures, _json(durations)[1:-1] or None))
+    def add(self, number: int, item: Item, location: ItemLocation) -> None:
+        call_totals = _call_totals(item)
+        self.copies.append((number, 0, *location, *_columns(item, call_totals)))
+        for kind, by_name in call_totals.items():
+            for name, totals in by_name.items():
+                *figures, durations = msgspec.structs.astuple(totals)
+                self.call_totals.append((kind, name, number, *figures, _json(durations)[1:-1] or None))
         self.signals += [signal_row(number, signal) for signal in signals_of(item)]
         if item.scores:
             self.scores += _score_rows(number, item)
         if item.links:
             span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
-        if place.path is None:
+        if location.path is None:
             self.converted.append((number, item.to_json()))
         self._texts.append((number, searched_texts(item)))
 
@@ -140,11 +135,12 @@ def utc_time(moment: datetime) -> str:
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat("T", "milliseconds")[:-6] + "Z"
 
 
-def _columns(item: Item, parts: dict[str, dict[str, _Part]]) -> Row:
+def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
+    """The columns of the table `copies`, from `id` on."""
     usage, runs = item.usage or _NO_USAGE, item.run_tree
     table = {row.property: row.value for row in item.metadata_table}
     rank = table.get(RANK_PROPERTY, "").partition(" ")[0]
-    tool_calls, model_calls = (sum([part.calls for part in parts[kind].values()]) for kind in ("tool", "model"))
+    tool_calls, model_calls = (sum(totals.calls for totals in call_totals[kind].values()) for kind in ("tool", "model"))
     try:
         started_at = utc_time(datetime.fromisoformat(item.started_at or ""))
     except (ValueError, OverflowError):
@@ -155,7 +151,7 @@ def _columns(item: Item, parts: dict[str, dict[str, _Part]]) -> Row:
         item.trace_id or item.id,
         item.complete,
         item.status or (runs[0].status if runs else None),
-        [run.status for run in runs].count("error"),
+        sum(run.status == "error" for run in runs),
         " ".join(item.task_description[:_TASK_CHARS].split()),
         item.agent_name,
         item.service,
@@ -166,17 +162,17 @@ def _columns(item: Item, parts: dict[str, dict[str, _Part]]) -> Row:
         started_at,
         item.duration_ms and item.duration_ms / 1000,
         usage.cost_usd,
-        _count(usage.unpriced_calls) or (model_calls if usage.cost_usd is None else 0),
-        _count(usage.input_tokens),
-        _count(usage.output_tokens),
-        [turn.context for turn in item.conversation].count(False),
+        _plausible_count(usage.unpriced_calls) or (model_calls if usage.cost_usd is None else 0),
+        _plausible_count(usage.input_tokens),
+        _plausible_count(usage.output_tokens),
+        sum(not turn.context for turn in item.conversation),
         tool_calls,
         model_calls,
         int(rank) if rank.isdecimal() and len(rank) <= _MAX_RANK_DIGITS else None,
         table.get(REASON_PROPERTY),
-        _json(list(parts["tool"])),
-        _json(list(parts["agent"])),
-        _json(list(parts["model"])),
+        _json(list(call_totals["tool"])),
+        _json(list(call_totals["agent"])),
+        _json(list(call_totals["model"])),
         _json(item.tags),
         _json(list({warning.code: None for warning in item.warnings})),
         _json(item.attributes),
@@ -184,49 +180,47 @@ def _columns(item: Item, parts: dict[str, dict[str, _Part]]) -> Row:
 
 
 def _json(value: object) -> str:
-    return _encode(value).decode()
+    return msgspec.json.encode(value).decode()
 
 
-def _count(tokens: int | None) -> int | None:
+def _plausible_count(tokens: int | None) -> int | None:
     return tokens if tokens is None or 0 <= tokens < _MAX_TOKENS else None
 
 
 def _kind_and_name(run: RunNode, agent_ids: set[str]) -> tuple[str | None, str]:
-    """Items from before `kind` was a key show an agent only by its name."""
+    """Whether the run is a model, a tool, an agent or none. An older item has no `kind`, only its agents' names."""
     if kind := _KINDS.get(run.run_type):
         return kind, run.model or run.name
     return "agent" if run.kind or run.name in agent_ids else None, run.name
 
 
-def _parts(item: Item) -> dict[str, dict[str, _Part]]:
+def _call_totals(item: Item) -> dict[str, dict[str, _CallTotals]]:
     """The item's tools, agents and models, by kind and name.
 
     A run's usage covers its descendants. An agent's own leaves out that of the agents beneath it, and likewise for a
     tool or a model, so that the figures of one kind add up to no more than the item's.
     """
-    parts: dict[str, dict[str, _Part]] = {"tool": {}, "agent": {}, "model": {}}
+    call_totals: dict[str, dict[str, _CallTotals]] = {"tool": {}, "agent": {}, "model": {}}
     agent_ids = {agent.id for agent in item.agents}
-    # By run id, the part of each kind that is nearest at or above the run.
-    enclosing: dict[str | None, dict[str, _Part]] = {}
-    parent_ids = {run.parent_id for run in item.run_tree}
+    # For each run's id, the totals of the nearest tool, agent and model at or above that run.
+    enclosing: dict[str | None, dict[str, _CallTotals]] = {}
     for run in item.run_tree:
         above = enclosing.get(run.parent_id, {})
         kind, name = _kind_and_name(run, agent_ids)
         if kind is None:
             enclosing[run.id] = above
             continue
-        part = parts[kind].get(name) or parts[kind].setdefault(name, _Part())
-        if run.id in parent_ids:
-            enclosing[run.id] = {**above, kind: part}
-        part.calls += 1
-        part.failures += run.status == "error"
+        totals = call_totals[kind].setdefault(name, _CallTotals())
+        enclosing[run.id] = {**above, kind: totals}
+        totals.calls += 1
+        totals.failures += run.status == "error"
         if run.duration_ms is not None:
-            part.durations.append(run.duration_ms)
+            totals.durations.append(run.duration_ms)
         if run.usage:
-            part.add_usage(run.usage, 1)
+            totals.add_usage(run.usage, 1)
             if kind in above:
                 above[kind].add_usage(run.usage, -1)
-    return parts
+    return call_totals
 
 
 def _score_rows(number: int, item: Item) -> Iterator[Row]:
@@ -242,13 +236,15 @@ def _score_rows(number: int, item: Item) -> Iterator[Row]:
 
 
 def searched_texts(item: Item) -> set[str]:
-    """All that a search looks through."""
-    texts = {turn.text for turn in item.conversation}
-    texts.update(_ITEM_TEXTS(item), item.tags, [row.value for row in item.metadata_table])
-    texts.update(*map(_RUN_TEXTS, item.run_tree), map(str, item.attributes.values()))
+    """Every text of the item that a search looks through."""
+    texts = [item.id, item.trace_id, item.task_description, item.agent_name, item.service, item.session_id]
+    texts += [item.user_id, item.environment, item.version, *item.tags, *map(str, item.attributes.values())]
+    texts += [turn.text for turn in item.conversation]
+    texts += [row.value for row in item.metadata_table]
+    for run in item.run_tree:
+        texts += [run.id, run.name, run.span_id, run.trace_id, run.model, run.error]
     for warning in item.warnings:
-        texts.update((warning.code, warning.message))
+        texts += [warning.code, warning.message]
     for score in item.scores:
-        texts.update((score.name, score.label or "", score.comment or ""))
-    texts.discard(None)
-    return texts
+        texts += [score.name, score.label, score.comment]
+    return {text for text in texts if text}

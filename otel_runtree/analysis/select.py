@@ -21,7 +21,7 @@ from otel_runtree.pipeline.signals.signal import Signal
 T = TypeVar("T")
 
 _RECOVERED = "recovered_failure"
-# How strongly each says that the user did not get what they asked for. They are judgements, and fitted to no data.
+# How strongly each signal suggests that the user did not get what they asked for. These are judgements, not fitted.
 _WEIGHTS = {
     "bad_score": 4,
     "repeated_call": 4,
@@ -40,9 +40,9 @@ _WEIGHTS = {
 }
 # A finding is worth half as much once this many of the chosen runs have it, a third after twice as many, and so on.
 _HALVED_AFTER = 3
-# Runs with one finding fill at most half of a selection, though always this many, while others are left.
-_ALWAYS_ALIKE = 10
-# These come with many a failure, and do not make it another one.
+# While other runs are left, those with the same finding fill at most half of a selection, or this many if that is more.
+_MIN_PER_FINDING = 10
+# These accompany many kinds of failure, so they do not exempt a run from the limit above.
 _INCIDENTAL = {"long_run", "high_cost", _RECOVERED}
 # The reason is one row of a table, so further signals are only counted.
 _SIGNALS_IN_REASON = 4
@@ -56,7 +56,7 @@ class Choice(NamedTuple):
 
 
 class _Finding(NamedTuple):
-    """Something that a run shows."""
+    """A signal of a run, and what it is about."""
 
     signal: str
     about: str | None
@@ -69,7 +69,7 @@ class _Candidate(NamedTuple):
     length: float
     """The share of its agent's runs that are shorter. It counts for less than any finding."""
     task: int
-    """Equal for runs that were asked the same."""
+    """A hash of the task's text, which takes less memory than the text."""
     failures: int
     turns: int
 
@@ -91,25 +91,28 @@ def choose(
     strata = _candidates(index, condition, stratify, without)
     count = min(count, sum(map(len, strata)))
 
-    def draw(run: _Candidate) -> bytes:
+    def random_key(run: _Candidate) -> bytes:
         return hashlib.sha256(f"{seed} {run.id}".encode()).digest()
 
     wanted = int(count * controls + 0.5)
-    drawn = list(islice(_round_robin(heapq.nsmallest(wanted, stratum, draw) for stratum in strata), wanted))
+    drawn = list(islice(_round_robin(heapq.nsmallest(wanted, stratum, random_key) for stratum in strata), wanted))
     taken = {run.id for run in drawn}
-    rests = [[run for run in stratum if run.id not in taken] for stratum in strata]
-    most_alike = max(_ALWAYS_ALIKE, count // 2)
-    shares = _shares(count, [len(stratum) for stratum in strata], [len(rest) for rest in rests])
-    shown: Counter[_Finding] = Counter()
-    rankings = [islice(_ranked(rest, shown, most_alike), share) for rest, share in zip(rests, shares, strict=True)]
+    remaining = [[run for run in stratum if run.id not in taken] for stratum in strata]
+    max_per_finding = max(_MIN_PER_FINDING, count // 2)
+    shares = _ranked_counts(count, list(map(len, strata)), list(map(len, remaining)))
+    times_chosen: Counter[_Finding] = Counter()
+    rankings = [
+        islice(_ranked(stratum_runs, times_chosen, max_per_finding), share)
+        for stratum_runs, share in zip(remaining, shares, strict=True)
+    ]
     chosen = [(run, False) for run in _round_robin(rankings)] + [(run, True) for run in drawn]
     return [Choice(run.id, is_control, run.failures, run.turns) for run, is_control in chosen]
 
 
-def _shares(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
+def _ranked_counts(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
     """How many ranked runs each stratum adds to its controls, so that the strata are as even as their sizes allow."""
-    totals = Counter(islice(_round_robin([at] * min(size, count) for at, size in enumerate(sizes)), count))
-    return [totals[at] - (size - left[at]) for at, size in enumerate(sizes)]
+    totals = Counter(islice(_round_robin([position] * min(size, count) for position, size in enumerate(sizes)), count))
+    return [totals[position] - (size - left[position]) for position, size in enumerate(sizes)]
 
 
 def _round_robin(groups: Iterable[Iterable[T]]) -> Iterator[T]:
@@ -122,14 +125,16 @@ def _round_robin(groups: Iterable[Iterable[T]]) -> Iterator[T]:
 
 
 def _candidates(index: Index, condition: str, stratify: str | None, without: Collection[str]) -> list[list[_Candidate]]:
-    """By stratum, the largest first."""
+    """The candidates of each stratum, with the largest stratum first."""
     key, parameter = key_of(index, stratify) if stratify else ("NULL", "")
     findings = defaultdict(set)
     for number, name, about in index.query(
         f"SELECT number, name, coalesce(tool, agent) FROM signals WHERE {condition}"
     ):
         findings[number].add(_Finding(name, about))
-    for number, tool in index.query(f"SELECT number, name FROM parts WHERE failures AND kind = 'tool' AND {condition}"):
+    for number, tool in index.query(
+        f"SELECT number, name FROM call_totals WHERE failures AND kind = 'tool' AND {condition}"
+    ):
         if not any(about == tool for _, about in findings[number]):
             findings[number].add(_Finding(_RECOVERED, tool))
     columns = f"number, id, agent, text_hash(task), failures, turns, {key}"
@@ -137,8 +142,8 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
     lengths = defaultdict(list)
     for _, _, agent, _, _, turns, _ in rows:
         lengths[agent].append(turns)
-    for its_lengths in lengths.values():
-        its_lengths.sort()
+    for agent_lengths in lengths.values():
+        agent_lengths.sort()
     strata = defaultdict(list)
     # Runs with equal findings share one set, which saves memory.
     distinct: dict[frozenset[_Finding], frozenset[_Finding]] = {}
@@ -152,35 +157,38 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
     return sorted(strata.values(), key=len, reverse=True)
 
 
-def _ranked(runs: Sequence[_Candidate], shown: Counter[_Finding], most_alike: int) -> Iterator[_Candidate]:
-    """Each next run is the one that shows most, given what the runs before it have shown, in any stratum."""
-    queues = _alike(runs)
+def _ranked(runs: Sequence[_Candidate], times_chosen: Counter[_Finding], max_per_finding: int) -> Iterator[_Candidate]:
+    """The runs, best first. A finding is worth less each time that it is chosen, in this or any other stratum."""
+    queues = _queues_by_findings(runs)
     taken = [0] * len(queues)
 
-    def order(at: int) -> tuple[bool, bool, float, int]:
-        run = queues[at][taken[at]]
+    def order(position: int) -> tuple[bool, bool, float, int]:
+        run = queues[position][taken[position]]
         # Sorted, because a sum of floats depends on its order, and a set's order differs from process to process.
-        worth = sum(sorted(_WEIGHTS[one.signal] / (1 + shown[one] / _HALVED_AFTER) for one in run.findings))
-        main = [one for one in run.findings if one.signal not in _INCIDENTAL] or run.findings
-        has_had_its_share = bool(main) and all(shown[one] >= most_alike for one in main)
-        return has_had_its_share, not run.findings, -worth - run.length, at
+        worth = sum(
+            sorted(_WEIGHTS[finding.signal] / (1 + times_chosen[finding] / _HALVED_AFTER) for finding in run.findings)
+        )
+        main = [finding for finding in run.findings if finding.signal not in _INCIDENTAL] or run.findings
+        is_over_limit = bool(main) and all(times_chosen[finding] >= max_per_finding for finding in main)
+        return is_over_limit, not run.findings, -worth - run.length, position
 
-    # A queue's worth only falls as other runs are chosen, so it is worked out again only when the queue comes up.
+    # Choosing a run can only lower the worth of the others. So a queue's worth is worked out again only when it reaches
+    # the top of the heap, and the queue goes back in if its worth has changed.
     heap = sorted(map(order, range(len(queues))))
     while heap:
-        known = heapq.heappop(heap)
-        at = known[-1]
-        if known == order(at):
-            run = queues[at][taken[at]]
-            shown.update(run.findings)
-            taken[at] += 1
+        queued = heapq.heappop(heap)
+        position = queued[-1]
+        if queued == order(position):
+            run = queues[position][taken[position]]
+            times_chosen.update(run.findings)
+            taken[position] += 1
             yield run
-        if taken[at] < len(queues[at]):
-            heapq.heappush(heap, order(at))
+        if taken[position] < len(queues[position]):
+            heapq.heappush(heap, order(position))
 
 
-def _alike(runs: Sequence[_Candidate]) -> list[list[_Candidate]]:
-    """The runs with equal findings, longest first, but with every task once before any comes again."""
+def _queues_by_findings(runs: Sequence[_Candidate]) -> list[list[_Candidate]]:
+    """One queue for each set of findings. It has the longest run first, but every task once before any comes again."""
     queues = defaultdict(list)
     seen: Counter[tuple[frozenset[_Finding], int]] = Counter()
     for run in sorted(runs, key=lambda run: -run.length):

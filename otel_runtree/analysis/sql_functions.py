@@ -14,38 +14,40 @@ from typing import Any
 from otel_runtree.analysis.rows import storable
 
 
-def _has(names: str, name: object) -> bool:
+def _contains(names: str, name: object) -> bool:
     return name in json.loads(names)
 
 
-def _value(values: str, name: object) -> Any:
+def _json_value(values: str, name: object) -> Any:
     return storable(json.loads(values).get(name))
 
 
 def _votes(labels: str, question: object, value: object) -> int:
-    return len({one["annotator"] for one in _answers(labels, question) if _is_same(one["value"], value)})
+    return len({label["annotator"] for label in _human_answers(labels, question) if _is_same(label["value"], value)})
 
 
 def _is_same(answer: object, value: object) -> bool:
-    """One store has a rating as 4.0 and another as "4"."""
+    """Compare as text, because one store keeps a rating as 4.0 and another as "4"."""
     return str(answer).removesuffix(".0") == str(value).removesuffix(".0")
 
 
-def _answers(labels: str, question: object) -> list[dict[str, Any]]:
-    """Those of people. A judge's are in the `import` store."""
-    return [one for one in json.loads(labels) if one["question"] == question and one["store"] != "import"]
+def _human_answers(labels: str, question: object) -> list[dict[str, Any]]:
+    """The answers that people gave to the question. A judge's answers are those in the `import` store."""
+    return [label for label in json.loads(labels) if label["question"] == question and label["store"] != "import"]
 
 
 def _label(labels: str, question: object) -> Any:
     """The answer about the whole run that most people gave. NULL on a tie."""
-    given = {(one["annotator"], one["value"]) for one in _answers(labels, question) if one["level"] == "run"}
+    given = {
+        (label["annotator"], label["value"]) for label in _human_answers(labels, question) if label["level"] == "run"
+    }
     return _commonest(value for _, value in given)
 
 
 def _judge(labels: str, question: object) -> Any:
     wanted = question, "import", "run"
     return _commonest(
-        one["value"] for one in json.loads(labels) if (one["question"], one["store"], one["level"]) == wanted
+        label["value"] for label in json.loads(labels) if (label["question"], label["store"], label["level"]) == wanted
     )
 
 
@@ -72,16 +74,16 @@ def _text_hash(text: str) -> int:
     return zlib.crc32(text.encode())
 
 
-# An SQL function cannot see the row, so each names the column that it reads. `where.py` rewrites `score('x')` to
-# `score(scores, 'x')`.
+# The column that each function of `--where` reads, and its implementation. An SQL function cannot see the row, so
+# `where.py` passes the column in, by rewriting `score('x')` to `score(scores, 'x')`.
 SHORTHANDS: dict[str, tuple[str, Any]] = {
-    "signal": ("signals", _has),
-    "tool": ("tools", _has),
-    "model": ("models", _has),
-    "tag": ("tags", _has),
-    "warning": ("warnings", _has),
-    "score": ("scores", _value),
-    "attribute": ("attributes", _value),
+    "signal": ("signals", _contains),
+    "tool": ("tools", _contains),
+    "model": ("models", _contains),
+    "tag": ("tags", _contains),
+    "warning": ("warnings", _contains),
+    "score": ("scores", _json_value),
+    "attribute": ("attributes", _json_value),
     "label": ("labels", _label),
     "judge": ("labels", _judge),
     "votes": ("labels", _votes),
@@ -89,9 +91,14 @@ SHORTHANDS: dict[str, tuple[str, Any]] = {
 
 
 def register_functions(connection: sqlite3.Connection) -> None:
-    for name, (_, function) in SHORTHANDS.items():
+    functions: dict[str, Any] = {name: function for name, (_, function) in SHORTHANDS.items()}
+    functions |= {
+        "regexp": _regexp,
+        "attribute_text": _attribute_text,
+        "log_of_mean": _log_of_mean,
+        "text_hash": _text_hash,
+    }
+    for name, function in functions.items():
         connection.create_function(name, function.__code__.co_argcount, function, deterministic=True)
-    for function in (_regexp, _attribute_text, _log_of_mean, _text_hash):
-        connection.create_function(function.__name__[1:], function.__code__.co_argcount, function, deterministic=True)
     # SQLite declares a table-valued function when it is first used, which the authorizer would take for a write.
     connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.analysis.groups import grouping
+from otel_runtree.analysis.groups import COST_PLACES, grouping
 from otel_runtree.analysis.index import Index
 
 _decode_durations = msgspec.json.Decoder(list[float | None]).decode
@@ -27,7 +27,7 @@ class Figures(Struct):
 
     name: str | None
     runs: int
-    """How many items have a share in the group."""
+    """How many items count towards the group."""
     count: int
     """The calls of a tool, agent or model. For any other group, its items."""
     failures: int
@@ -49,18 +49,18 @@ class Figures(Struct):
 
 def figures(index: Index, by: str | None, condition: str) -> list[Figures]:
     """Days are in order. Tools start with the most failures, and other groups with the highest cost."""
-    source = grouping(index, by, condition)
-    parameters = {"by": source.by}
+    subqueries = grouping(index, by, condition)
+    parameters = {"by": subqueries.by}
     groups = {}
     for name, runs, count, failures, cost, unpriced, tokens_in, tokens_out, durations in index.query(
         "SELECT name, count(*), sum(calls), sum(failures), sum(cost), sum(unpriced_calls), sum(input_tokens), "
-        f"sum(output_tokens), group_concat(durations) FROM ({source.work}) {'GROUP BY name' if by else ''}",
+        f"sum(output_tokens), group_concat(durations) FROM ({subqueries.totals}) {'GROUP BY name' if by else ''}",
         parameters,
     ):
         if runs:
             times = sorted([time for time in _decode_durations(f"[{durations or ''}]") if time is not None])
-            # Rounding removes the noise of adding and subtracting floats, and adding zero the sign of a -0.0.
-            usage = cost and round(cost, 10) + 0.0, max(unpriced, 0), tokens_in, tokens_out
+            # Rounding removes the error of adding and subtracting floats. Adding zero turns a -0.0 into 0.0.
+            usage = cost and round(cost, COST_PLACES) + 0.0, max(unpriced, 0), tokens_in, tokens_out
             time_figures = percentile(times, 0.5), percentile(times, 0.95)
             groups[name] = Figures(name, runs, count, failures, failures / count, *usage, *time_figures)
 
@@ -68,15 +68,19 @@ def figures(index: Index, by: str | None, condition: str) -> list[Figures]:
         found = index.query(f"SELECT name, {columns} FROM ({table}) GROUP BY {keys}", parameters)
         return [(groups[name], *rest) for name, *rest in found if name in groups]
 
-    for group, runs in rows("count(DISTINCT number)", source.signals, "name"):
+    for group, runs in rows("count(DISTINCT number)", subqueries.signals, "name"):
         group.runs_with_signals = runs
-    for group, signal, runs in rows("signal, count(DISTINCT number)", source.signals, "1, 2 ORDER BY 3 DESC"):
+    for group, signal, runs in rows("signal, count(DISTINCT number)", subqueries.signals, "1, 2 ORDER BY 3 DESC"):
         group.signals[signal] = runs
-    for group, score, count, mean, bad in rows("score, count(*), avg(value), sum(bad)", source.scores, "1, 2"):
+    for group, score, count, mean, bad in rows("score, count(*), avg(value), sum(bad)", subqueries.scores, "1, 2"):
         group.scores[score] = ScoreFigures(count, mean, bad)
-    for group, score, label, count in rows("score, label, count(*)", source.scores, "1, 2, 3 HAVING label NOT NULL"):
+    for group, score, label, count in rows(
+        "score, label, count(*)", subqueries.scores, "1, 2, 3 HAVING label NOT NULL"
+    ):
         group.scores.setdefault(score, ScoreFigures()).labels[label] = count
-    for group, question, value, count in rows("question, value, count(*)", source.labels, "1, 2, 3 ORDER BY 2, 4 DESC"):
+    for group, question, value, count in rows(
+        "question, value, count(*)", subqueries.labels, "1, 2, 3 ORDER BY 2, 4 DESC"
+    ):
         group.labels.setdefault(question, {})[str(value)] = count
     if by == "day":
         return list(groups.values())

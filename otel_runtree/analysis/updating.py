@@ -6,19 +6,15 @@ other format are converted together whenever one of them changes, since each may
 
 from __future__ import annotations
 
-import hashlib
 import json
-import marshal
 import os
 import sqlite3
-import sys
 import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from io import BufferedReader, FileIO
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +22,7 @@ from typing import NamedTuple
 from otel_runtree.analysis import words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
-from otel_runtree.analysis.rows import FileRow, Place, Row, Rows, signal_row
+from otel_runtree.analysis.rows import FileRow, ItemLocation, Row, Rows, signal_row
 from otel_runtree.drivers.file_changes import FileVersions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.drivers.offline.inputs import Input, is_input
@@ -37,19 +33,18 @@ from otel_runtree.pipeline.build import ItemBuilder
 from otel_runtree.pipeline.signals.usual import unusual
 from otel_runtree.storage.late_scores import LateScores
 
-# One transaction holds so many items or bytes. Readers wait for it, and its rows wait in memory.
+# One transaction holds at most this many items or bytes, because readers wait for it and its rows are kept in memory.
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
-# Forking pays from about a second's work. A task's rows wait in memory, so its files are few and not large.
+# Forking pays off from about a second's work. A task's rows are kept in memory, so it gets few files and small ones.
 _MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
-# Most files hold one item, which this reads in one call.
-_BUFFER_BYTES = 2**16
-# Later versions of marshal's format give equal values different bytes, depending on which objects are shared.
-_MARSHAL_VERSION = 2
+# These tables have rows for each copy of an item, under its `number`.
+_ITEM_TABLES = ("copies", "call_totals", "signals", "scores", "links", "converted")
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
+# For each of the listed ids, this marks every copy but the newest as superseded.
 _SUPERSEDE = f"""
     UPDATE copies SET superseded = number != (
-        SELECT number FROM copies AS rival WHERE id = copies.id
+        SELECT number FROM copies AS other WHERE id = copies.id
         ORDER BY revision DESC, written DESC, path DESC, offset DESC LIMIT 1
     ) WHERE id {_IN_LIST}
 """
@@ -65,7 +60,7 @@ class Source(NamedTuple):
 
 
 class _Version(NamedTuple):
-    """A value of `FileVersions`, with names. It has the same hash."""
+    """A value of `FileVersions`, with its fields named. It has the same hash as the plain tuple."""
 
     inode: int
     size: int
@@ -74,21 +69,17 @@ class _Version(NamedTuple):
     scored_ns: int
 
 
-def digest_of(versions: FileVersions) -> bytes:
-    return hashlib.sha256(marshal.dumps(versions, _MARSHAL_VERSION)).digest()
-
-
 def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, str, _Version]]) -> Rows:
-    """`files` are the number that an item will get, and its file's path and version."""
+    """A worker's task. Each of `files` is the number that its item will get, its path and its version."""
     rows = Rows()
     for number, path, version in files:
         name = os.fsencode(path)
-        with suppress(OSError, RecursionError), FileIO(name) as file:
+        with suppress(OSError, RecursionError), Path(path).open("rb") as file:
             content = file.read(version.size + 1)
             is_one_line = len(content) == version.size and content.find(b"\n", 0, -1) < 0
             if is_one_line and (item := item_of_line(content)):
                 if isinstance(builder.adopt(item), FinishedTrace):
-                    rows.add(number, item, Place(name, 0, version.size, version.written_ns))
+                    rows.add(number, item, ItemLocation(name, 0, version.size, version.written_ns))
                 rows.files.append(FileRow(name, hash(version), 0, version.size, zlib.crc32(content)))
     # The search index is worked out here, so that the worker does it and the texts need not be sent back.
     rows.word_blocks()
@@ -96,7 +87,7 @@ def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, str, _Ver
 
 
 class Update:
-    """One update. Each transaction leaves the index true of the files that it lists, so an update may be cut short."""
+    """One update. After each transaction the index is right about every file that it lists, so it may be cut short."""
 
     def __init__(
         self,
@@ -111,22 +102,22 @@ class Update:
         with lock:
             self._number: int = state(connection, "last_number", 0)
 
-    def run(self, versions: FileVersions, digest: bytes, streams: Sequence[str]) -> None:
+    def run(self, versions: FileVersions, digest: str, streams: Sequence[str]) -> None:
         """`digest` is that of `versions`. `streams` are the paths that can be read only once, or not at all."""
         with self._transaction():
-            self._set(scan=None)
-            changed, known = self._compare(versions)
+            self._set_state(scan=None)
+            changed, known = self._changed_files(versions)
             numbers = self._numbers_by_path(known)
             must_convert = bool(streams) or any(row.read_to is None for row in known.values())
             must_convert = must_convert or state(self._connection, "must_convert", False)
-            self._set(must_convert=must_convert)
+            self._set_state(must_convert=must_convert)
         gone, total = [path for path in known if path not in versions], len(changed)
-        for path in self._read_in_workers({path: one for path, one in changed.items() if path not in known}):
+        for path in self._read_in_workers({path: version for path, version in changed.items() if path not in known}):
             del changed[path]
             self._progress("indexing", total - len(changed), total)
         for done, (path, version) in enumerate(changed.items(), total - len(changed)):
             self._progress("indexing", done, total)
-            if not self._read(path, version, known.get(path), numbers.get(path, [])):
+            if not self._read_file(path, version, known.get(path), numbers.get(path, [])):
                 must_convert = True
         # These go last, so that a reader does not miss an item whose file was only renamed.
         self._outdated += [number for path in gone for number in numbers.get(path, ())]
@@ -136,24 +127,22 @@ class Update:
         if must_convert:
             self._convert(streams)
         with self._transaction():
-            self._find_unusual()
-            self._set(scan=digest, must_convert=False)
+            self._update_outlier_signals()
+            self._set_state(scan=digest, must_convert=False)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         with self._lock, self._connection:
             yield
 
-    def _set(self, **values: object) -> None:
+    def _set_state(self, **values: object) -> None:
         self._connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", values.items())
 
-    def _compare(self, versions: FileVersions) -> tuple[dict[str, _Version], dict[str, FileRow]]:
+    def _changed_files(self, versions: FileVersions) -> tuple[dict[str, _Version], dict[str, FileRow]]:
         """The files that are new or changed, in order, and the rows of those that are changed or gone."""
-        query, unread = self._connection.execute, dict(versions)
-        # This loop sees every file, and `os.fsdecode` would be half of its cost.
-        encoding, errors, known = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors(), {}
+        query, unread, known = self._connection.execute, dict(versions), {}
         for name, version in query("SELECT path, version FROM files"):
-            path = name.decode(encoding, errors)
+            path = os.fsdecode(name)
             if path in unread and hash(unread[path]) == version:
                 del unread[path]
             else:
@@ -169,13 +158,15 @@ class Update:
         return numbers
 
     def _read_in_workers(self, new: dict[str, _Version]) -> Iterator[str]:
-        """Index the new files that hold one item each on several cores, and give their paths. The others are left."""
+        """Index the new files that hold a single item each, on several cores. Yields the paths that it has indexed."""
         # A process with threads, such as the viewer's, must not fork.
         if len(new) < _MIN_FILES_TO_FORK or threading.active_count() > 1 or self._source.by == "session":
             return
         from otel_runtree.drivers.offline.workers import map_in_workers
 
-        small = [path for path, one in new.items() if one.size <= _MAX_BYTES_IN_WORKER and not one.scored_ns]
+        small = [
+            path for path, version in new.items() if version.size <= _MAX_BYTES_IN_WORKER and not version.scored_ns
+        ]
         numbered = [(number, path, new[path]) for number, path in enumerate(small, self._number + 1)]
         tasks = (list(task) for _, task in groupby(numbered, lambda file: file[0] // _FILES_PER_TASK))
         for task, rows in map_in_workers(partial(_rows_of_single_items, self._source.builder), tasks):
@@ -183,13 +174,13 @@ class Update:
             self._commit()
             yield from (os.fsdecode(file.path) for file in rows.files)
 
-    def _read(self, path: str, version: _Version, known: FileRow | None, old_numbers: list[int]) -> bool:
-        """Index a file of items, or note that it is none and return False."""
+    def _read_file(self, path: str, version: _Version, known: FileRow | None, old_numbers: list[int]) -> bool:
+        """Index a file of items. For a file of another format, record that it needs converting and return False."""
         name, first = os.fsencode(path), self._number + 1
         try:
             if self._source.by == "session":
                 raise NotItemLines
-            with BufferedReader(FileIO(name), _BUFFER_BYTES) as file:
+            with Path(path).open("rb") as file:
                 lines = ItemLines(file)
                 # A late score may belong to any of the file's items, so after one the known part is read again.
                 if known and known.read_to and known.scored_ns == version.scored_ns:
@@ -205,7 +196,7 @@ class Update:
                         LateScores([Path(path).parent]).join(item)
                     if isinstance(self._source.builder.adopt(item), FinishedTrace):
                         # A late score makes this copy newer than one that `select` wrote elsewhere before it.
-                        self._add(item, Place(name, offset, size, max(version.written_ns, version.scored_ns)))
+                        self._add(item, ItemLocation(name, offset, size, max(version.written_ns, version.scored_ns)))
         except (NotItemLines, OSError, RecursionError):
             self._outdated += [*old_numbers, *range(first, self._number + 1)]
             self._rows.files.append(FileRow(name, hash(version), read_to=None))
@@ -227,30 +218,30 @@ class Update:
         inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
         problems: list[str] = []
         report = Report(lambda problem: problems.append(str(problem)), progress=self._progress, has_items=has_items)
-        unjoined: list[Feedback] = []
-        report.feedback = unjoined.extend
+        unmatched_scores: list[Feedback] = []
+        report.feedback = unmatched_scores.extend
         _, builder, by, follow_links = self._source
         for finished in finished_traces([*inputs, *streams], by, builder, report, follow_links=follow_links):
             if self._is_full():
                 self._commit()
-            self._add(finished.item, Place(None, self._number, 0, 0))
+            self._add(finished.item, ItemLocation(None, self._number, 0, 0))
             self._bytes += len(self._rows.converted[-1][1])
         with self._lock:
             is_stored = "SELECT 1 FROM copies WHERE path IS NOT NULL AND id = ?"
-            if lost := sum(bool(query(is_stored, [one.trace_id]).fetchone()) for one in unjoined):
+            if left_out := sum(bool(query(is_stored, [score.trace_id]).fetchone()) for score in unmatched_scores):
                 problems.append(
-                    f"scores of stored items were left out: {lost:,}; keep them beside the items with "
+                    f"scores of stored items were left out: {left_out:,}; keep them beside the items with "
                     "`otel-runtree convert FILE --to FOLDER`, and then leave their file out"
                 )
         self._outdated += outdated
         with self._transaction():
             self._write()
-            self._set(problems=json.dumps(problems))
+            self._set_state(problems=json.dumps(problems))
 
-    def _add(self, item: Item, place: Place) -> None:
+    def _add(self, item: Item, location: ItemLocation) -> None:
         self._number += 1
-        self._bytes += place.size
-        self._rows.add(self._number, item, place)
+        self._bytes += location.size
+        self._rows.add(self._number, item, location)
 
     def _is_full(self) -> bool:
         return len(self._rows.copies) >= _BATCH_ITEMS or self._bytes >= _BATCH_BYTES
@@ -261,19 +252,19 @@ class Update:
 
     def _write(self) -> None:
         rows, query = self._rows, self._connection.execute
-        for table in ("copies", "parts", "signals", "scores", "links", "converted", "files"):
+        for table in (*_ITEM_TABLES, "files"):
             self._insert(table, getattr(rows, table))
         words.add(self._connection, rows.word_blocks())
         if any(file.read_to is None for file in rows.files):
-            self._set(must_convert=True)
-        contested = self._remove(self._outdated) if self._outdated else []
-        contested += query(
+            self._set_state(must_convert=True)
+        affected_ids = self._remove(self._outdated) if self._outdated else []
+        affected_ids += query(
             "SELECT id FROM copies AS new WHERE number > ? "
             "AND EXISTS (SELECT 1 FROM copies WHERE id = new.id AND number != new.number)",
             [rows.copies[0][0] - 1 if rows.copies else self._number],
         )
-        query(_SUPERSEDE, [json.dumps([item_id for [item_id] in contested])])
-        self._set(last_number=self._number, version=state(self._connection, "version", 0) + 1)
+        query(_SUPERSEDE, [json.dumps([item_id for [item_id] in affected_ids])])
+        self._set_state(last_number=self._number, version=state(self._connection, "version", 0) + 1)
         self._rows, self._bytes, self._outdated = Rows(), 0, []
 
     def _insert(self, table: str, rows: Sequence[Row]) -> None:
@@ -283,17 +274,17 @@ class Update:
             )
 
     def _remove(self, numbers: Iterable[int]) -> list[Row]:
-        """Returns the ids of the items that these were copies of."""
+        """Delete these copies, and return the ids of their items."""
         distinct = set(numbers)
         listed = [json.dumps(list(distinct))]
         ids = self._connection.execute(f"SELECT DISTINCT id FROM copies WHERE number {_IN_LIST}", listed).fetchall()
-        for table in ("copies", "parts", "signals", "scores", "links", "converted"):
+        for table in _ITEM_TABLES:
             self._connection.execute(f"DELETE FROM {table} WHERE number {_IN_LIST}", listed)
         words.remove(self._connection, distinct)
         return ids
 
-    def _find_unusual(self) -> None:
-        """What is usual for an agent moves with every run, so these signals are worked out afresh."""
+    def _update_outlier_signals(self) -> None:
+        """Work out `long_run` and `high_cost` afresh, since every new run changes what is usual for its agent."""
         query = self._connection.execute
         query("DELETE FROM signals WHERE name IN ('long_run', 'high_cost')")
         lengths, costs = defaultdict(list), defaultdict(list)
@@ -304,4 +295,4 @@ class Update:
         found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, runs)]
         found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, runs)]
         self._insert("signals", [signal_row(number, signal) for number, signal in found])
-        self._set(version=state(self._connection, "version", 0) + 1)
+        self._set_state(version=state(self._connection, "version", 0) + 1)

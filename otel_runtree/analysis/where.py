@@ -19,6 +19,7 @@ from otel_runtree.pipeline.signals.signal import SIGNAL_NAMES
 
 # The slowest sensible condition takes seconds on a million items. One that joins them with themselves would take days.
 _MAX_SECONDS = 60
+# SQLite checks the deadline after this many of its instructions, which take a few milliseconds.
 _STEPS_BETWEEN_CHECKS = 100_000
 # This bounds what functions such as zeroblob() and printf() can allocate.
 _MAX_VALUE_BYTES = 2**24
@@ -31,8 +32,8 @@ _QUOTED_OR_SHORTHAND = re.compile(
 
 def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int]:
     """Raises SettingError for a condition that cannot be used."""
-    # The line end closes a comment at the end of the condition.
-    query = f"SELECT number FROM items WHERE ({_QUOTED_OR_SHORTHAND.sub(_expand, condition)}\n)"
+    # The newline ends any `--` comment in the condition, which would otherwise hide the closing bracket.
+    query = f"SELECT number FROM items WHERE ({_QUOTED_OR_SHORTHAND.sub(_add_column_argument, condition)}\n)"
     deadline = time.monotonic() + _MAX_SECONDS
     connection.set_authorizer(_authorize)
     connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
@@ -55,7 +56,7 @@ def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int
 
 @contextmanager
 def _cpu_limit() -> Iterator[None]:
-    """SQLite cannot stop a regular expression that backtracks for ever. Only a signal can, where there are signals."""
+    """Stop a regular expression that backtracks for ever. SQLite's deadline cannot interrupt it, but a signal can."""
 
     def stop(*_: object) -> NoReturn:
         raise TimeoutError
@@ -72,13 +73,13 @@ def _cpu_limit() -> Iterator[None]:
         signal.signal(signal.SIGVTALRM, handler)
 
 
-def _expand(found: re.Match[str]) -> str:
-    if not found["name"]:
-        return found[0]
-    name = found["name"].lower()
-    if name == "signal" and found["first"] is not None and found["first"] not in SIGNAL_NAMES:
-        raise SettingError(f"there is no signal {found['first']!r}; the signals are {', '.join(SIGNAL_NAMES)}")
-    return f"{found[0]}{SHORTHANDS[name][0]}, "
+def _add_column_argument(match: re.Match[str]) -> str:
+    if not match["name"]:
+        return match[0]
+    name = match["name"].lower()
+    if name == "signal" and match["first"] is not None and match["first"] not in SIGNAL_NAMES:
+        raise SettingError(f"there is no signal {match['first']!r}; the signals are {', '.join(SIGNAL_NAMES)}")
+    return f"{match[0]}{SHORTHANDS[name][0]}, "
 
 
 def _authorize(action: int, _: str | None, name: str | None, *__: str | None) -> int:

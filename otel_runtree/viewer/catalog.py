@@ -23,13 +23,13 @@ from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
-# A few tabs, each with its own search, then page without sorting again.
+# The results of this many queries are cached, so that a few tabs with different searches can page without sorting.
 _QUERIES_KEPT = 4
-# A batch job can link to thousands of traces, which no heading has room for.
+# A batch job can link to thousands of traces, which would not fit in a run's heading.
 _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
 _GROUPS_BY_ITEM = """
-    SELECT id, kind, name, calls, parts.failures FROM parts JOIN items USING (number) WHERE kind != 'model'
+    SELECT id, kind, name, calls, call_totals.failures FROM call_totals JOIN items USING (number) WHERE kind != 'model'
     UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
     UNION SELECT id, 'signal', name, 1, 0 FROM signals JOIN items USING (number)
 """
@@ -56,7 +56,7 @@ class ListPage(Struct):
 
 class Catalog:
     def __init__(self, index: Index, *, hides_scores: bool = False) -> None:
-        """An annotator must not be led by a judge, so `hides_scores` leaves out scores and the signal made of them."""
+        """`hides_scores` leaves out the scores and the `bad_score` signal, so that they do not sway an annotator."""
         self.index = index
         self._hidden_signal = _SCORE_SIGNAL if hides_scores else None
         self._cached_matches = lru_cache(_QUERIES_KEPT)(self._find_matches)
@@ -85,10 +85,10 @@ class Catalog:
         return ListPage(total, self.totals()[0], matches.first, matches.last, offset, runs, position)
 
     def next_unlabelled(self, query: Query, labelled: frozenset[str], after: str | None) -> str | None:
-        """The first unlabelled run after this one in the list, going round to the top."""
+        """The first unlabelled run after this one in the list, wrapping round to the top."""
         # The run that was just labelled has left a list of unlabelled runs, but the queue goes on from its place.
-        wider = {name: value for name, value in query.items() if (name, value) != ("filter", "unlabelled")}
-        matches = self._matches(wider, labelled)
+        without_unlabelled = {name: value for name, value in query.items() if (name, value) != ("filter", "unlabelled")}
+        matches = self._matches(without_unlabelled, labelled)
         start, done = self._position(matches, after) + 1, set(self._numbers_of(labelled | {after or ""}))
         queue = (*matches.numbers[start:], *matches.numbers[:start])
         following = next((number for number in queue if number not in done), None)
@@ -149,9 +149,9 @@ class Catalog:
         return self._cached_matches(self.index.version, frozenset(query.items()), labelled if needs_labels else None)
 
     def _find_matches(
-        self, version: int, given: frozenset[tuple[str, str]], labelled: frozenset[str] | None
+        self, version: int, parameters: frozenset[tuple[str, str]], labelled: frozenset[str] | None
     ) -> _Matches:
-        query = dict(given)
+        query = dict(parameters)
         condition, values = condition_of(query)
         if words := query.get("q", "").split():
             condition += f" AND {self.index.search(words)}"
@@ -176,7 +176,7 @@ class Catalog:
         return next((matches.numbers.index(number) for number in numbers if number in matches.numbers), -1)
 
     def _outgoing(self, item: Item, link: Link) -> PageLink:
-        """The target is this item, the trace's own item, or else a part of the trace or a session that has the span."""
+        """Find the link's target: this item, the linked trace's item, or a session or fragment that has the span."""
         if any(run.span_id == link.span_id for run in item.run_tree):
             return PageLink(link.trace_id, link.span_id, link.run_id, item.id, "this run")
         found = self.index.query("SELECT id, task FROM items WHERE id = ?", [link.trace_id]) or self.index.query(
@@ -193,14 +193,14 @@ class Catalog:
             {"listed": json.dumps(trace_ids_of(item)), "id": item.id},
         )
         return [
-            PageLink(trace_id, its_span_id, run_ids.get(span_id), item_id, task, incoming=True)
-            for trace_id, its_span_id, span_id, item_id, task in rows
+            PageLink(trace_id, linking_span_id, run_ids.get(span_id), item_id, task, incoming=True)
+            for trace_id, linking_span_id, span_id, item_id, task in rows
         ]
 
 
 def _summary(row: Sequence[Any], hidden_signal: str | None) -> Summary:
-    item_id, task, status, failures, complete, agent, started_at, seconds, *spent, rank, signals = row
-    tokens_in, tokens_out, cost, unpriced_calls = spent
+    item_id, task, status, failures, complete, agent, started_at, seconds, *usage_columns, rank, signals = row
+    tokens_in, tokens_out, cost, unpriced_calls = usage_columns
     usage = Usage(input_tokens=tokens_in, output_tokens=tokens_out, cost_usd=cost, unpriced_calls=unpriced_calls)
     time = None if seconds is None else seconds * 1000
     outcome: Literal["success", "recovered", "error", "unknown"] = status or "unknown"

@@ -11,7 +11,7 @@ from otel_runtree.analysis.index import Index
 
 # A new file shows within about a second, but scanning a huge folder never takes more than a tenth of a core.
 _MIN_PAUSE_SECONDS = 0.4
-_REST_PER_SECOND_OF_SCANNING = 10
+_PAUSE_PER_SECOND_OF_SCANNING = 10
 
 
 class Follower:
@@ -23,7 +23,7 @@ class Follower:
 
     def follow(self) -> NoReturn:
         while True:
-            time.sleep(max(_MIN_PAUSE_SECONDS, self._index.scan_seconds * _REST_PER_SECOND_OF_SCANNING))
+            time.sleep(max(_MIN_PAUSE_SECONDS, self._index.scan_seconds * _PAUSE_PER_SECOND_OF_SCANNING))
             self.refresh()
 
     def refresh(self) -> None:

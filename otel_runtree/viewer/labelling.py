@@ -1,4 +1,4 @@
-"""One annotator's side of the label store, as the page needs it."""
+"""Reads and saves one annotator's labels for the page."""
 
 from __future__ import annotations
 
@@ -83,13 +83,15 @@ class Labelling:
         # A tab can outlive its server, and the next one on that port may be another person's.
         if submission.annotator != self.annotator:
             raise ValueError(f"this viewer now labels as {self.annotator}; reload the page")
-        answers = [Answer(given.question, given.value, given.turn_id) for given in submission.answers]
+        answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in submission.answers]
         self._store.save(self.annotator, item, answers, self.questions, finish=True)
 
     def _others(self, item: Item) -> list[_OtherLabel]:
-        numbers: dict[str | None, int] = {turn_id: at + 1 for at, turn_id in enumerate(turn_ids(item))}
+        numbers: dict[str | None, int] = {turn_id: position + 1 for position, turn_id in enumerate(turn_ids(item))}
         return [
-            _OtherLabel(one.annotator, one.scheme, one.value, one.comment, one.turn_id, numbers.get(one.turn_id))
-            for one in current_labels(self._folder)
-            if one.item_id == item.id and (one.annotator, one.store) != (self.annotator, "viewer")
+            _OtherLabel(
+                label.annotator, label.scheme, label.value, label.comment, label.turn_id, numbers.get(label.turn_id)
+            )
+            for label in current_labels(self._folder)
+            if label.item_id == item.id and (label.annotator, label.store) != (self.annotator, "viewer")
         ]

@@ -16,14 +16,16 @@ from markdown_it.token import Token
 
 Tree: TypeAlias = list[Any]
 
-# The parser reads about a megabyte a second, and less of a text that is all markup.
+# A longer text is shown as it is, because the parser reads only about a megabyte a second, and less of dense markup.
 _MAX_CHARS = 50_000
-# Instructions recur in run after run, and the open run is asked for again whenever the folder changes.
+# Trees are cached, because the same instructions recur in many runs and the page reloads its run on every change.
 _TEXTS_KEPT = 128
 # Emphasis can nest without limit, and the tree is encoded and drawn by recursion.
 _MAX_DEPTH = 20
+# A text is parsed only if it has a heading, a list, a quotation, a fence, emphasis, code, a link or a table.
 _MARKUP = re.compile(r"^ *(?:#{1,6} |[-*+>] |\d+[.)] |```|~~~)|\*\S[^*\n]*\*|`[^`\n]+`|\]\(|-\s?\||\|\s?:?-", re.M)
-# A tool's result is often a program, a diff or a log, whose `#` and `-` are not Markdown. These hardly occur in one.
+# A tool's result is often a program, a diff or a log, whose `#` and `-` are not Markdown. So a result is parsed only if
+# it has a table, or a heading that is followed by bold text or a link.
 _DOCUMENT = re.compile(
     r"^\|? ?:?-{3,}:? ?\| ?:?-{3,}|^#{1,6} .+\n\n(?:.*\n){0,40}?.*?(?:\*\*\w[^*\n]*\*\*|\]\(http)", re.M
 )
@@ -48,24 +50,24 @@ def markdown_tree(text: str, *, is_result: bool = False) -> Tree | None:
 
 def _nodes(tokens: Iterable[Token]) -> Tree:
     nodes: Tree = []
-    above: list[tuple[Tree, Token]] = []
+    open_tokens: list[tuple[Tree, Token]] = []
     for token in tokens:
         if token.nesting == 1:
-            above.append((nodes, token))
+            open_tokens.append((nodes, token))
             nodes = []
         elif token.nesting == -1:
-            children, (nodes, opening) = nodes, above.pop()
+            children, (nodes, opening) = nodes, open_tokens.pop()
             if _is_literal(opening, nodes):
                 nodes += [opening.markup, *children, opening.markup]
             else:
-                nodes += _container(opening, children) if len(above) < _MAX_DEPTH else children
+                nodes += _container(opening, children) if len(open_tokens) < _MAX_DEPTH else children
         else:
             nodes += _leaf(token)
     return nodes
 
 
 def _is_literal(token: Token, before: Tree) -> bool:
-    """In an agent's words, `__init__` and `2*3*4` are far more common than emphasis that is written like them."""
+    """Whether to show emphasis as it was written. Agents write `__init__` and `2*3*4` as code, not as emphasis."""
     follows_word = bool(before) and isinstance(before[-1], str) and before[-1][-1:].isalnum()
     return token.markup == "__" or (token.tag == "em" and follows_word)
 
@@ -101,5 +103,5 @@ def _leaves(tree: Tree) -> Iterable[str]:
 
 
 def _letters(text: str) -> int:
-    """Markup has no letters, so a tree with fewer than its text has lost some, as in a table row that is too long."""
+    """Count the letters. Markup has none, so a tree with fewer than its text has lost some content."""
     return sum(map(str.isalpha, text))

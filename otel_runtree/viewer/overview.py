@@ -12,12 +12,14 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.stats import percentile
 from otel_runtree.viewer.queries import IN_LISTED
 
-# The plus sign makes SQLite read the table once, instead of looking up every listed item for every name.
-_PARTS = f"SELECT name, sum(calls), sum(failures) FROM parts WHERE kind = '{{}}' AND +number {IN_LISTED} GROUP BY name"
+# A unary `+` keeps SQLite from using an index for `number`, with which it would look up every item for every name.
+_CALL_TOTALS = (
+    f"SELECT name, sum(calls), sum(failures) FROM call_totals WHERE kind = '{{}}' AND +number {IN_LISTED} GROUP BY name"
+)
 _SIGNALS = f"FROM signals WHERE name IS NOT :hidden AND +number {IN_LISTED}"
 _GROUPS = {
-    "tool": _PARTS.format("tool"),
-    "agent": _PARTS.format("agent"),
+    "tool": _CALL_TOTALS.format("tool"),
+    "agent": _CALL_TOTALS.format("agent"),
     "version": "SELECT version, count(*), sum(status IS 'error') FROM copies "
     f"WHERE version != '' AND number {IN_LISTED} GROUP BY version",
     "signal": f"SELECT name, count(DISTINCT number), 0 {_SIGNALS} GROUP BY name",
@@ -26,11 +28,11 @@ _RUNS = (
     "SELECT started_at, status IS 'error', status IS 'success' AND failures > 0, coalesce(cost, 0), duration * 1000, "
     f"unpriced_calls FROM copies WHERE number {IN_LISTED}"
 )
-# Only so many rows are in memory at once, and other requests get their turn in between.
-_RUNS_AT_ONCE = 10_000
+# Reading the runs in batches bounds the memory, and lets other requests use the index in between.
+_RUNS_PER_QUERY = 10_000
 
 
-class _Sum(Struct):
+class _Totals(Struct):
     runs: int = 0
     failed: int = 0
     recovered: int = 0
@@ -38,8 +40,8 @@ class _Sum(Struct):
 
 
 class Overview(Struct):
-    whole: _Sum
-    periods: list[_Sum]
+    whole: _Totals
+    periods: list[_Totals]
     flagged: int
     """How many runs have a signal."""
     unpriced: bool
@@ -51,13 +53,13 @@ class Overview(Struct):
 
 def overview_of(index: Index, numbers: Sequence[int], bounds: Sequence[str], hidden_signal: str | None) -> Overview:
     """The items with these numbers. The periods lie between the `bounds`, which are in the form of `started_at`."""
-    whole, periods = _Sum(), [_Sum() for _ in bounds[1:]]
+    whole, periods = _Totals(), [_Totals() for _ in bounds[1:]]
     times, unpriced, ordered = [], False, sorted(numbers)
-    for start in range(0, len(ordered), _RUNS_AT_ONCE):
-        rows = index.query(_RUNS, {"listed": json.dumps(ordered[start : start + _RUNS_AT_ONCE])})
+    for start in range(0, len(ordered), _RUNS_PER_QUERY):
+        rows = index.query(_RUNS, {"listed": json.dumps(ordered[start : start + _RUNS_PER_QUERY])})
         for started_at, failed, recovered, cost, _, _ in rows:
-            at = bisect_right(bounds, started_at or "") - 1
-            for total in (whole, periods[at]) if 0 <= at < len(periods) else (whole,):
+            period = bisect_right(bounds, started_at or "") - 1
+            for total in (whole, periods[period]) if 0 <= period < len(periods) else (whole,):
                 total.runs += 1
                 total.failed += failed
                 total.recovered += recovered

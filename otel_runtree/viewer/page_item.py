@@ -1,4 +1,4 @@
-"""An item as the page wants it: figures written out, the tree in drawing order, and references as indexes."""
+"""An item in the form that the page draws: figures as text, the tree in drawing order, and references as indexes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from otel_runtree.viewer.markdown import Tree, markdown_tree
 _MAX_MARKDOWN_CHARS = 500_000
 
 
-class Summary(Struct, gc=False):
+class Summary(Struct):
     """What the list of runs shows of an item."""
 
     id: str
@@ -41,10 +41,10 @@ class Summary(Struct, gc=False):
     labelled: bool = False
 
 
-class PageLink(Struct, gc=False, omit_defaults=True):
+class PageLink(Struct, omit_defaults=True):
     trace_id: str
     span_id: str | None
-    """The span to choose in the other item."""
+    """The span to select in the other item."""
     run_id: str | None
     """The run at this item's end of the link."""
     item: str | None = None
@@ -53,14 +53,14 @@ class PageLink(Struct, gc=False, omit_defaults=True):
     incoming: bool = False
 
 
-class _Definition(Struct, gc=False, frozen=True):
+class _Definition(Struct, frozen=True):
     name: str
     description: str | None
     parameters: str | None
     """JSON, as a text, because the browser would round a long number."""
 
 
-class _Node(Struct, gc=False, omit_defaults=True):
+class _Node(Struct, omit_defaults=True):
     id: str
     name: str
     kind: str
@@ -78,7 +78,7 @@ class _Node(Struct, gc=False, omit_defaults=True):
     """A tool's own definition, or those of the tools that an agent was offered."""
 
 
-class _Turn(Struct, gc=False, omit_defaults=True):
+class _Turn(Struct, omit_defaults=True):
     id: str
     who: str
     step: str
@@ -93,13 +93,13 @@ class _Turn(Struct, gc=False, omit_defaults=True):
     signals: list[int] = []
 
 
-class _Signal(Struct, gc=False):
+class _Signal(Struct):
     name: str
     message: str
     turns: list[int]
 
 
-class _Score(Struct, gc=False):
+class _Score(Struct):
     name: str
     value: str
     comment: str | None
@@ -151,10 +151,13 @@ def detail_of(item: Item, summary: Summary, signals: Sequence[Signal], links: li
     for turn in turns:
         if turn.definition is not None and turn.node is not None and nodes[turn.node].kind == "tool":
             nodes[turn.node].definitions = [turn.definition]
-    marks = [_Signal(one.name, one.message, [at for at in one.turns if at < len(turns)]) for one in signals]
-    for position, signal in enumerate(marks):
-        for at in signal.turns:
-            turns[at].signals.append(position)
+    page_signals = [
+        _Signal(signal.name, signal.message, [index for index in signal.turns if index < len(turns)])
+        for signal in signals
+    ]
+    for position, signal in enumerate(page_signals):
+        for index in signal.turns:
+            turns[index].signals.append(position)
     table = {row.property: row.value for row in item.metadata_table}
     reason, rank = table.pop(REASON_PROPERTY, None), table.pop(RANK_PROPERTY, None)
     return Detail(
@@ -165,7 +168,7 @@ def detail_of(item: Item, summary: Summary, signals: Sequence[Signal], links: li
         nodes=nodes,
         turns=turns,
         definitions=list(definitions.positions),
-        signals=marks,
+        signals=page_signals,
         scores=[_score(score) for score in item.scores],
         links=links,
         reason=reason,
@@ -220,7 +223,7 @@ def _facts(item: Item, table: Mapping[str, str]) -> dict[str, str]:
         "Masked": ", ".join(f"{count:,} {kind}" for kind, count in item.redactions.items()),
     }
     # The table has a shortened copy of some attributes, which the whole one replaces.
-    facts = _known({**own, **table})
+    facts = _non_empty({**own, **table})
     for key, value in item.attributes.items():
         facts[f"{key} (attribute)" if key in own else key] = value if isinstance(value, str) else _json(value) or "null"
     return facts
@@ -254,13 +257,13 @@ def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
         time=figures.duration(run.duration_ms),
         cost=figures.dollars(usage),
         bar=bar,
-        facts=_known(facts),
+        facts=_non_empty(facts),
         span_id=run.span_id,
         parameters=_json(run.parameters),
     )
 
 
-def _known(facts: Mapping[str, object]) -> dict[str, str]:
+def _non_empty(facts: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
@@ -268,10 +271,13 @@ def _bars(rows: list[OutlineRow]) -> dict[int, tuple[float, float]]:
     """The timeline bar of each run that has a start time, by row. Four digits are finer than a pixel."""
     starts = [milliseconds(row.run.started_at) for row in rows]
     lengths = [row.run.duration_ms or 0 for row in rows]
-    timed = {at: start for at, start in enumerate(starts) if start is not None}
+    timed = {index: start for index, start in enumerate(starts) if start is not None}
     first = min(timed.values(), default=0)
-    whole = max((start + lengths[at] - first for at, start in timed.items()), default=0) or 1
-    return {at: (round((start - first) / whole, 4), round(lengths[at] / whole, 4)) for at, start in timed.items()}
+    total_ms = max((start + lengths[index] - first for index, start in timed.items()), default=0) or 1
+    return {
+        index: (round((start - first) / total_ms, 4), round(lengths[index] / total_ms, 4))
+        for index, start in timed.items()
+    }
 
 
 def milliseconds(time: str | None) -> float | None:

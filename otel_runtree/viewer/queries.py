@@ -23,14 +23,14 @@ _FILTERS = {
     "labelled": "id IN (SELECT value FROM json_each(:labelled))",
     "unlabelled": "id NOT IN (SELECT value FROM json_each(:labelled))",
 }
-_HAS_PART = "number IN (SELECT number FROM parts WHERE {})"
+_HAS_CALLS = "number IN (SELECT number FROM call_totals WHERE {})"
 _CONDITIONS = {
     "from": "started_at >= :from",
     "to": "started_at < :to",
-    "tool": _HAS_PART.format("kind = 'tool' AND name = :tool"),
-    "failed_tool": _HAS_PART.format("kind = 'tool' AND name = :failed_tool AND failures"),
-    "agent": _HAS_PART.format("kind = 'agent' AND name = :agent"),
-    "failed_agent": _HAS_PART.format("kind = 'agent' AND name = :failed_agent AND failures"),
+    "tool": _HAS_CALLS.format("kind = 'tool' AND name = :tool"),
+    "failed_tool": _HAS_CALLS.format("kind = 'tool' AND name = :failed_tool AND failures"),
+    "agent": _HAS_CALLS.format("kind = 'agent' AND name = :agent"),
+    "failed_agent": _HAS_CALLS.format("kind = 'agent' AND name = :failed_agent AND failures"),
     "version": "version = :version",
     "failed_version": "version = :failed_version AND status = 'error'",
     "signal": "number IN (SELECT number FROM signals WHERE name = :signal AND name IS NOT :hidden_signal)",

@@ -47,29 +47,31 @@ class Routes:
             "labelled": self._catalog.count_among(self._labelled()),
         }
 
-    def list(self, given: Parameters) -> ListPage:
-        offset, around, locate = _number(given, "offset"), given.get("around"), given.get("locate")
-        return self._catalog.page(_query(given), self._labelled(), offset, around, locate)
+    def list(self, parameters: Parameters) -> ListPage:
+        offset, around, locate = _number(parameters, "offset"), parameters.get("around"), parameters.get("locate")
+        return self._catalog.page(_query(parameters), self._labelled(), offset, around, locate)
 
-    def overview(self, given: Parameters) -> Overview:
-        return self._catalog.overview(_query(given), self._labelled(), given.get("edges", "").replace(",", " ").split())
+    def overview(self, parameters: Parameters) -> Overview:
+        return self._catalog.overview(
+            _query(parameters), self._labelled(), parameters.get("edges", "").replace(",", " ").split()
+        )
 
-    def next(self, given: Parameters) -> str | None:
-        return self._catalog.next_unlabelled(_query(given), self._labelled(), given.get("after"))
+    def next(self, parameters: Parameters) -> str | None:
+        return self._catalog.next_unlabelled(_query(parameters), self._labelled(), parameters.get("after"))
 
-    def run(self, given: Parameters) -> Detail | None:
-        item, reveal = self._catalog.item(given.get("id", "")), "reveal" in given
+    def run(self, parameters: Parameters) -> Detail | None:
+        item, reveal = self._catalog.item(parameters.get("id", "")), "reveal" in parameters
         detail = self._catalog.detail(item, reveal=reveal) if item else None
         if item and detail and self._labelling:
             detail.labels = self._labelling.of_run(item, reveal=reveal)
         return detail
 
-    def search(self, given: Parameters) -> Sequence[str]:
-        return self._catalog.search(given.getall("word", []))
+    def search(self, parameters: Parameters) -> Sequence[str]:
+        return self._catalog.search(parameters.getall("word", []))
 
-    def runs(self, given: Parameters) -> dict[str, object]:
+    def runs(self, parameters: Parameters) -> dict[str, object]:
         """The runs that changed after the version `since`, or with `replace` all of them."""
-        before = self._listed.get(_number(given, "since"))
+        before = self._listed.get(_number(parameters, "since"))
         reading, version = self._follower.reading, self._version()
         now = self._listed.get(version) or dict(self._catalog.index.query("SELECT id, number FROM items"))
         self._listed = dict(sorted((self._listed | {version: now}).items())[-_VERSIONS_KEPT:])
@@ -99,12 +101,12 @@ class Routes:
         return self._labelling.finished() if self._labelling else frozenset()
 
 
-def _query(given: Parameters) -> Query:
-    return {name: given[name] for name in PARAMETERS if name in given}
+def _query(parameters: Parameters) -> Query:
+    return {name: parameters[name] for name in PARAMETERS if name in parameters}
 
 
-def _number(given: Parameters, name: str) -> int:
+def _number(parameters: Parameters, name: str) -> int:
     try:
-        return int(given.get(name, 0))
+        return int(parameters.get(name, 0))
     except ValueError:
         raise ValueError(f"{name} must be a number") from None

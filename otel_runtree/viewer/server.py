@@ -1,4 +1,4 @@
-"""Serves the page and its routes to this machine's browser, and to nobody else's site."""
+"""Serves the page and its routes to a browser on this machine, and refuses requests that other web sites make."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from aiohttp.typedefs import Handler
 
 from otel_runtree.viewer.routes import Routes
 
-# Another site can point its own name at 127.0.0.1, but cannot make a browser send one of these. Any port will do,
-# because a tunnel may have changed it.
+# Checking the Host header stops DNS rebinding: another site can point its own name at 127.0.0.1, but cannot make a
+# browser send one of these names. Any port is allowed, because a tunnel may have changed it.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -31,9 +31,9 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=html, content_type="text/html")
 
-    def reading(route: Callable[[Any], object]) -> web.RouteDef:
+    def get_route(route: Callable[[Any], object]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
-            return await _answer(route, request.query)
+            return await _respond(route, request.query)
 
         return web.get(f"/{route.__name__}", handle)
 
@@ -44,18 +44,18 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
             raise web.HTTPForbidden(text="Labels are taken only from the viewer's own page.")
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
-        return await _answer(routes.save_labels, await request.read())
+        return await _respond(routes.save_labels, await request.read())
 
-    reads = routes.state, routes.list, routes.overview, routes.next, routes.run, routes.runs, routes.search
-    app = web.Application(middlewares=[_guard])
-    app.add_routes([web.get("/", page), *map(reading, reads), web.post("/labels", save_labels)])
+    get_routes = routes.state, routes.list, routes.overview, routes.next, routes.run, routes.runs, routes.search
+    app = web.Application(middlewares=[_loopback_only])
+    app.add_routes([web.get("/", page), *map(get_route, get_routes), web.post("/labels", save_labels)])
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 
-async def _answer(route: Callable[[Any], object], given: object) -> web.Response:
+async def _respond(route: Callable[[Any], object], argument: object) -> web.Response:
     """A route may wait for the index or the disk, so it runs in a thread."""
     try:
-        answer = await asyncio.to_thread(route, given)
+        answer = await asyncio.to_thread(route, argument)
     except ValueError as error:
         raise web.HTTPBadRequest(text=str(error)) from None
     except OSError as error:
@@ -64,7 +64,7 @@ async def _answer(route: Callable[[Any], object], given: object) -> web.Response
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _loopback_only(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not _LOOPBACK_HOST.fullmatch(request.headers.get("Host", "")):
         raise web.HTTPForbidden(text="The viewer answers only as 127.0.0.1 or localhost.")
     response = await handler(request)

@@ -87,7 +87,7 @@ def test_figures_by_tool_and_by_attribute(tmp_path):
         None,
     ]
     assert (tool["signals"], tool["scores"]["quality"]["mean"]) == ({"unrecovered_failure": 1, "bad_score": 1}, 0.25)
-    assert {one["name"]: one["failures"] for one in stats(tmp_path, "--by", "app.tier")["by"]["app.tier"]} == {
+    assert {group["name"]: group["failures"] for group in stats(tmp_path, "--by", "app.tier")["by"]["app.tier"]} == {
         "2": 0,
         None: 1,
     }

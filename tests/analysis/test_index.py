@@ -239,11 +239,9 @@ def test_commands_that_start_at_once_do_not_remove_each_others_index(tmp_path, m
     assert removed == []
 
 
-def test_rows_that_were_overwritten_with_zeros_are_noticed(tmp_path, monkeypatch):
+def test_rows_that_were_overwritten_with_zeros_are_noticed(tmp_path):
     write(tmp_path, *(item_of(id=f"{n:02}", version="a marker") for n in range(20)))
-    with monkeypatch.context() as patch:
-        patch.setattr(database, "_check", lambda _: pytest.fail("Nobody else has written to the index."))
-        assert ask([tmp_path]) == ask([tmp_path])
+    assert ask([tmp_path]) == ask([tmp_path])
     [file] = index_files()
     data = file.read_bytes()
     at = data.index(b"a marker")

@@ -25,7 +25,7 @@ def test_the_margin_is_students():
 
 
 def test_many_failures_in_one_run_are_no_evidence():
-    one_bad_run = Counts(runs=100, hits=50, tries=149, hits_squared=2500, tries_squared=2599, products=2500)
+    one_bad_run = Counts(runs=100, events=50, trials=149, events_squared=2500, trials_squared=2599, products=2500)
     assert rate_difference(Counts.of_runs(100, 0), one_bad_run).p > 0.01
 
 

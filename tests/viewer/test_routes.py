@@ -41,7 +41,7 @@ def viewer(tmp_path):
 
 
 def ids(runs):
-    return [one.id for one in runs]
+    return [summary.id for summary in runs]
 
 
 def test_runs_gives_only_what_changed_and_everything_after_a_removal(viewer, tmp_path):
@@ -81,7 +81,9 @@ def test_a_torn_file_is_reported_once_and_forgotten_when_whole(viewer, tmp_path)
 def test_the_list_comes_in_pages_and_finds_a_runs_place(tmp_path):
     viewer = Viewer(save(tmp_path, *fleet(250)))
     pages = [viewer.get("list", sort="time", offset=offset, locate="007") for offset in (0, 100, 200)]
-    assert [one for page in pages for one in ids(page.runs)] == [f"{number:03}" for number in range(249, -1, -1)]
+    assert [item_id for page in pages for item_id in ids(page.runs)] == [
+        f"{number:03}" for number in range(249, -1, -1)
+    ]
     assert {(page.total, page.position) for page in pages} == {(250, 242)}
     assert "020" in ids(viewer.get("list", sort="time", around="020").runs)
     assert viewer.get("list", failed_tool="pay' OR 1 --").total == 0

@@ -1,1 +1,4 @@
-"""Items as data sets and flat tables. Each format counts, by a plain phrase, what it cannot express."""
+"""Items as data sets and flat tables.
+
+Each format counts what it cannot express in `losses`, whose keys are the phrases that `export` prints.
+"""

@@ -36,14 +36,14 @@ class _Writer:
         self._runs = {run.id: run for run in item.run_tree}
         self._agents, self._usage = agent_runs(item), own_usage(item)
         self._has_model_runs = has_model_runs(item.run_tree)
-        self._results = {call.id: call for call in item.tool_calls()}
+        self._finished_calls = {call.id: call for call in item.tool_calls()}
         self._trajectories: dict[str | None, Json] = {}
         """By the id of the agent's run. The top one is also under None."""
         self._unreferenced: dict[str, Json] = {}
         """The trajectories of the sub-agents that no step has started yet."""
-        self._replies: dict[str | None, Json] = {}
+        self._model_steps: dict[str | None, Json] = {}
         """The step of each model call."""
-        self._answers: dict[str | None, tuple[Json, Json]] = {}
+        self._call_results: dict[str | None, tuple[Json, Json]] = {}
         """The step and the result of each call."""
         self._call_of_run: dict[str | None, str | None] = {}
         """The id of the call that each tool's run carried out."""
@@ -54,18 +54,19 @@ class _Writer:
             self._add_turn(turn)
         for run in item.run_tree:
             self._add_usage(run)
-            self._refer_to(run)
-        for one in {id(one): one for one in self._trajectories.values()}.values():
+            self._add_start_step(run)
+        # The top trajectory is stored under several keys, and must be numbered only once.
+        for written in {id(written): written for written in self._trajectories.values()}.values():
             # ATIF wants at least one step.
-            steps = one["steps"] or [{"source": "system", "message": ""}]
-            one["steps"] = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
-        about = _present(
+            steps = written["steps"] or [{"source": "system", "message": ""}]
+            written["steps"] = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
+        about = _non_empty(
             user_id=item.user_id,
             attributes=item.attributes,
             scores=msgspec.to_builtins(item.scores),
             warnings=msgspec.to_builtins(item.warnings),
         )
-        top |= _present(final_metrics=_metrics(item.usage, "total_"), extra=top.get("extra", {}) | about)
+        top |= _non_empty(final_metrics=_metrics(item.usage, "total_"), extra=top.get("extra", {}) | about)
         return top
 
     def _add_trajectories(self) -> Json:
@@ -74,32 +75,32 @@ class _Writer:
         agents = [run for run in item.run_tree if run.kind == "agent"]
         tops = [run for run in agents if not self._agents.get(run.parent_id)]
         names = {run.name for run in tops}
-        is_one_agent = len(names) <= 1
+        is_single_agent = len(names) <= 1
         name = names.pop() if len(names) == 1 else item.run_tree[0].name if item.run_tree else "agent"
         top = self._trajectories[None] = self._trajectory(item.id, name)
-        top["extra"] = {} if is_one_agent else {"is_agent": False}
+        top["extra"] = {} if is_single_agent else {"is_agent": False}
         if item.status == "error":
             top["extra"]["error"] = ""
         for run in agents:
-            if is_one_agent and not self._agents.get(run.parent_id):
+            if is_single_agent and not self._agents.get(run.parent_id):
                 self._trajectories[run.id] = top
                 continue
             inner = self._trajectory(f"{item.id}/{run.id}", run.name)
-            inner |= _present(final_metrics=_metrics(run.usage, "total_"))
+            inner |= _non_empty(final_metrics=_metrics(run.usage, "total_"))
             inner |= {"extra": {"error": ""}} if run.status == "error" else {}
             self._trajectories[run.id] = self._unreferenced[run.id] = inner
-            self._owner(run.parent_id).setdefault("subagent_trajectories", []).append(inner)
+            self._trajectory_of(run.parent_id).setdefault("subagent_trajectories", []).append(inner)
         return top
 
     def _trajectory(self, trajectory_id: str, name: str) -> Json:
         item = self._item
-        agent = _present(
+        agent = _non_empty(
             name=name or "agent", version=item.version or "unknown", tool_definitions=offered_tools(item, name)
         )
         ids = {"session_id": item.session_id or item.id, "trajectory_id": trajectory_id}
         return {"schema_version": "ATIF-v1.8", **ids, "agent": agent, "steps": []}
 
-    def _owner(self, run_id: str | None) -> Json:
+    def _trajectory_of(self, run_id: str | None) -> Json:
         agent = self._agents.get(run_id)
         return self._trajectories[agent.id if agent else None]
 
@@ -107,19 +108,19 @@ class _Writer:
         """Add a step to the trajectory of the agent that the run is in."""
         agent = self._agents.get(run_id)
         if agent:
-            self._refer_to(agent)
+            self._add_start_step(agent)
         step: Json = {"source": source, "message": message}
-        step |= _present(timestamp=turn and turn.timestamp, is_copied_context=(turn and turn.context) or None)
+        step |= _non_empty(timestamp=turn and turn.timestamp, is_copied_context=(turn and turn.context) or None)
         run = self._runs.get(run_id or "")
         while run and run is not agent and run.id not in self._call_of_run:
             run = self._runs.get(run.parent_id or "")
         if run and run is not agent:
             step["extra"] = {"inside_call_id": self._call_of_run[run.id]}
-        self._owner(run_id)["steps"].append(step)
+        self._trajectory_of(run_id)["steps"].append(step)
         return step
 
-    def _refer_to(self, agent: RunNode) -> None:
-        """An agent that no call of the agent above started, such as one in a pipeline, is started by the system."""
+    def _add_start_step(self, agent: RunNode) -> None:
+        """Add a system step that starts the agent, if no call of its parent did, as for an agent in a pipeline."""
         if inner := self._unreferenced.pop(agent.id, None):
             result = {"subagent_trajectory_ref": [{"trajectory_id": inner["trajectory_id"]}]}
             self._add_step(agent.parent_id, "system", "")["observation"] = {"results": [result]}
@@ -130,8 +131,8 @@ class _Writer:
         elif turn.step_type == "action":
             self._add_call(turn)
         elif turn.step_type not in ("observation", "error"):
-            self._add_words(turn)
-        elif answer := self._answers.get(turn.call_id):
+            self._add_text(turn)
+        elif answer := self._call_results.get(turn.call_id):
             step, result = answer
             result["content"] = turn.text
             if turn.step_type == "error":
@@ -142,27 +143,27 @@ class _Writer:
         else:
             _add_result(self._add_step(turn.run_id, "system", "", turn), {"content": turn.text})
 
-    def _reply(self, run_id: str | None, turn: Turn | None) -> Json:
-        """The step of a model call. Words or calls that no model call is known for get a step of their own."""
+    def _model_step(self, run_id: str | None, turn: Turn | None) -> Json:
+        """The step of a model call. A text or a tool call whose model call is unknown gets a step of their own."""
         run = self._runs.get(run_id or "")
         if turn and turn.context:
-            steps: list[Json] = self._owner(turn.run_id)["steps"]
+            steps: list[Json] = self._trajectory_of(turn.run_id)["steps"]
             is_open = steps and steps[-1].get("is_copied_context") and steps[-1]["source"] == "agent"
             is_same = is_open and turn.step_type == "action" and "observation" not in steps[-1]
             return steps[-1] if is_same else self._add_step(turn.run_id, "agent", "", turn)
         if turn and not self._has_model_runs and (span_id := source_span(turn)):
-            if (key := f"{run_id}/{span_id}") not in self._replies:
-                self._replies[key] = self._add_step(run_id, "agent", "", turn)
-            return self._replies[key]
+            if (key := f"{run_id}/{span_id}") not in self._model_steps:
+                self._model_steps[key] = self._add_step(run_id, "agent", "", turn)
+            return self._model_steps[key]
         if not run or run.run_type != "llm":
             return self._add_step(run_id, "agent", "", turn)
-        if run.id not in self._replies:
-            self._replies[run.id] = self._add_step(run.id, "agent", "", turn)
-            self._replies[run.id] |= _present(model_name=run.model, llm_call_count=1)
-        return self._replies[run.id]
+        if run.id not in self._model_steps:
+            self._model_steps[run.id] = self._add_step(run.id, "agent", "", turn)
+            self._model_steps[run.id] |= _non_empty(model_name=run.model, llm_call_count=1)
+        return self._model_steps[run.id]
 
-    def _add_words(self, turn: Turn) -> None:
-        step = self._reply(turn.run_id, turn)
+    def _add_text(self, turn: Turn) -> None:
+        step = self._model_step(turn.run_id, turn)
         if "tool_calls" in step:
             # The provider ran the tools itself, and the model spoke after them.
             step = self._add_step(turn.run_id, "agent", "", turn)
@@ -182,7 +183,7 @@ class _Writer:
         run = None if turn.context else self._runs.get(turn.run_id or "")
         is_agent = run is not None and run.kind == "agent" and turn.addressee is not None
         caller = turn.requested_by or (run.parent_id if run and (is_agent or run.run_type != "chain") else turn.run_id)
-        step = self._reply(caller, turn)
+        step = self._model_step(caller, turn)
         if "llm_call_count" not in step and not turn.context and not turn.requested_by and self._has_model_runs:
             step["llm_call_count"] = 0
         name = turn.tool or turn.text.partition("(")[0]
@@ -193,23 +194,25 @@ class _Writer:
         self._losses[UNKNOWN_ARGUMENTS] += lacks_arguments(turn)
         step.setdefault("tool_calls", []).append(call)
         result: Json = {"source_call_id": turn.call_id}
-        self._answers[turn.call_id] = step, result
-        if not run or (is_agent and self._owner(run.parent_id) is not self._owner(caller)):
-            return  # An agent that took the conversation over stands beside its caller.
+        self._call_results[turn.call_id] = step, result
+        if not run or (is_agent and self._trajectory_of(run.parent_id) is not self._trajectory_of(caller)):
+            return  # An agent that took the conversation over is its caller's sibling, not its sub-agent.
         if is_agent and (inner := self._unreferenced.pop(run.id, None)):
             result["subagent_trajectory_ref"] = [{"trajectory_id": inner["trajectory_id"]}]
         elif run.run_type != "chain":
             self._call_of_run[run.id] = turn.call_id
         # A result that only repeats the last words inside the call has no turn of its own.
-        if done := self._results.get(turn.call_id or ""):
-            result |= _present(content=done.result, extra={"tool_result_is_error": True} if done.failed else None)
+        if finished := self._finished_calls.get(turn.call_id or ""):
+            result |= _non_empty(
+                content=finished.result, extra={"tool_result_is_error": True} if finished.failed else None
+            )
         if len(result) > 1:
             _add_result(step, result)
 
     def _add_failure(self, turn: Turn) -> None:
         run = self._runs.get(turn.run_id or "")
         if run and run.run_type == "llm":
-            self._reply(run.id, turn).setdefault("extra", {})["error"] = turn.text
+            self._model_step(run.id, turn).setdefault("extra", {})["error"] = turn.text
         else:
             step = self._add_step(turn.run_id, "system", "", turn)
             step.setdefault("extra", {}).update(error=turn.text, name=run.name if run else "step")
@@ -217,30 +220,30 @@ class _Writer:
     def _add_usage(self, run: RunNode) -> None:
         """Usage that no turn goes with, such as an embedding's, is a step with no message."""
         if metrics := _metrics(self._usage[run.id], ""):
-            self._reply(run.id, None)["metrics"] = metrics
+            self._model_step(run.id, None)["metrics"] = metrics
 
 
 def _add_result(step: Json, result: Json) -> None:
     results = step.setdefault("observation", {"results": []})["results"]
-    if not any(one is result for one in results):
+    if not any(added is result for added in results):
         results.append(result)
 
 
 def _metrics(usage: Usage | None, prefix: str) -> Json:
     usage = usage or Usage()
-    figures = _present(
+    figures = _non_empty(
         prompt_tokens=usage.input_tokens,
         completion_tokens=usage.output_tokens,
         cached_tokens=usage.cache_read_tokens,
         cost_usd=usage.cost_usd,
     )
-    extra = _present(
+    extra = _non_empty(
         cache_creation_input_tokens=usage.cache_write_tokens,
         cache_creation_1h_input_tokens=usage.cache_write_1h_tokens,
         reasoning_tokens=usage.reasoning_tokens,
     )
-    return {prefix + key: value for key, value in figures.items()} | _present(extra=extra)
+    return {prefix + key: value for key, value in figures.items()} | _non_empty(extra=extra)
 
 
-def _present(**values: Any) -> Json:
+def _non_empty(**values: Any) -> Json:
     return {key: value for key, value in values.items() if value not in (None, "", [], {})}

@@ -31,10 +31,10 @@ class ChatWriter:
                 yield self._line(item, name, messages)
 
     def _messages(self, item: Item, name: str | None) -> list[Message]:
-        own, whole = item.messages(agent=name), item.messages(agent=name, replayed=True)
+        own, with_history = item.messages(agent=name), item.messages(agent=name, replayed=True)
         # A run that carries on from an earlier trace, as after an approval, has its question only in the history.
-        messages = whole if self._with_history or not _opens_with_question(own) else own
-        left_out = len(whole) - len(messages)
+        messages = with_history if self._with_history or not _opens_with_question(own) else own
+        left_out = len(with_history) - len(messages)
         replies = [message for message in messages if message["role"] == "assistant"]
         replayed = len(replies) - sum(message["role"] == "assistant" for message in own)
         if len(replies) == replayed:
@@ -72,7 +72,7 @@ class ChatWriter:
         if self._for_trl:
             # TRL passes over columns that it does not know, and OpenAI refuses them.
             return line | {"item_id": item.id, "agent": name}
-        for function in (one["function"] for one in (*calls, *tools)):
+        for function in (tool["function"] for tool in (*calls, *tools)):
             allowed = _NOT_IN_NAMES.sub("_", function["name"])[:_LONGEST_NAME]
             self._losses["tool names changed to the characters that OpenAI allows"] += allowed != function["name"]
             function["name"] = allowed
@@ -111,6 +111,6 @@ def _add_question(item: Item, name: str | None, messages: list[Message]) -> bool
                     message["content"] = question
                     break
         elif turn.agent_id == name and turn.step_type != "system" and question and not _opens_with_question(messages):
-            first = next(at for at, message in enumerate(messages) if message["role"] != "system")
+            first = next(position for position, message in enumerate(messages) if message["role"] != "system")
             messages.insert(first, {"role": "user", "content": question})
     return any(message["role"] == "user" for message in messages)

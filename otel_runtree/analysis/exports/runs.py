@@ -1,4 +1,4 @@
-"""What every format needs to know of an item's runs, also of an item from before the keys that say it."""
+"""What all export formats need to know of an item's runs: their agents, their own usage and the tools offered."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _COST_PLACES, _COST_NOISE = 10, 1e-8
 
 
 def add_missing_keys(item: Item) -> None:
-    """Work out `kind`, `call_id`, `arguments` and `requested_by` for an item that has none of them."""
+    """Work out `kind`, `call_id`, `arguments` and `requested_by` for an older item, which lacks them."""
     if not any(run.kind for run in item.run_tree):
         names = {agent.id for agent in item.agents} | {turn.agent_id for turn in item.conversation}
         for run in item.run_tree:
@@ -43,21 +43,26 @@ def own_usage(item: Item) -> dict[str, Usage]:
     """What each run used itself, without its descendants. These add up to the item's total."""
     beneath: dict[str | None, list[Any]] = {}
     own = {}
-    nothing = astuple(Usage())
+    no_usage = astuple(Usage())
     for run in reversed(item.run_tree):
-        inner = beneath.pop(run.id, nothing)
+        descendants = beneath.pop(run.id, no_usage)
         stated = astuple(run.usage or (item.usage if run.parent_id is None else None) or Usage())
-        whole = [part if total is None else total for total, part in zip(stated, inner, strict=True)]
+        subtree_total = [below if total is None else total for total, below in zip(stated, descendants, strict=True)]
         usage = Usage(
-            *[total if part is None else total - part or None for total, part in zip(whole, inner, strict=True)]
+            *[
+                total if below is None else total - below or None
+                for total, below in zip(subtree_total, descendants, strict=True)
+            ]
         )
         if usage.cost_usd:
-            is_noise = inner != nothing and abs(usage.cost_usd) < _COST_NOISE
+            is_noise = descendants != no_usage and abs(usage.cost_usd) < _COST_NOISE
             usage.cost_usd = None if is_noise else round(usage.cost_usd, _COST_PLACES)
         usage.unpriced_calls = None
         own[run.id] = usage
-        siblings = beneath.get(run.parent_id, nothing)
-        beneath[run.parent_id] = [b if a is None else a + (b or 0) for a, b in zip(siblings, whole, strict=True)]
+        siblings = beneath.get(run.parent_id, no_usage)
+        beneath[run.parent_id] = [
+            b if a is None else a + (b or 0) for a, b in zip(siblings, subtree_total, strict=True)
+        ]
     return own
 
 

@@ -47,7 +47,7 @@ _LARGEST_INTEGER = 2**63 - 1
 
 
 def rows(item: Item) -> Iterator[tuple[str, Row]]:
-    """Each row with its table's name. A column that is not worked out here is the record's key of that name."""
+    """Each row with its table's name. A column that is not worked out here is the record's field of that name."""
     turns = [turn for turn in item.conversation if not turn.context]
     counts = {
         "turns": len(turns),
@@ -73,10 +73,12 @@ def _usage(usage: Usage | None) -> Row:
     return {name: getattr(usage, name, None) for name in _USAGE}
 
 
-def _row(table: str, item: Item, record: object, given: Row) -> tuple[str, Row]:
-    given["item_id"] = item.id
-    values = ((name, given[name] if name in given else getattr(record, name)) for name in COLUMNS[table])
-    return table, {name: (dumps(one) if one else None) if isinstance(one, dict | list) else one for name, one in values}
+def _row(table: str, item: Item, record: object, computed: Row) -> tuple[str, Row]:
+    computed["item_id"] = item.id
+    values = ((name, computed[name] if name in computed else getattr(record, name)) for name in COLUMNS[table])
+    return table, {
+        name: (dumps(value) if value else None) if isinstance(value, dict | list) else value for name, value in values
+    }
 
 
 class Table(Protocol):

@@ -61,8 +61,8 @@ def with_everywhere(text):
 
 
 def save(folder, *items):
-    for one in items:
+    for saved in items:
         draft = folder / ".draft"
-        draft.write_bytes(one.to_json() + b"\n")
-        draft.replace(folder / f"{one.id}.json")
+        draft.write_bytes(saved.to_json() + b"\n")
+        draft.replace(folder / f"{saved.id}.json")
     return folder
