@@ -1,1 +1,1 @@
-"""Labels as rows that name their run and turn, whichever store they came from, and the output of those rows."""
+"""People's and judges' labels: storing, importing and comparing them, and sending them to a tracing backend."""

@@ -2,6 +2,10 @@
 
 A unit is what one answer is about: a run, or a turn. Someone who gave no answer on a unit is missing there, with one
 exception: a box that they left unticked on an item that they finished is a "no".
+
+Krippendorff's alpha and Cohen's kappa are each 1 minus the ratio of the observed disagreement to that expected by
+chance. Two names are at distance 1 if they differ, and two numbers at the square of their difference. A coefficient is
+None where chance alone could give no disagreement, as when everyone always gave the same answer.
 """
 
 from __future__ import annotations
@@ -10,11 +14,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
+from statistics import fmean, pvariance
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.current import Unit, unit_of
 from otel_runtree.labels.rows import Label, Viewing, scale_point, turn_ids
 from otel_runtree.model.questions import Question, turn_questions
@@ -41,41 +45,41 @@ class AgreementRow(Struct, kw_only=True):
     text: str | None = None
 
 
-_Table: TypeAlias = dict[Unit, dict[str, Any]]
+_VotesByUnit: TypeAlias = dict[Unit, dict[str, Any]]
 """Each annotator's answer on each unit."""
 
 
-def agreement(viewings: Sequence[Viewing], questions: Iterable[Question]) -> list[AgreementRow]:
-    """`viewings` are joined to their items. Where one name answered a unit in several stores, the last counts."""
-    known = {question.name: question for question in questions}
+def agreement(label_sets: Sequence[Viewing], questions: Iterable[Question]) -> list[AgreementRow]:
+    """`label_sets` must be joined to their items. If one annotator answered in several stores, the last one counts."""
+    questions_by_name = {question.name: question for question in questions}
     answers: defaultdict[tuple[str, str | None], dict[tuple[Unit, str], list[Any]]] = defaultdict(dict)
-    examples: dict[Unit, Label] = {}
-    for viewing in viewings:
-        given: defaultdict[tuple[str, str | None, Unit], list[Any]] = defaultdict(list)
-        for label in viewing.labels:
+    label_of_unit: dict[Unit, Label] = {}
+    for label_set in label_sets:
+        by_question: defaultdict[tuple[str, str | None, Unit], list[Any]] = defaultdict(list)
+        for label in label_set.labels:
             if not label.replayed:
-                examples[unit := unit_of(viewing, label.turn_id)] = label
-                given[label.scheme, label.option, unit].append(label.value)
-        for (scheme, option, unit), values in given.items():
-            answers[scheme, option][unit, viewing.annotator] = values
+                label_of_unit[unit := unit_of(label_set, label.turn_id)] = label
+                by_question[label.scheme, label.option, unit].append(label.value)
+        for (scheme, option, unit), values in by_question.items():
+            answers[scheme, option][unit, label_set.annotator] = values
     rows: list[AgreementRow] = []
-    order = {name: position for position, name in enumerate(known)}
-    for scheme, part in sorted(answers, key=lambda key: (order.get(key[0], len(order)), key[0], key[1] or "")):
-        question, given_values = known.get(scheme), answers[scheme, part]
-        kind = question.type if question else _kind_of(given_values.values())
-        table: _Table = defaultdict(dict)
-        for (unit, annotator), values in given_values.items():
-            table[unit][annotator] = _comparable(values, kind)
+    order = {name: position for position, name in enumerate(questions_by_name)}
+    for scheme, sub_question in sorted(answers, key=lambda key: (order.get(key[0], len(order)), key[0], key[1] or "")):
+        question, question_answers = questions_by_name.get(scheme), answers[scheme, sub_question]
+        kind = question.type if question else _infer_kind(question_answers.values())
+        votes_by_unit: _VotesByUnit = defaultdict(dict)
+        for (unit, annotator), values in question_answers.items():
+            votes_by_unit[unit][annotator] = _comparable(values, kind)
         if question and kind == "multiple":
-            for unit, annotator in _finished_units(viewings, question, set(table)):
-                table[unit].setdefault(annotator, frozenset())
+            for unit, annotator in _finished_units(label_sets, question, set(votes_by_unit)):
+                votes_by_unit[unit].setdefault(annotator, frozenset())
         if kind != "text":
-            shared = {unit: votes for unit, votes in table.items() if len(votes) > 1}
-            rows += _question_rows(scheme, part, kind, shared, examples)
+            shared = {unit: votes for unit, votes in votes_by_unit.items() if len(votes) > 1}
+            rows += _question_rows(scheme, sub_question, kind, shared, label_of_unit)
     return rows
 
 
-def _kind_of(answers: Iterable[list[Any]]) -> Kind:
+def _infer_kind(answers: Iterable[list[Any]]) -> Kind:
     """The type of a question that is known only by its answers, such as a judge's own score."""
     answers = list(answers)
     if any(len(values) > 1 for values in answers):
@@ -90,49 +94,52 @@ def _comparable(values: list[Any], kind: Kind) -> Hashable:
     return value if isinstance(value, Hashable) else str(value)
 
 
-def _finished_units(viewings: Iterable[Viewing], question: Question, ticked: set[Unit]) -> Iterator[tuple[Unit, str]]:
+def _finished_units(label_sets: Iterable[Viewing], question: Question, ticked: set[Unit]) -> Iterator[tuple[Unit, str]]:
     """The units on which the question was put to someone who then finished the item, each with that annotator."""
-    for viewing in viewings:
-        if not (viewing.finished and question.name in viewing.finished.questions):
+    for label_set in label_sets:
+        if not (label_set.finished and question.name in label_set.finished.questions):
             continue
         if question.turns is None:
-            yield unit_of(viewing, None), viewing.annotator
+            yield unit_of(label_set, None), label_set.annotator
             continue
-        asked = turn_questions([question], viewing.item) if viewing.item else {}
-        present = set(turn_ids(viewing.item) if viewing.item else ())
-        for turn_id in viewing.finished.turns:
-            unit = unit_of(viewing, turn_id)
-            # Of a turn that is gone, only someone's tick still shows that the question was asked there.
+        asked = turn_questions([question], label_set.item) if label_set.item else {}
+        present = set(turn_ids(label_set.item) if label_set.item else ())
+        for turn_id in label_set.finished.turns:
+            unit = unit_of(label_set, turn_id)
+            # If a revision removed the turn, only someone's tick on it shows that the question was asked there.
             if turn_id in asked or (turn_id not in present and unit in ticked):
-                yield unit, viewing.annotator
+                yield unit, label_set.annotator
 
 
 def _question_rows(
-    scheme: str, part: str | None, kind: Kind, table: _Table, examples: Mapping[Unit, Label]
+    scheme: str, sub_question: str | None, kind: Kind, votes_by_unit: _VotesByUnit, label_of_unit: Mapping[Unit, Label]
 ) -> Iterator[AgreementRow]:
     is_numeric = kind == "scale" and all(
-        type(value) in (int, float) and math.isfinite(value) for votes in table.values() for value in votes.values()
+        type(value) in (int, float) and math.isfinite(value)
+        for votes in votes_by_unit.values()
+        for value in votes.values()
     )
-    yield from _coefficients(scheme, part, list(table.values()), is_numeric)
+    yield from _coefficients(scheme, sub_question, list(votes_by_unit.values()), is_numeric)
     if kind == "multiple":
-        for option in sorted({option for votes in table.values() for ticked in votes.values() for option in ticked}):
-            is_ticked = [{name: option in ticked for name, ticked in votes.items()} for votes in table.values()]
+        options = {option for votes in votes_by_unit.values() for ticked in votes.values() for option in ticked}
+        for option in sorted(options):
+            is_ticked = [{name: option in ticked for name, ticked in votes.items()} for votes in votes_by_unit.values()]
             yield from _coefficients(scheme, option, is_ticked, is_numeric=False)
-    # A unit on which nobody ticked anything counts above, and has no row of its own.
-    listed = [unit for unit, votes in table.items() if kind != "multiple" or any(votes.values())]
-    for unit in sorted(listed, key=lambda unit: (unit.item_id, examples[unit].turn or 0)):
-        votes, example = dict(sorted(table[unit].items())), examples[unit]
+    # A unit on which nobody ticked anything counts in the coefficients, but gets no row of its own.
+    listed = [unit for unit, votes in votes_by_unit.items() if kind != "multiple" or any(votes.values())]
+    for unit in sorted(listed, key=lambda unit: (unit.item_id, label_of_unit[unit].turn or 0)):
+        votes, label = dict(sorted(votes_by_unit[unit].items())), label_of_unit[unit]
         yield AgreementRow(
             kind="agreement" if len(set(votes.values())) == 1 else "disagreement",
             scheme=scheme,
-            option=part,
+            option=sub_question,
             annotators=list(votes),
             value=_majority(list(votes.values()), kind),
             votes={name: sorted(vote) if kind == "multiple" else vote for name, vote in votes.items()},
             item_id=unit.item_id,
-            turn=example.turn,
+            turn=label.turn,
             turn_id=unit.turn_id,
-            text=example.task if unit.turn_id is None else example.text,
+            text=label.task if unit.turn_id is None else label.text,
         )
 
 
@@ -140,7 +147,7 @@ def _coefficients(
     scheme: str, option: str | None, units: Sequence[Mapping[str, Any]], is_numeric: bool
 ) -> Iterator[AgreementRow]:
     def row(
-        kind: Literal["alpha", "kappa"], names: Iterable[str], some: Sequence[Sequence[Any]], value: float | None
+        kind: Literal["alpha", "kappa"], names: Iterable[str], unit_values: Sequence[Sequence[Any]], value: float | None
     ) -> AgreementRow:
         return AgreementRow(
             kind=kind,
@@ -148,8 +155,8 @@ def _coefficients(
             option=option,
             annotators=sorted(names),
             value=value,
-            units=len(some),
-            agreed=sum(len(set(values)) == 1 for values in some),
+            units=len(unit_values),
+            agreed=sum(len(set(values)) == 1 for values in unit_values),
             metric="interval" if is_numeric else "nominal",
         )
 
@@ -167,3 +174,39 @@ def _majority(votes: Sequence[Any], kind: Kind) -> Any:
     counts = Counter(option for ticked in votes for option in ticked) if kind == "multiple" else Counter(votes)
     winners = [value for value, count in counts.items() if 2 * count > len(votes)]
     return sorted(winners) if kind == "multiple" else next(iter(winners), None)
+
+
+def krippendorff_alpha(units: Iterable[Sequence[Any]], is_numeric: bool) -> float | None:
+    """Each unit lists the values that it was given, in any order. A unit with fewer than two is left out."""
+    paired = [values for values in units if len(values) > 1]
+    paired = _rescaled(paired) if is_numeric else paired
+    all_values = [value for values in paired for value in values]
+    if len(set(all_values)) < 2:
+        return None
+    observed = sum(_distance_sum(values, values, is_numeric) / (len(values) - 1) for values in paired)
+    return 1 - observed * (len(all_values) - 1) / _distance_sum(all_values, all_values, is_numeric)
+
+
+def cohen_kappa(pairs: Sequence[Sequence[Any]], is_numeric: bool) -> float | None:
+    """For numbers this is kappa with quadratic weights."""
+    pairs = _rescaled(pairs) if is_numeric else pairs
+    firsts, seconds = [first for first, _ in pairs], [second for _, second in pairs]
+    if len({*firsts, *seconds}) < 2:
+        return None
+    observed: float = sum((first - second) ** 2 if is_numeric else first != second for first, second in pairs)
+    return 1 - observed * len(pairs) / _distance_sum(firsts, seconds, is_numeric)
+
+
+def _rescaled(units: Sequence[Sequence[float]]) -> list[Sequence[float]]:
+    """Scale the values to below 1, so that their squares fit a float. Dividing by a power of two changes no ratio."""
+    _, exponent = math.frexp(max((abs(value) for values in units for value in values), default=0))
+    return [[math.ldexp(value, -exponent) for value in values] for values in units]
+
+
+def _distance_sum(firsts: Sequence[Any], seconds: Sequence[Any], is_numeric: bool) -> float:
+    """The sum of the distances from each of `firsts` to each of `seconds`, in linear time."""
+    if is_numeric:
+        mean_square: float = pvariance(firsts) + pvariance(seconds) + (fmean(firsts) - fmean(seconds)) ** 2
+        return len(firsts) * len(seconds) * mean_square
+    counts = Counter(seconds)
+    return len(firsts) * len(seconds) - sum(counts[value] for value in firsts)

@@ -26,25 +26,26 @@ class Unit(NamedTuple):
     turn_id: str | None
 
 
-def unit_of(viewing: Viewing, turn_id: str | None) -> Unit:
-    # Potato's OTLP route numbers the turns of each revision anew, so such a number means nothing in another revision.
-    is_numbered_anew = not viewing.item_id.startswith(WEBHOOK_PREFIX) and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
-    is_renamed = viewing.store == "potato" and not is_numbered_anew
-    return Unit(own_item_id(viewing.item_id) if is_renamed else viewing.item_id, turn_id)
+def unit_of(label_set: Viewing, turn_id: str | None) -> Unit:
+    # Potato's OTLP route numbers the turns of each revision afresh. Such a number means nothing in another revision, so
+    # the unit then keeps Potato's item id, which names the revision.
+    is_positional = not label_set.item_id.startswith(WEBHOOK_PREFIX) and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
+    is_renamed = label_set.store == "potato" and not is_positional
+    return Unit(own_item_id(label_set.item_id) if is_renamed else label_set.item_id, turn_id)
 
 
 def current_labels(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> list[Label]:
     """One row per label and per ticked box. `item_id` is the id that the item has in the folder.
 
-    The columns that describe the turn are as the store has them, which for Potato is hardly at all.
+    The columns that describe the turn are as the store has them, and Potato stores almost none of them.
     `rows.join_to_items` fills them in from the items.
     """
     labels = [
         replace(label, item_id=own_item_id(label.item_id))
-        for viewing in potato_viewings(folder / PROJECT_FOLDER, on_error)
-        for label in viewing.labels
+        for label_set in potato_viewings(folder / PROJECT_FOLDER, on_error)
+        for label in label_set.labels
     ]
-    return labels + [label for viewing in LabelStore(folder, on_error).viewings() for label in viewing.labels]
+    return labels + [label for label_set in LabelStore(folder, on_error).label_sets() for label in label_set.labels]
 
 
 def labels_version(folder: Path) -> str:

@@ -15,26 +15,28 @@ from otel_runtree.sinks.folder import file_name
 
 def joined_viewings(folder: Path, on_error: Callable[[object], object]) -> list[Viewing]:
     """The labels in our own store, with the columns that their items give them now."""
-    stored = LabelStore(folder, on_error).viewings()
-    items = folder_items(folder, {viewing.item_id for viewing in stored}, on_error)
-    return [joined(viewing, items.get(viewing.item_id)) for viewing in stored]
+    stored = LabelStore(folder, on_error).label_sets()
+    items = folder_items(folder, {label_set.item_id for label_set in stored}, on_error)
+    return [joined(label_set, items.get(label_set.item_id)) for label_set in stored]
 
 
-def joined(viewing: Viewing, item: Item | None) -> Viewing:
-    return viewing._replace(labels=join_to_items(viewing.labels, {viewing.item_id: item} if item else {}), item=item)
+def joined(label_set: Viewing, item: Item | None) -> Viewing:
+    """The labels with their columns filled in from the item, or marked as missing if it is gone."""
+    labels = join_to_items(label_set.labels, {label_set.item_id: item} if item else {})
+    return label_set._replace(labels=labels, item=item)
 
 
 def folder_items(folder: Path, wanted: Collection[str], on_error: Callable[[object], object]) -> dict[str, Item]:
     """The wanted items. The folder may hold other files, so read errors are reported only if an item is missing."""
     items: dict[str, Item] = {}
     # A folder target names each file after its item, so the rest of a large folder seldom has to be read.
-    named = [path for item_id in wanted if (path := folder / file_name(item_id)).is_file()]
-    attempts: list[tuple[list[Path], By]] = [(named, "trace"), ([folder], "trace"), ([folder], "session")]
+    own_files = [path for item_id in wanted if (path := folder / file_name(item_id)).is_file()]
+    attempts: list[tuple[list[Path], By]] = [(own_files, "trace"), ([folder], "trace"), ([folder], "session")]
     problems: dict[str, object] = {}
     for paths, by in attempts:
-        if paths and (lacking := set(wanted) - items.keys()):
+        if paths and (missing_ids := set(wanted) - items.keys()):
             for item in stored_items(paths, by, lambda problem: problems.setdefault(str(problem), problem)):
-                if item.id in lacking and item.revision >= items.get(item.id, item).revision:
+                if item.id in missing_ids and item.revision >= items.get(item.id, item).revision:
                     items[item.id] = item
     if set(wanted) - items.keys():
         for problem in problems.values():

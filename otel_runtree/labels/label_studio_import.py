@@ -20,7 +20,7 @@ from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.settings import SinkSettings
 
-# The keys under which the controls that we can read keep an answer.
+# The keys of a result's `value` that hold the answer, one for each kind of control that we can read.
 _VALUE_KEYS = ("paragraphlabels", "choices", "rating", "number", "text")
 
 
@@ -61,7 +61,7 @@ def is_export(records: Sequence[tuple[str, Any]]) -> bool:
 
 
 def fetch_tasks(url: str, settings: SinkSettings) -> tuple[list[tuple[str, Any]], dict[int, str]]:
-    """The project's tasks, each with its place for a message, and its users' addresses by their numbers."""
+    """The project's tasks, each with its origin for error messages, and each user's email address by their id."""
     with closing(LabelStudio(url, settings)) as api, api.expecting_its_replies():
         if (project := api.project()) is None:
             raise Refused(f"{api.name} has no project called {api.title!r}; add /projects/NUMBER to the address")
@@ -78,35 +78,37 @@ def label_studio_saves(
     questions: Sequence[Question],
     on_error: Callable[[object], object],
 ) -> list[Save]:
-    """What to store, so that on each item in the export we hold just what that project holds."""
+    """The saves that make our store match the project on each exported item, including annotations deleted there."""
     latest: dict[tuple[str, str], tuple[_Task, _Annotation]] = {}
     exported: defaultdict[int, set[str]] = defaultdict(set)
-    for place, record in records:
+    for origin, record in records:
         try:
             task = msgspec.convert(record, _Task)
         except ValueError as error:
-            on_error(Unreadable(place, f"not a task that otel-runtree sent: {error}"))
+            on_error(Unreadable(origin, f"not a task that otel-runtree sent: {error}"))
             continue
         exported[task.project].add(task.data.item_id)
-        for annotation in (one for one in task.annotations if not one.was_cancelled):
+        for annotation in task.annotations:
+            if annotation.was_cancelled:
+                continue
             # Someone may have labelled an item twice, as two revisions or in two annotations.
             key = _annotator(annotation, users), task.data.item_id
             if key not in latest or annotation.updated_at >= latest[key][1].updated_at:
                 latest[key] = task, annotation
     items = folder_items(folder, {item_id for _, item_id in latest}, lambda problem: None)
-    known, saves = {question.name: question for question in questions}, []
+    questions_by_name, saves = {question.name: question for question in questions}, []
     for (annotator, item_id), (task, annotation) in latest.items():
-        answers = _answers(task.data, annotation, known, on_error)
+        answers = _answers(task.data, annotation, questions_by_name, on_error)
         save = new_save("label-studio", annotator, item_id, items.get(item_id), answers)
         save.replaces, save.project = True, task.project
         save.finished = Finished(task.data.questions, [turn.turn_id for turn in task.data.turns])
         saves.append(save)
     store = LabelStore(folder)
-    for viewing in store.viewings():
-        key = viewing.annotator, viewing.item_id
-        if viewing.store == "label-studio" and key not in latest:
+    for label_set in store.label_sets():
+        key = label_set.annotator, label_set.item_id
+        if label_set.store == "label-studio" and key not in latest:
             project = store.state("label-studio", *key).project
-            if project is not None and viewing.item_id in exported[project]:
+            if project is not None and label_set.item_id in exported[project]:
                 saves.append(msgspec.structs.replace(new_save("label-studio", *key, None, []), replaces=True))
     return saves
 
@@ -119,28 +121,33 @@ def _annotator(annotation: _Annotation, users: Mapping[int, str]) -> str:
 
 
 def _answers(
-    data: _Data, annotation: _Annotation, known: Mapping[str, Question], on_error: Callable[[object], object]
+    data: _Data,
+    annotation: _Annotation,
+    questions_by_name: Mapping[str, Question],
+    on_error: Callable[[object], object],
 ) -> list[Answer]:
     values: defaultdict[tuple[str, int | None], list[Any]] = defaultdict(list)
-    # A name that starts with `_` is that of a marker which only selects a turn.
-    for result in (one for one in annotation.result if one.from_name and not one.from_name.startswith("_")):
+    for result in annotation.result:
+        # A control whose name starts with `_` only selects a turn, and holds no answer.
+        if not result.from_name or result.from_name.startswith("_"):
+            continue
         try:
-            given = next(result.value[key] for key in _VALUE_KEYS if key in result.value)
-            given = msgspec.convert(given if isinstance(given, list) else [given], list[str | int | float])
+            chosen = next(result.value[key] for key in _VALUE_KEYS if key in result.value)
+            chosen = msgspec.convert(chosen if isinstance(chosen, list) else [chosen], list[str | int | float])
             for position in _positions(result.value, data.turns):
-                values[result.from_name, position] += given
+                values[result.from_name, position] += chosen
         except (StopIteration, LookupError, ValueError, TypeError):
             on_error(Unreadable(f"item {data.item_id}", f"cannot read the {result.type} result of {result.from_name}"))
     return [
         Answer(
             name,
-            _value(list(dict.fromkeys(given)), known.get(name)),
+            _value(list(dict.fromkeys(chosen)), questions_by_name.get(name)),
             None if position is None else data.turns[position].turn_id,
             subject=Subject(
                 task=data.task, turn=position, text=None if position is None else data.turns[position].text
             ),
         )
-        for (name, position), given in values.items()
+        for (name, position), chosen in values.items()
     ]
 
 
@@ -155,10 +162,10 @@ def _positions(value: Mapping[str, Any], turns: Sequence[_Turn]) -> Iterator[int
     yield from (position for position in range(max(first, 0), last + 1) if not turns[position].context)
 
 
-def _value(given: list[Any], question: Question | None) -> Value:
-    if not given or (question.type == "multiple" if question else len(given) > 1):
-        return list(map(str, given))
+def _value(chosen: list[Any], question: Question | None) -> Value:
+    if not chosen or (question.type == "multiple" if question else len(chosen) > 1):
+        return list(map(str, chosen))
     if question and question.type == "text":
-        return "\n".join(map(str, given))
-    value: Value = scale_point(given[-1]) if question and question.type == "scale" else given[-1]
+        return "\n".join(map(str, chosen))
+    value: Value = scale_point(chosen[-1]) if question and question.type == "scale" else chosen[-1]
     return value

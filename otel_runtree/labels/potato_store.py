@@ -21,9 +21,9 @@ PROJECT_FOLDER = ".potato"
 # `potato/page.js` leaves this mark on a run that was removed from the folder. It is not a label.
 REMOVED_MARK = "removed_run"
 
-# Potato's names for the field of a turn-level scheme and that of a text box.
+# Potato stores the answers of a turn-level scheme under the first name, and the content of a text box under the second.
 _TURNS, _TEXT = "_data", "text_box"
-# These folders of a project hold a file for each item, and no annotator.
+# These folders of a project hold a file for each item and no annotator's state, so searching them would only be slow.
 _ITEM_FOLDERS = ("inbox", "removed", "ingested_traces")
 # The webhook puts a prefix before an item's id, and we put a suffix after that of a revision which goes over HTTP.
 _POTATO_ID = re.compile(WEBHOOK_PREFIX + r"(.*?)(?:-r\d+)?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r\d+")

@@ -50,11 +50,11 @@ class Label(Struct, kw_only=True):
     comment: str | None = None
     time: str | None = None
     replayed: bool = False
-    """True for a label on a turn that belongs to an earlier trace, which Potato once allowed."""
+    """True for a label on a turn that belongs to an earlier trace. Older Potato projects may hold such labels."""
 
     @property
     def question(self) -> str:
-        """The scheme, with the option where each of its options is answered apart."""
+        """The scheme's name, followed by the option if each of the scheme's options has an answer of its own."""
         return f"{self.scheme}.{self.option}" if self.option else self.scheme
 
 
@@ -82,7 +82,7 @@ class Finished(Struct):
 
 
 class Viewing(NamedTuple):
-    """One annotator's work on one item, in one store."""
+    """One annotator's labels on one item, in one store."""
 
     store: str
     annotator: str
@@ -139,14 +139,14 @@ class Subjects:
             root = next((run for run in item.run_tree if run.parent_id is None), None)
             # On its OTLP route Potato puts the model's name in `agent_name`, and no turn has an agent.
             agent = item.agent_name if any(turn.agent_id for turn in item.conversation) else None
-            return _on_run(replace(self.of_item, agent=agent), root)
+            return _with_run(replace(self.of_item, agent=agent), root)
         if (position := self._positions.get(turn_id)) is None:
             return None
         turn = item.conversation[position]
         run = self._runs.get(turn.run_id or "")
         tool = turn.tool or (run.name if run and run.run_type in ("tool", "retriever") else None)
         subject = replace(self.of_item, span_id=_span_id(turn_id), agent=turn.agent_id, tool=tool, turn=position)
-        return _on_run(replace(subject, step_type=turn.step_type, text=turn.text, replayed=turn.context), run)
+        return _with_run(replace(subject, step_type=turn.step_type, text=turn.text, replayed=turn.context), run)
 
 
 def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:
@@ -172,11 +172,11 @@ def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[La
     return list(map(join, labels))
 
 
-def _on_run(subject: Subject, run: RunNode | None) -> Subject:
+def _with_run(subject: Subject, run: RunNode | None) -> Subject:
     if run is None:
         return subject
-    # A run made by Potato's OTLP route has its span's id as its own. A tool call with no span keeps the id of the
-    # model span that requested it, with which its turn id begins.
+    # Potato's OTLP route uses a span's id as the id of its run. A tool call with no span of its own gets the id of the
+    # model span that requested it, which is the start of its turn id.
     span_id, trace_id = run.span_id or _span_id(run.id) or subject.span_id, run.trace_id or subject.trace_id
     return replace(subject, run_id=run.id, run_type=run.run_type, span_id=span_id, trace_id=trace_id)
 

@@ -30,7 +30,7 @@ STORE_FOLDER = ".labels"
 Source: TypeAlias = Literal["viewer", "label-studio", "import"]
 
 _VERSION = 1
-# The next writer ends a line that a killed one left unfinished with this, which tells it from damage.
+# If a killed writer left a line unfinished, the next writer ends it with this, so that readers do not report damage.
 _ABANDONED = b" (abandoned)\n"
 # A writer holds the lock for one write and one fsync. Past this, the disk or the holder has hung.
 _LOCK_SECONDS = 30
@@ -85,14 +85,14 @@ def store_folder(path: Path) -> Path:
 def new_save(source: Source, annotator: str, item_id: str, item: Item | None, answers: Iterable[Answer]) -> Save:
     """A line for the store, with each answer's subject filled in where the item has it."""
     subjects = Subjects(item) if item else None
-    described = [
+    with_subjects = [
         msgspec.structs.replace(answer, subject=subjects.get(answer.turn_id) or answer.subject)
         if subjects and answer.value is not None
         else answer
         for answer in answers
     ]
     time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return Save(version=_VERSION, time=time, source=source, annotator=annotator, item_id=item_id, answers=described)
+    return Save(version=_VERSION, time=time, source=source, annotator=annotator, item_id=item_id, answers=with_subjects)
 
 
 class LabelStore:
@@ -101,7 +101,7 @@ class LabelStore:
     def __init__(self, folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> None:
         self.path = folder / STORE_FOLDER / "labels.log"
         self._on_error = on_error
-        self._reading = threading.Lock()
+        self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
         self._inode = self._offset = self._line = 0
 
@@ -123,9 +123,10 @@ class LabelStore:
                 raise ValueError(f"{answer.question} is not asked on {answer.turn_id or 'the whole run'}")
         save = new_save("viewer", annotator, item.id, item, answers)
         if finish:
-            given = {(answer.question, answer.turn_id): answer.value for answer in self.answers(annotator, item.id)}
-            given |= {(answer.question, answer.turn_id): answer.value for answer in answers}
-            if unanswered := [one.name for one in on_run if one.required and _is_blank(given.get((one.name, None)))]:
+            all_answers = [*self.answers(annotator, item.id), *answers]
+            values = {answer.question: answer.value for answer in all_answers if answer.turn_id is None}
+            required = [question.name for question in on_run if question.required]
+            if unanswered := [name for name in required if _is_blank(values.get(name))]:
                 raise ValueError(f"{', '.join(unanswered)} must be answered first")
             save.finished = Finished([question.name for question in questions], turn_ids(item))
         self.append([save])
@@ -148,19 +149,23 @@ class LabelStore:
     def append_changed(self, saves: Iterable[Save]) -> None:
         """Store those of an import's saves that change something, so that importing again adds nothing."""
 
-        def changes(save: Save) -> bool:
+        def is_change(save: Save) -> bool:
             stored = self.state(save.source, save.annotator, save.item_id)
-            given = {(one.question, one.turn_id): one for one in save.answers}
-            values = {key: (one.value, one.comment) for key, one in given.items() if not _is_blank(one.value)}
-            held = {key: (one.value, one.comment) for key, (one, _) in stored.by_question.items()}
-            return (held, stored.finished) != (values, save.finished)
+            new_answers = {(answer.question, answer.turn_id): answer for answer in save.answers}
+            new_values = {
+                key: (answer.value, answer.comment)
+                for key, answer in new_answers.items()
+                if not _is_blank(answer.value)
+            }
+            stored_values = {key: (answer.value, answer.comment) for key, (answer, _) in stored.by_question.items()}
+            return (stored_values, stored.finished) != (new_values, save.finished)
 
-        if changed := list(filter(changes, saves)):
+        if changed := list(filter(is_change, saves)):
             self.append(changed)
 
     def state(self, source: Source, annotator: str, item_id: str) -> Answers:
-        with self._reading:
-            found = self._current().get(_Key(source, annotator, item_id), Answers())
+        with self._read_lock:
+            found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
             return Answers(dict(found.by_question), found.finished, found.project)
 
     def answers(self, annotator: str, item_id: str) -> list[Answer]:
@@ -170,24 +175,24 @@ class LabelStore:
     def finished(self, annotator: str, questions: Iterable[Question]) -> set[str]:
         """The ids of the items that the annotator finished in the viewer, and whose required answers still stand."""
         required = {(question.name, None) for question in questions if question.required}
-        with self._reading:
+        with self._read_lock:
             return {
                 key.item_id
-                for key, found in self._current().items()
+                for key, found in self._read_new_lines().items()
                 if key[:2] == ("viewer", annotator)
                 and found.finished is not None
                 and required <= found.by_question.keys()
             }
 
-    def viewings(self) -> list[Viewing]:
-        with self._reading:
+    def label_sets(self) -> list[Viewing]:
+        with self._read_lock:
             return [
                 Viewing(key.source, key.annotator, key.item_id, _labels(key, found), found.finished)
-                for key, found in self._current().items()
+                for key, found in self._read_new_lines().items()
                 if found.by_question or found.finished is not None
             ]
 
-    def _current(self) -> dict[_Key, Answers]:
+    def _read_new_lines(self) -> dict[_Key, Answers]:
         try:
             with self.path.open("rb") as file:
                 status = os.fstat(file.fileno())
@@ -252,7 +257,7 @@ def _labels(key: _Key, found: Answers) -> list[Label]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a new file's name durable too."""
+    """Sync a folder, without which a file that was just created in it may be lost in a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

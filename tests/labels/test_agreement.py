@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_runtree.labels.coefficients import cohen_kappa, krippendorff_alpha
+from otel_runtree.labels.agreement import cohen_kappa, krippendorff_alpha
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import judge_file, labels, potato_state, rows

@@ -109,7 +109,7 @@ def test_a_number_that_no_float_holds_is_refused(folder, change):
 
 @pytest.mark.parametrize("score", [1e-200, 1e200])
 def test_scores_of_any_size_can_be_compared(folder, score):
-    imported(folder, *(GOOD | {"scheme": "own", "value": one, "annotator": str(one)} for one in (0, score)))
+    imported(folder, *(GOOD | {"scheme": "own", "value": value, "annotator": str(value)} for value in (0, score)))
     assert rows(labels(folder, "--agreement"), "kind", "value")[:2] == [("alpha", 0), ("kappa", 0)]
 
 

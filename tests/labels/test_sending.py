@@ -30,7 +30,10 @@ def _labelled(folder):
 def results(request):
     logs = decode_logs(request.SerializeToString()).records
     for record, log in zip(request.resource_logs[0].scope_logs[0].log_records, logs, strict=True):
-        values = {one.key: getattr(one.value, one.value.WhichOneof("value")) for one in record.attributes}
+        values = {
+            attribute.key: getattr(attribute.value, attribute.value.WhichOneof("value"))
+            for attribute in record.attributes
+        }
         assert (log.event_name, record.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE_ID)
         keys = ("name", "score.label", "score.value")
         yield record.span_id.hex(), *(values.get(f"gen_ai.evaluation.{key}") for key in keys)

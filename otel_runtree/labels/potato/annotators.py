@@ -18,12 +18,12 @@ _PHASE, _ANSWERS = "current_phase_and_page", "instance_id_to_label_to_value"
 def prepare_annotators(project: Path, reopen: bool) -> list[str]:
     """Return the names of those for whom the study had ended, and let them back in if `reopen` is true.
 
-    The marks on removed runs go too, so that a run which has come back is offered. Potato must not be running: it
-    would write its own state over the changes.
+    This also deletes the marks on removed runs, so that a run which has come back is offered again. Potato must not be
+    running, because it would write its own state over the changes.
     """
     ended = []
     for path in state_files(project):
-        # Reading the labels names a file that is not as Potato writes it.
+        # A file that is not as Potato writes it is skipped here, and reported when the labels are read.
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             state = loads(path.read_bytes())
             changed = state | {_ANSWERS: _without_marks(state[_ANSWERS])}
@@ -38,5 +38,9 @@ def prepare_annotators(project: Path, reopen: bool) -> list[str]:
 
 
 def _without_marks(answers: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    kept = {item_id: [one for one in some if one[0]["schema"] != REMOVED_MARK] for item_id, some in answers.items()}
-    return {item_id: some for item_id, some in kept.items() if some or not answers[item_id]}
+    """The answers without our marks on removed runs, and without the items that had nothing but such a mark."""
+    kept = {
+        item_id: [answer for answer in item_answers if answer[0]["schema"] != REMOVED_MARK]
+        for item_id, item_answers in answers.items()
+    }
+    return {item_id: item_answers for item_id, item_answers in kept.items() if item_answers or not answers[item_id]}

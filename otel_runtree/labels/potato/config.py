@@ -1,4 +1,4 @@
-"""Potato's config: its schemes from our questions and back, and the additions with which `annotate` serves it."""
+"""Translates between our questions and Potato's annotation schemes, and writes the config that Potato is run with."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from otel_runtree.sinks.potato.copies import neutralise
 
 Config: TypeAlias = dict[str, Any]
 
-# Potato binds only by name, and reads its config once. This key of a scheme is ours, and `page.js` carries it out.
+# Potato can bind a scheme only to agents that its config names, and so misses sub-agents that turn up later. This key
+# of a scheme is our own, and `page.js` applies it.
 SUB_AGENTS_ONLY = "sub_agents_only"
 
 _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert", "text": "text"}
@@ -67,7 +68,7 @@ def read_config(project: Path) -> Config:
 
 
 def config_questions(config: Config) -> Iterator[Question]:
-    """The schemes that can be said as questions, which tells `labels` their types and the turns they were asked on."""
+    """The schemes that have an equivalent question, from which `labels` knows their types and their turns."""
     for scheme in _schemes(config):
         with suppress(ValueError, KeyError, TypeError):
             binding = _binding(scheme)
@@ -76,7 +77,7 @@ def config_questions(config: Config) -> Iterator[Question]:
                 turns = {key: binding[key] for key in _NAME_KEYS if key in binding}
                 turns["sub_agents"] = bool(scheme.get(SUB_AGENTS_ONLY))
                 kind, labels = _OUR_TYPES[scheme["annotation_type"]], scheme.get("labels") or ()
-                options = tuple(str(one["name"] if isinstance(one, dict) else one) for one in labels)
+                options = tuple(str(label["name"] if isinstance(label, dict) else label) for label in labels)
                 yield Question(
                     name=scheme["name"],
                     type="choice" if kind == "scale" and options else kind,  # type: ignore[arg-type]

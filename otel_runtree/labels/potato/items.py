@@ -42,24 +42,24 @@ class ItemFolder:
         self._sessions: dict[str, dict[str, Item]] = {}
         self._seen: FileVersions = {}
         self._files_of: dict[str, frozenset[str]] = {}
-        """The files that were read together with each item. One of them, at least, holds it."""
+        """For each item's id, the files that were read together with it. At least one of them holds the item."""
         self.removed_ids: set[str] = set()
         """The items that the last call of `changed_items` found to be gone."""
 
     def changed_items(self) -> Iterator[Item]:
         """The items of each file that is new or has changed since the last call, or their whole sessions."""
-        altered: dict[str, dict[str, Item]] = {}
+        changed_sessions: dict[str, dict[str, Item]] = {}
         for item in self._changed_traces():
             if self._by == "session" and (session_id := session_id_of(item)):
-                members = altered[session_id] = self._sessions.setdefault(session_id, {})
-                members[item.id] = max(item, members.get(item.id, item), key=lambda one: one.revision)
+                members = changed_sessions[session_id] = self._sessions.setdefault(session_id, {})
+                members[item.id] = max(item, members.get(item.id, item), key=lambda copy: copy.revision)
             else:
                 yield item
         for session_id, members in self._sessions.items() if self.removed_ids else ():
             for item_id in self.removed_ids & members.keys():
                 del members[item_id]
-                altered[session_id] = members
-        for session_id, members in altered.items():
+                changed_sessions[session_id] = members
+        for session_id, members in changed_sessions.items():
             if members:
                 yield join_session(session_id, list(members.values()))
             else:
@@ -69,13 +69,15 @@ class ItemFolder:
         before, self._seen = self._seen, file_versions([str(self._folder)])
         paths = set(changed(before, self._seen))
         touched = (paths & before.keys()) | (before.keys() - self._seen.keys())
-        doubtful = {key for key, files in self._files_of.items() if not touched.isdisjoint(files)} if touched else set()
+        maybe_removed = (
+            {key for key, files in self._files_of.items() if not touched.isdisjoint(files)} if touched else set()
+        )
         for item in self._read(paths):
-            doubtful.discard(item.id)
+            maybe_removed.discard(item.id)
             yield item
         # A trace may be spread over several files, so an item is gone only if the files that remain lack it.
-        remaining = frozenset().union(*{self._files_of.pop(item_id) for item_id in doubtful}) & self._seen.keys()
-        self.removed_ids = doubtful.difference(item.id for item in self._read(remaining, report=False))
+        remaining = frozenset().union(*{self._files_of.pop(item_id) for item_id in maybe_removed}) & self._seen.keys()
+        self.removed_ids = maybe_removed.difference(item.id for item in self._read(remaining, report=False))
 
     def _read(self, paths: Collection[str], report: bool = True) -> Iterator[Item]:
         if not paths:
@@ -83,7 +85,7 @@ class ItemFolder:
         files, by_name = frozenset(paths), {os.path.basename(path): path for path in paths}  # noqa: PTH119
         on_error = self._on_error if report else lambda problem: None
         for item in stored_items(sorted(paths), "trace", on_error):
-            # A folder target names each file after its item, so a change to it puts no other item in doubt.
+            # A folder target names each file after its item, so a change to such a file can remove no other item.
             own_file = by_name.get(file_name(item.id))
             self._files_of[item.id] = frozenset([own_file]) if own_file else files
             yield item
@@ -96,12 +98,12 @@ class _Copy(NamedTuple):
 
 
 class WatchedFolder:
-    """The folder of item copies that Potato watches. Making one empties that folder, so Potato must be stopped.
+    """The folder of item copies that Potato watches. The constructor empties it, so Potato must not be running.
 
     Potato loads a watched folder after its annotators, and so forgets who labelled those items: they leave people's
     histories and are handed out again. Data files load first, so the items in `labelled` go into a data file instead.
 
-    The copy of a labelled item that has left the user's folder is kept aside, so that its labels keep their text.
+    The copy of a labelled item that has left the user's folder goes in `removed/`, so its labels keep their text.
     """
 
     def __init__(self, project: Path, items: ItemFolder, labelled: Collection[str]) -> None:
@@ -109,9 +111,9 @@ class WatchedFolder:
         self.names = BindingNames()
         self._project, self._items = project, items
         self._copies: dict[str, _Copy] = {}
-        # These are put aside first, so that a crash in what follows cannot lose the only copy of one.
+        # The labelled items are saved first, so that a crash in what follows cannot lose the only copy of one.
         for item in copied_items(project, labelled).values():
-            self._keep(item.id, potato_json(item))
+            self._keep_removed(item.id, potato_json(item))
         preloaded: dict[str, Item] = {}
         shutil.rmtree(project / WATCHED_FOLDER, ignore_errors=True)
         (project / WATCHED_FOLDER).mkdir()
@@ -132,6 +134,7 @@ class WatchedFolder:
         return len(self._copies) + len(self._preloaded)
 
     def note(self, item: Item) -> None:
+        """Record the names in the item, against which `annotate` checks the config's bindings."""
         self.sub_agents |= sub_agents(item)
         self.names.add(item)
 
@@ -159,14 +162,14 @@ class WatchedFolder:
     def _withdraw(self, item_id: str) -> None:
         """Potato cannot drop an item while it runs, so the copy is emptied, and `page.js` steps over it."""
         path = self._project / WATCHED_FOLDER / self._copies[item_id].name
-        self._keep(item_id, line := path.read_bytes())
+        self._keep_removed(item_id, line := path.read_bytes())
         # Potato refuses to update a labelled item whose task has changed.
         empty = {key: value for key, value in loads(line).items() if key in ("id", "task_description")}
         empty |= {"conversation": [], "metadata_table": [], _REMOVED: True}
         replace_file(path, json.dumps(empty).encode())
         self._copies[item_id] = _Copy(path.name, 0, b"")
 
-    def _keep(self, item_id: str, line: bytes) -> None:
+    def _keep_removed(self, item_id: str, line: bytes) -> None:
         (self._project / REMOVED_FOLDER).mkdir(exist_ok=True)
         replace_file(self._project / REMOVED_FOLDER / file_name(item_id), line)
 

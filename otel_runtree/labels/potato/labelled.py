@@ -20,22 +20,24 @@ def joined_potato_viewings(
     folder: Path, project: Path, asked: Sequence[Question], on_error: Callable[[object], None]
 ) -> Iterator[Viewing]:
     stored = list(potato_viewings(project, on_error))
-    wanted = {viewing.item_id for viewing in stored}
+    wanted = {label_set.item_id for label_set in stored}
     items = _existing_items(folder, project, wanted, on_error)
     removed = copied_items(project, wanted - items.keys())
     scales = {question.name for question in asked if question.type == "scale"}
-    # Potato does not record that someone is done with an item. The answers on the whole run stand for that.
+    # Potato does not record that someone is done with an item, so we take them to be once they have answered these.
     needed = {question.name for question in asked if question.required}
-    needed = needed or {one.name for one in asked if one.turns is None and one.type in ("choice", "scale")}
-    for viewing in stored:
-        item = items.get(viewing.item_id) or removed.get(viewing.item_id)
-        rows = joined(viewing, item).labels
+    needed = needed or {
+        question.name for question in asked if question.turns is None and question.type in ("choice", "scale")
+    }
+    for label_set in stored:
+        item = items.get(label_set.item_id) or removed.get(label_set.item_id)
+        rows = joined(label_set, item).labels
         rows = [replace(row, value=scale_point(row.value)) if row.scheme in scales else row for row in rows]
-        if viewing.item_id in removed:
+        if label_set.item_id in removed:
             rows = [replace(row, missing="item") for row in rows]
         is_finished = needed <= {row.scheme for row in rows}
         finished = Finished([question.name for question in asked], turn_ids(item) if item else [])
-        yield viewing._replace(labels=rows, item=item, finished=finished if is_finished else None)
+        yield label_set._replace(labels=rows, item=item, finished=finished if is_finished else None)
 
 
 def _existing_items(

@@ -3,7 +3,7 @@
 // Potato ends the study for whoever has labelled every item. We give it one more page to go to first. From that page
 // this script steps back into the labelling, where it shows the last item and waits for new ones.
 
-// A new run should open within a few seconds, and each look costs Potato a pass over its queue.
+// A new run should open within a few seconds, and each poll costs Potato a pass over its queue.
 const POLL_MILLISECONDS = 3000;
 const WAITING = "#waiting";
 const GOING_BACK = "otel-runtree-going-back";
@@ -17,7 +17,7 @@ const post = (path, body) =>
     redirect: "manual",
   });
 
-// Sent as a form, a move is not refused for want of a required answer.
+// Potato does not check for required answers when the move is sent as a form.
 const moveWithoutAnswers = (action, signal) =>
   fetch("/annotate", {
     signal,
@@ -68,25 +68,25 @@ async function skipRemoved(id) {
 
 function waitForRuns(id) {
   const notice = announce("You have labelled every run. New runs open here. Previous goes back to correct a label.");
-  const looking = new AbortController();
-  // Nobody may lose the page in the middle of a correction.
+  const polling = new AbortController();
+  // Polling stops at the first input, so that a new run does not replace the page in the middle of a correction.
   document.getElementById("task_layout").addEventListener("input", stop);
   document.getElementById("task_layout").addEventListener("click", stop);
-  // An answer that comes during a logout would reload the page in its place, or set the session's cookie again.
+  // A reply that comes during a logout would reload the page in its place, or set the session's cookie again.
   addEventListener("beforeunload", stop);
   function stop() {
-    looking.abort();
+    polling.abort();
     notice.textContent = "Press Next when you are done, to get any new runs.";
   }
-  async function look() {
-    if (looking.signal.aborted) return;
-    const reply = await moveWithoutAnswers("jump_to_unannotated", looking.signal).catch(() => null);
+  async function poll() {
+    if (polling.signal.aborted) return;
+    const reply = await moveWithoutAnswers("jump_to_unannotated", polling.signal).catch(() => null);
     // While Potato restarts there is no reply. Afterwards it redirects to the sign-in page.
     const isEmpty = !reply || (reply.ok && (await reply.json()).instance_id === id);
-    if (isEmpty) setTimeout(look, POLL_MILLISECONDS);
-    else if (!looking.signal.aborted) open();
+    if (isEmpty) setTimeout(poll, POLL_MILLISECONDS);
+    else if (!polling.signal.aborted) open();
   }
-  look();
+  poll();
 }
 
 function removeUnaskedQuestions(item) {

@@ -72,9 +72,9 @@ def require_passwords(project: Path) -> None:
 
 def replace_file(path: Path, content: bytes) -> None:
     """Write a file atomically, by way of a temporary name that Potato ignores."""
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_bytes(content)
-    draft.replace(path)
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.write_bytes(content)
+    temporary.replace(path)
 
 
 def template(name: str) -> str:
@@ -92,4 +92,9 @@ def _with_checksum(path: Path, body: str) -> str:
 
 
 def _yaml_text(text: str) -> str:
-    return '"' + "".join(c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text) + '"'
+    """The text as a double-quoted YAML scalar on one line."""
+    return (
+        '"'
+        + "".join(char if char.isprintable() and char not in '"\\' else f"\\U{ord(char):08x}" for char in text)
+        + '"'
+    )

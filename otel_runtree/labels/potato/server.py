@@ -21,7 +21,7 @@ from otel_runtree.labels.potato.project import CONFIG, LOG, SERVED_CONFIG, Proje
 
 # This file has the process id, host and port of the Potato that is running.
 _PID_FILE = "running"
-# Potato takes seconds to start, so a tenth of one more is not noticed.
+# How often to check whether Potato is listening yet. It takes seconds to start, so this delay is not noticed.
 _START_POLL_SECONDS = 0.1
 # Potato is killed if it has not ended this long after it was asked to.
 _STOP_SECONDS = 15

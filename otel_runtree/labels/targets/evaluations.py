@@ -1,4 +1,4 @@
-"""What every backend is sent: one evaluation for each answer, under an id that outlasts a change of the answer."""
+"""What every backend is sent: one evaluation for each answer, under an id that stays when the answer is changed."""
 
 from __future__ import annotations
 
@@ -50,37 +50,37 @@ class Backend(Protocol):
 
 
 class BatchRefused(Exception):
-    """The backend has refused a batch for the sake of one or more of its evaluations."""
+    """The backend has refused a batch because of one or more of its evaluations."""
 
 
-def evaluations(viewings: Iterable[Viewing], questions: Iterable[Question]) -> list[Evaluation]:
+def evaluations(label_sets: Iterable[Viewing], questions: Iterable[Question]) -> list[Evaluation]:
     """The ticked boxes of one answer are one evaluation, so that unticking one updates it."""
     types = {question.name: question.type for question in questions}
     found = {}
-    for viewing in viewings:
+    for label_set in label_sets:
         answers: defaultdict[tuple[str, str | None], list[Label]] = defaultdict(list)
-        for row in viewing.labels:
+        for row in label_set.labels:
             answers[row.question, row.turn_id].append(row)
         for (name, turn_id), rows in answers.items():
-            key = json.dumps([viewing.annotator, name, *unit_of(viewing, turn_id)]).encode()
+            key = json.dumps([label_set.annotator, name, *unit_of(label_set, turn_id)]).encode()
             evaluation_id = hashlib.blake2b(key, digest_size=16).hexdigest()
             value, is_text = rows[0].value, types.get(rows[0].scheme) == "text"
             is_number = len(rows) == 1 and isinstance(value, int | float)
-            words = mend_surrogates(", ".join(sorted(str(row.value) for row in rows)))
+            text = mend_surrogates(", ".join(sorted(str(row.value) for row in rows)))
             found[evaluation_id] = Evaluation(
                 id=evaluation_id,
                 name=mend_surrogates(name),
-                label=json.dumps(value) if isinstance(value, bool) else None if is_number or is_text else words,
+                label=json.dumps(value) if isinstance(value, bool) else None if is_number or is_text else text,
                 score=float(value) if is_number else None,
-                explanation=words if is_text else rows[0].comment and mend_surrogates(rows[0].comment),
-                is_human=viewing.store != "import",
-                timestamp=_time(viewing.item.started_at if viewing.item else None),
+                explanation=text if is_text else rows[0].comment and mend_surrogates(rows[0].comment),
+                is_human=label_set.store != "import",
+                timestamp=_parse_time(label_set.item.started_at if label_set.item else None),
                 row=rows[0],
             )
     return list(found.values())
 
 
-def _time(text: str | None) -> datetime:
+def _parse_time(text: str | None) -> datetime:
     try:
         time = datetime.fromisoformat(text or "")
     except ValueError:

@@ -1,4 +1,4 @@
-"""Labels as Langfuse's scores. It replaces one that has the same id and the same timestamp."""
+"""Sends labels to Langfuse as scores. Langfuse replaces a score that has the same id and the same timestamp."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class OtlpLogs:
         scope_logs.scope.name = "otel_runtree.labels"
         scope_logs.log_records.extend(map(_record, evaluations))
         try:
-            # In protobuf, the reply to an export of logs is laid out as that to an export of spans.
+            # The reply to an export of logs has the same protobuf fields as that for spans, so one decoder serves both.
             partial = self._transport.send(request.SerializeToString())
         except TooLarge as error:
             raise BatchRefused(str(error)) from None

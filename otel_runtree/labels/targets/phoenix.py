@@ -1,4 +1,4 @@
-"""Labels as Phoenix's annotations. It replaces one that has the same span, name and identifier."""
+"""Sends labels to Phoenix as annotations. Phoenix replaces an annotation with the same span, name and identifier."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ class Phoenix:
         self.name = f"phoenix+{self._endpoint.name}"
 
     def send(self, evaluations: Sequence[Evaluation]) -> None:
-        # A run whose top span never arrived has no span to carry a label, so its trace does.
+        # If a run's root span never arrived, a label on the whole run goes on the trace instead.
         for kind in ("span", "trace"):
-            if data := [_annotation(one, kind) for one in evaluations if bool(one.row.span_id) == (kind == "span")]:
+            of_kind = [evaluation for evaluation in evaluations if bool(evaluation.row.span_id) == (kind == "span")]
+            if data := [_annotation(evaluation, kind) for evaluation in of_kind]:
                 # Without `sync`, Phoenix answers 200 and drops an annotation whose span it lacks.
                 path, body = f"/v1/{kind}_annotations?sync=true", msgspec.json.encode({"data": data})
                 reply = self._endpoint.request("POST", path, body, {"Content-Type": "application/json"})
@@ -40,7 +41,7 @@ class Phoenix:
                 if reply.status in (400, 413, 422):
                     raise BatchRefused(self._endpoint.safe_for_log(reply.text))
                 self._endpoint.check(reply, "set PHOENIX_API_KEY" if reply.status == 401 else None)
-                self._data(reply.body)
+                self._parse_reply(reply.body)
 
     def withdraw(self, evaluation_id: str) -> bool:
         # `delete_all` only waives the need for a time range. The identifier still narrows the deletion to one.
@@ -64,12 +65,12 @@ class Phoenix:
         while query is not None:
             reply = self._endpoint.request("GET", f"/v1/projects?{urlencode(query)}")
             self._endpoint.check(reply)
-            page = self._data(reply.body)
+            page = self._parse_reply(reply.body)
             projects += [project["id"] for project in page["data"]]
             query = {"cursor": page["next_cursor"]} if page.get("next_cursor") else None
         return projects
 
-    def _data(self, body: bytes) -> dict[str, Any]:
+    def _parse_reply(self, body: bytes) -> dict[str, Any]:
         try:
             return msgspec.convert(loads(body), dict[str, Any])
         except ValueError:

@@ -47,22 +47,22 @@ class Outcome:
     sent: int = 0
     withdrawn: int = 0
     not_sent: Counter[str] = field(default_factory=Counter)
-    """How many labels each cause has kept back."""
+    """How many labels were not sent, by the reason."""
     failure: str | None = None
-    """Why the backend was given up."""
+    """The error that stopped the sending, if any."""
 
 
 def open_backend(target: str, settings: SinkSettings) -> Backend:
-    if not (found := _TARGET.fullmatch(target)):
+    if not (match := _TARGET.fullmatch(target)):
         raise SettingError(
             f"cannot send labels to {target_name(target)}: a target is phoenix+http://host:6006, "
             "langfuse+https://host, otlp+http://host:4318 or otlp+grpc://host:4317"
         )
-    if found[1] == "otlp":
+    if match[1] == "otlp":
         from otel_runtree.labels.targets.otlp import OtlpLogs  # Importing gRPC is slow.
 
-        return OtlpLogs(found[2], settings)
-    return (Phoenix if found[1] == "phoenix" else Langfuse)(found[2], settings)
+        return OtlpLogs(match[2], settings)
+    return (Phoenix if match[1] == "phoenix" else Langfuse)(match[2], settings)
 
 
 def send(folder: Path, origin: str, backend: Backend, evaluations: Sequence[Evaluation], is_whole: bool) -> Outcome:
@@ -70,19 +70,19 @@ def send(folder: Path, origin: str, backend: Backend, evaluations: Sequence[Eval
     digest = hashlib.blake2b(repr((backend.name, origin)).encode(), digest_size=8).hexdigest()
     path, outcome = folder / STORE_FOLDER / f"sent-{digest}.json", Outcome(backend.name)
     timestamps = _read_record(path)
-    taken_back = timestamps.keys() - {one.id for one in evaluations} if is_whole else set()
+    to_withdraw = timestamps.keys() - {evaluation.id for evaluation in evaluations} if is_whole else set()
     sendable = []
-    for one in evaluations:
-        if cause := _cause_not_to_send(one):
-            outcome.not_sent[cause] += 1
+    for evaluation in evaluations:
+        if reason := _reason_not_to_send(evaluation):
+            outcome.not_sent[reason] += 1
         else:
-            sendable.append(replace(one, timestamp=timestamps.setdefault(one.id, one.timestamp)))
-    # The record comes first, so that a repeat after a crash has the same timestamps.
+            sendable.append(replace(evaluation, timestamp=timestamps.setdefault(evaluation.id, evaluation.timestamp)))
+    # The record is written before anything is sent, so that sending again after a crash uses the same timestamps.
     _write_record(path, timestamps)
     try:
         for start in range(0, len(sendable), backend.batch_size):
             _send_batch(backend, sendable[start : start + backend.batch_size], outcome)
-        for evaluation_id in sorted(taken_back):
+        for evaluation_id in sorted(to_withdraw):
             outcome.withdrawn += _with_retries(partial(backend.withdraw, evaluation_id))
             del timestamps[evaluation_id]
     except (Refused, Unavailable) as error:
@@ -91,7 +91,7 @@ def send(folder: Path, origin: str, backend: Backend, evaluations: Sequence[Eval
     return outcome
 
 
-def _cause_not_to_send(evaluation: Evaluation) -> str | None:
+def _reason_not_to_send(evaluation: Evaluation) -> str | None:
     row = evaluation.row
     if row.replayed:
         return "the turn is replayed from an earlier trace"
@@ -100,7 +100,7 @@ def _cause_not_to_send(evaluation: Evaluation) -> str | None:
 
 
 def _send_batch(backend: Backend, batch: Sequence[Evaluation], outcome: Outcome) -> None:
-    """A refused batch is halved until the labels at fault stand alone, so that they cost no others."""
+    """If the backend refuses the batch, send each half by itself, so that only the labels at fault are left out."""
     try:
         _with_retries(partial(backend.send, batch))
     except BatchRefused as error:
@@ -136,6 +136,6 @@ def _read_record(path: Path) -> dict[str, datetime]:
 
 def _write_record(path: Path, timestamps: dict[str, datetime]) -> None:
     path.parent.mkdir(exist_ok=True)
-    draft = path.with_suffix(".tmp")
-    draft.write_bytes(msgspec.json.encode(_Sent(_VERSION, timestamps)))
-    draft.replace(path)
+    temporary = path.with_suffix(".tmp")
+    temporary.write_bytes(msgspec.json.encode(_Sent(_VERSION, timestamps)))
+    temporary.replace(path)

@@ -1,4 +1,4 @@
-// What outlives a reload. The address holds what is worth sharing: the open run, the search, the filters and the
+// State that survives a reload. The address holds what is worth sharing: the open run, the search, the filters and the
 // order. The history entry holds the reader's place. The browser's storage holds preferences and unsaved answers.
 
 // Browsers ignore a page that rewrites its address more than about ten times a second, as a held arrow key would.
@@ -22,7 +22,7 @@ class Address {
     return new URLSearchParams(this.#hash.slice(1));
   }
 
-  /** A narrow window shows either the list or the main pane. This is true when it is the main pane's turn. */
+  /** A narrow window shows either the list or the main pane. This is true when it shows the main pane. */
   get reading() {
     return this.#state?.reading ?? (this.params.has("run") || this.params.has("view"));
   }
@@ -84,7 +84,7 @@ function linkTo(changes, className, text) {
 }
 
 const isNarrow = () => !($("#side").checkVisibility() && $("main").checkVisibility());
-const isRunOnShow = () => $("#run").checkVisibility() && !$("#run").inert;
+const isRunVisible = () => $("#run").checkVisibility() && !$("#run").inert;
 
 /** JSON values in `localStorage` or `sessionStorage`. A browser may refuse either, and the page must still work. */
 function storedIn(storage) {

@@ -37,11 +37,14 @@ function showFacts(list, facts) {
   list.replaceChildren(...Object.entries(facts).flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
 }
 
-/** Fill a <details> with a count and the first hundred lines, and hide it when there are none. */
+// A folder of unreadable files can have thousands of problems, and the first ones are enough to show the cause.
+const MAX_NOTES = 100;
+
+/** Fill a <details> with a count and the first lines, and hide it when there are none. */
 function showNotes(details, heading, lines) {
   details.hidden = !lines.length;
   details.querySelector("summary").textContent = heading;
-  details.querySelector("ul").replaceChildren(...lines.slice(0, 100).map((line) => el("li", "", line)));
+  details.querySelector("ul").replaceChildren(...lines.slice(0, MAX_NOTES).map((line) => el("li", "", line)));
 }
 
 const count = (number) => number.toLocaleString("en");

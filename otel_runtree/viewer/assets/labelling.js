@@ -1,16 +1,16 @@
 const drafts = storedIn("sessionStorage");
 
-const slotKey = (question, turnId) => JSON.stringify([question, turnId ?? null]);
+const controlKey = (question, turnId) => JSON.stringify([question, turnId ?? null]);
 const sameValue = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? null);
 
 /** One question, on the run or on one turn: its controls, and beneath them what other people answered. */
-class Slot {
+class QuestionControl {
   constructor(question, turn, { onChange, onActivate }) {
     Object.assign(this, {
       question,
       turn,
       onChange,
-      key: slotKey(question.name, turn?.id),
+      key: controlKey(question.name, turn?.id),
       others: el("div", "others"),
     });
     const isScale = question.type === "scale";
@@ -29,8 +29,8 @@ class Slot {
       this.field.oninput = () => onChange(this, this.field.value || null);
     }
     const end = (name) => name && el("span", "end", name);
-    const controls = el("div", "options", end(question.low), ...this.buttons, end(question.high), this.field);
-    this.element = withAttributes(el("div", "question", el("span", "prompt", prompt), controls, this.others), {
+    const inputs = el("div", "options", end(question.low), ...this.buttons, end(question.high), this.field);
+    this.element = withAttributes(el("div", "question", el("span", "prompt", prompt), inputs, this.others), {
       role: role === "radio" && !this.field ? "radiogroup" : "group",
       "aria-label": prompt,
       "data-question": question.name,
@@ -46,7 +46,7 @@ class Slot {
     if (this.question.type !== "multiple") {
       return this.onChange(this, option === this.value && !this.question.required ? null : option);
     }
-    const ticked = this.options.filter((one) => this.#has(one) !== (one === option));
+    const ticked = this.options.filter((candidate) => this.#has(candidate) !== (candidate === option));
     this.onChange(this, ticked.length ? ticked : null);
   }
 
@@ -56,7 +56,7 @@ class Slot {
 
   show(value, others, isActive) {
     this.value = value;
-    this.buttons.forEach((one, at) => one.setAttribute("aria-checked", this.#has(this.options[at])));
+    this.buttons.forEach((element, at) => element.setAttribute("aria-checked", this.#has(this.options[at])));
     if (this.field && this.field.value !== (value ?? "")) this.field.value = value ?? "";
     this.element.classList.toggle("active", isActive);
     if (others.length || this.others.firstChild)
@@ -83,19 +83,19 @@ class Labelling {
   #id = null;
   #labels = null;
   #saved = new Map();
-  #slots = new Map();
+  #controls = new Map();
   #active = null;
-  /** True from a save until the next run is on show, so that a hasty key cannot label a run that nobody has seen. */
+  /** True from a save until the next run is shown, so that a hasty key cannot label a run that nobody has seen. */
   #isBusy = false;
   #isWaiting = false;
   #hadFocusInTurn = false;
 
   constructor({ annotator, questions }, source, { list, open, reload, goToTurn }) {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn });
-    this.onRun = questions.filter((question) => !question.turns).map((question) => this.#slot(question, null));
+    this.onRun = questions.filter((question) => !question.turns).map((question) => this.#addControl(question, null));
     fill(
       $("#questions"),
-      this.onRun.map((slot) => slot.element),
+      this.onRun.map((control) => control.element),
     );
     $("#annotator").textContent = annotator;
     $("#save").onclick = () => this.save();
@@ -116,7 +116,7 @@ class Labelling {
     }
     this.#id = id;
     this.#labels = labels;
-    this.#saved = new Map(labels?.mine.map(({ question, turn_id, value }) => [slotKey(question, turn_id), value]));
+    this.#saved = new Map(labels?.mine.map(({ question, turn_id, value }) => [controlKey(question, turn_id), value]));
     this.#hadFocusInTurn = Boolean(document.activeElement.closest(".turn .question"));
   }
 
@@ -124,18 +124,18 @@ class Labelling {
   forTurn(turn, index) {
     const names = Object.hasOwn(this.#labels.asked, turn.id) ? this.#labels.asked[turn.id] : [];
     const asked = this.questions.filter((question) => names.includes(question.name));
-    return asked.map((question) => this.#slot(question, { id: turn.id, index }).element);
+    return asked.map((question) => this.#addControl(question, { id: turn.id, index }).element);
   }
 
   refresh() {
     if (!this.#labels) return;
-    for (const [key, slot] of this.#slots) if (!slot.element.isConnected) this.#slots.delete(key);
-    const others = Map.groupBy(this.#labels.others ?? [], ({ question, turn_id }) => slotKey(question, turn_id));
+    for (const [key, control] of this.#controls) if (!control.element.isConnected) this.#controls.delete(key);
+    const others = Map.groupBy(this.#labels.others ?? [], ({ question, turn_id }) => controlKey(question, turn_id));
     const draft = this.#draft;
-    for (const [key, slot] of this.#slots) {
-      slot.show(key in draft ? draft[key] : this.#saved.get(key), others.get(key) ?? [], key === this.#active);
+    for (const [key, control] of this.#controls) {
+      control.show(key in draft ? draft[key] : this.#saved.get(key), others.get(key) ?? [], key === this.#active);
     }
-    const unasked = [...others].flatMap(([key, labels]) => (this.#slots.has(key) ? [] : labels));
+    const unasked = [...others].flatMap(([key, labels]) => (this.#controls.has(key) ? [] : labels));
     const about = ({ question, turn }) => `${spaced(question)}${turn ? ` on turn ${turn}` : ""}`;
     const isEmpty = this.#labels.others?.length === 0 && el("span", "", "Nobody else has labelled this run.");
     fill(
@@ -146,7 +146,7 @@ class Labelling {
     $("#reveal").setAttribute("aria-pressed", Boolean(this.#labels.others));
     const state = this.#hasDraft ? "unsaved" : this.#labels.finished ? "saved" : "";
     Object.assign($("#label-state"), { className: `flag ${state}`, textContent: state, hidden: !state });
-    if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) this.#slots.get(this.#active)?.focus();
+    if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) this.#controls.get(this.#active)?.focus();
     this.#hadFocusInTurn = false;
   }
 
@@ -155,28 +155,30 @@ class Labelling {
     $("#progress span").textContent = `${count(labelled)} of ${count(runs)} labelled`;
   }
 
-  /** Answer the active question with its option at this position. A single answer moves on to the run's next one. */
+  /** Answer the active question with its option at this position. After a single choice, the next one gets focus. */
   choose(at) {
-    const slot = this.#slots.get(this.#active);
-    if (this.#isBusy || slot?.options[at] === undefined) return;
-    if (slot.turn) slot.element.scrollIntoView({ block: "nearest" });
-    slot.choose(at);
-    const next = !slot.turn && slot.question.type !== "multiple" && this.onRun[this.onRun.indexOf(slot) + 1];
-    if (next && !next.field && slot.value != null) next.focus();
+    const control = this.#controls.get(this.#active);
+    if (this.#isBusy || control?.options[at] === undefined) return;
+    if (control.turn) control.element.scrollIntoView({ block: "nearest" });
+    control.choose(at);
+    const next = !control.turn && control.question.type !== "multiple" && this.onRun[this.onRun.indexOf(control) + 1];
+    if (next && !next.field && control.value != null) next.focus();
   }
 
   /** Go to the next or previous question on a turn. Past the last or the first come the questions on the run. */
   stepThroughTurns(by) {
-    const slots = [...this.#slots.values()].filter((slot) => slot.turn).sort((a, b) => a.turn.index - b.turn.index);
-    const at = slots.findIndex((slot) => slot.key === this.#active);
-    const slot = (at < 0 ? slots.at(by > 0 ? 0 : -1) : slots[at + by]) ?? this.onRun[0];
-    if (slot?.turn) this.goToTurn(slot.turn.index);
-    if (slot?.turn) slot.element.scrollIntoView({ block: "nearest" });
-    slot?.focus();
+    const controls = [...this.#controls.values()]
+      .filter((control) => control.turn)
+      .sort((a, b) => a.turn.index - b.turn.index);
+    const at = controls.findIndex((control) => control.key === this.#active);
+    const control = (at < 0 ? controls.at(by > 0 ? 0 : -1) : controls[at + by]) ?? this.onRun[0];
+    if (control?.turn) this.goToTurn(control.turn.index);
+    if (control?.turn) control.element.scrollIntoView({ block: "nearest" });
+    control?.focus();
   }
 
   stepThroughRun() {
-    const at = this.onRun.findIndex((slot) => slot.key === this.#active);
+    const at = this.onRun.findIndex((control) => control.key === this.#active);
     this.onRun[(at + 1) % this.onRun.length]?.focus();
   }
 
@@ -187,16 +189,16 @@ class Labelling {
 
   async save() {
     if (this.#isBusy || !this.#labels) return;
-    const unanswered = this.onRun.find((slot) => slot.question.required && slot.value == null);
+    const unanswered = this.onRun.find((control) => control.question.required && control.value == null);
     if (unanswered) {
       unanswered.focus();
       return this.#say(`Answer this first: ${unanswered.element.ariaLabel}`, "problem");
     }
     const [id, draft] = [this.#id, this.#draft];
     // A revision may have taken away a turn that had an unsaved answer.
-    const slots = Object.keys(draft).flatMap((key) => this.#slots.get(key) ?? []);
-    const gone = Object.keys(draft).length - slots.length;
-    const answers = slots.map(({ key, question, turn }) => ({
+    const controls = Object.keys(draft).flatMap((key) => this.#controls.get(key) ?? []);
+    const gone = Object.keys(draft).length - controls.length;
+    const answers = controls.map(({ key, question, turn }) => ({
       question: question.name,
       turn_id: turn?.id,
       value: draft[key],
@@ -217,7 +219,7 @@ class Labelling {
 
   /** With an empty queue, a run that arrives opens by itself, unless the annotator has turned to something else. */
   async onRunsChanged() {
-    if (!this.#isWaiting || this.#isBusy || this.#hasDraft || !isRunOnShow()) return;
+    if (!this.#isWaiting || this.#isBusy || this.#hasDraft || !isRunVisible()) return;
     const next = await this.source.nextUnlabelled(this.list.query, this.#id).catch(() => null);
     if (!next || !this.#isWaiting || this.#isBusy || this.#hasDraft) return;
     await this.open(next);
@@ -243,16 +245,16 @@ class Labelling {
     }
   }
 
-  #slot(question, turn) {
-    const slot = new Slot(question, turn, {
-      onChange: (slot, value) => this.#change(slot.key, value),
+  #addControl(question, turn) {
+    const control = new QuestionControl(question, turn, {
+      onChange: (control, value) => this.#change(control.key, value),
       onActivate: ({ key }) => {
         this.#active = key;
-        for (const one of this.#slots.values()) one.element.classList.toggle("active", one.key === key);
+        for (const other of this.#controls.values()) other.element.classList.toggle("active", other.key === key);
       },
     });
-    this.#slots.set(slot.key, slot);
-    return slot;
+    this.#controls.set(control.key, control);
+    return control;
   }
 
   #change(key, value) {

@@ -15,14 +15,15 @@ const labelling =
     goToTurn: (index) => view.turns.goTo(index, "nearest"),
   });
 
-/** What the server last said of itself. Null until it has answered. */
+/** The server's last reply to `state`. Null until it has answered. */
 let state = null;
 let isOffline = false;
-/** Why the run in the address is not on show, or is out of date: "", "unknown", or a failed request's message. */
+/** Why the run in the address is not shown, or is out of date: "", "unknown", or a failed request's message. */
 let runProblem = "";
 let runLoads = 0;
 let runLoading = null;
-let pointedAt = "";
+/** The turn and the span in the address that were last scrolled to, so that a redraw does not scroll there again. */
+let visitedAnchor = "";
 
 const showsOverview = () => address.params.get("view") === "overview";
 
@@ -44,7 +45,7 @@ function followAddress() {
   list.markOpen(params.get("run"));
   showMain();
   if (isNewRun) runLoading = loadRun();
-  else if (view.id === list.openId && view.detail) goToPointed();
+  else if (view.id === list.openId && view.detail) goToAnchor();
   if (isNewQuery && !isNewRun) view.mark(wordsOf(list.query));
   if (!isNewQuery && showsOverview()) list.settled().then(() => overview.load(list));
 }
@@ -54,7 +55,7 @@ async function loadRun() {
   const answer = id && (await source.detail(id, labelling?.revealed === id).catch((error) => error));
   if (number !== runLoads) return;
   runProblem = answer instanceof Error ? answer.message : id && !answer ? "unknown" : "";
-  // A run that is on show stays there when its file goes or the server restarts.
+  // A run that is shown stays there when its file goes or the server restarts.
   if (!runProblem || id !== view.id) {
     const { labels, ...detail } = (!runProblem && answer) || {};
     const isAnother = id !== view.id;
@@ -62,18 +63,18 @@ async function loadRun() {
     const hasKeptPlace = view.show(detail.summary ? detail : null, wordsOf(list.query));
     labelling?.refresh();
     if (isAnother && view.detail) {
-      pointedAt = hasKeptPlace ? pointer() : "";
-      goToPointed();
+      visitedAnchor = hasKeptPlace ? anchorInAddress() : "";
+      goToAnchor();
     }
   }
   showMain();
 }
 
-const pointer = () => `${address.params.get("turn")} ${address.params.get("span")}`;
+const anchorInAddress = () => `${address.params.get("turn")} ${address.params.get("span")}`;
 
-function goToPointed() {
-  if (pointedAt !== pointer()) view.goTo(address.params);
-  pointedAt = pointer();
+function goToAnchor() {
+  if (visitedAnchor !== anchorInAddress()) view.goTo(address.params);
+  visitedAnchor = anchorInAddress();
 }
 
 function showMain() {
@@ -81,14 +82,14 @@ function showMain() {
   $("#overview-button").setAttribute("aria-pressed", showsOverview());
   view.setCovered(showsOverview());
   $("#nothing").hidden = showsOverview() || Boolean(view.detail);
-  $("#nothing p").textContent = whyNothing();
+  $("#nothing p").textContent = emptyMessage();
   const isGone = runProblem === "unknown" && view.detail && !state.reading && !showsOverview();
   const stopped = isOffline && "The viewer's server is not answering. The page will carry on when it is back.";
   const failed = view.detail && runProblem !== "unknown" && runProblem;
   $("#notice").textContent = stopped || (isGone ? "This run is no longer among the files." : failed || "");
 }
 
-function whyNothing() {
+function emptyMessage() {
   if (runProblem && runProblem !== "unknown") return runProblem;
   if (!state || state.reading) return "Reading…";
   if (runProblem) return `There is no run with the id ${list.openId}.`;
@@ -178,7 +179,7 @@ const LABELLING_KEYS = {
 
 /** What a key does for an annotator who has the run in front of them, or undefined if it keeps its usual meaning. */
 function labellingAction({ key, code, target, shiftKey, repeat }) {
-  if (!labelling || !isRunOnShow() || view.id !== list.openId) return undefined;
+  if (!labelling || !isRunVisible() || view.id !== list.openId) return undefined;
   // Holding a key down must not label one run after another.
   const once = (action) => () => repeat || action();
   const isControl = target.matches("button:not(.option), summary, a");

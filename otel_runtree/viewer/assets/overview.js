@@ -1,9 +1,9 @@
 // A plot over time has at most this many bars.
-const MOST_PERIODS = 48;
+const MAX_PERIODS = 48;
 // A table starts with this many rows.
-const ROWS_AT_FIRST = 8;
+const INITIAL_ROWS = 8;
 // The worst failure rate fills its bar only from this rate up, so that 1% does not look alarming.
-const LEAST_FULL_RATE = 0.25;
+const MIN_FULL_BAR_RATE = 0.25;
 
 // The parts of a local time, largest first, and the lengths that a period may have in each.
 const PERIOD_LENGTHS = [
@@ -26,7 +26,7 @@ function periodsBetween(first, last) {
       const parts = [year, month, day, ...time];
       if (unit !== "day") parts[part] -= parts[part] % length;
       const edges = [new Date(...parts).getTime()];
-      for (let steps = 0; edges.at(-1) <= last && steps < MOST_PERIODS; steps++) {
+      for (let steps = 0; edges.at(-1) <= last && steps < MAX_PERIODS; steps++) {
         parts[part] += length;
         // An hour that summer time skips would be a period of no length.
         if (new Date(...parts) > edges.at(-1)) edges.push(new Date(...parts).getTime());
@@ -73,7 +73,7 @@ function sized(element, share) {
 class Overview {
   #loads = 0;
   #drawn = "";
-  #whole = new Set();
+  #expanded = new Set();
 
   constructor(source) {
     this.source = source;
@@ -185,7 +185,7 @@ class Overview {
       failedB / usesB - failedA / usesA || usesB - usesA || (nameA < nameB ? -1 : 1);
     const rates = (by, heading, noun) => {
       const rows = groups[by].toSorted(byRate);
-      const worst = rows[0] && Math.max(rows[0][2] / rows[0][1], LEAST_FULL_RATE);
+      const worst = rows[0] && Math.max(rows[0][2] / rows[0][1], MIN_FULL_BAR_RATE);
       return this.#table(by, heading, rows, ([name, uses, failed]) => [
         this.#bar(name, failed / uses / worst, percent(failed, uses), { [failed ? `failed_${by}` : by]: name }),
         withTitle(
@@ -222,15 +222,15 @@ class Overview {
     if (!rows.length) return null;
     const body = el("div", "rates");
     const more = button("plain", () => {
-      if (!this.#whole.delete(by)) this.#whole.add(by);
+      if (!this.#expanded.delete(by)) this.#expanded.add(by);
       show();
     });
     const show = () => {
-      fill(body, (this.#whole.has(by) ? rows : rows.slice(0, ROWS_AT_FIRST)).flatMap(draw));
-      more.textContent = this.#whole.has(by) ? "Show fewer" : `Show all ${count(rows.length)}`;
+      fill(body, (this.#expanded.has(by) ? rows : rows.slice(0, INITIAL_ROWS)).flatMap(draw));
+      more.textContent = this.#expanded.has(by) ? "Show fewer" : `Show all ${count(rows.length)}`;
     };
     show();
-    const caption = el("figcaption", "", el("h2", "", heading), rows.length > ROWS_AT_FIRST && more);
+    const caption = el("figcaption", "", el("h2", "", heading), rows.length > INITIAL_ROWS && more);
     return withAttributes(el("figure", "", caption, body), { id: `${by}-plot` });
   }
 }

@@ -63,8 +63,8 @@ class RunView {
   }
 
   keepPlace() {
-    const isOnShow = this.id === address.params.get("run") && this.turns.box.checkVisibility();
-    if (isOnShow) address.keepPlace({ run: this.id, ...this.turns.place });
+    const isVisible = this.id === address.params.get("run") && this.turns.box.checkVisibility();
+    if (isVisible) address.keepPlace({ run: this.id, ...this.turns.place });
   }
 
   toggleRaw() {

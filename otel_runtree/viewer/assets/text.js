@@ -5,15 +5,15 @@
 // An object or array that is no longer than this stays on one line.
 const ONE_LINE_CHARACTERS = 64;
 // Longer JSON is shown as it is, because its elements would take seconds to lay out.
-const MOST_JSON_CHARACTERS = 400_000;
-const DEEPEST_JSON_INDENT = 20;
+const MAX_JSON_CHARACTERS = 400_000;
+const MAX_JSON_INDENT = 20;
 // A search for one letter would otherwise make thousands of elements.
-const MOST_MARKS_IN_A_TEXT = 100;
+const MAX_MARKS_PER_TEXT = 100;
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
 
 /** Null if the text is not a JSON object or array. Numbers and repeated keys stay exactly as they were written. */
 function jsonTree(text) {
-  if (text.length > MOST_JSON_CHARACTERS || !/^\s*[{[]/.test(text)) return null;
+  if (text.length > MAX_JSON_CHARACTERS || !/^\s*[{[]/.test(text)) return null;
   try {
     JSON.parse(text);
   } catch {
@@ -23,7 +23,7 @@ function jsonTree(text) {
   const isShort = shortContainers(tokens);
   const tree = ["div.json"];
   const open = [];
-  const lineBreak = (depth) => `\n${"  ".repeat(Math.min(depth, DEEPEST_JSON_INDENT))}`;
+  const lineBreak = (depth) => `\n${"  ".repeat(Math.min(depth, MAX_JSON_INDENT))}`;
   const gap = (onOneLine, depth = open.length) => (isShort.has(open.at(-1)) ? onOneLine : lineBreak(depth));
   tokens.forEach((token, at) => {
     if (token === "{" || token === "[") {
@@ -67,7 +67,7 @@ function plainText(tree) {
 
 /** The tree's nodes, up to `limit` characters, with the matches of `pattern` marked. */
 function drawText(tree, { pattern = null, limit = Infinity } = {}) {
-  let marks = MOST_MARKS_IN_A_TEXT;
+  let marks = MAX_MARKS_PER_TEXT;
   const drawLeaf = (whole) => {
     const text = whole.length > limit ? whole.slice(0, limit).toWellFormed() : whole;
     limit -= whole.length;

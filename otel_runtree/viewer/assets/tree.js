@@ -1,5 +1,5 @@
 // Deeper nodes show their depth as a number, so that their names stay in view.
-const DEEPEST_INDENT = 8;
+const MAX_TREE_INDENT = 8;
 // In pixels: a letter of a name in a wide font, a level of indentation, and the rest of a row as `run.css` lays it out.
 const LETTER_WIDTH = 7.4;
 const INDENT_WIDTH = 14;
@@ -34,17 +34,17 @@ class Tree {
     new ResizeObserver(() => this.#fitColumns()).observe($("#tree-pane"));
   }
 
-  /** A revision of the item on show keeps what was chosen and folded. */
+  /** A revision of the item that is shown keeps what was chosen and folded. */
   show(nodes, isRevision) {
-    const again = (node) => (isRevision && nodes.find(({ id }) => id === node?.id)) || null;
+    const sameNode = (node) => (isRevision && nodes.find(({ id }) => id === node?.id)) || null;
     linkNodes(nodes);
     if (!isRevision) {
       this.#folded.clear();
       this.rows.box.scrollTop = 0;
     }
-    Object.assign(this, { nodes, chosen: again(this.chosen) });
-    this.#arrange(again(this.rows.current));
-    const width = ({ name, depth }) => name.length * LETTER_WIDTH + Math.min(depth, DEEPEST_INDENT) * INDENT_WIDTH;
+    Object.assign(this, { nodes, chosen: sameNode(this.chosen) });
+    this.#arrange(sameNode(this.rows.current));
+    const width = ({ name, depth }) => name.length * LETTER_WIDTH + Math.min(depth, MAX_TREE_INDENT) * INDENT_WIDTH;
     this.#namesWidth = nodes.reduce((widest, node) => Math.max(widest, width(node)), 0);
     $("#run").style.setProperty("--names", `${this.#namesWidth}px`);
     this.#fitColumns();
@@ -112,10 +112,10 @@ class Tree {
       el("span", isOpen === null ? "leaf" : "expander"),
       dot(node.status ?? "unknown"),
       el("span", "badge", node.kind),
-      node.depth > DEEPEST_INDENT && withTitle(el("span", "depth", `${node.depth}`), "Depth"),
+      node.depth > MAX_TREE_INDENT && withTitle(el("span", "depth", `${node.depth}`), "Depth"),
       withTitle(el("span", "name clip", node.name), node.name),
     );
-    label.style.setProperty("--depth", Math.min(node.depth, DEEPEST_INDENT));
+    label.style.setProperty("--depth", Math.min(node.depth, MAX_TREE_INDENT));
     const bar = node.bar && el("span", "bar");
     bar?.style.setProperty("--from", node.bar[0]);
     bar?.style.setProperty("--share", node.bar[1]);

@@ -1,14 +1,14 @@
 // The browser lays out only the groups that are in view, yet its own find still sees every turn.
 const TURNS_IN_A_GROUP = 40;
 // A turn of more lines starts folded, so that one tool result does not fill the screen. `run.css` sets its height.
-const MOST_LINES_UNFOLDED = 22;
+const MAX_UNFOLDED_LINES = 22;
 const CHARACTERS_IN_A_LINE = 90;
 // This is enough text to fill a folded turn in the widest pane.
 const CHARACTERS_WHEN_FOLDED = 2400;
 // A call that is no longer than this reads best as `tool(name="value")`.
-const MOST_CHARACTERS_IN_A_PLAIN_CALL = 120;
+const MAX_PLAIN_CALL_CHARACTERS = 120;
 // `run.css` indents the turns of sub-agents by at most this many levels.
-const DEEPEST_TURN_INDENT = 3;
+const MAX_TURN_INDENT = 3;
 
 /** The conversation. The reader's place is kept by turn id, because a revision can add turns anywhere. */
 class Turns {
@@ -51,7 +51,7 @@ class Turns {
       const card = this.#draw(turn, index, detail, pattern);
       // A delegation belongs to the sub-agent's run, but its caller said it.
       const level = (nesting[turn.node] ?? 0) - Boolean(turn.addressee);
-      if (level > 0) card.dataset.level = Math.min(level, DEEPEST_TURN_INDENT);
+      if (level > 0) card.dataset.level = Math.min(level, MAX_TURN_INDENT);
       return card;
     });
     const groups = [];
@@ -156,7 +156,7 @@ class Turns {
 }
 
 function formatted(turn) {
-  const isLongCall = turn.arguments && turn.text.length > MOST_CHARACTERS_IN_A_PLAIN_CALL;
+  const isLongCall = turn.arguments && turn.text.length > MAX_PLAIN_CALL_CHARACTERS;
   const call = isLongCall && jsonTree(turn.arguments);
   if (call) return [call[0], `${turn.tool}(`].concat(call.slice(1), ")");
   return jsonTree(turn.text) ?? turn.markdown ?? turn.text;
@@ -165,5 +165,5 @@ function formatted(turn) {
 function isLong(text) {
   if (text.length > CHARACTERS_WHEN_FOLDED) return true;
   const lines = text.split("\n").map((line) => Math.ceil(line.length / CHARACTERS_IN_A_LINE) || 1);
-  return lines.reduce((sum, more) => sum + more) > MOST_LINES_UNFOLDED;
+  return lines.reduce((sum, more) => sum + more) > MAX_UNFOLDED_LINES;
 }

@@ -68,8 +68,13 @@ def test_the_questions_file_becomes_the_schemes_and_reads_back_the_same(folder):
     annotate(folder)
     kinds = [scheme["annotation_type"] for scheme in config(folder)["annotation_schemes"]]
     assert kinds == ["radio", "multiselect", "likert", "text"]
-    read_back = [(one.name, one.options, one.required, one.turns) for one in config_questions(config(folder))]
-    assert read_back == [(one.name, one.options, one.required, one.turns) for one in load_questions(folder)]
+    read_back = [
+        (question.name, question.options, question.required, question.turns)
+        for question in config_questions(config(folder))
+    ]
+    assert read_back == [
+        (question.name, question.options, question.required, question.turns) for question in load_questions(folder)
+    ]
 
 
 def test_an_edited_config_still_rates_every_sub_agent(folder):
