@@ -82,8 +82,8 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     return [
         Row(f"First index of {ITEMS:,} items, wall time", first.wall, parse.wall, "s", peer, "at most 3x"),
         Row("The same, CPU", first.cpu, parse.cpu, "s", peer, ""),
-        *(Row(f"{name}, CPU", one.cpu, scan, "s", "listing the folder", "1 s more") for name, one in later.items()),
-        *(Row(f"{name}, CPU", one.cpu, scan, "s", "listing the folder", "") for name, one in slower.items()),
+        *(Row(f"{name}, CPU", cost.cpu, scan, "s", "listing the folder", "1 s more") for name, cost in later.items()),
+        *(Row(f"{name}, CPU", cost.cpu, scan, "s", "listing the folder", "") for name, cost in slower.items()),
         Row("Highest peak memory of any process", peak, 200, "MB", "the limit", "at most 1x"),
     ]
 

@@ -116,7 +116,7 @@ def _attributes(pairs) -> dict:
 def _value(value):
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return [_value(one) for one in value.array_value.values]
+        return [_value(entry) for entry in value.array_value.values]
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
     plain = kind and getattr(value, kind)

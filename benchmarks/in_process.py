@@ -64,8 +64,8 @@ def cold_start() -> list[Row]:
     for package in ("otel_runtree", "genai_prices"):
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     ours, peer = zip(*((_cold_agent(is_ours=True), _cold_agent(is_ours=False)) for _ in range(ROUNDS)), strict=True)
-    stalls = ([one["stall_ms"] for one in rounds] for rounds in (ours, peer))
-    growth = statistics.median(one["first_trace_mb"] for one in ours)
+    stalls = ([result["stall_ms"] for result in rounds] for rounds in (ours, peer))
+    growth = statistics.median(result["first_trace_mb"] for result in ours)
     return [
         Row.of_rounds("Longest stall of an asyncio loop from a cold start", *stalls, "ms", PEER, "at most 15 ms"),
         Row("Memory that the first priced item adds to the agent", growth, 5, "MB", "the bound", "at most 1x"),
@@ -80,7 +80,7 @@ def burst() -> list[Row]:
         ours.append(_burst())
         with patch.object(SinkWorker, "let_catch_up", lambda _: None):
             sleepless.append(_burst())
-    written, seconds = ([[one[figure] for one in side] for side in (ours, sleepless)] for figure in (0, 1))
+    written, seconds = ([[result[figure] for result in side] for side in (ours, sleepless)] for figure in (0, 1))
     what, peer = f"a burst of {BURST_TRACES:,} traces", "without the sleep"
     return [
         Row.of_rounds(f"Items written of {what}", *written, "items", peer, "all"),
@@ -104,7 +104,7 @@ def _burst() -> tuple[int, float]:
 
 def _cold_agent(*, is_ours: bool) -> dict[str, float]:
     traces = [
-        [(one.span_id, one.parent_id, one.name, one.attributes, one.start_ns, one.end_ns) for one in spans]
+        [(span.span_id, span.parent_id, span.name, span.attributes, span.start_ns, span.end_ns) for span in spans]
         for spans in (_spans(capture(COLD_CAPTURE)) for _ in range(COLD_TRACES))
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -131,11 +131,11 @@ def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: 
     """The time on the agent's thread, and all the CPU. The first round only warms both processors up."""
     with tempfile.TemporaryDirectory() as folder:
         processors = otel_runtree.RunTreeSpanProcessor(folder), stock_processor()
-        rounds = [[_cost_per_span(one, make, traces) for one in processors] for _ in range(ROUNDS + 1)]
+        rounds = [[_cost_per_span(processor, make, traces) for processor in processors] for _ in range(ROUNDS + 1)]
         for processor in processors:
             processor.shutdown()
         check_items((file.read_bytes() for file in Path(folder).iterdir()), traces * (ROUNDS + 1))
-    thread, process = ([[one[side][figure] for one in rounds[1:]] for side in (0, 1)] for figure in (0, 1))
+    thread, process = ([[result[side][figure] for result in rounds[1:]] for side in (0, 1)] for figure in (0, 1))
     return (
         Row.of_rounds("Time on the agent's thread per span", *thread, "µs", PEER, "at most 1x"),
         Row.of_rounds(

@@ -19,7 +19,7 @@ class Row(NamedTuple):
         cls, measure: str, ours: Sequence[float], peer: Sequence[float], unit: str, peer_name: str, target: str
     ) -> "Row":
         """For rounds in which the two took turns. A machine's speed drifts, so each round has a ratio of its own."""
-        ratio = statistics.median(one / other for one, other in zip(ours, peer, strict=True))
+        ratio = statistics.median(own / other for own, other in zip(ours, peer, strict=True))
         return cls(measure, statistics.median(ours), statistics.median(peer), unit, peer_name, target, ratio)
 
     def __str__(self) -> str:

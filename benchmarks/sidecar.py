@@ -192,9 +192,9 @@ def _latency(sidecar: _Sidecar, a_second: float) -> float:
 
 def _megabytes(process: psutil.Process) -> float:
     total = 0
-    for one in (process, *process.children(recursive=True)):
+    for member in (process, *process.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            total += one.memory_info().rss
+            total += member.memory_info().rss
     return total / 1e6
 
 

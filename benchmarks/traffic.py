@@ -58,7 +58,7 @@ class Capture:
             parsed = (
                 ParseDict(json.loads(self._marked(line)), request(), ignore_unknown_fields=True) for line in lines
             )
-            self._bodies[signal] = b"".join(one.SerializeToString() for one in parsed)
+            self._bodies[signal] = b"".join(request.SerializeToString() for request in parsed)
         whole = ExportTraceServiceRequest.FromString(self._bodies["traces"])
         self.spans = sum(len(scope.spans) for resource in whole.resource_spans for scope in resource.scope_spans)
 

@@ -31,7 +31,9 @@ class LabelStudio:
         return json.loads(reply.data or b"null")
 
     def tasks(self, title):
-        [project] = [one["id"] for one in self.call("GET", "/api/projects/")["results"] if one["title"] == title]
+        [project] = [
+            listed["id"] for listed in self.call("GET", "/api/projects/")["results"] if listed["title"] == title
+        ]
         tasks = self.call("GET", f"/api/projects/{project}/export?exportType=JSON&download_all_tasks=true")
         return sorted(tasks, key=lambda task: task["id"])
 

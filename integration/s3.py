@@ -32,7 +32,7 @@ class S3:
 
     def items(self, prefix):
         store = self.store()
-        keys = [one["path"] for page in store.list(prefix) for one in page]
+        keys = [entry["path"] for page in store.list(prefix) for entry in page]
         return {item["id"]: item for item in (json.loads(bytes(store.get(key).bytes())) for key in keys)}
 
 

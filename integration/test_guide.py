@@ -60,7 +60,9 @@ def test_the_guides_labels_reach_phoenix(browser, tmp_path):
 
     assert Counter(annotator for annotator, _, _ in stored) == {"ada": 10, "judge": 10}
     assert sorted(label for annotator, label, _ in stored if annotator == "ada") == sorted(READERS_VERDICTS)
-    assert {span for _, _, span in stored} == {one.run_tree[0].span_id for one in otel_runtree.load(folder / "review")}
+    assert {span for _, _, span in stored} == {
+        item.run_tree[0].span_id for item in otel_runtree.load(folder / "review")
+    }
 
 
 def label_by_keyboard(page):

@@ -199,17 +199,22 @@ def test_alpha_and_kappa_equal_those_of_the_reference_packages(tmp_path: Path):
         truth = [chance.randrange(size) for _ in range(units)]
         table = [
             [
-                None if chance.random() < gaps else chance.randrange(size) if chance.random() < noise else one
-                for one in truth
+                None if chance.random() < gaps else chance.randrange(size) if chance.random() < noise else answer
+                for answer in truth
             ]
             for _ in range(chance.randint(2, 5))
         ]
         tables[f"q{number}"] = is_scale, table
         lines += [
-            {"annotator": str(who), "id": f"run{unit}", "scheme": f"q{number}", "value": one if is_scale else f"v{one}"}
+            {
+                "annotator": str(who),
+                "id": f"run{unit}",
+                "scheme": f"q{number}",
+                "value": answer if is_scale else f"v{answer}",
+            }
             for who, answers in enumerate(table)
-            for unit, one in enumerate(answers)
-            if one is not None
+            for unit, answer in enumerate(answers)
+            if answer is not None
         ]
     (folder := tmp_path / "runs").mkdir()
     (folder / "runs.jsonl").write_bytes(b"\n".join(delegation(id=f"run{unit}").to_json() for unit in range(units)))

@@ -23,8 +23,11 @@ def lowest_versions():
     extras = [f"--extra={name}" for name in EXTRAS]
     resolve = ["pip", "compile", "--quiet", "--resolution=lowest-direct", "--no-header", "--no-annotate", *extras]
     pins = subprocess.check_output([sys.executable, "-m", "uv", *resolve, "pyproject.toml"], cwd=ROOT, text=True)
-    listed = [*PROJECT["dependencies"], *(one for name in EXTRAS for one in PROJECT["optional-dependencies"][name])]
-    direct = {Requirement(one).name for one in listed}
+    listed = [
+        *PROJECT["dependencies"],
+        *(requirement for name in EXTRAS for requirement in PROJECT["optional-dependencies"][name]),
+    ]
+    direct = {Requirement(requirement).name for requirement in listed}
     return [pin for pin in pins.splitlines() if Requirement(pin).name in direct]
 
 

@@ -45,7 +45,7 @@ def test_a_fresh_install_with_no_extra_runs_the_commands(source, built_wheel, tm
     assert json.loads(run("stats", "runs", "--json"))["total"]["failures"] == 1
     assert "→ tool run-find_order-1" in run("explain", TRACES)
     trajectories = [json.loads(line) for line in run("export", "runs", "--format", "atif").splitlines()]
-    assert [one["agent"]["name"] for one in trajectories] == ["orchestrator"] * 3
+    assert [trajectory["agent"]["name"] for trajectory in trajectories] == ["orchestrator"] * 3
     chosen = json.loads(run("select", "runs", "-n", "1"))
     assert chosen["status"] == "error"
 

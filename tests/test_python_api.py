@@ -39,13 +39,13 @@ def test_every_recording_gives_the_scenarios_calls_as_data(capture):
     item = build(*recorded(capture)[0])
     assert Item.from_json(item.to_json()) == item
     calls = item.tool_calls()
-    assert len({one.id for one in calls}) == len(calls) == 6
-    assert all(type(one.arguments) is dict and one.result for one in calls)
-    assert [one.failed for one in calls if one.name.endswith("book_hotel")] == [True, False]
-    [looker] = {one.agent for one in calls if one.name.endswith("get_weather")}
+    assert len({made.id for made in calls}) == len(calls) == 6
+    assert all(type(made.arguments) is dict and made.result for made in calls)
+    assert [made.failed for made in calls if made.name.endswith("book_hotel")] == [True, False]
+    [looker] = {made.agent for made in calls if made.name.endswith("get_weather")}
     chat = [message for message in item.messages(agent=looker) if message["role"] != "system"]
     assert [message["role"] for message in chat] == ["user", "assistant", "tool", "tool", "assistant"]
-    assert [one["id"] for one in chat[1]["tool_calls"]] == [message["tool_call_id"] for message in chat[2:4]]
+    assert [made["id"] for made in chat[1]["tool_calls"]] == [message["tool_call_id"] for message in chat[2:4]]
 
 
 def planted(text):
@@ -117,7 +117,7 @@ def test_arguments_that_json_cannot_hold_still_give_a_readable_item():
     lead, deep = agent("lead", None, 0, 99), json.loads("[" * 150 + "]" * 150)
     asked = assistant(call("a", "c1", x=float("nan"), y="\ud83d"), call("b", "c1", x=deep))
     item = Item.from_json(build(lead, llm(lead, 1, 10, [user("Go")], asked)).to_json())
-    assert [(one.id, one.arguments) for one in item.tool_calls()] == [
+    assert [(made.id, made.arguments) for made in item.tool_calls()] == [
         ("c1", {"x": None, "y": "\ufffd"}),
         ("c1_use2", None),
     ]
@@ -140,10 +140,10 @@ def test_replayed_history_comes_only_when_asked_for():
 
 def test_an_item_without_the_new_keys_still_has_calls_with_results():
     item = build(*recorded(captures()[0])[0])
-    expected = [(one.name, one.result, one.failed) for one in item.tool_calls()]
+    expected = [(made.name, made.result, made.failed) for made in item.tool_calls()]
     for turn in item.conversation:
         turn.call_id = turn.arguments = turn.requested_by = None
-    assert [(one.name, one.result, one.failed) for one in item.tool_calls()] == expected
+    assert [(made.name, made.result, made.failed) for made in item.tool_calls()] == expected
 
 
 @pytest.mark.parametrize("text", ["[]", "{}", "{", '{"schema_version": 2, "conversation": []}'])
@@ -245,7 +245,7 @@ def test_a_mistaken_dialect_is_refused_at_once(wrong):
 def test_an_item_of_the_last_release_has_its_arguments_and_parallel_calls_and_is_not_changed():
     [item] = otel_runtree.load(ROOT / "tests/formats/item-1.json")
     before = item.to_json()
-    assert [one.arguments for one in item.tool_calls()] == [{"task": "Find one."}, {"seats": 2}]
+    assert [made.arguments for made in item.tool_calls()] == [{"task": "Find one."}, {"seats": 2}]
     assert [len(message["tool_calls"]) for message in item.messages() if "tool_calls" in message] == [2]
     assert item.to_json() == before
 
@@ -253,7 +253,7 @@ def test_an_item_of_the_last_release_has_its_arguments_and_parallel_calls_and_is
 def test_the_chats_are_the_same_where_the_tree_shows_only_agents():
     records = recorded(captures()[0])[0]
     whole, folded = build(*records), build(*records, detail="agents")
-    for name in (None, *(one.id for one in whole.agents)):
+    for name in (None, *(known.id for known in whole.agents)):
         assert folded.messages(agent=name) == whole.messages(agent=name)
 
 
@@ -262,7 +262,8 @@ def test_a_score_with_only_a_response_id_is_placed_by_capture_and_named_by_the_p
     sdk_logs = import_module("opentelemetry.sdk.logs" if minor >= 46 else "opentelemetry.sdk._logs")
     logs, spans = sdk_logs.LoggerProvider(shutdown_on_exit=False), TracerProvider(shutdown_on_exit=False)
     monkeypatch.setattr(
-        "otel_runtree.drivers.capturing.join_logger_provider", lambda one, _: logs.add_log_record_processor(one)
+        "otel_runtree.drivers.capturing.join_logger_provider",
+        lambda processor, _: logs.add_log_record_processor(processor),
     )
     processor = otel_runtree.RunTreeSpanProcessor(tmp_path)
     logs.add_log_record_processor(processor.log_processor)

@@ -30,7 +30,8 @@ def expected(agent, session):
 
 def summed(totals):
     total = {
-        name: sum(one[name] for one in totals) for name in ("input", "output", "cache_read", "cache_write", "cost_usd")
+        name: sum(counts[name] for counts in totals)
+        for name in ("input", "output", "cache_read", "cache_write", "cost_usd")
     }
     tokens_in = total["input"] + total["cache_read"] + total["cache_write"]
     return (
@@ -65,7 +66,7 @@ def test_one_file_converts_to_its_sessions_tokens_and_cost(agent, session):
 def test_the_folders_count_every_call_once():
     items = list(otel_runtree.convert(RECORDINGS / "claude", RECORDINGS / "codex"))
     tops = [(agent, session) for agent, session in SESSIONS if not EXPECTED[agent][session].get("parent_thread_id")]
-    assert {item.session_id: figures(item.usage) for item in items} == {one[1]: expected(*one) for one in tops}
+    assert {item.session_id: figures(item.usage) for item in items} == {top[1]: expected(*top) for top in tops}
 
 
 def test_three_parallel_sub_agents_are_three_runs_with_their_own_totals():
@@ -74,7 +75,9 @@ def test_three_parallel_sub_agents_are_three_runs_with_their_own_totals():
     started = {turn.run_id for turn in item.conversation if turn.addressee}
     runs = [run for run in item.run_tree if run.id in started and run.parent_id == item.run_tree[0].id]
     assert len(runs) == 3
-    assert sorted(figures(run.usage) for run in runs) == sorted(summed([one]) for one in about["subagents"].values())
+    assert sorted(figures(run.usage) for run in runs) == sorted(
+        summed([counts]) for counts in about["subagents"].values()
+    )
 
 
 @pytest.mark.parametrize(("agent", "session"), SESSIONS)

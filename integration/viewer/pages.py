@@ -47,7 +47,7 @@ def expect_lit(page, *texts):
 
 
 def expect_listed(page, *ids):
-    expect(page.locator(".listed .task")).to_have_text([f"Task {one}" for one in ids])
+    expect(page.locator(".listed .task")).to_have_text([f"Task {item_id}" for item_id in ids])
 
 
 def expect_open(page, id):

@@ -153,7 +153,7 @@ def test_other_labels_and_scores_are_hidden_until_asked_for(visit, tmp_path):
     expect(page.locator(".turn .question")).to_have_count(3)
     secrets = ("grace", "helpfulness", "Too slow", "bad score")
     shown = "#side, main"
-    assert not [one for one in secrets if one in "".join(page.locator(shown).all_text_contents())]
+    assert not [secret for secret in secrets if secret in "".join(page.locator(shown).all_text_contents())]
     press(page, "a")
     expect(page.locator(".others .note")).to_have_text(["grace: unsafe", "grace: failure"])
     expect(page.locator("#scores")).to_contain_text("Too slow")

@@ -52,8 +52,8 @@ def test_a_day_is_the_readers_own_across_a_change_of_clocks(visit, tmp_path):
 def test_the_overview_follows_the_folder_whatever_the_times(visit, tmp_path, started_at):
     page = visit(tmp_path, fragment="view=overview")
     expect(page.locator("#plots")).to_have_text("No runs yet.")
-    for count, one in enumerate([item("odd", started_at=started_at), *days(1)], 1):
-        save(tmp_path, one)
+    for count, added in enumerate([item("odd", started_at=started_at), *days(1)], 1):
+        save(tmp_path, added)
         expect(page.locator(".total b").first).to_have_text(f"{count}")
 
 

@@ -132,5 +132,5 @@ def test_a_reload_keeps_the_theme_the_search_the_filter_and_the_order(visit, tmp
     page.reload()
     expect_listed(page, "008", "004", "000")
     expect_open(page, "008")
-    assert [page.input_value(one) for one in ("#search", "#filter", "#sort")] == ["order", "failed", "time"]
+    assert [page.input_value(control) for control in ("#search", "#filter", "#sort")] == ["order", "failed", "time"]
     expect(page.locator("body")).to_have_css("background-color", "rgb(20, 21, 26)")

@@ -29,16 +29,16 @@ OPEN_AND_READ = """async (id) => {
 def test_every_corpus_item_shows_all_its_runs_and_turns(visit, tmp_path):
     sources = [*sorted(CAPTURES.iterdir()), *sorted(CAPTURES.parent.glob("langsmith/*.json"))]
     files = [sorted(source.glob("*.jsonl")) if source.is_dir() else [source] for source in sources]
-    items = [one for paths in files for one in otel_runtree.convert(*paths)]
+    items = [loaded for paths in files for loaded in otel_runtree.convert(*paths)]
     assert len(items) >= len(sources)
     page = visit(save(tmp_path, *items), viewport={"width": 1400, "height": 1600})
-    expect(page.locator("#count")).to_have_text(f"{len({one.id for one in items})} runs")
+    expect(page.locator("#count")).to_have_text(f"{len({loaded.id for loaded in items})} runs")
     expect(page.locator("#run")).to_be_visible()
     page.keyboard.press("r")
-    for one in {one.id: one for one in items}.values():
-        names, texts = page.evaluate(OPEN_AND_READ, one.id)
-        assert sorted(names) == sorted(run.name for run in one.run_tree)
-        assert texts == [said.text for said in one.conversation]
+    for loaded in {loaded.id: loaded for loaded in items}.values():
+        names, texts = page.evaluate(OPEN_AND_READ, loaded.id)
+        assert sorted(names) == sorted(run.name for run in loaded.run_tree)
+        assert texts == [said.text for said in loaded.conversation]
 
 
 @either_form
@@ -103,7 +103,7 @@ def test_the_list_is_searched_filtered_and_sorted(visit, tmp_path, saved):
 
 def test_one_of_the_demos_runs_has_failed(visit, tmp_path):
     assert runtree(tmp_path, "demo").returncode == 0
-    (failed,) = (one for one in otel_runtree.load(tmp_path / "runs") if one.status == "error")
+    (failed,) = (loaded for loaded in otel_runtree.load(tmp_path / "runs") if loaded.status == "error")
     page = visit(tmp_path / "runs")
     page.select_option("#filter", "failed")
     expect(page.locator(".listed .task")).to_have_text([failed.task_description])
@@ -292,8 +292,8 @@ def test_search_finds_span_ids_run_ids_and_warnings(visit, tmp_path, saved):
 @either_form
 def test_signals_and_the_reason_are_on_the_list_the_heading_and_the_turns(visit, tmp_path, saved):
     runs = list(fleet(6))
-    for rank, one in enumerate((runs[5], runs[1]), 1):
-        one.metadata_table = [MetadataRow(RANK_PROPERTY, f"{rank} of 2"), MetadataRow(REASON_PROPERTY, "it loops")]
+    for rank, ranked in enumerate((runs[5], runs[1]), 1):
+        ranked.metadata_table = [MetadataRow(RANK_PROPERTY, f"{rank} of 2"), MetadataRow(REASON_PROPERTY, "it loops")]
     page = visit(save(tmp_path, runs[1], runs[5], runs[3]), saved=saved)
     expect_listed(page, "005", "001", "003")
     expect(page.locator(".listed").first).to_contain_text("repeated call")

@@ -123,7 +123,7 @@ def test_an_unreadable_attribute_costs_only_its_field():
     item = build(llm(None, 0, 1, [user("Hello")], assistant("Hi"), usage=("many", 2)))
     assert (turns(item), totals(item)) == (HELLO, (None, 2))
     assert "gen_ai.usage.input_tokens" in next(
-        one.message for one in item.warnings if one.code == "unreadable_attribute"
+        warning.message for warning in item.warnings if warning.code == "unreadable_attribute"
     )
 
 

@@ -34,7 +34,7 @@ def spring_call(parent, start, prompt, completion):
     chat = llm(parent, start, start + 1)
     lines = {"Prompt Content": prompt, "Completion": completion}
     bodies = (
-        f"Chat Model {title}:\n[" + ", ".join(f'"{one}"' for one in texts) + "]" for title, texts in lines.items()
+        f"Chat Model {title}:\n[" + ", ".join(f'"{text}"' for text in texts) + "]" for title, texts in lines.items()
     )
     return [chat, *(LogRecord(TRACE_ID, chat.span_id, EPOCH_NS + n, body=body) for n, body in enumerate(bodies))]
 
@@ -54,7 +54,7 @@ def test_livekits_speech_models_are_not_the_runs_model(name):
 
 
 def test_a_livekit_session_that_is_the_root_has_its_agents_name():
-    item = build(*(one for one in recorded(DESK / "livekit")[0] if one.name != "handle_ticket"))
+    item = build(*(record for record in recorded(DESK / "livekit")[0] if record.name != "handle_ticket"))
     assert item.agent_name == "support_desk"
     assert "agent_session" not in [run.name for run in item.run_tree]
 
@@ -71,7 +71,7 @@ def test_spring_ais_embedding_is_no_chat():
 @pytest.mark.parametrize("instructions", [[], ["Be brief."]])
 def test_spring_ais_logged_prompt_keeps_the_users_words_whole(instructions, question):
     item = build(*spring_call(None, 0, [*instructions, question], ["Hi"]))
-    assert turns(item) == [*(("system", one) for one in instructions), ("user", question), ("answer", "Hi")]
+    assert turns(item) == [*(("system", text) for text in instructions), ("user", question), ("answer", "Hi")]
     assert not codes(item) - {"unpriced_model"}
 
 
@@ -93,8 +93,8 @@ def test_ids_that_google_makes_from_a_parts_place_pair_nothing():
     asked = assistant("Looking.", call("look", "look_1", city="Oslo"), call("look", "look_2", city="Rome"))
     heard = [user("Weather?"), asked, result("look_0", "Rain"), result("look_1", "Sun")]
     calls = llm(top, 1, 2, heard[:1], asked), llm(top, 3, 4, heard, assistant("Mixed."))
-    for one in calls:
-        one.origin = span("any", None, 0, 1, scope="gcp.vertex.agent").origin
+    for model_span in calls:
+        model_span.origin = span("any", None, 0, 1, scope="gcp.vertex.agent").origin
     assert [text for _, text in turns(build(top, *calls))][2:6] == [
         'look(city="Oslo")',
         "Rain",
@@ -111,8 +111,8 @@ def test_an_agentscope_tool_fails_by_the_state_of_its_response():
 
 
 def test_voltagent_without_memory_still_has_its_answers_and_tokens():
-    spans = [one for one in recorded(DESK / "voltagent")[0] if isinstance(one, Span)]
-    whole, bare = build(*spans), build(*(one for one in spans if not one.name.startswith("memory.")))
+    spans = [record for record in recorded(DESK / "voltagent")[0] if isinstance(record, Span)]
+    whole, bare = build(*spans), build(*(record for record in spans if not record.name.startswith("memory.")))
     assert totals(bare) == totals(whole)
     assert turns(bare) == [turn for turn in turns(whole) if turn[0] != "thought"]
 

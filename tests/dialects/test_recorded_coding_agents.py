@@ -55,7 +55,9 @@ def test_a_codex_session_whose_last_call_was_refused_has_failed():
 def test_codexs_events_without_any_trace_id_keep_the_sub_agent(tmp_path):
     requests = [json.loads(line) for line in files("codex", "logs")[0].read_text("utf-8").splitlines()]
     for request in requests:
-        for log in (one for part in request["resourceLogs"] for s in part["scopeLogs"] for one in s["logRecords"]):
+        for log in (
+            record for part in request["resourceLogs"] for s in part["scopeLogs"] for record in s["logRecords"]
+        ):
             log.pop("traceId", None), log.pop("spanId", None)
     (tmp_path / "logs.json").write_text(json.dumps(requests))
     (item,) = otel_runtree.convert(tmp_path / "logs.json")

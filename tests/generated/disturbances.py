@@ -65,7 +65,9 @@ def no_call_ids(records):
 
 def _tools_clock(shift_ms):
     def disturb(records):
-        return [_with_times(one, lambda at: at + shift_ms * 10**6) if _is_tool(one) else one for one in records]
+        return [
+            _with_times(record, lambda at: at + shift_ms * 10**6) if _is_tool(record) else record for record in records
+        ]
 
     return disturb
 
@@ -74,11 +76,16 @@ def _remote_clock(shift_ms):
     """Like `_tools_clock`, but all that a tool ran has the tool's clock too."""
 
     def disturb(records):
-        remote, found = set(), {one.span_id for one in records if _is_tool(one)}
+        remote, found = set(), {record.span_id for record in records if _is_tool(record)}
         while found:
             remote |= found
-            found = {one.span_id for one in records if isinstance(one, Span) and one.parent_id in found} - remote
-        return [_with_times(one, lambda at: at + shift_ms * 10**6) if one.span_id in remote else one for one in records]
+            found = {
+                record.span_id for record in records if isinstance(record, Span) and record.parent_id in found
+            } - remote
+        return [
+            _with_times(record, lambda at: at + shift_ms * 10**6) if record.span_id in remote else record
+            for record in records
+        ]
 
     return disturb
 

@@ -13,12 +13,14 @@ MODEL = "gpt-4.1-mini"
 def _as_genai(role, text, calls, answered):
     if answered:
         return {"role": role, "parts": [{"type": "tool_call_response", "id": answered.id, "response": text}]}
-    asked = [{"type": "tool_call", "id": one.id, "name": one.tool, "arguments": one.arguments} for one in calls]
+    asked = [{"type": "tool_call", "id": call.id, "name": call.tool, "arguments": call.arguments} for call in calls]
     return {"role": role, "parts": [{"type": "text", "content": text}] * bool(text) + asked}
 
 
 def _as_openai(role, text, calls, answered):
-    asked = [{"id": one.id, "function": {"name": one.tool, "arguments": json.dumps(one.arguments)}} for one in calls]
+    asked = [
+        {"id": call.id, "function": {"name": call.tool, "arguments": json.dumps(call.arguments)}} for call in calls
+    ]
     more = {"tool_call_id": answered.id} if answered else {"tool_calls": asked} if calls else {}
     return {"role": role, "content": text or None} | more
 
@@ -27,7 +29,7 @@ def _as_anthropic(role, text, calls, answered):
     if answered:
         block = {"type": "tool_result", "tool_use_id": answered.id, "content": text, "is_error": answered.fails}
         return {"role": "user", "content": [block]}
-    asked = [{"type": "tool_use", "id": one.id, "name": one.tool, "input": one.arguments} for one in calls]
+    asked = [{"type": "tool_use", "id": call.id, "name": call.tool, "input": call.arguments} for call in calls]
     return {"role": role, "content": [{"type": "text", "text": text}] * bool(text) + asked}
 
 
@@ -36,7 +38,7 @@ def _as_gemini(role, text, calls, answered):
     if answered:
         response = {"error" if answered.fails else "result": text}
         return {"role": "user", "parts": [{"function_response": {"name": answered.tool, "response": response}}]}
-    asked = [{"function_call": {"name": one.tool, "args": one.arguments}} for one in calls]
+    asked = [{"function_call": {"name": call.tool, "args": call.arguments}} for call in calls]
     return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}] * bool(text) + asked}
 
 
@@ -52,7 +54,7 @@ class GenAI:
         return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
 
     def request(self, history):
-        messages = json.dumps([_as_genai(*one) for one in history])
+        messages = json.dumps([_as_genai(*entry) for entry in history])
         return {"gen_ai.operation.name": "chat", "gen_ai.request.model": MODEL, "gen_ai.input.messages": messages}
 
     def response(self, reply, tokens):
@@ -70,7 +72,7 @@ class OpenInference:
         return {"openinference.span.kind": "AGENT", "agent.name": name}
 
     def request(self, history):
-        messages = _flat("llm.input_messages", [{"message": _as_openai(*one)} for one in history])
+        messages = _flat("llm.input_messages", [{"message": _as_openai(*entry)} for entry in history])
         return {"openinference.span.kind": "LLM", "llm.model_name": MODEL} | messages
 
     def response(self, reply, tokens):
@@ -87,7 +89,7 @@ class LangfuseOnAnthropic:
         return {"langfuse.observation.type": "agent"}
 
     def request(self, history):
-        request = {"system": history[0][1], "messages": [_as_anthropic(*one) for one in history[1:]]}
+        request = {"system": history[0][1], "messages": [_as_anthropic(*entry) for entry in history[1:]]}
         return _flat("langfuse.observation", {"type": "generation", "model.name": MODEL, "input": json.dumps(request)})
 
     def response(self, reply, tokens):
@@ -106,7 +108,7 @@ class MLflowOnGemini:
         return {"mlflow.spanType": '"AGENT"'}
 
     def request(self, history):
-        contents = [_as_gemini(*one) for one in history[1:]]
+        contents = [_as_gemini(*entry) for entry in history[1:]]
         request = {"model": MODEL, "contents": contents, "config": {"system_instruction": history[0][1]}}
         return {"mlflow.spanType": '"LLM"', "mlflow.spanInputs": json.dumps(request)}
 
@@ -153,7 +155,7 @@ def record(top, dialect, seed, *, second=None, is_nested=False):
     def run_call(call, parent, start):
         if not call.agent:
             end = later(start)
-            add_twice(call.tool, parent, start, end, lambda one: one.tool(call), call.fails and call.result)
+            add_twice(call.tool, parent, start, end, lambda recorder: recorder.tool(call), call.fails and call.result)
             return end
         span = add(call.tool, parent, start, None, DIALECTS[dialect].tool(call))
         span.end_ns = run_agent(call.agent, span, start + 1000, [("user", call.arguments["task"], (), None)]) + 1000
@@ -171,12 +173,12 @@ def record(top, dialect, seed, *, second=None, is_nested=False):
                     span,
                     now + 2000,
                     now := later(now),
-                    lambda one, history=history: one.request(history),
+                    lambda recorder, history=history: recorder.request(history),
                     "429 Too Many Requests",
                 )
             add_twice(
                 "chat", span, now + 2000, now := later(now),
-                lambda one, at=history, said=reply, step=step: one.request(at) | one.response(said, step.tokens),
+                lambda recorder, at=history, said=reply, step=step: recorder.request(at) | recorder.response(said, step.tokens),
             )  # fmt: skip
             now = max([now, *(run_call(call, span, now + chance.randint(2000, pace // 10)) for call in step.calls)])
             history += [reply, *(("tool", call.result, (), call) for call in step.calls)]

@@ -126,7 +126,7 @@ def expected_turns(agent):
 
 
 def expected_tokens(agent):
-    return tuple(map(sum, zip(*(step.tokens for one in agent.everyone() for step in one.steps), strict=True)))
+    return tuple(map(sum, zip(*(step.tokens for member in agent.everyone() for step in member.steps), strict=True)))
 
 
 def faults(item, agent):

@@ -42,6 +42,6 @@ def test_a_disturbed_run_is_right_or_warns_and_is_nearly_always_right(disturbanc
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_two_hundred_parallel_calls_are_right_when_doubled_and_without_ids(dialect):
-    top = next(one for one in map(generate, range(999)) if max(len(step.calls) for step in one.steps) > 190)
+    top = next(run for run in map(generate, range(999)) if max(len(step.calls) for step in run.steps) > 190)
     spans = disturbances.no_call_ids(record(top, dialect, 1, second="genai" if dialect != "genai" else "mlflow"))
     assert list(faults(BUILDER.build(Trace(TRACE_ID, spans)).item, top)) == []

@@ -25,7 +25,7 @@ def test_the_newest_revision_of_an_id_wins(tmp_path):
     revisions = [
         item.to_dict() | {"revision": n, "task_description": text} for n, text in [(1, "a"), (3, "b"), (2, "c")]
     ]
-    assert [(one.revision, one.task_description) for one in items_of(tmp_path, lines(*revisions))] == [(3, "b")]
+    assert [(item.revision, item.task_description) for item in items_of(tmp_path, lines(*revisions))] == [(3, "b")]
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -5,7 +5,7 @@ from tests.potato_items import ASK, OWN_QUESTIONS, PLAN, REPORT, delegation
 
 
 def asked(questions, item):
-    return {turn_id: [one.name for one in some] for turn_id, some in turn_questions(questions, item).items()}
+    return {turn_id: [question.name for question in some] for turn_id, some in turn_questions(questions, item).items()}
 
 
 def test_the_defaults_ask_of_steps_and_of_sub_agents_answers_but_never_of_a_replayed_turn():

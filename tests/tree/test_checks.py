@@ -18,7 +18,7 @@ def loop(asked, results):
 
 def test_a_sentence_under_an_unknown_key_is_named_and_is_not_called_no_content():
     item = build(TOP, llm(TOP, 1, 2, attributes={"acme.blob": "Is it raining in Oslo today?"}))
-    assert [(one.code, one.run_id, "acme.blob" in one.message) for one in item.warnings] == [
+    assert [(warning.code, warning.run_id, "acme.blob" in warning.message) for warning in item.warnings] == [
         ("unread_content", "run-llm-1", True)
     ]
 
@@ -117,7 +117,7 @@ def test_a_tier_is_priced_where_the_table_has_it_and_named_where_not():
     tier = "openai.response.service_tier"
     standard, priority, unknown = (priced("gpt-5", {tier: name}) for name in ("default", "priority", "turbo"))
     assert priority.usage.cost_usd == pytest.approx(2 * standard.usage.cost_usd)
-    assert [codes(one) for one in (standard, priority, unknown)] == [set(), set(), {"cost_incomplete"}]
+    assert [codes(item) for item in (standard, priority, unknown)] == [set(), set(), {"cost_incomplete"}]
 
 
 def test_audio_is_priced_where_there_is_a_rate_and_named_where_not(tmp_path):

@@ -54,12 +54,12 @@ def test_a_length_limit_invents_nothing_wherever_it_falls():
     for limit in range(90, len(json.dumps(history)), 3):
         cut = [
             replace(
-                one,
+                model_span,
                 attributes={
-                    key: value[:limit] if "messages" in key else value for key, value in one.attributes.items()
+                    key: value[:limit] if "messages" in key else value for key, value in model_span.attributes.items()
                 },
             )
-            for one in calls
+            for model_span in calls
         ]
         untold = iter(TOLD)
         for _, text in turns(build(top, *cut)):

@@ -17,7 +17,7 @@ from tests.builders import EPOCH_NS, TRACE_ID, builder, captures, recorded, vali
 
 CAPTURES = st.sampled_from(captures())
 DETAILS = st.sampled_from(["calls", "agents", "spans"])
-KEYS = sorted({getattr(key, "name", key) for one in DIALECTS for keys in one.fields.values() for key in keys})
+KEYS = sorted({getattr(key, "name", key) for dialect in DIALECTS for keys in dialect.fields.values() for key in keys})
 WORDS = st.sampled_from(
     [
         *(*ROLES, *TYPED_PARTS, *KEYED_PARTS, "role", "type", "content", "parts", "text", "messages", "message", "id"),
@@ -65,7 +65,7 @@ def survives(records, detail):
     explainer = Explainer(resolve(ItemSettings, {"detail": detail}))
     explained = explainer.build(Trace(TRACE_ID, records))
     assert explained == outcome if isinstance(outcome, Skipped) else explained.item == outcome.item
-    assert all(one.turn or one.rule for span in explainer.explanations[0].spans for one in span.messages)
+    assert all(message.turn or message.rule for span in explainer.explanations[0].spans for message in span.messages)
     return isinstance(outcome, Skipped) or valid(outcome.item)
 
 
@@ -83,10 +83,10 @@ def test_turn_ids_survive_every_revision_by_spans_that_end_later(capture):
     final = builder().build(Trace(TRACE_ID, records)).item.conversation
     ids = {(turn.step_type == "system", turn.text): turn.turn_id for turn in final}
     texts = {turn.turn_id: turn.text for turn in final}
-    spans = sorted((one for one in records if isinstance(one, Span)), key=lambda one: one.end_ns)
+    spans = sorted((record for record in records if isinstance(record, Span)), key=lambda record: record.end_ns)
     for last in spans:
-        ended = {one.span_id for one in spans if one.end_ns <= last.end_ns}
-        early = builder().build(Trace(TRACE_ID, [one for one in records if one.span_id in ended]))
+        ended = {record.span_id for record in spans if record.end_ns <= last.end_ns}
+        early = builder().build(Trace(TRACE_ID, [record for record in records if record.span_id in ended]))
         for turn in () if isinstance(early, Skipped) else early.item.conversation:
             assert ids.get((turn.step_type == "system", turn.text), turn.turn_id) == turn.turn_id, turn.text
             if turn.turn_id in texts and turn.step_type in ("thought", "answer"):
@@ -118,7 +118,7 @@ def test_a_real_trace_with_wrong_types_cut_text_and_wrong_parents_gives_a_valid_
 IDS = st.integers(1, 9).map("{:016x}".format)
 TIMES = st.integers(0, 6).map(lambda step: EPOCH_NS + step * 10**7)
 NAMES = st.sampled_from(["a", "b", "llm", "transfer_to_a", "final_answer", ""])
-SCOPES = st.sampled_from(["", *(scope for one in DIALECTS for scope in one.scopes)]).map(
+SCOPES = st.sampled_from(["", *(scope for dialect in DIALECTS for scope in dialect.scopes)]).map(
     lambda name: Origin(scope_name=name)
 )
 ATTRIBUTES = st.dictionaries(

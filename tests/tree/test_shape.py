@@ -33,7 +33,7 @@ def test_the_applications_own_step_stays_and_empty_or_transport_spans_fold():
         ["helper", " draft-reply", "  llm-1"],
         [("user", "Hello"), ("answer", "Hi")],
     )
-    assert {run.span_id for run in build(*spans, detail="spans").run_tree} == {one.span_id for one in spans}
+    assert {run.span_id for run in build(*spans, detail="spans").run_tree} == {record.span_id for record in spans}
 
 
 def test_a_root_that_only_wraps_one_agent_gives_way_unless_it_failed_itself():
@@ -47,7 +47,7 @@ def test_the_loop_of_an_unknown_framework_folds():
     library = {"origin": Origin(scope_name="newkit.tracing", scope_version="1.0")}
     top = agent("helper", None, 0, 100, **library)
     rounds = [span(f"round {at}", top, at * 10, at * 10 + 9, **library) for at in (1, 2)]
-    calls = [llm(one, at * 10 + 11, at * 10 + 12, **library) for at, one in enumerate(rounds)]
+    calls = [llm(parent, at * 10 + 11, at * 10 + 12, **library) for at, parent in enumerate(rounds)]
     assert outline(build(top, *rounds, *calls)) == ["helper", " llm-1", " llm-2"]
 
 
@@ -80,7 +80,7 @@ def test_an_orphan_hangs_under_the_tightest_run_around_it():
     inner = agent("helper", top, 10, 50)
     item = build(top, inner, hello(ABSENT, 20, 30), tool("late", "8" * 16, 200, 210))
     assert (outline(item), item.complete) == (["lead", " helper", "  llm-1", " late-1"], False)
-    assert [(one.code, one.run_id) for one in item.warnings] == [
+    assert [(warning.code, warning.run_id) for warning in item.warnings] == [
         ("missing_parent", "run-llm-1"),
         ("missing_parent", "run-late-1"),
     ]
