@@ -1,4 +1,4 @@
-"""What a decoder makes of one request, line or document."""
+"""The result of decoding one request, line or document, and the trace id that a log record is filed under."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import hashlib
 from msgspec import Struct
 
 from otel_runtree.model.item import Item
-from otel_runtree.model.span import Attributes, LogRecord, Record, Unreadable, is_score
+from otel_runtree.model.span import EVALUATION_NAME, Attributes, LogRecord, Record, Unreadable, is_score
 
 MAX_VALUE_DEPTH = 30
 """Levels of lists and maps in an attribute. Protobuf receivers refuse a whole request for a value much deeper."""
 
 TOO_DEEP = f"it is nested more than {MAX_VALUE_DEPTH} levels deep"
+
+MAX_NAME_IN_MESSAGE = 80
+"""An error message quotes this many characters of a span's name, which may be a whole prompt."""
 
 
 class Decoded(Struct):
@@ -26,9 +29,9 @@ class Decoded(Struct):
     other_signals: int = 0
     """Requests of metrics or profiles, which the Collector writes to the same file."""
     observations: int = 0
-    """How many of the records are Langfuse's. A file of those is expected to give an item."""
+    """How many of the records came from a Langfuse export. If they give no item at all, the user is told why."""
     untraced_scores: list[LogRecord] = []
-    """Those of the untraced records that are scores. They may name a model call by its response id."""
+    """The untraced records that are scores. They are kept because they may name a model call by its response id."""
 
     def add_log(self, record: LogRecord) -> None:
         if record.trace_id:
@@ -37,6 +40,14 @@ class Decoded(Struct):
         self.untraced += 1
         if is_score(record):
             self.untraced_scores.append(record)
+
+
+def log_trace_id(given: str | None, attributes: Attributes) -> str | None:
+    """The trace id to give a log record, or None if the record belongs to no item and need not be decoded further.
+
+    A score that names no trace gets the empty string, since `Decoded.add_log` keeps such scores.
+    """
+    return given or derived_trace_id(attributes) or ("" if EVALUATION_NAME in attributes else None)
 
 
 def derived_trace_id(attributes: Attributes) -> str | None:

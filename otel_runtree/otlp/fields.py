@@ -23,6 +23,9 @@ _BASE64 = {TRACE_DIGITS: re.compile(r"[\w+/-]{22}==", re.ASCII), SPAN_DIGITS: re
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ABSENT_IDS = (None, "", "null", "None")
+_UUID_LENGTH = 36
+# A time below 10**11 is in seconds, as that many milliseconds would be before 1973. The same goes for ms and µs.
+_UNIT_BELOW = {10**11: 10**9, 10**14: 10**6, 10**17: 10**3}
 
 
 @lru_cache(maxsize=1024)
@@ -41,6 +44,11 @@ def as_list(value: Any) -> list[Any]:
     if value is not None and not isinstance(value, list):
         raise ValueError(f"{describe(value)} is not a list")
     return value or []
+
+
+def objects_in(value: Any) -> list[Row]:
+    """The objects in a list, without its other elements. Anything but a list has none."""
+    return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
 
 
 def as_object(value: Any) -> Row:
@@ -81,15 +89,15 @@ def any_id(value: Any, digits: int) -> str | None:
     name = text(value).strip()
     if _BASE64[digits].fullmatch(name):
         return otlp_id(name, digits)
-    bare = name.replace("-", "") if len(name) == 36 else name.removeprefix("0x")
+    bare = name.replace("-", "") if len(name) == _UUID_LENGTH else name.removeprefix("0x")
     if len(bare) <= digits and _HEX.fullmatch(bare):
         return otlp_id(bare.zfill(digits), digits)
     return hashlib.sha256((bare.lower() if _HEX.fullmatch(bare) else name).encode()).hexdigest()[:digits]
 
 
 def unit_of(moment: Decimal) -> int:
-    """Nanoseconds per unit of a time since the epoch. From 1973 on, its size tells s, ms, µs and ns apart."""
-    return next((10 ** (9 - step) for step in (0, 3, 6) if moment < 10 ** (11 + step)), 1)
+    """The nanoseconds in one unit of a time since the epoch, judged by its size. This is right from 1973 on."""
+    return next((unit for limit, unit in _UNIT_BELOW.items() if moment < limit), 1)
 
 
 def time_ns(value: Any, unit: int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The JSON values in a text, with their lines, and the place and cause of whatever is not one."""
+"""Parses JSON that may be damaged: it gives every value that can be read, and the line and cause of each error."""
 
 from __future__ import annotations
 
@@ -14,9 +14,13 @@ from msgspec import Struct
 from otel_runtree.model.jsontext import mend_surrogates
 
 TOO_DEEP = "the JSON is nested too deeply (the limit is about 900 levels)"
+# An error message quotes this much of a text that is not JSON.
+_QUOTED_CHARACTERS = 40
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Between values there may be commas, byte-order marks, padding, a DOS end-of-file mark or a record separator.
 _VALUE_START = re.compile(r"[^\s,\ufeff\x00\x1a\x1e]")
 _LIKE_JSON = re.compile(r'(?:\[\s*)*\{\s*(?:"|\Z)|\[\s*\Z')
+# An indented document gets one error, and not one for each of its lines.
 _DOCUMENT = re.compile(r"[\[{]\r?\n|[\[{].*\n[ \t]+\S")
 # A line, and the lines after it that are indented or close a bracket.
 _BLOCK = re.compile(r".+\n?(?:[ \t}\]].*\n?)*+|\n")
@@ -33,7 +37,7 @@ class BadJson(Struct):
 
 
 def parse(body: bytes) -> Any:
-    """One JSON value with its text repaired, or ValueError."""
+    """Parse one JSON value, replacing any invalid characters, or raise ValueError."""
     try:
         return msgspec.json.decode(body)
     except (ValueError, RecursionError):
@@ -56,7 +60,7 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def values(piece: bytes | bytearray, line: int) -> Iterator[tuple[int, Any]]:
-    """Each value or Fault in a piece that starts on `line`, with its own line."""
+    """Each value or `BadJson` in a piece of text that starts on `line`, with the line that it is on."""
     with suppress(ValueError, RecursionError):
         yield line, msgspec.json.decode(piece)
         return
@@ -78,10 +82,10 @@ def _read_damaged(text: str, line: int) -> Iterator[tuple[int, Any]]:
     """
     if not (stop := (yield from _until_error(text, line))):
         return
-    start, line, fault = stop
+    start, line, error_with_line = stop
     is_document = _DOCUMENT.match(text, start) is not None
     if is_document:
-        yield fault
+        yield error_with_line
     for block in _BLOCK.finditer(text, start):
         stop = yield from _until_error(block[0], line)
         if stop and not is_document:
@@ -97,7 +101,9 @@ def _until_error(text: str, line: int) -> Generator[tuple[int, Any], None, tuple
         start = opening.start()
         try:
             if opening[0] not in "{[":
-                raise ValueError(f"this is not a JSON object: {text[start : start + 40].splitlines()[0]!r}")
+                raise ValueError(
+                    f"this is not a JSON object: {text[start : start + _QUOTED_CHARACTERS].splitlines()[0]!r}"
+                )
             value, end = _value_at(text, start)
         except ValueError as error:
             return start, line, _invalid_json(error, text, start, line)

@@ -34,13 +34,13 @@ decode_logs = decode_traces
 def read_request(request: Row, decoded: Decoded) -> Decoded:
     """Add a parsed request, whose keys have been normalised, to `decoded`."""
     for key in REQUEST_KEYS:
-        # Tempo drops an id's leading zeros.
+        # Only Tempo writes `batches`, and it drops an id's leading zeros, which `otlp_id` would refuse.
         read_id = any_id if key == "batches" else otlp_id
         for resource in _objects(as_list(request.get(key)), decoded):
             for scope in _objects(first(resource, *SCOPE_KEYS), decoded):
-                about = first(scope, "scope", "instrumentationlibrary")
+                instrumentation = first(scope, "scope", "instrumentationlibrary")
                 urls = resource.get("schemaurl"), scope.get("schemaurl")
-                origin = span_rows.origin_of(resource.get("resource"), about, *urls)
+                origin = span_rows.origin_of(resource.get("resource"), instrumentation, *urls)
                 for span in _elements(scope.get("spans"), decoded):
                     span_rows.add_span(span, origin, decoded, read_id)
                 for log in _elements(scope.get("logrecords"), decoded):
@@ -58,13 +58,16 @@ def _elements(value: Any, decoded: Decoded) -> list[Any]:
 
 def _objects(value: Any, decoded: Decoded) -> list[Row]:
     elements = _elements(value, decoded)
-    objects = [normalised(one) for one in elements if isinstance(one, dict)]
+    objects = [normalised(element) for element in elements if isinstance(element, dict)]
     decoded.rejected += [Unreadable("a group of records", "it is not an object")] * (len(elements) - len(objects))
     return objects
 
 
 def encode_traces(spans: Sequence[Span]) -> bytes:
-    """Write an ExportTraceServiceRequest, with hex ids and numeric enums as the specification asks."""
+    """Write an ExportTraceServiceRequest, with hex ids and numeric enums as the specification asks.
+
+    Protobuf's `json_format` is not used because it takes six times as long, and writes ids in base64.
+    """
     resources = [
         _without_defaults(
             resource={"attributes": _pairs(scopes[0][0].origin.resource)},

@@ -9,30 +9,29 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from otel_runtree.model.jsontext import mend_surrogates
-from otel_runtree.model.span import EVALUATION_NAME, Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
-from otel_runtree.otlp.decoded import MAX_VALUE_DEPTH, TOO_DEEP, Decoded, derived_trace_id
+from otel_runtree.model.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
+from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, MAX_VALUE_DEPTH, TOO_DEEP, Decoded, log_trace_id
 from otel_runtree.otlp.grouping import by_origin
-from otel_runtree.otlp.pieces import text_attribute
+from otel_runtree.otlp.pieces import NOT_PROTOBUF, text_attribute
 from otel_runtree.otlp.proto_schema import parser
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
-_resource, _scope, _status_message = parser("Resource"), parser("Scope"), parser("Status")
+_resource, _scope = parser("Resource"), parser("Scope")
 _key_value, _any_value = parser("KeyValue"), parser("AnyValue")
 
-_NOT_A_REQUEST = "not a whole OTLP protobuf request"
-_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
-# The encodings of UNSET and OK, which nearly every span has, need no parsing.
-_USUAL_STATUSES = {b"": (0, ""), b"\x18\x01": (1, "")}
-# Limits on what is cached by its encoding. They keep each cache's keys to about 2 MB, whatever a sender sends.
-_MAX_CACHED_PAIR_BYTES, _MAX_CACHED_PAIRS, _MAX_CACHED_ORIGIN_BYTES = 256, 8192, 16384
-# From this size on, copies of an attribute matter more than the time to find its text without the parser.
+_TRACE_ID_BYTES, _SPAN_ID_BYTES = 16, 8
+# Most attributes and resources repeat from span to span, so the short ones are cached by their bytes. That makes
+# decoding several times faster. These limits keep each cache's keys to about 2 MB, whatever a client sends.
+_MAX_CACHED_PAIR_BYTES, _MAX_CACHED_PAIRS = 256, 8192
+_MAX_CACHED_ORIGIN_BYTES, _MAX_CACHED_ORIGINS = 16384, 128
+# Parsing copies an attribute twice, so above this size its text is read in place to bound the sidecar's memory.
 _HUGE_PAIR_BYTES = 1 << 20
 
 
 def decode_traces(body: bytes) -> Decoded:
     """Read an ExportTraceServiceRequest, or raise ValueError."""
     request = _parsed(_trace_request, body)
-    del body  # The parser has made its own copy.
+    del body  # The parser has its own copy, so this frees a request that may be very large.
     return _decode(request, _add_span)
 
 
@@ -47,23 +46,22 @@ def _parsed(parse: Any, body: bytes) -> Any:
     try:
         return parse(body)
     except DecodeError:
-        raise ValueError(_NOT_A_REQUEST) from None
+        raise ValueError(NOT_PROTOBUF) from None
 
 
 def _decode(request: Any, add: Callable[[Any, Origin, Decoded], None]) -> Decoded:
     decoded = Decoded()
     try:
-        # A slice is copied in one call, where iterating a repeated field makes a call for each element.
-        for resource in request.resources[:]:
+        for resource in request.resources:
             resource_bytes, resource_url = resource.resource, resource.schema_url
-            for scope in resource.scopes[:]:
+            for scope in resource.scopes:
                 scope_bytes = scope.scope
                 read = _cached_origin if len(resource_bytes) + len(scope_bytes) < _MAX_CACHED_ORIGIN_BYTES else _origin
                 origin = read(resource_bytes, resource_url, scope_bytes, scope.schema_url)
-                for record in scope.records[:]:
+                for record in scope.records:
                     add(record, origin, decoded)
     except DecodeError:
-        raise ValueError(_NOT_A_REQUEST) from None
+        raise ValueError(NOT_PROTOBUF) from None
     return decoded
 
 
@@ -73,39 +71,38 @@ def _origin(resource_bytes: bytes, resource_url: bytes, scope_bytes: bytes, scop
     return Origin(resource, name, version, _attributes(scope, []), *urls)
 
 
-_cached_origin = lru_cache(maxsize=128)(_origin)
+_cached_origin = lru_cache(maxsize=_MAX_CACHED_ORIGINS)(_origin)
+
+
+def _id(raw: bytes, size: int) -> str | None:
+    """An id in hex, or None if it has the wrong size or is all zeros."""
+    return raw.hex() if len(raw) == size and any(raw) else None
 
 
 def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
-    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
-    has_trace = len(trace_id) == 16 and trace_id != _NO_TRACE
-    if not has_trace or len(span_id) != 8 or span_id == _NO_SPAN:
-        place, cause = f"span {_text(span.name)[:80]!r}", f"it has no valid {'span' if has_trace else 'trace'} id"
-        decoded.rejected.append(Unreadable(place, cause, trace_id.hex() if has_trace else None))
+    trace_id, span_id = _id(span.trace_id, _TRACE_ID_BYTES), _id(span.span_id, _SPAN_ID_BYTES)
+    if not trace_id or not span_id:
+        cause = f"it has no valid {'span' if trace_id else 'trace'} id"
+        decoded.rejected.append(Unreadable(f"span {_text(span.name)[:MAX_NAME_IN_MESSAGE]!r}", cause, trace_id))
         return
-    problems: list[str] = []
-    if parent_id and len(parent_id) != 8:
-        problems.append("the parent's id could not be read")
-        parent_id = None
-    status, events, links, state = span.status, span.events, span.links, span.trace_state
-    code, message = _USUAL_STATUSES.get(status) or _status(status)
+    problems = [] if len(span.parent_span_id) in (0, _SPAN_ID_BYTES) else ["the parent's id could not be read"]
     decoded.records.append(
         Span(
-            trace_id.hex(),
-            span_id.hex(),
-            parent_id.hex() if parent_id and parent_id != _NO_SPAN else None,
-            span.name.decode("utf-8", "replace"),
+            trace_id,
+            span_id,
+            _id(span.parent_span_id, _SPAN_ID_BYTES),
+            _text(span.name),
             span.start,
             span.end or None,
             _attributes(span, problems),
-            [Event(_text(event.name), event.time, _attributes(event, problems)) for event in events] if events else (),
-            code,
-            message,
+            [Event(_text(event.name), event.time, _attributes(event, problems)) for event in span.events] or (),
+            span.status.code,
+            _text(span.status.message),
             span.kind,
             span.flags,
             origin,
-            _links(links, problems) if links else (),
-            _text(state) if state else "",
+            _links(span.links, problems) or (),
+            _text(span.trace_state),
             span.dropped_attributes,
             span.dropped_events,
             span.dropped_links,
@@ -114,62 +111,37 @@ def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
     )
 
 
-def _status(raw: bytes) -> tuple[int, str]:
-    status = _status_message(raw)
-    return status.code, _text(status.message)
-
-
 def _links(links: Any, problems: list[str]) -> list[Link]:
     return [
         Link(link.trace_id.hex(), link.span_id.hex(), _attributes(link, problems), _text(link.trace_state), link.flags)
         for link in links
-        if len(link.trace_id) == 16 and len(link.span_id) == 8
+        if len(link.trace_id) == _TRACE_ID_BYTES and len(link.span_id) == _SPAN_ID_BYTES
     ]
 
 
 def _add_log(log: Any, origin: Origin, decoded: Decoded) -> None:
-    given, span_id, attributes = log.trace_id, log.span_id, _attributes(log, [])
-    if given and len(given) != 16:
+    if len(log.trace_id) not in (0, _TRACE_ID_BYTES):
         decoded.rejected.append(Unreadable("a log record", "it has no valid trace id"))
         return
-    is_traced = given and given != _NO_TRACE
-    if (
-        not (trace_id := given.hex() if is_traced else derived_trace_id(attributes))
-        and EVALUATION_NAME not in attributes
-    ):
+    given, attributes = _id(log.trace_id, _TRACE_ID_BYTES), _attributes(log, [])
+    if (trace_id := log_trace_id(given, attributes)) is None:
         decoded.untraced += 1
         return
     try:
         body = _value(_any_value(log.body), 0)
     except (DecodeError, ValueError):
-        decoded.rejected.append(Unreadable("a log record", "its body could not be read", trace_id))
+        decoded.rejected.append(Unreadable("a log record", "its body could not be read", trace_id or None))
         return
-    span = span_id.hex() if is_traced and len(span_id) == 8 and span_id != _NO_SPAN else None
+    span_id = _id(log.span_id, _SPAN_ID_BYTES) if given else None
     time_ns = log.time or log.observed_time
-    decoded.add_log(LogRecord(trace_id or "", span, time_ns, _text(log.event_name), body, attributes, origin))
-
-
-class _PairCache(dict[bytes, tuple[str, Any]]):
-    """Key and value by their encoding, since most attributes are short and repeat from span to span.
-
-    With `lru_cache` in its place, decoding the corpus takes 30% longer.
-    """
-
-    def __missing__(self, raw: bytes) -> tuple[str, Any]:
-        if len(self) >= _MAX_CACHED_PAIRS:
-            self.clear()
-        pair = self[raw] = _pair(raw)
-        return pair
-
-
-_pair_cache = _PairCache()
+    decoded.add_log(LogRecord(trace_id, span_id, time_ns, _text(log.event_name), body, attributes, origin))
 
 
 def _attributes(owner: Any, problems: list[str]) -> Attributes:
     attributes = {}
-    for raw in owner.attributes[:]:
+    for raw in owner.attributes:
         try:
-            key, value = _pair_cache[raw] if len(raw) < _MAX_CACHED_PAIR_BYTES else _pair(raw)
+            key, value = _cached_pair(raw) if len(raw) < _MAX_CACHED_PAIR_BYTES else _pair(raw)
         except (DecodeError, ValueError) as error:
             cause = error if isinstance(error, ValueError) else f"it is damaged, or {TOO_DEEP}"
             problems.append(f"an attribute could not be read: {cause}")
@@ -182,8 +154,10 @@ def _pair(raw: bytes) -> tuple[str, Any]:
     if len(raw) > _HUGE_PAIR_BYTES and (text := text_attribute(raw)):
         return text
     pair = _key_value(raw)
-    value = pair.value
-    return pair.key.decode("utf-8", "replace"), value.text.decode("utf-8", "replace") or _value(value, 0)
+    return _text(pair.key), _text(pair.value.text) or _value(pair.value, 0)
+
+
+_cached_pair = lru_cache(maxsize=_MAX_CACHED_PAIRS)(_pair)
 
 
 def _value(value: Any, depth: int) -> Any:
@@ -195,8 +169,8 @@ def _value(value: Any, depth: int) -> Any:
     if depth >= MAX_VALUE_DEPTH:
         raise ValueError(TOO_DEEP)
     if kind == "array":
-        return [_value(element, depth + 1) for element in value.array.values[:]]
-    return {_text(pair.key): _value(pair.value, depth + 1) for pair in value.map.values[:]}
+        return [_value(element, depth + 1) for element in value.array.values]
+    return {_text(pair.key): _value(pair.value, depth + 1) for pair in value.map.values}
 
 
 def _text(raw: bytes) -> str:

@@ -1,7 +1,10 @@
 """Cuts one OTLP request into small ones, and refuses one that holds too much, before any of it is decoded.
 
-Decoding multiplies a request's size: by five for text with one emoji, and by a hundred for empty spans. Piece by piece,
-the memory that it takes no longer depends on the request.
+Decoded records take more memory than their request: five times as much for text that has one emoji in it, and a hundred
+times for empty spans. The sidecar decodes one small piece at a time, so that its memory does not grow with the request.
+
+Each piece is a valid request, which repeats the resource and the scope of its records. For example, one resource with
+5,000 small spans becomes a request of 4,096 spans and another of 904.
 """
 
 from __future__ import annotations
@@ -27,15 +30,16 @@ _WHOLE_JSON_BYTES = 2 << 20
 _MAX_VALUES_IN_PIECE, _MAX_VALUES_IN_JSON = 600_000, 3_000_000
 # Every record is stored with a copy of its resource and scope, and these copies may add up to this many bytes.
 _MAX_REPEATED_BYTES = 1 << 30
-# A record with a resource and a scope of its own comes with seven fields.
+# This bounds the work on a request that is all empty groups. A record with its own resource and scope has 7 fields.
 _FIELDS_PER_RECORD = 8
 
+# These are from protobuf's wire format, in which a tag is a field's number times eight plus its wire type.
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_TAG_AND_LENGTH = 20
 _RESOURCES_TAG, _CHILDREN_TAG = 0x0A, 0x12
 _TEXT_ATTRIBUTE_TAGS = 0x0A, 0x12, 0x0A
-_NOT_PROTOBUF = "not a whole OTLP protobuf request"
+NOT_PROTOBUF = "not a whole OTLP protobuf request"
 # For each message, its fields that are messages themselves.
 _NESTING = {
     "spans": {1: "resource_spans"},
@@ -79,19 +83,21 @@ def protobuf_pieces(body: IO[bytes], signal: str, max_records: int) -> Iterator[
     groups = _groups(body, size, max_records)
     sizes = [sum(end - start for start, end in chain(group.resource, group.scope)) for group in groups]
     _check_repeats(sum(header * len(group.records) for group, header in zip(groups, sizes, strict=True)))
-    weighed = (
+    sized_records = (
         ((group, record), header + record[1] - record[0])
         for group, header in zip(groups, sizes, strict=True)
         for record in group.records
     )
-    for batch in _batches(weighed):
-        runs: list[_Group] = []
+    for batch in _batches(sized_records):
+        piece_groups: list[_Group] = []
         for group, record in batch:
-            if not runs or runs[-1].scope is not group.scope:
-                runs.append(_Group(group.resource, group.scope, []))
-            runs[-1].records.append(record)
-        # No name holds the piece here, so that its decoder can let go of it.
-        yield _checked(b"".join([part for run in runs for part in _resource_field(body, run)]), signal)
+            if not piece_groups or piece_groups[-1].scope is not group.scope:
+                piece_groups.append(_Group(group.resource, group.scope, []))
+            piece_groups[-1].records.append(record)
+        # The piece is not kept in a variable, so that its memory is freed as soon as the decoder has parsed it.
+        yield _check_protobuf_values(
+            b"".join([part for group in piece_groups for part in _resource_field(body, group)]), signal
+        )
 
 
 def _groups(body: IO[bytes], size: int, max_records: int) -> list[_Group]:
@@ -135,7 +141,7 @@ def _fields(body: IO[bytes], start: int, end: int) -> Iterator[tuple[int, int, i
         else:
             length = _FIXED_SIZES.get(wire_type, end)
         if tag < 8 or (field_end := start + used + length) > end:
-            raise ValueError(_NOT_PROTOBUF)
+            raise ValueError(NOT_PROTOBUF)
         yield tag, start, start + used, field_end
         start = field_end
 
@@ -159,7 +165,7 @@ def _varint(head: bytes, at: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, at
         shift += 7
-    raise ValueError(_NOT_PROTOBUF)
+    raise ValueError(NOT_PROTOBUF)
 
 
 def _resource_field(body: IO[bytes], group: _Group) -> list[bytes]:
@@ -184,8 +190,8 @@ def _field(tag: int, parts: list[bytes]) -> list[bytes]:
     return [bytes(head), *parts]
 
 
-def _checked(piece: bytes, signal: str) -> bytes:
-    """The piece, unless it has too many values. Each takes two bytes at least, so a small piece is not searched."""
+def _check_protobuf_values(piece: bytes, signal: str) -> bytes:
+    """Return the piece, or raise if it has too many values. A value takes two bytes or more, so small pieces pass."""
     messages = [(signal, 0, len(piece))] if len(piece) > 2 * _MAX_VALUES_IN_PIECE else []
     body, values = io.BytesIO(piece), 0
     while messages and values <= _MAX_VALUES_IN_PIECE:
@@ -229,11 +235,11 @@ def json_pieces(body: IO[bytes], signal: str, max_records: int) -> Iterator[byte
     body.seek(0)
     text, request = body.read(), None
     if len(text) > _WHOLE_JSON_BYTES:
-        _checked_json(text, _MAX_VALUES_IN_JSON, "a JSON request")
+        _check_json_values(text, _MAX_VALUES_IN_JSON, "a JSON request")
         with suppress(ValueError, RecursionError):
             request = msgspec.json.decode(text, type=_JsonRequest)
     if request is None:
-        yield _checked_json(text, _MAX_VALUES_IN_PIECE, "a JSON request of this shape")
+        yield _check_json_values(text, _MAX_VALUES_IN_PIECE, "a JSON request of this shape")
         return
     groups = [
         (resource, scope, len(resource.resource) + len(scope.scope))
@@ -246,14 +252,14 @@ def json_pieces(body: IO[bytes], signal: str, max_records: int) -> Iterator[byte
     for resource, scope, header in groups:
         for field, records in (("spans", scope.spans), ("log_records", scope.log_records)):
             for batch in _batches((record, header + len(record)) for record in records):
-                some = msgspec.structs.replace(scope, **{"spans": [], "log_records": [], field: batch})
+                scope_with_batch = msgspec.structs.replace(scope, **{"spans": [], "log_records": [], field: batch})
                 # The decoders take log records under the keys of spans too.
-                piece = _JsonRequest([_JsonResource(resource.resource, [some], [], resource.schema_url)])
-                yield _checked_json(msgspec.json.encode(piece), _MAX_VALUES_IN_PIECE, "one span or log record")
+                piece = _JsonRequest([_JsonResource(resource.resource, [scope_with_batch], [], resource.schema_url)])
+                yield _check_json_values(msgspec.json.encode(piece), _MAX_VALUES_IN_PIECE, "one span or log record")
 
 
-def _checked_json(text: bytes, limit: int, what: str) -> bytes:
-    """The text, unless it has too many values. They are counted by the commas and brackets outside its strings."""
+def _check_json_values(text: bytes, limit: int, what: str) -> bytes:
+    """Return the text, or raise if it has too many values, counting the commas and brackets outside its strings."""
     if len(text) <= 2 * limit or _separators(text) <= limit:
         return text
     values, is_in_string, left_over = 0, False, b""
@@ -277,14 +283,14 @@ def _check_repeats(size: int) -> None:
         raise TooMuch(f"a request's resources, counted once for each record, may hold {_MAX_REPEATED_BYTES >> 20} MiB")
 
 
-def _batches(weighed: Iterator[tuple[T, int]]) -> Iterator[list[T]]:
+def _batches(sized_records: Iterator[tuple[T, int]]) -> Iterator[list[T]]:
     batch: list[T] = []
     total = 0
-    for one, size in weighed:
+    for record, size in sized_records:
         if batch and (total + size > _PIECE_BYTES or len(batch) >= _PIECE_RECORDS):
             yield batch
             batch, total = [], 0
-        batch.append(one)
+        batch.append(record)
         total += size
     if batch:
         yield batch

@@ -1,8 +1,8 @@
 """The OTLP messages, declared for reading.
 
 The field numbers are OTLP's, but text, attributes, resources and scopes are declared as bytes. The generated classes
-refuse a whole request for one invalid string; with these a fault stays in its field, and what repeats from span to span
-can be recognised by its bytes.
+refuse a whole request for one string that is not UTF-8, whereas with these only that field is affected. It also lets
+the decoder cache attributes and resources by their bytes.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _MESSAGES = {
         12: "uint32 dropped_events",
         13: "*Link links",
         14: "uint32 dropped_links",
-        15: "bytes status",
+        15: "Status status",
         16: "fixed32 flags",
     },
     "Event": {1: "fixed64 time", 2: "bytes name", 3: "*bytes attributes"},
@@ -56,6 +56,7 @@ _MESSAGES = {
         11: "fixed64 observed_time",
         12: "bytes event_name",
     },
+    # A request of either signal with only its records' times, which is enough to tell spans from logs.
     "AnyRequest": {1: "*AnyResource resources"},
     "AnyResource": {2: "*AnyScope scopes"},
     "AnyScope": {2: "*AnyRecord records"},

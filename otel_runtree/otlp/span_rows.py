@@ -12,7 +12,6 @@ from typing import Any, TypeAlias, TypeVar
 
 from otel_runtree.model.jsontext import Row, describe, first, number
 from otel_runtree.model.span import (
-    EVALUATION_NAME,
     NO_ORIGIN,
     Attributes,
     Event,
@@ -23,7 +22,7 @@ from otel_runtree.model.span import (
     Unreadable,
 )
 from otel_runtree.otlp import fields
-from otel_runtree.otlp.decoded import Decoded, derived_trace_id
+from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, Decoded, log_trace_id
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, as_list, as_object, normalised, text
 
 T = TypeVar("T")
@@ -38,9 +37,9 @@ _COLUMN = "attributes."
 _NAMESPACES = frozenset(
     ("openinference", "llm", "input", "output", "tool", "agent", "retrieval", "embedding", "session", "user", "tag")
 )
-# These hold the application's own JSON, whose keys are not attribute names.
+# These attributes hold the application's own JSON, whose keys are not attribute names, so they are not flattened.
 _JSON_SUFFIXES = (".value", ".arguments", "document.metadata", "parameters", ".json_schema", ".variables")
-_WHOLE_KEYS = re.compile(r"metadata$|gen_ai\.(input|output|tool|retrieval)\.(?!call$)|gen_ai\.system_instructions")
+_JSON_KEYS = re.compile(r"metadata$|gen_ai\.(input|output|tool|retrieval)\.(?!call$)|gen_ai\.system_instructions")
 
 
 def _with_units(*names: str) -> dict[str, int | None]:
@@ -60,15 +59,15 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
 
     Without `origin`, the resource and scope are read from the row. `trace_id` is used if the span names no trace.
     """
-    place, known = "a span", None
+    place, valid_trace_id = "a span", None
     try:
         row = normalised(raw)
         if isinstance(name := first(row, "name", "spanname", "operationname"), str):
-            place = f"span {name[:80]!r}"
-        known = _required(_id_field(row, "traceid") or trace_id, "trace", TRACE_DIGITS, read_id)
+            place = f"span {name[:MAX_NAME_IN_MESSAGE]!r}"
+        valid_trace_id = _required(_id_field(row, "traceid") or trace_id, "trace", TRACE_DIGITS, read_id)
         span_id = _required(_id_field(row, "spanid") or row.get("id"), "span", SPAN_DIGITS, read_id)
     except ValueError as error:
-        decoded.rejected.append(Unreadable(place, str(error), known))
+        decoded.rejected.append(Unreadable(place, str(error), valid_trace_id))
         return None
     problems: list[str] = []
 
@@ -87,13 +86,13 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
     end = read("the end time", start or 0, _end, row, start or 0)
     status, message = read("the status", (0, ""), _status, row)
     parent = first(row, "parentspanid", "parentid") or as_object(row.get("parentspancontext")).get("spanId")
-    nothing: list[Any] = []
-    raw_events, raw_links = (read(f"the {key}", nothing, as_list, row.get(key)) for key in ("events", "links"))
-    events = [read("an event", None, _event, one, problems) for one in raw_events]
-    links = [read("a link", None, _link, one, read_id, problems) for one in raw_links]
+    empty: list[Any] = []
+    raw_events, raw_links = (read(f"the {key}", empty, as_list, row.get(key)) for key in ("events", "links"))
+    events = [read("an event", None, _event, event, problems) for event in raw_events]
+    links = [read("a link", None, _link, link, read_id, problems) for link in raw_links]
     attributes: Attributes = read("the attributes", {}, _span_attributes, raw, row, problems)
     span = Span(
-        trace_id=known,
+        trace_id=valid_trace_id,
         span_id=span_id,
         parent_id=read("the parent's id", None, read_id, parent, SPAN_DIGITS),
         name=read("the name", "", text, name),
@@ -105,7 +104,7 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         status_message=message,
         kind=_kind(row),
         flags=read("the flags", 0, fields.count, row.get("flags")),
-        origin=origin or read("the resource", NO_ORIGIN, _own_origin, row),
+        origin=origin or read("the resource", NO_ORIGIN, _origin_in_row, row),
         links=[link for link in links if link] or (),
         trace_state=read("the trace state", "", text, row.get("tracestate")),
         dropped_attributes=read("a count", 0, fields.count, row.get("droppedattributescount")),
@@ -123,20 +122,20 @@ def add_log(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReader
         row = normalised(raw)
         given = trace_id = read_id(row.get("traceid"), TRACE_DIGITS)
         attributes = fields.attributes(row.get("attributes"), [])
-        if not (trace_id := given or derived_trace_id(attributes)) and EVALUATION_NAME not in attributes:
+        if (trace_id := log_trace_id(given, attributes)) is None:
             decoded.untraced += 1
             return
         record = LogRecord(
-            trace_id or "",
+            trace_id,
             given and read_id(row.get("spanid"), SPAN_DIGITS),
             _time(row, _EVENT_TIMES) or _time(row, _OBSERVED),
             text(row.get("eventname")),
             fields.any_value(fields.none_if_unset(row.get("body"))),
             attributes,
-            origin or _own_origin(row),
+            origin or _origin_in_row(row),
         )
     except ValueError as error:
-        decoded.rejected.append(Unreadable("a log record", str(error), trace_id))
+        decoded.rejected.append(Unreadable("a log record", str(error), trace_id or None))
     else:
         decoded.add_log(record)
 
@@ -154,12 +153,15 @@ def origin_of(resource: Any, scope: Any, resource_url: Any = None, scope_url: An
         value if isinstance(value, str) else ""
         for value in (scope.get("name"), scope.get("version"), resource_url or resource.get("schema_url"), scope_url)
     )
-    found = (resource if is_bare else first(resource, "attributes", "_attributes"), scope.get("attributes"))
-    of_resource, of_scope = (fields.attributes(one, []) if isinstance(one, dict | list) else {} for one in found)
-    return Origin(of_resource, name, version, of_scope, resource_url, scope_url)
+    given = resource if is_bare else first(resource, "attributes", "_attributes")
+    return Origin(_readable(given), name, version, _readable(scope.get("attributes")), resource_url, scope_url)
 
 
-def _own_origin(row: Row) -> Origin:
+def _readable(attributes: Any) -> Attributes:
+    return fields.attributes(attributes, []) if isinstance(attributes, dict | list) else {}
+
+
+def _origin_in_row(row: Row) -> Origin:
     resource = row.get("resource") or {"attributes": row.get("resourceattributes")}
     scope = first(row, "instrumentationscope", "instrumentationlibrary", "scope")
     origin = origin_of(resource, scope or {"name": row.get("scopename"), "version": row.get("scopeversion")})
@@ -175,8 +177,8 @@ def _id_field(row: Row, key: str) -> Any:
 
 def _required(value: Any, what: str, digits: int, read_id: IdReader) -> str:
     try:
-        if found := read_id(value, digits):
-            return found
+        if attributes := read_id(value, digits):
+            return attributes
     except ValueError as error:
         raise ValueError(f"it has no valid {what} id: {error}") from None
     raise ValueError(f"it has no valid {what} id")
@@ -208,7 +210,7 @@ def _enum(value: Any, names: dict[str, int]) -> int | None:
 
 def _kind(row: Row) -> int:
     kind = first(row, "kind", "spankind")
-    # JavaScript's SDK, which its pairs of seconds and nanoseconds give away, counts from 0 for "internal".
+    # JavaScript's SDK numbers the kinds from 0 where OTLP starts at 1. Only it writes times as [seconds, nanoseconds].
     is_javascript = type(kind) is int and isinstance(row.get("starttime"), list)
     return _enum(kind + 1 if is_javascript else kind, _KINDS) or 0
 
@@ -224,12 +226,12 @@ def _status(row: Row) -> tuple[int, str]:
 
 
 def _span_attributes(raw: Row, row: Row, problems: list[str]) -> Attributes:
-    found = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
-    found.update(fields.attributes(_attribute_columns(raw), problems))
+    attributes = fields.attributes(first(row, "attributes", "spanattributes", "tags"), problems)
+    attributes.update(fields.attributes(_attribute_columns(raw), problems))
     kind = row.get("spankind")
     if isinstance(kind, str) and kind not in ("", "UNKNOWN") and _enum(kind, _KINDS) is None:
-        found.setdefault(_OPENINFERENCE_KIND, kind)
-    return found
+        attributes.setdefault(_OPENINFERENCE_KIND, kind)
+    return attributes
 
 
 def _event(raw: Any, problems: list[str]) -> Event:
@@ -253,7 +255,7 @@ def _attribute_columns(row: Row) -> Attributes:
 
 
 def _flattened(attributes: Attributes) -> Attributes:
-    """An OpenInference span's attributes as they were sent. Any other span's stay as they are."""
+    """Turn an OpenInference span's nested attributes back into dotted keys. Other spans' attributes are unchanged."""
     if _OPENINFERENCE_KIND not in attributes and "openinference" not in attributes:
         return attributes
     flat: Attributes = {}
@@ -264,7 +266,7 @@ def _flattened(attributes: Attributes) -> Attributes:
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     is_objects = isinstance(value, list) and any(isinstance(element, dict) for element in value)
-    if (is_objects or isinstance(value, dict)) and not (key.endswith(_JSON_SUFFIXES) or _WHOLE_KEYS.match(key)):
+    if (is_objects or isinstance(value, dict)) and not (key.endswith(_JSON_SUFFIXES) or _JSON_KEYS.match(key)):
         for name, inner in enumerate(value) if is_objects else value.items():
             yield from _leaves(f"{key}.{name}", inner)
     else:

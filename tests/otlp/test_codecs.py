@@ -104,7 +104,7 @@ def test_a_span_without_valid_ids_is_rejected_alone(codec):
     spans = [replace(root, trace_id="0" * 32), replace(tool, span_id="abcd"), call]
     found = codec.decode_traces(codec.encode_traces(spans))
     assert found.records == [call]
-    assert [(one.place, one.trace_id) for one in found.rejected] == [
+    assert [(problem.place, problem.trace_id) for problem in found.rejected] == [
         ("span 'invoke_agent librarian'", None),
         ("span 'execute_tool lookup'", call.trace_id),
     ]

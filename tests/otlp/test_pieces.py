@@ -30,14 +30,14 @@ def test_the_pieces_hold_the_records_of_the_whole(codec, cutter):
     body = codec.encode_traces(spans)
     found = cut(cutter, body)
     assert len(found) > 10
-    assert [one for piece in found for one in codec.decode_traces(piece).records] == codec.decode_traces(body).records
+    assert [span for piece in found for span in codec.decode_traces(piece).records] == codec.decode_traces(body).records
 
 
 @pytest.mark.parametrize(("codec", "cutter"), ENCODINGS)
 def test_log_records_are_cut_too(codec, cutter):
     line = (ROOT / "tests/corpus/captures/openai-otel-logs/logs.jsonl").read_bytes().splitlines()[0]
     body = line if codec is otlp_json else as_protobuf(json.loads(line))
-    found = [one for piece in cut(cutter, body, signal="logs") for one in codec.decode_logs(piece).records]
+    found = [log for piece in cut(cutter, body, signal="logs") for log in codec.decode_logs(piece).records]
     assert found == codec.decode_logs(body).records != []
 
 
@@ -52,7 +52,7 @@ def test_too_many_records_or_values_are_refused(codec, cutter):
 def test_damaged_protobuf_is_refused_exactly_if_the_library_refuses_it():
     def records(bodies):
         try:
-            return [one for body in bodies() for one in otlp_proto.decode_traces(body).records]
+            return [span for body in bodies() for span in otlp_proto.decode_traces(body).records]
         except ValueError:
             return None
 

@@ -135,4 +135,4 @@ def test_the_console_exporter_is_read_among_a_programs_other_output():
     sent, _ = read(encode_spans(kept.get_finished_spans()).SerializeToString())
     assert problems == []
     assert [essence(span) for span in printed] == [essence(span) for span in sent]
-    assert all(abs(one.end_ns - other.end_ns) < 2000 for one, other in zip(printed, sent, strict=True))
+    assert all(abs(span.end_ns - other.end_ns) < 2000 for span, other in zip(printed, sent, strict=True))
