@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from stat import S_ISREG
 from typing import TypeAlias
 
-from otel_runtree.drivers.offline.inputs import SUFFIXES, TABLE_SUFFIXES
+from otel_runtree.drivers.offline.inputs import INPUT_NAME
 from otel_runtree.storage import late_scores
 
 FileVersions: TypeAlias = dict[str, tuple[int, int, int, int, int]]
@@ -17,15 +17,11 @@ FileVersions: TypeAlias = dict[str, tuple[int, int, int, int, int]]
 The change of status shows new permissions, and a copy that kept the time of the last write.
 """
 
-_INPUT_NAME = re.compile(
-    rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE
-)
-_NAMED_BY_TRACE = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?\.json$")
+_NAMED_BY_TRACE = re.compile(r"(?P<trace_id>[0-9a-f]{32})(-[0-9a-f]{16})?\.json$")
 
 
 def file_versions(paths: Iterable[str]) -> FileVersions:
-    """For each file at or beneath the paths that may hold a trace, a value that changes when the file does,
-    or when its items get a late score.
+    """The version of each file that may hold a trace. It changes when the file does, or its items get a late score.
 
     This runs on every poll, so it uses plain strings. With `Path` it takes five times as long.
     """
@@ -39,7 +35,7 @@ def file_versions(paths: Iterable[str]) -> FileVersions:
                 except OSError:  # Whoever reads the file will report the error.
                     continue
                 if S_ISREG(status.st_mode):
-                    scored = times and times.get(name[:32] if _NAMED_BY_TRACE.match(name) else "")
+                    scored = times and times.get(named["trace_id"] if (named := _NAMED_BY_TRACE.match(name)) else "")
                     versions[path] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, scored or 0
     return versions
 
@@ -61,4 +57,4 @@ def _files_at(path: str) -> Iterator[tuple[str, Iterable[str]]]:
     yield folder + separator, [name]
     for parent, folders, names in os.walk(path):
         folders[:] = [name for name in folders if not name.startswith(".") and name != late_scores.FOLDER]
-        yield parent.rstrip(os.sep) + os.sep, filter(_INPUT_NAME.fullmatch, names)
+        yield parent.rstrip(os.sep) + os.sep, filter(INPUT_NAME.fullmatch, names)

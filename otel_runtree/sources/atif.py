@@ -30,58 +30,61 @@ _METRICS = {
 
 
 def is_trajectory(raw: Row) -> bool:
-    is_named = str(raw.get("schema_version")).upper().startswith("ATIF")
+    if str(raw.get("schema_version")).upper().startswith("ATIF"):
+        return True
     steps = raw.get("steps")
-    return is_named or ("agent" in raw and isinstance(steps, list) and any("source" in as_object(one) for one in steps))
+    return "agent" in raw and isinstance(steps, list) and any("source" in as_object(step) for step in steps)
 
 
-def read(raw: Row, found: Decoded) -> None:
-    stated = str(raw.get("trajectory_id"))
-    trace_id = any_id(stated, TRACE_DIGITS) if _UNIQUE_ID.fullmatch(stated) else None
+def read(raw: Row, decoded: Decoded) -> None:
+    trajectory_id = str(raw.get("trajectory_id"))
+    trace_id = any_id(trajectory_id, TRACE_DIGITS) if _UNIQUE_ID.fullmatch(trajectory_id) else None
     start_ns = _first_time(raw)
     writer = StepWriter(trace_id or content_id(raw), _ORIGIN, start_ns)
-    top = _Trajectory(raw, writer, is_timed=bool(start_ns)).write(None)
+    root = _Trajectory(raw, writer, is_timed=bool(start_ns)).write(None)
     version, extra = as_object(raw.get("agent")).get("version"), as_object(raw.get("extra"))
-    about = {
+    attributes = {
         # A session id is required before version 1.7, so writers that have none repeat the trajectory's own.
-        "gen_ai.conversation.id": raw.get("session_id") if raw.get("session_id") != stated else None,
+        "gen_ai.conversation.id": raw.get("session_id") if raw.get("session_id") != trajectory_id else None,
         "runtree.version": None if version == "unknown" else version,
         "user.id": extra.get("user_id"),
         "runtree.attributes": as_object(extra.get("attributes")),
     }
-    top.attributes |= {key: value for key, value in about.items() if value}
-    found.records += writer.spans
+    root.attributes |= {key: value for key, value in attributes.items() if value}
+    decoded.records += writer.spans
 
 
 class _Trajectory:
     def __init__(self, raw: Row, writer: StepWriter, *, is_timed: bool) -> None:
         self._raw, self._writer, self._is_timed = raw, writer, is_timed
         self._agent, self._extra = as_object(raw.get("agent")), as_object(raw.get("extra"))
-        embedded = _entries(raw, "subagent_trajectories")
-        self._unstarted = {str(one.get("trajectory_id") or position): one for position, one in enumerate(embedded)}
+        embedded = _objects(raw, "subagent_trajectories")
+        self._subagents_left = {
+            str(child.get("trajectory_id") or position): child for position, child in enumerate(embedded)
+        }
         self._inputs: list[Row] = []
-        self._unread_results: list[Row] = []
+        self._results_for_next_call: list[Row] = []
         self._has_history = False
         self._tools: dict[str, Span] = {}
 
     def write(self, parent: Span | None) -> Span:
         writer, name = self._writer, str(self._agent.get("name") or "agent")
-        steps, first_span = _entries(self._raw, "steps"), len(writer.spans)
+        steps, first_span = _objects(self._raw, "steps"), len(writer.spans)
         is_agent = self._extra.get("is_agent") is not False
-        about = {"gen_ai.agent.name": name} if is_agent else {"runtree.step": True}
+        attributes = {"gen_ai.agent.name": name} if is_agent else {"runtree.step": True}
         writer.now_ns = max(writer.now_ns, _first_time(self._raw))
         self._span = writer.add(
             "invoke_agent" if is_agent else "invoke_workflow",
             name,
             parent,
-            about | {"runtree.untimed": not self._is_timed},
+            attributes | {"runtree.untimed": not self._is_timed},
         )
         for step in steps:
             writer.now_ns = max(writer.now_ns, time_ns(step.get("timestamp")))
             self._add_step(step, is_last=step is steps[-1])
         if self._inputs:
             self._add_model_call([], {})
-        for trajectory_id in list(self._unstarted):
+        for trajectory_id in list(self._subagents_left):
             self._add_subagent({"trajectory_id": trajectory_id}, self._span)
         if not any("gen_ai.usage.input_tokens" in span.attributes for span in writer.spans[first_span:]):
             self._span.attributes |= _usage(as_object(self._raw.get("final_metrics")), "total_")
@@ -92,7 +95,7 @@ class _Trajectory:
         source, extra = step.get("source"), as_object(step.get("extra"))
         if source not in ("system", "user", "agent"):
             raise ValueError(f"a step's source is {describe(source)}, not system, user or agent")
-        results = _entries(as_object(step.get("observation")), "results")
+        results = _objects(as_object(step.get("observation")), "results")
         parent = self._tools.get(str(extra.get("inside_call_id")), self._span)
         if step.get("is_copied_context"):
             self._inputs += [_message(step), *map(_result_message, results)]
@@ -109,7 +112,7 @@ class _Trajectory:
         elif "error" in extra:
             self._writer.end(self._writer.add(None, str(extra.get("name")), parent, {}), str(extra["error"]))
         for result in results:
-            self._add_loose_result(result, parent)
+            self._add_result_without_call(result, parent)
 
     def _add_reply(self, step: Row, parent: Span, *, is_last: bool) -> None:
         if _is_by_model(step) or (step.get("message") and (step.get("tool_calls") or not is_last)):
@@ -123,16 +126,16 @@ class _Trajectory:
     def _add_model_call(self, reply: list[Row], attributes: Attributes, parent: Span | None = None) -> Span:
         attributes["gen_ai.tool.definitions"] = self._agent.get("tool_definitions")
         attributes["runtree.messages_are_new"] = not self._has_history
-        said = [message for message in reply if message["content"] or message.keys() - {"role", "content"}]
+        output = [message for message in reply if message["content"] or message.keys() - {"role", "content"}]
         span = self._writer.add_model_call(
-            parent or self._span, [*self._unread_results, *self._inputs], said, attributes
+            parent or self._span, [*self._results_for_next_call, *self._inputs], output, attributes
         )
-        self._inputs, self._unread_results, self._has_history = [], [], False
+        self._inputs, self._results_for_next_call, self._has_history = [], [], False
         return span
 
     def _add_calls(self, step: Row, results: list[Row], parent: Span) -> list[Row]:
         """Add the step's tool calls with their results, and return the results that answer none of them."""
-        calls, writer = _entries(step, "tool_calls"), self._writer
+        calls, writer = _objects(step, "tool_calls"), self._writer
         by_call: dict[str, list[Row]] = {str(call.get("tool_call_id")): [] for call in calls}
         unnamed = [result for result in results if str(result.get("source_call_id")) not in by_call]
         for result in results:
@@ -150,22 +153,23 @@ class _Trajectory:
 
     def _add_tool(self, call: Row, results: list[Row], parent: Span, step: Row) -> None:
         name, call_id = str(call.get("function_name") or "tool"), call.get("tool_call_id")
-        result = "\n".join(filter(None, (_text(one.get("content")) for one in results)))
-        stated = {"name": name, "call.id": call_id, "call.arguments": _arguments(call), "call.result": result}
-        attributes = {f"gen_ai.tool.{key}": value for key, value in stated.items()}
+        result = "\n".join(filter(None, (_text(part.get("content")) for part in results)))
+        tool = {"name": name, "call.id": call_id, "call.arguments": _arguments(call), "call.result": result}
+        attributes = {f"gen_ai.tool.{key}": value for key, value in tool.items()}
         span = self._tools[str(call_id)] = self._writer.add("execute_tool", name, parent, attributes)
         if result and _is_by_model(step):
-            self._unread_results.append({"role": "tool", "tool_call_id": call_id, "content": result})
-        for reference in (one for result in results for one in _entries(result, "subagent_trajectory_ref")):
-            self._add_subagent(reference, span)
+            self._results_for_next_call.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        for part in results:
+            for reference in _objects(part, "subagent_trajectory_ref"):
+                self._add_subagent(reference, span)
         # Harbor's converter for Claude Code flags the step, which has one call.
         flagged = [*results, step] if len(step["tool_calls"]) == 1 else results
-        has_failed = any(first(as_object(one.get("extra")), "tool_result_is_error", "is_error") for one in flagged)
+        has_failed = any(first(as_object(row.get("extra")), "tool_result_is_error", "is_error") for row in flagged)
         self._writer.end(span, "" if has_failed else None)
 
-    def _add_loose_result(self, result: Row, parent: Span) -> None:
+    def _add_result_without_call(self, result: Row, parent: Span) -> None:
         """A result that names no call: what a terminal showed after several commands, or a system event's outcome."""
-        references = _entries(result, "subagent_trajectory_ref")
+        references = _objects(result, "subagent_trajectory_ref")
         for reference in references:
             self._add_subagent(reference, parent)
         if text := _text(result.get("content")):
@@ -173,7 +177,7 @@ class _Trajectory:
             self._writer.add("execute_tool", "observation", parent, attributes)
 
     def _add_subagent(self, reference: Row, parent: Span) -> None:
-        if raw := self._unstarted.pop(str(reference.get("trajectory_id")), None):
+        if raw := self._subagents_left.pop(str(reference.get("trajectory_id")), None):
             _Trajectory(raw, self._writer, is_timed=self._is_timed).write(parent)
         elif reference.get("trajectory_path"):
             parent.attributes["runtree.warning.subagent_elsewhere"] = (
@@ -189,10 +193,10 @@ def _message(step: Row) -> Row:
     role = "assistant" if step["source"] == "agent" else step["source"]
     calls = [
         {"id": call.get("tool_call_id"), "name": call.get("function_name"), "arguments": _arguments(call)}
-        for call in _entries(step, "tool_calls")
+        for call in _objects(step, "tool_calls")
     ]
     more = {"reasoning_content": step.get("reasoning_content"), "tool_calls": calls}
-    return {"role": role, "content": _text(step.get("message"))} | {key: one for key, one in more.items() if one}
+    return {"role": role, "content": _text(step.get("message"))} | {key: value for key, value in more.items() if value}
 
 
 def _arguments(call: Row) -> Any:
@@ -224,14 +228,14 @@ def _usage(metrics: Row, prefix: str) -> Attributes:
 
 def _first_time(raw: Row) -> int:
     """When the trajectory began, or zero if it has no times."""
-    steps = (step for step in _entries(raw, "steps") if not step.get("is_copied_context"))
-    if own := next(filter(None, (time_ns(step.get("timestamp")) for step in steps)), 0):
-        return own
-    return min(filter(None, map(_first_time, _entries(raw, "subagent_trajectories"))), default=0)
+    steps = (step for step in _objects(raw, "steps") if not step.get("is_copied_context"))
+    if first_step_ns := next(filter(None, (time_ns(step.get("timestamp")) for step in steps)), 0):
+        return first_step_ns
+    return min(filter(None, map(_first_time, _objects(raw, "subagent_trajectories"))), default=0)
 
 
-def _entries(row: Row, key: str) -> list[Row]:
-    entries = as_list(row.get(key))
-    if not all(isinstance(entry, dict) for entry in entries):
+def _objects(row: Row, key: str) -> list[Row]:
+    objects = as_list(row.get(key))
+    if not all(isinstance(element, dict) for element in objects):
         raise ValueError(f"this trajectory's {key} must be objects")
-    return entries
+    return objects

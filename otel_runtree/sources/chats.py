@@ -41,24 +41,24 @@ class ChatLog:
         self._seen: Counter[str] = Counter()
         self._count = 0
 
-    def add(self, raw: Row, found: Decoded) -> None:
+    def add(self, raw: Row, decoded: Decoded) -> None:
         messages = [_with_role(message, position) for position, message in enumerate(raw["messages"], 1)]
         row = fields.normalised(raw)
         self._count += 1
         writer = StepWriter(self._trace_id(raw), _ORIGIN, self._count * _CHAT_NS)
         name = _text(first(row, "agentname", "agent")) or "assistant"
-        about = {
+        attributes = {
             "gen_ai.agent.name": name,
             "gen_ai.conversation.id": _text(first(row, "sessionid", "conversationid", "threadid")),
             "user.id": _text(row.get("userid")),
             "runtree.attributes": {key: value for key, value in raw.items() if key not in _CONTENT_KEYS},
         }
-        agent = writer.add("invoke_agent", name, None, about)
+        agent = writer.add("invoke_agent", name, None, attributes)
         opening = [{"role": "system", "content": raw["system"]}] if raw.get("system") else []
-        call = {"gen_ai.request.model": _text(row.get("model")), "gen_ai.tool.definitions": raw.get("tools")}
-        _add_calls(writer, agent, [*opening, *messages], call)
+        call_attributes = {"gen_ai.request.model": _text(row.get("model")), "gen_ai.tool.definitions": raw.get("tools")}
+        _add_calls(writer, agent, [*opening, *messages], call_attributes)
         writer.end(agent)
-        found.records += writer.spans
+        decoded.records += writer.spans
 
     def _trace_id(self, raw: Row) -> str:
         """A line with an `id` keeps its item id, and so its labels, when a score on it changes."""
@@ -67,35 +67,35 @@ class ChatLog:
         return content_id(digest, self._seen[digest])
 
 
-def _add_calls(writer: StepWriter, agent: Span, messages: list[Row], call: Row) -> None:
-    """One model call for each reply. What nobody replied to is the input of a last call, which has no output."""
+def _add_calls(writer: StepWriter, agent: Span, messages: list[Row], call_attributes: Row) -> None:
+    """One model call for each reply. Messages after the last reply become the input of a call with no output."""
     inputs: list[Row] = []
     reply: list[Row] = []
     for message in messages:
-        is_reply = _side(message) == "assistant"
+        is_reply = _role_of(message) == "assistant"
         # OpenAI's Responses API gives the reasoning and each call of one reply as entries of their own, with no role.
         if reply and not (is_reply and ("role" not in message or "role" not in reply[-1])):
-            writer.add_model_call(agent, inputs, reply, call)
+            writer.add_model_call(agent, inputs, reply, call_attributes)
             inputs, reply = [], []
         (reply if is_reply else inputs).append(message)
-    writer.add_model_call(agent, inputs, reply, call)
+    writer.add_model_call(agent, inputs, reply, call_attributes)
 
 
 def _with_role(message: Any, position: int) -> Row:
-    """The message with a role that the dialects know. They would take any other for the user's."""
+    """The message with one of the four standard roles, since the dialects read any other role as the user's."""
     if not isinstance(message, dict):
         raise ValueError(f"message {position} is {describe(message)}, not an object")
     kind = message.get("type")
-    stated = message.get("role") or (kind if str(kind) in _ROLES else None)
-    if stated is None and isinstance(kind, str) and not _has_content(message):
+    given_role = message.get("role") or (kind if str(kind) in _ROLES else None)
+    if given_role is None and isinstance(kind, str) and not _has_content(message):
         return message
-    if not (role := _ROLES.get(str(stated).strip().lower())):
-        raise ValueError(f"message {position} has the role {describe(stated)}; use system, user, assistant or tool")
+    if not (role := _ROLES.get(str(given_role).strip().lower())):
+        raise ValueError(f"message {position} has the role {describe(given_role)}; use system, user, assistant or tool")
     # LangChain's `messages_to_dict` puts a message's fields under `data`.
     return message | fields.as_object(message.get("data")) | {"role": role}
 
 
-def _side(message: Row) -> str:
+def _role_of(message: Row) -> str:
     return str(message.get("role") or ("tool" if message["type"].endswith("_output") else "assistant"))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from otel_runtree.model.jsontext import Row, first
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import any_id, as_list
+from otel_runtree.otlp.fields import any_id, as_list, objects_in
 
 # What OpenTelemetry's mapping to Jaeger keeps in tags.
 _FIELD_TAGS = {
@@ -40,9 +40,9 @@ def _flat(span: Row, processes: Row) -> Row:
     if tags.get("error") in (True, "true"):
         row["status_code"] = "error"
         del tags["error"]
-    references = _objects(span.get("references"))
-    in_trace = [one for one in references if one.get("traceID") in (span.get("traceID"), None)]
-    parent = min(in_trace, key=lambda one: one.get("refType") != "CHILD_OF", default={})
+    references = objects_in(span.get("references"))
+    in_trace = [reference for reference in references if reference.get("traceID") in (span.get("traceID"), None)]
+    parent = min(in_trace, key=lambda reference: reference.get("refType") != "CHILD_OF", default={})
     process = span.get("process") or processes.get(str(span.get("processID")))
     process = process if isinstance(process, dict) else {}
     return row | {
@@ -51,8 +51,8 @@ def _flat(span: Row, processes: Row) -> Row:
         "start_time_us": span.get("startTime"),
         "duration_us": span.get("duration"),
         "attributes": tags,
-        "events": [_event(log) for log in _objects(span.get("logs"))],
-        "links": [one for one in references if one is not parent],
+        "events": [_event(log) for log in objects_in(span.get("logs"))],
+        "links": [reference for reference in references if reference is not parent],
         "service_name": process.get("serviceName"),
         "resource_attributes": _tags(process.get("tags")),
     }
@@ -65,8 +65,4 @@ def _event(log: Row) -> Row:
 
 
 def _tags(tags: Any) -> Row:
-    return {tag["key"]: tag.get("value") for tag in _objects(tags) if isinstance(tag.get("key"), str)}
-
-
-def _objects(value: Any) -> list[Row]:
-    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+    return {tag["key"]: tag.get("value") for tag in objects_in(tags) if isinstance(tag.get("key"), str)}

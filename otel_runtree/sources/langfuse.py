@@ -13,18 +13,18 @@ from typing import Any
 
 from otel_runtree.model.jsontext import Row, dumps, first, parsed
 from otel_runtree.model.span import Attributes, LogRecord, Origin, Unreadable
-from otel_runtree.otlp import span_rows
+from otel_runtree.otlp import fields, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, any_id, as_object, normalise_key, normalised, time_ns
 from otel_runtree.sources.scores import score_record
 
-_OWN_SCOPE = "langfuse-sdk"
+_SDK_SCOPE = "langfuse-sdk"
 # The scope of an observation that names none. It lets the item's warning say how to export content.
 _EXPORT_SCOPE = "langfuse-export"
 _TYPES = frozenset(
     ("SPAN", "EVENT", "GENERATION", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 )
-_TRACE_MARKS = ("bookmarked", "htmlpath", "observations", "observationcount", "projectid")
+_TRACE_KEYS = ("bookmarked", "htmlpath", "observations", "observationcount", "projectid")
 _SPAN_PARTS = ("attributes", "resourceAttributes", "scope")
 _TRACE_FIELDS = {
     "langfuse.session.id": ("sessionid",),
@@ -45,16 +45,16 @@ _LIST_COLUMNS = frozenset(
 _LABELLED = ("CATEGORICAL", "TEXT", "CORRECTION")
 
 
-def read(raw: Row, row: Row, found: Decoded) -> bool:
-    """Add an observation, a trace, a score or a download of them to `found`. False if the object is none of these."""
+def read(raw: Row, row: Row, decoded: Decoded) -> bool:
+    """Add an observation, a trace, a score or a download of them to `decoded`. False if the object is none of these."""
     if _is_observation(row):
-        _add_observation(raw, row, found)
+        _add_observation(raw, row, decoded)
     elif _is_score(row):
-        _add_score(row, found)
+        _add_score(row, decoded)
     elif _is_trace(row):
-        _add_trace(raw, row, found)
+        _add_trace(raw, row, decoded)
     elif _is_download(row):
-        _add_members(row, found)
+        _add_members(row, decoded)
     else:
         return False
     return True
@@ -71,16 +71,16 @@ def _is_score(row: Row) -> bool:
 
 
 def _is_trace(row: Row) -> bool:
-    return "id" in row and "timestamp" in row and "traceid" not in row and any(key in row for key in _TRACE_MARKS)
+    return "id" in row and "timestamp" in row and "traceid" not in row and any(key in row for key in _TRACE_KEYS)
 
 
 def _is_download(row: Row) -> bool:
     if isinstance(trace := row.get("trace"), dict) and _is_trace(normalised(trace)):
         return True
-    return any(_is_observation(normalised(one)) for one in _objects(row.get("observations")))
+    return any(_is_observation(normalised(observation)) for observation in _objects(row.get("observations")))
 
 
-def _add_members(row: Row, found: Decoded) -> None:
+def _add_members(row: Row, decoded: Decoded) -> None:
     """An older download lists each observation twice, in the trace and beside it. The one beside it has more."""
     trace = as_object(row.get("trace"))
     members = [*_objects(row.get("observations")), *_objects(row.get("scores"))]
@@ -88,41 +88,42 @@ def _add_members(row: Row, found: Decoded) -> None:
         members.append(trace | {"observations": [] if row.get("observations") else trace.get("observations") or []})
     for position, member in enumerate(members, 1):
         try:
-            if not read(member, normalised(member), found):
+            if not read(member, normalised(member), decoded):
                 raise ValueError("it is not an observation, a score or a trace")
         except ValueError as error:
             trace_id = any_id(member.get("traceId") or trace.get("id") or row.get("id"), TRACE_DIGITS)
-            found.rejected.append(Unreadable(f"entry {position}", str(error), trace_id))
+            decoded.rejected.append(Unreadable(f"entry {position}", str(error), trace_id))
 
 
-def _add_observation(raw: Row, row: Row, found: Decoded) -> None:
+def _add_observation(raw: Row, row: Row, decoded: Decoded) -> None:
     metadata = _metadata(row)
     sent, resource, scope = (as_object(metadata.pop(part, None)) for part in _SPAN_PARTS)
-    is_own = not sent or str(scope.get("name")).startswith(_OWN_SCOPE)
-    kind, given, output = str(row.get("type", "span")).lower(), _content(row.get("input")), _content(row.get("output"))
+    is_from_sdk = not sent or str(scope.get("name")).startswith(_SDK_SCOPE)
+    kind = str(row.get("type", "span")).lower()
+    input_value, output = _content(row.get("input")), _content(row.get("output"))
     usage, model = _usage(row), first(row, "model", "providedmodelname")
-    # `span` is the type of whatever has no other. A top one is left untyped, so that it may be a question and answer.
-    is_unsure = kind == "span" and not (is_own and row.get("parentobservationid"))
+    # `span` is Langfuse's default type. A root span is left untyped, so that its input and output can become turns.
+    is_type_unreliable = kind == "span" and not (is_from_sdk and row.get("parentobservationid"))
     # Applications also wrap their whole handler in a generation, which then has no model, tokens or messages.
-    is_unsure = is_unsure or (
-        kind == "generation" and given and not (model or usage or isinstance(parsed(given), dict | list))
+    is_type_unreliable = is_type_unreliable or (
+        kind == "generation" and input_value and not (model or usage or isinstance(parsed(input_value), dict | list))
     )
-    columns = {"type": None if is_unsure else kind, "model.name": model, "usage_details": usage}
-    own = {
-        "input": given,
+    columns = {"type": None if is_type_unreliable else kind, "model.name": model, "usage_details": usage}
+    details = {
+        "input": input_value,
         "output": output,
         "cost_details": _cost(row),
         "model.parameters": as_object(row.get("modelparameters")),
         "completion_start_time": row.get("completionstarttime"),
         **{f"metadata.{key}": value for key, value in metadata.items()},
-        **(columns if is_own else {}),
+        **(columns if is_from_sdk else {}),
     }
-    attributes = {f"langfuse.observation.{key}": value for key, value in own.items()} | _trace_fields(row)
-    attributes |= {} if is_own else {f"langfuse.inferred.{key}": value for key, value in columns.items()}
+    attributes = {f"langfuse.observation.{key}": value for key, value in details.items()} | _trace_fields(row)
+    attributes |= {} if is_from_sdk else {f"langfuse.inferred.{key}": value for key, value in columns.items()}
     attributes["gen_ai.tool.definitions"] = metadata.get("tools") if kind == "generation" else None
     has_failed = str(row.get("level")).upper() == "ERROR"
     # An event has no end, and the older SDKs let an application record an output without one.
-    is_over = kind == "event" or output is not None or has_failed
+    has_ended = kind == "event" or output is not None or has_failed
     span = {
         "trace_id": row["traceid"],
         "span_id": row["id"],
@@ -130,52 +131,52 @@ def _add_observation(raw: Row, row: Row, found: Decoded) -> None:
         "name": row.get("name"),
         "kind": "internal",
         "start_time": row.get("starttime"),
-        "end_time": row.get("endtime") or (row.get("starttime") if is_over else None),
+        "end_time": row.get("endtime") or (row.get("starttime") if has_ended else None),
         "status_code": "error" if has_failed else "unset",
         "status_message": row.get("statusmessage") if has_failed else None,
         "attributes": _as_sent(attributes | sent),
     }
     origin = Origin(resource, str(scope.get("name") or _EXPORT_SCOPE), str(scope.get("version") or ""))
-    if added := span_rows.add_span(span, origin, found, any_id):
-        found.observations += 1
-        found.records += _score_columns(raw, added.trace_id, added.span_id, added.start_ns)
+    if added := span_rows.add_span(span, origin, decoded, any_id):
+        decoded.observations += 1
+        decoded.records += _score_columns(raw, added.trace_id, added.span_id, added.start_ns)
 
 
-def _add_trace(raw: Row, row: Row, found: Decoded) -> None:
+def _add_trace(raw: Row, row: Row, decoded: Decoded) -> None:
     if not (trace_id := any_id(row["id"], TRACE_DIGITS)):
         raise ValueError("this trace has no id")
     at_ns = time_ns(row["timestamp"])
-    own = {"name": row.get("name"), "input": _content(row.get("input")), "output": _content(row.get("output"))}
-    own |= {f"metadata.{key}": value for key, value in _metadata(row).items() if key not in _SPAN_PARTS}
-    attributes = {f"langfuse.trace.{key}": value for key, value in own.items()} | _trace_fields(row)
+    details = {"name": row.get("name"), "input": _content(row.get("input")), "output": _content(row.get("output"))}
+    details |= {f"metadata.{key}": value for key, value in _metadata(row).items() if key not in _SPAN_PARTS}
+    attributes = {f"langfuse.trace.{key}": value for key, value in details.items()} | _trace_fields(row)
     origin = Origin(scope_name=_EXPORT_SCOPE)
-    found.records.append(LogRecord(trace_id, None, at_ns, "langfuse.trace", None, _as_sent(attributes), origin))
-    found.records += _score_columns(raw, trace_id, None, at_ns)
-    found.observations += 1
-    _add_members(row, found)
+    decoded.records.append(LogRecord(trace_id, None, at_ns, "langfuse.trace", None, _as_sent(attributes), origin))
+    decoded.records += _score_columns(raw, trace_id, None, at_ns)
+    decoded.observations += 1
+    _add_members(row, decoded)
 
 
-def _add_score(row: Row, found: Decoded) -> None:
+def _add_score(row: Row, decoded: Decoded) -> None:
     # Version 3 of the API names what was scored in `subject`.
     subject = as_object(row.get("subject"))
-    named = {f"{subject.get('kind')}id".lower(): subject.get("id")} | normalised(subject) | row
-    if not (trace_id := any_id(named.get("traceid"), TRACE_DIGITS)):
-        found.untraced += 1
+    subject_ids = {f"{subject.get('kind')}id".lower(): subject.get("id")} | normalised(subject) | row
+    if not (trace_id := any_id(subject_ids.get("traceid"), TRACE_DIGITS)):
+        decoded.untraced += 1
         return
     value, label = row.get("value"), row.get("stringvalue")
     if row.get("datatype") not in _LABELLED:
         value = parsed(value)
     elif label:
         value = None  # Langfuse stores 0 for a label that has no number.
-    span_id, at_ns = any_id(named.get("observationid"), SPAN_DIGITS), time_ns(row.get("timestamp"))
-    about = {"label": label, "comment": row.get("comment"), "source": row["source"]}
-    found.records.append(score_record(trace_id, span_id, at_ns, row["name"], value, **about))
+    span_id, at_ns = any_id(subject_ids.get("observationid"), SPAN_DIGITS), time_ns(row.get("timestamp"))
+    details = {"label": label, "comment": row.get("comment"), "source": row["source"]}
+    decoded.records.append(score_record(trace_id, span_id, at_ns, row["name"], value, **details))
 
 
 def _score_columns(raw: Row, trace_id: str, span_id: str | None, at_ns: int) -> Iterator[LogRecord]:
     columns = {key: value for key, value in raw.items() if normalise_key(key) not in _LIST_COLUMNS}
     for name, cell in (columns | as_object(raw.get("scores"))).items():
-        if isinstance(values := parsed(cell), list) and all(isinstance(one, str | int | float) for one in values):
+        if isinstance(values := parsed(cell), list) and all(isinstance(value, str | int | float) for value in values):
             yield from (score_record(trace_id, span_id, at_ns, name, value) for value in values)
 
 
@@ -220,11 +221,11 @@ def _content(value: Any) -> Any:
 
 
 def _as_sent(attributes: Attributes) -> Attributes:
-    """Langfuse parses the attributes that were sent as JSON text."""
+    """Turn objects and lists back into the JSON text that was sent, which Langfuse has parsed."""
     present = ((key, value) for key, value in attributes.items() if value not in (None, "", {}, []))
     return {key: dumps(value) if isinstance(value, dict | list) else value for key, value in present}
 
 
 def _objects(value: Any) -> list[Row]:
     """The API's list of traces has only the ids of their observations and scores."""
-    return [one for one in value if isinstance(one, dict)] if isinstance(value := parsed(value), list) else []
+    return fields.objects_in(parsed(value))

@@ -15,7 +15,7 @@ from otel_runtree.model.cycles import parent_cycles
 from otel_runtree.model.jsontext import Row, first, number
 from otel_runtree.model.span import Attributes, Origin, Unreadable
 from otel_runtree.otlp import span_rows
-from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, Decoded
 from otel_runtree.otlp.fields import SPAN_DIGITS, any_id, as_object, normalised
 
 _ORIGIN = Origin(scope_name="langsmith")
@@ -24,11 +24,11 @@ _COUNTS = {
     "gen_ai.usage.output_tokens": ("completiontokens", "outputtokens"),
     "gen_ai.usage.cost": ("totalcost",),
 }
-# Any other type is a chain. Left as it is, it would not be read, and the prompt would make the run a model call.
+# Any other run type becomes `chain`. The dialect ignores unknown types, and would take the run for a model call.
 _KINDS = {kind: kind for kind in ("llm", "tool", "retriever", "embedding", "prompt", "parser")} | {"chat_model": "llm"}
 # Runs without times are placed a microsecond apart, which is enough to keep their order.
 _STEP_NS = 1000
-_RUN_MARKS = frozenset({"run_type", "dotted_order", "end_time", "outputs"})
+_RUN_KEYS = frozenset({"run_type", "dotted_order", "end_time", "outputs"})
 
 
 class LangSmithRuns:
@@ -37,11 +37,11 @@ class LangSmithRuns:
     def __init__(self) -> None:
         self._pending: dict[str, Row] = {}
 
-    def add(self, top: Row, decoded: Decoded) -> None:
+    def add(self, root: Row, decoded: Decoded) -> None:
         """Read a run, whose keys have been normalised, and the runs nested in it."""
-        runs = list(_unnested(top, decoded))
+        runs = list(_unnested(root, decoded))
         # A complete tree is finished at once, since a hand-written one may use the same ids as the next.
-        reader = LangSmithRuns() if len(runs) > 1 and not top["parentrunid"] else self
+        reader = LangSmithRuns() if len(runs) > 1 and not root["parentrunid"] else self
         for run in runs:
             if run.get("traceid") and run.get("starttime"):
                 _add_span(run, decoded)
@@ -55,16 +55,16 @@ class LangSmithRuns:
         for run in self._pending.values():
             children[run["parentrunid"]].append(run)
         parents = {run_id: run["parentrunid"] for run_id, run in self._pending.items()}
-        tops = [run_id for run_id, parent_id in parents.items() if parent_id not in parents]
-        # Runs in a cycle have no top, so one of them stands in for it. The tree builder cuts the cycle.
-        for run_id in [*tops, *(cycle[0] for cycle in parent_cycles(parents, parents.get))]:
+        root_ids = [run_id for run_id, parent_id in parents.items() if parent_id not in parents]
+        # Runs in a cycle have no root, so one of them is used as the root. The tree builder cuts the cycle.
+        for run_id in [*root_ids, *(cycle[0] for cycle in parent_cycles(parents, parents.get))]:
             self._add_tree(self._pending[run_id], children, decoded)
 
-    def _add_tree(self, top: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
+    def _add_tree(self, root: Row, children: dict[str, list[Row]], decoded: Decoded) -> None:
         """Give a tree its trace id, and put runs without times one after another, from time zero."""
-        trace_id = top.get("traceid") or top["parentrunid"] or top["id"]
+        trace_id = root.get("traceid") or root["parentrunid"] or root["id"]
         now = 0
-        stack: list[tuple[Row, int | None]] = [(top, None)]
+        stack: list[tuple[Row, int | None]] = [(root, None)]
         while stack:
             run, start = stack.pop()
             now += _STEP_NS
@@ -89,11 +89,11 @@ class PostedRuns:
     def add(self, body: Row) -> bool:
         """Keep a body's runs until `finish`. False if the object is no such body."""
         posts, patches = (runs if isinstance(runs := body.get(key), list) else [] for key in ("post", "patch"))
-        if not any(isinstance(run, dict) and "id" in run and not _RUN_MARKS.isdisjoint(run) for run in posts + patches):
+        if not any(isinstance(run, dict) and "id" in run and not _RUN_KEYS.isdisjoint(run) for run in posts + patches):
             return False
         for runs, kept in ((posts, self._posts), (patches, self._patches)):
             for run in map(normalised, runs):
-                run_id = _name(run.get("id")) or _json(run)
+                run_id = _id_text(run.get("id")) or _json(run)
                 kept[run_id] = _updated(kept.get(run_id, {}), run)
         return True
 
@@ -104,7 +104,8 @@ class PostedRuns:
             if "runtype" in run:
                 runs.add(run, decoded)
             else:
-                decoded.rejected.append(Unreadable(f"run {run_id[:80]}", "it has a `patch`, but no `post`"))
+                place = f"run {run_id[:MAX_NAME_IN_MESSAGE]}"
+                decoded.rejected.append(Unreadable(place, "it has a `patch`, but no `post`"))
         runs.finish(decoded)
 
 
@@ -113,13 +114,13 @@ def _updated(run: Row, patch: Row) -> Row:
     return run | {key: value for key, value in patch.items() if value or key not in run}
 
 
-def _unnested(top: Row, decoded: Decoded) -> Iterator[Row]:
+def _unnested(root: Row, decoded: Decoded) -> Iterator[Row]:
     """Each run with `id` and `parentrunid` as text, and `traceid` where it is known."""
-    top["id"] = _name(first(top, "id", "runid")) or any_id(_json(top), SPAN_DIGITS)
-    top["parentrunid"] = _name(first(top, "parentrunid", "parentid"))
-    path_start = str(top.get("dottedorder", "")).partition(".")[0].partition("Z")[2]
-    top["traceid"] = top.get("traceid") or path_start or None
-    stack = [top]
+    root["id"] = _id_text(first(root, "id", "runid")) or any_id(_json(root), SPAN_DIGITS)
+    root["parentrunid"] = _id_text(first(root, "parentrunid", "parentid"))
+    path_start = str(root.get("dottedorder", "")).partition(".")[0].partition("Z")[2]
+    root["traceid"] = root.get("traceid") or path_start or None
+    stack = [root]
     while stack:
         run = stack.pop()
         nested = run.pop("childruns", None)
@@ -129,7 +130,7 @@ def _unnested(top: Row, decoded: Decoded) -> Iterator[Row]:
                 decoded.rejected.append(Unreadable("a child run", "it is not an object"))
                 continue
             child = normalised(raw)
-            child["id"] = _name(first(child, "id", "runid")) or any_id(f"{run['id']}/{position}", SPAN_DIGITS)
+            child["id"] = _id_text(first(child, "id", "runid")) or any_id(f"{run['id']}/{position}", SPAN_DIGITS)
             stack.append(child | {"parentrunid": run["id"], "traceid": run["traceid"]})
 
 
@@ -158,7 +159,7 @@ def _attributes(run: Row) -> Attributes:
     if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:
         # potato_trace repeats the arguments as a Python repr.
         inputs = {"args": inputs["args"], "kwargs": inputs["kwargs"]}
-    found = {
+    attributes = {
         "langsmith.span.kind": kind,
         "langsmith.trace.name": run.get("name"),
         "langsmith.span.tags": ", ".join(map(str, tags)) if isinstance(tags, list) else None,
@@ -168,25 +169,25 @@ def _attributes(run: Row) -> Attributes:
     }
     if run_type == "agent":
         # LangSmith has no such type, but potato_trace and hand-written files may name any.
-        found |= {"langsmith.span.kind": None, "gen_ai.operation.name": "invoke_agent"}
-        found["gen_ai.agent.name"] = run.get("name")
+        attributes |= {"langsmith.span.kind": None, "gen_ai.operation.name": "invoke_agent"}
+        attributes["gen_ai.agent.name"] = run.get("name")
     if kind == "tool":
-        found |= {"gen_ai.tool.name": run.get("name"), "gen_ai.tool.call.id": extra.get("tool_call_id")}
+        attributes |= {"gen_ai.tool.name": run.get("name"), "gen_ai.tool.call.id": extra.get("tool_call_id")}
     if kind == "llm":
         # On any other run, LangSmith's counts are the sum of those beneath it.
         counts = normalised(extra) | run
-        found |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
-        named = parameters | extra
-        found["gen_ai.request.model"] = first(named, "model", "model_name")
-        found["gen_ai.tool.definitions"] = named.get("tools")
-    return {key: _scalar(value) for key, value in found.items() if value not in (None, "")}
+        attributes |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
+        model_settings = parameters | extra
+        attributes["gen_ai.request.model"] = first(model_settings, "model", "model_name")
+        attributes["gen_ai.tool.definitions"] = model_settings.get("tools")
+    return {key: _scalar(value) for key, value in attributes.items() if value not in (None, "")}
 
 
 def _latency_ns(run: Row) -> int | None:
     return None if (seconds := number(run.get("latency"))) is None else int(seconds * 10**9)
 
 
-def _name(value: Any) -> str | None:
+def _id_text(value: Any) -> str | None:
     """An id as text. pandas writes a whole number with a point, and NaN for none."""
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else None

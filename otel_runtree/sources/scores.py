@@ -1,4 +1,4 @@
-"""Another tool's score as the log record that OpenTelemetry has for one."""
+"""Turns a score from Langfuse or MLflow into OpenTelemetry's log record for an evaluation result."""
 
 from __future__ import annotations
 
@@ -28,6 +28,6 @@ def score_record(
         value, label = int(value), label or str(value)
     elif isinstance(value, dict | list):
         raise ValueError(f"the score {describe(name)} is {describe(value)}, not a number or a label")
-    stated = {"name": name, "score.value": value, "score.label": label, "explanation": comment, "source": source}
-    attributes = {_PREFIX + key: one for key, one in stated.items() if one not in (None, "")}
+    fields = {"name": name, "score.value": value, "score.label": label, "explanation": comment, "source": source}
+    attributes = {_PREFIX + key: field for key, field in fields.items() if field not in (None, "")}
     return LogRecord(trace_id, span_id, time_ns, EVALUATION, None, attributes)

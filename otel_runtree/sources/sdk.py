@@ -34,31 +34,26 @@ _origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
 
 def read_span(span: ReadableSpan) -> Span:
     """A snapshot of the span, which may still be running."""
-    trace_id, span_id, _, _, state = span.context[:5]
-    parent_id, parent_is_remote = parent[1:3] if (parent := span.parent) else (0, False)
-    status = span.status
-    # The properties take a lock and copy, even when there is nothing, as on most spans.
-    events = span.events if getattr(span, "_events", True) else ()
-    links = span.links if getattr(span, "_links", True) else ()
+    context, parent = span.context, span.parent
     return Span(
-        trace_id.to_bytes(16).hex(),
-        span_id.to_bytes(8).hex(),
-        parent_id.to_bytes(8).hex() if parent_id else None,
-        name if type(name := span.name) is str else _text(name),
+        f"{context.trace_id:032x}",
+        f"{context.span_id:016x}",
+        f"{parent.span_id:016x}" if parent and parent.span_id else None,
+        _text(span.name),
         int(span.start_time or 0),
-        None if (end := span.end_time) is None else int(end),
+        None if span.end_time is None else int(span.end_time),
         _attributes(span.attributes),
-        [Event(_text(e.name), int(e.timestamp), _attributes(e.attributes)) for e in events] if events else (),
-        status.status_code._value_,
-        status.description or "",
-        span.kind._value_ + 1,  # OTLP keeps 0 for "unspecified".
-        _REMOTE if parent_is_remote else FLAG_REMOTENESS_KNOWN,
+        [Event(_text(event.name), int(event.timestamp), _attributes(event.attributes)) for event in span.events] or (),
+        span.status.status_code.value,
+        span.status.description or "",
+        span.kind.value + 1,  # OTLP keeps 0 for "unspecified".
+        _REMOTE if parent and parent.is_remote else FLAG_REMOTENESS_KNOWN,
         _origin(span.resource, span.instrumentation_scope),
-        [_link(link) for link in links] if links else (),
-        state.to_header() if state else "",
+        [_link(link) for link in span.links] or (),
+        context.trace_state.to_header() if context.trace_state else "",
         span.dropped_attributes,
-        span.dropped_events if events else 0,
-        span.dropped_links if links else 0,
+        span.dropped_events,
+        span.dropped_links,
     )
 
 
@@ -114,8 +109,6 @@ def _attributes(given: Any) -> Attributes:
 def _value(value: Any, depth: int = 0) -> Any:
     if type(value) in _SCALARS:
         return value
-    if type(value) is tuple and _SCALARS.issuperset(map(type, value)):
-        return list(value)
     for base, convert in _BASES.items():
         if isinstance(value, base):
             return convert(value)

@@ -1,4 +1,4 @@
-"""Writes spans for a format that records a conversation step by step, and times few of its steps or none."""
+"""Writes spans for a format that records a conversation step by step, with few timestamps or none."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def content_id(*content: Any) -> str:
 
 
 class StepWriter:
-    """The spans of one trace. Each starts at `now_ns`, which only the caller moves back."""
+    """The spans of one trace. Each starts just after `now_ns`, which a caller that has real times may set."""
 
     def __init__(self, trace_id: str, origin: Origin, start_ns: int = 0) -> None:
         self.spans: list[Span] = []
@@ -29,11 +29,11 @@ class StepWriter:
 
     def add(self, operation: str | None, name: str, parent: Span | None, attributes: Attributes) -> Span:
         """Add a span that has no duration. `attributes` may have empty values, which are left out."""
-        stated = {"gen_ai.operation.name": operation, "runtree.untimed": True} | attributes
+        attributes = {"gen_ai.operation.name": operation, "runtree.untimed": True} | attributes
         span_id = content_id(self._trace_id, len(self.spans))[:SPAN_DIGITS]
         self.now_ns += _STEP_NS
         span = Span(self._trace_id, span_id, parent.span_id if parent else None, name, self.now_ns, self.now_ns + 1)
-        span.attributes = {key: value for key, value in stated.items() if value not in (None, "", [], {})}
+        span.attributes = {key: value for key, value in attributes.items() if value not in (None, "", [], {})}
         span.origin = self._origin
         self.spans.append(span)
         return span

@@ -14,32 +14,33 @@ from typing import Any
 CHUNK_BYTES = 2**18
 _HEAD_BYTES = 4096
 # Compressed input is fed in steps this small, so that even the best-compressed step cannot fill the memory.
-_PACKED_STEP = 2048
+_COMPRESSED_STEP_BYTES = 2048
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
 class Content:
-    """Unpacked bytes, with text as UTF-8. A failure to read ends the stream and is left in `fault`."""
+    """Unpacked bytes, with text as UTF-8. A failure to read ends the stream and is left in `error`."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self.fault: str | None = None
-        self.head, rest = _peek(self._guarded(chunks))
+        self.error: str | None = None
+        self.head, rest = _peek(self._until_error(chunks))
         self.is_compressed = self.head.startswith((_GZIP, _ZSTD))
         if self.is_compressed:
-            self.head, rest = _peek(self._guarded(_inflated(rest, self.head.startswith(_GZIP))))
+            self.head, rest = _peek(self._until_error(_inflated(rest, self.head.startswith(_GZIP))))
         encoding = json.detect_encoding(self.head)
-        # The length that the Collector writes before each request would pass for UTF-16 or UTF-32 without a mark.
+        # The Collector writes a big-endian length before each request, which looks like big-endian UTF-16 or UTF-32.
+        # So those two encodings are accepted only with a byte-order mark.
         self.is_recoded = encoding != "utf-8" and not encoding.endswith("-be")
         if self.is_recoded:
             texts = codecs.iterdecode(rest, encoding, "surrogateescape" if encoding == "utf-8-sig" else "replace")
             self.head, rest = _peek(text.encode(errors="surrogateescape") for text in texts)
         self.stream = io.BufferedReader(_Chunks(rest), CHUNK_BYTES)
 
-    def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def _until_error(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
             yield from chunks
         except (OSError, ValueError) as error:
-            self.fault = self.fault or getattr(error, "strerror", None) or str(error)
+            self.error = self.error or getattr(error, "strerror", None) or str(error)
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -59,20 +60,22 @@ def _inflated(chunks: Iterator[bytes], is_gzip: bool) -> Iterator[bytes]:
     )
     member = None
     for chunk in chunks:
-        for offset in range(0, len(chunk), _PACKED_STEP):
-            packed = chunk[offset : offset + _PACKED_STEP]
-            while packed:
+        for offset in range(0, len(chunk), _COMPRESSED_STEP_BYTES):
+            compressed = chunk[offset : offset + _COMPRESSED_STEP_BYTES]
+            while compressed:
                 member = member or start()
                 try:
-                    yield member.decompress(packed)
+                    yield member.decompress(compressed)
                 except (zlib.error, zstandard.ZstdError):
                     raise ValueError("the compressed data is damaged") from None
-                member, packed = (None, member.unused_data) if member.eof else (member, b"")
+                member, compressed = (None, member.unused_data) if member.eof else (member, b"")
     if member:
         raise ValueError("the compressed data is cut short")
 
 
 class _Chunks(io.RawIOBase):
+    """An iterator of bytes as a file."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = filter(None, chunks)
         self._rest = memoryview(b"")

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from otel_runtree import convert
 from otel_runtree.model.span import STATUS_ERROR, Event, Origin, Span, Unreadable
 from otel_runtree.otlp import otlp_json
+from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sources.files import read_file
 from otel_runtree.sources.files.results import Batch
+from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import Content
 
 CORPUS = Path(__file__).parent.parent / "corpus"
@@ -116,7 +118,7 @@ def jaeger_download(spans):
     def tags(attributes):
         return [{"key": key, "type": "string", "value": value} for key, value in attributes.items()]
 
-    def one(span):
+    def jaeger_span(span):
         own = {"span.kind": "internal", "otel.scope.name": "shelf", "otel.scope.version": "1.2"}
         if span.status:
             own |= {"error": True, "otel.status_description": span.status_message}
@@ -138,19 +140,23 @@ def jaeger_download(spans):
         }
 
     processes = {"p1": {"serviceName": "library", "tags": []}}
-    return {"data": [{"traceID": spans[0].trace_id, "spans": [one(span) for span in spans], "processes": processes}]}
+    return {
+        "data": [{"traceID": spans[0].trace_id, "spans": [jaeger_span(span) for span in spans], "processes": processes}]
+    }
 
 
 def read(content):
     """The records in a file's bytes, and a line for each thing that could not be read."""
     records, problems = [], []
-    for result in read_file("f", Content([content])):
+    posted_runs = PostedRuns()
+    for result in read_file("f", Content([content]), posted_runs):
         if isinstance(result, Batch):
-            records += result.found.records
-            problems += map(str, result.found.rejected)
+            records += result.decoded.records
+            problems += map(str, result.decoded.rejected)
         else:
             problems.append(str(result) if isinstance(result, Unreadable) else result.looks_like)
-    return records, problems
+    posted_runs.finish(posted := Decoded())
+    return records + posted.records, problems + list(map(str, posted.rejected))
 
 
 def items_of(folder, content, **settings):

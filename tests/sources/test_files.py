@@ -28,7 +28,7 @@ SAVED = {
     "indented array": json.dumps(REQUESTS, indent="\t").encode(),
     "indented by nothing": json.dumps(REQUESTS, indent=0).encode(),
     "array with a request on each line": b"[\n" + b",\n".join(TEXTS) + b"\n]",
-    "indented one after another": "\n".join(json.dumps(one, indent=2) for one in REQUESTS).encode(),
+    "indented one after another": "\n".join(json.dumps(body, indent=2) for body in REQUESTS).encode(),
     "joined without line ends": b"".join(TEXTS),
     "lines": LINES,
     "lines with commas": b",\n".join(TEXTS),
@@ -51,12 +51,12 @@ SAVED = {
     "framed zstd protobuf": framed(map(zstandard.compress, PROTOS)),
     "framed zstd json": framed(map(zstandard.compress, TEXTS)),
     "zstd of framed protobuf": zstandard.compress(framed(PROTOS)),
-    "tempo": lines({"batches": [group for one in REQUESTS for group in one["resourceSpans"]]})
+    "tempo": lines({"batches": [group for body in REQUESTS for group in body["resourceSpans"]]})
     .replace(b"scopeSpans", b"instrumentationLibrarySpans")
     .replace(b'"scope"', b'"instrumentationLibrary"')
     .replace(b'"traceId": "0000', b'"traceId": "'),
-    "tempo v2": lines(*({"trace": one, "metrics": {}} for one in REQUESTS)),
-    "jaeger v3": lines(*({"result": one} for one in REQUESTS)),
+    "tempo v2": lines(*({"trace": body, "metrics": {}} for body in REQUESTS)),
+    "jaeger v3": lines(*({"result": body} for body in REQUESTS)),
 }
 
 

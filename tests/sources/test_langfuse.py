@@ -52,7 +52,7 @@ def test_traces_and_scores_join_observations_in_other_files(tmp_path):
         (tmp_path / f"{name}.jsonl").write_bytes(lines(*rows))
     [item] = convert(tmp_path)
     assert item.session_id == "s1"
-    assert {(one.name, one.value, one.label, one.comment, one.run_id) for one in item.scores} == {
+    assert {(score.name, score.value, score.label, score.comment, score.run_id) for score in item.scores} == {
         ("helpful", 0, None, "No.", None),
         ("tone", None, "curt", None, "run-llm-1"),
     }
@@ -77,5 +77,5 @@ def test_observations_that_give_no_item_are_an_error(tmp_path):
 
 def test_a_csv_export_has_its_scores_in_columns():
     [item] = convert(Path(__file__).parent / "samples" / "langfuse-observations.csv")
-    assert [(one.name, one.value) for one in item.scores] == [("helpful", 0.5)]
+    assert [(score.name, score.value) for score in item.scores] == [("helpful", 0.5)]
     assert (item.usage.input_tokens, item.usage.cost_usd, item.user_id) == (1200, 0.0125, "Zoë")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Items are small, so the time goes into waiting for answers.
 _PARALLEL_DOWNLOADS = 16
 # The timeout covers a whole download, which may be a file of gigabytes.
-_TIMEOUT, _RETRIES = 3600, 3
+_TIMEOUT_SECONDS, _RETRIES = 3600, 3
 
 
 def copies_folder() -> Path:
@@ -41,17 +41,17 @@ def local_copy(url: str, is_wanted: Callable[[Path], bool]) -> Path:
     if buckets.was_used_before_fork():
         raise OSError("S3 cannot be read in a process that was forked after its parent used S3; use the spawn method")
     (copies := copies_folder()).mkdir(0o700, parents=True, exist_ok=True)
-    top = copies / hashlib.sha256(buckets.endpoint().encode()).hexdigest()[:8] / path.bucket
-    own = _local(top, path.prefix)
+    bucket_folder = copies / hashlib.sha256(buckets.endpoint().encode()).hexdigest()[:8] / path.bucket
+    copy_path = _local(bucket_folder, path.prefix)
     try:
-        store = buckets.connect(path.bucket, timeout=_TIMEOUT, retries=_RETRIES)
-        listed = [one for page in store.list(path.prefix or None) for one in page]
+        store = buckets.connect(path.bucket, timeout=_TIMEOUT_SECONDS, retries=_RETRIES)
+        listed = [meta for page in store.list(path.prefix or None) for meta in page]
         if not listed and path.prefix:
-            _fetch(store, own, store.head(path.prefix))
-            return own
-        wanted = {file: one for one in listed if is_wanted(file := _local(top, one["path"]))}
-        own.mkdir(parents=True, exist_ok=True)
-        for file in own.rglob("[!.]*"):
+            _fetch(store, copy_path, store.head(path.prefix))
+            return copy_path
+        wanted = {file: meta for meta in listed if is_wanted(file := _local(bucket_folder, meta["path"]))}
+        copy_path.mkdir(parents=True, exist_ok=True)
+        for file in copy_path.rglob("[!.]*"):
             if file not in wanted and file.is_file():
                 file.unlink(missing_ok=True)
         with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as downloads:
@@ -59,16 +59,17 @@ def local_copy(url: str, is_wanted: Callable[[Path], bool]) -> Path:
     except (BaseError, OSError) as error:
         is_empty = isinstance(error, FileNotFoundError) and "NoSuchBucket" not in str(error)
         raise OSError("there is no such object or prefix" if is_empty else buckets.cause_of(error)) from None
-    return own
+    return copy_path
 
 
-def _local(top: Path, key: str) -> Path:
-    """The client takes no key with `.` or `..` as a part, and quoting leaves nothing else that is special in a path."""
-    return top.joinpath(*(quote(part, safe=" =") for part in key.split("/")))
+def _local(bucket_folder: Path, key: str) -> Path:
+    """A key's path. It stays inside the folder, since the client refuses `.` and `..` and the rest is quoted."""
+    return bucket_folder.joinpath(*(quote(part, safe=" =") for part in key.split("/")))
 
 
 def _fetch(store: S3Store, file: Path, listed: ObjectMeta) -> None:
-    # S3's times are whole seconds. The file's fraction of a second comes from the tag, and so changes with the content.
+    # S3's times are whole seconds, which misses two writes in one second. So the copy's modification time gets a
+    # fraction of a second from the ETag, which changes with the content.
     stamp = int(listed["last_modified"].timestamp()) * 10**9 + crc32(str(listed["e_tag"]).encode()) % 10**6 * 1000
     if file.is_file() and ((status := file.stat()).st_mtime_ns, status.st_size) == (stamp, listed["size"]):
         return

@@ -36,8 +36,8 @@ class Job(NamedTuple):
     """For each of the groups that is a worker's trace, the call that started it."""
 
     @property
-    def entries(self) -> int:
-        return sum(group.entries for group in self.groups)
+    def record_count(self) -> int:
+        return sum(group.record_count for group in self.groups)
 
 
 def jobs(store: RecordStore, by: By, callers: dict[str, Caller], builder: ItemBuilder) -> Iterator[Job]:
@@ -54,10 +54,10 @@ def jobs(store: RecordStore, by: By, callers: dict[str, Caller], builder: ItemBu
         elif group.key in calling:
             joined[group.key] = Job([group], None, {})
     for group in store.groups() if callers else ():
-        if (top := group.key) in callers:
-            while top in callers:
-                top = callers[top].trace_id
-            job = joined[group.key] = joined[top]
+        if (root_id := group.key) in callers:
+            while root_id in callers:
+                root_id = callers[root_id].trace_id
+            job = joined[group.key] = joined[root_id]
             assert job.callers is not None
             job.groups.append(group)
             job.callers[group.key] = callers[group.key]
@@ -72,17 +72,17 @@ def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
     try:
         items, traces = [], []
         for group in job.groups:
-            entries = store.load(group)
-            if item := _stored_item(entries):
-                add_scores(item, [one.feedback for one in evaluations_in(_records(entries))])
+            records = store.load(group)
+            if item := _stored_item(records):
+                add_scores(item, [evaluation.feedback for evaluation in evaluations_in(_spans_and_logs(records))])
                 store.late_scores.join(item)
                 items.append(item)
             else:
-                traces.append(_trace(group.key, entries, store.late_scores))
+                traces.append(_trace(group.key, records, store.late_scores))
                 traces[-1].caller = (job.callers or {}).get(group.key)
         if job.session_id and items:
             built = (builder.unsampled.build(trace) for trace in traces)
-            items += [one.item for one in built if isinstance(one, FinishedTrace)]
+            items += [outcome.item for outcome in built if isinstance(outcome, FinishedTrace)]
             return builder.adopt(join_session(job.session_id, items))
         if job.session_id:
             return builder.build_session(job.session_id, traces)
@@ -95,37 +95,36 @@ def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
         return Unreadable(place, f"it could not be converted: {error!r}")
 
 
-def spans_to_build(entries: list[InputRecord]) -> list[Span]:
-    return [] if _stored_item(entries) else [entry for entry in entries if type(entry) is Span]
+def spans_to_build(records: list[InputRecord]) -> list[Span]:
+    return [] if _stored_item(records) else [record for record in records if type(record) is Span]
 
 
-def _records(entries: list[InputRecord]) -> list[Record]:
-    return [entry for entry in entries if isinstance(entry, (Span, LogRecord))]
+def _spans_and_logs(records: list[InputRecord]) -> list[Record]:
+    return [record for record in records if isinstance(record, (Span, LogRecord))]
 
 
-def _stored_item(entries: list[InputRecord]) -> Item | None:
-    """The newest item, unless its spans are there too, since it is an earlier conversion of them.
+def _stored_item(records: list[InputRecord]) -> Item | None:
+    """The newest stored item, or None if the input also has its spans, from which it is then built again.
 
-    A span that only carries a score is not one of those.
+    A span that only carries a score does not count, since it is not one that the item was made from.
     """
-    items = [entry for entry in entries if type(entry) is Item]
-    if not items or any(type(entry) is Span and not only_evaluates(entry) for entry in entries):
+    items = [record for record in records if type(record) is Item]
+    if not items or any(type(record) is Span and not only_evaluates(record) for record in records):
         return None
     return max(reversed(items), key=lambda item: item.revision)
 
 
-def _session_of(entries: list[InputRecord], builder: ItemBuilder) -> str | None:
-    if item := _stored_item(entries):
+def _session_of(records: list[InputRecord], builder: ItemBuilder) -> str | None:
+    if item := _stored_item(records):
         return session_id_of(item)
     with builder.dialects.in_use():
-        return session_of(_records(entries))
+        return session_of(_spans_and_logs(records))
 
 
-def _trace(trace_id: str, entries: list[InputRecord], late_scores: LateScores) -> Trace:
-    records = _records(entries)
-    unreadable = () if len(records) == len(entries) else {str(one) for one in entries if type(one) is Unreadable}
+def _trace(trace_id: str, records: list[InputRecord], late_scores: LateScores) -> Trace:
+    telemetry = _spans_and_logs(records)
+    unreadable = {str(record) for record in records if type(record) is Unreadable}
     feedback, problems = late_scores.of([trace_id])
-    losses = [("unreadable_span", loss) for loss in sorted(unreadable)] + [
-        ("unreadable_score", one) for one in problems
-    ]
-    return Trace(trace_id, [*records, *map(as_log, feedback)], losses=losses)
+    losses = [("unreadable_span", loss) for loss in sorted(unreadable)]
+    losses += [("unreadable_score", problem) for problem in problems]
+    return Trace(trace_id, [*telemetry, *map(as_log, feedback)], losses=losses)

@@ -57,8 +57,8 @@ def convert(
     is raised. If `on_error` is given, it is instead called with each problem as that is found.
     """
     reject_unknown(settings, ItemSettings)
-    how = resolve(ConvertSettings, {"by": by, "follow_links": follow_links})
-    return _items(paths, how, ItemBuilder(resolve(ItemSettings, settings)), on_error)
+    convert_settings = resolve(ConvertSettings, {"by": by, "follow_links": follow_links})
+    return _items(paths, convert_settings, ItemBuilder(resolve(ItemSettings, settings)), on_error)
 
 
 def load(
@@ -69,19 +69,21 @@ def load(
     Nothing is sampled or redacted, and no `OTEL_RUNTREE_*` variable applies. Any traces among the files are converted
     with the default settings. `by` and `on_error` are those of `convert`.
     """
-    how = resolve(ConvertSettings, {"by": by, "follow_links": False})
-    return _items(paths, how, ItemBuilder(ItemSettings(), changes_stored=False), on_error)
+    convert_settings = resolve(ConvertSettings, {"by": by, "follow_links": False})
+    return _items(paths, convert_settings, ItemBuilder(ItemSettings(), changes_stored=False), on_error)
 
 
 def _items(
     paths: Sequence[str | os.PathLike[str]],
-    how: ConvertSettings,
+    convert_settings: ConvertSettings,
     builder: ItemBuilder,
     on_error: Callable[[Unreadable], object] | None,
 ) -> Iterator[Item]:
     problems: list[Unreadable] = []
     report = Report(on_error or problems.append)
-    for finished in finished_traces(paths, how.by, builder, report, follow_links=how.follow_links):
+    for finished in finished_traces(
+        paths, convert_settings.by, builder, report, follow_links=convert_settings.follow_links
+    ):
         yield finished.item
     if problems:
         raise ConvertError(*problems)
@@ -103,8 +105,8 @@ def finished_traces(
         report.has_items |= store.has_items
         done, callers = 0, _callers(store, report) if follow_links else {}
         for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):
-            done += job.entries
-            report.progress("converting", done, store.entries)
+            done += job.record_count
+            report.progress("converting", done, store.record_count)
             if isinstance(outcome, FinishedTrace):
                 has_item = True
                 yield outcome
@@ -112,8 +114,8 @@ def finished_traces(
                 report.error(outcome)
             else:
                 _report_skipped(job, outcome, report)
-        if loader.file_of_observations and not has_item and report.skipped.keys().isdisjoint(_LEFT_OUT_BY_CHOICE):
-            report.error(Unreadable(loader.file_of_observations, _NO_AGENT_OBSERVATION))
+        if loader.langfuse_file and not has_item and report.skipped.keys().isdisjoint(_LEFT_OUT_BY_CHOICE):
+            report.error(Unreadable(loader.langfuse_file, _NO_AGENT_OBSERVATION))
 
 
 def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
@@ -128,7 +130,7 @@ def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
 
 def _report_skipped(job: Job, skipped: Skipped, report: Report) -> None:
     # The scores that judge other traces were added to those when the files were read.
-    feedback = [one for one in skipped.feedback if one.trace_id == job.groups[0].key]
+    feedback = [score for score in skipped.feedback if score.trace_id == job.groups[0].key]
     if not skipped.feedback:
         report.skipped[skipped.reason] += 1
     elif feedback and report.feedback:
@@ -138,11 +140,11 @@ def _report_skipped(job: Job, skipped: Skipped, report: Report) -> None:
 
 
 def _outcomes(
-    store: RecordStore, todo: Iterator[Job], builder: ItemBuilder, may_fork: bool
+    store: RecordStore, pending: Iterator[Job], builder: ItemBuilder, may_fork: bool
 ) -> Iterator[tuple[Job, Outcome]]:
-    build_one = partial(build, store=store, builder=builder)
-    if may_fork and store.entries >= _MIN_ENTRIES_TO_FORK:
+    build_job = partial(build, store=store, builder=builder)
+    if may_fork and store.record_count >= _MIN_ENTRIES_TO_FORK:
         from otel_runtree.drivers.offline.workers import in_workers
 
-        return in_workers(build_one, todo)
-    return ((job, build_one(job)) for job in todo)
+        return in_workers(build_job, pending)
+    return ((job, build_job(job)) for job in pending)

@@ -13,7 +13,7 @@ from typing import IO
 from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.drivers.offline.inputs import TABLE_SUFFIXES, Input, has_suffix
 from otel_runtree.drivers.offline.report import Report
-from otel_runtree.drivers.offline.store import RecordStore
+from otel_runtree.drivers.offline.store import InputRecord, RecordStore
 from otel_runtree.model.span import LogRecord, Record, Span, Unreadable
 from otel_runtree.otlp.coding_sessions import RecordedSessions, has_derived_id, with_gemini_sessions
 from otel_runtree.otlp.decoded import Decoded
@@ -36,18 +36,18 @@ class FileLoader:
         self._transcripts: list[Path] = []
         self._other_formats: list[Unreadable] = []
         self._posted_runs = PostedRuns()
-        self.file_of_observations: str | None = None
+        self.langfuse_file: str | None = None
         """The last file with Langfuse's observations, if there is one."""
         self._sessions = RecordedSessions()
         # Events with a derived trace id wait here, since the trace that they belong to may be in a later file.
         self._unplaced = self._cleanup.enter_context(closing(RecordStore()))
         self._untraced_scores: list[LogRecord] = []
-        self._done = 0
-        self._total: int | None = None
+        self._bytes_read = 0
+        self._total_bytes: int | None = None
 
     def load(self, inputs: Sequence[Input]) -> None:
         sizes = [_size(source) for source in inputs]
-        self._total = None if None in sizes else sum(filter(None, sizes))
+        self._total_bytes = None if None in sizes else sum(filter(None, sizes))
         self._store.late_scores = LateScores({source.path.parent for source in inputs if source.path})
         with self._cleanup:
             for source in inputs:
@@ -65,7 +65,7 @@ class FileLoader:
     def _place_untraced_scores(self) -> None:
         if scores := self._untraced_scores:
             store = self._store
-            placed = placed_by_response(scores, (entry for group in store.groups() for entry in store.load(group)))
+            placed = placed_by_response(scores, (record for group in store.groups() for record in store.load(group)))
             store.add(placed, None)
             self._report.skipped["untraced_score"] += len(scores) - len(placed)
 
@@ -80,7 +80,7 @@ class FileLoader:
 
     def _report_other_formats(self) -> None:
         """A file of another format is only a notice if traces were found, and an error if nothing else was."""
-        has_traces = self._store.entries or self._report.has_items
+        has_traces = self._store.record_count or self._report.has_items
         if has_traces and len(self._other_formats) > _MAX_OTHER_FORMATS_LISTED:
             self._report.skipped["other_kind"] += len(self._other_formats)
             return
@@ -92,20 +92,20 @@ class FileLoader:
 
     def _chunks(self, file: IO[bytes]) -> Iterator[bytes]:
         while chunk := file.read(CHUNK_BYTES):
-            self._done += len(chunk)
-            self._report.progress("reading", self._done, self._total)
+            self._bytes_read += len(chunk)
+            self._report.progress("reading", self._bytes_read, self._total_bytes)
             yield chunk
 
     def _read_content(self, source: Input, content: Content) -> None:
-        if not content.head and not content.fault:
+        if not content.head and not content.error:
             self._report.notice(Unreadable(source.name, "it is empty"))
-        before, other_signals, errors = self._store.entries + self._unplaced.entries, 0, 0
+        before, other_signals, errors = self._store.record_count + self._unplaced.record_count, 0, 0
         for result in read_file(source.name, content, self._posted_runs):
             match result:
                 case Batch():
                     self._add(result)
-                    other_signals += result.found.other_signals
-                    self.file_of_observations = source.name if result.found.observations else self.file_of_observations
+                    other_signals += result.decoded.other_signals
+                    self.langfuse_file = source.name if result.decoded.observations else self.langfuse_file
                 case TranscriptLines():
                     self._transcripts.append(self._transcript_file(source, content, result))
                 case UnsupportedFile():
@@ -117,37 +117,38 @@ class FileLoader:
             self._report.error(
                 Unreadable(source.name, f"{errors - _MAX_ERRORS_LISTED:,} more places could not be read")
             )
-        if other_signals and self._store.entries + self._unplaced.entries == before:
+        if other_signals and self._store.record_count + self._unplaced.record_count == before:
             self._other_formats.append(Unreadable(source.name, f"it looks like {lookalikes.METRICS}"))
         else:
             self._report.skipped["other_signal"] += other_signals
 
-    def _report_other_format(self, source: Input, foreign: UnsupportedFile) -> None:
-        cause = f"it looks like {foreign.looks_like}"
-        if source.path and not source.is_named and (foreign.is_valid_json or has_suffix(source.path, TABLE_SUFFIXES)):
+    def _report_other_format(self, source: Input, unsupported: UnsupportedFile) -> None:
+        cause = f"it looks like {unsupported.looks_like}"
+        is_table = source.path and has_suffix(source.path, TABLE_SUFFIXES)
+        if not source.is_named and (unsupported.is_valid_json or is_table):
             self._other_formats.append(Unreadable(source.name, cause))
         else:
             self._report.error(Unreadable(source.name, f"{cause}; {lookalikes.WE_READ}"))
 
     def _add(self, batch: Batch) -> None:
-        found = batch.found
+        decoded = batch.decoded
         placed: list[Record] = []
         unplaced: list[Record] = []
-        for record in with_gemini_sessions(found.records):
+        for record in with_gemini_sessions(decoded.records):
             self._sessions.note(record, is_derived := has_derived_id(record))
             (unplaced if is_derived else placed).append(record)
-        self._store.add([*placed, *for_other_traces(found.records), *found.items], batch.size)
+        self._store.add([*placed, *for_other_traces(decoded.records), *decoded.items], batch.size)
         if unplaced:
             self._unplaced.add(unplaced, None)
-        self._report.skipped["untraced_log"] += found.untraced - len(found.untraced_scores)
-        self._untraced_scores += found.untraced_scores
-        if not found.rejected:
+        self._report.skipped["untraced_log"] += decoded.untraced - len(decoded.untraced_scores)
+        self._untraced_scores += decoded.untraced_scores
+        if not decoded.rejected:
             return
         # A span that has lost its trace id, among spans that are all of one trace, was most likely of that trace.
-        traces = {record.trace_id for record in found.records}
-        likely = traces.pop() if len(traces) == 1 else None
-        for loss in found.rejected:
-            if trace_id := loss.trace_id or likely:
+        traces = {record.trace_id for record in decoded.records}
+        likely_trace_id = traces.pop() if len(traces) == 1 else None
+        for loss in decoded.rejected:
+            if trace_id := loss.trace_id or likely_trace_id:
                 self._store.add([Unreadable(loss.place, loss.cause, trace_id)], 0)
             report = self._report.notice if loss.trace_id else self._report.error
             report(Unreadable(batch.place, f"{loss.place} was left out: {loss.cause}"))
@@ -165,23 +166,22 @@ class FileLoader:
         return copy
 
     def _read_transcripts(self) -> None:
-        entries = transcripts.read(self._transcripts)
-        while batch := list(itertools.islice(entries, _TRANSCRIPT_BATCH)):
-            for loss in batch:
-                if isinstance(loss, Unreadable):
-                    self._report.error(loss)
-            for session in (one for one in batch if isinstance(one, Span) and not one.parent_id):
-                self._leave_out_telemetry(session)
-            # An item's warning names the file, but not the folders of whoever converted it.
-            kept = [
-                Unreadable(Path(one.place).name, one.cause, one.trace_id) if isinstance(one, Unreadable) else one
-                for one in batch
-                if one.trace_id
-            ]
+        records = transcripts.read(self._transcripts)
+        while batch := list(itertools.islice(records, _TRANSCRIPT_BATCH)):
+            kept: list[InputRecord] = []
+            for record in batch:
+                if isinstance(record, Unreadable):
+                    self._report.error(record)
+                    # An item's warning names the file, but not the folders of whoever converted it.
+                    kept.append(Unreadable(Path(record.place).name, record.cause, record.trace_id))
+                    continue
+                if isinstance(record, Span) and not record.parent_id:
+                    self._leave_out_telemetry(record)
+                kept.append(record)
             self._store.add(kept, None)
 
     def _leave_out_telemetry(self, session: Span) -> None:
-        """A transcript has all that the session's telemetry has, and more. Both would count each call twice."""
+        """A transcript has all that the session's telemetry has. Keeping both would count each call twice."""
         traces = self._sessions.traces_of(session.attributes["gen_ai.conversation.id"], session.end_ns or 0)
         self._store.left_out |= traces
         self._report.skipped["has_transcript"] += bool(traces)

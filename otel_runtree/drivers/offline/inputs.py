@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +14,15 @@ from otel_runtree.sources import transcripts
 from otel_runtree.storage import buckets, late_scores
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
-# Late scores are joined to the items that they belong to, and are no input by themselves.
-_NOT_INPUT = ("__MACOSX", late_scores.FOLDER)
+# Unzipping a macOS archive leaves the first. Late scores are read with the items that they belong to.
+_SKIPPED_FOLDERS = ("__MACOSX", late_scores.FOLDER)
 # A folder of traces may well hold other tables, such as labels, so one that is not read is no error.
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+# A suffix may be followed by others, as in `a.jsonl.gz`. A name that starts with a dot or ends in `.tmp` is a file that
+# a sink is still writing, or another tool's own.
+INPUT_NAME = re.compile(
+    rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE | re.DOTALL
+)
 
 
 class Input(NamedTuple):
@@ -55,15 +61,11 @@ def local_path(given: str | os.PathLike[str]) -> str:
         return os.fspath(given)
     from otel_runtree.drivers.offline.bucket_copy import local_copy
 
-    return str(local_copy(given, lambda path: _has_input_suffix(path) and not path.name.startswith(".")))
-
-
-def _has_input_suffix(path: Path) -> bool:
-    return path.suffix != ".tmp" and has_suffix(path, SUFFIXES + TABLE_SUFFIXES)
+    return str(local_copy(given, lambda path: bool(INPUT_NAME.fullmatch(path.name))))
 
 
 def is_input(path: Path) -> bool:
-    """False for a file in a folder that has the name of an input, and that `inputs_of` passes over all the same."""
+    """False for a file that `inputs_of` skips in a folder despite its name: macOS metadata, or an agent's own file."""
     return "__MACOSX" not in path.parts and not transcripts.is_companion(path)
 
 
@@ -76,12 +78,11 @@ def _walk(top: Path, report: Report) -> Iterator[Path]:
         report.error(Unreadable(error.filename, error.strerror or str(error)))
 
     for folder, folders, names in os.walk(top, onerror=unreadable):
-        # Names that start with a dot are files that a sink is still writing, or other tools' own folders.
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_INPUT)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if transcripts.is_companion(path):
                 continue
-            if _has_input_suffix(path) and path.is_file():
+            if INPUT_NAME.fullmatch(path.name) and path.is_file():
                 yield path
             else:
                 report.skipped["other_name"] += 1

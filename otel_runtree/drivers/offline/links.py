@@ -23,7 +23,7 @@ def callers_of(traces: Iterable[list[Span]]) -> tuple[dict[str, Caller], int]:
     Such a trace, like a batch job's, stays an item of its own, since its cost belongs to no one caller.
     """
     present: set[str] = set()
-    found: dict[str, list[tuple[int, Caller]]] = {}
+    links_by_worker: dict[str, list[tuple[int, Caller]]] = {}
     for spans in traces:
         for span in spans:
             present.add(span.trace_id)
@@ -34,9 +34,9 @@ def callers_of(traces: Iterable[list[Span]]) -> tuple[dict[str, Caller], int]:
                 worker, caller = span.trace_id, Caller(link.trace_id, link.span_id)
                 if span.kind == KIND_PRODUCER and span.parent_id is not None:
                     worker, caller = link.trace_id, Caller(span.trace_id, span.span_id)
-                found.setdefault(worker, []).append((span.start_ns, caller))
+                links_by_worker.setdefault(worker, []).append((span.start_ns, caller))
     callers, ambiguous = {}, 0
-    for worker, candidates in sorted(found.items()):
+    for worker, candidates in sorted(links_by_worker.items()):
         trace_ids = {caller.trace_id for _, caller in candidates}
         if worker in present and len(trace_ids) == 1 and trace_ids <= present:
             callers[worker] = min(candidates)[1]
@@ -44,5 +44,5 @@ def callers_of(traces: Iterable[list[Span]]) -> tuple[dict[str, Caller], int]:
     parents = {worker: caller.trace_id for worker, caller in callers.items()}
     # Where two traces link to each other, the one whose link came first is the caller.
     for cycle in parent_cycles(parents, parents.get):
-        del callers[min(cycle, key=lambda trace_id: min(found[trace_id]))]
+        del callers[min(cycle, key=lambda trace_id: min(links_by_worker[trace_id]))]
     return callers, ambiguous

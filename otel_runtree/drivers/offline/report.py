@@ -17,9 +17,9 @@ def _ignore(*_: object) -> None:
 @dataclass
 class Report:
     error: Callable[[Unreadable], object]
-    """Called when input was lost, and perhaps no item has a warning of it."""
+    """Called when input was lost, and there may be no item that carries a warning about it."""
     notice: Callable[[Unreadable], object] = _ignore
-    """Called when something was left out that is not a trace, or whose item has a warning of it."""
+    """Called when something was left out that either is not a trace, or has an item that warns about it."""
     progress: Callable[[str, int, int | None], object] = _ignore
     """The stage ("reading" bytes or "converting" traces), how much of it is done, and of how much if that is known."""
     skipped: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""Delivery for a command: it writes items in order, retries as `sinks/retry.py` says, and reports each error once."""
+"""Writes a command's items to a sink in order, retries as `sinks/retry.py` says, and reports each error once."""
 
 from __future__ import annotations
 

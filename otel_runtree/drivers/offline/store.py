@@ -21,13 +21,13 @@ InputRecord: TypeAlias = Record | Item | Unreadable
 MEMORY_BUDGET = 96 * 2**20
 # Python spends roughly this many bytes on a record, apart from its text.
 _RECORD_OVERHEAD = 600
-# Sharing equal texts costs time, so it is done only for a trace above this size.
+# Removing duplicate strings from a loaded trace costs time, so it is done only above this size.
 _LARGE_TRACE_BYTES = 16 * 2**20
 # Traces are sorted by their start in nanoseconds. Items from files are ranked from here, to come last and in order.
-_FIRST_ITEM = 2**62
+_FIRST_ITEM_RANK = 2**62
 
 _GROUPS_QUERY = """
-    SELECT key, sum(entries), group_concat(offset || ' ' || size) FROM extents GROUP BY key ORDER BY min(rank), key
+    SELECT key, sum(records), group_concat(offset || ' ' || size) FROM extents GROUP BY key ORDER BY min(rank), key
 """
 
 
@@ -35,36 +35,37 @@ class RecordGroup(NamedTuple):
     """Refers to all the records of one trace id or item id. It is small enough to send to a forked process."""
 
     key: str
-    entries: int
+    record_count: int
     extents: str = ""
+    """Where the records are in the spill file, as `offset size,offset size`. Empty while they are in memory."""
 
 
 class RecordStore:
     """Add every record first, then list the groups and load them."""
 
     def __init__(self) -> None:
-        self.entries = 0
+        self.record_count = 0
         self.has_items = False
         self.late_scores = LateScores()
         self._in_memory: defaultdict[str, list[InputRecord]] = defaultdict(list)
         self._bytes_in_memory = 0
         self._item_ranks: dict[str, int] = {}
-        self._spill: _Spill | None = None
+        self._spill: _SpillFile | None = None
         self.left_out: set[str] = set()
         """The keys of groups that are not to be listed."""
 
-    def add(self, entries: Sequence[InputRecord], size: int | None) -> None:
-        """`size` is the number of bytes that the entries were read from, if that is known."""
+    def add(self, records: Sequence[InputRecord], size: int | None) -> None:
+        """`size` is the number of bytes that the records were read from, if that is known."""
         in_memory = self._in_memory
-        for entry in entries:
-            if type(entry) is Item:
+        for record in records:
+            if type(record) is Item:
                 self.has_items = True
-                self._item_ranks.setdefault(entry.id, _FIRST_ITEM + self.entries)
-                in_memory[entry.id].append(entry)
+                self._item_ranks.setdefault(record.id, _FIRST_ITEM_RANK + self.record_count)
+                in_memory[record.id].append(record)
             else:
-                in_memory[entry.trace_id or ""].append(entry)
-            self.entries += 1
-        self._bytes_in_memory += (len(_packed(entries)) if size is None else size) + _RECORD_OVERHEAD * len(entries)
+                in_memory[record.trace_id or ""].append(record)
+            self.record_count += 1
+        self._bytes_in_memory += (len(_pickled(records)) if size is None else size) + _RECORD_OVERHEAD * len(records)
         if self._bytes_in_memory > MEMORY_BUDGET:
             self._flush()
 
@@ -86,19 +87,19 @@ class RecordStore:
             self._spill.close()
 
     def _rank(self, key: str) -> int:
-        starts = [entry.start_ns for entry in self._in_memory[key] if type(entry) is Span]
-        return min(*starts, _FIRST_ITEM) if starts else self._item_ranks.get(key, sys.maxsize)
+        starts = [record.start_ns for record in self._in_memory[key] if type(record) is Span]
+        return min(*starts, _FIRST_ITEM_RANK) if starts else self._item_ranks.get(key, sys.maxsize)
 
     def _flush(self) -> None:
-        self._spill = self._spill or _Spill()
-        self._spill.write((key, self._rank(key), entries) for key, entries in self._in_memory.items())
+        self._spill = self._spill or _SpillFile()
+        self._spill.write((key, self._rank(key), records) for key, records in self._in_memory.items())
         self._in_memory.clear()
         self._item_ranks.clear()
         self._bytes_in_memory = 0
 
 
-class _Spill:
-    """Entries in one file, which forked processes can read at once, and their index in SQLite.
+class _SpillFile:
+    """Records in one file, which forked processes can read at once, and their index in SQLite.
 
     Both files are private and have no name, so they vanish with the process however it ends.
     """
@@ -106,11 +107,11 @@ class _Spill:
     def __init__(self) -> None:
         self._file: IO[bytes] = tempfile.TemporaryFile(buffering=2**20)  # noqa: SIM115
         self._index = sqlite3.connect("", check_same_thread=False)
-        self._index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE extents (key, rank, entries, offset, size)")
+        self._index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE extents (key, rank, records, offset, size)")
 
     def write(self, groups: Iterable[tuple[str, int, list[InputRecord]]]) -> None:
         file = self._file
-        rows = ((key, rank, len(group), file.tell(), file.write(_packed(group))) for key, rank, group in groups)
+        rows = ((key, rank, len(group), file.tell(), file.write(_pickled(group))) for key, rank, group in groups)
         with self._index:
             self._index.executemany("INSERT INTO extents VALUES (?, ?, ?, ?, ?)", rows)
         file.flush()
@@ -122,15 +123,16 @@ class _Spill:
         extents = sorted(tuple(map(int, extent.split())) for extent in group.extents.split(","))
         is_large = sum(size for _, size in extents) > _LARGE_TRACE_BYTES
         texts: dict[str, str] = {}
-        entries: list[InputRecord] = []
+        records: list[InputRecord] = []
         for offset, size in extents:
             group = pickle.loads(self._read(offset, size))
             if is_large:
                 _share_texts(group, texts)
-            entries += group
-        return entries
+            records += group
+        return records
 
     def _read(self, offset: int, size: int) -> bytes:
+        # Forked workers share the file's position, so they must not seek. Windows has neither `fork` nor `pread`.
         if sys.platform == "win32":
             self._file.seek(offset)
             return self._file.read(size)
@@ -141,16 +143,16 @@ class _Spill:
         self._file.close()
 
 
-def _packed(entries: Sequence[InputRecord]) -> bytes:
-    return pickle.dumps(entries, pickle.HIGHEST_PROTOCOL)
+def _pickled(records: Sequence[InputRecord]) -> bytes:
+    return pickle.dumps(records, pickle.HIGHEST_PROTOCOL)
 
 
-def _share_texts(entries: list[InputRecord], texts: dict[str, str]) -> None:
+def _share_texts(records: list[InputRecord], texts: dict[str, str]) -> None:
     """Keep one copy of each text. A conversation that replays its history has millions, nearly all of them repeats."""
     share = texts.setdefault
-    for entry in entries:
-        if isinstance(entry, Span | LogRecord):
-            entry.attributes = {
+    for record in records:
+        if isinstance(record, Span | LogRecord):
+            record.attributes = {
                 share(key, key): share(value, value) if type(value) is str else value
-                for key, value in entry.attributes.items()
+                for key, value in record.attributes.items()
             }

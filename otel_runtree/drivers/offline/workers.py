@@ -16,27 +16,24 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
-import msgspec
-
 from otel_runtree.drivers.offline.building import Job, Outcome
-from otel_runtree.model.finished import FinishedTrace
 
 # A task has several jobs, since sending one small trace to a worker costs about as much as building it.
-_ENTRIES_PER_TASK = 500
+_RECORDS_PER_TASK = 500
 # The parent reads and writes everything by itself, so it could not keep many more workers busy.
 _MAX_WORKERS = 4
-_decode = msgspec.msgpack.Decoder(FinishedTrace).decode
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# In a worker, the function that it was forked with. It is a closure, so it cannot be sent with each task.
 _do_task: Callable[[Any], Any]
 
 
 def in_workers(build: Callable[[Job], Outcome], jobs: Iterator[Job]) -> Iterator[tuple[Job, Outcome]]:
     """Each job with its outcome, in order. This forks, so the caller must start no thread before the first outcome."""
-    for task, outcomes in map_in_workers(lambda task: [_packed(build(job)) for job in task], _tasks(jobs)):
-        yield from zip(task, map(_unpacked, outcomes), strict=True)
+    for task, outcomes in map_in_workers(lambda task: [build(job) for job in task], _tasks(jobs)):
+        yield from zip(task, outcomes, strict=True)
 
 
 def map_in_workers(work: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[tuple[Task, Result]]:
@@ -55,9 +52,10 @@ def map_in_workers(work: Callable[[Task], Result], tasks: Iterator[Task]) -> Ite
         first: Future[Result] = Future()
         first.set_result(work(task))
         pending.append((task, first))
+    # Without this, garbage collection in a worker writes to every inherited object, and so copies the whole store.
     gc.freeze()
 
-    def finished() -> tuple[Task, Result]:
+    def oldest_result() -> tuple[Task, Result]:
         task, future = pending.popleft()
         # A worker that is killed for its memory breaks the whole pool. The remaining tasks are then built here.
         is_done = future and not isinstance(future.exception(), BrokenProcessPool)
@@ -66,10 +64,11 @@ def map_in_workers(work: Callable[[Task], Result], tasks: Iterator[Task]) -> Ite
     try:
         for task in tasks:
             pending.append((task, _submit(pool, task)))
+            # Two tasks for each worker keep them all busy, and bound the results that wait in memory.
             if len(pending) > 2 * workers:
-                yield finished()
+                yield oldest_result()
         while pending:
-            yield finished()
+            yield oldest_result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -82,13 +81,13 @@ def _submit(pool: ProcessPoolExecutor, task: object) -> Future[Any] | None:
 
 
 def _tasks(jobs: Iterator[Job]) -> Iterator[list[Job]]:
-    task, entries = [], 0
+    task, record_count = [], 0
     for job in jobs:
         task.append(job)
-        entries += job.entries
-        if entries >= _ENTRIES_PER_TASK:
+        record_count += job.record_count
+        if record_count >= _RECORDS_PER_TASK:
             yield task
-            task, entries = [], 0
+            task, record_count = [], 0
     if task:
         yield task
 
@@ -101,6 +100,7 @@ def _start(work: Callable[[Any], Any]) -> None:
 
 
 def _end_with_parent() -> None:
+    """The pool's workers would wait for tasks forever if the parent were killed."""
     if parent := multiprocessing.parent_process():
         parent.join()
     os._exit(1)
@@ -108,15 +108,3 @@ def _end_with_parent() -> None:
 
 def _work(task: object) -> Any:
     return _do_task(task)
-
-
-def _packed(outcome: Outcome) -> Outcome | bytes:
-    """MessagePack is several times quicker than the pool's pickle, but has no integers past 64 bits."""
-    try:
-        return msgspec.msgpack.encode(outcome) if isinstance(outcome, FinishedTrace) else outcome
-    except OverflowError:
-        return outcome
-
-
-def _unpacked(outcome: Outcome | bytes) -> Outcome:
-    return _decode(outcome) if isinstance(outcome, bytes) else outcome

@@ -1,4 +1,4 @@
-"""Everything in one file, in whichever of our formats it is."""
+"""Reads one file, whose content decides which reader gets it."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import Content
 
 
-def read_file(name: str, content: Content, posted_runs: PostedRuns | None = None) -> Iterator[FileResult]:
-    """Whoever gives `posted_runs` finishes them after the last file."""
+def read_file(name: str, content: Content, posted_runs: PostedRuns) -> Iterator[FileResult]:
+    """All the files of one conversion share `posted_runs`, whose `finish` the caller calls after the last file."""
     documents = DocumentReader(posted_runs)
     if kind := lookalikes.of_signature(content.head):
         yield UnsupportedFile(kind, is_valid_json=False)
     elif binary.recognises(content.head):
-        yield from binary.read(name, content)
+        yield from binary.read(name, content, documents)
     elif content.head.startswith(tables.PARQUET_START):
         yield from tables.read_parquet(name, content, documents)
     elif header := tables.csv_header(content.head):
         yield from tables.read_csv(name, content, documents, *header)
     else:
         yield from JsonFile(name, content, documents).read()
-    if (found := documents.finish()).records or found.rejected:
-        yield Batch(name, 0, found)
-    if content.fault:
-        yield Unreadable(name, content.fault)
+    if (decoded := documents.finish()).records or decoded.rejected:
+        yield Batch(name, 0, decoded)
+    if content.error:
+        yield Unreadable(name, content.error)

@@ -19,7 +19,7 @@ from otel_runtree.sources.files.results import Batch, FileResult
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 
 # This reads only the times of a request's records, which tell spans from logs.
-_times = parser("AnyRequest")
+_parse_times = parser("AnyRequest")
 
 _RESOURCE_TAG = b"\n"
 _LENGTH_BYTES = 4
@@ -36,7 +36,7 @@ def recognises(head: bytes) -> bool:
     return bool(_FRAMED.match(head) or (_UNFRAMED.match(head) and _NOT_IN_TEXT.search(head)))
 
 
-def read(name: str, content: Content) -> Iterator[FileResult]:
+def read(name: str, content: Content, documents: DocumentReader) -> Iterator[FileResult]:
     is_framed = bool(_FRAMED.match(content.head))
     offset = 0
     try:
@@ -45,7 +45,7 @@ def read(name: str, content: Content) -> Iterator[FileResult]:
             offset += len(request) + _LENGTH_BYTES * is_framed
             try:
                 body = request if request.startswith(_RESOURCE_TAG) else _unpacked(request)
-                yield Batch(place, len(body), _json(body) if body.startswith(b"{") else _protobuf(body))
+                yield Batch(place, len(body), _json(body, documents) if body.startswith(b"{") else _protobuf(body))
             except ValueError as error:
                 yield Unreadable(place, str(error))
     except ValueError as error:
@@ -66,7 +66,7 @@ def _unframed_requests(stream: IO[bytes]) -> Iterator[bytes]:
             size |= (byte[0] & 0x7F) << shift
             if byte[0] < 0x80:
                 break
-        yield header + _exactly(stream, size)
+        yield header + _read_exactly(stream, size)
 
 
 def _frames(stream: IO[bytes]) -> Iterator[bytes]:
@@ -74,10 +74,10 @@ def _frames(stream: IO[bytes]) -> Iterator[bytes]:
     while header := stream.read(_LENGTH_BYTES):
         if len(header) < _LENGTH_BYTES:
             raise ValueError(_CUT_SHORT)
-        yield _exactly(stream, int.from_bytes(header))
+        yield _read_exactly(stream, int.from_bytes(header))
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytes:
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     if size > MAX_PIECE_BYTES:
         raise ValueError(TOO_LARGE)
     if len(body := stream.read(size)) < size:
@@ -90,17 +90,17 @@ def _unpacked(frame: bytes) -> bytes:
     body = bytearray()
     while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(CHUNK_BYTES)):
         body += chunk
-    if content.fault or len(body) > MAX_PIECE_BYTES:
-        raise ValueError(content.fault or TOO_LARGE)
+    if content.error or len(body) > MAX_PIECE_BYTES:
+        raise ValueError(content.error or TOO_LARGE)
     return bytes(body)
 
 
-def _json(request: bytes) -> Decoded:
+def _json(request: bytes, documents: DocumentReader) -> Decoded:
     if decoded := strict_json.decode(request):
         return decoded
-    if not DocumentReader().read(json_values.parse(request), found := Decoded()):
+    if not documents.read(json_values.parse(request), decoded := Decoded()):
         raise ValueError("this is not an OTLP request")
-    return found
+    return decoded
 
 
 def _protobuf(request: bytes) -> Decoded:
@@ -109,7 +109,9 @@ def _protobuf(request: bytes) -> Decoded:
         if (spans := otlp_proto.decode_traces(request)).records:
             return spans
     try:
-        records = [record for group in _times(request).resources for scope in group.scopes for record in scope.records]
+        records = [
+            record for group in _parse_times(request).resources for scope in group.scopes for record in scope.records
+        ]
     except DecodeError:
         raise ValueError("this protobuf request is damaged") from None
     if not records or any(record.span_start for record in records):

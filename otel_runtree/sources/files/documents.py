@@ -17,100 +17,98 @@ from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 _LISTS, _OBJECTS = ("spans", "runs", "data", "traces", "items"), ("trace", "result", "data")
 _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
 # Real exports wrap spans in at most this many lists and objects. The limit ends the search in unrelated JSON.
-_MAX_WRAPPING = 4
+_MAX_WRAPPER_DEPTH = 4
 
 
 class DocumentReader:
     """Reads the values of one file. `posted_runs` is for all the files that are read together."""
 
-    def __init__(self, posted_runs: PostedRuns | None = None) -> None:
+    def __init__(self, posted_runs: PostedRuns) -> None:
         self._langsmith_runs, self._chats = LangSmithRuns(), chats.ChatLog()
-        self._posted_runs, self._has_own_posted_runs = posted_runs or PostedRuns(), posted_runs is None
+        self._posted_runs = posted_runs
 
     def finish(self) -> Decoded:
-        """What had to wait for the end of the file."""
-        self._langsmith_runs.finish(found := Decoded())
-        if self._has_own_posted_runs:
-            self._posted_runs.finish(found)
-        return found
+        """The LangSmith runs that could not be read until the whole file had been seen."""
+        self._langsmith_runs.finish(decoded := Decoded())
+        return decoded
 
-    def read(self, value: Any, found: Decoded, trace_id: Any = None, wrapping: int = 0) -> bool:
-        """Add what a value holds to `found`. False if it is nothing that we read; ValueError if it is too damaged."""
-        if wrapping > _MAX_WRAPPING:
+    def read(self, value: Any, decoded: Decoded, trace_id: Any = None, depth: int = 0) -> bool:
+        """Add a value's records to `decoded`. Return False if its format is unknown; raise ValueError if damaged."""
+        if depth > _MAX_WRAPPER_DEPTH:
             return False
         if isinstance(value, list) and value and chats.is_message(value[0]):
             value = {"messages": value}
         if isinstance(value, list):
-            return self._read_list(value, found, trace_id, wrapping + 1)
+            return self._read_list(value, decoded, trace_id, depth + 1)
         if not isinstance(value, dict):
             return False
         row = normalised(value)
         is_chat = chats.is_chat(value) and not _has_parts_of_a_run(value, row)
-        if not is_chat and self._read_object(value, row, found, trace_id):
+        if not is_chat and self._read_object(value, row, decoded, trace_id):
             return True
         wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
         wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]
         trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
-        if any(self.read(inner, found, trace_id, wrapping + 1) for inner in wrapped if inner or not is_chat):
+        if any(self.read(inner, decoded, trace_id, depth + 1) for inner in wrapped if inner or not is_chat):
             return True
         if is_chat:
-            self._chats.add(value, found)
+            self._chats.add(value, decoded)
         return is_chat
 
-    def _read_list(self, values: list[Any], found: Decoded, trace_id: Any, wrapping: int) -> bool:
+    def _read_list(self, values: list[Any], decoded: Decoded, trace_id: Any, depth: int) -> bool:
         unread = []
         is_known = not values
         for position, value in enumerate(values, 1):
             try:
-                if self.read(value, found, trace_id, wrapping):
+                if self.read(value, decoded, trace_id, depth):
                     is_known = True
                 else:
                     unread.append(Unreadable(f"element {position}", "it is not a span, a run, a request or an item"))
             except ValueError as error:
                 is_known = True
-                found.rejected.append(Unreadable(f"element {position}", str(error)))
-        found.rejected += unread if is_known else ()
+                decoded.rejected.append(Unreadable(f"element {position}", str(error)))
+        decoded.rejected += unread if is_known else ()
         return is_known
 
-    def _read_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
+    def _read_object(self, raw: Row, row: Row, decoded: Decoded, trace_id: Any) -> bool:
         if any(key in row for key in otlp_json.REQUEST_KEYS):
-            otlp_json.read_request(row, found)
+            otlp_json.read_request(row, decoded)
         elif "resourcemetrics" in row or "resourceprofiles" in row:
-            found.other_signals += 1
+            decoded.other_signals += 1
         elif _is_item(raw):
-            found.items.append(read_item(raw))
+            decoded.items.append(read_item(raw))
         elif "annotator" in row and "itemid" in row:
             return False  # A row of `labels` names a span and a run type, but is neither a span nor a run.
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
-            jaeger.read_trace(row, found)
+            jaeger.read_trace(row, decoded)
         elif "runtype" in row or "childruns" in row:
-            self._langsmith_runs.add(row, found)
+            self._langsmith_runs.add(row, decoded)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
-            span_rows.add_log(raw, None, found, any_id)
+            span_rows.add_log(raw, None, decoded, any_id)
         elif _has_span_context(row) or any(key in row for key in _SPAN_KEYS):
-            self._read_spans(raw, found, trace_id)
+            self._read_spans(raw, decoded, trace_id)
         else:
-            return self._read_other_object(raw, row, found, trace_id)
+            return self._read_other_object(raw, row, decoded, trace_id)
         return True
 
-    def _read_other_object(self, raw: Row, row: Row, found: Decoded, trace_id: Any) -> bool:
-        """The formats whose marks are weaker."""
-        if langfuse.read(raw, row, found) or mlflow.read(row, found) or self._posted_runs.add(row):
+    def _read_other_object(self, raw: Row, row: Row, decoded: Decoded, trace_id: Any) -> bool:
+        """Try the formats that have no key of their own, and so could be mistaken for one of those above."""
+        if langfuse.read(raw, row, decoded) or mlflow.read(row, decoded) or self._posted_runs.add(row):
             return True
         if atif.is_trajectory(raw):
-            atif.read(raw, found)
+            atif.read(raw, decoded)
         elif _is_span_with_bare_id(row, trace_id):
-            self._read_spans(raw, found, trace_id)
+            self._read_spans(raw, decoded, trace_id)
         else:
             return False
         return True
 
-    def _read_spans(self, top: Row, found: Decoded, trace_id: Any) -> None:
+    def _read_spans(self, root: Row, decoded: Decoded, trace_id: Any) -> None:
         """Read a span, and the children that some exports nest in it."""
-        stack: list[tuple[Any, Any]] = [(top, trace_id)]
+        stack: list[tuple[Any, Any]] = [(root, trace_id)]
         while stack:
             raw, trace_id = stack.pop()
-            if span := span_rows.add_span(raw, None, found, any_id, trace_id):
+            if span := span_rows.add_span(raw, None, decoded, any_id, trace_id):
                 nested = first(normalised(raw), "childspans", "children")
                 for child in nested if isinstance(nested, list) else ():
                     if isinstance(child, dict):
@@ -124,7 +122,7 @@ def _is_item(raw: Row) -> bool:
 
 
 def _has_parts_of_a_run(raw: Row, row: Row) -> bool:
-    """True if an object with `messages` is more than a chat. A chat's other keys may have any name, so none tells."""
+    """True if an object with `messages` is not a chat. A chat may have any extra key, so one key is not proof."""
     return (
         _is_item(raw)
         or atif.is_trajectory(raw)

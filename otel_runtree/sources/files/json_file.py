@@ -69,10 +69,12 @@ class JsonFile:
     def _should_give_up(self) -> bool:
         return not self._is_supported and len(self._unrecognised) > _MAX_UNRECOGNISED
 
-    def _read_piece(self, piece: bytes | bytearray, line: int, place: str, cut: bool = True) -> Iterator[FileResult]:
-        if cut and (parts := pieces.request_parts(piece)):
+    def _read_piece(
+        self, piece: bytes | bytearray, line: int, place: str, may_split: bool = True
+    ) -> Iterator[FileResult]:
+        if may_split and (parts := pieces.request_parts(piece)):
             for part in parts:
-                yield from self._read_piece(part, line, place, cut=False)
+                yield from self._read_piece(part, line, place, may_split=False)
         elif (decoded := strict_json.decode(piece)) and (decoded.records or decoded.untraced):
             self._is_supported = True
             yield Batch(place, len(piece), decoded)
@@ -88,8 +90,8 @@ class JsonFile:
         else:
             self._is_console_output = self._is_console_output or bool(_CONSOLE_SPAN.search(piece, 0, _CONSOLE_BYTES))
             size = len(piece)
-            for own_line, value in json_values.values(piece, line):
-                yield from self._read_value(value, place if own_line == line else f"{self._name}:{own_line}", size)
+            for value_line, value in json_values.values(piece, line):
+                yield from self._read_value(value, place if value_line == line else f"{self._name}:{value_line}", size)
                 size = 0
                 if self._should_give_up():
                     return
@@ -98,10 +100,10 @@ class JsonFile:
         if value in ({}, []):  # This may be an empty request, but it proves nothing about the file's format.
             return
         try:
-            if not self._documents.read(value, found := Decoded()):
+            if not self._documents.read(value, decoded := Decoded()):
                 self._unrecognised.append((place, value))
                 return
-            yield Batch(place, size, found)
+            yield Batch(place, size, decoded)
         except ValueError as error:
             yield Unreadable(place, str(error))
         except RecursionError:
@@ -120,14 +122,14 @@ class JsonFile:
 
     def _report_unsupported(self) -> Iterator[FileResult]:
         """Nothing was recognised: say what the file looks like, or list its errors if it is merely damaged JSON."""
-        faults = [(place, value) for place, value in self._unrecognised if isinstance(value, BadJson)]
-        opens_with_fault = isinstance(self._unrecognised[0][1], BadJson)
-        if not opens_with_fault:
-            yield UnsupportedFile(lookalikes.of_json(self._unrecognised[0][1]), is_valid_json=not faults)
-        elif (kind := lookalikes.of_bytes(self._head)) or any(fault.is_not_json for _, fault in faults[:2]):
+        errors = [(place, value) for place, value in self._unrecognised if isinstance(value, BadJson)]
+        opens_with_error = isinstance(self._unrecognised[0][1], BadJson)
+        if not opens_with_error:
+            yield UnsupportedFile(lookalikes.of_json(self._unrecognised[0][1]), is_valid_json=not errors)
+        elif (kind := lookalikes.of_bytes(self._head)) or any(error.is_not_json for _, error in errors[:2]):
             yield UnsupportedFile(kind or "plain text", is_valid_json=False)
         else:
-            yield from (Unreadable(place, fault.cause) for place, fault in faults)
+            yield from (Unreadable(place, error.cause) for place, error in errors)
 
 
 def _is_message(element: Raw) -> bool:

@@ -18,7 +18,8 @@ WE_READ = (
 )
 METRICS = "OTLP metrics or profiles"
 
-# Archives and databases can hold whole lines of trace JSON. Reading those would convert a part in silence.
+# Archives and databases can hold whole lines of trace JSON.
+# Reading those lines would lose the rest without an error.
 _BY_SIGNATURE = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet (unpack it first)",
     rb"(?s).{256}\x00ustar": "a tar archive (unpack it first)",

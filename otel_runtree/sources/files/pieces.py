@@ -28,6 +28,7 @@ _LINE_START = b" \t\r\xef\xbb\xbf"
 # Parsing takes several times a request's size in memory, so a larger request than this is cut into parts.
 PART_BYTES = 8 * 2**20
 _LIST_KEYS = (*REQUEST_KEYS, *SCOPE_KEYS, "spans", "logrecords", "data")
+_MAX_REPEATED_SHARE = 1 / 8
 # An OTLP request nests three lists: resources, scopes and records.
 _MAX_LEVELS = 3
 
@@ -36,7 +37,11 @@ def split(stream: IO[bytes]) -> Iterator[tuple[int, bytes | bytearray | None]]:
     """Cut a stream between values without parsing it. Yields each piece, or None for one too large, with its line.
 
     Inside a value an opening bracket always follows `[`, `,` or `:`. So a line that opens one after anything else
-    starts a new value, whatever the layout.
+    starts a new value, whatever the layout. Of these three lines, the first two are one piece and the third another:
+
+        {"spans": [
+          {"name": "chat"}]}
+        {"spans": []}
     """
     piece: bytes | bytearray | None = b""
     line = first_line = 1
@@ -93,7 +98,9 @@ def _largest_list(request: bytes | bytearray | Raw) -> tuple[dict[str, Raw], str
     with suppress(ValueError, RecursionError):
         members = msgspec.json.decode(request, type=dict[str, Raw])
         key = max(members, key=lambda key: len(members[key]))
-        is_bulk = len(members[key]) > len(request) - PART_BYTES // 8
+        # Every part repeats the other members, so they must be small.
+        is_bulk = len(members[key]) > len(request) - PART_BYTES * _MAX_REPEATED_SHARE
+        # An object with `conversation` is an item, which must stay whole.
         if is_bulk and "conversation" not in members and normalise_key(key) in _LIST_KEYS:
             return members, key, msgspec.json.decode(members[key], type=list[Raw])
     return None

@@ -16,7 +16,7 @@ class Batch(Struct):
 
     place: str
     size: int
-    found: Decoded
+    decoded: Decoded
 
 
 class TranscriptLines(Struct):

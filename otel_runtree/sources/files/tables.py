@@ -48,7 +48,7 @@ _ID_COLUMNS = ("id", "traceid", "spanid", "parentid", "parentspanid", "parentobs
 # What a spreadsheet leaves of an id that happens to look like a number.
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+")
 _ATTRIBUTE = "attributes."
-# These hold what somebody said or named, even if that looks like a Python value.
+# These columns are always text, even if a cell looks like a Python list or dict.
 _TEXT_COLUMNS = ("name", "statusmessage", "comment", "stringvalue", ".value")
 _PYTHON_OBJECT = re.compile(r"\[?\{'")
 # A row may hold a whole trace, so few are in memory at once.
@@ -58,25 +58,27 @@ _ROWS_PER_READ = 256
 def csv_header(head: bytes) -> tuple[int, str] | None:
     """The number of lines above the header and the delimiter, if a file starts like a table that we read."""
     lines = head.decode(errors="replace").splitlines()[: _MAX_LINES_ABOVE_HEADER + 1]
-    for above, line in enumerate(lines):
+    for skipped_lines, line in enumerate(lines):
         if line.lstrip().startswith(("{", "[")):
             break
         for delimiter in _DELIMITERS:
             names = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
             if _has_known_columns(names):
-                return above, delimiter
+                return skipped_lines, delimiter
     return None
 
 
 def read_csv(
-    name: str, content: Content, documents: DocumentReader, above: int, delimiter: str
+    name: str, content: Content, documents: DocumentReader, skipped_lines: int, delimiter: str
 ) -> Iterator[FileResult]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_PIECE_BYTES))
     text = io.TextIOWrapper(content.stream, "utf-8", "surrogateescape", newline="")
-    reader = csv.reader(itertools.islice(text, above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        itertools.islice(text, skipped_lines, None), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     header: list[str] = []
     while True:
-        place = f"{name}:{above + reader.line_num + 1}"
+        place = f"{name}:{skipped_lines + reader.line_num + 1}"
         try:
             if (cells := next(reader, None)) is None:
                 return
@@ -118,7 +120,10 @@ def read_parquet(name: str, content: Content, documents: DocumentReader) -> Iter
             numbers = itertools.count(1)
             for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
                 # Python's datetime cannot hold nanoseconds, so times are read as text.
-                columns = [one.cast("string") if pyarrow.types.is_timestamp(one.type) else one for one in batch.columns]
+                columns = [
+                    column.cast("string") if pyarrow.types.is_timestamp(column.type) else column
+                    for column in batch.columns
+                ]
                 for row in pyarrow.record_batch(columns, batch.schema.names).to_pylist(maps_as_pydicts="lossy"):
                     size = batch.nbytes // len(batch)
                     yield _read_row(f"{name}, row {next(numbers)}", _plain(row), size, documents)
@@ -144,11 +149,11 @@ def _read_row(place: str, cells: Row, size: int, documents: DocumentReader) -> F
     try:
         for column, cell in cells.items():
             row |= _values(column, cell) if isinstance(cell, str) else {column: cell}
-        if not documents.read(row, found := Decoded()):
+        if not documents.read(row, decoded := Decoded()):
             raise ValueError("this row is not a span, a trace, a score or a chat")
     except (ValueError, RecursionError) as error:
         return Unreadable(place, str(error))
-    return Batch(place, size, found)
+    return Batch(place, size, decoded)
 
 
 def _values(column: str, text: str) -> Row:
@@ -163,7 +168,7 @@ def _values(column: str, text: str) -> Row:
         return {column: text}
     if (value := parsed(text)) is not text:
         return {column: text if is_content else value}
-    # What pandas wrote has a quoted text in it. An answer such as `{1, 2}` must stay as it is.
+    # A list or dict from pandas has a quoted string in it. Without one, this may be an answer such as `{1, 2}`.
     if is_content and "'" not in text:
         return {column: text}
     try:

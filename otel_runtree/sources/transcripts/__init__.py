@@ -43,7 +43,7 @@ def _is_codex(row: dict[str, object]) -> bool:
 
 
 def is_companion(path: Path) -> bool:
-    """Whether this is one of the files that the agents keep beside their transcripts."""
+    """True for a file that Claude Code or Codex keeps beside its transcripts, and that is not one itself."""
     if path.name == "history.jsonl":
         return any((path.parent / name).is_dir() for name in ("projects", "sessions"))
     return _COMPANION.search(path.absolute().as_posix()) is not None

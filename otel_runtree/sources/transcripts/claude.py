@@ -26,7 +26,7 @@ _FIRST_ELEMENT = re.compile(r"<([a-z-]+)>.*</\1>", re.DOTALL)
 _TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
 _OUTPUT_TAGS = ("bash-stdout", "bash-stderr")
 # The agents that Claude Code starts by itself have a file name that says why.
-_OWN_AGENT = re.compile(r"a([a-z_]{4,})-")
+_BUILT_IN_AGENT = re.compile(r"a([a-z_]{4,})-")
 
 
 class _Block(Struct):
@@ -230,7 +230,7 @@ def _add_prompt(thread: Thread, text: str, at_ns: int) -> None:
     elif tag == "bash-input":
         thread.add_input("user", "!" + _TERMINAL_TAGS.sub("", text), at_ns)
     else:
-        thread.add_input("system" if tag in _OUTPUT_TAGS else "user", _REMINDERS.sub(_if_quoted, text), at_ns)
+        thread.add_input("system" if tag in _OUTPUT_TAGS else "user", _REMINDERS.sub(_keep_if_quoted, text), at_ns)
 
 
 def _first_tag(text: str) -> str:
@@ -238,7 +238,7 @@ def _first_tag(text: str) -> str:
     return element[1] if (element := _FIRST_ELEMENT.match(text)) else ""
 
 
-def _if_quoted(reminders: re.Match[str]) -> str:
+def _keep_if_quoted(reminders: re.Match[str]) -> str:
     """A reminder with words on both sides of it in its line is one that the user quotes."""
     text, start = reminders.string, reminders.start()
     before, after = text[:start], text[start + len(reminders[0].rstrip()) :]
@@ -283,17 +283,18 @@ def _block_text(block: Any) -> str:
 def _name_sub_agents(session: Session) -> None:
     """Name each sub-agent after the type that was requested. Until its call has a result, it is matched by prompt."""
     tools = {tool.id: tool for thread in session.threads.values() for tool in thread.tools.values()}
-    taken = {thread.started_by for thread in session.threads.values()}
-    asked = {key: tool.arguments for key, tool in tools.items() if isinstance(tool.arguments, dict)}
+    matched_tools = {thread.started_by for thread in session.threads.values()}
+    arguments_by_tool = {key: tool.arguments for key, tool in tools.items() if isinstance(tool.arguments, dict)}
     waiting = {
         key: InputMessage("user", given["prompt"])
-        for key, given in asked.items()
-        if "prompt" in given and key not in taken
+        for key, given in arguments_by_tool.items()
+        if "prompt" in given and key not in matched_tools
     }
     for thread in list(session.threads.values())[1:]:
         inputs = thread.replies[0].inputs if thread.replies else thread.unanswered
         if not thread.started_by:
             thread.started_by = next((key for key in reversed(waiting) if waiting[key] in inputs), None)
             waiting.pop(thread.started_by or "", None)
-        kind, own = asked.get(thread.started_by or "", {}).get("subagent_type"), _OWN_AGENT.match(thread.id)
-        thread.name = thread.name or (kind if isinstance(kind, str) else own and own[1])
+        kind = arguments_by_tool.get(thread.started_by or "", {}).get("subagent_type")
+        built_in = _BUILT_IN_AGENT.match(thread.id)
+        thread.name = thread.name or (kind if isinstance(kind, str) else built_in and built_in[1])

@@ -20,7 +20,7 @@ SYNTHETIC = "<synthetic>"
 # A session id of this form is safe to use as part of a path.
 _SESSION_ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 # The other kinds of iteration are in the message's own counts already, or are not billed.
-_BILLED_APART = ("advisor_message", "compaction")
+_BILLED_SEPARATELY = ("advisor_message", "compaction")
 # A file may open with many summaries and snapshots, which name no session.
 _HEADER_LINES = 200
 
@@ -106,8 +106,8 @@ class ClaudeCounter(Struct, tag="claude-code"):
     def count(self, lines: Iterable[bytes], calls: CallsById) -> None:
         previous = None
         for line in lines:
-            # Most lines are not parsed at all. `find` beats `in`, which first tries to read its operand as a number.
-            if line.find(b'"assistant"') < 0 or (outer := decode_or_none(line, _ROW)) is None:
+            # Only the assistant's lines have usage, so the others need not be parsed.
+            if b'"assistant"' not in line or (outer := decode_or_none(line, _ROW)) is None:
                 continue
             # Older versions nest a sub-agent's lines in progress lines.
             row = outer.data.message if outer.data and isinstance(outer.data.message, _Row) else outer
@@ -128,7 +128,7 @@ def _count(row: _Row, message: _Message, usage: _Usage, calls: CallsById) -> Non
     if usage.iterations:
         seen = Counter[str]()
         for part in usage.iterations:
-            if part.type in _BILLED_APART:
+            if part.type in _BILLED_SEPARATELY:
                 seen[part.type] += 1
                 merge_call(calls, part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True))
 

@@ -49,17 +49,17 @@ _ROW = msgspec.json.Decoder(_Row)
 _BARE_ITEM = msgspec.json.Decoder(_Payload)
 
 
-def read_thread(session: Session, path: Path, about: RolloutHeader, counter: CodexCounter) -> None:
+def read_thread(session: Session, path: Path, header: RolloutHeader, counter: CodexCounter) -> None:
     """Add one rollout's thread and calls to the session."""
-    thread = session.thread(about.id)
-    thread.name, thread.parent_id = about.agent_role or about.agent_nickname, about.parent
+    thread = session.thread(header.id)
+    thread.name, thread.parent_id = header.agent_role or header.agent_nickname, header.parent
     reader = _Reader(session, counter)
     for line, row in session.rows(path, _ROW):
         at_ns = time_ns(row.timestamp)
         if call := counter.read(line):
             reader.count(call)
-        elif about.is_bare and (item := decode_or_none(line, _BARE_ITEM)):
-            reader.item(item, time_ns(about.timestamp))
+        elif header.is_bare and (item := decode_or_none(line, _BARE_ITEM)):
+            reader.item(item, time_ns(header.timestamp))
         elif row.type == "response_item":
             reader.item(row.payload, at_ns)
         elif row.type == "event_msg":
@@ -71,20 +71,20 @@ def read_thread(session: Session, path: Path, about: RolloutHeader, counter: Cod
 class _Reader:
     def __init__(self, session: Session, counter: CodexCounter) -> None:
         self._session, self._counter, self._thread = session, counter, session.thread(counter.thread)
-        self._open: Reply | None = None
+        self._open_reply: Reply | None = None
         """The reply that the model's next words or calls belong to."""
-        self._uncounted: Reply | None = None
+        self._reply_without_usage: Reply | None = None
         """The last reply, until its usage comes."""
         self._last_prompt: tuple[bool, str] | None = None
-        """Whether it came as an event, and its text, until its second record or a reply comes."""
+        """Whether the last prompt came as an event, and its text. It is kept until its duplicate or a reply comes."""
 
     def count(self, call: CallUsage) -> None:
         """Give a call's usage to the reply before it. A compaction has usage but no reply, so an empty one is made."""
         if call.id not in self._session.calls:
-            reply = self._uncounted or self._thread.reply(call.id, call.at_ns)
+            reply = self._reply_without_usage or self._thread.reply(call.id, call.at_ns)
             reply.id, reply.is_copy = call.id, False
         merge_call(self._session.calls, call)
-        self._open = self._uncounted = None
+        self._open_reply = self._reply_without_usage = None
 
     def item(self, item: _Payload, at_ns: int) -> None:
         if item.type == "message" and item.role == "user":
@@ -123,9 +123,9 @@ class _Reader:
             self._add_prompt("\n".join(filter(_INJECTED.match, _texts(item.get("content")))), False, at_ns)
 
     def _fail(self, message: str, at_ns: int) -> None:
-        self._open = None
+        self._open_reply = None
         self._reply(at_ns).error = message or "error"
-        self._open = self._uncounted = None
+        self._open_reply = self._reply_without_usage = None
 
     def _add_prompt(self, text: str, is_event: bool, at_ns: int) -> None:
         """Add a prompt once, although Codex writes it twice: as a response item, with its images, and as an event."""
@@ -136,14 +136,15 @@ class _Reader:
             self._last_prompt = None
         else:
             self._thread.add_input("user", text, at_ns)
-            self._last_prompt, self._open = (is_event, text), None
+            self._last_prompt, self._open_reply = (is_event, text), None
 
     def _reply(self, at_ns: int) -> Reply:
-        if self._open is None:
-            self._open = self._uncounted = self._thread.reply(f"{self._thread.id}/{len(self._thread.replies)}", at_ns)
-            self._open.is_copy, self._last_prompt = self._counter.copying, None
-        self._open.end_ns = self._thread.advance_clock(at_ns)
-        return self._open
+        if self._open_reply is None:
+            reply_id = f"{self._thread.id}/{len(self._thread.replies)}"
+            self._open_reply = self._reply_without_usage = self._thread.reply(reply_id, at_ns)
+            self._open_reply.is_copy, self._last_prompt = self._counter.copying, None
+        self._open_reply.end_ns = self._thread.advance_clock(at_ns)
+        return self._open_reply
 
     def _call(self, item: _Payload, at_ns: int) -> None:
         reply = self._reply(at_ns)
@@ -154,7 +155,7 @@ class _Reader:
             self._thread.finish_tool(tool_id, "", False, at_ns)
 
     def _output(self, tool_id: str, text: str, at_ns: int) -> None:
-        self._open = None
+        self._open_reply = None
         tool, fields = self._thread.tools.get(tool_id), _object(text)
         failed = codex_command_failed(text)
         match fields:

@@ -1,4 +1,9 @@
-"""Where Codex keeps a thread, and how its model calls are counted."""
+"""Where Codex keeps a thread, and how its model calls are counted.
+
+Every rollout has a running total of tokens, and each rise in it is one call: input totals of 100, 100 and 250 are two
+calls, of 100 and 150 tokens. Newer rollouts also have a usage record for each call, so a record and a rise with the
+same counts are one call. A fork starts with a copy of its parent's lines, whose calls are the parent's and are skipped.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ _FOLDERS = ("sessions", "archived_sessions")
 # A rollout is in `sessions/YEAR/MONTH/DAY`.
 _FOLDER_DEPTH = 4
 _DATED = re.compile(r"rollout-(\d{4}-\d\d-\d\d)T")
-_UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
+_UUID7 = re.compile(r"(?P<time>[0-9a-f]{8}-[0-9a-f]{4})-7[0-9a-f-]{21}")
 _COUNTED = re.compile(rb'"(?:token_count|token_usage_record|turn_context|task_started|session_meta|thread_settings)"')
 # The two reports of a call are close together. Remembering more would pair calls that merely have equal counts.
 _MAX_UNPAIRED = 8
@@ -172,8 +177,8 @@ class CodexCounter(Struct, tag="codex"):
         if self.inherited:
             return turn in self.inherited
         # The forked file is gone. Ids of version 7 sort by age, and no turn is older than its own thread.
-        # The first 13 characters of such an id are its timestamp.
-        return bool(_UUID7.fullmatch(turn) and _UUID7.fullmatch(self.thread)) and turn[:13] < self.thread[:13]
+        turn_id, thread_id = _UUID7.fullmatch(turn), _UUID7.fullmatch(self.thread)
+        return bool(turn_id and thread_id and turn_id["time"] < thread_id["time"])
 
     def _call_from_record(self, payload: _Payload, tokens: _Tokens, at_ns: int, tier: str | None) -> CallUsage | None:
         key = payload.response_id or f"{self.thread}:{at_ns}:{tokens.fingerprint}"
@@ -197,6 +202,7 @@ class CodexCounter(Struct, tag="codex"):
         return increase.call(f"{self.thread}:{self.restarts}:{total.fingerprint}", self.model, at_ns, tier)
 
     def _is_paired(self, is_record: bool, tokens: _Tokens) -> bool:
+        """True if this call has been counted from its other report. If not, remember it until that report comes."""
         if (not is_record, tokens.fingerprint) in self.unpaired:
             self.unpaired.remove((not is_record, tokens.fingerprint))
             return True
@@ -206,22 +212,22 @@ class CodexCounter(Struct, tag="codex"):
 
 def new_counter(path: Path, given: dict[str, Path] | None = None, earlier_forks: Iterable[Path] = ()) -> CodexCounter:
     """Make a rollout's counter. `given` maps thread ids to rollouts that may lie outside its Codex folder."""
-    about = header(path) or RolloutHeader(path.stem)
-    origin, own_from = about.forked_from_id, about.subagent_history_start_ordinal
+    rollout = header(path) or RolloutHeader(path.stem)
+    origin, own_from = rollout.forked_from_id, rollout.subagent_history_start_ordinal
     forked = origin and ((given or {}).get(origin) or _find(origin, folders_of(path)))
-    inherited, shared = (_marks([forked]), set()) if forked else (set(), _marks(earlier_forks))
-    return CodexCounter(about.id, bool(origin or own_from), own_from, inherited, shared)
+    inherited, shared = (_turns_and_totals([forked]), set()) if forked else (set(), _turns_and_totals(earlier_forks))
+    return CodexCounter(rollout.id, bool(origin or own_from), own_from, inherited, shared)
 
 
-def _marks(paths: Iterable[Path]) -> set[str]:
+def _turns_and_totals(paths: Iterable[Path]) -> set[str]:
     """The turn ids and running totals in these rollouts."""
-    marks = set()
+    found = set()
     for path in paths:
         with suppress(OSError):
             for row in filter(None, map(_counted_row, read_lines(path))):
                 total = row.payload.info and row.payload.info.total_token_usage
-                marks.add(total.fingerprint if total else row.payload.turn_id or "")
-    return marks
+                found.add(total.fingerprint if total else row.payload.turn_id or "")
+    return found
 
 
 def _counted_row(line: bytes) -> _Row | None:
@@ -262,14 +268,14 @@ def _find(thread_id: str, folders: Iterable[Path]) -> Path | None:
 def sub_agent_files(main: Path, thread_id: str) -> list[Path]:
     """The rollouts of a thread's sub-agents. Each names its parent, and none is from an earlier day than `main`."""
     later = [path for path in rollouts(folders_of(main)) if not _day(path) or _day(path) >= _day(main)]
-    return list(descendants(thread_id, {path: about for path in later if (about := header(path))}).values())
+    return list(descendants(thread_id, {path: rollout for path in later if (rollout := header(path))}).values())
 
 
 def descendants(thread_id: str, headers: dict[Path, RolloutHeader]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     parents = {thread_id}
     while parents:
-        children = {about.id: path for path, about in headers.items() if about.parent in parents}
+        children = {rollout.id: path for path, rollout in headers.items() if rollout.parent in parents}
         parents = children.keys() - found.keys() - {thread_id}
         found |= {child: children[child] for child in sorted(parents)}
     return found

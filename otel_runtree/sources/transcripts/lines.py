@@ -32,8 +32,8 @@ def read_lines(path: Path) -> Generator[bytes, None, None]:
         if is_compressed(path):
             content = Content(iter(partial(file.read, CHUNK_BYTES), b""))
             yield from content.stream
-            if content.fault:
-                raise OSError(content.fault)
+            if content.error:
+                raise OSError(content.error)
         else:
             yield from file
 
@@ -62,7 +62,7 @@ def first_rows(path: Path, decoder: msgspec.json.Decoder[T], limit: int) -> Iter
 
 
 def time_ns(timestamp: object) -> int:
-    """An ISO time in nanoseconds; 0 for anything else. It runs for each call, where `fields.time_ns` is too slow."""
+    """An ISO time in nanoseconds, rounded to the millisecond as the agents write it. Anything else gives 0."""
     if not isinstance(timestamp, str):
         return 0
     try:

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from otel_runtree.model.item_parts import Usage
 
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)] | None
+# A count beyond this is damage, and sums of such counts could overflow 64 bits.
+_MAX_COUNT = 10**15
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=_MAX_COUNT)] | None
 
 _COUNTERS = ("fresh", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "web_searches")
 

@@ -24,14 +24,13 @@ class _ClaudeFiles(NamedTuple):
 
 def read_sessions(paths: Sequence[Path]) -> Iterator[Session]:
     headers = {path: codex_usage.header(path) for path in sorted({path.resolve() for path in paths})}
-    yield from _claude_sessions([path for path, about in headers.items() if about is None])
-    yield from _codex_sessions({path: about for path, about in headers.items() if about})
+    yield from _claude_sessions([path for path, header in headers.items() if header is None])
+    yield from _codex_sessions({path: header for path, header in headers.items() if header})
 
 
 def _claude_sessions(paths: list[Path]) -> Iterator[Session]:
     counted = [(files, _count([files.main, *files.sub_agents])) for files in _claude_files(paths)]
-    # The original must come first, to be charged for shared calls. An unmarked copy is the one that ends later.
-    counted.sort(key=lambda one: (one[0].starts_with_a_copy, max((call.at_ns for call in one[1].values()), default=0)))
+    counted.sort(key=lambda pair: _originals_first(*pair))
     largest: CallsById = {}
     for _, calls in counted:
         for call in calls.values():
@@ -43,6 +42,11 @@ def _claude_sessions(paths: list[Path]) -> Iterator[Session]:
         yield session
 
 
+def _originals_first(files: _ClaudeFiles, calls: CallsById) -> tuple[bool, int]:
+    """Sorts an original before its copies, so that it pays for shared calls. An unmarked copy ends later than it."""
+    return files.starts_with_a_copy, max((call.at_ns for call in calls.values()), default=0)
+
+
 def _claude_files(paths: list[Path]) -> Iterator[_ClaudeFiles]:
     """A sub-agent's file whose session was not given is a session of its own."""
     headers = {path: claude_usage.header(path) for path in paths}
@@ -52,10 +56,10 @@ def _claude_files(paths: list[Path]) -> Iterator[_ClaudeFiles]:
     # Of two files of one session, such as a backup and its original, the longer contains the shorter.
     for path in sorted(set(paths) - set(sub_agent_paths), key=lambda path: (-path.stat().st_size, path)):
         # The lines name the session, but those of a resumed one begin with the name of the session that it copied.
-        named, stated = path.name.partition(".jsonl")[0], headers[path].session_id
-        session_id = stated if stated and not _names_session(path, named) else named
+        id_in_name, id_in_lines = path.name.partition(".jsonl")[0], headers[path].session_id
+        session_id = id_in_lines if id_in_lines and not _names_session(path, id_in_name) else id_in_name
         below = claude_usage.sub_agent_files(path, session_id, beside[path.parent])
-        sessions.setdefault(session_id, _ClaudeFiles(session_id, path, below, stated not in (None, session_id)))
+        sessions.setdefault(session_id, _ClaudeFiles(session_id, path, below, id_in_lines not in (None, session_id)))
     found = {path.name for files in sessions.values() for path in files.sub_agents}
     for path in sub_agent_paths:
         if path.name in found:
@@ -77,25 +81,25 @@ def _names_session(path: Path, session_id: str) -> bool:
 def _count(paths: list[Path]) -> CallsById:
     calls: CallsById = {}
     for path in paths:
-        with suppress(OSError):  # Reading the conversation reports it.
+        with suppress(OSError):  # The error is reported when the conversation is read.
             claude_usage.ClaudeCounter().count(read_lines(path), calls)
     return calls
 
 
 def _codex_sessions(given: dict[Path, codex_usage.RolloutHeader]) -> Iterator[Session]:
-    near = codex_usage.rollouts(sorted({folder for path in given for folder in codex_usage.folders_of(path)}))
-    headers = {path: about for path in near if (about := given.get(path) or codex_usage.header(path))} | given
-    files = {about.id: path for path, about in headers.items()}
-    sub_agents = {path: about for path, about in headers.items() if about.parent}
-    families = {about.id: codex_usage.descendants(about.id, sub_agents) for about in given.values()}
+    nearby = codex_usage.rollouts(sorted({folder for path in given for folder in codex_usage.folders_of(path)}))
+    headers = {path: header for path in nearby if (header := given.get(path) or codex_usage.header(path))} | given
+    files = {header.id: path for path, header in headers.items()}
+    sub_agents = {path: header for path, header in headers.items() if header.parent}
+    families = {header.id: codex_usage.descendants(header.id, sub_agents) for header in given.values()}
     below = {child for family in families.values() for child in family}
     forks: dict[str, list[Path]] = {}
     for thread_id, family in sorted(families.items()):
         # A sub-agent is read with its ancestor, unless they name each other as parents. Then each is a session.
         if thread_id in below and headers[files[thread_id]].parent not in family:
             continue
-        about = headers[files[thread_id]]
-        session = Session(thread_id, "codex", about.model_provider or "openai", version=about.cli_version)
+        header = headers[files[thread_id]]
+        session = Session(thread_id, "codex", header.model_provider or "openai", version=header.cli_version)
         for path in (files[thread_id], *(() if thread_id in below else family.values())):
             earlier = forks.setdefault(origin, []) if (origin := headers[path].forked_from_id) else []
             codex.read_thread(session, path, headers[path], codex_usage.new_counter(path, files, earlier))

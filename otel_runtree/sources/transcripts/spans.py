@@ -17,8 +17,8 @@ def session_spans(session: Session, trace_id: str | None = None, parent_id: str 
 
 
 def usage_attributes(tokens_in: int | None, tokens_out: int | None, cost: float | None) -> Attributes:
-    stated = {"input_tokens": tokens_in, "output_tokens": tokens_out, "cost": cost}
-    return {f"gen_ai.usage.{name}": value for name, value in stated.items() if value is not None}
+    fields = {"input_tokens": tokens_in, "output_tokens": tokens_out, "cost": cost}
+    return {f"gen_ai.usage.{name}": value for name, value in fields.items() if value is not None}
 
 
 class _Writer:
@@ -26,14 +26,14 @@ class _Writer:
         self._session, self._trace_id, self._parent_id = session, trace_id, parent_id
         version = {"service.version": session.version} if session.version else {}
         self._origin = Origin({"service.name": session.agent, **version})
-        self._unplaced: dict[str, list[CallUsage]] = defaultdict(list)
+        self._calls_without_span: dict[str, list[CallUsage]] = defaultdict(list)
         for call in session.calls.values():
-            self._unplaced[call.id.partition("#")[0]].append(call)
+            self._calls_without_span[call.id.partition("#")[0]].append(call)
 
     def spans(self) -> Iterator[Span]:
         main, *others = self._session.threads.values()
         others = [thread for thread in others if _own_replies(thread) or thread.unanswered]
-        if not (_own_replies(main) or main.unanswered or others or self._unplaced):
+        if not (_own_replies(main) or main.unanswered or others or self._calls_without_span):
             return
         threads = {thread.id: thread for thread in (main, *others)}
         tools = {tool.id for thread in threads.values() for reply in _own_replies(thread) for tool in _tools(reply)}
@@ -44,14 +44,14 @@ class _Writer:
             else:
                 parent_id = self._id("agent", threads.get(thread.parent_id or "", main).id)
             spans += self._thread(thread, thread.name or "sub-agent", parent_id)
-        top, *beneath = self._thread(main, main.name or self._session.agent, self._parent_id)
-        for call in (call for calls in self._unplaced.values() for call in calls):
-            spans.append(self._call_span(call, top.span_id, call.at_ns))
-        spans += beneath
+        root, *main_spans = self._thread(main, main.name or self._session.agent, self._parent_id)
+        for call in (call for calls in self._calls_without_span.values() for call in calls):
+            spans.append(self._call_span(call, root.span_id, call.at_ns))
+        spans += main_spans
         # Background agents outlive the main thread's last line.
-        times = [time for span in (top, *spans) for time in (span.start_ns, span.end_ns) if time]
-        top.start_ns, top.end_ns = min(times, default=0), max(times, default=0)
-        yield top
+        times = [time for span in (root, *spans) for time in (span.start_ns, span.end_ns) if time]
+        root.start_ns, root.end_ns = min(times, default=0), max(times, default=0)
+        yield root
         yield from spans
 
     def _thread(self, thread: Thread, name: str, parent_id: str | None) -> list[Span]:
@@ -65,7 +65,7 @@ class _Writer:
                 # A sub-agent's copy repeats what its parent's thread has just shown.
                 history += _replayed(reply) if parent_id == self._parent_id else []
                 continue
-            calls = self._unplaced.pop(reply.id, [])
+            calls = self._calls_without_span.pop(reply.id, [])
             unfinished += sum(not call.finished for call in calls)
             spans += self._reply(reply, history, calls, agent.span_id)
             history = []
@@ -117,8 +117,8 @@ class _Writer:
         return span
 
     def _tool(self, tool: ToolUse, agent_id: str) -> Span:
-        stated = {"name": tool.name, "call.id": tool.id, "call.arguments": tool.arguments, "call.result": tool.result}
-        attributes = {f"gen_ai.tool.{key}": value for key, value in stated.items() if value is not None}
+        fields = {"name": tool.name, "call.id": tool.id, "call.arguments": tool.arguments, "call.result": tool.result}
+        attributes = {f"gen_ai.tool.{key}": value for key, value in fields.items() if value is not None}
         span = self._span("execute_tool", tool.name, self._id("tool", tool.id), agent_id, attributes)
         span.start_ns, span.end_ns = tool.start_ns, tool.end_ns
         span.status = STATUS_ERROR if tool.failed else STATUS_UNSET

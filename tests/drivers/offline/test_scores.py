@@ -96,7 +96,7 @@ def test_a_late_judges_question_and_answer_make_no_item(tmp_path, spans):
 
 def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
     judged = [exchange(number, "Open today?", "Yes.") for number in (1, 2, 3)]
-    run("convert", written(tmp_path / "a.pb", [one for spans in judged for one in spans]), "--to", tmp_path / "runs")
+    run("convert", written(tmp_path / "a.pb", [span for spans in judged for span in spans]), "--to", tmp_path / "runs")
     with serving(tmp_path, "--gap-wait", "0.1") as sidecar:
         for spans, carrier in zip(judged, (log_of, child_of, link_to), strict=True):
             signal, body = carrier(spans[2])
@@ -107,11 +107,13 @@ def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
 
 @pytest.mark.parametrize("form", ["json", "snake_case", "protobuf"])
 def test_a_score_with_only_a_response_id_finds_its_call_unless_several_traces_have_that_id(tmp_path, form):
-    spans = [one for number in (1, 2, 3) for one in exchange(number, "Hi", "Hello")]
+    spans = [span for number in (1, 2, 3) for span in exchange(number, "Hi", "Hello")]
     for model_call, response_id in zip(spans[2::3], ("own", "shared", "shared"), strict=True):
         model_call.attributes["gen_ai.response.id"] = response_id
     stated = (RATING | {"gen_ai.response.id": response_id} for response_id in ("own", "shared"))
-    logs = [{"attributes": [{"key": k, "value": {"stringValue": str(v)}} for k, v in one.items()]} for one in stated]
+    logs = [
+        {"attributes": [{"key": k, "value": {"stringValue": str(v)}} for k, v in score.items()]} for score in stated
+    ]
     logs = [log | {"timeUnixNano": str(EPOCH_NS)} for log in logs]
     request = {"resource_logs" if form == "snake_case" else "resourceLogs": [{"scopeLogs": [{"logRecords": logs}]}]}
     binary = ParseDict(request, ExportLogsServiceRequest()).SerializeToString()

@@ -85,7 +85,7 @@ def test_a_watched_session_grows_and_keeps_its_ids(tmp_path):
 
 
 def test_sampling_by_session_keeps_or_leaves_each_whole(tmp_path):
-    spans = [one for number in range(60) for one in exchange(number + 1, "Hi", "Hello", session=f"s{number % 20}")]
+    spans = [span for number in range(60) for span in exchange(number + 1, "Hi", "Hello", session=f"s{number % 20}")]
     items = otel_runtree.convert(written(tmp_path / "a.pb", spans), sample_rate=0.5, sample_by="session")
     kept = [item.session_id for item in items]
     assert 0 < len(set(kept)) < 20
@@ -107,7 +107,7 @@ def caller(number):
 
 def worker(*queued):
     ids = {"trace_id": trace_id(99), "origin": Origin({"service.name": "workers"})}
-    top = agent("writer", None, 4000, 4300, links=[Link(one.trace_id, one.span_id) for one in queued], **ids)
+    top = agent("writer", None, 4000, 4300, links=[Link(span.trace_id, span.span_id) for span in queued], **ids)
     return [top, llm(top, 4010, 4200, [user("Summarise the report")], assistant("The report is short."), **ids)]
 
 
@@ -135,8 +135,8 @@ def test_the_index_follows_links_too(tmp_path):
 
 
 def test_a_batch_job_stays_apart(tmp_path):
-    one, other = caller(1), caller(2)
-    file = written(tmp_path / "a.pb", one + other + worker(one[0], other[0]))
+    first, other = caller(1), caller(2)
+    file = written(tmp_path / "a.pb", first + other + worker(first[0], other[0]))
     assert len(list(otel_runtree.convert(file, follow_links=True))) == 3
 
 
@@ -167,4 +167,4 @@ def test_a_workers_chat_has_its_own_task_and_not_the_id_of_its_job(tmp_path):
     working = llm(worker, 5001, 5500, [user("Summarise the contract")], assistant("Done"), **ids)
     spans = written(tmp_path / "a.pb", [lead, asking, queuing, worker, working])
     [item] = otel_runtree.convert(spans, follow_links=True)
-    assert [one["content"] for one in item.messages(agent="worker")] == ["Summarise the contract", "Done"]
+    assert [message["content"] for message in item.messages(agent="worker")] == ["Summarise the contract", "Done"]
