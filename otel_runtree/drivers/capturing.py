@@ -26,7 +26,7 @@ from otel_runtree.sources.sdk import read_log, read_span
 
 
 class _Recorder(SpanProcessor):
-    """A provider cannot drop a processor, so each has one of these for good, which is idle between the blocks."""
+    """Records events for each open `with` block. A provider cannot remove a processor, so the blocks share one."""
 
     def __init__(self) -> None:
         self.blocks: dict[object, list[tuple[int, Any]]] = {}

@@ -20,8 +20,8 @@ class Sink(Protocol):
 
     `write` is called from one thread at a time. After any exception but `Refused` it is called again with the same
     trace, after a growing pause: a limited number of times in a command such as `convert`, and in a live driver
-    until it succeeds or has kept failing while other items were taken. A sink opens its connections on first use, so
-    it can be made before a fork.
+    until it succeeds or has kept failing while other items were taken. Our own sinks never cross a fork, since a
+    forked child opens its targets anew.
     """
 
     def write(self, trace: FinishedTrace) -> None: ...
@@ -29,7 +29,7 @@ class Sink(Protocol):
 
 @runtime_checkable
 class KeepsFeedback(Protocol):
-    """One of our own sinks that can keep scores beside the items that it has already written."""
+    """A sink that can store scores that arrive after their item was written. Only our own sinks implement this."""
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None: ...
 

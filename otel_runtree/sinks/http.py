@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import ssl
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -26,7 +25,6 @@ _MAX_REPLY_BYTES = 4 << 20
 _MAX_QUOTED = 300
 # Masking a shorter value, such as a project number, would garble the rest of the message.
 _SHORTEST_SECRET = 6
-_ONE_ATTEMPT = {"retries": False, "preload_content": False}
 _ADVICE = {
     401: "check the key or token",
     403: "check the key or token",
@@ -86,11 +84,16 @@ class HttpEndpoint:
         self._secrets = [*self._headers.values(), *(credentials or "").split(":")]
         self._secrets += [value for _, value in parse_qsl(address.query or "")]
         self._proxy = proxy_for(address, address.scheme or "http")
-        self._proxy_login = unquote(self._proxy.auth, "latin-1") if self._proxy and self._proxy.auth else None
-        self._secrets += (self._proxy_login or "").split(":")
-        self._timeout = settings.sink_timeout
-        self._tls: dict[str, Any] = {"ssl_context": tls_context(settings)} if address.scheme == "https" else {}
-        self._pools: dict[int, urllib3.PoolManager] = {}
+        options: dict[str, Any] = {"timeout": settings.sink_timeout}
+        if address.scheme == "https":
+            options["ssl_context"] = tls_context(settings)
+        if self._proxy:
+            login = unquote(self._proxy.auth, "latin-1") if self._proxy.auth else None
+            self._secrets += (login or "").split(":")
+            options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
+            self._pool: urllib3.PoolManager = urllib3.ProxyManager(self._proxy._replace(auth=None).url, **options)
+        else:
+            self._pool = urllib3.PoolManager(**options)
 
     def post(self, body: bytes, headers: Mapping[str, str]) -> HttpReply:
         return self.request("POST", None, body, headers)
@@ -108,8 +111,14 @@ class HttpEndpoint:
         all_headers = self._headers.copy()
         all_headers.extend(headers or {})
         try:
-            response = self._pool().urlopen(
-                method, self._origin + uri, redirect=False, body=body, headers=all_headers, **_ONE_ATTEMPT
+            response = self._pool.urlopen(
+                method,
+                self._origin + uri,
+                redirect=False,
+                body=body,
+                headers=all_headers,
+                retries=False,
+                preload_content=False,
             )
             content = response.read(limit)
             if not response.closed:
@@ -119,8 +128,8 @@ class HttpEndpoint:
             cause = self.safe_for_log(str(error.__cause__ or error))
             if type(error.__context__) is BadStatusLine:
                 cause = "what came back is not HTTP/1 (check the port, which may be for gRPC or TLS)"
-            way = f" through the proxy {self._proxy.netloc}" if self._proxy else ""
-            raise Unavailable(f"no answer from {self.name}{way}: {cause}") from None
+            via = f" through the proxy {self._proxy.netloc}" if self._proxy else ""
+            raise Unavailable(f"no answer from {self.name}{via}: {cause}") from None
         retry_after = None
         with suppress(InvalidHeader):
             retry_after = urllib3.Retry().get_retry_after(response)
@@ -143,20 +152,7 @@ class HttpEndpoint:
         return safe_for_log(text, self._secrets)
 
     def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.clear()
-
-    def _pool(self) -> urllib3.PoolManager:
-        # A forked child must not write into its parent's connections.
-        if (pid := os.getpid()) not in self._pools:
-            options = {"timeout": self._timeout, **self._tls}
-            if self._proxy:
-                login = urllib3.make_headers(proxy_basic_auth=self._proxy_login)
-                proxy = self._proxy._replace(auth=None).url
-                self._pools[pid] = urllib3.ProxyManager(proxy, proxy_headers=login, **options)
-            else:
-                self._pools[pid] = urllib3.PoolManager(**options)
-        return self._pools[pid]
+        self._pool.clear()
 
 
 def tls_context(settings: SinkSettings) -> ssl.SSLContext:

@@ -14,7 +14,7 @@ from otel_runtree.storage import late_scores
 
 
 class PipeClosed(Refused):
-    """Whoever read the standard output has gone."""
+    """The reader of the standard output has closed it, as `head` does."""
 
 
 class StdoutSink:
@@ -40,43 +40,48 @@ class LinesSink:
 
     def write(self, trace: FinishedTrace) -> None:
         try:
-            with open_in_folder(self.name, "a+") as file:
+            with open_in_folder(Path(self.name), "a+") as file:
                 _append(file, trace.item.to_json() + b"\n")
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
-        keep_feedback(Path(self.name).parent, feedback)
+        store_feedback(Path(self.name).parent, feedback)
 
 
-def keep_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
+def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
     try:
-        for one in feedback:
-            late_scores.store(folder, one)
+        for score in feedback:
+            late_scores.store(folder, score)
     except OSError as error:
         raise Unavailable(f"cannot write to {folder / late_scores.FOLDER}: {error.strerror}") from error
 
 
-def open_in_folder(path: str, mode: str) -> FileIO:
+def open_in_folder(path: Path, mode: str) -> FileIO:
     """Open a file, and make its folder if that is missing. A user may delete the folder while we run."""
     try:
         return FileIO(path, mode)
     except FileNotFoundError:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         return FileIO(path, mode)
 
 
+def write_all(file: FileIO, content: bytes) -> None:
+    """An unbuffered write may take only part of the content, as it does just before the disk is full."""
+    while content:
+        content = content[file.write(content) :]
+
+
 def _append(file: FileIO, line: bytes) -> None:
-    """Write a whole line or nothing, since Potato refuses a file that has one torn line."""
+    """Write a whole line or nothing, since Potato refuses a file that has an incomplete line."""
     if sys.platform != "win32":
-        # Unlike flock's, this lock does not pass to a child that another thread forks meanwhile.
+        # A child that another thread forks meanwhile would inherit a lock from `flock`, but not one from `lockf`.
         os.lockf(file.fileno(), os.F_LOCK, 0)
     if size := file.seek(0, os.SEEK_END):
         file.seek(size - 1)
         line = line if file.read(1) == b"\n" else b"\n" + line
     try:
-        while line:
-            line = line[file.write(line) :]
+        write_all(file, line)
     except OSError:
         file.truncate(size)
         raise

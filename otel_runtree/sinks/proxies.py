@@ -11,11 +11,14 @@ from urllib3.util import Url, parse_url
 from otel_runtree.model.settings import SettingError
 
 
-def proxy_for(address: Url, *kinds: str) -> Url | None:
-    """`kinds` are the variables to try, without `_proxy`. Raises SettingError if the first that is set is unusable."""
+def proxy_for(address: Url, *schemes: str) -> Url | None:
+    """The proxy that the first of these variables names, such as `HTTPS_PROXY` for `https`, or else `ALL_PROXY`.
+
+    Raises SettingError if that variable's value is unusable.
+    """
     variables = urllib.request.getproxies_environment()
     host = (address.host or "").strip("[]")
-    kind = next((kind for kind in (*kinds, "all") if kind in variables), None)
+    kind = next((kind for kind in (*schemes, "all") if kind in variables), None)
     if kind is None or _is_exempt(host, address.netloc or "", variables.get("no", "")):
         return None
     try:

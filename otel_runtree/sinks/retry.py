@@ -24,7 +24,8 @@ from otel_runtree.sinks.base import Refused, Unavailable
 
 # Six attempts span three to six seconds, which outlasts the restart of a local receiver.
 COMMAND_ATTEMPTS = 6
-# A short first pause makes a dropped connection cheap. The longest bounds how late a recovery is noticed.
+# The first pause is short, since the cause is often just a dropped connection. The longest pause limits how late we
+# notice that a destination is back.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 # A mistaken header must not silence a sink for hours.
 _LONGEST_RETRY_AFTER = 300.0
@@ -59,6 +60,7 @@ class _FailingItem:
     successes_seen: int
     """How many items the sink had taken when this one last failed."""
     own_failures: int = 0
+    """The failures that are put down to the item, and not to the sink."""
 
 
 class FailureHistory:
@@ -90,9 +92,10 @@ class FailureHistory:
             return False
         others_succeeded, item.successes_seen = self.successes > item.successes_seen, self.successes
         is_outage = _suggests_outage(error)
-        # Once others have passed it, an item needs no new traffic to be blamed, unless the sink may have gone down.
-        still_alone = item.own_failures > 0 and not self.is_failing and not is_outage
-        if (others_succeeded or still_alone) and not retry_after(error):
+        # A failure counts against the item if others were delivered since its last one. After the first such failure
+        # the next ones count even with no other traffic, unless there is a sign that the sink has gone down.
+        is_only_failing_item = item.own_failures > 0 and not self.is_failing and not is_outage
+        if (others_succeeded or is_only_failing_item) and not retry_after(error):
             item.own_failures += 1
         return item.own_failures >= (_FAILURES_TO_SET_ASIDE_IN_OUTAGE if is_outage else _FAILURES_TO_SET_ASIDE)
 

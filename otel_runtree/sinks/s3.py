@@ -5,14 +5,13 @@ Every put is conditional on what was read just before. So of several writers, th
 
 from __future__ import annotations
 
-import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,23 +26,23 @@ from otel_runtree.storage import buckets, late_scores
 if TYPE_CHECKING:
     from obstore.store import S3Store
 
-# A put loses a race only when another has won, so a few rounds settle it.
-_ROUNDS = 8
+# A conditional put fails only when another writer's has succeeded, so a few attempts are enough.
+_MAX_PUT_ATTEMPTS = 8
 
 
 class S3Sink:
     def __init__(self, url: str, settings: SinkSettings, notes: NoteStore | None) -> None:
         self._path = buckets.parse(url)
         self.name = url
-        self._settings = settings
         self._rule = ReplacementRule(url, notes)
-        self._clients: dict[int, _Client | _ClientProcess] = {}
+        client = _Client(self._path.bucket, settings.sink_timeout, settings.sink_ca)
+        self._client = _ClientProcess(client) if buckets.was_used_before_fork() else client
 
     def write(self, trace: FinishedTrace) -> None:
         # Most items are new, and then take one request.
         if trace.item.revision == 1 and self._put(trace.item, None):
             return
-        if not any(self._replace(trace.item) for _ in range(_ROUNDS)):
+        if not any(self._replace(trace.item) for _ in range(_MAX_PUT_ATTEMPTS)):
             raise Unavailable(f"other writers keep changing this item in {self.name}")
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
@@ -52,36 +51,30 @@ class S3Sink:
             self._call("put", name, content, None)
 
     def close(self) -> None:
-        if isinstance(client := self._clients.pop(os.getpid(), None), _ClientProcess):
-            client.close()
+        if isinstance(self._client, _ClientProcess):
+            self._client.close()
 
     def _replace(self, item: Item) -> bool:
-        """False if another writer came in between."""
-        tags: dict[str, str | None] = {}
+        """Read the stored item and replace it. Return False if another writer changed it in between."""
+        etags: dict[str, str | None] = {}
 
         def read(item_id: str) -> bytes | None:
             stored: tuple[bytes | None, str | None] = self._call("get", file_name(item_id))
-            content, tags[item_id] = stored
+            content, etags[item_id] = stored
             return content
 
         chosen = self._rule.to_write(item, read)
-        return chosen is None or self._put(chosen, tags.get(chosen.id))
+        return chosen is None or self._put(chosen, etags.get(chosen.id))
 
-    def _put(self, item: Item, tag: str | None) -> bool:
-        return bool(self._call("put", file_name(item.id), item.to_json() + b"\n", tag))
+    def _put(self, item: Item, etag: str | None) -> bool:
+        return bool(self._call("put", file_name(item.id), item.to_json() + b"\n", etag))
 
     def _call(self, method: str, name: str, *arguments: Any) -> Any:
         try:
-            return self._client().call(method, self._path.key(name), *arguments)
+            return self._client.call(method, self._path.key(name), *arguments)
         except OSError as error:
             # Even a refused key or a missing bucket is no fault of the item's, and can be put right while it waits.
             raise Unavailable(f"cannot write to {self.name}: {error}") from None
-
-    def _client(self) -> _Client | _ClientProcess:
-        if (pid := os.getpid()) not in self._clients:
-            kind = _ClientProcess if buckets.was_used_before_fork() else _Client
-            self._clients[pid] = kind(self._path.bucket, self._settings.sink_timeout, self._settings.sink_ca)
-        return self._clients[pid]
 
 
 @dataclass
@@ -104,14 +97,14 @@ class _Client:
             stored = self._store.get(key)
         except FileNotFoundError:
             return None, None
-        tag = stored.meta["e_tag"]
-        return bytes(stored.bytes()), tag
+        etag = stored.meta["e_tag"]
+        return bytes(stored.bytes()), etag
 
-    def put(self, key: str, content: bytes, tag: str | None) -> bool:
-        """False unless the object still has that tag or, without one, does not exist."""
+    def put(self, key: str, content: bytes, etag: str | None) -> bool:
+        """Write only if the object still has that ETag or, with None, does not exist. Return whether it did."""
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
-        mode: Any = {"e_tag": tag} if tag else "create"
+        mode: Any = {"e_tag": etag} if etag else "create"
         try:
             self._store.put(key, content, mode=mode, attributes={"Content-Type": "application/json"})
         except (AlreadyExistsError, PreconditionError):
@@ -125,19 +118,16 @@ class _Client:
 
 
 class _ClientProcess:
-    """A `_Client` in a process of its own, for a forked child in which the client cannot work."""
+    """A `_Client` in a process of its own, for a forked child, which lacks the threads that the client started."""
 
-    def __init__(self, bucket: str, timeout: float, ca_file: Path | None) -> None:
-        self._arguments = bucket, timeout, ca_file
+    def __init__(self, client: _Client) -> None:
+        self._client = client
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, method: str, *arguments: Any) -> Any:
-        program = f"import sys; sys.path = {list(map(str, sys.path))!r}; from {__name__} import _serve; _serve()"
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
-        process: Any = self._process or subprocess.Popen([sys.executable, "-I", "-c", program], **pipes)
-        self._process = process
+        process: Any = self._process or self._start()
         try:
-            pickle.dump((self._arguments, method, arguments), process.stdin)
+            pickle.dump((method, arguments), process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -147,6 +137,16 @@ class _ClientProcess:
             raise answer
         return answer
 
+    def _start(self) -> subprocess.Popen[bytes]:
+        program = f"import sys; sys.path = {list(map(str, sys.path))!r}; from {__name__} import _serve; _serve()"
+        # In a session of its own it does not get the terminal's Ctrl-C, so it can still deliver the last items.
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        assert self._process.stdin
+        pickle.dump(self._client, self._process.stdin)
+        return self._process
+
     def close(self) -> None:
         if process := self._process:
             self._process = None
@@ -155,12 +155,12 @@ class _ClientProcess:
 
 
 def _serve() -> None:
-    client_for = cache(_Client)
     with suppress(EOFError, BrokenPipeError):
+        client: _Client = pickle.load(sys.stdin.buffer)
         while True:
-            settings, method, arguments = pickle.load(sys.stdin.buffer)
+            method, arguments = pickle.load(sys.stdin.buffer)
             try:
-                answer = client_for(*settings).call(method, *arguments)
+                answer = client.call(method, *arguments)
             except OSError as error:
                 answer = error
             pickle.dump(answer, sys.stdout.buffer)

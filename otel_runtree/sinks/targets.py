@@ -20,7 +20,9 @@ from otel_runtree.storage import buckets
 Target: TypeAlias = Sink | str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^?#]*@)?([^?#]*)|(?:otlp|potato|label-studio)\+\w+:")
+# An address that lacks its scheme, such as `localhost:4317`, would otherwise become a folder of that name.
 _BARE_ADDRESS = re.compile(r"[\w.\[\]:-]*:\d{4,5}(?:/.*)?")
+# A target with one of these suffixes was meant as a file, so it is refused and not made into a folder.
 _FILE_SUFFIXES = (".json", ".gz", ".zst", ".pb", ".txt", ".html", ".db", ".sqlite", ".duckdb", ".zip")
 _TABLE_SUFFIXES = {
     ".parquet": "parquet",
@@ -32,7 +34,7 @@ _TABLE_SUFFIXES = {
 }
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
 _LABEL_STUDIO, _POTATO_FOLDER = ("label-studio+http", "label-studio+https"), "potato+folder:"
-_FORMS = (
+_VALID_TARGETS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
     " (grpcs and https for TLS); or s3://bucket/prefix, potato+folder:PATH, or label-studio+http://host:8080"
 )
@@ -54,7 +56,7 @@ def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = 
         return _network_sink(target, settings, notes)
     given = os.fspath(target)
     if not given.strip() or "\0" in given or _BARE_ADDRESS.fullmatch(given):
-        raise SettingError(f"cannot use {target!r} as a target: {_FORMS}")
+        raise SettingError(f"cannot use {target!r} as a target: {_VALID_TARGETS}")
     return _file_sink(_path(target), notes)
 
 
@@ -75,7 +77,7 @@ def _path(target: str | os.PathLike[str]) -> Path:
 
 
 def _file_sink(path: Path, notes: NoteStore | None) -> Sink:
-    # Unlike Path's, these tests never raise.
+    # `Path.is_dir` and `Path.exists` raise for a path that may not be read, and these do not.
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
     if is_folder:
         return FolderSink(path, notes=notes)
@@ -100,7 +102,7 @@ def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> 
     except ValueError:
         usable = False
     if not usable:
-        raise SettingError(f"cannot use {target_name(url)} as a target: {_FORMS}")
+        raise SettingError(f"cannot use {target_name(url)} as a target: {_VALID_TARGETS}")
     if parts.scheme in _LABEL_STUDIO:
         from otel_runtree.sinks.label_studio.sink import LabelStudioSink
 

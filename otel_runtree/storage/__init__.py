@@ -1,1 +1,1 @@
-"""Where stored items, and the scores that came after them, lie."""
+"""Access to what is stored beside or in place of a folder of items: S3 buckets, and scores that arrived late."""

@@ -61,12 +61,14 @@ def connect(bucket: str, *, timeout: float, retries: int, ca_file: Path | None =
 
 
 def was_used_before_fork() -> bool:
-    """If so, the client would wait for ever on threads that only the parent process has."""
+    """True if a parent process used the client. Here it would then hang, since its threads stayed in the parent."""
     return bool(_connected_in - {os.getpid()})
 
 
 def cause_of(error: Exception) -> str:
     """The client's error as one short line."""
-    said = _SERVER_MESSAGE.search(str(error))
-    cause = f"{said[1]}: {said[2]}" if said else str(error).partition("\n\nDebug source")[0]
+    server_message = _SERVER_MESSAGE.search(str(error))
+    cause = (
+        f"{server_message[1]}: {server_message[2]}" if server_message else str(error).partition("\n\nDebug source")[0]
+    )
     return " ".join("".join(c if c.isprintable() else " " for c in cause[:_MAX_CAUSE_LENGTH]).split())

@@ -42,9 +42,9 @@ def store(folder: Path, feedback: Feedback) -> None:
     name, content = stored_form(feedback)
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    draft.write_bytes(content)
-    draft.replace(path)
+    temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    temporary.write_bytes(content)
+    temporary.replace(path)
 
 
 def trace_ids_of(item: Item) -> list[str]:
@@ -73,7 +73,7 @@ class LateScores:
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 problems.append(f"{FOLDER}/{path.parent.name}/{path.name} could not be read: {cause}")
-        return sorted(found.values(), key=lambda one: one.time_ns), problems
+        return sorted(found.values(), key=lambda feedback: feedback.time_ns), problems
 
     def join(self, item: Item) -> None:
         """Add its late scores to a stored item, and a warning for each that cannot be read."""
@@ -81,7 +81,7 @@ class LateScores:
             feedback, problems = self.of(trace_ids_of(item))
             add_scores(item, feedback)
             warnings = [ItemWarning(code="unreadable_score", message=problem) for problem in problems]
-            item.warnings = [*item.warnings, *(one for one in warnings if one not in item.warnings)]
+            item.warnings = [*item.warnings, *(warning for warning in warnings if warning not in item.warnings)]
 
     def _files(self, trace_ids: Iterable[str]) -> Iterator[Path]:
         for trace_id in filter(_TRACE_ID.fullmatch, trace_ids):
@@ -92,17 +92,17 @@ class LateScores:
 def add_scores(item: Item, feedback: Sequence[Feedback]) -> None:
     """Add the scores that the item lacks. It may have some already, if it was written with them or joined before."""
     runs = {run.span_id: run.id for run in item.run_tree if run.span_id} if feedback else {}
-    present = Counter(map(_verdict, item.scores))
+    present = Counter(map(_comparison_key, item.scores))
     added = []
-    for one in feedback:
-        present[verdict := _verdict(one.score)] -= 1
-        if present[verdict] < 0:
-            added.append(replace(one.score, run_id=runs.get(one.span_id or "")))
+    for late in feedback:
+        present[key := _comparison_key(late.score)] -= 1
+        if present[key] < 0:
+            added.append(replace(late.score, run_id=runs.get(late.span_id or "")))
     item.scores = [*item.scores, *added]
 
 
-def _verdict(score: Score) -> tuple[object, ...]:
-    """A stored item no longer knows the spans that were folded, so the run cannot tell two scores apart."""
+def _comparison_key(score: Score) -> tuple[object, ...]:
+    """What makes two scores the same. The run is left out, since a stored item cannot find that of a folded span."""
     return astuple(replace(score, run_id=None))
 
 

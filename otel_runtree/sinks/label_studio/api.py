@@ -51,7 +51,8 @@ class LabelStudio:
         """The number of the project that the address names, or of the oldest with its title."""
         if self._project is None:
             page = self.call("GET", "/api/projects/", title=self.title, page_size=_MAX_PROJECTS, include="id,title")
-            self._project = min((one["id"] for one in page["results"] if one["title"] == self.title), default=None)
+            ids = [project["id"] for project in page["results"] if project["title"] == self.title]
+            self._project = min(ids, default=None)
         return self._project
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:

@@ -25,7 +25,7 @@ def labelling_config(questions: Sequence[Question]) -> str:
     SubElement(view, "Text", name=_TASK, value="$task")
     # The run's own questions come first, where they are seen.
     for question in sorted(questions, key=lambda question: question.turns is not None):
-        # A `$` would name a key of the task.
+        # Label Studio reads `$` as the start of a variable, so a full-width dollar sign takes its place.
         SubElement(view, "Header", value=_heading(question).replace("$", "\uff04"), size="5")
         _add_control(view, question)
     SubElement(view, "Paragraphs", name=_TURNS, value="$turns", layout="dialogue", nameKey="speaker", textKey="text")
@@ -38,8 +38,8 @@ def _heading(question: Question) -> str:
     notes = [f"1 is {question.low}"] if question.low else []
     notes += [f"{question.size} is {question.high}"] if question.high else []
     if binding := question.turns:
-        names = (binding.step_types, binding.tools, binding.agents, binding.runs)
-        limits = [" or ".join(some) for some in names if some] + ["of a sub-agent"] * binding.sub_agents
+        filters = (binding.step_types, binding.tools, binding.agents, binding.runs)
+        limits = [" or ".join(names) for names in filters if names] + ["of a sub-agent"] * binding.sub_agents
         notes.append(f"turns: {', '.join(limits) or 'any'}")
     return (question.prompt or question.name) + (f" ({'; '.join(notes)})" if notes else "")
 

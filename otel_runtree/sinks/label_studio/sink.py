@@ -19,7 +19,7 @@ from otel_runtree.sinks.settings import SinkSettings
 
 
 class LabelStudioSink:
-    # Late spans mostly come within this time, and each revision that is sent may cost a task.
+    # Late spans mostly come within this time, and each revision that is sent may create another task.
     settle_seconds = 10.0
 
     def __init__(self, url: str, settings: SinkSettings) -> None:

@@ -32,7 +32,7 @@ class _AttributeEdit:
         self.added: list[str] = []
         self.attributes = {**attributes, "runtree.added": self.added}
 
-    def fill(self, key: str, value: Any) -> bool:
+    def add_if_missing(self, key: str, value: Any) -> bool:
         """Add the key, unless the emitter has set it."""
         if value is None or key in self.attributes:
             return False
@@ -43,7 +43,7 @@ class _AttributeEdit:
     def put(self, key: str, value: Any) -> None:
         if value is not None and self.attributes.get(key) != value:
             self.remove(key)
-            self.fill(key, value)
+            self.add_if_missing(key, value)
 
     def remove(self, key: str) -> None:
         if key in self.attributes:
@@ -57,6 +57,7 @@ class SpanAnnotator:
         self._item = trace.item
         self._span_of_run = {placed.run_id: placed for placed in trace.spans if placed.is_run}
         self._last_ns = max(placed.span.end_ns or placed.span.start_ns for placed in trace.spans)
+        # Each origin is marked once and stays shared, since the encoders group spans fastest by its identity.
         origins = {id(placed.span.origin): placed.span.origin for placed in trace.spans}
         self._origins = {key: mark_as_exported(origin) for key, origin in origins.items()}
 
@@ -76,9 +77,9 @@ class SpanAnnotator:
         if usage and outgoing.kind in _COUNTED_KINDS:
             _write_usage(edit, usage)
             return [annotated]
-        for key, rest in (outgoing.placed.usage_attributes or {}).items():
+        for key, without_usage in (outgoing.placed.usage_attributes or {}).items():
             edit.remove(key)
-            edit.fill(key, rest)
+            edit.add_if_missing(key, without_usage)
         return [annotated, _usage_span(annotated, outgoing, usage)] if usage else [annotated]
 
     def _write_content(self, edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
@@ -87,14 +88,14 @@ class SpanAnnotator:
         if source.span.parent_id is None:
             source = self._span_of_run.get(source.run_id, source)
         for side, text in (("input", source.input), ("output", source.output)):
-            if text and edit.fill(f"{side}.value", text):
+            if text and edit.add_if_missing(f"{side}.value", text):
                 edit.put(f"{side}.mime_type", "application/json" if _is_json(text) else "text/plain")
         if outgoing.kind == "LLM":
-            edit.fill("llm.model_name", source.model)
+            edit.add_if_missing("llm.model_name", source.model)
         elif outgoing.kind == "TOOL":
-            edit.fill("tool.name", outgoing.run.name)
-        edit.fill("session.id", self._item.session_id)
-        edit.fill("user.id", self._item.user_id)
+            edit.add_if_missing("tool.name", outgoing.run.name)
+        edit.add_if_missing("session.id", self._item.session_id)
+        edit.add_if_missing("user.id", self._item.user_id)
 
 
 def _write_tree_position(edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
@@ -108,15 +109,15 @@ def _write_tree_position(edit: _AttributeEdit, outgoing: OutgoingSpan) -> None:
 def _write_kind(edit: _AttributeEdit, kind: str) -> None:
     edit.put(KIND, kind)
     # MLflow displays OpenInference's kind, but its metrics see only spans that came with its own key.
-    edit.fill(_MLFLOW_KIND, kind)
+    edit.add_if_missing(_MLFLOW_KIND, kind)
     # A backend prefers its own key, so that is overwritten where it contradicts ours. A finer kind, such as `PARSER`,
     # does not contradict `CHAIN`.
-    for key, ours in ((_MLFLOW_KIND, kind), (_LANGFUSE_KIND, "generation" if kind == "LLM" else kind.lower())):
+    for key, our_value in ((_MLFLOW_KIND, kind), (_LANGFUSE_KIND, "generation" if kind == "LLM" else kind.lower())):
         if isinstance(stated := edit.attributes.get(key), str):
             stated = stated.strip('"').upper()
             stated = _SYNONYMS.get(stated, stated)
             if stated in _NOT_A_CHAIN if kind == "CHAIN" else stated != kind:
-                edit.put(key, ours)
+                edit.put(key, our_value)
 
 
 def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
@@ -125,7 +126,7 @@ def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
     edit.put("llm.cost.total", usage.cost_usd)
     if usage.cost_usd is not None:
         # MLflow reads no other key for cost, and without this one it prices the call by its own table or not at all.
-        edit.fill("mlflow.llm.cost", json.dumps({"total_cost": usage.cost_usd}))
+        edit.add_if_missing("mlflow.llm.cost", json.dumps({"total_cost": usage.cost_usd}))
     if prompt is None and completion is None:
         return
     total = (prompt or 0) + (completion or 0)
@@ -139,8 +140,9 @@ def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
     }
     for name, count in counts.items():
         edit.put(f"llm.token_count.{name}", count)
-    # Left to itself, Langfuse adds each usage key that it does not know to the total. Its buckets do not overlap.
-    buckets = {
+    # Without this attribute, Langfuse adds each usage key that it does not know to the total. It expects counts that
+    # do not overlap, so cached tokens are taken out of the input and reasoning tokens out of the output.
+    details = {
         "input": max((prompt or 0) - (read or 0) - (written or 0), 0),
         "input_cached_tokens": read,
         "input_cache_creation": written,
@@ -148,7 +150,7 @@ def _write_usage(edit: _AttributeEdit, usage: Usage) -> None:
         "output_reasoning_tokens": reasoning,
         "total": total,
     }
-    edit.fill("langfuse.observation.usage_details", json.dumps({name: n for name, n in buckets.items() if n}))
+    edit.add_if_missing("langfuse.observation.usage_details", json.dumps({name: n for name, n in details.items() if n}))
 
 
 def _usage_span(parent: Span, outgoing: OutgoingSpan, usage: Usage) -> Span:

@@ -21,7 +21,7 @@ def mark_as_exported(origin: Origin) -> Origin:
 
 
 def is_own_export(origin: Origin) -> bool:
-    """Whether records of this origin were exported by this process, or by one that it shares a fork with."""
+    """Whether records of this origin were exported by this process, or by its forked parent or children."""
     return _THIS_PROCESS in _exporters(origin)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 
 import grpc
@@ -40,13 +39,14 @@ class GrpcTransport:
         self.encode = otlp_proto.encode_traces
         self._settings, self._method = settings, method
         self._metadata = tuple((name, value.encode()) for name, value in settings.otlp_headers)
-        self._channels: dict[int, grpc.Channel] = {}
+        self._channel: grpc.Channel | None = None
 
     def send(self, request: bytes) -> trace_service_pb2.ExportTracePartialSuccess:
         """Make one attempt, and raise Unavailable or Refused if it fails. Retrying is the driver's job."""
         parse = trace_service_pb2.ExportTraceServiceResponse.FromString
         export: grpc.UnaryUnaryMultiCallable[bytes, trace_service_pb2.ExportTraceServiceResponse]
-        export = self._channel().unary_unary(self._method, response_deserializer=parse)
+        self._channel = self._channel or self._connect()
+        export = self._channel.unary_unary(self._method, response_deserializer=parse)
         try:
             partial = export(request, timeout=self._settings.sink_timeout, metadata=self._metadata).partial_success
         except grpc.RpcError as error:
@@ -55,8 +55,9 @@ class GrpcTransport:
         return partial
 
     def close(self) -> None:
-        if channel := self._channels.pop(os.getpid(), None):
-            channel.close()
+        if self._channel:
+            self._channel.close()
+            self._channel = None
 
     def _failure(self, error: grpc.RpcError) -> Exception:
         code, retry_after = error.code().name, _retry_delay(error)
@@ -72,15 +73,11 @@ class GrpcTransport:
     def _safe_for_log(self, text: str) -> str:
         return safe_for_log(text, (value for _, value in self._settings.otlp_headers))
 
-    def _channel(self) -> grpc.Channel:
-        if (pid := os.getpid()) not in self._channels:
-            compression = grpc.Compression.Gzip if self._settings.otlp_compression == "gzip" else None
-            self._channels[pid] = (
-                grpc.secure_channel(self._target, _credentials(self._settings), self._options, compression)
-                if self._secure
-                else grpc.insecure_channel(self._target, self._options, compression)
-            )
-        return self._channels[pid]
+    def _connect(self) -> grpc.Channel:
+        compression = grpc.Compression.Gzip if self._settings.otlp_compression == "gzip" else None
+        if self._secure:
+            return grpc.secure_channel(self._target, _credentials(self._settings), self._options, compression)
+        return grpc.insecure_channel(self._target, self._options, compression)
 
 
 def _credentials(settings: SinkSettings) -> grpc.ChannelCredentials:
@@ -91,8 +88,9 @@ def _credentials(settings: SinkSettings) -> grpc.ChannelCredentials:
 
 def _retry_delay(error: grpc.RpcError) -> float | None:
     trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
-    advice = RetryInfo()
+    retry_info = RetryInfo()
     with suppress(DecodeError):
-        if any(one.Unpack(advice) for one in Status.FromString(trailers.get("grpc-status-details-bin", b"")).details):
-            return float(advice.retry_delay.seconds + advice.retry_delay.nanos / 1e9)
+        status = Status.FromString(trailers.get("grpc-status-details-bin", b""))
+        if any(detail.Unpack(retry_info) for detail in status.details):
+            return float(retry_info.retry_delay.seconds + retry_info.retry_delay.nanos / 1e9)
     return None

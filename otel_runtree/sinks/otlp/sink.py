@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _NOTE_VERSION = b"\x01"
 # gRPC has one code for a size limit and for a quota. No receiver's size limit is this low, so the refusal of a smaller
 # request is for a quota, and splitting it would not help.
-_SMALLEST_CAP = 16 << 10
+_SMALLEST_SIZE_LIMIT = 16 << 10
 # Without a journal the notes may take this much of the agent's memory, counting what Python spends on each.
 _MAX_NOTE_BYTES, _NOTE_OVERHEAD = 16 << 20, 180
 
@@ -48,8 +48,9 @@ class OtlpSink:
         item = trace.item
         if not trace.spans:
             raise Refused("this item was not made from spans, so there is nothing to send as OTLP")
-        # OTLP forbids retrying a partial success. The same revision comes again only when the user sends it again.
-        sent = {key: one for key, one in self._load_sent(item.id).items() if one.doubted_in != item.revision}
+        # OTLP forbids retrying a partial success, so its spans count as sent. But the same revision comes again only
+        # if the user asks for that with `refused --retry`, and then they are sent once more.
+        sent = {key: span for key, span in self._load_sent(item.id).items() if span.partial_success_in != item.revision}
         if not (unsent := unsent_spans(trace, sent)):
             if sent:
                 return
@@ -87,7 +88,7 @@ class OtlpSink:
             try:
                 rejection = self._export(request)
             except TooLarge as refusal:
-                if len(request) < _SMALLEST_CAP:
+                if len(request) < _SMALLEST_SIZE_LIMIT:
                     raise
                 if len(batch) > 1:
                     waiting += _split(batch, 2)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from otel_runtree.model.finished import FinishedTrace, PlacedSpan
 from otel_runtree.model.item_parts import RunNode, Usage
@@ -20,12 +20,12 @@ _FINER_KINDS = ("EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 _KINDS = {"chain": "CHAIN", "llm": "LLM", "tool": "TOOL", "retriever": "RETRIEVER"}
 
 
-class SentSpan(Struct, omit_defaults=True, gc=False):
-    """The kind and the tokens with which a span was sent. The journal stores it under these field names."""
+class SentSpan(Struct, omit_defaults=True):
+    """The kind and the tokens with which a span was sent. The stored field names are part of the journal's format."""
 
     kind: str
     tokens: int
-    doubted_in: int | None = None
+    partial_success_in: int | None = field(default=None, name="doubted_in")
     """The revision whose request got a partial success, which does not say which of the spans were taken."""
 
 
@@ -50,41 +50,44 @@ class OutgoingSpan(Struct):
 def unsent_spans(trace: FinishedTrace, sent: Mapping[str, SentSpan]) -> list[OutgoingSpan]:
     """The spans that are not in `sent` yet, parents first."""
     runs = {run.id: run for run in trace.item.run_tree}
-    old = [(placed, previous) for placed in trace.spans if (previous := sent.get(_key(placed.span)))]
-    shown = {(placed.run_id, previous.kind) for placed, previous in old}
-    due = [
+    already_sent = [(placed, previous) for placed in trace.spans if (previous := sent.get(_key(placed.span)))]
+    shown = {(placed.run_id, previous.kind) for placed, previous in already_sent}
+    unsent = [
         OutgoingSpan(placed, runs[placed.run_id], previous.kind, placed.usage, usage_only=True)
-        for placed, previous in old
+        for placed, previous in already_sent
         if _tokens(placed.usage) and not previous.tokens
     ]
     for placed in _sendable(trace.spans):
         if _key(placed.span) not in sent:
             run = runs[placed.run_id]
             kind = _kind(placed, run)
-            is_late_twin = placed.is_run and (run.id, kind) in shown
-            due.append(OutgoingSpan(placed, run, "CHAIN" if is_late_twin else kind, placed.usage))
+            # A second instrumentation's span of a call that the backend already shows must not look like a new call.
+            is_duplicate = placed.is_run and (run.id, kind) in shown
+            unsent.append(OutgoingSpan(placed, run, "CHAIN" if is_duplicate else kind, placed.usage))
 
     # Some tokens may have been sent on a span that no longer owns them: a second record of the same call, or a parent
     # whose calls came late. The spans that own them now are sent without usage.
-    stale = [(placed.run_id, previous.tokens) for placed, previous in old if previous.tokens and not placed.usage]
-    surplus = sum(tokens for _, tokens in stale)
-    for outgoing in _at_or_beneath({run_id for run_id, _ in stale}, due, trace.item.run_tree):
+    misplaced = [
+        (placed.run_id, previous.tokens) for placed, previous in already_sent if previous.tokens and not placed.usage
+    ]
+    surplus = sum(tokens for _, tokens in misplaced)
+    for outgoing in _at_or_beneath({run_id for run_id, _ in misplaced}, unsent, trace.item.run_tree):
         if 0 < outgoing.tokens <= surplus:
             surplus -= outgoing.tokens
             outgoing.usage = None
-    return [outgoing for outgoing in due if outgoing.usage or not outgoing.usage_only]
+    return [outgoing for outgoing in unsent if outgoing.usage or not outgoing.usage_only]
 
 
-def _at_or_beneath(tops: set[str], spans: Sequence[OutgoingSpan], runs: Sequence[RunNode]) -> list[OutgoingSpan]:
+def _at_or_beneath(run_ids: set[str], spans: Sequence[OutgoingSpan], runs: Sequence[RunNode]) -> list[OutgoingSpan]:
     """The spans of these runs and of their descendants.
 
     The nearest come first, since an agent's total covers its own calls and may leave out its sub-agents'.
     """
-    distance = dict.fromkeys(tops, 0)
+    distance = dict.fromkeys(run_ids, 0)
     for run in runs:
         if run.parent_id in distance:
             distance.setdefault(run.id, distance[run.parent_id] + 1)
-    return sorted((one for one in spans if one.run.id in distance), key=lambda one: distance[one.run.id])
+    return sorted((span for span in spans if span.run.id in distance), key=lambda span: distance[span.run.id])
 
 
 def _kind(placed: PlacedSpan, run: RunNode) -> str:
@@ -102,9 +105,9 @@ def _kind(placed: PlacedSpan, run: RunNode) -> str:
 
 
 def _sendable(spans: Sequence[PlacedSpan]) -> list[PlacedSpan]:
-    """The final spans, and the drafts that are their ancestors.
+    """The final spans, and their ancestors even if those are not final.
 
-    Other drafts are held back, since a backend that has a draft ignores the span's final form.
+    Other spans are held back, since a backend that has an early form of a span ignores its final form.
     """
     needed: set[str | None] = set()
     sendable = []

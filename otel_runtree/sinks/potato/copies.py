@@ -19,7 +19,7 @@ from otel_runtree.model.item_parts import Turn
 
 _REPLAYED = "replayed"
 
-# A `<` that joiners already follow gets one more, so that taking one away always gives the original.
+# A `<` that is already followed by word joiners gets one more, so that removing one always gives the original text.
 _TAG_START = re.compile(rb"<(?=(?:\\u2060|\xe2\x81\xa0)*[A-Za-z/!?])")
 _NEUTRALISED = re.compile("<\u2060(?=\u2060*[A-Za-z/!?])")
 _HIDDEN_WHEN_REPLAYED = ("speaker", "step_type", "agent_id", "tool")
@@ -28,7 +28,7 @@ _HIDDEN_WHEN_REPLAYED = ("speaker", "step_type", "agent_id", "tool")
 def potato_json(item: Item) -> bytes:
     """The item as one line of JSON that is safe to give to Potato."""
     if any(turn.context for turn in item.conversation):
-        item = replace(item, conversation=list(map(_marked, item.conversation)), extra=item.extra or {})
+        item = replace(item, conversation=list(map(_mark_if_replayed, item.conversation)), extra=item.extra or {})
     return neutralise(item.to_json())
 
 
@@ -55,7 +55,7 @@ def original_item(row: dict[str, Any]) -> dict[str, Any]:
     return restored
 
 
-def _marked(turn: Turn) -> Turn:
+def _mark_if_replayed(turn: Turn) -> Turn:
     if not turn.context or turn.step_type == _REPLAYED:
         return turn
     hidden = {key: value for key in _HIDDEN_WHEN_REPLAYED if (value := getattr(turn, key))}

@@ -7,12 +7,12 @@ answers apart: "not stored" means "already there" only for what the note says we
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import secrets
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -53,7 +53,7 @@ class _Note(msgspec.Struct, omit_defaults=True):
     """A digest of each conversation that Potato has or may have, in the order of their ids."""
     revision: int = 0
     confirmed_to: str | None = None
-    """The identity of the sink to which Potato confirmed the last one sent, or None if it has not."""
+    """The random id of the sink object to which Potato confirmed the last conversation, or None if it has not."""
 
 
 class IngestSink(ABC):
@@ -61,7 +61,7 @@ class IngestSink(ABC):
         key = {"authorization": f"Bearer {settings.potato_api_key}"} if settings.potato_api_key else {}
         self._endpoint = HttpEndpoint(url, settings, {**headers, **key})
         self._notes = UserStateNotes(self._endpoint.name) if notes is None else notes
-        self._identity = secrets.token_hex(8)
+        self._sink_id = secrets.token_hex(8)
         self._failed_answers = 0
         self.settle_seconds = settings.potato_settle
 
@@ -78,7 +78,7 @@ class IngestSink(ABC):
         digest = _digest(msgspec.json.encode([(turn.speaker, turn.step_type, turn.text) for turn in item.conversation]))
         sent_before = digest in note.conversations
         # What an earlier run delivered is offered again, since the address may be that of a new project by now.
-        if sent_before and note.confirmed_to and (note.confirmed_to == self._identity or item.revision > note.revision):
+        if sent_before and note.confirmed_to and (note.confirmed_to == self._sink_id or item.revision > note.revision):
             return
         conversations = note.conversations if sent_before else (*note.conversations, digest)
         body = self._encode(item, _potato_id(item.id, conversations.index(digest) + 1))
@@ -94,7 +94,7 @@ class IngestSink(ABC):
                 self._save_note(item, note)
             raise
         self._failed_answers = 0
-        self._save_note(item, _Note(conversations, item.revision, self._identity))
+        self._save_note(item, _Note(conversations, item.revision, self._sink_id))
 
     def close(self) -> None:
         self._endpoint.close()
@@ -163,30 +163,27 @@ class UserStateNotes:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._connections: dict[int, sqlite3.Connection] = {}
 
     def get(self, item_id: str, /) -> bytes | None:
         query = "SELECT note FROM notes WHERE address = ? AND item_id = ?"
-        rows = self._connection().execute(query, (self._address, item_id)).fetchall()
+        rows = self._connection.execute(query, (self._address, item_id)).fetchall()
         return bytes(rows[0][0]) if rows else None
 
     def __setitem__(self, item_id: str, note: bytes, /) -> None:
-        with self._connection() as connection:
+        with self._connection as connection:
             connection.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._address, item_id, note))
             connection.execute("DELETE FROM notes WHERE rowid <= last_insert_rowid() - ?", (_MAX_NOTES,))
 
+    @cached_property
     def _connection(self) -> sqlite3.Connection:
-        # A connection must not cross a fork.
-        if (pid := os.getpid()) not in self._connections:
-            try:
-                folder = user_state_path("otel-runtree")
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (folder / _NOTES_FILE).touch(mode=0o600)
-                self._connections[pid] = _connect(str(folder / _NOTES_FILE))
-            except (OSError, sqlite3.Error):
-                # Containers often have no home to write to. Delivery still works, with notes for this process only.
-                self._connections[pid] = _connect(":memory:")
-        return self._connections[pid]
+        try:
+            folder = user_state_path("otel-runtree")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / _NOTES_FILE).touch(mode=0o600)
+            return _connect(str(folder / _NOTES_FILE))
+        except (OSError, sqlite3.Error):
+            # Containers often have no home to write to. Delivery still works, with notes for this process only.
+            return _connect(":memory:")
 
 
 def _connect(path: str) -> sqlite3.Connection:

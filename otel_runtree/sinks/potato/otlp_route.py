@@ -21,9 +21,9 @@ from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.settings import SinkSettings
 
 # In the order in which Potato makes turns of them: User, Agent, Agent (Action), Environment.
-_TURN_KEYS = _ASKED, _SAID, _CALL, _RESULT = "input.value", "output.value", "tool.input", "tool.output"
-_KEY_OF_STEP = {"user": _ASKED, "action": _CALL, "observation": _RESULT}
-_TYPE_OF_KEY = {_ASKED: "chain", _SAID: "llm", _CALL: "tool", _RESULT: "tool"}
+_TURN_KEYS = _INPUT, _OUTPUT, _CALL, _RESULT = "input.value", "output.value", "tool.input", "tool.output"
+_KEY_OF_STEP = {"user": _INPUT, "action": _CALL, "observation": _RESULT}
+_TYPE_OF_KEY = {_INPUT: "chain", _OUTPUT: "llm", _CALL: "tool", _RESULT: "tool"}
 _STATUS_CODES = {None: STATUS_UNSET, "success": STATUS_OK, "error": STATUS_ERROR}
 
 
@@ -53,11 +53,12 @@ class _Span:
     texts: dict[str, str] = field(default_factory=dict)
     tokens: dict[str, int] = field(default_factory=dict)
 
-    def takes(self, key: str) -> bool:
+    def can_append(self, key: str) -> bool:
+        """True if Potato would show a text under this key after the turns that the span already has."""
         if (key in (_CALL, _RESULT)) != (self.run_type == "tool"):
             return False
-        # A model call's reasoning and its answer may share a turn; two calls or two questions may not.
-        repeats = key in self.texts and key in (_ASKED, _CALL)
+        # A model call's reasoning and its answer may share a turn, but two tool calls or two user messages may not.
+        repeats = key in self.texts and key in (_INPUT, _CALL)
         return not repeats and all(_TURN_KEYS.index(present) <= _TURN_KEYS.index(key) for present in self.texts)
 
     def encode(self, trace_id: str, position: int) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class _Span:
             texts["tool.name"] = self.name
         elif self.run_type == "llm":
             texts["gen_ai.request.model"] = self.model or ""
-            texts["gen_ai.completion"] = texts.pop(_SAID, "")
+            texts["gen_ai.completion"] = texts.pop(_OUTPUT, "")
         return {
             "traceId": trace_id,
             "spanId": self.id,
@@ -89,8 +90,8 @@ class _SpanLayout:
 
     def __init__(self, item: Item) -> None:
         self.spans: list[_Span] = []
-        self._of_run = _run_spans(item)
-        self._root = next(iter(self._of_run.values()))
+        self._span_of_run = _run_spans(item)
+        self._root = next(iter(self._span_of_run.values()))
         self._placed: set[str] = set()
         with_turns = {turn.run_id for turn in item.conversation if _is_shown(turn)}
         turnless_before: dict[int, list[_Span]] = {}
@@ -98,7 +99,7 @@ class _SpanLayout:
         for run in item.run_tree:
             position = run.turn_range[0] if run.turn_range else position
             if run.id not in with_turns:
-                turnless_before.setdefault(position, []).append(self._of_run[run.id])
+                turnless_before.setdefault(position, []).append(self._span_of_run[run.id])
             if run.turn_range and run.run_type != "chain":
                 position = run.turn_range[1] + 1
         self._place(self._root)
@@ -106,7 +107,7 @@ class _SpanLayout:
             self._place(*turnless_before.get(position, ()))
             if _is_shown(turn):
                 self._add(turn, position)
-        self._place(*self._of_run.values())
+        self._place(*self._span_of_run.values())
 
     def _place(self, *spans: _Span) -> None:
         for span in spans:
@@ -115,12 +116,12 @@ class _SpanLayout:
                 self.spans.append(span)
 
     def _add(self, turn: Turn, position: int) -> None:
-        owner = self._of_run.get(turn.run_id or "", self._root)
+        owner = self._span_of_run.get(turn.run_id or "", self._root)
         key, text = _key_and_text(turn, owner)
         self._place(owner)
         span = self.spans[-1]
         follows_its_call = key == _RESULT and span.id == f"{owner.id}:{position - 1}" and _CALL in span.texts
-        if not (follows_its_call or (span is owner and span.takes(key))):
+        if not (follows_its_call or (span is owner and span.can_append(key))):
             name = turn.tool or (_split_call(text)[0] if key == _CALL else "") or turn.step_type
             # The id starts with that of the run's span, where `labels` finds it.
             span = _Span(f"{owner.id}:{position}", owner.id, name, _TYPE_OF_KEY[key], owner.status)
@@ -163,14 +164,14 @@ def _is_shown(turn: Turn) -> bool:
 def _key_and_text(turn: Turn, owner: _Span) -> tuple[str, str]:
     if turn.context:
         # A turn cannot be given a type here. Potato takes the user's words for an observation, which has no question.
-        return _ASKED, f"[Replayed: {turn.speaker}] {turn.text}"
+        return _INPUT, f"[Replayed: {turn.speaker}] {turn.text}"
     if turn.step_type == "error":
         text = turn.text if turn.text.startswith("Error") else f"Error: {turn.text}"
-        return _RESULT if owner.run_type == "tool" else _SAID, text
+        return _RESULT if owner.run_type == "tool" else _OUTPUT, text
     if turn.addressee and owner.run_type == "chain":
         # If a delegation were sent as a call, Potato would show the sub-agent as a tool.
-        return _ASKED, turn.text
-    return _KEY_OF_STEP.get(turn.step_type, _SAID), turn.text
+        return _INPUT, turn.text
+    return _KEY_OF_STEP.get(turn.step_type, _OUTPUT), turn.text
 
 
 def _split_call(text: str) -> tuple[str, str]:
@@ -180,7 +181,7 @@ def _split_call(text: str) -> tuple[str, str]:
 
 def _add_usage(item: Item, spans: list[_Span]) -> None:
     """Potato shows only the sum over all spans, and a token count on any other span would make it a model call."""
-    carrier = next((span for span in spans if span.run_type == "llm"), None)
-    if carrier and item.usage:
-        carrier.tokens["gen_ai.usage.input_tokens"] = item.usage.input_tokens or 0
-        carrier.tokens["gen_ai.usage.output_tokens"] = item.usage.output_tokens or 0
+    first_model_call = next((span for span in spans if span.run_type == "llm"), None)
+    if first_model_call and item.usage:
+        first_model_call.tokens["gen_ai.usage.input_tokens"] = item.usage.input_tokens or 0
+        first_model_call.tokens["gen_ai.usage.output_tokens"] = item.usage.output_tokens or 0

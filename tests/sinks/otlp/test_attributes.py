@@ -85,7 +85,9 @@ def test_each_model_call_and_its_tokens_show_once(capture, detail):
     assert total(spans, "llm.token_count.completion") == item.usage.output_tokens
     assert total(spans, "gen_ai.usage.input_tokens") == total(calls, "gen_ai.usage.input_tokens")
     buckets = [json.loads(call.attributes["langfuse.observation.usage_details"]) for call in calls]
-    assert sum(one.get("total", one.get("total_tokens")) for one in buckets) == total(spans, "llm.token_count.total")
+    assert sum(usage.get("total", usage.get("total_tokens")) for usage in buckets) == total(
+        spans, "llm.token_count.total"
+    )
 
 
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
@@ -214,7 +216,7 @@ def test_secrets_and_inline_files_are_gone_from_every_attribute():
 def test_genkits_usage_inside_its_output_goes_out_once_and_can_be_read_back():
     records = read(CAPTURES[0].parents[1] / "support-desk/genkit-js")
     item, spans = build(records).item, export(records)
-    outputs = [json.loads(one.attributes.get("genkit:output", "{}")) for one in spans]
+    outputs = [json.loads(span.attributes.get("genkit:output", "{}")) for span in spans]
     counts = [output["usage"].get("inputTokens", 0) for output in outputs if type(output) is dict and "usage" in output]
     assert sum(counts) == item.usage.input_tokens
     assert build(spans).item.to_dict() == item.to_dict()

@@ -246,9 +246,11 @@ from otel_runtree.sinks.otlp.sink import OtlpSink
 from otel_runtree.sinks.settings import SinkSettings
 
 before, in_child, after = pickle.load(sys.stdin.buffer)
-sink = OtlpSink(sys.argv[1], SinkSettings(otlp_protocol=sys.argv[2]), {})
+arguments = sys.argv[1], SinkSettings(otlp_protocol=sys.argv[2]), {}
+sink = OtlpSink(*arguments)
 sink.write(before)
 if os.fork() == 0:
+    sink = OtlpSink(*arguments)
     sink.write(in_child)
     sink.close()
     os._exit(0)
