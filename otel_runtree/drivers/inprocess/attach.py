@@ -14,7 +14,8 @@ from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.sinks.base import Sink
 
-# A long conversation passes the SDK's caps of 128, and then loses its model, its output or its first messages.
+# A long conversation exceeds the SDK's limit of 128 attributes or events, and the span then loses its model, its output
+# or its first messages. Each limit is lifted unless a variable sets it.
 _LIFTED_LIMITS = {
     "max_span_attributes": ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
     "max_event_attributes": ("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
@@ -42,9 +43,13 @@ def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **setting
     """
     provider: Any = trace.get_tracer_provider()
     config = resolve_config(targets, settings, sees_starts=True)
-    for joined, earlier in _attached:
+    for earlier_provider, earlier in _attached:
         lifecycle = earlier._lifecycle
-        if joined is provider and not lifecycle.is_closed and lifecycle.config.live.targets == config.live.targets:
+        if (
+            earlier_provider is provider
+            and not lifecycle.is_closed
+            and lifecycle.config.live.targets == config.live.targets
+        ):
             if lifecycle.config == config:
                 return earlier
             lifecycle.shut_down_for_replacement()

@@ -32,8 +32,10 @@ if TYPE_CHECKING:
 
 # Looking for dead processes' slots takes a lock on each, so it is not done at every step.
 _ADOPT_EVERY = 5.0
-_DROPPED = "Spans of this trace were dropped, since they came faster than they could be converted (see max_queue)."
-# Traces are written early from this share of `max_open_mb` on, so that none is shed while conversion keeps up.
+_DROPPED_WARNING = (
+    "Spans of this trace were dropped, since they came faster than they could be converted (see max_queue)."
+)
+# Traces are written early from this share of `max_open_mb` on, so that none is dropped while conversion keeps up.
 _EARLY_SHARE = 0.8
 # In a journal the spans are compressed and take no memory, so this many times `max_open_mb` of them may be open.
 _JOURNAL_FACTOR = 32
@@ -93,7 +95,7 @@ class EventHandler:
         self.pipeline = Pipeline(limits, store, builder, self.delivery, counts, self.running, self._while_building)
         self.free_while_building = threading.Lock()
         self.free_while_building.acquire()
-        self._building = ""
+        self._trace_being_built = ""
         self._shed = shed
         self.unstored: list[TraceEntry] = []
         """Entries that the journal failed to take, or whose trace is being built."""
@@ -102,10 +104,12 @@ class EventHandler:
         self.delivery.start()
 
     def handle(self, events: Iterable[tuple[int, Any]], lost: Iterable[int] = ()) -> None:
-        """Store the events. `lost` has the ids of the traces of which a full queue dropped something."""
+        """Store the events. `lost` has the ids of the traces that lost an event because the queue was full."""
         entries = self.unstored
         entries += [
-            Loss(f"{trace_id:032x}", "dropped_spans", _DROPPED) for trace_id in lost if trace_id not in self._shed
+            Loss(f"{trace_id:032x}", "dropped_spans", _DROPPED_WARNING)
+            for trace_id in lost
+            if trace_id not in self._shed
         ]
         started: list[Any] = []
         for kind, payload in events:
@@ -114,19 +118,19 @@ class EventHandler:
             except Exception as error:
                 message = f"A span or log record is unreadable: {describe(error)}"
                 self._counts.warn("dropped", "unreadable", message)
-                if number := trace_id_of(kind, payload):
-                    entries.append(Loss(f"{number:032x}", "unreadable_span", message))
+                if numeric_id := trace_id_of(kind, payload):
+                    entries.append(Loss(f"{numeric_id:032x}", "unreadable_span", message))
         if self.journal:
             # Running spans are stored too, so that the item of a killed process still has its root and agents.
             entries += snapshots(span for span in started if span.end_time is None)
         try:
-            if ready := [entry for entry in entries if entry.trace_id != self._building]:
+            if ready := [entry for entry in entries if entry.trace_id != self._trace_being_built]:
                 self.pipeline.add(ready)
-                self.unstored = [entry for entry in entries if entry.trace_id == self._building]
+                self.unstored = [entry for entry in entries if entry.trace_id == self._trace_being_built]
         finally:
             self._shed_unstored_excess()
         now = clock.now()
-        for trace_id, count, top_running in self.running.changes(but=int(self._building or "0", 16)):
+        for trace_id, count, top_running in self.running.changes(except_for=int(self._trace_being_built or "0", 16)):
             self.pipeline.assembler.set_running(trace_id, count, top_running, now)
 
     @property
@@ -143,19 +147,19 @@ class EventHandler:
 
     @contextmanager
     def _while_building(self, trace_id: str) -> Iterator[None]:
-        self._building = trace_id
+        self._trace_being_built = trace_id
         self.free_while_building.release()
         try:
             yield
         finally:
             self.free_while_building.acquire()
-            self._building = ""
+            self._trace_being_built = ""
 
     def shed_excess(self) -> None:
         """Drop the newest traces while too much waits behind the one that is being built."""
         assembler = self.pipeline.assembler
-        while assembler.held_apart_from(self._building) > self._max_open and (
-            newest := assembler.newest_apart_from(self._building)
+        while assembler.bytes_apart_from(self._trace_being_built) > self._max_open and (
+            newest := assembler.newest_apart_from(self._trace_being_built)
         ):
             self.pipeline.discard(newest)
             self._ignore_from_now_on(newest, "max_open_mb")
@@ -177,7 +181,7 @@ class EventHandler:
         self.forget_shed([int(trace_id, 16) for trace_id in shed])
 
     def forget_shed(self, trace_ids: list[int]) -> None:
-        """Let go of the earlier spans of traces that were shed before they were stored."""
+        """Drop the earlier spans of traces that were shed while their later spans were still queued."""
         if not (shed := {f"{trace_id:032x}" for trace_id in trace_ids}):
             return
         self.unstored = [entry for entry in self.unstored if entry.trace_id not in shed]
@@ -185,11 +189,12 @@ class EventHandler:
             self.running.abandon(int(trace_id, 16))
             if trace_id not in self.pipeline.assembler:
                 continue
-            if not self.journal and trace_id != self._building:
+            if not self.journal and trace_id != self._trace_being_built:
                 self.pipeline.discard(trace_id)
             else:
-                # A failing journal could not discard the trace's start, which then must not pass for the whole.
-                self.unstored.append(Loss(trace_id, "dropped_spans", _DROPPED))
+                # The stored spans cannot be discarded now, since the journal may be failing or they are being built. So
+                # the trace gets a warning, and its item is not taken for complete.
+                self.unstored.append(Loss(trace_id, "dropped_spans", _DROPPED_WARNING))
                 self.pipeline.assembler.set_running(trace_id, 0, False, clock.now())
 
     def _ignore_from_now_on(self, trace_id: str, limit: str) -> None:

@@ -6,7 +6,8 @@
 | sends itself a signal that it does not handle | Uvicorn, after its graceful shutdown | wraps the two senders |
 | receives SIGTERM and does not handle it       | `Pool.terminate()`, `docker stop`    | a handler of our own  |
 
-No hook replaces or calls a handler of the application, and the process ends with the status that it would have had.
+The two senders are `os.kill` and `signal.raise_signal`. No hook replaces or calls a handler of the application, and
+the process ends with the status that it would have had.
 """
 
 from __future__ import annotations
@@ -88,16 +89,16 @@ class _FlushFirst:
         self._flush, self._is_fatal = flush, is_fatal
         setattr(module, name, self)
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            is_fatal = self._is_fatal(*arguments, **named)
+            is_fatal = self._is_fatal(*arguments, **keywords)
         except TypeError:  # The real function says what is wrong with the arguments.
             is_fatal = False
         if is_fatal:
             # The call must go ahead, even if a signal handler raises SystemExit during the flush.
             with suppress(BaseException):
                 self._flush()
-        return self.__wrapped__(*arguments, **named)
+        return self.__wrapped__(*arguments, **keywords)
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -138,15 +139,15 @@ class _SigtermWatcher:
         self._flush = flush
         self._flush_seconds = flush_seconds
         self._handler = _DefaultHandler(signal.SIG_DFL)
-        self._handler.on_signal = self._hold_main_thread
+        self._handler.on_signal = self._block_main_thread
         self._receiver, self._sender = socket.socketpair()
         self._receiver.settimeout(None)
         self._sender.setblocking(False)
-        self._is_over = False
+        self._has_sent_sigterm = False
         self._thread = start_thread(self._watch, "otel-runtree-sigterm")
 
     def install(self) -> None:
-        if self._thread and not self._is_over:
+        if self._thread and not self._has_sent_sigterm:
             self._replace_wakeup_descriptor(-1, self._sender.fileno())
             signal.set_wakeup_fd = self._set_wakeup_fd
             # `signal.signal` would turn the handler into a plain number.
@@ -169,14 +170,14 @@ class _SigtermWatcher:
         if (found := _unwrapped_set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, -1):
             _unwrapped_set_wakeup_fd(found, warn_on_full_buffer=False)
 
-    def _set_wakeup_fd(self, descriptor: int, /, **named: Any) -> int:
+    def _set_wakeup_fd(self, descriptor: int, /, **keywords: Any) -> int:
         """Tell an event loop that the descriptor was free, or Trio warns of a collision. We take it back afterwards."""
-        found, ours = _unwrapped_set_wakeup_fd(descriptor, **named), self._sender.fileno()
+        found, ours = _unwrapped_set_wakeup_fd(descriptor, **keywords), self._sender.fileno()
         if descriptor == -1:
             _unwrapped_set_wakeup_fd(ours, warn_on_full_buffer=False)
         return -1 if found == ours else found
 
-    def _hold_main_thread(self) -> None:
+    def _block_main_thread(self) -> None:
         """Keep the application from doing more work while its items are delivered."""
         deadline = clock.now() + self._flush_seconds() + 2 * _SPARE_SECONDS
         try:
@@ -185,7 +186,7 @@ class _SigtermWatcher:
             deadline = 0.0
         # gevent refuses to sleep in its event loop. The watcher then runs once this handler has returned.
         with suppress(Exception):
-            while not self._is_over and clock.now() < deadline:
+            while not self._has_sent_sigterm and clock.now() < deadline:
                 time.sleep(_HANDLER_SLEEP)
             self._end_process()
 
@@ -203,4 +204,4 @@ class _SigtermWatcher:
         # Unlike `signal.signal`, this works on any thread.
         ctypes.pythonapi["PyOS_setsig"](signal.SIGTERM, None)
         _unwrapped_kill(os.getpid(), signal.SIGTERM)
-        self._is_over = True
+        self._has_sent_sigterm = True

@@ -30,5 +30,5 @@ class RunTreeSpanExporter(InProcessDriver, SpanExporter):
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         """Deliver every trace and stop, within `shutdown_timeout` even though the batch processor offers more."""
-        most = self._lifecycle.config.live.shutdown_timeout * 1000
-        super().shutdown(most if timeout_millis is None else min(timeout_millis, most))
+        max_millis = self._lifecycle.config.live.shutdown_timeout * 1000
+        super().shutdown(max_millis if timeout_millis is None else min(timeout_millis, max_millis))

@@ -1,4 +1,4 @@
-"""Starts, flushes and stops the worker in the agent's process, and keeps it sound across forks and at exit."""
+"""Starts, flushes and stops the worker in the agent's process, and keeps it working across forks and at exit."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def resolve_config(targets: Sequence[object], given: Mapping[str, Any], *, sees_
     reject_unknown(given, InProcessSettings, ItemSettings, SinkSettings)
     if targets:
         more = given.get("to") or ()
-        groups = [one if isinstance(one, list | tuple) else [one] for one in (*targets, more)]
+        groups = [target if isinstance(target, list | tuple) else [target] for target in (*targets, more)]
         given = {**given, "to": [target for group in groups for target in group]}
     return DriverConfig(
         resolve(InProcessSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given), sees_starts
@@ -159,7 +159,7 @@ class Lifecycle:
         self._held_for_fork: dict[int, list[threading.RLock]] = {}
 
     def _prepare_multiprocessing_child(self) -> None:
-        """Such a child runs no atexit handler. This runs on its main thread, which its first span may not."""
+        """Such a child runs no atexit handler. Its hooks are installed here, since this runs on its main thread."""
         multiprocessing.util.Finalize(None, self.flush_before_exit, exitpriority=0)
         self._install_exit_hooks()
 

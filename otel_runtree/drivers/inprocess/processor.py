@@ -28,7 +28,7 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
         """Add this to a LoggerProvider, and messages that are recorded as log records reach the items."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        # A start takes no room: until the span ends, the agent holds it anyway.
+        # A start counts as zero bytes, since the agent keeps the span alive anyway until it ends.
         events = self._events
         if events.shed and events.refuses(STARTED, span):
             return

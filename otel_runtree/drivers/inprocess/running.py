@@ -19,7 +19,7 @@ from otel_runtree.sources.sdk import read_span
 class _RunningTrace(Struct):
     has_root: bool = False
     spans: dict[int, ReadableSpan] = field(default_factory=dict)
-    tops: set[int] = field(default_factory=set)
+    top_spans: set[int] = field(default_factory=set)
     """The running spans that have no parent in this process. The trace has ended here once they have."""
 
 
@@ -61,12 +61,12 @@ class RunningSpans(TraceVisibility):
         parent = span.parent
         is_top = parent is None
         if (running := self.traces.get(trace_id)) is None:
-            # The first span of a trace is a top too when its parent began before a fork, or before we were attached.
+            # The first span of a trace is a top span too if its parent began before a fork, or before `attach`.
             is_top = is_top or not (trace_id in self._changed or is_stored(f"{trace_id:032x}"))
             running = self.traces[trace_id] = _RunningTrace(has_root=parent is None)
         # Under a root of our own, a remote parent only means that the context went through a queue or a request.
         if is_top or (parent is not None and parent.is_remote and not running.has_root):
-            running.tops.add(span_id)
+            running.top_spans.add(span_id)
         running.spans[span_id] = span
         self.count += 1
         self._changed[trace_id] = None
@@ -75,7 +75,7 @@ class RunningSpans(TraceVisibility):
         self._changed[trace_id] = None
         if (running := self.traces.get(trace_id)) is not None and running.spans.pop(span_id, None) is not None:
             self.count -= 1
-            running.tops.discard(span_id)
+            running.top_spans.discard(span_id)
             if not running.spans:
                 del self.traces[trace_id]
 
@@ -84,18 +84,18 @@ class RunningSpans(TraceVisibility):
         if trace_id in self.traces:
             self._changed[trace_id] = None
 
-    def changes(self, but: int | None) -> Iterator[tuple[str, int, bool]]:
+    def changes(self, except_for: int | None) -> Iterator[tuple[str, int, bool]]:
         """For each trace that changed: its id, how many of its spans are running, and whether a top span is.
 
-        The change of the trace `but` is kept for a later call.
+        The change of the trace `except_for` is kept for a later call.
         """
         changed, self._changed = self._changed, {}
         for trace_id in changed:
-            if trace_id == but:
+            if trace_id == except_for:
                 self._changed[trace_id] = None
                 continue
             running = self.traces.get(trace_id, _NONE_RUNNING)
-            yield f"{trace_id:032x}", len(running.spans), bool(running.tops)
+            yield f"{trace_id:032x}", len(running.spans), bool(running.top_spans)
 
     def abandon(self, trace_id: int) -> None:
         self._changed.pop(trace_id, None)

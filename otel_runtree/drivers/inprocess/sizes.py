@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from typing import Any
 
 # The SDK spends about this much on a span or a log record apart from its texts, and on any other value.
-_RECORD, _VALUE = 2000, 50
+_RECORD_OVERHEAD, _VALUE_OVERHEAD = 2000, 50
 
 
 def span_memory(span: Any) -> int:
-    size = _RECORD
+    size = _RECORD_OVERHEAD
     try:
         try:
             # The public properties take a lock and copy, which would cost more than all the rest.
-            values, has_more = span._attributes._dict.values(), span._events._dq or span._links._dq
+            values, has_events_or_links = span._attributes._dict.values(), span._events._dq or span._links._dq
         except AttributeError:
-            values, has_more = span.attributes.values(), True
+            values, has_events_or_links = span.attributes.values(), True
         for value in values:
             if type(value) is str:
                 size += value.__sizeof__()
             elif type(value) is not int:
                 size += _value_memory(value)
-        if has_more:
+        if has_events_or_links:
             size += _value_memory([part.attributes for part in (*span.events, *span.links)])
         if description := span._status._description:
             size += description.__sizeof__()
@@ -33,9 +33,9 @@ def span_memory(span: Any) -> int:
 
 def log_memory(emitted: Any) -> int:
     try:
-        return _RECORD + _value_memory((emitted.log_record.body, emitted.log_record.attributes))
+        return _RECORD_OVERHEAD + _value_memory((emitted.log_record.body, emitted.log_record.attributes))
     except Exception:
-        return _RECORD
+        return _RECORD_OVERHEAD
 
 
 def _value_memory(value: Any) -> int:
@@ -43,9 +43,9 @@ def _value_memory(value: Any) -> int:
         return value.__sizeof__()
     if not isinstance(value, (tuple, list)):
         if not isinstance(value, Mapping):
-            return _VALUE
+            return _VALUE_OVERHEAD
         value = value.values()
-    size = _VALUE
+    size = _VALUE_OVERHEAD
     for inner in value:
         size += inner.__sizeof__() if type(inner) is str else _value_memory(inner)
     return size

@@ -25,7 +25,7 @@ _POLL_INTERVAL, _AWAKE_FOR = 0.04, 2.0
 # Even an idle process must prune its store and adopt the slots of dead processes.
 _LONGEST_SLEEP = 5.0
 # A step is bounded in seconds, since a fork or a flush has to wait for it to end.
-_RELEASE_SLICE = 1.0
+_MAX_RELEASE_SECONDS = 1.0
 # The ids of the traces that lost an event to a full queue take some megabytes at most.
 _MAX_LOST_IDS = 100_000
 # Events are stored in groups of this many bytes, so that a long queue has room again as soon as possible.
@@ -62,7 +62,7 @@ class Worker:
         # Unlike an Event, a SimpleQueue may be used from a finaliser or a signal handler.
         self._requests: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._second_thread: threading.Thread | None = None
+        self._intake_thread: threading.Thread | None = None
         self._is_stopped = False
         self._lost: set[int] = set()
         self._overflowed = False
@@ -143,15 +143,15 @@ class Worker:
         try:
             with self.busy:
                 handler = self.handler = self.handler or self._open_handler()
-                if self._thread and not self._second_thread:
+                if self._thread and not self._intake_thread:
                     store = partial(self._store_during_builds, handler)
-                    self._second_thread = start_thread(store, "otel-runtree-intake")
+                    self._intake_thread = start_thread(store, "otel-runtree-intake")
                 handler.maintain()
                 if request:
                     self._flush(handler, request)
                 else:
                     self._store_events(handler)
-                    handler.release_due(clock.now() + _RELEASE_SLICE)
+                    handler.release_due(clock.now() + _MAX_RELEASE_SECONDS)
             return self._pause(handler)
         except Exception as error:
             if self._journal_repairs() != repairs:  # The step met damage that is now repaired, and may be the last.
@@ -177,11 +177,11 @@ class Worker:
                 handler.handle(group, _take_all(self._lost))
                 del group
                 freed = size + held - handler.unstored_memory
-                events.room += freed
+                events.free_bytes += freed
                 if not (count := count - taken) or not events:
                     break
         finally:
-            # This comes last, so that no trace is released of which an event has been left out meanwhile.
+            # This comes last, so that a trace that was shed during the loop is not released with spans missing.
             handler.forget_shed(_take_all(events.newly_shed))
             events.recount(handler.unstored_memory)
         if handler.unstored:

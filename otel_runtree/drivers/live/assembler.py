@@ -1,20 +1,21 @@
-"""When is a trace done? Counts and times go in, trace ids come out. No I/O, no thread and no clock.
+"""Decides when a trace is done. It is told counts and times and returns trace ids; it has no I/O, thread or clock.
 
 A trace is released at the first of these, and the reason names the rule:
 
 | Reason           | When                                                                              |
 |------------------|-----------------------------------------------------------------------------------|
 | `size`           | at once, when it has reached the limit of one trace                               |
-| `capacity`       | at once, when too much is open: the oldest first, and those known to run on last  |
+| `capacity`       | at once, when too much is open: the oldest first, but still running traces last   |
 | `ended`          | `grace` after the last span that was seen to start has ended                      |
 | `unended_spans`  | `gap_wait` after the top span has ended while others run on                       |
 | `root`           | `grace` after the last arrival, once the root is there and no parent is missing   |
-| `missing_parent` | `gap_wait` after the root, when one is                                            |
+| `missing_parent` | `gap_wait` after the root, when a parent is still missing                         |
 | `remote_parent`  | `gap_wait` after the last arrival, when only remote parents are missing           |
 | `idle`           | `idle_timeout` after the last arrival, unless its top span is known to be running |
 | `age`            | `max_age` after it opened                                                         |
 
-The assembler keeps no span ids, so it learns of a missing parent only when it offers the trace: see `postpone`.
+The assembler keeps no span ids, so it learns of a missing parent only after `due` has returned the trace: see
+`postpone`. A top span is the root, or a span whose parent is in another process.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ class OpenTrace(Struct, gc=False):
     scheduled_at: float = inf
     records: int = 0
     size: int = 0
-    held: int = 0
+    counted_bytes: int = 0
     """What the trace counts towards `max_open_mb`."""
     top: TopSpan = TopSpan.NONE
     revising: bool = False
@@ -61,7 +62,7 @@ class Assembler:
         self._settings = settings
         self._open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._schedule: list[tuple[float, str]] = []
-        self._held = 0
+        self._counted_bytes = 0
 
     def __len__(self) -> int:
         return len(self._open)
@@ -69,19 +70,19 @@ class Assembler:
     def __contains__(self, trace_id: str) -> bool:
         return trace_id in self._open
 
-    def held_apart_from(self, trace_id: str) -> int:
-        return self._held - (self._open[trace_id].held if trace_id in self._open else 0)
+    def bytes_apart_from(self, trace_id: str) -> int:
+        return self._counted_bytes - (self._open[trace_id].counted_bytes if trace_id in self._open else 0)
 
     def newest_apart_from(self, trace_id: str) -> str | None:
-        """The trace to shed first."""
+        """The trace to drop first when too much is open."""
         return self._first_not_running(other for other in reversed(self._open) if other != trace_id)
 
     def arrived(self, totals: TraceTotals, now: float) -> None:
         """Take note that the store has received more entries of a trace."""
         trace = self._note_activity(totals.trace_id, now)
-        held = totals.size if totals.memory is None else totals.memory
-        self._held += held - trace.held
-        trace.held = held
+        counted_bytes = totals.size if totals.memory is None else totals.memory
+        self._counted_bytes += counted_bytes - trace.counted_bytes
+        trace.counted_bytes = counted_bytes
         trace.records, trace.size, trace.top = totals.records, totals.size, totals.top
         trace.revising, trace.has_gap = totals.revision > 0, False
         if totals.top == TopSpan.ROOT:
@@ -128,7 +129,7 @@ class Assembler:
 
     def close(self, trace_id: str) -> None:
         if (trace := self._open.pop(trace_id, None)) is not None:
-            self._held -= trace.held
+            self._counted_bytes -= trace.counted_bytes
         if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
             self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
 
@@ -141,7 +142,7 @@ class Assembler:
     def put_back(self, trace_id: str, trace: OpenTrace, *, has_gap: bool) -> None:
         """Go on with the wait of a trace that was taken, and then not released after all."""
         self._open[trace_id] = trace
-        self._held += trace.held
+        self._counted_bytes += trace.counted_bytes
         trace.has_gap, trace.scheduled_at = has_gap, inf
         self._schedule_release(trace_id, trace)
 
@@ -172,10 +173,10 @@ class Assembler:
         return first
 
     def _is_over_capacity(self) -> bool:
-        return len(self._open) > self._settings.max_open_traces or self._held > self._settings.max_open_mb * MB
+        return len(self._open) > self._settings.max_open_traces or self._counted_bytes > self._settings.max_open_mb * MB
 
     def _schedule_release(self, trace_id: str, trace: OpenTrace) -> None:
-        # A deadline that moved later is noticed when the earlier entry comes up.
+        # A deadline that has moved later needs no new entry: `due` reschedules the trace when the old entry is reached.
         deadline = self._deadline(trace)[0]
         if deadline < trace.scheduled_at:
             trace.scheduled_at = deadline

@@ -22,18 +22,18 @@ _LONG_TEXT = 32 << 10
 _SURROGATES = "surrogatepass"
 
 
-class _PackedText(Struct, frozen=True, gc=False):
-    packed: bytes
+class _CompressedText(Struct, frozen=True, gc=False):
+    frame: bytes
 
 
-class _PackedAttributes(UserDict[str, Any]):
+class _CompressedAttributes(UserDict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         value = self.data[key]
-        return zstandard.decompress(value.packed).decode(errors=_SURROGATES) if type(value) is _PackedText else value
+        return zstandard.decompress(value.frame).decode(errors=_SURROGATES) if type(value) is _CompressedText else value
 
 
 class Compactor:
-    """Serves one trace, on one thread."""
+    """Use one for each trace, and on one thread only."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
@@ -45,19 +45,21 @@ class Compactor:
         if type(entry) is not Span:
             return entry
         events = [replace(event, attributes=self._shared(event.attributes)) for event in entry.events]
-        return replace(entry, attributes=self._packed(entry.attributes), events=events or ())
+        return replace(entry, attributes=self._compacted(entry.attributes), events=events or ())
 
-    def _packed(self, attributes: Attributes) -> Attributes:
+    def _compacted(self, attributes: Attributes) -> Attributes:
         long = {key for key, value in attributes.items() if type(value) is str and len(value) >= _LONG_TEXT}
         if not long:
             return cast("Attributes", self._shared(attributes))
         values = {
-            key: self._packed_text(value) if key in long else self._shared(value) for key, value in attributes.items()
+            key: self._compressed_text(value) if key in long else self._shared(value)
+            for key, value in attributes.items()
         }
-        return cast("Attributes", _PackedAttributes(values))
+        return cast("Attributes", _CompressedAttributes(values))
 
-    def _packed_text(self, text: str) -> _PackedText:
-        return _PackedText(bytes(memoryview(self._compress(text.encode(errors=_SURROGATES)))))
+    def _compressed_text(self, text: str) -> _CompressedText:
+        # The compressor's result keeps a buffer as large as its input, so it is copied.
+        return _CompressedText(bytes(memoryview(self._compress(text.encode(errors=_SURROGATES)))))
 
     def _shared(self, value: Any) -> Any:
         if type(value) is str:

@@ -80,15 +80,16 @@ class Delivery:
             worker.wake()
             worker.let_catch_up()
 
-    def flush(self, deadline: float, *, through_failures: bool = True) -> bool:
+    def flush(self, deadline: float, *, wait_for_retries: bool = True) -> bool:
+        """Wait for all outboxes to be empty. Without `wait_for_retries`, a sink that fails is not waited for."""
         for worker in self.workers:
             worker.begin_flush(deadline)
-        emptied = [worker.wait_until_empty(deadline, through_failures=through_failures) for worker in self.workers]
+        emptied = [worker.wait_until_empty(deadline, wait_for_retries=wait_for_retries) for worker in self.workers]
         return all(emptied)
 
     def flush_before_exit(self, deadline: float) -> None:
         # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
-        self.flush(deadline, through_failures=not self._durable)
+        self.flush(deadline, wait_for_retries=not self._durable)
         for name, backlog in self.backlogs().items():
             if backlog.items and not self._durable:
                 message = f"{backlog.items} items had not reached {name} at shutdown; set state to keep such items"
@@ -102,7 +103,7 @@ class Delivery:
 
 
 def name_targets(targets: Sequence[Sink | str]) -> dict[str, Sink | str]:
-    """The targets by name. One that is given twice counts once, and two sinks of one name get a number."""
+    """The targets by name. One that is given twice counts once, and a second sink with the same name gets a number."""
     named: dict[str, Sink | str] = {}
     for target in targets:
         name = target_name(target)

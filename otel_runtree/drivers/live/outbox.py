@@ -8,8 +8,6 @@ from __future__ import annotations
 import heapq
 import threading
 from collections.abc import Sequence
-from itertools import count
-from math import inf
 from sys import getsizeof
 from typing import Protocol
 
@@ -19,7 +17,7 @@ from otel_runtree.drivers.live.store import estimate_memory
 from otel_runtree.model.finished import FinishedTrace
 
 # A sink worker takes this many items at a time, so that one journal transaction serves them all.
-BATCH = 64
+BATCH_SIZE = 64
 # Python spends roughly this many bytes on a turn or a run, apart from its text.
 _NODE_OVERHEAD = 400
 
@@ -28,9 +26,10 @@ class QueuedItem(Struct):
     trace: FinishedTrace
     attempts: int = 0
     key: int = 0
-    """Tells this item from a newer revision that has taken its place. In the journal it is the row."""
+    """The item's row in the journal. It tells this item from a newer revision that has taken its place."""
     size: int = 0
-    """Only the outbox in memory sets this. The journal keeps it in a column."""
+    due_at: float = 0.0
+    """Only the outbox in memory sets `size` and `due_at`. The journal keeps them in columns."""
 
 
 class Backlog(Struct, frozen=True):
@@ -42,7 +41,7 @@ class Outbox(Protocol):
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None: ...
 
     def due(self, now: float) -> list[QueuedItem]:
-        """Up to `BATCH` of the items that are due, earliest first. They stay until `remove` or `refuse` is called."""
+        """Up to `BATCH_SIZE` items that are due, earliest first. They stay until `remove` or `refuse` is called."""
 
     def next_due(self) -> float | None: ...
 
@@ -59,29 +58,25 @@ class Outbox(Protocol):
 class MemoryOutbox:
     def __init__(self) -> None:
         self._items: dict[str, QueuedItem] = {}
-        self._schedule: list[tuple[float, int, str]] = []
-        """A heap of due times, each with an item's key and id. An entry whose key is out of date is skipped."""
-        self._keys = count()
         self._lock = threading.Lock()
         self._size = 0
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
         with self._lock:
             for trace in traces:
-                if older := self._items.get(trace.item.id):
+                if older := self._items.pop(trace.item.id, None):
                     self._size -= older.size
-                queued = self._items[trace.item.id] = QueuedItem(trace, size=_estimate_trace_size(trace))
+                queued = self._items[trace.item.id] = QueuedItem(trace, size=_estimate_trace_size(trace), due_at=due_at)
                 self._size += queued.size
-                self._schedule_at(queued, due_at)
 
     def due(self, now: float) -> list[QueuedItem]:
         with self._lock:
-            earliest = self._earliest(BATCH, now)
-            return [self._items[item_id] for _, _, item_id in earliest]
+            due = [queued for queued in self._items.values() if queued.due_at <= now]
+        return heapq.nsmallest(BATCH_SIZE, due, key=lambda queued: queued.due_at)
 
     def next_due(self) -> float | None:
         with self._lock:
-            return next((due_at for due_at, _, _ in self._earliest(1, inf)), None)
+            return min((queued.due_at for queued in self._items.values()), default=None)
 
     def remove(self, batch: Sequence[QueuedItem]) -> None:
         with self._lock:
@@ -89,10 +84,8 @@ class MemoryOutbox:
                 self._size -= self._items.pop(queued.trace.item.id).size
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
-        with self._lock:
-            if self._is_newest(queued):
-                queued.attempts += 1
-                self._schedule_at(queued, due_at)
+        queued.attempts += 1
+        queued.due_at = due_at
 
     def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
         self.remove([queued])
@@ -103,27 +96,10 @@ class MemoryOutbox:
     def _is_newest(self, queued: QueuedItem) -> bool:
         return self._items.get(queued.trace.item.id) is queued
 
-    def _schedule_at(self, queued: QueuedItem, due_at: float) -> None:
-        queued.key = next(self._keys)
-        heapq.heappush(self._schedule, (due_at, queued.key, queued.trace.item.id))
-
-    def _earliest(self, most: int, now: float) -> list[tuple[float, int, str]]:
-        found: list[tuple[float, int, str]] = []
-        while len(found) < most and self._schedule and self._schedule[0][0] <= now:
-            _, key, item_id = entry = heapq.heappop(self._schedule)
-            if item_id in self._items and self._items[item_id].key == key:
-                found.append(entry)
-        for entry in found:
-            heapq.heappush(self._schedule, entry)
-        return found
-
 
 def _estimate_trace_size(trace: FinishedTrace) -> int:
     """Roughly how many bytes of memory the trace keeps alive."""
     item = trace.item
-    text = sum([getsizeof(turn.text) for turn in item.conversation])
-    return (
-        text
-        + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))
-        + sum(estimate_memory(p.span) for p in trace.spans)
-    )
+    texts = sum(getsizeof(turn.text) for turn in item.conversation)
+    spans = sum(estimate_memory(placed.span) for placed in trace.spans)
+    return texts + spans + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))

@@ -21,7 +21,7 @@ from otel_runtree.pipeline.build import ItemBuilder
 _COMMIT_EVERY = 0.03
 # Retention is counted in minutes, so pruning need not run at every step.
 _PRUNE_EVERY = 0.5
-# This many ids take about a megabyte.
+# The ids of this many traces that were written before their end are kept, which takes about a megabyte.
 _MAX_UNFINISHED_IDS = 10_000
 
 
@@ -125,7 +125,7 @@ class Pipeline:
                     store.forget(release.trace_id, now)
                 else:
                     store.mark(release.trace_id, release.written, None if release.stays_open else now)
-            self.delivery.post_feedback([one for release in releases for one in release.feedback], now)
+            self.delivery.post_feedback([score for release in releases for score in release.feedback], now)
             self.delivery.post([release.finished for release in releases if release.finished], now)
         self._uncommitted = []
         self.delivery.wake()

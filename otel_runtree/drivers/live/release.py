@@ -1,4 +1,4 @@
-"""From a stored trace to the outcome of its release. It touches no store, so the sidecar runs it in other processes."""
+"""Builds the item of a trace that is due. It touches no store, so the sidecar can run it in its worker processes."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class TraceVisibility:
 
 @dataclass(slots=True)
 class Release:
+    """The outcome for one trace: its item, or the reason why it was skipped, or an error."""
+
     trace_id: str
     reason: str
     written: LastRelease
@@ -56,7 +58,7 @@ class Releaser:
     builder: ItemBuilder
     visibility: TraceVisibility
     while_building: Callable[[str], AbstractContextManager[object]] = nullcontext
-    """Encloses the one slow step, and is given the trace's id."""
+    """Is entered, with the trace's id, around the building of the item, which is the only slow step."""
 
     def release(self, trace_id: str, reason: str, stored: StoredTrace, may_wait: Callable[[], bool]) -> Release | None:
         """None if the trace goes on waiting for a missing parent. `may_wait` is asked only when one is missing."""

@@ -8,7 +8,7 @@ from math import inf
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import Counts, describe, log
-from otel_runtree.drivers.live.outbox import BATCH, Outbox, QueuedItem
+from otel_runtree.drivers.live.outbox import BATCH_SIZE, Outbox, QueuedItem
 from otel_runtree.drivers.live.untraced import start_thread, untraced
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import KeepsFeedback, Sink, Unavailable
@@ -58,7 +58,7 @@ class SinkWorker:
         healthy (`docs/performance.md` has the measurement). A sink that is slow by itself costs one sleep.
         """
         for _ in range(_MAX_CATCH_UP_SLEEPS):
-            if self._thread is None or self._history.is_failing or self.outbox.backlog().items <= BATCH:
+            if self._thread is None or self._history.is_failing or self.outbox.backlog().items <= BATCH_SIZE:
                 return
             written = self._history.successes
             time.sleep(_CATCH_UP_SLEEP)
@@ -70,11 +70,11 @@ class SinkWorker:
         self._flush_until = max(self._flush_until, deadline)
         self.wake()
 
-    def wait_until_empty(self, deadline: float, *, through_failures: bool) -> bool:
-        """Return False if the time runs out or, unless `through_failures` is set, as soon as the sink is paused."""
+    def wait_until_empty(self, deadline: float, *, wait_for_retries: bool) -> bool:
+        """Return False if the time runs out or, unless `wait_for_retries` is set, as soon as the sink is paused."""
         began = clock.now()
         while self.outbox.next_due() is not None:
-            if clock.now() >= deadline or (not through_failures and self._failed_at > began):
+            if clock.now() >= deadline or (not wait_for_retries and self._failed_at > began):
                 return False
             self._paused.clear()
             with untraced():
@@ -156,11 +156,11 @@ class SinkWorker:
         history, now = self._history, clock.now()
         cause = str(error) if isinstance(error, Unavailable) else describe(error)
         was_failing = history.is_failing
-        is_hopeless = history.failed(queued.trace.item.id, error)
+        should_set_aside = history.failed(queued.trace.item.id, error)
         if history.is_failing and not was_failing:
             log.warning("Cannot deliver to %s, and will keep trying: %s", self.name, cause)
         self._counts.add("failures", self.name)
-        if is_hopeless:
+        if should_set_aside:
             self._refuse(queued, f"set aside after it kept failing while other items were delivered: {cause}")
         else:
             self.outbox.retry(queued, now + retry.backoff(queued.attempts + 1))

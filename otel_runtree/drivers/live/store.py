@@ -1,7 +1,7 @@
 """Where spans wait: the protocol, and the store in memory. `journal/spans.py` is the one on disk.
 
 A trace is open until it is released, then retained so that a late span can revise its item, then forgotten. Of a
-forgotten trace only the id stays, so that what still comes is known to be a fragment.
+forgotten trace only the id stays, so that a span that comes even later becomes a part with an id of its own.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from otel_runtree.drivers.live.compact import Compactor
-from otel_runtree.drivers.live.packed_list import PackedList
+from otel_runtree.drivers.live.compressed_list import CompressedList
 from otel_runtree.model.span import FLAG_PARENT_IS_REMOTE, LogRecord, Span, TraceEntry, is_score
 
 
@@ -47,7 +47,8 @@ class TraceTotals(Struct, gc=False):
                     self.top = TopSpan.ROOT
                 elif entry.flags & FLAG_PARENT_IS_REMOTE:
                     self.top = max(self.top, TopSpan.REMOTE)
-        # A late score has no root to wait for. If it is an early one instead, its trace's spans follow as usual.
+        # A trace that has only scores so far has probably been written and forgotten, so no root is waited for. If the
+        # scores came early instead, the trace's spans follow as usual.
         if self.records == len(entries) and all(map(is_score, entries)):
             self.top = max(self.top, TopSpan.REMOTE)
 
@@ -90,24 +91,24 @@ class SpanStore(Protocol):
     def prune(self, retained_before: float, max_size: float, now: float) -> None: ...
 
 
-# This many ids take some megabytes of the agent's memory.
+# The ids of this many forgotten traces are kept, which takes some megabytes of the agent's memory.
 _MAX_FORGOTTEN_IDS = 50_000
 # Python spends roughly this many bytes on a record, apart from its values.
 _RECORD_OVERHEAD = 800
 # A trace that would take more memory than this is converted in a compact form, which costs more CPU.
-_MAX_UNPACKED_MEMORY = 64 << 20
+_COMPACT_ABOVE_MEMORY = 64 << 20
 
 
-class _HeldTrace(Struct):
+class _TraceInMemory(Struct):
     totals: TraceTotals
-    entries: PackedList[TraceEntry]
+    entries: CompressedList[TraceEntry]
     written: LastRelease
     is_remainder: bool
 
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._traces: dict[str, _HeldTrace] = {}
+        self._traces: dict[str, _TraceInMemory] = {}
         self._retained: OrderedDict[str, float] = OrderedDict()
         self._retained_memory = 0
         self._forgotten: OrderedDict[str, TopSpan] = OrderedDict()
@@ -129,7 +130,7 @@ class MemoryStore:
     def load(self, trace_id: str) -> StoredTrace:
         trace = self._open(trace_id)
         entries = iter(trace.entries)
-        if trace.entries.unpacked_memory > _MAX_UNPACKED_MEMORY:
+        if trace.entries.original_memory > _COMPACT_ABOVE_MEMORY:
             entries = map(Compactor().compact, entries)
         return StoredTrace(list(entries), trace.written, trace.is_remainder)
 
@@ -159,11 +160,11 @@ class MemoryStore:
                 return
             self.forget(trace_id, now)
 
-    def _open(self, trace_id: str) -> _HeldTrace:
+    def _open(self, trace_id: str) -> _TraceInMemory:
         if (trace := self._traces.get(trace_id)) is None:
             top = self._forgotten.pop(trace_id, None)
             totals = TraceTotals(trace_id, top=top or TopSpan.NONE)
-            trace = self._traces[trace_id] = _HeldTrace(totals, PackedList(), LastRelease(), top is not None)
+            trace = self._traces[trace_id] = _TraceInMemory(totals, CompressedList(), LastRelease(), top is not None)
         elif self._retained.pop(trace_id, None) is not None:
             self._retained_memory -= trace.entries.memory
         return trace

@@ -28,9 +28,9 @@ class Topology:
             if spans.setdefault(span_id, span) is span:
                 self.records.append(span)
         self._spans = spans
-        tops = [span for span in spans.values() if span.parent_id not in spans]
-        orphans = [span for span in tops if span.parent_id is not None]
-        self.has_root = len(orphans) < len(tops)
+        top_spans = [span for span in spans.values() if span.parent_id not in spans]
+        orphans = [span for span in top_spans if span.parent_id is not None]
+        self.has_root = len(orphans) < len(top_spans)
         self.is_under_remote_parent = not self.has_root and any(span.parent_is_remote for span in orphans)
         # Without a root, a remote parent belongs to another service, so it is not waited for.
         is_remote_only = bool(orphans) and all(span.parent_is_remote for span in orphans)
@@ -42,17 +42,18 @@ class Topology:
 
         The root is the last choice, since every forked process may end the same root and their ids would collide.
         """
-        below = {span_id: span for span_id, span in self._spans.items() if span.parent_id is not None}
-        tops = [span for span in below.values() if span.parent_id not in below] or self._spans.values()
-        if tops:
-            return min((span.start_ns, span.span_id) for span in tops)[1]
+        non_roots = {span_id: span for span_id, span in self._spans.items() if span.parent_id is not None}
+        top_spans = [span for span in non_roots.values() if span.parent_id not in non_roots] or self._spans.values()
+        if top_spans:
+            return min((span.start_ns, span.span_id) for span in top_spans)[1]
         logs = [record for record in self.records if isinstance(record, LogRecord)]
         return min(((log.time_ns, log.span_id or f"{log.time_ns:016x}") for log in logs), default=(0, "0" * 16))[1]
 
     def remainder_name(self) -> str:
-        """The suffix for what follows a cut. A span that was running then is in both items, so it cannot name this one.
+        """The suffix of the item with the rest of a trace that was written before its end.
 
-        It is the id of the first span to have ended since. If that is a top span, its end time stands in for its id.
+        A span that was running at that time is in both items, so its id cannot name this one. The suffix is the id of
+        the first span to have ended since or, if that is a top span, its end time.
         """
         for span in self._spans.values():
             if span.end_ns is not None:

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -26,6 +26,7 @@ LARGE_BODY = 4 * MB
 _MAX_IN_MEMORY = 16 * MB
 # A body up to this size is taken even when `max_inflight_mb` is used up, so that large ones cannot shut the others out.
 _ALWAYS_TAKEN = 64 << 10
+# A body is decompressed in blocks of this size, so that its limit is checked before much memory is taken.
 _BLOCK = 256 << 10
 # Zstandard packs at most 128 KiB into 4 bytes, so this much input never unpacks to more than 8 MiB.
 _ZSTD_INPUT_BLOCK = 256
@@ -39,7 +40,7 @@ class Bodies:
     def __init__(self, settings: SidecarSettings, folder: Path) -> None:
         self.folder = folder
         self.max_body = int(settings.max_request_mb * MB)
-        # A body is counted both packed and unpacked, and one that is alone must always fit.
+        # A body is counted both compressed and decompressed, and a single request must always fit.
         self.max_total = max(settings.max_inflight_mb * MB, 2 * self.max_body)
         self.total = self.in_memory = 0
         self.lock = threading.Lock()
@@ -53,7 +54,7 @@ class Bodies:
 
 class Body:
     def __init__(self, bodies: Bodies, *, is_admitted: bool = False) -> None:
-        """With `is_admitted` it is not held to `max_inflight_mb`, since decoding it is what makes room."""
+        """`is_admitted` exempts a decompressed copy from `max_inflight_mb`, since only decoding it frees that space."""
         self._bodies = bodies
         self._is_admitted = is_admitted
         self._in_memory = 0
@@ -68,14 +69,14 @@ class Body:
                 raise Rejection(
                     ErrorStatus.UNAVAILABLE, "the requests under way have reached max_inflight_mb; try again"
                 )
-            stays = isinstance(self.file, io.BytesIO) and size <= LARGE_BODY
-            stays = stays and bodies.in_memory + len(piece) <= _MAX_IN_MEMORY
-            in_memory = size if stays else 0
+            fits_in_memory = isinstance(self.file, io.BytesIO) and size <= LARGE_BODY
+            fits_in_memory = fits_in_memory and bodies.in_memory + len(piece) <= _MAX_IN_MEMORY
+            in_memory = size if fits_in_memory else 0
             bodies.total += len(piece)
             bodies.in_memory += in_memory - self._in_memory
             self.size, self._in_memory = size, in_memory
         try:
-            if not stays and isinstance(memory := self.file, io.BytesIO):
+            if not fits_in_memory and isinstance(memory := self.file, io.BytesIO):
                 self.file = tempfile.TemporaryFile(dir=bodies.folder)  # noqa: SIM115 (`close` closes it)
                 self.file.write(memory.getbuffer())
             self.file.write(piece)
@@ -84,22 +85,21 @@ class Body:
             message = f"the state folder cannot hold the request ({error.strerror}); try again"
             raise Rejection(ErrorStatus.UNAVAILABLE, message) from None
 
-    def unpacked(self, encoding: str, most: float) -> Body | None:
-        """A new body with the decompressed content, or None if that is more than `most` bytes."""
-        unpacked, whole = Body(self._bodies, is_admitted=True), None
+    def decompressed(self, encoding: str, max_size: float) -> Body | None:
+        """A new body with the decompressed content, or None if that is more than `max_size` bytes."""
+        decompressed = Body(self._bodies, is_admitted=True)
         self.file.seek(0)
-        try:
-            for block in UNPACKERS[encoding](self.file):
-                unpacked.write(block)
-                if unpacked.size > most:
-                    return None
-            whole = unpacked
-        except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
-            raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding} body: {error}") from None
-        finally:
-            if not whole:
-                unpacked.close()
-        return whole
+        with ExitStack() as on_failure:
+            on_failure.callback(decompressed.close)
+            try:
+                for block in DECOMPRESSORS[encoding](self.file):
+                    decompressed.write(block)
+                    if decompressed.size > max_size:
+                        return None
+            except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+                raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding} body: {error}") from None
+            on_failure.pop_all()
+        return decompressed
 
     def close(self) -> None:
         with self._bodies.lock:
@@ -117,9 +117,9 @@ def _gunzip(file: IO[bytes]) -> Iterator[bytes]:
 def _inflate(file: IO[bytes]) -> Iterator[bytes]:
     stream = zlib.decompressobj()
     while not stream.eof:
-        packed = stream.unconsumed_tail or file.read(_BLOCK)
-        block = stream.decompress(packed, _BLOCK)
-        if not (packed or block):
+        compressed = stream.unconsumed_tail or file.read(_BLOCK)
+        block = stream.decompress(compressed, _BLOCK)
+        if not (compressed or block):
             raise EOFError("it is cut short")
         yield block
 
@@ -127,16 +127,20 @@ def _inflate(file: IO[bytes]) -> Iterator[bytes]:
 def _unzstd(file: IO[bytes]) -> Iterator[bytes]:
     # The library's stream reader would be simpler, but it takes a frame that is cut short for a whole one.
     decompressor = zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW)
-    packed = file.read(_ZSTD_INPUT_BLOCK)
-    while packed:
+    compressed = file.read(_ZSTD_INPUT_BLOCK)
+    while compressed:
         frame = decompressor.decompressobj()
         while not frame.eof:
-            if not packed:
+            if not compressed:
                 raise EOFError("it is cut short")
-            if block := frame.decompress(packed):
+            if block := frame.decompress(compressed):
                 yield block
-            packed = frame.unused_data or file.read(_ZSTD_INPUT_BLOCK)
+            compressed = frame.unused_data or file.read(_ZSTD_INPUT_BLOCK)
 
 
 # Each yields the content in blocks, so that a small body cannot unpack into gigabytes.
-UNPACKERS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {"gzip": _gunzip, "deflate": _inflate, "zstd": _unzstd}
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {
+    "gzip": _gunzip,
+    "deflate": _inflate,
+    "zstd": _unzstd,
+}

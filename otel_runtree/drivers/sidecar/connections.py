@@ -1,6 +1,6 @@
 """Accepts the HTTP port's connections, and keeps their number within bounds.
 
-At the limit, the connection that has been quiet for longest makes room. So idle ones cannot shut a sender out.
+At the limit, the connection that has been quiet for longest is closed, so that idle ones cannot shut a sender out.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def connection_limit(settings: SidecarSettings) -> int:
 class _Connection:
     socket: socket.socket
     opened_at: float
-    has_asked: bool = False
+    has_sent_request: bool = False
     is_waiting: bool = False
     """True while its request is being stored, which is no fault of the sender's."""
 
@@ -62,7 +62,7 @@ class Connections:
         self._limit = connection_limit(settings)
         self._read_timeout = settings.read_timeout
         self._counts = counts
-        # By file number, the quietest first.
+        # The keys are file descriptors, and the connection that has been quiet for longest comes first.
         self._open: OrderedDict[int, _Connection] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -74,7 +74,7 @@ class Connections:
             raise SettingError(f"cannot listen for HTTP on {address}: {os.strerror(error.errno or 0)}") from None
         listener.setblocking(False)
         self._start(self._accept(listener, runner, tls))
-        self._start(self._sweep())
+        self._start(self._close_silent_connections())
         return Address(address.host, listener.getsockname()[1])
 
     def stop(self) -> None:
@@ -82,10 +82,10 @@ class Connections:
             task.cancel()
 
     def note_activity(self, transport: asyncio.Transport | None, *, is_waiting: bool = False) -> None:
-        own = transport and transport.get_extra_info("socket")
-        if own and (connection := self._open.get(own.fileno())):
-            connection.has_asked, connection.is_waiting = True, is_waiting
-            self._open.move_to_end(own.fileno())
+        connected = transport and transport.get_extra_info("socket")
+        if connected and (connection := self._open.get(connected.fileno())):
+            connection.has_sent_request, connection.is_waiting = True, is_waiting
+            self._open.move_to_end(connected.fileno())
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -114,31 +114,35 @@ class Connections:
         return len(self._open) < self._limit or self._close_quietest()
 
     def _forget_closed(self) -> None:
-        for number in [number for number, connection in self._open.items() if connection.socket.fileno() < 0]:
-            del self._open[number]
+        for descriptor in [
+            descriptor for descriptor, connection in self._open.items() if connection.socket.fileno() < 0
+        ]:
+            del self._open[descriptor]
 
     def _close_quietest(self) -> bool:
-        number = next((number for number, connection in self._open.items() if not connection.is_waiting), None)
-        if number is not None:
-            self._close(number)
+        descriptor = next(
+            (descriptor for descriptor, connection in self._open.items() if not connection.is_waiting), None
+        )
+        if descriptor is not None:
+            self._close(descriptor)
             message = f"The HTTP port has {self._limit} connections, so the quietest are closed to make room"
             self._counts.warn("closed_connections", "limit", message)
-        return number is not None
+        return descriptor is not None
 
-    async def _sweep(self) -> None:
+    async def _close_silent_connections(self) -> None:
         while True:
             await asyncio.sleep(min(_SWEEP_EVERY, self._read_timeout))
             self._forget_closed()
             too_old = clock.now() - self._read_timeout
-            for number, connection in list(self._open.items()):
-                if not connection.has_asked and connection.opened_at < too_old:
-                    self._close(number)
+            for descriptor, connection in list(self._open.items()):
+                if not connection.has_sent_request and connection.opened_at < too_old:
+                    self._close(descriptor)
                     self._counts.add("closed_connections", "silent")
 
-    def _close(self, number: int) -> None:
+    def _close(self, descriptor: int) -> None:
         # Its transport then sees the end of the stream and closes it, also in the middle of a TLS handshake.
         with suppress(OSError):
-            self._open.pop(number).socket.shutdown(socket.SHUT_RDWR)
+            self._open.pop(descriptor).socket.shutdown(socket.SHUT_RDWR)
 
 
 async def _serve(accepted: socket.socket, runner: web.AppRunner, tls: ssl.SSLContext | None) -> None:

@@ -32,7 +32,7 @@ from otel_runtree.model.settings import SettingError
 _CONCURRENT_READS = 2
 # Each call that waits for its turn holds up to 64 KiB of its message.
 _MAX_CALLS = 512
-# The first bytes of each compressed format. No OTLP request starts like that.
+# gRPC does not tell us a message's compression, so its first bytes do. No uncompressed OTLP request starts like these.
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x78": "deflate"}
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -44,7 +44,7 @@ class GrpcReceiver:
         options = {
             # gRPC takes the limit as a 32-bit integer.
             "grpc.max_receive_message_length": min(int(settings.max_request_mb * MB), 2**31 - 1),
-            "grpc.so_reuseport": 0,  # Or a second sidecar on the port would silently take half of each trace.
+            "grpc.so_reuseport": 0,  # Otherwise a second sidecar on the port would silently take half of the spans.
             # By default gRPC disconnects a sender that pings while idle, or more often than every five minutes.
             "grpc.keepalive_permit_without_calls": 1,
             "grpc.http2.min_ping_interval_without_data_ms": 5000,
@@ -52,7 +52,7 @@ class GrpcReceiver:
             "grpc.server_handshake_timeout_ms": int(settings.read_timeout * 1000),
             # Probing would widen the window, and let a sender send a whole message before it is that call's turn.
             "grpc.http2.bdp_probe": 0,
-            # We decompress, within `max_request_mb`. gRPC checks the size only afterwards.
+            # We decompress ourselves, within `max_request_mb`, since gRPC would check the size only afterwards.
             "grpc.per_message_decompression": 0,
         }
         self._server = grpc.aio.server(options=list(options.items()))

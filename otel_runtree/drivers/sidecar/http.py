@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from otel_runtree.drivers.sidecar import responses
-from otel_runtree.drivers.sidecar.bodies import UNPACKERS, Body
+from otel_runtree.drivers.sidecar.bodies import DECOMPRESSORS, Body
 from otel_runtree.drivers.sidecar.connections import Connections
 from otel_runtree.drivers.sidecar.intake import Intake
 from otel_runtree.drivers.sidecar.requests import JSON, PROTOBUF, Request
@@ -99,8 +99,8 @@ class HttpReceiver:
         # The status is 200 even while requests are turned away. A restart would not empty a backlog, and a failed probe
         # could take the agent's pod down too.
         self.connections.note_activity(request.transport)
-        trouble = self._intake.trouble()
-        return web.Response(text=f"ok, but {trouble}\n" if trouble else "ok\n")
+        problem = self._intake.problem()
+        return web.Response(text=f"ok, but {problem}\n" if problem else "ok\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
         self.connections.note_activity(request.transport)
@@ -110,9 +110,9 @@ class HttpReceiver:
 
 def _encoding(request: web.Request) -> str | None:
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
-    if encoding not in ("", "identity", *UNPACKERS):
-        raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(UNPACKERS)}")
-    return encoding if encoding in UNPACKERS else None
+    if encoding not in ("", "identity", *DECOMPRESSORS):
+        raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(DECOMPRESSORS)}")
+    return encoding if encoding in DECOMPRESSORS else None
 
 
 def _reply(

@@ -25,14 +25,16 @@ from otel_runtree.drivers.sidecar.settings import SidecarSettings
 from otel_runtree.otlp.coding_sessions import LiveSessions
 
 # A group of requests is committed after this many seconds at the latest, so that the workers are never idle for long.
-_STORE_SLICE = 0.03
+_MAX_GROUP_SECONDS = 0.03
 # Traces that fall due within the shortest sleep share one batch. The longest keeps maintenance going when idle.
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.02, 0.5
 # A full disk or backlog must be noticed soon, but it lasts, so it is logged only now and then.
 _MAINTAIN_EVERY, _WARN_EVERY = 0.25, 60.0
-# The journal absorbs a burst. But if finished traces wait this long for a worker, it would only grow and grow.
+# The journal absorbs a burst. If finished traces wait this long for a worker, the load is too high to catch up with.
 _MAX_LAG_MINUTES = 5
-_LOOP = "a target of this sidecar leads back to it, directly or through a Collector; the returning spans are dropped"
+_LOOP_MESSAGE = (
+    "a target of this sidecar leads back to it, directly or through a Collector; the returning spans are dropped"
+)
 
 
 class Intake:
@@ -42,7 +44,7 @@ class Intake:
         self._dispatcher = dispatcher
         self.counts = journal.counts
         self.bodies = Bodies(settings, journal.folder)
-        # None only wakes the thread.
+        # A None in this queue only wakes the thread.
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._large_requests: SimpleQueue[Request] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
@@ -62,12 +64,12 @@ class Intake:
         if self.unavailable_reason:
             raise Rejection(ErrorStatus.UNAVAILABLE, f"{self.unavailable_reason}; try again")
 
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         """What an operator should know: why requests are turned away, or else that the journal had to be repaired."""
         return self.unavailable_reason or (self._journal.last_repair and "the journal has been repaired; see the log")
 
     def submit(self, request: Request) -> Future[Message]:
-        """The OTLP response, once the request is stored, or a Rejection. The request's body is ours from now on."""
+        """The OTLP response, once the request is stored, or a Rejection. The intake closes the request's body."""
         self._requests.put(request)
         return request.response
 
@@ -101,9 +103,9 @@ class Intake:
         group: list[Request] = []
         with suppress(Empty):
             request = self._requests.get(timeout=pause)
-            close_at = clock.now() + _STORE_SLICE
+            close_at = clock.now() + _MAX_GROUP_SECONDS
             while True:
-                # A request whose response is already running comes decoded from the other thread.
+                # A response is set running once its request is decoded, as those from the other thread already are.
                 if request and (request.response.running() or self._decode(request, LARGE_BODY)):
                     group.append(request)
                 if clock.now() >= close_at:
@@ -139,12 +141,12 @@ class Intake:
                 request.response.exception()  # Waiting for the commit keeps only one of them in memory.
             del request
 
-    def _decode(self, request: Request, most: float) -> bool:
+    def _decode(self, request: Request, max_size: float) -> bool:
         """False if the sender has gone, or the request has been rejected or passed to the thread for large ones."""
         rejection = None
         try:
             if not request.response.cancelled():
-                if not request.unpack(most):
+                if not request.decompress(max_size):
                     self._large_requests.put(request)
                     return False
                 request.decode(self._settings.max_request_spans, self._sessions)
@@ -161,7 +163,7 @@ class Intake:
 
     def _acknowledge(self, request: Request) -> None:
         request.chunks = []
-        why = _LOOP if request.looped else request.first_problem
+        why = _LOOP_MESSAGE if request.looped else request.first_problem
         self.counts.add("received", request.signal.name, request.records)
         self.counts.add("dropped", "no_trace_id", request.untraced)
         # The stock exporters ignore a partial success, so it is logged here too.

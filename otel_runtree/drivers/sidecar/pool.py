@@ -21,13 +21,15 @@ from typing import IO, Any, cast
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import describe, log
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
-from otel_runtree.drivers.sidecar.worker import Outcome, Start
+from otel_runtree.drivers.sidecar.worker import Outcome, TraceHeader
 
 # Intake and delivery share one core, which cannot keep more workers than this busy on ordinary traces.
 _MAX_DEFAULT_WORKERS = 4
+# A worker that cannot start is tried again after this many seconds, so that it does not take a whole core.
 _RESTART_PAUSE = 2.0
-# A batch is sent in one system call, since after each one its thread must wait for the GIL while the worker runs dry.
+# A batch is sent in one system call, since after each call its thread waits for the GIL while the worker is idle.
 _PIPE_BUFFER = 512 << 10
+# Windows has no `signal.SIGKILL`.
 _SIGKILL = 9
 # Ctrl-C and systemd signal every process of the group, and the workers are needed until the sidecar has drained.
 _PROGRAM = """
@@ -42,15 +44,15 @@ _PIPE_ERRORS = OSError, EOFError, ValueError, pickle.UnpicklingError
 
 @dataclass(eq=False)
 class Job:
-    start: Start
+    header: TraceHeader
     chunks: Iterable[bytes]
     reason: str
-    """It is read after the chunks, which may change it."""
+    """Why the trace is released. It is sent after the chunks, since reading those may change it to `size`."""
 
 
 @dataclass(eq=False)
 class Batch:
-    """Once it is back it has outcomes, or the cause of its worker's death, or neither if it could not be read."""
+    """A finished batch has `outcomes`, or the cause of its worker's `death`, or neither if the journal failed."""
 
     jobs: list[Job]
     outcomes: list[Outcome] = field(default_factory=list)
@@ -80,7 +82,7 @@ class WorkerPool:
         self.size = settings.workers or min(usable_cores(), _MAX_DEFAULT_WORKERS)
         self._timeout = settings.conversion_timeout
         # The workers resolve the settings again, since a user's function may be one that cannot be pickled.
-        self._greeting = dict(given), with_spans
+        self._first_message = dict(given), with_spans
         self._workers: list[_Worker] = []
         self._batches: SimpleQueue[Batch] = SimpleQueue()
         self._stopped = threading.Event()
@@ -135,7 +137,7 @@ class WorkerPool:
         worker.process = subprocess.Popen(
             command, _PIPE_BUFFER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
         )
-        self._exchange(worker, [self._greeting])
+        self._exchange(worker, [self._first_message])
 
     def _run(self, worker: _Worker, batch: Batch) -> None:
         assert worker.process
@@ -146,7 +148,7 @@ class WorkerPool:
         worker.deadline = clock.now() + self._timeout
         try:
             batch.outcomes = self._exchange(worker, _messages(batch.jobs))
-        except _Unreadable:
+        except _JournalReadFailed:
             self._end(worker)
         except _PIPE_ERRORS:
             batch.death = self._end(worker)
@@ -165,7 +167,7 @@ class WorkerPool:
         """Make sure that the process is gone, and say how it ended."""
         process, worker.process, worker.is_ready = worker.process, None, False
         assert process
-        # One that has just closed its pipes gets time to give its own status.
+        # A process that has just closed its pipes gets a second to exit, so that we report its own status.
         with suppress(subprocess.TimeoutExpired):
             process.wait(1)
         process.kill()
@@ -179,16 +181,16 @@ class WorkerPool:
         return "it was killed, perhaps for lack of memory" if -status == _SIGKILL else f"it got signal {-status}"
 
 
-class _Unreadable(Exception):
+class _JournalReadFailed(Exception):
     """The journal failed while a trace was being sent."""
 
 
 def _messages(jobs: list[Job]) -> Iterable[object]:
     yield len(jobs)
     for job in jobs:
-        yield job.start
+        yield job.header
         try:
             yield from job.chunks
         except Exception as error:
-            raise _Unreadable from error
+            raise _JournalReadFailed from error
         yield job.reason

@@ -19,7 +19,7 @@ from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sinks.otlp.loop import is_own_export
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_CUTTERS = {PROTOBUF: pieces.protobuf_pieces, JSON: pieces.json_pieces}
+_SPLITTERS = {PROTOBUF: pieces.protobuf_pieces, JSON: pieces.json_pieces}
 _DECODERS = {
     (PROTOBUF, TRACES): otlp_proto.decode_traces,
     (PROTOBUF, LOGS): otlp_proto.decode_logs,
@@ -44,21 +44,25 @@ class Request:
     unreadable: int = 0
     first_problem: str = ""
 
-    def unpack(self, most: float) -> bool:
-        """Decompress the body. Return False, with nothing changed, if it then has more than `most` bytes."""
-        if self.encoding and self.body.size <= most and (unpacked := self.body.unpacked(self.encoding, most)):
+    def decompress(self, max_size: float) -> bool:
+        """Decompress the body. Return False, with nothing changed, if it then has more than `max_size` bytes."""
+        if (
+            self.encoding
+            and self.body.size <= max_size
+            and (decompressed := self.body.decompressed(self.encoding, max_size))
+        ):
             self.body.close()
-            self.body, self.encoding = unpacked, None
-        return not self.encoding and self.body.size <= most
+            self.body, self.encoding = decompressed, None
+        return not self.encoding and self.body.size <= max_size
 
     def decode(self, max_records: int, sessions: LiveSessions) -> None:
-        """Fill in the chunks and the counts from the unpacked body, or raise a Rejection."""
+        """Fill in the chunks and the counts from the decompressed body, or raise a Rejection."""
         try:
             with closing(self.body), suppress(StopIteration):
-                cut = _CUTTERS[self.content_type](self.body.file, self.signal.name, max_records)
+                remaining_pieces = _SPLITTERS[self.content_type](self.body.file, self.signal.name, max_records)
                 while True:
                     # A `for` or a `map` would hold on to the piece while it is decoded, and it may be one huge span.
-                    self._add(_DECODERS[self.content_type, self.signal](next(cut)), sessions)
+                    self._add(_DECODERS[self.content_type, self.signal](next(remaining_pieces)), sessions)
                     if self.records + self.looped + self.untraced + self.unreadable > max_records:
                         raise pieces.too_many_records(max_records)
         except pieces.TooMuch as error:
@@ -69,16 +73,14 @@ class Request:
             raise Rejection(ErrorStatus.UNDECODABLE, f"cannot decode the request: {error}") from None
 
     def _add(self, decoded: Decoded, sessions: LiveSessions) -> None:
-        origins = {id(record.origin): record.origin for record in decoded.records}
-        own = {key for key, origin in origins.items() if is_own_export(origin)}
-        records = [record for record in decoded.records if id(record.origin) not in own] if own else decoded.records
+        records = [record for record in decoded.records if not is_own_export(record.origin)]
         traces: dict[str, list[TraceEntry]] = defaultdict(list)
         for record in sessions.placed(records):
             traces[record.trace_id].append(record)
-        for bad in decoded.rejected:
-            self.first_problem = self.first_problem or str(bad)
-            if bad.trace_id:
-                traces[bad.trace_id].append(Loss(bad.trace_id, "unreadable_span", str(bad)))
+        for rejected in decoded.rejected:
+            self.first_problem = self.first_problem or str(rejected)
+            if rejected.trace_id:
+                traces[rejected.trace_id].append(Loss(rejected.trace_id, "unreadable_span", str(rejected)))
         self.chunks += [chunk_of(trace_id, entries) for trace_id, entries in traces.items()]
         self.records += len(records)
         self.looped += len(decoded.records) - len(records)

@@ -62,8 +62,8 @@ class Signal:
     rejected_field: str
 
     def export_response(self, rejected: int, why: str) -> Message:
-        partly = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:_MAX_MESSAGE_LENGTH])}
-        return self.response(partial_success=partly) if rejected else self.response()
+        partial_success = {self.rejected_field: rejected, "error_message": mend_surrogates(why[:_MAX_MESSAGE_LENGTH])}
+        return self.response(partial_success=partial_success) if rejected else self.response()
 
 
 _COLLECTOR = "opentelemetry.proto.collector"
@@ -78,6 +78,8 @@ LOGS = Signal(
 def check_token(token: str | None, authorization: str) -> None:
     if token is None:
         return
-    scheme, _, shown = authorization.partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(shown.strip().encode(errors="replace"), token.encode()):
+    scheme, _, presented = authorization.partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(
+        presented.strip().encode(errors="replace"), token.encode()
+    ):
         raise Rejection(ErrorStatus.UNAUTHENTICATED, "send the sidecar's token as `Authorization: Bearer TOKEN`")

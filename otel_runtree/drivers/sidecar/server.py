@@ -12,12 +12,12 @@ from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.sidecar import metrics
 from otel_runtree.drivers.sidecar.addresses import Address, refuse_own_address, wanted_addresses
+from otel_runtree.drivers.sidecar.default_journal import open_journal
 from otel_runtree.drivers.sidecar.dispatcher import Dispatcher
 from otel_runtree.drivers.sidecar.http import HttpReceiver
 from otel_runtree.drivers.sidecar.intake import Intake
 from otel_runtree.drivers.sidecar.pool import WorkerPool
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
-from otel_runtree.drivers.sidecar.states import open_journal
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.settings import SinkSettings

@@ -1,12 +1,12 @@
 """A worker process. It turns stored chunks into packed items, and knows nothing of the journal or the targets.
 
 Pickles travel over its standard input and output. It receives its settings and answers None. For each batch it then
-receives the number of traces and, for each, a `Start`, the chunks and the reason; and it answers a list of `Outcome`.
+receives the number of traces and, for each, a `TraceHeader`, the chunks and the reason. It answers with a list of
+`Outcome`.
 """
 
 from __future__ import annotations
 
-import gc
 import logging
 import os
 import pickle
@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from otel_runtree.drivers.live.compact import Compactor
 from otel_runtree.drivers.live.counts import describe
@@ -32,14 +32,15 @@ from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.prices import list_price
 
+# In seconds: how long a busy worker may outlive a sidecar that was killed.
 _PARENT_CHECK_EVERY = 0.5
 
 
-class Start(Struct):
+class TraceHeader(Struct):
     trace_id: str
-    written: LastRelease
-    is_remainder: bool
     is_large: bool
+    written: LastRelease = field(default_factory=LastRelease)
+    is_remainder: bool = False
 
 
 class Outcome(Struct):
@@ -66,10 +67,9 @@ def main() -> None:
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         given, with_spans = receive()
         releaser = Releaser(ItemBuilder(resolve(ItemSettings, given), with_spans=with_spans), TraceVisibility())
-        # The price table loads before the worker is ready. Otherwise the first trace would be under way for that long
-        # after every start, and be blamed for any kill in that time.
+        # The price table is loaded before the worker says that it is ready. Otherwise loading it would be part of the
+        # first conversion, and a kill during that time would be counted against that trace.
         list_price("", "", "")
-        gc.freeze()
         answer = None
         while True:
             pickle.dump(answer, replies)
@@ -87,13 +87,13 @@ def _end_with_parent(parent: int) -> None:
 
 
 def _convert(releaser: Releaser, receive: Callable[[], Any]) -> Outcome:
-    start: Start = receive()
-    stored, damage = StoredTrace([], start.written, start.is_remainder), None
-    compactor = Compactor() if start.is_large else None
+    header: TraceHeader = receive()
+    stored, damage = StoredTrace([], header.written, header.is_remainder), None
+    compactor = Compactor() if header.is_large else None
     while isinstance(packed := receive(), bytes):
         try:
             stored.entries += (
-                map(compactor.compact, codec.each_entry(packed)) if compactor else codec.unpack_entries(packed)
+                compactor.compact(entry) if compactor else entry for entry in codec.unpack_entries(packed)
             )
         except codec.DECODE_ERRORS as error:
             damage = str(error)
@@ -101,7 +101,7 @@ def _convert(releaser: Releaser, receive: Callable[[], Any]) -> Outcome:
         return Outcome(damage=damage)
     reason: str = packed
     try:
-        release = releaser.release(start.trace_id, reason, stored, may_wait=lambda: True)
+        release = releaser.release(header.trace_id, reason, stored, may_wait=lambda: True)
         del stored, compactor
         if not (release and (finished := release.finished)):
             return Outcome(release)
@@ -109,4 +109,4 @@ def _convert(releaser: Releaser, receive: Callable[[], Any]) -> Outcome:
         with_spans = codec.pack(finished) if finished.spans else b""
         return Outcome(release, None, finished.item.id, codec.pack(FinishedTrace(finished.item)), with_spans)
     except BaseException as error:  # Even a predicate's sys.exit() is only that trace's failure.
-        return Outcome(Release(start.trace_id, reason, LastRelease(), error=describe(error)))
+        return Outcome(Release(header.trace_id, reason, LastRelease(), error=describe(error)))

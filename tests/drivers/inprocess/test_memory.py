@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from opentelemetry.trace import StatusCode
 
-from otel_runtree.drivers.live.packed_list import PackedList
+from otel_runtree.drivers.live.compressed_list import CompressedList
 from tests.drivers.live.agents import (
     AGENT,
     agent,
@@ -58,7 +58,7 @@ def test_a_trace_that_is_converted_in_compact_form_gives_the_same_item(watch, ke
     kept.needs_spans = True
     processor, tracer = watch(kept)
     for limit in (1 << 40, 0):
-        monkeypatch.setattr("otel_runtree.drivers.live.store._MAX_UNPACKED_MEMORY", limit)
+        monkeypatch.setattr("otel_runtree.drivers.live.store._COMPACT_ABOVE_MEMORY", limit)
         replaying_run(tracer, 20, lambda call: f"😀 \ud83d line {call}" * 300)
         assert processor.force_flush()
     plain, compact = ([turn["text"] for turn in item["conversation"]] for item in kept.items)
@@ -74,7 +74,7 @@ def test_a_run_in_the_journal_is_not_cut_for_memory_that_it_does_not_take(watch,
 
 @pytest.mark.parametrize("odd", ["", "😀 and half of one: \ud83d"])
 def test_replayed_history_is_kept_once_and_comes_back_exactly(odd):
-    packed, inputs, history = PackedList(), [], odd
+    packed, inputs, history = CompressedList(), [], odd
     for _ in range(100):
         history += noise(4)
         inputs.append(history)

@@ -210,7 +210,7 @@ def test_a_full_queue_drops_counts_logs_once_and_marks_the_item(watch, kept, cap
     assert (item["id"], item["complete"], len(tools_of(item))) == (name, False, 10)
     assert "dropped_spans" in [warning["code"] for warning in item["warnings"]]
     assert processor.stats()["dropped.queue_full"] == 22
-    assert len([one for one in caplog.records if one.levelno >= logging.WARNING]) == 1
+    assert len([record for record in caplog.records if record.levelno >= logging.WARNING]) == 1
 
 
 def test_past_the_span_limit_the_rest_goes_into_another_item(watch, kept):

@@ -1,7 +1,7 @@
 import pytest
 
 from otel_runtree.drivers.live import compact
-from otel_runtree.drivers.live.journal.codec import each_entry, pack, unpack_entries
+from otel_runtree.drivers.live.journal.codec import pack, unpack_entries
 from otel_runtree.model.span import Trace
 from otel_runtree.otlp.otlp_json import decode_traces
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
@@ -22,8 +22,8 @@ def every_text_is_long(monkeypatch):
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
 def test_a_compacted_trace_gives_the_same_item_and_spans(capture):
     lines = [line for file in sorted(capture.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
-    packed = pack([one for line in lines for one in decode_traces(line).records])
-    assert built(list(map(compact.Compactor().compact, each_entry(packed)))) == built(unpack_entries(packed))
+    packed = pack([entry for line in lines for entry in decode_traces(line).records])
+    assert built(list(map(compact.Compactor().compact, unpack_entries(packed)))) == built(unpack_entries(packed))
 
 
 @pytest.mark.parametrize("settings", [{}, {"content": False}, {"keep_attributes": ("*",)}])

@@ -58,7 +58,7 @@ def use(journal):
     step(lambda: outbox.put([finished("new")], 0))
     for _ in range(2):
         stored = {trace_id: journal.spans.load(trace_id) for trace_id in TRACES}
-        queued = {one.trace.item.id for one in step(lambda: outbox.due(1e12))}
+        queued = {waiting.trace.item.id for waiting in step(lambda: outbox.due(1e12))}
     reopened = {totals.trace_id for totals in step(journal.spans.reopen_retried)}
     assert journal.spans.load(f"{99:032x}").entries == [record(99, 1)]
     assert "new" in queued
@@ -104,6 +104,8 @@ def test_an_item_over_which_the_process_keeps_dying_is_set_aside(tmp_path):
     with closing(Journal(tmp_path)) as journal:
         journal.outbox("sink").put([huge, finished("small")], 0)
         # Each new outbox stands for a new process.
-        taken = [[one.trace.item.id for one in journal.outbox("sink").due(1)] for _ in range(MAX_CRASHES + 2)]
+        taken = [[waiting.trace.item.id for waiting in journal.outbox("sink").due(1)] for _ in range(MAX_CRASHES + 2)]
     assert taken == [*[["huge"]] * MAX_CRASHES, [], ["small"]]
-    assert [(one.id, "died 3 times" in one.cause) for one in refusals.refusals(tmp_path)] == [("huge", True)]
+    assert [(refusal.id, "died 3 times" in refusal.cause) for refusal in refusals.refusals(tmp_path)] == [
+        ("huge", True)
+    ]

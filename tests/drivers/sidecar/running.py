@@ -65,8 +65,12 @@ class Served:
     def metric(self, name, **labels):
         page = self.http.request("GET", f"{self.url}/metrics").data.decode()
         samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
-        wanted = [one for one in samples if one.name == f"otel_runtree_{name}" and labels.items() <= one.labels.items()]
-        return sum(one.value for one in wanted)
+        wanted = [
+            sample
+            for sample in samples
+            if sample.name == f"otel_runtree_{name}" and labels.items() <= sample.labels.items()
+        ]
+        return sum(sample.value for sample in wanted)
 
     def items(self):
         return items_in(self.folder / "runs")

@@ -45,8 +45,8 @@ def test_each_prompt_or_conversation_is_the_item_that_convert_gives(tmp_path, tr
     assert tasks == {"Run the tests.": 2000, "List the files.": 1000, "Fix them.": 3000}
     with serving(tmp_path, "--idle-timeout", "0.05") as served:
         # A pause after each, so that every item is also revised.
-        for one in requests:
-            TRANSPORTS[transport](served, "logs", one)
+        for body in requests:
+            TRANSPORTS[transport](served, "logs", body)
             eventually(lambda: not served.metric("open_traces"))
         assert served.metric("dropped_total", reason="no_trace_id") == 1
         assert served.stop() == 0

@@ -159,8 +159,8 @@ def test_a_malformed_address_is_named(text):
 
 
 def test_each_set_of_targets_has_a_default_state_of_its_own():
-    one, same, other = (resolve(SidecarSettings, {"to": to}).state_folder for to in (["a", "b"], ["b/", "a"], ["a"]))
-    assert one == same != other
+    first, same, other = (resolve(SidecarSettings, {"to": to}).state_folder for to in (["a", "b"], ["b/", "a"], ["a"]))
+    assert first == same != other
 
 
 def test_our_own_export_is_noticed_when_a_relay_sends_it_back(tmp_path):

@@ -1,6 +1,6 @@
 """Records and items as the journal's blobs: MessagePack, in a Zstandard frame.
 
-Model calls repeat their history, so a trace shrinks about tenfold, and that saves SQLite more than it costs.
+Model calls repeat their history, so a trace shrinks about tenfold, which saves SQLite more time than it costs.
 
 Structs are stored as maps without their defaults. So a field may be added or moved, but its name, its default and a
 struct's tag are part of the format: `tests/formats` holds a journal that must stay readable.
@@ -9,8 +9,7 @@ struct's tag are part of the format: `tests/formats` holds a journal that must s
 from __future__ import annotations
 
 import struct
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
@@ -25,8 +24,6 @@ from otel_runtree.model.span import LogRecord, Span, TraceEntry
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entries = msgspec.msgpack.Decoder(list[TraceEntry]).decode
-_split_entries = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-_decode_entry = msgspec.msgpack.Decoder(TraceEntry).decode
 _decode_trace = msgspec.msgpack.Decoder(FinishedTrace).decode
 
 _STORABLE_INTEGERS = range(-(1 << 63), 1 << 64)
@@ -36,17 +33,9 @@ DIGEST_SIZE = 4
 unpacked_size = zstandard.frame_content_size
 
 
-class _Zstandard(threading.local):
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_zstandard = _Zstandard()
-
-
 def pack(value: Sequence[TraceEntry] | FinishedTrace) -> bytes:
-    return _zstandard.compress(_encoded(value))
+    # Level 1 is the quickest. The checksum is how damage inside a blob is noticed, since SQLite has none.
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(_encoded(value))
 
 
 def _encoded(value: object) -> bytes:
@@ -57,12 +46,7 @@ def _encoded(value: object) -> bytes:
 
 
 def unpack_entries(packed: bytes) -> list[TraceEntry]:
-    return _decode_entries(_zstandard.decompress(packed))
-
-
-def each_entry(packed: bytes) -> Iterator[TraceEntry]:
-    """Like `unpack_entries`, but slower and with only one entry decoded at a time."""
-    return map(_decode_entry, _split_entries(_zstandard.decompress(packed)))
+    return _decode_entries(zstandard.decompress(packed))
 
 
 class Chunk(msgspec.Struct, gc=False):
@@ -97,7 +81,7 @@ def _digest(entry: TraceEntry) -> int:
 
 
 def unpack_trace(packed: bytes) -> FinishedTrace:
-    trace = _decode_trace(_zstandard.decompress(packed))
+    trace = _decode_trace(zstandard.decompress(packed))
     for placed in trace.spans:
         if placed.usage_attributes is None:  # The field is optional in journal formats 1 and 2.
             placed.usage_attributes = usage_attributes(placed.span.attributes)

@@ -18,6 +18,8 @@ FILE_NAME = "journal.sqlite"
 OPEN, RETAINED, SET_ASIDE, RETRY = 0, 1, 2, 3
 """The states of a trace, as stored. `RETRY` is one that was set aside and is wanted again."""
 
+# A row of `parcels` is the delivery of one item to one sink, and `contents` holds that item. The names are part of the
+# stored format.
 # Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
 # Forgotten traces far outnumber the others, so each is kept under a digest of its id, with no index.
 # Triggers keep the totals, so that they are right after a rollback and when another process writes.
@@ -66,7 +68,7 @@ END;
 
 """
 # Step n takes a journal from format n to the next, and a new journal goes through all of them. Format 2 adds:
-# - `crashes`: conversions or deliveries that were begun and that no process lived to record;
+# - `crashes`: how often a process began the conversion or delivery, and died before it recorded the outcome;
 # - `digests`: a checksum of each record, by which one that is sent again is recognised. NULL in rows of format 1.
 _MIGRATIONS = (
     _SCHEMA,
@@ -80,7 +82,7 @@ _MIGRATIONS = (
 FORMAT_VERSION = len(_MIGRATIONS)
 
 MAX_CRASHES = 3
-"""A trace or an item is set aside once this many processes have died over it. Once or twice may be bad luck."""
+"""A trace or an item is set aside once this many processes have died while handling it. Fewer may be coincidence."""
 PAGE_SIZE = 4096
 # A repair that fails, as on a full disk, is not tried again for this many seconds.
 _REPAIR_PAUSE = 10.0
@@ -98,8 +100,7 @@ _PRAGMAS = (
     "secure_delete = FAST",  # Some builds would otherwise write every freed page once more.
     "temp_store = MEMORY",
 )
-
-
+# An SQLite database in WAL mode consists of these three files.
 _SUFFIXES = ("", "-wal", "-shm")
 
 
@@ -135,7 +136,8 @@ class Database:
             try:
                 self._connect()
             except sqlite3.Error as error:
-                # Without a header, only its length in whole pages tells a journal from another file of that name.
+                # A file with no SQLite header is either a damaged journal or some other file of that name, which must
+                # be left alone. A journal's length is a whole number of pages.
                 is_foreign = _code(error) == sqlite3.SQLITE_NOTADB and self.path.stat().st_size % PAGE_SIZE
                 if is_foreign or not self._repaired_after(error):
                     raise
@@ -178,7 +180,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """A nested transaction becomes part of the outer one. One that meets damage fails, and can then be repeated."""
+        """A nested transaction is part of the outer one. Damage is repaired and then raised, so the caller repeats."""
         with self.lock:
             connection = self._connection
             if connection.in_transaction:
@@ -210,14 +212,14 @@ class Database:
             if clock.now() < self._repair_failed_at + _REPAIR_PAUSE:
                 raise OSError(f"the journal is damaged ({cause}), and the last repair failed")
             self._connection.close()
-            kept = self.path.with_name(f"damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.sqlite")
+            damaged_file = self.path.with_name(f"damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.sqlite")
             try:
                 _remove(self._replacement)
                 with closing(Database(self.path.parent, fsync=True, name=self._replacement.name)) as new:
                     losses = self._salvage(self.path, new)
                 for suffix in _SUFFIXES:
                     with suppress(FileNotFoundError):
-                        Path(f"{self.path}{suffix}").rename(f"{kept}{suffix}")
+                        Path(f"{self.path}{suffix}").rename(f"{damaged_file}{suffix}")
                 self._replacement.rename(self.path)
             except (OSError, sqlite3.Error, SettingError) as error:
                 self._repair_failed_at = clock.now()
@@ -227,7 +229,9 @@ class Database:
             finally:
                 self._connect()
             self.repairs += 1
-        self._report(f"The journal was damaged ({cause}) and has been repaired. {losses} The damaged file is {kept}.")
+        self._report(
+            f"The journal was damaged ({cause}) and has been repaired. {losses} The damaged file is {damaged_file}."
+        )
 
     def shrink(self, *, urgently: bool) -> None:
         """Give pruned pages back to the disk, unless they are few and will soon be used again."""

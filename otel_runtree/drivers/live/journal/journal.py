@@ -24,7 +24,7 @@ from otel_runtree.model.settings import SettingError
 SLOTS = "slot-*"
 LOCK_NAME = "lock"
 # Intake stops when less than this is free, since finishing and pruning stored traces also need to write.
-_RESERVE = 64 * MB
+_RESERVED_DISK = 64 * MB
 
 
 class InUse(SettingError):
@@ -36,10 +36,10 @@ class Journal:
         self.folder = folder
         self.counts = counts or Counts()
         self.last_repair: str | None = None
-        self._ownership = FileLock(folder / LOCK_NAME, mode=0o600, timeout=0, thread_local=False)
+        self._folder_lock = FileLock(folder / LOCK_NAME, mode=0o600, timeout=0, thread_local=False)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._ownership.acquire()
+            self._folder_lock.acquire()
         except Timeout:
             raise InUse(f"the state folder {folder} is in use by another otel-runtree; give each its own") from None
         except OSError as error:
@@ -47,7 +47,7 @@ class Journal:
         try:
             self.database = Database(folder, fsync=fsync, salvage=salvage, report=self._note_repair)
         except SettingError:
-            self._ownership.release()
+            self._folder_lock.release()
             raise
         self.spans = JournalStore(self.database, self.counts)
 
@@ -71,12 +71,12 @@ class Journal:
     def reclaim_space(self, now: float) -> bool:
         """Shrink the file, and drop retained traces if the disk is nearly full. Return False if it was nearly full."""
         disk = shutil.disk_usage(self.folder)
-        reserve = min(_RESERVE, disk.total // 4)
-        is_short = disk.free < reserve
-        if is_short and self.size() > reserve:
+        reserve = min(_RESERVED_DISK, disk.total // 4)
+        is_nearly_full = disk.free < reserve
+        if is_nearly_full and self.size() > reserve:
             self.spans.prune(now, 0, now)
-        self.database.shrink(urgently=is_short)
-        return not is_short
+        self.database.shrink(urgently=is_nearly_full)
+        return not is_nearly_full
 
     def transfer_backlog(self, sink: str, successor: Journal) -> None:
         """Move a sink's queued items and notes to another journal. A crash half-way repeats some and loses none."""
@@ -94,7 +94,7 @@ class Journal:
 
     def close(self) -> None:
         self.database.close()
-        self._ownership.release()
+        self._folder_lock.release()
 
 
 def take_slot(state: Path, *, fsync: bool, counts: Counts | None = None) -> Journal:

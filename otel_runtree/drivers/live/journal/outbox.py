@@ -1,4 +1,4 @@
-"""One sink's outbox and notes on disk. The schema calls a queued item a parcel."""
+"""One sink's outbox and notes on disk. The table `parcels` has a row for each queued item."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import closing
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
 from otel_runtree.drivers.live.journal.database import MAX_CRASHES, Database
-from otel_runtree.drivers.live.outbox import BATCH, Backlog, QueuedItem
+from otel_runtree.drivers.live.outbox import BATCH_SIZE, Backlog, QueuedItem
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.jsontext import mend_surrogates
@@ -16,8 +16,8 @@ from otel_runtree.model.jsontext import mend_surrogates
 # A batch is unpacked into memory, so large items make it end early.
 _MAX_BATCH_BYTES = 2 * MB
 # Writing an item takes several times its size in memory, which matters from about here.
-_RISKY_BYTES = 8 * MB
-_DEADLY = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
+_LARGE_ITEM_BYTES = 8 * MB
+_CRASH_CAUSE = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
 # This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
 _MAX_NOTES = 200_000
 
@@ -26,7 +26,8 @@ class JournalOutbox:
     def __init__(self, database: Database, sink: str) -> None:
         self._database = database
         self._sink = sink
-        self._marked: int | None = None
+        self._crash_recorded_for: int | None = None
+        """The key of the large item for which this process has already recorded a possible crash."""
         database.execute("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
@@ -44,35 +45,41 @@ class JournalOutbox:
     def due(self, now: float) -> list[QueuedItem]:
         batch: list[QueuedItem] = []
         try:
-            for key, packed, attempts in self._take(now):
+            for key, packed, attempts in self._due_rows(now):
                 batch.append(QueuedItem(unpack_trace(packed), attempts, key))
         except DECODE_ERRORS as error:
             self._database.repair(str(error))
         return batch
 
-    def _take(self, now: float) -> list[tuple[int, bytes, int]]:
-        """The rows of a batch. An item so large that writing it may kill the process is marked, and goes alone."""
+    def _due_rows(self, now: float) -> list[tuple[int, bytes, int]]:
+        """The rows of a batch.
+
+        Writing a very large item may get the process killed. So such an item is a batch of its own, and a crash is
+        recorded for it beforehand. Recording the outcome of the write clears that.
+        """
         taken: list[tuple[int, bytes, int]] = []
         size = 0
         with self._database.transaction() as sql, closing(sql.cursor()) as rows:
             rows.execute(
                 "SELECT key, trace, attempts, crashes FROM parcels JOIN contents ON parcel = key"
                 " WHERE sink = ? AND refusal IS NULL AND due_at <= ? ORDER BY due_at, key LIMIT ?",
-                (self._sink, now, BATCH),
+                (self._sink, now, BATCH_SIZE),
             )
             for key, packed, attempts, crashes in rows:
-                if (own_size := unpacked_size(packed)) > _RISKY_BYTES and key != self._marked:
+                if (item_size := unpacked_size(packed)) > _LARGE_ITEM_BYTES and key != self._crash_recorded_for:
                     if taken:
                         break
                     if crashes >= MAX_CRASHES:
-                        log.warning("An item for %s is set aside: %s. See `otel-runtree refused`.", self._sink, _DEADLY)
+                        log.warning(
+                            "An item for %s is set aside: %s. See `otel-runtree refused`.", self._sink, _CRASH_CAUSE
+                        )
                         update = "UPDATE parcels SET refusal = ?, crashes = 0 WHERE key = ?"
-                        sql.execute(update, (_DEADLY, key))
+                        sql.execute(update, (_CRASH_CAUSE, key))
                         break
                     sql.execute("UPDATE parcels SET crashes = crashes + 1 WHERE key = ?", (key,))
-                    self._marked = key
+                    self._crash_recorded_for = key
                 taken.append((key, packed, attempts))
-                if (size := size + own_size) >= _MAX_BATCH_BYTES:
+                if (size := size + item_size) >= _MAX_BATCH_BYTES:
                     break
         return taken
 
@@ -82,11 +89,11 @@ class JournalOutbox:
         return due_at
 
     def remove(self, batch: Sequence[QueuedItem]) -> None:
-        places = ",".join("?" * len(batch))
-        self._database.execute(f"DELETE FROM parcels WHERE key IN ({places})", *[queued.key for queued in batch])
+        placeholders = ",".join("?" * len(batch))
+        self._database.execute(f"DELETE FROM parcels WHERE key IN ({placeholders})", *[queued.key for queued in batch])
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
-        self._marked = None
+        self._crash_recorded_for = None
         self._database.execute(
             "UPDATE parcels SET attempts = attempts + 1, crashes = 0, due_at = ? WHERE key = ?", due_at, queued.key
         )

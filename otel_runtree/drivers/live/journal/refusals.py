@@ -41,19 +41,20 @@ def refusals(folder: Path) -> list[Refusal]:
 
 def retry(folder: Path, chosen: list[Refusal]) -> None:
     with closing(Database(folder)) as database, database.transaction() as sql:
-        for one in chosen:
-            if one.target:
+        for refusal in chosen:
+            if refusal.target:
                 sql.execute(
-                    f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_REFUSED_ITEM}", (one.target, one.id)
+                    f"UPDATE parcels SET refusal = NULL, attempts = 0 WHERE {_REFUSED_ITEM}",
+                    (refusal.target, refusal.id),
                 )
             else:
-                sql.execute(f"UPDATE traces SET state = ? WHERE {_SET_ASIDE_TRACE}", (RETRY, one.id))
+                sql.execute(f"UPDATE traces SET state = ? WHERE {_SET_ASIDE_TRACE}", (RETRY, refusal.id))
 
 
 def discard(folder: Path, chosen: list[Refusal]) -> None:
     with closing(Database(folder)) as database, database.transaction() as sql:
-        for one in chosen:
-            if one.target:
-                sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (one.target, one.id))
-            elif database.execute(f"SELECT 1 FROM traces WHERE {_SET_ASIDE_TRACE}", one.id):
-                spans.discard(database, one.id, one.time)
+        for refusal in chosen:
+            if refusal.target:
+                sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (refusal.target, refusal.id))
+            elif database.execute(f"SELECT 1 FROM traces WHERE {_SET_ASIDE_TRACE}", refusal.id):
+                spans.discard(database, refusal.id, refusal.time)

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from math import inf
 
-from msgspec import Struct
-
 from otel_runtree.drivers.live.counts import Counts
 from otel_runtree.drivers.live.journal.codec import (
     DECODE_ERRORS,
@@ -22,19 +20,13 @@ from otel_runtree.drivers.live.journal.database import OPEN, RETAINED, RETRY, SE
 from otel_runtree.drivers.live.store import LastRelease, StoredTrace, TopSpan, TraceTotals
 from otel_runtree.model.span import TraceEntry
 
-# A forgotten trace takes about 20 bytes, and 4 more for each record. Past the second limit, the oldest keep only 20.
+# A forgotten trace takes about 20 bytes for its id, and 4 more for the digest of each record. Past the first limit the
+# oldest ids are deleted, and past the second the oldest digests.
 _FORGOTTEN_IDS, _FORGOTTEN_DIGEST_BYTES = 200_000, 64 << 20
 # Finding the oldest reads the whole table, so it is done only when this share of a limit has been added.
 _TRIM_SHARE = 0.02
 # Rows are read and pruned in bounded numbers, so that neither memory nor a transaction grows with the journal.
-_PAGE, _MAX_PRUNED_AT_ONCE = 1000, 5000
-
-
-class TraceHeader(Struct, gc=False):
-    """What is stored of a trace besides its chunks."""
-
-    written: LastRelease
-    is_remainder: bool
+_ROWS_READ_AT_ONCE, _MAX_PRUNED_AT_ONCE = 1000, 5000
 
 
 class JournalStore:
@@ -77,7 +69,8 @@ class JournalStore:
         known, digests = set(split_digests(forgotten)) - {0}, split_digests(chunk.digests)
         if known.isdisjoint(digests):
             return chunk
-        new = [entry for entry, one in zip(unpack_entries(chunk.packed), digests, strict=True) if one not in known]
+        entries = unpack_entries(chunk.packed)
+        new = [entry for entry, digest in zip(entries, digests, strict=True) if digest not in known]
         self._counts.add("dropped", "repeated", len(digests) - len(new))
         return chunk_of(chunk.trace_id, new)
 
@@ -89,39 +82,40 @@ class JournalStore:
             return self._load(trace_id)
 
     def _load(self, trace_id: str) -> StoredTrace:
-        header = self.header(trace_id)
-        entries = [entry for _, _, packed in self.chunks(trace_id) for entry in unpack_entries(packed)]
-        return StoredTrace(entries, header.written, header.is_remainder)
+        stored = self.load_without_entries(trace_id)
+        for _, _, packed in self.chunks(trace_id):
+            stored.entries += unpack_entries(packed)
+        return stored
 
-    def header(self, trace_id: str) -> TraceHeader:
+    def load_without_entries(self, trace_id: str) -> StoredTrace:
         rows = self._database.execute("SELECT revision, written, part, is_remainder FROM traces WHERE id = ?", trace_id)
         revision, written, part, is_remainder = rows[0] if rows else (0, 0, None, False)
-        return TraceHeader(LastRelease(revision, written, part), bool(is_remainder))
+        return StoredTrace([], LastRelease(revision, written, part), bool(is_remainder))
 
-    def chunks(self, trace_id: str, *, one_by_one: bool = False) -> Iterator[tuple[int, int, bytes]]:
+    def chunks(self, trace_id: str) -> Iterator[tuple[int, int, bytes]]:
         """The key, the number of records (0 in format 1) and the packed entries of each chunk, in order of arrival.
 
-        With `one_by_one`, a large trace neither lies in memory as a whole nor holds up the journal's other users.
+        They are read one at a time, so that a large trace neither fills the memory nor holds up other threads.
         """
         query = (
             f"SELECT chunks.key, coalesce(length(digests), 0) / {DIGEST_SIZE}, entries FROM traces JOIN chunks"
-            " ON trace = traces.key WHERE id = ? AND chunks.key > ? ORDER BY chunks.key LIMIT ?"
+            " ON trace = traces.key WHERE id = ? AND chunks.key > ? ORDER BY chunks.key LIMIT 1"
         )
         key = 0
-        while rows := self._database.execute(query, trace_id, key, 1 if one_by_one else -1):
-            yield from rows
-            if not one_by_one:
-                return
+        while rows := self._database.execute(query, trace_id, key):
+            yield rows[0]
             key = rows[0][0]
 
     def crashes(self) -> dict[str, int]:
-        """For each trace over which a process has died, how many have."""
+        """For each trace, how many processes have died while converting it, if any have."""
         return dict(self._database.execute("SELECT id, crashes FROM traces WHERE crashes > 0"))
 
     def add_crashes(self, trace_ids: Sequence[str], count: int) -> None:
         """A crash is recorded before a conversion begins, since nobody may be left to do it later. `mark` clears it."""
-        places = ",".join("?" * len(trace_ids))
-        self._database.execute(f"UPDATE traces SET crashes = crashes + ? WHERE id IN ({places})", count, *trace_ids)
+        placeholders = ",".join("?" * len(trace_ids))
+        self._database.execute(
+            f"UPDATE traces SET crashes = crashes + ? WHERE id IN ({placeholders})", count, *trace_ids
+        )
 
     def holds(self, trace_id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM traces WHERE id = ?", trace_id))
@@ -133,18 +127,17 @@ class JournalStore:
 
     def forget(self, trace_id: str, now: float) -> None:
         with self._database.transaction() as sql:
-            self._remember(trace_id, inf, now)
+            self._record_as_forgotten(trace_id, inf, now)
             sql.execute("DELETE FROM traces WHERE id = ?", (trace_id,))
 
     def forget_up_to(self, trace_id: str, last_chunk: int, now: float) -> list[TraceTotals]:
         """Forget the chunks that have been written. Any later ones stay open as the trace's remainder."""
         with self._database.transaction() as sql:
-            self._remember(trace_id, last_chunk, now)
-            own = "trace = (SELECT key FROM traces WHERE id = ?)"
-            query = f"DELETE FROM chunks WHERE {own} AND key <= ?"
+            self._record_as_forgotten(trace_id, last_chunk, now)
+            query = "DELETE FROM chunks WHERE trace = (SELECT key FROM traces WHERE id = ?) AND key <= ?"
             sql.execute(query, (trace_id, last_chunk))
             totals = TraceTotals(trace_id, top=TopSpan((self._forgotten(trace_id) or (0,))[0]))
-            for _, records, packed in self.chunks(trace_id, one_by_one=True):
+            for _, records, packed in self.chunks(trace_id):
                 totals.records += records or len(unpack_entries(packed))
                 totals.size += unpacked_size(packed)
             if not totals.records:
@@ -208,12 +201,12 @@ class JournalStore:
             "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
         )
         key = 0
-        while rows := self._database.execute(query, state, key, _PAGE):
+        while rows := self._database.execute(query, state, key, _ROWS_READ_AT_ONCE):
             key = rows[-1][0]
             for _, trace_id, records, size, top, revision in rows:
                 yield TraceTotals(trace_id, records, size, TopSpan(top), revision)
 
-    def _remember(self, trace_id: str, last_chunk: float, now: float) -> None:
+    def _record_as_forgotten(self, trace_id: str, last_chunk: float, now: float) -> None:
         """Record a trace's kind of top span and the digests of its chunks. The caller must have begun a transaction."""
         top, earlier = self._forgotten(trace_id) or (0, b"")
         rows = self._database.execute(
@@ -239,7 +232,8 @@ class JournalStore:
 def discard(database: Database, trace_id: str, now: float) -> None:
     """Delete a trace whose records were not all written, so that they are taken if they come again.
 
-    Its id is remembered, so that a later span cannot replace an earlier revision's item. This suits every format.
+    Its id is remembered, so that a later span cannot replace an earlier revision's item. The statements work in
+    every format version, since `otel-runtree refused` does not migrate the journal.
     """
     database.execute(
         "INSERT OR IGNORE INTO forgotten (digest, top, since) SELECT ?, top, ? FROM traces WHERE id = ?",

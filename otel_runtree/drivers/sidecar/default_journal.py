@@ -25,7 +25,7 @@ from otel_runtree.model.settings import SettingError
 _TARGETS_FILE = "targets.json"
 
 
-class _Unused(NamedTuple):
+class _UnusedJournal(NamedTuple):
     """A default journal that no sidecar has open."""
 
     used_at: float
@@ -50,7 +50,7 @@ def open_journal(settings: SidecarSettings) -> Journal:
                     other.folder.rename(folder)
                     log.info("Took over the journal of the earlier targets: %s", ", ".join(sorted(other.targets)))
                 elif other.open_traces or other.items:
-                    _name(other)
+                    _warn_of_waiting_work(other)
             journal = Journal(folder, fsync=settings.fsync)
             (folder / _TARGETS_FILE).write_text(json.dumps(sorted(targets)), "ascii")
     except OSError as error:
@@ -58,7 +58,7 @@ def open_journal(settings: SidecarSettings) -> Journal:
     return journal
 
 
-def _name(other: _Unused) -> None:
+def _warn_of_waiting_work(other: _UnusedJournal) -> None:
     log.warning(
         "%d open traces and %d undelivered items for %s wait in a journal that no sidecar uses. To deliver them, start"
         " one with those targets, or with --state %s",
@@ -69,18 +69,18 @@ def _name(other: _Unused) -> None:
     )
 
 
-def _unused_journals(own: Path) -> Iterator[_Unused]:
+def _unused_journals(own: Path) -> Iterator[_UnusedJournal]:
     for file in default_states().glob(f"*/{FILE_NAME}"):
         if (folder := file.parent) == own:
             continue
         # A journal that is in use, damaged or of a newer format is left alone.
         with suppress(OSError, SettingError, sqlite3.Error), FileLock(folder / LOCK_NAME, mode=0o600, timeout=0):
-            used_at = max(one.stat().st_mtime for one in folder.glob(f"{FILE_NAME}*"))
+            used_at = max(path.stat().st_mtime for path in folder.glob(f"{FILE_NAME}*"))
             with closing(Database(folder)) as database:
                 backlogs = dict(database.execute("SELECT sink, items FROM sink_totals"))
                 ((open_traces,),) = database.execute("SELECT count(*) FROM traces WHERE state IN (?, ?)", OPEN, RETRY)
-            # The journal remembers every target that it has had. Only one that was never taken over lacks the file.
+            # The file has the latest targets. Where it is missing, all targets that the journal has had are used.
             targets = set(backlogs)
             with suppress(OSError, ValueError):
                 targets = set(json.loads((folder / _TARGETS_FILE).read_bytes()))
-            yield _Unused(used_at, folder, targets, open_traces, sum(backlogs.values()))
+            yield _UnusedJournal(used_at, folder, targets, open_traces, sum(backlogs.values()))
