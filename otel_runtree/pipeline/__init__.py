@@ -1,1 +1,1 @@
-"""The steps from the spans of a trace to what a sink is handed: building, signals, sampling and redaction."""
+"""The steps from the spans of a trace to what a sink receives: building, signals, sampling and redaction."""

@@ -1,4 +1,4 @@
-"""From a trace's records to its item: the steps, in order."""
+"""Builds an item from the records of a trace, by running the steps in order."""
 
 from __future__ import annotations
 
@@ -45,10 +45,10 @@ from otel_runtree.tree.totals import total
 from otel_runtree.tree.twins import merge_twins
 
 _STEPS = (merge_twins, order_model_calls, separate_history, join_calls, find_agents, describe_failures)
-# The title stands in lists and in Potato's header, and the whole question is in the conversation anyway.
+# `task_description` is shown as a title in lists and in Potato's header. The conversation has its whole text.
 _LONGEST_TITLE = 1000
-NO_WORK = ("no_spans", "no_agent_work")
-"""The reasons for skipping a trace that holds nothing to make an item of."""
+_NO_WORK = ("no_spans", "no_agent_work")
+"""The reasons for skipping a trace that has nothing to make an item of."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class Skipped(NamedTuple):
     """The scores in the trace that judge a span outside it."""
 
 
-class Heading(NamedTuple):
-    """What only the driver knows of an item."""
+class ItemHeader(NamedTuple):
+    """The facts about an item that come from the driver and not from the spans."""
 
     id: str
     trace_id: str | None
@@ -91,18 +91,18 @@ class ItemBuilder:
         self.dialects = DialectSet(added) if (added := custom.declared(settings.dialects)) else BUILT_IN
 
     def build(self, trace: Trace, *workers: Trace) -> FinishedTrace | Skipped:
-        """`workers` are traces that this one started. Each hangs under its `caller`."""
+        """Build one item. `workers` are traces that this trace started, and each is placed under its `caller`."""
         item_id, trace_id = (f"{trace.trace_id}-{trace.part}", trace.trace_id) if trace.part else (trace.trace_id, None)
         losses = [*trace.losses, *(loss for worker in workers for loss in worker.losses)]
-        heading = Heading(item_id, trace_id, trace.revision, losses, has_workers=bool(workers))
+        header = ItemHeader(item_id, trace_id, trace.revision, losses, has_workers=bool(workers))
         with self.dialects.in_use():
-            return self._build_scored([trace, *workers], heading)
+            return self._build_scored([trace, *workers], header)
 
     def build_session(self, session_id: str, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
         """One item for all the traces of a conversation."""
         losses = sorted({loss for trace in traces for loss in trace.losses})
         with self.dialects.in_use():
-            return self._build_scored(traces, Heading(session_id, None, 1, losses, joins_traces=True))
+            return self._build_scored(traces, ItemHeader(session_id, None, 1, losses, joins_traces=True))
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
         """Select and redact an item that was made elsewhere."""
@@ -119,35 +119,35 @@ class ItemBuilder:
         self._redactor.item(item)
         return FinishedTrace(item)
 
-    def _build_scored(self, traces: Sequence[Trace], heading: Heading) -> FinishedTrace | Skipped:
-        """Scores of these traces go into the item. Those of a span that is not here are handed on as feedback."""
+    def _build_scored(self, traces: Sequence[Trace], header: ItemHeader) -> FinishedTrace | Skipped:
+        """Build the item with its scores. A score on a span that is not in these traces is returned as feedback."""
         if not (evaluations := evaluations_in(record for trace in traces for record in trace.records)):
-            return self._build(traces, heading, Decisions())
+            return self._build(traces, header, Decisions())
         trace_ids = {trace.trace_id for trace in traces}
-        own = [one for one in evaluations if one.feedback.trace_id in trace_ids]
+        own = [evaluation for evaluation in evaluations if evaluation.feedback.trace_id in trace_ids]
         spans = [record for trace in traces for record in trace.records if type(record) is Span]
         # An evaluator's span may record a question and an answer, which would pass for an agent's.
         if spans and all(is_score(span) and (span.parent_id or span.links) and only_evaluates(span) for span in spans):
             built: FinishedTrace | Skipped = Skipped("no_agent_work")
         else:
-            built = self._build(traces, heading._replace(evaluations=own), Decisions())
-        outside = [one.feedback for one in evaluations if one.feedback.trace_id not in trace_ids]
-        if isinstance(built, Skipped) and built.reason in NO_WORK:
-            outside += [one.feedback for one in own]
+            built = self._build(traces, header._replace(evaluations=own), Decisions())
+        outside = [evaluation.feedback for evaluation in evaluations if evaluation.feedback.trace_id not in trace_ids]
+        if isinstance(built, Skipped) and built.reason in _NO_WORK:
+            outside += [evaluation.feedback for evaluation in own]
         elif isinstance(built, FinishedTrace) and built.item.trace_id:
-            here = {span.span_id for span in spans}
-            outside += [one.feedback for one in own if one.feedback.span_id not in here]
-        feedback = [self._redactor.feedback(one) for one in outside]
+            span_ids = {span.span_id for span in spans}
+            outside += [evaluation.feedback for evaluation in own if evaluation.feedback.span_id not in span_ids]
+        feedback = list(map(self._redactor.feedback, outside))
         return built._replace(feedback=feedback) if isinstance(built, Skipped) else replace(built, feedback=feedback)
 
-    def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
+    def _build(self, traces: Sequence[Trace], header: ItemHeader, decisions: Decisions) -> FinishedTrace | Skipped:
         read = ((trace, self._read(trace)) for trace in traces)
         rooted = {trace.trace_id: repair(runs_of(spans, decisions), decisions) for trace, spans in read if spans}
         if not rooted:
             return Skipped("no_spans")
-        parts = hang_workers(rooted, {one.trace_id: one.caller for one in traces if one.caller}, decisions)
+        parts = hang_workers(rooted, {trace.trace_id: trace.caller for trace in traces if trace.caller}, decisions)
         root, runs, _ = parts[0]
-        if heading.joins_traces:
+        if header.joins_traces:
             parts.sort(key=lambda part: in_time(part.root))
             root = made_up_root("session", [part.root for part in parts])
             root.status = "error" if any(part.root.status == "error" for part in parts) else root.status
@@ -156,7 +156,7 @@ class ItemBuilder:
         try:
             for step in _STEPS:
                 step(tree)
-            return self._finish(tree, heading, all(part.complete for part in parts))
+            return self._finish(tree, header, all(part.complete for part in parts))
         finally:
             self._release(tree)
 
@@ -166,20 +166,20 @@ class ItemBuilder:
     def _release(self, tree: Tree) -> None:
         tree.dismantle()
 
-    def _finish(self, tree: Tree, heading: Heading, is_complete: bool) -> FinishedTrace | Skipped:
+    def _finish(self, tree: Tree, header: ItemHeader, is_complete: bool) -> FinishedTrace | Skipped:
         if not any(run.kind == "agent" for run in tree.runs):
             return Skipped("no_agent_work")
         total(tree, self._prices)
         conversation = narrate(tree, is_complete=is_complete)
         check(tree, conversation)
         shown = fold(tree, self._settings.detail)
-        if heading.joins_traces and _has_failed_turn(tree):
+        if header.joins_traces and _has_failed_turn(tree):
             shown[0].status = "error"
-        nodes = nodes_of(shown, conversation, with_trace_ids=heading.joins_traces or heading.has_workers)
+        nodes = nodes_of(shown, conversation, with_trace_ids=header.joins_traces or header.has_workers)
         item = compose(tree, nodes, conversation.turns, self._settings.keep_attributes)
-        if heading.evaluations:
-            item.scores = scores_of(tree.runs, heading.evaluations)
-        _add_heading(item, heading, is_complete)
+        if header.evaluations:
+            item.scores = scores_of(tree.runs, header.evaluations)
+        _add_header(item, header, is_complete)
         finished = self._select_and_redact(item)
         if isinstance(finished, FinishedTrace):
             # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
@@ -203,8 +203,8 @@ def session_of(records: Sequence[Record]) -> str | None:
     return context.session_of([fields_of(span)[0] for span in spans])
 
 
-def _add_heading(item: Item, heading: Heading, is_complete: bool) -> None:
-    item.id, item.trace_id, item.revision = heading.id, heading.trace_id, heading.revision
-    item.complete = is_complete and not heading.losses
-    item.warnings += [ItemWarning(code=code, message=message) for code, message in heading.losses]
+def _add_header(item: Item, header: ItemHeader, is_complete: bool) -> None:
+    item.id, item.trace_id, item.revision = header.id, header.trace_id, header.revision
+    item.complete = is_complete and not header.losses
+    item.warnings += [ItemWarning(code=code, message=message) for code, message in header.losses]
     item.metadata_table += warning_rows(item)

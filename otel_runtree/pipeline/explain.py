@@ -1,4 +1,4 @@
-"""Builds an item with the record of decisions on, and reports what became of every span and message."""
+"""Builds an item while recording each decision, and reports what became of every span and message."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Turn, Usage
 from otel_runtree.model.span import LogRecord, Span, Trace
-from otel_runtree.pipeline.build import Heading, ItemBuilder, ItemSettings, Skipped
+from otel_runtree.pipeline.build import ItemBuilder, ItemHeader, ItemSettings, Skipped
 from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.tree.decisions import Content, Decisions, RunDecision, contents_of
 from otel_runtree.tree.hierarchy import Tree
@@ -29,7 +29,7 @@ from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, survivor
 from otel_runtree.tree.wording import call_text
 
-# Enough to recognise a message by. The item has the whole text.
+# This many characters are enough to recognise a message. The item has the whole text.
 _PREVIEW_LENGTH = 100
 
 
@@ -111,26 +111,26 @@ class Explainer(ItemBuilder):
             self._redactor.item(item)
         return outcome
 
-    def _build(self, traces: Sequence[Trace], heading: Heading, decisions: Decisions) -> FinishedTrace | Skipped:
+    def _build(self, traces: Sequence[Trace], header: ItemHeader, decisions: Decisions) -> FinishedTrace | Skipped:
         report = self._report = _Report(self._redactor)
         try:
-            outcome = super()._build(traces, heading, report.decisions)
+            outcome = super()._build(traces, header, report.decisions)
         finally:
             self._report = None
-        self.explanations.append(report.finish(heading.id, outcome.reason if isinstance(outcome, Skipped) else None))
+        self.explanations.append(report.finish(header.id, outcome.reason if isinstance(outcome, Skipped) else None))
         return outcome
 
     def _read(self, trace: Trace) -> list[SpanFacts]:
         assert self._report
         return self._report.read(trace)
 
-    def _finish(self, tree: Tree, heading: Heading, is_complete: bool) -> FinishedTrace | Skipped:
+    def _finish(self, tree: Tree, header: ItemHeader, is_complete: bool) -> FinishedTrace | Skipped:
         assert self._report
         self._report.merged_runs = {facts: run for run in tree.runs for facts in run.spans}
-        return super()._finish(tree, heading, is_complete)
+        return super()._finish(tree, header, is_complete)
 
     def _release(self, tree: Tree) -> None:
-        """The report needs the links, so the tree is left to the garbage collector."""
+        """Keep the tree whole, because the report follows the links between its runs."""
         assert self._report
         self._report.runs = tree.runs
 
@@ -140,7 +140,7 @@ class _Report:
         self.decisions = Decisions(is_recorded=True)
         self.runs: Sequence[Run] = ()
         self.merged_runs: dict[SpanFacts, Run] = {}
-        """The run of each span before folding, which with `detail=spans` gives merged spans runs of their own."""
+        """The run of each span before folding. With `detail=spans`, folding gives each merged span a run of its own."""
         self._redactor = redactor
         self._explanation = Explanation(id="", spans=[])
         self._spans: list[Span] = []
@@ -161,7 +161,7 @@ class _Report:
         return read_facts(spans)
 
     def remember_texts(self, item: Item) -> None:
-        """Copies are recognised by their text, and runs by their id, as these are before redaction."""
+        """Note the turns' texts and the runs' ids before redaction changes them, to recognise copies and runs later."""
         self._item, self._run_ids = item, [node.id for node in item.run_tree]
         for number, turn in enumerate(item.conversation, 1):
             self._first_turn_with.setdefault(turn.text, number)
@@ -184,7 +184,7 @@ class _Report:
                 report.unneeded_attributes = [label(key) for key in unread[id(span)] if is_declared(key)]
                 report.unread_events = [self._redactor.name(name) for name in unread_events(owner[1].fields)]
             else:
-                report.decisions = [DecisionReport("ignored", self._named(Rule.NOT_WORK))]
+                report.decisions = [DecisionReport("ignored", self._note_rule(Rule.NOT_WORK))]
             explanation.spans.append(report)
         for run in self.runs:
             if not run.spans:
@@ -225,7 +225,7 @@ class _Report:
         for action, rule, _, other in self._decisions_on.get(facts or run, ()):
             if action != "usage_ignored" or report.usage:
                 other_id = other.span.span_id if other and other.spans else None
-                report.decisions.append(DecisionReport(action, self._named(rule), other_id))
+                report.decisions.append(DecisionReport(action, self._note_rule(rule), other_id))
 
     def _message(self, run: Run, place: str, role: str, content: Content, default: Rule | None) -> MessageReport:
         texts = [_text_of(part) for part in (contents_of(content) if isinstance(content, Message) else [content])]
@@ -233,17 +233,18 @@ class _Report:
         fate = self._fates.get(_key(run, content), default)
         report.turn = self._numbers.get(id(fate))
         if fate and not report.turn:
-            # The only turns that are taken back are those that a final-answer call then repeats.
-            report.rule = self._named(Rule.FINAL_ANSWER if isinstance(fate, Turn) else fate)
+            # A turn is removed from the conversation only when a final-answer call repeats it.
+            report.rule = self._note_rule(Rule.FINAL_ANSWER if isinstance(fate, Turn) else fate)
             report.copy_of = next(filter(None, map(self._first_turn_with.get, texts)), None)
         return report
 
-    def _named(self, rule: Rule) -> str:
+    def _note_rule(self, rule: Rule) -> str:
+        """Add the rule to those that the explanation describes, and return its name."""
         self._explanation.rules[rule.name.lower()] = rule.value
         return rule.name.lower()
 
     def _preview(self, text: str) -> str:
-        """The cut comes after redaction, so that it cannot leave half a secret."""
+        """The start of the redacted text. It is cut after redaction, since half of a secret would match no rule."""
         if text not in self._previews:
             masked = self._redactor.text(text)
             self._previews[text] = masked if len(masked) <= _PREVIEW_LENGTH else masked[: _PREVIEW_LENGTH - 1] + "…"
@@ -251,7 +252,7 @@ class _Report:
 
 
 def _key(run: Run, content: Content | None) -> Hashable:
-    """Equal messages in one input may have different fates, so only plain texts are known by their value."""
+    """Identify a message by its object, since equal messages may have different fates, and a text by its value."""
     return run, content if isinstance(content, str) else id(content)
 
 
@@ -280,7 +281,7 @@ def _contents(facts: SpanFacts) -> Iterator[tuple[str, str, Content, Rule | None
 
 
 def _parents_first(spans: Sequence[Span]) -> Iterator[tuple[Span, int]]:
-    """The spans with their depths. One whose parent is missing, or that starts a cycle, is at the top."""
+    """The spans with their depths. A span whose parent is missing, or that starts a cycle, has depth 0."""
     ids = {(span.trace_id, span.span_id): at for at, span in enumerate(spans)}
     parents = [ids.get((span.trace_id, span.parent_id or "")) for span in spans]
     for cycle in parent_cycles(range(len(spans)), parents.__getitem__):

@@ -1,4 +1,4 @@
-"""Which items go on to be annotated."""
+"""Decides which items are kept: by the sample rate, the `keep_` rules and the user's predicate."""
 
 from __future__ import annotations
 
@@ -48,24 +48,28 @@ class SelectionSettings:
 
 
 def skip_reason(item: Item, settings: SelectionSettings) -> str | None:
-    """None for an item that is kept."""
-    if settings.sample_rate < 1 and _draw(item, settings) >= settings.sample_rate and not _stands_out(item, settings):
+    """Why the item is left out, or None if it is kept."""
+    if (
+        settings.sample_rate < 1
+        and _sample_position(item, settings) >= settings.sample_rate
+        and not _is_always_kept(item, settings)
+    ):
         return "sampled_out"
     try:
         return None if settings.predicate is None or settings.predicate(item) else "predicate"
     except Exception as error:
-        _report(type(error).__name__)
+        _warn_once(type(error).__name__)
         return None
 
 
-def _draw(item: Item, settings: SelectionSettings) -> float:
-    """From 0 up to 1. The id is hashed because a sampler upstream may already have chosen by its bits."""
+def _sample_position(item: Item, settings: SelectionSettings) -> float:
+    """A number from 0 up to 1. The id is hashed because an upstream sampler may already have chosen by its bits."""
     key = (settings.sample_by == "session" and item.session_id) or item.trace_id or item.id
     digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
-    return int.from_bytes(digest[:6]) / 2**48
+    return int.from_bytes(digest[:6]) / 2**48  # A float holds 48 bits exactly, so the result is never 1.
 
 
-def _stands_out(item: Item, settings: SelectionSettings) -> bool:
+def _is_always_kept(item: Item, settings: SelectionSettings) -> bool:
     failed = item.status == "error" or any(run.status == "error" for run in item.run_tree)
     return (
         (failed and settings.keep_errors)
@@ -84,5 +88,5 @@ def _exceeds(value: float | None, limit: float | None) -> bool:
 
 
 @cache
-def _report(error: str) -> None:
+def _warn_once(error: str) -> None:
     _log.warning("the predicate raised %s; every item that it fails on is kept", error, exc_info=True)

@@ -115,7 +115,7 @@ def test_a_tool_that_was_not_offered():
 def test_an_answer_cut_by_the_token_limit(reason, is_cut):
     item = item_of()
     item.run_tree[0].finish_reason = reason
-    assert [(one.name, one.turns) for one in signals_of(item)] == [("cut_answer", [1])] * is_cut
+    assert [(signal.name, signal.turns) for signal in signals_of(item)] == [("cut_answer", [1])] * is_cut
 
 
 def test_no_answer():

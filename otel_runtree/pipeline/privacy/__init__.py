@@ -1,1 +1,1 @@
-"""What may leave the process. `redact.py` is the way in; the other files find, mask or withhold one kind of thing."""
+"""Decides what may leave the process. `redact.py` is the entry point, and the other modules are its helpers."""

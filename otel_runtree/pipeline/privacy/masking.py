@@ -1,4 +1,4 @@
-"""Masking of one text, or of a nested value."""
+"""Masks one text, a nested value, or the arguments of a tool call."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from functools import cache
 from typing import Any
 
 from otel_runtree.dialects.message import media_placeholder
+from otel_runtree.dialects.values import as_json
 from otel_runtree.model import jsontext
 from otel_runtree.pipeline.privacy.media import replace_media
 from otel_runtree.pipeline.privacy.named_secrets import LABEL_END
 from otel_runtree.pipeline.privacy.patterns import find_patterns
-from otel_runtree.pipeline.privacy.secrets import Find, find_secrets
+from otel_runtree.pipeline.privacy.secrets import SecretMatch, find_secrets
 
 WITHHELD = "[WITHHELD]"
 REDACTOR_FAILED = "redactor_failed"
-MAX_DEPTH = 100
+# A value that is nested deeper is withheld, which keeps the recursion well within Python's limit.
+_MAX_DEPTH = 100
 
 _log = logging.getLogger("otel_runtree")
 
@@ -33,7 +35,7 @@ class Rules:
     redactor: Callable[[str], str] | None
 
     def leave_alone(self, texts: Sequence[str]) -> bool:
-        """True when one scan of all the texts together shows that masking would change none of them."""
+        """True if masking would change none of the texts. One scan of them all is much faster than a scan of each."""
         if self.patterns or self.redactor:  # The user's rules may depend on where a text begins and ends.
             return False
         joined = "\0".join(texts)
@@ -57,18 +59,18 @@ class Masker:
         self._redacted: dict[str, str | None] = {}
 
     def text(self, text: str, label: str = "") -> str:
-        """`label` is the key under which the text stands, which may be all that marks it as a credential."""
+        """Mask a text. `label` is the key that it is stored under, which may be the only sign of a credential."""
         rules = self._rules
         text = replace_media(jsontext.mend_surrogates(text))
-        finds = _find_labelled_secrets(text, label) if rules.secrets else []
+        matches = _find_labelled_secrets(text, label) if rules.secrets else []
         if rules.patterns or rules.emails:
-            finds += find_patterns(text, rules.patterns, rules.emails)
-        if finds:
-            text = self._splice(text, finds)
-        return self._ask(rules.redactor, text) if rules.redactor and text and text != WITHHELD else text
+            matches += find_patterns(text, rules.patterns, rules.emails)
+        if matches:
+            text = self._replace_matches(text, matches)
+        return self._apply_redactor(rules.redactor, text) if rules.redactor and text and text != WITHHELD else text
 
     def attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """The outermost keys are the names of attributes, so the user's function does not see them."""
+        """A masked copy. The outermost keys are attribute names and not content, so the user's redactor skips them."""
         if self._rules.leave_value_alone(attributes):
             return attributes
         keys = Masker(replace(self._rules, redactor=None))
@@ -80,8 +82,17 @@ class Masker:
         """A masked copy of any JSON value, keys included."""
         return value if self._rules.leave_value_alone(value) else self._value(value, "", 0)
 
+    def arguments(self, arguments: Any, masked_text: str | None) -> Any:
+        """A masked copy of a call's arguments. `masked_text` is the text of the call, if masking changed it.
+
+        A rule may match only in the text, as `pin=\\d+` does in `unlock(pin=1234)`. The arguments must not give that
+        away, so a value that the masked text lacks is withheld, and an entry whose key it lacks is left out.
+        """
+        masked = self.value(arguments)
+        return masked if masked_text is None else _only_shown_in(masked, masked_text)
+
     def _value(self, value: Any, label: str, depth: int) -> Any:
-        if depth > MAX_DEPTH:
+        if depth > _MAX_DEPTH:
             return WITHHELD
         if isinstance(value, str):
             return self._string(value, label, depth)
@@ -94,8 +105,8 @@ class Masker:
                 return self._string(value.decode(), label, depth).encode()
             except UnicodeDecodeError:
                 return media_placeholder(None, len(value))
-        if type(value) is int and (finds := find_patterns(str(value), self._rules.patterns, emails=False)):
-            return self._splice(str(value), finds)
+        if type(value) is int and (matches := find_patterns(str(value), self._rules.patterns, emails=False)):
+            return self._replace_matches(str(value), matches)
         return value
 
     def _string(self, text: str, label: str, depth: int) -> str:
@@ -109,42 +120,53 @@ class Masker:
         if parsed is None:
             return self.text(text, label)
         masked = self._value(parsed, label, depth + 1)
-        # What lies between the values, such as the first of two equal keys, goes when the JSON is written anew.
-        return text if masked == parsed and not self._finds_any(text) else json.dumps(masked, ensure_ascii=False)
+        # Parsing drops some text, such as the first of two equal keys. If a secret is there, the JSON is rewritten too.
+        is_clean = masked == parsed and replace(self._rules, patterns=(), redactor=None).leave_alone([text])
+        return text if is_clean else json.dumps(masked, ensure_ascii=False)
 
-    def _finds_any(self, text: str) -> bool:
-        return not replace(self._rules, patterns=(), redactor=None).leave_alone([text])
-
-    def _splice(self, text: str, finds: list[Find]) -> str:
+    def _replace_matches(self, text: str, matches: list[SecretMatch]) -> str:
         pieces: list[str] = []
         done = 0
-        for start, end, kind in sorted(finds, key=lambda find: (find.start, -find.end)):
+        for start, end, kind in sorted(matches, key=lambda match: (match.start, -match.end)):
             if start >= done:
                 pieces += text[done:start], f"[REDACTED:{kind}]"
                 self.counts[kind] += 1
             done = max(done, end)
         return "".join(pieces) + text[done:]
 
-    def _ask(self, redactor: Callable[[str], str], text: str) -> str:
+    def _apply_redactor(self, redactor: Callable[[str], str], text: str) -> str:
         if text not in self._redacted:
-            self._redacted[text] = _call(redactor, text)
+            self._redacted[text] = _call_redactor(redactor, text)
         redacted = self._redacted[text]
         if redacted != text:
             self.counts[REDACTOR_FAILED if redacted is None else "redactor"] += 1
         return WITHHELD if redacted is None else redacted
 
 
-def _find_labelled_secrets(text: str, label: str) -> list[Find]:
+def _find_labelled_secrets(text: str, label: str) -> list[SecretMatch]:
     if not label:
         return find_secrets(text)
-    lead = len(label) + len(LABEL_END)
-    finds = find_secrets(f"{label}{LABEL_END}{text}")
-    return [Find(max(start - lead, 0), end - lead, kind) for start, end, kind in finds if end > lead]
+    offset = len(label) + len(LABEL_END)
+    matches = find_secrets(f"{label}{LABEL_END}{text}")
+    return [SecretMatch(max(start - offset, 0), end - offset, kind) for start, end, kind in matches if end > offset]
+
+
+def _only_shown_in(value: Any, text: str, label: str = "") -> Any:
+    if isinstance(value, dict):
+        shown = (key for key in value if key in text or as_json(key) in text)
+        return {key: _only_shown_in(value[key], text, key) for key in shown}
+    if isinstance(value, list):
+        return [_only_shown_in(part, text) for part in value]
+    written = as_json(value)
+    # A short value may also occur elsewhere in the text, so it is looked for beside its key.
+    forms = (f"{label}={written}", f"{as_json(label)}: {written}") if label else (written,)
+    is_mask = isinstance(value, str) and value.startswith("[REDACTED:") and value.find("]") == len(value) - 1
+    return value if value is None or is_mask or any(form in text for form in forms) else WITHHELD
 
 
 def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
-    """Each string in a value after its key, and None for a part that one scan cannot judge."""
-    if isinstance(value, bytes) or depth > MAX_DEPTH:
+    """Each string in a value, prefixed with its key. None stands for bytes or a part that is nested too deeply."""
+    if isinstance(value, bytes) or depth > _MAX_DEPTH:
         yield None
     elif isinstance(value, dict):
         for key, part in value.items():
@@ -161,18 +183,18 @@ def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
         yield f"{label}{LABEL_END}{value}"
 
 
-def _call(redactor: Callable[[str], str], text: str) -> str | None:
+def _call_redactor(redactor: Callable[[str], str], text: str) -> str | None:
     try:
         redacted = redactor(text)
     except Exception as error:
-        _report(f"raised {type(error).__name__}")  # Its message may quote the text.
+        _warn_once(f"raised {type(error).__name__}")  # The error's message may quote the text.
         return None
     if isinstance(redacted, str):
         return jsontext.mend_surrogates(redacted)
-    _report(f"returned {type(redacted).__name__}, not str")
+    _warn_once(f"returned {type(redacted).__name__}, not str")
     return None
 
 
 @cache
-def _report(failure: str) -> None:
+def _warn_once(failure: str) -> None:
     _log.warning("the redactor %s; every text that it fails on is withheld", failure)

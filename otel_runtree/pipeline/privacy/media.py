@@ -1,4 +1,4 @@
-"""Images and files that sit inside a text, as a data URI or as bare base64."""
+"""Replaces an image or a file inside a text, as a data URI or as bare base64, by a note of its type and size."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _DATA_URI = re.compile(
     rf"(?:;base64,(?=[\w+/]{{4}})(?P<base64>{_BASE64})|,(?P<quoted>%[\w%.~+/:=,;'-]{{200,}}))",
     re.ASCII,
 )
-# Bare base64 is only taken for a file when it opens as one: any other long word may be what the user wants to read.
+# Bare base64 counts as a file only if it begins with a known file signature. Other long words may be real content.
 _SIGNATURES = {
     "iVBORw0KGgo": "image/png",
     "/9j/": "image/jpeg",
@@ -27,20 +27,20 @@ _BARE = {start: re.compile(rf"{start}(?<![\w+/]{start})[\w+/]{{200}}{_BASE64}", 
 
 def replace_media(text: str) -> str:
     if "data:" in text:
-        text = _DATA_URI.sub(_data_uri, text)
+        text = _DATA_URI.sub(_data_uri_placeholder, text)
     for start, pattern in _BARE.items():
         if start in text:
-            text = pattern.sub(_bare, text)
+            text = pattern.sub(_base64_placeholder, text)
     return text
 
 
-def _data_uri(found: re.Match[str]) -> str:
+def _data_uri_placeholder(found: re.Match[str]) -> str:
     quoted = found["quoted"]
     size = len(quoted) - 2 * quoted.count("%") if quoted else _decoded_size(found["base64"])
     return media_placeholder(found["mime"] and found["mime"].replace("\\", ""), size)
 
 
-def _bare(found: re.Match[str]) -> str:
+def _base64_placeholder(found: re.Match[str]) -> str:
     mime = next(mime for start, mime in _SIGNATURES.items() if found[0].startswith(start))
     return media_placeholder(mime, _decoded_size(found[0]))
 

@@ -1,4 +1,4 @@
-"""Credentials that are known by the name that they stand under, as in `DB_PASSWORD=…`, `"token": "…"` or `--api-key …`.
+"""Finds credentials by the name that they are assigned to, as in `DB_PASSWORD=…`, `"token": "…"` or `--api-key …`.
 
 Coding agents read source code, where the same names hold variables, calls and types, and those must stay readable. So
 a pattern only finds a name with a value, and `_is_credential` then judges the pair:
@@ -9,7 +9,7 @@ a pattern only finds a name with a value, and `_is_credential` then judges the p
 | says secret, or is like `api_key` or `access_token` | the same, of 8 or more characters and more than words  |
 | is another token, or a key such as `SERVICE_KEY`    | 16 or more random characters                           |
 
-Every stretch that a pattern scans is bounded, so the time is linear.
+Each pattern scans a bounded number of characters, so the time is linear in the length of the text.
 """
 
 from __future__ import annotations
@@ -21,12 +21,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 LABEL_END = ":\x1f"
-"""Joins a key of a mapping to its value, all of which is then known to be one string and not code."""
+"""Joins a mapping's key to its value for a scan. It tells the rules that all of the value is a string, and not code."""
 
-# These bound the scans. A value that is no credential is searched for further names only in its last characters.
+# These lengths bound the scans, and are well above those of real names and credentials.
 _LONGEST_NAME, _LONGEST_VALUE = 64, 4096
+# After a value that is no credential, the search goes on this many characters before the value's end.
 _RESCANNED = 256
-# Shorter values under such names are mostly words, counts and stand-ins.
+# This is how much of the text on each side of an assignment the rules need, to tell code from a setting.
+_CHARS_BEFORE, _CHARS_AFTER = 2, 16
+# Values that are shorter than these are mostly words, counts and placeholders.
 _SHORTEST_KEY, _SHORTEST_RANDOM = 8, 16
 
 
@@ -37,7 +40,7 @@ class _Name(Enum):
     AMBIGUOUS = "a name that credentials share with other values"
 
 
-# These read the name as lower-case words with `_` between them. The first that matches decides.
+# These match the name written as lower-case words joined by `_`. The first match decides, and None is no credential.
 _NAMES = [
     (None, r"(^|_)(public|pub|publishable|site|page|next|continuation|cursor|sync|resume|idempotency)_?(key|token)$"),
     (None, r"(^|_)(cache|primary|foreign|partition|sort|row|object|s3|gpg|[bep]os|pad|unk|cancel\w*)_(key|token)$"),
@@ -56,8 +59,8 @@ _WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z])|-")
 _SPACE = r"(?:[ \t]|\\+t)"
 _TYPE = r"(?::[ ]?[\w.&'\[\]|, ]{1,40}?|[ ]string|\[\])"
 _SIGN = r"(?::=|=>|\?=|=(?!=)|:(?!:)(?:\*\*)?)"
-# What stands between the name and its value: our own mark, a sign or an XML tag's end, the `value:` line of a
-# Kubernetes variable, or only a gap.
+# A name is separated from its value by `LABEL_END`, an assignment sign, the end of an XML tag, the `value:` line of a
+# Kubernetes variable, or only white space (the group `gap`).
 _ASSIGNMENT = (
     r"""(?:_?\d{1,2})?(?:\\{0,8}["'`*]{1,2})?\]?"""
     rf"(?:(?P<label>{LABEL_END})"
@@ -68,7 +71,8 @@ _ASSIGNMENT = (
 _QUOTE = r"""(?:(?:secretstr\(|\[\]byte\(|\[)?[bru]?(?P<quote>\\{0,8}["'`]))?"""
 # Most keys in source code have a short value or none, which this rules out before any Python runs.
 _LONG_ENOUGH = rf"""(?=[^\s"'\x00]{{{_SHORTEST_KEY}}})"""
-# Each pattern opens with a literal, which `re` skips to quickly. They read the text in lower case.
+# Each pattern begins with a literal, which `re` finds quickly: `ken` and `cret` are the ends of `token` and `secret`.
+# They are matched against the text in lower case.
 _NAME_ENDS = [
     re.compile(rf"(?P<end>{end}){_ASSIGNMENT}{_QUOTE}{value}".encode())
     for end, value in (
@@ -89,11 +93,11 @@ _PLACEHOLDER = re.compile(
     r"\$[{(].*|\$[A-Z_]+\d?|\$[a-z_]+|\$\d|(%\(?\w*\)?[sr%]:?)+"  # A variable of a shell, or a format's field.
     r"|[#%]?\{.*\}|\{\{.*|.*\{[a-z_.]+\}.*|<[\w -]*>?"  # A field of a template.
     r"|\[(REDACTED|WITHHELD).*|\W*|.{0,12}(\.\.\.|\*\*\*)"  # A value that is hidden already.
-    r"|(str|string)\??|(?i:x{3,}|(.*[\W_])?(your|redacted|placeholder)([\W_].*)?)"  # A stand-in from documentation.
+    r"|(str|string)\??|(?i:x{3,}|(.*[\W_])?(your|redacted|placeholder)([\W_].*)?)"  # An example from documentation.
 )
 # In `input("Password: ")` or `"password=" + word + "&"` the quote ends a string, and what follows is code.
 _AFTER_A_STRING = re.compile(r"[\s,].*|[)\]};:]+([\s,.;\\].*)?|[+.][^@#^]*[+.(]|\.\w+\(.*", re.DOTALL)
-# An expression may open with a bracket, but no word follows straight on its closing one.
+# Code may begin with a bracket, but no word directly follows its closing bracket. In a password, one may.
 _BRACKETS_IN_WORD = re.compile(r"[(\[{]\w*[)\]}]\w")
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z\d_]*_(KEY|TOKEN|SECRET|PASSWORD|PASS|PWD)")
 _SIGNS_OF_CODE = re.compile(r"^![01]\b|^null\b|,[A-Za-z]{4,}:|\w&&\w|\)[{}]|\}\)|\}\}|\?\?void|\)\.[a-z_]+\(")
@@ -128,20 +132,20 @@ class _Assignment(NamedTuple):
 
 
 def find_named_secrets(text: str, lower: bytes) -> Iterator[tuple[int, int, str]]:
-    """The start, end and kind of each. `lower` is the text in lower case, with one byte for each character."""
+    """The start, end and kind of each credential. `lower` is the text in lower case, with one byte a character."""
     for pattern in _NAME_ENDS:
         done = 0
         while found := pattern.search(lower, done):
             done = name_end = found.end("end")
             behind = text[max(0, name_end - _LONGEST_NAME) : name_end][::-1]
             length = _NAME_BACKWARDS.match(behind).end()  # type: ignore[union-attr]
-            name, before = behind[:length][::-1], behind[length : length + 2][::-1]
+            name, before = behind[:length][::-1], behind[length : length + _CHARS_BEFORE][::-1]
             if (meaning := _meaning_of(name, before)) is None:
                 continue
             start, end = found.end(), _end_of_value(text, found)
             quote = (found["quote"] or found["label"] or b"").decode()
             separator = text[name_end : found.start("quote") if found["quote"] else start]
-            pair = _Assignment(name, before, separator, quote, text[start:end], text[end : end + 16])
+            pair = _Assignment(name, before, separator, quote, text[start:end], text[end : end + _CHARS_AFTER])
             if found["gap"] and not _takes_value_after_gap(pair):
                 meaning = _Name.AMBIGUOUS if meaning is not _Name.AMBIGUOUS else None
             if meaning and _is_credential(meaning, pair):
@@ -159,7 +163,7 @@ def _as_words(name: str) -> str:
 @lru_cache(maxsize=1024)
 def _meaning_of(name: str, before: str) -> _Name | None:
     words = _as_words(name)
-    # These are a file, and the shell's working directory.
+    # `/etc/passwd` is a file, and `PWD` is the shell's working directory.
     if (before.endswith("/") and words in ("passwd", "pwd")) or (name == "PWD" and not before.endswith(";")):
         return None
     for meaning, pattern in _NAME_RULES:
@@ -254,7 +258,7 @@ def _is_code(pair: _Assignment) -> bool:
 
 
 def _is_setting(pair: _Assignment) -> bool:
-    """The environment, a flag, a URL, a connection string and XML have no variables, so any word there is the value."""
+    """True in the environment, a flag, a URL, a connection string or XML, where a word is a value and no variable."""
     if pair.name.startswith("--"):
         # A short word after a flag is more likely prose, as in "use --password to give it".
         return pair.separator == "=" or not pair.value.isalpha() or len(pair.value) >= _SHORTEST_KEY
@@ -264,7 +268,7 @@ def _is_setting(pair: _Assignment) -> bool:
 
 
 def _is_variable_or_prose(pair: _Assignment, path: str, is_variable: bool) -> bool:
-    """Judges a lone word, which could be either: `password: swordfish` in YAML, or `password = answer` in Python."""
+    """Judge a single word, which is a value in YAML's `password: swordfish` and code in `password = answer`."""
     is_argument = pair.after.startswith((",", ")", ";"))
     if not path.isidentifier():
         return True

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, json
 from msgspec.structs import replace
 
@@ -17,7 +17,6 @@ from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score, ToolDefinition
 from otel_runtree.model.settings import function, setting
 from otel_runtree.model.span import NO_ORIGIN, Origin, Span
-from otel_runtree.pipeline.privacy.arguments import masked_arguments
 from otel_runtree.pipeline.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
 from otel_runtree.pipeline.privacy.renaming import NAME_FIELDS, mask_names
 from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_score, withhold_span
@@ -27,8 +26,6 @@ _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "ad
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
 _SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
-# More lists of tools than this are seldom offered in one process, and forgetting them costs only one more scan.
-_MOST_CLEAN_DEFINITIONS = 128
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -59,8 +56,6 @@ class Redactor:
             settings.redact_secrets, settings.redact_emails, settings.redact_patterns, settings.redactor
         )
         self._last_origin = NO_ORIGIN, NO_ORIGIN
-        self._clean_definitions: set[bytes] = set()
-        """Encoded lists of definitions, since item after item has the same ones, also when read from files."""
 
     def item(self, item: Item) -> None:
         """Redact in place. A run whose name is masked gets a new id; the order of runs and turns stays."""
@@ -70,7 +65,7 @@ class Redactor:
             mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
             if not content:
                 masker.counts["content"] = withhold_item(item)
-            _mask_texts(item, masker, Masker(self._rules))
+            _mask_texts(item, masker, uncounted=Masker(self._rules))
             if failures := masker.counts[REDACTOR_FAILED]:
                 message = f"The redactor failed on {failures} of the texts, which were withheld."
                 item.warnings = [*item.warnings, ItemWarning(code=REDACTOR_FAILED, message=message)]
@@ -79,13 +74,14 @@ class Redactor:
         _cut(item, self._settings.max_turn_chars)
 
     def feedback(self, feedback: Feedback) -> Feedback:
-        """A copy that may be stored."""
+        """A redacted copy of a score that is stored apart from its item."""
         score = feedback.score if self._settings.content else withhold_score(feedback.score)
-        score = _cut_score(_masked_score(score, Masker(self._rules)), self._settings.max_turn_chars)
+        masker, limit = Masker(self._rules), self._settings.max_turn_chars
+        score = _with_texts_changed(score, lambda text: _shorten(masker.text(text), limit))
         return replace(feedback, score=score)
 
     def span(self, span: Span) -> Span:
-        """A copy that may be forwarded."""
+        """A redacted copy of a span that is forwarded."""
         if not self._settings.content:
             span = withhold_span(span)
         masker = Masker(self._rules)
@@ -93,8 +89,10 @@ class Redactor:
         return replace(
             span,
             name=text(span.name),
-            attributes=attributes(dict(span.attributes)),  # Those of a large trace are a mapping, and not a dict.
-            events=[replace(one, name=text(one.name), attributes=attributes(one.attributes)) for one in span.events],
+            attributes=attributes(dict(span.attributes)),  # In a large trace they are a mapping that is not a dict.
+            events=[
+                replace(event, name=text(event.name), attributes=attributes(event.attributes)) for event in span.events
+            ],
             links=[
                 replace(link, attributes=attributes(link.attributes), trace_state=text(link.trace_state))
                 for link in span.links
@@ -106,19 +104,19 @@ class Redactor:
         )
 
     def text(self, text: str) -> str:
-        """Something that was said, as it may be forwarded."""
+        """Redact a piece of content, such as a message."""
         return Masker(self._rules).text(text) if self._settings.content else text and WITHHELD
 
     def name(self, name: str) -> str:
-        """The name of a span or an event. Without content, one that reads like a sentence is withheld."""
+        """Redact the name of a span or an event. Without content, a name that reads like a sentence is withheld."""
         return self.label(name if self._settings.content else name_only(name))
 
     def label(self, text: str) -> str:
-        """An id or an attribute's key, which is masked but is never content."""
+        """Mask an id or an attribute's key. These are not content, so they are never withheld."""
         return Masker(self._rules).text(text)
 
     def _origin(self, origin: Origin, masker: Masker) -> Origin:
-        """Spans that shared an origin go on sharing one, by which the encoders group them."""
+        """Mask the resource and scope. Consecutive spans share the result, by which the encoders group them."""
         last, masked = self._last_origin
         if origin != last:
             masked = replace(
@@ -132,60 +130,48 @@ class Redactor:
         return masked
 
     def _is_clean(self, item: Item) -> bool:
-        """One scan of what `mask_names` and `_mask_texts` would visit, in an item that was made here."""
+        """True if masking would change nothing. This must cover every field that `mask_names` and `_mask_texts` do.
+
+        Most items are clean, and this single scan makes reading stored items three times as fast as masking each field.
+        """
+        if item.extra is not None:  # Another program wrote the item, so any field may hold anything.
+            return False
         values = [turn.arguments for turn in item.conversation if turn.arguments]
         values += [run.parameters for run in item.run_tree if run.parameters]
-        if item.extra is not None:
-            return False
-        if not all(self._are_clean(agent.tool_definitions) for agent in item.agents if agent.tool_definitions):
-            return False
         texts = {*_ITEM_TEXTS(item), *item.tags}
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
         texts.update(*map(_SCORE_TEXTS, item.scores), *map(_LINK_TEXTS, item.links))
         texts.update(score.run_id for score in item.scores)
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
+            values += [[tool.name, tool.description, tool.parameters] for tool in agent.tool_definitions or ()]
         texts.update([row.value for row in item.metadata_table], [warning.message for warning in item.warnings])
         return self._rules.leave_value_alone([item.attributes, *values], texts)
 
-    def _are_clean(self, definitions: list[ToolDefinition]) -> bool:
-        clean = self._clean_definitions
-        try:
-            key = msgspec.msgpack.encode(definitions)
-        except (TypeError, ValueError, OverflowError, RecursionError):
-            return False
-        if key not in clean:
-            if not self._rules.leave_value_alone([[one.name, one.description, one.parameters] for one in definitions]):
-                return False
-            if len(clean) >= _MOST_CLEAN_DEFINITIONS:
-                clean.clear()
-            clean.add(key)
-        return True
 
-
-def _masked_score(score: Score, masker: Masker) -> Score:
-    name, label, comment, source = (text and masker.text(text) for text in _SCORE_TEXTS(score))
+def _with_texts_changed(score: Score, change: Callable[[str], str]) -> Score:
+    name, label, comment, source = (text and change(text) for text in _SCORE_TEXTS(score))
     return replace(score, name=name, label=label, comment=comment, source=source)
 
 
 def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
-    """`uncounted` masks what only repeats a text, so that one secret counts once."""
+    """Mask everything but the names. `uncounted` masks the fields that repeat a text, so that a secret counts once."""
     attribute_names = set(item.attributes)
     item.task_description = masker.text(item.task_description)
     item.attributes = masker.attributes(item.attributes)
     for turn in item.conversation:
         text, turn.text = turn.text, masker.text(turn.text)
         if turn.arguments is not None:
-            turn.arguments = masked_arguments(turn.arguments, uncounted, None if turn.text == text else turn.text)
+            turn.arguments = uncounted.arguments(turn.arguments, None if turn.text == text else turn.text)
     for run in item.run_tree:
         run.error = run.error and masker.text(run.error)
         run.parameters = run.parameters and masker.attributes(run.parameters)
     for agent in item.agents:
         agent.tool_definitions = agent.tool_definitions and [
-            ToolDefinition(uncounted.text(one.name), masker.value(one.description), masker.value(one.parameters))
-            for one in agent.tool_definitions
+            ToolDefinition(uncounted.text(tool.name), masker.value(tool.description), masker.value(tool.parameters))
+            for tool in agent.tool_definitions
         ]
-    item.scores = [_masked_score(score, masker) for score in item.scores]
+    item.scores = [_with_texts_changed(score, masker.text) for score in item.scores]
     for warning in item.warnings:
         warning.message = masker.text(warning.message)
     for row in item.metadata_table:
@@ -202,7 +188,7 @@ def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
 
 
 def _screenshot(extra: dict[str, Any]) -> dict[str, Any]:
-    """Potato shows this key of a turn as a picture, so there the data URI is what its author meant."""
+    """The `screenshot` entry, if it is an image. Potato shows it as a picture, so its data URI is kept."""
     image = extra.get("screenshot")
     return (
         {"screenshot": image} if isinstance(image, str) and image.startswith("data:image/") and image.isascii() else {}
@@ -210,7 +196,7 @@ def _screenshot(extra: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cut(item: Item, limit: int) -> None:
-    """After masking, so that no cut leaves half a secret that the rules would miss."""
+    """Cut what is too long. This follows masking, since half of a secret would match no rule."""
     item.task_description = _shorten(item.task_description, limit)
     for run in item.run_tree:
         run.error = run.error and _shorten(run.error, limit)
@@ -219,42 +205,32 @@ def _cut(item: Item, limit: int) -> None:
             message = f"A turn of {len(turn.text):,} characters was cut to max_turn_chars, which is {limit:,}."
             item.warnings = [*item.warnings, ItemWarning(code="turn_cut", run_id=turn.run_id, message=message)]
             turn.text, turn.arguments = _shorten(turn.text, limit), None
-    item.scores = [_cut_score(score, limit) for score in item.scores]
+    item.scores = [_with_texts_changed(score, partial(_shorten, limit=limit)) for score in item.scores]
     _cut_values(item, limit)
 
 
-def _cut_score(score: Score, limit: int) -> Score:
-    name, label, comment, source = (text and _shorten(text, limit) for text in _SCORE_TEXTS(score))
-    return replace(score, name=name, label=label, comment=comment, source=source)
-
-
 def _cut_values(item: Item, limit: int) -> None:
-    """Half a JSON value is of no use to a program, so one that is too long is left out whole."""
-    turns = [turn for turn in item.conversation if turn.arguments is not None]
-    runs = [run for run in item.run_tree if run.parameters]
-    values = [[turn.arguments for turn in turns], [run.parameters for run in runs], item.agents]
-    if len(json.encode(values)) <= limit:
-        return
+    """Leave out each JSON value that is too long, since half of one is of no use to a program."""
 
     def fitting(value: Any, what: str, run_id: str | None) -> Any:
-        if len(json.encode(value).decode()) <= limit:
+        if value is None or len(json.encode(value).decode()) <= limit:
             return value
         message = f"{what} were left out, being longer than max_turn_chars, which is {limit:,}."
         item.warnings = [*item.warnings, ItemWarning(code="value_cut", run_id=run_id, message=message)]
         return None
 
-    for turn in turns:
+    for turn in item.conversation:
         turn.arguments = fitting(turn.arguments, "A call's arguments", turn.run_id)
-    for run in runs:
+    for run in item.run_tree:
         run.parameters = fitting(run.parameters, "A model call's parameters", run.id)
     for agent in item.agents:
         agent.tool_definitions = agent.tool_definitions and [
             ToolDefinition(
-                one.name,
-                one.description and _shorten(one.description, limit),
-                fitting(one.parameters, f"The parameters of {one.name}", None),
+                tool.name,
+                tool.description and _shorten(tool.description, limit),
+                fitting(tool.parameters, f"The parameters of {tool.name}", None),
             )
-            for one in agent.tool_definitions
+            for tool in agent.tool_definitions
         ]
 
 

@@ -1,4 +1,4 @@
-"""Masking of an item's names. An id made from a masked name is replaced whole, since no pattern would match it."""
+"""Masks the names in an item. An id that was made from a masked name is replaced whole, as no rule would match it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _Mask: TypeAlias = Callable[[str], str]
 
 _TRACE_ID = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16})?")
 _HEX_ID = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}")
-# The format's own words stay whatever the user's rules say. An item written elsewhere may have people's names here.
+# The item format's own speakers and step types are never masked. Other values are, since they may be people's names.
 _FORMAT_WORD = re.compile(
     r"system|user|environment|agent( \((thought|action)\))?|thought|action|observation|error|answer", re.I
 )
@@ -40,7 +40,7 @@ def mask_names(item: Item, mask: _Mask) -> None:
 
 
 def _masked_id(given: str, mask: _Mask) -> str:
-    """Ids that differed still differ."""
+    """The id, or a hash of it if masking changes it, so that different ids stay different."""
     if mask(given) == given:
         return given
     return f"redacted-{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
@@ -57,13 +57,13 @@ def _mask_runs(item: Item, mask: _Mask) -> None:
         run.model = run.model and mask(run.model)
         run.service = run.service and mask(run.service)
         run.finish_reason = run.finish_reason and mask(run.finish_reason)
-    # In an item written elsewhere, a reference may name no run, and a link may hold anything.
+    # In an item that another program wrote, a reference may name no run, and a link may hold any text.
     references = {turn.requested_by for turn in item.conversation} | {score.run_id for score in item.scores}
     references |= {link.run_id for link in item.links}
     ids |= {name: _masked_id(name, mask) for name in references - taken if name}
     for link in item.links:
         link.trace_id, link.span_id = (
-            one if _HEX_ID.fullmatch(one) else _masked_id(one, mask) for one in (link.trace_id, link.span_id)
+            given if _HEX_ID.fullmatch(given) else _masked_id(given, mask) for given in (link.trace_id, link.span_id)
         )
     rename_runs(item, ids)
 

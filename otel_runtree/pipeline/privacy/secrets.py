@@ -1,7 +1,8 @@
-"""Where the credentials are in a text.
+"""Finds credentials in a text by their own shape or by the text around them.
 
-This runs on everything, so it keeps two rules. A pattern either opens with a literal, which `re` skips to quickly, or
-is tried only inside long words. And a part that can still fail scans a bounded stretch, so that time stays linear.
+Every text is scanned, so the patterns follow two rules. A pattern either begins with a literal, which `re` finds
+quickly, or is tried only inside long words. And a part that can still fail scans a bounded number of characters, so
+that the time stays linear.
 The text may be JSON or a `repr`, escaped any number of times, and may have been cut anywhere.
 """
 
@@ -15,16 +16,16 @@ from typing import NamedTuple
 from otel_runtree.pipeline.privacy.named_secrets import find_named_secrets
 
 
-class Find(NamedTuple):
+class SecretMatch(NamedTuple):
     start: int
     end: int
     kind: str
 
 
-def _opening(prefixes: str, rest: str) -> str:
-    r"""A key whose prefix is so short that it must begin a word, or follow an escape (`\n`, `%20`) or a colour code."""
+def _at_word_start(prefixes: str, rest: str) -> str:
+    r"""A pattern for a key with a short prefix, which must begin a word or follow an escape (`\n`, `%20`, `[0m`)."""
     escapes = (r"\\[nrt]", r"\\u[0-9A-Fa-f]{4}", r"%[0-9A-Fa-f]{2}", r"[\[;]\dm", r"[\[;]\d\dm")
-    # The prefix comes before the look back, so that `re` can reject most places by one character.
+    # The prefix comes before the lookbehind, so that `re` can reject most positions by one character.
     return "|".join(
         f"{prefix}(?:(?<![A-Za-z0-9]{prefix})|{'|'.join(f'(?<={escape}{prefix})' for escape in escapes)}){rest}"
         for prefix in prefixes.split()
@@ -32,26 +33,27 @@ def _opening(prefixes: str, rest: str) -> str:
 
 
 _API_KEYS = {
-    "OpenAI, DeepSeek and others": _opening("sk-", r"(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}"),
-    "OpenAI, OpenRouter, Langfuse": _opening("sk-", r"(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}"),
+    "OpenAI, DeepSeek and others": _at_word_start("sk-", r"(?=[\w-]{0,40}?[A-Za-z0-9]{16})[\w-]{17,}"),
+    "OpenAI, OpenRouter, Langfuse": _at_word_start("sk-", r"(?:proj|svcacct|admin|ant|or-v1|lf)-[\w-]{16,}"),
     "Anthropic": r"sk-ant-[a-z]{3,5}\d\d-[\w-]{7,}",
     "AWS": r"A(?:KI|SI|BI|CC)A[A-Z0-9]{16}(?![A-Z0-9])|ABSK[A-Za-z0-9+/]{60,}=*",
     "Google": r"AIza[\w-]{30,}|ya29\.[\w.-]{19,}[\w-]|GOCSPX-[\w-]{20,}",
     "GitHub": r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",
     "GitLab": r"gl(?:pat|rt|dt|ptt)-[\w.-]{19,}[\w-]",
     "Slack": r"x(?:ox[abeprs]|app)-\d[\w-]{14,}",
-    "Stripe": _opening("sk_live_ sk_test_ rk_live_ rk_test_ whsec_", "[A-Za-z0-9]{16,}"),
-    "Hugging Face, Groq, Replicate, npm, ElevenLabs": _opening("hf_ gsk_ r8_ npm_ sk_", "[A-Za-z0-9]{30,}"),
-    "xAI, Perplexity, Cerebras, Tavily": _opening("xai- pplx- csk- tvly-", "(?:dev-|prod-)?[A-Za-z0-9]{30,}"),
+    "Stripe": _at_word_start("sk_live_ sk_test_ rk_live_ rk_test_ whsec_", "[A-Za-z0-9]{16,}"),
+    "Hugging Face, Groq, Replicate, npm, ElevenLabs": _at_word_start("hf_ gsk_ r8_ npm_ sk_", "[A-Za-z0-9]{30,}"),
+    "xAI, Perplexity, Cerebras, Tavily": _at_word_start("xai- pplx- csk- tvly-", "(?:dev-|prod-)?[A-Za-z0-9]{30,}"),
     "NVIDIA, Pinecone, LangSmith, PyPI": r"nvapi-[\w-]{30,}|p(?:csk_|ypi-Ag)[\w-]{30,}|lsv2_[ps][tk]_\w{30,}",
     "Databricks, DigitalOcean, Shopify": r"d(?:api|o[opr]_v1_)[0-9a-f]{32,}|shp(?:at|ss|ca|pa)_[0-9a-f]{32,}",
     "SendGrid": r"SG\.[\w-]{16,32}\.[\w-]{16,}",
 }
-_JWT = _opening("eyJ", r"(?<![_-]eyJ)[\w-]{8,1000}\.eyJ[\w-]{8,}(?:\.[\w-]+)?")
+_JWT = _at_word_start("eyJ", r"(?<![_-]eyJ)[\w-]{8,1000}\.eyJ[\w-]{8,}(?:\.[\w-]+)?")
 _IN_LONG_WORDS = re.compile("|".join([*_API_KEYS.values(), _JWT]).encode())
+# Long words are found without a regular expression: each byte that a key can hold becomes `w`, and any other a space.
 _WORD_BYTES = (string.ascii_letters + string.digits + "_.+/=-").encode()
 _WORD_SHAPE = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
-_LONG_WORD = b"w" * 20
+_LONG_WORD = b"w" * 20  # No key above is shorter.
 
 _TOKEN = r"[\w.~+/|:-]*(?:(?:\\+/|\\+u002b|%2[bf])[\w.~+/-]*)*(?<![.:])=*"
 _IS = r"""[\\"'\] ]{0,8}[:=][\\"'\[ \x1f]{0,8}"""
@@ -66,7 +68,7 @@ _COOKIE_HEADER = r"""kie(?<=cookie)(?:[\\"'\]]{0,8}(?::|(?=[ ]?=[ ]?[\\"']))|(?<
 _COOKIES = rf"({_COOKIE}(?:; ?(?!path=|domain=|expires=|max-age=|samesite=){_COOKIE})*+)"
 # A browser's "Copy as cURL" gives the cookies after `-b`, which other commands use for other things.
 _CURL_COOKIE_FLAG = r"""curl (?:(?!curl )[^\n\x00]|(?<=\\)\n){0,4000}?(?<=\s)-b \$?[\\"']{0,8}"""
-# These read the text in lower case. Their one group is the secret.
+# These are matched against the text in lower case. The only group of each is the secret.
 _BY_CONTEXT = [
     (kind, re.compile(pattern.encode()))
     for kind, pattern in (
@@ -79,7 +81,7 @@ _BY_CONTEXT = [
     )
 ]
 
-# People leave `@`, `$`, `/` and `#` unescaped. A shell's variable and a format's field are no password.
+# People leave `@`, `$`, `/` and `#` unescaped in a URL's password. A shell variable or a format field is no password.
 _URL_WITH_PASSWORD = re.compile(
     rb"://(?P<user>[\w.%+~-]{0,100}+):(?!@|\$[a-z_]+\d?@|\$\(|%[s(]|\*+@)"
     rb"""(?P<password>[^\s"'\\<>\[\]{}\x00]{1,200})@"""
@@ -102,29 +104,28 @@ _CUT_PEM_REST = re.compile(
 )
 
 
-def find_secrets(text: str) -> list[Find]:
-    """In no order, and perhaps overlapping."""
-    raw = text.encode("ascii", "replace")  # One byte a character, so the positions hold.
-    finds = []
+def find_secrets(text: str) -> list[SecretMatch]:
+    """The credentials in the text, in no order. They may overlap."""
+    raw = text.encode("ascii", "replace")  # Each character becomes one byte, so the positions stay the same.
+    matches = []
     shape, end = raw.translate(_WORD_SHAPE) + b" ", 0
     while (start := shape.find(_LONG_WORD, end)) >= 0:
         end = shape.find(b" ", start)
         while found := _IN_LONG_WORDS.search(raw, start, end):
-            finds.append(Find(*found.span(), "jwt" if found[0].startswith(b"eyJ") else "api_key"))
+            matches.append(SecretMatch(*found.span(), "jwt" if found[0].startswith(b"eyJ") else "api_key"))
             start = found.end()
     lower = raw.lower()
     for kind, pattern in _BY_CONTEXT:
-        if first := pattern.search(lower):
-            finds += [Find(*found.span(1), kind) for found in pattern.finditer(lower, first.start())]
-    finds += map(Find._make, find_named_secrets(text, lower))
+        matches += [SecretMatch(*found.span(1), kind) for found in pattern.finditer(lower)]
+    matches += map(SecretMatch._make, find_named_secrets(text, lower))
     if b"://" in lower:
-        finds += _url_passwords(lower)
+        matches += _url_passwords(lower)
     if b"-----begin " in lower:
-        finds += _private_keys(lower)
-    return finds
+        matches += _private_keys(lower)
+    return matches
 
 
-def _url_passwords(lower: bytes) -> Iterator[Find]:
+def _url_passwords(lower: bytes) -> Iterator[SecretMatch]:
     done = 0
     while found := _URL_WITH_PASSWORD.search(lower, done):
         start, end = found.span("password")
@@ -139,16 +140,16 @@ def _url_passwords(lower: bytes) -> Iterator[Find]:
             end = lower.index(b"@", start)
         is_drive = len(found["user"]) == 1 and found["password"].startswith(b"/")
         if not is_drive and not _IMAGE_DIGEST.match(lower, end):
-            yield Find(start, end, "password")
+            yield SecretMatch(start, end, "password")
         done = end
 
 
-def _private_keys(lower: bytes) -> Iterator[Find]:
-    """Code that handles keys has both markers too, so what stands between them must be mostly base64."""
+def _private_keys(lower: bytes) -> Iterator[SecretMatch]:
+    """Find PEM blocks. Code that handles keys has both markers too, so over a third of a block must be base64 lines."""
     for begin in _PEM_BEGIN.finditer(lower):
         rest = _PEM_REST.match(lower, begin.end())
         if rest and not _SHORT_PEM_BODY.fullmatch(body := rest[1]):
             is_key = 3 * sum(map(len, _PEM_LINE.findall(body))) > len(b"".join(body.split()))
             rest = rest if is_key else None
         if rest := rest or _CUT_PEM_REST.match(lower, begin.end()):
-            yield Find(begin.start(), rest.end(), "private_key")
+            yield SecretMatch(begin.start(), rest.end(), "private_key")

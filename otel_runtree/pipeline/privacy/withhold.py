@@ -1,4 +1,4 @@
-"""No content at all: only what is known to be structure stays."""
+"""Implements `content=False`: everything is withheld unless it is known to be structure."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ from otel_runtree.model.item_parts import Score
 from otel_runtree.model.span import Attributes, Span
 from otel_runtree.pipeline.privacy.masking import WITHHELD
 
-# Some applications name a span after its task. `invoke_agent researcher` and `POST /v1/chat` are names; a sentence
-# is not, nor is a script without spaces, in which words cannot be counted.
+# Some applications name a span after its task. So a name may have at most three words, as `invoke_agent researcher` and
+# `POST /v1/chat` do. It must be in Latin letters, since words cannot be counted in a script without spaces.
 _WORD = r"[A-Za-z0-9\u00c0-\u024f_.:/@{}<>()\[\]+-]{1,100}"
 _NAME = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}")
 _NAMES = re.compile(rf"{_NAME.pattern}|{_WORD}(?:, {_WORD})+")
 _ONE_WORD = re.compile(r"[A-Za-z0-9_+-]{1,30}")
 _SETTING_WORDS = ("auto", "none", "any", "required", "minimal", "low", "medium", "high", "default", "flex", "priority")
 _FIGURE = re.compile(r"\$?[\d.,]{1,12}( \(lacks \d+ of the calls\))?")
+# Settings and usage figures are nested less deeply than this.
+_DEEPEST_STRUCTURE = 4
 
 
 def name_only(text: str) -> str:
@@ -29,13 +31,13 @@ def name_only(text: str) -> str:
 
 
 def withhold_item(item: Item) -> int:
-    """Take the content out of everything but the names, and return how many texts that was."""
+    """Withhold the item's content, apart from its names, and return the number of texts that were withheld."""
     count = 0
 
-    def withheld(text: str, stand_in: str = WITHHELD) -> str:
+    def withheld(text: str, placeholder: str = WITHHELD) -> str:
         nonlocal count
-        count += bool(text) and text != stand_in
-        return text and stand_in
+        count += bool(text) and text != placeholder
+        return text and placeholder
 
     item.task_description = withheld(item.task_description)
     for turn in item.conversation:
@@ -48,19 +50,19 @@ def withhold_item(item: Item) -> int:
     for agent in item.agents:
         agent.tool_definitions = None
     item.scores = [withhold_score(score) for score in item.scores]
-    # The table of details repeats the kept attributes.
+    # The metadata table repeats the item's attributes, so it loses the same ones.
     kept = _non_content(item.attributes)
     item.metadata_table = [
         row for row in item.metadata_table if row.property in kept or row.property not in item.attributes
     ]
-    # A warning may quote what could not be read, and the table of details repeats it.
-    bare = {warning.message: warning.code.replace("_", " ") for warning in item.warnings}
+    # A warning may quote content that could not be read, so its code replaces its message, also in the metadata table.
+    codes = {warning.message: warning.code.replace("_", " ") for warning in item.warnings}
     for warning in item.warnings:
-        warning.message = bare[warning.message]
+        warning.message = codes[warning.message]
     for row in item.metadata_table:
         is_names = item.extra is None and _NAMES.fullmatch(row.value)
-        if row.value in bare or not (is_names or _FIGURE.fullmatch(row.value)):
-            row.value = bare.get(row.value) or withheld(row.value)
+        if row.value in codes or not (is_names or _FIGURE.fullmatch(row.value)):
+            row.value = codes.get(row.value) or withheld(row.value)
     item.attributes = kept
     if item.extra is not None:
         parts: list[Any] = [*item.conversation, *item.run_tree, *item.agents]
@@ -71,7 +73,7 @@ def withhold_item(item: Item) -> int:
 
 
 def withhold_score(score: Score) -> Score:
-    """A label may be a person's own words, so it stays only if it is a single one."""
+    """Withhold a score's content. A label may be a person's own words, so it stays only if it is a single word."""
     return replace(
         score,
         name=name_only(score.name),
@@ -82,7 +84,7 @@ def withhold_score(score: Score) -> Score:
 
 
 def _settings_only(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Numbers and switches. Stop sequences and the schema of a reply are part of the prompt."""
+    """Keep the numbers, switches and well-known words. Stop sequences and a reply's schema are part of the prompt."""
     return {
         name: value
         for name, value in parameters.items()
@@ -96,7 +98,10 @@ def withhold_span(span: Span) -> Span:
         span,
         name=name_only(span.name),
         attributes=_non_content(span.attributes),
-        events=[replace(one, name=name_only(one.name), attributes=_non_content(one.attributes)) for one in span.events],
+        events=[
+            replace(event, name=name_only(event.name), attributes=_non_content(event.attributes))
+            for event in span.events
+        ],
         links=[replace(link, attributes=_non_content(link.attributes), trace_state="") for link in span.links],
         status_message=span.status_message and WITHHELD,
         trace_state="",
@@ -110,7 +115,7 @@ def _non_content(attributes: Attributes) -> Attributes:
 
 
 def _is_structure(value: Any, depth: int = 0) -> bool:
-    """A number, a name, or a shallow collection of them, perhaps as JSON text."""
+    """True for a number, a name, or a shallow collection of them, which may be written as JSON text."""
     if isinstance(value, str) and value.startswith(("{", "[", '"')) and depth == 0:
         try:
             return _is_structure(jsontext.loads(value), 1)
@@ -118,5 +123,5 @@ def _is_structure(value: Any, depth: int = 0) -> bool:
             return False
     if isinstance(value, dict | list | tuple):
         parts = [*value, *value.values()] if isinstance(value, dict) else value
-        return depth < 4 and all(_is_structure(part, depth + 1) for part in parts)
+        return depth < _DEEPEST_STRUCTURE and all(_is_structure(part, depth + 1) for part in parts)
     return name_only(value) == value if isinstance(value, str) else not isinstance(value, bytes)

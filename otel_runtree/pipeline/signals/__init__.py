@@ -12,9 +12,9 @@ from otel_runtree.pipeline.signals.signal import Signal
 
 
 def signals_of(item: Item) -> list[Signal]:
-    """All the signals that the item alone decides. `usual.py` has the two that compare it with other runs."""
+    """The signals that need only this item. `usual.py` has the two that compare it with other runs."""
     calls = calls_of(item)
-    # Withheld texts are all equal, which says nothing about the texts that they replace.
+    # Withheld texts all read the same, so the signals that compare texts would be false.
     has_content = "content" not in item.redactions
     return [
         *(loop_signals(calls) if has_content else ()),

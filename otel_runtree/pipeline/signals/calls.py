@@ -17,12 +17,12 @@ class Call(Struct, gc=False):
     """The index of `turn` in the conversation."""
     tool: str
     exchange: int
-    """How many times the user had spoken before the call."""
+    """The number of user messages before the call."""
     result: str | None = None
     result_at: int | None = None
     failed: bool = False
     succeeded: bool = False
-    """Neither is true of a call that nobody answered."""
+    """A call with no result and no status has neither failed nor succeeded."""
 
     @property
     def turns(self) -> list[int]:
@@ -33,7 +33,7 @@ def calls_of(item: Item) -> list[Call]:
     """The calls in order, without those that were replayed."""
     calls: list[Call] = []
     unanswered: dict[str | None, Call] = {}
-    # In an item written elsewhere a call may be on the root, whose status is not the call's.
+    # In an item that another program wrote, a call may belong to the root run, whose status is not the call's.
     statuses: dict[str | None, str | None] = {run.id: run.status for run in item.run_tree if run.parent_id}
     exchange = 0
     for at, turn in enumerate(item.conversation):
@@ -45,7 +45,7 @@ def calls_of(item: Item) -> list[Call]:
             status = statuses.get(turn.run_id)
             calls.append(Call(turn, at, tool, exchange, failed=status == "error", succeeded=status == "success"))
             unanswered[turn.call_id or turn.run_id] = calls[-1]
-        elif step == "observation" or step == "error":
+        elif step in ("observation", "error"):
             if call := unanswered.pop(turn.call_id or turn.run_id, None):
                 call.result, call.result_at = turn.text, at
                 call.failed = step == "error" or call.failed

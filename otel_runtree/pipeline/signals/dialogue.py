@@ -1,4 +1,4 @@
-"""A user who has to say it again, or to correct the agent."""
+"""Signals from the user's messages: the user repeats a request, or corrects the agent."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from otel_runtree.pipeline.signals.signal import Signal
 
 # Scripts without spaces are compared character by character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
-# "Yes, please go ahead" is said many times in a conversation that goes well.
+# Shorter messages, such as "Yes, please go ahead", are repeated in conversations that go well.
 _MIN_WORDS = 5
-# The share of all the words in two messages that both have.
+# Two messages are alike if they have this share of all their words in common.
 _MIN_OVERLAP = 0.8
-# A request that comes back after more messages than this is a new one.
+# A request that comes back after more messages than this counts as a new request.
 _MESSAGES_COMPARED = 3
 # A correction comes first in a message. Further on, the same words are more likely part of a pasted text.
 _CHARS_SEARCHED = 200
@@ -41,20 +41,20 @@ _SUPPOSITION = re.compile(r"\b(?:if|unless|whether|in case)\b[^,.;:!?\n]*")
 
 
 def dialogue_signals(item: Item) -> Iterator[Signal]:
-    """Replayed turns are what a new message is compared with, and are never reported themselves."""
-    said = [(at, turn) for at, turn in enumerate(item.conversation) if turn.step_type == "user"]
-    if len(said) < 2:
+    """A new message is compared with replayed ones too, but a replayed message is never reported."""
+    messages = [(at, turn) for at, turn in enumerate(item.conversation) if turn.step_type == "user"]
+    if len(messages) < 2:
         return
     earlier: deque[tuple[int, set[str]]] = deque(maxlen=_MESSAGES_COMPARED)
     first_reply = next(
-        (at for at, turn in enumerate(item.conversation) if turn.step_type not in ("user", "system")), said[-1][0]
+        (at for at, turn in enumerate(item.conversation) if turn.step_type not in ("user", "system")), messages[-1][0]
     )
-    for at, turn in said:
+    for at, turn in messages:
         text = turn.text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
         words = set(_WORD.findall(text))
         if at > first_reply and not turn.context:
             if repeated := [before for before, its_words in earlier if _says_the_same(words, its_words)]:
-                turns = [one for one in (repeated[-1], at) if not item.conversation[one].context]
+                turns = [index for index in (repeated[-1], at) if not item.conversation[index].context]
                 yield Signal("user_repeats", "the user said the same thing again", turns, item.agent_name)
             elif _CORRECTION.search(_SUPPOSITION.sub("if", text[:_CHARS_SEARCHED])):
                 yield Signal("user_corrects", "the user corrected the agent", [at], item.agent_name)
@@ -62,6 +62,6 @@ def dialogue_signals(item: Item) -> Iterator[Signal]:
 
 
 def _says_the_same(words: set[str], earlier: set[str]) -> bool:
-    """Messages that each have a word which the other lacks, such as another order number, ask for different things."""
+    """True if one message only adds a few words to the other. With another order number, say, it is a new request."""
     is_alike = len(earlier) >= _MIN_WORDS and len(words & earlier) >= _MIN_OVERLAP * len(words | earlier)
     return is_alike and (words >= earlier or words <= earlier)

@@ -1,4 +1,8 @@
-"""An agent that goes round in circles: the same call, two calls in turn, or one tool with ever new arguments."""
+"""Signals of a loop: the same call repeated, two calls in turn, or one tool that fails with changing arguments.
+
+Polling repeats a call too, but is no loop. If three `check(id=7)` calls return "pending", "pending" and "done", they
+made progress. If all three return "pending", they are stuck, and give a `repeated_call` signal.
+"""
 
 from __future__ import annotations
 
@@ -11,38 +15,32 @@ import msgspec
 from otel_runtree.pipeline.signals.calls import MASK, Call, turns_of
 from otel_runtree.pipeline.signals.signal import Signal
 
-# A second try is ordinary. A third with nothing changed is not.
+# A second try is ordinary, but a third with nothing changed is a loop.
 _MIN_TRIES = 3
-# Both calls were made again, and neither gave anything new.
+# The shortest alternation is A, B, A, B.
 _MIN_ALTERNATION = 4
-# Calls further apart than this are a check that recurs in long work, such as `git status`, and no loop.
+# Equal calls that are further apart than this are a recurring check, such as `git status`, and not a loop.
 _MAX_CALLS_APART = 4
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def loop_signals(calls: list[Call]) -> list[Signal]:
-    if len(calls) < _MIN_TRIES:
-        return []
-    signals = list(_drifting(calls))
-    # Most runs never get one result from one tool twice, and then no call's arguments need to be compared.
-    if len({(call.tool, call.result) for call in calls}) < len(calls):
-        requests = [_request(call) for call in calls]
-        stuck = _without_progress(calls, requests)
-        signals += _alternating(calls, requests, stuck)
-        signals += _repeated(calls, requests, stuck)
-    return signals
+    requests = [_request(call) for call in calls]
+    stuck = _without_progress(calls, requests)
+    return [*_drifting(calls), *_alternating(calls, requests, stuck), *_repeated(calls, requests, stuck)]
 
 
 def _request(call: Call) -> Hashable:
-    """Equal for two calls that ask the same, whatever the order of their arguments."""
+    """A key that is equal for two calls with the same agent, tool and arguments, in whatever order."""
     turn = call.turn
+    # Masked arguments may have differed, so such a call equals no other, unless it failed.
     if MASK in turn.text and not call.failed:
         return call.at
     return turn.agent_id, call.tool, turn.text if turn.arguments is None else _encode(turn.arguments)
 
 
 def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
-    """The positions of the calls that are not polling, which is a call that succeeds and later gives something else."""
+    """The positions of the calls that failed, or whose result equals the last result of the same request."""
     stuck = set()
     last_results: dict[Hashable, str | None] = {}
     for position in reversed(range(len(calls))):
@@ -51,7 +49,7 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
         # A loop often ends in a call that is refused or never answered, which is no progress.
         if call.failed or (call.result is not None and call.result == last_results.setdefault(key, call.result)):
             stuck.add(position)
-    # A call that waits between two polls gives the same result every time, and is part of the polling.
+    # A call such as `sleep` between two polls gives the same result every time, but is part of the polling.
     polls = {at for at, call in enumerate(calls) if at not in stuck and call.result is not None}
     beside_polls = {at + side for at in polls for side in (-1, 1)} & stuck
     waits = {at for at in beside_polls if requests[max(at - 1, 0) : at + 2].count(requests[at]) == 1}
@@ -59,7 +57,7 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
 
 
 def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> list[Signal]:
-    """Also removes the calls that it reports from `stuck`, so that one loop gives one signal."""
+    """Find two calls that take turns. They are removed from `stuck`, so that one loop gives only one signal."""
 
     def repeats_the_last_but_one(position: int) -> bool:
         call, earlier = calls[position], calls[position - 2]
@@ -112,14 +110,12 @@ def _repeated(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> I
 
 
 def _continues(earlier: Call, call: Call, calls_apart: int) -> bool:
-    """A user who speaks again may want the same answer again, but nobody wants the same failure."""
+    """True if the call extends a streak. A new user message ends a streak of equal results, but not of failures."""
     is_same_exchange = call.exchange == earlier.exchange
     return call.result == earlier.result and calls_apart <= _MAX_CALLS_APART and (call.failed or is_same_exchange)
 
 
 def _drifting(calls: list[Call]) -> Iterator[Signal]:
-    if sum([call.failed for call in calls]) < _MIN_TRIES:
-        return
     by_tool = defaultdict(list)
     for call in calls:
         by_tool[call.turn.agent_id, call.tool].append(call)

@@ -1,4 +1,4 @@
-"""Calls that do not fit what the agent was offered: a tool that is not on its list, or arguments against the schema."""
+"""Signals of a call to a tool that the agent was not offered, or with arguments that break the tool's schema."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _MAX_DEPTH = 12
 
 def offer_signals(item: Item, calls: list[Call], *, has_content: bool) -> Iterator[Signal]:
     agents = {agent.id: agent for agent in item.agents if agent.tools or agent.tool_definitions}
-    if not agents:
-        return
-    schemas = {key: {one.name: one.parameters for one in agent.tool_definitions or ()} for key, agent in agents.items()}
+    schemas = {
+        key: {tool.name: tool.parameters for tool in agent.tool_definitions or ()} for key, agent in agents.items()
+    }
     for call in calls:
         turn = call.turn
         if turn.agent_id not in agents:
@@ -51,7 +51,11 @@ def _was_changed(text: str) -> bool:
 
 
 def _fault_of_call(call: Call, schema: Any) -> str | None:
-    """A tool's span may record what the function was given: a bare value, or the model's object under one name."""
+    """How the call breaks the schema, or None.
+
+    A tool's span may record the function's own arguments in place of the model's: a bare value, or the model's object
+    under one parameter name. Both pass if the call did not fail.
+    """
     arguments = call.turn.arguments
     if type(arguments) is not dict and not call.failed:
         return None
@@ -62,7 +66,7 @@ def _fault_of_call(call: Call, schema: Any) -> str | None:
 
 
 def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | None:
-    """The first fault that the common keywords of JSON Schema find. Any other keyword, or a malformed one, passes."""
+    """The first way in which the value breaks a common JSON Schema keyword. Other and malformed keywords pass."""
     if type(schema) is not dict or depth > _MAX_DEPTH:
         return None
     if "$ref" in schema:
@@ -79,7 +83,7 @@ def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | 
     if type(value) is dict:
         return _fault_of_object(value, schema, f"{place}." if depth else "", root, depth + 1)
     if type(value) is list and (each := schema.get("items")):
-        return next(filter(None, (_fault(one, each, f"{place}[]", root, depth + 1) for one in value)), None)
+        return next(filter(None, (_fault(element, each, f"{place}[]", root, depth + 1) for element in value)), None)
     return _fault_of_number(value, schema, place) if type(value) in (int, float) else None
 
 
@@ -95,19 +99,12 @@ def _fault_of_object(value: dict[str, Any], schema: dict[str, Any], prefix: str,
         if name not in properties:
             if schema.get("additionalProperties") is False and "patternProperties" not in schema:
                 return f"there is no argument {prefix}{name}"
-        elif _is_plainly_right(inner, properties[name]):
-            continue
         # Models and frameworks write null for an optional argument that they leave out.
         elif (inner is not None or name in required) and (
             fault := _fault(inner, properties[name], prefix + name, root, depth)
         ):
             return fault
     return None
-
-
-def _is_plainly_right(value: Any, schema: Any) -> bool:
-    """A short cut for the commonest argument, which is any text."""
-    return type(value) is str and type(schema) is dict and schema.get("type") == "string" and "enum" not in schema
 
 
 def _fault_of_number(value: float, schema: dict[str, Any], place: str) -> str | None:
@@ -127,7 +124,7 @@ def _has_type(value: Any, wanted: Any) -> bool:
 
 
 def _type_names(wanted: Any) -> list[str]:
-    """Gemini writes them in capitals."""
+    """The names in a schema's `type`, in lower case, because Gemini writes them in capitals."""
     return [str(name).lower() for name in (wanted if type(wanted) is list else [wanted])]
 
 

@@ -1,4 +1,4 @@
-"""How a run ended: a failure that stood, an answer that was cut or never came, a bad score."""
+"""Signals of how a run ended: an unrecovered failure, an answer that was cut or is missing, or a bad score."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from otel_runtree.pipeline.signals.signal import Signal
 BAD_SCORE_MESSAGE = "the score "
 """How the message of a `bad_score` signal begins. By this the viewer finds it in the reason that `select` gave."""
 
-# What OpenAI, Anthropic, Gemini, Bedrock and the Responses API say, without case or underscores.
+# These are the finish reasons for a token limit from OpenAI, Anthropic, Gemini, Bedrock and the Responses API.
 _TOKEN_LIMIT = re.compile(r"length|max_?(output_?)?tokens|model_context_window_exceeded", re.IGNORECASE)
-# The names of tools after which an agent has no more to say: it passes the talk to a person, waits for one, or ends it.
+# An agent needs no answer after a tool with such a name, which hands over to a person, waits for one, or ends the chat.
 _ENDS_THE_TURN = re.compile(
     r"""\b(transfer|hand\ ?(off|over)|connect|route|forward|contact|call|request)\b
         .*\b(human|person|operator|representative|staff|live\ agent)s?\b
@@ -43,14 +43,16 @@ def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
 
 
 def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
-    """A failed call is recovered by a later one to the same tool that succeeds. Parallel calls are not later."""
+    """A failed call is recovered by a later successful call to the same tool. A parallel call does not recover it."""
     failures: dict[str, list[Call]] = {}
     for call in calls:
         if call.failed:
             failures.setdefault(call.tool, []).append(call)
         elif call.tool in failures and call.succeeded:
-            asker = call.turn.requested_by
-            failures[call.tool] = [one for one in failures[call.tool] if asker and one.turn.requested_by == asker]
+            model_call = call.turn.requested_by
+            failures[call.tool] = [
+                failure for failure in failures[call.tool] if model_call and failure.turn.requested_by == model_call
+            ]
     for tool, failed in failures.items():
         if failed:
             turns = [at for call in failed for at in call.turns]
@@ -63,7 +65,7 @@ def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
 
 
 def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
-    """The agent's last step was not an answer. The user's parting words, to which no model was called, need none."""
+    """A signal if the agent's last step is not an answer. A user's goodbye after an answer needs no reply."""
     if not item.complete or any(warning.code in ("paused", "no_content") for warning in item.warnings):
         return None
     last_of_user = None
@@ -83,7 +85,7 @@ def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
 
 
 def _ends_the_turn(calls: list[Call], at: int) -> bool:
-    """Whether the turn is a call, or its result, that takes the place of an answer."""
+    """True if the turn at this index is a call, or the result of one, that takes the place of an answer."""
     return any(
         at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(words_of(call.tool))
         for call in calls
@@ -100,7 +102,7 @@ def _bad_score(item: Item, score: Score) -> Signal:
 
 
 def _turns_of_run(item: Item, run_id: str | None) -> list[int]:
-    """What a model call said or asked for, or a tool's call and result."""
+    """The indexes of a model call's words and requested calls, or of a tool's call and result."""
     return [
         at
         for at, turn in enumerate(item.conversation)

@@ -48,7 +48,7 @@ def more_is_worse(score_name: str) -> bool:
 
 
 def is_bad(score: Score) -> bool:
-    """A label decides if it is a known one. A number above 1 is on a scale that we do not know, and is never bad."""
+    """A known label decides, and otherwise the value. A value above 1 is on an unknown scale, so it is never bad."""
     label = (score.label or "").strip()
     if (verdict := label_is_bad(label)) is not None:
         return verdict

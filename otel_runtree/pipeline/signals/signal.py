@@ -19,7 +19,7 @@ OwnSignalName: TypeAlias = Literal[
     "user_corrects",
     "bad_score",
 ]
-"""The signals that an item decides without any other."""
+"""The signals that are found from one item, without comparing it with others."""
 SignalName: TypeAlias = OwnSignalName | Literal["long_run", "high_cost"]
 SIGNAL_NAMES: tuple[str, ...] = (*get_args(OwnSignalName), "long_run", "high_cost")
 

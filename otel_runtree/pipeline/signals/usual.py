@@ -1,4 +1,4 @@
-"""Length or cost far above what is usual for an agent."""
+"""Signals of a length or a cost far above what is usual for an agent."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ Key = TypeVar("Key")
 _MIN_RUNS = 10
 # Tukey's fence for values that are "far out", in interquartile ranges above the third quartile.
 _FAR_OUT = 3
-# Where nearly all runs are alike the fence is right beside them, so a value must also be this many times the median.
+# If nearly all runs are alike, the fence is very close to them, so a value must also be this many times the median.
 _MIN_TIMES_MEDIAN = 2
 
 
 def unusual(
     name: Literal["long_run", "high_cost"], agent: str | None, runs: Sequence[tuple[float, Key]]
 ) -> Iterator[tuple[Key, Signal]]:
-    """`runs` are the turns or the dollars of each of one agent's runs, with a key for the run."""
+    """The outliers among one agent's runs. Each run is given as its number of turns or its cost, and a key."""
     if len(runs) < _MIN_RUNS:
         return
     values = sorted([value for value, _ in runs])
