@@ -1,4 +1,4 @@
-"""What a task has used since its last move, in the session that moves it and in its other sessions."""
+"""Finds what a task has used since its last move, in the session that moves it and in its other sessions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
-from otel_runtree.tasks.ledger import Baseline, Ledger, StoredCalls, task_cache_name
+from otel_runtree.tasks.ledger import Baseline, Ledger, Reading, task_cache_name
 from otel_runtree.tasks.pricing import Pricer
 from otel_runtree.tasks.transcript import (
     AGENTS,
@@ -25,7 +25,7 @@ _NO_BASELINE = (
 
 
 class Capture:
-    """Reads a task's transcripts to their ends. After a failure no calls are stored, so the next move counts them."""
+    """Reads a task's transcripts to their ends. A failed read stores no calls, so the next move counts them."""
 
     def __init__(self, ledger: Ledger, task: str, prices: Path | None) -> None:
         self._ledger, self._task, self._prices = ledger, task, prices
@@ -33,14 +33,15 @@ class Capture:
         self.actor: str | None = None
         self.model: str | None = None
         self.project: bytes | None = None
-        """The project of the session that moves, if a hook has noted it."""
-        self.stored_calls: StoredCalls | None = None
-        """The reading of the session that moves."""
-        self.growth: list[CallUsage] | None = ledger.pending(task) or None
+        """The project of the session that makes the move, if a hook has noted it."""
+        self.reading: Reading | None = None
+        """What was read in the session that makes the move."""
+        self.new_usage: list[CallUsage] | None = ledger.pending(task) or None
         """What each call has added since the last move, or None when that is not known."""
         self.warnings: list[str] = []
 
     def for_move(self, *, is_new: bool) -> None:
+        """Read the current session and the task's other sessions. `is_new` is true if the move creates the task."""
         sessions, own = named_sessions(), None
         self.actor = next(iter(sessions.values()), None)
         with self._warning_of_failure():
@@ -52,20 +53,20 @@ class Capture:
             self.actor = own.session_id
             with self._warning_of_failure():
                 self._read_own(own, is_new)
-        if unfinished := sum(not call.finished for call in self.growth or ()):
+        if unfinished := sum(not call.finished for call in self.new_usage or ()):
             self.warnings.append(f"{unfinished} of the calls lack their final usage, so tokens_out and cost may be low")
 
     def collect(self, transcript: SessionFile) -> None:
-        """Store what a session has added, for the task's next move. A session with no baseline is left alone."""
+        """Store a session's new usage for the task's next move. A session with no baseline is not counted."""
         key = transcript.key
         if key not in self._sessions and (start := self._ledger.start_of(*key)):
             self._begin_at(start.baseline)
         if key in self._sessions:
-            stored_calls, growth = self._read(transcript)
-            if growth:
-                self._ledger.collect(self._task, stored_calls)
-                self._baseline.add(stored_calls.calls)
-                self.growth = [*(self.growth or ()), *growth]
+            reading, new_usage = self._read(transcript)
+            if new_usage:
+                self._ledger.collect(self._task, reading)
+                self._baseline.add(reading.calls)
+                self.new_usage = [*(self.new_usage or ()), *new_usage]
 
     def _collect_others(self, own: set[tuple[str, str]]) -> None:
         unread = {start.key: start.file for start in self._ledger.unread_starts(self._task)}
@@ -87,22 +88,22 @@ class Capture:
         key = transcript.key
         if start := self._ledger.start_of(*key):
             self.project = start.project
-            # What a session did for another task before this one was created is not this one's.
+            # A new task does not count what this session has already done for another task.
             if key not in self._sessions and not (is_new and self._ledger.last_reader(*key)):
                 self._begin_at(self._ledger.read_so_far(start.baseline))
-        self.stored_calls, growth = self._read(transcript, is_own=True)
-        if growth is not None:
-            self.growth = [*(self.growth or ()), *growth]
+        self.reading, new_usage = self._read(transcript, is_own=True)
+        if new_usage is not None:
+            self.new_usage = [*(self.new_usage or ()), *new_usage]
         elif not is_new:
             self.warnings.append(_NO_BASELINE)
 
-    def _begin_at(self, baseline: StoredCalls) -> None:
+    def _begin_at(self, baseline: Reading) -> None:
         self._ledger.collect(self._task, baseline)
         self._baseline.add(baseline.calls)
         self._sessions[baseline.key] = baseline.file
 
-    def _read(self, transcript: SessionFile, *, is_own: bool = False) -> tuple[StoredCalls, list[CallUsage] | None]:
-        """The reading, and the growth if the session has a baseline."""
+    def _read(self, transcript: SessionFile, *, is_own: bool = False) -> tuple[Reading, list[CallUsage] | None]:
+        """Read the transcript's new lines. The usage that they add is None if the session has no baseline."""
         agent, session_id, main = transcript
         has_baseline, name = transcript.key in self._sessions, task_cache_name(self._task, *transcript.key)
         # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
@@ -110,15 +111,15 @@ class Capture:
         calls, model = read_new_lines(transcript, positions, self.warnings)
         if is_own:
             self.model = model
-        pricer, growth = Pricer(self._ledger, self._prices, agent.provider, self.warnings), None
+        pricer, new_usage = Pricer(self._ledger, self._prices, agent.provider, self.warnings), None
         if has_baseline:
             calls = _new_or_grown(calls, self._baseline, pricer)
-            growth = list(map(self._baseline.growth, calls.values()))
+            new_usage = list(map(self._baseline.usage_added, calls.values()))
         else:
             pricer.warm_cache(calls.values())
-        stored_calls = StoredCalls.of(agent.name, session_id, main, calls)
+        reading = Reading.of(agent.name, session_id, main, calls)
         self._ledger.cache(name, positions)
-        return stored_calls, growth
+        return reading, new_usage
 
     @contextmanager
     def _warning_of_failure(self) -> Iterator[None]:
@@ -129,7 +130,7 @@ class Capture:
 
 
 def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> CallsById:
-    """The calls that are not in the baseline or have grown. Each has its whole counts, but only the added cost."""
+    """The calls that are not in the baseline or have more tokens. Each has its total counts and the added cost."""
     found = {}
     for key, call in calls.items():
         if (before := baseline.get(key)) is None:
@@ -138,7 +139,7 @@ def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> Calls
             continue
         whole = before.merged(call)
         if (whole.input, whole.output, whole.web_searches) != (before.input, before.output, before.web_searches):
-            # A call that straddles a move is priced whole both times, since its price tier depends on the whole.
+            # The price tier depends on a call's total, so the added cost is the difference between two totals' prices.
             cost = pricer.cost(whole)
             whole.cost = cost and cost - (pricer.cost(before) or 0)
             found[key] = whole

@@ -1,4 +1,4 @@
-"""What the ledger says about a task."""
+"""The public records of a task: its events and their totals."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Event(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return _plain(self)
+        return _as_json_object(self)
 
 
 class Totals(Struct, frozen=True):
@@ -62,7 +62,7 @@ class Task(Struct, frozen=True):
     """What hooks have collected in the current stage. It is a part of `totals`, and the next move takes it over."""
 
     def to_dict(self) -> dict[str, Any]:
-        return _plain(self)
+        return _as_json_object(self)
 
 
 def summarise(events: list[Event], pending: Collection[CallUsage]) -> Task:
@@ -91,5 +91,5 @@ def _total(figures: Iterable[Number | None]) -> Number | None:
     return round(sum(known[1:], known[0]), _DOLLAR_DIGITS) if known else None
 
 
-def _plain(record: Struct) -> dict[str, Any]:
+def _as_json_object(record: Struct) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(record), type=dict[str, Any])

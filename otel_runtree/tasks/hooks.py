@@ -13,15 +13,15 @@ from msgspec import Struct
 
 from otel_runtree.model.settings import resolve
 from otel_runtree.tasks.capture import Capture
-from otel_runtree.tasks.ledger import Ledger, SessionStart, StoredCalls, open_ledger
+from otel_runtree.tasks.ledger import Ledger, Reading, SessionStart, open_ledger
 from otel_runtree.tasks.moves import MoveSettings, project_of
 from otel_runtree.tasks.transcript import CodingAgent, SessionFile, read_new_lines
 
 START, END = "SessionStart", "SessionEnd"
 
-# A task in one of these stages gets no more sessions.
+# A task in one of these stages is not open, so new sessions do not count towards it.
 _LAST_STAGES = ("done", "closed", "finished", "completed", "merged", "shipped", "cancelled", "canceled", "abandoned")
-# The agent waits for its hook, so the hook gives up on a locked ledger. The next move collects what an end missed.
+# The agent waits for its hook, so the hook soon gives up on a locked ledger. The next move collects what it missed.
 _WAIT_SECONDS = 2
 
 
@@ -47,10 +47,10 @@ def run_hook(agent: CodingAgent, hook_json: bytes, state: str | None) -> list[st
 def _start(ledger: Ledger, transcript: SessionFile, project: bytes) -> list[str]:
     agent, session_id, path = transcript
     warnings: list[str] = []
-    # A compaction or a resume starts a session again, which must not pass over what it has used.
+    # The hook runs again after a compaction or a resume. A new baseline then would hide the usage so far.
     if not ledger.start_of(agent.name, session_id):
         calls = read_new_lines(transcript, {}, warnings)[0] if path.is_file() else {}
-        baseline = StoredCalls.of(agent.name, session_id, path, calls)
+        baseline = Reading.of(agent.name, session_id, path, calls)
         ledger.note_start(SessionStart(baseline, project, _open_task(ledger, project)))
     return warnings
 

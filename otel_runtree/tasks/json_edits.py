@@ -32,9 +32,9 @@ def with_member(text: str, path: Sequence[str], key: str | None, value: object) 
 def without_member(text: str, path: Sequence[str | int]) -> str:
     """The reverse of `with_member`. `path` ends in the member's own key or index."""
     members = _members(text, _locate(text, path[:-1]))
-    at = max(at for at, member in enumerate(members) if member.key == path[-1])
-    if at:
-        return text[: members[at - 1].end] + text[members[at].end :]
+    index = max(index for index, member in enumerate(members) if member.key == path[-1])  # The last equal key counts.
+    if index:
+        return text[: members[index - 1].end] + text[members[index].end :]
     return text[: members[0].start] + text[members[1].start if len(members) > 1 else members[0].end :]
 
 

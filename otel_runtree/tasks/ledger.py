@@ -3,11 +3,12 @@
 A move reads the transcript and writes its event in one transaction, so concurrent moves run one at a time and each call
 is counted by exactly one of them.
 
-Format 2 adds the rows of the table `collected`. A ledger stays at format 1 until it has one, since a release that does
-not know them would count their calls again.
+A *reading* is the calls that a move or a hook found in a transcript. A task's first reading of a session is its
+*baseline*, and only what later readings add to it is counted.
 
-The format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Private classes are stored only in the
-table `cache`, whose rows can be worked out again and are dropped once their class has changed.
+The stored format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Format 1 lacks some of the tables,
+and becomes format 2 at the first write. Private classes are stored only in the table `cache`, whose rows can be worked
+out again, and are ignored once their class has changed.
 """
 
 from __future__ import annotations
@@ -38,26 +39,28 @@ _VERSION = 2
 _WAIT_SECONDS = 120
 _CREATING = threading.Lock()
 _SCHEMA = (
-    "CREATE TABLE events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event TEXT NOT NULL)",
-    "CREATE INDEX events_by_task ON events (task)",
-    "CREATE TABLE readings (event INTEGER PRIMARY KEY, agent TEXT, session TEXT, path BLOB, calls TEXT)",
-    "CREATE TABLE cache (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID",
+    "TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event TEXT NOT NULL)",
+    "INDEX IF NOT EXISTS events_by_task ON events (task)",
+    # `readings` has what a move read in its own session. `collected` has every other reading, with the id of the last
+    # event before it in `after`.
+    "TABLE IF NOT EXISTS readings (event INTEGER PRIMARY KEY, agent TEXT, session TEXT, path BLOB, calls TEXT)",
+    "TABLE IF NOT EXISTS collected "
+    "(id INTEGER PRIMARY KEY, task TEXT, after INTEGER, agent TEXT, session TEXT, path BLOB, calls TEXT)",
+    "TABLE IF NOT EXISTS starts "
+    "(agent TEXT, session TEXT, path BLOB, calls TEXT, project BLOB, task TEXT, PRIMARY KEY (agent, session))",
+    "TABLE IF NOT EXISTS projects (task TEXT PRIMARY KEY, project BLOB)",
+    "TABLE IF NOT EXISTS cache (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID",
 )
-_ADDED_SCHEMA = (
-    # `readings` has what a move read in its own session. This has what was read otherwise, after the event `after`.
-    "collected (id INTEGER PRIMARY KEY, task TEXT, after INTEGER, agent TEXT, session TEXT, path BLOB, calls TEXT)",
-    "starts (agent TEXT, session TEXT, path BLOB, calls TEXT, project BLOB, task TEXT, PRIMARY KEY (agent, session))",
-    "projects (task TEXT PRIMARY KEY, project BLOB)",
-)
-# Every reading in order, each with the position of the event that counts it.
+# This subquery gives the readings of both tables. A reading counts towards its task's first event whose id is at
+# least the reading's `event`.
 _READINGS = """(
     SELECT task, id AS event, 1 AS is_own, id, agent, session, path, calls FROM events JOIN readings
         ON readings.event = id
     UNION ALL SELECT task, after + 1, 0, id, agent, session, path, calls FROM collected
 )"""
 _IN_ORDER = "ORDER BY event, is_own, id"
-# `calls` is a JSON object from each call's id to these values, in this order. The counts are the whole call's so far,
-# and the cost is what this move charged for it.
+# `calls` is a JSON object from each call's id to these values, in this order. The counts are the call's totals so far,
+# and the cost is only what this reading added.
 _CALL_FIELDS = (
     "model",
     "at_ns",
@@ -82,11 +85,8 @@ class LedgerSettings:
     state: Path | None = setting(None, "The folder of the task ledger.  [default: the user's state folder]", Path)
 
 
-class StoredCalls(NamedTuple):
-    """A reading: the calls that a move or a hook found new or grown in a transcript.
-
-    A task's first row for a transcript is only its baseline, and counts towards no stage.
-    """
+class Reading(NamedTuple):
+    """The calls that a move or a hook found in a transcript that were new or had more tokens, as they are stored."""
 
     agent: str
     session_id: str
@@ -94,7 +94,7 @@ class StoredCalls(NamedTuple):
     calls: str
 
     @classmethod
-    def of(cls, agent: str, session_id: str, path: Path, calls: CallsById) -> StoredCalls:
+    def of(cls, agent: str, session_id: str, path: Path, calls: CallsById) -> Reading:
         rows = dict(zip(calls, map(_values_of, calls.values()), strict=True))
         return cls(agent, session_id, os.fsencode(path), _json(rows))
 
@@ -110,16 +110,16 @@ class StoredCalls(NamedTuple):
 class SessionStart(NamedTuple):
     """What the hook at the start of a session noted."""
 
-    baseline: StoredCalls
+    baseline: Reading
     project: bytes
     task: str | None
     """The task that the session counts towards unless a move in it names another."""
 
 
 class Baseline:
-    """The calls that a task has already read, by which a repeated call is told from a grown one.
+    """The calls that a task has already read, to tell a call that is repeated from one that has more tokens.
 
-    It spans the task's sessions, because a resumed session may begin with a copy of another's calls.
+    It covers all of the task's sessions, because a resumed session may begin with a copy of another's calls.
     """
 
     def __init__(self) -> None:
@@ -132,12 +132,12 @@ class Baseline:
     def add(self, calls: str) -> None:
         self._rows |= _decode_rows(calls)
 
-    def growth(self, call: CallUsage) -> CallUsage:
+    def usage_added(self, call: CallUsage) -> CallUsage:
         return call.since(before) if (before := self.get(call.id)) else call
 
 
 class StageUsage(Struct):
-    """What was counted in one session: the growth of each call, at the price on the day of the reading."""
+    """The usage that one reading counted: what each call added, at the price on the day of the reading."""
 
     agent: str
     session_id: str
@@ -150,7 +150,7 @@ def open_ledger(settings: LedgerSettings, *, write: bool, wait_seconds: float = 
     """One transaction. Reading changes nothing, and leaves no file behind if the ledger does not exist."""
     path = _folder(settings) / "tasks.sqlite"
     try:
-        # Closing any handle on a file drops the process's locks on it, so an existing ledger is never opened here.
+        # Only a new ledger is touched, because closing any handle on a file drops this process's SQLite locks on it.
         with _CREATING:
             exists = path.exists()
             if write and not exists:
@@ -169,7 +169,7 @@ def open_ledger(settings: LedgerSettings, *, write: bool, wait_seconds: float = 
 def _folder(settings: LedgerSettings) -> Path:
     if settings.state:
         return settings.state.expanduser()
-    import platformdirs
+    import platformdirs  # It is imported here because a move with `--state` does not need it.
 
     return platformdirs.user_state_path("otel-runtree")
 
@@ -178,15 +178,14 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > _VERSION:
         raise TaskError(f"{path} has format version {version}, and this release reads {_VERSION}: upgrade otel-runtree")
-    if version == 0:
-        for statement in (*_SCHEMA, "PRAGMA user_version = 1"):
-            db.execute(statement)
-    for table in _ADDED_SCHEMA:
-        db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+    if version < _VERSION:
+        for definition in _SCHEMA:
+            db.execute(f"CREATE {definition}")
+        db.execute(f"PRAGMA user_version = {_VERSION}")
 
 
 def task_cache_name(task: str, *parts: str) -> tuple[str, ...]:
-    """The name of a cached value that goes when its task is removed."""
+    """The name for a cached value that is deleted with its task."""
     return "positions", task, *parts
 
 
@@ -215,26 +214,25 @@ class Ledger:
         row = self._db.execute("SELECT event FROM events WHERE task = ? ORDER BY id DESC LIMIT 1", (task,)).fetchone()
         return msgspec.json.decode(row[0], type=Event) if row else None
 
-    def append(self, event: Event, stored_calls: StoredCalls | None) -> None:
+    def append(self, event: Event, reading: Reading | None) -> None:
         number = self._db.execute("INSERT INTO events VALUES (NULL, ?, ?)", (event.task, _json(event))).lastrowid
-        if stored_calls:
-            self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *stored_calls))
+        if reading:
+            self._db.execute("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", (number, *reading))
 
-    def collect(self, task: str, stored_calls: StoredCalls) -> None:
+    def collect(self, task: str, reading: Reading) -> None:
         """Store a reading that counts towards the task's next event."""
         after = "(SELECT coalesce(max(id), 0) FROM events)"
-        self._db.execute(f"INSERT INTO collected VALUES (NULL, ?, {after}, ?, ?, ?, ?)", (task, *stored_calls))
-        self._db.execute(f"PRAGMA user_version = {_VERSION}")
+        self._db.execute(f"INSERT INTO collected VALUES (NULL, ?, {after}, ?, ?, ?, ?)", (task, *reading))
 
     def remove(self, task: str) -> None:
         self._db.execute("DELETE FROM readings WHERE event IN (SELECT id FROM events WHERE task = ?)", (task,))
         self._db.execute("UPDATE starts SET task = NULL WHERE task = ?", (task,))
         for table in ("events", "collected", "projects"):
             self._db.execute(f"DELETE FROM {table} WHERE task = ?", (task,))
-        # A name is stored as the text of its tuple, so all of the task's begin alike.
+        # A name is stored as the text of its tuple, so all of this task's names have the same prefix.
         prefix = ascii(task_cache_name(task)).removesuffix(")") + ","
         self._db.execute("DELETE FROM cache WHERE instr(name, ?) = 1", (prefix,))
-        # SQLite gives the highest ids out again, and a later event must still come after every reading.
+        # SQLite reuses the highest ids after a deletion, and a later event must still come after every reading.
         self._db.execute("UPDATE collected SET after = min(after, (SELECT coalesce(max(id), 0) FROM events))")
 
     def sessions(self, task: str) -> dict[tuple[str, str], Path]:
@@ -254,8 +252,8 @@ class Ledger:
         row = self._db.execute(query, (agent, session_id)).fetchone()
         return row[0] if row else None
 
-    def read_so_far(self, start: StoredCalls) -> StoredCalls:
-        """A session's start, with every call that any task has read in it since."""
+    def read_so_far(self, start: Reading) -> Reading:
+        """The baseline from a session's start, together with every call that any task has read in it since."""
         query = f"SELECT calls FROM {_READINGS} WHERE agent = ? AND session = ? {_IN_ORDER}"
         rows = _decode_rows(start.calls)
         for (calls,) in self._db.execute(query, start.key):
@@ -270,14 +268,14 @@ class Ledger:
         query = f"SELECT event, agent, session, path, calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}"
         for event, agent, session_id, path, calls in self._db.execute(query, (task,)):
             if (agent, session_id) in seen:
-                grown = {key: baseline.growth(_call(key, row)) for key, row in _decode_rows(calls).items()}
+                grown = {key: baseline.usage_added(_call(key, row)) for key, row in _decode_rows(calls).items()}
                 stages[bisect_left(events, event)].append(StageUsage(agent, session_id, Path(os.fsdecode(path)), grown))
             seen.add((agent, session_id))
             baseline.add(calls)
         return stages
 
     def pending(self, task: str) -> list[CallUsage]:
-        """The growth that has been collected since the task's last event."""
+        """The usage that has been collected since the task's last event."""
         query = "SELECT 1 FROM collected WHERE task = ?1 AND after >= (SELECT max(id) FROM events WHERE task = ?1)"
         usages = self.stage_usage(task)[-1] if self._db.execute(query, (task,)).fetchone() else []
         return [call for usage in usages for call in usage.calls.values()]
@@ -295,12 +293,12 @@ class Ledger:
 
     def start_of(self, agent: str, session_id: str) -> SessionStart | None:
         row = self._db.execute("SELECT * FROM starts WHERE agent = ? AND session = ?", (agent, session_id)).fetchone()
-        return SessionStart(StoredCalls(*row[:4]), *row[4:]) if row else None
+        return SessionStart(Reading(*row[:4]), *row[4:]) if row else None
 
-    def unread_starts(self, task: str) -> list[StoredCalls]:
+    def unread_starts(self, task: str) -> list[Reading]:
         """The baselines of the sessions that began as this task's, and that no task has read yet."""
         rows = self._db.execute("SELECT agent, session, path, calls FROM starts WHERE task = ?", (task,)).fetchall()
-        return [start for start in map(StoredCalls._make, rows) if not self.last_reader(*start.key)]
+        return [start for start in map(Reading._make, rows) if not self.last_reader(*start.key)]
 
     def set_project(self, task: str, project: bytes) -> None:
         self._db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (task, project))

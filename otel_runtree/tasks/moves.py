@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
             warnings=tuple(map(mend_surrogates, dict.fromkeys(captured.warnings))),
             **figures,
         )
-        ledger.append(event, captured.stored_calls)
+        ledger.append(event, captured.reading)
         with suppress(OSError):  # The working folder may have been deleted.
             ledger.set_project(slug, captured.project or project_of(Path.cwd()))
     return event
@@ -64,15 +65,12 @@ def record(slug: str, stage: str, given: Mapping[str, Any], *, source: str, must
 def project_of(folder: Path) -> bytes:
     """The Git working tree that holds the folder, or else the folder itself."""
     folder = folder.resolve()
-    return os.fsencode(next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder))
+    return os.fsencode(next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder))
 
 
 def _near_match(ledger: Ledger, slug: str) -> str:
     """The end of a message that names the task which was probably meant, if there is one."""
-    # Imported here because most moves are of a known task.
-    from difflib import get_close_matches
-
-    known = {one.casefold(): one for one in ledger.slugs()}
+    known = {name.casefold(): name for name in ledger.slugs()}
     near = get_close_matches(slug.casefold(), known, n=1)
     return f"; if you meant {known[near[0]]!r}, `otel-runtree task rm` removes the new one" if near else ""
 
@@ -100,7 +98,7 @@ def _checked(name: str, value: Any) -> Any:
 def _figures(captured: Capture) -> dict[str, Any]:
     names = {"actor": captured.actor, "model": captured.model}
     figures: dict[str, Any] = {field: mend_surrogates(name) for field, name in names.items() if name}
-    if captured.growth is not None:
-        figures["tokens_in"], figures["tokens_out"], figures["cost"] = figures_of(captured.growth)
-        figures["unpriced_calls"] = sum(call.cost is None for call in captured.growth)
+    if captured.new_usage is not None:
+        figures["tokens_in"], figures["tokens_out"], figures["cost"] = figures_of(captured.new_usage)
+        figures["unpriced_calls"] = sum(call.cost is None for call in captured.new_usage)
     return figures

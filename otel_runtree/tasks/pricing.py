@@ -1,7 +1,7 @@
 """Prices for `task move`, a short process that an agent may start at every step.
 
-Loading the genai-prices table takes a move from 0.11 s of CPU to 0.38 s, so the rates of each model that a move has
-priced are cached in the ledger.
+Importing genai-prices takes about three times as long as all the rest of a move. So the rates of each model are cached
+in the ledger, and a move or a hook imports the package only for a model that is not cached yet.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Pricer:
         return cost
 
     def warm_cache(self, calls: Iterable[CallUsage]) -> None:
-        """Cache these models' rates now. The first move is slow anyway, since it reads the whole transcript."""
+        """Cache these models' rates while a baseline is set, so that later moves and hooks need no price table."""
         if self._prices:
             for call in {(call.model, call.speed): call for call in calls}.values():
                 self._prices.cost(call.model, call.usage, provider=self._provider, speed=call.speed)

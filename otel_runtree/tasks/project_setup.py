@@ -31,13 +31,14 @@ _FILES = {
         ".codex/hooks.json", "AGENTS.md", 3, "Codex runs new hooks once you have trusted them in /hooks."
     ),
 }
-# A command line in which the user has joined ours to another is theirs. A quoted path may hold any character.
+# This does not match a command line in which the user has joined our command to another, so that line is left alone.
+# A quoted path may hold any character.
 _ONE_COMMAND = r"(?:'[^']*'|\"[^\"]*\"|[^'\";&|\n])*"
 _OUR_COMMAND = re.compile(rf"(?=.*otel[-_]runtree'? task hook ){_ONE_COMMAND}(?:\|\| true)?")
 _BEGIN, _FINISH = "<!-- otel-runtree task hooks -->", "<!-- /otel-runtree task hooks -->"
-# A first mark whose partner was deleted must not pair with a later block's, since the user's lines lie between them.
+# If the user deleted a block's closing mark, its opening mark must not pair with a later one across the user's lines.
 _OUR_LINES = re.compile(rf"(\r?\n)?{_BEGIN}(?:(?!{_BEGIN}).)*?{_FINISH}(\r?\n)?", re.DOTALL)
-# This is what is left of a settings file that was created here, once the hooks are out.
+# A settings file that `--install` created is left with this text once the hooks are removed.
 _EMPTIED = "{\n  \n}\n"
 
 
@@ -135,7 +136,7 @@ def _without_hooks(text: str) -> str:
 
 
 def _first_of_ours(text: str) -> list[str | int] | None:
-    """The path to one of our hooks, or to the largest part around it that holds nothing else."""
+    """The JSON path to one of our hooks, or to the largest container around it that holds nothing else."""
     events = _hooks_in(text)
     for event in (START, END):
         for position, group in enumerate(events.get(event, ())):

@@ -51,11 +51,12 @@ def export_task(slug: str, targets: Sequence[Target], settings: Mapping[str, Any
 
 
 def _trace(events: list[Event], usages: list[list[StageUsage]], revision: int) -> Trace:
+    """The task as spans: a root, a span for each stage, and under each stage the spans of its transcripts."""
     slug, trace_id = events[0].task, derived_id(16, events[0].task, events[0].time)
     # The added nanoseconds keep moves of one millisecond in order.
     times = [time_ns(event.time) + position for position, event in enumerate(events)]
-    about = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": slug}
-    root = Span(trace_id, derived_id(8, trace_id), None, slug, times[0], times[-1] + 1, about)
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": slug}
+    root = Span(trace_id, derived_id(8, trace_id), None, slug, times[0], times[-1] + 1, attributes)
     spans, transcripts = [root], _Transcripts()
 
     def stage(name: str, position: int, start_ns: int, end_ns: int) -> Span:
@@ -70,6 +71,7 @@ def _trace(events: list[Event], usages: list[list[StageUsage]], revision: int) -
             left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
             recorded = event.tokens_in, event.tokens_out, event.cost
             calls = [call for usage in counted for call in usage.calls.values()]
+            # If the user gave the figures, they go on the stage's span and the calls carry none.
             is_overridden = not counted or figures_of(calls) != recorded
             if is_overridden:
                 left.attributes |= stated
@@ -122,16 +124,18 @@ class _Transcripts:
 
         Errors and interrupts have no call, so they go with the next reply that has one.
         """
-        given = self._assigned.get((whole.id, thread.id))
-        counted = [at for at, reply in enumerate(thread.replies) if reply.id in part.calls and at >= (given or 0)]
+        next_reply = self._assigned.get((whole.id, thread.id))
+        counted = [at for at, reply in enumerate(thread.replies) if reply.id in part.calls and at >= (next_reply or 0)]
         if not counted:
             return replace(thread, replies=[], unanswered=[])
-        start = counted[0] if given is None else given
+        start = counted[0] if next_reply is None else next_reply
         replies = thread.replies[start : counted[-1] + 1]
         self._assigned[whole.id, thread.id] = counted[-1] + 1
-        if given is None and not replies[0].inputs:
+        if next_reply is None and not replies[0].inputs:
             # An agent creates the task after it was asked to do it, so the request lies before the baseline.
-            asked = [one for reply in thread.replies[:start] for one in reply.inputs if one.role == "user"]
-            replies[0] = replace(replies[0], inputs=asked[-1:])
+            requests = [
+                message for reply in thread.replies[:start] for message in reply.inputs if message.role == "user"
+            ]
+            replies[0] = replace(replies[0], inputs=requests[-1:])
         times = [time for reply in replies for time in (reply.start_ns, reply.end_ns)]
         return replace(thread, replies=replies, unanswered=[], start_ns=min(times) - 1, now_ns=max(times))

@@ -21,7 +21,6 @@ from otel_runtree.sources.transcripts.model_calls import CallsById
 
 # This is enough to cover the ids and the timestamp at the end of a line, which differ once a file is rewritten.
 _TAIL_BYTES = 256
-_LINE_END = ord("\n")
 
 
 class CodingAgent(NamedTuple):
@@ -68,6 +67,7 @@ class ReadPosition(Struct):
 
 
 def named_sessions() -> dict[CodingAgent, str]:
+    """The session id that each agent has put into this process's environment."""
     return {agent: name for agent in AGENTS.values() if (name := os.environ.get(agent.variable, "").strip())}
 
 
@@ -84,7 +84,7 @@ def find_transcript(sessions: dict[CodingAgent, str]) -> SessionFile | None:
 def read_new_lines(
     transcript: SessionFile, positions: dict[str, ReadPosition], warnings: list[str]
 ) -> tuple[CallsById, str | None]:
-    """The calls after `positions`, which are moved on, and the main agent's latest model."""
+    """The calls after `positions`, and the main agent's latest model. It advances `positions` to the files' ends."""
     agent, session_id, main = transcript
     calls: CallsById = {}
 
@@ -123,7 +123,7 @@ def _whole_lines(path: Path, position: ReadPosition) -> Iterator[bytes]:
         file.seek(position.offset)
         unread = 0
         for line in file:
-            if line[-1] != _LINE_END and decode_or_none(line, Decoder(dict)) is None:
+            if not line.endswith(b"\n") and decode_or_none(line, Decoder(dict)) is None:
                 unread = len(line)  # It is still being written, and the next move reads it.
                 break
             yield line

@@ -78,13 +78,13 @@ def test_a_move_in_the_codex_thread_counts_only_what_is_new(monkeypatch):
     assert (event.from_stage, event.tokens_in, event.tokens_out, event.warnings) == ("done", 7, 3, ())
 
 
-def test_reading_changes_no_byte_and_a_move_keeps_the_format(tmp_path):
+def test_reading_changes_no_byte_and_a_move_upgrades_the_format(tmp_path):
     before = (tmp_path / "tasks.sqlite").read_bytes()
     tasks.list_tasks(), tasks.export("login")
     assert (tmp_path / "tasks.sqlite").read_bytes() == before
     tasks.move("login", "reopened")
     with closing(sqlite3.connect(tmp_path / "tasks.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_ledger_of_format_2_is_read_with_what_its_hooks_collected(tmp_path):

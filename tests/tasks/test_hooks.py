@@ -92,7 +92,7 @@ def test_a_session_goes_to_no_finished_task_nor_to_one_of_another_project(sessio
     tasks.move("docs", "done")
     tasks.move("login", "done")
     session("s4").works(4000).hook("SessionEnd")
-    assert [one.totals.tokens_in for one in tasks.list_tasks()] == [1, 300]
+    assert [listed.totals.tokens_in for listed in tasks.list_tasks()] == [1, 300]
 
 
 def test_without_hooks_a_move_collects_earlier_sessions_and_says_what_it_lacks(session):
@@ -115,7 +115,7 @@ def test_a_move_that_creates_a_task_names_a_near_match_and_rm_takes_it_back(sess
     assert run("rm", "login-from").output.startswith("login-from: removed")
     assert "no task" in run("rm", "login-from", status=1).output
     assert tasks.move("login-form", "build").tokens_in == 320
-    assert [one.totals.tokens_in for one in tasks.list_tasks()] == [321]
+    assert [listed.totals.tokens_in for listed in tasks.list_tasks()] == [321]
 
 
 @pytest.mark.parametrize("given", ["", "[]", "{", '{"hook_event_name": "SessionEnd", "session_id": "../*"}'])
