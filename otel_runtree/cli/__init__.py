@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import io
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
-from otel_runtree.cli.closed_streams import replace_closed_streams
 from otel_runtree.cli.sections import SectionedGroup
-from otel_runtree.cli.terminal import plain
+from otel_runtree.cli.terminal import escape_controls, replace_closed_streams
 from otel_runtree.model.settings import SettingError
 
 _SECTIONS = {
@@ -23,12 +21,6 @@ _SECTIONS = {
 
 
 class _Commands(SectionedGroup):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
-        return command
-
     def main(self, *arguments: Any, **named: Any) -> Any:
         replace_closed_streams()
         return super().main(*arguments, **named)
@@ -37,12 +29,13 @@ class _Commands(SectionedGroup):
         try:
             return super().invoke(ctx)
         except SettingError as error:
-            raise click.UsageError(plain(str(error))) from None
+            raise click.UsageError(escape_controls(str(error))) from None
 
 
 @click.group(
     cls=_Commands,
     sections=_SECTIONS,
+    lazy={name: f"{__name__}.{name}:{name}" for names in _SECTIONS.values() for name in names},
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="otel-runtree")

@@ -13,7 +13,7 @@ import click
 from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for, questions_option
-from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
+from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.potato import project as projects
 from otel_runtree.labels.potato.annotators import prepare_annotators
@@ -35,7 +35,7 @@ from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsE
 from otel_runtree.model.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
 
-# How often the folder is scanned: a new item should reach Potato with no delay that a person notices.
+# The folder is scanned this often, so that a new item reaches Potato with no delay that a person notices.
 _POLL_SECONDS = 0.5
 
 
@@ -74,13 +74,13 @@ def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: A
             address = Endpoint(settings.host, settings.port)
             config = _configure(project, questions, address, settings.annotators_per_item, key)
             _prepare_annotators(project, reopen or not has_own_phases(config))
-            labelled = {viewing.item_id for viewing in potato_viewings(project, complain)}
-            watched = WatchedFolder(project, ItemFolder(folder, complain, settings.by), labelled)
-            for _, item in ingested_items(project, complain):
+            labelled = {viewing.item_id for viewing in potato_viewings(project, print_stderr)}
+            watched = WatchedFolder(project, ItemFolder(folder, print_stderr, settings.by), labelled)
+            for _, item in ingested_items(project, print_stderr):
                 watched.note(item)
             _serve(folder, project, watched, address, _Warnings(config, watched))
     except (ProjectError, QuestionsError, OSError) as error:
-        complain(error)
+        print_stderr(error)
         raise SystemExit(1) from None
 
 
@@ -90,9 +90,9 @@ def _configure(
     if projects.is_edited(project / CONFIG):
         click.echo(f"Using {project / CONFIG} as you edited it. Delete it to get a fresh one.")
         if per_item or (key and key.encode() not in (project / CONFIG).read_bytes()):
-            complain("flags do not change an edited config; set num_annotators_per_item or api_key in it")
+            print_stderr("flags do not change an edited config; set num_annotators_per_item or api_key in it")
         if questions != DEFAULT_QUESTIONS:
-            complain("a questions file does not change an edited config; its annotation_schemes are asked")
+            print_stderr("a questions file does not change an edited config; its annotation_schemes are asked")
     else:
         access = {"api_key": projects.api_key(project, key), "require_password": not address.is_loopback}
         projects.write_config(project, annotators_per_item=per_item, schemes=schemes_yaml(questions), **access)
@@ -109,30 +109,30 @@ def _prepare_annotators(project: Path, reopen: bool) -> None:
     if reopen:
         click.echo(f"Reopened the queue for {names}.")
     else:
-        complain(f"Potato offers nothing more to {names}, who ended the study. Start with --reopen to change that.")
+        print_stderr(f"Potato offers nothing more to {names}, who ended the study. Start with --reopen to change that.")
 
 
 class _Warnings:
-    """Says, once each, where the config's bindings do not fit the items."""
+    """Prints a warning, once each, where the config's questions name agents or tools that do not fit the items."""
 
     def __init__(self, config: Config, watched: WatchedFolder) -> None:
         self._config, self._watched = config, watched
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
-    def say_new(self) -> None:
+    def print_new(self) -> None:
         warnings = list(binding_warnings(self._config, self._watched.names))
         if (rated := agents_rated_by_name(self._config)) is not None:
             advice = f"to ask it of every sub-agent, replace its `agents` with `{SUB_AGENTS_ONLY}: true` in the scheme"
             unrated = sorted(name for name in self._watched.sub_agents if name not in rated)
             warnings += [f"the config does not ask `delegation` of {name}; {advice}" for name in unrated]
         for warning in warnings:
-            if warning not in self._said:
-                self._said.add(warning)
-                complain_in_one_line(warning)
+            if warning not in self._printed:
+                self._printed.add(warning)
+                print_stderr_line(warning)
 
 
 def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint, warnings: _Warnings) -> None:
-    warnings.say_new()
+    warnings.print_new()
     with closing(PotatoServer(project, address)) as server:
         click.echo(f"Starting Potato on {len(watched)} item(s). Its log is {project / LOG}")
         server.wait_until_ready()
@@ -144,7 +144,7 @@ def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoin
         while True:
             server.sleep_and_check(_POLL_SECONDS)
             watched.update()
-            warnings.say_new()
+            warnings.print_new()
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -14,9 +14,9 @@ from typing import Any
 
 import click
 
-from otel_runtree.cli.flags import flags_for, name_flags_that_need_spans
+from otel_runtree.cli.flags import flags_for, warn_of_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
-from otel_runtree.cli.terminal import complain_in_one_line, counted, silence_stdout
+from otel_runtree.cli.terminal import counted, print_stderr_line, silence_stdout
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.drivers.offline.convert import finished_traces
 from otel_runtree.drivers.offline.inputs import SUFFIXES, TABLE_SUFFIXES
@@ -56,19 +56,19 @@ class _Settings(ConvertSettings):
 
 
 class _Stderr:
-    """Everything that the command says on the standard error."""
+    """The command's progress line and messages, which share the standard error."""
 
     def __init__(self) -> None:
         self.progress = ProgressLine()
         self.has_failed = False
 
-    def say(self, message: object) -> None:
+    def print(self, message: object) -> None:
         self.progress.clear()
-        complain_in_one_line(message)
+        print_stderr_line(message)
 
     def fail(self, message: object) -> None:
         self.has_failed = True
-        self.say(message)
+        self.print(message)
 
 
 @click.command()
@@ -89,15 +89,17 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
     item_settings = resolve(ItemSettings, given)
     stderr = _Stderr()
-    report = Report(stderr.fail, stderr.say, stderr.progress.show)
+    report = Report(stderr.fail, stderr.print, stderr.progress.show)
     targets = {target_name(target): target for target in settings.to or ("-",)}
     for name in targets.keys() & map(target_name, files):
         if name != "-" and Path(name).is_file():
             raise SettingError(f"cannot use {name} as a target: it is also an input, and items would be appended to it")
     senders = [Sender(name, open_sink(target, sink_settings), stderr.fail) for name, target in targets.items()]
-    builder = ItemBuilder(item_settings, with_spans=any(getattr(one.sink, "needs_spans", False) for one in senders))
-    if keepers := [sender for sender in senders if isinstance(sender.sink, KeepsFeedback)]:
-        report.feedback = partial(_keep_feedback, keepers)
+    builder = ItemBuilder(
+        item_settings, with_spans=any(getattr(sender.sink, "needs_spans", False) for sender in senders)
+    )
+    if feedback_senders := [sender for sender in senders if isinstance(sender.sink, KeepsFeedback)]:
+        report.feedback = partial(_keep_feedback, feedback_senders)
     traces = finished_traces(files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True)
     shares_terminal = "-" in targets and sys.stdout.isatty()
     with ExitStack() as stack:
@@ -117,7 +119,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
         except MemoryError:
             stderr.fail("out of memory; each request, JSON document and trace has to fit in it")
     if report.has_items:
-        name_flags_that_need_spans(given)
+        warn_of_flags_that_need_spans(given)
     _print_summary(senders, report, stderr)
     sys.exit(1 if stderr.has_failed else 0)
 
@@ -134,15 +136,15 @@ def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> No
         return
     for reason, count in sorted((+report.skipped).items()):
         noun, why = _SKIPPED.get(reason, ("trace", f"({reason})"))
-        stderr.say(f"skipped {counted(count, noun)} {why}")
+        stderr.print(f"skipped {counted(count, noun)} {why}")
     if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
         return
     for sender in senders:
         if sender.scores_kept:
-            stderr.say(f"kept {counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
+            stderr.print(f"kept {counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
         if sender.failed:
-            stderr.say(f"wrote {counted(sender.sent, 'item')} to {sender.name}, but not the others")
+            stderr.print(f"wrote {counted(sender.sent, 'item')} to {sender.name}, but not the others")
         elif sender.name != "-" and (sender.sent or not sender.scores_kept):
-            stderr.say(f"wrote {counted(sender.sent, 'item')} to {sender.name}")
+            stderr.print(f"wrote {counted(sender.sent, 'item')} to {sender.name}")
         elif sender.name == "-" and not sender.sent and not sender.is_pipe_closed and not stderr.has_failed:
-            stderr.say("found nothing to make an item of")
+            stderr.print("found nothing to make an item of")

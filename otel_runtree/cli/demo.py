@@ -56,16 +56,16 @@ class _Collected:
 
 
 class _SeededIds(IdGenerator):
-    """The same command writes the same files again, and does not add to them."""
+    """Ids from a seed, so that the same command overwrites its files instead of adding more."""
 
-    def __init__(self, dice: random.Random) -> None:
-        self._dice = dice
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
 
     def generate_span_id(self) -> int:
-        return self._dice.randrange(1, 2**64)
+        return self._rng.randrange(1, 2**64)
 
     def generate_trace_id(self) -> int:
-        return self._dice.randrange(1, 2**128)
+        return self._rng.randrange(1, 2**128)
 
 
 @click.command()
@@ -128,15 +128,15 @@ def _run_plain(targets: Sequence[Target]) -> None:
 
 
 def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
-    dice, progress = random.Random(seed), ProgressLine()
+    rng, progress = random.Random(seed), ProgressLine()
     start = time.time_ns() - _PERIOD - _PLAIN_GAP
-    for version, its_trips in groupby(enumerate(trips(count, dice)), lambda pair: pair[1].version):
+    for version, its_trips in groupby(enumerate(trips(count, rng)), lambda pair: pair[1].version):
         resource = Resource({**_SERVICE, "service.version": version})
-        provider = TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(dice))
+        provider = TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(rng))
         with _attached(provider, targets):
-            runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), dice)
+            runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), rng)
             for number, trip in its_trips:
-                runner.run(trip.script, start + int((number + dice.random()) * _PERIOD / count))
+                runner.run(trip.script, start + int((number + rng.random()) * _PERIOD / count))
                 if not (number + 1) % _RUNS_BETWEEN_FLUSHES:
                     if not provider.force_flush():
                         raise click.ClickException("stopped, because a target is not taking the items")
@@ -146,7 +146,7 @@ def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
 
 @contextmanager
 def _attached(provider: TracerProvider, targets: Sequence[Target]) -> Iterator[None]:
-    """The processor never raises into an agent, so its counts tell whether every target took every item."""
+    """Attach a processor, and fail if a target did not take every item. Only the processor's counts can tell that."""
     processor = RunTreeSpanProcessor(*targets)
     provider.add_span_processor(processor)
     try:

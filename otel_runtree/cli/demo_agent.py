@@ -30,8 +30,10 @@ _PARAMETERS = {
     "book_hotel": {"hotel": "string", "nights": "integer"},
     "check_booking": {"reference": "string"},
 }
-# The time between two spans, and how much every duration varies, as the deviation of its logarithm.
+# These are the time between two spans, and the standard deviation of the logarithm of every duration.
 _GAP_SECONDS, _JITTER = 0.0002, 0.25
+# The made-up usage and duration of a model call follow the length of its messages, so that they look real.
+_CHARS_PER_TOKEN, _INSTRUCTION_TOKENS, _CHARS_PER_SECOND = 4, 300, 4000
 _Message = dict[str, Any]
 
 
@@ -142,8 +144,8 @@ TRIPS = (
 class ScriptRunner:
     """Writes a script's spans. It keeps a clock of its own, so a run takes no real time."""
 
-    def __init__(self, tracer: Tracer, dice: random.Random) -> None:
-        self._tracer, self._dice = tracer, dice
+    def __init__(self, tracer: Tracer, rng: random.Random) -> None:
+        self._tracer, self._rng = tracer, rng
         self._now = 0
 
     def run(self, trip: AgentScript, start_ns: int) -> None:
@@ -165,8 +167,8 @@ class ScriptRunner:
             span.end(self._tick(_GAP_SECONDS))
 
     def _tick(self, seconds: float) -> int:
-        """Let about that much time pass."""
-        self._now += int(seconds * self._dice.lognormvariate(0, _JITTER) * 1e9)
+        """Advance the clock by about this many seconds, and return the new time."""
+        self._now += int(seconds * self._rng.lognormvariate(0, _JITTER) * 1e9)
         return self._now
 
     def _run_agent(self, script: AgentScript) -> str:
@@ -174,7 +176,7 @@ class ScriptRunner:
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": script.name}
         with self._span(f"invoke_agent {script.name}", attributes) as span:
             for step in script.steps:
-                calls = {f"call_{self._dice.getrandbits(48):012x}": call for call in step.calls}
+                calls = {f"call_{self._rng.getrandbits(48):012x}": call for call in step.calls}
                 history.append(self._ask_model(script.name, history, step, calls))
                 for call_id, call in calls.items():
                     try:
@@ -195,10 +197,11 @@ class ScriptRunner:
     def _ask_model(
         self, agent: str, history: list[_Message], step: Step, calls: dict[str, Tool | AgentScript]
     ) -> _Message:
-        asks = [
-            {"type": "tool_call", "id": key, "name": one.name, "arguments": one.arguments} for key, one in calls.items()
+        requests = [
+            {"type": "tool_call", "id": key, "name": call.name, "arguments": call.arguments}
+            for key, call in calls.items()
         ]
-        reply = _message("assistant", {"type": "text", "content": step.words}, *asks)
+        reply = _message("assistant", {"type": "text", "content": step.words}, *requests)
         sent, received = json.dumps(history), json.dumps([reply])
         attributes = {
             "gen_ai.operation.name": "chat",
@@ -209,13 +212,11 @@ class ScriptRunner:
             "gen_ai.input.messages": sent,
             "gen_ai.output.messages": received,
             "gen_ai.response.finish_reasons": [step.finish_reason or ("tool_calls" if calls else "stop")],
-            # Plausible made-up counts: four characters a token, and 300 tokens for instructions and tools.
-            "gen_ai.usage.input_tokens": 300 + len(sent) // 4,
-            "gen_ai.usage.output_tokens": len(received) // 4,
+            "gen_ai.usage.input_tokens": _INSTRUCTION_TOKENS + len(sent) // _CHARS_PER_TOKEN,
+            "gen_ai.usage.output_tokens": len(received) // _CHARS_PER_TOKEN,
         }
         with self._span(f"chat {_MODEL}", attributes, SpanKind.CLIENT):
-            # A longer reply takes longer, so that the timeline looks real.
-            self._tick(len(received) / 4000)
+            self._tick(len(received) / _CHARS_PER_SECOND)
         return reply
 
     def _call_tool(self, call_id: str, call: Tool | AgentScript) -> str:

@@ -13,10 +13,14 @@ VERSIONS = ("1.0", "1.1")
 BOOKING_FAILURES = {"1.0": 0.05, "1.1": 0.4}
 """The planted regression: how often a call to `book_hotel` fails."""
 LOOP_EVERY = 25
-"""One run in so many goes round in circles, in both versions."""
+"""One run in this many has a loop, in both versions."""
 
-# The share of runs with each lesser fault, and of those that the user rates.
-_RARE, _RATED = 0.015, 0.25
+# These are the shares of the runs that have each minor fault, that the user rates, and that poll for a booking.
+_RARE, _RATED, _POLLED = 0.015, 0.25, 0.15
+# A rating is bad this often if the run has a loop or a cut answer, and if it has neither.
+_BAD_RATING_AFTER_FAULT, _BAD_RATING = 0.6, 0.05
+# This share of the loops repeats one call, and the others alternate between two.
+_REPEATING_LOOPS = 0.6
 _BOOKING_TRIES = 3
 _PLACES = {
     "Bergen": ("fjord views", "Bryggen Loft", "Nordnes House", "Fløyen Lodge"),
@@ -43,59 +47,61 @@ class Trip(NamedTuple):
     script: AgentScript
 
 
-def trips(count: int, dice: random.Random) -> Iterator[Trip]:
-    """The first half are of the first version."""
+def trips(count: int, rng: random.Random) -> Iterator[Trip]:
+    """The first half of the trips have the first version, and the rest the second."""
     for number in range(count):
         version = VERSIONS[2 * number >= count]
-        yield Trip(version, _trip(dice, version, loops=number % LOOP_EVERY == LOOP_EVERY // 2))
+        yield Trip(version, _trip(rng, version, loops=number % LOOP_EVERY == LOOP_EVERY // 2))
 
 
-def _trip(dice: random.Random, version: str, *, loops: bool) -> AgentScript:
-    city, nights = dice.choice(list(_PLACES)), dice.randint(2, 6)
+def _trip(rng: random.Random, version: str, *, loops: bool) -> AgentScript:
+    city, nights = rng.choice(list(_PLACES)), rng.randint(2, 6)
     interest, *hotels = _PLACES[city]
-    task = dice.choice(_REQUESTS).format(city=city, nights=nights, interest=interest, month=dice.choice(_MONTHS))
-    booking, hotel = _booking(dice, version, dice.sample(hotels, _BOOKING_TRIES), nights)
-    steps = [Step("I need the facts before I book.", [_research(dice, city, interest, loops=loops)])]
+    task = rng.choice(_REQUESTS).format(city=city, nights=nights, interest=interest, month=rng.choice(_MONTHS))
+    booking, hotel = _booking(rng, version, rng.sample(hotels, _BOOKING_TRIES), nights)
+    steps = [Step("I need the facts before I book.", [_research(rng, city, interest, loops=loops)])]
     steps.append(Step("Now for a room.", [booking]))
     if hotel is None:
         return AgentScript("orchestrator", task, steps, failure=RuntimeError("no room could be booked"))
     answer = Step(f"You stay {nights} nights at {hotel}. Keep the first day for the {interest} of {city}.")
-    if is_cut := dice.random() < _RARE:
+    if is_cut := rng.random() < _RARE:
         answer = replace(answer, words=answer.words[: len(answer.words) // 2], finish_reason="length")
-    rating = float(dice.random() > (0.6 if loops or is_cut else 0.05)) if dice.random() < _RATED else None
+    bad_share = _BAD_RATING_AFTER_FAULT if loops or is_cut else _BAD_RATING
+    rating = float(rng.random() > bad_share) if rng.random() < _RATED else None
     return AgentScript("orchestrator", task, [*steps, answer], rating=rating)
 
 
-def _research(dice: random.Random, city: str, interest: str, *, loops: bool) -> AgentScript:
-    weather = Tool("get_weather", {"city": city}, f"{dice.choice(_SKIES)}, {dice.randint(6, 29)} °C.")
-    sights = Tool("search_sights", {"query": f"{interest} in {city}"}, f"{dice.randint(3, 14)} places found.", 0.09)
+def _research(rng: random.Random, city: str, interest: str, *, loops: bool) -> AgentScript:
+    weather = Tool("get_weather", {"city": city}, f"{rng.choice(_SKIES)}, {rng.randint(6, 29)} °C.")
+    sights = Tool("search_sights", {"query": f"{interest} in {city}"}, f"{rng.randint(3, 14)} places found.", 0.09)
     nothing = replace(sights, result="No results.")
     if not loops:
-        steps = [Step("I will look it up.", dice.choice([[weather], [sights], [weather, sights], [weather, sights]]))]
-    elif dice.random() < 0.6:
-        steps = [Step("Let me search for that.", [nothing])] * dice.randint(3, 7)
+        steps = [Step("I will look it up.", rng.choice([[weather], [sights], [weather, sights], [weather, sights]]))]
+    elif rng.random() < _REPEATING_LOOPS:
+        steps = [Step("Let me search for that.", [nothing])] * rng.randint(3, 7)
     else:
-        steps = [Step("What is there to see?", [nothing]), Step("It may be the weather.", [weather])] * dice.randint(
-            2, 4
-        )
-    if dice.random() < _RARE:
+        pair = [Step("What is there to see?", [nothing]), Step("It may be the weather.", [weather])]
+        steps = pair * rng.randint(2, 4)
+    if rng.random() < _RARE:
         steps.append(Step("Flights matter too.", [Tool("search_flights", {"to": city}, LookupError("no such tool"))]))
     return AgentScript("researcher", f"Find out about {interest} in {city}.", [*steps, Step(f"That is all on {city}.")])
 
 
-def _booking(dice: random.Random, version: str, hotels: list[str], nights: int) -> tuple[AgentScript, str | None]:
+def _booking(rng: random.Random, version: str, hotels: list[str], nights: int) -> tuple[AgentScript, str | None]:
     """The booker's script, and the hotel that it gets."""
     steps, task = [], f"Book {nights} nights, at {hotels[0]} if you can."
     for hotel in hotels:
         arguments: dict[str, str | int] = {"hotel": hotel, "nights": nights}
-        if dice.random() < BOOKING_FAILURES[version]:
-            failure = Tool("book_hotel", arguments, LookupError(dice.choice(_BOOKING_ERRORS)), 0.11)
+        if rng.random() < BOOKING_FAILURES[version]:
+            failure = Tool("book_hotel", arguments, LookupError(rng.choice(_BOOKING_ERRORS)), 0.11)
             steps.append(Step(f"I will try {hotel}.", [failure]))
             continue
-        reference = f"{hotel[:2].upper()}-{dice.randint(1000, 9999)}"
+        reference = f"{hotel[:2].upper()}-{rng.randint(1000, 9999)}"
         steps.append(Step(f"I will try {hotel}.", [Tool("book_hotel", arguments, f"Booked, {reference}.", 0.11)]))
-        # This polling repeats a call and is no loop, since it gets somewhere.
-        states = ["pending"] * dice.randint(1, 3) + ["confirmed"] if dice.random() < 0.15 else []
-        steps += [Step("Is it confirmed?", [Tool("check_booking", {"reference": reference}, one)]) for one in states]
+        # Polling repeats a call, but its result changes in the end, so it must give no loop signal.
+        states = ["pending"] * rng.randint(1, 3) + ["confirmed"] if rng.random() < _POLLED else []
+        steps += [
+            Step("Is it confirmed?", [Tool("check_booking", {"reference": reference}, state)]) for state in states
+        ]
         return AgentScript("booker", task, [*steps, Step(f"{hotel} is booked, reference {reference}.")]), hotel
     return AgentScript("booker", task, [*steps, Step("None of the three hotels could be booked.")]), None

@@ -16,7 +16,8 @@ from rich.style import Style
 
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.outline import OutlineRow, outline
-from otel_runtree.cli.terminal import one_line, plain
+from otel_runtree.cli.tables import clipped
+from otel_runtree.cli.terminal import escape_controls, one_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Agent, RunNode, Score, Turn
 
@@ -35,11 +36,15 @@ _STEP_STYLES = {
     "answer": "bold green",
 }
 _COLUMNS = ("time", "tokens", "cost", "turns")
-# Arguments and schemas are for programs. A person who wants them whole has the viewer.
-_WIDEST_FACT = 160
+# A title or a fact is cut to fit on a line or two. The viewer shows the whole of it.
+_WIDEST_TITLE, _WIDEST_FACT = 200, 160
 # Deeper guides or longer names would push the figures off an ordinary terminal.
 _DEEPEST_DRAWN = 16
 _WIDEST_NAME = 48
+# The columns before a turn's text are limited, and the text keeps a readable width even in a narrow terminal.
+_WIDEST_SPEAKER, _WIDEST_STEP_TYPE, _NARROWEST_TEXT = 20, 12, 30
+# textwrap takes quadratic time over one endless word, so a longer line than this is left to the terminal.
+_LONGEST_WRAPPED = 20_000
 # Printing in batches avoids both rich's cost per call and holding a long conversation in memory.
 _LINES_AT_ONCE = 500
 
@@ -84,7 +89,7 @@ def _heading(item: Item) -> list[_Line]:
     about: _Line = [(one_line(" · ".join(fact for fact in facts if fact)), "dim")]
     if not item.complete:
         about += [(" · ", "dim"), ("incomplete", "yellow")]
-    return [[(_clip(item.task_description or "(no task recorded)", 200), "bold")], about, []]
+    return [[(_clip(item.task_description or "(no task recorded)", _WIDEST_TITLE), "bold")], about, []]
 
 
 def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
@@ -171,13 +176,13 @@ def _warnings(item: Item) -> Iterator[_Line]:
 
 
 def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
-    who = [_clip(turn.agent_id or turn.speaker, 20) for turn in turns]
-    what = [_clip(turn.step_type, 12) + " (replayed)" * turn.context for turn in turns]
+    who = [_clip(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
+    what = [_clip(turn.step_type, _WIDEST_STEP_TYPE) + " (replayed)" * turn.context for turn in turns]
     digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
-    margin = digits + who_width + what_width + 6
+    margin = digits + who_width + what_width + 6  # Two spaces follow each of the three columns.
     yield []
     for index, turn in enumerate(turns):
-        lines = _wrap(plain(turn.text), width and max(width - margin, 30))
+        lines = _wrap(escape_controls(turn.text), width and max(width - margin, _NARROWEST_TEXT))
         style = "dim" if turn.context or turn.step_type == "system" else "red" if turn.step_type == "error" else ""
         yield [
             (f"{index + 1:>{digits}}  ", "dim"),
@@ -190,12 +195,10 @@ def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
 
 def _wrap(text: str, width: int | None) -> Iterator[str]:
     for line in text.split("\n"):
-        # textwrap takes quadratic time over one endless word, so a huge line is left to the terminal.
-        fits = width is None or len(line) <= width or len(line) > 20_000
+        fits = width is None or len(line) <= width or len(line) > _LONGEST_WRAPPED
         yield from [line] if fits else textwrap.wrap(line, width or 0, break_on_hyphens=False) or [""]
 
 
 def _clip(text: str, cells: int) -> str:
     # The text is cut first, so that a huge one costs little. Four times the width leaves room for white space.
-    text = one_line(" ".join(text[: cells * 4].split()))
-    return text if cell_len(text) <= cells else set_cell_size(text, cells - 1) + "…"
+    return clipped(one_line(" ".join(text[: cells * 4].split())), cells)

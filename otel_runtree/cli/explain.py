@@ -40,6 +40,7 @@ _ACTIONS = {
 # Deeper spans are indented no further, so that their lines still fit on a screen.
 _MOST_INDENTS = 20
 _TEXT_WIDTH = 60
+# A flattened list such as `llm.input_messages.0.message.role` is named once, as `llm.input_messages.*`.
 _LIST_INDEX = re.compile(r"\.\d+\..*")
 
 
@@ -101,7 +102,7 @@ def _fate(span: SpanReport) -> str:
 
 
 def _details(span: SpanReport) -> Iterator[str]:
-    for decision in (one for one in span.decisions if one.action != "usage_ignored"):
+    for decision in (decision for decision in span.decisions if decision.action != "usage_ignored"):
         yield f"{_ACTIONS[decision.action].format(decision.span_id or 'a run with no span')} ({decision.rule})"
     for (place, rule), group in groupby(span.messages, lambda message: (message.place, message.rule)):
         messages = list(group)
@@ -115,7 +116,9 @@ def _details(span: SpanReport) -> Iterator[str]:
         own = f" (this span says {_figures(span.usage)})" if span.usage and differs else ""
         yield f"usage: {_figures(span.usage_counted)}, counted{own}"
     elif span.usage:
-        rules = "".join(f" ({one.rule})" for one in span.decisions if one.action in ("usage_ignored", "merged"))
+        rules = "".join(
+            f" ({decision.rule})" for decision in span.decisions if decision.action in ("usage_ignored", "merged")
+        )
         yield f"usage: {_figures(span.usage)}, not counted again{rules}"
     lists = {
         "unread": span.unread_attributes,
@@ -135,11 +138,11 @@ def _message_line(message: MessageReport) -> str:
 
 
 def _turns(numbers: Sequence[int]) -> str:
-    """Such as `turns 2-4, 9`."""
+    """Turn numbers as ranges, such as `turns 2-4, 9`."""
     stretches = [
         [number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     ]
-    listed = ", ".join(f"{one[0]}-{one[-1]}" if len(one) > 1 else str(one[0]) for one in stretches)
+    listed = ", ".join(f"{stretch[0]}-{stretch[-1]}" if len(stretch) > 1 else str(stretch[0]) for stretch in stretches)
     return f"turn{'s' if len(numbers) > 1 else ''} {listed}"
 
 

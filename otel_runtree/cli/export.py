@@ -18,7 +18,7 @@ from otel_runtree.analysis.exports.chats import ChatWriter
 from otel_runtree.analysis.exports.runs import add_missing_keys
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
-from otel_runtree.cli.terminal import complain, complain_in_one_line, one_line
+from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
@@ -61,7 +61,7 @@ def export(
     def items() -> Iterator[Item]:
         for item in matches:
             add_missing_keys(item)
-            agents.update(one.id for one in item.agents)
+            agents.update(participant.id for participant in item.agents)
             yield item
 
     try:
@@ -79,8 +79,8 @@ def export(
             f"cannot write to {out or 'the standard output'}: {error.strerror or error}"
         ) from None
     for what, count in (+losses).items():
-        complain(f"{what}: {count:,}")
-    complain_in_one_line(summary)
+        print_stderr(f"{what}: {count:,}")
+    print_stderr_line(summary)
     if agent is not None and agents and agent not in agents:
         raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
     sys.exit(1 if matches.has_failed else 0)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from otel_runtree.cli.terminal import complain
+from otel_runtree.cli.terminal import print_stderr
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -36,10 +36,10 @@ def flags_for(*groups: Any) -> Callable[[Command], Command]:
     return decorate
 
 
-def name_flags_that_need_spans(given: Mapping[str, Any]) -> None:
-    """Call this if the input has stored items. A variable is not named, since it is there for other commands too."""
+def warn_of_flags_that_need_spans(given: Mapping[str, Any]) -> None:
+    """Warn of flags that do nothing to stored items. Variables get no warning, as they serve other commands too."""
     for name in filter(given.get, _NEED_SPANS):
-        complain(f"--{name.replace('_', '-')}: it needs the spans, so it does not change stored items")
+        print_stderr(f"--{name.replace('_', '-')}: it needs the spans, so it does not change stored items")
 
 
 def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:
@@ -49,8 +49,10 @@ def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:
     if parse is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=doc)
     metavar = f"[{'|'.join(get_args(parse))}]" if get_origin(parse) is Literal else "VALUE"
-    return click.option(f"--{name}", metavar=metavar, multiple=field.metadata["many"], callback=_given, help=doc)
+    return click.option(
+        f"--{name}", metavar=metavar, multiple=field.metadata["many"], callback=_none_if_empty, help=doc
+    )
 
 
-def _given(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+def _none_if_empty(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
     return None if value == () else value

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.flags import Command, flags_for
-from otel_runtree.cli.terminal import complain_in_one_line, one_line
+from otel_runtree.cli.terminal import one_line, print_stderr_line
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.drivers.offline.convert import finished_traces
 from otel_runtree.drivers.offline.inputs import local_path
@@ -40,14 +40,16 @@ def reads_paths(command: Command) -> Command:
 
 class ItemReader:
     def __init__(self, given: Mapping[str, Any], builder: ItemBuilder | None = None) -> None:
-        self._how = resolve(ConvertSettings, given)
+        self._settings = resolve(ConvertSettings, given)
         self._builder = builder or ItemBuilder(resolve(ItemSettings, given))
         self.has_failed = False
 
     def read(self, paths: Sequence[str], report: Report) -> Iterator[Item]:
-        traces = finished_traces(paths, self._how.by, self._builder, report, follow_links=self._how.follow_links)
+        traces = finished_traces(
+            paths, self._settings.by, self._builder, report, follow_links=self._settings.follow_links
+        )
         return (finished.item for finished in traces)
 
     def fail(self, problem: object) -> None:
         self.has_failed = True
-        complain_in_one_line(problem)
+        print_stderr_line(problem)

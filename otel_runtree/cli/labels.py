@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from otel_runtree.cli.agreement_report import report_agreement
 from otel_runtree.cli.flags import questions_option
-from otel_runtree.cli.terminal import complain, one_line, plain, write_file
+from otel_runtree.cli.tables import aligned
+from otel_runtree.cli.terminal import escape_controls, one_line, print_stderr, write_file
 from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
 from otel_runtree.labels.items import joined_viewings
@@ -41,6 +41,8 @@ _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 _VALUES_SHOWN, _VALUE_WIDTH = 8, 24
 # A file of the wrong kind has a problem on every line.
 _PROBLEMS_SHOWN = 20
+# The summary of `--agreement` shows only the first disagreements, and the start of each text. The rows have them all.
+_DISAGREEMENTS_SHOWN, _TEXT_WIDTH = 10, 60
 
 
 @click.command()
@@ -114,9 +116,9 @@ def labels(
     except (QuestionsError, OSError) as error:
         problems.append(error)
     for problem in problems[:_PROBLEMS_SHOWN]:
-        complain(problem)
+        print_stderr(problem)
     if len(problems) > _PROBLEMS_SHOWN:
-        complain(f"and {len(problems) - _PROBLEMS_SHOWN} more problems")
+        print_stderr(f"and {len(problems) - _PROBLEMS_SHOWN} more problems")
     if problems:
         raise SystemExit(1)
 
@@ -135,7 +137,7 @@ def _asked_in_potato(project: Path | None) -> list[Question]:
 
 
 def _merged(own: Sequence[Question], in_potato: Sequence[Question]) -> list[Question]:
-    """Where two have one name, the user's file counts before Potato's config, and that before our defaults."""
+    """Of questions with the same name, the user's file wins over Potato's config, and that over our defaults."""
     ordered = [*own, *in_potato] if own is DEFAULT_QUESTIONS else [*in_potato, *own]
     return list({question.name: question for question in ordered}.values())
 
@@ -177,13 +179,13 @@ def _write(
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
     text = to_csv(kind, rows) if as_csv else to_json_lines(rows)
     if out == Path("-"):
-        click.echo(plain(text) if sys.stdout.isatty() else text.encode(), nl=False)
+        click.echo(escape_controls(text) if sys.stdout.isatty() else text.encode(), nl=False)
     else:
         # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
         write_file(out, text.encode("utf-8-sig" if as_csv else "utf-8"))
     _report(found, [] if compare else totals)
     if compare:
-        report_agreement(compared)
+        _report_agreement(compared)
 
 
 def _report_sending(outcome: Outcome, on_error: Callable[[object], None]) -> None:
@@ -199,17 +201,52 @@ def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:
     items, people = len({label.item_id for label in found}), len({label.annotator for label in found})
     click.echo(f"{len(found)} label(s) on {items} item(s) by {people} annotator(s)", err=True)
     table = [
-        (by, one_line(name), one_line(scheme), _counts(list(group)))
+        (by, name, scheme, _counts(list(group)))
         for (by, name, scheme), group in groupby(totals, lambda row: (row.by, row.name, row.scheme))
     ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip(), err=True)
+    for line in aligned(table, "<<<<"):
+        click.echo(f"  {line}", err=True)
     for missing, count in Counter(label.missing for label in found if label.missing).items():
-        complain(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
+        print_stderr(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
 
 
 def _counts(totals: Sequence[LabelCount]) -> str:
     common = sorted(totals, key=lambda row: -row.count)[:_VALUES_SHOWN]
     counts = ", ".join(f"{one_line(row.value[:_VALUE_WIDTH])} ({row.count})" for row in common)
     return counts if len(common) == len(totals) else f"{counts} and {len(totals) - len(common)} other values"
+
+
+def _report_agreement(rows: Sequence[AgreementRow]) -> None:
+    for scheme, group in groupby(rows, lambda row: row.scheme):
+        for line in _agreement_lines(scheme, *group):
+            click.echo(one_line(line), err=True)
+
+
+def _agreement_lines(scheme: str, overall: AgreementRow, *others: AgreementRow) -> Iterator[str]:
+    if not overall.units:
+        yield f"{scheme}: nothing was answered by two annotators"
+        return
+    yield f"{scheme}: {_coefficient(overall)}"
+    for row in others:
+        if row.kind == "kappa" and row.option == overall.option:
+            yield f"  {' and '.join(row.annotators)}: {_coefficient(row)}"
+        elif row.kind == "alpha":
+            yield f"  {row.option}: {_coefficient(row)}"
+    disagreements = [row for row in others if row.kind == "disagreement"]
+    for row in disagreements[:_DISAGREEMENTS_SHOWN]:
+        turn = "" if row.turn is None else f" turn {row.turn}"
+        votes = "; ".join(f"{name}: {_answer(vote)}" for name, vote in (row.votes or {}).items())
+        majority = "no majority" if row.value is None else f"majority: {_answer(row.value)}"
+        yield f"  differ on {row.item_id}{turn}  {(row.text or '')[:_TEXT_WIDTH]}"
+        yield f"    {votes}  ({majority})"
+    if len(disagreements) > _DISAGREEMENTS_SHOWN:
+        yield f"  and on {len(disagreements) - _DISAGREEMENTS_SHOWN} more, which are in the rows"
+
+
+def _coefficient(row: AgreementRow) -> str:
+    value = "undefined, since no answer varies" if row.value is None else f"{row.value:.2f}"
+    return f"{row.kind} {value} (agreed on {row.agreed} of {row.units})"
+
+
+def _answer(value: Any) -> str:
+    return (", ".join(value) or "none") if isinstance(value, list) else str(value)

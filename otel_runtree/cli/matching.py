@@ -11,9 +11,9 @@ import click
 
 from otel_runtree.analysis.index import CURRENT, Index
 from otel_runtree.analysis.rows import utc_time
-from otel_runtree.cli.flags import Command, name_flags_that_need_spans
+from otel_runtree.cli.flags import Command, warn_of_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
-from otel_runtree.cli.terminal import complain_in_one_line
+from otel_runtree.cli.terminal import print_stderr_line
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import resolve
@@ -45,11 +45,11 @@ def filters_items(command: Command) -> Command:
 
 
 class Matches:
-    """The items that a command's paths, `--where`, `--since` and settings give. What cannot be read is said at once."""
+    """The items that a command's paths, `--where`, `--since` and settings select. It prints what cannot be read."""
 
     def __init__(self, paths: Sequence[str], given: Mapping[str, Any]) -> None:
-        how = resolve(ConvertSettings, given)
-        self.index = Index(paths, resolve(ItemSettings, given), how.by, how.follow_links)
+        settings = resolve(ConvertSettings, given)
+        self.index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
         click.get_current_context().call_on_close(self.index.close)
         where = given.get("where")
         if where is not None and not self.index.version:
@@ -61,14 +61,17 @@ class Matches:
         finally:
             progress.clear()
         if self.index.has_stored_items:
-            name_flags_that_need_spans(given)
-        problems = self.index.problems
-        for problem in problems:
-            complain_in_one_line(problem)
-        self.has_failed = bool(problems)
+            warn_of_flags_that_need_spans(given)
+        self.has_failed = False
+        for problem in self.index.problems:
+            self.fail(problem)
         self.condition = CURRENT if where is None else self.index.where(where)
         if since := given.get("since"):
             self.condition += f" AND number IN (SELECT number FROM items WHERE started_at >= '{since}')"
+
+    def fail(self, problem: object) -> None:
+        self.has_failed = True
+        print_stderr_line(problem)
 
     def __iter__(self) -> Iterator[Item]:
         """Oldest first, one at a time, and only the newest revision of each."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import one_line, print_stderr
 from otel_runtree.drivers.live.journal import refusals
 from otel_runtree.drivers.sidecar.settings import default_states
 
@@ -33,32 +33,34 @@ def refused(ids: tuple[str, ...], state: Path | None, retry: bool, discard: bool
     if retry and discard:
         raise click.UsageError("choose one of --retry and --discard")
     states = [state] if state else sorted(default_states().glob("*"))
-    folders = [folder for one in states for folder in refusals.journal_folders(one)]
+    folders = [folder for state_folder in states for folder in refusals.journal_folders(state_folder)]
     if not folders:
         raise click.UsageError(f"there is no journal in {state or default_states()}; name its folder with --state")
-    found = {folder: [one for one in refusals.refusals(folder) if not ids or one.id in ids] for folder in folders}
-    chosen = [one for some in found.values() for one in some]
-    if unknown := set(ids).difference(one.id for one in chosen):
+    by_folder = {
+        folder: [refusal for refusal in refusals.refusals(folder) if not ids or refusal.id in ids] for folder in folders
+    }
+    chosen = [refusal for in_folder in by_folder.values() for refusal in in_folder]
+    if unknown := set(ids).difference(refusal.id for refusal in chosen):
         raise click.UsageError(f"{one_line(min(unknown))} is not among the refused")
-    for one in chosen:
-        click.echo(_as_json(one) if as_json else _as_line(one))
+    for refusal in chosen:
+        click.echo(_as_json(refusal) if as_json else _as_line(refusal))
     if not chosen:
-        complain("nothing was refused")
+        print_stderr("nothing was refused")
     elif retry or discard:
-        for folder, some in found.items():
-            (refusals.retry if retry else refusals.discard)(folder, some)
-        complain(
+        for folder, in_folder in by_folder.items():
+            (refusals.retry if retry else refusals.discard)(folder, in_folder)
+        print_stderr(
             f"{len(chosen)} " + ("queued: a running process takes them now, else the next" if retry else "deleted")
         )
 
 
-def _as_line(one: refusals.Refusal) -> str:
-    return one_line("  ".join([_time(one), one.id, one.target or "(not converted)", one.cause]))
+def _as_line(refusal: refusals.Refusal) -> str:
+    return one_line("  ".join([_time(refusal), refusal.id, refusal.target or "(not converted)", refusal.cause]))
 
 
-def _as_json(one: refusals.Refusal) -> bytes:
-    return msgspec.json.encode(msgspec.structs.asdict(one) | {"time": _time(one)})
+def _as_json(refusal: refusals.Refusal) -> bytes:
+    return msgspec.json.encode(msgspec.structs.asdict(refusal) | {"time": _time(refusal)})
 
 
-def _time(one: refusals.Refusal) -> str:
-    return datetime.fromtimestamp(one.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def _time(refusal: refusals.Refusal) -> str:
+    return datetime.fromtimestamp(refusal.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -13,7 +13,7 @@ from otel_runtree.analysis.select import add_reason, choose
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
-from otel_runtree.cli.terminal import complain, complain_in_one_line, silence_stdout
+from otel_runtree.cli.terminal import print_stderr, silence_stdout
 from otel_runtree.drivers.offline.sending import Sender
 from otel_runtree.labels.current import current_labels
 from otel_runtree.labels.store import store_folder
@@ -62,18 +62,13 @@ def select(
     for name in (targets.keys() - {"-"}).intersection(map(target_name, paths)):
         raise SettingError(f"cannot use {name} as a target: it is also an input, whose items would be changed")
     matches = Matches(paths, given)
-    index = matches.index
-
-    def fail(problem: object) -> None:
-        matches.has_failed = True
-        complain_in_one_line(problem)
-
+    index, fail = matches.index, matches.fail
     labelled = set()
     if not include_labelled:
         # A judge's labels are no reason to keep a run from people, who may be there to check the judge.
         labelled = {item_id for [item_id] in index.query("SELECT id FROM labels WHERE store IS NOT 'import'")}
         for path in (Path(name) for name in targets if name != "-" and Path(name).exists()):
-            labelled |= {one.item_id for one in current_labels(store_folder(path), fail) if one.store != "import"}
+            labelled |= {label.item_id for label in current_labels(store_folder(path), fail) if label.store != "import"}
     choices = choose(index, matches.condition, count, controls=controls, seed=seed, stratify=stratify, without=labelled)
 
     settings = resolve(SinkSettings, given)
@@ -91,12 +86,12 @@ def select(
 
     matching = [item_id for [item_id] in index.query(f"SELECT id FROM items WHERE {matches.condition}")]
     drawn, left_out = sum(choice.is_control for choice in choices), len(labelled.intersection(matching))
-    complain(
+    print_stderr(
         f"chose {len(choices):,} of {len(matching):,} runs: {len(choices) - drawn:,} by rank and {drawn:,} at random"
         + (f"; left out {left_out:,} with labels" if left_out else "")
         + (f"; there are no more, though -n asks for {count:,}" if len(choices) < count else "")
     )
     for sender in senders:
         if sender.name != "-":
-            complain(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
+            print_stderr(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
     sys.exit(1 if matches.has_failed else 0)

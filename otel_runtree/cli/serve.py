@@ -12,15 +12,15 @@ from typing import Any
 import click
 
 from otel_runtree.cli.flags import flags_for
-from otel_runtree.cli.terminal import complain
+from otel_runtree.cli.terminal import print_stderr
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.sidecar.allocator import return_freed_memory
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 
-# In seconds: how long a stop may go unnoticed.
-_WAKE_EVERY = 0.5
+# The main thread wakes this often, so a stop signal goes unnoticed for no longer.
+_WAKE_SECONDS = 0.5
 
 
 @click.command()
@@ -50,13 +50,13 @@ async def _serve(given: dict[str, Any]) -> None:
         while not stop.is_set():
             # A signal that lands on another thread is handled only once this one wakes.
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _WAKE_EVERY)
+                await asyncio.wait_for(stop.wait(), _WAKE_SECONDS)
         log.info("Stopping")
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            complain(self.format(record))
+            print_stderr(self.format(record))
         except OSError:  # The log may be on the disk that has just filled up.
             self.handleError(record)

@@ -19,7 +19,7 @@ from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.matching import Matches, filters_items, time_of
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
-from otel_runtree.cli.terminal import complain
+from otel_runtree.cli.terminal import print_stderr
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemSettings
 
@@ -62,7 +62,7 @@ def stats(
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
     matches = Matches(paths, given | {"by": "session" if "session" in groupings else None})
-    # Beside another key, or in a comparison, `session` only says what a run is.
+    # With another key, or in a comparison, `session` makes each session count as one run and gives no table of its own.
     others = [by for by in dict.fromkeys(groupings) if by not in ("session", "trace")]
     if sides:
         _compare(matches, others or PART_KINDS, sides, show_all, as_json)
@@ -75,7 +75,7 @@ def stats(
         elif total:
             print_figures(total[0], tables, show_all=show_all)
         elif not matches.has_failed:
-            complain("no run matches" if given["where"] or given["since"] else "found no agent run")
+            print_stderr("no run matches" if given["where"] or given["since"] else "found no agent run")
     sys.exit(1 if matches.has_failed else 0)
 
 
@@ -87,7 +87,7 @@ def _compare(matches: Matches, groupings: Sequence[str], sides: tuple[str, str],
             raise click.ClickException(f"cannot compare: no run is in {side!r}")
     [[shared]] = matches.index.query(f"SELECT count(*) FROM items WHERE {a} AND {b}")
     if shared:
-        complain(f"{shared:,} runs are on both sides, which hides differences")
+        print_stderr(f"{shared:,} runs are on both sides, which hides differences")
     if as_json:
         click.echo(msgspec.json.encode({"a": sides[0], "b": sides[1], **msgspec.structs.asdict(comparison)}))
     else:
@@ -95,7 +95,7 @@ def _compare(matches: Matches, groupings: Sequence[str], sides: tuple[str, str],
 
 
 def _condition_of(side: str, matches: Matches) -> str:
-    """A version that some run has is never taken for a date."""
+    """The SQL condition for one side of `--compare`. A version that some run has is never read as a date."""
     index = matches.index
     versions = [version for [version] in index.query("SELECT DISTINCT version FROM items WHERE version NOT NULL")]
     if side in versions:
@@ -110,7 +110,7 @@ def _condition_of(side: str, matches: Matches) -> str:
 
 
 def _period(text: str) -> tuple[str, str]:
-    """Its first moment, and the first that is not in it. Raises ValueError."""
+    """The start and the exclusive end of a day or of a `start..end` period. Raises ValueError."""
     start, dots, end = text.partition("..")
     if not dots:
         end = str(date.fromisoformat(start) + timedelta(days=1))

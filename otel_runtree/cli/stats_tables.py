@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import click
-from rich.cells import cell_len, set_cell_size
 
 from otel_runtree.analysis.compare import RELATIVE, Change, Comparison
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import PART_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
+from otel_runtree.cli.tables import aligned, clipped
 from otel_runtree.cli.terminal import counted, one_line
 from otel_runtree.model.item_parts import Usage
 
-_ROWS_SHOWN, _ANSWERS_SHOWN, _NAME_WIDTH = 31, 6, 44
+# These keep a table on one screen, with room for the days of a month.
+_ROWS_SHOWN, _ANSWERS_SHOWN, _ANSWER_WIDTH = 31, 6, 44
 _COLOURS = {"worse": "red", "better": "green"}
 _MEASURES = {"failure_rate": "failure rate", "cost": "cost per run", "tokens": "tokens per run", "time": "typical time"}
 
@@ -63,7 +64,7 @@ def _score(name: str, score: ScoreFigures) -> str:
 
 
 def _answers(counts: Mapping[str, int]) -> str:
-    shown = [f"{count:,} {_clipped(answer)}" for answer, count in list(counts.items())[:_ANSWERS_SHOWN]]
+    shown = [f"{count:,} {clipped(answer, _ANSWER_WIDTH)}" for answer, count in list(counts.items())[:_ANSWERS_SHOWN]]
     return ", ".join(shown) + ", …" * (len(counts) > _ANSWERS_SHOWN)
 
 
@@ -75,7 +76,7 @@ def print_comparison(comparison: Comparison, sides: tuple[str, str], *, show_all
     shown = [change for change in comparison.changes if show_all or change.verdict != "unclear"]
     if len(unclear) == len(comparison.changes):
         click.echo("No clear change.\n")
-    # The figures of all the runs are always there, so that the two sides can be seen beside each other.
+    # The overall figures are shown even if their change is unclear, so that the two sides can be compared.
     shown += [change for change in unclear if not show_all and change.by is None and change.of is None]
     header = ["", "what", "measure", "A", "B", "change", "95% interval"]
     _print_table(header, [_change_row(change) for change in shown], "<<<>>>>")
@@ -124,22 +125,16 @@ def _value(change: Change, value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
-
-
-def _clipped(text: str) -> str:
-    return text if cell_len(text) <= _NAME_WIDTH else set_cell_size(text, _NAME_WIDTH - 1) + "…"
+    percent = f"{share:.1%}"
+    return "<0.1%" if share > 0 and percent == "0.0%" else percent
 
 
 def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments: str) -> None:
-    """A column with nothing in it is left out."""
-    lines = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    """Print the columns that are not empty. In a comparison, whose first column has no title, verdicts are coloured."""
     columns = [at for at in range(len(header)) if any(row[at] for row in rows)]
-    widths = {at: max(cell_len(line[at]) for line in lines) for at in columns}
-    for line in lines:
-        cells = []
-        for at in columns:
-            padding = " " * (widths[at] - cell_len(line[at]))
-            cells.append(line[at] + padding if alignments[at] == "<" else padding + line[at])
-        colour = _COLOURS.get(line[0]) if not header[0] else None
-        click.secho("  ".join(cells).rstrip(), bold=line is lines[0], fg=colour)
+    title, *lines = aligned(
+        [[row[at] for at in columns] for row in (header, *rows)], [alignments[at] for at in columns]
+    )
+    click.secho(title, bold=True)
+    for row, line in zip(rows, lines, strict=True):
+        click.secho(line, fg=None if header[0] else _COLOURS.get(row[0]))

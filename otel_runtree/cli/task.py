@@ -14,7 +14,7 @@ from otel_runtree import tasks
 from otel_runtree.analysis.display import figures
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.sections import SectionedGroup
-from otel_runtree.cli.terminal import complain, one_line
+from otel_runtree.cli.terminal import one_line, print_stderr
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.tasks.events import Totals
 from otel_runtree.tasks.hooks import run_hook
@@ -30,23 +30,16 @@ _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class _TaskCommands(SectionedGroup):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name != "export":
-            return self.commands.get(cmd_name)
-        # Imported here because its flags load the item builder and the sinks, which would slow every move.
-        from otel_runtree.cli.task_export import export
-
-        return export
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except tasks.TaskError as error:
-            complain(error)
+            print_stderr(error)
             ctx.exit(1)
 
 
-@click.group(cls=_TaskCommands, sections=_SECTIONS)
+# The flags of `export` load the item builder and the sinks, which would slow every move, so it is imported lazily.
+@click.group(cls=_TaskCommands, sections=_SECTIONS, lazy={"export": "otel_runtree.cli.task_export:export"})
 def task() -> None:
     """Record usage and cost per stage of a coding task."""
 
@@ -93,7 +86,7 @@ def show(slug: str, state: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(shown.to_dict()))
         return
-    rows = [[one.from_stage, one.to_stage, one.actor, one.model, *_figures(one)] for one in shown.events]
+    rows = [[event.from_stage, event.to_stage, event.actor, event.model, *_figures(event)] for event in shown.events]
     if shown.since_last_move:
         rows.append([shown.stage, None, None, None, *_figures(shown.since_last_move)])
     _print_table(("from", "to", "actor", "model"), [*rows, ["total", "", "", "", *_figures(shown.totals)]])
@@ -110,9 +103,9 @@ def list_tasks(state: str | None, as_json: bool) -> None:
     """Print every task, with its stage and totals."""
     listed = tasks.list_tasks(state=state)
     if as_json:
-        click.echo(json.dumps([one.to_dict() for one in listed]))
+        click.echo(json.dumps([entry.to_dict() for entry in listed]))
     else:
-        rows = [[one.slug, one.stage, one.events[-1].time, *_figures(one.totals)] for one in listed]
+        rows = [[entry.slug, entry.stage, entry.events[-1].time, *_figures(entry.totals)] for entry in listed]
         _print_table(("task", "stage", "since"), rows)
 
 
@@ -123,8 +116,8 @@ def list_tasks(state: str | None, as_json: bool) -> None:
 def remove(slug: str, state: str | None, as_json: bool) -> None:
     """Delete a task and its events from the ledger."""
     removed = tasks.remove(slug, state=state)
-    said = f"{removed.slug}: removed (stage {removed.stage}, cost {_figures(removed.totals)[-1] or _UNKNOWN})"
-    click.echo(json.dumps(removed.to_dict()) if as_json else one_line(said))
+    message = f"{removed.slug}: removed (stage {removed.stage}, cost {_figures(removed.totals)[-1] or _UNKNOWN})"
+    click.echo(json.dumps(removed.to_dict()) if as_json else one_line(message))
 
 
 @task.command()
@@ -156,31 +149,32 @@ def hook(agent: str, state: str | None) -> None:
     except Exception as error:
         warnings = [f"the hook did nothing: {error}"]
     for warning in warnings:
-        complain(warning)
+        print_stderr(warning)
 
 
 def _print_event(event: tasks.Event, as_json: bool) -> None:
     for warning in event.warnings:
-        complain(warning)
+        print_stderr(warning)
     _, tokens_in, tokens_out, cost = (figure or _UNKNOWN for figure in _figures(event))
     change = f"{event.from_stage} -> {event.to_stage}" if event.from_stage else event.to_stage
     usage = f"model {event.model or _UNKNOWN}, tokens in {tokens_in}, out {tokens_out}, cost {cost}"
     click.echo(json.dumps(event.to_dict()) if as_json else one_line(f"{event.task}: {change} ({usage})"))
 
 
-def _figures(of: tasks.Event | Totals) -> list[str | None]:
-    counts = [None if count is None else f"{count:,}" for count in (of.tokens_in, of.tokens_out)]
-    cost = None if of.cost is None else figures.dollars(Usage(cost_usd=of.cost, unpriced_calls=of.unpriced_calls))
-    return [None if of.duration_ms is None else figures.duration(of.duration_ms), *counts, cost]
+def _figures(usage: tasks.Event | Totals) -> list[str | None]:
+    counts = [None if count is None else f"{count:,}" for count in (usage.tokens_in, usage.tokens_out)]
+    cost = (
+        None if usage.cost is None else figures.dollars(Usage(cost_usd=usage.cost, unpriced_calls=usage.unpriced_calls))
+    )
+    return [None if usage.duration_ms is None else figures.duration(usage.duration_ms), *counts, cost]
 
 
 def _print_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    # Imported here so that a move does not load rich.
+    from otel_runtree.cli.tables import aligned
 
-    table = Table(*names, *(Column(name, justify="right") for name in _FIGURES), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(_UNKNOWN if cell is None else one_line(cell)) for cell in row))
-    # A cut figure or session id would mislead, so a row is as wide as it needs to be.
-    Console(width=10_000).print(table)
+    cells = [[_UNKNOWN if cell is None else cell for cell in row] for row in rows]
+    header, *lines = aligned([[*names, *_FIGURES], *cells], "<" * len(names) + ">" * len(_FIGURES))
+    click.secho(header, bold=True)
+    for line in lines:
+        click.echo(line)

@@ -15,9 +15,9 @@ from typing import Any
 import click
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.cli.flags import name_flags_that_need_spans, questions_option
+from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
-from otel_runtree.cli.terminal import complain, complain_in_one_line, counted, one_line, write_file
+from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line, write_file
 from otel_runtree.drivers.offline.bucket_copy import copies_folder
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.labels.store import store_folder
@@ -29,6 +29,9 @@ from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.page import render
+
+# A shell glob can give hundreds of paths, so the page's title names only the first few.
+_PATHS_IN_TITLE = 3
 
 
 @click.command()
@@ -65,10 +68,10 @@ def view(
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
     labelling = None if annotator is None else _labelling(paths, annotator, questions_file)
-    how = resolve(ConvertSettings, given)
-    index = Index(paths, resolve(ItemSettings, given), how.by, how.follow_links)
+    settings = resolve(ConvertSettings, given)
+    index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
     # The title has only the last part of each path, because a saved page may be sent to other people.
-    title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:3]))
+    title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
     if out:
         _save(index, given, title, out)
     else:
@@ -93,13 +96,13 @@ def _save(index: Index, given: Mapping[str, Any], title: str, out: Path) -> None
     with closing(index):
         index.update()
         if index.has_stored_items:
-            name_flags_that_need_spans(given)
+            warn_of_flags_that_need_spans(given)
         saved, problems = list(Catalog(index).saved_items()), index.problems
     for problem in problems:
-        complain_in_one_line(problem)
+        print_stderr_line(problem)
     if saved or not problems:
         write_file(out, render(title, saved).encode())
-        complain(f"wrote {counted(len(saved), 'run')} to {out}")
+        print_stderr(f"wrote {counted(len(saved), 'run')} to {out}")
     sys.exit(1 if problems else 0)
 
 
@@ -113,13 +116,13 @@ def _serve(
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    follower = Follower(index, complain_in_one_line)
+    follower = Follower(index, print_stderr_line)
 
     def check_settings() -> None:
         if index.has_stored_items:
-            name_flags_that_need_spans(given)
+            warn_of_flags_that_need_spans(given)
         for warning in labelling.binding_warnings(index.items()) if labelling else ():
-            complain_in_one_line(warning)
+            print_stderr_line(warning)
 
     def follow() -> None:
         follower.refresh()

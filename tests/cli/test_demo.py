@@ -10,16 +10,16 @@ def test_the_demo_writes_a_failed_run_a_clean_one_and_one_that_recovers(tmp_path
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
     items = sorted(
-        (json.loads(file.read_text()) for file in tmp_path.glob("runs/*")), key=lambda one: one["started_at"]
+        (json.loads(file.read_text()) for file in tmp_path.glob("runs/*")), key=lambda item: item["started_at"]
     )
     lost = items.pop(0)
     assert (lost["complete"], lost["status"]) == (True, "error")
-    failed = [[run["id"] for run in one["run_tree"] if run["status"] == "error"] for one in items]
+    failed = [[run["id"] for run in item["run_tree"] if run["status"] == "error"] for item in items]
     assert failed == [[], ["run-book_hotel-1"]]
-    for one in items:
-        assert [agent["id"] for agent in one["agents"]] == ["orchestrator", "researcher", "booker"]
-        assert (one["complete"], one["status"], one.get("warnings")) == (True, "success", None)
-        assert one["usage"]["cost_usd"] > 0
+    for item in items:
+        assert [agent["id"] for agent in item["agents"]] == ["orchestrator", "researcher", "booker"]
+        assert (item["complete"], item["status"], item.get("warnings")) == (True, "success", None)
+        assert item["usage"]["cost_usd"] > 0
     assert result.exit_code == 0
     assert "✗ book_hotel" in result.output
     assert "otel-runtree view runs/" in result.output

@@ -33,20 +33,24 @@ def test_every_span_message_turn_and_token_is_accounted_for(recording):
     files = sorted(file for file in recording.glob("*.jsonl") if not file.name.startswith("rollout"))
     files = files or sorted(recording.glob("*.jsonl"))
     explained, items = explanations(*files), {item.id: item for item in otel_runtree.convert(*files)}
-    sent = {one.span_id for trace in recorded(recording) for one in trace if hasattr(one, "parent_id")}
-    assert sent <= {one["span_id"] for trace in explained for one in trace["spans"]}
+    sent = {record.span_id for trace in recorded(recording) for record in trace if hasattr(record, "parent_id")}
+    assert sent <= {report["span_id"] for trace in explained for report in trace["spans"]}
     assert {trace["id"] for trace in explained if "skipped" not in trace} == items.keys()
     for trace in (trace for trace in explained if "skipped" not in trace):
         item, spans = items[trace["id"]], trace["spans"]
-        assert sorted(one["run_id"] for one in spans if one["fate"] == "run") == sorted(run.id for run in item.run_tree)
-        assert sorted(n for one in spans for n in one.get("turns", ())) == list(range(1, len(item.conversation) + 1))
-        for one in spans:
+        assert sorted(report["run_id"] for report in spans if report["fate"] == "run") == sorted(
+            run.id for run in item.run_tree
+        )
+        assert sorted(n for report in spans for n in report.get("turns", ())) == list(
+            range(1, len(item.conversation) + 1)
+        )
+        for report in spans:
             actions = {
-                decision["action"] for decision in one.get("decisions", ()) if decision["rule"] in trace["rules"]
+                decision["action"] for decision in report.get("decisions", ()) if decision["rule"] in trace["rules"]
             }
-            assert one["fate"] == "run" or one["fate"] in actions
-            assert all("turn" in message or message["rule"] in trace["rules"] for message in one.get("messages", ()))
-        counted = sum(one.get("usage_counted", {}).get("input_tokens", 0) for one in spans)
+            assert report["fate"] == "run" or report["fate"] in actions
+            assert all("turn" in message or message["rule"] in trace["rules"] for message in report.get("messages", ()))
+        counted = sum(report.get("usage_counted", {}).get("input_tokens", 0) for report in spans)
         assert counted == (item.usage.input_tokens if item.usage else 0)
 
 
@@ -103,6 +107,6 @@ def test_an_item_is_named_as_having_no_spans(tmp_path):
 def test_sessions_and_every_detail_can_be_explained(detail):
     files = (CORPUS / "situations/langgraph-chat-openinference").glob("*.jsonl")
     (session,) = explanations(*files, "--by", "session", "--detail", detail)
-    messages = [message for one in session["spans"] for message in one.get("messages", ())]
+    messages = [message for span in session["spans"] for message in span.get("messages", ())]
     assert all("turn" in message or "rule" in message for message in messages)
     assert session["usage"]["input_tokens"] == 740

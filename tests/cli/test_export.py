@@ -37,7 +37,8 @@ def file_of(tmp_path, value):
 def test_each_agent_has_a_chat_in_which_parallel_calls_stay_parallel():
     assert len(exported(CAPTURE, "openai-chat")) == 3
     [chat], [for_trl] = (exported(CAPTURE, form, "--agent", "researcher") for form in ("openai-chat", "trl"))
-    assert [one["role"] for one in chat["messages"]] == ["system", "user", "assistant", "tool", "tool", "assistant"]
+    roles = [message["role"] for message in chat["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "tool", "assistant"]
     assert [tool["function"]["name"] for tool in chat["tools"]] == ["get_weather", "search_sights"]
     arguments = [line["messages"][2]["tool_calls"][0]["function"]["arguments"] for line in (chat, for_trl)]
     assert arguments == ['{"city": "Lisbon, PT"}', {"city": "Lisbon, PT"}]
@@ -48,12 +49,12 @@ def test_history_is_left_out_and_counted_or_kept_without_weight(tmp_path):
     steps = [{"source": source, "message": text, "is_copied_context": copied} for source, text, copied in words]
     path = file_of(tmp_path, {"agent": {"name": "clerk"}, "steps": [*steps, {"source": "user", "message": "Bye"}]})
     [chat] = exported(path, "openai-chat")
-    assert [one["content"] for one in chat["messages"]] == ["Weather?", "Rain"]
+    assert [message["content"] for message in chat["messages"]] == ["Weather?", "Rain"]
     said = export(path, "openai-chat").stderr
     assert "keeps them): 2" in said
     assert "last reply left out: 1" in said
     [chat] = exported(path, "openai-chat", "--with-history")
-    assert [one.get("weight") for one in chat["messages"]] == [None, 0, None, None]
+    assert [message.get("weight") for message in chat["messages"]] == [None, 0, None, None]
 
 
 def test_each_run_holds_only_its_own_usage(tmp_path):
