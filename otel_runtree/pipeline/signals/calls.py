@@ -11,7 +11,9 @@ MASK = "[REDACTED:"
 """How masked text begins. Two texts that differed may be equal once they are masked."""
 
 
-class Call(Struct, gc=False):
+class PairedCall(Struct, gc=False):
+    """A call together with its result, if it has one."""
+
     turn: Turn
     at: int
     """The index of `turn` in the conversation."""
@@ -29,10 +31,10 @@ class Call(Struct, gc=False):
         return [self.at] if self.result_at is None else [self.at, self.result_at]
 
 
-def calls_of(item: Item) -> list[Call]:
+def calls_of(item: Item) -> list[PairedCall]:
     """The calls in order, without those that were replayed."""
-    calls: list[Call] = []
-    unanswered: dict[str | None, Call] = {}
+    calls: list[PairedCall] = []
+    unanswered: dict[str | None, PairedCall] = {}
     # In an item that another program wrote, a call may belong to the root run, whose status is not the call's.
     statuses: dict[str | None, str | None] = {run.id: run.status for run in item.run_tree if run.parent_id}
     exchange = 0
@@ -43,7 +45,7 @@ def calls_of(item: Item) -> list[Call]:
         if step == "action":
             tool = turn.tool or turn.addressee or turn.text.partition("(")[0]
             status = statuses.get(turn.run_id)
-            calls.append(Call(turn, at, tool, exchange, failed=status == "error", succeeded=status == "success"))
+            calls.append(PairedCall(turn, at, tool, exchange, failed=status == "error", succeeded=status == "success"))
             unanswered[turn.call_id or turn.run_id] = calls[-1]
         elif step in ("observation", "error"):
             if call := unanswered.pop(turn.call_id or turn.run_id, None):
@@ -55,5 +57,5 @@ def calls_of(item: Item) -> list[Call]:
     return calls
 
 
-def turns_of(calls: list[Call]) -> list[int]:
+def turns_of(calls: list[PairedCall]) -> list[int]:
     return sorted(at for call in calls for at in call.turns)

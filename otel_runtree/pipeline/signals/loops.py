@@ -12,7 +12,7 @@ from itertools import groupby
 
 import msgspec
 
-from otel_runtree.pipeline.signals.calls import MASK, Call, turns_of
+from otel_runtree.pipeline.signals.calls import MASK, PairedCall, turns_of
 from otel_runtree.pipeline.signals.signal import Signal
 
 # A second try is ordinary, but a third with nothing changed is a loop.
@@ -24,13 +24,13 @@ _MAX_CALLS_APART = 4
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def loop_signals(calls: list[Call]) -> list[Signal]:
+def loop_signals(calls: list[PairedCall]) -> list[Signal]:
     requests = [_request(call) for call in calls]
     stuck = _without_progress(calls, requests)
     return [*_drifting(calls), *_alternating(calls, requests, stuck), *_repeated(calls, requests, stuck)]
 
 
-def _request(call: Call) -> Hashable:
+def _request(call: PairedCall) -> Hashable:
     """A key that is equal for two calls with the same agent, tool and arguments, in whatever order."""
     turn = call.turn
     # Masked arguments may have differed, so such a call equals no other, unless it failed.
@@ -39,7 +39,7 @@ def _request(call: Call) -> Hashable:
     return turn.agent_id, call.tool, turn.text if turn.arguments is None else _encode(turn.arguments)
 
 
-def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
+def _without_progress(calls: list[PairedCall], requests: list[Hashable]) -> set[int]:
     """The positions of the calls that failed, or whose result equals the last result of the same request."""
     stuck = set()
     last_results: dict[Hashable, str | None] = {}
@@ -56,7 +56,7 @@ def _without_progress(calls: list[Call], requests: list[Hashable]) -> set[int]:
     return stuck - {at for at in waits if not calls[at].failed}
 
 
-def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> list[Signal]:
+def _alternating(calls: list[PairedCall], requests: list[Hashable], stuck: set[int]) -> list[Signal]:
     """Find two calls that take turns. They are removed from `stuck`, so that one loop gives only one signal."""
 
     def repeats_the_last_but_one(position: int) -> bool:
@@ -83,7 +83,7 @@ def _alternating(calls: list[Call], requests: list[Hashable], stuck: set[int]) -
     return signals
 
 
-def _repeated(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> Iterator[Signal]:
+def _repeated(calls: list[PairedCall], requests: list[Hashable], stuck: set[int]) -> Iterator[Signal]:
     streaks: list[list[int]] = []
     latest: dict[Hashable, list[int]] = {}
     tasks: defaultdict[str | None, int] = defaultdict(int)
@@ -109,13 +109,13 @@ def _repeated(calls: list[Call], requests: list[Hashable], stuck: set[int]) -> I
             )
 
 
-def _continues(earlier: Call, call: Call, calls_apart: int) -> bool:
+def _continues(earlier: PairedCall, call: PairedCall, calls_apart: int) -> bool:
     """True if the call extends a streak. A new user message ends a streak of equal results, but not of failures."""
     is_same_exchange = call.exchange == earlier.exchange
     return call.result == earlier.result and calls_apart <= _MAX_CALLS_APART and (call.failed or is_same_exchange)
 
 
-def _drifting(calls: list[Call]) -> Iterator[Signal]:
+def _drifting(calls: list[PairedCall]) -> Iterator[Signal]:
     by_tool = defaultdict(list)
     for call in calls:
         by_tool[call.turn.agent_id, call.tool].append(call)

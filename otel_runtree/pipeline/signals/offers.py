@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_runtree.model.item import Item
-from otel_runtree.pipeline.signals.calls import MASK, Call
+from otel_runtree.pipeline.signals.calls import MASK, PairedCall
 from otel_runtree.pipeline.signals.signal import Signal
 
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
@@ -23,7 +23,7 @@ _KNOWN_TYPES = {name for names in _JSON_TYPES.values() for name in names}
 _MAX_DEPTH = 12
 
 
-def offer_signals(item: Item, calls: list[Call], *, has_content: bool) -> Iterator[Signal]:
+def offer_signals(item: Item, calls: list[PairedCall], *, has_content: bool) -> Iterator[Signal]:
     agents = {agent.id: agent for agent in item.agents if agent.tools or agent.tool_definitions}
     schemas = {
         key: {tool.name: tool.parameters for tool in agent.tool_definitions or ()} for key, agent in agents.items()
@@ -50,7 +50,7 @@ def _was_changed(text: str) -> bool:
     return text.endswith("[cut]") or MASK in text
 
 
-def _fault_of_call(call: Call, schema: Any) -> str | None:
+def _fault_of_call(call: PairedCall, schema: Any) -> str | None:
     """How the call breaks the schema, or None.
 
     A tool's span may record the function's own arguments in place of the model's: a bare value, or the model's object

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Score
-from otel_runtree.pipeline.signals.calls import Call
+from otel_runtree.pipeline.signals.calls import PairedCall
 from otel_runtree.pipeline.signals.scores import is_bad, words_of
 from otel_runtree.pipeline.signals.signal import Signal
 
@@ -29,7 +29,7 @@ _ENDS_THE_TURN = re.compile(
 )
 
 
-def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
+def outcome_signals(item: Item, calls: list[PairedCall]) -> list[Signal]:
     signals = list(_unrecovered(item, calls))
     for run in item.run_tree:
         if run.finish_reason and _TOKEN_LIMIT.search(run.finish_reason):
@@ -42,9 +42,9 @@ def outcome_signals(item: Item, calls: list[Call]) -> list[Signal]:
     return signals
 
 
-def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
+def _unrecovered(item: Item, calls: list[PairedCall]) -> Iterator[Signal]:
     """A failed call is recovered by a later successful call to the same tool. A parallel call does not recover it."""
-    failures: dict[str, list[Call]] = {}
+    failures: dict[str, list[PairedCall]] = {}
     for call in calls:
         if call.failed:
             failures.setdefault(call.tool, []).append(call)
@@ -64,7 +64,7 @@ def _unrecovered(item: Item, calls: list[Call]) -> Iterator[Signal]:
         yield Signal("unrecovered_failure", "the run ended in a failure", errors[-1:], item.agent_name)
 
 
-def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
+def _no_answer(item: Item, calls: list[PairedCall]) -> Signal | None:
     """A signal if the agent's last step is not an answer. A user's goodbye after an answer needs no reply."""
     if not item.complete or any(warning.code in ("paused", "no_content") for warning in item.warnings):
         return None
@@ -84,7 +84,7 @@ def _no_answer(item: Item, calls: list[Call]) -> Signal | None:
     return Signal("no_answer", "the run ended without an answer", [last_of_user], item.agent_name)
 
 
-def _ends_the_turn(calls: list[Call], at: int) -> bool:
+def _ends_the_turn(calls: list[PairedCall], at: int) -> bool:
     """True if the turn at this index is a call, or the result of one, that takes the place of an answer."""
     return any(
         at in (call.at, call.result_at) and not call.failed and _ENDS_THE_TURN.search(words_of(call.tool))
