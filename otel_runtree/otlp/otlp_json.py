@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 
-from otel_runtree.model.jsontext import Row, first, mend_surrogates
-from otel_runtree.model.span import Attributes, Link, Span, Unreadable
+from otel_runtree.model.jsontext import Row, first
+from otel_runtree.model.span import Span, Unreadable
 from otel_runtree.otlp import span_rows, strict_json
 from otel_runtree.otlp.decoded import Decoded
+from otel_runtree.otlp.encoding import traces_request
 from otel_runtree.otlp.fields import any_id, as_list, normalised, otlp_id
-from otel_runtree.otlp.grouping import by_origin
 from otel_runtree.otlp.json_values import parse
 
 REQUEST_KEYS = ("resourcespans", "resourcelogs", "batches")
@@ -66,77 +65,29 @@ def _objects(value: Any, decoded: Decoded) -> list[Row]:
 def encode_traces(spans: Sequence[Span]) -> bytes:
     """Write an ExportTraceServiceRequest, with hex ids and numeric enums as the specification asks.
 
-    Protobuf's `json_format` is not used because it takes six times as long, and writes ids in base64.
+    Protobuf's `json_format` is not used because it writes ids in base64, and is much slower.
     """
-    resources = [
-        _without_defaults(
-            resource={"attributes": _pairs(scopes[0][0].origin.resource)},
-            scopeSpans=[_scope(group) for group in scopes],
-            schemaUrl=scopes[0][0].origin.resource_schema_url,
-        )
-        for scopes in by_origin(spans)
-    ]
-    return msgspec.json.encode({"resourceSpans": resources})
+    return msgspec.json.encode(_as_json(traces_request(spans)))
 
 
-def _without_defaults(**fields: Any) -> Row:
-    return {key: mend_surrogates(value) if isinstance(value, str) else value for key, value in fields.items() if value}
+def _as_json(message: Row) -> Row:
+    row: Row = {}
+    for field, value in message.items():
+        if isinstance(value, dict):
+            value = _as_json(value)
+        elif isinstance(value, list):
+            value = [_as_json(element) for element in value]
+        elif field.endswith("_id"):
+            value = value.hex()
+        elif field.endswith(("_unix_nano", "int_value")):
+            value = str(value)  # OTLP writes 64-bit integers as text, since JavaScript would round them.
+        elif isinstance(value, float):
+            value = _NOT_FINITE.get(str(value), value)
+        row[_camel_case(field)] = value
+    return row
 
 
-def _scope(spans: list[Span]) -> Row:
-    origin = spans[0].origin
-    attributes = _pairs(origin.scope_attributes)
-    scope = _without_defaults(name=origin.scope_name, version=origin.scope_version, attributes=attributes)
-    return _without_defaults(scope=scope, spans=[_span(span) for span in spans], schemaUrl=origin.scope_schema_url)
-
-
-def _span(span: Span) -> Row:
-    return _link(span) | _without_defaults(
-        parentSpanId=span.parent_id,
-        name=span.name,
-        kind=span.kind,
-        startTimeUnixNano=str(span.start_ns),
-        endTimeUnixNano=span.end_ns and str(span.end_ns),
-        status=_without_defaults(code=span.status, message=span.status_message),
-        events=[
-            _without_defaults(name=event.name, timeUnixNano=str(event.time_ns), attributes=_pairs(event.attributes))
-            for event in span.events
-        ],
-        links=[_link(link) for link in span.links],
-        droppedAttributesCount=span.dropped_attributes,
-        droppedEventsCount=span.dropped_events,
-        droppedLinksCount=span.dropped_links,
-    )
-
-
-def _link(link: Link | Span) -> Row:
-    return _without_defaults(
-        traceId=link.trace_id,
-        spanId=link.span_id,
-        traceState=link.trace_state,
-        flags=link.flags,
-        attributes=_pairs(link.attributes),
-    )
-
-
-def _pairs(attributes: Attributes) -> list[Row]:
-    return [{"key": mend_surrogates(str(key)), "value": _value(value)} for key, value in attributes.items()]
-
-
-def _value(value: Any) -> Row:
-    match value:
-        case str():
-            return {"stringValue": mend_surrogates(value)}
-        case bool():
-            return {"boolValue": value}
-        case int() if -(2**63) <= value < 2**63:
-            return {"intValue": str(value)}
-        case float():
-            return {"doubleValue": value if math.isfinite(value) else _NOT_FINITE[str(value)]}
-        case bytes():
-            return {"bytesValue": base64.b64encode(value).decode()}
-        case list() | tuple():
-            return {"arrayValue": {"values": [_value(element) for element in value]}}
-        case dict():
-            return {"kvlistValue": {"values": _pairs(value)}}
-    return {} if value is None else {"stringValue": str(value)}
+@cache
+def _camel_case(field: str) -> str:
+    head, *words = field.split("_")
+    return head + "".join(map(str.title, words))

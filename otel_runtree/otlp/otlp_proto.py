@@ -8,10 +8,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, MAX_VALUE_DEPTH, TOO_DEEP, Decoded, log_trace_id
-from otel_runtree.otlp.grouping import by_origin
+from otel_runtree.otlp.encoding import traces_request
 from otel_runtree.otlp.pieces import NOT_PROTOBUF, text_attribute
 from otel_runtree.otlp.proto_schema import parser
 
@@ -182,76 +181,4 @@ def encode_traces(spans: Sequence[Span]) -> bytes:
     # Imported here because the generated classes are slow to load. TracesData has the same encoding as the request.
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-    request = TracesData()
-    for scopes in by_origin(spans):
-        first = scopes[0][0].origin
-        resource = request.resource_spans.add(schema_url=mend_surrogates(first.resource_schema_url))
-        _put_attributes(resource.resource.attributes, first.resource)
-        for group in scopes:
-            origin = group[0].origin
-            scope = resource.scope_spans.add(schema_url=mend_surrogates(origin.scope_schema_url))
-            scope.scope.name = mend_surrogates(origin.scope_name)
-            scope.scope.version = mend_surrogates(origin.scope_version)
-            _put_attributes(scope.scope.attributes, origin.scope_attributes)
-            for span in group:
-                _put_span(scope.spans, span)
-    return request.SerializeToString()
-
-
-def _put_span(spans: Any, span: Span) -> None:
-    message = spans.add(
-        trace_id=bytes.fromhex(span.trace_id),
-        span_id=bytes.fromhex(span.span_id),
-        parent_span_id=bytes.fromhex(span.parent_id or ""),
-        trace_state=mend_surrogates(span.trace_state),
-        flags=span.flags,
-        name=mend_surrogates(span.name),
-        kind=span.kind,
-        start_time_unix_nano=span.start_ns,
-        end_time_unix_nano=span.end_ns or 0,
-        dropped_attributes_count=span.dropped_attributes,
-        dropped_events_count=span.dropped_events,
-        dropped_links_count=span.dropped_links,
-    )
-    message.status.code = span.status
-    message.status.message = mend_surrogates(span.status_message)
-    _put_attributes(message.attributes, span.attributes)
-    for event in span.events:
-        added = message.events.add(name=mend_surrogates(event.name), time_unix_nano=event.time_ns)
-        _put_attributes(added.attributes, event.attributes)
-    for link in span.links:
-        added = message.links.add(trace_id=bytes.fromhex(link.trace_id), span_id=bytes.fromhex(link.span_id))
-        added.trace_state, added.flags = mend_surrogates(link.trace_state), link.flags
-        _put_attributes(added.attributes, link.attributes)
-
-
-def _put_attributes(pairs: Any, attributes: Attributes) -> None:
-    for key, value in attributes.items():
-        pair = pairs.add()
-        pair.key = mend_surrogates(str(key))
-        _put_value(pair.value, value)
-
-
-def _put_value(message: Any, value: Any) -> None:
-    match value:
-        case str():
-            message.string_value = mend_surrogates(value)
-        case bool():
-            message.bool_value = value
-        case int() if -(2**63) <= value < 2**63:
-            message.int_value = value
-        case float():
-            message.double_value = value
-        case bytes():
-            message.bytes_value = value
-        case list() | tuple():
-            message.array_value.SetInParent()
-            for element in value:
-                _put_value(message.array_value.values.add(), element)
-        case dict():
-            message.kvlist_value.SetInParent()
-            _put_attributes(message.kvlist_value.values, value)
-        case None:
-            message.SetInParent()
-        case _:
-            message.string_value = str(value)
+    return TracesData(**traces_request(spans)).SerializeToString()
