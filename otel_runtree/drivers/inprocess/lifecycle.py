@@ -31,6 +31,8 @@ _FORK_WAIT = 2.0
 _FORK_WAIT_FOR_SINK = 0.1
 # This is the default of the SDK's own `force_flush`.
 _FLUSH_TIMEOUT_MILLIS = 30_000
+# At shutdown, this last share of the time is kept for delivering what has been built by then.
+_DELIVERY_SHARE = 0.1
 
 _lifecycles: list[Lifecycle] = []
 
@@ -122,8 +124,7 @@ class Lifecycle:
             handler.close(deadline)
 
     def _convert_all(self, deadline: float, scope: FlushScope) -> EventHandler | None:
-        # The last tenth of the time is kept for delivering what has been built by then.
-        converted = self._worker.flush(deadline - clock.left_until(deadline) / 10, scope)
+        converted = self._worker.flush(deadline - clock.left_until(deadline) * _DELIVERY_SHARE, scope)
         if (handler := self._worker.handler) and not converted and (traces := len(handler.pipeline.assembler)):
             message = f"{traces} traces were not converted within shutdown_timeout"
             self.counts.warn("skipped", "shutdown", message, traces)

@@ -37,8 +37,8 @@ _BATCH_TRACES, _BATCH_BYTES = 32, 2 * MB
 _BATCHES_PER_WORKER = 2
 # Converting takes several times a trace's size in memory, which matters from about here.
 _LARGE_TRACE = 16 * MB
-# Whenever a busy sidecar is killed, some trace is under way. If it is small and no worker died while
-# converting it, it is probably not the cause, so it gets more attempts.
+# Whenever a busy sidecar is killed, some trace is under way. If it is small and no worker died while converting it,
+# it is probably not the cause, so it gets more attempts.
 _MAX_CRASHES_IF_SMALL = 5
 
 
@@ -180,10 +180,9 @@ class Dispatcher:
             state = self._assembler.take(trace_id)
             is_large = state.size > _LARGE_TRACE
             job = Job(TraceHeader(trace_id, is_large), (), reason)
-            conversion = self._conversions[trace_id] = _Conversion(
-                job, state, clock.now(), is_large or trace_id in self._crashes
-            )
-            if conversion.is_isolated:
+            is_isolated = is_large or trace_id in self._crashes
+            conversion = self._conversions[trace_id] = _Conversion(job, state, clock.now(), is_isolated)
+            if is_isolated:
                 self._isolated.append(conversion)
                 continue
             members.append(conversion)
@@ -231,13 +230,12 @@ class Dispatcher:
             self._database.repair(damage)
         is_valid = batch.outcomes and members[0].repairs == self._database.repairs
         outcomes = batch.outcomes if is_valid else [Outcome()] * len(members)
+        results = list(zip(members, outcomes, strict=True))
         with self._database.transaction():
-            if unreleased := [
-                conversion for conversion, outcome in zip(members, outcomes, strict=True) if not outcome.release
-            ]:
+            if unreleased := [conversion for conversion, outcome in results if not outcome.release]:
                 self._store.add_crashes(_ids(unreleased), -1)
-            reopened = [self._store_outcome(*pair, now) for pair in zip(members, outcomes, strict=True)]
-        for conversion, outcome, all_totals in zip(members, outcomes, reopened, strict=True):
+            reopened = [self._store_outcome(conversion, outcome, now) for conversion, outcome in results]
+        for (conversion, outcome), all_totals in zip(results, reopened, strict=True):
             if outcome.release:
                 self._close(conversion, outcome.release, all_totals)
             else:

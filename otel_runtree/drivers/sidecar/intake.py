@@ -32,6 +32,8 @@ _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.02, 0.5
 _MAINTAIN_EVERY, _WARN_EVERY = 0.25, 60.0
 # The journal absorbs a burst. If finished traces wait this long for a worker, the load is too high to catch up with.
 _MAX_LAG_MINUTES = 5
+# After the deadline of a drain, the thread gets this long to end the workers.
+_STOP_WORKERS_SECONDS = 1.0
 _LOOP_MESSAGE = (
     "a target of this sidecar leads back to it, directly or through a Collector; the returning spans are dropped"
 )
@@ -77,7 +79,7 @@ class Intake:
         """Release what has ended, and stop. Other traces stay in the journal. False if the time ran out."""
         self._drain_until = deadline
         self._requests.put(None)
-        self._thread.join(clock.left_until(deadline) + 1)
+        self._thread.join(clock.left_until(deadline) + _STOP_WORKERS_SECONDS)
         return not self._thread.is_alive()
 
     def _run(self) -> None:

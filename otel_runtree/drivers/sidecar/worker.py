@@ -34,6 +34,7 @@ from otel_runtree.prices import list_price
 
 # In seconds: how long a busy worker may outlive a sidecar that was killed.
 _PARENT_CHECK_EVERY = 0.5
+_HIGHEST_OOM_SCORE = "1000"
 
 
 class TraceHeader(Struct):
@@ -60,7 +61,7 @@ def main() -> None:
     os.dup2(2 if sys.stderr else os.open(os.devnull, os.O_WRONLY), 1)
     logging.basicConfig(format="otel-runtree: %(message)s")
     with suppress(OSError):  # When memory runs out, Linux should kill a worker and not the intake.
-        Path("/proc/self/oom_score_adj").write_text("1000", "ascii")
+        Path("/proc/self/oom_score_adj").write_text(_HIGHEST_OOM_SCORE, "ascii")
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
 
     receive = partial(pickle.load, requests)

@@ -23,7 +23,8 @@ from otel_runtree.model.settings import SettingError
 
 SLOTS = "slot-*"
 LOCK_NAME = "lock"
-# Intake stops when less than this is free, since finishing and pruning stored traces also need to write.
+# Intake stops when less than this is free, since finishing and pruning stored traces also need to write. On a small
+# disk, the reserve is a quarter of it.
 _RESERVED_DISK = 64 * MB
 
 
