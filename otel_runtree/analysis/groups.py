@@ -8,7 +8,7 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import SettingError
 
-PART_KINDS = ("tool", "agent", "model")
+CALL_KINDS = ("tool", "agent", "model")
 COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")
 COST_PLACES = 10
 """An item rounds each cost to this many decimal places, so further digits of a sum are only floating-point error."""
@@ -37,7 +37,7 @@ def key_of(index: Index, by: str) -> tuple[str, str]:
     """The SQL expression for a run's group in `items`, and the value of its parameter `:by`. Raises SettingError."""
     if by in COLUMNS or by == "agent":
         return f"items.{by}", by
-    if by in PART_KINDS:
+    if by in CALL_KINDS:
         return f"items.{by}s", by
     name = mend_surrogates(by.removeprefix(_ATTRIBUTE))
     expression = "attribute_text(attributes, :by)"
@@ -47,13 +47,13 @@ def key_of(index: Index, by: str) -> tuple[str, str]:
     kept = index.query(f"SELECT DISTINCT key FROM items, json_each(attributes) LIMIT {_ATTRIBUTES_LISTED}")
     others = ", ".join(key for [key] in kept) or "the runs have none; see the setting keep_attributes"
     raise SettingError(
-        f"cannot group by {by!r}: choose {', '.join((*PART_KINDS, *COLUMNS))} or an attribute ({others})"
+        f"cannot group by {by!r}: choose {', '.join((*CALL_KINDS, *COLUMNS))} or an attribute ({others})"
     )
 
 
 def grouping(index: Index, by: str | None, condition: str) -> Grouping:
     """The runs that meet the condition, as one group if `by` is None."""
-    if by in PART_KINDS:
+    if by in CALL_KINDS:
         return _by_call_kind(by, condition)
     key, parameter = ("NULL", "") if by is None else key_of(index, by)
     return Grouping(

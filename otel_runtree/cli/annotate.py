@@ -18,9 +18,7 @@ from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.potato import project as projects
 from otel_runtree.labels.potato.annotators import prepare_annotators
 from otel_runtree.labels.potato.config import (
-    SUB_AGENTS_ONLY,
     Config,
-    agents_rated_by_name,
     binding_warnings,
     has_own_phases,
     read_config,
@@ -30,7 +28,7 @@ from otel_runtree.labels.potato.config import (
 from otel_runtree.labels.potato.items import ItemFolder, WatchedFolder, ingested_items
 from otel_runtree.labels.potato.project import API_KEY, CONFIG, LOG, ProjectError
 from otel_runtree.labels.potato.server import Endpoint, PotatoServer, lock_project
-from otel_runtree.labels.potato_store import potato_viewings
+from otel_runtree.labels.potato_store import potato_label_sets
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.model.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
@@ -74,7 +72,7 @@ def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: A
             address = Endpoint(settings.host, settings.port)
             config = _configure(project, questions, address, settings.annotators_per_item, key)
             _prepare_annotators(project, reopen or not has_own_phases(config))
-            labelled = {viewing.item_id for viewing in potato_viewings(project, print_stderr)}
+            labelled = {label_set.item_id for label_set in potato_label_sets(project, print_stderr)}
             watched = WatchedFolder(project, ItemFolder(folder, print_stderr, settings.by), labelled)
             for _, item in ingested_items(project, print_stderr):
                 watched.note(item)
@@ -120,12 +118,7 @@ class _Warnings:
         self._printed: set[str] = set()
 
     def print_new(self) -> None:
-        warnings = list(binding_warnings(self._config, self._watched.names))
-        if (rated := agents_rated_by_name(self._config)) is not None:
-            advice = f"to ask it of every sub-agent, replace its `agents` with `{SUB_AGENTS_ONLY}: true` in the scheme"
-            unrated = sorted(name for name in self._watched.sub_agents if name not in rated)
-            warnings += [f"the config does not ask `delegation` of {name}; {advice}" for name in unrated]
-        for warning in warnings:
+        for warning in binding_warnings(self._config, self._watched.names):
             if warning not in self._printed:
                 self._printed.add(warning)
                 print_stderr_line(warning)

@@ -18,15 +18,15 @@ from otel_runtree.cli.tables import aligned
 from otel_runtree.cli.terminal import escape_controls, one_line, print_stderr, write_file
 from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
-from otel_runtree.labels.items import joined_viewings
+from otel_runtree.labels.items import joined_label_sets
 from otel_runtree.labels.judge_import import judge_saves, read_records
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.output import to_csv, to_json_lines
 from otel_runtree.labels.potato.config import config_questions, read_config
-from otel_runtree.labels.potato.labelled import joined_potato_viewings
+from otel_runtree.labels.potato.labelled import joined_potato_label_sets
 from otel_runtree.labels.potato.project import ProjectError
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
-from otel_runtree.labels.rows import Label, LabelCount, Viewing, summarise
+from otel_runtree.labels.rows import Label, LabelCount, LabelSet, summarise
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.targets.evaluations import evaluations
 from otel_runtree.labels.targets.sending import Outcome, open_backend, send
@@ -104,14 +104,14 @@ def labels(
         for source in sources:
             _import(folder, source, questions, settings, problems.append)
         unread: list[object] = []
-        viewings = list(joined_potato_viewings(folder, project, in_potato or own, unread.append)) if project else []
-        viewings += joined_viewings(folder, unread.append)
+        label_sets = list(joined_potato_label_sets(folder, project, in_potato or own, unread.append)) if project else []
+        label_sets += joined_label_sets(folder, unread.append)
         problems += unread
         if summary or compare or out or form or not targets:
-            _write(viewings, questions, summary, compare, form, out or Path("-"))
+            _write(label_sets, questions, summary, compare, form, out or Path("-"))
         for backend in backends:
             with closing(backend):
-                outcome = send(folder, origin, backend, evaluations(viewings, questions), is_whole=not unread)
+                outcome = send(folder, origin, backend, evaluations(label_sets, questions), is_whole=not unread)
             _report_sending(outcome, problems.append)
     except (QuestionsError, OSError) as error:
         problems.append(error)
@@ -165,15 +165,15 @@ def _import(
 
 
 def _write(
-    viewings: Sequence[Viewing],
+    label_sets: Sequence[LabelSet],
     questions: Sequence[Question],
     summary: bool,
     compare: bool,
     form: str | None,
     out: Path,
 ) -> None:
-    found = [label for viewing in viewings for label in viewing.labels]
-    totals, compared = summarise(found), agreement(viewings, questions) if compare else []
+    found = [label for label_set in label_sets for label in label_set.labels]
+    totals, compared = summarise(found), agreement(label_sets, questions) if compare else []
     kind: type[Struct] = AgreementRow if compare else LabelCount if summary else Label
     rows: Sequence[Any] = compared if compare else totals if summary else found
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"

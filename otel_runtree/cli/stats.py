@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from otel_runtree.analysis.compare import compare
-from otel_runtree.analysis.groups import COLUMNS, PART_KINDS
+from otel_runtree.analysis.groups import CALL_KINDS, COLUMNS
 from otel_runtree.analysis.stats import figures
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
@@ -34,7 +34,7 @@ _VERSIONS_LISTED = 10
     "groupings",
     metavar="KEY",
     multiple=True,
-    help=f"Group by {', '.join((*PART_KINDS, *COLUMNS))} or an attribute's name. Repeat it for several tables. "
+    help=f"Group by {', '.join((*CALL_KINDS, *COLUMNS))} or an attribute's name. Repeat it for several tables. "
     "With session, the traces of a session count as one run.  [default: tool]",
 )
 @click.option(
@@ -65,7 +65,7 @@ def stats(
     # With another key, or in a comparison, `session` makes each session count as one run and gives no table of its own.
     others = [by for by in dict.fromkeys(groupings) if by not in ("session", "trace")]
     if sides:
-        _compare(matches, others or PART_KINDS, sides, show_all, as_json)
+        _compare(matches, others or CALL_KINDS, sides, show_all, as_json)
     else:
         total = figures(matches.index, None, matches.condition)
         keys = others or ["session" if "session" in groupings else "tool"]

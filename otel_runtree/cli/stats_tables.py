@@ -8,7 +8,7 @@ import click
 
 from otel_runtree.analysis.compare import RELATIVE, Change, Comparison
 from otel_runtree.analysis.display import figures
-from otel_runtree.analysis.groups import PART_KINDS
+from otel_runtree.analysis.groups import CALL_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
 from otel_runtree.cli.tables import aligned, clipped
 from otel_runtree.cli.terminal import counted, one_line
@@ -31,7 +31,7 @@ def print_figures(total: Figures, tables: Mapping[str, Sequence[Figures]], *, sh
         # The latest days are the ones of interest.
         shown = groups if show_all else groups[-_ROWS_SHOWN:] if by == "day" else groups[:_ROWS_SHOWN]
         if shown:
-            _print_groups(by, "calls" if by in PART_KINDS else "runs", shown, "(none)")
+            _print_groups(by, "calls" if by in CALL_KINDS else "runs", shown, "(none)")
         else:
             click.echo(f"No run has a {by}.")
         if len(groups) > len(shown):

@@ -26,9 +26,9 @@ from otel_runtree.model.questions import QuestionsError, load_questions
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.viewer.catalog import Catalog
-from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.page import render
+from otel_runtree.viewer.watcher import IndexWatcher
 
 # A shell glob can give hundreds of paths, so the page's title names only the first few.
 _PATHS_IN_TITLE = 3
@@ -116,7 +116,7 @@ def _serve(
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    follower = Follower(index, print_stderr_line)
+    watcher = IndexWatcher(index, print_stderr_line)
 
     def check_settings() -> None:
         if index.has_stored_items:
@@ -125,9 +125,9 @@ def _serve(
             print_stderr_line(warning)
 
     def follow() -> None:
-        follower.refresh()
+        watcher.refresh()
         threading.Thread(target=check_settings, daemon=True).start()
-        follower.follow()
+        watcher.watch()
 
     threading.Thread(target=follow, daemon=True).start()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
@@ -135,4 +135,4 @@ def _serve(
     if launch:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     html = render(title, labelling=labelling and {"annotator": labelling.annotator, "questions": labelling.questions})
-    serve(html, Routes(Catalog(index, hides_scores=bool(labelling)), follower, labelling), listener)
+    serve(html, Routes(Catalog(index, hides_scores=bool(labelling)), watcher, labelling), listener)

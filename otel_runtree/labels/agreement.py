@@ -20,7 +20,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.labels.current import Unit, unit_of
-from otel_runtree.labels.rows import Label, Viewing, scale_point, turn_ids
+from otel_runtree.labels.rows import Label, LabelSet, scale_point, turn_ids
 from otel_runtree.model.questions import Question, turn_questions
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
@@ -49,7 +49,7 @@ _VotesByUnit: TypeAlias = dict[Unit, dict[str, Any]]
 """Each annotator's answer on each unit."""
 
 
-def agreement(label_sets: Sequence[Viewing], questions: Iterable[Question]) -> list[AgreementRow]:
+def agreement(label_sets: Sequence[LabelSet], questions: Iterable[Question]) -> list[AgreementRow]:
     """`label_sets` must be joined to their items. If one annotator answered in several stores, the last one counts."""
     questions_by_name = {question.name: question for question in questions}
     answers: defaultdict[tuple[str, str | None], dict[tuple[Unit, str], list[Any]]] = defaultdict(dict)
@@ -94,7 +94,9 @@ def _comparable(values: list[Any], kind: Kind) -> Hashable:
     return value if isinstance(value, Hashable) else str(value)
 
 
-def _finished_units(label_sets: Iterable[Viewing], question: Question, ticked: set[Unit]) -> Iterator[tuple[Unit, str]]:
+def _finished_units(
+    label_sets: Iterable[LabelSet], question: Question, ticked: set[Unit]
+) -> Iterator[tuple[Unit, str]]:
     """The units on which the question was put to someone who then finished the item, each with that annotator."""
     for label_set in label_sets:
         if not (label_set.finished and question.name in label_set.finished.questions):

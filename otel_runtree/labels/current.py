@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_viewings, state_files
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
+from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_label_sets, state_files
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.span import Unreadable
 
@@ -26,7 +26,7 @@ class Unit(NamedTuple):
     turn_id: str | None
 
 
-def unit_of(label_set: Viewing, turn_id: str | None) -> Unit:
+def unit_of(label_set: LabelSet, turn_id: str | None) -> Unit:
     # Potato's OTLP route numbers the turns of each revision afresh. Such a number means nothing in another revision, so
     # the unit then keeps Potato's item id, which names the revision.
     is_positional = not label_set.item_id.startswith(WEBHOOK_PREFIX) and _POSITIONAL_TURN_ID.fullmatch(turn_id or "")
@@ -42,7 +42,7 @@ def current_labels(folder: Path, on_error: Callable[[Unreadable], object] = lamb
     """
     labels = [
         replace(label, item_id=own_item_id(label.item_id))
-        for label_set in potato_viewings(folder / PROJECT_FOLDER, on_error)
+        for label_set in potato_label_sets(folder / PROJECT_FOLDER, on_error)
         for label in label_set.labels
     ]
     return labels + [label for label_set in LabelStore(folder, on_error).label_sets() for label in label_set.labels]

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.drivers.offline.convert import convert
-from otel_runtree.labels.rows import Viewing, join_to_items
+from otel_runtree.labels.rows import LabelSet, join_to_items
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.item import Item
 from otel_runtree.sinks.folder import file_name
 
 
-def joined_viewings(folder: Path, on_error: Callable[[object], object]) -> list[Viewing]:
+def joined_label_sets(folder: Path, on_error: Callable[[object], object]) -> list[LabelSet]:
     """The labels in our own store, with the columns that their items give them now."""
     stored = LabelStore(folder, on_error).label_sets()
     items = folder_items(folder, {label_set.item_id for label_set in stored}, on_error)
     return [joined(label_set, items.get(label_set.item_id)) for label_set in stored]
 
 
-def joined(label_set: Viewing, item: Item | None) -> Viewing:
+def joined(label_set: LabelSet, item: Item | None) -> LabelSet:
     """The labels with their columns filled in from the item, or marked as missing if it is gone."""
     labels = join_to_items(label_set.labels, {label_set.item_id: item} if item else {})
     return label_set._replace(labels=labels, item=item)

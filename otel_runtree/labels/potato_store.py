@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, Viewing
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.potato.copies import original
@@ -70,7 +70,7 @@ def own_item_id(potato_id: str) -> str:
     return (found[1] or found[2]) if (found := _POTATO_ID.fullmatch(potato_id)) else potato_id
 
 
-def potato_viewings(project: Path, on_error: Callable[[Unreadable], object]) -> Iterator[Viewing]:
+def potato_label_sets(project: Path, on_error: Callable[[Unreadable], object]) -> Iterator[LabelSet]:
     """Each annotator's labels on each item, under Potato's id of the item."""
     for path in state_files(project):
         try:
@@ -88,7 +88,7 @@ def potato_viewings(project: Path, on_error: Callable[[Unreadable], object]) -> 
                 except ValueError as error:
                     on_error(Unreadable(f"{path}, item {item_id}, scheme {field.schema}", str(error)))
             if labels:
-                yield Viewing("potato", state.user_id, item_id, labels)
+                yield LabelSet("potato", state.user_id, item_id, labels)
 
 
 def _labels_of_answer(label: Label, field: _AnswerField, value: Any) -> Iterator[Label]:

@@ -81,7 +81,7 @@ class Finished(Struct):
     turns: list[str]
 
 
-class Viewing(NamedTuple):
+class LabelSet(NamedTuple):
     """One annotator's labels on one item, in one store."""
 
     store: str

@@ -20,7 +20,7 @@ import msgspec
 from filelock import FileLock
 from msgspec import Struct
 
-from otel_runtree.labels.rows import Finished, Label, Subject, Subjects, Viewing, turn_ids
+from otel_runtree.labels.rows import Finished, Label, LabelSet, Subject, Subjects, turn_ids
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.questions import Question, Value, turn_questions
@@ -184,10 +184,10 @@ class LabelStore:
                 and required <= found.by_question.keys()
             }
 
-    def label_sets(self) -> list[Viewing]:
+    def label_sets(self) -> list[LabelSet]:
         with self._read_lock:
             return [
-                Viewing(key.source, key.annotator, key.item_id, _labels(key, found), found.finished)
+                LabelSet(key.source, key.annotator, key.item_id, _labels(key, found), found.finished)
                 for key, found in self._read_new_lines().items()
                 if found.by_question or found.finished is not None
             ]

@@ -94,8 +94,6 @@ class Catalog:
         following = next((number for number in queue if number not in done), None)
         return next((run.id for run in self.summaries([following] if following else [])), None)
 
-    def search(self, words: Sequence[str]) -> list[str]:
-        return [item_id for [item_id] in self.index.query(f"SELECT id FROM items WHERE {self.index.search(words)}")]
 
     def summaries(self, numbers: Sequence[int], *, reveal: bool = False) -> list[Summary]:
         rows = self.index.query(

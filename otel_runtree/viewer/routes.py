@@ -1,47 +1,41 @@
 """What each of the viewer's routes answers. A ValueError is a bad request, and its message is for the reader.
 
-`/runs`, `/run` and `/search` are public. The other routes are the page's own, and may change with it.
+The routes serve only the page, and may change with it.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from otel_runtree.viewer.catalog import Catalog, ListPage
-from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling, Submission
 from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.page_item import Detail
 from otel_runtree.viewer.queries import PARAMETERS, Query
+from otel_runtree.viewer.watcher import IndexWatcher
 
 if TYPE_CHECKING:
     from multidict import MultiMapping
 
     Parameters = MultiMapping[str]
 
-# A client of `/runs` that is more versions behind than this gets the whole list again.
-_VERSIONS_KEPT = 4
-
 
 class Routes:
-    def __init__(self, catalog: Catalog, follower: Follower, labelling: Labelling | None) -> None:
-        self._catalog, self._follower, self._labelling = catalog, follower, labelling
+    def __init__(self, catalog: Catalog, watcher: IndexWatcher, labelling: Labelling | None) -> None:
+        self._catalog, self._watcher, self._labelling = catalog, watcher, labelling
         # Versions start from the clock, so whatever an earlier server said is out of date.
         self._first_version = time.time_ns() // 1000
-        self._listed: dict[int, dict[str, int]] = {}
-        """For the last few versions that `/runs` gave, each item's number in the index by its id."""
 
     def state(self, _: object = None) -> dict[str, object]:
-        reading, version = self._follower.reading, self._version()
+        reading, version = self._watcher.reading, self._version()
         runs, ranked = self._catalog.totals()
         return {
             "version": f"{version} {self._labelling.version}" if self._labelling else version,
             "reading": reading,
-            "problems": self._follower.problems,
+            "problems": self._watcher.problems,
             "runs": runs,
             "ranked": ranked,
             "labelled": self._catalog.count_among(self._labelled()),
@@ -65,25 +59,6 @@ class Routes:
         if item and detail and self._labelling:
             detail.labels = self._labelling.of_run(item, reveal=reveal)
         return detail
-
-    def search(self, parameters: Parameters) -> Sequence[str]:
-        return self._catalog.search(parameters.getall("word", []))
-
-    def runs(self, parameters: Parameters) -> dict[str, object]:
-        """The runs that changed after the version `since`, or with `replace` all of them."""
-        before = self._listed.get(_number(parameters, "since"))
-        reading, version = self._follower.reading, self._version()
-        now = self._listed.get(version) or dict(self._catalog.index.query("SELECT id, number FROM items"))
-        self._listed = dict(sorted((self._listed | {version: now}).items())[-_VERSIONS_KEPT:])
-        known = before if before is not None and before.keys() <= now.keys() else None
-        changed = sorted((number for key, number in now.items() if not known or known.get(key) != number), reverse=True)
-        return {
-            "version": version,
-            "replace": known is None,
-            "runs": self._catalog.summaries(changed),
-            "problems": self._follower.problems,
-            "reading": reading,
-        }
 
     def save_labels(self, body: bytes) -> dict[str, object]:
         if not self._labelling:

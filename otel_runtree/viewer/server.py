@@ -46,7 +46,7 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
             raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
         return await _respond(routes.save_labels, await request.read())
 
-    get_routes = routes.state, routes.list, routes.overview, routes.next, routes.run, routes.runs, routes.search
+    get_routes = routes.state, routes.list, routes.overview, routes.next, routes.run
     app = web.Application(middlewares=[_loopback_only])
     app.add_routes([web.get("/", page), *map(get_route, get_routes), web.post("/labels", save_labels)])
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)

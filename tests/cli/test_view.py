@@ -31,7 +31,7 @@ def url(folder, tmp_path_factory):
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]
-            while urllib3.request("GET", url + "runs", timeout=60).json()["reading"]:
+            while urllib3.request("GET", url + "state", timeout=60).json()["reading"]:
                 time.sleep(0.05)
             yield url
         finally:
@@ -41,19 +41,19 @@ def url(folder, tmp_path_factory):
 
 def test_the_server_is_on_loopback_and_gives_the_runs(url):
     assert url.startswith("http://127.0.0.1:")
-    assert [run["id"] for run in urllib3.request("GET", url + "runs").json()["runs"]] == ["team"]
+    assert [run["id"] for run in urllib3.request("GET", url + "list").json()["runs"]] == ["team"]
     assert len(urllib3.request("GET", url + "run?id=team").json()["turns"]) == 6
     assert urllib3.request("GET", url + "run?id=../team").json() is None
 
 
 @pytest.mark.parametrize(("host", "status"), [("localhost:9", 200), ("site.example", 403), ("localhost.example", 403)])
 def test_only_loopback_names_are_answered(url, host, status):
-    assert urllib3.request("GET", url + "runs", headers={"Host": host}).status == status
+    assert urllib3.request("GET", url + "list", headers={"Host": host}).status == status
 
 
 def test_runs_cannot_be_written_and_a_bad_query_is_refused(url):
-    assert urllib3.request("POST", url + "runs").status == 405
-    assert urllib3.request("GET", url + "runs?since=x").status == 400
+    assert urllib3.request("POST", url + "list").status == 405
+    assert urllib3.request("GET", url + "list?offset=x").status == 400
 
 
 @pytest.mark.parametrize("query", ["list?offset=x", "list?from=soon", "overview?edges=1,x"])

@@ -8,9 +8,9 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.model.item_parts import Link, MetadataRow
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question
 from otel_runtree.viewer.catalog import Catalog
-from otel_runtree.viewer.follower import Follower
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.routes import Routes
+from otel_runtree.viewer.watcher import IndexWatcher
 from tests.analysis.display.items import item, run, save
 from tests.viewer.items import PRODUCER, fleet, support
 
@@ -22,12 +22,12 @@ class Viewer:
 
     def __init__(self, folder, annotator=None):
         self.index, self.said = Index([str(folder)]), []
-        self.follower = Follower(self.index, self.said.append)
+        self.watcher = IndexWatcher(self.index, self.said.append)
         labelling = annotator and Labelling(folder, annotator, DEFAULT_QUESTIONS)
-        self.routes = Routes(Catalog(self.index, hides_scores=bool(annotator)), self.follower, labelling)
+        self.routes = Routes(Catalog(self.index, hides_scores=bool(annotator)), self.watcher, labelling)
 
     def get(self, route, **given):
-        self.follower.refresh()
+        self.watcher.refresh()
         return getattr(self.routes, route)(MultiDict({name: str(value) for name, value in given.items()}))
 
     def label(self, id):
@@ -42,22 +42,6 @@ def viewer(tmp_path):
 
 def ids(runs):
     return [summary.id for summary in runs]
-
-
-def test_runs_gives_only_what_changed_and_everything_after_a_removal(viewer, tmp_path):
-    version = viewer.get("runs")["version"]
-    assert viewer.get("runs", since=version)["runs"] == []
-    save(tmp_path, item("c"), item("a", revision=2))
-    changes = viewer.get("runs", since=version)
-    assert (changes["replace"], sorted(ids(changes["runs"]))) == (False, ["a", "c"])
-    (tmp_path / "a.json").unlink()
-    changes = viewer.get("runs", since=changes["version"])
-    assert (changes["replace"], sorted(ids(changes["runs"]))) == (True, ["b", "c"])
-    assert Viewer(tmp_path).get("runs", since=changes["version"])["replace"]
-
-
-def test_search_gives_ids(viewer):
-    assert (viewer.get("search", word="task b"), sorted(viewer.get("search"))) == (["b"], ["a", "b"])
 
 
 def test_logs_that_arrive_later_join_their_spans(tmp_path):
@@ -103,7 +87,7 @@ def test_the_queue_goes_on_from_the_run_just_labelled_and_round_to_the_top(tmp_p
 def test_an_annotator_is_sent_no_score_until_they_ask(tmp_path):
     reason = MetadataRow("Selected because", "it loops; the score helpfulness is 0")
     viewer = Viewer(save(tmp_path, support(metadata_table=[reason])), "ada")
-    for route in ("run", "list", "overview", "runs"):
+    for route in ("run", "list", "overview"):
         assert not any(word in repr(viewer.get(route, id=PRODUCER)) for word in ("helpfulness", "bad_score"))
     assert viewer.get("list", filter="signals").total == 0
     assert "it loops" in viewer.get("run", id=PRODUCER).reason

@@ -95,13 +95,6 @@ def binding_warnings(config: Config, names: BindingNames) -> Iterator[str]:
                 yield from names.unknown(str(scheme.get("name")), key, list(map(str, wanted)))
 
 
-def agents_rated_by_name(config: Config) -> list[str] | None:
-    """The agents to which `delegation` is bound, if it is bound by name, as the configs of earlier releases were."""
-    scheme = next((scheme for scheme in _schemes(config) if scheme.get("name") == "delegation"), {})
-    agents = _binding(scheme).get("agents")
-    return agents if isinstance(agents, list) else None
-
-
 def has_own_phases(config: Config) -> bool:
     """True for a study with pages before or after the labelling, whose end is the user's own choice."""
     return bool(config.get("phases"))

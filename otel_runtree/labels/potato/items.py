@@ -24,7 +24,7 @@ from otel_runtree.labels.potato_store import project_files
 from otel_runtree.labels.rows import WEBHOOK_PREFIX
 from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.jsontext import loads
-from otel_runtree.model.questions import BindingNames, sub_agents
+from otel_runtree.model.questions import BindingNames
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.potato.copies import original, original_item, potato_json
@@ -107,7 +107,6 @@ class WatchedFolder:
     """
 
     def __init__(self, project: Path, items: ItemFolder, labelled: Collection[str]) -> None:
-        self.sub_agents: set[str] = set()
         self.names = BindingNames()
         self._project, self._items = project, items
         self._copies: dict[str, _Copy] = {}
@@ -135,7 +134,6 @@ class WatchedFolder:
 
     def note(self, item: Item) -> None:
         """Record the names in the item, against which `annotate` checks the config's bindings."""
-        self.sub_agents |= sub_agents(item)
         self.names.add(item)
 
     def update(self) -> None:

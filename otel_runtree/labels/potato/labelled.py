@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from otel_runtree.labels.items import folder_items, joined
 from otel_runtree.labels.potato.items import copied_items, ingested_items
-from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_viewings
-from otel_runtree.labels.rows import Finished, Viewing, scale_point, turn_ids
+from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_label_sets
+from otel_runtree.labels.rows import Finished, LabelSet, scale_point, turn_ids
 from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.questions import Question
 from otel_runtree.sinks.potato.copies import original_item
 
 
-def joined_potato_viewings(
+def joined_potato_label_sets(
     folder: Path, project: Path, asked: Sequence[Question], on_error: Callable[[object], None]
-) -> Iterator[Viewing]:
-    stored = list(potato_viewings(project, on_error))
+) -> Iterator[LabelSet]:
+    stored = list(potato_label_sets(project, on_error))
     wanted = {label_set.item_id for label_set in stored}
     items = _existing_items(folder, project, wanted, on_error)
     removed = copied_items(project, wanted - items.keys())

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from otel_runtree.labels.current import unit_of
-from otel_runtree.labels.rows import Label, Viewing
+from otel_runtree.labels.rows import Label, LabelSet
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import Question
 
@@ -53,7 +53,7 @@ class BatchRefused(Exception):
     """The backend has refused a batch because of one or more of its evaluations."""
 
 
-def evaluations(label_sets: Iterable[Viewing], questions: Iterable[Question]) -> list[Evaluation]:
+def evaluations(label_sets: Iterable[LabelSet], questions: Iterable[Question]) -> list[Evaluation]:
     """The ticked boxes of one answer are one evaluation, so that unticking one updates it."""
     types = {question.name: question.type for question in questions}
     found = {}

@@ -87,7 +87,6 @@ def test_an_edited_config_still_rates_every_sub_agent(folder):
 @pytest.mark.parametrize(
     ("new", "message"),
     [
-        ("agents: [booker]", "does not ask `delegation` of scout"),
         ("agents: [scuot]", "'scuot', which no turn has so far; did you mean 'scout'?"),
         ("step_types: [anwser]", "did you mean 'answer'?"),
         ("step_types: [answer", "is not valid YAML"),

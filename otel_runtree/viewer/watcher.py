@@ -14,14 +14,14 @@ _MIN_PAUSE_SECONDS = 0.4
 _PAUSE_PER_SECOND_OF_SCANNING = 10
 
 
-class Follower:
+class IndexWatcher:
     def __init__(self, index: Index, on_problem: Callable[[str], object]) -> None:
         self._index, self._on_problem = index, on_problem
         self.problems: list[str] = []
         self.reading = True
         """True until the files have been read once."""
 
-    def follow(self) -> NoReturn:
+    def watch(self) -> NoReturn:
         while True:
             time.sleep(max(_MIN_PAUSE_SECONDS, self._index.scan_seconds * _PAUSE_PER_SECOND_OF_SCANNING))
             self.refresh()
