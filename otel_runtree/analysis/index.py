@@ -51,8 +51,8 @@ class Index:
         """The CPU time that the last update took to list the files and see whether any had changed."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
         self._streams = list(filter(_is_stream, self.paths))
-        grouping = f"{by} with links" if follow_links else by
-        self._file = None if self._streams else database.cache_file(self.paths, settings, grouping)
+        read_mode = f"{by} with links" if follow_links else by
+        self._file = None if self._streams else database.cache_file(self.paths, settings, read_mode)
         self._has_read_streams = False
         self._labels: list[tuple[Any, ...]] = []
         self._labels_version: list[str] = []

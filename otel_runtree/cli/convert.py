@@ -25,7 +25,7 @@ from otel_runtree.drivers.offline.sending import Sender
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.settings import SettingError, resolve, setting
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
-from otel_runtree.sinks.base import KeepsFeedback
+from otel_runtree.sinks.base import StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
@@ -98,7 +98,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     builder = ItemBuilder(
         item_settings, with_spans=any(getattr(sender.sink, "needs_spans", False) for sender in senders)
     )
-    if feedback_senders := [sender for sender in senders if isinstance(sender.sink, KeepsFeedback)]:
+    if feedback_senders := [sender for sender in senders if isinstance(sender.sink, StoresFeedback)]:
         report.feedback = partial(_keep_feedback, feedback_senders)
     traces = finished_traces(files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True)
     shares_terminal = "-" in targets and sys.stdout.isatty()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +21,7 @@ from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
+from otel_runtree.storage.files import replacing
 
 _CHATS = ("openai-chat", "trl")
 # JSON allows these in a text, but some readers of JSON Lines end a line at them.
@@ -124,19 +124,6 @@ def _write_tables(items: Iterable[Item], form: str, folder: Path, losses: Counte
     return f"rows written to {folder}: " + ", ".join(f"{name}.{form} {count:,}" for name, count in counts.items())
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def _replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole. A pipe or a device is written to directly."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    return path.open("wb") if path.exists() and not path.is_file() else replacing(path.resolve())

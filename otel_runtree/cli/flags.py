@@ -29,8 +29,7 @@ def flags_for(*groups: Any) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         for field in reversed([field for group in groups for field in dataclasses.fields(group)]):
-            if not field.metadata["python_only"]:
-                command = _flag(field)(command)
+            command = _flag(field)(command)
         return command
 
     return decorate

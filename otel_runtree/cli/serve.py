@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import signal
 from contextlib import suppress
@@ -45,8 +44,6 @@ async def _serve(given: dict[str, Any]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set) if not loop.is_closed() else None)
     async with running(given):
-        # What start-up has loaded lives for ever, so the garbage collector need not look at it again.
-        gc.freeze()
         while not stop.is_set():
             # A signal that lands on another thread is handled only once this one wakes.
             with suppress(TimeoutError):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.span import Unreadable
-from otel_runtree.sinks.potato.copies import original
+from otel_runtree.sinks.potato.safe_copy import original
 
 PROJECT_FOLDER = ".potato"
 # `potato/page.js` leaves this mark on a run that was removed from the folder. It is not a label.

@@ -31,14 +31,13 @@ def setting(
     many: bool = False,
     separator: str = ",",
     secret: bool = False,
-    python_only: bool = False,
 ) -> T:
     """Declare a field.
 
     `parse` is a type that msgspec can convert text to, constraints included, or a function that raises ValueError.
     With `many` the value is a tuple: the flag repeats, and the variable is split at `separator`.
     """
-    about = {"doc": doc, "parse": parse, "many": many, "separator": separator, "python_only": python_only}
+    about = {"doc": doc, "parse": parse, "many": many, "separator": separator}
     return dataclasses.field(default=default, repr=not secret, metadata=about)
 
 
@@ -47,7 +46,7 @@ def resolve(group: type[T], given: Mapping[str, Any]) -> T:
     values = {}
     for field in _fields(group):
         name, value = field.name, given.get(field.name)
-        if value is None and not field.metadata["python_only"]:
+        if value is None:
             name = ENV_PREFIX + name.upper()
             value = os.environ.get(name) or None
             if value and field.metadata["many"]:

@@ -65,7 +65,7 @@ class LiveSessions:
     def __init__(self) -> None:
         self._traces: dict[str, str] = {}
 
-    def placed(self, records: list[Record]) -> list[Record]:
+    def assign_trace_ids(self, records: list[Record]) -> list[Record]:
         return [
             self._placed(record) if type(record) is LogRecord else record for record in with_gemini_sessions(records)
         ]
@@ -84,7 +84,7 @@ class LiveSessions:
 
 
 class RecordedSessions:
-    """Places the records of files, which come in any order. Call `note` with every record before calling `placed`."""
+    """Places the records of files, which come in any order. Call `note` with every record first."""
 
     def __init__(self) -> None:
         self._periods: dict[str, dict[str, tuple[int, int]]] = {}
@@ -115,7 +115,7 @@ class RecordedSessions:
             first, last = self._periods.setdefault(session, {}).get(record.trace_id, (start, end))
             self._periods[session][record.trace_id] = min(first, start), max(last, end)
 
-    def placed(self, logs: Sequence[LogRecord]) -> list[LogRecord]:
+    def assign_trace_ids(self, logs: Sequence[LogRecord]) -> list[LogRecord]:
         """Move the log records that share one derived id to the traces that they belong to."""
         session = _session_of(logs[0])
         periods = sorted((*period, trace_id) for trace_id, period in self._periods.get(session, {}).items())

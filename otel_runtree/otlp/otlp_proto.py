@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from otel_runtree.model.span import Attributes, Event, Link, LogRecord, Origin, Span, Unreadable
 from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, MAX_VALUE_DEPTH, TOO_DEEP, Decoded, log_trace_id
 from otel_runtree.otlp.encoding import traces_request
-from otel_runtree.otlp.pieces import NOT_PROTOBUF, text_attribute
 from otel_runtree.otlp.proto_schema import parser
+from otel_runtree.otlp.splitting import NOT_PROTOBUF, text_attribute
 
 _trace_request, _log_request = parser("TraceRequest"), parser("LogRequest")
 _resource, _scope = parser("Resource"), parser("Scope")

@@ -177,8 +177,8 @@ def _id_field(row: Row, key: str) -> Any:
 
 def _required(value: Any, what: str, digits: int, read_id: IdReader) -> str:
     try:
-        if attributes := read_id(value, digits):
-            return attributes
+        if valid_id := read_id(value, digits):
+            return valid_id
     except ValueError as error:
         raise ValueError(f"it has no valid {what} id: {error}") from None
     raise ValueError(f"it has no valid {what} id")

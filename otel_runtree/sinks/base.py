@@ -28,7 +28,7 @@ class Sink(Protocol):
 
 
 @runtime_checkable
-class KeepsFeedback(Protocol):
+class StoresFeedback(Protocol):
     """A sink that can store scores that arrive after their item was written. Only our own sinks implement this."""
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None: ...

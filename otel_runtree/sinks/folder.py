@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,8 +11,9 @@ from pathlib import Path
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Unavailable
-from otel_runtree.sinks.lines import open_in_folder, store_feedback, write_all
+from otel_runtree.sinks.lines import store_feedback
 from otel_runtree.sinks.replacing import ReplacementRule
+from otel_runtree.storage.files import replace_file
 
 # An id is used as it is only if every file system takes it as a name, and it cannot name another folder.
 _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -28,8 +28,6 @@ def file_name(item_id: str) -> str:
 
 
 class FolderSink:
-    """Writes to a hidden file, which Potato ignores, and then renames it, so a reader never sees half an item."""
-
     def __init__(
         self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json, notes: NoteStore | None = None
     ) -> None:
@@ -42,15 +40,9 @@ class FolderSink:
         if not (item := self._rule.to_write(trace.item, self._read) if self._rule else trace.item):
             return
         content = self._encode(item) + b"\n"
-        # The name is random, since containers that share a volume can have the same process id.
-        temporary = Path(self.name, f".{os.urandom(6).hex()}.tmp")
         try:
-            with open_in_folder(temporary, "w") as file:
-                write_all(file, content)
-            temporary.replace(Path(self.name, file_name(item.id)))
+            replace_file(Path(self.name, file_name(item.id)), content)
         except OSError as error:
-            with suppress(OSError):
-                temporary.unlink()
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:

@@ -40,7 +40,9 @@ class LinesSink:
 
     def write(self, trace: FinishedTrace) -> None:
         try:
-            with open_in_folder(Path(self.name), "a+") as file:
+            # A user may delete the folder while we run.
+            Path(self.name).parent.mkdir(parents=True, exist_ok=True)
+            with FileIO(self.name, "a+") as file:
                 _append(file, trace.item.to_json() + b"\n")
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
@@ -57,21 +59,6 @@ def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
         raise Unavailable(f"cannot write to {folder / late_scores.FOLDER}: {error.strerror}") from error
 
 
-def open_in_folder(path: Path, mode: str) -> FileIO:
-    """Open a file, and make its folder if that is missing. A user may delete the folder while we run."""
-    try:
-        return FileIO(path, mode)
-    except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return FileIO(path, mode)
-
-
-def write_all(file: FileIO, content: bytes) -> None:
-    """An unbuffered write may take only part of the content, as it does just before the disk is full."""
-    while content:
-        content = content[file.write(content) :]
-
-
 def _append(file: FileIO, line: bytes) -> None:
     """Write a whole line or nothing, since Potato refuses a file that has an incomplete line."""
     if sys.platform != "win32":
@@ -81,7 +68,9 @@ def _append(file: FileIO, line: bytes) -> None:
         file.seek(size - 1)
         line = line if file.read(1) == b"\n" else b"\n" + line
     try:
-        write_all(file, line)
+        # An unbuffered write may take only part of the line, as it does just before the disk is full.
+        while line:
+            line = line[file.write(line) :]
     except OSError:
         file.truncate(size)
         raise

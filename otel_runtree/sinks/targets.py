@@ -13,7 +13,7 @@ from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import NoteStore, Sink
 from otel_runtree.sinks.folder import FolderSink
 from otel_runtree.sinks.lines import LinesSink, StdoutSink
-from otel_runtree.sinks.potato.copies import potato_json
+from otel_runtree.sinks.potato.safe_copy import potato_json
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.storage import buckets
 

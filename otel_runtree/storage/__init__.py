@@ -1,1 +1,1 @@
-"""Access to what is stored beside or in place of a folder of items: S3 buckets, and scores that arrived late."""
+"""Where items lie: files that are replaced whole, S3 buckets, and the scores that arrived late."""

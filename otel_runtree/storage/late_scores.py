@@ -20,6 +20,7 @@ from msgspec.structs import astuple, replace
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score
+from otel_runtree.storage.files import replace_file
 
 FOLDER = "late-scores"
 _VERSION = 1
@@ -40,11 +41,7 @@ def store(folder: Path, feedback: Feedback) -> None:
     if not _TRACE_ID.fullmatch(feedback.trace_id):
         return  # No item can have such a trace id, and it must not become a path.
     name, content = stored_form(feedback)
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    temporary.write_bytes(content)
-    temporary.replace(path)
+    replace_file(folder / name, content)
 
 
 def trace_ids_of(item: Item) -> list[str]:

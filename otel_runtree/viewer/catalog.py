@@ -94,7 +94,6 @@ class Catalog:
         following = next((number for number in queue if number not in done), None)
         return next((run.id for run in self.summaries([following] if following else [])), None)
 
-
     def summaries(self, numbers: Sequence[int], *, reveal: bool = False) -> list[Summary]:
         rows = self.index.query(
             "SELECT number, id, task, status, failures, complete, agent, started_at, duration, input_tokens, "

@@ -118,7 +118,7 @@ def test_a_closed_pipe_ends_quietly(many_traces):
     ids=["in memory", "spilled", "killed workers"],
 )
 def test_several_cores_give_the_same_lines_as_one(many_traces, change):
-    command = with_changes("offline._MIN_ENTRIES_TO_FORK = 0", "os.sched_getaffinity = lambda pid: {0, 1}", change)
+    command = with_changes("offline._MIN_RECORDS_TO_FORK = 0", "os.sched_getaffinity = lambda pid: {0, 1}", change)
     output = subprocess.run([*command, many_traces], capture_output=True, check=True).stdout
     assert output.splitlines() == [item.to_json() for item in otel_runtree.convert(many_traces)]
 

@@ -178,7 +178,8 @@ def record(top, dialect, seed, *, second=None, is_nested=False):
                 )
             add_twice(
                 "chat", span, now + 2000, now := later(now),
-                lambda recorder, at=history, said=reply, step=step: recorder.request(at) | recorder.response(said, step.tokens),
+                lambda recorder, at=history, said=reply, step=step:
+                    recorder.request(at) | recorder.response(said, step.tokens),
             )  # fmt: skip
             now = max([now, *(run_call(call, span, now + chance.randint(2000, pace // 10)) for call in step.calls)])
             history += [reply, *(("tool", call.result, (), call) for call in step.calls)]

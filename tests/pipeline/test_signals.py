@@ -102,6 +102,13 @@ def test_arguments_against_the_schema(arguments, fault):
     assert [signal.message.partition(": ")[2] for signal in signals] == [fault] * bool(fault)
 
 
+@pytest.mark.parametrize(("size", "expected"), [("large", []), ("huge", ["invalid_arguments"])])
+def test_a_text_is_checked_against_the_alternatives_beside_its_type(size, expected):
+    schema = {"properties": {"size": {"type": "string", "anyOf": [{"enum": ["small"]}, {"enum": ["large"]}]}}}
+    agents = [Agent("clerk", ["buy"], [ToolDefinition("buy", parameters=schema)])]
+    assert names(call("buy", size=size), agents=agents) == expected
+
+
 @pytest.mark.parametrize("schema", [{"$ref": "#"}, {"type": 3, "required": True}, {"properties": {"n": 1}}, "text"])
 def test_a_malformed_schema_finds_no_fault(schema):
     assert names(call("buy", n=1), agents=[Agent("clerk", ["buy"], [ToolDefinition("buy", parameters=schema)])]) == []

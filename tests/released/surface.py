@@ -55,7 +55,9 @@ def settings():
 
 def _commands(command, path):
     name = " ".join(("otel-runtree", *path))
-    yield f"command {name}", path
+    # No page shows a hidden command, but `task hooks --install` has written its name and flags into users' settings.
+    shown_by = (lambda *_: ()) if command.hidden else (lambda *words: (*path, *words))
+    yield f"command {name}", shown_by()
     options = {option.name: option for option in command.params if isinstance(option, click.Option)}
     # The docs promise these groups of settings to a command as a whole.
     for label, group in (("item", ItemSettings), ("target", SinkSettings)):
@@ -65,10 +67,10 @@ def _commands(command, path):
             options = {key: option for key, option in options.items() if key not in names}
     for option in options.values():
         for spelling in (*option.opts, *option.secondary_opts):
-            yield f"flag {name} {spelling}{'' if option.is_flag else ' VALUE'}", (*path, spelling)
+            yield f"flag {name} {spelling}{'' if option.is_flag else ' VALUE'}", shown_by(spelling)
         choices = option.metavar.strip("[]").split("|") if "|" in (option.metavar or "") else ()
         for choice in getattr(option.type, "choices", choices):
-            yield f"choice {name} {option.opts[0]} {choice}", (*path, option.opts[0], choice)
+            yield f"choice {name} {option.opts[0]} {choice}", shown_by(option.opts[0], choice)
     if isinstance(command, click.Group):
         context = click.Context(command)
         for inner in command.list_commands(context):
@@ -89,8 +91,11 @@ def _names(module):
 def _parameters(value, path, name):
     function = value.__init__ if inspect.isclass(value) else value
     if inspect.isfunction(function) and function.__module__.startswith("otel_runtree"):
-        for parameter in inspect.signature(function).parameters.values():
-            if parameter.name != "self" and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        parameters = [value for key, value in inspect.signature(function).parameters.items() if key != "self"]
+        for position, parameter in enumerate(parameters):
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                yield f"parameter {path} #{position} {parameter.name}", (name,)
+            elif parameter.kind is parameter.KEYWORD_ONLY:
                 yield f"parameter {path} {parameter.name}", (name, parameter.name)
 
 

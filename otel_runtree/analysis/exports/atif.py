@@ -144,7 +144,7 @@ class _Writer:
             _add_result(self._add_step(turn.run_id, "system", "", turn), {"content": turn.text})
 
     def _model_step(self, run_id: str | None, turn: Turn | None) -> Json:
-        """The step of a model call. A text or a tool call whose model call is unknown gets a step of their own."""
+        """The step of a model call. A text or a tool call whose model call is unknown gets a step of its own."""
         run = self._runs.get(run_id or "")
         if turn and turn.context:
             steps: list[Json] = self._trajectory_of(turn.run_id)["steps"]

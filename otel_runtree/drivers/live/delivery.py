@@ -10,7 +10,7 @@ from otel_runtree.drivers.live.outbox import Backlog, MemoryOutbox
 from otel_runtree.drivers.live.settings import MB, LiveSettings
 from otel_runtree.drivers.live.sink_worker import SinkWorker
 from otel_runtree.model.finished import Feedback, FinishedTrace, feedback_only
-from otel_runtree.sinks.base import KeepsFeedback, Sink
+from otel_runtree.sinks.base import Sink, StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 
@@ -69,7 +69,7 @@ class Delivery:
     def post_feedback(self, feedback: Sequence[Feedback], now: float) -> None:
         """Queue late scores for the sinks that can keep them beside their items."""
         for worker in self.workers if feedback else ():
-            if isinstance(worker.sink, KeepsFeedback):
+            if isinstance(worker.sink, StoresFeedback):
                 worker.outbox.put([feedback_only(feedback)], now)
             else:
                 message = f"{worker.name} cannot take a score that came after its item; a folder or a file can"

@@ -11,7 +11,7 @@ from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.outbox import BATCH_SIZE, Outbox, QueuedItem
 from otel_runtree.drivers.live.untraced import start_thread, untraced
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import KeepsFeedback, Sink, Unavailable
+from otel_runtree.sinks.base import Sink, StoresFeedback, Unavailable
 
 # A flush has only seconds, so it shortens the back-off to this. It still honours Retry-After.
 _BACKOFF_WHILE_FLUSHING = 0.5
@@ -135,7 +135,7 @@ class SinkWorker:
     def _deliver(self, queued: QueuedItem) -> bool:
         """Return False if the sink is now paused."""
         try:
-            if queued.trace.feedback and isinstance(self.sink, KeepsFeedback):
+            if queued.trace.feedback and isinstance(self.sink, StoresFeedback):
                 self.sink.write_feedback(queued.trace.feedback)
             else:
                 self.sink.write(queued.trace)

@@ -18,6 +18,7 @@ from zlib import crc32
 from platformdirs import user_cache_path
 
 from otel_runtree.storage import buckets
+from otel_runtree.storage.files import replacing
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -73,14 +74,10 @@ def _fetch(store: S3Store, file: Path, listed: ObjectMeta) -> None:
     stamp = int(listed["last_modified"].timestamp()) * 10**9 + crc32(str(listed["e_tag"]).encode()) % 10**6 * 1000
     if file.is_file() and ((status := file.stat()).st_mtime_ns, status.st_size) == (stamp, listed["size"]):
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("wb") as copy:
+        with replacing(file) as copy:
             copy.writelines(store.get(listed["path"]))
-        os.utime(draft, ns=(stamp, stamp))
-        draft.replace(file)
+            copy.flush()
+            os.utime(copy.name, ns=(stamp, stamp))
     except FileNotFoundError:  # It has been deleted since the listing.
         file.unlink(missing_ok=True)
-    finally:
-        draft.unlink(missing_ok=True)

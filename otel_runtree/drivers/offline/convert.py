@@ -23,7 +23,7 @@ from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 # The message must stay readable. `ConvertError.problems` has them all.
 _PROBLEMS_IN_MESSAGE = 10
 # Below this many spans, forking costs about what it saves.
-_MIN_ENTRIES_TO_FORK = 10_000
+_MIN_RECORDS_TO_FORK = 10_000
 _LEFT_OUT_BY_CHOICE = ("sampled_out", "predicate")
 _NO_AGENT_OBSERVATION = (
     "none of Langfuse's observations here is a generation, a tool or an agent, and no trace has an input or output; "
@@ -143,7 +143,7 @@ def _outcomes(
     store: RecordStore, pending: Iterator[Job], builder: ItemBuilder, may_fork: bool
 ) -> Iterator[tuple[Job, Outcome]]:
     build_job = partial(build, store=store, builder=builder)
-    if may_fork and store.record_count >= _MIN_ENTRIES_TO_FORK:
+    if may_fork and store.record_count >= _MIN_RECORDS_TO_FORK:
         from otel_runtree.drivers.offline.workers import in_workers
 
         return in_workers(build_job, pending)

@@ -56,7 +56,7 @@ class FileLoader:
             self._add(Batch("LangSmith's batches", 0, posted))
             for group in self._unplaced.groups():
                 logs = [log for log in self._unplaced.load(group) if type(log) is LogRecord]
-                self._store.add(self._sessions.placed(logs), None)
+                self._store.add(self._sessions.assign_trace_ids(logs), None)
             if self._transcripts:
                 self._read_transcripts()
         self._place_untraced_scores()

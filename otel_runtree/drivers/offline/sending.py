@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import KeepsFeedback, Refused, Sink, Unavailable
+from otel_runtree.sinks.base import Refused, Sink, StoresFeedback, Unavailable
 from otel_runtree.sinks.lines import PipeClosed
 
 # A target can give a different reason for every item that it refuses, which would flood the terminal.
@@ -42,7 +42,7 @@ class Sender:
             self.sent += 1
 
     def send_feedback(self, feedback: Sequence[Feedback]) -> None:
-        assert isinstance(self.sink, KeepsFeedback)
+        assert isinstance(self.sink, StoresFeedback)
         try:
             self.sink.write_feedback(feedback)
         except (Refused, Unavailable) as error:

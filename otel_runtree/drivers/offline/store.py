@@ -125,10 +125,10 @@ class _SpillFile:
         texts: dict[str, str] = {}
         records: list[InputRecord] = []
         for offset, size in extents:
-            group = pickle.loads(self._read(offset, size))
+            loaded = pickle.loads(self._read(offset, size))
             if is_large:
-                _share_texts(group, texts)
-            records += group
+                _share_texts(loaded, texts)
+            records += loaded
         return records
 
     def _read(self, offset: int, size: int) -> bytes:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import tempfile
 import threading
-import zlib
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-import zstandard
-
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.sidecar.responses import ErrorStatus, Rejection
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
+from otel_runtree.otlp.compression import decompress
 
 LARGE_BODY = 4 * MB
 """A larger body always goes to disk, and is decoded on a thread that smaller ones do not wait for."""
@@ -26,10 +22,8 @@ LARGE_BODY = 4 * MB
 _MAX_IN_MEMORY = 16 * MB
 # A body up to this size is taken even when `max_inflight_mb` is used up, so that large ones cannot shut the others out.
 _ALWAYS_TAKEN = 64 << 10
-# A body is decompressed in blocks of this size, so that its limit is checked before much memory is taken.
+# A compressed body is read from its file in blocks of this size.
 _BLOCK = 256 << 10
-# Zstandard packs at most 128 KiB into 4 bytes, so this much input never unpacks to more than 8 MiB.
-_ZSTD_INPUT_BLOCK = 256
 # A frame states the window that its reader must allocate. The Collector's is 8 MiB, or 32 MiB at its highest level.
 _MAX_ZSTD_WINDOW = 32 * MB
 
@@ -92,11 +86,11 @@ class Body:
         with ExitStack() as on_failure:
             on_failure.callback(decompressed.close)
             try:
-                for block in DECOMPRESSORS[encoding](self.file):
+                for block in decompress(iter(partial(self.file.read, _BLOCK), b""), encoding, _MAX_ZSTD_WINDOW):
                     decompressed.write(block)
                     if decompressed.size > max_size:
                         return None
-            except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+            except (OSError, ValueError) as error:
                 raise Rejection(ErrorStatus.UNDECODABLE, f"cannot read the {encoding} body: {error}") from None
             on_failure.pop_all()
         return decompressed
@@ -108,39 +102,3 @@ class Body:
             self.size = self._in_memory = 0
         with suppress(OSError):  # On a full disk, closing tries once more to write what is buffered.
             self.file.close()
-
-
-def _gunzip(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(gzip.GzipFile(fileobj=file, mode="rb").read, _BLOCK), b"")
-
-
-def _inflate(file: IO[bytes]) -> Iterator[bytes]:
-    stream = zlib.decompressobj()
-    while not stream.eof:
-        compressed = stream.unconsumed_tail or file.read(_BLOCK)
-        block = stream.decompress(compressed, _BLOCK)
-        if not (compressed or block):
-            raise EOFError("it is cut short")
-        yield block
-
-
-def _unzstd(file: IO[bytes]) -> Iterator[bytes]:
-    # The library's stream reader would be simpler, but it takes a frame that is cut short for a whole one.
-    decompressor = zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW)
-    compressed = file.read(_ZSTD_INPUT_BLOCK)
-    while compressed:
-        frame = decompressor.decompressobj()
-        while not frame.eof:
-            if not compressed:
-                raise EOFError("it is cut short")
-            if block := frame.decompress(compressed):
-                yield block
-            compressed = frame.unused_data or file.read(_ZSTD_INPUT_BLOCK)
-
-
-# Each yields the content in blocks, so that a small body cannot unpack into gigabytes.
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {
-    "gzip": _gunzip,
-    "deflate": _inflate,
-    "zstd": _unzstd,
-}

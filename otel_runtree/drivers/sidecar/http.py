@@ -14,12 +14,13 @@ from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from otel_runtree.drivers.sidecar import responses
-from otel_runtree.drivers.sidecar.bodies import DECOMPRESSORS, Body
+from otel_runtree.drivers.sidecar.bodies import Body
 from otel_runtree.drivers.sidecar.connections import Connections
 from otel_runtree.drivers.sidecar.intake import Intake
 from otel_runtree.drivers.sidecar.requests import JSON, PROTOBUF, Request
 from otel_runtree.drivers.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal, check_token
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
+from otel_runtree.otlp.compression import ENCODINGS
 
 _ERROR_HEADERS = {
     ErrorStatus.UNAVAILABLE: {"Retry-After": str(responses.RETRY_SECONDS)},
@@ -110,9 +111,9 @@ class HttpReceiver:
 
 def _encoding(request: web.Request) -> str | None:
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
-    if encoding not in ("", "identity", *DECOMPRESSORS):
-        raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(DECOMPRESSORS)}")
-    return encoding if encoding in DECOMPRESSORS else None
+    if encoding not in ("", "identity", *ENCODINGS):
+        raise Rejection(ErrorStatus.UNSUPPORTED, f"the Content-Encoding must be one of {', '.join(ENCODINGS)}")
+    return encoding if encoding in ENCODINGS else None
 
 
 def _reply(

@@ -13,13 +13,13 @@ from otel_runtree.drivers.live.journal.codec import Chunk, chunk_of
 from otel_runtree.drivers.sidecar.bodies import Body
 from otel_runtree.drivers.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal
 from otel_runtree.model.span import Loss, TraceEntry
-from otel_runtree.otlp import otlp_json, otlp_proto, pieces
+from otel_runtree.otlp import otlp_json, otlp_proto, splitting
 from otel_runtree.otlp.coding_sessions import LiveSessions
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sinks.otlp.loop import is_own_export
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_SPLITTERS = {PROTOBUF: pieces.protobuf_pieces, JSON: pieces.json_pieces}
+_SPLITTERS = {PROTOBUF: splitting.protobuf_pieces, JSON: splitting.json_pieces}
 _DECODERS = {
     (PROTOBUF, TRACES): otlp_proto.decode_traces,
     (PROTOBUF, LOGS): otlp_proto.decode_logs,
@@ -64,8 +64,8 @@ class Request:
                     # A `for` or a `map` would hold on to the piece while it is decoded, and it may be one huge span.
                     self._add(_DECODERS[self.content_type, self.signal](next(remaining_pieces)), sessions)
                     if self.records + self.looped + self.untraced + self.unreadable > max_records:
-                        raise pieces.too_many_records(max_records)
-        except pieces.TooMuch as error:
+                        raise splitting.too_many_records(max_records)
+        except splitting.RequestTooLarge as error:
             raise Rejection(ErrorStatus.TOO_LARGE, f"{error}; send smaller batches") from None
         except (OSError, MemoryError) as error:
             raise Rejection(ErrorStatus.UNAVAILABLE, f"cannot read the request now ({error!r}); try again") from None
@@ -75,7 +75,7 @@ class Request:
     def _add(self, decoded: Decoded, sessions: LiveSessions) -> None:
         records = [record for record in decoded.records if not is_own_export(record.origin)]
         traces: dict[str, list[TraceEntry]] = defaultdict(list)
-        for record in sessions.placed(records):
+        for record in sessions.assign_trace_ids(records):
             traces[record.trace_id].append(record)
         for rejected in decoded.rejected:
             self.first_problem = self.first_problem or str(rejected)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from otel_runtree.labels.potato.project import replace_file
 from otel_runtree.labels.potato_store import REMOVED_MARK, state_files
 from otel_runtree.model.jsontext import loads
+from otel_runtree.storage.files import replace_file
 
 _PHASE, _ANSWERS = "current_phase_and_page", "instance_id_to_label_to_value"
 

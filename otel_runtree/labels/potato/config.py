@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import msgspec
 import yaml
 
-from otel_runtree.labels.potato.project import CONFIG, SERVED_CONFIG, ProjectError, replace_file, template
+from otel_runtree.labels.potato.project import CONFIG, SERVED_CONFIG, ProjectError, template
 from otel_runtree.model.questions import Binding, BindingNames, Question
-from otel_runtree.sinks.potato.copies import neutralise
+from otel_runtree.sinks.potato.safe_copy import neutralise
+from otel_runtree.storage.files import replace_file
 
 Config: TypeAlias = dict[str, Any]
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from otel_runtree.drivers.file_changes import FileVersions, changed, file_versions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.items import stored_items
-from otel_runtree.labels.potato.project import LABELLED, REMOVED_FOLDER, WATCHED_FOLDER, replace_file
+from otel_runtree.labels.potato.project import LABELLED, REMOVED_FOLDER, WATCHED_FOLDER
 from otel_runtree.labels.potato_store import project_files
 from otel_runtree.labels.rows import WEBHOOK_PREFIX
 from otel_runtree.model.item import Item, read_item
@@ -27,7 +27,8 @@ from otel_runtree.model.jsontext import loads
 from otel_runtree.model.questions import BindingNames
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.folder import file_name
-from otel_runtree.sinks.potato.copies import original, original_item, potato_json
+from otel_runtree.sinks.potato.safe_copy import original, original_item, potato_json
+from otel_runtree.storage.files import replace_file
 from otel_runtree.tree.sessions import join_session, session_id_of
 
 # The copy of an item that has left the folder has this key, by which `page.js` steps over it.

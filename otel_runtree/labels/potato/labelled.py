@@ -13,7 +13,7 @@ from otel_runtree.labels.potato_store import PROJECT_FOLDER, potato_label_sets
 from otel_runtree.labels.rows import Finished, LabelSet, scale_point, turn_ids
 from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.questions import Question
-from otel_runtree.sinks.potato.copies import original_item
+from otel_runtree.sinks.potato.safe_copy import original_item
 
 
 def joined_potato_label_sets(

@@ -11,6 +11,7 @@ from pathlib import Path
 import jinja2
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER
+from otel_runtree.storage.files import replace_file
 
 CONFIG, WATCHED_FOLDER, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
 SERVED_CONFIG, REMOVED_FOLDER = "served.yaml", "removed"
@@ -68,13 +69,6 @@ def require_passwords(project: Path) -> None:
             f"{project / CONFIG} has `{found[1]}`, which lets anyone in without a password. "
             "Remove it, or serve on 127.0.0.1."
         )
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write a file atomically, by way of a temporary name that Potato ignores."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    temporary.write_bytes(content)
-    temporary.replace(path)
 
 
 def template(name: str) -> str:

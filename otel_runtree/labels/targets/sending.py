@@ -27,6 +27,7 @@ from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import target_name
+from otel_runtree.storage.files import replace_file
 
 T = TypeVar("T")
 
@@ -135,7 +136,4 @@ def _read_record(path: Path) -> dict[str, datetime]:
 
 
 def _write_record(path: Path, timestamps: dict[str, datetime]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    temporary = path.with_suffix(".tmp")
-    temporary.write_bytes(msgspec.json.encode(_Sent(_VERSION, timestamps)))
-    temporary.replace(path)
+    replace_file(path, msgspec.json.encode(_Sent(_VERSION, timestamps)))

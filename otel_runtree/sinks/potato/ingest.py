@@ -24,7 +24,7 @@ from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
 from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
-from otel_runtree.sinks.potato.copies import potato_json
+from otel_runtree.sinks.potato.safe_copy import potato_json
 from otel_runtree.sinks.settings import SinkSettings
 
 # After this many failure responses in a row, for any items, a failure counts as a refusal. Attempts that get no

@@ -16,8 +16,8 @@ from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Turn
 from otel_runtree.model.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
 from otel_runtree.sinks.base import NoteStore
-from otel_runtree.sinks.potato.copies import neutralise
 from otel_runtree.sinks.potato.ingest import IngestSink
+from otel_runtree.sinks.potato.safe_copy import neutralise
 from otel_runtree.sinks.settings import SinkSettings
 
 # In the order in which Potato makes turns of them: User, Agent, Agent (Action), Environment.

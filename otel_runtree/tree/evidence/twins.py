@@ -26,7 +26,8 @@ def same_recorder(first: Run, second: Run) -> bool:
 
 def _same_instrumentation(first: Run, second: Run) -> bool:
     """Like `same_recorder`, but whatever the spans are named."""
-    return not {recorder for recorder, _ in first.recorders}.isdisjoint(recorder for recorder, _ in second.recorders)
+    instrumentations = {instrumentation for instrumentation, _ in first.recorders}
+    return any(instrumentation in instrumentations for instrumentation, _ in second.recorders)
 
 
 # The tests for two model calls follow.

@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_runtree.sinks.potato.copies import neutralise, original, original_item, potato_json
+from otel_runtree.sinks.potato.safe_copy import neutralise, original, original_item, potato_json
 from tests.potato_items import MARKUP, delegation
 
 

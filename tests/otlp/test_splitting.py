@@ -6,17 +6,17 @@ import pytest
 from msgspec.structs import replace
 
 from otel_runtree.model.span import Event, Origin
-from otel_runtree.otlp import otlp_json, otlp_proto, pieces
+from otel_runtree.otlp import otlp_json, otlp_proto, splitting
 from tests.drivers.live.agents import ROOT, record
 from tests.drivers.sidecar.running import as_protobuf
 
-ENCODINGS = [(otlp_proto, pieces.protobuf_pieces), (otlp_json, pieces.json_pieces)]
+ENCODINGS = [(otlp_proto, splitting.protobuf_pieces), (otlp_json, splitting.json_pieces)]
 
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     for name, value in {"_PIECE_BYTES": 1001, "_WHOLE_JSON_BYTES": 0, "_MAX_VALUES_IN_PIECE": 2000}.items():
-        monkeypatch.setattr(pieces, name, value)
+        monkeypatch.setattr(splitting, name, value)
 
 
 def cut(cutter, body, limit=1000, signal="spans"):
@@ -43,9 +43,9 @@ def test_log_records_are_cut_too(codec, cutter):
 
 @pytest.mark.parametrize(("codec", "cutter"), ENCODINGS)
 def test_too_many_records_or_values_are_refused(codec, cutter):
-    with pytest.raises(pieces.TooMuch, match="may hold 4 spans"):
+    with pytest.raises(splitting.RequestTooLarge, match="may hold 4 spans"):
         cut(cutter, codec.encode_traces([record(1, n) for n in range(1, 6)]), 4)
-    with pytest.raises(pieces.TooMuch, match="2,000 values"):
+    with pytest.raises(splitting.RequestTooLarge, match="2,000 values"):
         cut(cutter, codec.encode_traces([replace(record(1, 1), events=[Event("a")] * 3000)]))
 
 
@@ -59,7 +59,7 @@ def test_damaged_protobuf_is_refused_exactly_if_the_library_refuses_it():
     whole = otlp_proto.encode_traces([record(1, n) for n in range(1, 4)])
     for end in random.Random(0).sample(range(len(whole)), 100):
         body = whole + whole[:end]
-        assert records(lambda: cut(pieces.protobuf_pieces, body)) == records(lambda: [body])  # noqa: B023
+        assert records(lambda: cut(splitting.protobuf_pieces, body)) == records(lambda: [body])  # noqa: B023
 
 
 @pytest.mark.parametrize("value", ["é🙂" * 200_000, b"x" * 1_200_000, ["a" * 1_200_000]], ids=["text", "bytes", "list"])

@@ -61,12 +61,12 @@ _NESTING = {
 }
 
 
-class TooMuch(ValueError):
+class RequestTooLarge(ValueError):
     """The request is past a limit, which the message names."""
 
 
-def too_many_records(limit: int) -> TooMuch:
-    return TooMuch(f"a request may hold {limit:,} spans or log records (max_request_spans)")
+def too_many_records(limit: int) -> RequestTooLarge:
+    return RequestTooLarge(f"a request may hold {limit:,} spans or log records (max_request_spans)")
 
 
 class _Group(Struct):
@@ -203,7 +203,7 @@ def _check_protobuf_values(piece: bytes, signal: str) -> bytes:
                 if tag & 7 == _LENGTH_DELIMITED and (inner := _NESTING[name].get(tag >> 3)):
                     messages.append((inner, payload, field_end))
     if values > _MAX_VALUES_IN_PIECE:
-        raise TooMuch(f"one span or log record may hold {_MAX_VALUES_IN_PIECE:,} values")
+        raise RequestTooLarge(f"one span or log record may hold {_MAX_VALUES_IN_PIECE:,} values")
     return piece
 
 
@@ -270,7 +270,7 @@ def _check_json_values(text: bytes, limit: int, what: str) -> bytes:
         values += _separators(b"".join(parts[is_in_string::2]))
         is_in_string ^= len(parts) % 2 == 0
         if values > limit:
-            raise TooMuch(f"{what} may hold {limit:,} values")
+            raise RequestTooLarge(f"{what} may hold {limit:,} values")
     return text
 
 
@@ -280,7 +280,9 @@ def _separators(text: bytes) -> int:
 
 def _check_repeats(size: int) -> None:
     if size > _MAX_REPEATED_BYTES:
-        raise TooMuch(f"a request's resources, counted once for each record, may hold {_MAX_REPEATED_BYTES >> 20} MiB")
+        raise RequestTooLarge(
+            f"a request's resources, counted once for each record, may hold {_MAX_REPEATED_BYTES >> 20} MiB"
+        )
 
 
 def _batches(sized_records: Iterator[tuple[T, int]]) -> Iterator[list[T]]:
