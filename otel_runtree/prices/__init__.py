@@ -35,6 +35,12 @@ def list_price(model: str, provider: str, speed: str) -> Schedule | None:
     return look_up(model, provider, speed)
 
 
+def load_price_table() -> None:
+    """Import genai-prices now, on this thread, and not when the first call needs a price."""
+    # It imports some of its own modules only when a price is first looked up, so any model is looked up here.
+    list_price("gpt-4.1", "", "")
+
+
 class Prices:
     def __init__(self, file: Path | None = None, table: LookUp = list_price) -> None:
         self._file, self._table = _PriceFile(file) if file else None, table

@@ -53,8 +53,8 @@ class LinesSink:
 
 def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
     try:
-        for score in feedback:
-            late_scores.store(folder, score)
+        for late in feedback:
+            late_scores.store(folder, late)
     except OSError as error:
         raise Unavailable(f"cannot write to {folder / late_scores.FOLDER}: {error.strerror}") from error
 

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +81,7 @@ class _Client:
     bucket: str
     timeout: float
     ca_file: Path | None
+    _connected: S3Store | None = None
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Run `get` or `put`. Every failure is an OSError."""
@@ -111,10 +111,12 @@ class _Client:
             return False
         return True
 
-    @cached_property
+    @property
     def _store(self) -> S3Store:
-        # Retrying is the driver's job.
-        return buckets.connect(self.bucket, timeout=self.timeout, retries=0, ca_file=self.ca_file)
+        if self._connected is None:
+            # Retrying is the driver's job.
+            self._connected = buckets.connect(self.bucket, timeout=self.timeout, retries=0, ca_file=self.ca_file)
+        return self._connected
 
 
 class _ClientProcess:

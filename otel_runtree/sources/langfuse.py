@@ -159,8 +159,8 @@ def _add_trace(raw: Row, row: Row, decoded: Decoded) -> None:
 def _add_score(row: Row, decoded: Decoded) -> None:
     # Version 3 of the API names what was scored in `subject`.
     subject = as_object(row.get("subject"))
-    subject_ids = {f"{subject.get('kind')}id".lower(): subject.get("id")} | normalised(subject) | row
-    if not (trace_id := any_id(subject_ids.get("traceid"), TRACE_DIGITS)):
+    row_with_subject = {f"{subject.get('kind')}id".lower(): subject.get("id")} | normalised(subject) | row
+    if not (trace_id := any_id(row_with_subject.get("traceid"), TRACE_DIGITS)):
         decoded.untraced += 1
         return
     value, label = row.get("value"), row.get("stringvalue")
@@ -168,7 +168,7 @@ def _add_score(row: Row, decoded: Decoded) -> None:
         value = parsed(value)
     elif label:
         value = None  # Langfuse stores 0 for a label that has no number.
-    span_id, at_ns = any_id(subject_ids.get("observationid"), SPAN_DIGITS), time_ns(row.get("timestamp"))
+    span_id, at_ns = any_id(row_with_subject.get("observationid"), SPAN_DIGITS), time_ns(row.get("timestamp"))
     details = {"label": label, "comment": row.get("comment"), "source": row["source"]}
     decoded.records.append(score_record(trace_id, span_id, at_ns, row["name"], value, **details))
 

@@ -33,12 +33,12 @@ _origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
 
 
 def read_span(span: ReadableSpan) -> Span:
-    """A snapshot of the span, which may still be running."""
+    """A snapshot of the span, which may still be running. An id that does not fit OTLP raises OverflowError."""
     context, parent = span.context, span.parent
     return Span(
-        f"{context.trace_id:032x}",
-        f"{context.span_id:016x}",
-        f"{parent.span_id:016x}" if parent and parent.span_id else None,
+        context.trace_id.to_bytes(16).hex(),
+        context.span_id.to_bytes(8).hex(),
+        parent.span_id.to_bytes(8).hex() if parent and parent.span_id else None,
         _text(span.name),
         int(span.start_time or 0),
         None if span.end_time is None else int(span.end_time),

@@ -220,6 +220,14 @@ def test_a_recorded_run_is_priced_call_by_call():
     assert item.usage.cost_usd == 0.0019208
 
 
+@pytest.mark.parametrize("speed", ["", "fast", "batch"])
+def test_every_model_that_is_billed_by_tokens_has_rates(speed):
+    models = [model for provider in get_snapshot().providers for model in provider.models]
+    by_tokens = [model for model in models if getattr(model.get_prices(SUMMER), "input_mtok", None)]
+    assert by_tokens
+    assert [model.id for model in by_tokens if table._schedule(model, speed) is None] == []
+
+
 def test_a_table_that_the_application_has_fetched_is_used(tmp_path):
     code = """
         from decimal import Decimal

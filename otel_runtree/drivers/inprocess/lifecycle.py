@@ -22,6 +22,7 @@ from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.model.settings import reject_unknown, resolve
 from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.prices import load_price_table
 from otel_runtree.sinks.settings import SinkSettings
 
 # A fork waits this long for our threads, which may be importing a module or be inside SQLite. The child would inherit
@@ -62,6 +63,9 @@ class Lifecycle:
         self._reset(None)
         # The handler is made here and not on the worker's thread, so that a bad setting raises to whoever gave it.
         self._worker.handler = EventHandler(config, self.counts, self.events.shed)
+        # The prices are loaded here too. If the worker imported Pydantic while the agent imported it or forked, the
+        # agent could get a half-initialised module, or a child could inherit an import lock that nobody releases.
+        load_price_table()
         self._started.acquire()
         self._worker.start()
         _lifecycles.append(self)

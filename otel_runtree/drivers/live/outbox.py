@@ -8,6 +8,8 @@ from __future__ import annotations
 import heapq
 import threading
 from collections.abc import Sequence
+from itertools import count
+from math import inf
 from sys import getsizeof
 from typing import Protocol
 
@@ -26,10 +28,9 @@ class QueuedItem(Struct):
     trace: FinishedTrace
     attempts: int = 0
     key: int = 0
-    """The item's row in the journal. It tells this item from a newer revision that has taken its place."""
+    """Tells this item from a newer revision that has taken its place. In the journal it is the row."""
     size: int = 0
-    due_at: float = 0.0
-    """Only the outbox in memory sets `size` and `due_at`. The journal keeps them in columns."""
+    """Only the outbox in memory sets this. The journal keeps it in a column."""
 
 
 class Backlog(Struct, frozen=True):
@@ -58,25 +59,29 @@ class Outbox(Protocol):
 class MemoryOutbox:
     def __init__(self) -> None:
         self._items: dict[str, QueuedItem] = {}
+        self._schedule: list[tuple[float, int, str]] = []
+        """A heap of due times, each with an item's key and id. An entry whose key is out of date is skipped."""
+        self._keys = count()
         self._lock = threading.Lock()
         self._size = 0
 
     def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
         with self._lock:
             for trace in traces:
-                if older := self._items.pop(trace.item.id, None):
+                if older := self._items.get(trace.item.id):
                     self._size -= older.size
-                queued = self._items[trace.item.id] = QueuedItem(trace, size=_estimate_trace_size(trace), due_at=due_at)
+                queued = self._items[trace.item.id] = QueuedItem(trace, size=_estimate_trace_size(trace))
                 self._size += queued.size
+                self._schedule_at(queued, due_at)
 
     def due(self, now: float) -> list[QueuedItem]:
         with self._lock:
-            due = [queued for queued in self._items.values() if queued.due_at <= now]
-        return heapq.nsmallest(BATCH_SIZE, due, key=lambda queued: queued.due_at)
+            earliest = self._earliest(BATCH_SIZE, now)
+            return [self._items[item_id] for _, _, item_id in earliest]
 
     def next_due(self) -> float | None:
         with self._lock:
-            return min((queued.due_at for queued in self._items.values()), default=None)
+            return next((due_at for due_at, _, _ in self._earliest(1, inf)), None)
 
     def remove(self, batch: Sequence[QueuedItem]) -> None:
         with self._lock:
@@ -84,8 +89,10 @@ class MemoryOutbox:
                 self._size -= self._items.pop(queued.trace.item.id).size
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
-        queued.attempts += 1
-        queued.due_at = due_at
+        with self._lock:
+            if self._is_newest(queued):
+                queued.attempts += 1
+                self._schedule_at(queued, due_at)
 
     def refuse(self, queued: QueuedItem, cause: str, now: float) -> None:
         self.remove([queued])
@@ -95,6 +102,20 @@ class MemoryOutbox:
 
     def _is_newest(self, queued: QueuedItem) -> bool:
         return self._items.get(queued.trace.item.id) is queued
+
+    def _schedule_at(self, queued: QueuedItem, due_at: float) -> None:
+        queued.key = next(self._keys)
+        heapq.heappush(self._schedule, (due_at, queued.key, queued.trace.item.id))
+
+    def _earliest(self, most: int, now: float) -> list[tuple[float, int, str]]:
+        found: list[tuple[float, int, str]] = []
+        while len(found) < most and self._schedule and self._schedule[0][0] <= now:
+            _, key, item_id = entry = heapq.heappop(self._schedule)
+            if item_id in self._items and self._items[item_id].key == key:
+                found.append(entry)
+        for entry in found:
+            heapq.heappush(self._schedule, entry)
+        return found
 
 
 def _estimate_trace_size(trace: FinishedTrace) -> int:

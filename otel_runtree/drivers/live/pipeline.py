@@ -125,7 +125,7 @@ class Pipeline:
                     store.forget(release.trace_id, now)
                 else:
                     store.mark(release.trace_id, release.written, None if release.stays_open else now)
-            self.delivery.post_feedback([score for release in releases for score in release.feedback], now)
+            self.delivery.post_feedback([late for release in releases for late in release.feedback], now)
             self.delivery.post([release.finished for release in releases if release.finished], now)
         self._uncommitted = []
         self.delivery.wake()

@@ -130,7 +130,7 @@ def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
 
 def _report_skipped(job: Job, skipped: Skipped, report: Report) -> None:
     # The scores that judge other traces were added to those when the files were read.
-    feedback = [score for score in skipped.feedback if score.trace_id == job.groups[0].key]
+    feedback = [late for late in skipped.feedback if late.trace_id == job.groups[0].key]
     if not skipped.feedback:
         report.skipped[skipped.reason] += 1
     elif feedback and report.feedback:

@@ -30,7 +30,7 @@ from otel_runtree.drivers.sidecar.allocator import return_freed_memory
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
-from otel_runtree.prices import list_price
+from otel_runtree.prices import load_price_table
 
 # In seconds: how long a busy worker may outlive a sidecar that was killed.
 _PARENT_CHECK_EVERY = 0.5
@@ -70,7 +70,7 @@ def main() -> None:
         releaser = Releaser(ItemBuilder(resolve(ItemSettings, given), with_spans=with_spans), TraceVisibility())
         # The price table is loaded before the worker says that it is ready. Otherwise loading it would be part of the
         # first conversion, and a kill during that time would be counted against that trace.
-        list_price("", "", "")
+        load_price_table()
         answer = None
         while True:
             pickle.dump(answer, replies)

@@ -12,7 +12,6 @@ import secrets
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -163,6 +162,7 @@ class UserStateNotes:
 
     def __init__(self, address: str) -> None:
         self._address = address
+        self._opened: sqlite3.Connection | None = None
 
     def get(self, item_id: str, /) -> bytes | None:
         query = "SELECT note FROM notes WHERE address = ? AND item_id = ?"
@@ -174,16 +174,22 @@ class UserStateNotes:
             connection.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._address, item_id, note))
             connection.execute("DELETE FROM notes WHERE rowid <= last_insert_rowid() - ?", (_MAX_NOTES,))
 
-    @cached_property
+    @property
     def _connection(self) -> sqlite3.Connection:
-        try:
-            folder = user_state_path("otel-runtree")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (folder / _NOTES_FILE).touch(mode=0o600)
-            return _connect(str(folder / _NOTES_FILE))
-        except (OSError, sqlite3.Error):
-            # Containers often have no home to write to. Delivery still works, with notes for this process only.
-            return _connect(":memory:")
+        # Python 3.11's `cached_property` has one lock for all instances, which a forked child could inherit held.
+        self._opened = self._opened or _open_notes()
+        return self._opened
+
+
+def _open_notes() -> sqlite3.Connection:
+    try:
+        folder = user_state_path("otel-runtree")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / _NOTES_FILE).touch(mode=0o600)
+        return _connect(str(folder / _NOTES_FILE))
+    except (OSError, sqlite3.Error):
+        # Containers often have no home to write to. Delivery still works, with notes for this process only.
+        return _connect(":memory:")
 
 
 def _connect(path: str) -> sqlite3.Connection:

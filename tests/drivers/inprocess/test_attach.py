@@ -117,4 +117,19 @@ def test_the_exporter_is_found_by_its_entry_point_and_flushed_at_exit(tmp_path):
 
 def test_attaching_loads_nothing_heavy(tmp_path):
     loaded = set(script(tmp_path, "otel_runtree.attach(); print(*sys.modules)").stdout.split())
-    assert not loaded & {"grpc", "aiohttp", "click", "rich", "genai_prices", "sqlite3", "urllib3", "google.protobuf"}
+    assert not loaded & {"grpc", "aiohttp", "click", "rich", "sqlite3", "urllib3", "google.protobuf"}
+
+
+def test_the_worker_imports_no_other_package_to_price_an_item(tmp_path):
+    """An import on our thread can race with the agent's own import of the same package, or with its fork."""
+    code = """
+        processor = otel_runtree.attach("runs/")
+        before = set(sys.modules)
+        call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4.1", "gen_ai.usage.input_tokens": 1000}
+        tracer.start_span("chat", attributes=call).end()
+        processor.force_flush()
+        print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
+    """
+    assert script(tmp_path, code).stdout.split() == []
+    (item,) = items_in(tmp_path / "runs").values()
+    assert item["usage"]["cost_usd"] == 0.002

@@ -266,7 +266,7 @@ def run_forking_process(receiver):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_opens_its_own_connection_and_leaves_its_parents_alone(receiver):
+def test_a_sink_in_a_forked_child_leaves_its_parents_connection_alone(receiver):
     run_forking_process(receiver)
     before, in_child, after = (request.peer for request in receiver.requests)
     assert before == after != in_child

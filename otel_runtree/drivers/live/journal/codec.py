@@ -83,7 +83,7 @@ def _digest(entry: TraceEntry) -> int:
 def unpack_trace(packed: bytes) -> FinishedTrace:
     trace = _decode_trace(zstandard.decompress(packed))
     for placed in trace.spans:
-        if placed.usage_attributes is None:  # The field is optional in journal formats 1 and 2.
+        if placed.usage_attributes is None:  # Earlier releases did not store this field.
             placed.usage_attributes = usage_attributes(placed.span.attributes)
     return trace
 
