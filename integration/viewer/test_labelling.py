@@ -98,6 +98,28 @@ def test_the_verdict_is_required_and_a_hasty_key_labels_nothing(visit, tmp_path)
     assert labels(tmp_path) == [("a", "ada", "verdict", "", "success")]
 
 
+def test_the_bar_stays_busy_while_a_change_in_the_folder_reloads_the_next_run(visit, tmp_path):
+    """A key that is pressed once the bar is ready must count, so the bar is not ready before the run is shown."""
+    page = visit(save(tmp_path, item("a"), item("b")), "--annotator", "ada")
+    expect_open(page, "a")
+    held = []
+    page.route("**/run?id=b*", lambda route: held.append(route))
+    press(page, "1", "Enter")
+    while not held:
+        page.wait_for_timeout(50)
+    save(tmp_path, item("c"))
+    while len(held) < 2:
+        page.wait_for_timeout(50)
+    with page.expect_request_finished(lambda request: request == held[0].request):
+        held[0].continue_()
+    # Another reply of the server comes only after the page has dealt with the outdated one.
+    page.evaluate("fetch('state').then((reply) => reply.text())")
+    assert page.locator("#label-bar").get_attribute("aria-busy") == "true"
+    held[1].continue_()
+    expect(page.locator("#label-bar")).to_have_attribute("aria-busy", "false")
+    assert page.locator("#task").text_content() == "Task b"
+
+
 def test_new_runs_join_an_empty_queue_and_any_label_can_be_changed(visit, tmp_path):
     page = visit(save(tmp_path, item("a")), "--annotator", "ada")
     expect_open(page, "a")

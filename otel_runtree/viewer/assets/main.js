@@ -44,16 +44,21 @@ function followAddress() {
   const isNewRun = params.get("run") !== list.openId;
   list.markOpen(params.get("run"));
   showMain();
-  if (isNewRun) runLoading = loadRun();
+  if (isNewRun) loadRun();
   else if (view.id === list.openId && view.detail) goToAnchor();
   if (isNewQuery && !isNewRun) view.mark(wordsOf(list.query));
   if (!isNewQuery && showsOverview()) list.settled().then(() => overview.load(list));
 }
 
-async function loadRun() {
+/** Fetch and show the open run. If a later load overtakes this one, the promise waits for that load in its place. */
+function loadRun() {
+  return (runLoading = fetchAndShowRun());
+}
+
+async function fetchAndShowRun() {
   const [id, number] = [list.openId, ++runLoads];
   const answer = id && (await source.detail(id, labelling?.revealed === id).catch((error) => error));
-  if (number !== runLoads) return;
+  if (number !== runLoads) return runLoading;
   runProblem = answer instanceof Error ? answer.message : id && !answer ? "unknown" : "";
   // A run that is shown stays there when its file goes or the server restarts.
   if (!runProblem || id !== view.id) {
