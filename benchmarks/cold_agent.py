@@ -51,30 +51,31 @@ async def _note_stalls(stalls: list[float]) -> None:
 
 
 async def _run(processor, traces: list[list[tuple]]) -> dict[str, float]:
-    provider, process, stalls = TracerProvider(), psutil.Process(), []
+    provider, stalls = TracerProvider(), []
     provider.add_span_processor(processor)
     tracer = provider.get_tracer("agent")
-    await asyncio.to_thread(int)  # The thread that flushes is not the processor's, so it starts before the count.
-    before, watcher = process.memory_info().rss, asyncio.create_task(_note_stalls(stalls))
+    watcher = asyncio.create_task(_note_stalls(stalls))
     await _play(tracer, traces[0])
     await asyncio.to_thread(processor.force_flush)
-    growth = process.memory_info().rss - before
+    memory = psutil.Process().memory_info().rss
     for spans in traces[1:]:
         await _play(tracer, spans)
         await asyncio.sleep(_BETWEEN_TRACES)
     await asyncio.to_thread(processor.force_flush)
     watcher.cancel()
-    return {"stall_ms": max(stalls) * 1000, "first_trace_mb": growth / 1e6}
+    return {"stall_ms": max(stalls) * 1000, "memory_mb": memory / 1e6}
 
 
 def main() -> None:
+    started = time.process_time()
     if sys.argv[1:]:
         from otel_runtree import RunTreeSpanProcessor
 
         processor = RunTreeSpanProcessor(sys.argv[1])
     else:
         processor = stock_processor()
-    json.dump(asyncio.run(_run(processor, pickle.load(sys.stdin.buffer))), sys.stdout)
+    start = {"start_ms": (time.process_time() - started) * 1000}
+    json.dump(start | asyncio.run(_run(processor, pickle.load(sys.stdin.buffer))), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -64,11 +64,14 @@ def cold_start() -> list[Row]:
     for package in ("otel_runtree", "genai_prices"):
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     ours, peer = zip(*((_cold_agent(is_ours=True), _cold_agent(is_ours=False)) for _ in range(ROUNDS)), strict=True)
-    stalls = ([result["stall_ms"] for result in rounds] for rounds in (ours, peer))
-    growth = statistics.median(result["first_trace_mb"] for result in ours)
+
+    def row(name: str, figure: str, unit: str, goal: str = "") -> Row:
+        return Row.of_rounds(name, *([result[figure] for result in side] for side in (ours, peer)), unit, PEER, goal)
+
     return [
-        Row.of_rounds("Longest stall of an asyncio loop from a cold start", *stalls, "ms", PEER, "at most 15 ms"),
-        Row("Memory that the first priced item adds to the agent", growth, 5, "MB", "the bound", "at most 1x"),
+        row("Longest stall of an asyncio loop from a cold start", "stall_ms", "ms", "at most 15 ms"),
+        row("Importing and making the processor", "start_ms", "ms of CPU"),
+        row("The agent's resident memory after its first trace", "memory_mb", "MB", "at most 5 MB more"),
         *_imports(),
     ]
 
@@ -207,7 +210,6 @@ def _imports() -> list[Row]:
     statements = {
         "import opentelemetry.sdk.trace": "",
         "import otel_runtree": "at most 1.5x",
-        "from otel_runtree import attach": "none; it includes the SDK",
     }
     timer = "import time; started = time.process_time(); {}; print(time.process_time() - started)"
     times = {statement: [] for statement in statements}
