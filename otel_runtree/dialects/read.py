@@ -44,7 +44,7 @@ def read_facts(spans: Sequence[Span]) -> list[SpanFacts]:
 
 
 def _with_consistent_counts(spans: list[SpanFacts]) -> list[SpanFacts]:
-    """If one call proves that its counts leave out the cache or the reasoning, so do the emitter's other calls."""
+    """If one call's counts prove to leave out the cache or the reasoning, add it to the emitter's other calls too."""
     stated = [(at, facts.stated_usage) for at, facts in enumerate(spans) if facts.stated_usage]
     for flag, add in (
         ("cache_was_outside", StatedUsage.add_cache),

@@ -203,12 +203,11 @@ class FieldReader(Struct, eq=False):
         return self.response
 
     def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
-        get = self.get
-        usage = StatedUsage(*map(get, _USAGE_FIELDS))
-        usage.cache_was_outside = get("input_excludes_cache")
+        usage = StatedUsage(*map(self.get, _USAGE_FIELDS))
+        usage.cache_was_outside = self.get("input_excludes_cache")
         if usage.cache_was_outside:
             usage.add_cache()
-        if whole := get("usage"):
+        if whole := self.get("usage"):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = with_gaps_filled(whole, usage)
         elif is_model_call and self._response_may_add_to(usage):
@@ -220,8 +219,8 @@ class FieldReader(Struct, eq=False):
                 f"The span states {usage.total_tokens:,} tokens in all, but {usage.input_tokens:,} in and "
                 f"{usage.output_tokens:,} out, which are what is counted. Compare it with the provider's bill.",
             )
-        if usage.cost_usd is None and (cost := get("input_cost")) is not None:
-            usage.cost_usd = cost + (get("output_cost") or 0)
+        if usage.cost_usd is None and (cost := self.get("input_cost")) is not None:
+            usage.cost_usd = cost + (self.get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
 
     def _response_may_add_to(self, usage: Usage) -> bool:

@@ -67,10 +67,11 @@ class LiveSessions:
 
     def assign_trace_ids(self, records: list[Record]) -> list[Record]:
         return [
-            self._placed(record) if type(record) is LogRecord else record for record in with_gemini_sessions(records)
+            self._with_trace_id(record) if type(record) is LogRecord else record
+            for record in with_gemini_sessions(records)
         ]
 
-    def _placed(self, log: LogRecord) -> LogRecord:
+    def _with_trace_id(self, log: LogRecord) -> LogRecord:
         if type(conversation := log.attributes.get("conversation.id")) is not str:
             return log
         if has_derived_id(log) and (trace_id := self._traces.get(conversation)):

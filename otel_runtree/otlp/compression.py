@@ -26,7 +26,9 @@ def decompress(chunks: Iterable[bytes], encoding: str, max_zstd_window: int = 0)
             while compressed:
                 member = member or _decompressor(encoding, max_zstd_window)
                 try:
-                    yield member.decompress(compressed)
+                    # Most small steps of Zstandard give nothing, since it unpacks only whole blocks.
+                    if content := member.decompress(compressed):
+                        yield content
                 except (zlib.error, zstandard.ZstdError) as error:
                     raise ValueError(f"the compressed data is damaged ({error})") from None
                 member, compressed = (None, member.unused_data) if member.eof else (member, b"")

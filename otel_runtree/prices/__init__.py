@@ -29,7 +29,7 @@ _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 @lru_cache(_MAX_CACHED_NAMES)
 def list_price(model: str, provider: str, speed: str) -> Schedule | None:
-    # A process whose calls report their own costs never needs genai-prices, which is slow to import.
+    # A command whose calls all report their own costs never needs genai-prices, which is slow to import.
     from otel_runtree.prices.table import look_up
 
     return look_up(model, provider, speed)
