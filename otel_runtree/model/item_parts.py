@@ -8,6 +8,12 @@ from msgspec import Struct, field
 
 RunType: TypeAlias = Literal["chain", "llm", "tool", "retriever"]
 Status: TypeAlias = Literal["success", "error"]
+TurnOrigin: TypeAlias = Literal["summary", "prompt"]
+
+QUOTE_MARK = "[shown above]"
+"""Stands in a turn's text for words that earlier turns already show."""
+EMPTY_RESULT = "[empty result]"
+"""The text of the turn of a call that gave nothing back."""
 
 
 class Usage(Struct, gc=False, omit_defaults=True):
@@ -47,6 +53,14 @@ class Turn(Struct, gc=False, kw_only=True, omit_defaults=True):
     """An action's arguments, as a JSON value."""
     requested_by: str | None = None
     """The model run that asked for an action. Parallel calls share it."""
+    aside: bool = False
+    """True if it belongs to a call beside the dialogue, such as a summariser's, a router's or a guard's."""
+    origin: TurnOrigin | None = None
+    """On a system turn, what the application wrote it as. The model was sent it as the user's, or as `sent_as`."""
+    sent_as: Literal["user", "assistant"] | None = None
+    """The role in which the model was sent it, where neither `step_type` nor `origin` tells."""
+    quotes: list[list[str]] | None = None
+    """For each `QUOTE_MARK` in the text, the ids of the turns that it stands for."""
     extra: dict[str, Any] | None = None
 
 
@@ -73,6 +87,8 @@ class RunNode(Struct, gc=False, kw_only=True, omit_defaults=True):
     first_token_ms: float | None = None
     service: str | None = None
     """Only where it is not the item's."""
+    aside: bool = False
+    """True for a model call beside the dialogue, and for an agent or a call that only serves one."""
     extra: dict[str, Any] | None = None
 
 

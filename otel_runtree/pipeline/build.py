@@ -27,24 +27,18 @@ from otel_runtree.pipeline.forwarding import placed_spans
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.pipeline.sampling import SelectionSettings, skip_reason
 from otel_runtree.prices import Prices
-from otel_runtree.tree.agents import find_agents
-from otel_runtree.tree.calls import join_calls
 from otel_runtree.tree.checks import check
 from otel_runtree.tree.compose import compose, scores_of
 from otel_runtree.tree.decisions import Decisions
-from otel_runtree.tree.failures import describe_failures
 from otel_runtree.tree.fold import Detail, fold
 from otel_runtree.tree.hierarchy import Tree, in_time
-from otel_runtree.tree.history import separate_history
 from otel_runtree.tree.kinds import runs_of
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
-from otel_runtree.tree.order import order_model_calls
 from otel_runtree.tree.repair import hang_workers, made_up_root, repair
+from otel_runtree.tree.steps import STEPS
 from otel_runtree.tree.totals import total
-from otel_runtree.tree.twins import merge_twins
 
-_STEPS = (merge_twins, order_model_calls, separate_history, join_calls, find_agents, describe_failures)
 # `task_description` is shown as a title in lists and in Potato's header. The conversation has its whole text.
 _LONGEST_TITLE = 1000
 _NO_WORK = ("no_spans", "no_agent_work")
@@ -154,7 +148,7 @@ class ItemBuilder:
             runs = [root, *(run for part in parts for run in part.runs)]
         tree = Tree(root, runs, decisions)
         try:
-            for step in _STEPS:
+            for step in STEPS:
                 step(tree)
             return self._finish(tree, header, all(part.complete for part in parts))
         finally:
