@@ -1,40 +1,51 @@
-"""Spans as an OTLP request in plain dicts, from which both the protobuf and the JSON encoder write.
+"""Records as an OTLP request in plain dicts, from which both the protobuf and the JSON encoder write.
 
 The keys are protobuf's field names, and fields that have their default value are left out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from otel_runtree.model.jsontext import Row, mend_surrogates
-from otel_runtree.model.span import Attributes, Link, Span
+from otel_runtree.model.span import Attributes, Link, LogRecord, Span
+
+_Record = TypeVar("_Record", Span, LogRecord)
 
 
 def traces_request(spans: Sequence[Span]) -> Row:
-    resources = [
+    return {"resource_spans": _resources(spans, "scope_spans", "spans", _span)}
+
+
+def logs_request(logs: Sequence[LogRecord]) -> Row:
+    return {"resource_logs": _resources(logs, "scope_logs", "log_records", _log)}
+
+
+def _resources(
+    records: Sequence[_Record], scopes_key: str, records_key: str, encode: Callable[[_Record], Row]
+) -> list[Row]:
+    return [
         _without_defaults(
             resource={"attributes": _pairs(scopes[0][0].origin.resource)},
-            scope_spans=[_scope(group) for group in scopes],
+            **{scopes_key: [_scope(group, records_key, encode) for group in scopes]},
             schema_url=scopes[0][0].origin.resource_schema_url,
         )
-        for scopes in _by_origin(spans)
+        for scopes in _by_origin(records)
     ]
-    return {"resource_spans": resources}
 
 
-def _by_origin(spans: Sequence[Span]) -> list[list[list[Span]]]:
-    """Spans by resource and then by scope, each group in the order of its first span."""
-    resources: dict[str, dict[str, list[Span]]] = {}
-    groups: dict[int, list[Span]] = {}
-    for span in spans:
-        origin = span.origin
+def _by_origin(records: Sequence[_Record]) -> list[list[list[_Record]]]:
+    """Records by resource and then by scope, each group in the order of its first record."""
+    resources: dict[str, dict[str, list[_Record]]] = {}
+    groups: dict[int, list[_Record]] = {}
+    for record in records:
+        origin = record.origin
         if id(origin) not in groups:
             # Equal origins are separate objects once they have been through a journal, and their dicts have no hash.
             scopes = resources.setdefault(repr((origin.resource, origin.resource_schema_url)), {})
             groups[id(origin)] = scopes.setdefault(repr(origin), [])
-        groups[id(origin)].append(span)
+        groups[id(origin)].append(record)
     return [list(scopes.values()) for scopes in resources.values()]
 
 
@@ -42,12 +53,12 @@ def _without_defaults(**fields: Any) -> Row:
     return {key: mend_surrogates(value) if isinstance(value, str) else value for key, value in fields.items() if value}
 
 
-def _scope(spans: list[Span]) -> Row:
-    origin = spans[0].origin
+def _scope(records: list[_Record], records_key: str, encode: Callable[[_Record], Row]) -> Row:
+    origin = records[0].origin
     attributes = _pairs(origin.scope_attributes)
     scope = _without_defaults(name=origin.scope_name, version=origin.scope_version, attributes=attributes)
     return {"scope": scope} | _without_defaults(
-        spans=[_span(span) for span in spans], schema_url=origin.scope_schema_url
+        **{records_key: list(map(encode, records))}, schema_url=origin.scope_schema_url
     )
 
 
@@ -70,6 +81,17 @@ def _span(span: Span) -> Row:
         dropped_links_count=span.dropped_links,
     )
     return _link(span) | details | status
+
+
+def _log(log: LogRecord) -> Row:
+    return _without_defaults(
+        trace_id=bytes.fromhex(log.trace_id),
+        span_id=bytes.fromhex(log.span_id or ""),
+        time_unix_nano=log.time_ns,
+        event_name=log.event_name,
+        body=_value(log.body),
+        attributes=_pairs(log.attributes),
+    )
 
 
 def _link(link: Link | Span) -> Row:

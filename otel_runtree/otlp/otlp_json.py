@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from otel_runtree.model.jsontext import Row, first
-from otel_runtree.model.span import Span, Unreadable
+from otel_runtree.model.span import LogRecord, Span, Unreadable
 from otel_runtree.otlp import span_rows, strict_json
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.encoding import traces_request
+from otel_runtree.otlp.encoding import logs_request, traces_request
 from otel_runtree.otlp.fields import any_id, as_list, normalised, otlp_id
 from otel_runtree.otlp.json_values import parse
 
@@ -68,6 +68,11 @@ def encode_traces(spans: Sequence[Span]) -> bytes:
     Protobuf's `json_format` is not used because it writes ids in base64, and is much slower.
     """
     return msgspec.json.encode(_as_json(traces_request(spans)))
+
+
+def encode_logs(logs: Sequence[LogRecord]) -> bytes:
+    """Write an ExportLogsServiceRequest."""
+    return msgspec.json.encode(_as_json(logs_request(logs)))
 
 
 def _as_json(message: Row) -> Row:
