@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -33,6 +33,8 @@ class Rules:
     emails: bool
     patterns: Sequence[re.Pattern[str]]
     redactor: Callable[[str], str] | None
+    fractions: Container[str] = ()
+    """Patterns are not tried on floats, which are mostly costs and settings. Those that are written like this go."""
 
     def leave_alone(self, texts: Sequence[str]) -> bool:
         """True if masking would change none of the texts. One scan of them all is much faster than a scan of each."""
@@ -107,6 +109,8 @@ class Masker:
                 return media_placeholder(None, len(value))
         if type(value) is int and (matches := find_patterns(str(value), self._rules.patterns, emails=False)):
             return self._replace_matches(str(value), matches)
+        if type(value) is float and self._rules.fractions and str(abs(value)) in self._rules.fractions:
+            return WITHHELD
         return value
 
     def _string(self, text: str, label: str, depth: int) -> str:

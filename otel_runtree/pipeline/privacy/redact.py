@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -16,16 +17,21 @@ from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score, ToolDefinition
 from otel_runtree.model.settings import function, setting
-from otel_runtree.model.span import NO_ORIGIN, Origin, Span
+from otel_runtree.model.span import NO_ORIGIN, LogRecord, Origin, Span
 from otel_runtree.pipeline.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
+from otel_runtree.pipeline.privacy.media import replace_media
 from otel_runtree.pipeline.privacy.renaming import NAME_FIELDS, mask_names
-from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_score, withhold_span
+from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_log, withhold_score, withhold_span
 
 _ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
 _SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
+# An address or a key is one word, so that masking `ana@openai.com` does not make a secret of `openai`.
+_WORD = re.compile(r"\w+(?:[@.+-]\w+)*")
+# A shorter word would also match the index in an attribute's key, as in `llm.input_messages.12.message.role`.
+_SHORTEST_HIDDEN_WORD = 3
 
 
 def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -81,7 +87,7 @@ class Redactor:
         return replace(feedback, score=score)
 
     def span(self, span: Span) -> Span:
-        """A redacted copy of a span that is forwarded."""
+        """A redacted copy of a span that is forwarded or kept."""
         if not self._settings.content:
             span = withhold_span(span)
         masker = Masker(self._rules)
@@ -102,6 +108,37 @@ class Redactor:
             origin=self._origin(span.origin, masker),
             problems=[text(problem) for problem in span.problems],
         )
+
+    def log(self, log: LogRecord) -> LogRecord:
+        """A redacted copy of a log record that is kept."""
+        if not self._settings.content:
+            log = withhold_log(log)
+        masker = Masker(self._rules)
+        return replace(
+            log,
+            event_name=masker.text(log.event_name),
+            body=masker.value(log.body),
+            attributes=masker.attributes(log.attributes),
+            origin=self._origin(log.origin, masker),
+        )
+
+    def hidden_words(self, texts: Sequence[str], item: Item) -> set[str]:
+        """The words of these unmasked texts that masking took out, and that the redacted item shows nowhere else.
+
+        A rule may match only in a turn: `pin=\\d+` does in `unlock(pin=1234)`, but not in the span's `{"pin": 1234}`.
+        """
+        if not (item.redactions and self._settings.content):
+            return set()
+        shown = "\n".join([*map(Masker(self._rules).text, texts), item.to_json().decode()])
+        hidden = set(_WORD.findall("\n".join(map(replace_media, texts)))).difference(_WORD.findall(shown))
+        return {word for word in hidden if len(word) >= _SHORTEST_HIDDEN_WORD}
+
+    def also_masking(self, words: Sequence[str]) -> Redactor:
+        longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+        patterns = (*self._settings.redact_patterns, re.compile(rf"\b(?:{longest_first})\b"))
+        stricter = Redactor(self._settings)
+        stricter._rules = dataclasses.replace(self._rules, patterns=patterns, fractions=set(words))
+        return stricter
 
     def text(self, text: str) -> str:
         """Redact a piece of content, such as a message."""

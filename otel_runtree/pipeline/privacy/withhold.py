@@ -11,7 +11,7 @@ from otel_runtree.dialects.keys import is_non_content
 from otel_runtree.model import jsontext
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Score
-from otel_runtree.model.span import Attributes, Span
+from otel_runtree.model.span import Attributes, LogRecord, Origin, Span
 from otel_runtree.pipeline.privacy.masking import WITHHELD
 
 # Some applications name a span after its task. So a name may have at most three words, as `invoke_agent researcher` and
@@ -93,7 +93,6 @@ def _settings_only(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def withhold_span(span: Span) -> Span:
-    origin = span.origin
     return replace(
         span,
         name=name_only(span.name),
@@ -105,9 +104,18 @@ def withhold_span(span: Span) -> Span:
         links=[replace(link, attributes=_non_content(link.attributes), trace_state="") for link in span.links],
         status_message=span.status_message and WITHHELD,
         trace_state="",
-        origin=replace(origin, resource=_non_content(origin.resource), scope_attributes={}),
+        origin=_withhold_origin(span.origin),
         problems=(),
     )
+
+
+def withhold_log(log: LogRecord) -> LogRecord:
+    attributes, origin = _non_content(log.attributes), _withhold_origin(log.origin)
+    return replace(log, event_name=name_only(log.event_name), body=None, attributes=attributes, origin=origin)
+
+
+def _withhold_origin(origin: Origin) -> Origin:
+    return replace(origin, resource=_non_content(origin.resource), scope_attributes={})
 
 
 def _non_content(attributes: Attributes) -> Attributes:
