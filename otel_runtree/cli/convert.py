@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sqlite3
 import sys
 from collections.abc import Sequence
@@ -27,7 +28,8 @@ from otel_runtree.model.settings import SettingError, resolve, setting
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.base import StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.sinks.targets import open_sink, target_name
+from otel_runtree.sinks.targets import KEEP_SPANS_HELP, NOWHERE_TO_KEEP_SPANS, keeps_spans, open_sink, target_name
+from otel_runtree.storage import kept_spans
 
 # At Python 3.11's default of 700, the garbage collector takes 30% of the time for a trace of 50,000 spans.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -53,6 +55,7 @@ class _Settings(ConvertSettings):
         "A folder, a .jsonl file, - (the default), or the URL of a server. Repeat it for several.",
         many=True,
     )
+    keep_spans: bool = setting(False, KEEP_SPANS_HELP, bool)
 
 
 class _Stderr:
@@ -91,13 +94,17 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     stderr = _Stderr()
     report = Report(stderr.fail, stderr.print, stderr.progress.show)
     targets = {target_name(target): target for target in settings.to or ("-",)}
-    for name in targets.keys() & map(target_name, files):
-        if name != "-" and Path(name).is_file():
-            raise SettingError(f"cannot use {name} as a target: it is also an input, and items would be appended to it")
-    senders = [Sender(name, open_sink(target, sink_settings), stderr.fail) for name, target in targets.items()]
-    builder = ItemBuilder(
-        item_settings, with_spans=any(getattr(sender.sink, "needs_spans", False) for sender in senders)
-    )
+    for name in targets:
+        _refuse_loss_in_place(files, name, settings.keep_spans)
+    senders = [
+        Sender(name, open_sink(target, sink_settings, keep_spans=settings.keep_spans), stderr.fail)
+        for name, target in targets.items()
+    ]
+    with_spans = any(getattr(sender.sink, "needs_spans", False) for sender in senders)
+    keep_spans = any(keeps_spans(sender.sink) for sender in senders)
+    if settings.keep_spans and not keep_spans:
+        stderr.print(NOWHERE_TO_KEEP_SPANS)
+    builder = ItemBuilder(item_settings, with_spans=with_spans, keep_spans=keep_spans)
     if feedback_senders := [sender for sender in senders if isinstance(sender.sink, StoresFeedback)]:
         report.feedback = partial(_keep_feedback, feedback_senders)
     traces = finished_traces(files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True)
@@ -122,6 +129,23 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
         warn_of_flags_that_need_spans(given)
     _print_summary(senders, report, stderr)
     sys.exit(1 if stderr.has_failed else 0)
+
+
+def _refuse_loss_in_place(files: Sequence[str], target: str, keep_spans: bool) -> None:
+    """Refuse a target that is also an input, if writing to it would spoil that input."""
+    if target != "-" and target in map(target_name, files) and Path(target).is_file():
+        raise SettingError(f"cannot use {target} as a target: it is also an input, and items would be appended to it")
+    if not os.path.isdir(folder := Path(target, kept_spans.FOLDER)):  # noqa: PTH112 (Path's own test can raise)
+        return
+    paths = (Path(os.path.realpath(file)) for file in files)
+    if not (inputs := [path for path in paths if path.is_relative_to(os.path.realpath(folder))]):
+        return
+    if not keep_spans:
+        raise SettingError(f"cannot use {target} as a target without --keep-spans: the input would be removed")
+    for file in (file for path in inputs for file in (path, *path.glob("*.jsonl"))):
+        if kept_spans.lacks_content(file):
+            cause = f"{file.name} was kept without content, so its item would lose turns; convert into a new folder"
+            raise SettingError(f"cannot use {target} as a target: {cause}")
 
 
 def _keep_feedback(senders: list[Sender], feedback: Sequence[Feedback]) -> None:

@@ -14,6 +14,7 @@ import msgspec
 
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import one_line
+from otel_runtree.drivers.offline.inputs import inputs_of, preferring_kept_spans
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.settings import resolve
@@ -25,7 +26,10 @@ _SKIPPED = {
     "no_spans": "No item: the trace has no span that records work.",
     "sampled_out": "No item is written, since the trace is outside the sample. It would be made like this.",
     "predicate": "No item is written, since the predicate turned it down. It would be made like this.",
-    "already_an_item": "This input is an item already. Explain the spans that it was made from.",
+    "already_an_item": (
+        "This input is an item already, and no spans were kept beside it. Explain the spans that it was made from, "
+        "or turn on keep_spans (--keep-spans) to keep those of later runs."
+    ),
 }
 _ACTIONS = {
     "merged": "merged into {}",
@@ -52,7 +56,7 @@ def explain(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
     PATHS are whatever `convert` reads. Each span is listed with the run that it became or the rule that merged or
     folded it, the fate of each of its messages, whether its usage counted, and the attributes that nobody read.
-    Turns have the numbers that `show` gives them.
+    Turns have the numbers that `show` gives them. An item is explained from the spans that keep_spans kept beside it.
     """
     explainer = Explainer(resolve(ItemSettings, given))
     reader = ItemReader(given, explainer)
@@ -63,7 +67,8 @@ def explain(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
             lines = [json.dumps(msgspec.to_builtins(explanation))] if as_json else map(one_line, _lines(explanation))
             click.echo("\n".join(lines))
 
-    for _ in reader.read(paths, Report(reader.fail)):
+    report = Report(reader.fail)
+    for _ in reader.read(preferring_kept_spans(inputs_of(paths, report)), report):
         print_waiting()
     print_waiting()
     sys.exit(1 if reader.has_failed else 0)

@@ -13,7 +13,7 @@ from otel_runtree.cli.terminal import print_stderr
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_NEED_SPANS = ("follow_links", "detail", "keep_attributes", "prices", "dialects")
+_NEED_SPANS = ("follow_links", "detail", "keep_attributes", "prices", "dialects", "keep_spans")
 
 questions_option = click.option(
     "--questions",

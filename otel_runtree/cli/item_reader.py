@@ -11,7 +11,7 @@ from otel_runtree.cli.flags import Command, flags_for
 from otel_runtree.cli.terminal import one_line, print_stderr_line
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.drivers.offline.convert import finished_traces
-from otel_runtree.drivers.offline.inputs import local_path
+from otel_runtree.drivers.offline.inputs import Input, local_path
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import resolve
@@ -44,7 +44,7 @@ class ItemReader:
         self._builder = builder or ItemBuilder(resolve(ItemSettings, given))
         self.has_failed = False
 
-    def read(self, paths: Sequence[str], report: Report) -> Iterator[Item]:
+    def read(self, paths: Sequence[str | Input], report: Report) -> Iterator[Item]:
         traces = finished_traces(
             paths, self._settings.by, self._builder, report, follow_links=self._settings.follow_links
         )

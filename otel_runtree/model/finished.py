@@ -48,12 +48,51 @@ class Feedback(Struct, omit_defaults=True):
     score: Score
 
 
+class KeptTrace(Struct, omit_defaults=True):
+    caller: tuple[str, str] | None = None
+    """The trace id and span id of the call that started this trace, if it is a linked worker's."""
+    problems: dict[str, Sequence[str]] = {}
+    """By span id, what the source could not read of that span."""
+
+
+class KeptHeader(Struct, omit_defaults=True):
+    """What it takes to build an item again, besides its spans and log records. OTLP has no fields for this."""
+
+    id: str
+    revision: int
+    traces: dict[str, KeptTrace]
+    """By trace id. The item's own trace comes first."""
+    trace_id: str | None = None
+    """Set if the item is only a part of this trace."""
+    joins_traces: bool = False
+    losses: Sequence[tuple[str, str]] = ()
+    redactions: dict[str, int] = {}
+    """The item's counts, which cannot be taken again from spans that are masked already."""
+    content: bool = True
+    """False if all that was said was withheld, so that the spans no longer give the item's turns."""
+
+
+class KeptSpans(Struct):
+    """All the records that an item was built from, redacted, for a folder to keep beside it."""
+
+    header: KeptHeader
+    requests: bytes
+    """Lines of OTLP JSON in a Zstandard frame, so that they take little of a target's backlog."""
+
+
 class FinishedTrace(Struct, omit_defaults=True):
     item: Item
     spans: Sequence[PlacedSpan] = ()
     """Parents first. Empty unless a sink has set `needs_spans`, and for an item that was not made from spans."""
     feedback: Sequence[Feedback] = ()
     """The scores in the trace that judge a span outside it."""
+    kept: KeptSpans | None = None
+    """Set only for a folder with `keep_spans`."""
+
+
+def narrowed(trace: FinishedTrace, *, spans: bool = False, kept: bool = False) -> FinishedTrace:
+    """The item with only what one sink asks for, so that its outbox holds no more."""
+    return FinishedTrace(trace.item, trace.spans if spans else (), kept=trace.kept if kept else None)
 
 
 def feedback_only(feedback: Sequence[Feedback]) -> FinishedTrace:

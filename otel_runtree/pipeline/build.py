@@ -18,7 +18,7 @@ from otel_runtree.dialects.read import fields_of, read_facts
 from otel_runtree.dialects.records import spans_of
 from otel_runtree.dialects.scores import Evaluation, evaluations_in, only_evaluates
 from otel_runtree.model.details import attribute_rows, warning_rows
-from otel_runtree.model.finished import Feedback, FinishedTrace
+from otel_runtree.model.finished import Feedback, FinishedTrace, KeptHeader, KeptSpans, KeptTrace
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning
 from otel_runtree.model.settings import setting
@@ -73,16 +73,27 @@ class ItemHeader(NamedTuple):
     joins_traces: bool = False
     evaluations: Sequence[Evaluation] = ()
     has_workers: bool = False
+    kept: KeptHeader | None = None
+    """Set if the item is built again from its kept spans."""
+    traces: Sequence[Trace] = ()
+    """All that the item is built from."""
 
 
 class ItemBuilder:
-    def __init__(self, settings: ItemSettings, *, with_spans: bool = False, changes_stored: bool = True) -> None:
+    def __init__(
+        self, settings: ItemSettings, *, with_spans: bool = False, keep_spans: bool = False, changes_stored: bool = True
+    ) -> None:
         """Without `changes_stored`, the settings apply only to items that are built here."""
         self._changes_stored = changes_stored
-        self._settings, self._with_spans = settings, with_spans
+        self._settings, self._with_spans, self._keep_spans = settings, with_spans, keep_spans
         self._prices = Prices(settings.prices)
         self._redactor = Redactor(settings)
         self.dialects = DialectSet(added) if (added := custom.declared(settings.dialects)) else BUILT_IN
+        if keep_spans:
+            # The OTLP codec is slow to load, so it is loaded only now, which is still before any of our threads start.
+            from otel_runtree.pipeline.keeping import kept_requests
+
+            self._kept_requests = kept_requests
 
     def build(self, trace: Trace, *workers: Trace) -> FinishedTrace | Skipped:
         """Build one item. `workers` are traces that this trace started, and each is placed under its `caller`."""
@@ -97,6 +108,15 @@ class ItemBuilder:
         losses = sorted({loss for trace in traces for loss in trace.losses})
         with self.dialects.in_use():
             return self._build_scored(traces, ItemHeader(session_id, None, 1, losses, joins_traces=True))
+
+    def rebuild(self, kept: KeptHeader, traces: Sequence[Trace]) -> FinishedTrace | Skipped:
+        """Build an item again from the spans that were kept beside it, with the id and revision that it had."""
+        losses = list(dict.fromkeys(loss for trace in traces for loss in trace.losses))
+        header = ItemHeader(
+            kept.id, kept.trace_id, kept.revision, losses, kept.joins_traces, has_workers=len(traces) > 1, kept=kept
+        )
+        with self.dialects.in_use():
+            return self._build_scored(traces, header)
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
         """Select and redact an item that was made elsewhere."""
@@ -150,7 +170,7 @@ class ItemBuilder:
         try:
             for step in STEPS:
                 step(tree)
-            return self._finish(tree, header, all(part.complete for part in parts))
+            return self._finish(tree, header._replace(traces=traces), all(part.complete for part in parts))
         finally:
             self._release(tree)
 
@@ -174,6 +194,7 @@ class ItemBuilder:
         if header.evaluations:
             item.scores = scores_of(tree.runs, header.evaluations)
         _add_header(item, header, is_complete)
+        unmasked = [turn.text for turn in item.conversation] if self._keep_spans else []
         finished = self._select_and_redact(item)
         if isinstance(finished, FinishedTrace):
             # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
@@ -182,7 +203,22 @@ class ItemBuilder:
             item.metadata_table += attribute_rows(item)
             if self._with_spans:
                 finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
+            if self._keep_spans:
+                finished.kept = self._kept(header, item, unmasked)
         return finished
+
+    def _kept(self, header: ItemHeader, item: Item, unmasked: Sequence[str]) -> KeptSpans:
+        redactor, traces = self._redactor, {}
+        for trace in header.traces:
+            damaged = (record for record in trace.records if type(record) is Span and record.problems)
+            problems = {span.span_id: [redactor.text(problem) for problem in span.problems] for span in damaged}
+            traces[trace.trace_id] = KeptTrace(trace.caller, dict(problems))
+        losses = [(code, redactor.text(message)) for code, message in header.losses]
+        content = self._settings.content and (header.kept is None or header.kept.content)
+        kept = KeptHeader(
+            item.id, item.revision, traces, item.trace_id, header.joins_traces, losses, item.redactions, content
+        )
+        return KeptSpans(kept, self._kept_requests(header.traces, redactor, redactor.hidden_words(unmasked, item)))
 
 
 def _has_failed_turn(tree: Tree) -> bool:
@@ -199,6 +235,8 @@ def session_of(records: Sequence[Record]) -> str | None:
 
 def _add_header(item: Item, header: ItemHeader, is_complete: bool) -> None:
     item.id, item.trace_id, item.revision = header.id, header.trace_id, header.revision
+    if header.kept:
+        item.redactions = dict(header.kept.redactions)
     item.complete = is_complete and not header.losses
     item.warnings += [ItemWarning(code=code, message=message) for code, message in header.losses]
     item.metadata_table += warning_rows(item)

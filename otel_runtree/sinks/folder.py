@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from otel_runtree.model.finished import Feedback, FinishedTrace
+from msgspec.structs import replace
+
+from otel_runtree.model.finished import Feedback, FinishedTrace, KeptSpans
 from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.lines import store_feedback
 from otel_runtree.sinks.replacing import ReplacementRule
-from otel_runtree.storage.files import replace_file
+from otel_runtree.storage import kept_spans
 
 # An id is used as it is only if every file system takes it as a name, and it cannot name another folder.
 _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+# Finding the kept spans of deleted items means listing the whole folder, so it is done only this often, in seconds.
+_REMOVE_ORPHANS_EVERY = 600
 
 
 def file_name(item_id: str) -> str:
@@ -29,9 +34,15 @@ def file_name(item_id: str) -> str:
 
 class FolderSink:
     def __init__(
-        self, folder: Path, encode: Callable[[Item], bytes] = Item.to_json, notes: NoteStore | None = None
+        self,
+        folder: Path,
+        encode: Callable[[Item], bytes] = Item.to_json,
+        notes: NoteStore | None = None,
+        *,
+        keeps_spans: bool = False,
     ) -> None:
-        self.name, self._encode = str(folder), encode
+        self.name, self._encode, self.keeps_spans = str(folder), encode, keeps_spans
+        self._orphans_removed_at = time.monotonic()
         self._rule = None if notes is None else ReplacementRule(self.name, notes)
         with suppress(OSError):  # The first write will fail too, and report the cause.
             folder.mkdir(parents=True, exist_ok=True)
@@ -40,16 +51,35 @@ class FolderSink:
         if not (item := self._rule.to_write(trace.item, self._read) if self._rule else trace.item):
             return
         content = self._encode(item) + b"\n"
+        kept = _kept_for(item, trace.kept) if self.keeps_spans and trace.kept else None
         try:
-            replace_file(Path(self.name, file_name(item.id)), content)
+            kept_spans.replace_item(Path(self.name, file_name(item.id)), content, kept)
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
+        if kept and time.monotonic() > self._orphans_removed_at + _REMOVE_ORPHANS_EVERY:
+            self._remove_orphans()
+
+    def close(self) -> None:
+        if self.keeps_spans:
+            self._remove_orphans()
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
         store_feedback(Path(self.name), feedback)
+
+    def _remove_orphans(self) -> None:
+        self._orphans_removed_at = time.monotonic()
+        kept_spans.remove_orphans(Path(self.name))
 
     def _read(self, item_id: str) -> bytes | None:
         try:
             return Path(self.name, file_name(item_id)).read_bytes()
         except OSError:  # Nearly always there is no such file. Any other cause will show in the write.
             return None
+
+
+def _kept_for(item: Item, kept: KeptSpans) -> KeptSpans:
+    """The replacement rule may have given the item a higher revision, or made it a fragment with an id of its own."""
+    fragment = [(warning.code, warning.message) for warning in item.warnings if warning.code == "fragment"]
+    losses = list(dict.fromkeys([*kept.header.losses, *fragment]))
+    header = replace(kept.header, id=item.id, trace_id=item.trace_id, revision=item.revision, losses=losses)
+    return replace(kept, header=header)

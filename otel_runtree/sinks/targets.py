@@ -34,13 +34,17 @@ _TABLE_SUFFIXES = {
 }
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
 _LABEL_STUDIO, _POTATO_FOLDER = ("label-studio+http", "label-studio+https"), "potato+folder:"
+KEEP_SPANS_HELP = "Keep each run's redacted spans beside its item in a folder, to explain it or convert it again."
+NOWHERE_TO_KEEP_SPANS = "keep_spans is on, but no spans are kept: that needs a plain folder among the targets"
 _VALID_TARGETS = (
     "a target is a folder, a .jsonl file, -, otlp+grpc://host:4317, otlp+http://host:4318 or potato+http://host:8000"
     " (grpcs and https for TLS); or s3://bucket/prefix, potato+folder:PATH, or label-studio+http://host:8080"
 )
 
 
-def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = None) -> Sink:
+def open_sink(
+    target: Target, settings: SinkSettings, notes: NoteStore | None = None, *, keep_spans: bool = False
+) -> Sink:
     """The sink for a target, or SettingError. Nothing is sent yet."""
     if not isinstance(target, str | os.PathLike):
         if not isinstance(target, Sink) or isinstance(target, type):
@@ -57,7 +61,11 @@ def open_sink(target: Target, settings: SinkSettings, notes: NoteStore | None = 
     given = os.fspath(target)
     if not given.strip() or "\0" in given or _BARE_ADDRESS.fullmatch(given):
         raise SettingError(f"cannot use {target!r} as a target: {_VALID_TARGETS}")
-    return _file_sink(_path(target), notes)
+    return _file_sink(_path(target), notes, keep_spans)
+
+
+def keeps_spans(sink: Sink) -> bool:
+    return isinstance(sink, FolderSink) and sink.keeps_spans
 
 
 def target_name(target: Target) -> str:
@@ -76,11 +84,11 @@ def _path(target: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(target)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
-def _file_sink(path: Path, notes: NoteStore | None) -> Sink:
+def _file_sink(path: Path, notes: NoteStore | None, keep_spans: bool) -> Sink:
     # `Path.is_dir` and `Path.exists` raise for a path that may not be read, and these do not.
     is_folder, exists = os.path.isdir(path), os.path.exists(path)  # noqa: PTH110, PTH112
     if is_folder:
-        return FolderSink(path, notes=notes)
+        return FolderSink(path, notes=notes, keeps_spans=keep_spans)
     if (suffix := path.suffix.lower()) in (".jsonl", ".ndjson"):
         return LinesSink(path)
     if suffix in _TABLE_SUFFIXES:
@@ -88,7 +96,7 @@ def _file_sink(path: Path, notes: NoteStore | None) -> Sink:
         raise SettingError(f"cannot use {path} as a target: a target takes items; `{command}` writes tables")
     if exists or suffix in _FILE_SUFFIXES:
         raise SettingError(f"cannot use {path} as a target: give a folder, or a file whose name ends in .jsonl")
-    return FolderSink(path, notes=notes)
+    return FolderSink(path, notes=notes, keeps_spans=keep_spans)
 
 
 def _network_sink(url: str, settings: SinkSettings, notes: NoteStore | None) -> Sink:

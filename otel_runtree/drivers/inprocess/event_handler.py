@@ -83,7 +83,9 @@ class EventHandler:
             self.journal = take_slot(config.live.state, fsync=config.live.fsync, counts=counts)
         try:
             self.delivery = Delivery(config.live, config.sinks, self.journal, counts, drops_when_full=True)
-            builder = ItemBuilder(config.items, with_spans=self.delivery.needs_spans)
+            builder = ItemBuilder(
+                config.items, with_spans=self.delivery.needs_spans, keep_spans=self.delivery.keeps_spans
+            )
         except Exception:
             if self.journal:
                 self.journal.close()

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from otel_runtree.drivers.live.counts import Counts
+from otel_runtree.drivers.live.counts import Counts, log
 from otel_runtree.drivers.live.outbox import Backlog, MemoryOutbox
 from otel_runtree.drivers.live.settings import MB, LiveSettings
 from otel_runtree.drivers.live.sink_worker import SinkWorker
-from otel_runtree.model.finished import Feedback, FinishedTrace, feedback_only
+from otel_runtree.model.finished import Feedback, FinishedTrace, feedback_only, narrowed
 from otel_runtree.sinks.base import Sink, StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.sinks.targets import open_sink, target_name
+from otel_runtree.sinks.targets import NOWHERE_TO_KEEP_SPANS, open_sink, target_name
 
 if TYPE_CHECKING:
     from otel_runtree.drivers.live.journal.journal import Journal
@@ -37,13 +38,17 @@ class Delivery:
         self._durable = journal is not None
         self._counts = counts
         self._drops_when_full = drops_when_full
+        open_target = partial(open_sink, settings=sinks, keep_spans=settings.keep_spans)
         self.workers = [
-            SinkWorker(name, open_sink(target, sinks, journal.notes(name)), journal.outbox(name), counts)
+            SinkWorker(name, open_target(target, notes=journal.notes(name)), journal.outbox(name), counts)
             if journal
-            else SinkWorker(name, open_sink(target, sinks), MemoryOutbox(), counts)
+            else SinkWorker(name, open_target(target), MemoryOutbox(), counts)
             for name, target in name_targets(settings.targets).items()
         ]
         self.needs_spans = any(worker.needs_spans for worker in self.workers)
+        self.keeps_spans = any(worker.keeps_spans for worker in self.workers)
+        if settings.keep_spans and not self.keeps_spans:
+            log.warning(NOWHERE_TO_KEEP_SPANS)
 
     def backlogs(self) -> dict[str, Backlog]:
         return {worker.name: worker.outbox.backlog() for worker in self.workers}
@@ -63,7 +68,7 @@ class Delivery:
                 message = f"The backlog of {worker.name} has reached max_backlog_mb, so new items for it are dropped"
                 self._counts.warn("undelivered", worker.name, message, len(traces))
                 continue
-            wanted = traces if worker.needs_spans else [FinishedTrace(trace.item) for trace in traces]
+            wanted = [narrowed(trace, spans=worker.needs_spans, kept=worker.keeps_spans) for trace in traces]
             worker.outbox.put(wanted, now + worker.settle_seconds)
 
     def post_feedback(self, feedback: Sequence[Feedback], now: float) -> None:

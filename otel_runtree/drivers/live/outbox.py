@@ -123,4 +123,5 @@ def _estimate_trace_size(trace: FinishedTrace) -> int:
     item = trace.item
     texts = sum(getsizeof(turn.text) for turn in item.conversation)
     spans = sum(estimate_memory(placed.span) for placed in trace.spans)
-    return texts + spans + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))
+    kept = len(trace.kept.requests) if trace.kept else 0
+    return texts + spans + kept + _NODE_OVERHEAD * (len(item.conversation) + len(item.run_tree))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from otel_runtree.drivers.live.counts import Counts
 from otel_runtree.drivers.live.store import LastRelease, StoredTrace
 from otel_runtree.drivers.live.topology import Topology, has_new_entries
@@ -90,7 +92,7 @@ class Releaser:
             built = self.builder.build(trace)
         if isinstance(built, FinishedTrace):
             written = LastRelease(last.revision + 1, len(stored.entries), part)
-            return Release(trace_id, reason, written, FinishedTrace(built.item, built.spans), feedback=built.feedback)
+            return Release(trace_id, reason, written, replace(built, feedback=()), feedback=built.feedback)
         skipped = None if built.feedback else built.reason
         return Release(trace_id, reason, unchanged, skipped=skipped, feedback=built.feedback)
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from otel_runtree.model.settings import setting
 from otel_runtree.sinks.base import Sink
-from otel_runtree.sinks.targets import target_name
+from otel_runtree.sinks.targets import KEEP_SPANS_HELP, target_name
 
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Megabytes = Annotated[float, Meta(gt=0, le=1e9)]
@@ -37,6 +37,7 @@ class LiveSettings:
     to: tuple[Sink | str, ...] = setting(
         (), f"Where items go; repeat for several.  [default: {DEFAULT_TARGET}]", _target, many=True, secret=True
     )
+    keep_spans: bool = setting(False, KEEP_SPANS_HELP, bool)
     state: Path | None = setting(None, "The folder of the journal.", _folder)
     fsync: bool = setting(False, "Sync every commit of the journal, so that it also survives a power cut.", bool)
     grace: float = setting(0.05, "Seconds to wait once the root has arrived and nothing is missing.", Seconds)

@@ -12,6 +12,7 @@ from otel_runtree.drivers.live.outbox import BATCH_SIZE, Outbox, QueuedItem
 from otel_runtree.drivers.live.untraced import start_thread, untraced
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Sink, StoresFeedback, Unavailable
+from otel_runtree.sinks.targets import keeps_spans
 
 # A flush has only seconds, so it shortens the back-off to this. It still honours Retry-After.
 _BACKOFF_WHILE_FLUSHING = 0.5
@@ -32,6 +33,7 @@ class SinkWorker:
         self.outbox = outbox
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
         self.needs_spans: bool = getattr(sink, "needs_spans", False)
+        self.keeps_spans = keeps_spans(sink)
         self.busy = threading.RLock()
         """The thread holds this during each step, so that a fork can wait for the step to end."""
         self._counts = counts

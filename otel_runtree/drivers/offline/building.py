@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from otel_runtree.dialects.scores import as_log, evaluations_in, only_evaluates
 from otel_runtree.drivers.offline.links import Caller
 from otel_runtree.drivers.offline.store import InputRecord, RecordGroup, RecordStore
-from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.finished import FinishedTrace, KeptHeader
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import setting
 from otel_runtree.model.span import LogRecord, Record, Span, Trace, Unreadable
 from otel_runtree.pipeline.build import ItemBuilder, Skipped, session_of
+from otel_runtree.pipeline.privacy.masking import WITHHELD
 from otel_runtree.storage.late_scores import LateScores, add_scores
 from otel_runtree.tree.sessions import join_session, session_id_of
 
@@ -70,16 +73,22 @@ def jobs(store: RecordStore, by: By, callers: dict[str, Caller], builder: ItemBu
 def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
     place = f"session {job.session_id}" if job.session_id else f"trace {job.groups[0].key}"
     try:
-        items, traces = [], []
+        items, headers = [], []
+        by_id: dict[str, Trace] = {}
         for group in job.groups:
             records = store.load(group)
             if item := _stored_item(records):
                 add_scores(item, [evaluation.feedback for evaluation in evaluations_in(_spans_and_logs(records))])
                 store.late_scores.join(item)
                 items.append(item)
-            else:
-                traces.append(_trace(group.key, records, store.late_scores))
-                traces[-1].caller = (job.callers or {}).get(group.key)
+                continue
+            headers.append(kept := _kept_header(records))
+            for trace in _traces(group.key, records, kept, store.late_scores):
+                trace.caller = (job.callers or {}).get(trace.trace_id, trace.caller)
+                # The parts of one trace may have been kept with several items, which a session joins.
+                if (first := by_id.setdefault(trace.trace_id, trace)) is not trace:
+                    first.records, first.losses = [*first.records, *trace.records], [*first.losses, *trace.losses]
+        traces = list(by_id.values())
         if job.session_id and items:
             built = (builder.unsampled.build(trace) for trace in traces)
             items += [outcome.item for outcome in built if isinstance(outcome, FinishedTrace)]
@@ -90,13 +99,19 @@ def build(job: Job, store: RecordStore, builder: ItemBuilder) -> Outcome:
             return builder.adopt(items[0])
         if not traces[0].records:
             return Unreadable(place, "none of its spans could be read")
-        return builder.build(*traces)
+        return builder.rebuild(headers[0], traces) if headers[0] else builder.build(*traces)
     except Exception as error:
         return Unreadable(place, f"it could not be converted: {error!r}")
 
 
-def spans_to_build(records: list[InputRecord]) -> list[Span]:
-    return [] if _stored_item(records) else [record for record in records if type(record) is Span]
+def spans_to_build(key: str, records: list[InputRecord]) -> list[Span]:
+    """The spans of the group's own trace. The kept spans of a part or a session are in a group that has none."""
+    return [] if _stored_item(records) else [span for span in records if type(span) is Span and span.trace_id == key]
+
+
+def _kept_header(records: list[InputRecord]) -> KeptHeader | None:
+    headers = (record for record in records if type(record) is KeptHeader)
+    return max(headers, key=lambda header: header.revision, default=None)
 
 
 def _spans_and_logs(records: list[InputRecord]) -> list[Record]:
@@ -118,7 +133,24 @@ def _session_of(records: list[InputRecord], builder: ItemBuilder) -> str | None:
     if item := _stored_item(records):
         return session_id_of(item)
     with builder.dialects.in_use():
-        return session_of(_spans_and_logs(records))
+        session_id = session_of(_spans_and_logs(records))
+    # The ids of different sessions look the same once they are masked.
+    is_masked = session_id and ("[REDACTED" in session_id or WITHHELD in session_id) and _kept_header(records)
+    return None if is_masked else session_id
+
+
+def _traces(key: str, records: list[InputRecord], kept: KeptHeader | None, late_scores: LateScores) -> list[Trace]:
+    """The group's one trace or, for kept spans, each trace as it was when the item was built."""
+    if kept is None:
+        return [_trace(key, records, late_scores)]
+    own: dict[str, list[InputRecord]] = {trace_id: [] for trace_id in kept.traces}
+    for record in records:
+        if isinstance(record, Span | LogRecord | Unreadable) and record.trace_id in own:
+            problems = type(record) is Span and kept.traces[record.trace_id].problems.get(record.span_id)
+            own[record.trace_id].append(replace(record, problems=problems) if problems else record)
+    traces = [replace(_trace(key, own[key], late_scores), caller=kept.traces[key].caller) for key in own]
+    traces[0].losses = [*kept.losses, *traces[0].losses]
+    return traces
 
 
 def _trace(trace_id: str, records: list[InputRecord], late_scores: LateScores) -> Trace:

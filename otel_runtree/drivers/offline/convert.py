@@ -119,7 +119,7 @@ def finished_traces(
 
 
 def _callers(store: RecordStore, report: Report) -> dict[str, Caller]:
-    callers, ambiguous = callers_of(spans_to_build(store.load(group)) for group in store.groups())
+    callers, ambiguous = callers_of(spans_to_build(group.key, store.load(group)) for group in store.groups())
     if ambiguous:
         cause = f"{ambiguous:,} of the traces link to several others, and so stay items of their own"
         report.notice(Unreadable("--follow-links", cause))

@@ -14,6 +14,7 @@ from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.drivers.offline.inputs import TABLE_SUFFIXES, Input, has_suffix
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.drivers.offline.store import InputRecord, RecordStore
+from otel_runtree.model.finished import KeptHeader
 from otel_runtree.model.span import LogRecord, Record, Span, Unreadable
 from otel_runtree.otlp.coding_sessions import RecordedSessions, has_derived_id, with_gemini_sessions
 from otel_runtree.otlp.decoded import Decoded
@@ -22,6 +23,7 @@ from otel_runtree.sources.files import lookalikes, read_file
 from otel_runtree.sources.files.results import Batch, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
+from otel_runtree.storage import kept_spans
 from otel_runtree.storage.late_scores import LateScores
 
 # Past these numbers, problems are counted and not listed, so that they do not flood the terminal.
@@ -48,7 +50,7 @@ class FileLoader:
     def load(self, inputs: Sequence[Input]) -> None:
         sizes = [_size(source) for source in inputs]
         self._total_bytes = None if None in sizes else sum(filter(None, sizes))
-        self._store.late_scores = LateScores({source.path.parent for source in inputs if source.path})
+        self._store.late_scores = LateScores({kept_spans.items_folder(source.path) for source in inputs if source.path})
         with self._cleanup:
             for source in inputs:
                 self._read_file(source)
@@ -100,8 +102,14 @@ class FileLoader:
         if not content.head and not content.error:
             self._report.notice(Unreadable(source.name, "it is empty"))
         before, other_signals, errors = self._store.record_count + self._unplaced.record_count, 0, 0
+        kept: KeptHeader | None = None
         for result in read_file(source.name, content, self._posted_runs):
             match result:
+                case KeptHeader():
+                    self._store.add([kept := result], None)
+                case Batch() if kept and _is_of(kept, result.decoded):
+                    # These records were placed in their traces before they were kept, and must not be moved again.
+                    self._store.add(result.decoded.records, result.size, kept.id)
                 case Batch():
                     self._add(result)
                     other_signals += result.decoded.other_signals
@@ -185,6 +193,12 @@ class FileLoader:
         traces = self._sessions.traces_of(session.attributes["gen_ai.conversation.id"], session.end_ns or 0)
         self._store.left_out |= traces
         self._report.skipped["has_transcript"] += bool(traces)
+
+
+def _is_of(kept: KeptHeader, decoded: Decoded) -> bool:
+    """False for a request that is damaged, or that follows the kept spans only because files were joined."""
+    trace_ids = {record.trace_id for record in decoded.records}
+    return bool(trace_ids) and trace_ids <= kept.traces.keys() and not decoded.rejected
 
 
 def _size(source: Input) -> int | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sources import transcripts
-from otel_runtree.storage import buckets, late_scores
+from otel_runtree.storage import buckets, kept_spans, late_scores
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
 # Unzipping a macOS archive leaves the first. Late scores are read with the items that they belong to.
@@ -53,6 +53,11 @@ def inputs_of(paths: Iterable[str | os.PathLike[str] | Input], report: Report) -
         else:
             found[path] = Input(path)
     return list(found.values())
+
+
+def preferring_kept_spans(inputs: Iterable[Input]) -> list[Input]:
+    """The inputs, with its kept spans in the place of each item that has them."""
+    return [source._replace(path=source.path and (kept_spans.find(source.path) or source.path)) for source in inputs]
 
 
 def local_path(given: str | os.PathLike[str]) -> str:

@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple, TypeAlias
 
+from otel_runtree.model.finished import KeptHeader
 from otel_runtree.model.item import Item
 from otel_runtree.model.span import LogRecord, Record, Span, Unreadable
 from otel_runtree.storage.late_scores import LateScores
 
-InputRecord: TypeAlias = Record | Item | Unreadable
+InputRecord: TypeAlias = Record | Item | KeptHeader | Unreadable
 
 # Records past this many bytes go to disk, so that input of any size converts in a few hundred megabytes.
 MEMORY_BUDGET = 96 * 2**20
@@ -54,16 +55,21 @@ class RecordStore:
         self.left_out: set[str] = set()
         """The keys of groups that are not to be listed."""
 
-    def add(self, records: Sequence[InputRecord], size: int | None) -> None:
-        """`size` is the number of bytes that the records were read from, if that is known."""
+    def add(self, records: Sequence[InputRecord], size: int | None, item_id: str | None = None) -> None:
+        """`size` is the number of bytes that the records were read from, if that is known.
+
+        Kept spans come with `item_id` and are grouped by it, since an item may be part of a trace or join several.
+        """
         in_memory = self._in_memory
         for record in records:
             if type(record) is Item:
                 self.has_items = True
                 self._item_ranks.setdefault(record.id, _FIRST_ITEM_RANK + self.record_count)
                 in_memory[record.id].append(record)
+            elif type(record) is KeptHeader:
+                in_memory[record.id].append(record)
             else:
-                in_memory[record.trace_id or ""].append(record)
+                in_memory[item_id or record.trace_id or ""].append(record)
             self.record_count += 1
         self._bytes_in_memory += (len(_pickled(records)) if size is None else size) + _RECORD_OVERHEAD * len(records)
         if self._bytes_in_memory > MEMORY_BUDGET:

@@ -248,8 +248,8 @@ class Dispatcher:
             return []
         self.delivery.post_feedback(release.feedback, now)
         for worker, outbox in self._outboxes if outcome.item else ():
-            packed = (worker.needs_spans and outcome.item_with_spans) or outcome.item
-            outbox.put_packed(outcome.item_id, packed, now + worker.settle_seconds)
+            with_more = outcome.item_with_kept if worker.keeps_spans else worker.needs_spans and outcome.item_with_spans
+            outbox.put_packed(outcome.item_id, with_more or outcome.item, now + worker.settle_seconds)
         if release.error is not None:
             self._store.add_crashes([release.trace_id], -1)
             if not conversion.newer:

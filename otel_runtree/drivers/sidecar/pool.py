@@ -78,11 +78,13 @@ class _Worker:
 
 
 class WorkerPool:
-    def __init__(self, settings: SidecarSettings, given: Mapping[str, Any], *, with_spans: bool) -> None:
+    def __init__(
+        self, settings: SidecarSettings, given: Mapping[str, Any], *, with_spans: bool, keep_spans: bool
+    ) -> None:
         self.size = settings.workers or min(usable_cores(), _MAX_DEFAULT_WORKERS)
         self._timeout = settings.conversion_timeout
         # The workers resolve the settings again, since a user's function may be one that cannot be pickled.
-        self._first_message = dict(given), with_spans
+        self._first_message = dict(given), with_spans, keep_spans
         self._workers: list[_Worker] = []
         self._batches: SimpleQueue[Batch] = SimpleQueue()
         self._stopped = threading.Event()

@@ -31,7 +31,7 @@ async def running(given: Mapping[str, Any]) -> AsyncIterator[None]:
     ItemBuilder(items)  # Only the workers build, but a bad price file or pattern should be refused here and now.
     journal = open_journal(settings)
     delivery = Delivery(settings, sinks, journal, journal.counts, drops_when_full=False)
-    pool = WorkerPool(settings, given, with_spans=delivery.needs_spans)
+    pool = WorkerPool(settings, given, with_spans=delivery.needs_spans, keep_spans=delivery.keeps_spans)
     dispatcher = Dispatcher(settings, journal, delivery, pool)
     intake = Intake(settings, journal, dispatcher)
     listening: dict[str, Address] = {}

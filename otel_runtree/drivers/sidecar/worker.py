@@ -27,7 +27,7 @@ from otel_runtree.drivers.live.journal import codec
 from otel_runtree.drivers.live.release import Release, Releaser, TraceVisibility
 from otel_runtree.drivers.live.store import LastRelease, StoredTrace
 from otel_runtree.drivers.sidecar.allocator import return_freed_memory
-from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.finished import narrowed
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.prices import load_price_table
@@ -51,6 +51,7 @@ class Outcome(Struct):
     item_id: str = ""
     item: bytes = b""
     item_with_spans: bytes = b""
+    item_with_kept: bytes = b""
 
 
 def main() -> None:
@@ -66,8 +67,9 @@ def main() -> None:
 
     receive = partial(pickle.load, requests)
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
-        given, with_spans = receive()
-        releaser = Releaser(ItemBuilder(resolve(ItemSettings, given), with_spans=with_spans), TraceVisibility())
+        given, with_spans, keep_spans = receive()
+        builder = ItemBuilder(resolve(ItemSettings, given), with_spans=with_spans, keep_spans=keep_spans)
+        releaser = Releaser(builder, TraceVisibility())
         # The price table is loaded before the worker says that it is ready. Otherwise loading it would be part of the
         # first conversion, and a kill during that time would be counted against that trace.
         load_price_table()
@@ -107,7 +109,8 @@ def _convert(releaser: Releaser, receive: Callable[[], Any]) -> Outcome:
         if not (release and (finished := release.finished)):
             return Outcome(release)
         release.finished = None
-        with_spans = codec.pack(finished) if finished.spans else b""
-        return Outcome(release, None, finished.item.id, codec.pack(FinishedTrace(finished.item)), with_spans)
+        with_spans = codec.pack(narrowed(finished, spans=True)) if finished.spans else b""
+        with_kept = codec.pack(narrowed(finished, kept=True)) if finished.kept else b""
+        return Outcome(release, None, finished.item.id, codec.pack(narrowed(finished)), with_spans, with_kept)
     except BaseException as error:  # Even a predicate's sys.exit() is only that trace's failure.
         return Outcome(Release(header.trace_id, reason, LastRelease(), error=describe(error)))

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from otel_runtree.model.item import read_own_line
 from otel_runtree.model.span import Unreadable
-from otel_runtree.otlp import json_values, strict_json
+from otel_runtree.otlp import json_values, kept_header, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.json_values import BadJson
 from otel_runtree.sources import chats, transcripts
@@ -52,6 +52,14 @@ class JsonFile:
                 yield Unreadable(place, pieces.TOO_LARGE)
                 if not self._is_supported and lookalikes.of_bytes(self._head):
                     break
+                continue
+            if piece.startswith(kept_header.START):
+                try:
+                    yield kept_header.decode(piece)
+                except ValueError as error:
+                    yield Unreadable(place, str(error))
+                    return
+                self._is_supported = True
                 continue
             yield from self._read_piece(piece, line, place)
             if self._is_supported:

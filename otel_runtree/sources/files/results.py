@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from otel_runtree.model.finished import KeptHeader
 from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp.decoded import Decoded
 
@@ -33,4 +34,4 @@ class UnsupportedFile(Struct):
     """True for valid JSON of another kind, which a folder of traces may well hold."""
 
 
-FileResult: TypeAlias = Batch | TranscriptLines | UnsupportedFile | Unreadable
+FileResult: TypeAlias = Batch | KeptHeader | TranscriptLines | UnsupportedFile | Unreadable
