@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_runtree.model.dialogue import aside_agents, sent_role, with_sent_texts, without_asides
 from otel_runtree.model.item_parts import Agent, RunNode, ToolCall, Turn
 
 Message = dict[str, Any]
@@ -16,18 +17,24 @@ _REQUEST_ID = re.compile(r"(\w+):call\d+")
 
 
 def tool_calls(turns: list[Turn], runs: list[RunNode], agent: str | None, replayed: bool) -> list[ToolCall]:
+    turns, runs = _seen_by(agent, turns, runs)
     return [
         call
-        for index, call in _calls(with_call_keys(turns, runs), runs).items()
+        for index, call in _calls(turns, runs).items()
         if agent in (None, call.agent) and (replayed or not turns[index].context)
     ]
 
 
 def messages(
-    turns: list[Turn], runs: list[RunNode], owners: list[str | None], agent: str | None, replayed: bool
+    turns: list[Turn],
+    runs: list[RunNode],
+    agents: list[Agent],
+    main_agent: str | None,
+    agent: str | None,
+    replayed: bool,
 ) -> list[Message]:
-    """`owners` is what `turn_owners` gives for these turns."""
-    turns = with_call_keys(turns, runs)
+    turns, runs = _seen_by(agent, turns, runs)
+    owners = _turn_owners(turns, runs, agents, main_agent)
     calls, chat = _calls(turns, runs), _Chat(has_model_runs(runs))
     hidden, handoffs = _delegated(turns, runs) if agent is None else (set(), set())
     for index, turn in enumerate(turns):
@@ -38,6 +45,12 @@ def messages(
         elif turn.addressee == agent and not _only_queues(turn, turns[index + 1 : index + 2]):
             chat.add_task(turn)
     return chat.messages
+
+
+def _seen_by(agent: str | None, turns: list[Turn], runs: list[RunNode]) -> tuple[list[Turn], list[RunNode]]:
+    """The turns as they were sent, and their runs. Only an agent that does nothing else has its asides."""
+    turns = with_sent_texts(with_call_keys(turns, runs))
+    return (turns, runs) if agent in aside_agents(turns) else without_asides(turns, runs)
 
 
 def with_call_keys(turns: list[Turn], runs: list[RunNode]) -> list[Turn]:
@@ -122,7 +135,7 @@ def _calls(turns: list[Turn], runs: list[RunNode]) -> dict[int, ToolCall]:
     return calls
 
 
-def turn_owners(
+def _turn_owners(
     turns: list[Turn], runs: list[RunNode], agents: list[Agent], main_agent: str | None
 ) -> list[str | None]:
     """The agent in whose chat each turn stands. A user's turn names none, so it is that of the run that it is in."""
@@ -177,8 +190,8 @@ class _Chat:
             reply[key] = f"{reply[key]}\n\n{turn.text}" if reply.get(key) else turn.text
         else:
             self._replay = None
-            if turn.step_type == "user":
-                self.messages.append({"role": "user", "content": turn.text})
+            if role := "user" if turn.step_type == "user" else sent_role(turn):
+                self.messages.append({"role": role, "content": turn.text})
             elif turn.step_type == "system":
                 # A sub-agent's instructions are shown after its task, but its model was given them first.
                 is_opening = all(message["role"] != "assistant" for message in self.messages)

@@ -84,8 +84,7 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     def messages(self, *, agent: str | None = None, replayed: bool = False) -> list[dict[str, Any]]:
         """The chat as OpenAI's messages: the one that the user had, or with `agent` the one that its model had."""
         self._check_agent(agent)
-        owners = chat.turn_owners(self.conversation, self.run_tree, self.agents, self.agent_name)
-        return chat.messages(self.conversation, self.run_tree, owners, agent, replayed)
+        return chat.messages(self.conversation, self.run_tree, self.agents, self.agent_name, agent, replayed)
 
     def to_dict(self) -> dict[str, Any]:
         """The item as plain JSON values."""
