@@ -15,6 +15,7 @@ from integration.validators import atif_faults, chat_faults
 from otel_runtree import convert
 from otel_runtree.analysis.exports.runs import agent_runs
 from otel_runtree.otlp import otlp_json, otlp_proto
+from tests.aside_items import with_asides, with_scripted_roles
 
 RECORDINGS = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jsonl"))
 SENT = ("langgraph-openinference", "openai-agents-openinference", "pydantic-ai", "vercel-ai", "strands")
@@ -26,6 +27,7 @@ def items(tmp_path_factory):
     """A file of every recording's items, and those items."""
     path = tmp_path_factory.mktemp("items") / "items.jsonl"
     made = {item.id: item for folder in RECORDINGS for item in convert(*folder.glob("*.jsonl"))}
+    made |= {item.id: item for item in (with_asides(), with_scripted_roles())}
     if PUBLIC_DATA.is_dir():
         files = [PUBLIC_DATA / "public" / name for name in ("airline-chats.jsonl", "langfuse-download.json")]
         made |= {item.id: item for item in convert(*files)}

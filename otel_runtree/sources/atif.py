@@ -69,7 +69,7 @@ class _Trajectory:
 
     def write(self, parent: Span | None) -> Span:
         writer, name = self._writer, str(self._agent.get("name") or "agent")
-        steps, first_span = _objects(self._raw, "steps"), len(writer.spans)
+        steps, first_span = list(map(_by_its_author, _objects(self._raw, "steps"))), len(writer.spans)
         is_agent = self._extra.get("is_agent") is not False
         attributes = {"gen_ai.agent.name": name} if is_agent else {"runtree.step": True}
         writer.now_ns = max(writer.now_ns, _first_time(self._raw))
@@ -118,6 +118,7 @@ class _Trajectory:
         if _is_by_model(step) or (step.get("message") and (step.get("tool_calls") or not is_last)):
             attributes = _usage(as_object(step.get("metrics")), "")
             attributes["gen_ai.request.model"] = step.get("model_name") or self._agent.get("model_name")
+            attributes["runtree.aside"] = as_object(step.get("extra")).get("aside") is True or None
             span = self._add_model_call([_message(step)], attributes, parent)
             self._writer.end(span, as_object(step.get("extra")).get("error"))
         elif step.get("message"):
@@ -154,10 +155,13 @@ class _Trajectory:
     def _add_tool(self, call: Row, results: list[Row], parent: Span, step: Row) -> None:
         name, call_id = str(call.get("function_name") or "tool"), call.get("tool_call_id")
         result = "\n".join(filter(None, (_text(part.get("content")) for part in results)))
-        tool = {"name": name, "call.id": call_id, "call.arguments": _arguments(call), "call.result": result}
+        tool = {"name": name, "call.id": call_id, "call.arguments": _arguments(call)}
         attributes = {f"gen_ai.tool.{key}": value for key, value in tool.items()}
         span = self._tools[str(call_id)] = self._writer.add("execute_tool", name, parent, attributes)
-        if result and _is_by_model(step):
+        # A result that is empty differs from one that was not recorded.
+        if has_result := bool(result) or any(part.get("content") == "" for part in results):
+            span.attributes["gen_ai.tool.call.result"] = result
+        if has_result and _is_by_model(step):
             self._results_for_next_call.append({"role": "tool", "tool_call_id": call_id, "content": result})
         for part in results:
             for reference in _objects(part, "subagent_trajectory_ref"):
@@ -183,6 +187,19 @@ class _Trajectory:
             parent.attributes["runtree.warning.subagent_elsewhere"] = (
                 "A sub-agent's trajectory is in a file of its own, so its turns and usage are not in this item."
             )
+
+
+def _by_its_author(step: Row) -> Row:
+    """Our export gives a summary or a command's output the role that the model saw, which is not who said it."""
+    extra = as_object(step.get("extra"))
+    if extra.get("is_observation") is True:
+        return step | {
+            "source": "system",
+            "message": "",
+            "observation": {"results": [{"content": step.get("message")}]},
+        }
+    is_plain_message = not (step.get("tool_calls") or step.get("metrics"))
+    return step | {"source": "system"} if is_plain_message and extra.get("origin") in ("summary", "prompt") else step
 
 
 def _is_by_model(step: Row) -> bool:

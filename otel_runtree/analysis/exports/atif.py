@@ -20,6 +20,7 @@ from otel_runtree.analysis.exports.runs import (
     own_usage,
 )
 from otel_runtree.model.chat import has_model_runs, source_span
+from otel_runtree.model.dialogue import sent_role, with_sent_texts
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Turn, Usage
 
@@ -50,7 +51,7 @@ class _Writer:
 
     def write(self) -> Json:
         item, top = self._item, self._add_trajectories()
-        for turn in item.conversation:
+        for turn in with_sent_texts(item.conversation):
             self._add_turn(turn)
         for run in item.run_tree:
             self._add_usage(run)
@@ -87,7 +88,8 @@ class _Writer:
                 continue
             inner = self._trajectory(f"{item.id}/{run.id}", run.name)
             inner |= _non_empty(final_metrics=_metrics(run.usage, "total_"))
-            inner |= {"extra": {"error": ""}} if run.status == "error" else {}
+            extra = ({"error": ""} if run.status == "error" else {}) | _non_empty(aside=run.aside or None)
+            inner |= _non_empty(extra=extra)
             self._trajectories[run.id] = self._unreferenced[run.id] = inner
             self._trajectory_of(run.parent_id).setdefault("subagent_trajectories", []).append(inner)
         return top
@@ -112,10 +114,13 @@ class _Writer:
         step: Json = {"source": source, "message": message}
         step |= _non_empty(timestamp=turn and turn.timestamp, is_copied_context=(turn and turn.context) or None)
         run = self._runs.get(run_id or "")
+        is_aside = turn.aside if turn else bool(run and run.aside)
+        extra = _non_empty(aside=is_aside or None, origin=turn and turn.origin)
         while run and run is not agent and run.id not in self._call_of_run:
             run = self._runs.get(run.parent_id or "")
         if run and run is not agent:
-            step["extra"] = {"inside_call_id": self._call_of_run[run.id]}
+            extra["inside_call_id"] = self._call_of_run[run.id]
+        step |= _non_empty(extra=extra)
         self._trajectory_of(run_id)["steps"].append(step)
         return step
 
@@ -126,7 +131,9 @@ class _Writer:
             self._add_step(agent.parent_id, "system", "")["observation"] = {"results": [result]}
 
     def _add_turn(self, turn: Turn) -> None:
-        if turn.step_type in ("system", "user"):
+        if role := sent_role(turn):
+            self._add_sent_message(turn, role)
+        elif turn.step_type in ("system", "user"):
             self._add_step(turn.run_id, turn.step_type, turn.text, turn)
         elif turn.step_type == "action":
             self._add_call(turn)
@@ -143,12 +150,21 @@ class _Writer:
         else:
             _add_result(self._add_step(turn.run_id, "system", "", turn), {"content": turn.text})
 
+    def _add_sent_message(self, turn: Turn, role: str) -> None:
+        """A step's source is the role that the model saw, and its `extra` says who really wrote it."""
+        step = self._add_step(turn.run_id, "agent" if role == "assistant" else role, turn.text, turn)
+        if role == "assistant":
+            step["llm_call_count"] = 0
+        if turn.step_type == "observation":
+            step.setdefault("extra", {})["is_observation"] = True
+
     def _model_step(self, run_id: str | None, turn: Turn | None) -> Json:
         """The step of a model call. A text or a tool call whose model call is unknown gets a step of its own."""
         run = self._runs.get(run_id or "")
         if turn and turn.context:
             steps: list[Json] = self._trajectory_of(turn.run_id)["steps"]
             is_open = steps and steps[-1].get("is_copied_context") and steps[-1]["source"] == "agent"
+            is_open = is_open and "origin" not in steps[-1].get("extra", ())
             is_same = is_open and turn.step_type == "action" and "observation" not in steps[-1]
             return steps[-1] if is_same else self._add_step(turn.run_id, "agent", "", turn)
         if turn and not self._has_model_runs and (span_id := source_span(turn)):

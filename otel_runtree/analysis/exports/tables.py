@@ -11,6 +11,7 @@ from typing import IO, Any, Protocol
 
 from otel_runtree.analysis.exports.runs import agent_runs, own_usage
 from otel_runtree.labels.output import MAX_CELL, spreadsheet_cell
+from otel_runtree.model.dialogue import sent_role, with_sent_texts
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.jsontext import dumps, mend_surrogates
@@ -27,10 +28,11 @@ COLUMNS = {
     "runs": (
         *("item_id", "run_id", "parent_id", "name", "run_type", "is_agent", "agent_id", "status", "error", "model"),
         *("started_at", "duration_ms", "first_token_ms", *_USAGE, "finish_reason", "parameters", "service", "span_id"),
+        "aside",
     ),
     "turns": (
         *("item_id", "position", "turn_id", "run_id", "agent_id", "step_type", "replayed", "tool", "addressee"),
-        *("call_id", "requested_by", "text", "arguments", "timestamp"),
+        *("call_id", "requested_by", "text", "arguments", "timestamp", "aside", "origin", "sent_as"),
     ),
     "scores": ("item_id", "run_id", "name", "value", "label", "comment", "source"),
 }
@@ -38,7 +40,7 @@ COLUMNS = {
 _TYPES = {
     **dict.fromkeys((*_TOKENS, "unpriced_calls", "turns", "tool_calls", "failed_runs", "position"), "int64"),
     **dict.fromkeys(("cost_usd", "duration_ms", "first_token_ms", "value"), "float64"),
-    **dict.fromkeys(("complete", "is_agent", "replayed"), "bool"),
+    **dict.fromkeys(("complete", "is_agent", "replayed", "aside"), "bool"),
     **dict.fromkeys(("started_at", "timestamp"), "time"),
 }
 # A row group is held in memory until it has this many rows, or this many characters.
@@ -50,7 +52,7 @@ def rows(item: Item) -> Iterator[tuple[str, Row]]:
     """Each row with its table's name. A column that is not worked out here is the record's field of that name."""
     turns = [turn for turn in item.conversation if not turn.context]
     counts = {
-        "turns": len(turns),
+        "turns": sum(not turn.aside for turn in turns),
         "tool_calls": sum(turn.step_type == "action" for turn in turns),
         "failed_runs": sum(run.status == "error" for run in item.run_tree),
         "warnings": sorted({warning.code for warning in item.warnings}),
@@ -60,11 +62,12 @@ def rows(item: Item) -> Iterator[tuple[str, Row]]:
     agents, usage = agent_runs(item), own_usage(item)
     for run in item.run_tree:
         agent = agents[run.id]
-        about = {"run_id": run.id, "is_agent": agent is run, "agent_id": agent and agent.name}
+        about: Row = {"run_id": run.id, "is_agent": agent is run, "agent_id": agent and agent.name}
         yield _row("runs", item, run, about | {"service": run.service or item.service} | _usage(usage[run.id]))
-    for position, turn in enumerate(item.conversation):
+    for position, turn in enumerate(with_sent_texts(item.conversation)):
         arguments = None if turn.arguments is None else dumps(turn.arguments)
-        yield _row("turns", item, turn, {"position": position, "replayed": turn.context, "arguments": arguments})
+        about = {"position": position, "replayed": turn.context, "arguments": arguments, "sent_as": sent_role(turn)}
+        yield _row("turns", item, turn, about)
     for score in item.scores:
         yield _row("scores", item, score, {})
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from otel_runtree import convert
 from otel_runtree.analysis.exports.atif import trajectory
 from otel_runtree.analysis.exports.runs import add_missing_keys, agent_runs
+from otel_runtree.model.dialogue import with_sent_texts
 from tests.sources.examples import CAPTURES, CORPUS, items_of
 
 RECORDINGS = [*CAPTURES, *sorted(path.parent for path in CORPUS.glob("support-desk/*/traces.jsonl"))]
@@ -16,7 +17,9 @@ RECORDINGS = [*CAPTURES, *sorted(path.parent for path in CORPUS.glob("support-de
 def essentials(item):
     agents = agent_runs(item)
     return {
-        "turns": [(turn.step_type, turn.agent_id, turn.text, turn.context) for turn in item.conversation],
+        "turns": [
+            (turn.step_type, turn.agent_id, turn.text, turn.context) for turn in with_sent_texts(item.conversation)
+        ],
         "agents": {(run.name, getattr(agents.get(run.parent_id), "name", None)) for run in item.run_tree if run.kind},
         "usage": item.usage and replace(item.usage, unpriced_calls=None, cost_usd=round(item.usage.cost_usd or 0, 8)),
         "status": item.status == "error",
