@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
 from otel_runtree.dialects.keys import is_usage_key, usage_attributes
+from otel_runtree.model.dialogue import is_instructions, with_sent_texts
 from otel_runtree.model.finished import PlacedSpan
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
@@ -31,7 +32,7 @@ def placed_spans(
         if run.request and item.conversation[index].step_type == "action":
             own_turns.setdefault(run.request.llm, []).append(index)
 
-    placed = []
+    turns, placed = with_sent_texts(item.conversation), []
     for run in runs:
         node = nodes[run.shown_as or run]
         agent_id = agent_ids[run.agent.name].id if run.agent else None
@@ -45,9 +46,9 @@ def placed_spans(
                 entry.is_run, entry.is_agent, entry.usage = run in nodes, run.kind == "agent", run.usage
                 entry.model = run.model and (node.model if run in nodes else redactor.text(run.model))
                 if run.kind == "llm":
-                    entry.input, entry.output = _model_call_texts(item.conversation, own_turns.get(run, ()))
+                    entry.input, entry.output = _model_call_texts(turns, own_turns.get(run, ()))
                 elif run in nodes and node.turn_range:
-                    entry.input, entry.output = _run_texts(item.conversation, *node.turn_range)
+                    entry.input, entry.output = _run_texts(turns, *node.turn_range, is_aside=node.aside)
             placed.append(entry)
     return placed
 
@@ -58,17 +59,30 @@ def _without_usage(attributes: Attributes) -> Attributes:
 
 
 def _model_call_texts(turns: Sequence[Turn], own: Sequence[int]) -> tuple[str | None, str | None]:
-    """A model call's input, which is the last turn before it, and its output, which is all of its own turns."""
-    if not own:
+    """A model call's input, which is the last message before its reply, and its output, which is that reply."""
+    reply = [index for index in own if turns[index].step_type != "system"]
+    if not reply:
         return None, None
-    prompt = next((turns[index].text for index in reversed(range(own[0])) if turns[index].step_type != "system"), None)
-    return prompt, "\n".join(turns[index].text for index in own)
+    is_aside = turns[reply[0]].aside
+    earlier = (turns[index] for index in reversed(range(reply[0])))
+    prompt = next((turn for turn in earlier if not is_instructions(turn) and (is_aside or not turn.aside)), None)
+    # An aside has its own prompt directly before it. The dialogue, or another aside's reply, is not that prompt.
+    has_input = prompt is not None and (not is_aside or (prompt.aside and prompt.step_type != "answer"))
+    return prompt.text if prompt and has_input else None, "\n".join(turns[index].text for index in reply)
 
 
-def _run_texts(turns: Sequence[Turn], first: int, last: int) -> tuple[str | None, str | None]:
-    """A run's input and output, which are its first and last turns if those are a request and a result."""
-    new_turns = (turns[index] for index in range(first, last + 1) if not turns[index].context)
-    opening = next((turn for turn in new_turns if turn.step_type != "system"), None)
-    has_input = opening is not None and opening.step_type in ("user", "action")
-    has_output = turns[last].step_type in ("answer", "observation", "error")
-    return opening.text if opening and has_input else None, turns[last].text if has_output else None
+def _run_texts(turns: Sequence[Turn], first: int, last: int, *, is_aside: bool) -> tuple[str | None, str | None]:
+    """A run's input and output, which are its first and last turns if those are a request and a result.
+
+    The asides within a run are neither. A prompt from the application is the request of a run that has no other.
+    """
+    own = [turn for turn in turns[first : last + 1] if is_aside or not turn.aside]
+    request = None
+    for turn in (turn for turn in own if not turn.context):
+        is_request = turn.step_type == "user" or (turn.step_type == "action" and request is None)
+        if is_request or turn.origin == "prompt":
+            request = turn.text
+        if turn.step_type != "system":
+            break
+    has_output = bool(own) and own[-1].step_type in ("answer", "observation", "error")
+    return request, own[-1].text if has_output else None

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import ItemWarning, Score, ToolDefinition
+from otel_runtree.model.item_parts import QUOTE_MARK, ItemWarning, Score, ToolDefinition
 from otel_runtree.model.settings import function, setting
 from otel_runtree.model.span import NO_ORIGIN, LogRecord, Origin, Span
 from otel_runtree.pipeline.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
@@ -174,6 +174,7 @@ class Redactor:
         if item.extra is not None:  # Another program wrote the item, so any field may hold anything.
             return False
         values = [turn.arguments for turn in item.conversation if turn.arguments]
+        values += [turn.quotes for turn in item.conversation if turn.quotes]
         values += [run.parameters for run in item.run_tree if run.parameters]
         texts = {*_ITEM_TEXTS(item), *item.tags}
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
@@ -198,6 +199,9 @@ def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
     item.attributes = masker.attributes(item.attributes)
     for turn in item.conversation:
         text, turn.text = turn.text, masker.text(turn.text)
+        # Quotes go with marks by position, so they would fill in the wrong ones if masking has removed a mark.
+        if turn.quotes and turn.text.count(QUOTE_MARK) != text.count(QUOTE_MARK):
+            turn.quotes = None
         if turn.arguments is not None:
             turn.arguments = uncounted.arguments(turn.arguments, None if turn.text == text else turn.text)
     for run in item.run_tree:
@@ -242,6 +246,7 @@ def _cut(item: Item, limit: int) -> None:
             message = f"A turn of {len(turn.text):,} characters was cut to max_turn_chars, which is {limit:,}."
             item.warnings = [*item.warnings, ItemWarning(code="turn_cut", run_id=turn.run_id, message=message)]
             turn.text, turn.arguments = _shorten(turn.text, limit), None
+            turn.quotes = (turn.quotes or [])[: turn.text.count(QUOTE_MARK)] or None
     item.scores = [_with_texts_changed(score, partial(_shorten, limit=limit)) for score in item.scores]
     _cut_values(item, limit)
 

@@ -29,7 +29,12 @@ def mask_names(item: Item, mask: _Mask) -> None:
         if name := getattr(item, field):
             setattr(item, field, mask(name))
     item.tags = [mask(tag) for tag in item.tags]
+    turn_ids = {turn.turn_id for turn in item.conversation}
     for turn in item.conversation:
+        # In an item that another program wrote, a quote that names no turn may hold any text.
+        turn.quotes = turn.quotes and [
+            [quoted if quoted in turn_ids else _masked_id(quoted, mask) for quoted in quote] for quote in turn.quotes
+        ]
         turn.tool = turn.tool and mask(turn.tool)
         turn.call_id = turn.call_id and _masked_id(turn.call_id, mask)
         turn.speaker, turn.step_type = (

@@ -43,7 +43,7 @@ def withhold_item(item: Item) -> int:
     for turn in item.conversation:
         is_call = turn.step_type == "action" and turn.tool
         turn.text = withheld(turn.text, f"{turn.tool}({WITHHELD})" if is_call else WITHHELD)
-        turn.arguments = None
+        turn.arguments = turn.quotes = None
     for run in item.run_tree:
         run.error = run.error and withheld(run.error)
         run.parameters = run.parameters and (_settings_only(run.parameters) or None)

@@ -32,14 +32,14 @@ class PairedCall(Struct, gc=False):
 
 
 def calls_of(item: Item) -> list[PairedCall]:
-    """The calls in order, without those that were replayed."""
+    """The calls in order, without those that were replayed or that an aside made."""
     calls: list[PairedCall] = []
     unanswered: dict[str | None, PairedCall] = {}
     # In an item that another program wrote, a call may belong to the root run, whose status is not the call's.
     statuses: dict[str | None, str | None] = {run.id: run.status for run in item.run_tree if run.parent_id}
     exchange = 0
     for at, turn in enumerate(item.conversation):
-        if turn.context:
+        if turn.context or turn.aside:
             continue
         step = turn.step_type
         if step == "action":

@@ -42,13 +42,12 @@ _SUPPOSITION = re.compile(r"\b(?:if|unless|whether|in case)\b[^,.;:!?\n]*")
 
 def dialogue_signals(item: Item) -> Iterator[Signal]:
     """A new message is compared with replayed ones too, but a replayed message is never reported."""
-    messages = [(at, turn) for at, turn in enumerate(item.conversation) if turn.step_type == "user"]
+    dialogue = [(at, turn) for at, turn in enumerate(item.conversation) if not turn.aside]
+    messages = [(at, turn) for at, turn in dialogue if turn.step_type == "user"]
     if len(messages) < 2:
         return
     earlier: deque[tuple[int, set[str]]] = deque(maxlen=_MESSAGES_COMPARED)
-    first_reply = next(
-        (at for at, turn in enumerate(item.conversation) if turn.step_type not in ("user", "system")), messages[-1][0]
-    )
+    first_reply = next((at for at, turn in dialogue if turn.step_type not in ("user", "system")), messages[-1][0])
     for at, turn in messages:
         text = turn.text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
         words = set(_WORD.findall(text))

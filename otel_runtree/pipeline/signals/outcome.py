@@ -32,7 +32,8 @@ _ENDS_THE_TURN = re.compile(
 def outcome_signals(item: Item, calls: list[PairedCall]) -> list[Signal]:
     signals = list(_unrecovered(item, calls))
     for run in item.run_tree:
-        if run.finish_reason and _TOKEN_LIMIT.search(run.finish_reason):
+        # Routers and guards are often given only a few tokens on purpose.
+        if run.finish_reason and not run.aside and _TOKEN_LIMIT.search(run.finish_reason):
             turns = _turns_of_run(item, run.id)
             agent = item.conversation[turns[0]].agent_id if turns else item.agent_name
             signals.append(Signal("cut_answer", f"{run.name} stopped at its token limit", turns, agent))
@@ -71,7 +72,7 @@ def _no_answer(item: Item, calls: list[PairedCall]) -> Signal | None:
     last_of_user = None
     for at in reversed(range(len(item.conversation))):
         turn = item.conversation[at]
-        if turn.context or turn.step_type == "system":
+        if turn.context or turn.aside or turn.step_type == "system":
             continue
         if turn.step_type == "user":
             last_of_user = last_of_user or at
@@ -93,7 +94,11 @@ def _ends_the_turn(calls: list[PairedCall], at: int) -> bool:
 
 
 def _bad_score(item: Item, score: Score) -> Signal:
-    answers = [at for at, turn in enumerate(item.conversation) if turn.step_type == "answer" and not turn.context]
+    answers = [
+        at
+        for at, turn in enumerate(item.conversation)
+        if turn.step_type == "answer" and not (turn.context or turn.aside)
+    ]
     turns = _turns_of_run(item, score.run_id) or answers[-1:]
     turn = item.conversation[turns[0]] if turns else None
     shown = score.label or f"{score.value:g}"

@@ -67,7 +67,7 @@ def text_fields():
             name, kind = f"{type(part).__name__}.{field.name}", str(field.type)
             if "str" in kind and name not in NEVER_FROM_A_TRACE and name != "Item.redactions":
                 value = {"deep": [{"er": KEY}]} if "dict" in kind else [KEY] if "list" in kind else f"with {KEY}"
-                yield pytest.param(index, field.name, value, id=name)
+                yield pytest.param(index, field.name, [value] if "list[list" in kind else value, id=name)
 
 
 @pytest.mark.parametrize(("index", "field", "value"), list(text_fields()))
