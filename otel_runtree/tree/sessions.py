@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree.model.details import attribute_rows, details_of, warning_rows
+from otel_runtree.model.dialogue import is_instructions, sent_role, with_sent_texts
 from otel_runtree.model.item import Item, rename_runs
 from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
 from otel_runtree.model.item_tree import set_turn_ranges
@@ -120,7 +121,8 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
     """Leave out instructions and replayed turns that an earlier item has shown. What a missing item said stays."""
     turns: list[Turn] = []
     shown: Counter[tuple[str, str]] = Counter()
-    instructions: set[tuple[str | None, str]] = set()
+    instructions: set[tuple[str | None, bool, str]] = set()
+    id_of_text: dict[str, str | None] = {}
     turn_ids: set[str | None] = set()
     call_ids: set[str | None] = set()
     unanswered: dict[str | None, str] = {}
@@ -131,15 +133,20 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
             if turn.call_id and not turn.context and unanswered.get(turn.call_id) == turn.text
         }
         replayed: Counter[tuple[str, str]] = Counter()
-        repeated_calls, kept = set(), []
-        for turn in part.conversation:
-            if turn.step_type == "system" and (turn.agent_id, turn.text) in instructions:
+        repeated_calls, kept, kept_texts = set(), [], []
+        sent_texts = [turn.text.strip() for turn in with_sent_texts(part.conversation)]
+        new_ids: dict[str | None, str | None] = {}
+        for turn, text in zip(part.conversation, sent_texts, strict=True):
+            # If the turn is left out, a quote of it goes to the earlier turn that has the same words.
+            own_id = turn.turn_id
+            new_ids[own_id] = id_of_text.get(text)
+            if is_instructions(turn) and (turn.agent_id, turn.aside, text) in instructions:
                 continue
             # A call that waited for a person's approval is asked for in one trace and carried out in the next.
             if turn.step_type == "action" and turn.call_id in resumed:
                 continue
             if turn.context:
-                replayed[said := _said(turn)] += 1
+                replayed[said := _said(turn, text)] += 1
                 is_result = turn.call_id is not None and turn.step_type != "action"
                 if turn.call_id in repeated_calls if is_result else replayed[said] <= shown[said]:
                     repeated_calls.add(turn.call_id)
@@ -149,9 +156,15 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
                 turn.turn_id = f"{turn.turn_id}.{number}"
             if turn.call_id and turn.call_id in call_ids and turn.call_id not in resumed:
                 turn.call_id = f"{turn.call_id}_item{number}"
+            turn.quotes = turn.quotes and [_renamed_quote(quote, new_ids) for quote in turn.quotes]
+            new_ids[own_id] = id_of_text[text] = turn.turn_id
             kept.append(turn)
-        shown.update(map(_said, kept))
-        instructions.update((turn.agent_id, turn.text) for turn in kept if turn.step_type == "system")
+            kept_texts.append(text)
+        for turn, text in zip(kept, kept_texts, strict=True):
+            # A later trace replays only the dialogue, so an aside's words never stand for a replayed turn.
+            shown[_said(turn, text)] += not turn.aside
+            if is_instructions(turn):
+                instructions.add((turn.agent_id, turn.aside, text))
         turn_ids.update(turn.turn_id for turn in kept)
         call_ids.update(turn.call_id for turn in kept)
         answered = {turn.call_id for turn in kept if turn.step_type != "action" or turn.addressee}
@@ -160,10 +173,16 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
     return turns
 
 
-def _said(turn: Turn) -> tuple[str, str]:
-    """A replay cannot tell an answer from a thought, nor always an error from a result."""
-    kind = {"thought": "answer", "error": "observation"}.get(turn.step_type, turn.step_type)
-    return kind, turn.text.strip()
+def _said(turn: Turn, text: str) -> tuple[str, str]:
+    """A replay cannot tell an answer from a thought, nor always an error from a result, or a summary from its role."""
+    kind = sent_role(turn) or turn.step_type
+    return {"thought": "answer", "assistant": "answer", "error": "observation"}.get(kind, kind), text
+
+
+def _renamed_quote(quote: list[str], new_ids: dict[str | None, str | None]) -> list[str]:
+    """Empty if one of the quoted turns is gone, since its old id may be that of another item's turn."""
+    renamed = [new_id for turn_id in quote if (new_id := new_ids.get(turn_id))]
+    return renamed if len(renamed) == len(quote) else []
 
 
 def _agents(parts: Sequence[Item]) -> list[Agent]:
