@@ -10,6 +10,7 @@ from integration.environments import environment, free_port, wait_for
 from integration.potato import REQUIREMENT, Annotator, annotating, labels, runtree, stored
 from integration.servers import running
 from otel_runtree.model.item_parts import MetadataRow
+from tests.aside_items import TITLE, with_asides
 from tests.potato_items import MARKUP, OWN_QUESTIONS, delegation
 
 JOINER = "\u2060"
@@ -222,3 +223,19 @@ def test_a_config_that_potato_refuses_gives_its_reason_and_no_traceback(folder):
     assert "config.yaml" in done.stderr
     assert "item_properties" in done.stderr
     assert "Traceback" not in done.stderr and "File " not in done.stderr
+
+
+def test_an_annotator_sees_which_turns_are_asides_or_the_applications_on_every_route(browser, folder, tmp_path):
+    with annotating(folder) as url:
+        annotator = Annotator(browser, url, "ann")
+        for digit, target in {"1": folder, "2": f"potato+{url}", "3": f"otlp+{url}/api/traces/otel"}.items():
+            put(tmp_path, item := with_asides(digit * 32))
+            assert runtree(folder, "convert", tmp_path / f"{item.id}.json", "--to", target).returncode == 0
+            annotator.wait_for_item(item.id)
+            steps = annotator.page.locator(".agent-trace-step")
+            expect(steps.filter(has_text=TITLE)).to_contain_text("Aside: Agent")
+            expect(steps.filter(has_text="So far:")).to_contain_text("Summary")
+            assert steps.filter(has_text="Aside: ").locator(".ta-chip").count() == 0
+            annotator.give_verdict("success")
+            stored(folder, item.id)
+            annotator.next()

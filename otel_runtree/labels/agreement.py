@@ -20,8 +20,8 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.labels.current import Unit, unit_of
-from otel_runtree.labels.rows import Label, LabelSet, scale_point, turn_ids
-from otel_runtree.model.questions import Question, turn_questions
+from otel_runtree.labels.rows import Label, LabelSet, scale_point
+from otel_runtree.model.questions import Question, turn_key, turn_questions
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
 
@@ -105,10 +105,11 @@ def _finished_units(
             yield unit_of(label_set, None), label_set.annotator
             continue
         asked = turn_questions([question], label_set.item) if label_set.item else {}
-        present = set(turn_ids(label_set.item) if label_set.item else ())
+        turns = label_set.item.conversation if label_set.item else ()
+        present = {turn_key(turn, position) for position, turn in enumerate(turns) if not turn.aside}
         for turn_id in label_set.finished.turns:
             unit = unit_of(label_set, turn_id)
-            # If a revision removed the turn, only someone's tick on it shows that the question was asked there.
+            # If a revision removed the turn or made it an aside, only a tick shows that the question was asked there.
             if turn_id in asked or (turn_id not in present and unit in ticked):
                 yield unit, label_set.annotator
 

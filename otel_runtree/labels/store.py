@@ -114,7 +114,8 @@ class LabelStore:
         OSError if the disk fails.
         """
         on_run = [question for question in questions if question.turns is None]
-        on_turns = turn_questions(questions, item)
+        stored = self.answers(annotator, item.id)
+        on_turns = turn_questions(questions, item, {(answer.question, answer.turn_id) for answer in stored})
         for answer in answers:
             asked = on_run if answer.turn_id is None else on_turns.get(answer.turn_id, [])
             if question := next((question for question in asked if question.name == answer.question), None):
@@ -123,7 +124,7 @@ class LabelStore:
                 raise ValueError(f"{answer.question} is not asked on {answer.turn_id or 'the whole run'}")
         save = new_save("viewer", annotator, item.id, item, answers)
         if finish:
-            all_answers = [*self.answers(annotator, item.id), *answers]
+            all_answers = [*stored, *answers]
             values = {answer.question: answer.value for answer in all_answers if answer.turn_id is None}
             required = [question.name for question in on_run if question.required]
             if unanswered := [name for name in required if _is_blank(values.get(name))]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -13,11 +13,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from otel_runtree.model.dialogue import ASIDE
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
 
 QUESTIONS_FILE = "questions.toml"
-STEP_TYPES = ("system", "user", "thought", "action", "observation", "error", "answer")
+STEP_TYPES = ("system", "user", "thought", "action", "observation", "error", "answer", ASIDE)
 
 Value: TypeAlias = str | int | float | bool | list[str] | None
 """An answer: an option, a list of options, a point of a scale, or text. None takes an answer back."""
@@ -47,7 +48,8 @@ class Binding(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     sub_agents: bool = False
 
     def matches(self, turn: Turn, sub_agent_names: set[str]) -> bool:
-        wanted = (self.step_types, turn.step_type), (self.agents, turn.agent_id), (self.tools, turn.tool)
+        step_type = ASIDE if turn.aside else turn.step_type
+        wanted = (self.step_types, step_type), (self.agents, turn.agent_id), (self.tools, turn.tool)
         return (
             not turn.context
             and all(names is None or name in names for names, name in (*wanted, (self.runs, turn.run_id)))
@@ -155,13 +157,23 @@ def read_questions(path: Path) -> tuple[Question, ...]:
     return questions
 
 
-def turn_questions(questions: Iterable[Question], item: Item) -> dict[str, list[Question]]:
-    """The questions that are asked on each turn, by turn id. A replayed turn has none: it belongs to another trace."""
+def turn_questions(
+    questions: Iterable[Question], item: Item, answered: Collection[tuple[str, str | None]] = ()
+) -> dict[str, list[Question]]:
+    """The questions that are asked on each turn, by turn id. A replayed turn has none: it belongs to another trace.
+
+    `answered` has the question and the turn id of an annotator's labels. A turn may have been labelled before it was
+    known to be an aside, and the question then stays on it, so that the label can be seen and changed.
+    """
     bound, names = [(question, question.turns) for question in questions if question.turns], sub_agents(item)
-    asked = {
-        turn_key(turn, position): [question for question, binding in bound if binding.matches(turn, names)]
-        for position, turn in enumerate(item.conversation)
-    }
+    asked = {}
+    for position, turn in enumerate(item.conversation):
+        key = turn_key(turn, position)
+        asked[key] = [
+            question
+            for question, binding in bound
+            if binding.matches(turn, names) or (turn.aside and (question.name, key) in answered)
+        ]
     return {turn_id: some for turn_id, some in asked.items() if some}
 
 
@@ -171,8 +183,8 @@ def turn_key(turn: Turn, position: int) -> str:
 
 
 def sub_agents(item: Item) -> set[str]:
-    """Every agent that speaks in the item, except the one that the user called."""
-    speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
+    """Every agent that speaks in the dialogue, except the one that the user called."""
+    speakers = [turn.agent_id for turn in item.conversation if turn.agent_id and not turn.aside]
     main = [item.agent_name] if item.agent_name in speakers else speakers[:1]
     return set(speakers).difference(main)
 

@@ -69,8 +69,8 @@ class Labelling:
         return warnings
 
     def of_run(self, item: Item, *, reveal: bool) -> RunLabels:
-        asked = turn_questions(self.questions, item)
         mine = self._store.answers(self.annotator, item.id)
+        asked = turn_questions(self.questions, item, {(answer.question, answer.turn_id) for answer in mine})
         return RunLabels(
             asked={turn_id: [question.name for question in questions] for turn_id, questions in asked.items()},
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in mine],

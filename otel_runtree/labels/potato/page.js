@@ -90,10 +90,11 @@ function waitForRuns(id) {
 }
 
 function removeUnaskedQuestions(item) {
-  const speakers = (item.conversation ?? []).map((turn) => turn.agent_id ?? turn.replayed?.agent_id).filter(Boolean);
+  const dialogue = (item.conversation ?? []).filter((turn) => !turn.aside);
+  const speakers = dialogue.map((turn) => turn.agent_id ?? turn.replayed?.agent_id).filter(Boolean);
   const mainAgent = speakers.includes(item.agent_name) ? item.agent_name : speakers[0];
   for (const slot of document.querySelectorAll(".turn-anno-slot")) {
-    const isSubAgent = slot.dataset.agentId && slot.dataset.agentId !== mainAgent;
+    const isSubAgent = speakers.includes(slot.dataset.agentId) && slot.dataset.agentId !== mainAgent;
     for (const widget of slot.querySelectorAll(".turn-anno-widget")) {
       if (!isSubAgent && settings.subAgentsOnly.includes(widget.dataset.taSchema)) widget.remove();
     }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from otel_runtree.model.dialogue import speaker_label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
 from otel_runtree.model.questions import Question, turn_key
@@ -82,7 +83,7 @@ def task_data(item: Item, questions: Sequence[Question]) -> dict[str, Any]:
 
 
 def _speaker(turn: Turn) -> str:
-    speaker = f"{turn.agent_id}: {turn.speaker}" if turn.agent_id else turn.speaker
+    speaker = f"{turn.agent_id}: {speaker_label(turn)}" if turn.agent_id else speaker_label(turn)
     return _storable(f"Replayed, not to be labelled: {speaker}" if turn.context else speaker)
 
 

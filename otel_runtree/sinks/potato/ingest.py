@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from platformdirs import user_state_path
 from urllib3.exceptions import ConnectTimeoutError
 
+from otel_runtree.model.dialogue import speaker_label
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
@@ -74,7 +75,9 @@ class IngestSink(ABC):
         item = trace.item
         stored = self._notes.get(item.id)
         note = msgspec.msgpack.decode(stored, type=_Note) if stored else _Note()
-        digest = _digest(msgspec.json.encode([(turn.speaker, turn.step_type, turn.text) for turn in item.conversation]))
+        digest = _digest(
+            msgspec.json.encode([(speaker_label(turn), turn.step_type, turn.text) for turn in item.conversation])
+        )
         sent_before = digest in note.conversations
         # What an earlier run delivered is offered again, since the address may be that of a new project by now.
         if sent_before and note.confirmed_to and (note.confirmed_to == self._sink_id or item.revision > note.revision):

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from otel_runtree.model.dialogue import is_instructions, speaker_label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Turn
 from otel_runtree.model.span import STATUS_ERROR, STATUS_OK, STATUS_UNSET
@@ -158,13 +159,13 @@ def _run_spans(item: Item) -> dict[str, _Span]:
 
 def _is_shown(turn: Turn) -> bool:
     # This route has no speaker for instructions: they would appear as the user's words.
-    return turn.step_type != "system"
+    return not is_instructions(turn)
 
 
 def _key_and_text(turn: Turn, owner: _Span) -> tuple[str, str]:
-    if turn.context:
+    if turn.context or turn.aside or turn.origin:
         # A turn cannot be given a type here. Potato takes the user's words for an observation, which has no question.
-        return _INPUT, f"[Replayed: {turn.speaker}] {turn.text}"
+        return _INPUT, f"[{'Replayed: ' * turn.context}{speaker_label(turn)}] {turn.text}"
     if turn.step_type == "error":
         text = turn.text if turn.text.startswith("Error") else f"Error: {turn.text}"
         return _RESULT if owner.run_type == "tool" else _OUTPUT, text

@@ -4,7 +4,8 @@ Potato 2.12.1 writes an item's JSON into a `<script>` element without escaping i
 that element and what follows runs in the annotator's page. It also renders the task as HTML. So an invisible word
 joiner goes after every `<` that could begin a tag or a comment. The text reads the same, and no parser sees a tag.
 
-Potato also knows nothing of replayed turns, so each is given a type that no question is bound to.
+Potato also knows nothing of replayed turns, so each is given a type that no question is bound to. Nor does it know of
+asides or of what the application wrote. It shows only a turn's speaker, so that is where they are named.
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_runtree.model.dialogue import ASIDE, speaker_label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
 
 _REPLAYED = "replayed"
+_RELABELLED = "relabelled"
 
 # A `<` that is already followed by word joiners gets one more, so that removing one always gives the original text.
 _TAG_START = re.compile(rb"<(?=(?:\\u2060|\xe2\x81\xa0)*[A-Za-z/!?])")
@@ -27,8 +30,9 @@ _HIDDEN_WHEN_REPLAYED = ("speaker", "step_type", "agent_id", "tool")
 
 def potato_json(item: Item) -> bytes:
     """The item as one line of JSON that is safe to give to Potato."""
-    if any(turn.context for turn in item.conversation):
-        item = replace(item, conversation=list(map(_mark_if_replayed, item.conversation)), extra=item.extra or {})
+    if any(turn.context or turn.aside or turn.origin for turn in item.conversation):
+        turns = [_mark_if_replayed(_relabel(turn)) for turn in item.conversation]
+        item = replace(item, conversation=turns, extra=item.extra or {})
     return neutralise(item.to_json())
 
 
@@ -52,7 +56,16 @@ def original_item(row: dict[str, Any]) -> dict[str, Any]:
     for turn in restored.get("conversation") or ():
         if isinstance(turn, dict) and turn.get("step_type") == _REPLAYED and isinstance(turn.get(_REPLAYED), dict):
             turn.update(turn.pop(_REPLAYED))
+        if isinstance(turn, dict) and isinstance(turn.get(_RELABELLED), dict):
+            turn.update(turn.pop(_RELABELLED))
     return restored
+
+
+def _relabel(turn: Turn) -> Turn:
+    if not (turn.aside or turn.origin) or _RELABELLED in (turn.extra or ()):
+        return turn
+    extra = (turn.extra or {}) | {_RELABELLED: {"speaker": turn.speaker, "step_type": turn.step_type}}
+    return replace(turn, speaker=speaker_label(turn), step_type=ASIDE if turn.aside else turn.step_type, extra=extra)
 
 
 def _mark_if_replayed(turn: Turn) -> Turn:
