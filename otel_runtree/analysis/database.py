@@ -64,6 +64,8 @@ CREATE INDEX IF NOT EXISTS scores_by_number ON scores (number);
 CREATE TABLE IF NOT EXISTS links (number INTEGER, own_span_id TEXT, trace_id TEXT, span_id TEXT);
 CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
 CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
+-- What `usage_duplicates.py` compares items by.
+CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB);
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
 CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, store TEXT, on_run, agent TEXT, tool TEXT);

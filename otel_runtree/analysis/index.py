@@ -19,7 +19,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otel_runtree.analysis import database, sql_functions, where, words
+from otel_runtree.analysis import database, sql_functions, usage_duplicates, where, words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import label_row
 from otel_runtree.analysis.updating import Source, Update
@@ -96,6 +96,17 @@ class Index:
     def search(self, wanted: Sequence[str]) -> str:
         """A condition for the items that now contain each of the words, in any case and also as part of a word."""
         return _number_in(self._with_connection(lambda connection: words.search(connection, wanted)))
+
+    def usage_originals(self) -> dict[int, int]:
+        """For the number of each item that only repeats another's usage, the number of that other item."""
+        return self._with_connection(usage_duplicates.originals)
+
+    def without_usage_duplicates(self, condition: str) -> tuple[str, int]:
+        """The condition without the items that repeat the usage of another that meets it, and how many those are."""
+        originals = self.usage_originals()
+        met = {number for [number] in self.query(f"SELECT number FROM items WHERE {condition}")} if originals else ()
+        duplicates = [number for number, original in originals.items() if number in met and original in met]
+        return f"{condition} AND NOT {_number_in(duplicates)}" if duplicates else condition, len(duplicates)
 
     def item(self, item_id: str) -> Item | None:
         """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""

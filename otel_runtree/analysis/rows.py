@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from otel_runtree.analysis import words
+from otel_runtree.analysis import usage_duplicates, words
 from otel_runtree.labels.rows import Label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Usage
@@ -88,6 +88,7 @@ class Rows:
         self.scores: list[Row] = []
         self.links: list[Row] = []
         self.converted: list[Row] = []
+        self.usage_traits: list[Row] = []
         self.files: list[FileRow] = []
         self._texts: list[tuple[int, set[str]]] = []
         self._blocks: list[words.Block] = []
@@ -110,6 +111,8 @@ class Rows:
         if item.links:
             span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
+        if traits := usage_duplicates.traits_of(number, item):
+            self.usage_traits.append((number, traits))
         if location.path is None:
             self.converted.append((number, item.to_json()))
         self._texts.append((number, searched_texts(item)))
@@ -165,7 +168,7 @@ def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
         _plausible_count(usage.unpriced_calls) or (model_calls if usage.cost_usd is None else 0),
         _plausible_count(usage.input_tokens),
         _plausible_count(usage.output_tokens),
-        sum(not turn.context for turn in item.conversation),
+        sum(not (turn.context or turn.aside) for turn in item.conversation),
         tool_calls,
         model_calls,
         int(rank) if rank.isdecimal() and len(rank) <= _MAX_RANK_DIGITS else None,

@@ -19,7 +19,7 @@ from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.matching import Matches, filters_items, time_of
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
-from otel_runtree.cli.terminal import print_stderr
+from otel_runtree.cli.terminal import counted, print_stderr
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemSettings
 
@@ -64,22 +64,31 @@ def stats(
     matches = Matches(paths, given | {"by": "session" if "session" in groupings else None})
     # With another key, or in a comparison, `session` makes each session count as one run and gives no table of its own.
     others = [by for by in dict.fromkeys(groupings) if by not in ("session", "trace")]
+    matches.condition, duplicates = matches.index.without_usage_duplicates(matches.condition)
     if sides:
-        _compare(matches, others or CALL_KINDS, sides, show_all, as_json)
+        _compare(matches, others or CALL_KINDS, sides, show_all, as_json, duplicates)
     else:
         total = figures(matches.index, None, matches.condition)
         keys = others or ["session" if "session" in groupings else "tool"]
         tables = {by: figures(matches.index, by, matches.condition) for by in keys}
         if as_json:
-            click.echo(msgspec.json.encode({"total": total[0] if total else None, "by": tables}))
+            _print_json({"total": total[0] if total else None, "by": tables}, duplicates)
         elif total:
             print_figures(total[0], tables, show_all=show_all)
         elif not matches.has_failed:
             print_stderr("no run matches" if given["where"] or given["since"] else "found no agent run")
+    if duplicates and not as_json:
+        click.echo(f"\nLeft out {counted(duplicates, 'trace')} that only repeated another run's usage.")
     sys.exit(1 if matches.has_failed else 0)
 
 
-def _compare(matches: Matches, groupings: Sequence[str], sides: tuple[str, str], show_all: bool, as_json: bool) -> None:
+def _print_json(content: dict[str, Any], duplicates: int) -> None:
+    click.echo(msgspec.json.encode(content | ({"usage_duplicates": duplicates} if duplicates else {})))
+
+
+def _compare(
+    matches: Matches, groupings: Sequence[str], sides: tuple[str, str], show_all: bool, as_json: bool, duplicates: int
+) -> None:
     a, b = (f"{matches.condition} AND {_condition_of(side, matches)}" for side in sides)
     comparison = compare(matches.index, groupings, a, b)
     for side, runs in zip(sides, comparison.runs, strict=True):
@@ -89,7 +98,7 @@ def _compare(matches: Matches, groupings: Sequence[str], sides: tuple[str, str],
     if shared:
         print_stderr(f"{shared:,} runs are on both sides, which hides differences")
     if as_json:
-        click.echo(msgspec.json.encode({"a": sides[0], "b": sides[1], **msgspec.structs.asdict(comparison)}))
+        _print_json({"a": sides[0], "b": sides[1], **msgspec.structs.asdict(comparison)}, duplicates)
     else:
         print_comparison(comparison, sides, show_all=show_all)
 

@@ -130,6 +130,8 @@ class Catalog:
         groups: dict[str, list[Any]] = {}
         for item_id, *group in self.index.query(_GROUPS_BY_ITEM):
             groups.setdefault(item_id, []).append(group)
+        ids = dict(self.index.query("SELECT number, id FROM items"))
+        originals = {ids.get(number): ids.get(original) for number, original in self.index.usage_originals().items()}
         for item in self.index.items():
             if detail := self.detail(item):
                 search_text = "\n".join(sorted(searched_texts(item))).lower()
@@ -138,6 +140,7 @@ class Catalog:
                     "detail": detail,
                     "search_text": search_text,
                     "groups": groups.get(item.id, []),
+                    "repeats_usage_of": originals.get(item.id),
                 }
 
     def _matches(self, query: Query, labelled: frozenset[str]) -> _Matches:

@@ -25,8 +25,8 @@ _GROUPS = {
     "signal": f"SELECT name, count(DISTINCT number), 0 {_SIGNALS} GROUP BY name",
 }
 _RUNS = (
-    "SELECT started_at, status IS 'error', status IS 'success' AND failures > 0, coalesce(cost, 0), duration * 1000, "
-    f"unpriced_calls FROM copies WHERE number {IN_LISTED}"
+    "SELECT number, started_at, status IS 'error', status IS 'success' AND failures > 0, coalesce(cost, 0), "
+    f"duration * 1000, unpriced_calls FROM copies WHERE number {IN_LISTED}"
 )
 # Reading the runs in batches bounds the memory, and lets other requests use the index in between.
 _RUNS_PER_QUERY = 10_000
@@ -45,6 +45,8 @@ class Overview(Struct):
     flagged: int
     """How many runs have a signal."""
     unpriced: bool
+    usage_duplicates: int
+    """How many runs add no cost, because they only repeat the usage of another in the list."""
     median_ms: float | None
     p95_ms: float | None
     groups: dict[str, list[tuple[str, int, int]]]
@@ -55,19 +57,23 @@ def overview_of(index: Index, numbers: Sequence[int], bounds: Sequence[str], hid
     """The items with these numbers. The periods lie between the `bounds`, which are in the form of `started_at`."""
     whole, periods = _Totals(), [_Totals() for _ in bounds[1:]]
     times, unpriced, ordered = [], False, sorted(numbers)
+    originals = index.usage_originals()
+    listed = set(ordered if originals else ())
+    duplicates = {number for number, original in originals.items() if number in listed and original in listed}
     for start in range(0, len(ordered), _RUNS_PER_QUERY):
         rows = index.query(_RUNS, {"listed": json.dumps(ordered[start : start + _RUNS_PER_QUERY])})
-        for started_at, failed, recovered, cost, _, _ in rows:
+        for number, started_at, failed, recovered, cost, _, _ in rows:
             period = bisect_right(bounds, started_at or "") - 1
             for total in (whole, periods[period]) if 0 <= period < len(periods) else (whole,):
                 total.runs += 1
                 total.failed += failed
                 total.recovered += recovered
-                total.cost += cost
+                total.cost += 0 if number in duplicates else cost
         times += [time for *_, time, _ in rows if time is not None]
-        unpriced = unpriced or any(unpriced_calls for *_, unpriced_calls in rows)
+        unpriced = unpriced or any(calls and number not in duplicates for number, *_, calls in rows)
     times.sort()
     values = {"listed": json.dumps(ordered), "hidden": hidden_signal}
     [[flagged]] = index.query(f"SELECT count(DISTINCT number) {_SIGNALS}", values)
     groups = {by: index.query(sql, values) for by, sql in _GROUPS.items()}
-    return Overview(whole, periods, flagged, unpriced, percentile(times, 0.5), percentile(times, 0.95), groups)
+    median_ms, p95_ms = percentile(times, 0.5), percentile(times, 0.95)
+    return Overview(whole, periods, flagged, unpriced, len(duplicates), median_ms, p95_ms, groups)

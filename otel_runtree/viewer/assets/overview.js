@@ -103,11 +103,12 @@ class Overview {
     address.go(changes, { push: true, reading: !isNarrow() });
   }
 
-  #totals({ whole, flagged, unpriced, median_ms, p95_ms }) {
+  #totals({ whole, flagged, unpriced, usage_duplicates, median_ms, p95_ms }) {
     const total = (name, value, note, changes) =>
       button("total", () => this.#narrow(changes), el("span", "", name), el("b", "", value), el("span", "", note));
     const cost = whole.cost ? dollars(whole.cost) + (unpriced ? "+" : "") : "–";
-    const each = whole.cost ? `${dollars(whole.cost / whole.runs)} a run` : "none is known";
+    const without = usage_duplicates ? `, without ${plural(usage_duplicates, "duplicate")}` : "";
+    const each = whole.cost ? `${dollars(whole.cost / (whole.runs - usage_duplicates))} a run${without}` : "none is known";
     return el(
       "div",
       "totals",

@@ -92,13 +92,15 @@ class SavedSource {
     const periods = edges.slice(1).map(() => ({ runs: 0, failed: 0, recovered: 0, cost: 0 }));
     const whole = { runs: 0, failed: 0, recovered: 0, cost: 0 };
     const groups = { tool: new Map(), agent: new Map(), version: new Map(), signal: new Map() };
+    const listed = new Set(items.map(({ summary }) => summary.id));
+    const duplicates = new Set(items.filter((item) => listed.has(item.repeats_usage_of)).map(({ summary }) => summary));
     for (const { summary, groups: own } of items) {
       const period = summary.order.start && periods[edges.findLastIndex((edge) => edge <= summary.order.start)];
       for (const sum of [whole, period].filter(Boolean)) {
         sum.runs += 1;
         sum.failed += summary.outcome === "error";
         sum.recovered += summary.outcome === "recovered";
-        sum.cost += summary.order.cost;
+        sum.cost += duplicates.has(summary) ? 0 : summary.order.cost;
       }
       for (const [by, name, uses, failed] of own) {
         const [, usesSoFar, failedSoFar] = groups[by].get(name) ?? [name, 0, 0];
@@ -110,7 +112,8 @@ class SavedSource {
       whole,
       periods,
       flagged: items.filter(({ summary }) => FILTERS.signals(summary)).length,
-      unpriced: items.some(({ summary }) => summary.unpriced),
+      unpriced: items.some(({ summary }) => summary.unpriced && !duplicates.has(summary)),
+      usage_duplicates: duplicates.size,
       median_ms: percentile(times, 0.5),
       p95_ms: percentile(times, 0.95),
       groups: Object.fromEntries(Object.entries(groups).map(([by, rows]) => [by, [...rows.values()]])),
