@@ -113,6 +113,7 @@ def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
             (" " + set_cell_size(name, name_width - len(guide)), "bold" if row.kind == "agent" else ""),
             (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
             (aligned(cells), ""),
+            ("  aside" * row.run.aside, "dim"),
             (f"  in {_clip(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
         ]
 
@@ -177,20 +178,26 @@ def _warnings(item: Item) -> Iterator[_Line]:
 
 def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
     who = [_clip(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
-    what = [_clip(turn.step_type, _WIDEST_STEP_TYPE) + " (replayed)" * turn.context for turn in turns]
+    what = list(map(_step_name, turns))
     digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
     margin = digits + who_width + what_width + 6  # Two spaces follow each of the three columns.
     yield []
     for index, turn in enumerate(turns):
         lines = _wrap(escape_controls(turn.text), width and max(width - margin, _NARROWEST_TEXT))
-        style = "dim" if turn.context or turn.step_type == "system" else "red" if turn.step_type == "error" else ""
+        is_quiet = turn.context or turn.aside or turn.step_type == "system"
+        style = "dim" if is_quiet else "red" if turn.step_type == "error" else ""
         yield [
             (f"{index + 1:>{digits}}  ", "dim"),
             (set_cell_size(who[index], who_width + 2), ""),
-            (set_cell_size(what[index], what_width + 2), _STEP_STYLES.get(turn.step_type, "")),
+            (set_cell_size(what[index], what_width + 2), "dim" if turn.aside else _STEP_STYLES.get(turn.step_type, "")),
             (next(lines), style),
         ]
         yield from ([(" " * margin + line, style)] if line else [] for line in lines)
+
+
+def _step_name(turn: Turn) -> str:
+    name = turn.origin or _clip(turn.step_type, _WIDEST_STEP_TYPE)
+    return name + " (aside)" * turn.aside + " (replayed)" * turn.context
 
 
 def _wrap(text: str, width: int | None) -> Iterator[str]:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.outline import OutlineRow, outline
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
+from otel_runtree.model.dialogue import ORIGIN_NAMES, sent_role
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score, Turn, Usage
 from otel_runtree.model.questions import turn_key
@@ -73,6 +74,7 @@ class _Node(Struct, omit_defaults=True):
     """Where the run starts and how long it lasts, as shares of the whole."""
     facts: dict[str, str]
     span_id: str | None = None
+    aside: bool = False
     parameters: str | None = None
     definitions: list[int] = []
     """A tool's own definition, or those of the tools that an agent was offered."""
@@ -86,6 +88,12 @@ class _Turn(Struct, omit_defaults=True):
     node: int | None = None
     addressee: str | None = None
     context: bool = False
+    aside: bool = False
+    origin: str | None = None
+    """What the application wrote it as, in the words that the page shows."""
+    sent_as: str | None = None
+    quotes: list[tuple[int, int]] = []
+    """For each quote in the text, the first and the last turn that it stands for."""
     tool: str | None = None
     arguments: str | None = None
     definition: int | None = None
@@ -178,10 +186,12 @@ def detail_of(item: Item, summary: Summary, signals: Sequence[Signal], links: li
 
 def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> list[_Turn]:
     turns, chars_left = [], _MAX_MARKDOWN_CHARS
+    positions = {turn.turn_id: position for position, turn in enumerate(item.conversation)}
     for position, turn in enumerate(item.conversation):
         is_prose = turn.step_type not in ("action", "error") and chars_left > 0
         markdown = markdown_tree(turn.text, is_result=turn.step_type == "observation") if is_prose else None
         chars_left -= len(turn.text) if markdown else 0
+        quoted = [[positions[turn_id] for turn_id in quote if turn_id in positions] for quote in turn.quotes or ()]
         turns.append(
             _Turn(
                 id=turn_key(turn, position),
@@ -191,6 +201,10 @@ def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> 
                 node=row_of.get(turn.run_id or ""),
                 addressee=turn.addressee,
                 context=turn.context,
+                aside=turn.aside,
+                origin=ORIGIN_NAMES.get(turn.origin),
+                sent_as=sent_role(turn),
+                quotes=[(min(quote), max(quote)) for quote in quoted if quote],
                 tool=turn.tool,
                 arguments=_json(turn.arguments) if turn.tool else None,
                 definition=definitions.of_call(turn),
@@ -259,6 +273,7 @@ def _node(row: OutlineRow, bar: tuple[float, float] | None) -> _Node:
         bar=bar,
         facts=_non_empty(facts),
         span_id=run.span_id,
+        aside=run.aside,
         parameters=_json(run.parameters),
     )
 

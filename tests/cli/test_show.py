@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from otel_runtree.cli import main
 from otel_runtree.model.item_parts import ItemWarning
 from tests.analysis.display.items import MARKUP, deep, item, run, save, team, turn, wide, with_everywhere
+from tests.aside_items import with_asides
 
 CAPTURES = Path(__file__).parent.parent / "corpus/captures"
 SHOW = [sys.executable, "-m", "otel_runtree", "show"]
@@ -111,3 +112,9 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
 def test_an_ascii_terminal_is_no_error(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert b"All done" in subprocess.check_output([*SHOW, save(tmp_path, team())], env=ascii_only)
+
+
+def test_asides_and_what_the_application_wrote_are_marked(tmp_path):
+    lines = [" ".join(line.split()) for line in show(save(tmp_path, with_asides())).output.splitlines()]
+    assert "├─ ✓ guard agent 100 → 10 3-5 aside" in lines
+    assert {"12 desk summary So far: [shown above]", "17 desk answer (aside) Late parcel"} <= set(lines)

@@ -90,8 +90,8 @@ class Labelling {
   #isWaiting = false;
   #hadFocusInTurn = false;
 
-  constructor({ annotator, questions }, source, { list, open, reload, goToTurn }) {
-    Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn });
+  constructor({ annotator, questions }, source, { list, open, reload, goToTurn, revealTurn }) {
+    Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn, revealTurn });
     this.onRun = questions.filter((question) => !question.turns).map((question) => this.#addControl(question, null));
     fill(
       $("#questions"),
@@ -134,7 +134,9 @@ class Labelling {
     const draft = this.#draft;
     for (const [key, control] of this.#controls) {
       control.show(key in draft ? draft[key] : this.#saved.get(key), others.get(key) ?? [], key === this.#active);
+      if (control.turn && control.value != null) this.revealTurn(control.turn.index);
     }
+    for (const { turn } of this.#labels.others ?? []) if (turn) this.revealTurn(turn - 1);
     const unasked = [...others].flatMap(([key, labels]) => (this.#controls.has(key) ? [] : labels));
     const about = ({ question, turn }) => `${spaced(question)}${turn ? ` on turn ${turn}` : ""}`;
     const isEmpty = this.#labels.others?.length === 0 && el("span", "", "Nobody else has labelled this run.");

@@ -13,6 +13,7 @@ const labelling =
     open: (id) => open(id, true),
     reload: loadRun,
     goToTurn: (index) => view.turns.goTo(index, "nearest"),
+    revealTurn: (index) => view.turns.reveal(index),
   });
 
 /** The server's last reply to `state`. Null until it has answered. */

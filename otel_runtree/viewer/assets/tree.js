@@ -4,6 +4,9 @@ const MAX_TREE_INDENT = 8;
 const LETTER_WIDTH = 7.4;
 const INDENT_WIDTH = 14;
 const REST_OF_ROW_WIDTH = 356;
+// The flag after the name of an aside takes this many pixels.
+const ASIDE_FLAG_WIDTH = 48;
+const ASIDE_MEANING = "A call beside the dialogue, such as a summariser's, a router's or a guard's";
 
 /** Add to nodes that come depth first their `index`, their `parent`, and `last`, the index of their last descendant. */
 function linkNodes(nodes) {
@@ -44,7 +47,8 @@ class Tree {
     }
     Object.assign(this, { nodes, chosen: sameNode(this.chosen) });
     this.#arrange(sameNode(this.rows.current));
-    const width = ({ name, depth }) => name.length * LETTER_WIDTH + Math.min(depth, MAX_TREE_INDENT) * INDENT_WIDTH;
+    const width = ({ name, depth, aside }) =>
+      name.length * LETTER_WIDTH + Math.min(depth, MAX_TREE_INDENT) * INDENT_WIDTH + (aside ? ASIDE_FLAG_WIDTH : 0);
     this.#namesWidth = nodes.reduce((widest, node) => Math.max(widest, width(node)), 0);
     $("#run").style.setProperty("--names", `${this.#namesWidth}px`);
     this.#fitColumns();
@@ -114,6 +118,7 @@ class Tree {
       el("span", "badge", node.kind),
       node.depth > MAX_TREE_INDENT && withTitle(el("span", "depth", `${node.depth}`), "Depth"),
       withTitle(el("span", "name clip", node.name), node.name),
+      node.aside && withTitle(el("span", "flag quiet", "aside"), ASIDE_MEANING),
     );
     label.style.setProperty("--depth", Math.min(node.depth, MAX_TREE_INDENT));
     const bar = node.bar && el("span", "bar");

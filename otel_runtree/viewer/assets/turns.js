@@ -9,13 +9,56 @@ const CHARACTERS_WHEN_FOLDED = 2400;
 const MAX_PLAIN_CALL_CHARACTERS = 120;
 // `run.css` indents the turns of sub-agents by at most this many levels.
 const MAX_TURN_INDENT = 3;
+// The line of a folded aside has room for less than this much of its reply.
+const ASIDE_PREVIEW_CHARACTERS = 200;
+// A prompt may quote hundreds of turns one by one, and its heading links to the first few.
+const MAX_QUOTE_LINKS = 6;
+
+/** Consecutive turns of asides, and the line that they fold into. */
+class AsideFold {
+  /** `onToggle(isOpen)` follows each opening or closing by the reader. */
+  constructor(turns, cards, nodes, onToggle) {
+    Object.assign(this, { cards, key: `aside ${turns[0].id}` });
+    const replies = turns.filter((turn) => turn.step === "answer" || turn.step === "error");
+    const names = new Set((replies.length ? replies : turns).map((turn) => asideName(nodes[turn.node])));
+    const last = replies.at(-1) ?? turns.at(-1);
+    this.toggle = button(
+      "aside-toggle",
+      () => onToggle(!this.isOpen),
+      el("span", "expander"),
+      el("span", "step", "Aside"),
+      el("span", "names clip", [...names].filter(Boolean).join(", ")),
+      el("span", "count", plural(turns.length, "turn")),
+      turns.some((turn) => turn.step === "error") && el("span", "flag", "error"),
+      el("span", "preview clip", last.text.slice(0, ASIDE_PREVIEW_CHARACTERS)),
+    );
+    this.line = el("div", "aside-line", withTitle(this.toggle, ASIDE_MEANING));
+    withAttributes(this.line, { "data-level": cards[0].dataset.level });
+    for (const card of cards) card.addEventListener("beforematch", () => onToggle(true));
+  }
+
+  /** The browser's own find still sees turns that are hidden in this way, and opens them. */
+  show(isOpen) {
+    this.isOpen = isOpen;
+    this.toggle.setAttribute("aria-expanded", isOpen);
+    for (const card of this.cards) card.hidden = isOpen ? false : "until-found";
+  }
+}
+
+/** An aside is named after the agent or the step that it is in, if that does nothing else, or else after its model. */
+function asideName(node) {
+  while (node?.parent?.aside) node = node.parent;
+  return node?.name;
+}
 
 /** The conversation. The reader's place is kept by turn id, because a revision can add turns anywhere. */
 class Turns {
   raw = preferences.get("raw") ?? false;
   #turns = [];
   #cards = [];
-  /** By turn id, whether the reader unfolded it or folded it. */
+  /** By the index of a turn, the `AsideFold` that it is in. */
+  #folds = new Map();
+  /** By turn id, or by the key of an `AsideFold`, whether the reader unfolded it or folded it. */
   #unfolded = new Map();
   #withDefinition = new Set();
 
@@ -28,7 +71,8 @@ class Turns {
   get place() {
     const top = this.box.getBoundingClientRect().top;
     const reaches = (element) => element.getBoundingClientRect().bottom > top + 1;
-    const card = this.box.scrollTop ? [...([...this.box.children].find(reaches)?.children ?? [])].find(reaches) : null;
+    const group = this.box.scrollTop ? [...this.box.children].find(reaches) : null;
+    const card = [...(group?.querySelectorAll(".turn") ?? [])].find(reaches);
     const index = this.#cards.indexOf(card);
     return {
       turn: this.#turns[index]?.id,
@@ -54,9 +98,14 @@ class Turns {
       if (level > 0) card.dataset.level = Math.min(level, MAX_TURN_INDENT);
       return card;
     });
+    this.#foldAsides(nodes, pattern);
+    const rows = this.#cards.map((card, at) => {
+      const fold = this.#folds.get(at);
+      return fold?.cards[0] === card ? [fold.line, card] : card;
+    });
     const groups = [];
     for (let start = 0; start < turns.length; start += TURNS_IN_A_GROUP) {
-      groups.push(el("div", "group", ...this.#cards.slice(start, start + TURNS_IN_A_GROUP)));
+      groups.push(el("div", "group", ...rows.slice(start, start + TURNS_IN_A_GROUP).flat()));
     }
     this.box.replaceChildren(...groups);
     this.box.scrollTop = 0;
@@ -74,15 +123,48 @@ class Turns {
   highlight(node, scroll) {
     const belongs = (turn) => !node || (turn.node >= node.index && turn.node <= node.last);
     const highlighted = this.#cards.filter((card, at) => !card.classList.toggle("dim", !belongs(this.#turns[at])));
+    for (const { line, cards } of new Set(this.#folds.values())) {
+      line.classList.toggle("dim", !cards.some((card) => !card.classList.contains("dim")));
+    }
+    // A run that has only folded turns would otherwise show nothing when it is chosen.
+    if (node && scroll && this.#turns.every((turn) => turn.aside || !belongs(turn))) {
+      this.#turns.forEach((turn, at) => belongs(turn) && this.#setFold(this.#folds.get(at), true));
+    }
     const all = plural(this.#cards.length, "turn");
     $("#lit").textContent = node ? `${node.name}: ${count(highlighted.length)} of ${all}` : all;
     if (node && scroll) this.#bringIntoView(highlighted[0], "start");
   }
 
+  /** Open the aside that a turn is in, unless the reader has closed it. */
+  reveal(index) {
+    const fold = this.#folds.get(index);
+    if (fold && !fold.isOpen && !this.#unfolded.has(fold.key)) fold.show(true);
+  }
+
   goTo(index, block = "start") {
+    this.#setFold(this.#folds.get(index), true);
     this.box.querySelector(".target")?.classList.remove("target");
     this.#cards[index]?.classList.add("target");
     this.#bringIntoView(this.#cards[index], block);
+  }
+
+  /** An aside starts folded, unless it has a match of the search. */
+  #foldAsides(nodes, pattern) {
+    this.#folds = new Map();
+    for (let start = 0, end = 0; start < this.#turns.length; start = ++end) {
+      while (this.#turns[end]?.aside) end++;
+      if (end === start) continue;
+      const turns = this.#turns.slice(start, end);
+      const fold = new AsideFold(turns, this.#cards.slice(start, end), nodes, (isOpen) => this.#setFold(fold, isOpen));
+      fold.show(this.#unfolded.get(fold.key) ?? turns.some(({ text }) => pattern?.test(text)));
+      for (let at = start; at < end; at++) this.#folds.set(at, fold);
+    }
+  }
+
+  #setFold(fold, isOpen) {
+    if (!fold) return;
+    this.#unfolded.set(fold.key, isOpen);
+    if (fold.isOpen !== isOpen) fold.show(isOpen);
   }
 
   /** A group that is out of view has a guessed height, so those near the element are laid out before it is measured. */
@@ -113,10 +195,13 @@ class Turns {
     const heading = el(
       "div",
       "heading",
-      el("span", "step", turn.addressee ? "delegation" : turn.step),
+      el("span", "step", turn.origin ?? (turn.addressee ? "delegation" : stepName(turn))),
       turn.who.toLowerCase() !== turn.step &&
         el("span", "who clip", turn.who, turn.addressee && ` → ${turn.addressee}`),
       turn.context && withTitle(el("span", "flag quiet", "replayed"), "Sent again as history from an earlier run"),
+      turn.sent_as &&
+        withTitle(el("span", "flag quiet", `sent as ${turn.sent_as}`), "The role in which the model was given it"),
+      turn.quotes && this.#drawQuotes(turn.quotes),
       ...(turn.signals ?? []).map((at) =>
         withTitle(el("span", "flag signal", spaced(signals[at].name)), signals[at].message),
       ),
@@ -127,7 +212,16 @@ class Turns {
     const body = el("div", "card", heading, ...this.#text(turn, pattern), definition, ...this.extras(turn, index));
     const card = el("div", turn.context ? "turn replayed" : "turn", number, body);
     card.dataset.step = turn.step;
+    card.classList.toggle("aside", Boolean(turn.aside));
+    card.classList.toggle("by-application", Boolean(turn.origin));
     return card;
+  }
+
+  #drawQuotes(quotes) {
+    const links = quotes
+      .slice(0, MAX_QUOTE_LINKS)
+      .map(([first, last]) => button("plain", () => this.goTo(first), first + 1, last > first && `-${last + 1}`));
+    return el("span", "note quotes", "quotes", ...links, quotes.length > links.length && "…");
   }
 
   #text(turn, pattern) {
@@ -154,6 +248,8 @@ class Turns {
     return [body, toggle];
   }
 }
+
+const stepName = (turn) => (turn.aside && turn.step === "answer" ? "reply" : turn.step);
 
 function formatted(turn) {
   const isLongCall = turn.arguments && turn.text.length > MAX_PLAIN_CALL_CHARACTERS;
