@@ -108,7 +108,8 @@ class Overview {
       button("total", () => this.#narrow(changes), el("span", "", name), el("b", "", value), el("span", "", note));
     const cost = whole.cost ? dollars(whole.cost) + (unpriced ? "+" : "") : "–";
     const without = usage_duplicates ? `, without ${plural(usage_duplicates, "duplicate")}` : "";
-    const each = whole.cost ? `${dollars(whole.cost / (whole.runs - usage_duplicates))} a run${without}` : "none is known";
+    const counted = whole.runs - usage_duplicates;
+    const each = whole.cost ? `${dollars(whole.cost / counted)} a run${without}` : "none is known";
     return el(
       "div",
       "totals",
