@@ -1,6 +1,7 @@
 """Real frameworks' recordings: of the known scenario, and of what it lacks."""
 
 import json
+from collections import defaultdict
 from importlib import import_module
 
 import pytest
@@ -8,9 +9,11 @@ import pytest
 import otel_runtree
 from tests.builders import CORPUS, captures, codes, outline, run_of, totals, turns, valid
 from tests.corpus import score
+from tests.corpus.catalogue import score as catalogue
 
 desk = import_module("tests.corpus.support-desk.score")
 DESK_CAPTURES = sorted(about.parent for about in CORPUS.glob("support-desk/*/about.json"))
+CATALOGUE = sorted(about.parent for about in CORPUS.glob("catalogue/*/about.json"))
 
 
 def items_of(folder, **settings):
@@ -40,6 +43,24 @@ def test_support_desk_capture_passes_every_check(capture):
     scored = desk.Result([item.to_dict() for item in items_of(capture)], about)
     checks = [check for check in desk.CHECKS if check.__name__ not in about.get("skip", {})]
     assert [fault for check in checks for fault in check(scored)] == []
+
+
+@pytest.mark.parametrize("recording", CATALOGUE, ids=lambda path: path.name)
+def test_a_recorded_situation_has_its_right_answer(recording):
+    about = json.loads((recording / "about.json").read_text("utf-8"))
+    scored = catalogue.Result([item.to_dict() for item in items_of(recording)], about)
+    checks = [check for check in catalogue.CHECKS if check.__name__ not in about.get("skip", {})]
+    assert [fault for check in checks for fault in check(scored)] == []
+
+
+def test_the_catalogue_has_each_situation_on_two_frameworks():
+    frameworks = defaultdict(set)
+    for recording in CATALOGUE:
+        about = json.loads((recording / "about.json").read_text("utf-8"))
+        for name in about["situations"]:
+            frameworks[name].add(about["framework"])
+    assert len(frameworks) >= 20
+    assert [name for name, recorded_on in frameworks.items() if len(recorded_on) < 2] == []
 
 
 @pytest.mark.parametrize("capture", captures(), ids=lambda path: path.name)
@@ -141,12 +162,10 @@ def test_a_team_member_beside_its_delegating_tool_is_one_run():
     assert outline(item) == ["manager", " llm-1", " writer", "  llm-2", " llm-3"]
 
 
-def test_each_task_of_a_crew_is_shown_bare():
+def test_a_crews_first_task_is_the_users_and_its_second_the_applications():
     (item,) = situation("crewai-two-tasks")
-    assert [text for kind, text in turns(item) if kind == "user"] == [
-        "Write a slogan for a kettle.",
-        "Polish the slogan.",
-    ]
+    assert [text for kind, text in turns(item) if kind == "user"] == ["Write a slogan for a kettle."]
+    assert ["Polish the slogan." in turn.text for turn in item.conversation if turn.origin == "prompt"] == [True]
 
 
 def test_a_runtime_that_splits_its_trace_gives_an_item_for_each_part_with_a_model_call():

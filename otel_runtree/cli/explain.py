@@ -38,6 +38,7 @@ _ACTIONS = {
     "moved": "moved under {}",
     "reclassified": "its kind was corrected",
     "made_up": "asked for by {}",
+    "set_aside": "beside the dialogue",
     "folded": "left out of the run tree",
     "ignored": "ignored",
 }

@@ -38,6 +38,11 @@ _PART_KEYS = (
     | {"annotations", "citations", "providerOptions", "providerMetadata", "extras"}
 )
 _MCP_RESULT_KEYS = _NOTES | {"structuredContent", "structured_content"}
+_REASONING_TYPE = re.compile(r"(?i)reasoning|thinking")
+_CALL_TYPE = re.compile(r"(?i)(?:tool.?)?(?:call|use)(?:content)?$")
+_RESULT_TYPE = re.compile(r"(?i)(?:result|output|return|response|error)(?:content)?$")
+# The repr of an object that has none of its own says nothing of the result.
+_ADDRESS = re.compile(r"\[?<[\w.]+ object at 0x\w+>\]?")
 _JSON_PARTS = ("[{", '{"type"')
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
@@ -82,12 +87,20 @@ def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message]
             stretches.append(join_pieces(texts, "\n") if is_reply and len(texts) > 1 else "\n".join(texts))
             texts = []
         if type(part) is Call:
+            # A call may be recorded twice in one message: as the provider's block, and as the framework's own call.
+            calls = [call for call in calls if not _is_same_call(call, part)] if is_reply and part.id else calls
             calls.append(part)
         elif type(part) is Result:
             results.append(result_message(part))
         elif type(part) is Reasoning:
             thoughts.append(sorted_parts(part.text)[1])
     return results, "\n".join(stretches), join_pieces(thoughts, "\n\n").strip() if thoughts else "", calls
+
+
+def _is_same_call(first: Call, second: Call) -> bool:
+    """Some providers give all the calls of a reply one id. A streamed block may lack its arguments."""
+    has_same_id = first.id == second.id and first.name == second.name
+    return has_same_id and (not first.arguments or decoded(first.arguments) == decoded(second.arguments))
 
 
 def _with_blocks_read(parts: list[Part]) -> list[Part]:
@@ -124,7 +137,12 @@ def is_part(value: Json) -> bool:
     kind = value.get("type")
     if type(kind) is str:
         return kind in TYPED_PARTS
-    if "tool.name" in value:
+    if (
+        "tool.name" in value
+        or {"tool_id", "tool_name"} <= value.keys()
+        or "message_content" in value
+        or value.get("block_type") == "text"
+    ):
         return True
     return len(value) == 1 and ("text" in value or "json" in value or next(iter(value)) in KEYED_PARTS)
 
@@ -139,12 +157,31 @@ def _part(part: Json) -> Part:
                 return _part(value)
             if reader := KEYED_PARTS.get(key):
                 return reader(value)
+    if type(kind) is str and (guessed := _part_of_unknown_type(kind, part)):
+        return guessed
     if type(text := part.get("text")) is str:
         return Reasoning(text) if part.get("thought") else text
     # Genkit's reasoning and any-agent's calls have no type.
-    if "tool.name" in part or type(part.get("reasoning")) is str:
-        return listed_call(part) if "tool.name" in part else Reasoning(part["reasoning"])
+    if "tool.name" in part or ("tool_id" in part and "tool_name" in part):
+        return listed_call(part)
+    if type(part.get("reasoning")) is str:
+        return Reasoning(part["reasoning"])
     return as_json(part.get("json", part)) if part.keys() - {"type"} else None
+
+
+def _part_of_unknown_type(kind: str, part: Json) -> Part:
+    """Frameworks have a type for each kind of tool and of reasoning, and its name says which of the three it is."""
+    inner = inner if type(inner := part.get("content")) is dict else part
+    if _REASONING_TYPE.search(kind):
+        return Reasoning(first(inner, "text", "content"))
+    call_id = first(inner, "call_id", "callId", "tool_call_id", "toolCallId", "tool_use_id", "id")
+    if call_id and _RESULT_TYPE.search(kind):
+        value = first(inner, "result", "output", "outputs", "content", "response")
+        return Result(value, call_id, first(inner, "tool_name", "toolName", "name"), "error" in kind)
+    if call_id and _CALL_TYPE.search(kind):
+        call = listed_call(inner)
+        return Call(call.name or _CALL_TYPE.sub("", kind).strip("_-"), call.arguments, text_or_none(call_id))
+    return None
 
 
 def text_of(content: Any) -> str:
@@ -154,7 +191,8 @@ def text_of(content: Any) -> str:
 def result_message(result: Result) -> Message:
     text, failed, verbatim = _opened_result(result.value, result.is_wrapped)
     call_id, name = text_or_none(result.call_id), text_or_none(result.tool_name)
-    return Message("tool", text, "", (), call_id, name, failed or result.failed, False, verbatim)
+    is_hidden = not text and type(result.value) is str and result.value in HIDDEN - {""}
+    return Message("tool", text, "", (), call_id, name, failed or result.failed, False, verbatim, False, is_hidden)
 
 
 def result_text(recorded: Any) -> str:
@@ -170,7 +208,7 @@ def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if value in HIDDEN else value.strip(), failed, verbatim
+            return "" if value in HIDDEN or _ADDRESS.fullmatch(value) else value.strip(), failed, verbatim
         if _are_result_parts(value):
             text, flagged, inner = _parts_result(value)
             if not (is_wrapped or verbatim) and _may_be_data(value):
@@ -184,6 +222,9 @@ def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
             break
         if certainty == "maybe" and not (is_wrapped or verbatim):
             verbatim = as_recorded(recorded, value)
+        elif certainty == "yes" and not _CALL_ID_KEYS.isdisjoint(value):
+            # Whatever holds a whole tool message is no data of the tool's own.
+            verbatim = ""
         recorded, is_wrapped = inner, is_wrapped and certainty == "yes"
     return "" if value is None else as_recorded(recorded, value), failed, verbatim
 
@@ -231,7 +272,7 @@ def _parts_result(value: Any) -> tuple[str, bool, str]:
 
 def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
     """Whether an object is an envelope, what it holds, and whether it flags a failure."""
-    flagged = value.get("isError") is True or value.get("is_error") is True
+    flagged = any(value.get(key) is True for key in ("isError", "is_error", "error"))
     if value.get("type") in _VALUE_TYPES and "value" in value and value.keys() <= _TYPED_VALUE_KEYS:
         return "yes", value["value"], value["type"].startswith("error")
     if "content" in value:
@@ -244,6 +285,8 @@ def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
         if type(value["content"]) is list and ("isError" in value or _are_result_parts(value["content"])):
             is_doubtful = "isError" not in value and _has_more(value, _MCP_RESULT_KEYS)
             return "maybe" if is_doubtful else "yes", value["content"] or value.get("structuredContent"), flagged
+    if value.keys() == {"id", "name", "response"}:
+        return "yes", value["response"], flagged
     if "raw_output" in value and "tool_name" in value:
         return "yes" if "raw_input" in value else "maybe", first(value, "blocks", "content", "raw_output"), flagged
     keys = value.keys() - _BOOKKEEPING

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.content import are_parts, is_part, result_message, sorted_parts, text_of
-from otel_runtree.dialects.formats import ROLES
+from otel_runtree.dialects.content import are_parts, is_part, parts_of, result_message, sorted_parts, text_of
+from otel_runtree.dialects.formats import KEYED_PARTS, MESSAGE_REWRITERS, ROLES
 from otel_runtree.dialects.formats.langchain import unwrapped
 from otel_runtree.dialects.formats.openai import listed_call
 from otel_runtree.dialects.formats.parts import Json, Result
@@ -34,6 +34,8 @@ _CONTENT_WRAPPER_KEYS = frozenset({"content", "message", "finish_reason", "id"})
 _ASSISTANT_KEYS = frozenset(
     {"tool_calls", "toolCalls", "function_call", "reasoning", "reasoning_content", "additional_kwargs"}
 )
+# Beside calls, some instrumentations encode a reply that has no text as they would encode any value.
+_ENCODED_NOTHING = ('""', "null", "None", "[]")
 # One history is kept for each agent that is likely to be running at once. Any other is parsed again in full.
 _CACHED_HISTORIES = 8
 # A text of fewer characters takes no longer to parse than to find in the cache.
@@ -127,6 +129,11 @@ def _in_object(value: Json, role: Role, histories: HistoryCache | None) -> list[
         or (type(kind) is str and "content" in value and kind.lower() in ROLES)
     ):
         return _message(value, role)
+    for rewrite in MESSAGE_REWRITERS if "parts" in value else ():
+        if standard := rewrite(value):
+            return [message for entry in standard for message in _message(entry, role)]
+    if value.keys() == {"type", "value"} and type(value["value"]) is list:
+        return messages_in(value["value"], role, histories)
     if is_part(value):
         return _message({"content": [value]}, role)
     if role == "assistant":
@@ -155,6 +162,9 @@ def _message(raw: Json, default: Role) -> list[Message]:
     known = ROLES.get(stated) or ROLES.get(stated.lower().rpartition(".")[2]) if type(stated) is str else None
     role = known or default
     content = raw.get("parts") or raw.get("contents") or raw.get("content") or first(raw, *_OTHER_CONTENT_KEYS)
+    if not content and role != "assistant" and not KEYED_PARTS.keys().isdisjoint(raw):
+        # Where a message was flattened into attributes, its one part may stand beside its role.
+        content = [{key: raw[key]} for key in raw.keys() & KEYED_PARTS.keys()]
     if type(content) is dict and content.keys() <= _CONTENT_WRAPPER_KEYS:
         content = first(content, "content", "message")
     results, verbatim, reasoning, calls = sorted_parts(content, is_reply=role == "assistant")
@@ -183,7 +193,10 @@ def _message(raw: Json, default: Role) -> list[Message]:
         ):
             reasoning = text_of(thought)
     if calls or reasoning:
-        return [Message("assistant", text, reasoning, calls, verbatim=verbatim), *results]
+        text = "" if text in _ENCODED_NOTHING else text
+        opening = takewhile(lambda part: type(part) is not Call, parts_of(content)) if results else ()
+        lead = "\n".join(part for part in opening if type(part) is str).strip()
+        return [Message("assistant", text, reasoning, calls, verbatim=verbatim, lead=lead), *results]
     # An assistant's message with nothing in it still marks a place in the history.
     if text or (known == "assistant" and not results):
         results.append(Message(role, text, verbatim=verbatim))

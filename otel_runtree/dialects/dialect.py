@@ -19,6 +19,8 @@ class Key(NamedTuple):
     parse: Parser | None = None
     beside: str | None = None
     """Read it only on spans that also have this attribute, because its name is as common as `model`."""
+    scope: str = ""
+    """Read it only on spans whose instrumentation scope starts with this."""
 
 
 class Dialect(Struct, frozen=True):
@@ -33,6 +35,8 @@ class Dialect(Struct, frozen=True):
     """Corrects the kind or name of a span that has one of the marks or scopes, before its content is read."""
     rewrite: Callable[[SpanFacts], SpanFacts] | None = None
     """Corrects such a span's model call once it is read. Calls share messages, so it must not edit one in place."""
+    signature: str | None = None
+    """Words that the framework puts into every model call's instructions. `rewrite` applies wherever they are."""
     from_events: Callable[[Span], Attributes] | None = None
     """The attributes that a span's events and log records amount to. The span's own attributes win."""
     from_logs: Callable[[Sequence[Span], Sequence[LogRecord]], Iterable[Span]] | None = None
@@ -47,6 +51,12 @@ class Dialect(Struct, frozen=True):
     """Regular expressions for attributes that describe a call and hold nothing that was said, besides `fields`."""
     content_switches: Mapping[str, str] = {}
     """How a user turns content on, by scope or dotted prefix of one. The empty prefix serves spans with the marks."""
+    output_tools: tuple[str, ...] = ()
+    """The framework's names for the tool through which a model gives its answer."""
+    handoff_prefixes: tuple[str, ...] = ()
+    """How the names of its tools that pass the conversation on to another agent start."""
+    agent_arguments: tuple[str, ...] = ()
+    """The arguments in which its general delegation tool names the agent to start."""
 
     def declared_keys(self) -> list[tuple[Field, Key]]:
         """Every declared attribute with its field, best first."""

@@ -11,25 +11,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.events import BODY
 from otel_runtree.dialects.facts import Kind
 from otel_runtree.dialects.fields import Field
 from otel_runtree.dialects.formats import ROLES
 from otel_runtree.dialects.formats.langchain import unwrapped
+from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.indexed import IndexedEntry, entries_in
 from otel_runtree.dialects.keys import is_declared, is_non_content
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import dig, present
 from otel_runtree.model.span import Event, Span
 
-_FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
 _INDEXED_LIST = re.compile(r"(.+?\.)\d+\.")
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 # Keys with one of these words describe a call or a tool. What they hold was not said by anyone.
 _DESCRIPTIVE = re.compile(
-    r"(?i)descri|definition|schema|template|invocation_param|settings|config|header|user.agent|stack|exception|error"
+    r"(?i)descri|definition|schema|_spec$|template|invocation_param|request.param|settings|config|header|user.agent|\bstack|stack.?trace|exception|error"
     r"|^(code|db|http|url|rpc|net|process|thread|logfire|runtree)\.|tool\.parameters|tools|evaluation|metadata"
 )
 # On a model call, these may hold its request or its response, which only the shape can show.
@@ -62,8 +62,9 @@ def with_discovered(fields: FieldReader, kind: Kind) -> FieldReader | None:
         return None
     sources, attributes = dict(fields.sources), fields.attributes
     # A whole response also holds the usage, which is looked for in the field `output`.
+    found = guessed | found
     found |= {"output": found["reply"]} if "reply" in found else {}
-    for field, pairs in (guessed | found).items():
+    for field, pairs in found.items():
         sources[field] = [*sources.get(field, ()), *((key, itemgetter(key), present) for key, _ in pairs)]
         attributes = attributes | dict(pairs)
     return replace(fields, attributes=attributes, sources=sources, has_discovered=True)
@@ -80,7 +81,7 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
 
     With `doubts_events`, an event of a known name counts too, since its body may be an object in an unknown form.
     """
-    span = fields.span
+    span, read = fields.span, _read_keys(fields)
     events = (
         event
         for event in span.events
@@ -88,7 +89,7 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
     )
     for attributes in (fields.attributes, *(event.attributes for event in events)):
         lists = set()
-        for key in filter(_may_be_content, attributes):
+        for key in (key for key in attributes if key not in read and _may_be_content(key)):
             if indexed := _INDEXED_LIST.match(key):
                 if indexed[1] not in lists:
                     lists.add(indexed[1])
@@ -104,13 +105,37 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
                 yield key, attributes[key]
 
 
+def unread_messages(fields: FieldReader) -> Iterator[tuple[str, Any]]:
+    """The unknown attributes that hold a request or a response, which may be richer than the copy that was read."""
+    for key in fields.unknown_keys:
+        value = fields.attributes[key]
+        if type(value) is str and value[:1] in "[{" and _may_be_content(key) and key not in _read_keys(fields):
+            yield from [(key, value)] if _field_by_shape(value) else ()
+
+
+def _read_keys(fields: FieldReader) -> set[str]:
+    return {key for sources in fields.sources.values() for key, _, _ in sources}
+
+
+def unknown_names(fields: FieldReader) -> Iterator[str]:
+    """The values of the unknown attributes whose keys end in `name`."""
+    for key in fields.unknown_keys:
+        if key.lower().endswith("name") and type(value := fields.attributes[key]) is str:
+            yield value
+
+
 def is_read(span: Span, event: Event) -> bool:
-    return event.name == "exception" or any(hook(replace(span, events=[event])) for hook in _FROM_EVENTS)
+    hooks = current_dialects.get().from_events
+    return event.name == "exception" or any(hook(replace(span, events=[event])) for hook in hooks)
+
+
+def _may_be_content(key: str) -> bool:
+    return key == BODY or not (_is_descriptive(key) or is_declared(key))
 
 
 @lru_cache(maxsize=4096)
-def _may_be_content(key: str) -> bool:
-    return key == BODY or not (is_declared(key) or is_non_content(key) or _DESCRIPTIVE.search(key))
+def _is_descriptive(key: str) -> bool:
+    return is_non_content(key) or _DESCRIPTIVE.search(key) is not None
 
 
 @lru_cache(maxsize=1024)
@@ -131,7 +156,9 @@ def _field_by_shape(value: Any) -> Field | None:
             type(contents) is list and contents and dig(contents[0], "parts")
         ):
             return "messages"
-        value = next((value[key] for key in (*_REQUEST_LISTS, "output", "message") if _roles(value.get(key))), value)
+        value = next(
+            (value[key] for key in (*_REQUEST_LISTS, "output", "message", "content") if _roles(value.get(key))), value
+        )
     if not (roles := _roles(value)):
         return None
     return "reply" if roles == {"assistant"} else "messages"
@@ -144,7 +171,7 @@ def _roles(value: Any) -> set[str]:
         return _roles(entries[0])
     roles = set()
     for entry in entries:
-        entry = entry.nested() if type(entry) is IndexedEntry else entry
+        entry = entry.nested() if type(entry) is IndexedEntry else object_in(entry) if type(entry) is str else entry
         if type(entry) is not dict:
             return set()
         message = unwrapped(entry["message"] if type(entry.get("message")) is dict else entry)

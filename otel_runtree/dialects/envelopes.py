@@ -14,7 +14,7 @@ from otel_runtree.dialects.values import HIDDEN, as_json, dig, first, present, t
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
 _MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs", "input_args")
-_DOCUMENT_LISTS = ("documents", "docs", "nodes", "results", "output", "outputs")
+_DOCUMENT_LISTS = ("documents", "docs", "passages", "nodes", "results", "output", "outputs")
 _DOCUMENT_TEXTS = ("page_content", "pageContent", "content", "text", "document.content")
 
 
@@ -46,13 +46,23 @@ def task_in(value: Any) -> str | None:
     return asked[-1] if asked and not is_argument_list else None
 
 
+def sole_text_in(value: Any) -> str | None:
+    """The only text with a space in an input's fields. An application names the field for the question as it likes."""
+    fields = arguments_in(value)
+    if type(fields) is not dict:
+        return None
+    values = (inner for outer in fields.values() for inner in (outer.values() if type(outer) is dict else [outer]))
+    texts = {text.strip() for text in values if type(text) is str and " " in text.strip()}
+    return texts.pop() if len(texts) == 1 else None
+
+
 def answer_in(value: Any) -> str:
     """What an agent gave back."""
     if type(structure := decoded(value)) is not str:
         said = [message.text for message in messages_in(structure, "assistant") if message.role == "assistant"]
         if said:
             return said[-1]
-    return result_text(value)
+    return "" if value == "null" else result_text(value)
 
 
 def documents_in(value: Any) -> list[str]:

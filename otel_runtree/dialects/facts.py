@@ -40,6 +40,8 @@ class SpanFacts(Struct, frozen=True, eq=False):
     """The agent that the span says it works for."""
     name_is_chosen: bool
     """True if the application chose the name, and False if it is that of a class or an operation."""
+    is_framework: bool = False
+    """True if a framework's own instrumentation made the span, and not the application."""
     parent_is_agent: bool = False
     """True for a part of an agent's loop, whose parent is an agent even if nothing on the parent says so."""
     ends_with_last_call: bool = False
@@ -59,8 +61,6 @@ class SpanFacts(Struct, frozen=True, eq=False):
     reply: Message | None = None
     hosted_results: Sequence[Message] = ()
     """Results of the tools that the provider ran within this model call."""
-    final_tools: Sequence[str] = ("final_answer", "final_result")
-    """Tools that the framework offers so that the model can end its loop. These are smolagents' and Pydantic AI's."""
 
     call_id: str | None = None
     arguments: Any = None
@@ -81,11 +81,6 @@ class SpanFacts(Struct, frozen=True, eq=False):
         """
         span, kinds = self.span, self.fields.sources.get("kind")
         return (span.origin.scope_name, kinds[0][0] if kinds else None), span.name.rstrip("0123456789")
-
-    @property
-    def wraps_results(self) -> bool:
-        """True if a result that is an object with one key such as `result` is the framework's or the API's envelope."""
-        return bool(self.fields.get("wraps_results")) or "gemini" in (self.model or "")
 
     def with_attributes(self, attributes: Attributes) -> SpanFacts:
         """A copy that reads these values in place of the span's own, under the same keys."""

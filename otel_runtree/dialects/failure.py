@@ -26,7 +26,21 @@ _RESTATED_CALL = re.compile(
 )
 _REPR = re.compile(r"[A-Z]\w*\((('|\").*\2),?\)", re.DOTALL)
 _FAILURE = re.compile(
-    r"(?:tool )?error:|(?:error|an error occurred while) (?:executing|running|calling) ", re.IGNORECASE
+    r"(?:tool )?error:|(?:error|an error occurred while) (?:executing|running|calling|invoking|parsing) ", re.IGNORECASE
+)
+# How validation libraries and agents' loops tell a model that its call was not carried out.
+_REJECTION = re.compile(
+    r"(?i)(?:\w*error: )?(?:\d+ validation errors?\b|validation (?:error|failed)\b|unknown tool\b"
+    r"|invalid (?:json )?(?:input|arguments?|parameters?) for tool\b"
+    r"|[\w.<>]+\(\) (?:got an unexpected keyword|missing \d+ required))"
+)
+_REFUSAL = re.compile(
+    r"(?i)(?:\w+\W+){0,4}?(?:(?:rejected|denied|declined|refused) (?:\w+ ){0,2}(?:tool|function|call)\b"
+    r"|(?:tool|function|call|execution)\W+(?:\w+\W+){0,3}?(?:rejected|denied|declined|not approved)\b)"
+)
+_WORDS_OF_FAILURE = re.compile(
+    r"(?i)\b(?:error|invalid|failed|denied|rejected|declined|refused|blocked|cancell?ed|unknown|required|must"
+    r"|not (?:found|allowed|approved|executed|valid|a valid))\b"
 )
 
 
@@ -56,4 +70,19 @@ def bare_message(message: str) -> str:
 
 def reads_as_failure(result: str) -> bool:
     """For a call with no span, the only sign of failure may be the words that the loop gave the model."""
-    return _FAILURE.match(result) is not None
+    return _FAILURE.match(result) is not None or reads_as_rejection(result)
+
+
+def reads_as_rejection(result: str) -> bool:
+    """A tool's span may end well although the call's arguments were refused, since the loop caught the error."""
+    return _REJECTION.match(result) is not None
+
+
+def reads_as_refusal(result: str) -> bool:
+    """True if the result says that a person or a policy did not let the call run."""
+    return _REFUSAL.match(result) is not None
+
+
+def hints_at_failure(result: str) -> bool:
+    """Ordinary results have these words too, so they count only beside a sign that the call never ran."""
+    return _WORDS_OF_FAILURE.search(result) is not None

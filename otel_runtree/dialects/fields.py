@@ -53,10 +53,18 @@ PayloadField: TypeAlias = Literal[
     "history",  # an agent's whole conversation, read only when its model calls have none
 ]
 FlagField: TypeAlias = Literal[
-    "messages_are_new", "input_excludes_cache", "usage_accumulates", "wraps_results", "step", "transport", "untimed"
+    "messages_are_new",  # the input holds only what was added since the last call
+    "input_excludes_cache",
+    "usage_accumulates",
+    "wraps_results",  # a result that is an object with one key, such as `result`, is an envelope
+    "step",  # one of the application's own steps
+    "transport",
+    "untimed",
+    "spans_a_chat",  # a framework's span that lasts for all of the user's messages, and not for one
+    "aside",  # the span, with all beneath it, is a guard, a summariser or other work beside the dialogue
 ]
 CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
-OtherField: TypeAlias = Literal["usage", "tags"]
+OtherField: TypeAlias = Literal["usage", "provider_usage", "tags", "output_tools"]
 DetailField: TypeAlias = Literal["parameters", "finish_reason", "first_token_ms", "first_token_at"]
 Field: TypeAlias = (
     TextField | CountField | ExtraCountField | CostField | PayloadField | FlagField | OtherField | DetailField
@@ -68,10 +76,13 @@ DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(PayloadField), values.present),
     **dict.fromkeys(get_args(FlagField), values.flag),
     **dict.fromkeys(get_args(CostField), values.amount),
+    "model": values.model_name,
     "parameters": parameters_in,
     "finish_reason": values.reason,
     "first_token_ms": values.amount,
     "first_token_at": values.moment,
     "usage": usage_in,
+    "provider_usage": usage_in,
     "tags": values.texts,
+    "output_tools": values.texts,
 }

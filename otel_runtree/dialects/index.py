@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.fields import DEFAULT_PARSERS
+from otel_runtree.dialects.guessing import guessed_field
 from otel_runtree.dialects.indexed import entries_getter, entries_in
 from otel_runtree.dialects.reader import Source
 from otel_runtree.model.span import Attributes
@@ -25,19 +26,32 @@ class FieldIndex(NamedTuple):
     dialects: list[Dialect]
     """The dialects whose marks or scopes the span has. Their hooks apply to it."""
     is_framework: bool
+    model_sources: dict[str, list[Source]]
+    """The same as `sources` and, after them, the unknown attributes that would hold a model call's usage or model."""
+    unknown_keys: Sequence[str]
 
 
 class DialectSet:
     """The dialects that spans are read by: any that a user added, which win, and the built-in ones."""
 
-    def __init__(self, added: Sequence[Dialect] = ()) -> None:
-        self.dialects = (*added, *DIALECTS)
+    def __init__(self, added: Sequence[Dialect] = (), built_in: Sequence[Dialect] = DIALECTS) -> None:
+        self.dialects = dialects = (*added, *built_in)
+        self.from_events = [dialect.from_events for dialect in dialects if dialect.from_events]
+        self.signed = [dialect for dialect in dialects if dialect.signature]
+        self.output_tools = {name for dialect in dialects for name in dialect.output_tools}
+        self.handoff_prefixes = tuple(prefix for dialect in dialects for prefix in dialect.handoff_prefixes)
+        self.agent_arguments = [name for dialect in dialects for name in dialect.agent_arguments]
         self._uses: dict[str, list[tuple[int, str, Key]]] = {}
         """For each attribute name, the fields that it holds, each with its place in the order of preference."""
         for rank, (field, key) in enumerate(pair for dialect in self.dialects for pair in dialect.declared_keys()):
             self._uses.setdefault(key.name, []).append((rank, field, key))
         self._list_prefixes = tuple(name for name in self._uses if name.endswith("."))
         self.cached_index = lru_cache(maxsize=512)(self.index)
+
+    def declares(self, key: str) -> bool:
+        """True if some dialect would read the attribute on any span, if it needed that field."""
+        is_declared = any(not (use.beside or use.scope) for _, _, use in self._uses.get(key, ()))
+        return is_declared or key.startswith(self._list_prefixes)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -59,14 +73,22 @@ class DialectSet:
 
         sources: dict[str, list[Source]] = {}
         for _, field, key in sorted(use for name in getters for use in self._uses[name]):
-            if key.beside is None or key.beside in names:
+            if (key.beside is None or key.beside in names) and scope.startswith(key.scope):
                 source = (key.name, getters[key.name], key.parse or DEFAULT_PARSERS[field])
                 sources.setdefault(field, []).append(source)
         dialects = [
             d for d in self.dialects if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)
         ]
         is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
-        return FieldIndex(sources, dialects, is_framework)
+        model_sources = dict(sources)
+        unknown = sorted(name for name in names if not self.declares(name))
+        for name in unknown:
+            if guess := guessed_field(name):
+                field, parse = guess
+                model_sources[field] = [*model_sources.get(field, ()), (name, itemgetter(name), parse)]
+        if "kind" in model_sources:
+            sources["kind"] = model_sources["kind"]
+        return FieldIndex(sources, dialects, is_framework, model_sources, unknown)
 
     def without_entries(self, keys: tuple[str, ...]) -> tuple[str, ...]:
         """The keys, with all those of an indexed list replaced by its prefix, so that long histories share an index."""

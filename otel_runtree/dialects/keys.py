@@ -9,6 +9,7 @@ from typing import get_args
 from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.conventions.runtree import ORIGINAL
 from otel_runtree.dialects.fields import CostField, CountField, ExtraCountField, PayloadField
+from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.values import Member
 from otel_runtree.model import jsontext
 from otel_runtree.model.span import Attributes
@@ -17,8 +18,6 @@ _USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), *get_args(ExtraCou
 _CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags", "parameters"}
 
 _DECLARED = [pair for dialect in DIALECTS for pair in dialect.declared_keys()]
-_NAMES = {key.name for _, key in _DECLARED}
-_LIST_PREFIXES = tuple(name for name in _NAMES if name.endswith("."))
 _CONTENT = {key.name for field, key in _DECLARED if field in _CONTENT_FIELDS}
 _USAGE = {key.name for field, key in _DECLARED if field in _USAGE_FIELDS} - _CONTENT
 _USAGE_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.usage_prefixes)
@@ -54,4 +53,4 @@ def is_non_content(key: str) -> bool:
 
 def is_declared(key: str) -> bool:
     """True if some dialect would read the attribute if it needed that field."""
-    return key in _NAMES or key.startswith(_LIST_PREFIXES) or is_usage_key(key)
+    return current_dialects.get().declares(key) or is_usage_key(key)

@@ -16,7 +16,6 @@ CUT_MARK = "… [cut]"
 _PLACEHOLDER = re.compile(r"^\[(?:\w+/[\w.+-]+|image|audio|video|document|file)(?:[,:] .*)?\]$", re.MULTILINE)
 _SENTENCE_ENDS = (".", "!", "?", ":", "```", "\N{IDEOGRAPHIC FULL STOP}")
 _CONTINUING_MARKS = ".,;:!?)'%\N{RIGHT SINGLE QUOTATION MARK}\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}"
-_HANDOFF_PREFIXES = ("transfer_to", "transfer_back_to", "handoff", "hand_off")
 
 
 class Call(Struct, gc=False):
@@ -26,11 +25,8 @@ class Call(Struct, gc=False):
     arguments: Any = None
     """As recorded: JSON text or a value."""
     id: str | None = None
-
-    @property
-    def hands_over(self) -> bool:
-        """Whether the name is one that frameworks give to passing the conversation on to another agent."""
-        return self.name.startswith(_HANDOFF_PREFIXES)
+    is_completed: bool = False
+    """True if the provider ran it within the model call, and says so, though it may give no result."""
 
 
 class Message(Struct, gc=False):
@@ -50,6 +46,10 @@ class Message(Struct, gc=False):
     stream; a result's before it was taken out of what may be the tool's own JSON and not an envelope."""
     is_finished: bool = False
     """True for one of several replies that each state why they ended, as a model's alternative choices do."""
+    is_hidden: bool = False
+    """True for a result that has no text because the instrumentation withheld it."""
+    lead: str = ""
+    """The start of a reply's text, which it said before its calls and followed with more."""
 
 
 def join_pieces(pieces: Sequence[str], separator: str) -> str:
@@ -90,6 +90,7 @@ def joined(messages: Sequence[Message]) -> Message:
         "\n\n".join(filter(None, texts)) if are_choices else join_pieces(texts, "\n\n").strip(),
         "\n\n".join(message.reasoning for message in messages if message.reasoning),
         [call for message in messages for call in message.calls],
+        lead=messages[0].lead or (messages[0].text if messages[1].calls else ""),
     )
 
 

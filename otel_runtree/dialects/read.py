@@ -9,18 +9,17 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from otel_runtree.dialects import failure
-from otel_runtree.dialects.conventions import DIALECTS
 from otel_runtree.dialects.conversation import HistoryCache
+from otel_runtree.dialects.dialect import Dialect
 from otel_runtree.dialects.discovery import with_discovered
 from otel_runtree.dialects.facts import YEAR_NS, Kind, SpanFacts
-from otel_runtree.dialects.index import FieldIndex, index_for
+from otel_runtree.dialects.index import FieldIndex, current_dialects, index_for
 from otel_runtree.dialects.message import Message, joined
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.usage import StatedUsage
-from otel_runtree.dialects.values import text_or_none
+from otel_runtree.dialects.values import model_name, text_or_none
 from otel_runtree.model.span import STATUS_ERROR, Span
 
-_FROM_EVENTS = [dialect.from_events for dialect in DIALECTS if dialect.from_events]
 _MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")
 # Span names that put an operation before the name, or a method or a fresh id after it.
 _DECORATION = re.compile(
@@ -34,6 +33,7 @@ _STOCK_NAME = re.compile(
 )
 # An agent id with a digit in it is most likely generated.
 _CHOSEN_ID = re.compile(r"\D+")
+_DEFINITION = re.compile(r'\{"type": "function", |\{"name": "[^"]*", "(?:description|input_schema)": ')
 _STOCK_WRAPPERS = ("Agent workflow", "Unknown")
 
 
@@ -67,11 +67,11 @@ def _emitter(facts: SpanFacts) -> Hashable:
 def fields_of(span: Span) -> tuple[FieldReader, FieldIndex]:
     attributes = span.attributes
     if span.events:
-        for from_events in _FROM_EVENTS:
+        for from_events in current_dialects.get().from_events:
             if added := from_events(span):
                 attributes = added | attributes
     index = index_for(attributes, span.origin.scope_name)
-    return FieldReader(span, attributes, index.sources), index
+    return FieldReader(span, attributes, index.sources, index.unknown_keys), index
 
 
 def is_stock_name(name: str) -> bool:
@@ -79,7 +79,7 @@ def is_stock_name(name: str) -> bool:
 
 
 def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
-    fields, (sources, dialects, is_framework) = fields_of(span)
+    fields, (sources, dialects, is_framework, model_sources, _) = fields_of(span)
     stated = fields.get("kind")
     if stated == "noise":
         return None
@@ -87,8 +87,12 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
     if not start and end and end > YEAR_NS:
         start = end
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(fields)
-    if not (stated or sources or is_framework) and (discovered := with_discovered(fields, "chain")):
-        fields, kind = discovered, _inferred_kind(discovered)
+    if kind == "chain" and not stated and "model" in model_sources and "output_tokens" in model_sources:
+        kind = "llm"
+    if kind in ("llm", "embedding"):
+        fields.sources = model_sources
+    elif not (stated or sources.keys() - {"kind"} or is_framework) and (found := with_discovered(fields, "chain")):
+        fields, kind = found, _inferred_kind(found)
     agent_name = fields.get("agent_name")
     name, is_chosen = (span.name or kind, False) if kind == "llm" else _name(fields, kind, agent_name)
     facts = SpanFacts(
@@ -104,6 +108,7 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         is_step=bool(fields.get("step")),
         agent_name=agent_name,
         name_is_chosen=is_chosen,
+        is_framework=is_framework,
     )
     if span.status == STATUS_ERROR or fields.get("error") is not None:
         facts = _with_failure(facts)
@@ -112,13 +117,24 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
 
     if facts.kind in ("llm", "embedding"):
         facts = _with_model_call(facts, histories)
-        for dialect in dialects if facts.kind == "llm" else ():
+        for dialect in (*dialects, *_signers(facts, dialects)) if facts.kind == "llm" else ():
             facts = dialect.rewrite(facts) if dialect.rewrite else facts
     elif facts.kind == "tool":
         facts = _with_tool_call(facts)
     if span.dropped_attributes or span.dropped_events or span.problems:
         _warn_of_losses(fields)
     return facts
+
+
+def _signers(facts: SpanFacts, known: Sequence[Dialect]) -> list[Dialect]:
+    """The other frameworks that wrote this prompt, which a provider's instrumentation records under its own scope."""
+    instructions = facts.instructions[0] if facts.instructions else ""
+    signed = current_dialects.get().signed
+    return [
+        dialect
+        for dialect in signed
+        if dialect.signature and dialect.signature in instructions and dialect not in known
+    ]
 
 
 def _inferred_kind(fields: FieldReader) -> Kind:
@@ -172,12 +188,10 @@ def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
         inputs = fields.inputs(histories)
         if not (inputs and reply) and not fields.has_discovered and (discovered := with_discovered(fields, "llm")):
             return _with_model_call(replace(facts, fields=discovered), histories)
-        if fields.has_discovered and not reply and inputs and inputs[-1].role == "assistant":
+        if fields.has_discovered and (said := list(takewhile(_is_assistants, reversed(inputs)))):
             # One unknown attribute may hold the whole exchange.
-            *inputs, reply = inputs
-        if fields.has_discovered and not (inputs and reply) and facts.status == "success":
-            fields.warn("unread_content", "Only half of this call's exchange was found, under a key that is not known.")
-    model = fields.get("model") or fields.response_model() or text_or_none(fields.requested_model)
+            inputs, reply = inputs[: -len(said)], reply or joined(said[::-1])
+    model = fields.get("model") or fields.response_model() or model_name(text_or_none(fields.requested_model))
     stated = fields.usage(model=model, is_model_call=True)
     # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
     if facts.kind == "llm" and (stated or reply or not (inputs and inputs[0].unparsed)):
@@ -198,7 +212,7 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
     outputs = fields.outputs()
     if len(outputs) > 1 and outputs[0].role in ("system", "user"):
         # The output is the whole conversation; only its end is this call's.
-        outputs = list(takewhile(lambda message: message.role == "assistant", reversed(outputs)))[::-1]
+        outputs = list(takewhile(_is_assistants, reversed(outputs)))[::-1]
     said = [
         message
         for message in outputs
@@ -209,6 +223,10 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
     return reply if reply and (reply.text or reply.calls or reply.reasoning) else None, results
 
 
+def _is_assistants(message: Message) -> bool:
+    return message.role == "assistant"
+
+
 def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
     fields = facts.fields
     instructions = []
@@ -217,6 +235,12 @@ def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
             break
         instructions.append(message.text)
     inputs = inputs[len(instructions) :]
+    # Some callbacks append the definitions of the offered tools to the input, as tool messages.
+    while inputs and inputs[-1].role == "tool" and not inputs[-1].call_id and _DEFINITION.match(inputs[-1].text):
+        inputs.pop()
+    if not instructions and len(inputs) > 1 and inputs[-1].role == "system":
+        # Where the provider takes the instructions apart from the messages, an instrumentation may list them last.
+        instructions.append(inputs.pop().text)
     if not instructions and (stated := fields.instructions()):
         instructions = [stated]
     is_cut = any(code == "cut_content" for code, _ in fields.warnings)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from otel_runtree.dialects import envelopes
 from otel_runtree.dialects.content import as_recorded, result_message, text_of
@@ -18,9 +19,8 @@ from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.parameters import parameters_in
 from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.usage import StatedUsage, reconcile, usage_of_response, with_gaps_filled
+from otel_runtree.dialects.usage import StatedUsage, combined, reconcile, usage_of_response
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
-from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import Attributes, Span
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 # These are in the order of the fields of `StatedUsage`. No span states `unpriced_calls`.
 _USAGE_FIELDS: tuple[Any, ...] = (*get_args(CountField), "cost", "unpriced_calls", *get_args(ExtraCountField)[:3])
+_EMPTY_VALUES = ("", '""', "null")
 _MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
 
@@ -40,6 +41,8 @@ class FieldReader(Struct, eq=False):
     """The span's attributes, and those that its events amount to."""
     sources: dict[str, list[Source]]
     """For each field that the span has, the attributes that hold it, best first."""
+    unknown_keys: Sequence[str] = ()
+    """The attributes that no dialect reads on every span."""
     warnings: dict[tuple[str, str], None] = {}
     """Codes and messages, as an ordered set."""
     has_discovered: bool = False
@@ -128,7 +131,13 @@ class FieldReader(Struct, eq=False):
         return messages_in(request, "user", histories) or _unparsed("user", value, request)
 
     def outputs(self) -> list[Message]:
-        return self._messages(("reply", "output"), FieldReader._as_outputs)
+        outputs = self._messages(("reply", "output"), FieldReader._as_outputs)
+        if "reply" not in self.sources or "output" not in self.sources or any(message.calls for message in outputs):
+            return outputs
+        # The messages often leave out the tools that the provider ran, which its whole response still has.
+        whole = self._best(("output",), lambda reader, _: messages_in(reader._whole_response(), "assistant")) or []
+        is_one_reply = bool(whole) and whole[0].role == "assistant" and bool(self._about_response())
+        return whole if is_one_reply and any(message.calls for message in whole) else outputs
 
     def _as_outputs(self, value: Any) -> list[Message]:
         structure = str(value) if type(value) in (int, float) else self._structure(value)
@@ -147,7 +156,11 @@ class FieldReader(Struct, eq=False):
         )
 
     def result(self) -> Message | None:
-        return self._best(("result", "output"), _as_result)
+        """A result that was recorded as empty is a message with no text, and one that was not recorded is None."""
+        if found := self._best(("result", "output"), _as_result):
+            return found
+        sources = (*self.sources.get("result", ()), *self.sources.get("output", ()))
+        return Message("tool") if any(take(self.attributes) in _EMPTY_VALUES for _, take, _ in sources) else None
 
     def documents(self) -> list[str] | None:
         fields: tuple[Field, ...] = ("documents", "result", "output")
@@ -155,6 +168,9 @@ class FieldReader(Struct, eq=False):
 
     def task(self, fields: tuple[Field, ...] = ("task", "input", "messages")) -> str | None:
         return self._best(fields, lambda reader, value: envelopes.task_in(reader._structure(value)))
+
+    def sole_text(self) -> str | None:
+        return self._best(("input",), lambda reader, value: envelopes.sole_text_in(reader._structure(value)))
 
     def last_question(self) -> str | None:
         return self.task(("history",))
@@ -167,6 +183,11 @@ class FieldReader(Struct, eq=False):
 
     def has_usage(self) -> bool:
         return not self.sources.keys().isdisjoint(("input_tokens", "output_tokens", "usage", "cost"))
+
+    def has_unread_usage(self) -> bool:
+        return not self.has_usage() and any(
+            "usage" in key and "{" in str(value) for key, value in self.attributes.items()
+        )
 
     def has_content(self) -> bool:
         return any(self.get(field) is not None for field in ("input", "output", "messages", "reply"))
@@ -209,11 +230,16 @@ class FieldReader(Struct, eq=False):
             usage.add_cache()
         if whole := self.get("usage"):
             # One object's counts agree with each other, so they outrank single attributes.
-            usage = with_gaps_filled(whole, usage)
-        elif is_model_call and self._response_may_add_to(usage):
-            in_response = self._best(("output",), lambda reader, _: usage_of_response(reader._whole_response()))
-            usage = with_gaps_filled(in_response, usage) if in_response else usage
-        if not reconcile(usage, hides_thinking="gemini" in (model or "")) and is_model_call:
+            usage = combined(StatedUsage(*astuple(whole)), usage)[0]
+        for other in filter(None, (self._usage_of_response(), self.get("provider_usage"))) if is_model_call else ():
+            usage, do_agree = combined(usage, other)
+            if not do_agree:
+                self.warn(
+                    "usage_mismatch",
+                    f"The provider's response has {other.input_tokens or 0:,} tokens in and "
+                    f"{other.output_tokens or 0:,} out, but the span states other figures, which are what is counted.",
+                )
+        if not reconcile(usage, model) and is_model_call:
             self.warn(
                 "usage_mismatch",
                 f"The span states {usage.total_tokens:,} tokens in all, but {usage.input_tokens:,} in and "
@@ -223,11 +249,8 @@ class FieldReader(Struct, eq=False):
             usage.cost_usd = cost + (self.get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
 
-    def _response_may_add_to(self, usage: Usage) -> bool:
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return True
-        raw = self.get("output")
-        return type(raw) is str and ((usage.cache_read_tokens is None and "cache" in raw) or "total_cost" in raw)
+    def _usage_of_response(self) -> StatedUsage | None:
+        return self._best(("output",), lambda reader, _: usage_of_response(reader._whole_response()))
 
 
 def _as_result(_: FieldReader, value: Any) -> Message | None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.conventions import DIALECTS, runtree
+from otel_runtree.dialects.conventions import runtree
 from otel_runtree.dialects.events import as_event, event_name
+from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.values import as_json
 from otel_runtree.model.span import Event, LogRecord, Record, Span
 
@@ -20,7 +21,6 @@ _INITIALS = {f"gen_ai.{role}.message": role[0] for role in ("system", "user", "a
 # A conversation starts with the user, unless it is the end of a longer one. Shuffled records seldom match.
 _CONVERSATION = re.compile(r"s*+(?:u++|(?=[^a]*+a[^a]*+a)t*+u*+)(?:a++(?:t++u*+|u++)s*+)++c*+")
 _USUAL_ORDER = "suatcx"
-_FROM_SPANS = [(dialect.scopes, dialect.from_spans) for dialect in DIALECTS if dialect.from_spans]
 
 
 def spans_of(records: Sequence[Record]) -> list[Span]:
@@ -46,10 +46,10 @@ def _by_start(span: Span) -> tuple[int, int, str]:
 def _with_implied(spans: list[Span]) -> list[Span]:
     implied: dict[str, Span] = {}
     present = {span.origin.scope_name for span in spans}
-    for scopes, from_spans in _FROM_SPANS:
-        if any(scope.startswith(scopes) for scope in present):
-            own = [span for span in spans if span.origin.scope_name.startswith(scopes)]
-            implied |= {span.span_id: span for span in from_spans(own)}
+    for dialect in current_dialects.get().dialects:
+        if dialect.from_spans and any(scope.startswith(dialect.scopes) for scope in present):
+            own = [span for span in spans if span.origin.scope_name.startswith(dialect.scopes)]
+            implied |= {span.span_id: span for span in dialect.from_spans(own)}
     # Spans that we forwarded and now read again already include the implied ones.
     return sorted((implied | {span.span_id: span for span in spans}).values(), key=_by_start) if implied else spans
 
@@ -60,7 +60,7 @@ def _completeness(span: Span) -> tuple[bool, int, int, str]:
 
 
 def _with_logs(by_id: dict[str, Span], logs: Sequence[LogRecord]) -> list[Span]:
-    for dialect in DIALECTS:
+    for dialect in current_dialects.get().dialects:
         if dialect.from_logs:
             by_id |= {span.span_id: span for span in dialect.from_logs(list(by_id.values()), logs)}
     events: dict[str | None, list[Event]] = {}

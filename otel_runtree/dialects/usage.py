@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from otel_runtree.dialects.formats import USAGE_READERS
+from otel_runtree.dialects.formats import THINKING_ONLY_IN_TOTAL, USAGE_READERS
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import count, dig, first
@@ -16,6 +16,8 @@ from otel_runtree.model.item_parts import Usage
 _TOTAL_KEYS = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
 _NESTING_KEYS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
+# The first event of a stream counts no more output tokens than this, and some emitters never read a later one.
+_STREAMS_FIRST_COUNT = 8
 
 
 class StatedUsage(Usage):
@@ -72,18 +74,41 @@ def usage_of_response(response: Any) -> StatedUsage | None:
     return next(filter(None, (usage_of_response(response[key]) for key in _NESTING_KEYS if key in response)), None)
 
 
-def with_gaps_filled(usage: Usage, other: StatedUsage) -> StatedUsage:
-    """The figures of `usage`, and those of `other` where it has none."""
-    own = astuple(usage)
-    return StatedUsage(*[figure if figure is not None else more for figure, more in zip_longest(own, astuple(other))])
+def combined(usage: StatedUsage, other: Usage) -> tuple[StatedUsage, bool]:
+    """One figure from two statements of a call's usage, and whether they agree. If they do not, the first is taken.
+
+    They agree if one only leaves out the cache or the reasoning, gives the total as the output, or is a stream's start.
+    """
+    both = zip_longest(astuple(usage), astuple(other))
+    merged = StatedUsage(*[figure if figure is not None else more for figure, more in both])
+    first_in, first_out = usage.input_tokens or 0, usage.output_tokens or 0
+    other_in, other_out = other.input_tokens or 0, other.output_tokens or 0
+    read, written = (
+        max(usage.cache_read_tokens or 0, other.cache_read_tokens or 0),
+        max(usage.cache_write_tokens or 0, other.cache_write_tokens or 0),
+    )
+    inputs_agree = not (first_in and other_in) or abs(first_in - other_in) in (0, read, written, read + written)
+    if inputs_agree and other_in > first_in:
+        merged.input_tokens, merged.cache_was_outside = other_in, False
+        merged.cache_read_tokens = read or merged.cache_read_tokens
+        merged.cache_write_tokens = written or merged.cache_write_tokens
+    if other_in and other_out and first_out == other_in + other_out:
+        merged.output_tokens = other_out
+        return merged, inputs_agree
+    outputs_agree = min(first_out, other_out) <= _STREAMS_FIRST_COUNT or abs(first_out - other_out) in (
+        0,
+        merged.reasoning_tokens,
+    )
+    if outputs_agree and other_out > first_out:
+        merged.output_tokens, merged.reasoning_was_outside = other_out, False
+    return merged, inputs_agree and outputs_agree
 
 
-def reconcile(usage: StatedUsage, *, hides_thinking: bool) -> bool:
+def reconcile(usage: StatedUsage, model: str | None) -> bool:
     """Make the input include the cache and the output include the reasoning, wherever arithmetic proves they did not.
 
     A part that is larger than its whole proves it, and so does a stated total that exceeds the sum by just that part.
-    `hides_thinking` is for Gemini, whose thinking some emitters count in the total alone. Returns False if the stated
-    total is still not explained.
+    Returns False if the stated total is still not explained.
     """
     tokens_in, tokens_out, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
     cached, reasoning = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0), usage.reasoning_tokens or 0
@@ -94,7 +119,7 @@ def reconcile(usage: StatedUsage, *, hides_thinking: bool) -> bool:
         usage.add_reasoning()
     if abs(excess) in (0, cached, reasoning, cached + reasoning):
         return True
-    if hides_thinking and excess > 0 and not reasoning:
+    if excess > 0 and not reasoning and any(word in (model or "") for word in THINKING_ONLY_IN_TOTAL):
         usage.reasoning_tokens = excess
         usage.add_reasoning()
         return True

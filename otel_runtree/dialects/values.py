@@ -40,6 +40,12 @@ def text_or_none(value: Any) -> str | None:
     return value if type(value) is str and value else None
 
 
+def model_name(value: Any) -> str | None:
+    """Some instrumentations write a word such as `unknown` where they could not find the model."""
+    name = text(value)
+    return None if name and name.lower() in ("unknown", "none", "null", "n/a") else name
+
+
 def quoted_text(value: Any) -> str | None:
     """Text that may have been JSON-encoded, quotes and all."""
     return None if value == "null" else text(decoded(value))

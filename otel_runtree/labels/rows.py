@@ -148,6 +148,14 @@ class Subjects:
         subject = replace(self.of_item, span_id=_span_id(turn_id), agent=turn.agent_id, tool=tool, turn=position)
         return _with_run(replace(subject, step_type=turn.step_type, text=turn.text, replayed=turn.context), run)
 
+    def present_id(self, label: Label) -> str | None:
+        """The id of a label's turn today. A turn whose spans are read anew may get another, but keeps its text."""
+        if label.turn_id is None or label.turn_id in self._positions:
+            return label.turn_id
+        turns = zip(turn_ids(self._item), self._item.conversation, strict=True)
+        same = [turn_id for turn_id, turn in turns if turn.text == label.text]
+        return same[0] if len(same) == 1 else label.turn_id
+
 
 def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[Label]:
     """Fill in each label's trace, span, run, agent and tool. `items` is keyed by the ids that the labels name.
@@ -158,8 +166,8 @@ def join_to_items(labels: Iterable[Label], items: Mapping[str, Item]) -> list[La
 
     def join(label: Label) -> Label:
         found = subjects.get(label.item_id)
-        if found and (subject := found.get(label.turn_id)):
-            return replace(label, **asdict(subject))
+        if found and (subject := found.get(turn_id := found.present_id(label))):
+            return replace(label, turn_id=turn_id, **asdict(subject))
         return replace(
             label,
             missing="turn" if found else "item",

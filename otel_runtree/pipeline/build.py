@@ -163,7 +163,7 @@ class ItemBuilder:
         root, runs, _ = parts[0]
         if header.joins_traces:
             parts.sort(key=lambda part: in_time(part.root))
-            root = made_up_root("session", [part.root for part in parts])
+            root = made_up_root("session", [part.root for part in parts], decisions)
             root.status = "error" if any(part.root.status == "error" for part in parts) else root.status
             runs = [root, *(run for part in parts for run in part.runs)]
         tree = Tree(root, runs, decisions)
@@ -194,7 +194,7 @@ class ItemBuilder:
         if header.evaluations:
             item.scores = scores_of(tree.runs, header.evaluations)
         _add_header(item, header, is_complete)
-        unmasked = [turn.text for turn in item.conversation] if self._keep_spans else []
+        unmasked = [turn.text for turn in item.conversation] if self._keep_spans or self._with_spans else []
         finished = self._select_and_redact(item)
         if isinstance(finished, FinishedTrace):
             # The title is cut after redaction, so that the cut cannot leave half a secret that no rule would match.
@@ -202,7 +202,9 @@ class ItemBuilder:
                 item.task_description = item.task_description[: _LONGEST_TITLE - 1] + "…"
             item.metadata_table += attribute_rows(item)
             if self._with_spans:
-                finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, self._redactor)
+                hidden = self._redactor.hidden_words(unmasked, item)
+                redactor = self._redactor.also_masking(list(hidden)) if hidden else self._redactor
+                finished.spans = placed_spans(tree.runs, shown, conversation.runs, item, redactor)
             if self._keep_spans:
                 finished.kept = self._kept(header, item, unmasked)
         return finished

@@ -7,15 +7,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import Any
 
-from otel_runtree.dialects.context import content_switch
-from otel_runtree.dialects.discovery import unknown_values
-from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import HIDDEN
+from otel_runtree.tree.books import Shown, balance
 from otel_runtree.tree.evidence.basics import SLACK_NS
 from otel_runtree.tree.evidence.calls import is_in_time
 from otel_runtree.tree.hierarchy import Tree
@@ -24,28 +20,23 @@ from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import MAX_CANDIDATES
 from otel_runtree.tree.turns import Conversation
+from otel_runtree.tree.unread import check_unread
 from otel_runtree.tree.wording import is_distinctive, name_key, quotes, texts_differ, values_differ
 
-_SPOKEN = frozenset({"user", "thought", "answer", "observation"})
-# A match begins only where a word does. Trying each letter of one long word would take quadratic time.
-_SENTENCE = re.compile(
-    r"(?<![\w'\u2019,.:;!?-])[\d_'\u2019,.:;!?-]*+(?:[^\W\d_][\w'\u2019,.:;!?-]*+ ){3}\w"
-    r"|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}"
-)
-_IDENTIFIER = re.compile(r"[\w.:/@+=-]*")
 # Some instrumentations record a label such as `[tool-result: search]` in place of what the model was given.
 _STAND_INS = re.compile(r"(?:\[[A-Za-z][^\[\]]*\])+")
 # A repr that wraps a message has a quoted text in it, which an answer such as `Point(x=1, y=2)` has not.
 _REPR = re.compile(
     r"""\[?(?:[A-Z]\w*\((?=[^'"]*+['"])\w+=.*\)|<[\w.]+ object at 0x\w+>)\]?|content=['"].* \w+=.*""", re.DOTALL
 )
+_MARKER = re.compile(r"\[\[ ## \w+ ## \]\]\n|<\|\w+\|>")
 _ENVELOPE = re.compile(
     r"""\[?\{.{0,200}?["'](?:role["']: ?["'](?:user|assistant|tool|system|model)"""
-    r"""|(?:choices|candidates|generations|tool_calls|parts)["']: ?\[\[?\{)""",
+    r"""|(?:choices|candidates|generations|tool_calls|parts)["']: ?\[\[?\{"""
+    r"""|(?:type|\w*kind)["']: ?["'](?:text|"""
+    r"""[\w.-]*(?i:tool.?(?:use|call|result|return)|reasoning|thinking|content))["'])""",
     re.DOTALL,
 )
-# Content is looked for this deep inside an unknown attribute, which is deeper than any provider nests a message's text.
-_DEEPEST_VALUE = 12
 
 
 def check(tree: Tree, conversation: Conversation) -> None:
@@ -53,12 +44,11 @@ def check(tree: Tree, conversation: Conversation) -> None:
     _check_results(requests)
     _check_pairings(requests)
     _check_unrequested_calls(tree, requests)
-    _check_totals(tree)
-    _check_doubled_calls(tree)
+    shown = Shown(tree, conversation)
+    balance(tree, conversation, shown)
     _check_turns(conversation)
     _check_repeats(conversation)
-    if not _check_unread_content(tree, conversation):
-        _check_for_no_content(tree, conversation)
+    check_unread(tree, conversation, shown)
 
 
 def _check_results(requests: Sequence[Request]) -> None:
@@ -117,7 +107,7 @@ def _check_pairings(requests: Sequence[Request]) -> None:
 
 
 def _check_unrequested_calls(tree: Tree, requests: Sequence[Request]) -> None:
-    unrequested = [run for run in tree.runs if not run.request and run.kind in ("tool", "retriever")]
+    unrequested = [run for run in tree.runs if run.spans and not run.request and run.kind in ("tool", "retriever")]
     if not unrequested:
         return
     without_span = {name_key(request.call.name) for request in requests if request.run and not request.run.spans}
@@ -149,60 +139,11 @@ def _is_outside(run: Run, parent: Run) -> bool:
     return is_own and parent.end > parent.start and not parent.start - SLACK_NS <= run.start <= parent.end + SLACK_NS
 
 
-def _check_totals(tree: Tree) -> None:
-    """An agent's own figure may leave its sub-agents out, or add up its earlier runs, so only an excess counts."""
-    so_far: dict[str, int] = {}
-    for agent in tree.of_kind("agent"):
-        llms = [run for run in agent.members if run.kind == "llm"]
-        if not agent.total or agent.usage or not llms:
-            continue
-        counted = so_far[agent.name] = so_far.get(agent.name, 0) + (agent.total.output_tokens or 0)
-        stated = agent.first(lambda fields: fields.usage() if fields.has_usage() else None)
-        if stated and (stated.output_tokens or 0) > counted and not llms[0].replayed_count:
-            agent.warn(
-                "usage_mismatch",
-                f"This agent states {stated.output_tokens:,} output tokens, but its calls add up to {counted:,}, "
-                "which is what is counted. A model call's span may be missing.",
-            )
-        if agent.stated("usage_accumulates") and _grow_like_running_totals(llms):
-            agent.warn(
-                "usage_mismatch",
-                "Some releases of this framework add the earlier rounds' tokens to each later call, and these figures "
-                "fit that, so the totals may be too high. Compare them with the provider's bill.",
-            )
-
-
-def _grow_like_running_totals(llms: Sequence[Run]) -> bool:
-    """Each call's own input holds the last one's, so a running total at least doubles on the second call."""
-    counts = [(run.usage.input_tokens or 0, run.usage.output_tokens or 0) for run in llms if run.usage]
-    steps = [(after[0] - before[0], after[1] - before[1]) for before, after in pairwise([(0, 0), *counts])]
-    return len(steps) > 1 and all(later[0] > earlier[0] and later[1] > 0 for earlier, later in pairwise(steps))
-
-
-def _check_doubled_calls(tree: Tree) -> None:
-    """Twins whose clocks disagree are kept apart, since an application may also ask the same thing twice."""
-    llms = tree.llms
-    if len({run.span.origin.scope_name for run in llms}) < 2:
-        return
-    seen: dict[Hashable, Run] = {}
-    for run in llms:
-        if run.reply and run.inputs and run.usage and len(run.spans) == 1:
-            calls = tuple(call.id or call.name for call in run.reply.calls)
-            first = seen.setdefault((run.inputs[-1].text, run.reply.text, calls, run.usage.output_tokens), run)
-            have_other_ids = first.response_id and run.response_id and first.response_id != run.response_id
-            if first.span.origin.scope_name != run.span.origin.scope_name and not have_other_ids:
-                run.warn(
-                    "doubled_call",
-                    "Another instrumentation recorded the same exchange at another time, so one call may be shown and "
-                    "counted twice. Synchronise the clocks, or record the response's id.",
-                )
-
-
 def _check_repeats(conversation: Conversation) -> None:
     """History that was reworded, or packed into one prompt, is not recognised as history and is shown again."""
     said: list[str] = []
     for turn, run in zip(conversation.turns, conversation.runs, strict=True):
-        if turn.step_type not in ("user", "answer"):
+        if turn.step_type not in ("user", "answer") or turn.aside:
             continue
         if turn.context:
             repeats = any(quotes(turn.text, text) for text in said[-MAX_CANDIDATES:])
@@ -222,73 +163,9 @@ def _check_repeats(conversation: Conversation) -> None:
 def _check_turns(conversation: Conversation) -> None:
     for turn, run in zip(conversation.turns, conversation.runs, strict=True):
         is_speech = turn.step_type in ("user", "thought", "answer")
-        if is_speech and (_ENVELOPE.match(turn.text) or _REPR.fullmatch(turn.text)):
+        if is_speech and (_ENVELOPE.match(turn.text) or _REPR.fullmatch(turn.text) or _MARKER.match(turn.text)):
             run.warn(
                 "raw_turn",
                 "A turn of this run is a framework's raw data and not what was said, in a format that is not known. "
                 "`otel-runtree explain` names the span that it came from.",
-            )
-
-
-def _check_unread_content(tree: Tree, conversation: Conversation) -> bool:
-    """Unknown attributes are many, so they are searched only in a trace that lacks something or needed them."""
-    gaps = {run for run in tree.runs if run.kind != "chain" and _lacks_content(run)}
-    has_question = any(turn.step_type == "user" for turn in conversation.turns)
-    is_unfamiliar = not has_question or any(facts.fields.has_discovered for run in tree.runs for facts in run.spans)
-    if not (gaps or is_unfamiliar):
-        return False
-    shown = {turn.text for turn in conversation.turns}
-    data = "\0".join(turn.text for turn in conversation.turns if turn.step_type in ("action", "observation"))
-    shown.update(request.result.text for run in tree.runs for request in run.requests if request.result)
-    found = False
-    for run in tree.runs if is_unfamiliar else gaps:
-        is_bare = run in gaps and (not (run.inputs and run.reply) if run.kind == "llm" else not result_of(run))
-        # Where other content is recorded, any data on a tool's span that has no result may be that result.
-        takes_data = is_bare and run.kind == "tool" and has_question
-        keys = [
-            key.rstrip(".")
-            for facts in run.spans
-            for key, value in unknown_values(facts.fields, doubts_events=is_bare)
-            if not any(key == source for sources in facts.fields.sources.values() for source, _, _ in sources)
-            and any(
-                text not in shown and text not in data
-                for text in _contents_in(value, is_wanted=run in gaps, takes_data=takes_data)
-            )
-        ]
-        if keys:
-            found = True
-            run.warn(
-                "unread_content",
-                f"The attribute {min(keys)} looks like content, but no dialect reads it, so turns may be missing or "
-                "wrong. Name it in a dialect of your own.",
-            )
-    return found
-
-
-def _lacks_content(run: Run) -> bool:
-    if not run.spans or run.status != "success":
-        return False
-    if run.kind == "llm":
-        return not (run.inputs and run.reply and (run.instructions or run.previous))
-    return run.kind in ("tool", "retriever") and not (result_of(run) and (run.request or run.recorded_arguments()))
-
-
-def _contents_in(value: Any, *, is_wanted: bool, takes_data: bool, depth: int = 0) -> Iterator[str]:
-    """The sentences in a value. Where content is wanted, any text with a space or a quote in it may be that."""
-    value = value.nested() if type(value) is IndexedEntry else decoded(value)
-    if type(value) is str:
-        signs = bool(depth) + (not _IDENTIFIER.fullmatch(value)) + takes_data if is_wanted else 0
-        if _SENTENCE.search(value) or (signs > 1 and value not in HIDDEN):
-            yield value.strip()
-    elif depth < _DEEPEST_VALUE and isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _contents_in(inner, is_wanted=is_wanted, takes_data=takes_data, depth=depth + 1)
-
-
-def _check_for_no_content(tree: Tree, conversation: Conversation) -> None:
-    if not any(turn.step_type in _SPOKEN for turn in conversation.turns):
-        calls = [run for run in tree.runs if run.kind == "llm" and run.status != "error"]
-        if calls and not any(run.inputs or run.reply for run in calls):
-            tree.warnings.append(
-                ("no_content", f"The spans hold no message content. To record it, {content_switch(calls[0].span)}.")
             )

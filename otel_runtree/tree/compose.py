@@ -40,7 +40,7 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
         complete=False,
         status=root.status,
         task_description=task,
-        agent_name=agents[0].id if agents else None,
+        agent_name=next((run.name for run in runs if run.kind == "agent" and not run.aside_rule), None),
         agents=agents,
         service=context.from_resource(readers, "service"),
         session_id=context.session_of(readers),

@@ -1,13 +1,14 @@
-"""The one way to merge two runs and the one way to drop a message. Each names its rule, and can be recorded."""
+"""The one way each to merge runs, to set a run's kind or parent, and to drop a message. Each names its rule."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from otel_runtree.dialects.facts import Kind
 from otel_runtree.dialects.message import Call, Message
 from otel_runtree.model.item_parts import Turn
-from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.rules import PLUMBING, Rule
 from otel_runtree.tree.run import Run
 
 # A message of a model's input, a tool's result, a requested call, or a text such as a reply or an instruction.
@@ -16,7 +17,8 @@ Content: TypeAlias = Message | Call | str
 
 class RunDecision(NamedTuple):
     action: str
-    """One of `merged`, `kept_apart`, `paired`, `moved`, `reclassified`, `made_up`, `folded` and `usage_ignored`."""
+    """One of `merged`, `kept_apart`, `paired`, `moved`, `reclassified`, `set_aside`, `made_up`, `folded` and
+    `usage_ignored`."""
     rule: Rule
     run: Run
     other: Run | None
@@ -30,6 +32,8 @@ class Decisions:
         self.runs: list[RunDecision] = []
         self.contents: list[tuple[Rule | Turn, Run, Sequence[Content | None]]] = []
         """The rule that dropped some content of a run, or the turn that shows it. The last entry about it holds."""
+        self.plumbing: set[str] = set()
+        """The texts that were left out as plumbing, and not as copies. These are always kept."""
 
     def merge(self, rule: Rule, keeper: Run, other: Run) -> None:
         """Make two runs one, at the keeper's place. The other's children become the keeper's at the next relink."""
@@ -45,6 +49,8 @@ class Decisions:
 
     def drop(self, rule: Rule, run: Run, *contents: Content | None) -> None:
         """Leave content of a run out of the conversation."""
+        if rule in PLUMBING:
+            self.plumbing.update(content.text for content in contents if type(content) is Message)
         if self.is_recorded:
             self.contents.append((rule, run, contents))
 
@@ -56,8 +62,14 @@ class Decisions:
         if self.is_recorded:
             self.runs.append(RunDecision(action, rule, run, other))
 
-    def move(self, rule: Rule, run: Run, parent: Run | None) -> None:
-        self.note("moved", rule, run, parent)
+    def reclassify(self, rule: Rule, run: Run, kind: Kind, *, is_wrapper: bool = False) -> None:
+        self.note("reclassified", rule, run)
+        run.kind, run.is_wrapper = kind, is_wrapper
+
+    def move(self, rule: Rule | None, run: Run, parent: Run | None) -> None:
+        """`rule` is None where nothing is decided: the parent is the recorded one, or follows from another decision."""
+        if rule:
+            self.note("moved", rule, run, parent)
         run.parent = parent
 
 

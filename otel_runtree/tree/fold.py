@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.tree.decisions import Decisions
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
@@ -39,7 +40,7 @@ def fold(tree: Tree, detail: Detail) -> list[Run]:
         if run.shown_as is None:
             keeper = run.agent if run.kind == "llm" and detail == "agents" else run.parent
             run.shown_as = keeper.shown_as if keeper else root
-    return _listed(root)
+    return _listed(root, tree.decisions)
 
 
 def _listing_order(run: Run) -> tuple[int, int, int, str]:
@@ -106,14 +107,15 @@ def _unmerge(tree: Tree) -> None:
         for facts in run.spans[1:]:
             span = facts.span
             leaf = Run(span.span_id, [facts], "chain", span.name, span.start_ns, max(span.start_ns, span.end_ns or 0))
-            leaf.parent, leaf.status = run, run.status and "success"
+            leaf.status = run.status and "success"
+            tree.decisions.move(None, leaf, run)
             leaves.append(leaf)
         del run.spans[1:]
     tree.relink(leaves)
 
 
-def _listed(root: Run) -> list[Run]:
-    root.parent = None
+def _listed(root: Run, decisions: Decisions) -> list[Run]:
+    decisions.move(None, root, None)
     listed = []
     stack = [(root, 1)]
     while stack:
@@ -122,6 +124,6 @@ def _listed(root: Run) -> list[Run]:
         if depth == MAX_DEPTH and run.children:
             root.warn("tree_too_deep", f"Runs more than {MAX_DEPTH} levels down are listed at level {MAX_DEPTH}.")
         for child in reversed(run.children):
-            child.parent = run if depth < MAX_DEPTH else run.parent
+            decisions.move(None, child, run if depth < MAX_DEPTH else run.parent)
             stack.append((child, depth + 1))
     return listed

@@ -1,4 +1,4 @@
-"""The tree that the steps work on. A step changes `parent` or merges runs, and then calls `relink`."""
+"""The tree that the steps work on. A step moves or merges runs through `decisions`, and then calls `relink`."""
 
 from __future__ import annotations
 
@@ -32,21 +32,22 @@ class Tree:
 
     def relink(self, added: Iterable[Run] = ()) -> None:
         """Work out the other links from the parents. A cycle is cut and hung under the root."""
-        added = list(added)
+        added, move = list(added), self.decisions.move
         self._all_runs += added
         root = self.root = survivor(self.root)
         live = self.by_start = sorted([run for run in (*self.by_start, *added) if not run.merged_into], key=in_time)
         for run in live:
             run.children, run.members = [], []
-        root.parent = root.enclosing_run = None
+        move(None, root, None)
+        root.enclosing_run = None
         for run in live:
             if run is not root:
-                parent = run.parent or root
-                run.parent = parent = survivor(parent) if parent.merged_into else parent
+                if not (parent := run.parent) or parent.merged_into:
+                    move(None, run, parent := survivor(parent or root))
                 parent.children.append(run)
         self.runs = _descend(root)
         if len(self.runs) < len(live):
-            cut_cycles(live)
+            cut_cycles(live, self.decisions)
             self.relink()
             return
         self.llms = [run for run in live if run.kind == "llm"]
@@ -57,9 +58,11 @@ class Tree:
     def dismantle(self) -> None:
         """Cut the links between runs, so that their spans are freed now and not by the host's garbage collector."""
         for run in self._all_runs:
-            run.parent = run.enclosing_run = run.agent = run.shown_as = run.merged_into = run.tool = None
+            self.decisions.move(None, run, None)
+            run.enclosing_run = run.agent = run.shown_as = run.merged_into = run.tool = None
             run.previous = run.request = run.opened_by = None
-            run.requests = ()
+            run.requests = run.resumed = ()
+            run.refused = {}
             run.children = run.members = []
 
 

@@ -14,10 +14,13 @@ trace. Replayed history may be lossy, windowed or compacted, so nothing here rel
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, groupby
 
+from otel_runtree.dialects.habits import may_hand_over
 from otel_runtree.dialects.message import CUT_MARK, Message, are_chunks, joined
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.tree.decisions import Decisions, contents_of
@@ -25,10 +28,12 @@ from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import bounded, unexpired
-from otel_runtree.tree.wording import is_distinctive, main_argument, match_keys, quotes, same_or_quoted
+from otel_runtree.tree.wording import has_sentence, is_distinctive, main_argument, match_keys, quotes, same_or_quoted
 
 # Room for a label such as `\nAssistant: ` between a prompt and the reply that was appended to it.
 _LONGEST_SPEAKER_LABEL = 20
+_ID = re.compile(r"""['"]([\w-]{8,})['"]""")
+_LENGTH_WITH_AN_ID = 100
 
 
 def separate_history(tree: Tree) -> None:
@@ -76,6 +81,8 @@ class _History:
             speakers[key] = speakers[key, outer] = speakers[key, heard] = speakers[key, outer, heard] = llm
         if not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
+            for request in llm.requests:
+                request.read_by = llm if request.call.is_completed else None
             self._unindexed += llm.requests
             self._requests |= {request.call.id: request for request in llm.requests if request.call.id}
 
@@ -129,7 +136,9 @@ class _History:
         """A conversation that began in an earlier trace is unknown from its start, and lacks no span of this one."""
         opening = head[0]
         began_here = opening.role == "user" and opening.text in self._heard_by and opening not in new_messages[:1]
-        return began_here and any(message.role == "assistant" for message in new_messages)
+        # A framework may itself write the call that hands the conversation back.
+        replies = [message for message in new_messages if message.role == "assistant"]
+        return began_here and not all(any(may_hand_over(call.name) for call in reply.calls) for reply in replies)
 
     def _split(self, llm: Run) -> tuple[int, Run | None]:
         """Where the input's last assistant message ends, and the model call that said it."""
@@ -151,6 +160,8 @@ class _History:
         keys = match_keys(llm.inputs[at])
         if (first_piece := _first_piece(llm.inputs, at)) < at:
             keys.append(joined(llm.inputs[first_piece : at + 1]).text)
+        # A loop that retells its calls in prose still gives their ids.
+        keys += [f"\0{word}" for word in _ID.findall(llm.inputs[at].text, 0, _LENGTH_WITH_AN_ID)]
         for key in keys:
             if speaker := get((key, outer, heard)) or get((key, outer)) or get((key, heard)) or get(key):
                 return speaker
@@ -206,8 +217,15 @@ class _History:
                 unpaired.append(result)
         waiting = [request for request in asked if request.result is None]
         in_order = len(waiting) == len(unpaired) or (has_start and not any(result.call_id for result in unpaired))
+        # Where a replay kept only some results of a tool that was called several times, their order tells nothing.
+        missing = Counter(request.call.name for request in waiting) - Counter(
+            result.tool_name or "" for result in unpaired
+        )
         for result in unpaired:
             named = next((request for request in waiting if request.call.name == result.tool_name), None)
+            if named and missing[result.tool_name or ""] and not reader.input_is_cut and reader is not speaker:
+                reader.unpaired_results = [*reader.unpaired_results, result]
+                continue
             if request := named or (waiting[0] if in_order and waiting else None):
                 waiting.remove(request)
                 self._answer(request, result, reader)
@@ -230,6 +248,9 @@ class _History:
         # The last message is the speaker's own, and so may be the pieces just before it.
         end = max(known, _first_piece(head, len(head))) if speaker else len(head)
         new_messages: list[Message] = []
+        if speaker and before and not known and self._is_summary(head, speaker):
+            llm.inserted = [head[0]]
+            self._heard_by[head[0].text] = llm
         replays_unknown_call = False
         for at, message in self._with_chunks_joined(head, known, end):
             if message.role == "tool":
@@ -243,9 +264,20 @@ class _History:
                 # Within one conversation, an assistant message that nobody said is a lossy copy of one that was.
                 self._drop(Rule.LOSSY_REPLAY, llm, message)
             else:
+                if speaker and message.role != "system":
+                    # A user's message is no insertion if a reply that has no span follows it.
+                    llm.inserted = [*llm.inserted, message] if message.role == "user" else []
                 new_messages.append(message)
                 replays_unknown_call = bool(message.calls) or (replays_unknown_call and message.role == "assistant")
         return new_messages
+
+    def _is_summary(self, head: Sequence[Message], speaker: Run) -> bool:
+        """True if words in the assistant's role, which no model said, stand where the conversation's start stood."""
+        first = head[0]
+        if first.role != "assistant" or first.calls or len(head) < 2 or speaker.inputs[0] in head:
+            return False
+        said = speaker.reply.text if speaker.reply else ""
+        return has_sentence(first.text) and not (self._was_said(first) or same_or_quoted(first.text, said))
 
     def _with_chunks_joined(self, head: Sequence[Message], start: int, end: int) -> Iterator[tuple[int, Message]]:
         """The messages with their places. A streamed reply may be replayed as one assistant message for each chunk."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.wording import name_key
 
+_METHOD = re.compile(r"[A-Z]\w+\.\w+")
 # Filling in a template takes far less than this, also by a clock that counts tenths of a second.
 _SLOWEST_TEMPLATE_NS = 200_000_000
 
@@ -39,7 +41,7 @@ def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> 
     real = [run for run in llms if (run.reply or run.kind_is_stated) and (run.model or run.usage)]
     counted = {_counts(run) for run in real if run.usage and run.reply and not run.stated("messages_are_new")}
     sums = [_counts(run) or (0, 0) for run in real if run.reply]
-    counted.add((sum(counts[0] or 0 for counts in sums), sum(counts[1] or 0 for counts in sums)))
+    counted.add(total := (sum(counts[0] or 0 for counts in sums), sum(counts[1] or 0 for counts in sums)))
     has_counts = any(run.usage for run in real)
     prompts = {text for run in real for text in _prompt_of(run)}
     parents = {run.span.parent_id for run in runs}
@@ -58,7 +60,12 @@ def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> 
             rule = Rule.PROMPT_TEMPLATE
         elif run.reply or run.inputs or not (run.usage and has_counts):
             continue
-        elif is_unstated + is_instant + (_counts(run) in counted and (is_instant or not run.model)) > 1:
+        elif (
+            is_unstated
+            + is_instant
+            + (_counts(run) in counted and (is_instant or not run.model or (len(sums) > 1 and _counts(run) == total)))
+            > 1
+        ):
             # Any two of three signs show a usage record: no stated kind, no duration, and another call's counts.
             rule, run.is_usage_copy = Rule.USAGE_RECORD, True
             if run.model and _counts(run) not in counted:
@@ -69,9 +76,9 @@ def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> 
                 )
         else:
             continue
-        decisions.note("reclassified", rule, run)
+        is_tool = rule is Rule.NAMED_LIKE_A_CALL
+        decisions.reclassify(rule, run, "tool" if is_tool else "chain", is_wrapper=not is_tool)
         decisions.drop(rule, run, *run.instructions, *run.inputs, *contents_of(run.reply), *run.hosted_results)
-        run.kind, run.is_wrapper = ("tool", False) if rule is Rule.NAMED_LIKE_A_CALL else ("chain", True)
         run.reply = run.usage = run.model = None
 
 
@@ -94,11 +101,11 @@ def _find_unmarked_agents(runs: Sequence[Run], decisions: Decisions) -> None:
         parent = by_id.get(run.span.parent_id or "")
         if run.spans[0].parent_is_agent:
             if parent and parent.kind == "chain":
-                parent.kind, parent.name_is_chosen = "agent", not is_stock_name(parent.name)
-                decisions.note("reclassified", Rule.HOLDS_AGENT_LOOP, parent)
+                parent.name_is_chosen = not is_stock_name(parent.name)
+                decisions.reclassify(Rule.HOLDS_AGENT_LOOP, parent, "agent", is_wrapper=parent.is_wrapper)
         elif not run.is_wrapper and not (parent and parent.agent_name == run.agent_name):
-            run.kind, run.name, run.name_is_chosen = "agent", run.agent_name or run.name, True
-            decisions.note("reclassified", Rule.NAMES_AN_AGENT, run)
+            run.name, run.name_is_chosen = run.agent_name or run.name, True
+            decisions.reclassify(Rule.NAMES_AN_AGENT, run, "agent")
 
 
 def _find_unknown_wrappers(runs: Sequence[Run], decisions: Decisions) -> None:
@@ -106,12 +113,12 @@ def _find_unknown_wrappers(runs: Sequence[Run], decisions: Decisions) -> None:
 
     A library's scope has a version, which an application's seldom has.
     """
-    plain = [run for run in runs if run.kind == "chain" and not (run.is_wrapper or run.is_step or run.kind_is_stated)]
+    chains = (run for run in runs if run.kind == "chain" and not (run.is_wrapper or run.is_step))
+    plain = [run for run in chains if not run.kind_is_stated or _METHOD.fullmatch(run.name)]
     if len(plain) < 2:
         return
     libraries = {run.spans[0].library for run in runs if run.kind == "llm" and run.span.origin.scope_version} - {None}
     recurring = Counter(run.name.rstrip("0123456789") for run in plain)
     for run in plain:
         if run.spans[0].library in libraries and recurring[run.name.rstrip("0123456789")] > 1:
-            run.is_wrapper = True
-            decisions.note("reclassified", Rule.RECURRING_LIBRARY_SPAN, run)
+            decisions.reclassify(Rule.RECURRING_LIBRARY_SPAN, run, "chain", is_wrapper=True)

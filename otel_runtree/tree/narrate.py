@@ -15,17 +15,16 @@ a stack and not recursion, because a trace may be thousands of levels deep.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from otel_runtree.dialects.message import Message
-from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
 from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.questions import Questions
-from otel_runtree.tree.results import mentions, relays_results, repeats_turn, result_of, shown_result
+from otel_runtree.tree.inputs import Inputs
+from otel_runtree.tree.results import mentions, repeats_turn, result_of, shown_result
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.search import bounded
@@ -36,13 +35,11 @@ from otel_runtree.tree.wording import (
     is_dump,
     quotes,
     restates,
-    same_or_quoted,
+    without_spaces,
 )
 
 _SAID_BY_AGENTS = ("thought", "answer")
 _ANSWER_KEYS = {"answer", "response", "output", "result"}
-# An application goes on at once after an answer, while a person needs at least this long to read it and to write.
-_QUICKEST_USER_NS = 2 * 10**9
 
 
 def narrate(tree: Tree, *, is_complete: bool) -> Conversation:
@@ -51,20 +48,14 @@ def narrate(tree: Tree, *, is_complete: bool) -> Conversation:
 
 class _Narrator:
     def __init__(self, tree: Tree, is_complete: bool) -> None:
-        self._tree, self._is_complete = tree, is_complete
+        self._tree = tree
         self._show, self._drop = tree.decisions.show, tree.decisions.drop
         self._conversation = Conversation()
-        self._questions = Questions(tree.llms)
+        self._inputs = Inputs(tree, self._conversation, is_complete)
         self._todo: list[tuple[Callable[[Run], None], Run]] = []
         self._entered: set[Run] = set()
-        self._inputs_added: set[Run] = set()
-        self._instructions: dict[tuple[str | None, str], tuple[Turn, Run]] = {}
-        self._last_answer: dict[Run | None, Turn] = {}
+        self._last_answer = self._conversation.last_answer
         self._first_turn: dict[Run, int] = {}
-        self._results: list[str] = []
-        """The results since the last model call."""
-        self._result_tools: set[str] = set()
-        self._all_results = {""}
         self._first_search: dict[Run, Run] = {}
         self._first_llm: dict[Run, Run] = {}
         self._llms_of: dict[Run | None, list[Run]] = {}
@@ -72,14 +63,8 @@ class _Narrator:
             # An attempt that failed with no messages says nothing of what the agent was asked.
             if run.kind == "retriever" or run.inputs or run.status != "error":
                 _note_first(run, self._first_llm if run.kind == "llm" else self._first_search)
-            if run.kind == "llm" and run.inputs:
+            if run.kind == "llm" and run.inputs and not run.aside_rule:
                 self._llms_of.setdefault(run.agent, []).append(run)
-        self._asked_agents: set[str] = set()
-        """The names of the agents that a user has spoken to."""
-        self._call_ids = {run.call_id for run in tree.runs if run.call_id}
-        self._shown_call_ids: dict[Run, str] = {}
-        self._replayed_calls: dict[str | None, Turn] = {}
-        """The replayed actions that have no result yet, by their recorded id or else by the one made up."""
 
     def narrate(self) -> Conversation:
         todo = self._todo
@@ -93,12 +78,12 @@ class _Narrator:
         return self._conversation
 
     def _enter(self, run: Run) -> None:
-        if run in self._entered:
+        # A refused call of an earlier trace has neither a span nor a request, and is shown with the history.
+        if run in self._entered or (run.kind == "tool" and not (run.spans or run.request)):
             return
         kind, todo = run.kind, self._todo
-        # Where their times are equal, a call may be listed before the one that it continues.
-        if run.previous and run.previous not in self._entered and run.previous.parent is run.parent:
-            todo += [(self._enter, run), (self._enter, run.previous)]
+        if causes := [cause for cause in _causes_of(run) if cause not in self._entered]:
+            todo += [(self._enter, run), *((self._enter, cause) for cause in reversed(causes))]
             return
         self._entered.add(run)
         run.sequence = len(self._entered)
@@ -113,7 +98,7 @@ class _Narrator:
         if kind == "llm":
             if run.status == "error" and not run.inputs:
                 self._add_input_of_retry(run)
-            self._add_input(run)
+            self._inputs.add(run)
             self._add_reply(run)
         elif kind != "chain" and kind != "embedding":
             if (kind != "agent" or run.is_delegated) and not (run.request and run.request.is_handoff):
@@ -124,17 +109,13 @@ class _Narrator:
 
     def _add_opening(self, agent: Run) -> None:
         """The question comes first, also when a search or a tool ran before the first model call."""
-        llm, questions = self._first_llm.get(agent), self._questions
-        if not (llm and (llm.inputs or llm.instructions)) and (instructions := agent.first(FieldReader.instructions)):
-            self._add_instructions(agent, agent, "system", instructions)
-        if not agent.is_delegated and (task := questions.task_outside_messages(agent, llm)):
-            turn = self._add_prompt(f"{task.run.id}:task", agent, agent, task.text, task.run.start)
-            self._show(turn, task.run, task.text)
+        llm, questions = self._first_llm.get(agent), self._inputs.questions
+        self._inputs.add_opening(agent, llm)
         if llm and llm.agent is agent and not agent.is_delegated:
             if (retriever := self._first_search.get(agent)) and retriever.start <= llm.start:
                 questions.add_query(agent, retriever)
             if llm.replayed_count or questions.is_asked_in(llm):
-                self._add_input(llm, agent.start)
+                self._inputs.add(llm, agent.start)
 
     def _add_question_before(self, call: Run) -> None:
         """A tool that the application runs for a question precedes the model call that first records that question."""
@@ -154,7 +135,7 @@ class _Narrator:
         # Between two model calls, a tool is the earlier one's if that asked for it in prose, or ended nearer to it.
         if at and (mentions(llms[at - 1], call.name) or call.start - llms[at - 1].end < llm.start - call.end):
             return
-        self._add_input(llm, call.start)
+        self._inputs.add(llm, call.start)
 
     def _add_input_of_retry(self, failed: Run) -> None:
         """An attempt that failed with no messages was asked what the next call beside it records."""
@@ -163,141 +144,26 @@ class _Narrator:
         if at < len(llms) and llms[at].parent is failed.parent and llms[at].model == failed.model:
             retry = llms[at]
             if not retry.previous or retry.previous in self._entered:
-                self._add_input(retry, failed.start)
-
-    def _add_input(self, llm: Run, at_ns: int | None = None) -> None:
-        if llm in self._inputs_added:
-            return
-        self._inputs_added.add(llm)
-        agent = llm.agent or llm
-        for position, text in enumerate(llm.instructions):
-            self._add_instructions(agent, llm, f"system{position}", text, at_ns)
-        for position, message in enumerate(llm.new_messages[: llm.replayed_count]):
-            self._add_replayed(agent, llm, f"{llm.id}:context{position}", message)
-        for position, result in enumerate(llm.unpaired_results):
-            self._add_unpaired_result(llm, position, result)
-        for position, message in enumerate(llm.new_messages[llm.replayed_count :]):
-            if message.role == "system":
-                self._add_instructions(agent, llm, f"note{position}", message, at_ns)
-            elif message.role == "assistant":
-                turn = self._conversation.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
-                self._show(turn, llm, message)
-            elif relays_results(llm, message.text, self._results, self._result_tools):
-                self._drop(Rule.RELAYED_RESULT, llm, message)
-            elif isinstance(asked := self._questions.as_asked(llm, message.text), Rule) or not asked:
-                self._drop(asked or Rule.EMPTY, llm, message)
-            else:
-                self._show(
-                    self._add_prompt(f"{llm.id}:user{position}", agent, llm, asked, at_ns or llm.start), llm, message
-                )
-                self._last_answer.pop(llm.agent, None)
-
-    def _add_prompt(self, turn_id: str, agent: Run, source: Run, text: str, at_ns: int) -> Turn:
-        """A user message is the user's, unless the application wrote it for a sub-agent or for a tool's model call."""
-        caller = agent.parent.agent if agent.parent else None
-        opens = self._asked_agents and source.previous is None and not source.replayed_count
-        if opens and source.is_in_call:
-            return self._conversation.add(turn_id, agent, "system", text, at_ns)
-        is_handed_over = agent.request and agent.request.is_handoff
-        # While spans are missing, one of them may be the call that gave the agent this task.
-        is_task = opens and self._is_complete and agent.name not in self._asked_agents and not is_handed_over
-        if is_task and caller and not self._follows_a_wait(agent, text):
-            turn = self._conversation.add(
-                turn_id, agent, "action", call_text(agent.name, {"task": text}), at_ns, caller
-            )
-            turn.tool = turn.addressee = agent.name
-            self._shown_call_ids[agent] = self._conversation.describe_call(turn, None, {"task": text})
-            return turn
-        self._asked_agents.add(agent.name)
-        return self._conversation.add(turn_id, agent, "user", text, at_ns)
-
-    def _follows_a_wait(self, agent: Run, text: str) -> bool:
-        """True if the run stood still after an answer, as it does until a user's next message is routed to an agent."""
-        said = zip(reversed(self._conversation.turns), reversed(self._conversation.runs), strict=True)
-        turn, run = next(pair for pair in said if pair[0].step_type != "system")
-        if turn.step_type != "answer" or agent.start - run.end < _QUICKEST_USER_NS or restates(text, turn.text):
-            return False
-        siblings = bounded(agent, reversed(agent.parent.children)) if agent.parent else ()
-        return not any(run.end <= other.start < agent.start < other.end + _QUICKEST_USER_NS for other in siblings)
-
-    def _add_unpaired_result(self, llm: Run, position: int, result: Message) -> None:
-        if result in llm.new_messages[: llm.replayed_count]:
-            return
-        latest = bounded(llm, reversed(self._results))
-        if result.text in self._all_results or any(same_or_quoted(result.text, shown) for shown in latest):
-            self._drop(Rule.UNPAIRED_RESULT if result.text else Rule.EMPTY, llm, result)
-            return
-        step_type = "error" if result.failed else "observation"
-        turn = self._conversation.add(f"{llm.id}:unpaired{position}", llm, step_type, result.text, llm.start)
-        turn.tool = result.tool_name
-        self._all_results.add(result.text)
-        self._show(turn, llm, result)
-        llm.warn("unpaired_result", "This call was given a result that fits no recorded call. It is shown without one.")
-
-    def _add_instructions(
-        self, agent: Run, source: Run, label: str, given: Message | str, at_ns: int | None = None
-    ) -> None:
-        text = given if isinstance(given, str) else given.text
-        key, turn_id = (agent.name, text), f"{source.id}:{label}"
-        if key not in self._instructions:
-            turn = self._conversation.add(turn_id, agent, "system", text, at_ns or source.start)
-            self._instructions[key] = turn, source
-            self._show(turn, source, given)
-            return
-        self._drop(Rule.SAME_INSTRUCTIONS, source, given)
-        turn, first_source = self._instructions[key]
-        if source.end < first_source.end:
-            # The id must come from the call that ended first, because an earlier revision knew no other.
-            turn.turn_id, self._instructions[key] = turn_id, (turn, source)
-
-    def _add_replayed(self, agent: Run, llm: Run, turn_id: str, message: Message) -> None:
-        """Add a message from an earlier trace. A call that was resumed in this trace is shown where it ran."""
-        self._drop(Rule.RESUMED_CALL if message.calls or message.call_id else Rule.EMPTY, llm, message)
-        lines: list[tuple[str, str, str | None]] = []
-        calls = [call for call in message.calls if call.id not in self._call_ids]
-        if message.role == "tool":
-            if message.call_id not in self._call_ids:
-                lines.append(("error" if message.failed else "observation", message.text, message.tool_name))
-        elif message.role == "assistant":
-            lines += [
-                ("thought", message.reasoning, None),
-                ("thought" if message.calls else "answer", message.text, None),
-            ]
-            lines += [("action", call_text(call.name, decoded(call.arguments)), call.name) for call in calls]
-        else:
-            lines.append((message.role, message.text, None))
-        for position, (step_type, text, tool) in enumerate(lines):
-            if text:
-                turn = self._conversation.add(f"{turn_id}.{position}", agent, step_type, text, 0)
-                turn.context, turn.tool = True, tool or None
-                self._show(turn, llm, message)
-                if step_type == "action":
-                    call = calls.pop(0)
-                    call_id = self._conversation.describe_call(turn, call.id, decoded(call.arguments))
-                    self._replayed_calls[call.id or call_id] = turn
-                elif message.role == "tool":
-                    turn.call_id = self._answered_call(message)
-
-    def _answered_call(self, result: Message) -> str | None:
-        """The id of the replayed call that a replayed result answers. Without ids, results come in the calls' order."""
-        waiting, key = self._replayed_calls, result.call_id
-        if not key:
-            key = next((key for key, turn in waiting.items() if result.tool_name in (turn.tool, None, "")), None)
-        return waiting.pop(key).call_id if key in waiting else result.call_id or None
+                self._inputs.add(retry, failed.start)
 
     def _add_reply(self, llm: Run) -> None:
-        self._results, self._result_tools = [], set()
         reply, todo = llm.reply, self._todo
+        self._inputs.speakers.note_reply(llm)
+        if not llm.aside_rule:
+            self._conversation.latest_results, self._conversation.latest_tools = [], set()
         if not reply:
             return
         # If the agent calls the model again with no new question, its last words were a thought and not its answer.
-        if (earlier := self._last_answer.pop(llm.agent, None)) and not llm.input_is_cut:
+        if not llm.aside_rule and (earlier := self._last_answer.pop(llm.agent, None)) and not llm.input_is_cut:
             make_thought(earlier)
         if reply.reasoning:
             self._add_said(llm, "reasoning", "thought", reply.reasoning)
         if reply.text and llm.requests and not all(request.read_by is llm for request in llm.requests):
             self._add_said(llm, "text", "thought", reply.text)
         elif reply.text:
+            # The provider ran the calls within the reply, which may have announced them first.
+            if llm.requests and _closing_words(reply) != reply.text:
+                self._add_said(llm, "lead", "thought", reply.lead)
             todo.append((self._add_answer, llm))
         for request in reversed(llm.requests):
             if request.run:
@@ -307,7 +173,17 @@ class _Narrator:
 
     def _add_answer(self, llm: Run) -> None:
         assert llm.reply
-        self._last_answer[llm.agent] = self._add_said(llm, "text", "answer", llm.reply.text)
+        turn = self._add_said(llm, "text", "answer", _closing_words(llm.reply) if llm.requests else llm.reply.text)
+        self._show(turn, llm, llm.reply.text)
+        self._note_answer(llm, turn)
+
+    def _note_answer(self, speaker: Run, turn: Turn) -> None:
+        if speaker.aside_rule:
+            self._inputs.speakers.note_aside(speaker, turn)
+            return
+        if earlier := self._last_answer.get(speaker.agent):
+            make_thought(earlier)
+        self._last_answer[speaker.agent] = turn
 
     def _add_said(self, llm: Run, label: str, step_type: str, text: str) -> Turn:
         turn = self._conversation.add(f"{llm.id}:{label}", llm, step_type, text, llm.end)
@@ -333,7 +209,7 @@ class _Narrator:
         )
         turn.tool = name
         recorded_id = (request and request.call.id) or tool.call_id
-        self._shown_call_ids[run] = self._conversation.describe_call(turn, recorded_id, arguments)
+        self._conversation.call_ids[run] = self._conversation.describe_call(turn, recorded_id, arguments)
         if request:
             self._show(turn, request.llm, request.call)
         if run.kind == "agent":
@@ -353,13 +229,15 @@ class _Narrator:
         if turns and turns[-1].text == text and self._conversation.runs[-1] is speaker:
             del turns[-1], self._conversation.runs[-1]
             self._drop(Rule.FINAL_ANSWER, speaker, text)
-        if earlier := self._last_answer.get(run.agent):
-            make_thought(earlier)
-        self._last_answer[run.agent] = self._conversation.add(_turn_id(run, "call"), speaker, "answer", text, run.start)
-        self._show(self._last_answer[run.agent], speaker, call)
+        turn = self._conversation.add(_turn_id(run, "call"), speaker, "answer", text, run.start)
+        self._note_answer(speaker, turn)
+        self._show(turn, speaker, call)
 
     def _leave(self, run: Run) -> None:
         if run.status == "error":
+            # An agent that went on to call a tool and then failed had not closed, though its calls were not recorded.
+            if (said := self._last_answer.get(run)) and run.members and run.members[-1].kind == "tool":
+                make_thought(said)
             self._add_failure(run)
         elif run.is_final_answer:
             self._drop_result(Rule.FINAL_ANSWER, run)
@@ -390,21 +268,28 @@ class _Narrator:
 
     def _last_turn_in(self, run: Run) -> Turn | None:
         turns = self._conversation.turns
-        return turns[-1] if len(turns) > self._first_turn[run] else None
+        within = (turns[at] for at in reversed(range(self._first_turn[run], len(turns))))
+        return next((turn for turn in within if not turn.aside or run.aside_rule), None)
 
     def _add_own_answer(self, agent: Run) -> None:
         """An agent that did not end on a model's answer may have recorded one of its own."""
         last, earlier = self._last_turn_in(agent), self._last_answer.get(agent)
-        answer = None if last and last is earlier else _own_answer(agent)
+        has_handed_over = any(request.is_handoff for llm in agent.members[-1:] for request in llm.requests)
+        answer = None if has_handed_over or (last and last is earlier) else _own_answer(agent)
         if not answer or (agent in self._first_llm and is_dump(answer)):
             return
         turns = self._conversation.turns
         within = (turns[at] for at in reversed(range(self._first_turn[agent], len(turns))))
-        said = bounded(agent, (turn for turn in within if turn.step_type in _SAID_BY_AGENTS))
+        said = list(bounded(agent, (turn for turn in within if turn.step_type in _SAID_BY_AGENTS)))
+        is_joined = without_spaces(answer) == without_spaces("".join(turn.text for turn in reversed(said)))
         # Words that an agent adds around its own answer are a template, but around another's they are its own.
-        if (last and last.text == answer) or any(
-            restates(turn.text, answer) or (turn.agent_id == agent.name and restates(answer, turn.text))
-            for turn in said
+        if (
+            is_joined
+            or (last and last.text == answer)
+            or any(
+                restates(turn.text, answer) or (turn.agent_id == agent.name and restates(answer, turn.text))
+                for turn in said
+            )
         ):
             self._drop(Rule.REPEATS_INNER_TURN, agent, answer)
             return
@@ -414,13 +299,15 @@ class _Narrator:
 
     def _add_outcome(self, run: Run, step_type: str, text: str) -> None:
         turn = self._conversation.add(_turn_id(run, "result"), run, step_type, text, run.end)
-        turn.call_id = self._shown_call_ids.get(run)
+        turn.call_id = self._conversation.call_ids.get(run)
         request, result = run.request, result_of(run)
+        if request and request.result and request.result.text != text:
+            self._conversation.other_wordings.append((turn, request.result.text))
         if run.kind == "tool" or run.kind == "retriever":
             turn.tool = request.call.name or run.name if request else run.name
-        self._results.append(text)
-        self._result_tools.add(run.name)
-        self._all_results.add(text)
+        self._conversation.latest_results.append(text)
+        self._conversation.latest_tools.add(run.name)
+        self._conversation.all_results.add(text)
         self._drop(Rule.FAILURE_TEXT if step_type == "error" else Rule.TOOL_RESULT, run, run.result)
         reader = request.read_by if request and result is request.result else None
         self._show(turn, run, run.error)
@@ -431,6 +318,17 @@ class _Narrator:
         self._drop(rule, run, run.result, run.error)
         if run.request and run.request.read_by:
             self._drop(rule, run.request.read_by, run.request.result)
+
+
+def _causes_of(run: Run) -> Sequence[Run]:
+    """Where their times are equal, a model call may be listed before the call that it continues, or a resumed tool."""
+    if run.previous and run.previous.parent is run.parent:
+        return [run.previous]
+    return [tool for tool in run.resumed if tool.kind == "tool" and not tool.merged_into]
+
+
+def _closing_words(reply: Message) -> str:
+    return reply.text.removeprefix(reply.lead).strip() or reply.text
 
 
 def _note_first(run: Run, firsts: dict[Run, Run]) -> None:

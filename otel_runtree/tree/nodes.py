@@ -79,6 +79,7 @@ def _node(run: Run, turn_range: tuple[int, int] | None, with_trace_id: bool) -> 
         usage=rounded(run.total),
         error=run.error or None,
         kind="agent" if run.kind == "agent" else None,
+        aside=run.aside_rule is not None,
     )
     if run.kind == "llm":
         for facts in reversed(run.spans):

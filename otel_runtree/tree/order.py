@@ -63,5 +63,9 @@ def _cause(llm: Run, speakers: dict[str, list[Run]], askers: dict[str, Run]) -> 
         return None
     opening = llm.inputs[-1].text if llm.inputs else ""
     tasks = [opening] if opening in askers or len(askers) > MAX_CANDIDATES else list(filter(is_distinctive, askers))
+    # A step of a pipeline, or a summariser, follows the call whose reply it was given.
+    replies = list(filter(is_distinctive, speakers))[:MAX_CANDIDATES]
+    if read := [speaker for text in replies if text in opening for speaker in speakers[text] if speaker is not llm]:
+        return max(read, key=lambda speaker: len(speaker.inputs))
     causes = (askers[task] for task in tasks if task in askers and quotes(opening, task))
     return next((cause for cause in causes if cause.inputs[:1] != llm.inputs[:1]), None)

@@ -31,25 +31,25 @@ def repair(runs: list[Run], decisions: Decisions) -> Rooted:
         if parent_id is None:
             tops.append(run)
         elif parent_id in by_id:
-            run.parent = parent = by_id[parent_id]
+            decisions.move(None, run, parent := by_id[parent_id])
             may_have_cycle = may_have_cycle or parent.start >= run.start
         else:
             orphans.append(run)
-    orphans += cut_cycles(runs) if may_have_cycle else ()
+    orphans += cut_cycles(runs, decisions) if may_have_cycle else ()
     if not tops:
         tops = [run for run in orphans if run.span.parent_is_remote]
         orphans = [run for run in orphans if not run.span.parent_is_remote]
     complete = bool(tops) and not orphans and None not in [run.spans[0].span.end_ns for run in runs]
     if orphans:
-        _hang_by_time(runs, orphans)
+        _hang_by_time(runs, orphans, decisions)
     loose = tops or [run for run in orphans if run.parent is None]
     root = loose[0]
     if len(loose) > 1 or root.kind not in ("chain", "agent"):
-        root = made_up_root("trace", loose)
+        root = made_up_root("trace", loose, decisions)
         root.status = root.status if tops or len(loose) == 1 else None
     for run in orphans:
         if run is not root:
-            run.parent = run.parent or root
+            decisions.move(None, run, run.parent or root)
     if not tops:
         root.warn(
             "missing_root", "The trace's top span never arrived, so the start or the end of the run may be missing."
@@ -83,25 +83,25 @@ def hang_workers(
     ]
 
 
-def made_up_root(name: str, tops: Sequence[Run]) -> Run:
+def made_up_root(name: str, tops: Sequence[Run], decisions: Decisions) -> Run:
     last = max(tops, key=lambda run: run.end)
     root = Run(id=tops[0].id, spans=[], name=name, kind="chain", start=min(run.start for run in tops), end=last.end)
     root.status, root.is_paused = last.status, last.is_paused
     for run in tops:
-        run.parent = root
+        decisions.move(None, run, root)
     return root
 
 
-def cut_cycles(runs: Sequence[Run]) -> list[Run]:
+def cut_cycles(runs: Sequence[Run], decisions: Decisions) -> list[Run]:
     """Cut each cycle above its earliest run, and return those runs."""
     cut = []
     for cycle in parent_cycles(runs, attrgetter("parent")):
         cut.append(min(cycle, key=lambda run: (run.start, -run.end, run.id)))
-        cut[-1].parent = None
+        decisions.move(None, cut[-1], None)
     return cut
 
 
-def _hang_by_time(runs: Sequence[Run], orphans: Sequence[Run]) -> None:
+def _hang_by_time(runs: Sequence[Run], orphans: Sequence[Run], decisions: Decisions) -> None:
     """Orphans of one missing parent stay together, under the tightest run that encloses them all."""
     families: dict[str | None, list[Run]] = {}
     for run in orphans:
@@ -126,7 +126,7 @@ def _hang_by_time(runs: Sequence[Run], orphans: Sequence[Run]) -> None:
         candidates = bounded(subject[0], (enclosing[at] for at in reversed(range(tightest))))
         host = next((run for run in candidates if _top(run, tops) not in family), None)
         for run in subject:
-            run.parent = host
+            decisions.move(None, run, host)
 
 
 def _top(run: Run, known: dict[Run, Run]) -> Run:

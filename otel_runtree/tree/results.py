@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.model.item_parts import Turn
+from otel_runtree.model.item_parts import EMPTY_RESULT, Turn
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.wording import argument_values, is_distinctive, is_dump, quotes, restates, stands_alone
 
@@ -38,14 +38,15 @@ def _whole_text(run: Run, result: Message) -> str:
         *run.spans,
         *(request.read_by.spans if request and request.read_by and request.result and request.result.verbatim else ()),
     ]
-    return result.text if is_bare_elsewhere or any(facts.wraps_results for facts in witnesses) else result.verbatim
+    is_envelope = run.result_is_wrapped or any(facts.fields.get("wraps_results") for facts in witnesses)
+    return result.text if is_bare_elsewhere or is_envelope else result.verbatim
 
 
 def shown_result(run: Run) -> str:
     if run.kind == "retriever" and (documents := run.first(FieldReader.documents)):
         return "\n\n".join(f"[{number}] {text}" for number, text in enumerate(documents, 1))
     result = result_of(run)
-    return _whole_text(run, result) if result else ""
+    return EMPTY_RESULT if run.result_is_empty else _whole_text(run, result) if result else ""
 
 
 def repeats_turn(result: str, last: Turn) -> bool:
@@ -53,6 +54,9 @@ def repeats_turn(result: str, last: Turn) -> bool:
     if result == last.text or last.step_type != "answer":
         return result == last.text
     if is_dump(result):
+        # A stream that was handed on is recorded as the address of its generator.
+        if "<generator object " in result or "<async_generator object " in result:
+            return True
         # A framework's dump of the whole run holds the answer, but a tool's own data may hold an "ok" by chance.
         values = argument_values(decoded(result))
         return quotes(result, last.text) if is_distinctive(last.text) or len(values) == 1 else quotes(last.text, result)

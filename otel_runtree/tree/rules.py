@@ -24,9 +24,29 @@ class Rule(Enum):
     HOLDS_ONE_AGENT = "a tool and the one agent that it ran are one run"
     COMMON_ANCESTOR = "calls with no agent above them make their common ancestor one"
     CALL_WITHOUT_SPAN = "a model asked for this call, and no span records it"
+    SUMS_ITS_SIBLINGS = "an agent's span with nothing beneath it holds the words or the sum of the calls beside it"
+    PAUSED_ATTEMPT = "it has no result, and the same call was carried out later, as after an approval"
+    LOOP_ROUND = "it is one of several nameless agents with no input of their own, which are all that an agent holds"
+    LOOP_STEP = "it is marked as a tool, but names no tool, and nobody asked for it"
+    RAN_IN_THE_CALL = "it ran while the agent waited for a tool, and gave that tool's result"
+    REJECTED_CALL = "the model was told that the call was not carried out"
 
-    # These are the rows of the evidence table.
-    CONTAINS_ITS_CAUSE = "the run contains the call that would have started it"
+    # These set a model call aside from the dialogue.
+    STATED_ASIDE = "a span around it is marked as a guard, an evaluator or a summariser"
+    MODEL_IN_A_TOOL = "a tool made this call as part of its own work"
+    REPLACES_HISTORY = "it was given the history, and its reply then stood in place of that"
+    INTERRUPTS_A_LOOP = "it read an agent's work in the middle of that agent's loop"
+    LEFT_OUT_OF_HISTORY = "it read the dialogue, which then went on without its reply in the history"
+    STATES_ITS_PURPOSE = (
+        "it reads the dialogue, and its name or its directions say that it summarises, routes or checks"
+    )
+    FOLLOWS_THE_OUTPUT = "it came after the reply that the run recorded as its output"
+    UNSEEN_VERDICT = "it gave a label or an object on a question that another call answered"
+    CHECKS_A_DRAFT = "it gave a label or an object on a reply, whose author then went on"
+    RULES_ON_THE_ANSWER = "it gave a yes or no on another call's answer, or a few words on their transcript"
+    SAME_VOICE = "the other calls with its agent and instructions are beside the dialogue"
+
+    # These are the evidence on twins, and on which run carried out a call.
     OTHER_IDS = "their ids differ"
     REUSED_ID = "their ids are equal, but the id is in use for more than one call"
     SAME_ID = "their ids are equal"
@@ -55,6 +75,7 @@ class Rule(Enum):
     RELAYED_RESULT = "it is the latest results, passed on as a user message"
     DELEGATED_TASK = "it is the task that the delegating call shows"
     TASK_COPY = "it is the user's question again, as another step was given it"
+    RETOLD_TURNS = "it only retells earlier turns, in another form"
     SAME_INSTRUCTIONS = "this agent's instructions are shown once"
     RESUMED_CALL = "the call ran in this trace, and is shown where it ran"
     FINAL_ANSWER = "the final-answer tool's argument is shown as the answer, and its result says no more"
@@ -75,3 +96,10 @@ class Rule(Enum):
 
     # This leaves a span's tokens out of the totals.
     USAGE_BENEATH = "the calls beneath it have figures of their own"
+
+
+# What these rules leave out is plumbing. Every other rule claims a copy, which `books.py` checks.
+PLUMBING = frozenset(
+    {Rule.FINAL_ANSWER, Rule.HANDOFF_RESULT, Rule.FAILURE_TEXT, Rule.INSIDE_A_CALL, Rule.RELAYED_RESULT}
+    | {Rule.REPEATS_INNER_FAILURE, Rule.RETOLD_TURNS}
+)

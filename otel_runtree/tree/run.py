@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -80,6 +80,20 @@ class Run(Struct, eq=False):
     """Results in the input that fit no request."""
     replayed_count: int = 0
     """How many of the new messages, at the front, were replayed from an earlier trace."""
+    inserted: Sequence[Message] = ()
+    """Messages that nobody said, and that stand within history that was said, as a summary does."""
+    resumed: Sequence[Run] = ()
+    """The runs that carried out calls which this one replays from an earlier trace."""
+    refused: dict[str | None, Run] = {}
+    """By call id, the replayed calls that were refused in this trace."""
+    aside_rule: Rule | None = None
+    """Why it is beside the dialogue, if it is."""
+    holds_only_asides: bool = False
+    is_final_answer: bool = False
+    """True for the call through which a model gives its answer."""
+    result_is_empty: bool = False
+    result_is_wrapped: bool = False
+    """True if the other tools' results have the same one key, which is then the framework's."""
     error: str = ""
     repeats_failure: bool = False
     """True if its failure only repeats one beneath it."""
@@ -124,14 +138,14 @@ class Run(Struct, eq=False):
         return self.kind == "agent" and (self.tool is not None or self.request is not None)
 
     @property
-    def is_final_answer(self) -> bool:
-        if self.kind != "tool" or self.status == "error":
-            return False
-        if self.name not in (self.request.llm if self.request else self).spans[0].final_tools:
-            return False
-        # An ordinary tool may have such a name. Then the model reads its result and goes on with no new question.
-        reader = self.request.read_by if self.request else None
-        return reader is None or any(message.role == "user" for message in reader.new_messages)
+    def has_a_task(self) -> bool:
+        """True for an agent that works for its caller. One that was handed the conversation speaks to the user."""
+        return self.is_delegated and not (self.request and self.request.is_handoff)
+
+    @property
+    def is_silent(self) -> bool:
+        """True for a model span that records nothing, as frameworks put beside the real ones."""
+        return not (self.inputs or self.instructions or self.reply or self.usage) and self.status == "success"
 
     @property
     def outcome(self) -> str:
@@ -214,3 +228,9 @@ def is_above(run: Run, other: Run) -> bool:
     while above and above is not run:
         above = above.parent
     return above is run
+
+
+def ancestors(run: Run) -> Iterator[Run]:
+    """The runs above, from the parent up."""
+    while run.parent:
+        yield (run := run.parent)

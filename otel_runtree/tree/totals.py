@@ -31,7 +31,7 @@ def total(tree: Tree, prices: Prices) -> None:
             run.total = summed(run.total if is_model_call else None, run.usage)
         elif run.kind == "llm" and not run.total and run.status != "error" and _was_made(run):
             run.total = Usage(unpriced_calls=1)
-            if counted:
+            if counted or any(facts.fields.has_unread_usage() for facts in run.spans):
                 run.warn("missing_usage", "This model call recorded no usage, so the totals are too low.")
         if run.total and run.parent:
             run.parent.total = summed(run.parent.total, run.total)
@@ -93,6 +93,10 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
         audio=audio,
         on_gap=warn,
     )
+    if cost == 0 == run.stated("cost") and prices.cost(run.model, replace(usage, cost_usd=None)):
+        run.warn(
+            "cost_incomplete", f"The span states a cost of zero, which is counted, though {run.model} has a price."
+        )
     return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
 
 

@@ -31,7 +31,20 @@ class Conversation:
     def __init__(self) -> None:
         self.turns: list[Turn] = []
         self.runs: list[Run] = []
-        self._call_ids: dict[str, int] = {}
+        self.call_ids: dict[Run, str] = {}
+        """The id under which each run's call is shown."""
+        self.last_answer: dict[Run | None, Turn] = {}
+        """Each agent's closing words since the user last spoke to it."""
+        self.latest_results: list[str] = []
+        """The results since the dialogue's last model call."""
+        self.latest_tools: set[str] = set()
+        self.all_results = {""}
+        self.templates: set[str] = set()
+        """The messages that are shown without their template, or without what they quote."""
+        self.other_wordings: list[tuple[Turn, str]] = []
+        """Results as a model was given them, where that differs from the turn."""
+        self.tasked: set[Run] = set()
+        self._uses: dict[str, int] = {}
 
     def describe_call(self, turn: Turn, recorded_id: str | None, arguments: Any) -> str:
         """Give an action its arguments and a call id that no other has, and return that id.
@@ -39,7 +52,7 @@ class Conversation:
         Some providers give no ids, and others number the calls of each reply from zero.
         """
         call_id = recorded_id or f"call_{_NOT_IN_CALL_IDS.sub('_', turn.turn_id or '')}"
-        uses = self._call_ids[call_id] = self._call_ids.get(call_id, 0) + 1
+        uses = self._uses[call_id] = self._uses.get(call_id, 0) + 1
         turn.call_id = call_id if uses == 1 else f"{call_id}_use{uses}"
         turn.arguments = None if arguments in ((), "") else json_value(arguments)
         return turn.call_id
@@ -54,6 +67,7 @@ class Conversation:
             step_type=step_type,
             text=text,
             timestamp=timestamp(at_ns),
+            aside=run.aside_rule is not None and step_type != "user",
         )
         self.turns.append(turn)
         self.runs.append(run)

@@ -17,15 +17,17 @@ from itertools import chain, pairwise
 
 from msgspec.structs import astuple, replace
 
+from otel_runtree.dialects.message import Message
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.tree.decisions import contents_of
 from otel_runtree.tree.evidence.basics import SLACK_NS, overlap
 from otel_runtree.tree.evidence.table import Question, weigh
-from otel_runtree.tree.evidence.twins import are_two_calls, response_id_of
+from otel_runtree.tree.evidence.twins import are_two_calls, is_multiple, response_id_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, is_above, survivor
 from otel_runtree.tree.search import bounded, unexpired
+from otel_runtree.tree.wording import is_distinctive, quotes
 
 
 def merge_twins(tree: Tree) -> None:
@@ -83,9 +85,9 @@ def _demote_roll_ups(tree: Tree) -> bool:
     for outer in [run for run in tree.by_start if run.kind == "llm" and len(run.members) > 1]:
         inner = [run for run in outer.members if run.spans[0].kind == "llm" and run.status != "error"]
         if any(are_two_calls(*pair) for pair in pairwise(inner)):
-            tree.decisions.note("reclassified", Rule.ROLL_UP, outer)
+            tree.decisions.reclassify(Rule.ROLL_UP, outer, "chain", is_wrapper=outer.is_wrapper)
             _drop_exchange(tree, Rule.ROLL_UP, outer)
-            outer.kind, outer.reply, outer.usage, outer.model, demoted = "chain", None, None, None, True
+            outer.reply, outer.usage, outer.model, demoted = None, None, None, True
     return demoted
 
 
@@ -126,6 +128,7 @@ def _output_keys(run: Run) -> list[Hashable]:
     reply = run.reply and (run.reply.text, () if run.reply.text else tuple(call.name for call in run.reply.calls))
     keys: list[Hashable] = [key for key in (run.response_id, reply) if key]
     keys += [("tokens", run.usage.output_tokens)] if run.usage else []
+    keys += [("failed", run.enclosing_run)] if run.status == "error" else []
     # One twin may have only the words, and the other only the counts.
     return [*keys, ("half", run.enclosing_run)] if bool(run.usage) != bool(run.reply) else keys
 
@@ -148,16 +151,20 @@ def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:
     keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not message.unparsed for message in inputs))
     if replies := [reply for reply in (inner.reply, outer.reply) if reply]:
         keeper.replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
-        best = max(replies, key=lambda reply: (not reply.unparsed, len(reply.calls), bool(reply.text)))
+        best = max(replies, key=lambda reply: (not reply.unparsed, _call_detail(reply), bool(reply.text)))
         for reply in replies:
             if not reply.unparsed:
                 best = replace(best, text=best.text or reply.text, reasoning=best.reasoning or reply.reasoning)
         keeper.reply = best
 
 
+def _call_detail(reply: Message) -> int:
+    return sum(1 + bool(call.arguments) for call in reply.calls)
+
+
 def _richer_usage(inner: Usage | None, outer: Usage | None) -> Usage | None:
     """Take the larger of each count, since one of the two often leaves the cache out, and the inner span's cost."""
-    if not inner or not outer:
+    if not inner or not outer or is_multiple(outer, inner):
         return inner or outer
     pairs = zip(astuple(inner), astuple(outer), strict=True)
     richer = Usage(*[b if a is None else a if b is None else max(a, b) for a, b in pairs])
@@ -173,13 +180,23 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
     for run in tree.runs:
         outer = run.enclosing_run
         if outer and outer.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
-            if run.kind != "llm":
+            if _prepared_the_input(run, outer):
+                outer.start = max(outer.start, min(outer.end, run.end))
+            elif run.kind != "llm":
                 outer.end = min(outer.end, max(outer.start, run.start))
             elif run.status == "error" and outer.status == "success" and run.end <= outer.end:
                 outer.start = max(outer.start, run.end)
             tree.decisions.move(Rule.INSIDE_MODEL_CALL, run, outer.parent)
             lifted = True
     return lifted
+
+
+def _prepared_the_input(run: Run, llm: Run) -> bool:
+    """True for work within a model call's span whose reply that call was then given, as a summary of its history."""
+    last = run.members[-1] if run.members else run
+    text = last.reply.text if last.reply else ""
+    given = (*llm.instructions, *(message.text for message in llm.inputs[:2]))
+    return is_distinctive(text) and any(quotes(prompt, text) for prompt in given)
 
 
 def _merge_tools(tree: Tree) -> bool:

@@ -28,6 +28,14 @@ _COMPARED_LENGTH = 400
 _DUMP = re.compile(r"[\[{<(]|\w+(?:\(\w+)?=")
 # What a span may hold in place of a value: a mask such as `[REDACTED]`, or an enum member such as `Unit.C`.
 _STAND_IN = re.compile(r"[\[<]|[A-Z]\w*\.\w+$")
+# Four words in a row, or as much in a script without spaces. A match begins only where a word does, since trying each
+# letter of one long word would take quadratic time.
+_SENTENCE = re.compile(
+    r"(?<![\w'\u2019,.:;!?-])[\d_'\u2019,.:;!?-]*+(?:[^\W\d_][\w'\u2019,.:;!?-]*+ ){3,}+\w*"
+    r"|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6,}"
+)
+_ESCAPED_MARKS = re.compile(r"""\\([nt"'])""")
+_SPEAKER_LABELS = [re.compile(rf"(?im)^\W{{0,3}}(?:{names})\W{{0,3}}: *\S") for names in ("human|user", "ai|assistant")]
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
@@ -50,7 +58,30 @@ def quotes(whole: str, part: str) -> bool:
 
 
 def _letters(text: str) -> str:
-    return _NOT_WORDS.sub("", _CODE_POINT.sub(lambda escape: chr(int(escape[1] or escape[2], 16)), text))
+    return _NOT_WORDS.sub("", unescaped(text))
+
+
+def unescaped(text: str) -> str:
+    """The text as it was before JSON or a repr escaped its letters, quotation marks and line ends."""
+    if "\\" not in text:
+        return text
+    text = _CODE_POINT.sub(lambda escape: chr(int(escape[1] or escape[2], 16)), text)
+    text = _ESCAPED_MARKS.sub(lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def has_sentence(text: str) -> bool:
+    """False for labels, names and data, which is all that a framework puts around the words that it passes on."""
+    return _SENTENCE.search(text) is not None
+
+
+def is_transcript(text: str) -> bool:
+    """True if the text has lines that are labelled as the user's and as the assistant's."""
+    return all(pattern.search(text) for pattern in _SPEAKER_LABELS)
+
+
+def sentences_in(text: str) -> list[str]:
+    return _SENTENCE.findall(text)
 
 
 def stands_alone(whole: str, part: str) -> bool:
@@ -72,6 +103,19 @@ def restates(whole: str, part: str) -> bool:
 
 def same_or_quoted(first: str, second: str) -> bool:
     return first == second or quotes(first, second) or quotes(second, first)
+
+
+def shared_question(first: str, second: str) -> str | None:
+    """The words that two prompts were both made for: the one that the other holds, or else their one common line."""
+    if restates(first, second) or restates(second, first):
+        return min(first, second, key=len)
+    common = {
+        line
+        for text, other in ((first, second), (second, first))
+        for line in ((line.partition(": ")[2] or line).strip("'\" ") for line in text.splitlines())
+        if has_sentence(line) and line in other
+    }
+    return common.pop() if len(common) == 1 else None
 
 
 def texts_differ(first: str, second: str) -> bool:
@@ -116,9 +160,11 @@ def arguments_differ(first: Any, second: Any) -> bool:
 
 
 def values_differ(asked: Any, given: Any) -> bool:
-    """True for two numbers or two texts that no validation would make one of the other."""
+    """True for two numbers, two texts, or a word and a number, that no validation would make one of the other."""
     if type(asked) in (int, float) and type(given) in (int, float):
         return bool(asked != given)
+    if type(asked) is str and type(given) in (int, float):
+        return asked.isalpha()
     if type(asked) is not str or type(given) is not str or _STAND_IN.match(given):
         return False
     asked_letters, given_letters = _letters(asked).casefold(), _letters(given).casefold()

@@ -30,6 +30,7 @@ def facts_of(items):
         "failed_runs": [run.name for run in runs if run.status == "error"],
         "turns": [list(turn) for turn in said],
         "step_types": [kind for kind, _ in said],
+        "last_turn": list(said[-1]) if said else None,
         "user_turns": [text for kind, text in said if kind == "user"],
     } | {
         key: sum(getattr(one.usage, key) or 0 for one in items if one.usage)
@@ -41,13 +42,16 @@ def facts_of(items):
 def test_the_case_comes_out_right(case):
     items = list(otel_runtree.convert(*(HERE / "inputs" / name for name in case["files"])))
     right, found, said = {"items": 1} | case["right"], facts_of(items), turns(items[0])
-    # Where the input cannot settle the figure, a warning that names the doubt is the right answer.
-    if case.get("or_warning") and {one.code for one in items[0].warnings} - {"no_content"}:
+    # Where the input cannot settle the figure, the warning that names the doubt is the right answer.
+    if case.get("or_warning") in {one.code for one in items[0].warnings}:
         return
     for kind, part in right.pop("has", ()):
         assert any(part in text for one, text in said if one == kind), said
     for part in right.pop("lacks", ()):
         assert not any(part in text for _, text in said), said
+    for part in right.pop("once", ()):
+        assert sum(part in text for _, text in said) == 1, said
+    assert not set(right.pop("step_types_lack", ())) & set(found["step_types"])
     if unwanted := right.pop("no_warning_with", None):
         assert unwanted not in repr(items[0].warnings)
     if "cost_usd" in right:

@@ -14,6 +14,7 @@ _CONTENT_KEY = re.compile(
     r"|llm_re(quest|sponse)|tool_(call_args|response|arguments)|\.(arguments|args|result)$|response\.(text|toolCalls)"
     r"|re(quest|sponse)_data|^events$|final_result|^llm\.\w+\.choices"
 )
+_LONG_TEXT = 200
 
 
 def _is_tool(record):
@@ -54,6 +55,18 @@ def meaningless_keys(records):
         return f"acme.field{names.setdefault(stem, len(names))}{dot}{rest}" if is_content else key
 
     return [_with_keys(record, rename) for record in records]
+
+
+def long_texts_moved(records):
+    """Only the long content goes to unknown keys, as where a backend offloads it. The rest still looks whole."""
+
+    def moved(attributes):
+        return {
+            f"acme.blob.{key}" if _CONTENT_KEY.search(key) and len(str(value)) > _LONG_TEXT else key: value
+            for key, value in attributes.items()
+        }
+
+    return [replace(record, attributes=moved(record.attributes)) for record in records]
 
 
 def no_call_ids(records):
@@ -105,7 +118,11 @@ IDS_AND_CLOCKS = {
     "tools_ahead": _tools_clock(2000),
     "coarse_clock": coarse_clock,
 }
-MOVED_CONTENT = {"unknown_keys": unknown_keys, "meaningless_keys": meaningless_keys}
+MOVED_CONTENT = {
+    "unknown_keys": unknown_keys,
+    "meaningless_keys": meaningless_keys,
+    "long_texts_moved": long_texts_moved,
+}
 REMOTE_CLOCKS = {"remote_behind": _remote_clock(-80), "remote_ahead": _remote_clock(2000)}
 OTHERS = {
     "no_tool_spans": no_tool_spans,

@@ -12,6 +12,7 @@ from tests.generated.runs import faults, generate
 
 DISTURBANCES = disturbances.IDS_AND_CLOCKS | disturbances.MOVED_CONTENT | disturbances.OTHERS
 BUILDER = builder()
+TRUE_WARNINGS = {"uncertain_order", "uncertain_pairing", "unpaired_call", "unread_content"}
 
 
 def recording(seed):
@@ -35,7 +36,7 @@ def test_a_disturbed_run_is_right_or_warns_and_is_nearly_always_right(disturbanc
         top, spans = recording(seed)
         item = BUILDER.build(Trace(TRACE_ID, DISTURBANCES[disturbance](spans))).item
         found = list(faults(item, top))
-        assert not found or codes(item), (seed, found)
+        assert not found or codes(item) & TRUE_WARNINGS, (seed, found)
         wrong += bool(found)
     assert wrong <= 3
 

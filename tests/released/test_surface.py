@@ -46,5 +46,8 @@ def test_the_sidecar_keeps_its_routes_and_metrics(tmp_path):
 @pytest.mark.parametrize("recording", TURN_IDS)
 def test_turn_ids_stay_because_labels_hang_on_them(recording):
     items = otel_runtree.convert(*sorted((CORPUS / recording).glob("*.jsonl")))
-    found = {item.id: [f"{turn.turn_id} {turn.step_type}" for turn in item.conversation] for item in items}
-    assert found == {item_id: turns.split(", ") if turns else [] for item_id, turns in TURN_IDS[recording].items()}
+    found = {item.id: [turn.turn_id for turn in item.conversation] for item in items}
+    # A turn keeps its id when its speaker is corrected, and a release may add turns between the old ones.
+    for item_id, turns in TURN_IDS[recording].items():
+        released = [turn.partition(" ")[0] for turn in turns.split(", ") if turn]
+        assert [turn_id for turn_id in found[item_id] if turn_id in released] == released

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from otel_runtree.tree.checks import _SENTENCE
+from otel_runtree.tree.wording import _SENTENCE
 from tests.builders import agent, assistant, build, call, codes, llm, result, span, tokens, tool, turns, user
 
 TOP = agent("helper", None, 0, 100)

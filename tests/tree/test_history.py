@@ -58,7 +58,7 @@ def test_a_compacted_history_adds_only_its_summary():
         top, 50, 55, [user("Summary: a trip to Oslo."), assistant("When?"), user("In May")], assistant("Booked")
     )
     assert turns(build(top, first, second, compacted))[4:] == [
-        ("user", "Summary: a trip to Oslo."),
+        ("system", "Summary: a trip to Oslo."),
         ("user", "In May"),
         ("answer", "Booked"),
     ]
@@ -120,7 +120,7 @@ def test_two_steps_that_look_at_one_question_do_not_repeat_it():
     reply = llm(top, 3, 4, [system("Answer."), user("Where is my parcel?")], assistant("On its way"))
     assert [turn for turn in turns(build(top, route, reply)) if turn[0] != "system"] == [
         ("user", "Where is my parcel?"),
-        ("thought", "shipping"),
+        ("answer", "shipping"),
         ("answer", "On its way"),
     ]
 

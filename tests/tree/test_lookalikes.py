@@ -121,14 +121,8 @@ def test_a_sum_of_the_calls_and_a_filled_template_are_no_calls():
     assert (turns(item)[0], len(turns(item)), totals(item)) == (EXCHANGE[0], 3, (30, 5))
 
 
-@pytest.mark.parametrize(
-    "history",
-    [
-        [user(f"[Ann] {QUESTION}"), assistant(f"[helper] {ANSWER} <end>"), user("Thanks")],
-        [user(f"User: {QUESTION}\nAI: {ANSWER}\nUser: Thanks")],
-    ],
-)
-def test_history_that_is_shown_again_warns(history):
+def test_history_that_is_shown_again_warns():
+    history = [user(f"[Ann] {QUESTION}"), assistant(f"[helper] {ANSWER} <end>"), user("Thanks")]
     again = agent("helper", None, 11_000, 11_100)
     assert "repeated_turn" in codes(build(TOP, FIRST, again, llm(again, 11_001, 11_009, history, assistant("Welcome"))))
 

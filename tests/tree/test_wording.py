@@ -22,12 +22,12 @@ def test_a_question_that_mentions_a_result_is_the_users(question):
     assert item.task_description == question
 
 
-def test_a_user_may_speak_right_after_a_result_and_use_its_word():
+def test_a_message_right_after_a_result_is_kept_though_it_has_the_same_word():
     top, said = agent("helper", None, 0, 100), assistant(call("save", "c1"))
     second = llm(top, 3, 4, [user("Save"), said, result("c1", "ok"), user("ok")], assistant("Saved"))
     assert turns(build(top, llm(top, 1, 2, [user("Save")], said), second))[2:4] == [
         ("observation", "ok"),
-        ("user", "ok"),
+        ("system", "ok"),
     ]
 
 

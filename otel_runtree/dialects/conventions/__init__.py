@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from otel_runtree.dialects.conventions import (
     adk,
+    agent_libraries,
     agentops,
     agentscope,
     beeai,
@@ -20,6 +21,7 @@ from otel_runtree.dialects.conventions import (
     langchain,
     langfuse,
     langsmith,
+    langwatch,
     litellm,
     livekit,
     mastra,
@@ -55,6 +57,7 @@ DIALECTS = (
     agentops.DIALECT,
     agentscope.DIALECT,
     laminar.DIALECT,
+    langwatch.DIALECT,
     voltagent.DIALECT,
     livekit.DIALECT,
     genkit.DIALECT,
@@ -72,6 +75,8 @@ DIALECTS = (
     litellm.DIALECT,
     openllmetry.DIALECT,
     langchain.DIALECT,
+    agent_libraries.OPENAI_AGENTS,
+    agent_libraries.SMOLAGENTS,
     plain.DIALECT,
     langfuse.INFERRED_DIALECT,
 )

@@ -50,6 +50,10 @@ DIALECT = Dialect(
     },
     marks=(_PREFIX,),
     rewrite=_rewrite,
+    signature="You are an agent. Your internal name is",
+    output_tools=("set_model_response",),
+    handoff_prefixes=("transfer_to_agent",),
+    agent_arguments=("agent_name",),
     scopes=("gcp.vertex.agent",),
     content_switches={"gcp.vertex.agent": f"set {CAPTURE}=true"},
 )

@@ -13,6 +13,7 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 
 _OUTCOMES = ("success", "error")
+_SCOPES = ("openinference.instrumentation.beeai", "@arizeai/openinference-instrumentation-beeai")
 _CLASS = "metadata.class_name"
 
 
@@ -44,7 +45,8 @@ DIALECT = Dialect(
     fields={
         "cache_read_tokens": [Key("metadata.usage.cached_prompt_tokens", beside=_CLASS)],
         "cache_write_tokens": [Key("metadata.usage.cached_creation_tokens", beside=_CLASS)],
+        "output_tools": [Key("openinference.span.kind", lambda _: ["final_answer"], scope=scope) for scope in _SCOPES],
     },
-    scopes=("openinference.instrumentation.beeai", "@arizeai/openinference-instrumentation-beeai"),
+    scopes=_SCOPES,
     refine=_refine,
 )

@@ -218,6 +218,7 @@ DIALECT = Dialect(
         "first_token_ms": [Key("ttft_ms", beside=_TYPE)],
     },
     marks=(_TYPE, "user_prompt_length", "tool_use_id", "cache_creation_tokens"),
+    agent_arguments=("subagent_type",),
     scopes=(_SCOPE,),
     refine=_refine,
     from_events=_from_events,

@@ -6,10 +6,11 @@ import re
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.dialect import Dialect
+from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
 
+_SCOPE = "openinference.instrumentation.dspy"
 _MARKER = re.compile(r"^\[\[ ## (\w+) ## \]\]$", re.MULTILINE)
 _DIRECTIONS = "Respond with the corresponding output fields"
 _BOOKKEEPING = ("completed", "turn_budget")
@@ -30,8 +31,10 @@ def _rewrite(facts: SpanFacts) -> SpanFacts:
     return replace(facts, inputs=inputs, reply=facts.reply and _plain(facts.reply))
 
 
-def _refine(facts: SpanFacts) -> SpanFacts:
-    return replace(facts, final_tools=("submit",))
-
-
-DIALECT = Dialect("dspy", scopes=("openinference.instrumentation.dspy",), refine=_refine, rewrite=_rewrite)
+DIALECT = Dialect(
+    "dspy",
+    fields={"output_tools": [Key("openinference.span.kind", lambda _: ["submit"], scope=_SCOPE)]},
+    scopes=(_SCOPE,),
+    rewrite=_rewrite,
+    signature="[[ ## completed ## ]]",
+)

@@ -50,9 +50,9 @@ def _refine(facts: SpanFacts) -> SpanFacts:
     attributes = facts.span.attributes
     operation, facts = attributes.get(_OPERATION), replace(facts, agent_name=None)
     if operation == "invoke_agent":
-        return replace(facts, ends_with_last_call=True, final_tools=("complete_task",))
+        return replace(facts, ends_with_last_call=True)
     if operation == "llm_call":
-        return replace(facts, kind="llm", kind_is_stated=True, final_tools=("complete_task",))
+        return replace(facts, kind="llm", kind_is_stated=True)
     if operation not in ("tool_call", "agent_call", "schedule_tool_calls", "user_prompt"):
         return facts
     facts = facts.with_attributes({_INPUT: None, _OUTPUT: None})
@@ -144,7 +144,12 @@ def _model_call(stated: Attributes, request: Any) -> Attributes:
 
 DIALECT = Dialect(
     "gemini_cli",
-    fields={"result": [Key(_OUTPUT, beside="gen_ai.tool.call_id")]},
+    fields={
+        "result": [Key(_OUTPUT, beside="gen_ai.tool.call_id")],
+        "output_tools": [Key(_OPERATION, lambda _: ["complete_task"], scope=_AGENT)],
+        "wraps_results": [Key(_OPERATION, lambda _: True, scope=_AGENT)],
+        "spans_a_chat": [Key(_OPERATION, lambda _: True, scope=_AGENT)],
+    },
     scopes=(_AGENT,),
     refine=_refine,
     rewrite=_rewrite,

@@ -10,7 +10,7 @@ import re
 
 from msgspec.structs import replace
 
-from otel_runtree.dialects.dialect import Dialect
+from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
 
@@ -35,6 +35,12 @@ def _rewrite(facts: SpanFacts) -> SpanFacts:
     return replace(facts, inputs=inputs, reply=facts.reply and _without_made_up_ids(facts.reply, tools))
 
 
+_SCOPES = ("gcp.vertex.agent", "opentelemetry.instrumentation.google_genai")
+
 DIALECT = Dialect(
-    "google_genai", scopes=("gcp.vertex.agent", "opentelemetry.instrumentation.google_genai"), rewrite=_rewrite
+    "google_genai",
+    # Gemini takes only an object as a result, so these put any other result under a key.
+    fields={"wraps_results": [Key("gen_ai.request.model", lambda _: True, scope=scope) for scope in _SCOPES]},
+    scopes=_SCOPES,
+    rewrite=_rewrite,
 )

@@ -32,7 +32,7 @@ DIALECT = Dialect(
         "name": ["haystack.component.name"],
         "tool_name": ["haystack.tool.name"],
         "error": [Key("haystack.tool.error", lambda value: flag(value) and "error")],
-        "input": [f"haystack.{section}.input" for section in _SECTIONS],
+        "input": [*(f"haystack.{section}.input" for section in _SECTIONS), "haystack.pipeline.input_data"],
         "output": [f"haystack.{section}.output" for section in _SECTIONS],
     },
     scopes=("haystack",),

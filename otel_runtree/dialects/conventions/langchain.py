@@ -30,7 +30,9 @@ def _refine(facts: SpanFacts) -> SpanFacts:
     if facts.kind not in ("chain", "agent"):
         return facts
     metadata = _metadata(facts.fields.attributes)
-    node = metadata.get("langgraph_node")
+    # Some instrumentations pass no metadata on, and call every node of the graph an agent.
+    has_stock_name = facts.name in _MODEL_NODES or _STOCK_NODE.fullmatch(facts.name)
+    node = metadata.get("langgraph_node") or (facts.name if has_stock_name and facts.is_framework else None)
     if facts.name == metadata.get("lc_agent_name"):
         return replace(facts, kind="agent", name_is_chosen=True)
     if facts.name == node:
@@ -57,7 +59,12 @@ DIALECT = Dialect(
         "session_id": [Key(f"{prefix}thread_id", quoted_text) for prefix in _PREFIXES],
     },
     marks=("metadata", "langsmith.span.kind", "langfuse.observation.type", "traceloop.entity.path", "mlflow.spanType"),
-    scopes=("openinference.instrumentation.langchain", "opentelemetry.instrumentation.langchain"),
+    scopes=(
+        *(f"{maker}.instrumentation.langchain" for maker in ("openinference", "opentelemetry")),
+        *(f"openlit.instrumentation.{library}" for library in ("langchain", "langgraph")),
+    ),
     refine=_refine,
+    handoff_prefixes=("transfer_to", "transfer_back_to"),
+    agent_arguments=("subagent_type",),
     non_content=(r"langsmith\.metadata\.(lc_agent_name|langgraph_node)",),
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import made_up_id
-from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, count, one_of
@@ -19,7 +17,6 @@ from otel_runtree.model.span import LogRecord, Span
 
 _OBSERVATION = "langfuse.observation."
 _INFERRED = "langfuse.inferred."
-_DEFINITION = re.compile(r'\{"type": "function", |\{"name": "[^"]*", "(?:description|input_schema)": ')
 _KINDS = {
     "generation": "llm",
     "event": "wrapper",
@@ -53,16 +50,6 @@ def _cost(value: Any) -> float | None:
     return amount(buckets["total"]) if "total" in buckets else sum(filter(None, map(amount, buckets.values()))) or None
 
 
-def _rewrite(facts: SpanFacts) -> SpanFacts:
-    """The LangChain callback appends the definitions of the offered tools to the input, as tool messages."""
-    inputs = [
-        message
-        for message in facts.inputs
-        if message.role != "tool" or message.call_id or not _DEFINITION.match(message.text)
-    ]
-    return replace(facts, inputs=inputs)
-
-
 def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
     """An exported trace's own fields go on its top span. The older SDKs record none, so one is made."""
     trace = next((log for log in reversed(logs) if log.event_name == "langfuse.trace"), None)
@@ -88,6 +75,7 @@ DIALECT = Dialect(
     "langfuse",
     fields={
         "kind": [Key(f"{_OBSERVATION}type", one_of(_KINDS | {"span": "chain"}))],
+        "aside": [Key(f"{_OBSERVATION}type", one_of({"guardrail": True, "evaluator": True}))],
         "model": [f"{_OBSERVATION}model.name"],
         "error": [Key(f"{_OBSERVATION}level", one_of({"error": "error"}))],
         "session_id": ["langfuse.session.id"],
@@ -102,8 +90,6 @@ DIALECT = Dialect(
         "parameters": [f"{_OBSERVATION}model.parameters"],
         "first_token_at": [f"{_OBSERVATION}completion_start_time"],
     },
-    marks=(_OBSERVATION,),
-    rewrite=_rewrite,
     from_logs=_from_logs,
     content_switches={
         "langfuse-sdk": "set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true",

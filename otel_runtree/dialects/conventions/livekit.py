@@ -39,6 +39,7 @@ DIALECT = Dialect(
     "livekit",
     fields={
         "agent_name": ["lk.agent_label", "lk.agent_name"],
+        "spans_a_chat": [Key(name, lambda _: True) for name in ("lk.agent_label", "lk.agent_name")],
         "tool_name": ["lk.function_tool.name"],
         "call_id": ["lk.function_tool.id"],
         "error": [Key("lk.function_tool.is_error", lambda value: flag(value) and "error")],

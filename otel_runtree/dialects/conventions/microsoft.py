@@ -6,6 +6,7 @@ from otel_runtree.dialects.dialect import Dialect
 
 DIALECT = Dialect(
     "microsoft",
+    handoff_prefixes=("transfer_to", "handoff", "Handoff-transfer_to"),
     scopes=("agent_framework", "semantic_kernel.", "autogen"),
     content_switches={
         "agent_framework": "set ENABLE_SENSITIVE_DATA=true",

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.values import amount, member, one_of, quoted_text
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.usage import usage_in
+from otel_runtree.dialects.values import amount, member, one_of, quoted_text, text_or_none
+from otel_runtree.model.item_parts import Usage
 
 _KIND = "mlflow.spanType"
 _KINDS = {
@@ -20,10 +25,18 @@ def _unless_null(value: object) -> object:
     return None if value == "null" else value
 
 
+def _usage(value: Any) -> Usage | None:
+    """These counts have Anthropic's names, but their input includes the cache also where they state no total."""
+    counts = decoded(value)
+    return usage_in({"total_tokens": None} | counts) if type(counts) is dict else None
+
+
 DIALECT = Dialect(
     "mlflow",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS))],
+        "aside": [Key(_KIND, one_of({"guardrail": True, "evaluator": True}))],
+        "name": [Key("name", member(parse=text_or_none), beside=_KIND)],
         "model": [Key("mlflow.llm.model", quoted_text)],
         "provider": [Key("mlflow.llm.provider", quoted_text)],
         "session_id": [Key("session.id", quoted_text, beside=_KIND)],
@@ -31,7 +44,7 @@ DIALECT = Dialect(
         "input": [Key("mlflow.spanInputs", _unless_null)],
         "output": [Key("mlflow.spanOutputs", _unless_null)],
         "tools": ["mlflow.chat.tools"],
-        "usage": ["mlflow.chat.tokenUsage"],
+        "usage": [Key("mlflow.chat.tokenUsage", _usage)],
         "cost": [Key("mlflow.llm.cost", member("total_cost", parse=amount))],
         "parameters": [Key("invocation_params", beside=_KIND)],
     },

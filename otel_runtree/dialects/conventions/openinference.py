@@ -33,6 +33,7 @@ DIALECT = Dialect(
     "openinference",
     fields={
         "kind": [Key(_KIND, one_of(_KINDS))],
+        "aside": [Key(_KIND, one_of({"guardrail": True, "evaluator": True}))],
         "agent_name": ["agent.name", "graph.node.name", "graph.node.id"],
         "tool_name": ["tool.name"],
         "call_id": ["tool.id", "tool_call.id"],

@@ -14,7 +14,6 @@ DIALECT = Dialect(
     "openllmetry",
     fields={
         "kind": [
-            Key(OPERATION, one_of({"vector_db_retrieve": "retriever"})),
             Key("llm.request.type", one_of(_REQUEST_TYPES)),
             Key("traceloop.span.kind", one_of(_KINDS)),
         ],
@@ -24,6 +23,8 @@ DIALECT = Dialect(
         "input": ["traceloop.entity.input"],
         "output": ["traceloop.entity.output"],
         "tools": ["llm.request.functions."],
+        # It passes Bedrock's own input count on, which leaves the cache out.
+        "input_excludes_cache": [Key(OPERATION, lambda _: True, scope="opentelemetry.instrumentation.bedrock")],
         "total_tokens": ["llm.usage.total_tokens"],
         "reasoning_tokens": ["llm.usage.reasoning_tokens"],
         "finish_reason": ["llm.response.finish_reason", "llm.response.stop_reason"],

@@ -34,6 +34,10 @@ def _from_events(key: str) -> Callable[[Any], Any]:
     return parse
 
 
+def _names(tools: Any) -> list[str]:
+    return [tool["name"] for tool in tools or ()]
+
+
 def _refine(facts: SpanFacts) -> SpanFacts:
     """Logfire names the spans of the OpenAI Agents SDK by a template, with its placeholders unfilled."""
     if "{name" in facts.name and facts.span.origin.scope_name.endswith("openai_agents"):
@@ -58,10 +62,14 @@ DIALECT = Dialect(
         "history": ["pydantic_ai.all_messages"],
         "model": [Key("request_data", member("model", parse=text_or_none))],
         "messages": [Key("events", _from_events("gen_ai.input.messages"), beside="gen_ai.request.model")],
-        "reply": [Key("events", _from_events("gen_ai.output.messages"), beside="gen_ai.request.model")],
+        "reply": [
+            Key("response", beside="events", scope="logfire"),
+            Key("events", _from_events("gen_ai.output.messages"), beside="gen_ai.request.model"),
+        ],
         "arguments": ["tool_arguments"],
         "result": ["tool_response"],
         "output": [Key("final_result", beside=_LOGFIRE), "response_data"],
+        "output_tools": [Key("model_request_parameters", member("output_tools", parse=_names))],
         "cost": ["operation.cost"],
         "parameters": ["model_settings", "request_data"],
         "tools": [Key("model_request_parameters", member("function_tools")), Key("request_data", member("tools"))],
@@ -69,5 +77,6 @@ DIALECT = Dialect(
     refine=_refine,
     scopes=("pydantic-ai", "logfire."),
     content_switches={"pydantic-ai": "pass InstrumentationSettings(include_content=True) to Agent.instrument_all()"},
+    output_tools=("final_result",),
     non_content=("model_name",),
 )

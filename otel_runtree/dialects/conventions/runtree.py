@@ -42,6 +42,7 @@ DIALECT = Dialect(
         "speed": ["runtree.usage.speed"],
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
+        "aside": ["runtree.aside"],
         # The span's times only keep the order of steps that were recorded without any.
         "untimed": ["runtree.untimed"],
         "version": ["runtree.version"],

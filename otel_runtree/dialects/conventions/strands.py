@@ -28,6 +28,7 @@ DIALECT = Dialect(
         # The convention gives this in seconds, but Strands in milliseconds.
         "first_token_ms": [Key("gen_ai.server.time_to_first_token", beside="gen_ai.event.start_time")],
     },
+    handoff_prefixes=("handoff",),
     scopes=("strands.",),
     from_events=_from_events,
 )

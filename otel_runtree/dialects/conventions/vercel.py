@@ -7,7 +7,8 @@ from typing import Any
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
-from otel_runtree.dialects.values import first
+from otel_runtree.dialects.usage import usage_in
+from otel_runtree.dialects.values import first, member
 
 _OPERATION = "ai.operationId"
 
@@ -64,6 +65,7 @@ DIALECT = Dialect(
         "input_tokens": ["ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"],
         "output_tokens": ["ai.usage.outputTokens", "ai.usage.completionTokens"],
         "cache_read_tokens": ["ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"],
+        "provider_usage": [Key("ai.response.providerMetadata", member("anthropic", "usage", parse=usage_in))],
         "total_tokens": ["ai.usage.totalTokens"],
         "cache_write_tokens": ["ai.usage.inputTokenDetails.cacheWriteTokens"],
         "reasoning_tokens": ["ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"],

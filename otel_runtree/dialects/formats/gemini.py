@@ -12,7 +12,16 @@ def _function_call(function: Json) -> Part:
 
 
 def _function_response(function: Json) -> Part:
-    return Result(function.get("response"), function.get("id"), function.get("name"), is_wrapped=True)
+    return Result(first(function, "response", "result"), function.get("id"), function.get("name"), is_wrapped=True)
+
+
+def _executable_code(code: Json) -> Part:
+    return call("code_execution", {"code": code.get("code")}, code.get("id"))
+
+
+def _code_result(result: Json) -> Part:
+    failed = result.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+    return Result(result.get("output"), result.get("id"), "code_execution", failed)
 
 
 def _usage(usage: Json) -> Usage | None:
@@ -33,6 +42,8 @@ FORMAT = MessageFormat(
         "functionCall": _function_call,
         "function_response": _function_response,
         "functionResponse": _function_response,
+        **dict.fromkeys(("executable_code", "executableCode"), _executable_code),
+        **dict.fromkeys(("code_execution_result", "codeExecutionResult"), _code_result),
         "inline_data": media("file"),
         "inlineData": media("file"),
         "file_data": media("file"),
@@ -40,4 +51,5 @@ FORMAT = MessageFormat(
     },
     roles={"model": "assistant"},
     usage=_usage,
+    thinking_only_in_total=("gemini",),
 )

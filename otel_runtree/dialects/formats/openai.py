@@ -14,8 +14,9 @@ def listed_call(entry: Json) -> Call:
     function = inner if type(inner := entry.get("function") or entry.get("custom")) is dict else entry
     return call(
         function.get("name") or first(function, "toolName", "tool_name", "tool.name"),
-        function.get("arguments") or first(function, "args", "input", "tool_kwargs", "tool.args", "arguments"),
-        entry.get("call_id") or entry.get("toolCallId") or entry.get("tool_call_id") or entry.get("id"),
+        function.get("arguments")
+        or first(function, "args", "input", "tool_kwargs", "tool_arguments", "tool.args", "arguments"),
+        entry.get("call_id") or entry.get("toolCallId") or first(entry, "tool_call_id", "tool_id", "id"),
     )
 
 
@@ -24,9 +25,11 @@ def _output(item: Json) -> Part:
 
 
 def _hosted_call(item: Json) -> Part:
-    return call(
-        item["type"].removesuffix("_call"), first(item, "action", "queries", "code"), first(item, "call_id", "id")
-    )
+    name, arguments = item["type"].removesuffix("_call"), first(item, "action", "queries", "code")
+    asked = call(name, arguments, first(item, "call_id", "id"))
+    # A computer's action is only asked for. The application carries it out.
+    asked.is_completed = item.get("status") == "completed" and name != "computer"
+    return asked
 
 
 def _usage(usage: Json) -> Usage | None:

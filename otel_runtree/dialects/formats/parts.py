@@ -39,6 +39,10 @@ class MessageFormat(NamedTuple):
     roles: Mapping[str, Role] = {}
     usage: Callable[[Json], Usage | None] | None = None
     """Reads the provider's usage object, or returns None for another provider's."""
+    as_standard: Callable[[Json], list[Json] | None] | None = None
+    """Rewrites a message that has parts and no role as OpenTelemetry's messages, or returns None for another format."""
+    thinking_only_in_total: tuple[str, ...] = ()
+    """Words in the names of the models whose thinking the provider counts beside the output, and in the total."""
 
 
 def call(name: Any, arguments: Any, call_id: Any) -> Call:

@@ -14,7 +14,7 @@ from otel_runtree.sources import atif, chats, jaeger, langfuse, mlflow
 from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
-_LISTS, _OBJECTS = ("spans", "runs", "data", "traces", "items"), ("trace", "result", "data")
+_LISTS, _OBJECTS = ("spans", "sessionspans", "runs", "data", "traces", "items"), ("trace", "result", "data")
 _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
 # Real exports wrap spans in at most this many lists and objects. The limit ends the search in unrelated JSON.
 _MAX_WRAPPER_DEPTH = 4
@@ -81,6 +81,8 @@ class DocumentReader:
             return False  # A row of `labels` names a span and a run type, but is neither a span nor a run.
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
             jaeger.read_trace(row, decoded)
+        elif row.get("operation") in ("post", "patch") and "id" in row:
+            return self._posted_runs.add({row["operation"]: [raw]})
         elif "runtype" in row or "childruns" in row:
             self._langsmith_runs.add(row, decoded)
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):

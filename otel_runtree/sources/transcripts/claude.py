@@ -277,6 +277,8 @@ def _block_text(block: Any) -> str:
             return name
         case {"type": str(kind)}:
             return f"[{kind}]"
+        case dict() if block:
+            return msgspec.json.encode(block).decode()
     return ""
 
 

@@ -1,16 +1,18 @@
-"""The evidence table's tests of whether a run carried out a call, and whether a call started an agent."""
+"""Tests of whether a run carried out a call, and of whether a call started an agent."""
 
 from __future__ import annotations
 
 import re
 
 from otel_runtree.tree.evidence.basics import SLACK_NS, encloses, have_other_values, is_same_tool
+from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run, is_above
 from otel_runtree.tree.wording import (
     argument_values,
     is_distinctive,
     name_key,
     quotes,
+    texts_differ,
     without_spaces,
 )
 
@@ -23,8 +25,14 @@ _ID_PREFIX = re.compile(r"[A-Za-z]+(?:[_-]|(?=\d+$))")
 # The tests for a requested call and a run follow. The search offers only runs with the call's id or name.
 
 
-def has_the_calls_id(request: Request, run: Run) -> bool:
-    return run.call_id is not None and run.call_id == request.call.id
+def has_the_id(request: Request, run: Run) -> bool:
+    """An id that several calls share, or that a span had before the model was called, needs the content to agree."""
+    if run.call_id is None or run.call_id != request.call.id:
+        return False
+    if not request.id_is_shared and run.start >= request.llm.start:
+        return True
+    has_other_name = run.name_is_chosen and request.call.name and not is_same_tool(run.name, request.call.name)
+    return not has_other_name and not (request.id_is_shared and was_given_other_arguments(request, run))
 
 
 def has_another_calls_id(request: Request, run: Run) -> bool:
@@ -39,14 +47,6 @@ def has_another_calls_id(request: Request, run: Run) -> bool:
         and len(asked_id) == len(recorded_id)
         and recorded_id.startswith(prefix[0])
     )
-
-
-def has_the_id_by_chance(request: Request, run: Run) -> bool:
-    """An id that several calls share, or that a span had before the model was called, needs the content to agree."""
-    if not has_the_calls_id(request, run) or not (request.id_is_shared or run.start < request.llm.start):
-        return False
-    has_other_name = run.name_is_chosen and request.call.name and not is_same_tool(run.name, request.call.name)
-    return bool(has_other_name) or (request.id_is_shared and was_given_other_arguments(request, run))
 
 
 def contains_the_request(request: Request, run: Run) -> bool:
@@ -69,6 +69,12 @@ def gave_the_result(request: Request, run: Run) -> bool:
         return False
     is_equal = given == run.outcome or without_spaces(given) == without_spaces(run.outcome)
     return is_equal or (is_distinctive(run.exception) and quotes(given, run.exception))
+
+
+def gave_another_result(request: Request, run: Run) -> bool:
+    """True if the model read something other than what a successful run gave, as it does after a rejected call."""
+    given = request.result.text if request.result and run.status == "success" and run.kind == "tool" else ""
+    return texts_differ(given, run.outcome)
 
 
 def was_given_the_arguments(request: Request, run: Run) -> bool:
@@ -109,20 +115,38 @@ def opening_request(agent: Run) -> Request | None:
     return next((run.opened_by for run in agent.members if run.kind == "llm"), None)
 
 
-def opens_with_the_argument(tool: Run, agent: Run) -> bool:
-    """An application may also pass a call's text on to an agent by itself, so the name or the time must fit too."""
+def how_it_started(tool: Run, agent: Run) -> Rule | None:
+    """The evidence that a tool's call ran an agent whose span is not beneath it.
+
+    An application may also pass a call's text on to an agent by itself, so the name or the time must fit too.
+    """
+    if is_above(agent, tool):
+        return None
     is_opener = tool.request is not None and opening_request(agent) is tool.request
-    return is_opener and (encloses(tool, agent) or names_the_agent(tool, agent))
+    if is_opener and (encloses(tool, agent) or names_the_agent(tool, agent)):
+        return Rule.SAME_ARGUMENTS
+    is_running = not tool.members and (encloses(tool, agent) or has_no_end(tool))
+    return Rule.SAME_TIME if is_running and names_the_agent(tool, agent) else None
 
 
-def ran_the_named_agent(tool: Run, agent: Run) -> bool:
-    return not tool.members and (encloses(tool, agent) or has_no_end(tool)) and names_the_agent(tool, agent)
+def takes_over(request: Request, agent: Run) -> bool:
+    """True if the call names the agent, and that agent carries the conversation on in the caller's place."""
+    assert request.run
+    if is_above(agent, request.run) or not names_the_agent(request.run, agent):
+        return False
+    if not request.read_by or request.read_by.enclosing_run is not request.llm.enclosing_run:
+        return True
+    # Some swarms let the caller read the result and sign off. The next agent is then told what the user asked.
+    first = next((run for run in agent.members if run.kind == "llm"), None)
+    asked = [message.text for message in request.llm.inputs if message.role == "user"][-1:]
+    carried = [*asked, *(value for value in argument_values(request.arguments) if type(value) is str)]
+    return not (first and first.inputs) or any(
+        (is_distinctive(text) and quotes(message.text, text)) or message.text == text
+        for message in first.inputs
+        for text in carried
+    )
 
 
 def has_no_end(tool: Run) -> bool:
     """True for a call with no span whose result nobody has read yet."""
     return not tool.spans and tool.status is None
-
-
-def contains_the_tool(tool: Run, agent: Run) -> bool:
-    return is_above(agent, tool)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from otel_runtree.dialects.failure import reads_as_failure
 from otel_runtree.dialects.message import Call
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.model.item_parts import Usage
 from otel_runtree.tree.evidence.basics import encloses, have_other_values, is_same_tool, overlap
 from otel_runtree.tree.run import Run, is_above, survivor
 from otel_runtree.tree.wording import (
@@ -143,7 +144,17 @@ def _are_other_calls(first: Call, second: Call) -> bool:
 def other_model_outputs(first: Run, second: Run) -> bool:
     if first.reply and second.reply:
         return _other_replies(first, second)
+    if first.usage and second.usage and is_multiple(first.usage, second.usage) and is_nested(first, second):
+        return False
     return len({run.usage.output_tokens for run in (first, second) if run.usage and run.usage.output_tokens}) > 1
+
+
+def is_multiple(outer: Usage, inner: Usage) -> bool:
+    """A framework may add up the chunks of a stream, of which each states the whole call's counts."""
+    if not (inner.input_tokens and inner.output_tokens and outer.input_tokens):
+        return False
+    times, rest = divmod(outer.input_tokens, inner.input_tokens)
+    return times > 1 and not rest and (outer.output_tokens or 0) > inner.output_tokens
 
 
 def _same_words(first: str, second: str) -> bool:
@@ -174,7 +185,13 @@ def model_calls_coincide(first: Run, second: Run) -> bool:
     # A framework's span around a stream may start after the SDK's own, and end after it too.
     times_fit = encloses(first, second) or encloses(second, first) or (have_replies and same_counts)
     is_shown = same_input or have_replies or same_counts or _are_halves(first, second) or _are_halves(second, first)
-    return bool(is_shown) and overlap(first, second) and times_fit
+    is_shown = is_shown or (first.status == second.status == "error" and first.model == second.model)
+    return overlap(first, second) and ((bool(is_shown) and times_fit) or _is_a_chunk(second, first))
+
+
+def _is_a_chunk(piece: Run, call: Run) -> bool:
+    """Some frameworks make a model span for each piece of a stream, beside the call's own."""
+    return piece.parent is call.parent and bool(call.usage) and not (piece.usage or piece.model or piece.inputs)
 
 
 def _are_halves(words: Run, counts: Run) -> bool:

@@ -1,0 +1,321 @@
+"""Finds the model calls beside the dialogue: a summariser's, a router's, a guard's, a title's.
+
+Among the exchanges of one task, an aside shows by what it is given and by what becomes of its reply:
+
+    router    Is the ferry running?                   -> timetables     a verdict on a question that another answers
+    clerk     Is the ferry running?                   -> look(...)
+    condense  Shorten: Is the ferry running? look...  -> S              its reply replaces the history
+    clerk     S                                       -> Yes, at noon.  the run's recorded output
+    title     Name this: ... Yes, at noon.            -> Ferry times    it comes after that output
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise, takewhile
+
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.tree.evidence.basics import encloses
+from otel_runtree.tree.exchanges import Exchange, Voice, exchanges_by_task, has_run, nearest_above, voice_of
+from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Run, ancestors, is_above
+from otel_runtree.tree.wording import (
+    is_distinctive,
+    is_transcript,
+    name_key,
+    quotes,
+    restates,
+)
+
+# An exchange is compared with this many on either side. An aside stands right beside the dialogue that it serves.
+_NEIGHBOURS = 6
+# A prompt says what it is for in its first sentences, or after the transcript that it holds.
+_PURPOSE_LENGTH = 400
+_MOST_FIELDS_OF_A_VERDICT = 3
+_TAGS = re.compile(r"</?\w+>")
+# Where the structure cannot tell a title from a pipeline's last step, the field's English words for such work can.
+_TALK = r"(?:conversation|session|history|chat|dialog(?:ue)?|transcript|interaction|messages)"
+ABOUT_A_SUMMARY = re.compile(
+    rf"(?i)(?:summar|condens|compact|compress)\w*\W+(?:\w+\W+){{0,6}}{_TALK}|{_TALK}\W+(?:\w+\W+){{0,2}}summar"
+)
+_PURPOSE = re.compile(
+    r"(?i)\b(?:title[rs]?|titling|guard(?:rail)?s?|moderat(?:e|or|ion)|router|routing|classif(?:y|ier|ication))\b"
+)
+_CHECKS = re.compile(
+    r"(?i)\b(?:judge|evaluat(?:e|or)|critic|grader?|reviewer|(?:check|decide|determine) (?:if|whether))\b"
+)
+_KEEPS_MEMORY = re.compile(
+    r"(?i)\bmemory (?:manager|extract)|\b(?:extract|manag|updat|creat)\w* (?:\w+ ){0,3}memor|\bfact extraction"
+)
+
+
+def find_asides(tree: Tree) -> None:
+    tasks = exchanges_by_task(tree)
+    stated: set[Run | None] = set()
+    for run in tree.runs:
+        if run.parent and (run.parent in stated or run.stated("aside")):
+            stated.add(run)
+    for task, exchanges in tasks.items():
+        for exchange in exchanges:
+            if task and task.kind != "agent":
+                exchange.rule = Rule.MODEL_IN_A_TOOL
+            elif exchange.calls[0] in stated:
+                exchange.rule = Rule.STATED_ASIDE
+        # One voice that always goes on from its last reply is a plain chat.
+        if not all(later.continues(earlier) for earlier, later in pairwise(exchanges)):
+            _judge(exchanges)
+            _warn_of_ties(exchanges)
+    if asides := [exchange for exchanges in tasks.values() for exchange in exchanges if exchange.rule]:
+        _mark(tree, asides)
+
+
+def _judge(exchanges: Sequence[Exchange]) -> None:
+    """Each test is tried on all the exchanges before the next, which then compares only with those that are left."""
+    for rule, holds in _TESTS:
+        for at, exchange in enumerate(exchanges):
+            if not exchange.rule:
+                before = [other for other in exchanges[max(0, at - _NEIGHBOURS) : at] if not other.rule]
+                after = [other for other in exchanges[at + 1 : at + 1 + _NEIGHBOURS] if not other.rule]
+                exchange.rule = rule if holds(exchange, before, after) else None
+    # A router's last verdict, or a summary that came too late to be used, is known by the voice's other exchanges.
+    fields: dict[Voice, frozenset[str]] = {}
+    for exchange in (exchange for exchange in exchanges if exchange.rule):
+        fields[exchange.voice] = fields.get(exchange.voice, frozenset()) | exchange.worded_fields
+    if any(exchange.voice not in fields for exchange in exchanges):
+        for exchange in exchanges:
+            if not exchange.rule and exchange.voice in fields and exchange.worded_fields <= fields[exchange.voice]:
+                exchange.rule = Rule.SAME_VOICE
+    dialogue = [exchange for exchange in exchanges if not exchange.rule]
+    if len(dialogue) > 1 and dialogue[-1].voice not in fields:
+        _warn_of_doubtful_answer(*dialogue[-2:])
+
+
+def _replaces_history(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    if exchange.uses_tools or not is_distinctive(exchange.gist):
+        return False
+    end = exchange.calls[-1].end
+    for earlier in reversed(before):
+        calls = (llm for other in (earlier, *after) if other.voice[:2] == earlier.voice[:2] for llm in other.calls)
+        reader = next((llm for llm in calls if llm.start >= end and llm.inputs), None)
+        if not reader or not _opens_with(reader, exchange.gist):
+            continue
+        # The summary stands in place of what was summarised, where a critic's words come after it.
+        given = "\n".join(message.text for message in reader.inputs)
+        opening = earlier.calls[0].inputs[0].text if earlier.calls[0].inputs else ""
+        is_dropped = bool(opening) and not restates(given, opening) and exchange.was_given(opening)
+        if is_dropped and (voice_of(reader) == earlier.voice or ABOUT_A_SUMMARY.search(_purpose_of(exchange, earlier))):
+            return reader.previous is not exchange.calls[-1] or exchange.voice != earlier.voice
+    return False
+
+
+def _opens_with(llm: Run, text: str) -> bool:
+    return any(quotes(given, text) for given in (*llm.instructions, *(message.text for message in llm.inputs[:2])))
+
+
+def _interrupts_a_loop(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    return any(exchange.last_place < other.last_place and exchange.has_read(other) for other in before)
+
+
+def _is_left_out_of_history(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """The dialogue goes on from before this exchange, and remembers it at most through its instructions."""
+    following = after[0].calls[0] if after else None
+    if not following or not any(following.previous in other.calls and exchange.has_read(other) for other in before):
+        return False
+    if exchange.is_brief and not after[0].has_read(exchange) and after[0].voice != exchange.voice:
+        return True
+    words = _TAGS.sub("\n", exchange.gist).strip().partition("\n")[0]
+    return is_distinctive(words) and any(words in text for text in following.instructions)
+
+
+def _follows_the_output(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """The run gave an earlier reply as its output, so a later call that read it, or its question, is no answer."""
+    answerer = next((other for other in reversed(before) if other.voice != exchange.voice), None)
+    if not answerer or not answerer.gist or answerer.calls[-1].end > exchange.calls[0].start:
+        return False
+    if not (exchange.has_read(answerer) or exchange.shares_the_question(answerer)):
+        return False
+    output = _output_around(exchange, answerer)
+    is_last = not any(other.has_read(exchange) for other in after)
+    return is_last and restates(output, answerer.gist) and not restates(output, exchange.gist or exchange.reply)
+
+
+def _says_what_it_is_for(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    others = [
+        other
+        for other in (*reversed(before), *after)
+        if other.voice != exchange.voice or (_is_bare(other) and not other.is_brief)
+    ]
+    if not others or _is_output(exchange, others[0]):
+        return False
+    purpose = _purpose_of(exchange, others[0])
+    if not _KEEPS_MEMORY.search(purpose):
+        is_named = ABOUT_A_SUMMARY.search(purpose) or (exchange.is_brief and _PURPOSE.search(purpose))
+        if exchange.uses_tools or not (is_named or (exchange.is_verdict and _CHECKS.search(purpose))):
+            return False
+    # In one voice's own conversation, it is the user who asks for a summary or a title.
+    if any(map(exchange.continues, before)) or (
+        _is_bare(exchange) and any(other.continues(exchange) for other in after)
+    ):
+        return False
+    return exchange.is_verdict or any(
+        exchange.has_read(other) or exchange.shares_the_question(other) or other.has_read(exchange) for other in others
+    )
+
+
+def _is_bare(exchange: Exchange) -> bool:
+    """Calls with no instructions cannot be told apart by their voice."""
+    return not exchange.calls[0].instructions
+
+
+def _judges_the_question(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """A verdict that nobody is shown, on a question that another voice goes on to answer."""
+    if not exchange.is_brief or exchange.uses_tools:
+        return False
+    end = exchange.calls[-1].end
+    answerers = [
+        other
+        for other in (*before, *after)
+        if (other.voice != exchange.voice or _is_bare(other)) and other.calls[-1].end > end and other.reply
+    ]
+    choices = exchange.data.values() if type(exchange.data) is dict else [exchange.reply]
+    named = {name_key(choice) for choice in choices if type(choice) is str}
+    is_routing = any(name and name_key(name) in named for other in answerers[:1] for name in other.voice[:2])
+    # A step whose words the next one works from, as a planner's, is part of the work.
+    if not is_routing and any(other.has_read(exchange) for other in answerers):
+        return False
+    return any(exchange.shares_the_question(other) and (other.uses_tools or not other.is_brief) for other in answerers)
+
+
+def _checks_a_draft(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """A verdict on a reply, which goes back to the voice that gave that reply."""
+    if not (exchange.is_verdict and before and after):
+        return False
+    draft, revision = before[-1], after[0]
+    is_loop = draft.voice == revision.voice != exchange.voice and not draft.is_verdict and bool(draft.reply)
+    return is_loop and exchange.has_read(draft)
+
+
+def _rules_on_the_answer(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """A yes or no on another voice's answer, or a few words on a transcript that ends in that answer."""
+    answerer = before[-1] if before else None
+    if not (answerer and exchange.is_brief and answerer.gist) or answerer.is_brief or answerer.voice == exchange.voice:
+        return False
+    if not exchange.was_given(answerer.gist) or _is_output(exchange, answerer):
+        return False
+    values = exchange.data.values() if type(exchange.data) is dict else ()
+    # A verdict has a reason at most. An object with more fields is something that was extracted from the answer.
+    is_yes_or_no = len(values) <= _MOST_FIELDS_OF_A_VERDICT and any(type(value) is bool for value in values)
+    return is_yes_or_no or (type(exchange.data) is not dict and is_transcript(exchange.prompt))
+
+
+_TESTS = (
+    (Rule.REPLACES_HISTORY, _replaces_history),
+    (Rule.INTERRUPTS_A_LOOP, _interrupts_a_loop),
+    (Rule.LEFT_OUT_OF_HISTORY, _is_left_out_of_history),
+    (Rule.STATES_ITS_PURPOSE, _says_what_it_is_for),
+    (Rule.FOLLOWS_THE_OUTPUT, _follows_the_output),
+    (Rule.UNSEEN_VERDICT, _judges_the_question),
+    (Rule.CHECKS_A_DRAFT, _checks_a_draft),
+    (Rule.RULES_ON_THE_ANSWER, _rules_on_the_answer),
+)
+
+
+def _purpose_of(exchange: Exchange, other: Exchange) -> str:
+    """The names and the directions that are this exchange's own, without the dialogue that it was given."""
+    first = exchange.calls[0]
+    names = [run.name for run in nearest_above(first) if not is_above(run, other.calls[0])]
+    names += [request.call.name for request in first.requests]
+    words = [name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).replace("_", " ") for name in names]
+    directions = [*first.instructions[:1]] if first.instructions != other.calls[0].instructions else []
+    if not other.was_given(exchange.question):
+        own = exchange.question.replace(other.question or "\0", "").replace(other.gist or "\0", "")
+        directions += (
+            [own, own[-_PURPOSE_LENGTH:]] if first.previous or own != exchange.question or not directions else []
+        )
+    return "\n".join([*words, *(text[:_PURPOSE_LENGTH] for text in directions)])
+
+
+def _output_around(exchange: Exchange, other: Exchange) -> str:
+    """The answer that was recorded by the nearest run that holds both exchanges and has one."""
+    last = exchange.calls[-1]
+    # A runtime that passes messages hangs the next speaker's span under the last one's, which has ended by then.
+    holders = (run for run in nearest_above(last) if is_above(run, other.calls[-1]) and encloses(run, last))
+    return next(filter(None, (run.first(FieldReader.answer) for run in holders)), "")
+
+
+def _is_output(exchange: Exchange, other: Exchange) -> bool:
+    """A dump of a whole state holds every reply, so it shows only that this one is not passed over."""
+    output = _output_around(exchange, other)
+    return restates(output, exchange.gist or exchange.reply) and not (other.gist and restates(output, other.gist))
+
+
+def _warn_of_doubtful_answer(earlier: Exchange, last: Exchange) -> None:
+    is_doubtful = last.voice != earlier.voice and last.is_brief and not earlier.is_brief
+    if (
+        is_doubtful
+        and earlier.gist
+        and last.was_given(earlier.gist)
+        and not last.uses_tools
+        and not _output_around(last, earlier)
+    ):
+        last.calls[-1].warn(
+            "uncertain_answer",
+            "This reply is shown as the last answer, but it may be a check or a title of the one before it. Record the "
+            "run's output on its top span.",
+        )
+
+
+def _warn_of_ties(exchanges: Sequence[Exchange]) -> None:
+    for earlier, later in pairwise(exchanges):
+        llm = later.calls[0]
+        is_tied = any(other.start == llm.start == llm.end for other in earlier.calls) and not llm.stated("untimed")
+        if is_tied and earlier.voice != later.voice and not later.has_read(earlier):
+            llm.warn(
+                "uncertain_order",
+                "The clock is too coarse to place this call among another speaker's, so the turns may be out of order.",
+            )
+
+
+def _mark(tree: Tree, asides: Sequence[Exchange]) -> None:
+    for exchange in asides:
+        assert exchange.rule
+        for llm in exchange.calls:
+            llm.aside_rule = exchange.rule
+            tree.decisions.note("set_aside", exchange.rule, llm)
+            for request in llm.requests:
+                if run := request.run:
+                    run.aside_rule = exchange.rule
+                    # A call that nothing ran is the structured reply itself.
+                    run.is_final_answer = run.kind == "tool" and not has_run(run) and not run.members
+    in_dialogue: set[Run | None] = set()
+    for run in reversed(tree.runs):
+        if run in in_dialogue or (run.kind == "llm" and not (run.aside_rule or run.is_silent)):
+            in_dialogue |= {run, run.parent}
+    speakers = {run.name for run in in_dialogue if run and run.kind == "agent"}
+    for exchange in asides:
+        first = top = exchange.calls[0]
+        while top.parent and top.parent.parent and top.parent not in in_dialogue and top.parent.kind != "tool":
+            top = top.parent
+        for run in takewhile(lambda run: run is not top.parent, ancestors(first)) if in_dialogue else ():  # noqa: B023
+            run.holds_only_asides = True
+            # Where a guard stops a run, the agent that it guards has no other call, and its failure is the run's.
+            if not (run.is_delegated or run.status == "error" or (run.kind == "agent" and run.name in speakers)):
+                run.aside_rule = exchange.rule
+        if exchange.rule in (Rule.INTERRUPTS_A_LOOP, Rule.REPLACES_HISTORY):
+            _move_into_the_loop(tree, top, in_dialogue)
+    tree.relink()
+
+
+def _move_into_the_loop(tree: Tree, top: Run, in_dialogue: set[Run | None]) -> None:
+    """A hook's span may be the sibling of the agent that it interrupts. Its turns belong where they happened."""
+    host = top.parent
+    while host:
+        running = (run for run in reversed(host.children) if run.start <= top.start and run in in_dialogue)
+        inner = next(running, None)
+        if not inner or inner.kind not in ("agent", "chain") or inner.end < top.end:
+            break
+        host = inner
+    if host is not top.parent:
+        tree.decisions.move(Rule.INTERRUPTS_A_LOOP, top, host)

@@ -1,0 +1,194 @@
+"""What came of each call, where its span does not say: it was rejected, gave nothing back, or was the answer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from otel_runtree.dialects import model_call
+from otel_runtree.dialects.discovery import unknown_values
+from otel_runtree.dialects.failure import hints_at_failure, reads_as_refusal, reads_as_rejection
+from otel_runtree.dialects.habits import may_be_output_tool
+from otel_runtree.dialects.parameters import definitions_in
+from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reader import FieldReader
+from otel_runtree.dialects.reprs import object_in
+from otel_runtree.dialects.values import as_json
+from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.results import result_of
+from otel_runtree.tree.rules import Rule
+from otel_runtree.tree.run import Request, Run
+from otel_runtree.tree.wording import argument_values, quotes
+
+_TYPE_NAME = re.compile(r"(?:[A-Z][a-z0-9]*)+")
+# The loop's own message about a call names the tool and the fault within this many characters.
+_OPENING = 100
+# A recorded output is looked for this many spans above a model call, which passes the steps of any agent's loop.
+_SPANS_TO_THE_AGENT = 8
+
+
+def find_outcomes(tree: Tree) -> None:
+    tools = tree.of_kind("tool")
+    traced = {run.request.call.name for run in tools if run.spans and run.request}
+    only_type_name = _only_type_name(tools)
+    for run in tools:
+        if run.status == "success" and _was_rejected(run, traced):
+            run.status = "error"
+            tree.decisions.note("reclassified", Rule.REJECTED_CALL, run)
+        run.is_final_answer = _gives_the_answer(run, only_type_name)
+    _find_empty_results(tree, tools)
+    _find_envelopes(tools)
+    if refused := [run for llm in tree.llms if llm.replayed_count for run in _refused_on_resuming(tree, llm)]:
+        tree.relink(refused)
+
+
+def _refused_on_resuming(tree: Tree, llm: Run) -> Iterator[Run]:
+    """A call that waited for approval in an earlier trace, and was refused in this one, shows only in its result."""
+    calls = {call.id: call for message in llm.new_messages for call in message.calls if call.id}
+    for result in takewhile(lambda message: message.role == "tool", reversed(llm.inputs)):
+        call = calls.get(result.call_id or "")
+        is_refused = call and (result.failed or reads_as_refusal(result.text))
+        if call and is_refused and all(run.call_id != call.id for run in (llm.enclosing_run or tree.root).members):
+            run = Run(f"{llm.id}:{call.id}", [], "tool", call.name, llm.start - 1, llm.start - 1, "error")
+            run.result, llm.refused = result, {**llm.refused, result.call_id: run}
+            tree.decisions.move(None, run, llm.parent)
+            tree.decisions.note("made_up", Rule.REJECTED_CALL, run, llm)
+            yield run
+
+
+def _only_type_name(tools: Sequence[Run]) -> str | None:
+    """The one called tool that is named like a class, if the application names its other tools otherwise."""
+    names = {run.name for run in tools if _TYPE_NAME.fullmatch(run.name)}
+    llm = next((run.request.llm for run in tools if run.name in names and run.request), None)
+    if len(names) != 1 or not llm or llm.stated("messages_are_new"):
+        return None
+    others = {definition.name for definition in definitions_in(llm.first(FieldReader.offered_tools))} - names
+    others |= {run.name for run in tools} - names
+    return names.pop() if others and not any(map(_TYPE_NAME.fullmatch, others)) else None
+
+
+def _was_rejected(run: Run, traced: set[str]) -> bool:
+    """`traced` has the tools that get a span when they run, so a call of one that has no span never ran."""
+    request, result = run.request, result_of(run)
+    if not (request and result):
+        return False
+    if reads_as_rejection(result.text):
+        return True
+    if run.spans or request.read_by is request.llm:
+        return False
+    # A result that names its tool is the loop's message about the call, such as that there is no such tool.
+    if reads_as_refusal(result.text) or (
+        quotes(result.text[:_OPENING], run.name) and hints_at_failure(result.text[:_OPENING])
+    ):
+        return True
+    if request.call.name in traced:
+        return hints_at_failure(result.text) or _was_corrected(request)
+    offered = hints_at_failure(result.text) and request.llm.first(FieldReader.offered_tools)
+    names = {definition.name for definition in definitions_in(offered)} if offered else ()
+    return bool(names) and request.call.name not in names
+
+
+def _was_corrected(request: Request) -> bool:
+    retries = request.read_by.requests if request.read_by else ()
+    return any(
+        retry.call.name == request.call.name and retry.arguments != request.arguments and retry.run and retry.run.spans
+        for retry in retries
+    )
+
+
+def _gives_the_answer(run: Run, only_type_name: str | None) -> bool:
+    """True for the call through which a model ends its loop. An ordinary tool may have the name of such a call."""
+    request = run.request
+    if run.status == "error" or run.is_paused or run.members or (request and not _ends_the_loop(request)):
+        return False
+    speaker, name = (request.llm, request.call.name or run.name) if request else (run, run.name)
+    if name in (speaker.stated("output_tools") or ()):
+        return True
+    arguments = request.arguments if request else run.recorded_arguments()
+    own = run.result.text if run.result else ""
+    has_own_result = bool(own) and not _is_copy(decoded(own), arguments)
+    if may_be_output_tool(name) and not has_own_result:
+        return True
+    if not (request and arguments):
+        return False
+    if not (run.spans or request.result) and _is_forced(request):
+        return True
+    # An output tool is named after the class of the output. Nothing runs it, or its result only confirms its name.
+    if only_type_name == name and (name in own if run.spans else not request.result):
+        return True
+    return any(_is_copy(output, arguments) for output in _outputs_above(request.llm))
+
+
+def _ends_the_loop(request: Request) -> bool:
+    """False if the same agent reads the result and goes on with no new question."""
+    reader = request.read_by
+    if reader is None or reader.enclosing_run is not request.llm.enclosing_run:
+        return True
+    return any(message.role == "user" for message in reader.new_messages)
+
+
+def _is_forced(request: Request) -> bool:
+    """A tool that the model had to call, and that nothing runs, is how an application asks for a structured reply."""
+    choices = (model_call.parameters(facts.fields).get("tool_choice") for facts in request.llm.spans)
+    return any(choice and f'"{request.call.name}"' in as_json(choice) for choice in choices)
+
+
+def _outputs_above(llm: Run) -> Iterator[Any]:
+    """What the spans around a model call recorded as their output, whole and member by member."""
+    above = llm.parent
+    for _ in range(_SPANS_TO_THE_AGENT):
+        if above is None:
+            return
+        if above.kind != "chain" or not above.parent:
+            for recorded in (above.first(FieldReader.recorded_output), above.first(FieldReader.answer)):
+                output = decoded(recorded)
+                yield output
+                yield from output.values() if type(output) is dict else ()
+            if not llm.requests[-1].result:
+                yield from (decoded(value) for facts in above.spans for _, value in unknown_values(facts.fields))
+            if above.request and above.request.result:
+                yield decoded(above.request.result.text)
+        above = above.parent
+
+
+def _is_copy(output: Any, arguments: Any) -> bool:
+    """Whether an output is a call's arguments, as JSON or as the object that was built from them, or the only one."""
+    values = argument_values(arguments)
+    if len(values) == 1 and (output == values[0] or output == str(values[0])):
+        return True
+    output = object_in(output) if type(output := decoded(output)) is str else output
+    if type(output) is not dict:
+        return False
+    fields = values[0] if len(values) == 1 and type(values[0]) is dict else arguments
+    return any(
+        type(given) is dict
+        and bool(given)
+        and given.keys() <= output.keys()
+        and all(output[key] == value or type(value) in (dict, list) for key, value in given.items())
+        for given in (arguments, fields)
+    )
+
+
+def _find_empty_results(tree: Tree, tools: list[Run]) -> None:
+    """A result with no text was empty, unless it is so because the trace records no results or no content at all."""
+    results = {run: result for run in tools if run.status == "success" and (result := result_of(run))}
+    blank = [run for run, result in results.items() if not (result.text or result.is_hidden)]
+    if not blank or (len(blank) == len(results) > 1 and not any(run.result for run in blank)):
+        return
+    if any(message.text for llm in tree.llms for message in llm.inputs[:1]):
+        for run in blank:
+            reader = run.request.read_by if run.request else None
+            run.result_is_empty = not (reader and (reader.input_is_cut or reader.span.dropped_attributes))
+
+
+def _find_envelopes(tools: Sequence[Run]) -> None:
+    results = {run: result for run in tools if run.status == "success" and (result := result_of(run)) and result.text}
+    wrapped = [run for run, result in results.items() if result.verbatim.startswith("{")]
+    keys = {results[run].verbatim.partition(":")[0] for run in wrapped}
+    # Frameworks that need an object put only the other results into one.
+    are_others_objects = all(result.verbatim or result.text.startswith("{") for result in results.values())
+    if len(keys) == 1 and len({run.name for run in wrapped}) > 1 and are_others_objects:
+        for run in wrapped:
+            run.result_is_wrapped = True
