@@ -43,7 +43,7 @@ _CALL_TYPE = re.compile(r"(?i)(?:tool.?)?(?:call|use)(?:content)?$")
 _RESULT_TYPE = re.compile(r"(?i)(?:result|output|return|response|error)(?:content)?$")
 # The repr of an object that has none of its own says nothing of the result.
 _ADDRESS = re.compile(r"\[?<[\w.]+ object at 0x\w+>\]?")
-_JSON_PARTS = ("[{", '{"type"')
+_JSON_PARTS = ("[{", '{"type"', *(f'{{"{kind}": {{' for kind in _MEDIA_TYPES))
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
 
@@ -141,14 +141,14 @@ def is_part(value: Json) -> bool:
         "tool.name" in value
         or {"tool_id", "tool_name"} <= value.keys()
         or "message_content" in value
-        or value.get("block_type") == "text"
+        or str(value.get("block_type")) in TYPED_PARTS
     ):
         return True
     return len(value) == 1 and ("text" in value or "json" in value or next(iter(value)) in KEYED_PARTS)
 
 
 def _part(part: Json) -> Part:
-    kind = part.get("type")
+    kind = part.get("type") or part.get("block_type")
     if type(kind) is str and (reader := TYPED_PARTS.get(kind)):
         return reader(part)
     for key, value in part.items():

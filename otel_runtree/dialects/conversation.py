@@ -27,7 +27,9 @@ _RESPONSE_KEYS = (
     *("output", "outputs", "content", "response", "text", "completion"),
 )
 # A model may answer with JSON of its own that has a key above; these show that the object is an API's.
-_RESPONSE_MARKERS = frozenset({"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata"})
+_RESPONSE_MARKERS = frozenset(
+    {"usage", "model", "finish_reason", "finishReason", "generation_info", "usage_metadata", "additional_kwargs"}
+)
 _OTHER_CONTENT_KEYS = ("blocks", "text", "refusal", "thought")
 # AgentCore puts a message's content into one more object.
 _CONTENT_WRAPPER_KEYS = frozenset({"content", "message", "finish_reason", "id"})

@@ -38,6 +38,7 @@ _REFUSAL = re.compile(
     r"(?i)(?:\w+\W+){0,4}?(?:(?:rejected|denied|declined|refused) (?:\w+ ){0,2}(?:tool|function|call)\b"
     r"|(?:tool|function|call|execution)\W+(?:\w+\W+){0,3}?(?:rejected|denied|declined|not approved)\b)"
 )
+_APPROVAL = re.compile(r"(?i)\b(?:requires|needs|awaiting|pending) (?:\w+ )?(?:confirmation|approval)\b")
 _WORDS_OF_FAILURE = re.compile(
     r"(?i)\b(?:error|invalid|failed|denied|rejected|declined|refused|blocked|cancell?ed|unknown|required|must"
     r"|not (?:found|allowed|approved|executed|valid|a valid))\b"
@@ -81,6 +82,10 @@ def reads_as_rejection(result: str) -> bool:
 def reads_as_refusal(result: str) -> bool:
     """True if the result says that a person or a policy did not let the call run."""
     return _REFUSAL.match(result) is not None
+
+
+def asks_for_approval(result: str) -> bool:
+    return _APPROVAL.search(result) is not None
 
 
 def hints_at_failure(result: str) -> bool:

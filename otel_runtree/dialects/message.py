@@ -103,6 +103,10 @@ def placeholders_in(text: str) -> list[str]:
     return _PLACEHOLDER.findall(text)
 
 
+def without_placeholders(text: str) -> str:
+    return _PLACEHOLDER.sub("", text).strip()
+
+
 def _readable(size: int) -> str:
     if size < 1000:
         return f"{size} B"

@@ -178,6 +178,10 @@ class FieldReader(Struct, eq=False):
     def answer(self) -> str | None:
         return self._best(("output", "reply"), lambda _, value: envelopes.answer_in(value))
 
+    def returned_messages(self) -> list[Message] | None:
+        """The conversation that an agent gave back."""
+        return self._best(("output",), lambda reader, value: messages_in(reader._structure(value), "user"))
+
     def recorded_output(self) -> str | None:
         return self._best(("output",), lambda _, value: value if type(value) is str else as_json(value))
 

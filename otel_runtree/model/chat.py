@@ -192,7 +192,7 @@ class _Chat:
             self._replay = None
             if role := "user" if turn.step_type == "user" else sent_role(turn):
                 # A template follows the turn of the question that it holds. The model saw only the template.
-                last = self.messages[-1] if turn.origin and turn.quotes and self.messages else {}
+                last = self.messages[-1] if turn.origin == "prompt" and self.messages else {}
                 if last.get("role") == role == "user" and last["content"] in turn.text:
                     self.messages.pop()
                 self.messages.append({"role": role, "content": turn.text})

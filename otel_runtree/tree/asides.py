@@ -15,6 +15,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
+from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.tree.evidence.basics import encloses
 from otel_runtree.tree.exchanges import Exchange, Voice, exchanges_by_task, has_run, nearest_above, voice_of
@@ -22,6 +23,7 @@ from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, ancestors, is_above
 from otel_runtree.tree.wording import (
+    added_by_the_user,
     is_distinctive,
     is_transcript,
     name_key,
@@ -73,7 +75,8 @@ def find_asides(tree: Tree) -> None:
 
 def _judge(exchanges: Sequence[Exchange]) -> None:
     """Each test is tried on all the exchanges before the next, which then compares only with those that are left."""
-    for rule, holds in _TESTS:
+    # An aside may stand between two exchanges that a test compares, so all are tried once more without it.
+    for rule, holds in _TESTS * 2:
         for at, exchange in enumerate(exchanges):
             if not exchange.rule:
                 before = [other for other in exchanges[max(0, at - _NEIGHBOURS) : at] if not other.rule]
@@ -103,7 +106,7 @@ def _replaces_history(exchange: Exchange, before: Sequence[Exchange], after: Seq
             continue
         # The summary stands in place of what was summarised, where a critic's words come after it.
         given = "\n".join(message.text for message in reader.inputs)
-        opening = earlier.calls[0].inputs[0].text if earlier.calls[0].inputs else ""
+        opening = without_placeholders(earlier.calls[0].inputs[0].text) if earlier.calls[0].inputs else ""
         is_dropped = bool(opening) and not restates(given, opening) and exchange.was_given(opening)
         if is_dropped and (voice_of(reader) == earlier.voice or ABOUT_A_SUMMARY.search(_purpose_of(exchange, earlier))):
             return reader.previous is not exchange.calls[-1] or exchange.voice != earlier.voice
@@ -200,14 +203,21 @@ def _checks_a_draft(exchange: Exchange, before: Sequence[Exchange], after: Seque
 def _rules_on_the_answer(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
     """A yes or no on another voice's answer, or a few words on a transcript that ends in that answer."""
     answerer = before[-1] if before else None
-    if not (answerer and exchange.is_brief and answerer.gist) or answerer.is_brief or answerer.voice == exchange.voice:
+    if not (answerer and exchange.is_brief and answerer.gist) or answerer.is_brief or exchange.continues(answerer):
         return False
     if not exchange.was_given(answerer.gist) or _is_output(exchange, answerer):
         return False
     values = exchange.data.values() if type(exchange.data) is dict else ()
     # A verdict has a reason at most. An object with more fields is something that was extracted from the answer.
     is_yes_or_no = len(values) <= _MOST_FIELDS_OF_A_VERDICT and any(type(value) is bool for value in values)
-    return is_yes_or_no or (type(exchange.data) is not dict and is_transcript(exchange.prompt))
+    if type(exchange.data) is dict or not exchange.was_given(answerer.question):
+        return is_yes_or_no
+    # A chat that packs its transcript goes on after the last answer, with the user's next words.
+    if added_by_the_user(exchange.prompt.rpartition(answerer.gist)[2]):
+        return False
+    # A pipeline's last step may be a headline too, but nothing follows it, and it is not given a transcript.
+    is_passed_over = bool(after) and not any(other.has_read(exchange) for other in after)
+    return is_passed_over or is_transcript(exchange.prompt)
 
 
 _TESTS = (

@@ -113,12 +113,22 @@ def _check_totals(tree: Tree) -> None:
                 f"This agent states {stated.output_tokens:,} output tokens, but its calls add up to {counted:,}, "
                 "which is what is counted. A model call's span may be missing.",
             )
+        if stated and _fits_without_repeats(stated.output_tokens, llms):
+            agent.warn(
+                "doubled_call",
+                "This agent's own total fits only if calls with equal figures are one, so a call may be counted twice.",
+            )
         if agent.stated("usage_accumulates") and _grow_like_running_totals(llms):
             agent.warn(
                 "usage_mismatch",
                 "Some releases of this framework add the earlier rounds' tokens to each later call, and these figures "
                 "fit that, so the totals may be too high. Compare them with the provider's bill.",
             )
+
+
+def _fits_without_repeats(stated: int | None, llms: Sequence[Run]) -> bool:
+    counts = [(run.usage.input_tokens, run.usage.output_tokens or 0) for run in llms if run.usage]
+    return len(set(counts)) < len(counts) and stated == sum(output for _, output in set(counts))
 
 
 def _grow_like_running_totals(llms: Sequence[Run]) -> bool:

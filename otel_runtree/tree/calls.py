@@ -20,7 +20,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from otel_runtree.dialects.discovery import unknown_names
-from otel_runtree.dialects.failure import reads_as_failure
+from otel_runtree.dialects.failure import asks_for_approval, reads_as_failure
 from otel_runtree.tree.evidence import calls as tests
 from otel_runtree.tree.hierarchy import Tree, in_time
 from otel_runtree.tree.rules import Rule
@@ -130,16 +130,17 @@ def _clear_unrequested_spans(tree: Tree, requests: Sequence[Request]) -> None:
         # No provider takes a name in brackets for a tool's. It labels a framework's own record of several calls.
         if not run.request and run.name.startswith("(") and run.name.endswith(")"):
             tree.decisions.reclassify(Rule.LOOP_STEP, run, "chain", is_wrapper=True)
-    blank = [run for run in tree.of_kind("tool") if not (run.request or run.outcome or run.members)]
+    blank = [run for run in tree.of_kind("tool") if not (run.request or run.members) and _only_waited(run)]
     carried_out = {
         _call_key(request.run): request.run
         for request in (requests if blank else ())
         if request.run and request.run.spans and request.run.outcome and not request.id_is_shared
     }
-    for run in (run for run in blank if run.status != "error"):
+    for run in blank:
         resumed = carried_out.get(_call_key(run))
         if resumed and resumed.request and resumed.request.llm.start <= run.start <= resumed.start:
             status = resumed.status, resumed.is_paused
+            tree.decisions.drop(Rule.PAUSED_ATTEMPT, run, run.result)
             tree.decisions.merge(Rule.PAUSED_ATTEMPT, resumed, run)
             resumed.status, resumed.is_paused = status
         elif not (run.name_is_chosen or run.call_id or run.recorded_arguments()) and run.stated("model"):
@@ -293,6 +294,10 @@ def _keys_of_run(run: Run) -> Iterator[tuple[Hashable, Naming]]:
         yield from ((name_key(name), Naming.UNTYPED_SPAN) for name in unknown_names(run.spans[0].fields))
     if run.kind == "tool" and not run.name_is_chosen:
         yield run.enclosing_run, Naming.NAMELESS_TOOL
+
+
+def _only_waited(run: Run) -> bool:
+    return asks_for_approval(run.outcome) if run.outcome else run.status != "error"
 
 
 def _call_key(run: Run) -> Hashable:

@@ -8,9 +8,11 @@ from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
+from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import as_json
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.quotes import texts_in
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, ancestors
 from otel_runtree.tree.wording import (
@@ -104,7 +106,8 @@ class Exchange:
 
     @cached_property
     def question(self) -> str:
-        return next((message.text for message in reversed(self.calls[0].inputs) if message.role == "user"), "")
+        asked = (message.text for message in reversed(self.calls[0].inputs) if message.role == "user")
+        return without_placeholders(next(asked, ""))
 
     @cached_property
     def prompt(self) -> str:
@@ -121,7 +124,7 @@ class Exchange:
         """Whether it was given something that the other exchange produced."""
         first = self.calls[0]
         results = (request.result for llm in other.calls[:_CALLS_COMPARED] for request in llm.requests)
-        made = [other.gist, *(result.text for result in results if result)]
+        made = [other.gist, *texts_in(other.data), *(result.text for result in results if result)]
         return first.previous in other.calls or any(is_distinctive(text) and self.was_given(text) for text in made)
 
     def shares_the_question(self, other: Exchange) -> bool:

@@ -30,6 +30,8 @@ class Inputs:
         self.questions = Questions(tree.llms)
         self.speakers = Speakers(tree, conversation, self.questions)
         self._added: set[Run] = set()
+        self._waiting_asides = [llm for llm in reversed(tree.llms) if llm.aside_rule]
+        self._questions_of_asides: dict[str, Turn] = {}
         self._instructions: dict[tuple[str | None, str], tuple[Turn, Run]] = {}
         self._call_ids = {run.call_id for run in tree.runs if run.call_id}
         self._replayed_calls: dict[str | None, Turn] = {}
@@ -56,7 +58,7 @@ class Inputs:
         agent, at_ns = llm.agent or llm, at_ns or llm.start
         if llm.aside_rule:
             self._add_history(agent, llm)
-            self._add_question_of_aside(llm, at_ns)
+        self._add_questions_of_asides(llm, at_ns)
         for position, text in enumerate(llm.instructions):
             self._add_instructions(agent, llm, f"system{position}", text, at_ns)
         if not llm.aside_rule:
@@ -74,6 +76,13 @@ class Inputs:
         for position, message in enumerate(llm.inserted):
             if message.role == "assistant":
                 self._add_summary(f"{llm.id}:summary{position}", agent, llm, message)
+
+    def _add_questions_of_asides(self, llm: Run, at_ns: int) -> None:
+        """A guard that started before this call has the question as its new message, wherever it is shown."""
+        while self._waiting_asides and (llm.aside_rule or llm.inputs) and self._waiting_asides[-1].start <= llm.start:
+            aside = self._waiting_asides.pop()
+            if aside is llm or not aside.replayed_count:
+                self._add_question_of_aside(aside, at_ns)
 
     def _add_question_of_aside(self, aside: Run, at_ns: int) -> None:
         """A router or a guard hears the user first. The user's turn is no aside, and stands before the aside's."""
@@ -93,7 +102,8 @@ class Inputs:
 
     def _add_question(self, turn_id: str, owner: Run, llm: Run, text: str, at_ns: int) -> None:
         if self.speakers.may_be_asked(text) and not isinstance(asked := self.questions.as_asked(llm, text), Rule):
-            self._add_verdict(turn_id, owner, llm, Verdict("user", Quoted(asked.text, ())), at_ns)
+            verdict = Verdict("user", Quoted(asked.text, ()))
+            self._questions_of_asides[turn_id] = self._add_verdict(turn_id, owner, llm, verdict, at_ns)
             self._conversation.last_answer.clear()
 
     def _add_message(self, turn_id: str, agent: Run, llm: Run, message: Message, at_ns: int) -> None:
@@ -104,8 +114,8 @@ class Inputs:
         if relays_results(llm, message.text, conversation.latest_results, conversation.latest_tools):
             self._drop(Rule.RELAYED_RESULT, llm, message)
             return
-        question, is_shown = self.speakers.question, False
-        if question and question.turn_id == turn_id:
+        is_shown = turn_id in self._questions_of_asides
+        if question := self._questions_of_asides.get(turn_id):
             self._show(question, llm, message)
         elif isinstance(asked := self.questions.as_asked(llm, message.text), Rule):
             self._drop(asked, llm, message)
@@ -122,10 +132,7 @@ class Inputs:
             if turn.origin or asked.text == message.text:
                 return
             is_shown = True
-        is_taken = self.speakers.question and self.speakers.question.turn_id == turn_id
-        self._add_template(
-            turn_id.replace(":user", ":template") if is_taken or is_shown else turn_id, agent, llm, message, at_ns
-        )
+        self._add_template(turn_id.replace(":user", ":template") if is_shown else turn_id, agent, llm, message, at_ns)
 
     def _add_verdict(self, turn_id: str, agent: Run, source: Run, verdict: Verdict, at_ns: int) -> Turn:
         conversation, (author, quoted) = self._conversation, verdict
@@ -213,7 +220,8 @@ class Inputs:
         key, turn_id = (agent.name, text), f"{source.id}:{label}"
         if key not in self._instructions:
             # Instructions may hold a summary or a transcript. Results stay, as documents that the answer rests on do.
-            shown, marks = self.speakers.quotes.find(text).shortened(lambda turn: turn.step_type in ("user", "answer"))
+            quoted = self.speakers.quotes.find(text) if self._may_quote(text) else Quoted(text, ())
+            shown, marks = quoted.shortened(lambda turn: turn.step_type in ("user", "answer"))
             owner = source if source.aside_rule else agent
             turn = self._conversation.add(turn_id, owner, "system", shown if marks else text, at_ns or source.start)
             turn.quotes = None if turn.aside else marks or None
@@ -226,12 +234,17 @@ class Inputs:
             # The id must come from the call that ended first, because an earlier revision knew no other.
             turn.turn_id, self._instructions[key] = turn_id, (turn, source)
 
+    def _may_quote(self, instructions: str) -> bool:
+        """Most instructions quote nothing, which a look at the last few turns tells without indexing them all."""
+        recent = (turn for turn in self._conversation.turns[-MAX_CANDIDATES:] if turn.step_type in ("user", "answer"))
+        return any(turn.aside or turn.text.partition("\n")[0] in instructions for turn in recent)
+
     def _add_history(self, agent: Run, llm: Run) -> None:
         for position, message in enumerate(llm.new_messages[: llm.replayed_count]):
             turn_id = f"{llm.id}:context{position}"
-            if position == 0 and message.text and not message.calls and self.speakers.is_summary(message):
+            if position == 0 and message.text and not message.calls and self.speakers.opens_with_a_summary(llm):
                 turn = self._add_summary(f"{turn_id}.{int(message.role == 'assistant')}", agent, llm, message)
-                turn.context = not turn.quotes
+                turn.context = not (turn.quotes or self.speakers.question)
             else:
                 self._add_replayed(agent, llm, turn_id, message)
 

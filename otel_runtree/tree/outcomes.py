@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from otel_runtree.dialects import model_call
@@ -19,7 +19,7 @@ from otel_runtree.dialects.values import as_json
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.results import result_of
 from otel_runtree.tree.rules import Rule
-from otel_runtree.tree.run import Request, Run
+from otel_runtree.tree.run import Request, Run, ancestors
 from otel_runtree.tree.wording import argument_values, quotes
 
 _TYPE_NAME = re.compile(r"(?:[A-Z][a-z0-9]*)+")
@@ -34,6 +34,8 @@ def find_outcomes(tree: Tree) -> None:
     traced = {run.request.call.name for run in tools if run.spans and run.request}
     only_type_name = _only_type_name(tools)
     for run in tools:
+        if not run.spans and run.status is None and run.request:
+            _take_result_from_the_agent(run, run.request)
         if run.status == "success" and _was_rejected(run, traced):
             run.status = "error"
             tree.decisions.note("reclassified", Rule.REJECTED_CALL, run)
@@ -56,6 +58,19 @@ def _refused_on_resuming(tree: Tree, llm: Run) -> Iterator[Run]:
             tree.decisions.move(None, run, llm.parent)
             tree.decisions.note("made_up", Rule.REJECTED_CALL, run, llm)
             yield run
+
+
+def _take_result_from_the_agent(run: Run, request: Request) -> None:
+    """A result that no model read, as at a limit of steps, may end the messages that the agent gave back."""
+    for above in islice(ancestors(run), _SPANS_TO_THE_AGENT):
+        has_call = run.name in (above.first(FieldReader.recorded_output) or "")
+        messages = above.first(FieldReader.returned_messages) or () if has_call else ()
+        calls = next((message.calls for message in reversed(messages) if message.role == "assistant"), ())
+        asked = run.name, request.arguments
+        ids = {call.id for call in calls if call.id and (call.name, decoded(call.arguments)) == asked}
+        if result := next((message for message in messages if message.call_id in ids and message.text), None):
+            run.result, run.status = result, "success"
+            return
 
 
 def _only_type_name(tools: Sequence[Run]) -> str | None:
@@ -108,7 +123,7 @@ def _gives_the_answer(run: Run, only_type_name: str | None) -> bool:
         return True
     arguments = request.arguments if request else run.recorded_arguments()
     own = run.result.text if run.result else ""
-    has_own_result = bool(own) and not _is_copy(decoded(own), arguments)
+    has_own_result = bool(run.spans and own) and not _is_copy(decoded(own), arguments)
     if may_be_output_tool(name) and not has_own_result:
         return True
     if not (request and arguments):
@@ -116,7 +131,7 @@ def _gives_the_answer(run: Run, only_type_name: str | None) -> bool:
     if not (run.spans or request.result) and _is_forced(request):
         return True
     # An output tool is named after the class of the output. Nothing runs it, or its result only confirms its name.
-    if only_type_name == name and (name in own if run.spans else not request.result):
+    if only_type_name == name and (name in own if own or run.spans else not request.result):
         return True
     return any(_is_copy(output, arguments) for output in _outputs_above(request.llm))
 
@@ -137,10 +152,7 @@ def _is_forced(request: Request) -> bool:
 
 def _outputs_above(llm: Run) -> Iterator[Any]:
     """What the spans around a model call recorded as their output, whole and member by member."""
-    above = llm.parent
-    for _ in range(_SPANS_TO_THE_AGENT):
-        if above is None:
-            return
+    for above in islice(ancestors(llm), _SPANS_TO_THE_AGENT):
         if above.kind != "chain" or not above.parent:
             for recorded in (above.first(FieldReader.recorded_output), above.first(FieldReader.answer)):
                 output = decoded(recorded)
@@ -150,7 +162,6 @@ def _outputs_above(llm: Run) -> Iterator[Any]:
                 yield from (decoded(value) for facts in above.spans for _, value in unknown_values(facts.fields))
             if above.request and above.request.result:
                 yield decoded(above.request.result.text)
-        above = above.parent
 
 
 def _is_copy(output: Any, arguments: Any) -> bool:

@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.model.item_parts import QUOTE_MARK, Turn
 from otel_runtree.tree.turns import Conversation
@@ -92,7 +93,7 @@ class Quotes:
         turns, other_wordings = self._conversation.turns, self._conversation.other_wordings
         for turn in turns[self._indexed :]:
             if turn.step_type != "system":
-                self._add(turn, turn.text)
+                self._add(turn, without_placeholders(turn.text) if turn.step_type == "user" else turn.text)
         while other_wordings:
             self._add(*other_wordings.pop())
         self._indexed = len(turns)
@@ -103,7 +104,7 @@ class Quotes:
 
     def _add(self, turn: Turn, wording: str) -> None:
         data = turn.arguments if turn.step_type == "action" else decoded(wording)
-        for texts in ([wording], [] if type(data) is str else list(_texts_in(data))):
+        for texts in ([wording], [] if type(data) is str else list(texts_in(data))):
             lines = [_bare(line) for text in texts for line in text.splitlines()]
             lines = [line for line in lines if len(line) >= _KEY_LENGTH and is_distinctive(line)]
             # An argument is not the call, and one short value is not the object that holds it.
@@ -154,9 +155,9 @@ def _bare(line: str) -> str:
     return _BULLET.sub("", line, count=1).rstrip()
 
 
-def _texts_in(value: Any, depth: int = 0) -> Iterator[str]:
+def texts_in(value: Any, depth: int = 0) -> Iterator[str]:
     if type(value) is str:
         yield value
     elif depth < _DEEPEST_TEXT and isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(inner, depth + 1)
+            yield from texts_in(inner, depth + 1)

@@ -14,7 +14,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from otel_runtree.dialects.failure import hints_at_failure
-from otel_runtree.dialects.message import Message, placeholders_in
+from otel_runtree.dialects.message import Message, placeholders_in, without_placeholders
 from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.asides import ABOUT_A_SUMMARY
 from otel_runtree.tree.exchanges import Voice, is_closing, voice_of
@@ -24,7 +24,14 @@ from otel_runtree.tree.quotes import Quoted, Quotes
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
 from otel_runtree.tree.turns import Conversation
-from otel_runtree.tree.wording import has_sentence, is_distinctive, is_transcript, restates, shared_question
+from otel_runtree.tree.wording import (
+    added_by_the_user,
+    has_sentence,
+    is_distinctive,
+    is_transcript,
+    restates,
+    shared_question,
+)
 
 # An application goes on at once, so a run that stood still for this long was most likely waiting for a person.
 _WAIT_FOR_A_PERSON_NS = 5 * 10**9
@@ -37,7 +44,6 @@ _COMMAND_OUTPUT = re.compile(
     r"(?i)\A(?:<(\w+)>.*</\w+>\Z|observation\b ?\d*:|exit ?code\b|execution result)", re.DOTALL
 )
 _TAGGED = re.compile(r"<([\w-]+)[^<>]*>.*</\1>\Z", re.DOTALL)
-_USERS_LINE = re.compile(r"(?im)^\W{0,3}(?:human|user)\W{0,3}: *(.*(?:\n(?!\W{0,3}(?:ai|assistant)\W{0,3}:).+)*)")
 _LABEL = re.compile(r"\w+(?: \w+){0,2}:")
 _STRUCTURE = re.compile(r"""[{\[]["']\w+["']:""")
 
@@ -87,7 +93,7 @@ class Speakers:
             self._addressed_agents.add(llm.agent.name if llm.agent and not llm.aside_rule else None)
         if not (llm.aside_rule or llm.is_silent or self._is_delegated(llm)):
             self._is_answered = is_closing(llm) and llm.status != "error"
-            self._is_working = not self._is_answered
+            self._is_working = not self._is_answered and llm.status != "error"
 
     def note_aside(self, llm: Run, reply: Turn) -> None:
         directions = [*llm.instructions, *(message.text for message in llm.inputs[-1:])]
@@ -147,12 +153,19 @@ class Speakers:
         if llm.aside_rule or self._is_delegated(llm) or (text in self.prompts and is_distinctive(text)):
             return Verdict("prompt", quoted)
         if self._is_built_from_turns(llm, quoted):
-            added = _added_by_the_user(quoted) if self._is_answered else None
+            added = added_by_the_user(quoted.text[quoted.quotes[-1].end :]) if self._is_answered else None
             return Verdict("user", Quoted(added, ())) if added else Verdict("prompt", quoted)
         return Verdict("user", Quoted(text, ())) if self._is_users_turn(llm, text) else Verdict("prompt", quoted)
 
-    def is_summary(self, message: Message) -> bool:
-        """For a message that was replayed with the history."""
+    def opens_with_a_summary(self, llm: Run) -> bool:
+        """For a call whose history nobody said here. If its voice has spoken here, that history replaced its own."""
+        first = llm.new_messages[0]
+        is_in_place = first.role == "assistant" and first is llm.inputs[0] and not llm.previous
+        return (is_in_place and voice_of(llm) in self._addressed and has_sentence(first.text)) or self._is_summary(
+            first
+        )
+
+    def _is_summary(self, message: Message) -> bool:
         if self._summaries and any(
             turn.turn_id in self._summaries for turn in self.quotes.find(message.text).whole_turns()
         ):
@@ -163,7 +176,7 @@ class Speakers:
     def _opening(self, llm: Run, message: Message, text: str, is_recorded: bool) -> Verdict:
         """Beside the question, the first call may be given a summary or other context in messages of their own."""
         if not is_recorded and len(llm.new_messages) > llm.replayed_count + 1:
-            if self.is_summary(message):
+            if self._is_summary(message):
                 return Verdict("summary", self.quotes.find(text))
             if self._questions.is_asked_in(llm) or (_TAGGED.match(text) and message not in llm.inputs[-1:]):
                 return Verdict("prompt", self.quotes.find(text))
@@ -187,7 +200,13 @@ class Speakers:
         question = self.question.text if self.question else ""
         if self._is_answered and not is_inserted and (llm.previous or voice_of(llm) in self._addressed):
             return False
-        if quoted.text == question and not (self._is_answered or llm.previous):
+        if (
+            self.question
+            and not self._is_answered
+            and without_placeholders(quoted.text) == without_placeholders(question)
+        ):
+            # A guard may have been given the words without the picture that came with them.
+            self.question.text = max(question, quoted.text, key=len)
             return True
         if (is_inserted or not llm.previous) and quoted.text != question and restates(question, quoted.text):
             return True
@@ -294,12 +313,6 @@ def caller_of(agent: Run | None) -> Run | None:
 
 def gives_a_command(llm: Run | None) -> bool:
     return bool(llm and llm.reply and _COMMAND.search(llm.reply.text))
-
-
-def _added_by_the_user(quoted: Quoted) -> str | None:
-    """A chat may send its whole transcript as one message, with the user's new words after the last turn."""
-    added = _USERS_LINE.findall(quoted.text, quoted.quotes[-1].end)
-    return added[-1].strip() or None if added else None
 
 
 def _doubt(llm: Run, how: str) -> None:

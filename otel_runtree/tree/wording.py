@@ -35,7 +35,10 @@ _SENTENCE = re.compile(
     r"|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6,}"
 )
 _ESCAPED_MARKS = re.compile(r"""\\([nt"'])""")
-_SPEAKER_LABELS = [re.compile(rf"(?im)^\W{{0,3}}(?:{names})\W{{0,3}}: *\S") for names in ("human|user", "ai|assistant")]
+_SPEAKER_LABELS = [
+    re.compile(rf"(?im)^\W{{0,3}}(?:{names})\W{{0,3}}: *\S") for names in ("human|user|customer", "ai|assistant|agent")
+]
+_USERS_LINE = re.compile(r"(?im)^\W{0,3}(?:human|user)\W{0,3}: *(.*(?:\n(?!\W{0,3}(?:ai|assistant)\W{0,3}:).+)*)")
 _NAME_BREAKS = re.compile(r"[\W_]+")
 
 
@@ -78,6 +81,12 @@ def has_sentence(text: str) -> bool:
 def is_transcript(text: str) -> bool:
     """True if the text has lines that are labelled as the user's and as the assistant's."""
     return all(pattern.search(text) for pattern in _SPEAKER_LABELS)
+
+
+def added_by_the_user(rest: str) -> str | None:
+    """The user's last words in the rest of a transcript, as a chat has them that sends all its turns as one message."""
+    added = _USERS_LINE.findall(rest)
+    return added[-1].strip() or None if added else None
 
 
 def sentences_in(text: str) -> list[str]:

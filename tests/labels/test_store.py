@@ -5,8 +5,10 @@ import pytest
 
 from otel_runtree import convert
 from otel_runtree.labels.current import current_labels, labels_version
+from otel_runtree.labels.rows import Label, join_to_items
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
+from tests.builders import assistant, build, llm, user
 from tests.potato_items import ASK, CLOSE, REPORT, TOOL, TRACE_ID, delegation
 
 CALL = f"{ASK}:call0"
@@ -105,3 +107,13 @@ def test_the_version_changes_with_the_labels_and_the_store_is_no_item(tmp_path):
     save(tmp_path, Answer("verdict", "success"))
     assert labels_version(tmp_path) != before
     assert [item.id for item in convert(tmp_path)] == [TRACE_ID]
+
+
+def test_a_label_follows_its_turns_text_when_a_new_reading_gives_the_turn_another_id():
+    item = build(llm(None, 0, 1, [user("Hello")], assistant("Good morning")))
+    labels = [
+        Label(annotator="a", scheme="tone", level="turn", item_id=item.id, turn_id="gone:text", text=text)
+        for text in ("Good morning", "Good night")
+    ]
+    found, lost = join_to_items(labels, {item.id: item})
+    assert (found.turn_id, found.missing, lost.missing) == (item.conversation[1].turn_id, None, "turn")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import otel_runtree
 from tests.sources.examples import CORPUS, PAYLOAD, items_of, lines
 
 NESTED = json.loads((CORPUS / "langsmith/nested_runs.json").read_bytes())
@@ -108,3 +109,13 @@ def test_runs_that_name_each_other_as_parents_make_one_item(tmp_path):
     runs = [{"id": own, "parent_run_id": parent, "name": own, "run_type": "tool"} for own, parent in links]
     [item] = items_of(tmp_path, runs)
     assert {run.name for run in item.run_tree} >= {"leaf", "a", "b"}
+
+
+def test_a_post_and_its_patch_on_lines_of_their_own_are_one_run(tmp_path):
+    run = {"id": "019c5e97-f228-7e20-93ef-61ee3479e880", "trace_id": "019c5e97-f228-7e20-93ef-61ee3479e880"}
+    post = {"name": "chat", "run_type": "llm", "start_time": "2026-02-14T10:00:00", "inputs": {"prompt": "Hello"}}
+    patch = {"end_time": "2026-02-14T10:00:01", "outputs": {"text": "Good morning"}}
+    rows = [run | {"operation": "post"} | post, run | {"operation": "patch"} | patch]
+    (path := tmp_path / "runs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (item,) = otel_runtree.convert(path)
+    assert [turn.text for turn in item.conversation] == ["Hello", "Good morning"]

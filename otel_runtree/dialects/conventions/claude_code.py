@@ -13,8 +13,8 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.values import first, one_of, present, text_or_none
-from otel_runtree.model.harness import split_preamble
 from otel_runtree.model.span import STATUS_ERROR, Attributes, LogRecord, Span
+from otel_runtree.sources.harness import split_preamble
 
 _AGENT, _PREFIX, _TYPE = "claude-code", "claude_code.", "span.type"
 _SCOPE = "com.anthropic.claude_code"

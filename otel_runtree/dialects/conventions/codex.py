@@ -15,8 +15,8 @@ from otel_runtree.dialects.events import agent_around, says_false, span_of_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import first, present, text_or_none
-from otel_runtree.model.harness import codex_command_failed, split_preamble
 from otel_runtree.model.span import Attributes, LogRecord, Span
+from otel_runtree.sources.harness import codex_command_failed, split_preamble
 
 _AGENT, _PREFIX = "codex", "codex."
 _TURN_USAGE, _INPUT, _OUTPUT = "codex.turn.token_usage.", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"

@@ -16,8 +16,8 @@ from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import text_or_none
-from otel_runtree.model.harness import split_preamble
 from otel_runtree.model.span import Attributes, LogRecord, Span
+from otel_runtree.sources.harness import split_preamble
 
 _AGENT, _PREFIX = "gemini-cli", "gemini_cli."
 _OPERATION, _NAME = "gen_ai.operation.name", "gen_ai.agent.name"

@@ -58,6 +58,10 @@ DIALECT = Dialect(
         "output_tokens": ["llm.token_count.completion"],
         "cache_read_tokens": ["llm.token_count.prompt_details.cache_read"],
         "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
+        # For Agno, it passes Anthropic's own input count on, which leaves the cache out.
+        "input_excludes_cache": [
+            Key("llm.provider", one_of({"anthropic": True}), scope="openinference.instrumentation.agno")
+        ],
         "reasoning_tokens": ["llm.token_count.completion_details.reasoning"],
         "total_tokens": ["llm.token_count.total"],
         "input_audio_tokens": ["llm.token_count.prompt_details.audio"],

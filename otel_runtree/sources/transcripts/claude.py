@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from otel_runtree.model.harness import split_preamble
+from otel_runtree.sources.harness import split_preamble
 from otel_runtree.sources.transcripts.claude_usage import SYNTHETIC, call_id
 from otel_runtree.sources.transcripts.lines import time_ns
 from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session, TextPart, Thread, ToolUse

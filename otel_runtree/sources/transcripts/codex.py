@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from otel_runtree.model.harness import codex_command_failed, split_preamble
 from otel_runtree.model.jsontext import parsed
+from otel_runtree.sources.harness import codex_command_failed, split_preamble
 from otel_runtree.sources.transcripts.codex_usage import CodexCounter, RolloutHeader
 from otel_runtree.sources.transcripts.lines import decode_or_none, time_ns
 from otel_runtree.sources.transcripts.model_calls import CallUsage, merge_call

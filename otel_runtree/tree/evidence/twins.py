@@ -16,6 +16,9 @@ from otel_runtree.tree.wording import (
     without_spaces,
 )
 
+# This much of an id, as `msg_` or `chat`, says who made it.
+_ID_PREFIX_LENGTH = 4
+
 
 def is_nested(outer: Run, inner: Run) -> bool:
     return inner.enclosing_run is not None and survivor(inner.enclosing_run) is outer
@@ -51,7 +54,11 @@ def same_response_id(first: Run, second: Run) -> bool:
 
 def other_response_ids(first: Run, second: Run) -> bool:
     first_id, second_id = response_id_of(first), response_id_of(second)
-    return bool(first_id and second_id) and first_id != second_id
+    if not (first_id and second_id) or first_id == second_id:
+        return False
+    # A gateway gives the provider's response an id of its own, in another form.
+    is_relabelled = first_id[:_ID_PREFIX_LENGTH] != second_id[:_ID_PREFIX_LENGTH] and _same_counts(first, second)
+    return not (is_relabelled and is_nested(first, second))
 
 
 def reused_response_id(first: Run, second: Run) -> bool:

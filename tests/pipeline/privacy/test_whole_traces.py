@@ -10,10 +10,11 @@ from otel_runtree.model.settings import resolve
 from otel_runtree.model.span import Trace
 from otel_runtree.otlp import otlp_json
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
+from tests.builders import agent, assistant, call, llm, user
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 SCENARIO = json.loads((CORPUS / "scenario.json").read_text("utf-8"))
-STEPS = [step for agent in SCENARIO["agents"].values() for step in agent["steps"]]
+STEPS = [step for played in SCENARIO["agents"].values() for step in played["steps"]]
 SAID = [
     SCENARIO["task"],
     *(agent["instructions"] for agent in SCENARIO["agents"].values()),
@@ -66,3 +67,10 @@ def test_half_a_surrogate_pair_costs_one_character():
     done = finished(records_of(CORPUS / "captures/pydantic-ai", ("Lisbon", "\\ud83d")))
     assert json.loads(done.item.to_json())["task_description"] == SCENARIO["task"].replace("Lisbon", "\ufffd")
     assert "\ufffd" in msgspec.json.encode(done.spans).decode()
+
+
+def test_a_value_that_is_masked_only_in_a_turn_is_masked_in_the_forwarded_spans_too():
+    top = agent("clerk", None, 0, 9)
+    asking = llm(top, 1, 2, [user("Let me in")], assistant(call("unlock", "c1", pin=73914826)))
+    done = finished([top, asking], redact_patterns=(r"pin=\d+",))
+    assert "73914826" not in repr(done.item) + repr(done.spans)

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_runtree.model.harness import codex_command_failed, split_preamble
+from otel_runtree.sources.harness import codex_command_failed, split_preamble
 
 
 @pytest.mark.parametrize(
