@@ -41,8 +41,6 @@ _MCP_RESULT_KEYS = _NOTES | {"structuredContent", "structured_content"}
 _REASONING_TYPE = re.compile(r"(?i)reasoning|thinking")
 _CALL_TYPE = re.compile(r"(?i)(?:tool.?)?(?:call|use)(?:content)?$")
 _RESULT_TYPE = re.compile(r"(?i)(?:result|output|return|response|error)(?:content)?$")
-# The repr of an object that has none of its own says nothing of the result.
-_ADDRESS = re.compile(r"\[?<[\w.]+ object at 0x\w+>\]?")
 _JSON_PARTS = ("[{", '{"type"', *(f'{{"{kind}": {{' for kind in _MEDIA_TYPES))
 _VALUE_TYPES = ("text", "json", "content", "error-text", "error-json")
 
@@ -191,7 +189,7 @@ def text_of(content: Any) -> str:
 def result_message(result: Result) -> Message:
     text, failed, verbatim = _opened_result(result.value, result.is_wrapped)
     call_id, name = text_or_none(result.call_id), text_or_none(result.tool_name)
-    is_hidden = not text and type(result.value) is str and result.value in HIDDEN - {""}
+    is_hidden = not text and (result.value is None or (type(result.value) is str and result.value in HIDDEN - {""}))
     return Message("tool", text, "", (), call_id, name, failed or result.failed, False, verbatim, False, is_hidden)
 
 
@@ -208,7 +206,7 @@ def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if value in HIDDEN or _ADDRESS.fullmatch(value) else value.strip(), failed, verbatim
+            return "" if value in HIDDEN else value.strip(), failed, verbatim
         if _are_result_parts(value):
             text, flagged, inner = _parts_result(value)
             if not (is_wrapped or verbatim) and _may_be_data(value):
@@ -285,7 +283,7 @@ def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
         if type(value["content"]) is list and ("isError" in value or _are_result_parts(value["content"])):
             is_doubtful = "isError" not in value and _has_more(value, _MCP_RESULT_KEYS)
             return "maybe" if is_doubtful else "yes", value["content"] or value.get("structuredContent"), flagged
-    if value.keys() == {"id", "name", "response"}:
+    if value.keys() == {"id", "name", "response"} and type(value["response"]) is dict and " " not in str(value["name"]):
         return "yes", value["response"], flagged
     if "raw_output" in value and "tool_name" in value:
         return "yes" if "raw_input" in value else "maybe", first(value, "blocks", "content", "raw_output"), flagged

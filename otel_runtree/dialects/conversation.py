@@ -174,6 +174,9 @@ def _message(raw: Json, default: Role) -> list[Message]:
         if results:
             return results
         call_id = first(raw, "tool_call_id", "toolCallId", "call_id", "id")
+        if not call_id and content and are_parts(content) and not any(parts_of(content)):
+            return []
+        content = raw.get("content") if content is None else content
         return [result_message(Result(content, call_id, raw.get("name"), raw.get("status") == "error"))]
     text = verbatim.strip()
     verbatim = verbatim if role == "assistant" and len(text) < len(verbatim) else ""

@@ -47,6 +47,7 @@ class SpanFacts(Struct, frozen=True, eq=False):
     ends_with_last_call: bool = False
     """True for an agent whose span never records a failure. It has failed if its last model call has."""
     is_paused: bool = False
+    waits_for_a_person: bool = False
     """True if it was interrupted or cancelled, which is no failure."""
     exception: str = ""
     status_message: str = ""

@@ -8,8 +8,8 @@ from otel_runtree.dialects.reprs import value_in
 from otel_runtree.dialects.values import text_or_none
 from otel_runtree.model.span import Span
 
-# Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI).
-PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred)\b")
+# Exceptions that frameworks raise to wait for a person (LangGraph, Pydantic AI, LlamaIndex).
+PAUSE = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|WaitingForEvent)\b")
 # LangGraph's jump to another graph, and the end of a generator or of a stream that its reader closed.
 NORMAL_EXIT = re.compile(r"(?:\w+\.)*(?:ParentCommand|GeneratorExit|Stop(?:Async)?Iteration)\b(?! \w)")
 CANCELLATION = re.compile(
@@ -30,17 +30,22 @@ _FAILURE = re.compile(
 )
 # How validation libraries and agents' loops tell a model that its call was not carried out.
 _REJECTION = re.compile(
-    r"(?i)(?:\w*error: )?(?:\d+ validation errors?\b|validation (?:error|failed)\b|unknown tool\b"
+    r"(?i)(?:\w*error: )?(?:\d+ validation errors?\b|validation feedback:|unknown tool\b"
+    r"|(?:tool|function) \W?[\w.-]+\W? (?:is |was |does )?not (?:found|exist|available|a valid)\b"
     r"|invalid (?:json )?(?:input|arguments?|parameters?) for tool\b"
     r"|[\w.<>]+\(\) (?:got an unexpected keyword|missing \d+ required))"
 )
 _REFUSAL = re.compile(
-    r"(?i)(?:\w+\W+){0,4}?(?:(?:rejected|denied|declined|refused) (?:\w+ ){0,2}(?:tool|function|call)\b"
+    r"(?i)(?:\w+\W+){0,4}?(?:(?:rejected|denied|declined|refused) (?:\w+ ){0,2}(?:tool|function)\b"
     r"|(?:tool|function|call|execution)\W+(?:\w+\W+){0,3}?(?:rejected|denied|declined|not approved)\b)"
+)
+_DENIAL = re.compile(
+    r"(?i)\W*(?:\w+\W+){0,3}(?:denied|declined|refused|rejected|not (?:approved|allowed))\b(?!\W+false)"
 )
 _APPROVAL = re.compile(r"(?i)\b(?:requires|needs|awaiting|pending) (?:\w+ )?(?:confirmation|approval)\b")
 _WORDS_OF_FAILURE = re.compile(
     r"(?i)\b(?:error|invalid|failed|denied|rejected|declined|refused|blocked|cancell?ed|unknown|required|must"
+    r"|should be|(?:un)?expected|missing"
     r"|not (?:found|allowed|approved|executed|valid|a valid))\b"
 )
 
@@ -82,6 +87,11 @@ def reads_as_rejection(result: str) -> bool:
 def reads_as_refusal(result: str) -> bool:
     """True if the result says that a person or a policy did not let the call run."""
     return _REFUSAL.match(result) is not None
+
+
+def opens_with_a_denial(result: str) -> bool:
+    """A tool may report a declined payment in such words too, so they count only beside a sign that it never ran."""
+    return _DENIAL.match(result) is not None
 
 
 def asks_for_approval(result: str) -> bool:

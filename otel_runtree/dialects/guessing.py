@@ -23,9 +23,10 @@ _MODEL_ENDINGS = (("model",), ("model", "name"), ("model", "id"))
 _NOT_A_CALLS_COUNT = frozenset(
     {"max", "min", "limit", "budget", "remaining", "estimate", "estimated", "per", "cost", "price", "time", "first"}
     | {"aggregated", "accumulated", "cumulative", "text", "image", "video", "tool", "prediction", "no", "non"}
-    | {"uncached", "miss", "ephemeral", "request", "context"}
+    | {"uncached", "miss", "ephemeral", "request", "context", "used", "quota", "session"}
+    | {"today", "daily", "weekly", "monthly"}
 )
-_DEAREST_CALL_USD = 100
+_WORDS_OF_A_CALLS_COST = frozenset({"cost", "total", "usage", "operation", "llm", "gen", "ai", "model", "call"})
 _INPUT, _OUTPUT = frozenset({"input", "prompt", "in"}), frozenset({"output", "completion", "candidates", "out"})
 _CACHE = frozenset({"cache", "cached"})
 # The first row whose sets of words all occur in the name gives the field.
@@ -54,7 +55,7 @@ def guessed_field(key: str) -> tuple[Field, Parser] | None:
     if any(words[-len(ending) :] == ending for ending in _MODEL_ENDINGS):
         return "model", _model
     named = set(words)
-    if words[-1:] == ("cost",) and not named & (_NOT_A_CALLS_COUNT | _INPUT | _OUTPUT | _CACHE) - {"cost"}:
+    if words[-1:] == ("cost",) and named <= _WORDS_OF_A_CALLS_COST:
         return "cost", _dollars
     if named & _NOT_A_CALLS_COUNT:
         return None
@@ -77,7 +78,7 @@ def _count(value: Any) -> int | None:
 
 def _dollars(value: Any) -> float | None:
     """A whole number is more likely cents or credits."""
-    return value if type(value) is float and 0 < value < _DEAREST_CALL_USD else None
+    return value if type(value) is float and value > 0 else None
 
 
 def _usage(value: Any) -> Any:

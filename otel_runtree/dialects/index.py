@@ -80,10 +80,13 @@ class DialectSet:
             d for d in self.dialects if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)
         ]
         is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
-        model_sources = dict(sources)
+        model_sources, has_counts = dict(sources), "input_tokens" in sources or "usage" in sources
         unknown = sorted(name for name in names if not self.declares(name))
         for name in unknown:
-            if guess := guessed_field(name):
+            # Beside known counts, an application's own numbers are likelier than more of the call's.
+            if (guess := guessed_field(name)) and not (
+                has_counts and guess[0].endswith("_tokens") and "usage" not in name
+            ):
                 field, parse = guess
                 model_sources[field] = [*model_sources.get(field, ()), (name, itemgetter(name), parse)]
         if "kind" in model_sources:

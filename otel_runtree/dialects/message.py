@@ -47,7 +47,7 @@ class Message(Struct, gc=False):
     is_finished: bool = False
     """True for one of several replies that each state why they ended, as a model's alternative choices do."""
     is_hidden: bool = False
-    """True for a result that has no text because the instrumentation withheld it."""
+    """True for a result that has no text because the instrumentation withheld it or did not record it."""
     lead: str = ""
     """The start of a reply's text, which it said before its calls and followed with more."""
 

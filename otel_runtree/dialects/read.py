@@ -162,8 +162,7 @@ def _with_failure(facts: SpanFacts) -> SpanFacts:
     span, stated = facts.span, facts.fields.get("error") or ""
     kind, message = failure.exception_of(span)
     if any(map(failure.PAUSE.match, descriptions := (kind, message, span.status_message, stated))):
-        facts.fields.warn("paused", "The run was interrupted here to wait for a person.")
-        return replace(facts, status=None, is_paused=True)
+        return replace(facts, status=None, is_paused=True, waits_for_a_person=True)
     if any(map(failure.NORMAL_EXIT.match, descriptions)):
         return facts
     if any(map(failure.CANCELLATION.match, descriptions)):

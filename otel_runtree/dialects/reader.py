@@ -188,6 +188,10 @@ class FieldReader(Struct, eq=False):
     def has_usage(self) -> bool:
         return not self.sources.keys().isdisjoint(("input_tokens", "output_tokens", "usage", "cost"))
 
+    @property
+    def has_guessed_usage(self) -> bool:
+        return any(key in self.unknown_keys for key, _, _ in self.sources.get("output_tokens", ())[:1])
+
     def has_unread_usage(self) -> bool:
         return not self.has_usage() and any(
             "usage" in key and "{" in str(value) for key, value in self.attributes.items()

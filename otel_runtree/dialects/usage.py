@@ -63,15 +63,21 @@ def usage_in(value: Any) -> StatedUsage | None:
 
 
 def usage_of_response(response: Any) -> StatedUsage | None:
+    """An object that holds nothing but usage is no response. A model may have written it."""
+    is_bare = type(response) is dict and len(response) == 1 and not response.keys().isdisjoint(_USAGE_KEYS)
+    return None if is_bare else _usage_within(response)
+
+
+def _usage_within(response: Any) -> StatedUsage | None:
     if type(response) is list and response:
-        return usage_of_response(response[0])
+        return _usage_within(response[0])
     if type(response) is str:
         response = object_in(response)
     if type(response) is not dict:
         return None
     if usage := usage_in(first(response, *_USAGE_KEYS)):
         return usage
-    return next(filter(None, (usage_of_response(response[key]) for key in _NESTING_KEYS if key in response)), None)
+    return next(filter(None, (_usage_within(response[key]) for key in _NESTING_KEYS if key in response)), None)
 
 
 def combined(usage: StatedUsage, other: Usage) -> tuple[StatedUsage, bool]:

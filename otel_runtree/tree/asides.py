@@ -17,7 +17,7 @@ from itertools import pairwise, takewhile
 
 from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.tree.evidence.basics import encloses
+from otel_runtree.tree.evidence.basics import WAIT_FOR_A_PERSON_NS, encloses
 from otel_runtree.tree.exchanges import Exchange, Voice, exchanges_by_task, has_run, nearest_above, voice_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
@@ -35,22 +35,21 @@ from otel_runtree.tree.wording import (
 _NEIGHBOURS = 6
 # A prompt says what it is for in its first sentences, or after the transcript that it holds.
 _PURPOSE_LENGTH = 400
-_MOST_FIELDS_OF_A_VERDICT = 3
 _TAGS = re.compile(r"</?\w+>")
 # Where the structure cannot tell a title from a pipeline's last step, the field's English words for such work can.
 _TALK = r"(?:conversation|session|history|chat|dialog(?:ue)?|transcript|interaction|messages)"
 ABOUT_A_SUMMARY = re.compile(
     rf"(?i)(?:summar|condens|compact|compress)\w*\W+(?:\w+\W+){{0,6}}{_TALK}|{_TALK}\W+(?:\w+\W+){{0,2}}summar"
 )
-_PURPOSE = re.compile(
-    r"(?i)\b(?:title[rs]?|titling|guard(?:rail)?s?|moderat(?:e|or|ion)|router|routing|classif(?:y|ier|ication))\b"
-)
+_ROUTES = re.compile(r"(?i)\b(?:router|routing|classif(?:y|ier|ication))\b")
+_TITLES_OR_GUARDS = re.compile(r"(?i)\b(?:title[rs]?|titling|guard(?:rail)?s?|moderat(?:e|or|ion))\b")
 _CHECKS = re.compile(
-    r"(?i)\b(?:judge|evaluat(?:e|or)|critic|grader?|reviewer|(?:check|decide|determine) (?:if|whether))\b"
+    r"(?im)\b(?:judge|evaluat(?:e|or)|critic|grader?|reviewer|audit(?:or)?|check(?:er|$| if| whether| that))\b"
 )
 _KEEPS_MEMORY = re.compile(
-    r"(?i)\bmemory (?:manager|extract)|\b(?:extract|manag|updat|creat)\w* (?:\w+ ){0,3}memor|\bfact extraction"
+    r"(?i)\b(?:memory (?:manager|extract)|(?:extract|manage|update) (?:\w+ ){0,2}memories|fact extraction)"
 )
+_TAKES_NOTES = re.compile(r"(?i)\b(?:extract|remember|memor[iy]|preference|classif|categori[sz]|sentiment)")
 
 
 def find_asides(tree: Tree) -> None:
@@ -61,12 +60,16 @@ def find_asides(tree: Tree) -> None:
             stated.add(run)
     for task, exchanges in tasks.items():
         for exchange in exchanges:
-            if task and task.kind != "agent":
+            if task and task.kind != "agent" and None in tasks:
                 exchange.rule = Rule.MODEL_IN_A_TOOL
-            elif exchange.calls[0] in stated:
+            # A guard's span may also wrap the call that it guards, whose prose is then the only answer.
+            elif exchange.calls[0] in stated and (
+                exchange.is_brief or len(exchanges) > 1 or tree.root.status == "error"
+            ):
                 exchange.rule = Rule.STATED_ASIDE
-        # One voice that always goes on from its last reply is a plain chat.
-        if not all(later.continues(earlier) for earlier, later in pairwise(exchanges)):
+        # One voice that always goes on from its last reply is a plain chat, as a transcript of turns is.
+        is_chat = all(later.continues(earlier) for earlier, later in pairwise(exchanges))
+        if not (is_chat or exchanges[0].calls[0].stated("messages_are_new")):
             _judge(exchanges)
             _warn_of_ties(exchanges)
     if asides := [exchange for exchanges in tasks.values() for exchange in exchanges if exchange.rule]:
@@ -75,16 +78,24 @@ def find_asides(tree: Tree) -> None:
 
 def _judge(exchanges: Sequence[Exchange]) -> None:
     """Each test is tried on all the exchanges before the next, which then compares only with those that are left."""
+    in_history = {(later.calls[0].previous, later.voice) for later in exchanges if later.calls[0].new_messages}
+    # Prose that the agent keeps in its history when the user speaks again was said to the user.
+    doubtful = [
+        (at, exchange)
+        for at, exchange in enumerate(exchanges)
+        if exchange.is_verdict or (exchange.calls[-1], exchange.voice) not in in_history
+    ]
     # An aside may stand between two exchanges that a test compares, so all are tried once more without it.
     for rule, holds in _TESTS * 2:
-        for at, exchange in enumerate(exchanges):
+        for at, exchange in doubtful if rule is not Rule.REPLACES_HISTORY else enumerate(exchanges):
             if not exchange.rule:
                 before = [other for other in exchanges[max(0, at - _NEIGHBOURS) : at] if not other.rule]
                 after = [other for other in exchanges[at + 1 : at + 1 + _NEIGHBOURS] if not other.rule]
                 exchange.rule = rule if holds(exchange, before, after) else None
     # A router's last verdict, or a summary that came too late to be used, is known by the voice's other exchanges.
     fields: dict[Voice, frozenset[str]] = {}
-    for exchange in (exchange for exchange in exchanges if exchange.rule):
+    leading = {exchange.voice for exchange in exchanges if not exchange.rule and exchange.leads_a_dialogue}
+    for exchange in (exchange for exchange in exchanges if exchange.rule and exchange.voice not in leading):
         fields[exchange.voice] = fields.get(exchange.voice, frozenset()) | exchange.worded_fields
     if any(exchange.voice not in fields for exchange in exchanges):
         for exchange in exchanges:
@@ -92,7 +103,7 @@ def _judge(exchanges: Sequence[Exchange]) -> None:
                 exchange.rule = Rule.SAME_VOICE
     dialogue = [exchange for exchange in exchanges if not exchange.rule]
     if len(dialogue) > 1 and dialogue[-1].voice not in fields:
-        _warn_of_doubtful_answer(*dialogue[-2:])
+        _warn_of_doubtful_answer(dialogue)
 
 
 def _replaces_history(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
@@ -100,6 +111,9 @@ def _replaces_history(exchange: Exchange, before: Sequence[Exchange], after: Seq
         return False
     end = exchange.calls[-1].end
     for earlier in reversed(before):
+        # A critic is given each new draft in place of the last one, and the drafts are no summaries.
+        if any(other.voice == exchange.voice != earlier.voice and earlier.has_read(other) for other in before):
+            continue
         calls = (llm for other in (earlier, *after) if other.voice[:2] == earlier.voice[:2] for llm in other.calls)
         reader = next((llm for llm in calls if llm.start >= end and llm.inputs), None)
         if not reader or not _opens_with(reader, exchange.gist):
@@ -145,25 +159,43 @@ def _follows_the_output(exchange: Exchange, before: Sequence[Exchange], after: S
 
 
 def _says_what_it_is_for(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
-    others = [
+    """Words count only beside a real answer, which it has read or whose question it shares."""
+    answerers = [
         other
         for other in (*reversed(before), *after)
-        if other.voice != exchange.voice or (_is_bare(other) and not other.is_brief)
+        if (other.uses_tools or not other.is_brief) and (other.voice != exchange.voice or _is_bare(other))
     ]
-    if not others or _is_output(exchange, others[0]):
-        return False
-    purpose = _purpose_of(exchange, others[0])
-    if not _KEEPS_MEMORY.search(purpose):
-        is_named = ABOUT_A_SUMMARY.search(purpose) or (exchange.is_brief and _PURPOSE.search(purpose))
-        if exchange.uses_tools or not (is_named or (exchange.is_verdict and _CHECKS.search(purpose))):
-            return False
     # In one voice's own conversation, it is the user who asks for a summary or a title.
-    if any(map(exchange.continues, before)) or (
-        _is_bare(exchange) and any(other.continues(exchange) for other in after)
-    ):
+    is_in_a_chat = any(map(exchange.continues, before)) or any(
+        other.continues(exchange) for other in after if _is_bare(other)
+    )
+    if is_in_a_chat or not answerers or not _names_side_work(exchange, answerers, after):
         return False
-    return exchange.is_verdict or any(
-        exchange.has_read(other) or exchange.shares_the_question(other) or other.has_read(exchange) for other in others
+    is_related = any(
+        exchange.has_read(other) or exchange.shares_the_question(other) or other.has_read(exchange)
+        for other in answerers
+    )
+    return is_related and not _is_output(exchange, answerers[0])
+
+
+def _names_side_work(exchange: Exchange, answerers: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    purpose = _purpose_of(exchange, answerers[0])
+    if _KEEPS_MEMORY.search(purpose):
+        return True
+    if exchange.uses_tools:
+        return False
+    if _TAKES_NOTES.search(purpose) and any(_reads_only_the_question(exchange, other) for other in answerers):
+        # A note may come back in the instructions. What a later step is given as its message is part of the work.
+        return not any(restates(other.question, exchange.gist) for other in after)
+    if ABOUT_A_SUMMARY.search(purpose):
+        # A product may summarise a meeting's transcript. A summary of the dialogue is given the user's words too.
+        return any(other.has_read(exchange) for other in after) or any(
+            exchange.has_read(other) and exchange.was_given(other.question) for other in answerers
+        )
+    return exchange.is_brief and bool(
+        _TITLES_OR_GUARDS.search(purpose)
+        or (exchange.is_verdict and _CHECKS.search(purpose))
+        or (after and _ROUTES.search(purpose))
     )
 
 
@@ -180,7 +212,10 @@ def _judges_the_question(exchange: Exchange, before: Sequence[Exchange], after: 
     answerers = [
         other
         for other in (*before, *after)
-        if (other.voice != exchange.voice or _is_bare(other)) and other.calls[-1].end > end and other.reply
+        if (other.voice != exchange.voice or _is_bare(other))
+        and other.calls[-1].end > end
+        and other.reply
+        and other.calls[0].start < end + WAIT_FOR_A_PERSON_NS
     ]
     choices = exchange.data.values() if type(exchange.data) is dict else [exchange.reply]
     named = {name_key(choice) for choice in choices if type(choice) is str}
@@ -200,18 +235,15 @@ def _checks_a_draft(exchange: Exchange, before: Sequence[Exchange], after: Seque
     return is_loop and exchange.has_read(draft)
 
 
-def _rules_on_the_answer(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
-    """A yes or no on another voice's answer, or a few words on a transcript that ends in that answer."""
+def _labels_the_dialogue(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """A few words on a question and its answer, as a title is."""
     answerer = before[-1] if before else None
     if not (answerer and exchange.is_brief and answerer.gist) or answerer.is_brief or exchange.continues(answerer):
         return False
     if not exchange.was_given(answerer.gist) or _is_output(exchange, answerer):
         return False
-    values = exchange.data.values() if type(exchange.data) is dict else ()
-    # A verdict has a reason at most. An object with more fields is something that was extracted from the answer.
-    is_yes_or_no = len(values) <= _MOST_FIELDS_OF_A_VERDICT and any(type(value) is bool for value in values)
     if type(exchange.data) is dict or not exchange.was_given(answerer.question):
-        return is_yes_or_no
+        return False
     # A chat that packs its transcript goes on after the last answer, with the user's next words.
     if added_by_the_user(exchange.prompt.rpartition(answerer.gist)[2]):
         return False
@@ -228,7 +260,7 @@ _TESTS = (
     (Rule.FOLLOWS_THE_OUTPUT, _follows_the_output),
     (Rule.UNSEEN_VERDICT, _judges_the_question),
     (Rule.CHECKS_A_DRAFT, _checks_a_draft),
-    (Rule.RULES_ON_THE_ANSWER, _rules_on_the_answer),
+    (Rule.LABELS_THE_DIALOGUE, _labels_the_dialogue),
 )
 
 
@@ -261,20 +293,29 @@ def _is_output(exchange: Exchange, other: Exchange) -> bool:
     return restates(output, exchange.gist or exchange.reply) and not (other.gist and restates(output, other.gist))
 
 
-def _warn_of_doubtful_answer(earlier: Exchange, last: Exchange) -> None:
-    is_doubtful = last.voice != earlier.voice and last.is_brief and not earlier.is_brief
-    if (
-        is_doubtful
-        and earlier.gist
-        and last.was_given(earlier.gist)
-        and not last.uses_tools
-        and not _output_around(last, earlier)
-    ):
+def _warn_of_doubtful_answer(dialogue: Sequence[Exchange]) -> None:
+    earlier, last = dialogue[-2:]
+    if last.voice == earlier.voice or last.uses_tools or earlier.is_brief or not earlier.gist:
+        return
+    if last.was_given(earlier.gist):
+        # A voice that is given each of two drafts alone, with no history, checks them.
+        is_critic = [other.voice for other in dialogue[-4:-2]] == [earlier.voice, last.voice] and not last.has_history
+        is_doubtful = last.is_brief or is_critic
+    else:
+        is_doubtful = any(_reads_only_the_question(last, other) for other in dialogue[-_NEIGHBOURS:-1])
+    if is_doubtful and not _output_around(last, earlier):
         last.calls[-1].warn(
             "uncertain_answer",
-            "This reply is shown as the last answer, but it may be a check or a title of the one before it. Record the "
-            "run's output on its top span.",
+            "This reply is shown as the last answer, but it may only be a check, a title or a note on the dialogue "
+            "before it. Record the run's output on its top span.",
         )
+
+
+def _reads_only_the_question(exchange: Exchange, answerer: Exchange) -> bool:
+    """True for a fresh call on a question that the dialogue has just answered, which is not given that answer."""
+    is_fresh = not (exchange.has_history or exchange.has_read(answerer))
+    is_later = answerer.calls[-1].end <= exchange.calls[0].start
+    return answerer.leads_a_dialogue and is_fresh and is_later and exchange.shares_the_question(answerer)
 
 
 def _warn_of_ties(exchanges: Sequence[Exchange]) -> None:

@@ -23,11 +23,13 @@ from otel_runtree.dialects.discovery import unknown_names
 from otel_runtree.dialects.failure import asks_for_approval, reads_as_failure
 from otel_runtree.tree.evidence import calls as tests
 from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.results import has_a_value
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
 from otel_runtree.tree.search import MAX_CANDIDATES, bounded
 from otel_runtree.tree.wording import is_distinctive, main_argument, name_key, without_spaces
 
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _WORDS = re.compile(r"[\w-]+")
 
 
@@ -130,21 +132,32 @@ def _clear_unrequested_spans(tree: Tree, requests: Sequence[Request]) -> None:
         # No provider takes a name in brackets for a tool's. It labels a framework's own record of several calls.
         if not run.request and run.name.startswith("(") and run.name.endswith(")"):
             tree.decisions.reclassify(Rule.LOOP_STEP, run, "chain", is_wrapper=True)
-    blank = [run for run in tree.of_kind("tool") if not (run.request or run.members) and _only_waited(run)]
-    carried_out = {
+    unrequested = [run for run in tree.of_kind("tool") if not (run.request or run.members)]
+    requested = {
         _call_key(request.run): request.run
-        for request in (requests if blank else ())
-        if request.run and request.run.spans and request.run.outcome and not request.id_is_shared
+        for request in (requests if unrequested else ())
+        if request.run and request.run.spans and not (request.id_is_shared and request.call.id)
     }
-    for run in blank:
-        resumed = carried_out.get(_call_key(run))
-        if resumed and resumed.request and resumed.request.llm.start <= run.start <= resumed.start:
-            status = resumed.status, resumed.is_paused
-            tree.decisions.drop(Rule.PAUSED_ATTEMPT, run, run.result)
-            tree.decisions.merge(Rule.PAUSED_ATTEMPT, resumed, run)
-            resumed.status, resumed.is_paused = status
-        elif not (run.name_is_chosen or run.call_id or run.recorded_arguments()) and run.stated("model"):
+    for run in unrequested:
+        if (other := requested.get(_call_key(run))) and _merge_attempts(tree, other, run):
+            continue
+        is_blank = not (run.name_is_chosen or run.call_id or run.recorded_arguments()) and _only_waited(run)
+        if is_blank and run.stated("model"):
             tree.decisions.reclassify(Rule.LOOP_STEP, run, "chain", is_wrapper=True)
+
+
+def _merge_attempts(tree: Tree, requested: Run, other: Run) -> bool:
+    """A call that waits for approval has one span for when it stopped, and one for when it was settled."""
+    assert requested.request
+    waited, settled = sorted((requested, other), key=lambda run: run.start)
+    is_one_call = settled.outcome or waited.call_id or waited.is_paused
+    if not (is_one_call and requested.request.llm.start <= waited.start and _only_waited(waited)):
+        return False
+    outcome = settled.status, settled.is_paused, settled.result
+    tree.decisions.drop(Rule.PAUSED_ATTEMPT, waited, waited.result)
+    tree.decisions.merge(Rule.PAUSED_ATTEMPT, requested, other)
+    requested.status, requested.is_paused, requested.result = outcome
+    return True
 
 
 class _Assignment:
@@ -297,11 +310,12 @@ def _keys_of_run(run: Run) -> Iterator[tuple[Hashable, Naming]]:
 
 
 def _only_waited(run: Run) -> bool:
-    return asks_for_approval(run.outcome) if run.outcome else run.status != "error"
+    return asks_for_approval(run.outcome) if has_a_value(run.outcome) else run.status != "error"
 
 
 def _call_key(run: Run) -> Hashable:
-    return run.name, run.call_id or _arguments_key(run.recorded_arguments())
+    """A framework may pass the tool an object of its own, which lies at another address each time."""
+    return run.name, run.call_id or _ADDRESS.sub("", repr(run.recorded_arguments()))
 
 
 def _arguments_key(arguments: Any) -> Hashable:

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.quotes import texts_in
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run, ancestors
 from otel_runtree.tree.wording import (
+    common_line,
     has_sentence,
     is_distinctive,
     main_argument,
     restates,
-    shared_question,
 )
 
 # Instructions often end in the date or in the user's details, so a voice is known by how they start.
@@ -33,7 +34,9 @@ _MOST_WORDS_OF_A_LABEL = 3
 _FENCE = re.compile(r"\A```\w*\s*|\s*```\Z")
 # A label in capitals with a reason after it, or several fields in tags.
 _RULING = re.compile(r"[A-Z][A-Z_]+[:.,] .{1,200}|(?s:(?:<(\w+)>[^<]{0,400}</\1>\s*){2,})")
-_HEADLINE = re.compile(r".{0,80}[^.!?\N{IDEOGRAPHIC FULL STOP}\n]")
+# A title ends in a letter or a digit. Thai and Lao end no sentence with a mark, so there nothing tells.
+_HEADLINE = re.compile(r"""["'*#\s]*(?:\S{1,20} ){0,9}\S{0,20}[^\W_\u0e00-\u0eff]["'*]*""")
+_DIGITS = re.compile(r"\d+")
 
 
 class Voice(NamedTuple):
@@ -78,11 +81,22 @@ class Exchange:
     def last_call_ran(self) -> bool:
         return any(has_run(request.run) for request in self.calls[-1].requests)
 
-    @property
+    @cached_property
     def uses_tools(self) -> bool:
         return any(has_run(request.run) for llm in self.calls for request in llm.requests)
 
+    @cached_property
+    def has_history(self) -> bool:
+        return any(message.role == "assistant" for message in self.calls[0].inputs)
+
     @property
+    def leads_a_dialogue(self) -> bool:
+        """True for words from a voice that works with tools, or that goes on from its own history."""
+        first = self.calls[0]
+        goes_on = voice_of(first.previous) == self.voice if first.previous else first.replayed_count > 0
+        return not self.is_brief and (self.uses_tools or (goes_on and any(self.voice)))
+
+    @cached_property
     def is_verdict(self) -> bool:
         """True for a reply that is meant for a program: an object or a label."""
         if self.uses_tools or not self.reply:
@@ -90,9 +104,11 @@ class Exchange:
         is_label = (
             self.reply.isascii() and len(self.reply.split(maxsplit=_MOST_WORDS_OF_A_LABEL)) <= _MOST_WORDS_OF_A_LABEL
         )
+        # Words with a full stop are a short answer, and not a label.
+        is_label = is_label and not (" " in self.reply and self.reply.endswith((".", "!", "?")))
         return is_label or bool(_RULING.fullmatch(self.reply)) or type(self.data) is dict
 
-    @property
+    @cached_property
     def is_brief(self) -> bool:
         """True for a verdict, or for a line that is no sentence, as a title is."""
         return self.is_verdict or bool(_HEADLINE.fullmatch(self.reply))
@@ -128,7 +144,17 @@ class Exchange:
         return first.previous in other.calls or any(is_distinctive(text) and self.was_given(text) for text in made)
 
     def shares_the_question(self, other: Exchange) -> bool:
-        return self.was_given(other.question) or shared_question(self.question, other.question) is not None
+        """Calls in one voice with a line in common are a batch, and with equal prompts they are tries."""
+        if self.voice != other.voice:
+            is_held = self.was_given(other.question) or restates(other.question, self.question)
+            return is_held or common_line(self.question, other.question) is not None
+        recorded = (
+            run.first(FieldReader.task) or run.first(FieldReader.sole_text) for run in nearest_above(self.calls[0])
+        )
+        asked = (self.question, other.question, *filter(None, recorded))
+        return self.question != other.question and any(
+            restates(self.question, text) and restates(other.question, text) for text in asked
+        )
 
 
 def has_run(run: Run | None) -> bool:
@@ -139,7 +165,7 @@ def has_run(run: Run | None) -> bool:
 def voice_of(llm: Run) -> Voice:
     within_agent = takewhile(lambda run: run is not llm.agent, nearest_above(llm))
     step = next((run.name for run in within_agent if run.is_step), None)
-    opening = llm.instructions[0][:_VOICE_LENGTH].partition("\n")[0] if llm.instructions else None
+    opening = _DIGITS.sub("0", llm.instructions[0][:_VOICE_LENGTH].partition("\n")[0]) if llm.instructions else None
     return Voice(llm.agent.name if llm.agent else None, step, opening)
 
 

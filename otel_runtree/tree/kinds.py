@@ -43,6 +43,7 @@ def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> 
     sums = [_counts(run) or (0, 0) for run in real if run.reply]
     counted.add(total := (sum(counts[0] or 0 for counts in sums), sum(counts[1] or 0 for counts in sums)))
     has_counts = any(run.usage for run in real)
+    has_stated_calls = any(run.kind_is_stated for run in real)
     prompts = {text for run in real for text in _prompt_of(run)}
     parents = {run.span.parent_id for run in runs}
     for run in doubtful:
@@ -60,6 +61,8 @@ def _reclassify_false_model_calls(runs: Sequence[Run], decisions: Decisions) -> 
             rule = Rule.PROMPT_TEMPLATE
         elif run.reply or run.inputs or not (run.usage and has_counts):
             continue
+        elif is_unstated and run.spans[0].fields.has_guessed_usage and has_stated_calls:
+            rule, run.is_usage_copy = Rule.USAGE_RECORD, True
         elif (
             is_unstated
             + is_instant

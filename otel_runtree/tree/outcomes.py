@@ -9,7 +9,13 @@ from typing import Any
 
 from otel_runtree.dialects import model_call
 from otel_runtree.dialects.discovery import unknown_values
-from otel_runtree.dialects.failure import hints_at_failure, reads_as_refusal, reads_as_rejection
+from otel_runtree.dialects.failure import (
+    asks_for_approval,
+    hints_at_failure,
+    opens_with_a_denial,
+    reads_as_refusal,
+    reads_as_rejection,
+)
 from otel_runtree.dialects.habits import may_be_output_tool
 from otel_runtree.dialects.parameters import definitions_in
 from otel_runtree.dialects.payload import decoded
@@ -17,33 +23,53 @@ from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import as_json
 from otel_runtree.tree.hierarchy import Tree
-from otel_runtree.tree.results import result_of
+from otel_runtree.tree.results import has_a_value, result_of
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run, ancestors
-from otel_runtree.tree.wording import argument_values, quotes
+from otel_runtree.tree.wording import argument_values, is_dump
 
 _TYPE_NAME = re.compile(r"(?:[A-Z][a-z0-9]*)+")
-# The loop's own message about a call names the tool and the fault within this many characters.
-_OPENING = 100
+# The repr of an object that has none of its own says nothing of a result.
+_ADDRESS = re.compile(r"\[?<[\w.]+ object at 0x\w+>\]?")
 # A recorded output is looked for this many spans above a model call, which passes the steps of any agent's loop.
 _SPANS_TO_THE_AGENT = 8
 
 
 def find_outcomes(tree: Tree) -> None:
     tools = tree.of_kind("tool")
-    traced = {run.request.call.name for run in tools if run.spans and run.request}
+    traced: dict[str, bool] = {}
+    for run in tools:
+        if run.spans and run.request:
+            traced[run.request.call.name] = traced.get(run.request.call.name) or has_a_value(run.outcome)
     only_type_name = _only_type_name(tools)
     for run in tools:
         if not run.spans and run.status is None and run.request:
             _take_result_from_the_agent(run, run.request)
+        if run.result and run.request and run.request.result and _ADDRESS.fullmatch(run.result.text):
+            tree.decisions.drop(Rule.EMPTY, run, run.result)
+            run.result = run.request.result
         if run.status == "success" and _was_rejected(run, traced):
             run.status = "error"
             tree.decisions.note("reclassified", Rule.REJECTED_CALL, run)
         run.is_final_answer = _gives_the_answer(run, only_type_name)
+    _find_pauses(tree)
     _find_empty_results(tree, tools)
     _find_envelopes(tools)
     if refused := [run for llm in tree.llms if llm.replayed_count for run in _refused_on_resuming(tree, llm)]:
         tree.relink(refused)
+
+
+def _find_pauses(tree: Tree) -> None:
+    """A wait for a person is worth a warning only if the trace ends there, and not if a model was called after it."""
+    last_start = max((llm.start for llm in tree.llms), default=0)
+    for run in tree.runs:
+        if run.end < last_start:
+            continue
+        asks = run.kind == "tool" and run.result and run.result.failed and asks_for_approval(run.result.text)
+        if asks:
+            run.status, run.is_paused = None, True
+        if asks or (run.is_paused and any(facts.waits_for_a_person for facts in run.spans)):
+            run.warn("paused", "The run was interrupted here to wait for a person.")
 
 
 def _refused_on_resuming(tree: Tree, llm: Run) -> Iterator[Run]:
@@ -51,7 +77,9 @@ def _refused_on_resuming(tree: Tree, llm: Run) -> Iterator[Run]:
     calls = {call.id: call for message in llm.new_messages for call in message.calls if call.id}
     for result in takewhile(lambda message: message.role == "tool", reversed(llm.inputs)):
         call = calls.get(result.call_id or "")
-        is_refused = call and (result.failed or reads_as_refusal(result.text))
+        is_refused = call and (
+            result.failed or reads_as_refusal(result.text) or (llm.resumed and opens_with_a_denial(result.text))
+        )
         if call and is_refused and all(run.call_id != call.id for run in (llm.enclosing_run or tree.root).members):
             run = Run(f"{llm.id}:{call.id}", [], "tool", call.name, llm.start - 1, llm.start - 1, "error")
             run.result, llm.refused = result, {**llm.refused, result.call_id: run}
@@ -84,33 +112,27 @@ def _only_type_name(tools: Sequence[Run]) -> str | None:
     return names.pop() if others and not any(map(_TYPE_NAME.fullmatch, others)) else None
 
 
-def _was_rejected(run: Run, traced: set[str]) -> bool:
-    """`traced` has the tools that get a span when they run, so a call of one that has no span never ran."""
+def _was_rejected(run: Run, traced: dict[str, bool]) -> bool:
+    """`traced` has the tools that get a span when they run, each with whether its spans hold its results."""
     request, result = run.request, result_of(run)
-    if not (request and result):
+    # A transcript says of each result whether it is an error.
+    if not (request and result) or request.llm.stated("messages_are_new"):
+        return False
+    is_untraced = not run.spans and request.read_by is not request.llm
+    is_blank = bool(run.spans) and not has_a_value(run.outcome)
+    if ((is_untraced and traced) or (is_blank and any(traced.values()))) and opens_with_a_denial(result.text):
+        return True
+    # A tool's own data may hold any word.
+    if is_dump(result.text):
         return False
     if reads_as_rejection(result.text):
         return True
-    if run.spans or request.read_by is request.llm:
+    if reads_as_refusal(result.text):
+        return is_untraced or is_blank
+    if not (is_untraced and hints_at_failure(result.text)):
         return False
-    # A result that names its tool is the loop's message about the call, such as that there is no such tool.
-    if reads_as_refusal(result.text) or (
-        quotes(result.text[:_OPENING], run.name) and hints_at_failure(result.text[:_OPENING])
-    ):
-        return True
-    if request.call.name in traced:
-        return hints_at_failure(result.text) or _was_corrected(request)
-    offered = hints_at_failure(result.text) and request.llm.first(FieldReader.offered_tools)
-    names = {definition.name for definition in definitions_in(offered)} if offered else ()
-    return bool(names) and request.call.name not in names
-
-
-def _was_corrected(request: Request) -> bool:
-    retries = request.read_by.requests if request.read_by else ()
-    return any(
-        retry.call.name == request.call.name and retry.arguments != request.arguments and retry.run and retry.run.spans
-        for retry in retries
-    )
+    offered = {definition.name for definition in definitions_in(request.llm.first(FieldReader.offered_tools))}
+    return request.call.name in traced or (bool(offered) and request.call.name not in offered)
 
 
 def _gives_the_answer(run: Run, only_type_name: str | None) -> bool:
@@ -123,17 +145,19 @@ def _gives_the_answer(run: Run, only_type_name: str | None) -> bool:
         return True
     arguments = request.arguments if request else run.recorded_arguments()
     own = run.result.text if run.result else ""
-    has_own_result = bool(run.spans and own) and not _is_copy(decoded(own), arguments)
-    if may_be_output_tool(name) and not has_own_result:
+    is_type = name == only_type_name
+    # An output tool that is named after the class of the output may have a result that only confirms that name.
+    if run.spans and own and not _is_copy(own, arguments):
+        return is_type and name in own
+    if may_be_output_tool(name):
         return True
     if not (request and arguments):
         return False
-    if not (run.spans or request.result) and _is_forced(request):
+    is_unanswered = not (run.spans or run.result or request.result)
+    # A tool for the client may be named like a class too, but an output has several fields.
+    if is_unanswered and (_is_forced(request) or (is_type and len(argument_values(arguments)) > 1)):
         return True
-    # An output tool is named after the class of the output. Nothing runs it, or its result only confirms its name.
-    if only_type_name == name and (name in own if own or run.spans else not request.result):
-        return True
-    return any(_is_copy(output, arguments) for output in _outputs_above(request.llm))
+    return (is_type and name in own) or any(_is_copy(output, arguments) for output in _outputs_above(request.llm))
 
 
 def _ends_the_loop(request: Request) -> bool:
@@ -159,34 +183,45 @@ def _outputs_above(llm: Run) -> Iterator[Any]:
                 yield output
                 yield from output.values() if type(output) is dict else ()
             if not llm.requests[-1].result:
-                yield from (decoded(value) for facts in above.spans for _, value in unknown_values(facts.fields))
+                unknown = (decoded(value) for facts in above.spans for _, value in unknown_values(facts.fields))
+                yield from (value for value in unknown if type(value) is dict)
             if above.request and above.request.result:
                 yield decoded(above.request.result.text)
 
 
 def _is_copy(output: Any, arguments: Any) -> bool:
     """Whether an output is a call's arguments, as JSON or as the object that was built from them, or the only one."""
-    values = argument_values(arguments)
-    if len(values) == 1 and (output == values[0] or output == str(values[0])):
+    values, output = argument_values(arguments), decoded(output)
+    if len(values) == 1 and output in (values[0], str(values[0])):
         return True
-    output = object_in(output) if type(output := decoded(output)) is str else output
+    is_object = type(output) is str and type(output := object_in(output)) is dict
     if type(output) is not dict:
         return False
-    fields = values[0] if len(values) == 1 and type(values[0]) is dict else arguments
+    # An object's repr adds its class, and writes the values within lists and objects in its own way.
+    filled = {
+        key for key, value in output.items() if value not in (None, [], {}) and (key, is_object) != ("type", True)
+    }
     return any(
         type(given) is dict
         and bool(given)
-        and given.keys() <= output.keys()
-        and all(output[key] == value or type(value) in (dict, list) for key, value in given.items())
-        for given in (arguments, fields)
+        and filled <= given.keys() <= output.keys()
+        and all(output[key] == value or (is_object and type(value) in (dict, list)) for key, value in given.items())
+        for given in (arguments, *values[:1])
     )
 
 
 def _find_empty_results(tree: Tree, tools: list[Run]) -> None:
     """A result with no text was empty, unless it is so because the trace records no results or no content at all."""
-    results = {run: result for run in tools if run.status == "success" and (result := result_of(run))}
-    blank = [run for run, result in results.items() if not (result.text or result.is_hidden)]
-    if not blank or (len(blank) == len(results) > 1 and not any(run.result for run in blank)):
+    blank = []
+    for run in tools:
+        copies = [result for result in (run.result, run.request and run.request.result) if result]
+        if (
+            run.status == "success"
+            and not any(copy.text for copy in copies)
+            and not all(copy.is_hidden for copy in copies)
+        ):
+            blank.append(run)
+    if len(blank) == len(tools) > 1 and not any(run.result for run in blank):
         return
     if any(message.text for llm in tree.llms for message in llm.inputs[:1]):
         for run in blank:

@@ -10,7 +10,15 @@ from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.model.item_parts import EMPTY_RESULT, Turn
 from otel_runtree.tree.run import Run
-from otel_runtree.tree.wording import argument_values, is_distinctive, is_dump, quotes, restates, stands_alone
+from otel_runtree.tree.wording import (
+    argument_values,
+    is_distinctive,
+    is_dump,
+    quotes,
+    restates,
+    stands_alone,
+    without_spaces,
+)
 
 # How much a framework may put around a result that it passes on as a user message, such as "Observation:".
 _LONGEST_LABEL = 120
@@ -22,9 +30,17 @@ def result_of(run: Run) -> Message | None:
     own, read = run.result, run.request.result if run.request else None
     if not (own and own.text):
         return read or own
-    if read and read.text and read.text != own.text and is_dump(own.text) and not is_dump(read.text):
-        return read
-    return own
+    if not (read and read.text) or read.text == own.text:
+        return own
+    # An instrumentation may join the results of several calls into one message.
+    is_plainer = (
+        is_dump(own.text) and not is_dump(read.text) and without_spaces(own.text) not in without_spaces(read.text)
+    )
+    return read if is_plainer or not has_a_value(own.text) else own
+
+
+def has_a_value(result: str) -> bool:
+    return result not in ("", "null", "None")
 
 
 def _whole_text(run: Run, result: Message) -> str:

@@ -43,7 +43,7 @@ class Rule(Enum):
     FOLLOWS_THE_OUTPUT = "it came after the reply that the run recorded as its output"
     UNSEEN_VERDICT = "it gave a label or an object on a question that another call answered"
     CHECKS_A_DRAFT = "it gave a label or an object on a reply, whose author then went on"
-    RULES_ON_THE_ANSWER = "it gave a yes or no on another call's answer, or a few words on their transcript"
+    LABELS_THE_DIALOGUE = "it gave a few words on a question and its answer"
     SAME_VOICE = "the other calls with its agent and instructions are beside the dialogue"
 
     # These are the evidence on twins, and on which run carried out a call.

@@ -13,10 +13,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from otel_runtree.dialects.failure import hints_at_failure
+from otel_runtree.dialects.failure import hints_at_failure, reads_as_rejection
 from otel_runtree.dialects.message import Message, placeholders_in, without_placeholders
 from otel_runtree.model.item_parts import Turn
 from otel_runtree.tree.asides import ABOUT_A_SUMMARY
+from otel_runtree.tree.evidence.basics import WAIT_FOR_A_PERSON_NS
 from otel_runtree.tree.exchanges import Voice, is_closing, voice_of
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.questions import Questions
@@ -26,24 +27,24 @@ from otel_runtree.tree.run import Run
 from otel_runtree.tree.turns import Conversation
 from otel_runtree.tree.wording import (
     added_by_the_user,
+    common_line,
     has_sentence,
     is_distinctive,
     is_transcript,
+    quotes,
     restates,
-    shared_question,
 )
 
-# An application goes on at once, so a run that stood still for this long was most likely waiting for a person.
-_WAIT_FOR_A_PERSON_NS = 5 * 10**9
 # A user may repeat a name from a result, but hardly this many characters of a model's reply.
 _SHORTEST_COPIED_PHRASE = 16
 # A summary names itself within its first line or two.
 _HEADING_LENGTH = 200
-_COMMAND = re.compile(r"```|<(\w+)>.*</\1>|^Action\b", re.DOTALL | re.MULTILINE)
+_COMMAND = re.compile(r"```|</\w+>\s*\Z|^Action\b", re.MULTILINE)
 _COMMAND_OUTPUT = re.compile(
-    r"(?i)\A(?:<(\w+)>.*</\w+>\Z|observation\b ?\d*:|exit ?code\b|execution result)", re.DOTALL
+    r"(?i)<\w*(?:output|result|response|return_?code|exit_?code|observation|stdout)>|observation ?\d*:|exit ?code: -?\d"
 )
 _TAGGED = re.compile(r"<([\w-]+)[^<>]*>.*</\1>\Z", re.DOTALL)
+_LAID_OUT = re.compile(r"[\n:<{\[]")
 _LABEL = re.compile(r"\w+(?: \w+){0,2}:")
 _STRUCTURE = re.compile(r"""[{\[]["']\w+["']:""")
 
@@ -127,10 +128,13 @@ class Speakers:
         # A guard may have stopped an earlier question, which the dialogue then has only in its history.
         if not following.previous and text in heard and not self.quotes.find(text).quotes:
             return text
-        found = shared_question(text, heard[-1]) if heard else None
-        # Two prompts may also share a line of the framework's. Only the opening is trusted to be the question.
-        if self.question and found not in (text, *heard[-1:]):
+        if not heard:
             return None
+        if restates(text, heard[-1]) or restates(heard[-1], text):
+            found: str | None = min(text, heard[-1], key=len)
+        else:
+            # Two prompts may also share a line of the framework's. Only the opening is trusted to be the question.
+            found = None if self.question else common_line(text, heard[-1])
         return found if found and not self.quotes.find(found).whole_turns() else None
 
     def judge(self, llm: Run, message: Message, text: str, is_recorded: bool) -> Verdict | Rule:
@@ -148,13 +152,16 @@ class Speakers:
             return Rule.RETOLD_TURNS
         if any(turn.turn_id in self._summaries for turn in quoted.whole_turns()):
             return Verdict("summary", quoted)
-        if is_inserted or (llm.previous is None and message not in llm.inputs[-1:] and not is_recorded):
+        is_context = not (llm.previous or is_recorded or message in llm.inputs[-1:])
+        if is_inserted or (is_context and (quoted.quotes or self._is_summary(message) or _TAGGED.match(text))):
             return Verdict("summary" if self._has_dropped_history(llm, text) else "prompt", quoted)
         if llm.aside_rule or self._is_delegated(llm) or (text in self.prompts and is_distinctive(text)):
             return Verdict("prompt", quoted)
         if self._is_built_from_turns(llm, quoted):
-            added = added_by_the_user(quoted.text[quoted.quotes[-1].end :]) if self._is_answered else None
-            return Verdict("user", Quoted(added, ())) if added else Verdict("prompt", quoted)
+            if self._is_answered and (added := added_by_the_user(quoted.text[quoted.quotes[-1].end :])):
+                return Verdict("user", Quoted(added, ()))
+            if not (self._is_answered and self._follows_a_wait(llm) and not is_transcript(text)):
+                return Verdict("prompt", quoted)
         return Verdict("user", Quoted(text, ())) if self._is_users_turn(llm, text) else Verdict("prompt", quoted)
 
     def opens_with_a_summary(self, llm: Run) -> bool:
@@ -171,14 +178,19 @@ class Speakers:
         ):
             return True
         heading = message.text[:_HEADING_LENGTH].partition("\n")[0]
-        return message.role == "user" and heading.rstrip().endswith(":") and bool(ABOUT_A_SUMMARY.search(heading))
+        is_heading = heading.rstrip().endswith(":") and "summary" in heading.lower()
+        return message.role == "user" and is_heading and bool(ABOUT_A_SUMMARY.search(heading))
 
     def _opening(self, llm: Run, message: Message, text: str, is_recorded: bool) -> Verdict:
         """Beside the question, the first call may be given a summary or other context in messages of their own."""
         if not is_recorded and len(llm.new_messages) > llm.replayed_count + 1:
             if self._is_summary(message):
                 return Verdict("summary", self.quotes.find(text))
-            if self._questions.is_asked_in(llm) or (_TAGGED.match(text) and message not in llm.inputs[-1:]):
+            is_beside_the_question = self._questions.is_asked_in(llm)
+            # A user may write twice before an answer, but context mostly comes under a label or in several lines.
+            if is_beside_the_question and not _LAID_OUT.search(text):
+                _doubt(llm, "the application's, since the recorded question is another, but it may be the user's")
+            if is_beside_the_question or (_TAGGED.match(text) and message not in llm.inputs[-1:]):
                 return Verdict("prompt", self.quotes.find(text))
         if not is_recorded and is_transcript(text):
             _doubt(llm, "the user's, but it holds a transcript, which an application may have packed")
@@ -188,12 +200,10 @@ class Speakers:
         """A loop without tool calls runs the command in the model's reply, and sends the output as the next message."""
         if not (llm.previous and gives_a_command(llm.previous)):
             return False
-        # An application may put each of the user's messages between the same tags.
-        if self.question and (tag := _TAGGED.match(text)) and self.question.text.startswith(f"<{tag[1]}"):
-            return False
         # An agent that calls no model, and ran between the two calls, is what ran the command.
         at = bisect_left(self._executors, llm.previous.end)
-        return bool(_COMMAND_OUTPUT.match(text)) or (at < len(self._executors) and self._executors[at] <= llm.start)
+        was_executed = at < len(self._executors) and self._executors[at] <= llm.start
+        return was_executed or bool(_COMMAND_OUTPUT.match(text))
 
     def _is_copy(self, llm: Run, quoted: Quoted, is_inserted: bool) -> bool:
         """True for the question without the template that it was first seen in, and for turns retold as data."""
@@ -240,15 +250,20 @@ class Speakers:
 
     def _is_users_turn(self, llm: Run, text: str) -> bool:
         """For new text that quotes nothing."""
-        if _LABEL.fullmatch(text):
-            return False
         if self._follows_a_wait(llm):
             return True
         previous, invocation = llm.previous, self._invocation_of(llm)
         is_addressed = voice_of(llm) in self._addressed
         if invocation and invocation in self._asked:
             # An application may put its own span around a whole chat, and record the first question on it.
-            if invocation.spans[0].is_framework or not (is_addressed or previous) or hints_at_failure(text):
+            if reads_as_rejection(text) or not (is_addressed or previous):
+                return False
+            if invocation.spans[0].is_framework:
+                is_a_retry = hints_at_failure(text) or (self.question and quotes(text, self.question.text))
+                if is_addressed and self._is_answered and not is_a_retry:
+                    _doubt(
+                        llm, "the application's, since the agent was still running, but the user may have written it"
+                    )
                 return False
         elif invocation and (is_addressed or previous or (llm.agent and llm.agent.name in self._addressed_agents)):
             return True
@@ -257,20 +272,20 @@ class Speakers:
                 _doubt(llm, "the application's, since it follows a tool's result, but the user may have written it")
             return False
         if not (is_addressed or previous or self._guessed_in is llm):
-            if not self._is_answered or caller_of(llm.agent):
+            if not self._is_answered or caller_of(llm.agent) or _LABEL.fullmatch(text):
                 return False
             _doubt(llm, "the user's, but it goes to another agent, so the application may have written it")
         return True
 
     @cached_property
     def _ends(self) -> list[int]:
-        return sorted(run.end for run in self._runs)
+        return sorted(
+            run.end for run in self._runs if run.kind != "agent" and not (run.kind == "chain" and run.children)
+        )
 
     def _follows_a_wait(self, llm: Run) -> bool:
         at = bisect_left(self._ends, llm.start + 1)
-        runs = (run for run in (llm, llm.agent) if run and at and run.start >= self._ends[at - 1])
-        start = min((run.start for run in runs), default=0)
-        return bool(at) and start - self._ends[at - 1] >= _WAIT_FOR_A_PERSON_NS
+        return bool(at) and llm.start - self._ends[at - 1] >= WAIT_FOR_A_PERSON_NS
 
     def _invocation_of(self, start: Run) -> Run | None:
         """The outermost run around this one that was started to deal with one question."""

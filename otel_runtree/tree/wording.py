@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from otel_runtree.dialects.message import Call, Message
@@ -114,17 +115,15 @@ def same_or_quoted(first: str, second: str) -> bool:
     return first == second or quotes(first, second) or quotes(second, first)
 
 
-def shared_question(first: str, second: str) -> str | None:
-    """The words that two prompts were both made for: the one that the other holds, or else their one common line."""
-    if restates(first, second) or restates(second, first):
-        return min(first, second, key=len)
-    common = {
-        line
-        for text, other in ((first, second), (second, first))
-        for line in ((line.partition(": ")[2] or line).strip("'\" ") for line in text.splitlines())
-        if has_sentence(line) and line in other
-    }
-    return common.pop() if len(common) == 1 else None
+def common_line(first: str, second: str) -> str | None:
+    """The one sentence that two prompts share, as they do that put one question into templates of their own."""
+    common = _bare_lines(first) & _bare_lines(second)
+    sentences = list(islice(filter(has_sentence, common), 2))
+    return sentences[0] if len(sentences) == 1 else None
+
+
+def _bare_lines(text: str) -> set[str]:
+    return {(line.rpartition(": ")[2] or line).strip("'\" ") for line in text.splitlines()}
 
 
 def texts_differ(first: str, second: str) -> bool:

@@ -92,3 +92,51 @@ def test_a_span_marked_as_a_guard_holds_an_aside_even_if_it_stops_the_run():
         ["That is outside of our remit."],
         [("user", QUESTION), ("error", "Blocked")],
     )
+
+
+DRAFTS = ("The ferry probably goes at some point.", "The ferry leaves the quay at noon.")
+
+
+@pytest.mark.parametrize(
+    ("critiques", "last_answer", "warnings"),
+    [
+        (("REDO: give the time.", "FINE: it is clear."), DRAFTS[1], set()),
+        (("It would be better with the time in it.", "That reads well now, I think."), None, {"uncertain_answer"}),
+    ],
+)
+def test_the_drafts_that_a_critic_is_given_are_no_summaries(critiques, last_answer, warnings):
+    item = steps(
+        ("You write notices.", QUESTION, DRAFTS[0]),
+        ("You read notices.", DRAFTS[0], critiques[0]),
+        ("You write notices.", f"Mend this:\n{DRAFTS[0]}\n{critiques[0]}", DRAFTS[1]),
+        ("You read notices.", DRAFTS[1], critiques[1]),
+    )
+    said = [text for _, text in dialogue(item)]
+    assert (set(DRAFTS) <= set(said), said[-1], codes(item)) == (True, last_answer or critiques[1], warnings)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "is_aside"), [("Remember what the traveller needs.", True), ("You are the night clerk.", False)]
+)
+def test_a_later_call_on_the_question_alone_is_an_aside_by_its_words_or_else_a_doubt(instructions, is_aside):
+    top, note = span("desk", None, 0, 99), "They want to cross the water today."
+    asked, heard = assistant(call("look", "c1")), [system(MAIN[0]), user(QUESTION)]
+    item = build(
+        top,
+        llm(top, 1, 2, heard, asked),
+        llm(top, 5, 6, [*heard, asked, result("c1", "12:00")], assistant(ANSWER)),
+        llm(top, 8, 9, [system(instructions), user(QUESTION)], assistant(note)),
+    )
+    assert (asides(item), codes(item)) == (([note], set()) if is_aside else ([], {"uncertain_answer"}))
+
+
+def test_a_guards_span_around_the_only_call_leaves_its_answer_in_the_dialogue():
+    top = span("desk", None, 0, 99)
+    guard = span("guarded", top, 0, 90, {"openinference.span.kind": "GUARDRAIL"})
+    item = build(top, guard, llm(guard, 1, 5, [user(QUESTION)], assistant(ANSWER)))
+    assert dialogue(item) == [("user", QUESTION), ("answer", ANSWER)]
+
+
+def test_an_object_that_is_extracted_from_an_answer_stays_the_last_answer():
+    item = steps(MAIN, ("Fill in the form.", ANSWER, '{"running": true, "time": "12:00"}'))
+    assert (asides(item), dialogue(item)[-1][1]) == ([], '{"running": true, "time": "12:00"}')

@@ -117,11 +117,11 @@ def test_a_retried_call_does_not_repeat_the_question():
 def test_two_steps_that_look_at_one_question_do_not_repeat_it():
     top = agent("helper", None, 0, 100)
     route = llm(top, 1, 2, [system("Classify."), user("Where is my parcel?")], assistant("shipping"))
-    reply = llm(top, 3, 4, [system("Answer."), user("Where is my parcel?")], assistant("On its way"))
+    reply = llm(top, 3, 4, [system("Answer."), user("Where is my parcel?")], assistant("On its way."))
     assert [turn for turn in turns(build(top, route, reply)) if turn[0] != "system"] == [
         ("user", "Where is my parcel?"),
         ("answer", "shipping"),
-        ("answer", "On its way"),
+        ("answer", "On its way."),
     ]
 
 

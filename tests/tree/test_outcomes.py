@@ -16,13 +16,15 @@ def loop(top, *steps, answer="Done."):
     return [*spans, llm(top, 90, 91, history, assistant(answer))]
 
 
-def test_a_call_that_got_no_span_and_was_then_corrected_failed_in_any_language():
+def test_a_call_that_got_no_span_though_its_tool_has_them_failed_by_any_hint():
     top = agent("host", None, 0, 99)
-    calls = loop(top, (call("book", "c1", seats="two"), "Zahl erwartet"), (call("book", "c2", seats=2), "held"))
+    calls = loop(
+        top, (call("book", "c1", seats="two"), "seats: a number is expected"), (call("book", "c2", seats=2), "held")
+    )
     item = build(top, *calls, tool("book", top, 13, 14, None, "held", '{"seats": 2}'))
     assert turns(item)[1:5] == [
         ("action", 'book(seats="two")'),
-        ("error", "Zahl erwartet"),
+        ("error", "seats: a number is expected"),
         ("action", "book(seats=2)"),
         ("observation", "held"),
     ]
@@ -77,3 +79,28 @@ def test_a_call_that_was_paused_and_then_carried_out_is_one_run():
         " book-1",
         " llm-2",
     ]
+
+
+@pytest.mark.parametrize(
+    ("given", "status"),
+    [
+        ("The manager declined: we are closed.", "error"),
+        ('{"denied": true}', "error"),
+        ('{"denied": false}', "success"),
+        ("Table 4 is held, and the guest declined a menu.", "success"),
+    ],
+)
+def test_a_denial_is_a_failure_where_only_the_other_tools_left_spans(given, status):
+    top = agent("host", None, 0, 99)
+    calls = loop(top, (call("look", "c1"), "free"), (call("book", "c2"), given))
+    assert run_of(build(top, *calls, tool("look", top, 3, 4, "c1", "free")), "book-1").status == status
+
+
+@pytest.mark.parametrize("waiting", [{}, {"result": "null"}, {"error": "WaitingForEvent: a person"}])
+def test_the_span_of_a_wait_and_the_span_of_the_call_are_one_run(waiting):
+    top, arguments = agent("host", None, 0, 99), '{"seats": 2}'
+    waited = tool("book", top, 3, 4, arguments=arguments, **waiting)
+    ran = tool("book", top, 50, 51, None, "held", arguments)
+    item = build(top, *loop(top, (call("book", "c1", seats=2), "held")), waited, ran)
+    assert turns(item)[1:] == [("action", "book(seats=2)"), ("observation", "held"), ("answer", "Done.")]
+    assert (run_of(item, "book-1").status, codes(item)) == ("success", set())

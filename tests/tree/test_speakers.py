@@ -90,6 +90,7 @@ def test_context_beside_a_recorded_question_is_the_applications():
     top = agent("clerk", None, 0, 9, {"input.value": QUESTION})
     item = build(top, llm(top, 1, 2, [user("The traveller holds a season ticket."), user(QUESTION)], assistant(ANSWER)))
     assert (said(item, "user"), prompts(item)) == ([QUESTION], [("prompt", "The traveller holds a season ticket.")])
+    assert codes(item) == {"uncertain_speaker"}
 
 
 def test_a_long_template_is_shown_around_the_bare_question():

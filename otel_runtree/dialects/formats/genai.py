@@ -26,6 +26,8 @@ FORMAT = MessageFormat(
         "server_tool_call": _server_call,
         "tool_call_response": _tool_response,
         "server_tool_call_response": _tool_response,
+        # The Vercel AI SDK's record of an approval is not sent to the model. The call's result says what came of it.
+        "tool_approval_response": lambda _: None,
         "blob": media("file"),
         "binary": media("file"),
         "uri": media("file"),

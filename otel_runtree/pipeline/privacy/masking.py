@@ -23,6 +23,8 @@ WITHHELD = "[WITHHELD]"
 REDACTOR_FAILED = "redactor_failed"
 # A value that is nested deeper is withheld, which keeps the recursion well within Python's limit.
 _MAX_DEPTH = 100
+# A smaller number under a name such as `password` is a flag or a length.
+_SMALLEST_PIN = 1000
 
 _log = logging.getLogger("otel_runtree")
 
@@ -107,8 +109,11 @@ class Masker:
                 return self._string(value.decode(), label, depth).encode()
             except UnicodeDecodeError:
                 return media_placeholder(None, len(value))
-        if type(value) is int and (matches := find_patterns(str(value), self._rules.patterns, emails=False)):
-            return self._replace_matches(str(value), matches)
+        if type(value) is int:
+            matches = find_patterns(str(value), self._rules.patterns, emails=False)
+            if self._rules.secrets and value >= _SMALLEST_PIN:
+                matches += _find_labelled_secrets(str(value), label)
+            return self._replace_matches(str(value), matches) if matches else value
         if type(value) is float and self._rules.fractions and str(abs(value)) in self._rules.fractions:
             return WITHHELD
         return value
@@ -174,7 +179,7 @@ def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
         yield None
     elif isinstance(value, dict):
         for key, part in value.items():
-            if isinstance(part, str):
+            if isinstance(part, str) or (type(part) is int and part >= _SMALLEST_PIN):
                 yield f"{key}{LABEL_END}{part}"
             else:
                 yield str(key)

@@ -12,6 +12,8 @@ from otel_runtree.tree.wording import (
 
 # JavaScript SDKs round a span's start to the millisecond, and callbacks fire a little after the fact.
 SLACK_NS = 2_000_000
+# An application goes on at once, so a run that stood still for this long was most likely waiting for a person.
+WAIT_FOR_A_PERSON_NS = 5 * 10**9
 
 
 def encloses(outer: Run, inner: Run) -> bool:

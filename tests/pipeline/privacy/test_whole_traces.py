@@ -69,8 +69,8 @@ def test_half_a_surrogate_pair_costs_one_character():
     assert "\ufffd" in msgspec.json.encode(done.spans).decode()
 
 
-def test_a_value_that_is_masked_only_in_a_turn_is_masked_in_the_forwarded_spans_too():
+def test_a_password_that_is_a_number_is_masked_in_attributes_and_forwarded_spans_too():
     top = agent("clerk", None, 0, 9)
-    asking = llm(top, 1, 2, [user("Let me in")], assistant(call("unlock", "c1", pin=73914826)))
-    done = finished([top, asking], redact_patterns=(r"pin=\d+",))
+    asking = llm(top, 1, 2, [user("Let me in")], assistant(call("unlock", "c1", password=73914826)))
+    done = finished([top, asking])
     assert "73914826" not in repr(done.item) + repr(done.spans)
