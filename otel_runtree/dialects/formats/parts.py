@@ -68,7 +68,8 @@ def media(kind: str) -> PartReader:
             mime = text_or_none(first(data, "mime_type", "mimeType", "media_type", "mediaType")) or mime
             data = first(data, *_MEDIA_KEYS)
         if isinstance(data, str) and data.startswith("["):
-            return data  # Our own export has replaced it already.
+            # Our own export has replaced it already, but knew no type for bare bytes.
+            return data.replace("[file,", f"[{mime or text_or_none(part.get('modality')) or kind},", 1)
         if isinstance(data, str) and data.startswith("data:"):
             header, _, data = data.partition(",")
             mime = header[5:].partition(";")[0] or mime
