@@ -116,7 +116,7 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         facts = dialect.refine(facts) if dialect.refine else facts
 
     if facts.kind in ("llm", "embedding"):
-        facts = _with_model_call(facts, histories)
+        facts = _with_unmarked_failure(_with_model_call(facts, histories))
         for dialect in (*dialects, *_signers(facts, dialects)) if facts.kind == "llm" else ():
             facts = dialect.rewrite(facts) if dialect.rewrite else facts
     elif facts.kind == "tool":
@@ -171,6 +171,12 @@ def _with_failure(facts: SpanFacts) -> SpanFacts:
     # An event with no type that only copies the status is no exception.
     exception = message if kind or message != status_message else ""
     return replace(facts, status="error", exception=exception, status_message=status_message or kind or stated)
+
+
+def _with_unmarked_failure(facts: SpanFacts) -> SpanFacts:
+    """An instrumentation may record the exception that a model call raised, and leave its status as it was."""
+    gave_nothing = facts.status == "success" and not (facts.reply or facts.usage)
+    return _with_failure(facts) if gave_nothing and any(failure.exception_of(facts.span)) else facts
 
 
 def _with_tool_call(facts: SpanFacts) -> SpanFacts:

@@ -16,12 +16,12 @@ from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
 from otel_runtree.dialects.message import without_placeholders
-from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.tree.evidence.basics import WAIT_FOR_A_PERSON_NS, encloses
-from otel_runtree.tree.exchanges import Exchange, Voice, exchanges_by_task, has_run, nearest_above, voice_of
+from otel_runtree.tree.evidence.basics import WAIT_FOR_A_PERSON_NS
+from otel_runtree.tree.exchanges import Exchange, Voice, exchanges_by_task, has_run, voice_of
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.purposes import ABOUT_A_SUMMARY, purpose_of, says_what_it_is_for
 from otel_runtree.tree.rules import Rule
-from otel_runtree.tree.run import Run, ancestors, is_above
+from otel_runtree.tree.run import Run, ancestors
 from otel_runtree.tree.wording import (
     added_by_the_user,
     is_distinctive,
@@ -33,23 +33,7 @@ from otel_runtree.tree.wording import (
 
 # An exchange is compared with this many on either side. An aside stands right beside the dialogue that it serves.
 _NEIGHBOURS = 6
-# A prompt says what it is for in its first sentences, or after the transcript that it holds.
-_PURPOSE_LENGTH = 400
 _TAGS = re.compile(r"</?\w+>")
-# Where the structure cannot tell a title from a pipeline's last step, the field's English words for such work can.
-_TALK = r"(?:conversation|session|history|chat|dialog(?:ue)?|transcript|interaction|messages)"
-ABOUT_A_SUMMARY = re.compile(
-    rf"(?i)(?:summar|condens|compact|compress)\w*\W+(?:\w+\W+){{0,6}}{_TALK}|{_TALK}\W+(?:\w+\W+){{0,2}}summar"
-)
-_ROUTES = re.compile(r"(?i)\b(?:router|routing|classif(?:y|ier|ication))\b")
-_TITLES_OR_GUARDS = re.compile(r"(?i)\b(?:title[rs]?|titling|guard(?:rail)?s?|moderat(?:e|or|ion))\b")
-_CHECKS = re.compile(
-    r"(?im)\b(?:judge|evaluat(?:e|or)|critic|grader?|reviewer|audit(?:or)?|check(?:er|$| if| whether| that))\b"
-)
-_KEEPS_MEMORY = re.compile(
-    r"(?i)\b(?:memory (?:manager|extract)|(?:extract|manage|update) (?:\w+ ){0,2}memories|fact extraction)"
-)
-_TAKES_NOTES = re.compile(r"(?i)\b(?:extract|remember|memor[iy]|preference|classif|categori[sz]|sentiment)")
 
 
 def find_asides(tree: Tree) -> None:
@@ -122,7 +106,7 @@ def _replaces_history(exchange: Exchange, before: Sequence[Exchange], after: Seq
         given = "\n".join(message.text for message in reader.inputs)
         opening = without_placeholders(earlier.calls[0].inputs[0].text) if earlier.calls[0].inputs else ""
         is_dropped = bool(opening) and not restates(given, opening) and exchange.was_given(opening)
-        if is_dropped and (voice_of(reader) == earlier.voice or ABOUT_A_SUMMARY.search(_purpose_of(exchange, earlier))):
+        if is_dropped and (voice_of(reader) == earlier.voice or ABOUT_A_SUMMARY.search(purpose_of(exchange, earlier))):
             return reader.previous is not exchange.calls[-1] or exchange.voice != earlier.voice
     return False
 
@@ -153,55 +137,9 @@ def _follows_the_output(exchange: Exchange, before: Sequence[Exchange], after: S
         return False
     if not (exchange.has_read(answerer) or exchange.shares_the_question(answerer)):
         return False
-    output = _output_around(exchange, answerer)
+    output = exchange.output_beside(answerer)
     is_last = not any(other.has_read(exchange) for other in after)
     return is_last and restates(output, answerer.gist) and not restates(output, exchange.gist or exchange.reply)
-
-
-def _says_what_it_is_for(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
-    """Words count only beside a real answer, which it has read or whose question it shares."""
-    answerers = [
-        other
-        for other in (*reversed(before), *after)
-        if (other.uses_tools or not other.is_brief) and (other.voice != exchange.voice or _is_bare(other))
-    ]
-    # In one voice's own conversation, it is the user who asks for a summary or a title.
-    is_in_a_chat = any(map(exchange.continues, before)) or any(
-        other.continues(exchange) for other in after if _is_bare(other)
-    )
-    if is_in_a_chat or not answerers or not _names_side_work(exchange, answerers, after):
-        return False
-    is_related = any(
-        exchange.has_read(other) or exchange.shares_the_question(other) or other.has_read(exchange)
-        for other in answerers
-    )
-    return is_related and not _is_output(exchange, answerers[0])
-
-
-def _names_side_work(exchange: Exchange, answerers: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
-    purpose = _purpose_of(exchange, answerers[0])
-    if _KEEPS_MEMORY.search(purpose):
-        return True
-    if exchange.uses_tools:
-        return False
-    if _TAKES_NOTES.search(purpose) and any(_reads_only_the_question(exchange, other) for other in answerers):
-        # A note may come back in the instructions. What a later step is given as its message is part of the work.
-        return not any(restates(other.question, exchange.gist) for other in after)
-    if ABOUT_A_SUMMARY.search(purpose):
-        # A product may summarise a meeting's transcript. A summary of the dialogue is given the user's words too.
-        return any(other.has_read(exchange) for other in after) or any(
-            exchange.has_read(other) and exchange.was_given(other.question) for other in answerers
-        )
-    return exchange.is_brief and bool(
-        _TITLES_OR_GUARDS.search(purpose)
-        or (exchange.is_verdict and _CHECKS.search(purpose))
-        or (after and _ROUTES.search(purpose))
-    )
-
-
-def _is_bare(exchange: Exchange) -> bool:
-    """Calls with no instructions cannot be told apart by their voice."""
-    return not exchange.calls[0].instructions
 
 
 def _judges_the_question(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
@@ -212,7 +150,7 @@ def _judges_the_question(exchange: Exchange, before: Sequence[Exchange], after: 
     answerers = [
         other
         for other in (*before, *after)
-        if (other.voice != exchange.voice or _is_bare(other))
+        if (other.voice != exchange.voice or other.is_bare)
         and other.calls[-1].end > end
         and other.reply
         and other.calls[0].start < end + WAIT_FOR_A_PERSON_NS
@@ -240,7 +178,7 @@ def _labels_the_dialogue(exchange: Exchange, before: Sequence[Exchange], after: 
     answerer = before[-1] if before else None
     if not (answerer and exchange.is_brief and answerer.gist) or answerer.is_brief or exchange.continues(answerer):
         return False
-    if not exchange.was_given(answerer.gist) or _is_output(exchange, answerer):
+    if not exchange.was_given(answerer.gist) or exchange.is_output_beside(answerer):
         return False
     if type(exchange.data) is dict or not exchange.was_given(answerer.question):
         return False
@@ -249,48 +187,37 @@ def _labels_the_dialogue(exchange: Exchange, before: Sequence[Exchange], after: 
         return False
     # A pipeline's last step may be a headline too, but nothing follows it, and it is not given a transcript.
     is_passed_over = bool(after) and not any(other.has_read(exchange) for other in after)
-    return is_passed_over or is_transcript(exchange.prompt)
+    # After an agent's work, a last step may also pick the bare answer out of the reply, or be the next speaker.
+    is_a_name = (
+        " " in exchange.reply and "." not in exchange.reply and exchange.reply.lower() not in answerer.gist.lower()
+    )
+    is_packed = answerer.leads_a_dialogue and len(exchange.calls[0].inputs) == 1
+    return is_passed_over or is_transcript(exchange.prompt) or (is_a_name and is_packed)
+
+
+def _reviews_the_chat(exchange: Exchange, before: Sequence[Exchange], after: Sequence[Exchange]) -> bool:
+    """A fresh call that is given several turns of a chat, whose last question has had its answer."""
+    if len(before) < 2 or exchange.uses_tools or exchange.has_history or not before[-1].continues(before[-2]):
+        return False
+    earlier, last = before[-2:]
+    if exchange.voice == last.voice or not last.gist or any(other.has_read(exchange) for other in after):
+        return False
+    is_given_all = all(map(exchange.was_given, (earlier.question, last.question, last.gist)))
+    is_asked_more = added_by_the_user(exchange.prompt.rpartition(last.gist)[2])
+    return is_given_all and not is_asked_more and not exchange.is_output_beside(last)
 
 
 _TESTS = (
     (Rule.REPLACES_HISTORY, _replaces_history),
     (Rule.INTERRUPTS_A_LOOP, _interrupts_a_loop),
     (Rule.LEFT_OUT_OF_HISTORY, _is_left_out_of_history),
-    (Rule.STATES_ITS_PURPOSE, _says_what_it_is_for),
+    (Rule.STATES_ITS_PURPOSE, says_what_it_is_for),
     (Rule.FOLLOWS_THE_OUTPUT, _follows_the_output),
     (Rule.UNSEEN_VERDICT, _judges_the_question),
     (Rule.CHECKS_A_DRAFT, _checks_a_draft),
     (Rule.LABELS_THE_DIALOGUE, _labels_the_dialogue),
+    (Rule.REVIEWS_THE_CHAT, _reviews_the_chat),
 )
-
-
-def _purpose_of(exchange: Exchange, other: Exchange) -> str:
-    """The names and the directions that are this exchange's own, without the dialogue that it was given."""
-    first = exchange.calls[0]
-    names = [run.name for run in nearest_above(first) if not is_above(run, other.calls[0])]
-    names += [request.call.name for request in first.requests]
-    words = [name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).replace("_", " ") for name in names]
-    directions = [*first.instructions[:1]] if first.instructions != other.calls[0].instructions else []
-    if not other.was_given(exchange.question):
-        own = exchange.question.replace(other.question or "\0", "").replace(other.gist or "\0", "")
-        directions += (
-            [own, own[-_PURPOSE_LENGTH:]] if first.previous or own != exchange.question or not directions else []
-        )
-    return "\n".join([*words, *(text[:_PURPOSE_LENGTH] for text in directions)])
-
-
-def _output_around(exchange: Exchange, other: Exchange) -> str:
-    """The answer that was recorded by the nearest run that holds both exchanges and has one."""
-    last = exchange.calls[-1]
-    # A runtime that passes messages hangs the next speaker's span under the last one's, which has ended by then.
-    holders = (run for run in nearest_above(last) if is_above(run, other.calls[-1]) and encloses(run, last))
-    return next(filter(None, (run.first(FieldReader.answer) for run in holders)), "")
-
-
-def _is_output(exchange: Exchange, other: Exchange) -> bool:
-    """A dump of a whole state holds every reply, so it shows only that this one is not passed over."""
-    output = _output_around(exchange, other)
-    return restates(output, exchange.gist or exchange.reply) and not (other.gist and restates(output, other.gist))
 
 
 def _warn_of_doubtful_answer(dialogue: Sequence[Exchange]) -> None:
@@ -302,20 +229,13 @@ def _warn_of_doubtful_answer(dialogue: Sequence[Exchange]) -> None:
         is_critic = [other.voice for other in dialogue[-4:-2]] == [earlier.voice, last.voice] and not last.has_history
         is_doubtful = last.is_brief or is_critic
     else:
-        is_doubtful = any(_reads_only_the_question(last, other) for other in dialogue[-_NEIGHBOURS:-1])
-    if is_doubtful and not _output_around(last, earlier):
+        is_doubtful = any(last.reads_only_the_question_of(other) for other in dialogue[-_NEIGHBOURS:-1])
+    if is_doubtful and not last.output_beside(earlier):
         last.calls[-1].warn(
             "uncertain_answer",
             "This reply is shown as the last answer, but it may only be a check, a title or a note on the dialogue "
             "before it. Record the run's output on its top span.",
         )
-
-
-def _reads_only_the_question(exchange: Exchange, answerer: Exchange) -> bool:
-    """True for a fresh call on a question that the dialogue has just answered, which is not given that answer."""
-    is_fresh = not (exchange.has_history or exchange.has_read(answerer))
-    is_later = answerer.calls[-1].end <= exchange.calls[0].start
-    return answerer.leads_a_dialogue and is_fresh and is_later and exchange.shares_the_question(answerer)
 
 
 def _warn_of_ties(exchanges: Sequence[Exchange]) -> None:

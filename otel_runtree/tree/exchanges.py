@@ -12,10 +12,11 @@ from otel_runtree.dialects.message import without_placeholders
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
+from otel_runtree.tree.evidence.basics import encloses
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.quotes import texts_in
 from otel_runtree.tree.rules import Rule
-from otel_runtree.tree.run import Run, ancestors
+from otel_runtree.tree.run import Run, ancestors, is_above
 from otel_runtree.tree.wording import (
     common_line,
     has_sentence,
@@ -59,6 +60,8 @@ class Exchange:
     def reply(self) -> str:
         """The closing words, or the arguments of the call that stands for them."""
         last = self.calls[-1]
+        if last.reply and last.requests and all(request.read_by is last for request in last.requests):
+            return last.reply.text
         if last.requests and not self.last_call_ran:
             return as_json(last.requests[-1].arguments)
         if last.requests and (run := last.requests[-1].run) and run.kind == "agent" and run.members:
@@ -130,6 +133,11 @@ class Exchange:
         first = self.calls[0]
         return "\n".join([*first.instructions, *(message.text for message in first.inputs)])
 
+    @property
+    def is_bare(self) -> bool:
+        """Calls with no instructions cannot be told apart by their voice."""
+        return not self.calls[0].instructions
+
     def continues(self, other: Exchange) -> bool:
         return self.voice == other.voice and self.calls[0].previous is other.calls[-1]
 
@@ -142,6 +150,24 @@ class Exchange:
         results = (request.result for llm in other.calls[:_CALLS_COMPARED] for request in llm.requests)
         made = [other.gist, *texts_in(other.data), *(result.text for result in results if result)]
         return first.previous in other.calls or any(is_distinctive(text) and self.was_given(text) for text in made)
+
+    def reads_only_the_question_of(self, answerer: Exchange) -> bool:
+        """True for a fresh call on a question that the dialogue has just answered, which is not given that answer."""
+        is_fresh = not (self.has_history or self.has_read(answerer))
+        is_later = answerer.calls[-1].end <= self.calls[0].start
+        return answerer.leads_a_dialogue and is_fresh and is_later and self.shares_the_question(answerer)
+
+    def output_beside(self, other: Exchange) -> str:
+        """The answer that was recorded by the nearest run that holds both exchanges and has one."""
+        last = self.calls[-1]
+        # A runtime that passes messages hangs the next speaker's span under the last one's, which has ended by then.
+        holders = (run for run in nearest_above(last) if is_above(run, other.calls[-1]) and encloses(run, last))
+        return next(filter(None, (run.first(FieldReader.answer) for run in holders)), "")
+
+    def is_output_beside(self, other: Exchange) -> bool:
+        """A dump of a whole state holds every reply, so it shows only that this one is not passed over."""
+        output = self.output_beside(other)
+        return restates(output, self.gist or self.reply) and not (other.gist and restates(output, other.gist))
 
     def shares_the_question(self, other: Exchange) -> bool:
         """Calls in one voice with a line in common are a batch, and with equal prompts they are tries."""

@@ -77,9 +77,8 @@ def _refused_on_resuming(tree: Tree, llm: Run) -> Iterator[Run]:
     calls = {call.id: call for message in llm.new_messages for call in message.calls if call.id}
     for result in takewhile(lambda message: message.role == "tool", reversed(llm.inputs)):
         call = calls.get(result.call_id or "")
-        is_refused = call and (
-            result.failed or reads_as_refusal(result.text) or (llm.resumed and opens_with_a_denial(result.text))
-        )
+        is_denied = any(opens_with_a_denial(result.text) or (call and call.name == run.name) for run in llm.resumed)
+        is_refused = result.failed or reads_as_refusal(result.text) or is_denied
         if call and is_refused and all(run.call_id != call.id for run in (llm.enclosing_run or tree.root).members):
             run = Run(f"{llm.id}:{call.id}", [], "tool", call.name, llm.start - 1, llm.start - 1, "error")
             run.result, llm.refused = result, {**llm.refused, result.call_id: run}

@@ -44,6 +44,7 @@ class Rule(Enum):
     UNSEEN_VERDICT = "it gave a label or an object on a question that another call answered"
     CHECKS_A_DRAFT = "it gave a label or an object on a reply, whose author then went on"
     LABELS_THE_DIALOGUE = "it gave a few words on a question and its answer"
+    REVIEWS_THE_CHAT = "it was given several turns of a chat, after the last of them had its answer"
     SAME_VOICE = "the other calls with its agent and instructions are beside the dialogue"
 
     # These are the evidence on twins, and on which run carried out a call.

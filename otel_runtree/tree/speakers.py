@@ -16,10 +16,10 @@ from typing import Literal, NamedTuple
 from otel_runtree.dialects.failure import hints_at_failure, reads_as_rejection
 from otel_runtree.dialects.message import Message, placeholders_in, without_placeholders
 from otel_runtree.model.item_parts import Turn
-from otel_runtree.tree.asides import ABOUT_A_SUMMARY
 from otel_runtree.tree.evidence.basics import WAIT_FOR_A_PERSON_NS
 from otel_runtree.tree.exchanges import Voice, is_closing, voice_of
 from otel_runtree.tree.hierarchy import Tree
+from otel_runtree.tree.purposes import ABOUT_A_SUMMARY
 from otel_runtree.tree.questions import Questions
 from otel_runtree.tree.quotes import Quoted, Quotes
 from otel_runtree.tree.rules import Rule

@@ -84,6 +84,9 @@ def _demote_roll_ups(tree: Tree) -> bool:
     demoted = False
     for outer in [run for run in tree.by_start if run.kind == "llm" and len(run.members) > 1]:
         inner = [run for run in outer.members if run.spans[0].kind == "llm" and run.status != "error"]
+        # A span with just its last call's figures is that call's twin, and another model's calls only prepared it.
+        if inner and outer.usage and inner[-1].usage and outer.usage.output_tokens == inner[-1].usage.output_tokens:
+            inner = [run for run in inner if run.model == inner[-1].model]
         if any(are_two_calls(*pair) for pair in pairwise(inner)):
             tree.decisions.reclassify(Rule.ROLL_UP, outer, "chain", is_wrapper=outer.is_wrapper)
             _drop_exchange(tree, Rule.ROLL_UP, outer)
@@ -182,6 +185,9 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
         if outer and outer.kind == "llm" and run.kind != "chain" and run.kind != "embedding":
             if _prepared_the_input(run, outer):
                 outer.start = max(outer.start, min(outer.end, run.end))
+            elif run.kind == "tool" and outer.reply and outer.reply.text and not outer.reply.calls:
+                # The client ran the tool and asked again within one span, so the reply came after the tool.
+                outer.start = max(outer.start, min(outer.end, run.end))
             elif run.kind != "llm":
                 outer.end = min(outer.end, max(outer.start, run.start))
             elif run.status == "error" and outer.status == "success" and run.end <= outer.end:
@@ -192,7 +198,9 @@ def _lift_out_of_model_calls(tree: Tree) -> bool:
 
 
 def _prepared_the_input(run: Run, llm: Run) -> bool:
-    """True for work within a model call's span whose reply that call was then given, as a summary of its history."""
+    """True for work within a model call's span that preceded its request, as a summary of its history does."""
+    if run.kind == "llm" and run.status == "success" and any(run.end <= facts.start for facts in llm.spans):
+        return True
     last = run.members[-1] if run.members else run
     text = last.reply.text if last.reply else ""
     given = (*llm.instructions, *(message.text for message in llm.inputs[:2]))
