@@ -51,7 +51,8 @@ def sole_text_in(value: Any) -> str | None:
     fields = arguments_in(value)
     if type(fields) is not dict:
         return None
-    values = (inner for outer in fields.values() for inner in (outer.values() if type(outer) is dict else [outer]))
+    given = fields["args"] if fields.keys() == {"args"} and type(fields["args"]) is list else fields.values()
+    values = (inner for outer in given for inner in (outer.values() if type(outer) is dict else [outer]))
     texts = {text.strip() for text in values if type(text) is str and " " in text.strip()}
     return texts.pop() if len(texts) == 1 else None
 

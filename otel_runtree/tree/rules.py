@@ -17,7 +17,7 @@ class Rule(Enum):
     RESHAPES_STATE = "it is marked as an agent, but holds no call and only passes data on"
     MISSING_PARENT = "its parent is missing, so it was placed by its time"
     LINKED = "its trace has a link to that span, and links are followed"
-    ROLL_UP = "it is a model span around several model calls, so it is the loop that made them"
+    ROLL_UP = "it is a model span around other model calls, so it is the loop or the step that made them"
     INSIDE_MODEL_CALL = "it is work of its own that was recorded inside a model span"
     FOLLOWS_ITS_REQUEST = "it belongs beside the model call that asked for it"
     HOLDS_MODEL_LOOP = "it is a tool that holds a model loop or a team, which makes it an agent"

@@ -43,6 +43,7 @@ _COMMAND = re.compile(r"```|</\w+>\s*\Z|^Action\b", re.MULTILINE)
 _COMMAND_OUTPUT = re.compile(
     r"(?i)<\w*(?:output|result|response|return_?code|exit_?code|observation|stdout)>|observation ?\d*:|exit ?code: -?\d"
 )
+_OUTPUT_LABEL = re.compile(r"(?i)(?:\w+ ){0,2}(?:results?|output|stdout|stderr):")
 _TAGGED = re.compile(r"<([\w-]+)[^<>]*>.*</\1>\Z", re.DOTALL)
 _LAID_OUT = re.compile(r"[\n:<{\[]")
 _LABEL = re.compile(r"\w+(?: \w+){0,2}:")
@@ -203,7 +204,9 @@ class Speakers:
         # An agent that calls no model, and ran between the two calls, is what ran the command.
         at = bisect_left(self._executors, llm.previous.end)
         was_executed = at < len(self._executors) and self._executors[at] <= llm.start
-        return was_executed or bool(_COMMAND_OUTPUT.match(text))
+        # A user may paste a program's output under such a label too, but needs time to run it.
+        is_labelled = _OUTPUT_LABEL.match(text) and not self._follows_a_wait(llm)
+        return was_executed or bool(is_labelled or _COMMAND_OUTPUT.match(text))
 
     def _is_copy(self, llm: Run, quoted: Quoted, is_inserted: bool) -> bool:
         """True for the question without the template that it was first seen in, and for turns retold as data."""

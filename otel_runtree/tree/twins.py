@@ -88,10 +88,15 @@ def _demote_roll_ups(tree: Tree) -> bool:
         if inner and outer.usage and inner[-1].usage and outer.usage.output_tokens == inner[-1].usage.output_tokens:
             inner = [run for run in inner if run.model == inner[-1].model]
         if any(are_two_calls(*pair) for pair in pairwise(inner)):
-            tree.decisions.reclassify(Rule.ROLL_UP, outer, "chain", is_wrapper=outer.is_wrapper)
-            _drop_exchange(tree, Rule.ROLL_UP, outer)
-            outer.reply, outer.usage, outer.model, demoted = None, None, None, True
+            _demote(tree, outer)
+            demoted = True
     return demoted
+
+
+def _demote(tree: Tree, outer: Run) -> None:
+    tree.decisions.reclassify(Rule.ROLL_UP, outer, "chain", is_wrapper=outer.is_wrapper)
+    _drop_exchange(tree, Rule.ROLL_UP, outer)
+    outer.reply, outer.usage, outer.model = None, None, None
 
 
 def _drop_exchange(tree: Tree, rule: Rule, llm: Run) -> None:
@@ -106,8 +111,11 @@ def _merge_model_calls(tree: Tree) -> bool:
         if is_call and (outer := _outer_of_its_kind(run)) and (twin := _twin_among(tree, "model_twins", run, outer)):
             _merge_model_call(tree, twin[1], twin[0], run)
             merged = True
+        elif is_call and outer and run.usage and run.reply and _holds_only_state(outer[0]):
+            _demote(tree, outer[0])
+            merged = True
 
-    calls = _outer_first(tree.llms)
+    calls = _outer_first([run for run in tree.llms if run.kind == "llm"])
     response_ids = [run.response_id for run in calls if run.response_id]
     if len(set(response_ids)) == len(response_ids) and not any(map(overlap, calls, calls[1:])):
         return merged
@@ -124,6 +132,12 @@ def _merge_model_calls(tree: Tree) -> bool:
             merged = True
         earlier.add(run, _output_keys(run))
     return merged
+
+
+def _holds_only_state(outer: Run) -> bool:
+    """True for a framework's step that is marked as a model call, but has no model, no usage and no real message."""
+    is_bare = not (outer.model or outer.usage or outer.instructions) and outer.kind == "llm"
+    return is_bare and outer.status == "success" and all(message.unparsed for message in outer.inputs)
 
 
 def _output_keys(run: Run) -> list[Hashable]:
