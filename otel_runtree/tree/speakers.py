@@ -271,7 +271,7 @@ class Speakers:
         elif invocation and (is_addressed or previous or (llm.agent and llm.agent.name in self._addressed_agents)):
             return True
         if previous and not is_closing(previous) and any(request.result for request in previous.requests):
-            if text not in placeholders_in(text) and previous.agent is llm.agent:
+            if not (text in placeholders_in(text) or text.startswith("<")) and previous.agent is llm.agent:
                 _doubt(llm, "the application's, since it follows a tool's result, but the user may have written it")
             return False
         if not (is_addressed or previous or self._guessed_in is llm):
