@@ -207,6 +207,8 @@ def test_on_a_phone_the_list_and_the_run_take_turns(visit, tmp_path):
 def test_json_and_markdown_are_formatted_and_the_raw_text_is_a_key_away(visit, tmp_path, saved):
     page = visit(save(tmp_path, support()), saved=saved)
     result, answer = page.locator(".turn .text").nth(6), page.locator(".turn .text").nth(7)
+    # A turn has no inner text until the browser has laid it out.
+    expect(result).to_contain_text("12345678901234567890", use_inner_text=True)
     lines = [line.strip() for line in result.inner_text().splitlines()]
     assert {'"id": 12345678901234567890,', '"city": "الرباط",', '"total": 1.50,', '"lines": [1, 2]'} <= set(lines)
     expect(answer.locator("h4, strong, li, td")).to_contain_text(["Your order", "shipped", "Open", "Choose", "Lamp"])

@@ -196,12 +196,14 @@ class _Chat:
                 if last.get("role") == role == "user" and last["content"] in turn.text:
                     self.messages.pop()
                 self.messages.append({"role": role, "content": turn.text})
+                # A result must follow its call, so no later call may join a reply from before this message.
+                self._replies.clear()
             elif turn.step_type == "system":
-                # A sub-agent's instructions are shown after its task, but its model was given them first.
+                # Instructions may be shown after a task or a search, but the model was given them first.
                 is_opening = all(message["role"] != "assistant" for message in self.messages)
                 first = sum(message["role"] == "system" for message in self.messages)
                 self.messages.insert(
-                    first if is_opening else len(self.messages), {"role": "system", "content": turn.text}
+                    first if is_opening or not first else len(self.messages), {"role": "system", "content": turn.text}
                 )
 
     def add_task(self, delegation: Turn) -> None:

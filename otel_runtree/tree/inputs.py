@@ -70,6 +70,9 @@ class Inputs:
                 self._add_instructions(agent, llm, f"note{position}", message, at_ns)
             elif message.role == "user":
                 self._add_message(f"{llm.id}:user{position}", agent, llm, message, at_ns)
+            elif any(_first_line(message) == _first_line(summary) for summary in llm.inserted):
+                # A framework may pack the history into several messages under one heading.
+                self._add_summary(f"{llm.id}:opening{position}", agent, llm, message)
             else:
                 turn = self._conversation.add(f"{llm.id}:opening{position}", llm, "thought", message.text, llm.start)
                 self._show(turn, llm, message)
@@ -284,3 +287,7 @@ class Inputs:
         if not key:
             key = next((key for key, turn in waiting.items() if result.tool_name in (turn.tool, None, "")), None)
         return waiting.pop(key).call_id if key in waiting else result.call_id or None
+
+
+def _first_line(message: Message) -> str:
+    return message.text.partition("\n")[0]

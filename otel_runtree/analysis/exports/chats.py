@@ -6,7 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from otel_runtree.analysis.exports.runs import UNKNOWN_ARGUMENTS, UNNAMED_ARGUMENTS, lacks_arguments, offered_tools
@@ -63,6 +63,9 @@ class ChatWriter:
             messages.pop()
         self._losses[f"messages in which {QUOTE_MARK} could not be filled in"] += sum(
             message["role"] in ("system", "user") and QUOTE_MARK in message["content"] for message in messages
+        )
+        self._losses["instructions that changed after a reply, which became user messages"] += _move_instructions(
+            messages
         )
         by_application = [message for message in messages if message in scripted]
         if self._for_trl:
@@ -128,6 +131,18 @@ def _open_with_system(messages: list[Message], scripted: list[Message]) -> int:
     moved = [message for message in opening if message["role"] != "system"]
     for message in moved:
         message["role"] = "system"
+    return len(moved)
+
+
+def _move_instructions(messages: list[Message]) -> int:
+    """Chat templates refuse a system message after a reply. It keeps its place, since earlier replies never saw it.
+
+    Returns how many messages were changed.
+    """
+    later = dropwhile(lambda message: message["role"] != "assistant", messages)
+    moved = [message for message in later if message["role"] == "system"]
+    for message in moved:
+        message["role"] = "user"
     return len(moved)
 
 

@@ -79,3 +79,18 @@ def test_the_tables_mark_asides_and_keep_their_tokens():
     }
     assert turns["summary"] == (False, "summary", "user", f"So far: {SUMMARY}")
     assert (turns["title"], rows[0][1]["turns"]) == ((True, None, None, TITLE), 8)
+
+
+def test_first_instructions_open_a_chat_and_changed_ones_keep_their_place_as_a_user_message():
+    item = with_turns(
+        said("1", "desk", "user", QUESTION),
+        said("2", "desk", "thought", "Let me see."),
+        said("3", "desk", "system", "Be brief."),
+        said("4", "desk", "answer", ANSWER),
+        said("5", "desk", "system", "Now be formal."),
+        said("6", "desk", "answer", "Good day to you."),
+    )
+    [chat], losses = chats(item)
+    given = [(message["role"], message["content"]) for message in chat if message["role"] != "assistant"]
+    assert given == [("system", "Be brief."), ("user", QUESTION), ("user", "Now be formal.")]
+    assert losses == {"instructions that changed after a reply, which became user messages": 1}
