@@ -10,7 +10,6 @@ from benchmarks import analysis, converting, in_process, overload, scaling, side
 GROUPS = {
     "in-process": in_process.measure,
     "cold-start": in_process.cold_start,
-    "burst": in_process.burst,
     "overload": overload.measure,
     "convert": converting.measure,
     "command": converting.command,

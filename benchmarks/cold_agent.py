@@ -57,25 +57,30 @@ async def _run(processor, traces: list[list[tuple]]) -> dict[str, float]:
     watcher = asyncio.create_task(_note_stalls(stalls))
     await _play(tracer, traces[0])
     await asyncio.to_thread(processor.force_flush)
-    memory = psutil.Process().memory_info().rss
     for spans in traces[1:]:
         await _play(tracer, spans)
         await asyncio.sleep(_BETWEEN_TRACES)
     await asyncio.to_thread(processor.force_flush)
     watcher.cancel()
-    return {"stall_ms": max(stalls) * 1000, "memory_mb": memory / 1e6}
+    helpers = sum(map(_resident_mb, psutil.Process().children()))
+    return {"stall_ms": max(stalls) * 1000, "memory_mb": _resident_mb(psutil.Process()), "helper_mb": helpers}
+
+
+def _resident_mb(process: psutil.Process) -> float:
+    return process.memory_info().rss / 1e6
 
 
 def main() -> None:
-    started = time.process_time()
+    traces = pickle.load(sys.stdin.buffer)
+    memory_before, started = _resident_mb(psutil.Process()), time.process_time()
     if sys.argv[1:]:
         from otel_runtree import RunTreeSpanProcessor
 
         processor = RunTreeSpanProcessor(sys.argv[1])
     else:
         processor = stock_processor()
-    start = {"start_ms": (time.process_time() - started) * 1000}
-    json.dump(start | asyncio.run(_run(processor, pickle.load(sys.stdin.buffer))), sys.stdout)
+    figures = {"start_ms": (time.process_time() - started) * 1000} | asyncio.run(_run(processor, traces))
+    json.dump(figures | {"growth_mb": figures["memory_mb"] - memory_before}, sys.stdout)
 
 
 if __name__ == "__main__":

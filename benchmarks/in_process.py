@@ -13,8 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
+import psutil
 from opentelemetry import trace
 from opentelemetry.sdk.trace import IdGenerator, SpanLimits, TracerProvider
 
@@ -23,16 +23,17 @@ from benchmarks.cold_agent import stock_processor
 from benchmarks.latency import Arrivals, paced
 from benchmarks.row import Row
 from benchmarks.traffic import SUPPORT_DESK, TRIP_PLANNER, Capture, capture, check, replaying_loop
-from otel_runtree.drivers.live.sink_worker import SinkWorker
 from otel_runtree.model.span import Span
 from otel_runtree.otlp.otlp_proto import decode_traces
+from tests.drivers.live.agents import helpers_of
 
 CAPTURE, DESK_CAPTURE = "pydantic-ai", "langgraph-openinference"
 TRACES, ROUNDS = 100, 15
 LOOPS, LOOP_CALLS = 2, 100
 # Pydantic AI reports its own costs, so its capture would never load the price table.
 COLD_CAPTURE, COLD_TRACES = "openai-agents-openinference", 20
-BURSTS, BURST_TRACES = 5, 1500
+# The latency is measured at this share of the rate that the helper can keep up.
+LATENCY_LOAD = 0.1
 PEER = "BatchSpanProcessor"
 
 
@@ -45,17 +46,16 @@ class _GivenIds(IdGenerator):
 
 
 def measure() -> list[Row]:
-    on_thread, planner = _costs(
-        "the trip planner", partial(_spans, capture(CAPTURE)), TRACES, partial(check, scenario=TRIP_PLANNER), "0.6x"
+    planner = _costs(
+        "the trip planner", partial(_spans, capture(CAPTURE)), TRACES, partial(check, scenario=TRIP_PLANNER)
     )
     desk = capture(DESK_CAPTURE, SUPPORT_DESK)
     loop = f"a loop of {LOOP_CALLS} calls that replays its history"
     return [
-        on_thread,
-        planner,
-        _costs("the support desk", partial(_spans, desk), TRACES, partial(check, scenario=SUPPORT_DESK), "0.6x")[1],
-        _costs(loop, partial(replaying_loop, LOOP_CALLS), LOOPS, _check_loops, "1x")[1],
-        _latency(traces_a_second=1e6 / planner.ours / capture(CAPTURE).spans / 10),
+        *planner,
+        *_costs("the support desk", partial(_spans, desk), TRACES, partial(check, scenario=SUPPORT_DESK)),
+        *_costs(loop, partial(replaying_loop, LOOP_CALLS), LOOPS, _check_loops),
+        _latency(traces_a_second=LATENCY_LOAD * 1e6 / planner[-1].ours / capture(CAPTURE).spans),
     ]
 
 
@@ -65,44 +65,25 @@ def cold_start() -> list[Row]:
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     ours, peer = zip(*((_cold_agent(is_ours=True), _cold_agent(is_ours=False)) for _ in range(ROUNDS)), strict=True)
 
+    helper_mb = statistics.median(result["helper_mb"] for result in ours)
+
     def row(name: str, figure: str, unit: str, goal: str = "") -> Row:
         return Row.of_rounds(name, *([result[figure] for result in side] for side in (ours, peer)), unit, PEER, goal)
 
     return [
-        row("Longest stall of an asyncio loop from a cold start", "stall_ms", "ms", "at most 15 ms"),
+        row("Longest stall of an asyncio loop from a cold start", "stall_ms", "ms", "at most 1x"),
         row("Importing and making the processor", "start_ms", "ms of CPU"),
-        row("The agent's resident memory after its first trace", "memory_mb", "MB", "at most 5 MB more"),
+        row("Growth of the agent's resident memory, from before the import", "growth_mb", "MB", "at most 15 MB"),
+        Row(
+            "The helper's resident memory",
+            helper_mb,
+            statistics.median(one["memory_mb"] for one in peer),
+            "MB",
+            f"the agent with {PEER}",
+            "",
+        ),
         *_imports(),
     ]
-
-
-def burst() -> list[Row]:
-    """What the sleep that lets a target's thread catch up saves, and what it costs."""
-    ours, sleepless = [], []
-    for _ in range(BURSTS):
-        ours.append(_burst())
-        with patch.object(SinkWorker, "let_catch_up", lambda _: None):
-            sleepless.append(_burst())
-    written, seconds = ([[result[figure] for result in side] for side in (ours, sleepless)] for figure in (0, 1))
-    what, peer = f"a burst of {BURST_TRACES:,} traces", "without the sleep"
-    return [
-        Row.of_rounds(f"Items written of {what}", *written, "items", peer, "all"),
-        Row.of_rounds(f"Time for {what}", *seconds, "s", peer, ""),
-    ]
-
-
-def _burst() -> tuple[int, float]:
-    """The items written, and the seconds that took. The backlog is small, so that a short burst can fill it."""
-    calls = [call for _ in range(BURST_TRACES) for call in _sdk_trace(_spans(capture(CAPTURE)))[1]]
-    with tempfile.TemporaryDirectory() as folder:
-        processor = otel_runtree.RunTreeSpanProcessor(folder, max_backlog_mb=4, max_queue=len(calls))
-        started = time.monotonic()
-        _tell(processor, calls)
-        processor.shutdown()
-        seconds = time.monotonic() - started
-        dropped = sum(count for name, count in processor.stats().items() if name.startswith("undelivered."))
-        check((file.read_bytes() for file in Path(folder).iterdir()), BURST_TRACES - dropped)
-    return BURST_TRACES - dropped, seconds
 
 
 def _cold_agent(*, is_ours: bool) -> dict[str, float]:
@@ -130,20 +111,19 @@ def _check_loops(items, expected: int) -> None:
         assert len(item["conversation"]) == 2 * LOOP_CALLS + 1, item["id"]
 
 
-def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: Callable, goal: str) -> tuple[Row, Row]:
-    """The time on the agent's thread, and all the CPU. The first round only warms both processors up."""
+def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: Callable) -> tuple[Row, Row]:
+    """The CPU of the agent's process, and that of the helper. The first round only warms both processors up."""
     with tempfile.TemporaryDirectory() as folder:
         processors = otel_runtree.RunTreeSpanProcessor(folder), stock_processor()
-        rounds = [[_cost_per_span(processor, make, traces) for processor in processors] for _ in range(ROUNDS + 1)]
+        (helper,) = helpers_of()
+        rounds = [[_cost_per_span(one, helper, make, traces) for one in processors] for _ in range(ROUNDS + 1)]
         for processor in processors:
             processor.shutdown()
         check_items((file.read_bytes() for file in Path(folder).iterdir()), traces * (ROUNDS + 1))
-    thread, process = ([[result[side][figure] for result in rounds[1:]] for side in (0, 1)] for figure in (0, 1))
+    (agents, helpers), (peers, _) = (zip(*side, strict=True) for side in zip(*rounds[1:], strict=True))
     return (
-        Row.of_rounds("Time on the agent's thread per span", *thread, "µs", PEER, "at most 1x"),
-        Row.of_rounds(
-            f"All CPU per span in-process, {what}", *process, "µs", f"{PEER} with OTLP encoding", f"at most {goal}"
-        ),
+        Row.of_rounds(f"The agent's CPU per span, {what}", agents, peers, "µs", PEER, "at most 0.25x"),
+        Row.of_rounds(f"The helper's CPU per span, {what}", helpers, peers, "µs", PEER, ""),
     )
 
 
@@ -176,21 +156,25 @@ def _tell(processor, calls) -> None:
             processor.on_end(span)
 
 
-def _cost_per_span(processor, make: Callable[[], list[Span]], traces: int) -> tuple[float, float]:
-    """The spans are made beforehand, so the SDK's own work counts for neither."""
+def _cost_per_span(processor, helper: psutil.Process, make: Callable[[], list[Span]], traces: int) -> list[float]:
+    """For this process and the helper. The spans are made beforehand, so the SDK's own work counts for neither side."""
+
+    def cpu_times() -> tuple[float, float]:
+        return time.process_time(), sum(helper.cpu_times()[:2])
+
     calls = [call for _ in range(traces) for call in _sdk_trace(make())[1]]
     gc.collect()
-    process, thread = time.process_time(), time.thread_time()
+    before = cpu_times()
     _tell(processor, calls)
-    on_thread = time.thread_time() - thread
     assert processor.force_flush() is not False
-    return on_thread * 2e6 / len(calls), (time.process_time() - process) * 2e6 / len(calls)
+    return [(end - start) * 2e6 / len(calls) for start, end in zip(before, cpu_times(), strict=True)]
 
 
 def _latency(traces_a_second: float) -> Row:
     traces = [_sdk_trace(_spans(capture(CAPTURE))) for _ in range(int(traces_a_second * 15))]
     with tempfile.TemporaryDirectory() as folder:
         processor, arrivals = otel_runtree.RunTreeSpanProcessor(folder), Arrivals(Path(folder))
+        processor.force_flush()  # This waits for the helper to start.
         for trace_id, calls in paced(traces, traces_a_second):
             _tell(processor, calls)
             arrivals.sent(trace_id)

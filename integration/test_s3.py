@@ -16,7 +16,7 @@ from otel_runtree.model.item_parts import Score
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
 from tests.drivers.live.agents import record, script, tools_of
-from tests.drivers.live.test_stores import finished
+from tests.drivers.live.test_journal import finished
 from tests.drivers.sidecar.running import serving
 from tests.sinks.proxy import forwarding_proxy
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from otel_runtree.dialects import dialect
@@ -52,6 +52,10 @@ class Dialect:
             for field, keys in names.items()
         }
         self._declared = dialect.Dialect(name, declared)
+        self._fields, self._functions = names, parse
+
+    def __reduce__(self) -> tuple[Callable[[], Dialect], tuple[()]]:
+        return partial(Dialect, self._declared.name, fields=self._fields, parse=self._functions), ()
 
     def __repr__(self) -> str:
         return f"<Dialect {self._declared.name}>"

@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.drivers.inprocess.attach import global_tracer_provider
-from otel_runtree.drivers.inprocess.event_queue import ENDED
 from otel_runtree.drivers.inprocess.logs import LogProcessor, join_logger_provider
+from otel_runtree.drivers.inprocess.span_limits import lift_caps_of_provider
 from otel_runtree.drivers.offline.building import By, ConvertSettings, build, jobs
 from otel_runtree.drivers.offline.convert import ConvertError
 from otel_runtree.drivers.offline.store import RecordStore
@@ -29,14 +29,14 @@ class _Recorder(SpanProcessor):
     """Records events for each open `with` block. A provider cannot remove a processor, so the blocks share one."""
 
     def __init__(self) -> None:
-        self.blocks: dict[object, list[tuple[int, Any]]] = {}
+        self.blocks: dict[object, list[Any]] = {}
 
     def on_end(self, span: ReadableSpan) -> None:
-        self.offer(ENDED, span)
+        self.record(span)
 
-    def offer(self, kind: int, payload: Any) -> None:
+    def record(self, span_or_log: Any) -> None:
         for events in list(self.blocks.values()):
-            events.append((kind, payload))
+            events.append(span_or_log)
 
     def force_flush(self, timeout_millis: int = 0) -> bool:
         return True
@@ -70,15 +70,16 @@ def _recorder_of(provider: Any) -> _Recorder:
         raise TypeError(f"{type(provider).__name__} takes no span processors; give a tracer_provider from the SDK")
     with _lock:
         if provider not in _recorders:
-            recorder: Any = _Recorder()
+            recorder = _Recorder()
+            lift_caps_of_provider(provider)
             provider.add_span_processor(recorder)
-            join_logger_provider(LogProcessor(recorder), getattr(provider, "resource", None))
+            join_logger_provider(LogProcessor(recorder.record), getattr(provider, "resource", None))
             _recorders[provider] = recorder
         return _recorders[provider]
 
 
-def _items_of(events: list[tuple[int, Any]], by: By, builder: ItemBuilder) -> Iterator[Item]:
-    records = [read_span(payload) if kind == ENDED else read_log(payload) for kind, payload in events]
+def _items_of(events: list[Any], by: By, builder: ItemBuilder) -> Iterator[Item]:
+    records = [read_span(event) if isinstance(event, ReadableSpan) else read_log(event) for event in events]
     untraced = [record for record in records if isinstance(record, LogRecord) and not record.trace_id]
     records = [*(record for record in records if record.trace_id), *placed_by_response(untraced, records)]
     with closing(RecordStore()) as store:

@@ -88,11 +88,13 @@ class FinishedTrace(Struct, omit_defaults=True):
     """The scores in the trace that judge a span outside it."""
     kept: KeptSpans | None = None
     """Set only for a folder with `keep_spans`."""
+    span_ids: Sequence[str] = ()
+    """The spans that a live driver built the item from, by which a sink tells its own earlier item from another's."""
 
 
 def narrowed(trace: FinishedTrace, *, spans: bool = False, kept: bool = False) -> FinishedTrace:
     """The item with only what one sink asks for, so that its outbox holds no more."""
-    return FinishedTrace(trace.item, trace.spans if spans else (), kept=trace.kept if kept else None)
+    return FinishedTrace(trace.item, trace.spans if spans else (), (), trace.kept if kept else None, trace.span_ids)
 
 
 def feedback_only(feedback: Sequence[Feedback]) -> FinishedTrace:

@@ -12,6 +12,7 @@ from otel_runtree.model.dialogue import is_instructions, with_sent_texts
 from otel_runtree.model.finished import PlacedSpan
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
+from otel_runtree.model.long_texts import LazyAttributes, in_pieces
 from otel_runtree.model.span import Attributes
 from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.tree.run import Run
@@ -33,6 +34,7 @@ def placed_spans(
             own_turns.setdefault(run.request.llm, []).append(index)
 
     turns, placed = with_sent_texts(item.conversation), []
+    pieces: dict[str, str] = {}
     for run in runs:
         node = nodes[run.shown_as or run]
         agent_id = agent_ids[run.agent.name].id if run.agent else None
@@ -42,6 +44,8 @@ def placed_spans(
             if not (stands_for_run and run.usage):
                 span = replace(span, attributes=_without_usage(span.attributes))
             entry = PlacedSpan(span, node.id, agent_id=agent_id, usage_attributes=usage_attributes(span.attributes))
+            if isinstance(facts.span.attributes, LazyAttributes):
+                entry.span = replace(span, attributes=in_pieces(span.attributes, pieces))
             if stands_for_run:
                 entry.is_run, entry.is_agent, entry.usage = run in nodes, run.kind == "agent", run.usage
                 entry.model = run.model and (node.model if run in nodes else redactor.text(run.model))

@@ -9,17 +9,22 @@ from typing import Any
 
 import zstandard
 
+from otel_runtree.model.long_texts import LazyAttributes, in_groups
 from otel_runtree.model.span import Record, Span, Trace
 from otel_runtree.otlp.otlp_json import encode_logs, encode_traces
 from otel_runtree.pipeline.privacy.redact import Redactor
 
 # Only one request is in memory uncompressed at a time, and the agent's threads can run between two of them.
-_RECORDS_PER_REQUEST = 32
+_RECORDS_PER_REQUEST, _LAZY_TEXT_PER_REQUEST = 32, 4 << 20
+# A long run's calls each repeat megabytes of the one before, which the compressor sees only with so large a window.
+_FOR_LONG_RUNS = zstandard.ZstdCompressionParameters.from_level(1, window_log=25, enable_ldm=True)
 
 
 def kept_requests(traces: Sequence[Trace], redactor: Redactor, hidden_words: set[str]) -> bytes:
     """The redacted records as compressed lines of OTLP JSON. None of `hidden_words` is left in them."""
-    with zstandard.ZstdCompressor(level=1).stream_writer(frame := BytesIO(), closefd=False) as writer:
+    is_long = any(isinstance(record.attributes, LazyAttributes) for trace in traces for record in trace.records)
+    compressor = zstandard.ZstdCompressor(compression_params=_FOR_LONG_RUNS) if is_long else zstandard.ZstdCompressor(1)
+    with compressor.stream_writer(frame := BytesIO(), closefd=False) as writer:
         for records in _batches(traces):
             request = _request(records, redactor)
             # JSON within an attribute may have escapes for all but ASCII, which only the masking itself sees through.
@@ -34,7 +39,7 @@ def _batches(traces: Sequence[Trace]) -> Iterator[list[Record]]:
     for trace in traces:
         for _, records in groupby(sorted(trace.records, key=lambda record: type(record) is not Span), type):
             while batch := list(islice(records, _RECORDS_PER_REQUEST)):
-                yield batch
+                yield from in_groups(batch, lambda record: record.attributes, _LAZY_TEXT_PER_REQUEST)
 
 
 def _request(records: list[Any], redactor: Redactor) -> bytes:

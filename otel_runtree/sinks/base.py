@@ -14,14 +14,15 @@ class Sink(Protocol):
 
     - `close()`: called once, after the last write.
     - `name: str`: names the sink in logs, metrics and the journal. It holds no secret.
-    - `needs_spans: bool`: asks for `FinishedTrace.spans`.
+    - `needs_spans: bool`: asks for `FinishedTrace.spans`. In a trace of over a megabyte, a span's `attributes` may be a
+      mapping that is not a `dict`.
     - `settle_seconds: float`: the destination cannot update an item, so live delivery holds each back for this long
       and sends only its newest revision.
 
     `write` is called from one thread at a time. After any exception but `Refused` it is called again with the same
     trace, after a growing pause: a limited number of times in a command such as `convert`, and in a live driver
-    until it succeeds or has kept failing while other items were taken. Our own sinks never cross a fork, since a
-    forked child opens its targets anew.
+    until it succeeds or has kept failing while other items were taken. With `attach`, it is called in
+    the process that attached, also for the runs of its forked children.
     """
 
     def write(self, trace: FinishedTrace) -> None: ...
@@ -49,7 +50,7 @@ class Unavailable(Exception):
 class NoteStore(Protocol):
     """Where a sink records what it has sent of each item, so that a revision or a retry does not send it twice.
 
-    Old notes are forgotten. They survive a restart where there is a journal.
+    Old notes are forgotten. They are kept in the journal.
     """
 
     def get(self, item_id: str, /) -> bytes | None: ...

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
+import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +19,9 @@ from otel_runtree.sinks.base import NoteStore, Unavailable
 from otel_runtree.sinks.lines import store_feedback
 from otel_runtree.sinks.replacing import ReplacementRule
 from otel_runtree.storage import kept_spans
+
+if sys.platform != "win32":
+    import fcntl
 
 # An id is used as it is only if every file system takes it as a name, and it cannot name another folder.
 _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -48,8 +53,14 @@ class FolderSink:
             folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, trace: FinishedTrace) -> None:
-        if not (item := self._rule.to_write(trace.item, self._read) if self._rule else trace.item):
+        if self._rule is None:
+            self._write(trace.item, trace)
             return
+        with _locked(self.name):
+            if item := self._rule.to_write(trace, self._read):
+                self._write(item, trace)
+
+    def _write(self, item: Item, trace: FinishedTrace) -> None:
         content = self._encode(item) + b"\n"
         kept = _kept_for(item, trace.kept) if self.keeps_spans and trace.kept else None
         try:
@@ -77,8 +88,22 @@ class FolderSink:
             return None
 
 
+@contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    """Keep another live driver from writing between our look at a stored item and our own write."""
+    with ExitStack() as stack:
+        # A folder that is missing is made by the write, and some network file systems cannot lock one.
+        with suppress(OSError):
+            if sys.platform != "win32":
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing alone would leave the lock with a child that another thread has forked meanwhile.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
+
+
 def _kept_for(item: Item, kept: KeptSpans) -> KeptSpans:
-    """The replacement rule may have given the item a higher revision, or made it a fragment with an id of its own."""
+    """The replacement rule may have given the item a higher revision, or made it a part with an id of its own."""
     fragment = [(warning.code, warning.message) for warning in item.warnings if warning.code == "fragment"]
     losses = list(dict.fromkeys([*kept.header.losses, *fragment]))
     header = replace(kept.header, id=item.id, trace_id=item.trace_id, revision=item.revision, losses=losses)

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
-from io import FileIO
+from functools import partial
+from io import BufferedReader, FileIO
 from pathlib import Path
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
-from otel_runtree.sinks.base import Refused, Unavailable
+from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
+from otel_runtree.sinks.replacing import ReplacementRule
 from otel_runtree.storage import late_scores
+
+_ID = re.compile(rb'\{"schema_version":\d+,"id":"([^"]+)"')
+# A live driver looks for an earlier line of an item in this many bytes of the file that it found, and remembers where
+# this many lines are. Both hold days of runs, and bound the time of its first write and its memory.
+_SEARCHED_BYTES, _MAX_INDEXED = 1 << 30, 200_000
 
 
 class PipeClosed(Refused):
@@ -33,22 +41,68 @@ class StdoutSink:
 
 
 class LinesSink:
-    """Opens the file for each line, so it can be rotated, and locks it, so processes can share it."""
+    """Opens the file for each line, so it can be rotated, and locks it, so processes can share it.
 
-    def __init__(self, path: Path) -> None:
+    Readers take the last line of an id. So with `notes` it first looks at that line, as a folder looks at a stored
+    item. That also keeps a driver that was killed from appending its last lines again.
+    """
+
+    def __init__(self, path: Path, notes: NoteStore | None = None) -> None:
         self.name = str(path)
+        self._rule = None if notes is None else ReplacementRule(self.name, notes)
+        self._index = _LineIndex()
 
     def write(self, trace: FinishedTrace) -> None:
         try:
             # A user may delete the folder while we run.
             Path(self.name).parent.mkdir(parents=True, exist_ok=True)
             with FileIO(self.name, "a+") as file:
-                _append(file, trace.item.to_json() + b"\n")
+                if sys.platform != "win32":
+                    # A child that another thread forks would inherit a lock from `flock`, but not one from `lockf`.
+                    file.seek(0)
+                    os.lockf(file.fileno(), os.F_LOCK, 0)
+                if self._rule is None:
+                    _append(file, trace.item.to_json() + b"\n")
+                    return
+                with open(file.fileno(), "rb", closefd=False) as lines:
+                    self._index.update(lines)
+                    item = self._rule.to_write(trace, read := partial(self._index.last_line, lines))
+                    if item and (line := item.to_json() + b"\n") != read(item.id):
+                        _append(file, line)
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
         store_feedback(Path(self.name).parent, feedback)
+
+
+class _LineIndex:
+    """Where the last line of each item begins."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self._inode, self._read_to = -1, 0
+
+    def update(self, lines: BufferedReader) -> None:
+        """Read what has been appended since the last call, by anyone."""
+        found = os.fstat(lines.fileno())
+        if found.st_ino != self._inode or found.st_size < self._read_to:
+            self._offsets, self._inode, self._read_to = {}, found.st_ino, max(0, found.st_size - _SEARCHED_BYTES)
+        lines.seek(self._read_to)
+        while self._read_to < found.st_size and (line := lines.readline()):
+            if match := _ID.match(line):
+                self._offsets.pop(match[1], None)
+                self._offsets[match[1]] = self._read_to
+            self._read_to += len(line)
+            if len(self._offsets) > _MAX_INDEXED:
+                self._offsets = dict(list(self._offsets.items())[_MAX_INDEXED // 2 :])
+
+    def last_line(self, lines: BufferedReader, item_id: str) -> bytes | None:
+        if (offset := self._offsets.get(key := item_id.encode())) is None:
+            return None
+        lines.seek(offset)
+        # The line is checked, since the file may have been rewritten in place.
+        return line if (match := _ID.match(line := lines.readline())) and match[1] == key else None
 
 
 def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
@@ -61,9 +115,6 @@ def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
 
 def _append(file: FileIO, line: bytes) -> None:
     """Write a whole line or nothing, since Potato refuses a file that has an incomplete line."""
-    if sys.platform != "win32":
-        # A child that another thread forks meanwhile would inherit a lock from `flock`, but not one from `lockf`.
-        os.lockf(file.fileno(), os.F_LOCK, 0)
     if size := file.seek(0, os.SEEK_END):
         file.seek(size - 1)
         line = line if file.read(1) == b"\n" else b"\n" + line

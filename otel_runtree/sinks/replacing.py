@@ -1,21 +1,23 @@
-"""Decides whether an item may replace the one that a folder or a bucket holds under its id.
+"""Decides whether an item may replace the one that a folder, a file or a bucket holds under its id.
 
-A journal knows which traces it has written, but a new one does not: a pod comes back with an empty disk, and a sender
-repeats its last batch. The item that is built from that batch alone is a fragment. Only the stored item then shows that
-the trace had more spans.
+A journal knows which traces it has written, but not what others have. An attached agent and a sidecar may each have
+half of a trace. Or a pod comes back with an empty disk, a sender repeats its last batch, and the item that is built
+from that batch alone is a fragment. Only the stored item then shows that the trace has other spans.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import ItemWarning, MetadataRow, RunNode
+from otel_runtree.model.item_parts import ItemWarning, MetadataRow
 from otel_runtree.sinks.base import NoteStore
 
 _log = logging.getLogger("otel_runtree")
@@ -28,20 +30,29 @@ _LOG_EVERY_NTH_FRAGMENT = 100
 
 
 class _StoredRun(Struct):
-    run_type: str
     span_id: str | None = None
 
 
 class _StoredItem(Struct):
     revision: int
     run_tree: list[_StoredRun]
+    complete: bool = False
+
+
+class _Note(Struct, omit_defaults=True):
+    """What the next revision of an item must know of the earlier ones."""
+
+    part: str | None = None
+    """The span that the item was named after, since another item had its id."""
+    implied: frozenset[str] = frozenset()
+    """The ids of runs that a dialect inferred. They are of no span, and a later revision may be without them."""
 
 
 class ReplacementRule:
-    """An older revision never replaces a newer one, and a fragment never replaces a fuller item.
+    """An older revision never replaces a newer one, and an item never replaces one with spans that it lacks.
 
-    The second rule applies only with `notes`, which a driver with a journal gives. A command such as `convert` gives
-    none, since its user may well want to replace an item by one with less in it.
+    The second rule applies only with `notes`, which a live driver gives. A command such as `convert` gives none, since
+    its user may well want to replace an item by one with less in it.
     """
 
     def __init__(self, name: str, notes: NoteStore | None) -> None:
@@ -49,44 +60,56 @@ class ReplacementRule:
         self._notes = notes
         self._fragments = 0
 
-    def to_write(self, item: Item, read: Callable[[str], bytes | None]) -> Item | None:
-        """What to write: the item itself, a copy with an id of its own if it is a fragment, or None for nothing.
+    def to_write(self, trace: FinishedTrace, read: Callable[[str], bytes | None]) -> Item | None:
+        """What to write: the item itself, a copy with an id of its own, or None for nothing.
 
         `read` returns what is stored under an id.
         """
-        known: set[str | None] = {None}
-        while stored := _parsed(read(item.id)):
-            known.update(run.span_id for run in stored.run_tree)
-            new = [run.span_id for run in item.run_tree if run.span_id not in known]
-            if self._notes is None or not self._is_fragment(item, stored, self._notes):
-                if item.revision >= stored.revision:
-                    return item
-                # An item with all of the stored runs and more is newer, even if its revision number is lower. That
-                # happens when a new journal has begun to count from 1 again.
-                return replace(item, revision=stored.revision + 1) if new and self._notes is not None else None
-            self._note_fragment(item, self._notes)
+        item, stored = trace.item, _parsed(read(trace.item.id))
+        if self._notes is None:
+            return None if stored and stored.revision > item.revision else item
+        run_ids = [run.span_id for run in item.run_tree if run.span_id]
+        earlier = _read_note(self._notes, item.id) if stored else _Note()
+        note = replace(earlier, implied=earlier.implied.union(run_ids).difference(trace.span_ids or run_ids))
+        own, elsewhere = {*trace.span_ids, *run_ids, *note.implied}, set[str]()
+        while stored:
+            stored_ids = {run.span_id for run in stored.run_tree if run.span_id}
+            elsewhere |= stored_ids
+            new = [span_id for span_id in run_ids if span_id not in elsewhere]
+            if stored_ids <= own:
+                # An item with all of the stored runs and more is newer, even if its revision number is not higher.
+                # That happens when it is from another journal, which counts from 1 again.
+                if new and item.revision <= stored.revision:
+                    item = replace(item, revision=stored.revision + 1)
+                if item.revision < stored.revision:
+                    return None
+                break
+            is_other_half = stored.complete and item.complete and stored_ids.isdisjoint(own)
+            if not is_other_half:
+                self._log_fragment(item)
             if not new:
                 return None
-            known.add(new[0])
-            item = _as_part(item, str(new[0]))
+            note.part = note.part if note.part and note.part not in elsewhere else new[0]
+            elsewhere.add(note.part)
+            item = _as_part(item, note.part, is_fragment=not is_other_half)
+            stored = _parsed(read(item.id))
+        if note != earlier:
+            self._notes[trace.item.id] = msgspec.msgpack.encode(note)
         return item
 
-    def _is_fragment(self, item: Item, stored: _StoredItem, notes: NoteStore) -> bool:
-        if {run.span_id for run in stored.run_tree} <= {None, *(run.span_id for run in item.run_tree)}:
-            return False
-        # A true revision can lack a stored span too: when two instrumentations record the same call, the late span is
-        # merged with the earlier one. Merging pairs leaves at least half of the calls, so fewer means a fragment.
-        has_shrunk = 2 * _count_calls(item.run_tree) < _count_calls(stored.run_tree)
-        return item.revision <= stored.revision or has_shrunk or notes.get(item.id) is not None
-
-    def _note_fragment(self, item: Item, notes: NoteStore) -> None:
-        notes[item.id] = b"fragment"
+    def _log_fragment(self, item: Item) -> None:
         if self._fragments % _LOG_EVERY_NTH_FRAGMENT == 0:
             message = (
                 "%s already has more of %s, so that item stays, and anything new is written as a part (%d so far)."
             )
             _log.warning(message, self._name, item.id, self._fragments + 1)
         self._fragments += 1
+
+
+def _read_note(notes: NoteStore, item_id: str) -> _Note:
+    with suppress(msgspec.MsgspecError):  # A note from a journal of format 1 or 2 says nothing that is still needed.
+        return msgspec.msgpack.decode(notes.get(item_id) or b"", type=_Note)
+    return _Note()
 
 
 def _parsed(content: bytes | None) -> _StoredItem | None:
@@ -96,14 +119,10 @@ def _parsed(content: bytes | None) -> _StoredItem | None:
         return None
 
 
-def _count_calls(runs: list[RunNode] | list[_StoredRun]) -> int:
-    return sum(run.run_type != "chain" for run in runs)
-
-
-def _as_part(item: Item, span_id: str) -> Item:
+def _as_part(item: Item, span_id: str, *, is_fragment: bool) -> Item:
     trace_id = item.trace_id or item.id
-    part = replace(item, id=f"{trace_id}-{span_id}", trace_id=trace_id, complete=False)
-    if not any(warning.code == "fragment" for warning in item.warnings):
+    part = replace(item, id=f"{trace_id}-{span_id}", trace_id=trace_id, complete=item.complete and not is_fragment)
+    if is_fragment and not any(warning.code == "fragment" for warning in item.warnings):
         part.warnings = [*item.warnings, ItemWarning(code="fragment", message=_WARNING)]
         incomplete = [MetadataRow("Complete", "no")] if item.complete else []
         part.metadata_table = [*item.metadata_table, *incomplete, MetadataRow("Warning", _WARNING)]

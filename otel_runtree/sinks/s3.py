@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # A conditional put fails only when another writer's has succeeded, so a few attempts are enough.
 _MAX_PUT_ATTEMPTS = 8
+# A put takes tens of milliseconds, nearly all of it waiting, so a live driver makes this many at a time.
+_PARALLEL_PUTS = 16
 
 
 class S3Sink:
@@ -36,12 +38,13 @@ class S3Sink:
         self._rule = ReplacementRule(url, notes)
         client = _Client(self._path.bucket, settings.sink_timeout, settings.sink_ca)
         self._client = _ClientProcess(client) if buckets.was_used_before_fork() else client
+        self.parallel_writes = _PARALLEL_PUTS if self._client is client else 1
 
     def write(self, trace: FinishedTrace) -> None:
         # Most items are new, and then take one request.
-        if trace.item.revision == 1 and self._put(trace.item, None):
+        if trace.item.revision == 1 and self._put(self._rule.to_write(trace, lambda _: None) or trace.item, None):
             return
-        if not any(self._replace(trace.item) for _ in range(_MAX_PUT_ATTEMPTS)):
+        if not any(self._replace(trace) for _ in range(_MAX_PUT_ATTEMPTS)):
             raise Unavailable(f"other writers keep changing this item in {self.name}")
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
@@ -53,7 +56,7 @@ class S3Sink:
         if isinstance(self._client, _ClientProcess):
             self._client.close()
 
-    def _replace(self, item: Item) -> bool:
+    def _replace(self, trace: FinishedTrace) -> bool:
         """Read the stored item and replace it. Return False if another writer changed it in between."""
         etags: dict[str, str | None] = {}
 
@@ -62,7 +65,7 @@ class S3Sink:
             content, etags[item_id] = stored
             return content
 
-        chosen = self._rule.to_write(item, read)
+        chosen = self._rule.to_write(trace, read)
         return chosen is None or self._put(chosen, etags.get(chosen.id))
 
     def _put(self, item: Item, etag: str | None) -> bool:

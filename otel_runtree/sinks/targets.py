@@ -90,7 +90,7 @@ def _file_sink(path: Path, notes: NoteStore | None, keep_spans: bool) -> Sink:
     if is_folder:
         return FolderSink(path, notes=notes, keeps_spans=keep_spans)
     if (suffix := path.suffix.lower()) in (".jsonl", ".ndjson"):
-        return LinesSink(path)
+        return LinesSink(path, notes)
     if suffix in _TABLE_SUFFIXES:
         command = f"otel-runtree export PATH --format {_TABLE_SUFFIXES[suffix]} --out ..."
         raise SettingError(f"cannot use {path} as a target: a target takes items; `{command}` writes tables")

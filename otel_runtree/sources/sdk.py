@@ -57,6 +57,23 @@ def read_span(span: ReadableSpan) -> Span:
     )
 
 
+def read_start(span: ReadableSpan) -> Span:
+    """A span that has just started, which has no status or events yet."""
+    context, parent = span.context, span.parent
+    return Span(
+        context.trace_id.to_bytes(16).hex(),
+        context.span_id.to_bytes(8).hex(),
+        parent.span_id.to_bytes(8).hex() if parent and parent.span_id else None,
+        _text(span.name),
+        int(span.start_time or 0),
+        None,
+        _attributes(span.attributes),
+        kind=span.kind.value + 1,
+        flags=_REMOTE if parent and parent.is_remote else FLAG_REMOTENESS_KNOWN,
+        origin=_origin(span.resource, span.instrumentation_scope),
+    )
+
+
 def read_log(emitted: Any) -> LogRecord:
     """Read what a log processor is handed: a `ReadWriteLogRecord`, or before SDK 1.39 a `LogData`."""
     record = emitted.log_record

@@ -132,12 +132,12 @@ def test_format_2_keeps_its_crashes_and_recognises_resent_records(tmp_path):
         for number in (2, 3):
             log = LogRecord(name(number), f"{2:016x}", 5, "note", {"a": 1})
             journal.spans.add({name(number): [record(number, 1), log, record(number, 2), record(number, 3)]})
-            assert journal.spans.load(name(number)).entries == [record(number, 3)]
+            assert journal.spans.entries(name(number)) == [record(number, 3)]
 
 
 def test_a_trace_stored_in_format_1_is_recognised_after_it_is_forgotten(tmp_path):
     with restored(tmp_path, SAMPLE) as journal:
-        entries = journal.spans.load(name(RETAINED)).entries
+        entries = journal.spans.entries(name(RETAINED))
         journal.spans.forget(name(RETAINED), 0)
         assert entries
         assert journal.spans.add({name(RETAINED): entries}) == []

@@ -1,22 +1,27 @@
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from otel_runtree.model.settings import SettingError
 from otel_runtree.model.span import Trace
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
-from tests.drivers.live.agents import items_in, record, tools_of
+from tests.drivers.live.agents import items_in, lines_in, record, tools_of
 
 NAME = f"{1:032x}"
+
+
+def built(revision, spans):
+    return ItemBuilder(ItemSettings()).build(Trace(NAME, spans, revision))
 
 
 def written(folder, *versions, has_journal=True):
     """Each version is a revision and its span numbers. They all go through one sink, after an item of ten calls."""
     sink = open_sink(folder, SinkSettings(), {} if has_journal else None)
     for revision, numbers in [(1, range(1, 12)), *versions]:
-        sink.write(ItemBuilder(ItemSettings()).build(Trace(NAME, [record(1, n) for n in numbers], revision)))
+        sink.write(built(revision, [record(1, n) for n in numbers]))
     return {name.removeprefix(NAME): (item["revision"], len(tools_of(item))) for name, item in items_in(folder).items()}
 
 
@@ -39,8 +44,27 @@ def test_a_fragment_is_known_even_if_its_first_revision_was_never_delivered(tmp_
     assert written(tmp_path, (2, [1, 10, 11])) == {"": (1, 10)}
 
 
-def test_a_true_revision_replaces_the_item_also_when_a_run_has_gone(tmp_path):
-    assert written(tmp_path, (2, range(1, 11))) == {"": (2, 9)}
+def test_a_true_revision_replaces_the_item_also_when_a_span_is_no_longer_a_run(tmp_path):
+    sink = open_sink(tmp_path, SinkSettings(), {})
+    sink.write(built(1, [record(1, n) for n in (1, 2, 3)]))
+    sink.write(replace(built(2, [record(1, n) for n in (1, 2)]), span_ids=[f"{n:016x}" for n in (1, 2, 3)]))
+    assert [(item["revision"], tools_of(item)) for item in items_in(tmp_path).values()] == [(2, ["tool2"])]
+
+
+@pytest.mark.parametrize("target", ["runs", "runs.jsonl"])
+@pytest.mark.parametrize("order", [1, -1], ids=["root first", "root last"])
+def test_two_writers_keep_each_others_half(tmp_path, target, order):
+    remote_agent = replace(record(1, 1, remote=True), span_id=f"{7:016x}")
+    halves = [[record(1, 1), record(1, 2)], [remote_agent, record(1, 8, parent=7), record(1, 9, parent=7)]][::order]
+    sinks = [open_sink(tmp_path / target, SinkSettings(), {}) for _ in halves]
+    for revision in 1, 2:
+        for sink, spans in zip(sinks, halves, strict=True):
+            sink.write(built(revision, spans))
+    items = items_in(tmp_path / "runs") or {line["id"]: line for line in lines_in(tmp_path / target)}
+    assert sorted((tools_of(item), item["revision"], item["complete"]) for item in items.values()) == [
+        (["tool2"], 2, True),
+        (["tool8", "tool9"], 2, True),
+    ]
 
 
 def test_a_fuller_item_from_a_new_journal_is_the_next_revision(tmp_path):

@@ -1,6 +1,5 @@
-"""The driver that runs inside an agent's process.
+"""What runs inside an agent's process.
 
-The processor or the exporter appends to an `EventQueue`. A `Worker` thread passes the events to an `EventHandler`,
-which feeds the live `Pipeline`. A `Lifecycle` starts and stops them, also across forks, and `ExitHooks` has it flush
-when the process ends abruptly.
+The processor or the exporter hands each span to a `SpoolWriter`. A `Supervisor` keeps an engine running that reads the
+spool, and a `Lifecycle` ties the two together, also across forks and at exit.
 """

@@ -6,21 +6,14 @@ import os
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
 
-from otel_runtree.drivers.inprocess.lifecycle import resolve_config
+from otel_runtree.drivers.helper.config import resolve_config
 from otel_runtree.drivers.inprocess.logs import join_logger_provider
 from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
+from otel_runtree.drivers.inprocess.span_limits import lift_caps_of_provider
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.sinks.base import Sink
-
-# A long conversation exceeds the SDK's limit of 128 attributes or events, and the span then loses its model, its output
-# or its first messages. Each limit is lifted unless a variable sets it.
-_LIFTED_LIMITS = {
-    "max_span_attributes": ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-    "max_event_attributes": ("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-    "max_events": ("OTEL_SPAN_EVENT_COUNT_LIMIT",),
-}
 
 _attached: list[tuple[object, RunTreeSpanProcessor]] = []
 
@@ -28,10 +21,7 @@ _attached: list[tuple[object, RunTreeSpanProcessor]] = []
 def global_tracer_provider() -> Any:
     """The global provider, which is installed here if there is none yet."""
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        lifted = {
-            limit: SpanLimits.UNSET for limit, names in _LIFTED_LIMITS.items() if os.environ.keys().isdisjoint(names)
-        }
-        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(**lifted)))
+        trace.set_tracer_provider(TracerProvider())
     return trace.get_tracer_provider()
 
 
@@ -57,7 +47,9 @@ def attach(*targets: Sink | str | os.PathLike[str], logs: bool = True, **setting
     provider = global_tracer_provider()
     if not hasattr(provider, "add_span_processor"):
         log.warning("%s takes no span processors, so no item will be written.", type(provider).__name__)
+        processor._lifecycle.shut_down_for_replacement()
         return processor
+    lift_caps_of_provider(provider)
     provider.add_span_processor(processor)
     if logs:
         join_logger_provider(processor.log_processor, getattr(provider, "resource", None))

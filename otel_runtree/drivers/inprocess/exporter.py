@@ -9,8 +9,8 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_runtree.drivers.inprocess.event_queue import ENDED
-from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle, resolve_config
+from otel_runtree.drivers.helper.config import resolve_config
+from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
 from otel_runtree.sinks.base import Sink
 
 
@@ -25,10 +25,13 @@ class RunTreeSpanExporter(InProcessDriver, SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         for span in spans:
-            self._lifecycle.events.offer(ENDED, span)
+            self._lifecycle.writer.end(span)
         return SpanExportResult.FAILURE if self._lifecycle.is_closed else SpanExportResult.SUCCESS
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
-        """Deliver every trace and stop, within `shutdown_timeout` even though the batch processor offers more."""
-        max_millis = self._lifecycle.config.live.shutdown_timeout * 1000
-        super().shutdown(max_millis if timeout_millis is None else min(timeout_millis, max_millis))
+        """Deliver every trace and stop. Only a timeout that is shorter than `shutdown_timeout` is a limit.
+
+        The batch processor always offers 30 seconds, which a large backlog may need more than.
+        """
+        is_limit = timeout_millis is not None and timeout_millis < self._lifecycle.config.live.shutdown_timeout * 1000
+        super().shutdown(timeout_millis if is_limit else None)

@@ -1,4 +1,4 @@
-"""Starts, flushes and stops the worker in the agent's process, and keeps it working across forks and at exit."""
+"""Joins an agent's process to its spool, and keeps that working across forks and at exit."""
 
 from __future__ import annotations
 
@@ -7,203 +7,263 @@ import ctypes
 import multiprocessing.util
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
+from math import inf
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_runtree.drivers.inprocess.event_handler import DriverConfig, EventHandler, InProcessSettings, count_shed_trace
-from otel_runtree.drivers.inprocess.event_queue import STARTED, EventQueue, trace_id_of
-from otel_runtree.drivers.inprocess.exit_hooks import ExitHooks
-from otel_runtree.drivers.inprocess.worker import FlushScope, Worker
-from otel_runtree.drivers.live import clock
+from otel_runtree.drivers.helper.config import IN_HELPER, Config
+from otel_runtree.drivers.inprocess import container
+from otel_runtree.drivers.inprocess.supervisor import Supervisor
+from otel_runtree.drivers.inprocess.writer import SpoolWriter
 from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.settings import MB
-from otel_runtree.model.settings import reject_unknown, resolve
-from otel_runtree.pipeline.build import ItemSettings
-from otel_runtree.prices import load_price_table
-from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.drivers.live.untraced import start_thread
+from otel_runtree.drivers.spool.spool import Role, Spool
+from otel_runtree.drivers.spool.status import Flush, read_status
+from otel_runtree.pipeline.build import ItemBuilder
+from otel_runtree.sinks.targets import open_sink
 
-# A fork waits this long for our threads, which may be importing a module or be inside SQLite. The child would inherit
-# those locks and could never take them.
-_FORK_WAIT = 2.0
-# A sink that prints holds the standard output's lock in the same way. This wait is short, since a sink may hang.
-_FORK_WAIT_FOR_SINK = 0.1
-# This is the default of the SDK's own `force_flush`.
-_FLUSH_TIMEOUT_MILLIS = 30_000
-# At shutdown, this last share of the time is kept for delivering what has been built by then.
-_DELIVERY_SHARE = 0.1
+# A dead helper is noticed, and its log is passed on, within this many seconds.
+_WATCH_EVERY = 0.25
+# A flush sleeps for a share of the time that it has waited, within these bounds, so a long one costs little CPU.
+_SLEEP_SHARE, _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.2, 0.003, 0.05
+# Each time it tells the engine that it will be waiting for this many seconds more.
+_AWAITED_FOR = 0.5
+# After its last delivery the engine gets this many seconds to close the targets and free its slot.
+_ENGINE_END_SECONDS = 2.0
 
 _lifecycles: list[Lifecycle] = []
 
 
-def resolve_config(targets: Sequence[object], given: Mapping[str, Any], *, sees_starts: bool) -> DriverConfig:
-    reject_unknown(given, InProcessSettings, ItemSettings, SinkSettings)
-    if targets:
-        more = given.get("to") or ()
-        groups = [target if isinstance(target, list | tuple) else [target] for target in (*targets, more)]
-        given = {**given, "to": [target for group in groups for target in group]}
-    return DriverConfig(
-        resolve(InProcessSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given), sees_starts
-    )
+class _Unjoined:
+    """Stands in for the writer in a forked child until its first span, and in any process after the shutdown."""
+
+    def __init__(self, join: Callable[[bool], SpoolWriter | None]) -> None:
+        self._join = join
+
+    def start(self, span: ReadableSpan) -> None:
+        if writer := self._join(False):
+            writer.start(span)
+
+    def end(self, span: ReadableSpan) -> None:
+        if writer := self._join(True):
+            writer.end(span)
+
+    def log(self, emitted: Any) -> None:
+        if writer := self._join(True):
+            writer.log(emitted)
 
 
 class Lifecycle:
-    _worker: Worker
-    _started: threading.Lock
-    _exit_deadline: float | None
+    _spool: Spool
+    _supervisor: Supervisor
 
-    def __init__(self, config: DriverConfig) -> None:
+    def __init__(self, config: Config) -> None:
         self.config = config
-        self.events = EventQueue(
-            config.live.max_queue_mb * MB, self._on_threshold, lambda: count_shed_trace(self.counts, "max_queue_mb")
-        )
-        self.is_closed = False
-        self._reset(None)
-        # The handler is made here and not on the worker's thread, so that a bad setting raises to whoever gave it.
-        self._worker.handler = EventHandler(config, self.counts, self.events.shed)
-        # The prices are loaded here too. If the worker imported Pydantic while the agent imported it or forked, the
-        # agent could get a half-initialised module, or a child could inherit an import lock that nobody releases.
-        load_price_table()
-        self._started.acquire()
-        self._worker.start()
+        self.counts = Counts()
+        self.is_closed = self._is_silent = IN_HELPER in os.environ
+        self.writer: SpoolWriter | _Unjoined = _Unjoined(self._join)
+        self._joining = threading.RLock()
+        self._held_for_fork: dict[int, list[threading.RLock]] = {}
+        self._has_given_up = False
+        if self.is_closed:
+            return
+        _check(config)
+        self._open_spool()
+        self._supervisor.check()
+        self._join(False)
         _lifecycles.append(self)
-        self._install_exit_hooks()
         multiprocessing.util.register_after_fork(self, Lifecycle._prepare_multiprocessing_child)
         if multiprocessing.parent_process():
             self._prepare_multiprocessing_child()
+        container.install_hooks(_flush_all_before_exit)
         if config.sees_starts:  # An exporter must stay open until its span processor has flushed into it.
             atexit.register(self.shutdown)
 
-    def force_flush(self, timeout_millis: float) -> bool:
-        if self.is_closed or not self._started.locked():
-            return True
-        deadline = clock.now() + timeout_millis / 1000
+    def force_flush(self, timeout_millis: float | None) -> bool:
         try:
-            converted, handler = self._worker.flush(deadline, FlushScope.ENDED), self._worker.handler
-            return converted and handler is not None and handler.delivery.flush(deadline)
+            if not isinstance(writer := self.writer, SpoolWriter):
+                return True
+            writer.catch_up()
+            if timeout_millis is None:
+                return self._wait(self._flush(is_exiting=False), inf).has_succeeded
+            flush = Flush(self._spool, inf, gives_up_on_failure=False)
+            return self._wait(flush, flush.began + timeout_millis / 1000).has_succeeded
         except Exception as error:
             log.warning("Cannot flush: %s", describe(error))
             return False
+
+    def flush_before_exit(self) -> None:
+        """Deliver this process's traces, finished or not. It stops nothing, since the process may survive after all."""
+        # Several hooks may run on the way out, and a dead target is waited for only once.
+        if isinstance(writer := self.writer, SpoolWriter) and not self._has_given_up:
+            writer.exit()
+            self._deliver_the_rest(self._flush(is_exiting=True), inf)
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         if self.is_closed:
             return
         self.is_closed = True
-        timeout = self.config.live.shutdown_timeout if timeout_millis is None else timeout_millis / 1000
+        writer, self.writer = self.writer, _Unjoined(self._join)
         try:
-            if self._started.locked():
-                self._exit_deadline = clock.now() + timeout
-                self._finish(self._exit_deadline)
+            if self._spool.is_intact():
+                self._leave(writer, inf if timeout_millis is None else time.perf_counter() + timeout_millis / 1000)
         except Exception as error:
             log.warning("Cannot shut down cleanly: %s", describe(error))
-        self.events.notify_above = 0
-        self._drop_queued_events()
+        self._supervisor.let_go()
         atexit.unregister(self.shutdown)
         if self in _lifecycles:
             _lifecycles.remove(self)
 
     def shut_down_for_replacement(self) -> None:
-        """Shut down, and discard later events without a warning: a provider cannot remove a processor."""
+        """Shut down, and discard later spans without a warning: a provider cannot remove a processor."""
+        self._is_silent = True
         self.shutdown()
-        self.events.notify = self.events.empty
 
-    def flush_before_exit(self) -> None:
-        """Deliver every trace, finished or not. It stops nothing, since the process may survive after all.
+    def stats(self) -> dict[tuple[str, str], int]:
+        totals = Counts(read_status(self._spool).counts if hasattr(self, "_spool") else None)
+        for (name, label), count in self.counts.snapshot().items():
+            totals.add(name, label, count)
+        return totals.snapshot()
 
-        It also runs during a shutdown, whose thread SIGTERM may have interrupted.
-        """
-        if not self._started.locked() or self._pid != os.getpid():
+    def _open_spool(self) -> None:
+        spool = Spool.create(self.config.live.state)
+        if self.config.live.state:
+            # The engine opens it again. This is so that a journal which cannot be used raises to whoever named it.
+            from otel_runtree.drivers.live.journal.journal import Journal
+
+            with closing(Journal(spool.descriptors.folder, counts=self.counts, is_locked=True)):
+                pass
+        self._spool, self._supervisor, self._owner = spool, Supervisor(self.config, spool, self.counts), os.getpid()
+
+    def _join(self, has_record: bool) -> SpoolWriter | None:
+        """The writer of this process, which is made here if there is none yet."""
+        try:
+            with self._joining:
+                if not self.is_closed and not isinstance(self.writer, SpoolWriter):
+                    if not self._spool.is_intact():
+                        _never_finalise((self._spool, self._supervisor))
+                        self._open_spool()
+                    self.writer = SpoolWriter(self._spool, self.config.live.max_spool_mb * MB, self.counts)
+                    start_thread(partial(self._watch, self.writer), "otel-runtree-supervisor")
+        except Exception as error:
+            self.counts.warn("errors", "engine", f"Cannot set up the writing of spans: {describe(error)}")
+        if isinstance(self.writer, SpoolWriter):
+            return self.writer
+        if has_record and not self._is_silent:
+            cause = "came too late for the shutdown" if self.is_closed else "have no spool"
+            self.counts.warn(
+                "dropped", "shutdown" if self.is_closed else "spool_full", f"Spans {cause}, and are dropped"
+            )
+        return None
+
+    def _watch(self, writer: SpoolWriter) -> None:
+        while self.writer is writer:
+            try:
+                if not self._spool.is_intact():
+                    self.writer = _Unjoined(self._join)
+                    return
+                self._supervisor.check()
+                writer.catch_up()
+            except Exception as error:
+                self.counts.warn("errors", "engine", f"Cannot watch over the engine: {describe(error)}")
+            time.sleep(_WATCH_EVERY)
+
+    def _flush(self, *, is_exiting: bool) -> Flush:
+        if is_exiting and (engine := self._supervisor.engine):
+            engine.flushes_everything = True
+        settings = self.config.live
+        return Flush(self._spool, settings.shutdown_timeout, gives_up_on_failure=is_exiting and bool(settings.state))
+
+    def _wait(self, flush: Flush, deadline: float) -> Flush:
+        control = self._spool.control
+        while True:
+            # Another process may write here at the same moment, so the wish is repeated each time.
+            control.flush_wanted_at = max(control.flush_wanted_at, flush.began)
+            control.awaited_until = time.perf_counter() + _AWAITED_FOR
+            if flush.is_over(self._supervisor.check()) or time.perf_counter() >= deadline:
+                return flush
+            sleep = min(max((time.perf_counter() - flush.began) * _SLEEP_SHARE, _SHORTEST_SLEEP), _LONGEST_SLEEP)
+            time.sleep(max(0.0, min(sleep, deadline - time.perf_counter())))
+
+    def _deliver_the_rest(self, flush: Flush, deadline: float) -> None:
+        if self._has_given_up or self._wait(flush, deadline).has_succeeded:
             return
-        # Several hooks may run on the way out. They share one deadline, so that a dead sink is waited for only once.
-        deadline = self._exit_deadline = self._exit_deadline or clock.now() + self.config.live.shutdown_timeout
-        if clock.now() < deadline and (handler := self._convert_all(deadline, FlushScope.EVERYTHING)):
-            handler.delivery.flush_before_exit(deadline)
-        if clock.now() < deadline:
-            self._exit_deadline = None
+        self._has_given_up = True
+        if flush.undelivered is None:
+            self.counts.warn("errors", "shutdown", "Not all traces had been converted at shutdown")
+        for name, items in (flush.undelivered or {}).items() if not self.config.live.state else ():
+            message = f"{items} items had not reached {name} at shutdown; set state to keep such items"
+            self.counts.warn("undelivered", name, message, items)
 
-    def _finish(self, deadline: float) -> None:
-        if handler := self._convert_all(deadline, FlushScope.FINAL):
-            handler.close(deadline)
-
-    def _convert_all(self, deadline: float, scope: FlushScope) -> EventHandler | None:
-        converted = self._worker.flush(deadline - clock.left_until(deadline) * _DELIVERY_SHARE, scope)
-        if (handler := self._worker.handler) and not converted and (traces := len(handler.pipeline.assembler)):
-            message = f"{traces} traces were not converted within shutdown_timeout"
-            self.counts.warn("skipped", "shutdown", message, traces)
-        return handler
-
-    def _install_exit_hooks(self) -> None:
-        if self.config.live.exit_hooks and not self.is_closed:
-            _exit_hooks.install()
-
-    def _on_threshold(self) -> None:
-        # The threshold is zero only once the shutdown is over. Until then the worker still takes events.
-        if self.is_closed and not self.events.notify_above:
-            self._drop_queued_events()
-        elif self._started.acquire(blocking=False):
-            self._worker.start()
-            self._install_exit_hooks()
-        else:
-            self._worker.wake_or_drop()
-
-    def _drop_queued_events(self) -> None:
-        count = sum(kind != STARTED for kind, _, _ in list(self.events))
-        self.events.empty()
-        if count:
-            self.counts.warn("dropped", "shutdown", "Spans came too late for the shutdown, and are dropped", count)
-
-    def _reset(self, inherited: list[str] | None) -> None:
-        self.counts = Counts()
-        self._pid = os.getpid()
-        self._exit_deadline = None
-        self._worker = Worker(self.events, self.config, self.counts, inherited)
-        # Whichever thread acquires this first starts the worker. It is never released.
-        self._started = threading.Lock()
-        self._held_for_fork: dict[int, list[threading.RLock]] = {}
+    def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
+        spool, supervisor = self._spool, self._supervisor
+        is_unused = not (spool.control.generation or spool.size() or self.config.live.state)
+        if isinstance(writer, SpoolWriter) and not is_unused:
+            writer.exit()
+        # The flush begins before this process leaves, so that an engine which then ends has answered it.
+        flush = self._flush(is_exiting=True)
+        spool.leave()
+        is_last = not spool.has_agents()
+        if is_last and is_unused and not spool.size() and not supervisor.engine:
+            supervisor.stop(kill_helper=True)
+        elif isinstance(writer, SpoolWriter) or is_last:
+            self._deliver_the_rest(flush, deadline)
+        if not is_last:
+            supervisor.stop()
+        deadline = min(deadline, time.perf_counter() + _ENGINE_END_SECONDS)
+        while (is_last or supervisor.engine) and supervisor.is_running() and time.perf_counter() < deadline:
+            time.sleep(_SHORTEST_SLEEP)
+        supervisor.stop()
+        supervisor.check()
+        spool.give_up_role(Role.SUPERVISOR)
+        if not supervisor.engine or not supervisor.is_running():
+            spool.release_journal()
 
     def _prepare_multiprocessing_child(self) -> None:
-        """Such a child runs no atexit handler. Its hooks are installed here, since this runs on its main thread."""
+        """Such a child may run no atexit handler."""
         multiprocessing.util.Finalize(None, self.flush_before_exit, exitpriority=0)
-        self._install_exit_hooks()
+        if self._owner == os.getpid():
+            container.install_hooks(_flush_all_before_exit)
 
     def before_fork(self) -> None:
-        held = [lock for lock, wait_limit in self._locks() if lock.acquire(timeout=wait_limit)]
+        held = [lock for lock, wait_limit in self._supervisor.locks_for_fork() if lock.acquire(timeout=wait_limit)]
         self._held_for_fork[threading.get_ident()] = held
-
-    def _locks(self) -> Iterator[tuple[threading.RLock, float]]:
-        """Our locks in the order in which our threads take them, each with the seconds that a fork waits for it."""
-        yield self._worker.busy, _FORK_WAIT
-        if handler := self._worker.handler:
-            yield from ((worker.busy, _FORK_WAIT_FOR_SINK) for worker in handler.delivery.workers)
-            if handler.journal:
-                yield handler.journal.database.lock, _FORK_WAIT
 
     def after_fork_in_parent(self) -> None:
         for lock in self._held_for_fork.pop(threading.get_ident(), ()):
             lock.release()
 
     def after_fork_in_child(self) -> None:
-        """Leave the parent's spans to the parent. The child gets its own threads, sinks and slot at its first span."""
-        under_way = {trace_id_of(kind, span) for kind, span, _ in list(self.events) if kind == STARTED}
-        under_way.add(trace.get_current_span().get_span_context().trace_id)
-        if handler := self._worker.handler:
-            under_way.update(handler.running.traces)
-            if handler.journal:
-                _never_finalise(handler.journal)
-        self.events.empty()
-        self.events.notify_above = 0
-        self._reset([f"{trace_id:032x}" for trace_id in under_way if trace_id])
+        """The child goes on with the same spool and engine. It gets a writer and a thread at its first span."""
+        if engine := self._supervisor.engine:
+            _never_finalise(engine)
+        self._supervisor.after_fork_in_child()
+        self.counts = self._supervisor.counts = Counts()
+        self.writer = _Unjoined(self._join)
+        self._joining, self._held_for_fork, self._has_given_up = threading.RLock(), {}, False
 
 
-def _never_finalise(journal: object) -> None:
-    """Keep a forked child from closing its parent's journal.
+def _check(config: Config) -> None:
+    """Raise for a target, a price file or a pattern that cannot be used. The engine could only log that."""
+    ItemBuilder(config.items)
+    for target in config.live.targets:
+        sink = open_sink(target, config.sinks)
+        if sink is not target and (close := getattr(sink, "close", None)):
+            close()
 
-    SQLite forbids closing a connection that crossed a fork, and the finaliser of filelock 3.13 unlocks the parent's
-    slot. A reference from a global would not do, since Python clears those at exit.
+
+def _never_finalise(holder: object) -> None:
+    """Keep a process from closing what is no longer its own: a connection that crossed a fork, or a lost descriptor.
+
+    A reference from a global would not do, since Python clears those at exit.
     """
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 
 
 class InProcessDriver:
@@ -212,17 +272,19 @@ class InProcessDriver:
     _lifecycle: Lifecycle
 
     def force_flush(self, timeout_millis: float | None = None) -> bool:
-        """Deliver every trace whose top span has ended. False if the time, by default 30 seconds, ran out."""
-        return self._lifecycle.force_flush(_FLUSH_TIMEOUT_MILLIS if timeout_millis is None else timeout_millis)
+        """Deliver every trace whose top span has ended, and return False if that could not be done in time.
+
+        Without a timeout it waits for as long as there is progress, and gives up after `shutdown_timeout` without any.
+        """
+        return self._lifecycle.force_flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
-        """Deliver every trace, finished or not, and stop. The time defaults to the `shutdown_timeout` setting."""
+        """Deliver every trace, finished or not, and stop. It waits as `force_flush` does, but no longer than that."""
         self._lifecycle.shutdown(timeout_millis)
 
     def stats(self) -> dict[str, int]:
-        """Counts for this process, such as `skipped.no_agent_work` and `dropped.queue_full`."""
-        totals = sorted(self._lifecycle.counts.snapshot().items())
-        return {f"{name}.{label}": total for (name, label), total in totals}
+        """Counts such as `skipped.no_agent_work`. Processes that were forked from one another share most of them."""
+        return {f"{name}.{label}": total for (name, label), total in sorted(self._lifecycle.stats().items())}
 
 
 def _for_each_lifecycle(hook: Callable[[Lifecycle], None]) -> None:
@@ -230,17 +292,9 @@ def _for_each_lifecycle(hook: Callable[[Lifecycle], None]) -> None:
         hook(lifecycle)
 
 
-_exit_hooks = ExitHooks(
-    partial(_for_each_lifecycle, Lifecycle.flush_before_exit),
-    lambda: sum(lifecycle.config.live.shutdown_timeout for lifecycle in _lifecycles),
-)
+_flush_all_before_exit = partial(_for_each_lifecycle, Lifecycle.flush_before_exit)
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_exit_hooks.before_fork,
-        after_in_parent=_exit_hooks.after_fork_in_parent,
-        after_in_child=_exit_hooks.after_fork_in_child,
-    )
     os.register_at_fork(
         before=partial(_for_each_lifecycle, Lifecycle.before_fork),
         after_in_parent=partial(_for_each_lifecycle, Lifecycle.after_fork_in_parent),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry.trace import TraceFlags
 
-from otel_runtree.drivers.inprocess.event_queue import LOGGED, EventQueue
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.untraced import OWN_TRACE_ID
 from otel_runtree.model.span import EVALUATION_NAME
@@ -18,14 +18,14 @@ from otel_runtree.model.span import EVALUATION_NAME
 class LogProcessor:
     """A LogRecordProcessor for any SDK version. The span processor flushes and shuts down for both."""
 
-    def __init__(self, events: EventQueue) -> None:
-        self._events = events
+    def __init__(self, take: Callable[[Any], None]) -> None:
+        self._take = take
 
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
         unsampled = record.trace_flags is not None and not record.trace_flags & TraceFlags.SAMPLED
         if record.trace_id != OWN_TRACE_ID and ((record.trace_id and not unsampled) or _is_score(record)):
-            self._events.offer(LOGGED, log_record)
+            self._take(log_record)
 
     emit = on_emit  # The SDK calls this name before version 1.35.
 

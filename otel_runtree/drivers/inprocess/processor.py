@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from time import monotonic
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from otel_runtree.drivers.inprocess.event_queue import ENDED, STARTED
-from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle, resolve_config
+from otel_runtree.drivers.helper.config import resolve_config
+from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
 from otel_runtree.drivers.inprocess.logs import LogProcessor
+from otel_runtree.drivers.inprocess.span_limits import lift_caps_behind
 from otel_runtree.sinks.base import Sink
 
 
@@ -23,24 +23,15 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
 
     def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
         self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=True))
-        self._events = self._lifecycle.events
-        self.log_processor: Any = LogProcessor(self._events)
+        self._limits_seen: object = None
+        self.log_processor: Any = LogProcessor(lambda emitted: self._lifecycle.writer.log(emitted))
         """Add this to a LoggerProvider, and messages that are recorded as log records reach the items."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        # A start counts as zero bytes, since the agent keeps the span alive anyway until it ends.
-        events = self._events
-        if events.shed and events.refuses(STARTED, span):
-            return
-        events.append([STARTED, span, 0])
-        if len(events) > events.notify_above:
-            events.notify()
+        if (limits := getattr(span, "_limits", None)) is not self._limits_seen:
+            self._limits_seen = limits
+            lift_caps_behind(span)
+        self._lifecycle.writer.start(span)
 
     def on_end(self, span: ReadableSpan) -> None:
-        events = self._events
-        if monotonic() >= events.unmeasured_until:
-            events.offer(ENDED, span)
-        elif not (events.shed and events.refuses(ENDED, span)):
-            events.append([ENDED, span, 0])
-            if len(events) > events.notify_above:
-                events.notify()
+        self._lifecycle.writer.end(span)

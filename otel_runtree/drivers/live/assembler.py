@@ -15,21 +15,20 @@ A trace is released at the first of these, and the reason names the rule:
 | `age`            | `max_age` after it opened                                                         |
 
 The assembler keeps no span ids, so it learns of a missing parent only after `due` has returned the trace: see
-`postpone`. A top span is the root, or a span whose parent is in another process.
+`put_back`. A top span is the root, or a span whose parent is in another process.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Iterable
 from itertools import islice
 from math import inf
 
 from msgspec import Struct
 
 from otel_runtree.drivers.live.settings import MB, LiveSettings
-from otel_runtree.drivers.live.store import TopSpan, TraceTotals
+from otel_runtree.drivers.live.stored import TopSpan, TraceTotals
 
 # Each revision rebuilds the whole item. Waiting longer for a larger trace keeps that to a small share of the CPU.
 _REVISION_WAIT_PER_RECORD = 0.001
@@ -46,9 +45,8 @@ class OpenTrace(Struct, gc=False):
     """When the top span ended. From then on the trace waits only for late spans."""
     scheduled_at: float = inf
     records: int = 0
+    spans: int = 0
     size: int = 0
-    counted_bytes: int = 0
-    """What the trace counts towards `max_open_mb`."""
     top: TopSpan = TopSpan.NONE
     revising: bool = False
     has_gap: bool = False
@@ -62,7 +60,7 @@ class Assembler:
         self._settings = settings
         self._open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._schedule: list[tuple[float, str]] = []
-        self._counted_bytes = 0
+        self._size = 0
 
     def __len__(self) -> int:
         return len(self._open)
@@ -70,33 +68,21 @@ class Assembler:
     def __contains__(self, trace_id: str) -> bool:
         return trace_id in self._open
 
-    def bytes_apart_from(self, trace_id: str) -> int:
-        return self._counted_bytes - (self._open[trace_id].counted_bytes if trace_id in self._open else 0)
-
-    def newest_apart_from(self, trace_id: str) -> str | None:
-        """The trace to drop first when too much is open."""
-        return self._first_not_running(other for other in reversed(self._open) if other != trace_id)
-
     def arrived(self, totals: TraceTotals, now: float) -> None:
-        """Take note that the store has received more entries of a trace."""
-        trace = self._note_activity(totals.trace_id, now)
-        counted_bytes = totals.size if totals.memory is None else totals.memory
-        self._counted_bytes += counted_bytes - trace.counted_bytes
-        trace.counted_bytes = counted_bytes
-        trace.records, trace.size, trace.top = totals.records, totals.size, totals.top
-        trace.revising, trace.has_gap = totals.revision > 0, False
-        if totals.top == TopSpan.ROOT:
+        """Take note that the store has received more entries of a trace, or that fewer of its spans are running."""
+        if (trace := self._open.get(totals.trace_id)) is None:
+            trace = self._open[totals.trace_id] = OpenTrace(now, now)
+        self._size += totals.size - trace.size
+        trace.records, trace.spans, trace.size, trace.top = totals.records, totals.spans, totals.size, totals.top
+        trace.active_at, trace.revising, trace.has_gap = now, totals.revision > 0, False
+        trace.running, trace.top_running = totals.running, totals.top_running
+        if totals.top_running:
+            trace.top_ended_at = inf
+            # A long run that is still active then counts as newer than one whose root was never ended.
+            self._open.move_to_end(totals.trace_id)
+        elif totals.top == TopSpan.ROOT or totals.running is not None:
             trace.top_ended_at = min(trace.top_ended_at, now)
         self._schedule_release(totals.trace_id, trace)
-
-    def set_running(self, trace_id: str, running: int, top_running: bool, now: float) -> None:
-        """Take note of how many spans of a trace are running. Only a driver that sees spans start calls this."""
-        trace = self._note_activity(trace_id, now)
-        trace.running, trace.top_running = running, top_running
-        # A long run that is still active then counts as newer than one whose root was never ended.
-        self._open.move_to_end(trace_id)
-        trace.top_ended_at = inf if top_running else min(trace.top_ended_at, now)
-        self._schedule_release(trace_id, trace)
 
     def next_deadline(self) -> float:
         """A time before which no trace is due."""
@@ -105,7 +91,7 @@ class Assembler:
         return self._schedule[0][0] if self._open and self._schedule else inf
 
     def due(self, now: float) -> tuple[str, str] | None:
-        """The id of a trace to release, and the reason. The caller must then call `postpone` or `close`."""
+        """The id of a trace to release, and the reason. The caller must then call `take`."""
         while self._schedule and self._schedule[0][0] <= now:
             scheduled_at, trace_id = heapq.heappop(self._schedule)
             trace = self._open.get(trace_id)
@@ -115,34 +101,21 @@ class Assembler:
                 if deadline <= now:
                     return trace_id, reason
                 self._schedule_release(trace_id, trace)
-        oldest = self._first_not_running(self._open) if self._is_over_capacity() else None
+        oldest = self._oldest_not_running() if self._is_over_capacity() else None
         return (oldest, "capacity") if oldest else None
 
-    def postpone(self, trace_id: str, now: float) -> bool:
-        """Take note that a trace from `due` lacks a parent. Return True if it should go on waiting for that parent."""
-        trace = self._open[trace_id]
-        trace.has_gap = True
-        if self._deadline(trace)[0] <= now:
-            return False
-        self._schedule_release(trace_id, trace)
-        return True
-
-    def close(self, trace_id: str) -> None:
-        if (trace := self._open.pop(trace_id, None)) is not None:
-            self._counted_bytes -= trace.counted_bytes
-        if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
-            self._schedule = sorted((trace.scheduled_at, trace_id) for trace_id, trace in self._open.items())
-
     def take(self, trace_id: str) -> OpenTrace:
-        """Close a trace from `due` that is converted elsewhere, and return what `put_back` needs."""
-        trace = self._open[trace_id]
-        self.close(trace_id)
+        """Close a trace, and return what `put_back` needs."""
+        trace = self._open.pop(trace_id)
+        self._size -= trace.size
+        if len(self._schedule) > 2 * len(self._open) + _MAX_STALE_DEADLINES:
+            self._schedule = sorted((other.scheduled_at, other_id) for other_id, other in self._open.items())
         return trace
 
     def put_back(self, trace_id: str, trace: OpenTrace, *, has_gap: bool) -> None:
         """Go on with the wait of a trace that was taken, and then not released after all."""
         self._open[trace_id] = trace
-        self._counted_bytes += trace.counted_bytes
+        self._size += trace.size
         trace.has_gap, trace.scheduled_at = has_gap, inf
         self._schedule_release(trace_id, trace)
 
@@ -157,23 +130,17 @@ class Assembler:
             if (trace.top != TopSpan.NONE if trace.running is None else not trace.top_running)
         ]
 
-    def _note_activity(self, trace_id: str, now: float) -> OpenTrace:
-        if (trace := self._open.get(trace_id)) is None:
-            trace = self._open[trace_id] = OpenTrace(now, now)
-        trace.active_at = now
-        return trace
-
-    def _first_not_running(self, trace_ids: Iterable[str]) -> str | None:
-        """The first trace whose top span is not known to be running, or else simply the first."""
+    def _oldest_not_running(self) -> str | None:
+        """The oldest trace whose top span is not known to be running, or else simply the oldest."""
         first = None
-        for trace_id in islice(trace_ids, _MAX_RUNNING_SKIPPED):
+        for trace_id in islice(self._open, _MAX_RUNNING_SKIPPED):
             if not self._open[trace_id].top_running:
                 return trace_id
             first = first or trace_id
         return first
 
     def _is_over_capacity(self) -> bool:
-        return len(self._open) > self._settings.max_open_traces or self._counted_bytes > self._settings.max_open_mb * MB
+        return len(self._open) > self._settings.max_open_traces or self._size > self._settings.max_open_mb * MB
 
     def _schedule_release(self, trace_id: str, trace: OpenTrace) -> None:
         # A deadline that has moved later needs no new entry: `due` reschedules the trace when the old entry is reached.
@@ -184,7 +151,7 @@ class Assembler:
 
     def _deadline(self, trace: OpenTrace) -> tuple[float, str]:
         limits = self._settings
-        if trace.records >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
+        if trace.spans >= limits.max_spans or trace.size >= limits.max_trace_mb * MB:
             return 0.0, "size"
         deadline, reason = self._completion_deadline(trace)
         if trace.revising:

@@ -1,35 +1,28 @@
 """Holds a large trace in little memory while it is converted.
 
-Such a trace is nearly all replayed history, which comes in one of two shapes. As an attribute or a log record for each
-message, it is many equal strings, and those are shared. As one JSON text for each call, it is long strings, and Python
-spends four bytes on every character of a string that has one emoji. Those stay compressed until they are read.
+Equal strings, such as the keys of attributes, are shared. Long texts stay compressed until they are read, since Python
+spends four bytes on every character of a string that has one emoji.
 """
 
 from __future__ import annotations
 
-from collections import UserDict
 from typing import Any, cast
 
 import zstandard
-from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_runtree.model.long_texts import LazyAttributes, LazyText
 from otel_runtree.model.span import Attributes, LogRecord, Span, TraceEntry
 
 # A shorter text is shared if it repeats. A longer one is compressed.
 _LONG_TEXT = 32 << 10
-# A span that comes straight from the SDK may hold half of a surrogate pair.
-_SURROGATES = "surrogatepass"
 
 
-class _CompressedText(Struct, frozen=True, gc=False):
+class _CompressedText(LazyText, frozen=True, gc=False):
     frame: bytes
 
-
-class _CompressedAttributes(UserDict[str, Any]):
-    def __getitem__(self, key: str) -> Any:
-        value = self.data[key]
-        return zstandard.decompress(value.frame).decode(errors=_SURROGATES) if type(value) is _CompressedText else value
+    def read(self) -> str:
+        return zstandard.decompress(self.frame).decode()
 
 
 class Compactor:
@@ -48,18 +41,19 @@ class Compactor:
         return replace(entry, attributes=self._compacted(entry.attributes), events=events or ())
 
     def _compacted(self, attributes: Attributes) -> Attributes:
-        long = {key for key, value in attributes.items() if type(value) is str and len(value) >= _LONG_TEXT}
-        if not long:
+        stored = attributes.data if isinstance(attributes, LazyAttributes) else attributes
+        long = {key for key, value in stored.items() if type(value) is str and len(value) >= _LONG_TEXT}
+        if not long and stored is attributes:
             return cast("Attributes", self._shared(attributes))
         values = {
-            key: self._compressed_text(value) if key in long else self._shared(value)
-            for key, value in attributes.items()
+            self._shared(key): self._compressed_text(value) if key in long else self._shared(value)
+            for key, value in stored.items()
         }
-        return cast("Attributes", _CompressedAttributes(values))
+        return cast("Attributes", LazyAttributes(values))
 
     def _compressed_text(self, text: str) -> _CompressedText:
         # The compressor's result keeps a buffer as large as its input, so it is copied.
-        return _CompressedText(bytes(memoryview(self._compress(text.encode(errors=_SURROGATES)))))
+        return _CompressedText(bytes(memoryview(self._compress(text.encode()))))
 
     def _shared(self, value: Any) -> Any:
         if type(value) is str:

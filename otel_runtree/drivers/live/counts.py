@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import Counter
+from collections.abc import Mapping
 
 from otel_runtree.model.jsontext import mend_surrogates
 
@@ -15,8 +16,8 @@ _MAX_ERROR_LENGTH = 1000
 
 
 class Counts:
-    def __init__(self) -> None:
-        self._totals: Counter[tuple[str, str]] = Counter()
+    def __init__(self, totals: Mapping[tuple[str, str], int] | None = None) -> None:
+        self._totals = Counter(totals)
         # Reentrant, since a finaliser or a signal handler can end a span while its thread is in here.
         self._lock = threading.RLock()
 

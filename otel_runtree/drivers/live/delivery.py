@@ -3,48 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 
-from otel_runtree.drivers.live.counts import Counts, log
-from otel_runtree.drivers.live.outbox import Backlog, MemoryOutbox
+from otel_runtree.drivers.live.conversion import Outcome
+from otel_runtree.drivers.live.counts import log
+from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.live.journal.outbox import Backlog
 from otel_runtree.drivers.live.settings import MB, LiveSettings
 from otel_runtree.drivers.live.sink_worker import SinkWorker
-from otel_runtree.model.finished import Feedback, FinishedTrace, feedback_only, narrowed
+from otel_runtree.model.finished import Feedback, feedback_only
 from otel_runtree.sinks.base import Sink, StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import NOWHERE_TO_KEEP_SPANS, open_sink, target_name
 
-if TYPE_CHECKING:
-    from otel_runtree.drivers.live.journal.journal import Journal
-
 
 class Delivery:
-    """With `drops_when_full`, a full outbox loses new items.
+    """The driver must stop taking spans while `is_full` returns True.
 
-    Without it nothing is dropped, and the driver must stop accepting spans while `is_full` returns True.
+    With `drops_when_full`, a target that takes nothing does not count for that. It loses new items instead, so that it
+    holds up no other.
     """
 
-    def __init__(
-        self,
-        settings: LiveSettings,
-        sinks: SinkSettings,
-        journal: Journal | None,
-        counts: Counts,
-        *,
-        drops_when_full: bool,
-    ) -> None:
+    def __init__(self, settings: LiveSettings, sinks: SinkSettings, journal: Journal, *, drops_when_full: bool) -> None:
         self._max_backlog = settings.max_backlog_mb * MB
-        self._durable = journal is not None
-        self._counts = counts
+        self._counts = journal.counts
         self._drops_when_full = drops_when_full
-        open_target = partial(open_sink, settings=sinks, keep_spans=settings.keep_spans)
-        self.workers = [
-            SinkWorker(name, open_target(target, notes=journal.notes(name)), journal.outbox(name), counts)
-            if journal
-            else SinkWorker(name, open_target(target), MemoryOutbox(), counts)
-            for name, target in name_targets(settings.targets).items()
-        ]
+        self.workers = []
+        for name, target in name_targets(settings.targets).items():
+            sink = open_sink(target, sinks, journal.notes(name), keep_spans=settings.keep_spans)
+            self.workers.append(SinkWorker(name, sink, journal.outbox(name), journal.counts))
         self.needs_spans = any(worker.needs_spans for worker in self.workers)
         self.keeps_spans = any(worker.keeps_spans for worker in self.workers)
         if settings.keep_spans and not self.keeps_spans:
@@ -54,22 +40,26 @@ class Delivery:
         return {worker.name: worker.outbox.backlog() for worker in self.workers}
 
     def is_full(self) -> bool:
-        return any(backlog.size >= self._max_backlog for backlog in self.backlogs().values())
+        return any(self._has_no_room(worker) for worker in self.workers if not self._may_lose_items(worker))
+
+    def _has_no_room(self, worker: SinkWorker) -> bool:
+        return worker.outbox.backlog().size >= self._max_backlog
+
+    def _may_lose_items(self, worker: SinkWorker) -> bool:
+        return self._drops_when_full and worker.takes_nothing()
 
     def start(self) -> None:
         for worker in self.workers:
             worker.start()
 
-    def post(self, traces: Sequence[FinishedTrace], now: float) -> None:
-        if not traces:
-            return
+    def post(self, outcome: Outcome, now: float) -> None:
         for worker in self.workers:
-            if self._drops_when_full and worker.outbox.backlog().size >= self._max_backlog:
+            if self._may_lose_items(worker) and self._has_no_room(worker):
                 message = f"The backlog of {worker.name} has reached max_backlog_mb, so new items for it are dropped"
-                self._counts.warn("undelivered", worker.name, message, len(traces))
+                self._counts.warn("undelivered", worker.name, message)
                 continue
-            wanted = [narrowed(trace, spans=worker.needs_spans, kept=worker.keeps_spans) for trace in traces]
-            worker.outbox.put(wanted, now + worker.settle_seconds)
+            with_more = outcome.item_with_kept if worker.keeps_spans else worker.needs_spans and outcome.item_with_spans
+            worker.outbox.put_packed(outcome.item_id, with_more or outcome.item, now + worker.settle_seconds)
 
     def post_feedback(self, feedback: Sequence[Feedback], now: float) -> None:
         """Queue late scores for the sinks that can keep them beside their items."""
@@ -83,26 +73,20 @@ class Delivery:
     def wake(self) -> None:
         for worker in self.workers:
             worker.wake()
-            worker.let_catch_up()
 
-    def flush(self, deadline: float, *, wait_for_retries: bool = True) -> bool:
-        """Wait for all outboxes to be empty. Without `wait_for_retries`, a sink that fails is not waited for."""
+    def hurry(self, deadline: float) -> None:
+        """Until the deadline, ignore `settle_seconds` and shorten the back-off."""
         for worker in self.workers:
-            worker.begin_flush(deadline)
-        emptied = [worker.wait_until_empty(deadline, wait_for_retries=wait_for_retries) for worker in self.workers]
-        return all(emptied)
+            worker.hurry(deadline)
 
-    def flush_before_exit(self, deadline: float) -> None:
-        # What a journal holds can wait for the next start, so a failing sink need not delay the exit.
-        self.flush(deadline, wait_for_retries=not self._durable)
-        for name, backlog in self.backlogs().items():
-            if backlog.items and not self._durable:
-                message = f"{backlog.items} items had not reached {name} at shutdown; set state to keep such items"
-                self._counts.warn("undelivered", name, message, backlog.items)
+    def flush(self, deadline: float) -> None:
+        """Wait for the outboxes to be empty. A sink that fails is not waited for, since the journal keeps its items."""
+        self.hurry(deadline)
+        for worker in self.workers:
+            worker.wait_until_empty(deadline)
 
-    def close(self, deadline: float) -> bool:
-        """Deliver until the deadline, and stop the workers. Return False if a sink is still inside a write."""
-        self.flush_before_exit(deadline)
+    def stop(self, deadline: float) -> bool:
+        """Return False if a sink is still inside a write at the deadline."""
         stopped = [worker.stop(deadline) for worker in self.workers]
         return all(stopped)
 

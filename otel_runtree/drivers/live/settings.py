@@ -21,8 +21,13 @@ MB = 1 << 20
 DEFAULT_TARGET = "runs/"
 
 
+def disk_reserve(total: int) -> int:
+    """The bytes of a disk that new spans leave free, since finishing and pruning stored traces also need to write."""
+    return min(64 * MB, total // 4)
+
+
 def _target(given: Any) -> Sink | str:
-    """Pin a path to the current working directory, since a forked worker opens it again later."""
+    """Pin a path to the current working directory, since it may be opened again later."""
     if isinstance(given, str | os.PathLike) and os.fspath(given).strip() and Path(target_name(given)).is_absolute():
         return target_name(given)
     return cast("Sink | str", given)
@@ -44,13 +49,15 @@ class LiveSettings:
     gap_wait: float = setting(0.5, "Seconds to wait when the top span has arrived but a span is missing.", Seconds)
     idle_timeout: float = setting(300.0, "Seconds of quiet after which a trace with no root is written.", Seconds)
     max_age: float = setting(3600.0, "Seconds after which even a busy trace is written as it stands.", Seconds)
-    max_spans: int = setting(100_000, "Spans and log records in one item; the rest goes into another.", Count)
-    max_trace_mb: float = setting(256.0, "The same limit, in megabytes of spans.", Megabytes)
+    max_spans: int = setting(100_000, "Spans in one item; the rest goes into another.", Count)
+    max_trace_mb: float = setting(256.0, "The same limit, in megabytes as they are stored.", Megabytes)
     max_open_traces: int = setting(200_000, "Past this many open traces, the oldest is written early.", Count)
-    max_open_mb: float = setting(128.0, "The same limit, in megabytes of spans.", Megabytes)
+    max_open_mb: float = setting(10_240.0, "The same limit, in megabytes of spans.", Megabytes)
     retention: float = setting(600.0, "Seconds for which a late span revises a written item.", Seconds)
-    retention_mb: float = setting(32.0, "Megabytes of written traces to keep for that.", Megabytes)
-    max_backlog_mb: float = setting(64.0, "Megabytes of items that may wait for one target.", Megabytes)
+    retention_mb: float = setting(1024.0, "Megabytes of written traces to keep for that.", Megabytes)
+    unfinished_retention: float = setting(604_800.0, "The same in seconds, for a run that has not ended.", Seconds)
+    unfinished_mb: float = setting(4096.0, "Megabytes of such runs to keep.", Megabytes)
+    max_backlog_mb: float = setting(1024.0, "Megabytes of items that may wait for one target.", Megabytes)
     shutdown_timeout: float = setting(10.0, "Seconds to spend on delivery when stopping.", Seconds)
 
     @property

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from math import inf
+from queue import SimpleQueue
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import Counts, describe, log
-from otel_runtree.drivers.live.outbox import BATCH_SIZE, Outbox, QueuedItem
-from otel_runtree.drivers.live.untraced import start_thread, untraced
+from otel_runtree.drivers.live.journal.outbox import JournalOutbox, QueuedItem
+from otel_runtree.drivers.live.untraced import start_thread
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Sink, StoresFeedback, Unavailable
 from otel_runtree.sinks.targets import keeps_spans
@@ -20,14 +21,14 @@ _BACKOFF_WHILE_FLUSHING = 0.5
 _POLL_INTERVAL = 1.0
 # A target that refuses everything would otherwise flood the log.
 _LOG_EVERY_NTH_REFUSAL = 100
-# `let_catch_up` sleeps long enough for a file to be written, and for at most 40 ms in all.
-_CATCH_UP_SLEEP, _MAX_CATCH_UP_SLEEPS = 0.002, 20
+# A target that has had work for this many seconds, and has taken none of it, is not merely slow.
+_HANGS_AFTER = 60.0
 # A flush looks at the outbox this often, and even a stop that is out of time gives an idle thread this long to end.
 _FLUSH_POLL_INTERVAL, _SHORTEST_JOIN = 0.02, 0.05
 
 
 class SinkWorker:
-    def __init__(self, name: str, sink: Sink, outbox: Outbox, counts: Counts) -> None:
+    def __init__(self, name: str, sink: Sink, outbox: JournalOutbox, counts: Counts) -> None:
         self.name = name
         self.sink = sink
         self.outbox = outbox
@@ -38,8 +39,11 @@ class SinkWorker:
         """The thread holds this during each step, so that a fork can wait for the step to end."""
         self._counts = counts
         self._work = threading.Event()
-        self._paused = threading.Event()
         self._thread: threading.Thread | None = None
+        self._parallel_writes: int = getattr(sink, "parallel_writes", 1)
+        self._to_write: SimpleQueue[QueuedItem | None] = SimpleQueue()
+        self._written: SimpleQueue[tuple[QueuedItem, BaseException | None]] = SimpleQueue()
+        self._writing_since = inf
         self._delivered: list[QueuedItem] = []
         self._history = retry.FailureHistory()
         self._failed_at = self._backoff = self._retry_after = 0.0
@@ -48,42 +52,26 @@ class SinkWorker:
 
     def start(self) -> None:
         self._thread = start_thread(self._run, "otel-runtree-delivery")
+        # These start now and are not a `ThreadPoolExecutor`, since that takes no work once the exit has begun.
+        for _ in range(self._parallel_writes - 1):
+            start_thread(self._write_queued, "otel-runtree-writer")
 
     def wake(self) -> None:
         self._work.set()
 
-    def let_catch_up(self) -> None:
-        """Sleep briefly while the sink is behind and making progress, so that its thread can have the GIL.
+    def takes_nothing(self) -> bool:
+        return self._history.is_failing or clock.now() > self._writing_since + _HANGS_AFTER
 
-        Each system call of the sink gives up the GIL, and the thread that builds items then keeps it for milliseconds.
-        Without this sleep a burst piles up in the outbox, where it can pass `max_backlog_mb` although the sink is
-        healthy (`docs/performance.md` has the measurement). A sink that is slow by itself costs one sleep.
-        """
-        for _ in range(_MAX_CATCH_UP_SLEEPS):
-            if self._thread is None or self._history.is_failing or self.outbox.backlog().items <= BATCH_SIZE:
-                return
-            written = self._history.successes
-            time.sleep(_CATCH_UP_SLEEP)
-            if self._history.successes == written:
-                return
+    def hurry(self, deadline: float) -> None:
+        was_hurrying, self._flush_until = clock.now() < self._flush_until, deadline
+        if not was_hurrying:
+            self.wake()
 
-    def begin_flush(self, deadline: float) -> None:
-        """Until the deadline or until the outbox is empty, ignore `settle_seconds` and shorten the back-off."""
-        self._flush_until = max(self._flush_until, deadline)
-        self.wake()
-
-    def wait_until_empty(self, deadline: float, *, wait_for_retries: bool) -> bool:
-        """Return False if the time runs out or, unless `wait_for_retries` is set, as soon as the sink is paused."""
+    def wait_until_empty(self, deadline: float) -> None:
+        """The wait also ends at the deadline, and as soon as the sink is paused."""
         began = clock.now()
-        while self.outbox.next_due() is not None:
-            if clock.now() >= deadline or (not wait_for_retries and self._failed_at > began):
-                return False
-            self._paused.clear()
-            with untraced():
-                pause = self._step() if self._thread is None else inf
-            self._paused.wait(min(pause, _FLUSH_POLL_INTERVAL, clock.left_until(deadline)))
-        self._flush_until = 0.0
-        return True
+        while self.outbox.next_due() is not None and clock.now() < deadline and self._failed_at <= began:
+            time.sleep(_FLUSH_POLL_INTERVAL)
 
     def stop(self, deadline: float) -> bool:
         """False if a write is still under way at the deadline."""
@@ -101,8 +89,9 @@ class SinkWorker:
             with self.busy:
                 pause = self._step()
             if pause and not self._stopped:
-                self._paused.set()
                 self._work.wait(min(pause, _POLL_INTERVAL))
+        for _ in range(self._parallel_writes - 1):
+            self._to_write.put(None)
         self._close_sink()
 
     def _step(self) -> float:
@@ -116,8 +105,11 @@ class SinkWorker:
             self._remove_delivered()
             batch = self.outbox.due(inf if is_flushing else now)
             written = self._history.successes
-            for queued in batch:
-                if self._stopped or not self._deliver(queued):
+            waiting = list(batch)
+            while waiting and not self._stopped:
+                count = 1 if self._history.is_failing else self._parallel_writes
+                group, waiting = waiting[:count], waiting[count:]
+                if not self._deliver(group):
                     break
             # A flush ignores the items' own pauses, so it pauses here when only failing items are left.
             if is_flushing and written == self._history.successes and any(queued.attempts for queued in batch):
@@ -134,25 +126,45 @@ class SinkWorker:
             self.outbox.remove(self._delivered)
             self._delivered = []
 
-    def _deliver(self, queued: QueuedItem) -> bool:
-        """Return False if the sink is now paused."""
+    def _deliver(self, group: list[QueuedItem]) -> bool:
+        """Write the items at the same time. Return False if the sink is now paused."""
+        self._writing_since = clock.now()
+        for queued in group[1:]:
+            self._to_write.put(queued)
+        results = [(group[0], self._write(group[0])), *(self._written.get() for _ in group[1:])]
+        self._writing_since = inf
+        failures = []
+        for queued, error in results:
+            if error is None:
+                self._succeed(queued)
+            elif retry.is_retryable(error):
+                failures.append((queued, error))
+            else:
+                self._refuse(queued, str(error))
+        # Failures after the one that pauses the sink are not counted, or one outage would pause it for far too long.
+        return all(self._fail(queued, error) for queued, error in failures)
+
+    def _write_queued(self) -> None:
+        while queued := self._to_write.get():
+            self._written.put((queued, self._write(queued)))
+
+    def _write(self, queued: QueuedItem) -> BaseException | None:
         try:
             if queued.trace.feedback and isinstance(self.sink, StoresFeedback):
                 self.sink.write_feedback(queued.trace.feedback)
             else:
                 self.sink.write(queued.trace)
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
-            if retry.is_retryable(error):
-                return self._fail(queued, error)
-            self._refuse(queued, str(error))
-        else:
-            self._delivered.append(queued)
-            self._counts.add("delivered", self.name, 0 if queued.trace.feedback else 1)
-            if self._history.is_failing:
-                log.info("%s takes items again.", self.name)
-            self._history.succeeded(queued.trace.item.id)
-            self._backoff = self._retry_after = 0.0
-        return True
+            return error
+        return None
+
+    def _succeed(self, queued: QueuedItem) -> None:
+        self._delivered.append(queued)
+        self._counts.add("delivered", self.name, 0 if queued.trace.feedback else 1)
+        if self._history.is_failing:
+            log.info("%s takes items again.", self.name)
+        self._history.succeeded(queued.trace.item.id)
+        self._backoff = self._retry_after = 0.0
 
     def _fail(self, queued: QueuedItem, error: BaseException) -> bool:
         history, now = self._history, clock.now()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from otel_runtree.drivers.live.store import StoredTrace
+from otel_runtree.drivers.live.stored import StoredTrace
 from otel_runtree.model.span import LogRecord, Loss, Record, Span, TraceEntry, is_score
 
 
@@ -24,9 +24,9 @@ class Topology:
                 if isinstance(entry, Span):
                     spans[entry.span_id] = entry
         # A running span's latest snapshot is used only if the ended span has not arrived.
-        for span_id, span in unended.items():
-            if spans.setdefault(span_id, span) is span:
-                self.records.append(span)
+        still_running = [span for span_id, span in unended.items() if spans.setdefault(span_id, span) is span]
+        self.records += still_running
+        self.has_running_spans = bool(still_running)
         self._spans = spans
         top_spans = [span for span in spans.values() if span.parent_id not in spans]
         orphans = [span for span in top_spans if span.parent_id is not None]
@@ -36,6 +36,14 @@ class Topology:
         is_remote_only = bool(orphans) and all(span.parent_is_remote for span in orphans)
         self.has_gap = bool(orphans) if self.has_root else not (is_remote_only or all(map(is_score, entries)))
         """True if a parent is missing that may yet arrive."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """True if the run itself may go on, as when it waits for a person."""
+        return self.has_running_spans or (self.has_gap and not self.has_root)
+
+    def span_ids(self) -> list[str]:
+        return list(self._spans)
 
     def part_name(self) -> str:
         """The suffix of a partial item's id, which is the span id of its earliest top span.

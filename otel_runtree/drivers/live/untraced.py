@@ -24,11 +24,7 @@ def untraced() -> Iterator[None]:
         context.detach(token)
 
 
-def start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:
-    """Return None if no thread can start, as in an exit handler from Python 3.12 on. The caller then works inline."""
+def start_thread(work: Callable[[], None], name: str) -> threading.Thread:
     thread = threading.Thread(target=untraced()(work), name=name, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:
-        return None
+    thread.start()
     return thread

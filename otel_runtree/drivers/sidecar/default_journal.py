@@ -17,8 +17,9 @@ from filelock import FileLock
 
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.delivery import name_targets
+from otel_runtree.drivers.live.folder_lock import LOCK_NAME
 from otel_runtree.drivers.live.journal.database import FILE_NAME, OPEN, RETRY, Database
-from otel_runtree.drivers.live.journal.journal import LOCK_NAME, Journal
+from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.sidecar.settings import SidecarSettings, default_states
 from otel_runtree.model.settings import SettingError
 

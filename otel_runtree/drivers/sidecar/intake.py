@@ -15,10 +15,10 @@ from google.protobuf.message import Message
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.sidecar.bodies import LARGE_BODY, Bodies
-from otel_runtree.drivers.sidecar.dispatcher import Dispatcher
+from otel_runtree.drivers.sidecar.pool import WorkerPool
 from otel_runtree.drivers.sidecar.requests import Request
 from otel_runtree.drivers.sidecar.responses import ErrorStatus, Rejection
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
@@ -40,10 +40,11 @@ _LOOP_MESSAGE = (
 
 
 class Intake:
-    def __init__(self, settings: SidecarSettings, journal: Journal, dispatcher: Dispatcher) -> None:
+    def __init__(self, settings: SidecarSettings, journal: Journal, dispatcher: Dispatcher, pool: WorkerPool) -> None:
         self._settings = settings
         self._journal = journal
         self._dispatcher = dispatcher
+        self._pool = pool
         self.counts = journal.counts
         self.bodies = Bodies(settings, journal.folder)
         # A None in this queue only wakes the thread.
@@ -58,7 +59,8 @@ class Intake:
         """Why requests are turned away at present."""
 
     def start(self) -> None:
-        self._dispatcher.start(wake=lambda: self._requests.put(None))
+        self._pool.wake = lambda: self._requests.put(None)
+        self._dispatcher.start()
         self._thread.start()
         threading.Thread(target=self._decode_large_requests, name="large-requests", daemon=True).start()
 
@@ -87,7 +89,8 @@ class Intake:
         while self._drain_until is None:
             try:
                 self._store_group(pause)
-                until_due = clock.left_until(self._dispatcher.advance())
+                self._pool.kill_overdue()
+                until_due = clock.left_until(self._dispatcher.advance(clock.now()))
                 self._maintain()
                 pause = min(max(until_due, _SHORTEST_SLEEP), _LONGEST_SLEEP)
             except Exception as error:
@@ -98,6 +101,7 @@ class Intake:
                 self._store_group(min(left, _LONGEST_SLEEP))
         except Exception as error:
             self._note_failure(error)
+        self._pool.stop()
         self._dispatcher.stop()
 
     def _store_group(self, pause: float) -> None:
@@ -178,7 +182,7 @@ class Intake:
         if (now := clock.now()) < self._maintained_at + _MAINTAIN_EVERY:
             return
         self._maintained_at = now
-        self._journal.spans.prune(now - self._settings.retention, self._settings.retention_mb * MB, now)
+        self._journal.prune(self._settings, now)
         self._dispatcher.reopen_retried()
         if not self._journal.reclaim_space(now):
             self._set_unavailable("the disk of the state folder is nearly full")

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.drivers.sidecar.dispatcher import Dispatcher
 
 # For each name in `Counts`: the metric's name, its label and its help text.
 _COUNTERS = {

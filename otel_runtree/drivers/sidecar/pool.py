@@ -13,15 +13,15 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, cast
 
 from otel_runtree.drivers.live import clock
+from otel_runtree.drivers.live.conversion import Batch, Job
 from otel_runtree.drivers.live.counts import describe, log
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
-from otel_runtree.drivers.sidecar.worker import Outcome, TraceHeader
 
 # Intake and delivery share one core, which cannot keep more workers than this busy on ordinary traces.
 _MAX_DEFAULT_WORKERS = 4
@@ -40,23 +40,6 @@ from otel_runtree.drivers.sidecar.worker import main
 main()  # otel-runtree worker
 """
 _PIPE_ERRORS = OSError, EOFError, ValueError, pickle.UnpicklingError
-
-
-@dataclass(eq=False)
-class Job:
-    header: TraceHeader
-    chunks: Iterable[bytes]
-    reason: str
-    """Why the trace is released. It is sent after the chunks, since reading those may change it to `size`."""
-
-
-@dataclass(eq=False)
-class Batch:
-    """A finished batch has `outcomes`, or the cause of its worker's `death`, or neither if the journal failed."""
-
-    jobs: list[Job]
-    outcomes: list[Outcome] = field(default_factory=list)
-    death: str | None = None
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -192,7 +175,6 @@ def _messages(jobs: list[Job]) -> Iterable[object]:
     for job in jobs:
         yield job.header
         try:
-            yield from job.chunks
+            yield from job.chunks_then_reason()
         except Exception as error:
             raise _JournalReadFailed from error
-        yield job.reason

@@ -81,7 +81,7 @@ class Request:
             self.first_problem = self.first_problem or str(rejected)
             if rejected.trace_id:
                 traces[rejected.trace_id].append(Loss(rejected.trace_id, "unreadable_span", str(rejected)))
-        self.chunks += [chunk_of(trace_id, entries) for trace_id, entries in traces.items()]
+        self.chunks += [chunk_of(trace_id, entries, is_packed=True) for trace_id, entries in traces.items()]
         self.records += len(records)
         self.looped += len(decoded.records) - len(records)
         self.untraced += decoded.untraced

@@ -10,10 +10,11 @@ from typing import Any
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.delivery import Delivery
+from otel_runtree.drivers.live.dispatcher import Dispatcher
+from otel_runtree.drivers.live.release import Source
 from otel_runtree.drivers.sidecar import metrics
 from otel_runtree.drivers.sidecar.addresses import Address, refuse_own_address, wanted_addresses
 from otel_runtree.drivers.sidecar.default_journal import open_journal
-from otel_runtree.drivers.sidecar.dispatcher import Dispatcher
 from otel_runtree.drivers.sidecar.http import HttpReceiver
 from otel_runtree.drivers.sidecar.intake import Intake
 from otel_runtree.drivers.sidecar.pool import WorkerPool
@@ -30,10 +31,10 @@ async def running(given: Mapping[str, Any]) -> AsyncIterator[None]:
     wanted, tls = wanted_addresses(settings), _tls_context(settings)
     ItemBuilder(items)  # Only the workers build, but a bad price file or pattern should be refused here and now.
     journal = open_journal(settings)
-    delivery = Delivery(settings, sinks, journal, journal.counts, drops_when_full=False)
+    delivery = Delivery(settings, sinks, journal, drops_when_full=False)
     pool = WorkerPool(settings, given, with_spans=delivery.needs_spans, keep_spans=delivery.keeps_spans)
-    dispatcher = Dispatcher(settings, journal, delivery, pool)
-    intake = Intake(settings, journal, dispatcher)
+    dispatcher = Dispatcher(settings, journal, delivery, pool, Source.SIDECAR)
+    intake = Intake(settings, journal, dispatcher, pool)
     listening: dict[str, Address] = {}
     for target in set(journal.backlogged_sinks()).difference(delivery.backlogs()):
         log.warning("Items for %s wait in the journal until it is a target again.", target)
@@ -62,7 +63,8 @@ async def running(given: Mapping[str, Any]) -> AsyncIterator[None]:
         deadline = clock.now() + settings.shutdown_timeout
 
     drained = intake.drain(deadline)
-    if delivery.close(deadline) and drained:
+    delivery.flush(deadline)
+    if delivery.stop(deadline) and drained:
         remaining = dispatcher.open_traces(), sum(backlog.items for backlog in delivery.backlogs().values())
         if any(remaining):
             log.info("%d open traces and %d undelivered items wait in the journal for the next start.", *remaining)

@@ -19,7 +19,7 @@ _Timeout = Annotated[float, Meta(gt=0, le=1e6)]
 
 
 def _with_larger_default(name: str, default: Any) -> Any:
-    """A setting of `LiveSettings` with a larger default, since here spans arrive in batches and wait on disk."""
+    """A setting of `LiveSettings` with a larger default, since here spans arrive in batches from many places."""
     return dataclasses.field(default=default, metadata=LiveSettings.__dataclass_fields__[name].metadata)
 
 
@@ -33,10 +33,7 @@ def _token(given: Any) -> str:
 class SidecarSettings(LiveSettings):
     grace: float = _with_larger_default("grace", 2.0)
     gap_wait: float = _with_larger_default("gap_wait", 10.0)
-    max_open_mb: float = _with_larger_default("max_open_mb", 10_240.0)
     retention: float = _with_larger_default("retention", 3600.0)
-    retention_mb: float = _with_larger_default("retention_mb", 1024.0)
-    max_backlog_mb: float = _with_larger_default("max_backlog_mb", 1024.0)
 
     grpc: str = setting("127.0.0.1:4317", "HOST:PORT for OTLP over gRPC, or off. Port 0 picks a free one.")
     http: str = setting("127.0.0.1:4318", "HOST:PORT for OTLP over HTTP, /healthz and /metrics, or off.")

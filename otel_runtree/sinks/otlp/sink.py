@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.long_texts import in_groups
 from otel_runtree.model.span import Span
 from otel_runtree.sinks.base import NoteStore, Refused
 from otel_runtree.sinks.http import TooLarge
@@ -24,7 +25,7 @@ _NOTE_VERSION = b"\x01"
 # gRPC has one code for a size limit and for a quota. No receiver's size limit is this low, so the refusal of a smaller
 # request is for a quota, and splitting it would not help.
 _SMALLEST_SIZE_LIMIT = 16 << 10
-# Without a journal the notes may take this much of the agent's memory, counting what Python spends on each.
+# Without a journal the notes may take this much memory, counting what Python spends on each.
 _MAX_NOTE_BYTES, _NOTE_OVERHEAD = 16 << 20, 180
 
 
@@ -56,7 +57,10 @@ class OtlpSink:
                 return
             raise Refused("no ended span of this item has arrived, so there is nothing to send as OTLP yet")
         try:
-            losses = self._send(trace, unsent, sent)
+            # The root goes last, as it does from an SDK. Receivers take it for the end of the trace.
+            groups = list(in_groups(unsent, lambda outgoing: outgoing.placed.span.attributes, self._batch_bytes))
+            annotator = SpanAnnotator(trace)
+            losses = [loss for group in reversed(groups) for loss in self._send(annotator, group, sent, item.revision)]
         finally:
             self._notes[item.id] = _NOTE_VERSION + msgspec.msgpack.encode(sent)
         if losses:
@@ -72,11 +76,13 @@ class OtlpSink:
             raise Refused("a newer otel-runtree has sent part of this item; upgrade to send the rest")
         return msgspec.msgpack.decode(stored[1:], type=dict[str, SentSpan])
 
-    def _send(self, trace: FinishedTrace, unsent: list[OutgoingSpan], sent: dict[str, SentSpan]) -> list[str]:
+    def _send(
+        self, annotator: SpanAnnotator, unsent: list[OutgoingSpan], sent: dict[str, SentSpan], revision: int
+    ) -> list[str]:
         """Send the spans and add them to `sent`. Return a message for each loss that did not stop the others."""
-        losses, annotator = [], SpanAnnotator(trace)
+        losses = []
         annotated = {outgoing.key: annotator.spans(outgoing) for outgoing in unsent}
-        # This is a stack, so the root goes last as it does from an SDK. Receivers take it for the end of the trace.
+        # This is a stack, so here too the first span goes last.
         waiting = [unsent]
         while waiting:
             batch = waiting.pop()
@@ -96,9 +102,7 @@ class OtlpSink:
                     losses.append(f"span {spans[0].span_id} is too large, at {len(request):,} bytes: {refusal}")
                 continue
             for outgoing in batch:
-                sent[outgoing.key] = SentSpan(
-                    outgoing.kind, outgoing.tokens, trace.item.revision if rejection else None
-                )
+                sent[outgoing.key] = SentSpan(outgoing.kind, outgoing.tokens, revision if rejection else None)
             if rejection:
                 losses.append(rejection)
         return losses

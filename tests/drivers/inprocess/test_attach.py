@@ -1,3 +1,5 @@
+import pytest
+
 from tests.drivers.live.agents import items_in, script, tools_of
 
 LIMITS = """
@@ -63,6 +65,23 @@ def test_the_caps_are_lifted_unless_the_user_set_them(tmp_path):
     assert script(tmp_path, LIMITS, OTEL_SPAN_EVENT_COUNT_LIMIT="50").stdout == "False True\n"
 
 
+@pytest.mark.parametrize(
+    "join", ["otel_runtree.attach()", "own.add_span_processor(otel_runtree.RunTreeSpanProcessor())"]
+)
+@pytest.mark.parametrize(
+    ("limits", "dropped"),
+    [("", "False False"), ("max_span_attributes=50", "True False"), ("max_events=9", "False True")],
+)
+def test_the_caps_of_the_users_own_provider_are_lifted_unless_given(tmp_path, join, limits, dropped):
+    own = f"""
+    from opentelemetry.sdk.trace import SpanLimits
+    trace.set_tracer_provider(own := TracerProvider(span_limits=SpanLimits({limits})))
+    (tracer := own.get_tracer("made before the processor")).start_span("earlier").end()
+    {join}
+    tracer.start_span("first").end()"""
+    assert script(tmp_path, own + LIMITS.replace("otel_runtree.attach()", "")).stdout.strip() == dropped
+
+
 def test_attaching_again_does_not_write_twice(tmp_path):
     code = """
         assert otel_runtree.attach("-") is otel_runtree.attach("-")
@@ -120,10 +139,10 @@ def test_attaching_loads_nothing_heavy(tmp_path):
     assert not loaded & {"grpc", "aiohttp", "click", "rich", "sqlite3", "urllib3", "google.protobuf"}
 
 
-def test_the_worker_imports_no_other_package_to_price_an_item(tmp_path):
+def test_an_engine_on_a_thread_imports_no_other_package_to_price_an_item(tmp_path):
     """An import on our thread can race with the agent's own import of the same package, or with its fork."""
     code = """
-        processor = otel_runtree.attach("runs/")
+        processor = otel_runtree.attach("runs/", redactor=str)
         before = set(sys.modules)
         call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4.1", "gen_ai.usage.input_tokens": 1000}
         tracer.start_span("chat", attributes=call).end()

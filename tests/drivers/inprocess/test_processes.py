@@ -15,6 +15,7 @@ EXPORTER = """
 DRIVERS = {
     "processor": "\n    otel_runtree.attach()",
     "durable": "\n    otel_runtree.attach(state='state')",
+    "thread": "\n    otel_runtree.attach(redactor=str)",
     "exporter": EXPORTER,
 }
 each_driver = pytest.mark.parametrize("setup", DRIVERS.values(), ids=DRIVERS)
@@ -49,7 +50,7 @@ def test_a_forked_child_writes_its_own_runs_and_none_of_the_parents(tmp_path, se
 
 
 @each_driver
-def test_processes_that_share_a_trace_each_write_their_part(tmp_path, setup):
+def test_forked_processes_that_share_a_trace_give_one_item(tmp_path, setup):
     code = """
     with agent(tracer) as root:
         start_tool(tracer, "parent").end()
@@ -62,8 +63,8 @@ def test_processes_that_share_a_trace_each_write_their_part(tmp_path, setup):
             print(trace_id(root))
     """
     name = script(tmp_path, setup + code).stdout.strip()
-    assert tools_by_item(tmp_path) == [["one"], ["parent"], ["two"]]
-    assert tools_of(items_in(tmp_path / "runs")[name]) == ["parent"]
+    (item,) = items_in(tmp_path / "runs").values()
+    assert (item["id"], item["complete"], tools_of(item)) == (name, True, ["parent", "one", "two"])
 
 
 @each_driver
@@ -77,7 +78,7 @@ def test_a_multiprocessing_child_is_flushed_though_it_skips_the_exit_handlers(tm
         start_tool(tracer, "parent").end()
     """
     script(tmp_path, setup + code)
-    assert tools_by_item(tmp_path) == [["child"], ["parent"]]
+    assert tools_by_item(tmp_path) == [["child", "parent"]]
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
@@ -107,27 +108,39 @@ def test_a_child_that_turns_to_gevent_is_not_blocked(tmp_path):
     assert tools_by_item(tmp_path) == [["child"]]
 
 
-def test_a_child_never_finalises_the_parents_journal(tmp_path):
-    """The parent has no threads of ours here, since their frames would keep the journal alive in the child anyway."""
+def test_a_process_that_can_start_no_thread_still_delivers(tmp_path):
     code = """
-    import gc, weakref
     trace.set_tracer_provider(TracerProvider())
     def refuse(thread):
         raise RuntimeError("can't start new thread")
     threading.Thread.start = refuse
-    processor = otel_runtree.attach(state="state", logs=False)
-    journal = weakref.ref(processor._lifecycle._worker.handler.journal)
+    otel_runtree.attach(logs=False)
+    run(tracer)
+    """
+    script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [["search"]]
+
+
+def test_a_daemon_that_closes_all_descriptors_goes_on_with_a_new_spool(tmp_path):
+    code = """
+    otel_runtree.attach()
+    run(tracer, "before")
     if not (child := os.fork()):
-        gc.collect()
-        os._exit(journal() is None)
+        os.closerange(3, 1000)
+        own = [open(f"own{n}", "wb") for n in range(12)]
+        run(tracer, "daemon")
+        sys.exit()
     assert os.waitpid(child, 0)[1] == 0
     """
     script(tmp_path, code)
+    assert tools_by_item(tmp_path) == [["before"], ["daemon"]]
+    assert {path.stat().st_size for path in tmp_path.glob("own*")} == {0}
 
 
-def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
-    code = """
-    processor = otel_runtree.attach(state="state")
+@pytest.mark.parametrize("more", ["", "redactor=str"], ids=["helper", "thread"])
+def test_forks_in_the_midst_of_work_do_not_hang(tmp_path, more):
+    code = f"""
+    processor = otel_runtree.attach(state="state", {more})
     for n in range(8):
         for _ in range(20):
             run(tracer)
@@ -144,8 +157,8 @@ def test_forks_in_the_midst_of_work_do_not_hang(tmp_path):
 def test_a_fork_waits_for_a_write_so_that_the_child_inherits_none_of_its_locks(tmp_path):
     """The standard output has such a lock."""
     code = """
-    from otel_runtree.drivers.inprocess import lifecycle
-    lifecycle._FORK_WAIT_FOR_SINK = 60
+    from otel_runtree.drivers.inprocess import supervisor
+    supervisor._FORK_WAIT_FOR_SINK = 60
     lock = threading.Lock()
 
     class Locking:
@@ -174,34 +187,6 @@ def test_a_sink_that_hangs_does_not_stop_a_fork(tmp_path):
     script(tmp_path, code)
 
 
-def test_a_forked_child_opens_connections_of_its_own(tmp_path):
-    code = """
-    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-    ports = []
-
-    class Backend(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            ports.append(self.client_address[1])
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Backend)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    processor = otel_runtree.attach(f"otlp+http://127.0.0.1:{server.server_port}")
-    run(tracer)
-    assert processor.force_flush()
-    if not (child := os.fork()):
-        run(tracer)
-        os._exit(not processor.force_flush())
-    assert os.waitpid(child, 0)[1] == 0
-    print(len(ports), len(set(ports)))
-    """
-    assert script(tmp_path, code).stdout == "2 2\n"
-
-
 def test_spans_of_a_thread_pool_that_closes_at_exit_are_written(tmp_path):
     code = """
     from concurrent.futures import ThreadPoolExecutor
@@ -222,10 +207,10 @@ def test_with_state_the_backlog_survives_the_exit(tmp_path):
 def test_the_slots_of_killed_workers_are_adopted(tmp_path):
     workers = """
     import signal
-    processor = otel_runtree.attach(Flaky(), state="state")
     children = []
     for n in range(2):
         if not (child := os.fork()):
+            processor = otel_runtree.attach(Flaky(), state="state")
             run(tracer, f"undelivered{n}")
             with agent(tracer):
                 start_tool(tracer, f"unfinished{n}").end()
@@ -238,7 +223,7 @@ def test_the_slots_of_killed_workers_are_adopted(tmp_path):
         os.kill(victim, signal.SIGKILL)
     """
     script(tmp_path, DOWN + workers, status=-signal.SIGKILL, DOWN="1")
-    assert len(list((tmp_path / "state").glob("slot-*"))) == 3
+    assert len(list((tmp_path / "state").glob("slot-*"))) == 2
     lines = script(tmp_path, DOWN + "\n    otel_runtree.attach(Flaky(), state='state')").stdout.splitlines()
     found = sorted(
         (*tools_of(item), item["complete"], item["agent_name"], len(item["id"])) for item in map(json.loads, lines)
@@ -251,21 +236,21 @@ def test_the_slots_of_killed_workers_are_adopted(tmp_path):
     ]
 
 
-def test_a_child_writes_what_a_killed_sibling_left_of_their_common_trace(tmp_path):
+def test_a_span_that_a_killed_child_left_running_does_not_hold_its_trace_back(tmp_path):
     code = """
-    processor = otel_runtree.attach(state="state", exit_hooks=False)
+    otel_runtree.attach(gap_wait=3600)
     with agent(tracer):
-        for name in ("killed", "next"):
-            if not (child := os.fork()):
-                with agent(tracer):
-                    start_tool(tracer, name).end()
-                    if name == "killed":
-                        os._exit(not processor.force_flush())
-                os._exit(not processor.force_flush())
-            assert os.waitpid(child, 0)[1] == 0
+        if not (child := os.fork()):
+            with agent(tracer):
+                start_tool(tracer, "killed").end()
+                os.kill(os.getpid(), 9)
+        os.waitpid(child, 0)
+        start_tool(tracer, "parent").end()
+    eventually(lambda: items_in("runs"))
     """
     script(tmp_path, code)
-    assert tools_by_item(tmp_path) == [[], ["killed"], ["next"]]
+    (item,) = items_in(tmp_path / "runs").values()
+    assert (tools_of(item), item["complete"]) == (["killed", "parent"], False)
 
 
 def test_a_dead_workers_backlog_does_not_replace_its_later_spans(tmp_path):
@@ -276,8 +261,6 @@ def test_a_dead_workers_backlog_does_not_replace_its_later_spans(tmp_path):
         start_tool(tracer, "early").end()
     eventually(lambda: not processor.force_flush(100) and "failures.kept" in processor.stats())
     start_tool(tracer, "late", root).end()
-    spans = processor._lifecycle._worker.handler.journal.spans
-    eventually(lambda: any(span.name.endswith("late") and span.end_ns for span in spans.load(trace_id(root)).entries))
     os.kill(os.getpid(), 9)
     """
     script(tmp_path, DOWN + worker, status=-signal.SIGKILL, DOWN="1")

@@ -1,8 +1,9 @@
 import asyncio
-import logging
+import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from opentelemetry import context, trace
@@ -11,10 +12,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_runtree import RunTreeSpanProcessor
+from otel_runtree.drivers.live.journal.database import FILE_NAME
 from tests.drivers.live.agents import (
     AGENT,
     Kept,
     agent,
+    codes_of,
     eventually,
     items_in,
     remote_parent,
@@ -27,20 +30,16 @@ from tests.drivers.live.agents import (
 )
 
 
+def stored_chunks(state):
+    with closing(sqlite3.connect(state / "slot-0" / FILE_NAME)) as journal:
+        return journal.execute("SELECT count(*) FROM chunks").fetchone()[0]
+
+
 def test_the_item_is_written_while_the_process_goes_on(watch, tmp_path):
     _, tracer = watch(tmp_path)
     name = run(tracer, "search", "book")
     item = eventually(lambda: items_in(tmp_path))[name]
     assert (item["complete"], item["revision"], tools_of(item)) == (True, 1, ["search", "book"])
-
-
-def test_a_worker_that_has_gone_to_sleep_is_woken(watch, kept, monkeypatch):
-    monkeypatch.setattr("otel_runtree.drivers.inprocess.worker._AWAKE_FOR", 0)
-    monkeypatch.setattr("otel_runtree.drivers.inprocess.worker._LONGEST_SLEEP", 3600)
-    _, tracer = watch(kept)
-    for count in range(1, 4):
-        time.sleep(0.05)
-        assert run(tracer) == kept.wait_for(count)["id"]
 
 
 def test_neither_a_quiet_spell_nor_a_flush_cuts_a_trace_whose_root_is_open(watch, kept):
@@ -75,11 +74,11 @@ def test_a_child_that_starts_after_its_root_joins_the_item(watch, kept):
 
 
 def test_a_span_of_a_forgotten_trace_does_not_replace_its_item(watch, tmp_path):
-    processor, tracer = watch(tmp_path, retention=0)
+    processor, tracer = watch(tmp_path, state=tmp_path / "state", retention=0)
     with agent(tracer) as root:
         start_tool(tracer, "early").end()
     eventually(lambda: items_in(tmp_path))
-    eventually(lambda: not processor._lifecycle._worker.handler.pipeline.store.holds(trace_id(root)))
+    eventually(lambda: not stored_chunks(tmp_path / "state"))
     (late := start_tool(tracer, "late", root)).end()
     assert processor.force_flush()
     items = items_in(tmp_path)
@@ -202,17 +201,6 @@ def test_our_own_work_is_never_traced(watch, sampler):
     assert not trace.get_current_span().get_span_context().is_valid
 
 
-def test_a_full_queue_drops_counts_logs_once_and_marks_the_item(watch, kept, caplog):
-    processor, tracer = watch(kept, max_queue=20)
-    with processor._lifecycle._worker.busy:
-        name = run(tracer, *(f"tool{n}" for n in range(30)))
-    item = kept.wait_for()
-    assert (item["id"], item["complete"], len(tools_of(item))) == (name, False, 10)
-    assert "dropped_spans" in [warning["code"] for warning in item["warnings"]]
-    assert processor.stats()["dropped.queue_full"] == 22
-    assert len([record for record in caplog.records if record.levelno >= logging.WARNING]) == 1
-
-
 def test_past_the_span_limit_the_rest_goes_into_another_item(watch, kept):
     processor, tracer = watch(kept, max_spans=5)
     with agent(tracer) as root:
@@ -221,15 +209,16 @@ def test_past_the_span_limit_the_rest_goes_into_another_item(watch, kept):
             processor.force_flush()
     first, rest = kept.wait_for(1), kept.wait_for(2)
     assert (first["id"], first["complete"], len(tools_of(first))) == (trace_id(root), False, 5)
-    assert "span_limit" in [warning["code"] for warning in first["warnings"]]
+    assert "span_limit" in codes_of(first)
     assert (rest["trace_id"], tools_of(rest)) == (trace_id(root), ["tool5", "tool6"])
 
 
 def test_roots_that_are_never_ended_do_not_pile_up(watch, kept):
-    processor, tracer = watch(kept, max_queue=10)
+    processor, tracer = watch(kept, max_open_traces=10)
     for _ in range(25):
         tracer.start_span("invoke_agent planner", attributes=AGENT)
         processor.force_flush()
+    kept.wait_for(15)
     assert (len(kept.items), processor.stats()["released.capacity"]) == (15, 15)
 
 
@@ -274,7 +263,7 @@ def test_an_unreadable_span_costs_only_itself_and_leaves_a_warning(watch, kept, 
     assert processor.force_flush()
     item = kept.items[-1]
     assert (tools_of(item), item["complete"]) == (["search"], False)
-    assert "unreadable_span" in [warning["code"] for warning in item["warnings"]]
+    assert "unreadable_span" in codes_of(item)
 
 
 def test_with_no_target_items_go_to_runs(watch, tmp_path, monkeypatch):

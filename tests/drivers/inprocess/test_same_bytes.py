@@ -54,8 +54,10 @@ def test_a_capture_gives_the_same_bytes_through_processor_exporter_and_convert(c
     lines = capture.read_bytes().splitlines()
     spans = [as_sdk_span(span) for line in lines for span in otlp_json.decode_traces(line).records]
     random.Random(0).shuffle(spans)
-    processor = RunTreeSpanProcessor(tmp_path / "processor", grace=60, gap_wait=60)
-    exporter = RunTreeSpanExporter(tmp_path / "exporter", grace=60, gap_wait=60, state=tmp_path / "state")
+    # A function keeps the engine in this process, which saves starting two helpers for each capture.
+    on_a_thread = {"grace": 60, "gap_wait": 60, "predicate": lambda item: True}
+    processor = RunTreeSpanProcessor(tmp_path / "processor", **on_a_thread)
+    exporter = RunTreeSpanExporter(tmp_path / "exporter", **on_a_thread, state=tmp_path / "state")
     for span in [*spans, spans[0]]:
         processor.on_end(span)
         exporter.export([span])

@@ -7,7 +7,7 @@ import sys
 import textwrap
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opentelemetry import trace
@@ -108,6 +108,25 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "it did not happen"
         time.sleep(0.01)
     return result
+
+
+def lines_in(file):
+    return [json.loads(line) for line in Path(file).read_bytes().splitlines()] if Path(file).exists() else []
+
+
+def codes_of(item):
+    return [warning["code"] for warning in item.get("warnings", ())]
+
+
+def helpers_of(pid=None):
+    """The helper processes that a process has started, and that are running."""
+    import psutil
+
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.Error):
+            found += [child] if "otel-runtree helper" in " ".join(child.cmdline()) else []
+    return found
 
 
 class Kept:

@@ -1,7 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from otel_runtree.drivers.live import compact
-from otel_runtree.drivers.live.journal.codec import pack, unpack_entries
+from otel_runtree.drivers.live.journal.codec import pack, unpack_entries, unpack_trace
 from otel_runtree.model.span import Trace
 from otel_runtree.otlp.otlp_json import decode_traces
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
@@ -11,7 +12,13 @@ CAPTURES = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jso
 
 
 def built(records, **settings):
-    return pack(ItemBuilder(ItemSettings(**settings), with_spans=True).build_session("a", [Trace("a", records)]))
+    finished = unpack_trace(
+        pack(ItemBuilder(ItemSettings(**settings), with_spans=True).build_session("a", [Trace("a", records)]))
+    )
+    spans = [
+        replace(one.span, attributes=dict(one.span.attributes), events=list(one.span.events)) for one in finished.spans
+    ]
+    return replace(finished, spans=[replace(one, span=span) for one, span in zip(finished.spans, spans, strict=True)])
 
 
 @pytest.fixture(autouse=True)

@@ -8,13 +8,14 @@ from contextlib import closing, suppress
 import pytest
 
 from otel_runtree.drivers.live.journal import refusals
-from otel_runtree.drivers.live.journal.database import MAX_CRASHES, PAGE_SIZE
+from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS
+from otel_runtree.drivers.live.journal.database import MAX_CRASHES, PAGE_SIZE, RETAINED
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.drivers.live.store import LastRelease
+from otel_runtree.drivers.live.stored import LastRelease
 from otel_runtree.model.settings import SettingError
 from otel_runtree.model.span import Loss
 from tests.drivers.live.agents import record
-from tests.drivers.live.test_stores import finished
+from tests.drivers.live.test_journal import finished, load
 
 TRACES = [f"{number:032x}" for number in range(1, 9)]
 OPEN, WRITTEN = TRACES[:6], TRACES[6:]
@@ -32,7 +33,7 @@ def intact(tmp_path_factory):
         for at in range(3):
             journal.spans.add({trace_id: [spans(trace_id)[at]] for trace_id in TRACES})
         for trace_id in WRITTEN:
-            journal.spans.mark(trace_id, LastRelease(1, 3), 100)
+            journal.spans.mark(trace_id, LastRelease(1, 3), RETAINED, 100)
         journal.outbox("sink").put([finished(trace_id) for trace_id in WRITTEN], 0)
     return journal.folder
 
@@ -53,14 +54,21 @@ def use(journal):
             return action()
         return action()
 
+    def read(trace_id):
+        try:
+            return load(journal.spans, trace_id)
+        except DECODE_ERRORS as error:
+            journal.database.repair(str(error))
+            return load(journal.spans, trace_id)
+
     outbox = journal.outbox("sink")
     step(lambda: journal.spans.add({f"{99:032x}": [record(99, 1)]}))
     step(lambda: outbox.put([finished("new")], 0))
     for _ in range(2):
-        stored = {trace_id: journal.spans.load(trace_id) for trace_id in TRACES}
+        stored = {trace_id: read(trace_id) for trace_id in TRACES}
         queued = {waiting.trace.item.id for waiting in step(lambda: outbox.due(1e12))}
     reopened = {totals.trace_id for totals in step(journal.spans.reopen_retried)}
-    assert journal.spans.load(f"{99:032x}").entries == [record(99, 1)]
+    assert read(f"{99:032x}").entries == [record(99, 1)]
     assert "new" in queued
     return stored, queued, reopened
 

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from otel_runtree import Refused, RunTreeSpanProcessor
+from otel_runtree import Refused
 from otel_runtree.drivers.live.journal.refusals import refusals
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Unavailable
-from tests.drivers.live.agents import Kept, agent, eventually, run, start_tool, tools_of, tracer_with
+from tests.drivers.live.agents import Kept, agent, eventually, run, start_tool, tools_of
 
 
 def test_a_dead_sink_holds_up_no_other_and_gets_its_backlog_later(watch, kept, caplog):
@@ -151,15 +151,3 @@ def test_two_sinks_of_one_name_both_get_the_item(watch, kept):
     run(tracer)
     assert processor.force_flush()
     assert (len(kept.items), len(twin.items)) == (1, 1)
-
-
-def test_without_threads_a_flush_does_the_work_itself(kept, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't create new thread at interpreter shutdown")
-
-    with monkeypatch.context() as patch:
-        patch.setattr("threading.Thread.start", refuse)
-        processor = RunTreeSpanProcessor(kept)
-    name = run(tracer_with(processor))
-    processor.shutdown()
-    assert ([item["id"] for item in kept.items], kept.closed) == ([name], 1)

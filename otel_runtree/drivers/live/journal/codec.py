@@ -10,23 +10,21 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any
 from zlib import crc32
 
 import msgspec
 import zstandard
+from msgspec.structs import replace
 
 from otel_runtree.dialects.keys import usage_attributes
-from otel_runtree.drivers.live.store import TopSpan, TraceTotals
+from otel_runtree.drivers.live.journal.history import HistoryReader, HistoryWriter
+from otel_runtree.drivers.live.packing import encoded
+from otel_runtree.drivers.live.stored import TopSpan, TraceTotals
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.long_texts import LazyAttributes
 from otel_runtree.model.span import LogRecord, Span, TraceEntry
 
-_encode = msgspec.msgpack.Encoder().encode
 _decode_entries = msgspec.msgpack.Decoder(list[TraceEntry]).decode
-_decode_trace = msgspec.msgpack.Decoder(FinishedTrace).decode
-
-_STORABLE_INTEGERS = range(-(1 << 63), 1 << 64)
 
 DECODE_ERRORS = msgspec.MsgspecError, zstandard.ZstdError
 DIGEST_SIZE = 4
@@ -34,18 +32,15 @@ unpacked_size = zstandard.frame_content_size
 
 
 def pack(value: Sequence[TraceEntry] | FinishedTrace) -> bytes:
+    if isinstance(value, FinishedTrace) and any(isinstance(one.span.attributes, LazyAttributes) for one in value.spans):
+        shared = HistoryWriter(set).shared([placed.span for placed in value.spans])
+        value = replace(value, spans=[replace(one, span=span) for one, span in zip(value.spans, shared, strict=True)])
     # Level 1 is the quickest. The checksum is how damage inside a blob is noticed, since SQLite has none.
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(_encoded(value))
-
-
-def _encoded(value: object) -> bytes:
-    try:
-        return _encode(value)
-    except (UnicodeEncodeError, OverflowError, TypeError):
-        return _encode(_storable(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=str)))
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encoded(value))
 
 
 def unpack_entries(packed: bytes) -> list[TraceEntry]:
+    """Unpack a chunk that stands alone. One from the journal may refer to earlier ones: see `HistoryReader`."""
     return _decode_entries(zstandard.decompress(packed))
 
 
@@ -53,15 +48,24 @@ class Chunk(msgspec.Struct, gc=False):
     """Some entries of one trace, ready to store."""
 
     trace_id: str
-    packed: bytes
+    content: bytes | Sequence[TraceEntry]
+    """The entries, either packed or as they are."""
     digests: bytes
     top: TopSpan
+    spans: int
+
+    def entries(self) -> Sequence[TraceEntry]:
+        return unpack_entries(self.content) if isinstance(self.content, bytes) else self.content
+
+    def packed(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else pack(self.content)
 
 
-def chunk_of(trace_id: str, entries: Sequence[TraceEntry]) -> Chunk:
+def chunk_of(trace_id: str, entries: Sequence[TraceEntry], *, is_packed: bool = False) -> Chunk:
     totals = TraceTotals(trace_id)
     totals.count(entries, 0)
-    return Chunk(trace_id, pack(entries), struct.pack(f"<{len(entries)}I", *map(_digest, entries)), totals.top)
+    digests = struct.pack(f"<{len(entries)}I", *map(_digest, entries))
+    return Chunk(trace_id, pack(entries) if is_packed else entries, digests, totals.top, totals.spans)
 
 
 def split_digests(digests: bytes) -> tuple[int, ...]:
@@ -76,24 +80,15 @@ def _digest(entry: TraceEntry) -> int:
     if type(entry) is Span:
         return crc32(f"{entry.span_id}{entry.end_ns}".encode()) if entry.end_ns is not None else 0
     if type(entry) is LogRecord:
-        return crc32(_encoded((entry.span_id, entry.time_ns, entry.event_name, entry.body, entry.attributes)))
+        return crc32(encoded((entry.span_id, entry.time_ns, entry.event_name, entry.body, entry.attributes)))
     return 0
 
 
 def unpack_trace(packed: bytes) -> FinishedTrace:
-    trace = _decode_trace(zstandard.decompress(packed))
+    history = HistoryReader()
+    trace = msgspec.msgpack.decode(zstandard.decompress(packed), type=FinishedTrace, ext_hook=history.text)
+    history.make_readable(placed.span for placed in trace.spans)
     for placed in trace.spans:
         if placed.usage_attributes is None:  # Earlier releases did not store this field.
             placed.usage_attributes = usage_attributes(placed.span.attributes)
     return trace
-
-
-def _storable(value: Any) -> Any:
-    """Replace the two things that Python and JSON allow and MessagePack does not: lone surrogates and huge integers."""
-    if isinstance(value, dict):
-        return {_storable(key): _storable(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_storable(inner) for inner in value]
-    if isinstance(value, str):
-        return mend_surrogates(value)
-    return str(value) if type(value) is int and value not in _STORABLE_INTEGERS else value

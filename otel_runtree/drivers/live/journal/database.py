@@ -15,8 +15,11 @@ from otel_runtree.model.settings import SettingError
 
 FILE_NAME = "journal.sqlite"
 
-OPEN, RETAINED, SET_ASIDE, RETRY = 0, 1, 2, 3
-"""The states of a trace, as stored. `RETRY` is one that was set aside and is wanted again."""
+OPEN, RETAINED, SET_ASIDE, RETRY, UNFINISHED = 0, 1, 2, 3, 4
+"""The states of a trace, as stored.
+
+`RETRY` is one that was set aside and is wanted again. `UNFINISHED` is like `RETAINED`, for a run that may yet go on.
+"""
 
 # A row of `parcels` is the delivery of one item to one sink, and `contents` holds that item. The names are part of the
 # stored format.
@@ -70,6 +73,12 @@ END;
 # Step n takes a journal from format n to the next, and a new journal goes through all of them. Format 2 adds:
 # - `crashes`: how often a process began the conversion or delivery, and died before it recorded the outcome;
 # - `digests`: a checksum of each record, by which one that is sent again is recognised. NULL in rows of format 1.
+# Format 3 adds:
+# - `spans`: how many of the records are ended spans. Earlier rows count all their records;
+# - `queued_at`: when the first revision that the target has not yet taken was queued;
+# - `pieces`: the digests of the texts that a trace's chunks hold already (see `history.py`);
+# - `running`: the spans that have started and not ended, and `spools`: how far each spool has been read.
+# The statements must all fit into the file's first page, since `salvage.py` may have to replace that page.
 _MIGRATIONS = (
     _SCHEMA,
     """
@@ -77,6 +86,17 @@ _MIGRATIONS = (
     ALTER TABLE parcels ADD crashes INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE chunks ADD digests BLOB;
     ALTER TABLE forgotten ADD digests BLOB;
+    """,
+    f"""
+    ALTER TABLE traces ADD spans INTEGER;
+    ALTER TABLE chunks ADD spans INTEGER;
+    ALTER TABLE parcels ADD queued_at REAL DEFAULT 0;
+    UPDATE traces SET spans = records;
+    INSERT INTO state_totals (state) VALUES ({UNFINISHED});
+    CREATE INDEX queued ON parcels (sink, queued_at) WHERE refusal IS NULL;
+    CREATE TABLE pieces (trace, digest, PRIMARY KEY (trace, digest)) WITHOUT ROWID;
+    CREATE TABLE running (trace, span, pid, top, PRIMARY KEY (trace, span, pid)) WITHOUT ROWID;
+    CREATE TABLE spools (name PRIMARY KEY, generation, offset) WITHOUT ROWID;
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
@@ -232,6 +252,10 @@ class Database:
         self._report(
             f"The journal was damaged ({cause}) and has been repaired. {losses} The damaged file is {damaged_file}."
         )
+
+    def size(self) -> int:
+        """The bytes of the main file, which may have no name."""
+        return int(self.execute("PRAGMA page_count")[0][0]) * PAGE_SIZE
 
     def shrink(self, *, urgently: bool) -> None:
         """Give pruned pages back to the disk, unless they are few and will soon be used again."""

@@ -1,18 +1,25 @@
-"""One sink's outbox and notes on disk. The table `parcels` has a row for each queued item."""
+"""One sink's outbox and notes. The table `parcels` has a row for each queued item.
+
+An outbox holds only the newest revision of an item, so an older one can never overtake it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
 
+from msgspec import Struct
+
+from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
 from otel_runtree.drivers.live.journal.database import MAX_CRASHES, Database
-from otel_runtree.drivers.live.outbox import BATCH_SIZE, Backlog, QueuedItem
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.jsontext import mend_surrogates
 
+# A sink worker takes this many items at a time, so that one transaction serves them all.
+BATCH_SIZE = 64
 # A batch is unpacked into memory, so large items make it end early.
 _MAX_BATCH_BYTES = 2 * MB
 # Writing an item takes several times its size in memory, which matters from about here.
@@ -20,6 +27,18 @@ _LARGE_ITEM_BYTES = 8 * MB
 _CRASH_CAUSE = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
 # This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
 _MAX_NOTES = 200_000
+
+
+class QueuedItem(Struct):
+    trace: FinishedTrace
+    attempts: int
+    key: int
+    """The item's row, which tells it from a newer revision that has taken its place."""
+
+
+class Backlog(Struct, frozen=True):
+    items: int
+    size: int
 
 
 class JournalOutbox:
@@ -37,12 +56,16 @@ class JournalOutbox:
 
     def put_packed(self, item_id: str, packed: bytes, due_at: float, refusal: str | None = None) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM parcels WHERE sink = ? AND item = ?", (self._sink, item_id))
-            insert = "INSERT INTO parcels (sink, item, size, due_at, refusal) VALUES (?, ?, ?, ?, ?)"
-            key = sql.execute(insert, (self._sink, item_id, len(packed), due_at, refusal)).lastrowid
+            where = "WHERE sink = ? AND item = ?"
+            if older := sql.execute(f"SELECT queued_at FROM parcels {where}", (self._sink, item_id)).fetchone():
+                sql.execute(f"DELETE FROM parcels {where}", (self._sink, item_id))
+            queued_at = older[0] if older else clock.now()
+            insert = "INSERT INTO parcels (sink, item, size, due_at, refusal, queued_at) VALUES (?, ?, ?, ?, ?, ?)"
+            key = sql.execute(insert, (self._sink, item_id, len(packed), due_at, refusal, queued_at)).lastrowid
             sql.execute("INSERT INTO contents VALUES (?, ?)", (key, packed))
 
     def due(self, now: float) -> list[QueuedItem]:
+        """Up to `BATCH_SIZE` items that are due, earliest first. They stay until `remove` or `refuse` is called."""
         batch: list[QueuedItem] = []
         try:
             for key, packed, attempts in self._due_rows(now):
@@ -88,11 +111,18 @@ class JournalOutbox:
         due_at: float | None = self._database.execute(query, self._sink)[0][0]
         return due_at
 
+    def waiting_since(self) -> float | None:
+        """When the item that has waited longest was queued. A newer revision keeps the time of the one it replaces."""
+        query = "SELECT min(queued_at) FROM parcels WHERE sink = ? AND refusal IS NULL"
+        queued_at: float | None = self._database.execute(query, self._sink)[0][0]
+        return queued_at
+
     def remove(self, batch: Sequence[QueuedItem]) -> None:
         placeholders = ",".join("?" * len(batch))
         self._database.execute(f"DELETE FROM parcels WHERE key IN ({placeholders})", *[queued.key for queued in batch])
 
     def retry(self, queued: QueuedItem, due_at: float) -> None:
+        """Count a failed attempt, and let the others go first."""
         self._crash_recorded_for = None
         self._database.execute(
             "UPDATE parcels SET attempts = attempts + 1, crashes = 0, due_at = ? WHERE key = ?", due_at, queued.key

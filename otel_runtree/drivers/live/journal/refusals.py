@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from otel_runtree.drivers.live.folder_lock import SLOTS
 from otel_runtree.drivers.live.journal import spans
 from otel_runtree.drivers.live.journal.database import FILE_NAME, RETRY, SET_ASIDE, Database
-from otel_runtree.drivers.live.journal.journal import SLOTS
 
 # The journal's owner may have changed a row since it was listed, so each statement checks the row's state again.
 _REFUSED_ITEM = "sink = ? AND item = ? AND refusal IS NOT NULL"
@@ -31,11 +31,15 @@ def journal_folders(state: Path) -> list[Path]:
 
 def refusals(folder: Path) -> list[Refusal]:
     with closing(Database(folder)) as database:
-        rows = database.execute(
-            "SELECT item, sink, due_at, refusal FROM parcels WHERE refusal IS NOT NULL"
-            " UNION ALL SELECT id, NULL, since, cause FROM traces WHERE state = ? ORDER BY 3",
-            SET_ASIDE,
-        )
+        return _refusals_in(database)
+
+
+def _refusals_in(database: Database) -> list[Refusal]:
+    rows = database.execute(
+        "SELECT item, sink, due_at, refusal FROM parcels WHERE refusal IS NOT NULL"
+        " UNION ALL SELECT id, NULL, since, cause FROM traces WHERE state = ? ORDER BY 3",
+        SET_ASIDE,
+    )
     return [Refusal(*row) for row in rows]
 
 
@@ -52,7 +56,18 @@ def retry(folder: Path, chosen: list[Refusal]) -> None:
 
 
 def discard(folder: Path, chosen: list[Refusal]) -> None:
-    with closing(Database(folder)) as database, database.transaction() as sql:
+    with closing(Database(folder)) as database:
+        _discard(database, chosen)
+
+
+def discard_all(database: Database) -> None:
+    """For a journal that has no name, where nobody could ask for them again."""
+    if chosen := _refusals_in(database):
+        _discard(database, chosen)
+
+
+def _discard(database: Database, chosen: list[Refusal]) -> None:
+    with database.transaction() as sql:
         for refusal in chosen:
             if refusal.target:
                 sql.execute(f"DELETE FROM parcels WHERE {_REFUSED_ITEM}", (refusal.target, refusal.id))

@@ -11,6 +11,9 @@ is then reconstructed where other rows allow it:
 | Chunks of a trace that has an item    | The trace is forgotten, so that a smaller item cannot replace it      |
 | A queued item's row                   | The item goes to every target that had a backlog                      |
 | A queued item's content               | It is built again, if its trace is still retained                     |
+
+The tables `pieces`, `running` and `spools` are not copied. Without them a text is stored a second time, a running trace
+is written early and then revised, and records that are read from the spool again are recognised as repeats.
 """
 
 from __future__ import annotations
@@ -26,10 +29,11 @@ from typing import Any
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import Counts
 from otel_runtree.drivers.live.journal import spans
-from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, chunk_of, unpack_entries, unpack_trace, unpacked_size
-from otel_runtree.drivers.live.journal.database import OPEN, PAGE_SIZE, RETAINED, RETRY, Database
+from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, chunk_of, unpack_trace, unpacked_size
+from otel_runtree.drivers.live.journal.database import OPEN, PAGE_SIZE, RETAINED, RETRY, UNFINISHED, Database
+from otel_runtree.drivers.live.journal.history import HistoryReader
 from otel_runtree.drivers.live.journal.outbox import JournalOutbox
-from otel_runtree.drivers.live.store import TraceTotals
+from otel_runtree.drivers.live.stored import TraceTotals
 from otel_runtree.model.span import Loss, TraceEntry
 
 _UNREADABLE = (*DECODE_ERRORS, TypeError, ValueError, MemoryError)
@@ -108,7 +112,7 @@ class _Copier:
         found: dict[int, TraceTotals] = {}
         for row in self._read("chunks"):
             with suppress(*_UNREADABLE):
-                entries = unpack_entries(row["entries"])
+                entries = HistoryReader().unpack(row["entries"])
                 if entries:
                     found.setdefault(row["trace"], TraceTotals(entries[0].trace_id))
                     found[row["trace"]].count(entries, unpacked_size(row["entries"]))
@@ -138,7 +142,7 @@ class _Copier:
             # the rest of its spans may be on their way.
             self._new.execute("UPDATE traces SET state = ? WHERE id = ?", state, trace_id)
             return
-        late: list[TraceEntry] = self._store.load(trace_id).entries[-unwritten:] if unwritten else []
+        late: list[TraceEntry] = self._store.entries(trace_id)[-unwritten:] if unwritten else []
         spans.discard(self._new, trace_id, clock.now())
         if late:
             self._store.add_chunks([chunk_of(trace_id, [*late, loss])])
@@ -166,8 +170,8 @@ class _Copier:
                     outboxes[sink].put_packed(item_id, row["trace"], clock.now())
         for delivery in deliveries.values():
             trace_id = str(delivery["item"]).partition("-")[0]
-            reopen = "UPDATE traces SET state = ?, written = 0 WHERE id = ? AND state IN (?, ?)"
-            execute(reopen, RETRY, trace_id, OPEN, RETAINED)
+            reopen = "UPDATE traces SET state = ?, written = 0 WHERE id = ? AND state IN (?, ?, ?)"
+            execute(reopen, RETRY, trace_id, OPEN, RETAINED, UNFINISHED)
             self.lost["queued items"] += not self._store.holds(trace_id)
 
     def _insert(self, table: str, row: dict[str, Any]) -> None:

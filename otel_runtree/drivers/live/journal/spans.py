@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from math import inf
 
@@ -12,12 +13,14 @@ from otel_runtree.drivers.live.journal.codec import (
     DIGEST_SIZE,
     Chunk,
     chunk_of,
+    pack,
     split_digests,
     unpack_entries,
     unpacked_size,
 )
-from otel_runtree.drivers.live.journal.database import OPEN, RETAINED, RETRY, SET_ASIDE, Damaged, Database
-from otel_runtree.drivers.live.store import LastRelease, StoredTrace, TopSpan, TraceTotals
+from otel_runtree.drivers.live.journal.database import OPEN, RETRY, SET_ASIDE, UNFINISHED, Damaged, Database
+from otel_runtree.drivers.live.journal.history import HistoryReader, HistoryWriter
+from otel_runtree.drivers.live.stored import LastRelease, StoredTrace, TopSpan, TraceTotals
 from otel_runtree.model.span import TraceEntry
 
 # A forgotten trace takes about 20 bytes for its id, and 4 more for the digest of each record. Past the first limit the
@@ -27,6 +30,9 @@ _FORGOTTEN_IDS, _FORGOTTEN_DIGEST_BYTES = 200_000, 64 << 20
 _TRIM_SHARE = 0.02
 # Rows are read and pruned in bounded numbers, so that neither memory nor a transaction grows with the journal.
 _ROWS_READ_AT_ONCE, _MAX_PRUNED_AT_ONCE = 1000, 5000
+# Looking for replayed history costs time, and a trace that is smaller than this has little of it.
+_SHARE_HISTORY_ABOVE = 1 << 20
+_TOTALS = "id, records, size, top, revision, spans"
 
 
 class JournalStore:
@@ -45,47 +51,48 @@ class JournalStore:
         with self._database.transaction() as sql:
             for chunk in chunks:
                 trace_id = chunk.trace_id
-                query = "SELECT key, records, size, top, revision, is_remainder FROM traces WHERE id = ?"
+                query = "SELECT key, records, spans, size, top, revision, is_remainder FROM traces WHERE id = ?"
                 row = sql.execute(query, (trace_id,)).fetchone()
-                key, records, size, top, revision, is_remainder = row or (None, 0, 0, 0, 0, False)
+                key, records, spans, size, top, revision, is_remainder = row or (None, 0, 0, 0, 0, 0, False)
                 if (is_remainder or not row) and (forgotten := self._forgotten(trace_id)):
                     top, is_remainder = max(top, forgotten[0]), True
                     if not (chunk := self._without_repeats(chunk, forgotten[1])).digests:
                         continue
-                records, size = records + len(chunk.digests) // DIGEST_SIZE, size + unpacked_size(chunk.packed)
-                columns = OPEN, records, size, int(max(top, chunk.top))
-                if key is None:
-                    insert = "INSERT INTO traces (state, records, size, top, id, is_remainder) VALUES (?,?,?,?,?,?)"
-                    key = sql.execute(insert, (*columns, trace_id, is_remainder)).lastrowid
+                if size > _SHARE_HISTORY_ABOVE:
+                    packed = pack(HistoryWriter(partial(self._add_pieces, trace_id)).shared(chunk.entries()))
                 else:
-                    update = "UPDATE traces SET state = ?, records = ?, size = ?, top = ? WHERE key = ?"
+                    packed = chunk.packed()
+                records, size = records + len(chunk.digests) // DIGEST_SIZE, size + unpacked_size(packed)
+                spans, top = (spans or 0) + chunk.spans, int(max(top, chunk.top))
+                columns = OPEN, records, spans, size, top
+                if key is None:
+                    insert = "INSERT INTO traces (state, records, spans, size, top, id, is_remainder)"
+                    key = sql.execute(f"{insert} VALUES (?,?,?,?,?,?,?)", (*columns, trace_id, is_remainder)).lastrowid
+                else:
+                    update = "UPDATE traces SET state = ?, records = ?, spans = ?, size = ?, top = ? WHERE key = ?"
                     sql.execute(update, (*columns, key))
-                insert = "INSERT INTO chunks (trace, entries, digests) VALUES (?, ?, ?)"
-                sql.execute(insert, (key, chunk.packed, chunk.digests))
-                all_totals[trace_id] = TraceTotals(trace_id, records, size, TopSpan(columns[3]), revision)
+                insert = "INSERT INTO chunks (trace, entries, digests, spans) VALUES (?, ?, ?, ?)"
+                sql.execute(insert, (key, packed, chunk.digests, chunk.spans))
+                all_totals[trace_id] = TraceTotals(trace_id, records, size, TopSpan(top), revision, spans)
         return list(all_totals.values())
+
+    def _add_pieces(self, trace_id: str, digests: Collection[bytes]) -> set[bytes]:
+        """Record the digests of a trace's pieces of text, and return those that it did not have."""
+        with self._database.transaction() as sql:
+            insert = "INSERT OR IGNORE INTO pieces VALUES (?, ?)"
+            return {digest for digest in digests if sql.execute(insert, (trace_id, digest)).rowcount}
 
     def _without_repeats(self, chunk: Chunk, forgotten: bytes) -> Chunk:
         known, digests = set(split_digests(forgotten)) - {0}, split_digests(chunk.digests)
         if known.isdisjoint(digests):
             return chunk
-        entries = unpack_entries(chunk.packed)
-        new = [entry for entry, digest in zip(entries, digests, strict=True) if digest not in known]
+        new = [entry for entry, digest in zip(chunk.entries(), digests, strict=True) if digest not in known]
         self._counts.add("dropped", "repeated", len(digests) - len(new))
         return chunk_of(chunk.trace_id, new)
 
-    def load(self, trace_id: str) -> StoredTrace:
-        try:
-            return self._load(trace_id)
-        except DECODE_ERRORS as error:
-            self._database.repair(str(error))
-            return self._load(trace_id)
-
-    def _load(self, trace_id: str) -> StoredTrace:
-        stored = self.load_without_entries(trace_id)
-        for _, _, packed in self.chunks(trace_id):
-            stored.entries += unpack_entries(packed)
-        return stored
+    def entries(self, trace_id: str) -> list[TraceEntry]:
+        history = HistoryReader(joins_at_once=True)
+        return [entry for _, _, packed in self.chunks(trace_id) for entry in history.unpack(packed)]
 
     def load_without_entries(self, trace_id: str) -> StoredTrace:
         rows = self._database.execute("SELECT revision, written, part, is_remainder FROM traces WHERE id = ?", trace_id)
@@ -93,12 +100,12 @@ class JournalStore:
         return StoredTrace([], LastRelease(revision, written, part), bool(is_remainder))
 
     def chunks(self, trace_id: str) -> Iterator[tuple[int, int, bytes]]:
-        """The key, the number of records (0 in format 1) and the packed entries of each chunk, in order of arrival.
+        """The key, the number of spans (0 before format 3) and the packed entries of each chunk, in order of arrival.
 
         They are read one at a time, so that a large trace neither fills the memory nor holds up other threads.
         """
         query = (
-            f"SELECT chunks.key, coalesce(length(digests), 0) / {DIGEST_SIZE}, entries FROM traces JOIN chunks"
+            "SELECT chunks.key, coalesce(chunks.spans, 0), entries FROM traces JOIN chunks"
             " ON trace = traces.key WHERE id = ? AND chunks.key > ? ORDER BY chunks.key LIMIT 1"
         )
         key = 0
@@ -120,45 +127,47 @@ class JournalStore:
     def holds(self, trace_id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM traces WHERE id = ?", trace_id))
 
-    def mark(self, trace_id: str, written: LastRelease, retained_at: float | None) -> None:
-        state, since = (OPEN, 0.0) if retained_at is None else (RETAINED, retained_at)
+    def mark(self, trace_id: str, written: LastRelease, state: int, now: float) -> None:
+        """Record a release, after which the trace is in this state."""
         update = "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ?, crashes = 0 WHERE id = ?"
-        self._database.execute(update, state, since, written.revision, written.entries, written.part, trace_id)
+        self._database.execute(update, state, now, written.revision, written.entries, written.part, trace_id)
 
     def forget(self, trace_id: str, now: float) -> None:
-        with self._database.transaction() as sql:
+        with self._database.transaction():
             self._record_as_forgotten(trace_id, inf, now)
-            sql.execute("DELETE FROM traces WHERE id = ?", (trace_id,))
+            _delete(self._database, trace_id)
 
     def forget_up_to(self, trace_id: str, last_chunk: int, now: float) -> list[TraceTotals]:
         """Forget the chunks that have been written. Any later ones stay open as the trace's remainder."""
         with self._database.transaction() as sql:
             self._record_as_forgotten(trace_id, last_chunk, now)
-            query = "DELETE FROM chunks WHERE trace = (SELECT key FROM traces WHERE id = ?) AND key <= ?"
-            sql.execute(query, (trace_id, last_chunk))
-            totals = TraceTotals(trace_id, top=TopSpan((self._forgotten(trace_id) or (0,))[0]))
-            for _, records, packed in self.chunks(trace_id):
-                totals.records += records or len(unpack_entries(packed))
-                totals.size += unpacked_size(packed)
-            if not totals.records:
-                sql.execute("DELETE FROM traces WHERE id = ?", (trace_id,))
-                return []
-            sql.execute(
-                "UPDATE traces SET records = ?, size = ?, is_remainder = 1, revision = 0, written = 0, part = NULL,"
-                " crashes = 0 WHERE id = ?",
-                (totals.records, totals.size, trace_id),
-            )
-        return [totals]
+            query = "SELECT traces.key, max(chunks.key) FROM traces JOIN chunks ON trace = traces.key WHERE id = ?"
+            key, newest = sql.execute(query, (trace_id,)).fetchone()
+            # Later chunks may refer to texts in the forgotten ones, so they are stored anew. The old row makes room for
+            # that under another id.
+            old_id, history = f"cut-{trace_id}", HistoryReader(joins_at_once=True)
+            totals: list[TraceTotals] = []
+            sql.execute("UPDATE traces SET id = ? WHERE key = ?", (old_id, key))
+            sql.execute("DELETE FROM pieces WHERE trace = ?", (trace_id,))
+            try:
+                for chunk_key, _, packed in self.chunks(old_id) if (newest or 0) > last_chunk else ():
+                    entries = history.unpack(packed)
+                    totals = (self.add({trace_id: entries}) if chunk_key > last_chunk else []) or totals
+            except DECODE_ERRORS as error:
+                raise Damaged(error) from None
+            sql.execute("DELETE FROM traces WHERE key = ?", (key,))
+        return totals
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
         update = "UPDATE traces SET state = ?, since = ?, cause = ? WHERE id = ?"
         self._database.execute(update, SET_ASIDE, now, cause, trace_id)
 
-    def prune(self, retained_before: float, max_size: float, now: float) -> None:
+    def prune(self, state: int, retained_before: float, max_size: float, now: float) -> None:
+        """Forget the oldest traces that are `RETAINED`, or those that are `UNFINISHED`."""
         with self._database.transaction() as sql:
-            (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (RETAINED,)).fetchone()
+            (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (state,)).fetchone()
             expired: list[str] = []
-            oldest = sql.execute("SELECT id, since, size FROM traces WHERE state = ? ORDER BY since", (RETAINED,))
+            oldest = sql.execute("SELECT id, since, size FROM traces WHERE state = ? ORDER BY since", (state,))
             for trace_id, retained_at, trace_size in oldest:
                 if (retained_at >= retained_before and size <= max_size) or len(expired) >= _MAX_PRUNED_AT_ONCE:
                     break
@@ -167,6 +176,8 @@ class JournalStore:
             oldest.close()
             for trace_id in expired:
                 self.forget(trace_id, now)
+            if state == UNFINISHED:
+                sql.executemany("DELETE FROM running WHERE trace = ?", [(trace_id,) for trace_id in expired])
             if self._added_share >= _TRIM_SHARE:
                 self._trim_forgotten()
 
@@ -186,6 +197,10 @@ class JournalStore:
         """What an earlier process left unfinished."""
         return self._totals_in_state(OPEN)
 
+    def totals_if_open(self, trace_ids: Iterable[str]) -> list[TraceTotals]:
+        query = f"SELECT {_TOTALS} FROM traces WHERE id = ? AND state = {OPEN}"
+        return [_totals(*row) for trace_id in trace_ids for row in self._database.execute(query, trace_id)]
+
     def reopen_retried(self) -> list[TraceTotals]:
         """Open the traces that were set aside and that `otel-runtree refused --retry`, or a repair, has asked for."""
         if not self._database.execute("SELECT 1 FROM traces WHERE state = ? LIMIT 1", RETRY):
@@ -197,14 +212,11 @@ class JournalStore:
 
     def _totals_in_state(self, state: int) -> Iterator[TraceTotals]:
         # `+state` keeps SQLite from using the index on that column, which would make it sort the rows for every page.
-        query = (
-            "SELECT key, id, records, size, top, revision FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
-        )
+        query = f"SELECT key, {_TOTALS} FROM traces WHERE +state = ? AND key > ? ORDER BY key LIMIT ?"
         key = 0
         while rows := self._database.execute(query, state, key, _ROWS_READ_AT_ONCE):
             key = rows[-1][0]
-            for _, trace_id, records, size, top, revision in rows:
-                yield TraceTotals(trace_id, records, size, TopSpan(top), revision)
+            yield from (_totals(*row[1:]) for row in rows)
 
     def _record_as_forgotten(self, trace_id: str, last_chunk: float, now: float) -> None:
         """Record a trace's kind of top span and the digests of its chunks. The caller must have begun a transaction."""
@@ -232,8 +244,8 @@ class JournalStore:
 def discard(database: Database, trace_id: str, now: float) -> None:
     """Delete a trace whose records were not all written, so that they are taken if they come again.
 
-    Its id is remembered, so that a later span cannot replace an earlier revision's item. The statements work in
-    every format version, since `otel-runtree refused` does not migrate the journal.
+    Its id is remembered, so that a later span cannot replace an earlier revision's item. This works in every format
+    version, since `otel-runtree refused` does not migrate the journal.
     """
     database.execute(
         "INSERT OR IGNORE INTO forgotten (digest, top, since) SELECT ?, top, ? FROM traces WHERE id = ?",
@@ -241,7 +253,19 @@ def discard(database: Database, trace_id: str, now: float) -> None:
         int(now),
         trace_id,
     )
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'pieces'"):
+        _delete(database, trace_id)
+    else:
+        database.execute("DELETE FROM traces WHERE id = ?", trace_id)
+
+
+def _delete(database: Database, trace_id: str) -> None:
     database.execute("DELETE FROM traces WHERE id = ?", trace_id)
+    database.execute("DELETE FROM pieces WHERE trace = ?", trace_id)
+
+
+def _totals(trace_id: str, records: int, size: int, top: int, revision: int, spans: int | None) -> TraceTotals:
+    return TraceTotals(trace_id, records, size, TopSpan(top), revision, spans or 0)
 
 
 def id_digest(trace_id: str) -> int:

@@ -1,4 +1,4 @@
-"""Gives each trace that is due to a worker, and records what comes back. Only the intake's thread may use it.
+"""Gives each trace that is due to a worker, and records what comes back. Only one thread may use it.
 
 From the moment that a trace is due until its outcome is recorded, it is out of the assembler. Spans that arrive
 meanwhile are stored as usual, and the assembler hears of them afterwards. So a trace is never in two workers at once.
@@ -12,24 +12,23 @@ from __future__ import annotations
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.assembler import Assembler, OpenTrace
+from otel_runtree.drivers.live.conversion import Batch, Job, Outcome, TraceHeader, Workers
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, unpacked_size
-from otel_runtree.drivers.live.journal.database import MAX_CRASHES
+from otel_runtree.drivers.live.journal.database import MAX_CRASHES, OPEN, RETAINED, UNFINISHED
 from otel_runtree.drivers.live.journal.journal import Journal
-from otel_runtree.drivers.live.release import Release
-from otel_runtree.drivers.live.settings import MB
-from otel_runtree.drivers.live.store import TraceTotals
-from otel_runtree.drivers.sidecar.pool import Batch, Job, WorkerPool
-from otel_runtree.drivers.sidecar.settings import SidecarSettings
-from otel_runtree.drivers.sidecar.worker import Outcome, TraceHeader
+from otel_runtree.drivers.live.release import REMAINDER_WARNING, Release, Source
+from otel_runtree.drivers.live.settings import MB, LiveSettings
+from otel_runtree.drivers.live.stored import TopSpan, TraceTotals
+from otel_runtree.model.span import Loss
 
 # A batch takes a worker about a tenth of a second. A smaller one costs more in commits, and a larger one in delay.
 _BATCH_TRACES, _BATCH_BYTES = 32, 2 * MB
@@ -37,7 +36,7 @@ _BATCH_TRACES, _BATCH_BYTES = 32, 2 * MB
 _BATCHES_PER_WORKER = 2
 # Converting takes several times a trace's size in memory, which matters from about here.
 _LARGE_TRACE = 16 * MB
-# Whenever a busy sidecar is killed, some trace is under way. If it is small and no worker died while converting it,
+# Whenever a busy process is killed, some trace is under way. If it is small and no worker died while converting it,
 # it is probably not the cause, so it gets more attempts.
 _MAX_CRASHES_IF_SMALL = 5
 
@@ -62,10 +61,12 @@ class _Conversion:
 
 
 class Dispatcher:
-    def __init__(self, settings: SidecarSettings, journal: Journal, delivery: Delivery, pool: WorkerPool) -> None:
+    def __init__(
+        self, settings: LiveSettings, journal: Journal, delivery: Delivery, pool: Workers, source: Source
+    ) -> None:
         self._settings = settings
         self._database, self._store = journal.database, journal.spans
-        self._outboxes = [(worker, journal.outbox(worker.name)) for worker in delivery.workers]
+        self._running = journal.running if source is Source.PROCESSOR else None
         self._pool = pool
         self.delivery = delivery
         self.counts = journal.counts
@@ -80,9 +81,8 @@ class Dispatcher:
         self._to_flush: Iterator[tuple[str, str]] = iter(())
         self._not_flushed: set[str] = set()
 
-    def start(self, wake: Callable[[], None]) -> None:
-        """`wake` is called, from any thread, when `advance` has something to do."""
-        self._pool.wake = wake
+    def start(self) -> None:
+        """Take up the traces that the journal holds already."""
         self._pool.grow()
         self._crashes = self._store.crashes()
         self.arrived(self._store.open_traces())
@@ -99,8 +99,10 @@ class Dispatcher:
         for totals in all_totals:
             if conversion := self._conversions.get(totals.trace_id):
                 conversion.newer = totals
-            else:
-                self._assembler.arrived(totals, now)
+                continue
+            if self._running:
+                self._running.count(totals)
+            self._assembler.arrived(totals, now)
 
     def reopen_retried(self) -> None:
         all_totals = self._store.reopen_retried()
@@ -108,9 +110,14 @@ class Dispatcher:
             self._crashes.pop(totals.trace_id, None)
         self.arrived(all_totals)
 
-    def advance(self) -> float:
-        """Record what has finished and send what is due. Return the time before which nothing more will be due."""
-        now = clock.now()
+    def is_converting(self) -> bool:
+        return bool(self._conversions)
+
+    def advance(self, now: float) -> float:
+        """Record what has finished and send what is due. Return the time before which nothing more will be due.
+
+        `now` is a time by which all that had arrived is known to be stored.
+        """
         self._step(iter(lambda: self._assembler.due(now), None))
         deadline = self._assembler.next_deadline()
         # A trace that is due for its size has no time of its own, so it counts from when it was first left waiting.
@@ -118,25 +125,25 @@ class Dispatcher:
         self._behind_since = min(behind_since, self._isolated[0].due_since if self._isolated else inf)
         return deadline if deadline > now else inf
 
-    def flush(self) -> bool:
-        """Like `advance`, for all traces whose top span has ended. Return False once none is left."""
+    def flush(self, *, everything: bool = False) -> bool:
+        """Like `advance`, for all traces whose top span has ended, or for all. Return False once none is left."""
         self._step(self._to_flush)
         if self._conversions:
             return True
-        ended = [trace_id for trace_id in self._assembler.ended_ids() if trace_id not in self._not_flushed]
-        self._to_flush = ((trace_id, "flush") for trace_id in ended)
+        ended = self._assembler.open_ids() if everything else self._assembler.ended_ids()
+        if not (chosen := [trace_id for trace_id in ended if everything or trace_id not in self._not_flushed]):
+            self._not_flushed.clear()
+        self._to_flush = ((trace_id, "shutdown" if everything else "flush") for trace_id in chosen)
         self._step(self._to_flush)
-        return bool(ended)
+        return bool(chosen)
 
     def stop(self) -> None:
-        """End the workers. What they were converting stays in the journal, and no crash is counted for it."""
-        self._pool.stop()
+        """Call this once the workers are ended. What they had stays in the journal, and no crash is counted for it."""
         with suppress(OSError, sqlite3.Error):
             for members in self._sent.values():
                 self._store.add_crashes(_ids(members), -1)
 
     def _step(self, due: Iterator[tuple[str, str]]) -> None:
-        self._pool.kill_overdue()
         while not self._pool.finished.empty():
             self._unrecorded.append(self._pool.finished.get())
         while self._unrecorded:
@@ -155,7 +162,7 @@ class Dispatcher:
     def _next_isolated(self) -> list[_Conversion]:
         while self._isolated:
             # The trace with the fewest crashes goes first. Otherwise the same trace would be under way just after every
-            # start, and be set aside if the sidecar keeps being killed for another reason.
+            # start, and be set aside if the process keeps being killed for another reason.
             conversion = min(self._isolated, key=lambda waiting: self._crashes.get(waiting.trace_id, 0))
             trace_id = conversion.trace_id
             if not self._has_crashed_too_often(conversion.job.header):
@@ -164,7 +171,7 @@ class Dispatcher:
                     break
                 self._isolated.remove(conversion)
                 return [conversion]
-            cause = f"the sidecar or its worker died {self._crashes[trace_id]} times while converting it"
+            cause = f"a process died {self._crashes[trace_id]} times while converting it"
             self._set_aside(conversion, f"{cause}; {self._deaths.pop(trace_id, 'perhaps it lacked memory')}")
             self._isolated.remove(conversion)
         return []
@@ -177,6 +184,8 @@ class Dispatcher:
         members: list[_Conversion] = []
         size = 0
         for trace_id, reason in due:
+            if trace_id not in self._assembler:  # A flush failed half-way, and the trace has been released since.
+                continue
             state = self._assembler.take(trace_id)
             is_large = state.size > _LARGE_TRACE
             job = Job(TraceHeader(trace_id, is_large), (), reason)
@@ -209,13 +218,13 @@ class Dispatcher:
 
     def _chunks(self, conversion: _Conversion) -> Iterator[bytes]:
         """The trace's chunks up to the limits of one item, which it may have passed while it waited."""
-        limits, records, size = self._settings, 0, 0
+        limits, spans, size = self._settings, 0, 0
         for key, count, packed in self._store.chunks(conversion.trace_id):
             conversion.last_chunk = key
             yield packed
             with suppress(*DECODE_ERRORS):  # The worker will report the damage.
                 size += unpacked_size(packed)
-            if (records := records + count) >= limits.max_spans or size >= limits.max_trace_mb * MB:
+            if (spans := spans + count) >= limits.max_spans or size >= limits.max_trace_mb * MB:
                 conversion.job.reason = "size"
                 return
 
@@ -247,17 +256,23 @@ class Dispatcher:
         if not (release := outcome.release):
             return []
         self.delivery.post_feedback(release.feedback, now)
-        for worker, outbox in self._outboxes if outcome.item else ():
-            with_more = outcome.item_with_kept if worker.keeps_spans else worker.needs_spans and outcome.item_with_spans
-            outbox.put_packed(outcome.item_id, with_more or outcome.item, now + worker.settle_seconds)
+        if outcome.item:
+            self.delivery.post(outcome, now)
         if release.error is not None:
             self._store.add_crashes([release.trace_id], -1)
             if not conversion.newer:
                 self._store.set_aside(release.trace_id, release.error, now)
         elif release.reason == "size":
-            return self._store.forget_up_to(release.trace_id, conversion.last_chunk, now)
+            remainder = self._store.forget_up_to(trace_id := release.trace_id, conversion.last_chunk, now)
+            is_cut_while_running = self._running and release.is_unfinished
+            return (
+                self._store.add({trace_id: [Loss(trace_id, *REMAINDER_WARNING)]}) if is_cut_while_running else remainder
+            )
         else:
-            self._store.mark(release.trace_id, release.written, None if conversion.newer else now)
+            # Late spans of a forgotten trace lack their root too, but that root is known to have ended.
+            may_go_on = release.is_unfinished and (conversion.state.top != TopSpan.ROOT or conversion.state.running)
+            state = OPEN if conversion.newer else UNFINISHED if may_go_on else RETAINED
+            self._store.mark(release.trace_id, release.written, state, now)
         if not conversion.newer:
             return []
         conversion.newer.revision = release.written.revision

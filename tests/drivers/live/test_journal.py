@@ -1,5 +1,3 @@
-"""The store and the outbox in memory, and their twins in the journal, behave alike."""
-
 import random
 import sqlite3
 import stat
@@ -8,10 +6,12 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from otel_runtree.drivers.live.folder_lock import InUse
 from otel_runtree.drivers.live.journal import refusals, spans
-from otel_runtree.drivers.live.journal.journal import InUse, Journal
-from otel_runtree.drivers.live.outbox import MemoryOutbox
-from otel_runtree.drivers.live.store import LastRelease, MemoryStore, TopSpan
+from otel_runtree.drivers.live.journal.database import RETAINED, UNFINISHED
+from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.live.settings import LiveSettings
+from otel_runtree.drivers.live.stored import LastRelease, TopSpan
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import SettingError
@@ -27,14 +27,18 @@ def journal(tmp_path):
         yield journal
 
 
-@pytest.fixture(params=["memory", "journal"])
-def store(request):
-    return MemoryStore() if request.param == "memory" else request.getfixturevalue("journal").spans
+@pytest.fixture
+def store(journal):
+    return journal.spans
 
 
-@pytest.fixture(params=["memory", "journal"])
-def outbox(request):
-    return MemoryOutbox() if request.param == "memory" else request.getfixturevalue("journal").outbox("sink")
+@pytest.fixture
+def outbox(journal):
+    return journal.outbox("sink")
+
+
+def load(store, trace_id):
+    return replace(store.load_without_entries(trace_id), entries=store.entries(trace_id))
 
 
 def finished(item_id, revision=1):
@@ -47,16 +51,16 @@ def test_entries_come_back_in_order_of_arrival(store):
     store.add({A: entries[:3], B: [record(2, 1)]})
     (totals,) = store.add({A: entries[3:]})
     assert (totals.records, totals.top) == (4, TopSpan.ROOT)
-    assert store.load(A).entries == entries
+    assert load(store, A).entries == entries
 
 
 def test_a_late_span_finds_the_retained_trace(store):
     store.add({A: [record(1, 1)]})
-    store.mark(A, LastRelease(1, 1, "part"), 100)
-    store.prune(99, 1e9, 100)
+    store.mark(A, LastRelease(1, 1, "part"), RETAINED, 100)
+    store.prune(RETAINED, 99, 1e9, 100)
     (totals,) = store.add({A: [record(1, 2)]})
-    store.prune(1000, 0, 1000)
-    stored = store.load(A)
+    store.prune(RETAINED, 1000, 0, 1000)
+    stored = load(store, A)
     assert (totals.revision, totals.top, len(stored.entries), stored.written) == (
         1,
         TopSpan.ROOT,
@@ -68,13 +72,13 @@ def test_a_late_span_finds_the_retained_trace(store):
 @pytest.mark.parametrize("by", ["time", "bytes"])
 def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
     totals = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1]
-    size = totals.memory or totals.size
-    store.mark(A, LastRelease(1, 1), 100)
-    store.mark(B, LastRelease(1, 1), 200)
-    store.prune(*((150, 1e9) if by == "time" else (0, size)), 200)
+    size = totals.size
+    store.mark(A, LastRelease(1, 1), RETAINED, 100)
+    store.mark(B, LastRelease(1, 1), RETAINED, 200)
+    store.prune(RETAINED, *((150, 1e9) if by == "time" else (0, size)), 200)
     assert (store.holds(A), store.holds(B)) == (False, True)
     (totals,) = store.add({A: [record(1, 2)]})
-    stored = store.load(A)
+    stored = load(store, A)
     assert (stored.entries, stored.written, stored.is_remainder, totals.top) == (
         [record(1, 2)],
         LastRelease(),
@@ -89,8 +93,8 @@ def test_forgetting_twice_keeps_what_was_known(store):
         store.forget(trace_id, 100)
     all_totals = store.add({A: [record(1, 2)], B: [record(2, 2)]})
     assert [totals.top for totals in all_totals] == [TopSpan.ROOT, TopSpan.NONE]
-    assert store.load(A).is_remainder
-    assert store.load(B).is_remainder
+    assert load(store, A).is_remainder
+    assert load(store, B).is_remainder
 
 
 def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monkeypatch):
@@ -100,13 +104,13 @@ def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monk
         with journal.spans.transaction():
             journal.spans.add(traces)
             for trace_id in traces:
-                journal.spans.mark(trace_id, LastRelease(1, 1), second)
-            journal.spans.prune(second + 1, 1e9, second)
+                journal.spans.mark(trace_id, LastRelease(1, 1), RETAINED, second)
+            journal.spans.prune(RETAINED, second + 1, 1e9, second)
     assert journal.reclaim_space(40)
     assert journal.database.execute("SELECT * FROM pragma_page_count")[0][0] < 60
     early, late = f"{899:032x}", f"{1000:032x}"
     journal.spans.add({early: [record(899, 2)], late: [record(1000, 2)]})
-    assert (journal.spans.load(early).is_remainder, journal.spans.load(late).is_remainder) == (False, True)
+    assert (load(journal.spans, early).is_remainder, load(journal.spans, late).is_remainder) == (False, True)
 
 
 def test_what_follows_a_discarded_trace_is_known_to_be_a_fragment(journal):
@@ -114,7 +118,7 @@ def test_what_follows_a_discarded_trace_is_known_to_be_a_fragment(journal):
     journal.spans.set_aside(A, "why", 100)
     refusals.discard(journal.folder, list(refusals.refusals(journal.folder)))
     journal.spans.add({A: [record(1, 2)]})
-    stored = journal.spans.load(A)
+    stored = load(journal.spans, A)
     assert (stored.entries, stored.is_remainder) == ([record(1, 2)], True)
 
 
@@ -141,7 +145,7 @@ def test_a_refused_item_is_no_backlog(outbox):
 
 def test_the_journal_takes_half_surrogates_and_huge_integers(journal):
     journal.spans.add({A: [replace(record(1, 1), attributes={"text": "a\ud83d", "n": 1 << 70, "b": b"\xff"})]})
-    assert journal.spans.load(A).entries[0].attributes == {"text": "a\ufffd", "n": str(1 << 70), "b": b"\xff"}
+    assert load(journal.spans, A).entries[0].attributes == {"text": "a\ufffd", "n": str(1 << 70), "b": b"\xff"}
 
 
 def test_a_failed_transaction_leaves_nothing(journal):
@@ -167,11 +171,11 @@ def test_the_journal_stops_growing_at_the_retention_and_shrinks_when_the_load_en
         traces = {f"{n:032x}": [record(n, 2, result=chance.randbytes(9000))] for n in range(second * 5, second * 5 + 5)}
         journal.spans.add(traces)
         for trace_id in traces:
-            journal.spans.mark(trace_id, LastRelease(1, 1), second)
-        journal.spans.prune(second - 20, 1e9, second)
+            journal.spans.mark(trace_id, LastRelease(1, 1), RETAINED, second)
+        journal.spans.prune(RETAINED, second - 20, 1e9, second)
         sizes.append(journal.database.execute("SELECT * FROM pragma_page_count")[0][0])
     assert sizes[-1] <= sizes[25] * 1.1
-    journal.spans.prune(1000, 1e9, 1000)
+    journal.spans.prune(RETAINED, 1000, 1e9, 1000)
     assert journal.reclaim_space(1000)
     assert journal.size() < 200_000
 
@@ -201,3 +205,20 @@ def test_a_file_that_is_no_journal_is_named_and_left_alone(tmp_path):
     with pytest.raises(SettingError, match=r"journal\.sqlite: file is not a database"):
         Journal(tmp_path)
     assert (tmp_path / "journal.sqlite").read_text() == "notes " * 100
+
+
+def test_an_unfinished_trace_is_kept_for_a_week_and_within_its_own_budget(journal, store):
+    store.add({A: [record(1, 2)], B: [record(2, 1)]})
+    store.mark(A, LastRelease(1, 1), UNFINISHED, 0)
+    store.mark(B, LastRelease(1, 1), RETAINED, 0)
+    journal.prune(LiveSettings(), 6 * 86_400)
+    assert (store.holds(A), store.holds(B)) == (True, False)
+    journal.prune(LiveSettings(unfinished_mb=1e-6), 6 * 86_400)
+    assert not store.holds(A)
+
+
+def test_a_revision_keeps_the_time_at_which_its_item_began_to_wait(outbox):
+    outbox.put([finished("a")], 0)
+    since = outbox.waiting_since()
+    outbox.put([finished("a", 2)], 0)
+    assert outbox.waiting_since() == since

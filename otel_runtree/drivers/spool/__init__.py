@@ -1,0 +1,1 @@
+"""The files through which agents hand their spans to the engine, and through which the engine answers."""

@@ -1,0 +1,81 @@
+"""Reads the frames of a spool's two files, in the order in which they were written."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from otel_runtree.drivers.spool.records import HEADER, MARKER_SIZE
+
+# One block becomes one transaction of the journal. It holds some hundreds of ordinary spans.
+_BLOCK_SIZE = 2 << 20
+
+
+class Position(NamedTuple):
+    generation: int
+    offset: int
+
+
+class Frame(NamedTuple):
+    pid: int
+    record: memoryview
+
+
+def blocks(
+    files: Sequence[int], marker: bytes, position: Position, generation: int
+) -> Iterator[tuple[list[Frame], Position]]:
+    """The frames from `position` up to the present end, in blocks, each with the position after it.
+
+    `generation` is the one that is being written. The caller must store each block before it asks for the next, since
+    the file of an earlier generation is emptied once it has been read.
+    """
+    while True:
+        file = files[position.generation % 2]
+        size = os.fstat(file).st_size
+        while position.offset < size:
+            frames, offset = _read_block(file, marker, position, size, _BLOCK_SIZE)
+            if offset == position.offset:  # The last frame is still being written, or never will be.
+                break
+            position = Position(position.generation, offset)
+            yield frames, position
+        if position.generation >= generation:
+            return
+        position = Position(position.generation + 1, 0)
+        yield [], position
+        os.ftruncate(file, 0)
+
+
+def _read_block(file: int, marker: bytes, position: Position, size: int, wanted: int) -> tuple[list[Frame], int]:
+    """The whole frames in the next block, and the offset at which to go on."""
+    data = _read(file, position.offset, min(size, position.offset + wanted))
+    is_last = position.offset + len(data) == size
+    frames: list[Frame] = []
+    start, done = data.find(marker), 0
+    while start >= 0:
+        done = start
+        if start + HEADER.size > len(data):
+            break
+        _, length, generation, pid = HEADER.unpack_from(data, start)
+        end, following = start + HEADER.size + length, data.find(marker, start + 1)
+        if following < 0 and end + (0 if is_last else MARKER_SIZE) > len(data):
+            if start == 0 and not is_last:  # The frame is larger than a block.
+                return _read_block(file, marker, position, size, end + MARKER_SIZE)
+            break
+        # A frame that the next one begins within was cut short.
+        if not 0 <= following < end:
+            done = end
+            if generation >= position.generation:
+                frames.append(Frame(pid, memoryview(data)[start + HEADER.size : end]))
+        start = following
+    else:
+        done = max(done, len(data) - MARKER_SIZE)
+    return frames, position.offset + done
+
+
+def _read(file: int, start: int, end: int) -> bytes:
+    """The file's offset is shared with the writers, so it cannot be used for reading."""
+    aligned = start - start % mmap.ALLOCATIONGRANULARITY
+    with mmap.mmap(file, end - aligned, access=mmap.ACCESS_READ, offset=aligned) as mapped:
+        return mapped[start - aligned :]
