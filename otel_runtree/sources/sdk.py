@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-from opentelemetry.sdk.trace import ReadableSpan
+from typing import TYPE_CHECKING, Any
 
 from otel_runtree.model.span import (
     FLAG_PARENT_IS_REMOTE,
@@ -17,6 +15,9 @@ from otel_runtree.model.span import (
     Origin,
     Span,
 )
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 # The SDK lets subclasses through, such as a StrEnum member or a numpy float.
@@ -32,8 +33,12 @@ _MAX_ORIGINS = 256
 _origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
 
 
-def read_span(span: ReadableSpan) -> Span:
-    """A snapshot of the span, which may still be running. An id that does not fit OTLP raises OverflowError."""
+def read_span(span: ReadableSpan, *, converts: bool = True) -> Span:
+    """A snapshot of the span, which may still be running. An id that does not fit OTLP raises OverflowError.
+
+    Without `converts` its attributes keep the types that the SDK holds. That is for an encoder which looks at each
+    value anyway, and calls `plain_value` for those that it does not know.
+    """
     context, parent = span.context, span.parent
     return Span(
         context.trace_id.to_bytes(16).hex(),
@@ -42,7 +47,7 @@ def read_span(span: ReadableSpan) -> Span:
         _text(span.name),
         int(span.start_time or 0),
         None if span.end_time is None else int(span.end_time),
-        _attributes(span.attributes),
+        _attributes(span.attributes) if converts else _copied(span.attributes),
         [Event(_text(event.name), int(event.timestamp), _attributes(event.attributes)) for event in span.events] or (),
         span.status.status_code.value,
         span.status.description or "",
@@ -58,7 +63,7 @@ def read_span(span: ReadableSpan) -> Span:
 
 
 def read_start(span: ReadableSpan) -> Span:
-    """A span that has just started, which has no status or events yet."""
+    """A span that has just started, which has no status or events yet. Its attributes are not converted."""
     context, parent = span.context, span.parent
     return Span(
         context.trace_id.to_bytes(16).hex(),
@@ -67,7 +72,7 @@ def read_start(span: ReadableSpan) -> Span:
         _text(span.name),
         int(span.start_time or 0),
         None,
-        _attributes(span.attributes),
+        _copied(span.attributes),
         kind=span.kind.value + 1,
         flags=_REMOTE if parent and parent.is_remote else FLAG_REMOTENESS_KNOWN,
         origin=_origin(span.resource, span.instrumentation_scope),
@@ -83,7 +88,7 @@ def read_log(emitted: Any) -> LogRecord:
         f"{record.span_id:016x}" if record.span_id else None,
         int(record.timestamp or record.observed_timestamp or 0),
         _text(getattr(record, "event_name", None) or ""),
-        _value(record.body),
+        plain_value(record.body),
         _attributes(record.attributes),
         _origin(resource, emitted.instrumentation_scope),
     )
@@ -112,18 +117,20 @@ def _origin(resource: Any, scope: Any) -> Origin:
     return known[0]
 
 
-def _attributes(given: Any) -> Attributes:
-    if given is None:
-        return {}
+def _copied(given: Any) -> Attributes:
     # `copy` is one C call, where `dict(given)` would run the SDK's Python code for every key.
-    attributes: Attributes = given.copy()
+    return {} if given is None else given.copy()
+
+
+def _attributes(given: Any) -> Attributes:
+    attributes = _copied(given)
     for key, value in attributes.items():
         if type(value) not in _SCALARS:
-            attributes[key] = _value(value)
+            attributes[key] = plain_value(value)
     return attributes
 
 
-def _value(value: Any, depth: int = 0) -> Any:
+def plain_value(value: Any, depth: int = 0) -> Any:
     if type(value) in _SCALARS:
         return value
     for base, convert in _BASES.items():
@@ -132,9 +139,9 @@ def _value(value: Any, depth: int = 0) -> Any:
     if depth >= _MAX_DEPTH:
         return "[nested too deeply]"
     if isinstance(value, Mapping):
-        return {_text(key): _value(inner, depth + 1) for key, inner in value.items()}
+        return {_text(key): plain_value(inner, depth + 1) for key, inner in value.items()}
     if isinstance(value, Sequence):
-        return [_value(inner, depth + 1) for inner in value]
+        return [plain_value(inner, depth + 1) for inner in value]
     return str(value)
 
 

@@ -53,7 +53,7 @@ class SpoolWriter:
     def end(self, span: ReadableSpan) -> None:
         try:
             if _is_wanted(span):
-                self._append(read_span(span), self._pid)
+                self._append(read_span(span, converts=False), self._pid)
         except Exception as error:
             context = getattr(span, "context", None)
             self._note_loss(error, getattr(context, "trace_id", None), getattr(context, "span_id", None))

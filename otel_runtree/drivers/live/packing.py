@@ -7,16 +7,19 @@ from typing import Any
 import msgspec
 
 from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.sources.sdk import plain_value
 
-_encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder(enc_hook=plain_value).encode
 _STORABLE_INTEGERS = range(-(1 << 63), 1 << 64)
 
 
 def encoded(value: object) -> bytes:
     try:
         return _encode(value)
-    except (UnicodeEncodeError, OverflowError, TypeError):
-        return _encode(_storable(msgspec.to_builtins(value, builtin_types=(bytes, msgspec.msgpack.Ext), enc_hook=str)))
+    except (UnicodeEncodeError, OverflowError):
+        return _encode(
+            _storable(msgspec.to_builtins(value, builtin_types=(bytes, msgspec.msgpack.Ext), enc_hook=plain_value))
+        )
 
 
 def _storable(value: Any) -> Any:

@@ -25,6 +25,14 @@ class Operation(enum.StrEnum):
     CHAT = "chat"
 
 
+class Score(float):
+    """As a float of NumPy is."""
+
+
+class Markup(str):
+    __slots__ = ()
+
+
 def as_sdk_span(span):
     def context(span_id, is_remote=False):
         return trace.SpanContext(int(span.trace_id, 16), int(span_id, 16), is_remote, trace.TraceFlags(1))
@@ -75,7 +83,8 @@ def varied_run(*processors, context=None):
     with agent(tracer, context) as root:
         asked = [{"role": "user", "parts": [{"type": "text", "content": "Réserve une chambre 🛏"}]}]
         attributes = {"gen_ai.operation.name": Operation.CHAT, "gen_ai.input.messages": json.dumps(asked)}
-        attributes |= {"gen_ai.usage.input_tokens": 12, "gen_ai.response.finish_reasons": ["stop"], "ratio": 0.5}
+        attributes |= {"gen_ai.usage.input_tokens": 12, "gen_ai.response.finish_reasons": ["stop"], "ratio": Score(0.5)}
+        attributes |= {"gen_ai.request.model": Markup("model"), "ratios": [Score(1.5)]}
         link = trace.Link(root.get_span_context(), {"why": "test"})
         tracer.start_span("chat", kind=trace.SpanKind.CLIENT, attributes=attributes, links=[link]).end()
         with pytest.raises(KeyError), start_tool(tracer, "book"):
@@ -92,8 +101,8 @@ def test_a_span_is_read_as_its_otlp_encoding_would_be():
 
 
 def test_a_live_run_gives_the_bytes_of_its_otlp_file(tmp_path):
-    exporter = SimpleSpanProcessor(RunTreeSpanExporter(tmp_path / "exporter"))
-    spans = varied_run(RunTreeSpanProcessor(tmp_path / "processor"), exporter)
+    exporter = SimpleSpanProcessor(RunTreeSpanExporter(tmp_path / "exporter", keep_attributes="*"))
+    spans = varied_run(RunTreeSpanProcessor(tmp_path / "processor", keep_attributes="*"), exporter)
     (tmp_path / "traces.pb").write_bytes(encode_spans(spans).SerializeToString())
-    (item,) = convert(tmp_path / "traces.pb")
+    (item,) = convert(tmp_path / "traces.pb", keep_attributes="*")
     assert lines_of(tmp_path / "processor") == lines_of(tmp_path / "exporter") == [item.to_json()]
