@@ -1,6 +1,7 @@
 """Every release must open the journals that earlier ones wrote, and deliver all that they hold."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,12 +10,13 @@ import msgspec
 import pytest
 import zstandard
 
+from otel_runtree import RunTreeSpanProcessor
 from otel_runtree.drivers.live.journal import codec
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.model.span import LogRecord, Trace
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from tests.builders import agent, tokens
-from tests.drivers.live.agents import eventually, record, tools_of
+from tests.drivers.live.agents import codes_of, eventually, items_in, record, tools_of
 from tests.drivers.sidecar.running import runtree, serving
 from tests.sinks.otlp.receivers import receiving
 
@@ -141,3 +143,19 @@ def test_a_trace_stored_in_format_1_is_recognised_after_it_is_forgotten(tmp_path
         journal.spans.forget(name(RETAINED), 0)
         assert entries
         assert journal.spans.add({name(RETAINED): entries}) == []
+
+
+def test_format_3_and_its_spool_are_resumed(tmp_path):
+    """The spool has the rest of trace 1, a trace with a torn frame and a loss, and in its second file a third trace."""
+    slot = shutil.copytree(Path(__file__).with_name("spool-1"), tmp_path / "state/slot-0")
+    with restored(slot, Path(__file__).with_name("journal-3.sql").read_text("utf-8")) as journal:
+        results = [span.attributes.get("gen_ai.tool.call.result") for span in journal.spans.entries(name(1))]
+        assert results == [None, page := "a line of the page\n" * 300, page + "more"]
+    RunTreeSpanProcessor(tmp_path / "runs", state=tmp_path / "state").shutdown()
+    items = [item for _, item in sorted(items_in(tmp_path / "runs").items())]
+    assert [(item["id"], item["revision"], item["complete"], tools_of(item)) for item in items] == [
+        (name(1), 2, True, ["tool2", "tool3", "tool4"]),
+        (name(2), 1, False, ["tool3"]),
+        (name(3), 1, True, ["tool2"]),
+    ]
+    assert ("dropped_spans" in codes_of(items[1]), list(slot.glob("spool*"))) == (True, [])
