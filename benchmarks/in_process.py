@@ -111,24 +111,28 @@ def _check_loops(items, expected: int) -> None:
         assert len(item["conversation"]) == 2 * LOOP_CALLS + 1, item["id"]
 
 
-def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: Callable) -> tuple[Row, Row]:
+def _costs(what: str, make: Callable[[], list[Span]], traces: int, check_items: Callable) -> list[Row]:
     """The CPU of the agent's process, and that of the helper. The first round only warms both processors up."""
     with tempfile.TemporaryDirectory() as folder:
-        processors = otel_runtree.RunTreeSpanProcessor(folder), stock_processor()
-        (helper,) = helpers_of()
-        rounds = [[_cost_per_span(one, helper, make, traces) for one in processors] for _ in range(ROUNDS + 1)]
-        for processor in processors:
-            processor.shutdown()
-        check_items((file.read_bytes() for file in Path(folder).iterdir()), traces * (ROUNDS + 1))
-    (agents, helpers), (peers, _) = (zip(*side, strict=True) for side in zip(*rounds[1:], strict=True))
-    return (
-        Row.of_rounds(f"The agent's CPU per span, {what}", agents, peers, "µs", PEER, "at most 0.25x"),
-        Row.of_rounds(f"The helper's CPU per span, {what}", helpers, peers, "µs", PEER, ""),
-    )
+        ours, stock = otel_runtree.RunTreeSpanProcessor(folder), stock_processor()
+        cost = partial(_cost_per_span, *helpers_of(), make, traces)
+        rounds = [(cost(ours), cost(ours, starts_empty=True), cost(stock)) for _ in range(ROUNDS + 1)]
+        ours.shutdown()
+        stock.shutdown()
+        check_items((file.read_bytes() for file in Path(folder).iterdir()), 2 * traces * (ROUNDS + 1))
+    (full, helper), (empty, _), (peer, _) = (zip(*side, strict=True) for side in zip(*rounds[1:], strict=True))
+    return [
+        Row.of_rounds(f"The agent's CPU per span, {what}", full, peer, "µs", PEER, "at most 0.25x"),
+        Row.of_rounds("The same, if spans get their attributes at their end", empty, peer, "µs", PEER, "at most 0.25x"),
+        Row.of_rounds(f"The helper's CPU per span, {what}", helper, peer, "µs", PEER, ""),
+    ]
 
 
-def _sdk_trace(spans: list[Span]) -> tuple[str, list]:
-    """A trace as the SDK's own spans, and the order in which a processor is told of their starts and ends."""
+def _sdk_trace(spans: list[Span], *, starts_empty: bool = False) -> tuple[str, list]:
+    """A trace as the SDK's own spans, and the order in which a processor is told of their starts and ends.
+
+    A recording does not say which attributes a span had at its start. So it has all of them then, or none.
+    """
     ids = _GivenIds()
     limits = SpanLimits(max_span_attributes=SpanLimits.UNSET)  # As `attach` sets it.
     provider = TracerProvider(id_generator=ids, shutdown_on_exit=False, span_limits=limits)
@@ -144,7 +148,8 @@ def _sdk_trace(spans: list[Span]) -> tuple[str, list]:
             live.add_event(event.name, event.attributes, event.time_ns)
         live.set_status(trace.StatusCode(span.status))
         live.end(span.end_ns)
-        calls += [(span.start_ns, True, live), (span.end_ns, False, live._readable_span())]
+        start = tracers[span.origin.scope_name].start_span(span.name, parent) if starts_empty else live
+        calls += [(span.start_ns, True, start), (span.end_ns, False, live._readable_span())]
     return spans[0].trace_id, [call[1:] for call in sorted(calls, key=lambda call: call[0])]
 
 
@@ -156,13 +161,15 @@ def _tell(processor, calls) -> None:
             processor.on_end(span)
 
 
-def _cost_per_span(processor, helper: psutil.Process, make: Callable[[], list[Span]], traces: int) -> list[float]:
+def _cost_per_span(
+    helper: psutil.Process, make: Callable[[], list[Span]], traces: int, processor, *, starts_empty: bool = False
+) -> list[float]:
     """For this process and the helper. The spans are made beforehand, so the SDK's own work counts for neither side."""
 
     def cpu_times() -> tuple[float, float]:
         return time.process_time(), sum(helper.cpu_times()[:2])
 
-    calls = [call for _ in range(traces) for call in _sdk_trace(make())[1]]
+    calls = [call for _ in range(traces) for call in _sdk_trace(make(), starts_empty=starts_empty)[1]]
     gc.collect()
     before = cpu_times()
     _tell(processor, calls)
