@@ -142,16 +142,17 @@ def test_in_a_container_celery_delivers_before_it_ends(programs, tmp_path):
 POOL = "import multiprocessing\nwith multiprocessing.get_context({!r}).Pool(2) as pool: pool.map(job.work, range(3))"
 
 
-@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@"; exit $?', "sh"]], ids=["first", "under-a-shell"])
+@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@"; exit $?', "sh"] * 2], ids=["first", "under-two-shells"])
 @pytest.mark.parametrize(
     "ending",
     [
         "[*map(job.work, range(3))]; os._exit(0)",
         "[*map(job.work, range(3))]; os.kill(os.getpid(), 15)",
+        "[*map(job.work, range(3))]; import signal; signal.signal(15, signal.SIG_DFL); signal.raise_signal(15)",
         POOL.format("fork"),
         POOL.format("spawn"),
     ],
-    ids=["os._exit", "SIGTERM", "forked-pool", "spawned-pool"],
+    ids=["os._exit", "SIGTERM", "raised-again", "forked-pool", "spawned-pool"],
 )
 def test_in_a_container_a_script_delivers_before_it_ends(programs, tmp_path, init, ending):
     (tmp_path / "job.py").write_text(f"{AGENT}def work(number):\n    run(tracer)")
@@ -166,6 +167,7 @@ def test_a_full_disk_costs_only_the_spans_that_do_not_fit(programs, tmp_path):
 processor = otel_runtree.attach(grace=0.05)
 assert processor.force_flush()
 filler = Path(os.environ["TMPDIR"], "filler")
+from contextlib import suppress
 with suppress(OSError):
     filler.write_bytes(bytes(32 << 20))
 for _ in range(50):

@@ -17,8 +17,8 @@ from otel_runtree.storage import late_scores
 
 _ID = re.compile(rb'\{"schema_version":\d+,"id":"([^"]+)"')
 # A live driver looks for an earlier line of an item in this many bytes of the file that it found, and remembers where
-# this many lines are. Both hold days of runs, and bound the time of its first write and its memory.
-_SEARCHED_BYTES, _MAX_INDEXED = 1 << 30, 200_000
+# this many lines are. Both hold many thousands of runs, and bound the time of its first write and its memory.
+_SEARCHED_BYTES, _MAX_INDEXED = 256 << 20, 200_000
 
 
 class PipeClosed(Refused):

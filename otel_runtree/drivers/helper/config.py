@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_runtree.dialects.custom import Dialect
 from otel_runtree.drivers.live.settings import LiveSettings, Megabytes
@@ -19,11 +19,23 @@ IN_HELPER = "_OTEL_RUNTREE_IN_HELPER"
 """This variable is set in the helper. It may import a user's module that calls `attach()`, which then does nothing."""
 
 _PLAIN_TYPES = str, int, float, bool, type(None), re.Pattern
+_SETTINGS_THAT_NAME_CODE = "redactor", "predicate", "dialects"
+
+_imported_for_settings: set[str] = set()
 
 
 @dataclass(frozen=True)
 class AttachSettings(LiveSettings):
     max_spool_mb: float = setting(16_384.0, "Megabytes of spans that may wait for the engine.", Megabytes)
+
+
+class HelperStart(NamedTuple):
+    """Every helper must resolve the settings as `attach()` did, whatever the agent has changed since."""
+
+    arguments: Mapping[str, Any]
+    folder: str
+    environment: Mapping[str, str]
+    import_path: list[str]
 
 
 @dataclass(frozen=True)
@@ -32,18 +44,8 @@ class Config:
     items: ItemSettings
     sinks: SinkSettings
     sees_starts: bool
-    given: Mapping[str, Any] = field(compare=False, repr=False)
-    """The arguments, which the helper resolves again, since it must import a `module:name` for itself."""
-
-    def can_cross(self) -> bool:
-        """False if something belongs to this process: its output, a target of the user's own, or a function.
-
-        Even a function that could be imported stays, since it may depend on what the program has set up. A redactor
-        that lost its list of names would mask nothing, and nobody would know.
-        """
-        names = [setting.name for setting in dataclasses.fields(ItemSettings)]
-        variables = [os.environ.get(ENV_PREFIX + name.upper()) for name in names]
-        return "-" not in self.live.targets and _is_plain([*self.given.values(), *variables])
+    helper: HelperStart | None = field(compare=False, repr=False)
+    """None if a setting belongs to this process, so that the engine has to run here."""
 
 
 def resolve_config(targets: Sequence[object], given: Mapping[str, Any], *, sees_starts: bool) -> Config:
@@ -53,9 +55,33 @@ def resolve_config(targets: Sequence[object], given: Mapping[str, Any], *, sees_
         groups = [target if isinstance(target, list | tuple) else [target] for target in (*targets, more)]
         given = {**given, "to": [target for group in groups for target in group]}
     given = {name: _with_paths_as_text(value) for name, value in given.items()}
-    return Config(
-        resolve(AttachSettings, given), resolve(ItemSettings, given), resolve(SinkSettings, given), sees_starts, given
-    )
+    named = _named_modules(given)
+    _imported_for_settings.update(named - sys.modules.keys())
+    live, items = resolve(AttachSettings, given), resolve(ItemSettings, given)
+    # A function stays here, as does a module that the program has imported, since it may have been set up. A redactor
+    # that lost its list of names would mask nothing, and nobody would know.
+    can_cross = "-" not in live.targets and _is_plain(given) and named <= _imported_for_settings
+    return Config(live, items, resolve(SinkSettings, given), sees_starts, _helper_start(given) if can_cross else None)
+
+
+def _named_modules(given: Mapping[str, Any]) -> set[str]:
+    """The modules of the settings that are given by name. In `a.b.c`, which has no colon, only `a` is surely one."""
+    names: list[object] = []
+    for name in _SETTINGS_THAT_NAME_CODE:
+        value = given.get(name) or os.environ.get(ENV_PREFIX + name.upper(), "").split(",")
+        names += value if isinstance(value, list) else [value]
+    texts = [name.strip() for name in names if isinstance(name, str) and name.strip()]
+    return {text.partition(":" if ":" in text else ".")[0] for text in texts}
+
+
+def _helper_start(given: Mapping[str, Any]) -> HelperStart:
+    try:
+        folder = os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:  # It has been deleted, so no setting can depend on it.
+        folder = os.sep
+    # PYTHONPATH is left out, since automatic instrumentation uses it to set itself up in every Python process.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {IN_HELPER: "1"}
+    return HelperStart(given, folder, environment, [path for path in sys.path if isinstance(path, str)])
 
 
 def _with_paths_as_text(value: object) -> object:
@@ -72,4 +98,4 @@ def _is_plain(value: object) -> bool:
         return all(map(_is_plain, value))
     if type(value) is Dialect:
         return not value._functions
-    return type(value) in _PLAIN_TYPES and not (isinstance(value, str) and "__main__" in value)
+    return type(value) in _PLAIN_TYPES

@@ -46,10 +46,13 @@ class _Stopped(BaseException):
 
 
 class Engine:
-    """The caller must hold the role of engine. `add_log` puts the helper's log records into a status."""
+    """The caller must hold the role of engine. `before_publishing` may add to each status."""
 
-    def __init__(self, config: Config, spool: Spool, add_log: Callable[[Status], object] = id) -> None:
-        self._config, self._settings, self._spool, self._add_log = config, config.live, spool, add_log
+    def __init__(
+        self, config: Config, spool: Spool, before_publishing: Callable[[Status], None] = lambda _: None
+    ) -> None:
+        self._config, self._settings, self._spool = config, config.live, spool
+        self._before_publishing = before_publishing
         self._source = Source.PROCESSOR if config.sees_starts else Source.EXPORTER
         self._status = read_status(spool)
         self._counts = Counts(self._status.counts)
@@ -59,11 +62,10 @@ class Engine:
         """Set this when the engine's own process is ending, since no other may be left to finish the open traces."""
         self._is_stopped = False
         self._active_at = self._maintained_at = self._adopted_at = 0.0
-        folder, kept_by = spool.descriptors.folder, spool.descriptors.journal
         self.journal = (
-            Journal(folder, fsync=config.live.fsync, counts=self._counts, is_locked=True)
+            Journal(spool.descriptors.folder, fsync=config.live.fsync, counts=self._counts, is_locked=True)
             if config.live.state
-            else UnnamedJournal(folder, kept_by, self._counts)
+            else UnnamedJournal(spool.descriptors, self._counts)
         )
         try:
             self.delivery = Delivery(config.live, config.sinks, self.journal, drops_when_full=True)
@@ -96,8 +98,9 @@ class Engine:
         if has_stopped_writing:
             self.journal.close()
         if last_flush:
-            for file in () if self._settings.state else self._spool.files:
-                os.ftruncate(file, 0)
+            if not self._settings.state:
+                for file in self._spool.files:
+                    os.ftruncate(file, 0)
             self._spool.release_journal()
             status.has_ended = True
             publish(self._spool, status)
@@ -137,7 +140,7 @@ class Engine:
             self._flush(dispatcher, everything=is_ending)
             self._status.flushed, self._status.queued_until = wanted_at, clock.now()
         is_behind = self._convert_due(dispatcher, now)
-        is_awaited = last_flush is not None or time.perf_counter() < control.awaited_until
+        is_awaited = last_flush is not None or clock.monotonic() < control.awaited_until
         self.delivery.hurry(clock.now() + _MAINTAIN_EVERY if is_awaited else 0.0)
         self._publish()
         if self._is_stopped:
@@ -181,11 +184,11 @@ class Engine:
 
     def _before_conversion(self, header: TraceHeader) -> None:
         allowed = _LARGE_CONVERSION_SECONDS if header.is_large else _CONVERSION_SECONDS
-        self._spool.control.busy_until = time.perf_counter() + allowed
+        self._spool.control.busy_until = clock.monotonic() + allowed
 
     def _note_progress(self) -> None:
         """Call this between pieces of work. It waits while a target that is taking items has a full backlog."""
-        self._spool.control.busy_until = time.perf_counter()
+        self._spool.control.busy_until = clock.monotonic()
         self._publish()
         while self.delivery.is_full() and not self._is_stopped:
             time.sleep(_POLL_WHILE_IDLE)
@@ -196,7 +199,7 @@ class Engine:
     def _maintain(self, dispatcher: Dispatcher, now: float) -> None:
         self._maintained_at = now
         self.journal.prune(self._settings, now)
-        self.journal.reclaim_space(now)
+        self.journal.reclaim_space(now, self._spool.disk())
         if not self._settings.state:
             refusals.discard_all(self.journal.database)
             return
@@ -238,7 +241,7 @@ class Engine:
                 if since is not None
             }
         status.counts = self._counts.snapshot()
-        self._add_log(status)
+        self._before_publishing(status)
         publish(self._spool, status)
         return status
 

@@ -1,4 +1,4 @@
-"""The helper process. Its standard input holds the agent's import path, and then what the engine needs."""
+"""The helper process. It has the role of engine already, and its standard input holds what the engine needs."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import gc
 import logging
 import os
 import pickle
+import signal
 import sys
 from collections import deque
 
 from otel_runtree.drivers.live.counts import describe, log
 from otel_runtree.drivers.live.untraced import untraced
-from otel_runtree.drivers.spool.spool import Role, Spool
+from otel_runtree.drivers.spool.spool import Spool
 from otel_runtree.drivers.spool.status import Status, publish, read_status
 from otel_runtree.model.jsontext import mend_surrogates
 
@@ -19,6 +20,9 @@ from otel_runtree.model.jsontext import mend_surrogates
 _MAX_LOG_RECORDS, _MAX_LOG_LENGTH = 50, 4000
 # A target's thread gives up the GIL at each system call. With Python's 5 ms it would fall behind the conversions.
 _SWITCH_INTERVAL = 0.0005
+# An engine that publishes nothing for this many seconds hangs, perhaps in the user's redactor, and the alarm ends it.
+# If its agents are still there they start another, which sets aside a trace that keeps doing this.
+_HANGS_AFTER = 660
 
 
 class _SharedLog(logging.Handler):
@@ -40,14 +44,20 @@ class _SharedLog(logging.Handler):
 
 def main() -> None:
     spool = Spool(pickle.load(sys.stdin.buffer))
-    spool.take_role(Role.ENGINE, wait=True)
     if (earlier := read_status(spool)).has_ended:
         return
     log.addHandler(shared_log := _SharedLog(earlier))
     log.setLevel(logging.INFO)
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+    def before_publishing(status: Status) -> None:
+        signal.alarm(_HANGS_AFTER)
+        shared_log.add_to(status)
+
     try:
-        # These take most of a second to import. By now the role is taken, so nobody starts a second helper meanwhile.
+        signal.alarm(_HANGS_AFTER)
+        # These are imported here so that a failure reaches the agent's log.
         from otel_runtree.drivers.helper.config import resolve_config
         from otel_runtree.drivers.helper.engine import Engine
         from otel_runtree.prices import load_price_table
@@ -57,7 +67,7 @@ def main() -> None:
             config = resolve_config((), given, sees_starts=sees_starts)
             load_price_table()
             gc.freeze()
-            Engine(config, spool, shared_log.add_to).run()
+            Engine(config, spool, before_publishing).run()
     except BaseException as error:
         log.warning("The helper process has failed: %s", describe(error))
         shared_log.add_to(status := read_status(spool))

@@ -12,26 +12,30 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from otel_runtree.drivers.live.counts import Counts
 from otel_runtree.drivers.live.journal.database import FILE_NAME
 from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.spool.spool import Descriptors
 
 _FILE_NAMES = FILE_NAME, f"{FILE_NAME}-wal"
 
 
 class UnnamedJournal(Journal):
-    def __init__(self, temporary_folder: Path, sockets: Sequence[int], counts: Counts) -> None:
-        self._private = tempfile.TemporaryDirectory(prefix="otel-runtree-", dir=temporary_folder)
+    def __init__(self, spool: Descriptors, counts: Counts) -> None:
+        prefix = f"otel-runtree-{spool.marker.hex()}-"
+        spool.folder.mkdir(0o700, parents=True, exist_ok=True)
+        for left in spool.folder.glob(f"{prefix}*"):  # An engine was killed while it made its copy.
+            shutil.rmtree(left, ignore_errors=True)
+        self._private = tempfile.TemporaryDirectory(prefix=prefix, dir=spool.folder)
         paths = [Path(self._private.name, name) for name in _FILE_NAMES]
         if sys.platform == "win32":  # An open file cannot be deleted there, and no other engine follows this one.
             super().__init__(paths[0].parent, counts=counts, is_locked=True)
             return
         with self._private, ExitStack() as stack:
-            sender, receiver = (stack.enter_context(socket.socket(fileno=os.dup(end))) for end in sockets)
+            sender, receiver = (stack.enter_context(socket.socket(fileno=os.dup(end))) for end in spool.journal)
             earlier = _newest_message(receiver)
             if earlier:
                 socket.send_fds(sender, [b"."], earlier)
@@ -44,7 +48,7 @@ class UnnamedJournal(Journal):
             socket.send_fds(sender, [b"."], [stack.enter_context(path.open("rb")).fileno() for path in paths])
             if earlier:
                 receiver.recv(1)
-        self.folder = temporary_folder
+        self.folder = spool.folder
 
     def close(self) -> None:
         super().close()

@@ -20,6 +20,7 @@ from otel_runtree.drivers.helper.config import IN_HELPER, Config
 from otel_runtree.drivers.inprocess import container
 from otel_runtree.drivers.inprocess.supervisor import Supervisor
 from otel_runtree.drivers.inprocess.writer import SpoolWriter
+from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.live.untraced import start_thread
@@ -36,6 +37,8 @@ _SLEEP_SHARE, _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.2, 0.003, 0.05
 _AWAITED_FOR = 0.5
 # After its last delivery the engine gets this many seconds to close the targets and free its slot.
 _ENGINE_END_SECONDS = 2.0
+# Several hooks may run on the way out. Those within this many seconds of one that gave up do not wait again.
+_ONE_EXIT_SECONDS = 5.0
 
 _lifecycles: list[Lifecycle] = []
 
@@ -70,7 +73,8 @@ class Lifecycle:
         self.writer: SpoolWriter | _Unjoined = _Unjoined(self._join)
         self._joining = threading.RLock()
         self._held_for_fork: dict[int, list[threading.RLock]] = {}
-        self._has_given_up = False
+        self._gave_up_at = -inf
+        self._has_spool = not self.is_closed
         if self.is_closed:
             return
         _check(config)
@@ -87,7 +91,7 @@ class Lifecycle:
 
     def force_flush(self, timeout_millis: float | None) -> bool:
         try:
-            if not isinstance(writer := self.writer, SpoolWriter):
+            if not isinstance(self.writer, SpoolWriter) or not (writer := self._join(False)):
                 return True
             writer.catch_up()
             if timeout_millis is None:
@@ -100,10 +104,11 @@ class Lifecycle:
 
     def flush_before_exit(self) -> None:
         """Deliver this process's traces, finished or not. It stops nothing, since the process may survive after all."""
-        # Several hooks may run on the way out, and a dead target is waited for only once.
-        if isinstance(writer := self.writer, SpoolWriter) and not self._has_given_up:
+        if isinstance(writer := self.writer, SpoolWriter) and self._spool.is_intact():
             writer.exit()
-            self._deliver_the_rest(self._flush(is_exiting=True), inf)
+            self._deliver_the_rest(self._flush(is_exiting=True), inf, is_last=self._owner == os.getpid())
+            if engine := self._supervisor.engine:
+                engine.flushes_everything = False
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
         if self.is_closed:
@@ -112,10 +117,9 @@ class Lifecycle:
         writer, self.writer = self.writer, _Unjoined(self._join)
         try:
             if self._spool.is_intact():
-                self._leave(writer, inf if timeout_millis is None else time.perf_counter() + timeout_millis / 1000)
+                self._leave(writer, inf if timeout_millis is None else clock.monotonic() + timeout_millis / 1000)
         except Exception as error:
             log.warning("Cannot shut down cleanly: %s", describe(error))
-        self._supervisor.let_go()
         atexit.unregister(self.shutdown)
         if self in _lifecycles:
             _lifecycles.remove(self)
@@ -126,7 +130,7 @@ class Lifecycle:
         self.shutdown()
 
     def stats(self) -> dict[tuple[str, str], int]:
-        totals = Counts(read_status(self._spool).counts if hasattr(self, "_spool") else None)
+        totals = Counts(read_status(self._spool).counts if self._has_spool else None)
         for (name, label), count in self.counts.snapshot().items():
             totals.add(name, label, count)
         return totals.snapshot()
@@ -145,11 +149,13 @@ class Lifecycle:
         """The writer of this process, which is made here if there is none yet."""
         try:
             with self._joining:
+                if not self.is_closed and not self._spool.is_intact():
+                    self.writer = _Unjoined(self._join)
+                    _never_finalise((self._spool, self._supervisor))
+                    self._open_spool()
                 if not self.is_closed and not isinstance(self.writer, SpoolWriter):
-                    if not self._spool.is_intact():
-                        _never_finalise((self._spool, self._supervisor))
-                        self._open_spool()
-                    self.writer = SpoolWriter(self._spool, self.config.live.max_spool_mb * MB, self.counts)
+                    max_size = self.config.live.max_spool_mb * MB
+                    self.writer = SpoolWriter(self._spool, max_size, self.counts, partial(self._join, False))
                     start_thread(partial(self._watch, self.writer), "otel-runtree-supervisor")
         except Exception as error:
             self.counts.warn("errors", "engine", f"Cannot set up the writing of spans: {describe(error)}")
@@ -166,7 +172,7 @@ class Lifecycle:
         while self.writer is writer:
             try:
                 if not self._spool.is_intact():
-                    self.writer = _Unjoined(self._join)
+                    self._join(False)
                     return
                 self._supervisor.check()
                 writer.catch_up()
@@ -185,51 +191,59 @@ class Lifecycle:
         while True:
             # Another process may write here at the same moment, so the wish is repeated each time.
             control.flush_wanted_at = max(control.flush_wanted_at, flush.began)
-            control.awaited_until = time.perf_counter() + _AWAITED_FOR
-            if flush.is_over(self._supervisor.check()) or time.perf_counter() >= deadline:
+            control.awaited_until = clock.monotonic() + _AWAITED_FOR
+            if flush.is_over(self._supervisor.check()) or clock.monotonic() >= deadline:
                 return flush
-            sleep = min(max((time.perf_counter() - flush.began) * _SLEEP_SHARE, _SHORTEST_SLEEP), _LONGEST_SLEEP)
-            time.sleep(max(0.0, min(sleep, deadline - time.perf_counter())))
+            sleep = min(max((clock.monotonic() - flush.began) * _SLEEP_SHARE, _SHORTEST_SLEEP), _LONGEST_SLEEP)
+            time.sleep(max(0.0, min(sleep, deadline - clock.monotonic())))
 
-    def _deliver_the_rest(self, flush: Flush, deadline: float) -> None:
-        if self._has_given_up or self._wait(flush, deadline).has_succeeded:
+    def _deliver_the_rest(self, flush: Flush, deadline: float, *, is_last: bool) -> None:
+        """Only what the last process leaves is lost, and only without `state`."""
+        if clock.monotonic() < self._gave_up_at + _ONE_EXIT_SECONDS or self._wait(flush, deadline).has_succeeded:
             return
-        self._has_given_up = True
-        if flush.undelivered is None:
+        self._gave_up_at = clock.monotonic()
+        if is_last and flush.undelivered is None:
             self.counts.warn("errors", "shutdown", "Not all traces had been converted at shutdown")
-        for name, items in (flush.undelivered or {}).items() if not self.config.live.state else ():
-            message = f"{items} items had not reached {name} at shutdown; set state to keep such items"
-            self.counts.warn("undelivered", name, message, items)
+        elif is_last and flush.undelivered and not self.config.live.state:
+            for name, items in flush.undelivered.items():
+                message = f"{items} items had not reached {name} at shutdown; set state to keep such items"
+                self.counts.warn("undelivered", name, message, items)
 
     def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
         spool, supervisor = self._spool, self._supervisor
-        is_unused = not (spool.control.generation or spool.size() or self.config.live.state)
-        if isinstance(writer, SpoolWriter) and not is_unused:
+        if isinstance(writer, SpoolWriter) and not self._is_unused():
             writer.exit()
         # The flush begins before this process leaves, so that an engine which then ends has answered it.
         flush = self._flush(is_exiting=True)
         spool.leave()
         is_last = not spool.has_agents()
-        if is_last and is_unused and not spool.size() and not supervisor.engine:
-            supervisor.stop(kill_helper=True)
-        elif isinstance(writer, SpoolWriter) or is_last:
-            self._deliver_the_rest(flush, deadline)
-        if not is_last:
+        if is_last and self._is_unused() and not supervisor.engine:
+            # A short program need not wait for a helper that is still starting.
             supervisor.stop()
-        deadline = min(deadline, time.perf_counter() + _ENGINE_END_SECONDS)
-        while (is_last or supervisor.engine) and supervisor.is_running() and time.perf_counter() < deadline:
-            time.sleep(_SHORTEST_SLEEP)
+            supervisor.kill_helper()
+        elif is_last or isinstance(writer, SpoolWriter):
+            self._deliver_the_rest(flush, deadline, is_last=is_last)
+        if is_last:  # The engine ends by itself, now that it has no agents.
+            self._wait_for_engine_to_end(deadline)
         supervisor.stop()
+        if supervisor.engine and not is_last:  # Another process takes over once our thread has let go.
+            self._wait_for_engine_to_end(deadline)
         supervisor.check()
         spool.give_up_role(Role.SUPERVISOR)
-        if not supervisor.engine or not supervisor.is_running():
+        if not (supervisor.engine and supervisor.is_running()):
             spool.release_journal()
+
+    def _is_unused(self) -> bool:
+        return not (self._spool.control.generation or self._spool.size() or self.config.live.state)
+
+    def _wait_for_engine_to_end(self, deadline: float) -> None:
+        deadline = min(deadline, clock.monotonic() + _ENGINE_END_SECONDS)
+        while self._supervisor.is_running() and clock.monotonic() < deadline:
+            time.sleep(_SHORTEST_SLEEP)
 
     def _prepare_multiprocessing_child(self) -> None:
         """Such a child may run no atexit handler."""
         multiprocessing.util.Finalize(None, self.flush_before_exit, exitpriority=0)
-        if self._owner == os.getpid():
-            container.install_hooks(_flush_all_before_exit)
 
     def before_fork(self) -> None:
         held = [lock for lock, wait_limit in self._supervisor.locks_for_fork() if lock.acquire(timeout=wait_limit)]
@@ -246,7 +260,7 @@ class Lifecycle:
         self._supervisor.after_fork_in_child()
         self.counts = self._supervisor.counts = Counts()
         self.writer = _Unjoined(self._join)
-        self._joining, self._held_for_fork, self._has_given_up = threading.RLock(), {}, False
+        self._joining, self._held_for_fork, self._gave_up_at = threading.RLock(), {}, -inf
 
 
 def _check(config: Config) -> None:

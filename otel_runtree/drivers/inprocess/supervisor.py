@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otel_runtree.drivers.helper.config import IN_HELPER, Config
+from otel_runtree.drivers.helper.config import Config, HelperStart
+from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.untraced import start_thread
 from otel_runtree.drivers.spool.spool import Role, Spool, memory_file
@@ -22,14 +24,21 @@ from otel_runtree.prices import load_price_table
 if TYPE_CHECKING:
     from otel_runtree.drivers.helper.engine import Engine
 
-# A service manager signals every process of the service, and the helper is needed until the agents have gone.
+# A service manager signals every process of the service, and the helper is needed until the agents have gone. It forks
+# so as not to be the agent's child, since a program may wait for all its children, or kill them. It then takes the role
+# of engine, says its process id, and lets go of the pipe.
 _PROGRAM = """
-import pickle, signal, sys
+import fcntl, os, pickle, signal, sys
 for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
     signal.signal(number, signal.SIG_IGN)
-sys.path[:] = pickle.load(sys.stdin.buffer)
+if os.fork():
+    os._exit(0)
+memory, role, sys.path[:] = pickle.load(sys.stdin.buffer)
+fcntl.lockf(memory, fcntl.LOCK_EX, 1, role)
+print("", os.getpid(), flush=True)
+os.dup2(2, 1)
 from otel_runtree.drivers.helper.main import main
-main()  # otel-runtree helper
+main()
 """
 # After this many helpers in a row have ended before they were ready, the engine runs on a thread.
 _MAX_FAILED_STARTS = 3
@@ -49,13 +58,11 @@ class Supervisor:
 
     def __init__(self, config: Config, spool: Spool, counts: Counts) -> None:
         self._config, self._spool, self.counts = config, spool, counts
-        self._uses_helper = config.can_cross() and _can_start_python()
-        # A later helper must resolve the settings as the first did, whatever the agent has changed meanwhile.
-        self._folder, self._environment = os.path.realpath(os.curdir), dict(os.environ)
-        self._import_path = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]  # noqa: PTH100
+        self._helper_start = config.helper if _can_start_python() else None
         self._failed_starts, self._starts_before, self._not_before = 0, -1, 0.0
         self._checking = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self.helper_pid: int | None = None
+        """Set if this process has started a helper."""
         self._thread: threading.Thread | None = None
         self.engine: Engine | None = None
         """Set if the engine runs on a thread of this process."""
@@ -66,7 +73,7 @@ class Supervisor:
         if self._checking.acquire(blocking=False):
             try:
                 if self._spool.take_role(Role.SUPERVISOR):
-                    if not self.is_running() and self._spool.take_role(Role.ENGINE):
+                    if not self.is_running():
                         self._restart(status := read_status(self._spool))
                     self._pass_on_log(status)
             finally:
@@ -74,23 +81,18 @@ class Supervisor:
         return status
 
     def is_running(self) -> bool:
-        """True if an engine that this process started is still there."""
-        return bool((self._process and self._process.poll() is None) or (self._thread and self._thread.is_alive()))
+        return bool(self._thread and self._thread.is_alive()) or self._spool.has_engine_elsewhere()
 
-    def stop(self, *, kill_helper: bool = False) -> None:
-        """Stop an engine on a thread. A helper goes on until all its agents are gone, unless it is killed."""
+    def stop(self) -> None:
+        """Start no more engines, and stop one on a thread. A helper goes on until all its agents are gone."""
         self._not_before = float("inf")
         if self.engine:
             self.engine.stop()
-        if kill_helper and self._process:
-            self._process.kill()
-            self._process.wait()
 
-    def let_go(self) -> None:
-        """Forget the helper, which may outlive this process, and leave its supervision to another."""
-        if self._process and self._process.returncode is None:
-            self._process.returncode = 0  # Otherwise `Popen` warns of a process that is still running.
-        self._process = None
+    def kill_helper(self) -> None:
+        with suppress(ProcessLookupError):
+            if self.helper_pid and self._spool.has_engine_elsewhere():
+                os.kill(self.helper_pid, signal.SIGKILL)
 
     def locks_for_fork(self) -> Iterator[tuple[threading.RLock, float]]:
         """Our locks in the order in which our threads take them, each with the seconds that a fork waits for it."""
@@ -100,72 +102,73 @@ class Supervisor:
             yield engine.journal.database.lock, _FORK_WAIT
 
     def after_fork_in_child(self) -> None:
-        self.let_go()
-        self._checking, self._thread, self.engine, self._starts_before = threading.Lock(), None, None, -1
+        self._checking, self._thread, self.engine, self.helper_pid = threading.Lock(), None, None, None
 
     def _restart(self, status: Status) -> None:
-        """This process holds the role of engine, and keeps it only for an engine on its own thread."""
-        try:
-            if status.has_ended or time.perf_counter() < self._not_before:
-                return
-            if self._process:
-                self._note_end_of_helper(status, self._process.returncode)
-            self._process, self._starts_before = None, status.starts
-            if not (self._uses_helper and self._start_helper()):
-                self._start_thread()
-        finally:
-            if not (self._thread and self._thread.is_alive()):
-                self._spool.give_up_role(Role.ENGINE)
+        if status.has_ended or clock.monotonic() < self._not_before:
+            return
+        if self.helper_pid:
+            self._note_end_of_helper(self.helper_pid, status)
+        self.helper_pid, self._starts_before = None, status.starts
+        if self._helper_start:
+            try:
+                self.helper_pid = self._start_helper(self._helper_start)
+            except Exception as error:
+                self._use_thread(describe(error))
+        if not self._helper_start and self._spool.take_role(Role.ENGINE):
+            self._start_thread()
 
-    def _note_end_of_helper(self, status: Status, exit_status: int) -> None:
+    def _note_end_of_helper(self, pid: int, status: Status) -> None:
+        with suppress(ChildProcessError):  # The first process of a container adopts every orphan, and must reap it.
+            os.waitpid(pid, os.WNOHANG)
         self._failed_starts = self._failed_starts + 1 if status.starts == self._starts_before else 0
         if self._failed_starts >= _MAX_FAILED_STARTS:
-            self._use_thread(f"it keeps ending with status {exit_status}")
+            self._use_thread("it keeps ending before it is ready")
         else:
-            self.counts.warn(
-                "errors", "helper", f"The helper process ended with status {exit_status}, and is restarted"
-            )
+            self.counts.warn("errors", "helper", "The helper process has died, and is restarted")
 
     def _use_thread(self, cause: str) -> None:
-        self._uses_helper = False
+        self._helper_start = None
         log.warning("Items are built on a thread of this process, since the helper process cannot start: %s", cause)
 
-    def _start_helper(self) -> bool:
-        # PYTHONPATH is left out, since automatic instrumentation uses it to set itself up in every Python process.
-        environment = {name: value for name, value in self._environment.items() if name != "PYTHONPATH"}
-        try:
-            # The settings may hold secrets, which other users could read in a command line.
-            with open(memory_file(), "w+b") as given:  # noqa: PTH123
-                for part in self._import_path, self._spool.descriptors, (self._config.given, self._config.sees_starts):
-                    pickle.dump(part, given)
-                given.seek(0)
-                self._spool.control.busy_until = time.perf_counter() + _START_SECONDS
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _PROGRAM],
-                    stdin=given,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    pass_fds=self._spool.descriptors.all(),
-                    cwd=self._folder,
-                    env=environment | {IN_HELPER: "1"},
-                    start_new_session=True,
-                )
-        except Exception as error:
-            self._use_thread(describe(error))
-        return self._process is not None
+    def _start_helper(self, start: HelperStart) -> int:
+        descriptors = self._spool.descriptors
+        # The settings may hold secrets, which other users could read in a command line.
+        with open(memory_file(), "w+b") as given:  # noqa: PTH123
+            pickle.dump((descriptors.memory, int(Role.ENGINE), start.import_path), given)
+            pickle.dump(descriptors, given)
+            pickle.dump((start.arguments, self._config.sees_starts), given)
+            given.seek(0)
+            self._spool.control.busy_until = clock.monotonic() + _START_SECONDS
+            with subprocess.Popen(
+                # The last argument only tells a reader of `ps` what the process is.
+                [sys.executable, "-P", "-c", _PROGRAM, f"otel-runtree helper of {os.getpid()}"],
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=descriptors.all(),
+                cwd=start.folder,
+                env=start.environment,
+                start_new_session=True,
+            ) as process:
+                output = process.communicate(timeout=_START_SECONDS)[0]
+        if process.returncode or not output:
+            raise OSError(f"Python ended with status {process.returncode}")
+        return int(output.split()[-1])
 
     def _start_thread(self) -> None:
         # All is imported here, which is normally within `attach`. If the engine's thread imported Pydantic while the
         # agent imported it or forked, the agent could get a half-initialised module, or a child could hang.
         from otel_runtree.drivers.helper.engine import Engine
 
-        self._not_before = time.perf_counter() + _RESTART_PAUSE
+        self._not_before = clock.monotonic() + _RESTART_PAUSE
         try:
             load_price_table()
             engine = self.engine = Engine(self._config, self._spool)
             self._thread = start_thread(lambda: self._run(engine), "otel-runtree-engine")
         except Exception as error:
             self._spool.control.busy_until = 0.0
+            self._spool.give_up_role(Role.ENGINE)
             self.counts.warn("errors", "engine", f"Cannot start to build items, and will retry: {describe(error)}")
 
     def _run(self, engine: Engine) -> None:

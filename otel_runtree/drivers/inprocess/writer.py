@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from opentelemetry.trace import TraceFlags
 
 from otel_runtree.drivers.live.counts import Counts, describe
 from otel_runtree.drivers.live.packing import encoded
-from otel_runtree.drivers.live.settings import MB, disk_reserve
+from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.live.untraced import OWN_TRACE_ID
 from otel_runtree.drivers.spool.records import HEADER, NO_PROCESS, Exiting, Lost, SpoolRecord
 from otel_runtree.drivers.spool.spool import Spool
@@ -27,10 +27,11 @@ _DROPPED_WARNING = "Spans of this trace were dropped, since the spool or its dis
 
 
 class SpoolWriter:
-    """Each process has one of its own."""
+    """Each process has one of its own. `rejoin` gives its successor once the process has closed the spool's files."""
 
-    def __init__(self, spool: Spool, max_size: float, counts: Counts) -> None:
+    def __init__(self, spool: Spool, max_size: float, counts: Counts, rejoin: Callable[[], SpoolWriter | None]) -> None:
         self._spool = spool
+        self._rejoin = rejoin
         self._max_size = max_size
         self._counts = counts
         self._pid = os.getpid()
@@ -98,7 +99,15 @@ class SpoolWriter:
                     self._append(snapshot, NO_PROCESS)
 
     def _append(self, record: SpoolRecord, pid: int) -> None:
-        spool, data = self._spool, encoded(record)
+        try:
+            self._write(encoded(record), pid)
+        except OSError:
+            if self._spool.is_intact() or not (successor := self._rejoin()):
+                raise
+            successor._write(encoded(record), pid)
+
+    def _write(self, data: bytes, pid: int) -> None:
+        spool = self._spool
         self._room -= len(data)
         if self._room < 0:
             self._check_room(len(data))
@@ -111,9 +120,9 @@ class SpoolWriter:
                 return
 
     def _check_room(self, needed: int) -> None:
-        size, disk = self._spool.size(), shutil.disk_usage(self._spool.descriptors.folder)
+        size, disk = self._spool.size(), self._spool.disk()
         # The engine needs room to move the spool into the journal, so the spool takes at most half of what is left.
-        room = min(self._max_size - size, (disk.free - disk_reserve(disk.total) - size) / 2) - needed
+        room = min(self._max_size - size, (disk.free - disk.reserve - size) / 2) - needed
         self._room = min(room, _CHECK_ROOM_EVERY)
         if room < 0:
             raise OSError(

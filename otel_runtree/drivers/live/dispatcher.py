@@ -67,6 +67,8 @@ class Dispatcher:
         self._settings = settings
         self._database, self._store = journal.database, journal.spans
         self._running = journal.running if source is Source.PROCESSOR else None
+        is_kept = source is Source.SIDECAR or settings.state
+        self._where_set_aside = "See `otel-runtree refused`." if is_kept else "Set state to keep such traces."
         self._pool = pool
         self.delivery = delivery
         self.counts = journal.counts
@@ -294,7 +296,7 @@ class Dispatcher:
         del self._conversions[trace_id]
         self.counts.add("released", conversion.job.reason)
         self.counts.add("skipped", "conversion_failed")
-        log.warning("Trace %s is set aside: %s. See `otel-runtree refused`.", trace_id, cause)
+        log.warning("Trace %s is set aside: %s. %s", trace_id, cause, self._where_set_aside)
 
     def _close(self, conversion: _Conversion, release: Release, reopened: list[TraceTotals]) -> None:
         del self._conversions[release.trace_id]

@@ -21,11 +21,6 @@ MB = 1 << 20
 DEFAULT_TARGET = "runs/"
 
 
-def disk_reserve(total: int) -> int:
-    """The bytes of a disk that new spans leave free, since finishing and pruning stored traces also need to write."""
-    return min(64 * MB, total // 4)
-
-
 def _target(given: Any) -> Sink | str:
     """Pin a path to the current working directory, since it may be opened again later."""
     if isinstance(given, str | os.PathLike) and os.fspath(given).strip() and Path(target_name(given)).is_absolute():

@@ -48,7 +48,12 @@ def blocks(
 
 
 def _read_block(file: int, marker: bytes, position: Position, size: int, wanted: int) -> tuple[list[Frame], int]:
-    """The whole frames in the next block, and the offset at which to go on."""
+    """The whole frames in the next block, and the offset at which to go on.
+
+    In `M5 hello M9 cu M2 ok M4 a`, where M is a marker and the number a length, the frames are `hello` and `ok`. The
+    second was cut short, since a marker comes before its nine bytes are over. The last may still be being written, so
+    the next block begins with it.
+    """
     data = _read(file, position.offset, min(size, position.offset + wanted))
     is_last = position.offset + len(data) == size
     frames: list[Frame] = []
@@ -63,8 +68,8 @@ def _read_block(file: int, marker: bytes, position: Position, size: int, wanted:
             if start == 0 and not is_last:  # The frame is larger than a block.
                 return _read_block(file, marker, position, size, end + MARKER_SIZE)
             break
-        # A frame that the next one begins within was cut short.
-        if not 0 <= following < end:
+        is_cut_short = 0 <= following < end
+        if not is_cut_short:
             done = end
             if generation >= position.generation:
                 frames.append(Frame(pid, memoryview(data)[start + HEADER.size : end]))

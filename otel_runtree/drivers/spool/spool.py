@@ -28,23 +28,26 @@ from enum import IntEnum
 from itertools import count
 from pathlib import Path
 
+from otel_runtree.drivers.live.disk import Disk
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse, lock_folder
 from otel_runtree.drivers.spool.records import FILE_PREFIX, MARKER_SIZE
 from otel_runtree.model.settings import SettingError
 
 if sys.platform != "win32":
     import fcntl
+    import resource
 
 # This holds the `Control` and the engine's status. Only the pages that are written take memory.
 _SHARED_MEMORY_SIZE = 1 << 20
 # A container with a read-only root has no temporary folder, but it has this one.
 _MEMORY_FOLDER = "/dev/shm"
-# A process that has closed a standard stream gets that number for its next file, and something may yet print to it.
-_FIRST_FREE_DESCRIPTOR = 3
+# Our descriptors get numbers from here up, or from half the limit on open files. A process that closes its descriptors,
+# as a daemon does, gives the low numbers to its next files, and a span must never be written into one of those.
+_FIRST_DESCRIPTOR = 512
 
 
 class Control(ctypes.Structure):
-    """The start of the shared memory. Times are from `time.perf_counter`, which all processes read alike."""
+    """The start of the shared memory. Times are from `clock.monotonic`."""
 
     generation: int
     flush_wanted_at: float
@@ -122,14 +125,21 @@ class Spool:
     def size(self) -> int:
         return sum(os.fstat(file).st_size for file in self.files)
 
+    def disk(self) -> Disk:
+        """The folder itself may have been removed, since without `state` it looks empty."""
+        if sys.platform == "win32":
+            return Disk.of(self.descriptors.folder)
+        found = os.fstatvfs(self.files[0])
+        return Disk(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
+
     def is_intact(self) -> bool:
         """False if the process has closed our descriptors, as a daemon does. Their numbers may now mean other files."""
         return all(_is_same_file(*opened) for opened in list(self._open.items()))
 
-    def take_role(self, role: Role, *, wait: bool = False) -> bool:
+    def take_role(self, role: Role) -> bool:
         if sys.platform != "win32":
             try:
-                fcntl.lockf(self.descriptors.memory, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, role)
+                fcntl.lockf(self.descriptors.memory, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, role)
             except (BlockingIOError, PermissionError):
                 return False
         return True
@@ -137,6 +147,14 @@ class Spool:
     def give_up_role(self, role: Role) -> None:
         if sys.platform != "win32":
             fcntl.lockf(self.descriptors.memory, fcntl.LOCK_UN, 1, role)
+
+    def has_engine_elsewhere(self) -> bool:
+        if sys.platform != "win32":
+            try:
+                os.lockf(self.descriptors.memory, os.F_TEST, 1)  # The file's position is always `Role.ENGINE`.
+            except (BlockingIOError, PermissionError):
+                return True
+        return False
 
     def leave(self) -> None:
         """Stop counting as one of the agents."""
@@ -211,9 +229,11 @@ def _open_for_appending(folder: Path, path: Path | None) -> int:
 
 
 def _moved_up(descriptor: int) -> int:
-    if sys.platform == "win32" or descriptor >= _FIRST_FREE_DESCRIPTOR:
+    if sys.platform == "win32":
         return descriptor
-    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE_DESCRIPTOR)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    first = _FIRST_DESCRIPTOR if limit == resource.RLIM_INFINITY else min(_FIRST_DESCRIPTOR, limit // 2)
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, first)
     os.close(descriptor)
     return moved
 

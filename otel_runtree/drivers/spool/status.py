@@ -9,6 +9,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
+from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.spool.spool import Spool
 
 # The status is preceded by its length and its checksum, by which a reader notices that it is just being rewritten.
@@ -69,7 +70,7 @@ class Flush:
         self._spool = spool
         self._patience = patience
         self._gives_up_on_failure = gives_up_on_failure
-        self.began = self._progress_at = time.perf_counter()
+        self.began = self._progress_at = clock.monotonic()
         self._counts = read_status(spool).counts
         self._failing: set[str] = set()
         self._queued_until: float | None = None
@@ -81,7 +82,7 @@ class Flush:
         return self.undelivered == {}
 
     def is_over(self, status: Status) -> bool:
-        now = time.perf_counter()
+        now = clock.monotonic()
         if self._queued_until is None and status.flushed >= self.began:
             self._queued_until, self._progress_at = status.queued_until, now
         if self._queued_until is None:

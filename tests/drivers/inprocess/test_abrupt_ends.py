@@ -1,12 +1,10 @@
 """Processes that end without their exit handlers. `grace` is long, so no item is written by luck before that."""
 
 import signal
-import subprocess
-import sys
-import textwrap
 
 import pytest
 
+from otel_runtree.drivers.inprocess import container
 from tests.drivers.live.agents import PRELUDE, ROOT, eventually, items_in, script
 
 ATTACH = "import signal, subprocess\notel_runtree.attach(grace=3600)\n"
@@ -41,7 +39,7 @@ def test_leaving_a_pool_delivers_its_workers_runs(tmp_path, method):
     eventually(lambda: outcomes(tmp_path) == [True] * 10)
 
 
-def test_nothing_is_patched(tmp_path):
+def test_nothing_is_patched_outside_a_container(tmp_path):
     code = """
     import _signal, signal
     def state():
@@ -50,11 +48,9 @@ def test_nothing_is_patched(tmp_path):
     before = state()
     otel_runtree.attach().force_flush()
     run(tracer)
-    assert state() == before
+    print(state() == before)
     """
-    # The shell keeps the script from being a child of the first process, if the tests themselves run in a container.
-    command = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
-    subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}, check=True)
+    assert script(tmp_path, code).stdout == f"{not container._is_in_container()}\n"
 
 
 def test_sigterm_under_gevent_delivers_and_ends_the_process(tmp_path):

@@ -30,7 +30,7 @@ from tests.drivers.live.agents import (
 
 
 def helper_of(processor):
-    return eventually(lambda: (process := processor._lifecycle._supervisor._process) and psutil.Process(process.pid))
+    return eventually(lambda: (pid := processor._lifecycle._supervisor.helper_pid) and psutil.Process(pid))
 
 
 def has_ended(process):
@@ -40,14 +40,20 @@ def has_ended(process):
 @pytest.mark.parametrize(
     ("settings", "crosses"),
     [
-        ({"redact_patterns": [re.compile("x")], "otlp_headers": {"a": "b"}, "redactor": "builtins:str"}, True),
+        (
+            {"redact_patterns": [re.compile("x")], "otlp_headers": {"a": "b"}, "redactor": "this_project:unchanged"},
+            True,
+        ),
+        ({"redactor": "builtins:str"}, False),
         ({"dialects": [Dialect("own", fields={"tool_name": "own.tool"})]}, True),
         ({"dialects": [Dialect("own", fields={"tool_name": "own.tool"}, parse={"own.tool": str})]}, False),
         ({"redactor": str}, False),
         ({"to": Kept()}, False),
     ],
 )
-def test_the_engine_stays_in_the_process_only_for_what_belongs_to_it(watch, tmp_path, settings, crosses):
+def test_the_engine_stays_in_the_process_only_for_what_belongs_to_it(watch, tmp_path, monkeypatch, settings, crosses):
+    (tmp_path / "this_project.py").write_text("unchanged = str")
+    monkeypatch.syspath_prepend(tmp_path)
     processor, tracer = watch(tmp_path, **settings)
     with agent(tracer):
         start_tool(tracer, "search").end()
@@ -181,10 +187,15 @@ def test_forked_workers_share_one_helper(tmp_path):
 
 
 def test_a_module_that_the_helper_imports_may_itself_attach(tmp_path):
-    (tmp_path / "app.py").write_text(
-        "import otel_runtree\nhide = lambda text: text.replace('done', 'x')\notel_runtree.attach(redactor='app:hide')"
-    )
-    done = script(tmp_path, "import app; run(tracer); time.sleep(1); print(len(helpers_of(helpers_of()[0].pid)))")
+    module = "import otel_runtree\nhide = lambda text: text.replace('done', 'x')\notel_runtree.attach('other')"
+    (tmp_path / "app.py").write_text(module)
+    code = """
+    processor = otel_runtree.attach(redactor="app:hide")
+    run(tracer)
+    assert processor.force_flush()
+    print(len(helpers_of(processor._lifecycle._supervisor.helper_pid)))
+    """
+    done = script(tmp_path, code)
     (item,) = items_in(tmp_path / "runs").values()
     assert (done.stdout, done.stderr, "done" in json.dumps(item)) == ("0\n", "", False)
 
@@ -231,3 +242,80 @@ def test_an_exit_gives_up_on_a_dead_target_and_says_so(tmp_path):
     done = script(tmp_path, code)
     assert ("1 items had not reached" in done.stderr, len(items_in(tmp_path / "runs"))) == (True, 1)
     eventually(lambda: not psutil.pid_exists(int(done.stdout)) or has_ended(psutil.Process(int(done.stdout))))
+
+
+def test_a_redactor_that_is_named_keeps_what_the_program_set_up_in_its_module(tmp_path):
+    (tmp_path / "privacy.py").write_text("NAMES = []\nhide = lambda text: 'x' if text in NAMES else text")
+    script(
+        tmp_path,
+        "import privacy; privacy.NAMES.append('done'); otel_runtree.attach(redactor='privacy:hide'); run(tracer)",
+    )
+    (item,) = items_in(tmp_path / "runs").values()
+    assert "done" not in json.dumps(item)
+
+
+def test_the_helper_is_no_child_that_a_program_would_wait_for(tmp_path):
+    code = """
+    otel_runtree.attach()
+    from contextlib import suppress
+    with suppress(ChildProcessError):
+        os.wait()
+    print(len(helpers_of()))
+    """
+    assert script(tmp_path, code).stdout == "1\n"
+
+
+@pytest.mark.parametrize("state", [None, "state"])
+def test_removing_the_spools_folder_stops_nothing(tmp_path, state):
+    (tmp_path / "tmp").mkdir()
+    code = f"""
+    import shutil
+    processor = otel_runtree.attach(state={state!r})
+    assert processor.force_flush()
+    shutil.rmtree({state or "tmp"!r})
+    time.sleep(0.6)
+    run(tracer)
+    """
+    done = script(tmp_path, code, TMPDIR=str(tmp_path / "tmp"))
+    assert (len(items_in(tmp_path / "runs")), done.stderr) == (1, "")
+
+
+def test_a_deleted_working_directory_is_no_obstacle(tmp_path):
+    code = f"""
+    os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
+    otel_runtree.attach({str(tmp_path / "runs")!r})
+    run(tracer)
+    """
+    assert (script(tmp_path, code).stderr, len(items_in(tmp_path / "runs"))) == ("", 1)
+
+
+def test_a_flush_under_a_frozen_clock_does_not_answer_later_ones(watch, tmp_path):
+    processor, tracer = watch(tmp_path, grace=3600)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("time", "monotonic", "perf_counter"):
+            patch.setattr(f"time.{name}", lambda: 1.7e9)
+        assert processor.force_flush()
+    name = run(tracer)
+    assert (processor.force_flush(), list(items_in(tmp_path))) == (True, [name])
+
+
+def test_a_copy_of_the_journal_that_a_killed_helper_left_is_deleted(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    processor, _ = watch(tmp_path / "runs")
+    assert processor.force_flush()
+    (tmp_path / f"otel-runtree-{processor._lifecycle._spool.marker.hex()}-copy").mkdir()
+    helper_of(processor).kill()
+    eventually(lambda: [path.name for path in tmp_path.iterdir()] == ["runs"])
+
+
+def test_children_that_exit_while_a_target_is_down_count_nothing_as_lost(tmp_path):
+    (tmp_path / "blocked").write_text("A file is in the folder's place.")
+    code = """
+    import multiprocessing
+    processor = otel_runtree.attach("blocked/runs", shutdown_timeout=0.3)
+    (child := multiprocessing.get_context("fork").Process(target=run, args=[tracer])).start()
+    child.join()
+    os.unlink("blocked")
+    assert processor.force_flush(30_000)
+    """
+    assert ("had not reached" in script(tmp_path, code).stderr, len(items_in(tmp_path / "blocked/runs"))) == (False, 1)

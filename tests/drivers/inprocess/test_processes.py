@@ -121,16 +121,17 @@ def test_a_process_that_can_start_no_thread_still_delivers(tmp_path):
     assert tools_by_item(tmp_path) == [["search"]]
 
 
-def test_a_daemon_that_closes_all_descriptors_goes_on_with_a_new_spool(tmp_path):
-    code = """
-    otel_runtree.attach()
+@pytest.mark.parametrize("detach", ["os.fork() and sys.exit(os.wait()[1])", "pass"], ids=["forked", "not-forked"])
+def test_a_daemon_that_closes_all_descriptors_goes_on_with_a_new_spool(tmp_path, detach):
+    code = f"""
+    processor = otel_runtree.attach()
     run(tracer, "before")
-    if not (child := os.fork()):
-        os.closerange(3, 1000)
-        own = [open(f"own{n}", "wb") for n in range(12)]
-        run(tracer, "daemon")
-        sys.exit()
-    assert os.waitpid(child, 0)[1] == 0
+    assert processor.force_flush()
+    {detach}
+    os.closerange(3, 1024)
+    own = [open(f"own{{n}}", "wb") for n in range(12)]
+    os.mkdir("elsewhere"), os.chdir("elsewhere")
+    run(tracer, "daemon")
     """
     script(tmp_path, code)
     assert tools_by_item(tmp_path) == [["before"], ["daemon"]]

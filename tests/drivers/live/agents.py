@@ -7,7 +7,7 @@ import sys
 import textwrap
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from opentelemetry import trace
@@ -122,11 +122,8 @@ def helpers_of(pid=None):
     """The helper processes that a process has started, and that are running."""
     import psutil
 
-    found = []
-    for child in psutil.Process(pid).children():
-        with suppress(psutil.Error):
-            found += [child] if "otel-runtree helper" in " ".join(child.cmdline()) else []
-    return found
+    name, processes = f"otel-runtree helper of {pid or os.getpid()}", psutil.process_iter(["cmdline"])
+    return [process for process in processes if name in (process.info["cmdline"] or ())]
 
 
 class Kept:

@@ -60,7 +60,7 @@ def test_a_record_that_lands_in_an_emptied_file_is_passed_over():
 
 def test_no_record_is_lost_while_the_files_are_switched_and_emptied():
     spool, position, found = Spool.create(None), Position(0, 0), Counter()
-    writer = SpoolWriter(spool, 1e9, Counts())
+    writer = SpoolWriter(spool, 1e9, Counts(), lambda: None)
     threads = [
         threading.Thread(target=lambda name=name: [writer._append(f"{name}{n:05}", 1) for n in range(3000)])
         for name in "abc"

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from otel_runtree.drivers.live.counts import Counts, log
+from otel_runtree.drivers.live.disk import Disk
 from otel_runtree.drivers.live.folder_lock import lock_folder
 from otel_runtree.drivers.live.journal.database import FILE_NAME, RETAINED, UNFINISHED, Database
 from otel_runtree.drivers.live.journal.outbox import JournalNotes, JournalOutbox
 from otel_runtree.drivers.live.journal.running import RunningSpans
 from otel_runtree.drivers.live.journal.salvage import salvage
 from otel_runtree.drivers.live.journal.spans import JournalStore
-from otel_runtree.drivers.live.settings import MB, LiveSettings, disk_reserve
+from otel_runtree.drivers.live.settings import MB, LiveSettings
 from otel_runtree.model.settings import SettingError
 
 
@@ -56,12 +56,11 @@ class Journal:
         self.spans.prune(RETAINED, now - settings.retention, settings.retention_mb * MB, now)
         self.spans.prune(UNFINISHED, now - settings.unfinished_retention, settings.unfinished_mb * MB, now)
 
-    def reclaim_space(self, now: float) -> bool:
+    def reclaim_space(self, now: float, disk: Disk | None = None) -> bool:
         """Shrink the file, and drop retained traces if the disk is nearly full. Return False if it was nearly full."""
-        disk = shutil.disk_usage(self.folder)
-        reserve = disk_reserve(disk.total)
-        is_nearly_full = disk.free < reserve
-        if is_nearly_full and self.database.size() > reserve:
+        disk = disk or Disk.of(self.folder)
+        is_nearly_full = disk.free < disk.reserve
+        if is_nearly_full and self.database.size() > disk.reserve:
             query = "SELECT size FROM state_totals WHERE state = ?"
             has_retained = self.database.execute(query, RETAINED)[0][0]
             self.spans.prune(RETAINED if has_retained else UNFINISHED, now, 0, now)
