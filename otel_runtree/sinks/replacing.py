@@ -48,6 +48,9 @@ class _Note(Struct, omit_defaults=True):
     """The ids of runs that a dialect inferred. They are of no span, and a later revision may be without them."""
 
 
+_decode_note, _decode_item = msgspec.msgpack.Decoder(_Note).decode, msgspec.json.Decoder(_StoredItem).decode
+
+
 class ReplacementRule:
     """An older revision never replaces a newer one, and an item never replaces one with spans that it lacks.
 
@@ -108,13 +111,13 @@ class ReplacementRule:
 
 def _read_note(notes: NoteStore, item_id: str) -> _Note:
     with suppress(msgspec.MsgspecError):  # A note from a journal of format 1 or 2 says nothing that is still needed.
-        return msgspec.msgpack.decode(notes.get(item_id) or b"", type=_Note)
+        return _decode_note(notes.get(item_id) or b"")
     return _Note()
 
 
 def _parsed(content: bytes | None) -> _StoredItem | None:
     try:
-        return msgspec.json.decode(content, type=_StoredItem) if content else None
+        return _decode_item(content) if content else None
     except (ValueError, RecursionError):  # A file that is not an item may be replaced.
         return None
 

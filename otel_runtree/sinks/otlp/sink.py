@@ -27,6 +27,7 @@ _NOTE_VERSION = b"\x01"
 _SMALLEST_SIZE_LIMIT = 16 << 10
 # Without a journal the notes may take this much memory, counting what Python spends on each.
 _MAX_NOTE_BYTES, _NOTE_OVERHEAD = 16 << 20, 180
+_decode_sent = msgspec.msgpack.Decoder(dict[str, SentSpan]).decode
 
 
 class OtlpSink:
@@ -74,7 +75,7 @@ class OtlpSink:
             return {}
         if not stored.startswith(_NOTE_VERSION):
             raise Refused("a newer otel-runtree has sent part of this item; upgrade to send the rest")
-        return msgspec.msgpack.decode(stored[1:], type=dict[str, SentSpan])
+        return _decode_sent(stored[1:])
 
     def _send(
         self, annotator: SpanAnnotator, unsent: list[OutgoingSpan], sent: dict[str, SentSpan], revision: int

@@ -74,7 +74,7 @@ class IngestSink(ABC):
     def write(self, trace: FinishedTrace) -> None:
         item = trace.item
         stored = self._notes.get(item.id)
-        note = msgspec.msgpack.decode(stored, type=_Note) if stored else _Note()
+        note = _decode_note(stored) if stored else _Note()
         digest = _digest(
             msgspec.json.encode([(speaker_label(turn), turn.step_type, turn.text) for turn in item.conversation])
         )
@@ -124,6 +124,9 @@ class IngestSink(ABC):
     def _failure(self, message: str) -> Exception:
         self._failed_answers += 1
         return Unavailable(message) if self._failed_answers < _MAX_FAILED_ANSWERS else Refused(message)
+
+
+_decode_note = msgspec.msgpack.Decoder(_Note).decode
 
 
 class PotatoSink(IngestSink):

@@ -25,6 +25,9 @@ from otel_runtree.model.long_texts import LazyAttributes
 from otel_runtree.model.span import LogRecord, Span, TraceEntry
 
 _decode_entries = msgspec.msgpack.Decoder(list[TraceEntry]).decode
+# msgspec analyses a type at its first use, and can crash if two threads do that at once. So whatever the threads of the
+# targets decode gets a decoder at import.
+msgspec.msgpack.Decoder(FinishedTrace)
 
 DECODE_ERRORS = msgspec.MsgspecError, zstandard.ZstdError
 DIGEST_SIZE = 4
