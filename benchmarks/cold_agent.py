@@ -6,6 +6,7 @@ the benchmarks, since whatever is loaded beforehand would not count towards the 
 
 import asyncio
 import json
+import os
 import pickle
 import sys
 import time
@@ -62,8 +63,9 @@ async def _run(processor, traces: list[list[tuple]]) -> dict[str, float]:
         await asyncio.sleep(_BETWEEN_TRACES)
     await asyncio.to_thread(processor.force_flush)
     watcher.cancel()
-    helpers = sum(map(_resident_mb, psutil.Process().children()))
-    return {"stall_ms": max(stalls) * 1000, "memory_mb": _resident_mb(psutil.Process()), "helper_mb": helpers}
+    figures = {"stall_ms": max(stalls) * 1000, "memory_mb": _resident_mb(psutil.Process())}
+    name, processes = f"otel-runtree helper of {os.getpid()}", psutil.process_iter(["cmdline"])
+    return figures | {"helper_mb": sum(_resident_mb(one) for one in processes if name in (one.info["cmdline"] or ()))}
 
 
 def _resident_mb(process: psutil.Process) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -37,16 +37,15 @@ class SpoolWriter:
         self._pid = os.getpid()
         self._room = 0.0
         self._lost: list[Lost] = []
-        self._running: dict[weakref.ref[ReadableSpan], int] = {}
-        """The spans that started here and are still in use, each with the number of attributes last written."""
-        self._forget = self._running.pop
-        self._seen_running: set[weakref.ref[ReadableSpan]] = set()
+        self._running: dict[str, tuple[weakref.ref[ReadableSpan], int]] = {}
+        """The spans that started here and have not ended, by id, each with the number of attributes at its start."""
+        self._seen_running: set[str] = set()
 
     def start(self, span: ReadableSpan) -> None:
         try:
             if _is_wanted(span):
                 record = read_start(span)
-                self._running[weakref.ref(span, self._forget)] = len(record.attributes)
+                self._running[record.span_id] = weakref.ref(span), len(record.attributes)
                 self._append(record, self._pid)
         except Exception:  # The same trouble is reported when the span ends.
             pass
@@ -54,7 +53,9 @@ class SpoolWriter:
     def end(self, span: ReadableSpan) -> None:
         try:
             if _is_wanted(span):
-                self._append(read_span(span, converts=False), self._pid)
+                record = read_span(span, converts=False)
+                self._running.pop(record.span_id, None)
+                self._append(record, self._pid)
         except Exception as error:
             context = getattr(span, "context", None)
             self._note_loss(error, getattr(context, "trace_id", None), getattr(context, "span_id", None))
@@ -73,9 +74,11 @@ class SpoolWriter:
 
         Many instrumentations say only then what a span is, and the item of a process that is killed needs to know.
         """
-        running = set(self._running.copy())
-        self._write_snapshots(running - self._seen_running, only_if_grown=True)
-        self._seen_running = running
+        seen, self._seen_running = self._seen_running, set()
+        for span_id, span, attributes_at_start in self._running_spans():
+            self._seen_running.add(span_id)
+            if span_id not in seen and len(span.attributes or ()) > attributes_at_start:
+                self._write_snapshot(span)
         with suppress(OSError, IndexError):
             while self._lost:
                 self._append(self._lost[-1], self._pid)
@@ -83,20 +86,23 @@ class SpoolWriter:
 
     def exit(self) -> None:
         """Write the running spans as they stand, and tell the engine not to wait for them."""
-        self._write_snapshots(set(self._running.copy()), only_if_grown=False)
+        for _, span, _ in self._running_spans():
+            self._write_snapshot(span)
         self.catch_up()
         with suppress(OSError):
             self._append(Exiting(), self._pid)
 
-    def _write_snapshots(self, references: set[weakref.ref[ReadableSpan]], *, only_if_grown: bool) -> None:
-        for reference in references:
-            with suppress(Exception):
-                if (span := reference()) is None or span.end_time is not None:
-                    continue
-                if only_if_grown and len(span.attributes or ()) <= self._running[reference]:
-                    continue
-                if (snapshot := read_span(span)).end_ns is None:
-                    self._append(snapshot, NO_PROCESS)
+    def _running_spans(self) -> Iterator[tuple[str, ReadableSpan, int]]:
+        for span_id, (reference, attributes_at_start) in self._running.copy().items():
+            if (span := reference()) is None:  # The program has let go of it without ending it.
+                self._running.pop(span_id, None)
+            else:
+                yield span_id, span, attributes_at_start
+
+    def _write_snapshot(self, span: ReadableSpan) -> None:
+        with suppress(Exception):
+            if (snapshot := read_span(span)).end_ns is None:
+                self._append(snapshot, NO_PROCESS)
 
     def _append(self, record: SpoolRecord, pid: int) -> None:
         try:

@@ -22,7 +22,7 @@ _POLL_INTERVAL = 1.0
 # A target that refuses everything would otherwise flood the log.
 _LOG_EVERY_NTH_REFUSAL = 100
 # Quick writes share a commit. Slow ones are each recorded at once, so that a crash repeats few of them.
-_RECORD_DELIVERIES_AFTER = 0.05
+_RECORD_DELIVERIES_EVERY = 0.1
 # A target that has had work for this many seconds, and has taken none of it, is not merely slow.
 _HANGS_AFTER = 60.0
 # A flush looks at the outbox this often, and even a stop that is out of time gives an idle thread this long to end.
@@ -107,14 +107,15 @@ class SinkWorker:
             self._remove_delivered()
             batch = self.outbox.due(inf if is_flushing else now)
             written = self._history.successes
-            waiting = list(batch)
+            waiting, recorded_at = list(batch), now
             while waiting and not self._stopped:
                 count = 1 if self._history.is_failing else self._parallel_writes
                 group, waiting = waiting[:count], waiting[count:]
                 if not self._deliver(group):
                     break
-                if clock.now() > now + _RECORD_DELIVERIES_AFTER:
+                if clock.now() > recorded_at + _RECORD_DELIVERIES_EVERY:
                     self._remove_delivered()
+                    recorded_at = clock.now()
             # A flush ignores the items' own pauses, so it pauses here when only failing items are left.
             if is_flushing and written == self._history.successes and any(queued.attempts for queued in batch):
                 self._failed_at, self._backoff = clock.now(), max(self._backoff, _BACKOFF_WHILE_FLUSHING)
