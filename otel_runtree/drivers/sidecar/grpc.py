@@ -75,6 +75,9 @@ class GrpcReceiver:
             else:
                 port = self._server.add_insecure_port(str(address))
         except RuntimeError:
+            # A server that is left to the interpreter's shutdown can hang there in older versions of gRPC.
+            await self._server.start()
+            await self._server.stop(grace=None)
             raise SettingError(f"cannot listen for gRPC on {address}: it is in use, or not this machine's") from None
         for signal in (TRACES, LOGS):
             await self._health.set(signal.grpc_service, health_pb2.HealthCheckResponse.SERVING)
