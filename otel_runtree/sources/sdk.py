@@ -39,31 +39,21 @@ def read_span(span: ReadableSpan, *, converts: bool = True) -> Span:
     Without `converts` its attributes keep the types that the SDK holds. That is for an encoder which looks at each
     value anyway, and calls `plain_value` for those that it does not know.
     """
-    context, parent = span.context, span.parent
-    return Span(
-        context.trace_id.to_bytes(16).hex(),
-        context.span_id.to_bytes(8).hex(),
-        parent.span_id.to_bytes(8).hex() if parent and parent.span_id else None,
-        _text(span.name),
-        int(span.start_time or 0),
-        None if span.end_time is None else int(span.end_time),
-        _attributes(span.attributes) if converts else _copied(span.attributes),
-        [Event(_text(event.name), int(event.timestamp), _attributes(event.attributes)) for event in span.events] or (),
-        span.status.status_code.value,
-        span.status.description or "",
-        span.kind.value + 1,  # OTLP keeps 0 for "unspecified".
-        _REMOTE if parent and parent.is_remote else FLAG_REMOTENESS_KNOWN,
-        _origin(span.resource, span.instrumentation_scope),
-        [_link(link) for link in span.links] or (),
-        context.trace_state.to_header() if context.trace_state else "",
-        span.dropped_attributes,
-        span.dropped_events,
-        span.dropped_links,
-    )
+    record, status, trace_state = read_start(span), span.status, span.context.trace_state
+    if converts:
+        record.attributes = _attributes(record.attributes)
+    record.end_ns = None if span.end_time is None else int(span.end_time)
+    events = [Event(_text(event.name), int(event.timestamp), _attributes(event.attributes)) for event in span.events]
+    record.events, record.links = events or (), [_link(link) for link in span.links] or ()
+    record.status, record.status_message = status.status_code.value, status.description or ""
+    record.trace_state = trace_state.to_header() if trace_state else ""
+    record.dropped_attributes = span.dropped_attributes
+    record.dropped_events, record.dropped_links = span.dropped_events, span.dropped_links
+    return record
 
 
 def read_start(span: ReadableSpan) -> Span:
-    """A span that has just started, which has no status or events yet. Its attributes are not converted."""
+    """What a span has from its start. Its attributes are not converted."""
     context, parent = span.context, span.parent
     return Span(
         context.trace_id.to_bytes(16).hex(),
@@ -73,7 +63,7 @@ def read_start(span: ReadableSpan) -> Span:
         int(span.start_time or 0),
         None,
         _copied(span.attributes),
-        kind=span.kind.value + 1,
+        kind=span.kind.value + 1,  # OTLP keeps 0 for "unspecified".
         flags=_REMOTE if parent and parent.is_remote else FLAG_REMOTENESS_KNOWN,
         origin=_origin(span.resource, span.instrumentation_scope),
     )

@@ -9,7 +9,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from math import inf
 from typing import Any
@@ -46,19 +45,19 @@ _lifecycles: list[Lifecycle] = []
 class _Unjoined:
     """Stands in for the writer in a forked child until its first span, and in any process after the shutdown."""
 
-    def __init__(self, join: Callable[[bool], SpoolWriter | None]) -> None:
+    def __init__(self, join: Callable[..., SpoolWriter | None]) -> None:
         self._join = join
 
     def start(self, span: ReadableSpan) -> None:
-        if writer := self._join(False):
+        if writer := self._join():
             writer.start(span)
 
     def end(self, span: ReadableSpan) -> None:
-        if writer := self._join(True):
+        if writer := self._join(counts_drop=True):
             writer.end(span)
 
     def log(self, emitted: Any) -> None:
-        if writer := self._join(True):
+        if writer := self._join(counts_drop=True):
             writer.log(emitted)
 
 
@@ -80,7 +79,7 @@ class Lifecycle:
         _check(config)
         self._open_spool()
         self._supervisor.check()
-        self._join(False)
+        self._join()
         _lifecycles.append(self)
         multiprocessing.util.register_after_fork(self, Lifecycle._prepare_multiprocessing_child)
         if multiprocessing.parent_process():
@@ -91,7 +90,7 @@ class Lifecycle:
 
     def force_flush(self, timeout_millis: float | None) -> bool:
         try:
-            if not isinstance(self.writer, SpoolWriter) or not (writer := self._join(False)):
+            if not isinstance(self.writer, SpoolWriter) or not (writer := self._join()):
                 return True
             writer.catch_up()
             if timeout_millis is None:
@@ -141,12 +140,14 @@ class Lifecycle:
             # The engine opens it again. This is so that a journal which cannot be used raises to whoever named it.
             from otel_runtree.drivers.live.journal.journal import Journal
 
-            with closing(Journal(spool.descriptors.folder, counts=self.counts, is_locked=True)):
-                pass
+            Journal(spool.descriptors.folder, counts=self.counts, is_locked=True).close()
         self._spool, self._supervisor, self._owner = spool, Supervisor(self.config, spool, self.counts), os.getpid()
 
-    def _join(self, has_record: bool) -> SpoolWriter | None:
-        """The writer of this process, which is made here if there is none yet."""
+    def _join(self, *, counts_drop: bool = False) -> SpoolWriter | None:
+        """The writer of this process, which is made here if there is none yet.
+
+        With `counts_drop` the caller has a record to write, which is counted as dropped if there can be no writer.
+        """
         try:
             with self._joining:
                 if not self.is_closed and not self._spool.is_intact():
@@ -155,13 +156,13 @@ class Lifecycle:
                     self._open_spool()
                 if not self.is_closed and not isinstance(self.writer, SpoolWriter):
                     max_size = self.config.live.max_spool_mb * MB
-                    self.writer = SpoolWriter(self._spool, max_size, self.counts, partial(self._join, False))
+                    self.writer = SpoolWriter(self._spool, max_size, self.counts, self._join)
                     start_thread(partial(self._watch, self.writer), "otel-runtree-supervisor")
         except Exception as error:
             self.counts.warn("errors", "engine", f"Cannot set up the writing of spans: {describe(error)}")
         if isinstance(self.writer, SpoolWriter):
             return self.writer
-        if has_record and not self._is_silent:
+        if counts_drop and not self._is_silent:
             cause = "came too late for the shutdown" if self.is_closed else "have no spool"
             self.counts.warn(
                 "dropped", "shutdown" if self.is_closed else "spool_full", f"Spans {cause}, and are dropped"
@@ -172,7 +173,7 @@ class Lifecycle:
         while self.writer is writer:
             try:
                 if not self._spool.is_intact():
-                    self._join(False)
+                    self._join()
                     return
                 self._supervisor.check()
                 writer.catch_up()
@@ -189,7 +190,7 @@ class Lifecycle:
     def _wait(self, flush: Flush, deadline: float) -> Flush:
         control = self._spool.control
         while True:
-            # Another process may write here at the same moment, so the wish is repeated each time.
+            # Another process may write here at the same moment, so the request is repeated each time.
             control.flush_wanted_at = max(control.flush_wanted_at, flush.began)
             control.awaited_until = clock.monotonic() + _AWAITED_FOR
             if flush.is_over(self._supervisor.check()) or clock.monotonic() >= deadline:
@@ -293,7 +294,7 @@ class InProcessDriver:
         return self._lifecycle.force_flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
-        """Deliver every trace, finished or not, and stop. It waits as `force_flush` does, but no longer than that."""
+        """Deliver every trace, finished or not, and stop. It waits for progress, but never past `timeout_millis`."""
         self._lifecycle.shutdown(timeout_millis)
 
     def stats(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from otel_runtree.drivers.helper.config import resolve_config
 from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
 from otel_runtree.drivers.inprocess.logs import LogProcessor
-from otel_runtree.drivers.inprocess.span_limits import lift_caps_behind
+from otel_runtree.drivers.inprocess.span_limits import lift_caps_through_span
 from otel_runtree.sinks.base import Sink
 
 
@@ -30,7 +30,7 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if (limits := getattr(span, "_limits", None)) is not self._limits_seen:
             self._limits_seen = limits
-            lift_caps_behind(span)
+            lift_caps_through_span(span)
         self._lifecycle.writer.start(span)
 
     def on_end(self, span: ReadableSpan) -> None:

@@ -22,7 +22,7 @@ def lift_caps_of_provider(provider: object) -> None:
     _lift(getattr(provider, "_span_limits", None))
 
 
-def lift_caps_behind(span: object) -> None:
+def lift_caps_through_span(span: object) -> None:
     """For a processor that was added by hand, and so never sees its provider. The span has only just started."""
     if _lift(getattr(span, "_limits", None)) and hasattr(attributes := getattr(span, "_attributes", None), "maxlen"):
         attributes.maxlen = span._limits.max_span_attributes  # type: ignore[attr-defined, union-attr]

@@ -79,10 +79,7 @@ class SpoolWriter:
             self._seen_running.add(span_id)
             if span_id not in seen and len(span.attributes or ()) > attributes_at_start:
                 self._write_snapshot(span)
-        with suppress(OSError, IndexError):
-            while self._lost:
-                self._append(self._lost[-1], self._pid)
-                self._lost.pop()
+        self._write_losses()
 
     def exit(self) -> None:
         """Write the running spans as they stand, and tell the engine not to wait for them."""
@@ -147,7 +144,11 @@ class SpoolWriter:
                 Lost(f"{trace_id:032x}", f"{span_id:016x}" if isinstance(span_id, int) else None, code, message)
             )
             # Written at once if possible, so that the trace's item cannot go out without its warning.
-            with suppress(OSError, IndexError):
+            self._write_losses()
+
+    def _write_losses(self) -> None:
+        with suppress(OSError, IndexError):  # Another thread may empty the list meanwhile.
+            while self._lost:
                 self._append(self._lost[-1], self._pid)
                 self._lost.pop()
 

@@ -101,7 +101,7 @@ def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monk
     monkeypatch.setattr(spans, "_FORGOTTEN_IDS", 3000)
     for second in range(40):
         traces = {f"{n:032x}": [Loss("", "code", "why")] for n in range(second * 100, second * 100 + 100)}
-        with journal.spans.transaction():
+        with journal.database.transaction():
             journal.spans.add(traces)
             for trace_id in traces:
                 journal.spans.mark(trace_id, LastRelease(1, 1), RETAINED, second)
@@ -150,7 +150,7 @@ def test_the_journal_takes_half_surrogates_and_huge_integers(journal):
 
 def test_a_failed_transaction_leaves_nothing(journal):
     outbox = journal.outbox("sink")
-    with pytest.raises(OSError), journal.spans.transaction():
+    with pytest.raises(OSError), journal.database.transaction():
         journal.spans.add({A: [record(1, 1)]})
         outbox.put([finished("a")], 0)
         raise OSError

@@ -40,7 +40,6 @@ class JournalStore:
         self._database = database
         self._counts = counts
         self._added_share = _TRIM_SHARE
-        self.transaction = database.transaction
 
     def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
         return self.add_chunks([chunk_of(trace_id, entries) for trace_id, entries in traces.items()])
