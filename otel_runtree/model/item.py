@@ -50,6 +50,7 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     user_id: str | None = None
     environment: str | None = None
     version: str | None = None
+    prompt_version: str | None = None
     tags: list[str] = []
     attributes: dict[str, Any] = {}
     started_at: str | None = None
