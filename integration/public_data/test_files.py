@@ -27,6 +27,7 @@ def test_a_langfuse_download_and_chat_logs_give_their_known_answers():
     [item] = convert(PUBLIC / "langfuse-download.json")
     assert sum(run.run_type == "llm" for run in item.run_tree) == 1
     assert (item.usage.input_tokens, item.usage.output_tokens, len(item.scores)) == (1115, 101, 5)
+    assert item.prompt_version == "langfuse-docs-assistant-text@10"
     chats = list(convert(PUBLIC / "airline-chats.jsonl"))
     turns = Counter(turn.step_type for item in chats for turn in item.conversation)
     assert (len(chats), turns["user"], turns["action"], turns["error"]) == (200, 1490, 1164, 73)

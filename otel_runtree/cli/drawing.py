@@ -80,6 +80,7 @@ def _heading(item: Item) -> list[_Line]:
         item.id,
         item.service,
         item.version and f"version {item.version}",
+        item.prompt_version and f"prompt {item.prompt_version}",
         item.session_id and item.session_id != item.id and f"session {item.session_id}",
         item.user_id and f"user {item.user_id}",
         item.started_at,

@@ -15,6 +15,7 @@ from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json, first, text_or_none
 from otel_runtree.model.jsontext import loads, mend_surrogates
+from otel_runtree.model.prompt_versions import joined_prompts, prompt_label
 from otel_runtree.model.span import Span
 
 _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("session_id", ()) if isinstance(key, str)}
@@ -37,6 +38,14 @@ def session_of(readers: Sequence[FieldReader]) -> str | None:
             [FieldReader(span, found, index_for(found, "").sources) for span, found in named], "session_id"
         )
     return text_or_none(session)
+
+
+def prompts_of(readers: Sequence[FieldReader]) -> str | None:
+    """All the prompts that the spans name, else the one that the resource does."""
+    if prompts := joined_prompts(prompt for reader in readers for prompt in reader.prompts()):
+        return prompts
+    version = from_resource(readers, "prompt_version")
+    return version and prompt_label(from_resource(readers, "prompt_name"), version)
 
 
 def from_resource(readers: Sequence[FieldReader], name: str) -> str | None:

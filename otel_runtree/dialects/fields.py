@@ -29,6 +29,11 @@ TextField: TypeAlias = Literal[
     "environment",
     "version",
 ]
+PromptField: TypeAlias = Literal[
+    "prompt_name",  # counts only on a span that has the version too
+    "prompt_version",
+    "prompts",  # names and versions that one attribute holds, spelt as in the item
+]
 CountField: TypeAlias = Literal[
     "input_tokens",
     "output_tokens",
@@ -67,11 +72,20 @@ CostField: TypeAlias = Literal["cost", "input_cost", "output_cost"]
 OtherField: TypeAlias = Literal["usage", "provider_usage", "tags", "output_tools"]
 DetailField: TypeAlias = Literal["parameters", "finish_reason", "first_token_ms", "first_token_at"]
 Field: TypeAlias = (
-    TextField | CountField | ExtraCountField | CostField | PayloadField | FlagField | OtherField | DetailField
+    TextField
+    | PromptField
+    | CountField
+    | ExtraCountField
+    | CostField
+    | PayloadField
+    | FlagField
+    | OtherField
+    | DetailField
 )
 
 DEFAULT_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(get_args(TextField), values.text),
+    **dict.fromkeys(get_args(PromptField), values.visible_text),
     **dict.fromkeys((*get_args(CountField), *get_args(ExtraCountField)), values.count),
     **dict.fromkeys(get_args(PayloadField), values.present),
     **dict.fromkeys(get_args(FlagField), values.flag),

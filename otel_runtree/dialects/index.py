@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from operator import itemgetter, methodcaller
+from itertools import filterfalse
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from otel_runtree.dialects.conventions import DIALECTS
@@ -46,6 +48,8 @@ class DialectSet:
         for rank, (field, key) in enumerate(pair for dialect in self.dialects for pair in dialect.declared_keys()):
             self._uses.setdefault(key.name, []).append((rank, field, key))
         self._list_prefixes = tuple(name for name in self._uses if name.endswith("."))
+        # A list may share its prefix with plain attributes, as `gen_ai.prompt.0.role` does with `gen_ai.prompt.name`.
+        self._entry = re.compile(rf"(?:{'|'.join(map(re.escape, self._list_prefixes))})(?<=\.)(?:\d|$)").match
         self.cached_index = lru_cache(maxsize=512)(self.index)
 
     def declares(self, key: str) -> bool:
@@ -64,12 +68,11 @@ class DialectSet:
 
     def index(self, keys: tuple[str, ...], scope: str) -> FieldIndex:
         """`keys` may hold a list's bare prefix in place of the keys of its entries, as `without_entries` leaves it."""
-        names = {key for key in keys if not key.startswith(self._list_prefixes)}
+        names = set(filterfalse(self._entry, keys))
         getters: dict[str, Callable[[Attributes], Any]] = {key: itemgetter(key) for key in names if key in self._uses}
-        for prefix in self._list_prefixes if len(names) < len(keys) else ():
-            if any(map(methodcaller("startswith", prefix), keys)):
-                getters[prefix] = partial(entries_in, prefix) if prefix in keys else entries_getter(prefix, keys)
-                names.add(prefix)
+        for prefix in self._lists_in(keys) if len(names) < len(keys) else ():
+            getters[prefix] = partial(entries_in, prefix) if prefix in keys else entries_getter(prefix, keys)
+            names.add(prefix)
 
         sources: dict[str, list[Source]] = {}
         for _, field, key in sorted(use for name in getters for use in self._uses[name]):
@@ -95,11 +98,15 @@ class DialectSet:
 
     def without_entries(self, keys: tuple[str, ...]) -> tuple[str, ...]:
         """The keys, with all those of an indexed list replaced by its prefix, so that long histories share an index."""
+        return *filterfalse(self._entry, keys), *self._lists_in(keys)
+
+    def _lists_in(self, keys: tuple[str, ...]) -> list[str]:
         joined = "".join(keys)
-        lists = (
-            prefix for prefix in self._list_prefixes if prefix in joined and any(key.startswith(prefix) for key in keys)
-        )
-        return *[key for key in keys if not key.startswith(self._list_prefixes)], *lists
+        return [
+            prefix
+            for prefix in self._list_prefixes
+            if prefix in joined and any(key.startswith(prefix) and self._entry(key) for key in keys)
+        ]
 
 
 BUILT_IN = DialectSet()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from itertools import takewhile
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from otel_runtree.dialects.conversation import HistoryCache
 from otel_runtree.dialects.dialect import Dialect
 from otel_runtree.dialects.discovery import with_discovered
 from otel_runtree.dialects.facts import YEAR_NS, Kind, SpanFacts
+from otel_runtree.dialects.fields import PromptField
 from otel_runtree.dialects.index import FieldIndex, current_dialects, index_for
 from otel_runtree.dialects.message import Message, joined
 from otel_runtree.dialects.reader import FieldReader
@@ -21,6 +23,8 @@ from otel_runtree.dialects.values import model_name, text_or_none
 from otel_runtree.model.span import STATUS_ERROR, Span
 
 _MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")
+# A span that has only these fields is still searched for content under unknown keys.
+_SAY_NOTHING_OF_CONTENT = {"kind", *get_args(PromptField)}
 # Span names that put an operation before the name, or a method or a fresh id after it.
 _DECORATION = re.compile(
     r"^(?:invoke_agent|invoke_workflow|execute_tool|execute_task|tools/call|retrieval) +"
@@ -91,7 +95,9 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         kind = "llm"
     if kind in ("llm", "embedding"):
         fields.sources = model_sources
-    elif not (stated or sources.keys() - {"kind"} or is_framework) and (found := with_discovered(fields, "chain")):
+    elif not (stated or sources.keys() - _SAY_NOTHING_OF_CONTENT or is_framework) and (
+        found := with_discovered(fields, "chain")
+    ):
         fields, kind = found, _inferred_kind(found)
     agent_name = fields.get("agent_name")
     name, is_chosen = (span.name or kind, False) if kind == "llm" else _name(fields, kind, agent_name)

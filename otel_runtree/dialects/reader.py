@@ -18,9 +18,11 @@ from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Message, Role
 from otel_runtree.dialects.parameters import parameters_in
 from otel_runtree.dialects.payload import decoded, salvaged
+from otel_runtree.dialects.prompts import stored_prompt_in
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.usage import StatedUsage, combined, reconcile, usage_of_response
 from otel_runtree.dialects.values import as_json, dig, first, text_or_none
+from otel_runtree.model.prompt_versions import prompt_label
 from otel_runtree.model.span import Attributes, Span
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class FieldReader(Struct, eq=False):
     """True if some of the sources are attributes that no dialect knows."""
     requested_model: Any = None
     requested_parameters: dict[str, Any] | None = None
+    requested_prompt: str | None = None
     requested_tools: Any = None
     """From the model's whole request. The rest is not kept, since it holds the replayed history."""
     response: Any = None
@@ -127,6 +130,7 @@ class FieldReader(Struct, eq=False):
         if type(request) is dict:
             self.requested_model = request.get("model")
             self.requested_parameters = parameters_in(request)
+            self.requested_prompt = stored_prompt_in(request)
             self.requested_tools = first(request, "tools", "toolConfig") or dig(request, "config", "tools")
         return messages_in(request, "user", histories) or _unparsed("user", value, request)
 
@@ -203,6 +207,15 @@ class FieldReader(Struct, eq=False):
     def offered_tools(self) -> Any:
         """The tool definitions as recorded, cheap to compare."""
         return self.get("tools") or self.requested_tools
+
+    def prompts(self) -> list[str | None]:
+        """The prompts that the span names. Only a model call has had its request and its response read."""
+        version = self.get("prompt_version")
+        return [
+            version and prompt_label(self.get("prompt_name"), version),
+            self.get("prompts"),
+            (self.response and stored_prompt_in(self._about_response())) or self.requested_prompt,
+        ]
 
     def response_id(self) -> str | None:
         """The id in the whole response. It counts only beside a model name: any other id is a framework's own."""

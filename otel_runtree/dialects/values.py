@@ -36,6 +36,10 @@ def text(value: Any) -> str | None:
     raise ValueError(f"expected text, not {type(value).__name__}")
 
 
+def visible_text(value: Any) -> str | None:
+    return text(present(value))
+
+
 def text_or_none(value: Any) -> str | None:
     return value if type(value) is str and value else None
 

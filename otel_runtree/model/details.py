@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import MetadataRow
 
+PROMPT_ROW = "Prompt Version"
 # The table stands above the conversation, which more or longer rows would push off the screen.
 _MOST_ATTRIBUTES, _LONGEST_ATTRIBUTE = 30, 300
 
@@ -37,6 +38,7 @@ def _details(item: Item, models: Iterable[str | None]) -> Iterator[tuple[str, st
     yield "Model", ", ".join(dict.fromkeys(filter(None, models)))
     yield "Service", item.service
     yield "Version", item.version
+    yield PROMPT_ROW, item.prompt_version
     yield "Session", item.session_id
     yield "User", item.user_id
     yield "Started", item.started_at

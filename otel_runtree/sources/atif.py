@@ -47,6 +47,7 @@ def read(raw: Row, decoded: Decoded) -> None:
         # A session id is required before version 1.7, so writers that have none repeat the trajectory's own.
         "gen_ai.conversation.id": raw.get("session_id") if raw.get("session_id") != trajectory_id else None,
         "runtree.version": None if version == "unknown" else version,
+        "runtree.prompt_version": extra.get("prompt_version"),
         "user.id": extra.get("user_id"),
         "runtree.attributes": as_object(extra.get("attributes")),
     }

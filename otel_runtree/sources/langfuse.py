@@ -114,6 +114,8 @@ def _add_observation(raw: Row, row: Row, decoded: Decoded) -> None:
         "output": output,
         "cost_details": _cost(row),
         "model.parameters": as_object(row.get("modelparameters")),
+        "prompt.name": row.get("promptname"),
+        "prompt.version": row.get("promptversion"),
         "completion_start_time": row.get("completionstarttime"),
         **{f"metadata.{key}": value for key, value in metadata.items()},
         **(columns if is_from_sdk else {}),

@@ -12,6 +12,7 @@ from otel_runtree.otlp.fields import SPAN_DIGITS, any_id, as_list, as_object, no
 from otel_runtree.sources.scores import score_record
 
 _TRACE_FIELDS = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
+_PROMPTS = "mlflow.linkedPrompts"
 # MLflow's server adds `mlflow.*` attributes to spans of these conventions. They are dropped, because they price cached
 # tokens at the full rate.
 _CONVENTIONS = ("gen_ai.", "openinference.", "traceloop.", "langfuse.", "ai.")
@@ -28,6 +29,7 @@ def read(row: Row, decoded: Decoded) -> bool:
     metadata, tags = _pairs(first(info, "tracemetadata", "requestmetadata")), _pairs(info.get("tags"))
     origin = Origin({key: value for key, value in tags.items() if not key.startswith("mlflow.")})
     details = {name: metadata[key] for key, name in _TRACE_FIELDS.items() if metadata.get(key)}
+    details |= {_PROMPTS: tags[_PROMPTS]} if tags.get(_PROMPTS) else {}
     is_from_sdk = "mlflow.trace_schema.version" in metadata
     added = [span for raw in spans if (span := span_rows.add_span(raw, origin, decoded, any_id))]
     for span in added:

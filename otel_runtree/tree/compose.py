@@ -47,6 +47,7 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
         user_id=context.context_of(readers, "user_id"),
         environment=context.context_of(readers, "environment"),
         version=context.context_of(readers, "version"),
+        prompt_version=context.prompts_of(readers),
         tags=context.context_of(readers, "tags") or [],
         attributes=context.kept_attributes(readers, keep_attributes),
         started_at=root.started_at,

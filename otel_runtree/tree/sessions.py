@@ -17,6 +17,7 @@ from otel_runtree.model.dialogue import is_instructions, sent_role, with_sent_te
 from otel_runtree.model.item import Item, rename_runs
 from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
 from otel_runtree.model.item_tree import set_turn_ranges
+from otel_runtree.model.prompt_versions import joined_prompts
 from otel_runtree.tree.totals import rounded, summed
 
 _ROOT_ID = "run-session"
@@ -50,6 +51,7 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
         complete=all(part.complete for part in parts),
         status="error" if any(part.status == "error" for part in parts) else parts[-1].status,
         agents=_agents(parts),
+        prompt_version=joined_prompts(part.prompt_version for part in parts),
         tags=list(dict.fromkeys(tag for part in parts for tag in part.tags)),
         attributes={key: value for part in reversed(parts) for key, value in part.attributes.items()},
         duration_ms=_duration_ms(parts),

@@ -63,6 +63,7 @@ class _Writer:
             written["steps"] = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
         about = _non_empty(
             user_id=item.user_id,
+            prompt_version=item.prompt_version,
             attributes=item.attributes,
             scores=msgspec.to_builtins(item.scores),
             warnings=msgspec.to_builtins(item.warnings),

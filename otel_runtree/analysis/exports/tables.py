@@ -22,7 +22,7 @@ _USAGE = (*_TOKENS, "cost_usd")
 COLUMNS = {
     "items": (
         *("item_id", "status", "complete", "task_description", "agent_name", "service", "environment", "version"),
-        *("session_id", "user_id", "started_at", "duration_ms", *_USAGE, "unpriced_calls"),
+        *("prompt_version", "session_id", "user_id", "started_at", "duration_ms", *_USAGE, "unpriced_calls"),
         *("turns", "tool_calls", "failed_runs", "tags", "attributes", "warnings"),
     ),
     "runs": (

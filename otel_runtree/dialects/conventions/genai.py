@@ -123,6 +123,8 @@ DIALECT = Dialect(
         "response_id": [Key("gen_ai.response.id", _providers_id)],
         "task": ["gen_ai.retrieval.query.text", "gen_ai.memory.query.text", "gen_ai.memory.query"],
         "session_id": ["gen_ai.conversation.id"],
+        "prompt_name": ["gen_ai.prompt.name"],
+        "prompt_version": ["gen_ai.prompt.version"],
         "instructions": ["gen_ai.system_instructions"],
         "messages": [_INPUT, f"{_INPUT}_delta", f"{_INPUT}.", "gen_ai.prompt.", "gen_ai.prompt"],
         "reply": [_OUTPUT, f"{_OUTPUT}.", "gen_ai.completion.", "gen_ai.completion"],

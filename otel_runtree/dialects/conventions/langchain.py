@@ -10,14 +10,28 @@ from msgspec.structs import replace
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import member, quoted_text, text_or_none
+from otel_runtree.dialects.prompts import if_it_has
+from otel_runtree.dialects.values import dig, member, quoted_text, text_or_none
+from otel_runtree.model.prompt_versions import prompt_label
 
 # Phoenix's API spreads the attribute `metadata` over dotted keys.
 _PREFIXES = ("langsmith.metadata.", "traceloop.association.properties.", "langfuse.observation.metadata.", "metadata.")
 _KEYS = [(name, prefix + name) for prefix in _PREFIXES for name in ("lc_agent_name", "langgraph_node")]
+# A prompt that was pulled from LangSmith's hub has this metadata. LangSmith shows eight digits of a commit's hash.
+_REPOSITORY, _COMMIT, _SHORT_HASH = "lc_hub_repo", "lc_hub_commit_hash", 8
 _MODEL_NODES = frozenset({"agent", "model", "model_request"})
 _STOCK_NODE = re.compile(r"tools|__start__|(pre|post)_model_hook|generate_structured_response|.*\.(before|after)_\w+")
 _STOCK_RUNNABLE = re.compile(r"Runnable|Channel(Write|Read)|\w*(Prompt|PromptTemplate|Parser)$|\w+\.a?wrap_\w+_call$")
+
+
+def _short_hash(value: Any) -> str | None:
+    commit = quoted_text(value)
+    return commit and commit[:_SHORT_HASH]
+
+
+def _hub_prompt(metadata: Any) -> str | None:
+    commit = _short_hash(dig(metadata, _COMMIT))
+    return commit and prompt_label(text_or_none(metadata.get(_REPOSITORY)), commit)
 
 
 def _metadata(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +71,9 @@ DIALECT = Dialect(
             Key("metadata", member("lc_tool_call_id", parse=text_or_none)),
         ],
         "session_id": [Key(f"{prefix}thread_id", quoted_text) for prefix in _PREFIXES],
+        "prompt_name": [Key(prefix + _REPOSITORY, quoted_text) for prefix in _PREFIXES],
+        "prompt_version": [Key(prefix + _COMMIT, _short_hash) for prefix in _PREFIXES],
+        "prompts": [Key("metadata", if_it_has(_COMMIT, _hub_prompt))],
     },
     marks=("metadata", "langsmith.span.kind", "langfuse.observation.type", "traceloop.entity.path", "mlflow.spanType"),
     scopes=(

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import made_up_id
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.prompts import prompt_in
 from otel_runtree.dialects.usage import usage_in
-from otel_runtree.dialects.values import amount, count, one_of
+from otel_runtree.dialects.values import amount, count, dig, member, one_of, visible_text
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import LogRecord, Span
 
@@ -50,6 +51,17 @@ def _cost(value: Any) -> float | None:
     return amount(buckets["total"]) if "total" in buckets else sum(filter(None, map(amount, buckets.values()))) or None
 
 
+def _prompt_version(value: Any) -> str | None:
+    """Versions are whole numbers, to which pandas adds a point in a column that has gaps."""
+    version = visible_text(value)
+    return version and version.removesuffix(".0")
+
+
+def _linked_prompt(prompt: Any) -> str | None:
+    """The prompt that is passed to the Vercel AI SDK. A fallback is the application's own text, and has no version."""
+    return None if dig(prompt, "isFallback") else prompt_in(prompt)
+
+
 def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
     """An exported trace's own fields go on its top span. The older SDKs record none, so one is made."""
     trace = next((log for log in reversed(logs) if log.event_name == "langfuse.trace"), None)
@@ -82,6 +94,9 @@ DIALECT = Dialect(
         "user_id": ["langfuse.user.id"],
         "environment": ["langfuse.environment"],
         "version": ["langfuse.version", "langfuse.release"],
+        "prompt_name": [f"{_OBSERVATION}prompt.name", "langfuse.prompt.name"],
+        "prompt_version": [Key(f"{start}prompt.version", _prompt_version) for start in (_OBSERVATION, "langfuse.")],
+        "prompts": [Key("ai.telemetry.metadata.langfusePrompt", member(parse=_linked_prompt))],
         "tags": ["langfuse.trace.tags"],
         "input": [f"{_OBSERVATION}input", "langfuse.trace.input"],
         "output": [f"{_OBSERVATION}output", "langfuse.trace.output"],

@@ -6,9 +6,11 @@ from typing import Any
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.prompts import prompt_in
 from otel_runtree.dialects.usage import usage_in
 from otel_runtree.dialects.values import amount, member, one_of, quoted_text, text_or_none
 from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.prompt_versions import joined_prompts
 
 _KIND = "mlflow.spanType"
 _KINDS = {
@@ -31,6 +33,12 @@ def _usage(value: Any) -> Usage | None:
     return usage_in({"total_tokens": None} | counts) if type(counts) is dict else None
 
 
+def _linked_prompts(value: Any) -> str | None:
+    """The list is JSON text as a trace's tag, and is encoded once more as a span's attribute."""
+    prompts = decoded(decoded(value))
+    return joined_prompts(map(prompt_in, prompts)) if type(prompts) is list else None
+
+
 DIALECT = Dialect(
     "mlflow",
     fields={
@@ -41,6 +49,7 @@ DIALECT = Dialect(
         "provider": [Key("mlflow.llm.provider", quoted_text)],
         "session_id": [Key("session.id", quoted_text, beside=_KIND)],
         "user_id": [Key("user.id", quoted_text, beside=_KIND)],
+        "prompts": [Key("mlflow.linkedPrompts", _linked_prompts)],
         "input": [Key("mlflow.spanInputs", _unless_null)],
         "output": [Key("mlflow.spanOutputs", _unless_null)],
         "tools": ["mlflow.chat.tools"],

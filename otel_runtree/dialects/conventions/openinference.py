@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.prompts import if_it_has, stored_prompt_in
 from otel_runtree.dialects.values import member, one_of, text_or_none
 
 _KIND = "openinference.span.kind"
@@ -54,6 +55,8 @@ DIALECT = Dialect(
         "tool_description": ["tool.description"],
         "tool_schema": ["tool.parameters"],
         "tags": ["tag.tags"],
+        "prompt_version": ["llm.prompt_template.version"],
+        "prompts": [Key("llm.invocation_parameters", if_it_has("version", stored_prompt_in))],
         "input_tokens": ["llm.token_count.prompt"],
         "output_tokens": ["llm.token_count.completion"],
         "cache_read_tokens": ["llm.token_count.prompt_details.cache_read"],

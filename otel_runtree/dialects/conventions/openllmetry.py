@@ -20,6 +20,8 @@ DIALECT = Dialect(
         "name": ["traceloop.entity.name"],
         "session_id": [f"{_PROPERTY}session_id"],
         "user_id": [f"{_PROPERTY}user_id"],
+        "prompt_name": ["traceloop.prompt.key"],
+        "prompt_version": [f"traceloop.prompt.{key}" for key in ("version", "version_name", "version_hash")],
         "input": ["traceloop.entity.input"],
         "output": ["traceloop.entity.output"],
         "tools": ["llm.request.functions."],

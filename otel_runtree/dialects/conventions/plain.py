@@ -10,6 +10,8 @@ RESOURCE_KEYS = {
     "service": ("service.name",),
     "environment": ("deployment.environment.name", "deployment.environment"),
     "version": ("service.version",),
+    "prompt_name": ("gen_ai.prompt.name",),
+    "prompt_version": ("gen_ai.prompt.version",),
     "session_id": ("session.id",),
 }
 
@@ -20,6 +22,9 @@ DIALECT = Dialect(
         "error": ["error.type"],
         "session_id": ["session.id", "conversation.id"],
         "user_id": ["user.id", "enduser.id"],
+        # VoltAgent writes the name, and OpenInference defines the id.
+        "prompt_name": ["prompt.name", "prompt.id"],
+        "prompt_version": ["prompt.version"],
         "messages": ["llm.prompt"],
         "reply": ["llm.completion", "llm.response"],
         "arguments": ["tool.input", "tool.arguments", "tool.args"],

@@ -46,6 +46,7 @@ DIALECT = Dialect(
         # The span's times only keep the order of steps that were recorded without any.
         "untimed": ["runtree.untimed"],
         "version": ["runtree.version"],
+        "prompts": ["runtree.prompt_version"],
     },
     marks=(_WARNING,),
     refine=_refine,

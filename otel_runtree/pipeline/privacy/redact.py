@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from msgspec import Meta, json
 from msgspec.structs import replace
 
+from otel_runtree.model.details import PROMPT_ROW
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import QUOTE_MARK, ItemWarning, Score, ToolDefinition
@@ -23,7 +24,7 @@ from otel_runtree.pipeline.privacy.media import replace_media
 from otel_runtree.pipeline.privacy.renaming import NAME_FIELDS, mask_names
 from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_log, withhold_score, withhold_span
 
-_ITEM_TEXTS = attrgetter("id", "task_description", *NAME_FIELDS)
+_ITEM_TEXTS = attrgetter("id", "task_description", "prompt_version", *NAME_FIELDS)
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
@@ -196,6 +197,7 @@ def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
     """Mask everything but the names. `uncounted` masks the fields that repeat a text, so that a secret counts once."""
     attribute_names = set(item.attributes)
     item.task_description = masker.text(item.task_description)
+    item.prompt_version = item.prompt_version and masker.text(item.prompt_version)
     item.attributes = masker.attributes(item.attributes)
     for turn in item.conversation:
         text, turn.text = turn.text, masker.text(turn.text)
@@ -239,6 +241,11 @@ def _screenshot(extra: dict[str, Any]) -> dict[str, Any]:
 def _cut(item: Item, limit: int) -> None:
     """Cut what is too long. This follows masking, since half of a secret would match no rule."""
     item.task_description = _shorten(item.task_description, limit)
+    if item.prompt_version and len(item.prompt_version) > limit:
+        item.prompt_version = _shorten(item.prompt_version, limit)
+        for row in item.metadata_table:
+            if row.property == PROMPT_ROW:
+                row.value = item.prompt_version
     for run in item.run_tree:
         run.error = run.error and _shorten(run.error, limit)
     for turn in item.conversation:

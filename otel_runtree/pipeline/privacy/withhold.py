@@ -40,6 +40,8 @@ def withhold_item(item: Item) -> int:
         return text and placeholder
 
     item.task_description = withheld(item.task_description)
+    if item.prompt_version and not _NAMES.fullmatch(item.prompt_version):
+        item.prompt_version = withheld(item.prompt_version)
     for turn in item.conversation:
         is_call = turn.step_type == "action" and turn.tool
         turn.text = withheld(turn.text, f"{turn.tool}({WITHHELD})" if is_call else WITHHELD)
