@@ -15,9 +15,8 @@ from integration.environments import ROOT, environment, wait_for
 from integration.label_studio import TOKEN, running_label_studio
 from integration.phoenix import running_phoenix
 from integration.potato import RUNTREE
-from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.model.questions import DEFAULT_QUESTIONS
-from tests.labels.stores import backend, judge_file, potato_state
+from otel_runtree.labels.store import Answer
+from tests.labels.stores import backend, judge_file, potato_state, save_answers
 from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
 
 CAPTURE = ROOT / "tests/corpus/captures/pydantic-ai"
@@ -81,12 +80,11 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
     assert (on_run["annotator"], on_run["value"], on_run["store"]) == ("ann@example.com", "partial", "label-studio")
     assert (on_turn["turn_id"], on_turn["turn"], on_turn["text"]) == (turns[0].turn_id, calls[0] + 1, turns[0].text)
 
-    store = LabelStore(folder)
-    store.save("bo", item, [Answer("step_errors", ["unsafe"], turns[1].turn_id)], DEFAULT_QUESTIONS)
+    save_answers(folder, "bo", item, [Answer("step_errors", ["unsafe"], turns[1].turn_id)])
     potato_state(folder, "cy", item.id, on_turns={turns[2].turn_id: ["unnecessary"]})
     judged = {"item_id": item.id, "turn_id": turns[3].turn_id, "scheme": "note", "value": 0.5, "comment": "So so."}
     runtree("labels", folder, "--import", judge_file(tmp_path, judged))
-    store.save("bo", delegation(), [Answer("verdict", "success")], DEFAULT_QUESTIONS)
+    save_answers(folder, "bo", delegation(), [Answer("verdict", "success")])
     with running_phoenix(tmp_path / "phoenix") as phoenix:
         address = f"http://127.0.0.1:{phoenix.http_port}"
         runtree("convert", CAPTURE, "--to", f"otlp+{address}")
@@ -109,8 +107,8 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
             assert "1 answer(s) did not go" in done.stderr
             assert annotations() == sorted(expected)
 
-        store.save("bo", item, [Answer("step_errors", None, turns[1].turn_id)], DEFAULT_QUESTIONS)
-        store.save("bo", delegation(), [Answer("verdict", None)], DEFAULT_QUESTIONS)
+        save_answers(folder, "bo", item, [Answer("step_errors", None, turns[1].turn_id)])
+        save_answers(folder, "bo", delegation(), [Answer("verdict", None)])
         potato_state(folder, "cy", item.id, on_turns={turns[2].turn_id: ["unnecessary", "made_up"]})
         runtree("labels", folder, "--to", f"phoenix+{address}")
         expected[2:4] = [(spans[2], "step_errors", "made_up, unnecessary", None, None, "HUMAN", "cy")]

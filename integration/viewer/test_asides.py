@@ -3,11 +3,12 @@
 from playwright.sync_api import expect
 
 from integration.viewer.pages import either_form, node
-from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.store import Answer
 from otel_runtree.model.questions import read_questions
 from tests.analysis.display.items import save
 from tests.analysis.test_usage_duplicates import WHOLE, real, traced
 from tests.aside_items import ANSWER, SUMMARY, TITLE, turn_of, with_asides
+from tests.labels.stores import save_answers
 
 ON_ANSWERS = '[[question]]\nname = "good"\ntype = "scale"\nturns = { step_types = ["answer"] }\n'
 
@@ -51,7 +52,7 @@ def test_a_stored_label_opens_its_aside_and_no_other_aside_has_a_question(visit,
     (tmp_path / "questions.toml").write_text(ON_ANSWERS)
     earlier = with_asides()
     turn_of(earlier, "title").aside = False
-    LabelStore(tmp_path).save("ada", earlier, [Answer("good", 2, "title")], read_questions(tmp_path / "questions.toml"))
+    save_answers(tmp_path, "ada", earlier, [Answer("good", 2, "title")], read_questions(tmp_path / "questions.toml"))
     page = visit(save(tmp_path, with_asides()), "--annotator", "ada", fragment="run=asides")
     expect(page.locator(".turn.aside .option[aria-checked=true]")).to_be_visible()
     expect(page.locator(".turn .question")).to_have_count(2)

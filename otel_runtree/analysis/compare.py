@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.intervals import Counts, Estimate, Sums
 from otel_runtree.pipeline.signals.scores import label_is_bad, more_is_worse
 
-Measure: TypeAlias = Literal["failure_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
+Measure: TypeAlias = Literal["error_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
 Verdict: TypeAlias = Literal["worse", "changed", "better", "unclear"]
 
 RELATIVE: tuple[Measure, ...] = ("cost", "tokens", "time")
@@ -67,10 +67,10 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
     before, after = (
         {key: sums for by in (None, *groupings) for key, sums in _samples(index, by, side)} for side in (a, b)
     )
-    everything = _Key(None, None, "failure_rate")
+    everything = _Key(None, None, "error_rate")
     runs = before[everything].runs if before else 0, after[everything].runs if after else 0
     only_in_a, only_in_b = (
-        [f"{key.by} {key.name}" for key in ours if key.by and key.measure == "failure_rate" and key not in theirs]
+        [f"{key.by} {key.name}" for key in ours if key.by and key.measure == "error_rate" and key not in theirs]
         for ours, theirs in ((before, after), (after, before))
     )
     found = []
@@ -111,7 +111,7 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
         columns = iter(row)
         failures = Counts(*islice(columns, len(Counts._fields)))
         runs[name] = failures.runs
-        yield _Key(by, name, "failure_rate"), failures
+        yield _Key(by, name, "error_rate"), failures
         for measure in RELATIVE:
             yield _Key(by, name, measure), Sums(*islice(columns, len(Sums._fields)))
     for name, signal, events in rows(
@@ -131,16 +131,26 @@ def _samples(index: Index, by: str | None, condition: str) -> Iterator[tuple[_Ke
         # A score that is only ever a label has no mean, so its share of bad ones is compared.
         if not values.runs:
             yield _Key(by, name, "bad_score", score), Counts.of_runs(scored, bad)
-    answers = f"SELECT * FROM ({subqueries.labels}) WHERE on_run"
-    labelled_runs = {
-        row[:2]: row[2] for row in rows(f"SELECT name, question, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2")
-    }
-    for (name, question), labelled in labelled_runs.items():
-        yield _Key(by, name, "label", question), Counts.of_runs(labelled, 0)
-    for name, question, value, events in rows(
-        f"SELECT name, question, value, count(DISTINCT number) FROM ({answers}) GROUP BY 1, 2, 3"
+    yield from _label_samples(rows, by, f"SELECT * FROM ({subqueries.labels}) WHERE turn_id IS NULL")
+
+
+def _label_samples(
+    rows: Callable[[str], list[Any]], by: str | None, answers: str
+) -> Iterator[tuple[_Key, Counts | Sums]]:
+    """Here the unit is what was labelled, since one label on a session is one observation however long that is."""
+    means = f"SELECT name, question, avg(value) AS value FROM ({answers}) WHERE kind = 'number' GROUP BY 1, 2, given_on"
+    for name, question, *row in rows(
+        f"SELECT name, question, count(*), total(value), total(value * value) FROM ({means}) GROUP BY 1, 2"
     ):
-        yield _Key(by, name, "label", f"{question}={value}"), Counts.of_runs(labelled_runs[name, question], events)
+        yield _Key(by, name, "score", question), Sums(*row)
+    counted = f"count(DISTINCT given_on) FROM ({answers}) WHERE kind = 'option'"
+    labelled = {
+        (name, question): runs for name, question, runs in rows(f"SELECT name, question, {counted} GROUP BY 1, 2")
+    }
+    for (name, question), runs in labelled.items():
+        yield _Key(by, name, "label", question), Counts.of_runs(runs, 0)
+    for name, question, value, events in rows(f"SELECT name, question, value, {counted} GROUP BY 1, 2, 3"):
+        yield _Key(by, name, "label", f"{question}={value}"), Counts.of_runs(labelled[name, question], events)
 
 
 def _sample(samples: dict[_Key, Counts | Sums], key: _Key) -> Counts | Sums:
@@ -148,7 +158,7 @@ def _sample(samples: dict[_Key, Counts | Sums], key: _Key) -> Counts | Sums:
     if key in samples:
         return samples[key]
     if key.measure == "signal":
-        among = samples.get(_Key(key.by, key.name, "failure_rate"))
+        among = samples.get(_Key(key.by, key.name, "error_rate"))
     else:
         among = samples.get(key._replace(of=(key.of or "").partition("=")[0])) if key.measure == "label" else None
     return Counts.of_runs(among.runs if among else 0, 0)

@@ -1,6 +1,7 @@
 """The index's SQLite file: where it is kept, and its tables.
 
-The file is only a cache. Its name depends on this package's code, so no release opens an index that another one made.
+The file is only a cache. Its name depends on all that shapes its content besides the input: the settings, this
+package's code, the prices and the installed dialects. So an upgrade of any of those starts a new index.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +42,10 @@ CREATE INDEX IF NOT EXISTS files_with_problems ON files (path) WHERE problem IS 
 CREATE TABLE IF NOT EXISTS copies (
     number INTEGER PRIMARY KEY, superseded INTEGER, path BLOB, offset INTEGER, size INTEGER, written INTEGER,
     id TEXT, revision INTEGER, trace_id TEXT, complete INTEGER, status TEXT, failures INTEGER, task TEXT, agent TEXT,
-    service TEXT, version TEXT, environment TEXT, session TEXT, user TEXT, started_at TEXT, duration REAL, cost REAL,
-    unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, turns INTEGER, tool_calls INTEGER,
-    model_calls INTEGER, rank INTEGER, reason TEXT, tools TEXT, agents TEXT, models TEXT, tags TEXT, warnings TEXT,
-    attributes TEXT
+    service TEXT, version TEXT, prompt_version TEXT, environment TEXT, session TEXT, user TEXT, started_at TEXT,
+    duration REAL, cost REAL, unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, turns INTEGER,
+    tool_calls INTEGER, model_calls INTEGER, rank INTEGER, reason TEXT, tools TEXT, agents TEXT, models TEXT, tags TEXT,
+    warnings TEXT, attributes TEXT
 );
 CREATE INDEX IF NOT EXISTS copies_by_id ON copies (id);
 CREATE INDEX IF NOT EXISTS superseded_copies ON copies (id) WHERE superseded;
@@ -64,26 +66,41 @@ CREATE INDEX IF NOT EXISTS scores_by_number ON scores (number);
 CREATE TABLE IF NOT EXISTS links (number INTEGER, own_span_id TEXT, trace_id TEXT, span_id TEXT);
 CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
 CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
+-- The traces of an item that joins several.
+CREATE TABLE IF NOT EXISTS parts (number INTEGER, trace_id TEXT, PRIMARY KEY (number, trace_id)) WITHOUT ROWID;
+-- Only labelled items have a row here, which `placing.py` adds when it first reads them.
+CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint TEXT);
 -- What `usage_duplicates.py` compares items by.
 CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB);
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
-CREATE TEMP TABLE labels (id TEXT, question TEXT, value, annotator TEXT, store TEXT, on_run, agent TEXT, tool TEXT);
+-- `given_on` is the id that was labelled, which for a trace may be its session's, and the reverse. `title` is the
+-- question as figures list it, and `kind` is a `label_tables.Kind`.
+CREATE TEMP TABLE labels (
+    id TEXT, question TEXT, value, annotator TEXT, store TEXT, turn_id TEXT, agent TEXT, tool TEXT, given_on TEXT,
+    title TEXT, kind TEXT
+);
 CREATE INDEX temp.labels_by_id ON labels (id);
-CREATE TEMP VIEW items AS SELECT
-    number, id, revision, trace_id, complete, status, failures, task, agent, service, version, environment, session,
-    user, started_at, substr(started_at, 1, 10) AS day, duration, cost, unpriced_calls, input_tokens, output_tokens,
+-- A session whose traces were labelled by themselves has a row for each trace, with that trace's value of `labels`.
+CREATE TEMP TABLE part_labels (id TEXT, labels TEXT);
+CREATE TEMP VIEW unlabelled_items AS SELECT
+    number, id, revision, trace_id, complete, status, failures, task, agent, service, version, prompt_version,
+    environment, session, user, started_at, substr(started_at, 1, 10) AS day, duration, cost, unpriced_calls,
+    input_tokens, output_tokens,
     coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens, turns, tool_calls, model_calls,
     rank, reason, tools, agents, models, tags, warnings, attributes,
     (SELECT json_group_array(DISTINCT name) FROM signals WHERE number = copies.number) AS signals,
     (SELECT json_group_object(name, value) FROM (
         SELECT name, coalesce(avg(value), max(label)) AS value FROM scores WHERE number = copies.number GROUP BY name
-    )) AS scores,
-    (SELECT json_group_array(json_object(
-        'question', question, 'value', value, 'annotator', annotator, 'store', store,
-        'level', iif(on_run, 'run', 'turn')
-    )) FROM labels WHERE id = copies.id) AS labels
+    )) AS scores
 FROM copies WHERE NOT superseded;
+CREATE TEMP VIEW items AS SELECT *, (
+    SELECT json_group_array(json_object(
+        'question', question, 'value', value, 'annotator', annotator, 'store', store,
+        'level', iif(turn_id IS NULL, 'run', 'turn')
+    )) FROM labels WHERE id = item.id
+) AS labels FROM unlabelled_items AS item;
+CREATE TEMP VIEW item_parts AS SELECT item.*, labels FROM part_labels CROSS JOIN unlabelled_items AS item USING (id);
 """
 
 
@@ -97,12 +114,19 @@ def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | 
     values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
     # The repr of a long pattern is cut short.
     patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
+    request = [sorted(paths), values, patterns, by]
     installed = [(field, key.name) for dialect in custom.declared(()) for field, key in dialect.declared_keys()]
-    request = [sorted(paths), values, patterns, by, installed]
-    code = sorted(Path(__file__).parents[1].rglob("*.py"))
-    depends_on = [path.stat().st_mtime_ns for path in (*code, *filter(None, [settings.prices]))]
+    files = [*sorted(Path(__file__).parents[1].rglob("*.py")), *filter(None, [settings.prices]), *_price_table_files()]
+    # A package manager may give every file the same time of writing, but it cannot set that of the change of status.
+    depends_on = [installed, [(status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]]
     folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
     return folder / f"{digest(request)}-{digest(depends_on)}.sqlite"
+
+
+def _price_table_files() -> list[Path]:
+    """Finding them takes a fraction of the time that importing the table would."""
+    spec = find_spec("genai_prices")
+    return sorted(Path(spec.origin).parent.glob("*.py")) if spec and spec.origin else []
 
 
 def digest(value: object) -> str:
@@ -133,6 +157,11 @@ def error_code(error: Exception) -> int:
 def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any:
     row = connection.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
     return row[0] if row else default
+
+
+def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    if rows:
+        connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
 
 def has_stored_items(connection: sqlite3.Connection) -> bool:

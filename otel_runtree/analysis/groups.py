@@ -9,14 +9,15 @@ from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import SettingError
 
 CALL_KINDS = ("tool", "agent", "model")
-COLUMNS = ("version", "service", "day", "environment", "session", "user", "status")
+COLUMNS = ("version", "prompt_version", "service", "day", "environment", "session", "user", "status")
 COST_PLACES = 10
 """An item rounds each cost to this many decimal places, so further digits of a sum are only floating-point error."""
 _ATTRIBUTE = "attribute:"
 # The error for an unknown key suggests at most this many attributes, to stay readable.
 _ATTRIBUTES_LISTED = 20
-# A judge's answers are listed apart, because a judge often labels every run and would outnumber the people.
-_QUESTION = "question || iif(store IS 'import', ' (judge)', '') AS question"
+# A session's label is on each of its traces, so the answer's own columns are needed to count it only once.
+_ANSWER = "title AS question, value, kind, given_on, annotator, turn_id"
+_MEASURED_LABELS = "FROM labels CROSS JOIN items USING (id) WHERE kind != 'note'"
 
 
 class Grouping(NamedTuple):
@@ -30,7 +31,7 @@ class Grouping(NamedTuple):
     scores: str
     """`number`, `name`, `score`, `value`, `label` and `bad`."""
     labels: str
-    """`number`, `name`, `question`, `value` and `on_run`."""
+    """One row for each group and answer: `name`, `question`, `value`, `kind`, `given_on` and `turn_id`."""
 
 
 def key_of(index: Index, by: str) -> tuple[str, str]:
@@ -64,8 +65,7 @@ def grouping(index: Index, by: str | None, condition: str) -> Grouping:
         f"WHERE {condition}",
         f"SELECT number, {key} AS name, scores.name AS score, value, label, bad "
         f"FROM scores CROSS JOIN items USING (number) WHERE {condition}",
-        f"SELECT number, {key} AS name, {_QUESTION}, value, on_run FROM labels CROSS JOIN items USING (id) "
-        f"WHERE {condition}",
+        f"SELECT DISTINCT {key} AS name, {_ANSWER} {_MEASURED_LABELS} AND {condition}",
     )
 
 
@@ -81,6 +81,5 @@ def _by_call_kind(kind: str, condition: str) -> Grouping:
         f"WHERE {of_signal} NOT NULL AND {condition}",
         f"SELECT number, {kind} AS name, scores.name AS score, value, label, bad FROM scores "
         f"WHERE {kind} NOT NULL AND {condition}",
-        f"SELECT number, {of_label} AS name, {_QUESTION}, value, on_run FROM labels CROSS JOIN items USING (id) "
-        f"WHERE {of_label} NOT NULL AND {condition}",
+        f"SELECT DISTINCT {of_label} AS name, {_ANSWER} {_MEASURED_LABELS} AND {of_label} NOT NULL AND {condition}",
     )

@@ -14,19 +14,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_runtree.analysis import database, sql_functions, usage_duplicates, where, words
 from otel_runtree.analysis.database import has_stored_items, state
-from otel_runtree.analysis.rows import label_row
+from otel_runtree.analysis.rows import Row
 from otel_runtree.analysis.updating import Source, Update
 from otel_runtree.drivers.file_changes import file_versions
 from otel_runtree.drivers.offline.building import By
-from otel_runtree.labels.current import current_labels, labels_version
-from otel_runtree.labels.rows import Label, join_to_items
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
@@ -51,12 +47,12 @@ class Index:
         """The CPU time that the last update took to list the files and see whether any had changed."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
         self._streams = list(filter(_is_stream, self.paths))
+        self.folders = sorted({store_folder(Path(path)) for path in self.paths if path not in self._streams})
+        """The folders whose labels belong to the paths."""
         read_mode = f"{by} with links" if follow_links else by
         self._file = None if self._streams else database.cache_file(self.paths, settings, read_mode)
         self._has_read_streams = False
-        self._labels: list[tuple[Any, ...]] = []
-        self._labels_version: list[str] = []
-        self._label_problems: list[str] = []
+        self._label_tables: Mapping[str, Sequence[Row]] = {}
         self._lock, self._update_lock = threading.RLock(), threading.RLock()
         self._connection = self._connect()
 
@@ -67,7 +63,6 @@ class Index:
     def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
         """Read what has changed. If an input is a pipe, only the first update reads anything."""
         self._with_repair(lambda: self._update(progress))
-        self._update_labels()
 
     @property
     def version(self) -> int:
@@ -79,7 +74,7 @@ class Index:
         """What could not be read, as of the last update."""
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
         converting = json.loads(self._with_connection(lambda connection: state(connection, "problems", "[]")))
-        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *self._label_problems]
+        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting]
 
     @property
     def has_stored_items(self) -> bool:
@@ -149,30 +144,26 @@ class Index:
         )
         return [Signal(row[0], row[1], json.loads(row[2]), *row[3:]) for row in self.query(query, [item_id])]
 
-    def _update_labels(self) -> None:
-        """Refill the `labels` table if a label store has changed. The table is temporary, so it is never cached."""
-        folders = sorted({store_folder(Path(path)) for path in self.paths if path not in self._streams})
-        if (version := [labels_version(folder) for folder in folders]) == self._labels_version:
-            return
-        problems: list[str] = []
-        labels = [
-            label for folder in folders for label in current_labels(folder, lambda cause: problems.append(str(cause)))
-        ]
-        self._labels = [label_row(label) for label in self._joined_to_items(labels)]
-        self._labels_version, self._label_problems = version, problems
+    def set_labels(self, tables: Mapping[str, Sequence[Row]]) -> None:
+        """Fill the tables of labels. They are temporary, so they are never cached."""
+        self._label_tables = tables
         self._with_connection(self._write_labels)
 
-    def _joined_to_items(self, labels: list[Label]) -> Iterator[Label]:
-        """Potato does not store which agent or tool a label is about, so the item has to say."""
-        for item_id, group in groupby(sorted(labels, key=attrgetter("item_id")), attrgetter("item_id")):
-            item_labels = list(group)
-            item = self.item(item_id) if any(label.run_id is None for label in item_labels) else None
-            yield from join_to_items(item_labels, {item_id: item}) if item else item_labels
+    def keep_fingerprints(self, by_number: Mapping[int, str]) -> None:
+        """Cache the fingerprints of some items' conversations, so that the next command need not read those items."""
+
+        def write(connection: sqlite3.Connection) -> None:
+            with connection:
+                connection.executemany("INSERT OR REPLACE INTO fingerprints VALUES (?, ?)", by_number.items())
+
+        if by_number:
+            self._with_connection(write)
 
     def _write_labels(self, connection: sqlite3.Connection) -> None:
         with connection:
-            connection.execute("DELETE FROM labels")
-            connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._labels)
+            for table, rows in self._label_tables.items():
+                connection.execute(f"DELETE FROM {table}")
+                database.insert(connection, table, rows)
 
     def _update(self, progress: Callable[[str, int, int | None], object]) -> None:
         with self._update_lock, database.lock(self._file) if self._file and self._is_shared() else nullcontext():

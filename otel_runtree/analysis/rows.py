@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 
 from otel_runtree.analysis import usage_duplicates, words
-from otel_runtree.labels.rows import Label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.pipeline.signals import signals_of
@@ -87,6 +86,7 @@ class Rows:
         self.signals: list[Row] = []
         self.scores: list[Row] = []
         self.links: list[Row] = []
+        self.parts: list[Row] = []
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
         self.files: list[FileRow] = []
@@ -111,6 +111,7 @@ class Rows:
         if item.links:
             span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
+        self.parts += [(number, trace_id) for trace_id in {run.trace_id for run in item.run_tree if run.trace_id}]
         if traits := usage_duplicates.traits_of(number, item):
             self.usage_traits.append((number, traits))
         if location.path is None:
@@ -120,11 +121,6 @@ class Rows:
 
 def signal_row(number: int, signal: Signal) -> Row:
     return number, signal.name, signal.message, _json(signal.turns), signal.agent, signal.tool
-
-
-def label_row(label: Label) -> Row:
-    about = label.level == "run", label.agent, label.tool
-    return label.item_id, label.question, storable(label.value), label.annotator, label.store, *about
 
 
 def storable(value: object) -> object:
@@ -159,6 +155,7 @@ def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
         item.agent_name,
         item.service,
         item.version,
+        item.prompt_version,
         item.environment,
         item.session_id,
         item.user_id,

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from otel_runtree.analysis.rows import storable
+from otel_runtree.labels.rows import JUDGES_STORE
 
 
 def _contains(names: str, name: object) -> bool:
@@ -32,8 +33,8 @@ def _is_same(answer: object, value: object) -> bool:
 
 
 def _human_answers(labels: str, question: object) -> list[dict[str, Any]]:
-    """The answers that people gave to the question. A judge's answers are those in the `import` store."""
-    return [label for label in json.loads(labels) if label["question"] == question and label["store"] != "import"]
+    answers = (label for label in json.loads(labels) if label["question"] == question)
+    return [label for label in answers if label["store"] != JUDGES_STORE]
 
 
 def _label(labels: str, question: object) -> Any:
@@ -44,10 +45,13 @@ def _label(labels: str, question: object) -> Any:
     return _commonest(value for _, value in given)
 
 
-def _judge(labels: str, question: object) -> Any:
-    wanted = question, "import", "run"
+def _judge(labels: str, question: object, name: object = None) -> Any:
+    """The answer about the whole run of the judge with this name, or the commonest of all judges'."""
     return _commonest(
-        label["value"] for label in json.loads(labels) if (label["question"], label["store"], label["level"]) == wanted
+        label["value"]
+        for label in json.loads(labels)
+        if (label["question"], label["store"], label["level"]) == (question, JUDGES_STORE, "run")
+        and name in (None, label["annotator"])
     )
 
 
@@ -100,5 +104,6 @@ def register_functions(connection: sqlite3.Connection) -> None:
     }
     for name, function in functions.items():
         connection.create_function(name, function.__code__.co_argcount, function, deterministic=True)
+    connection.create_function("judge", _judge.__code__.co_argcount - 1, _judge, deterministic=True)
     # SQLite declares a table-valued function when it is first used, which the authorizer would take for a write.
     connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()

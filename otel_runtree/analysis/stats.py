@@ -31,7 +31,7 @@ class Figures(Struct):
     count: int
     """The calls of a tool, agent or model. For any other group, its items."""
     failures: int
-    failure_rate: float
+    error_rate: float
     cost_usd: float | None
     unpriced_calls: int
     """Model calls that `cost_usd` is known to lack."""

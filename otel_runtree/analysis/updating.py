@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.analysis import words
-from otel_runtree.analysis.database import has_stored_items, state
+from otel_runtree.analysis.database import has_stored_items, insert, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
 from otel_runtree.analysis.rows import FileRow, ItemLocation, Row, Rows, signal_row
 from otel_runtree.drivers.file_changes import FileVersions
@@ -38,7 +38,7 @@ _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
 # Forking pays off from about a second's work. A task's rows are kept in memory, so it gets few files and small ones.
 _MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
 # These tables have rows for each copy of an item, under its `number`.
-_ITEM_TABLES = ("copies", "call_totals", "signals", "scores", "links", "converted", "usage_traits")
+_ITEM_TABLES = ("copies", "call_totals", "signals", "scores", "links", "parts", "converted", "usage_traits")
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 # For each of the listed ids, this marks every copy but the newest as superseded.
@@ -253,7 +253,7 @@ class Update:
     def _write(self) -> None:
         rows, query = self._rows, self._connection.execute
         for table in (*_ITEM_TABLES, "files"):
-            self._insert(table, getattr(rows, table))
+            insert(self._connection, table, getattr(rows, table))
         words.add(self._connection, rows.word_blocks())
         if any(file.read_to is None for file in rows.files):
             self._set_state(must_convert=True)
@@ -267,18 +267,12 @@ class Update:
         self._set_state(last_number=self._number, version=state(self._connection, "version", 0) + 1)
         self._rows, self._bytes, self._outdated = Rows(), 0, []
 
-    def _insert(self, table: str, rows: Sequence[Row]) -> None:
-        if rows:
-            self._connection.executemany(
-                f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
-            )
-
     def _remove(self, numbers: Iterable[int]) -> list[Row]:
         """Delete these copies, and return the ids of their items."""
         distinct = set(numbers)
         listed = [json.dumps(list(distinct))]
         ids = self._connection.execute(f"SELECT DISTINCT id FROM copies WHERE number {_IN_LIST}", listed).fetchall()
-        for table in _ITEM_TABLES:
+        for table in (*_ITEM_TABLES, "fingerprints"):
             self._connection.execute(f"DELETE FROM {table} WHERE number {_IN_LIST}", listed)
         words.remove(self._connection, distinct)
         return ids
@@ -294,5 +288,5 @@ class Update:
                 costs[agent].append((cost, number))
         found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, runs)]
         found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, runs)]
-        self._insert("signals", [signal_row(number, signal) for number, signal in found])
+        insert(self._connection, "signals", [signal_row(number, signal) for number, signal in found])
         self._set_state(version=state(self._connection, "version", 0) + 1)

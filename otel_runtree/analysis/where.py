@@ -8,6 +8,7 @@ import sqlite3
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -33,14 +34,19 @@ _QUOTED_OR_SHORTHAND = re.compile(
 def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int]:
     """Raises SettingError for a condition that cannot be used."""
     # The newline ends any `--` comment in the condition, which would otherwise hide the closing bracket.
-    query = f"SELECT number FROM items WHERE ({_QUOTED_OR_SHORTHAND.sub(_add_column_argument, condition)}\n)"
+    test = f"({_QUOTED_OR_SHORTHAND.sub(_add_column_argument, condition)}\n)"
     deadline = time.monotonic() + _MAX_SECONDS
     connection.set_authorizer(_authorize)
     connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
     limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
     try:
         with _cpu_limit():
-            return [number for [number] in connection.execute(query) if type(number) is int]
+            matching = {number for [number] in connection.execute(f"SELECT number FROM items WHERE {test}")}
+            # A session whose traces were labelled by themselves matches only if each of its traces does.
+            parts = Counter(number for [number] in connection.execute("SELECT number FROM item_parts"))
+            met = Counter(row[0] for row in connection.execute(f"SELECT number FROM item_parts AS items WHERE {test}"))
+            matching = (matching - parts.keys()) | {number for number in parts if met[number] == parts[number]}
+            return sorted(number for number in matching if type(number) is int)
     except (sqlite3.Error, ValueError, TimeoutError) as error:
         if (code := database.error_code(error)) in database.DAMAGED:
             raise

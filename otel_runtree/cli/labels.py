@@ -19,8 +19,8 @@ from otel_runtree.cli.terminal import escape_controls, one_line, print_stderr, w
 from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
 from otel_runtree.labels.items import joined_label_sets
-from otel_runtree.labels.judge_import import judge_saves, read_records
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
+from otel_runtree.labels.line_import import line_saves, read_records
 from otel_runtree.labels.output import to_csv, to_json_lines
 from otel_runtree.labels.potato.config import config_questions, read_config
 from otel_runtree.labels.potato.labelled import joined_potato_label_sets
@@ -105,7 +105,9 @@ def labels(
             _import(folder, source, questions, settings, problems.append)
         unread: list[object] = []
         label_sets = list(joined_potato_label_sets(folder, project, in_potato or own, unread.append)) if project else []
-        label_sets += joined_label_sets(folder, unread.append)
+        label_sets += joined_label_sets(
+            folder, LabelStore(folder, unread.append).label_sets(), questions, unread.append
+        )
         problems += unread
         if summary or compare or out or form or not targets:
             _write(label_sets, questions, summary, compare, form, out or Path("-"))
@@ -151,17 +153,16 @@ def _import(
         elif is_export(records := read_records(Path(source), on_error)):
             saves = label_studio_saves(folder, records, {}, questions, on_error)
         else:
-            saves = judge_saves(folder, records, Path(source).stem, questions, on_error)
+            saves = line_saves(folder, records, Path(source), questions, on_error)
     except (Refused, Unavailable) as error:
         on_error(error)
     except (OSError, UnicodeError) as error:
         on_error(f"cannot read {source}: {error.strerror if isinstance(error, OSError) else 'it is not JSON text'}")
     else:
         LabelStore(folder).append_changed(saves)
-        names = one_line(", ".join(sorted({save.annotator for save in saves if save.finished})) or "nobody")
-        click.echo(
-            f"Imported labels on {len({save.item_id for save in saves if save.finished})} item(s) by {names}", err=True
-        )
+        imported = [save for save in saves if save.finished or not save.replaces]
+        names = one_line(", ".join(sorted({save.annotator for save in imported})) or "nobody")
+        click.echo(f"Imported labels on {len({save.item_id for save in imported})} item(s) by {names}", err=True)
 
 
 def _write(
@@ -208,6 +209,8 @@ def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:
         click.echo(f"  {line}", err=True)
     for missing, count in Counter(label.missing for label in found if label.missing).items():
         print_stderr(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
+    if stale := sum(label.stale for label in found):
+        print_stderr(f"{stale} label(s) are stale, as their runs have changed; they have rows, and count in no figure")
 
 
 def _counts(totals: Sequence[LabelCount]) -> str:
@@ -234,7 +237,7 @@ def _agreement_lines(scheme: str, overall: AgreementRow, *others: AgreementRow) 
             yield f"  {row.option}: {_coefficient(row)}"
     disagreements = [row for row in others if row.kind == "disagreement"]
     for row in disagreements[:_DISAGREEMENTS_SHOWN]:
-        turn = "" if row.turn is None else f" turn {row.turn}"
+        turn = "" if row.turn is None else f" turn {row.turn_number}"
         votes = "; ".join(f"{name}: {_answer(vote)}" for name, vote in (row.votes or {}).items())
         majority = "no majority" if row.value is None else f"majority: {_answer(row.value)}"
         yield f"  differ on {row.item_id}{turn}  {(row.text or '')[:_TEXT_WIDTH]}"

@@ -10,10 +10,11 @@ from typing import Any
 import click
 
 from otel_runtree.analysis.index import CURRENT, Index
+from otel_runtree.analysis.label_tables import load_labels
 from otel_runtree.analysis.rows import utc_time
 from otel_runtree.cli.flags import Command, warn_of_flags_that_need_spans
 from otel_runtree.cli.progress import ProgressLine
-from otel_runtree.cli.terminal import print_stderr_line
+from otel_runtree.cli.terminal import counted, print_stderr, print_stderr_line
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import resolve
@@ -63,7 +64,11 @@ class Matches:
         if self.index.has_stored_items:
             warn_of_flags_that_need_spans(given)
         self.has_failed = False
-        for problem in self.index.problems:
+        labels = load_labels(self.index)
+        if labels.stale_ids:
+            runs = counted(len(labels.stale_ids), "run")
+            print_stderr(f"left out the stale labels of {runs}, which changed after labelling; `labels` lists them")
+        for problem in (*self.index.problems, *labels.problems):
             self.fail(problem)
         self.condition = CURRENT if where is None else self.index.where(where)
         if since := given.get("since"):

@@ -9,13 +9,15 @@ from typing import Any
 
 import click
 
+from otel_runtree.analysis.placing import covered_ids, placed_labels
 from otel_runtree.analysis.select import add_reason, choose
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import print_stderr, silence_stdout
 from otel_runtree.drivers.offline.sending import Sender
-from otel_runtree.labels.current import current_labels
+from otel_runtree.labels.current import current_label_sets
+from otel_runtree.labels.rows import JUDGES_STORE
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.settings import SettingError, resolve
@@ -65,10 +67,12 @@ def select(
     index, fail = matches.index, matches.fail
     labelled = set()
     if not include_labelled:
+        folders = [store_folder(Path(name)) for name in targets if name != "-" and Path(name).exists()]
+        label_sets = [found for folder in index.folders for found in current_label_sets(folder)]
+        label_sets += [found for folder in folders for found in current_label_sets(folder, fail)]
         # A judge's labels are no reason to keep a run from people, who may be there to check the judge.
-        labelled = {item_id for [item_id] in index.query("SELECT id FROM labels WHERE store IS NOT 'import'")}
-        for path in (Path(name) for name in targets if name != "-" and Path(name).exists()):
-            labelled |= {label.item_id for label in current_labels(store_folder(path), fail) if label.store != "import"}
+        by_people = (found for found in label_sets if found.store != JUDGES_STORE and found.labels)
+        labelled = covered_ids(placed_labels(index, by_people), lambda found: found.is_current)
     choices = choose(index, matches.condition, count, controls=controls, seed=seed, stratify=stratify, without=labelled)
 
     settings = resolve(SinkSettings, given)

@@ -42,8 +42,8 @@ _VERSIONS_LISTED = 10
     "sides",
     nargs=2,
     metavar="A B",
-    help="Say what changed from A to B. Each is a version, a day, a period (2026-03-01..2026-03-08, 48h..24h, 24h..) "
-    "or an SQL condition.",
+    help="Say what changed from A to B. Each is a version, a prompt's version, a day, a period "
+    "(2026-03-01..2026-03-08, 48h..24h, 24h..) or an SQL condition.",
 )
 @click.option("--all", "show_all", is_flag=True, help="Print every row, also the changes that may be chance.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every row.")
@@ -57,7 +57,7 @@ def stats(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Print figures across runs: failures, cost, tokens, time, signals, scores and labels.
+    """Print figures across runs: errors, cost, tokens, time, signals, scores and labels.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
@@ -106,16 +106,25 @@ def _compare(
 def _condition_of(side: str, matches: Matches) -> str:
     """The SQL condition for one side of `--compare`. A version that some run has is never read as a date."""
     index = matches.index
-    versions = [version for [version] in index.query("SELECT DISTINCT version FROM items WHERE version NOT NULL")]
-    if side in versions:
-        return f"number IN (SELECT number FROM items WHERE version = CAST(x'{side.encode().hex()}' AS TEXT))"
+    versions: list[str] = []
+    for column in ("version", "prompt_version"):
+        values = [value for [value] in index.query(f"SELECT DISTINCT {column} FROM items WHERE {column} NOT NULL")]
+        if matching := [value for value in values if value == side or (column != "version" and _names(side, value))]:
+            listed = ", ".join(f"CAST(x'{value.encode().hex()}' AS TEXT)" for value in matching)
+            return f"number IN (SELECT number FROM items WHERE {column} IN ({listed}))"
+        versions += sorted(values)[-_VERSIONS_LISTED:]
     if _LOOKS_LIKE_SQL.search(side):
         return index.where(side)
     with suppress(ValueError, OverflowError):
         start, end = _period(side)
         return f"number IN (SELECT number FROM items WHERE started_at >= '{start}' AND started_at < '{end}')"
-    known = ", ".join(sorted(versions)[-_VERSIONS_LISTED:]) or "no run has one"
+    known = ", ".join(versions) or "no run has one"
     raise SettingError(f"cannot compare {side!r}: it is no version ({known}), day, period or SQL condition")
+
+
+def _names(side: str, prompt_version: str) -> bool:
+    """Whether a side names one of a run's prompts, as `name@version` or by the version alone."""
+    return any(side == prompt or prompt.endswith(f"@{side}") for prompt in prompt_version.split(", "))
 
 
 def _period(text: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from otel_runtree.model.item_parts import Usage
 # These keep a table on one screen, with room for the days of a month.
 _ROWS_SHOWN, _ANSWERS_SHOWN, _ANSWER_WIDTH = 31, 6, 44
 _COLOURS = {"worse": "red", "better": "green"}
-_MEASURES = {"failure_rate": "failure rate", "cost": "cost per run", "tokens": "tokens per run", "time": "typical time"}
+_MEASURES = {"error_rate": "error rate", "cost": "cost per run", "tokens": "tokens per run", "time": "typical time"}
 
 
 def print_figures(total: Figures, tables: Mapping[str, Sequence[Figures]], *, show_all: bool) -> None:
@@ -44,7 +44,7 @@ def _print_groups(title: str, unit: str, groups: Sequence[Figures], unnamed: str
             unnamed if group.name is None else group.name,
             f"{group.count:,}",
             f"{group.failures:,}",
-            _percent(group.failure_rate),
+            _percent(group.error_rate),
             figures.dollars(Usage(cost_usd=group.cost_usd, unpriced_calls=group.unpriced_calls)),
             figures.tokens(Usage(group.input_tokens, group.output_tokens)),
             figures.duration(group.median_ms),
@@ -55,7 +55,19 @@ def _print_groups(title: str, unit: str, groups: Sequence[Figures], unnamed: str
         ]
         for group in groups
     ]
-    header = [title, unit, "failed", "rate", "cost", "tokens", "median", "p95", "with signals", "scores", "labels"]
+    header = [
+        title,
+        unit,
+        "errors",
+        "error rate",
+        "cost",
+        "tokens",
+        "median",
+        "p95",
+        "with signals",
+        "scores",
+        "labels",
+    ]
     _print_table(header, rows, "<>>>>>>>><<")
 
 

@@ -67,9 +67,9 @@ def view(
     for path in () if out else paths:
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
-    labelling = None if annotator is None else _labelling(paths, annotator, questions_file)
     settings = resolve(ConvertSettings, given)
     index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
+    labelling = None if annotator is None else _labelling(index, paths, annotator, questions_file)
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
     if out:
@@ -78,7 +78,7 @@ def view(
         _serve(index, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
 
-def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
+def _labelling(index: Index, paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
     if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
         raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
     if Path(paths[0]).is_relative_to(copies_folder()):
@@ -87,7 +87,7 @@ def _labelling(paths: tuple[str, ...], annotator: str, questions_file: Path | No
         raise click.BadParameter("the name is empty", param_hint="--annotator")
     folder = store_folder(Path(paths[0]))
     try:
-        return Labelling(folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
+        return Labelling(index, folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
     except QuestionsError as error:
         raise click.ClickException(one_line(str(error))) from None
 

@@ -1,7 +1,8 @@
 """How far annotators agree on each question, where they do not, and what most of them say.
 
 A unit is what one answer is about: a run, or a turn. Someone who gave no answer on a unit is missing there, with one
-exception: a box that they left unticked on an item that they finished is a "no".
+exception: a box that they left unticked on a turn that they saw, in an item that they finished, is a "no". Stale labels
+count as missing.
 
 Krippendorff's alpha and Cohen's kappa are each 1 minus the ratio of the observed disagreement to that expected by
 chance. Two names are at distance 1 if they differ, and two numbers at the square of their difference. A coefficient is
@@ -21,7 +22,7 @@ from msgspec import Struct
 
 from otel_runtree.labels.current import Unit, unit_of
 from otel_runtree.labels.rows import Label, LabelSet, scale_point
-from otel_runtree.model.questions import Question, turn_key, turn_questions
+from otel_runtree.model.questions import Question
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
 
@@ -43,6 +44,7 @@ class AgreementRow(Struct, kw_only=True):
     turn: int | None = None
     turn_id: str | None = None
     text: str | None = None
+    turn_number: int | None = None
 
 
 _VotesByUnit: TypeAlias = dict[Unit, dict[str, Any]]
@@ -57,7 +59,7 @@ def agreement(label_sets: Sequence[LabelSet], questions: Iterable[Question]) -> 
     for label_set in label_sets:
         by_question: defaultdict[tuple[str, str | None, Unit], list[Any]] = defaultdict(list)
         for label in label_set.labels:
-            if not label.replayed:
+            if not (label.replayed or label.stale):
                 label_of_unit[unit := unit_of(label_set, label.turn_id)] = label
                 by_question[label.scheme, label.option, unit].append(label.value)
         for (scheme, option, unit), values in by_question.items():
@@ -99,18 +101,9 @@ def _finished_units(
 ) -> Iterator[tuple[Unit, str]]:
     """The units on which the question was put to someone who then finished the item, each with that annotator."""
     for label_set in label_sets:
-        if not (label_set.finished and question.name in label_set.finished.questions):
-            continue
-        if question.turns is None:
-            yield unit_of(label_set, None), label_set.annotator
-            continue
-        asked = turn_questions([question], label_set.item) if label_set.item else {}
-        turns = label_set.item.conversation if label_set.item else ()
-        present = {turn_key(turn, position) for position, turn in enumerate(turns) if not turn.aside}
-        for turn_id in label_set.finished.turns:
-            unit = unit_of(label_set, turn_id)
-            # If a revision removed the turn or made it an aside, only a tick shows that the question was asked there.
-            if turn_id in asked or (turn_id not in present and unit in ticked):
+        for turn_id, is_asked in label_set.read.get(question.name, {}).items():
+            # If the item is gone or the turn has become an aside, only a tick shows that the question was asked there.
+            if (unit := unit_of(label_set, turn_id)) in ticked or is_asked:
                 yield unit, label_set.annotator
 
 
@@ -143,6 +136,7 @@ def _question_rows(
             turn=label.turn,
             turn_id=unit.turn_id,
             text=label.task if unit.turn_id is None else label.text,
+            turn_number=label.turn_number,
         )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, own_item_id, potato_label_sets, state_files
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, LabelSet
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.span import Unreadable
 
@@ -34,22 +34,21 @@ def unit_of(label_set: LabelSet, turn_id: str | None) -> Unit:
     return Unit(own_item_id(label_set.item_id) if is_renamed else label_set.item_id, turn_id)
 
 
-def current_labels(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> list[Label]:
-    """One row per label and per ticked box. `item_id` is the id that the item has in the folder.
+def current_label_sets(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> list[LabelSet]:
+    """Each annotator's labels on each item, under the id that the item has in the folder.
 
     The columns that describe the turn are as the store has them, and Potato stores almost none of them.
-    `rows.join_to_items` fills them in from the items.
+    `joining.py` fills them in from the items, and finds the stale labels.
     """
-    labels = [
-        replace(label, item_id=own_item_id(label.item_id))
+    in_potato = [
+        replace(label_set, item_id=own_item_id(label_set.item_id))
         for label_set in potato_label_sets(folder / PROJECT_FOLDER, on_error)
-        for label in label_set.labels
     ]
-    return labels + [label for label_set in LabelStore(folder, on_error).label_sets() for label in label_set.labels]
+    return in_potato + LabelStore(folder, on_error).label_sets()
 
 
 def labels_version(folder: Path) -> str:
-    """A value that changes whenever `current_labels` may have. It costs one `stat` for each annotator."""
+    """A value that changes whenever `current_label_sets` may have. It costs one `stat` for each annotator."""
     versions = []
     for path in (LabelStore(folder).path, *state_files(folder / PROJECT_FOLDER)):
         with suppress(OSError):

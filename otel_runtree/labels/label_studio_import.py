@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from otel_runtree.labels.items import folder_items
-from otel_runtree.labels.rows import Finished, Subject, scale_point
-from otel_runtree.labels.store import Answer, LabelStore, Save, new_save
+from otel_runtree.labels.items import FolderItems
+from otel_runtree.labels.rows import Subject, scale_point
+from otel_runtree.labels.store import Answer, Finished, LabelStore, Save, new_save
 from otel_runtree.model.questions import Question, Value
+from otel_runtree.model.seen import Seen, SeenTurn
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.base import Refused
 from otel_runtree.sinks.label_studio.api import LabelStudio
@@ -35,6 +36,7 @@ class _Data(Struct):
     turns: list[_Turn]
     task: str | None = None
     questions: list[str] = []
+    seen: Seen | None = None
 
 
 class _Result(Struct):
@@ -95,13 +97,19 @@ def label_studio_saves(
             key = _annotator(annotation, users), task.data.item_id
             if key not in latest or annotation.updated_at >= latest[key][1].updated_at:
                 latest[key] = task, annotation
-    items = folder_items(folder, {item_id for _, item_id in latest}, lambda problem: None)
+    items = FolderItems(folder, {item_id for _, item_id in latest}, lambda problem: None)
     questions_by_name, saves = {question.name: question for question in questions}, []
     for (annotator, item_id), (task, annotation) in latest.items():
+        subjects = items.subjects(item_id)
         answers = _answers(task.data, annotation, questions_by_name, on_error)
-        save = new_save("label-studio", annotator, item_id, items.get(item_id), answers)
-        save.replaces, save.project = True, task.project
-        save.finished = Finished(task.data.questions, [turn.turn_id for turn in task.data.turns])
+        for answer in answers:
+            # The task has the words that were labelled, and the item knows the span and the run that they are from.
+            if subjects and answer.subject and (subject := subjects.get(answer.turn_id)):
+                answer.subject = msgspec.structs.replace(subject, text=answer.subject.text)
+        save = new_save("label-studio", annotator, item_id, None, answers)
+        save.replaces, save.project, save.finished = True, task.project, Finished(task.data.questions)
+        # A task that an earlier release sent has no digests of its turns.
+        save.seen = task.data.seen or tuple(SeenTurn(turn.turn_id) for turn in task.data.turns)
         saves.append(save)
     store = LabelStore(folder)
     for label_set in store.label_sets():

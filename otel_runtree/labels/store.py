@@ -1,8 +1,8 @@
-"""Our own label store, format version 1: `.labels/labels.log` beside the items, one line of JSON for each save.
+"""Our own label store, format version 2: `.labels/labels.log` beside the items, one line of JSON for each save.
 
 The viewer writes here, and so does `labels --import`. Nothing is ever rewritten. A line holds only the answers that it
-changes, and the last answer to a question counts, so two tabs do not undo each other's work. An answer names its turn
-by id, which a revision keeps, and carries a copy of what it is about, so it outlives its item.
+changes, and the last answer to a question counts. It records the turns that the annotator saw, by which an answer finds
+its turn again and is known to be stale. An answer carries a copy of what it is about, so it outlives its item.
 """
 
 from __future__ import annotations
@@ -20,29 +20,38 @@ import msgspec
 from filelock import FileLock
 from msgspec import Struct
 
-from otel_runtree.labels.rows import Finished, Label, LabelSet, Subject, Subjects, turn_ids
-from otel_runtree.model.item import Item
+from otel_runtree.labels.rows import Label, LabelSet, Subject
+from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import loads
-from otel_runtree.model.questions import Question, Value, turn_questions
+from otel_runtree.model.questions import Value
+from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
 from otel_runtree.model.span import Unreadable
 
 STORE_FOLDER = ".labels"
-Source: TypeAlias = Literal["viewer", "label-studio", "import"]
+Source: TypeAlias = Literal["viewer", "potato", "label-studio", "import"]
 
-_VERSION = 1
+_VERSION = 2
 # If a killed writer left a line unfinished, the next writer ends it with this, so that readers do not report damage.
 _ABANDONED = b" (abandoned)\n"
 # A writer holds the lock for one write and one fsync. Past this, the disk or the holder has hung.
 _LOCK_SECONDS = 30
 
 
-class Answer(Struct, omit_defaults=True):
+class Answer(Struct, omit_defaults=True, gc=False):
     question: str
     value: Value
     turn_id: str | None = None
     """None for an answer on the whole run."""
     comment: str | None = None
     subject: Subject | None = None
+
+
+class Finished(Struct, omit_defaults=True):
+    """The questions that were asked when an annotator was done with an item."""
+
+    questions: list[str]
+    turns: list[str] = []
+    """The ids of the turns that the item had. Only version 1 has them, in place of `Save.seen`."""
 
 
 class Save(Struct, kw_only=True, omit_defaults=True):
@@ -54,11 +63,14 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     annotator: str
     item_id: str
     answers: list[Answer]
+    seen: Seen | None = None
     replaces: bool = False
     """True if the annotator's earlier answers on the item are withdrawn."""
     finished: Finished | None = None
     project: int | None = None
     """The number of the Label Studio project that the answers are from."""
+    file: str | None = None
+    """A digest of the file that the answers were imported from."""
 
 
 class _Key(NamedTuple):
@@ -67,13 +79,21 @@ class _Key(NamedTuple):
     item_id: str
 
 
-@dataclass
+class StoredAnswer(NamedTuple):
+    answer: Answer
+    time: str
+    seen: Seen | None
+    file: str | None
+
+
+@dataclass(slots=True)
 class Answers:
     """What one annotator says of one item now."""
 
-    by_question: dict[tuple[str, str | None], tuple[Answer, str]] = field(default_factory=dict)
-    """Each answer and its time, by the question's name and the turn's id."""
-    finished: Finished | None = None
+    by_question: dict[tuple[str, str | None], StoredAnswer] = field(default_factory=dict)
+    """By the question's name and the id that the turn had."""
+    finished: dict[str, Seen] = field(default_factory=dict)
+    """As in `LabelSet`."""
     project: int | None = None
 
 
@@ -82,17 +102,30 @@ def store_folder(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def new_save(source: Source, annotator: str, item_id: str, item: Item | None, answers: Iterable[Answer]) -> Save:
-    """A line for the store, with each answer's subject filled in where the item has it."""
-    subjects = Subjects(item) if item else None
+def new_save(
+    source: Source, annotator: str, item_id: str, subjects: Subjects | None, answers: Iterable[Answer]
+) -> Save:
+    """A line for the store by someone who has seen the item as it is now. Each answer's subject is filled in."""
     with_subjects = [
-        msgspec.structs.replace(answer, subject=subjects.get(answer.turn_id) or answer.subject)
+        msgspec.structs.replace(answer, subject=answer.subject or subjects.get(answer.turn_id))
         if subjects and answer.value is not None
         else answer
         for answer in answers
     ]
-    time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return Save(version=_VERSION, time=time, source=source, annotator=annotator, item_id=item_id, answers=with_subjects)
+    return Save(
+        version=_VERSION,
+        time=store_time(datetime.now(UTC)),
+        source=source,
+        annotator=annotator,
+        item_id=item_id,
+        answers=with_subjects,
+        seen=subjects.seen if subjects else None,
+    )
+
+
+def store_time(moment: datetime) -> str:
+    """The form of a save's time, in which later times compare greater as text."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class LabelStore:
@@ -104,33 +137,6 @@ class LabelStore:
         self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
         self._inode = self._offset = self._line = 0
-
-    def save(
-        self, annotator: str, item: Item, answers: Sequence[Answer], questions: Sequence[Question], finish: bool = False
-    ) -> None:
-        """Store the viewer's changed answers, all or none. They are on disk when this returns.
-
-        Raises ValueError for an answer that does not fit, or for `finish` while a required question is open, and
-        OSError if the disk fails.
-        """
-        on_run = [question for question in questions if question.turns is None]
-        stored = self.answers(annotator, item.id)
-        on_turns = turn_questions(questions, item, {(answer.question, answer.turn_id) for answer in stored})
-        for answer in answers:
-            asked = on_run if answer.turn_id is None else on_turns.get(answer.turn_id, [])
-            if question := next((question for question in asked if question.name == answer.question), None):
-                question.check(answer.value)
-            elif answer.value is not None:
-                raise ValueError(f"{answer.question} is not asked on {answer.turn_id or 'the whole run'}")
-        save = new_save("viewer", annotator, item.id, item, answers)
-        if finish:
-            all_answers = [*stored, *answers]
-            values = {answer.question: answer.value for answer in all_answers if answer.turn_id is None}
-            required = [question.name for question in on_run if question.required]
-            if unanswered := [name for name in required if _is_blank(values.get(name))]:
-                raise ValueError(f"{', '.join(unanswered)} must be answered first")
-            save.finished = Finished([question.name for question in questions], turn_ids(item))
-        self.append([save])
 
     def append(self, saves: Sequence[Save]) -> None:
         # The standard encoder escapes half a surrogate pair, which a browser can send and msgspec refuses.
@@ -152,14 +158,7 @@ class LabelStore:
 
         def is_change(save: Save) -> bool:
             stored = self.state(save.source, save.annotator, save.item_id)
-            new_answers = {(answer.question, answer.turn_id): answer for answer in save.answers}
-            new_values = {
-                key: (answer.value, answer.comment)
-                for key, answer in new_answers.items()
-                if not _is_blank(answer.value)
-            }
-            stored_values = {key: (answer.value, answer.comment) for key, (answer, _) in stored.by_question.items()}
-            return (stored_values, stored.finished) != (new_values, save.finished)
+            return _without_times(stored) != _without_times(_after(stored, save))
 
         if changed := list(filter(is_change, saves)):
             self.append(changed)
@@ -167,30 +166,14 @@ class LabelStore:
     def state(self, source: Source, annotator: str, item_id: str) -> Answers:
         with self._read_lock:
             found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
-            return Answers(dict(found.by_question), found.finished, found.project)
-
-    def answers(self, annotator: str, item_id: str) -> list[Answer]:
-        """What the annotator has said of the item in the viewer."""
-        return [answer for answer, _ in self.state("viewer", annotator, item_id).by_question.values()]
-
-    def finished(self, annotator: str, questions: Iterable[Question]) -> set[str]:
-        """The ids of the items that the annotator finished in the viewer, and whose required answers still stand."""
-        required = {(question.name, None) for question in questions if question.required}
-        with self._read_lock:
-            return {
-                key.item_id
-                for key, found in self._read_new_lines().items()
-                if key[:2] == ("viewer", annotator)
-                and found.finished is not None
-                and required <= found.by_question.keys()
-            }
+            return Answers(dict(found.by_question), dict(found.finished), found.project)
 
     def label_sets(self) -> list[LabelSet]:
         with self._read_lock:
             return [
-                LabelSet(key.source, key.annotator, key.item_id, _labels(key, found), found.finished)
+                _label_set(key, found)
                 for key, found in self._read_new_lines().items()
-                if found.by_question or found.finished is not None
+                if found.by_question or found.finished
             ]
 
     def _read_new_lines(self) -> dict[_Key, Answers]:
@@ -223,23 +206,40 @@ class LabelStore:
             self._on_error(Unreadable(f"{self.path}:{self._line}", f"cannot read these labels: {error}"))
             return
         key = _Key(save.source, save.annotator, save.item_id)
-        if save.replaces or key not in self._state:
-            self._state[key] = Answers()
-        found = self._state[key]
-        for answer in save.answers:
-            if _is_blank(answer.value):
-                found.by_question.pop((answer.question, answer.turn_id), None)
-            else:
-                found.by_question[answer.question, answer.turn_id] = answer, save.time
-        found.finished, found.project = save.finished or found.finished, save.project
+        self._state[key] = _after(self._state.get(key) or Answers(), save)
 
 
-def _is_blank(value: Value) -> bool:
+def is_blank(value: Value) -> bool:
     return value in (None, "", [])
 
 
-def _labels(key: _Key, found: Answers) -> list[Label]:
-    return [
+def _after(found: Answers, save: Save) -> Answers:
+    """Apply a save. `found` is changed, unless the save replaces it."""
+    found, seen = Answers() if save.replaces else found, save.seen
+    if save.version == 1 and save.finished:
+        # The page of that version showed every earlier answer, so finishing confirmed them all.
+        seen = tuple(map(SeenTurn, save.finished.turns))
+        found.by_question = {key: stored._replace(seen=seen) for key, stored in found.by_question.items()}
+    for answer in save.answers:
+        if is_blank(answer.value):
+            found.by_question.pop((answer.question, answer.turn_id), None)
+        else:
+            found.by_question[answer.question, answer.turn_id] = StoredAnswer(answer, save.time, seen, save.file)
+    if save.finished and seen is not None:
+        found.finished |= dict.fromkeys(save.finished.questions, seen)
+    found.project = save.project
+    return found
+
+
+def _without_times(found: Answers) -> object:
+    answers = {key: (answer.value, answer.comment, seen) for key, (answer, _, seen, _) in found.by_question.items()}
+    return answers, dict(found.finished)
+
+
+def _label_set(key: _Key, found: Answers) -> LabelSet:
+    seen_lists = {stored.seen for stored in found.by_question.values()}
+    fingerprints = {seen: fingerprint(seen) for seen in seen_lists if seen is not None}
+    labels = [
         Label(
             annotator=key.annotator,
             scheme=answer.question,
@@ -250,11 +250,13 @@ def _labels(key: _Key, found: Answers) -> list[Label]:
             store=key.source,
             comment=answer.comment,
             time=time,
+            seen=None if seen is None else fingerprints[seen],
             **msgspec.structs.asdict(answer.subject or Subject()),
         )
-        for answer, time in found.by_question.values()
+        for answer, time, seen, _ in found.by_question.values()
         for value in (dict.fromkeys(answer.value) if isinstance(answer.value, list) else [answer.value])
     ]
+    return LabelSet(*key, labels, {name: seen for seen, name in fingerprints.items()}, dict(found.finished))
 
 
 def _sync_folder(folder: Path) -> None:

@@ -18,6 +18,14 @@ def sent_role(turn: Turn) -> str | None:
     return turn.sent_as or ("user" if turn.origin else None)
 
 
+def said_as(turn: Turn) -> str:
+    """The kind of turn as a model's history has it, which does not tell a thought from an answer, or an error from a
+    result, or a summary from its role.
+    """
+    kind = sent_role(turn) or turn.step_type
+    return {"thought": "answer", "assistant": "answer", "error": "observation"}.get(kind, kind)
+
+
 def is_instructions(turn: Turn) -> bool:
     return turn.step_type == "system" and not sent_role(turn)
 

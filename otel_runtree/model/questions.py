@@ -83,22 +83,26 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             if step_type not in STEP_TYPES:
                 raise ValueError(f"{step_type!r} is not a step type; the types are {', '.join(STEP_TYPES)}")
 
+    def fits(self, value: Any) -> bool:
+        """Whether the value answers the question. A stored answer may not, once the question has been edited."""
+        if self.type == "choice":
+            return value in self.options
+        if self.type == "multiple":
+            return isinstance(value, list) and all(option in self.options for option in value)
+        if self.type == "scale":
+            return type(value) is int and 1 <= value <= self.size
+        return isinstance(value, str) and len(value) <= _MAX_TEXT
+
     def check(self, value: Any) -> None:
         """Raise ValueError unless the value answers this question or takes an answer back."""
-        options = ", ".join(self.options)
-        if self.type == "choice":
-            fits, expected = value in self.options, f"one of {options}"
-        elif self.type == "multiple":
-            fits, expected = (
-                isinstance(value, list) and all(option in self.options for option in value),
-                f"any of {options}",
-            )
-        elif self.type == "scale":
-            fits, expected = type(value) is int and 1 <= value <= self.size, f"a whole number from 1 to {self.size}"
-        else:
-            fits, expected = isinstance(value, str) and len(value) <= _MAX_TEXT, f"at most {_MAX_TEXT} characters"
-        if not fits and value is not None:
-            raise ValueError(f"{self.name} takes {expected}")
+        if value is not None and not self.fits(value):
+            expected = {
+                "choice": f"one of {', '.join(self.options)}",
+                "multiple": f"any of {', '.join(self.options)}",
+                "scale": f"a whole number from 1 to {self.size}",
+                "text": f"at most {_MAX_TEXT} characters",
+            }
+            raise ValueError(f"{self.name} takes {expected[self.type]}")
 
 
 DEFAULT_QUESTIONS = (
@@ -180,6 +184,10 @@ def turn_questions(
 def turn_key(turn: Turn, position: int) -> str:
     """The key under which a turn's labels are stored. The fallbacks are Potato's, for turns that we did not write."""
     return turn.turn_id or str((turn.extra or {}).get("step_id") or f"t{position}")
+
+
+def turn_ids(item: Item) -> list[str]:
+    return [turn_key(turn, position) for position, turn in enumerate(item.conversation)]
 
 
 def sub_agents(item: Item) -> set[str]:

@@ -36,8 +36,11 @@ from otel_runtree.tree.kinds import runs_of
 from otel_runtree.tree.narrate import narrate
 from otel_runtree.tree.nodes import nodes_of
 from otel_runtree.tree.repair import hang_workers, made_up_root, repair
+from otel_runtree.tree.session_versions import SessionPart
+from otel_runtree.tree.sessions import make_turn_ids_unique
 from otel_runtree.tree.steps import STEPS
 from otel_runtree.tree.totals import total
+from otel_runtree.tree.turns import timestamp
 
 # `task_description` is shown as a title in lists and in Potato's header. The conversation has its whole text.
 _LONGEST_TITLE = 1000
@@ -193,6 +196,8 @@ class ItemBuilder:
         item = compose(tree, nodes, conversation.turns, self._settings.keep_attributes)
         if header.evaluations:
             item.scores = scores_of(tree.runs, header.evaluations)
+        if len(header.traces) > 1:
+            make_turn_ids_unique(item.conversation)
         _add_header(item, header, is_complete)
         unmasked = [turn.text for turn in item.conversation] if self._keep_spans or self._with_spans else []
         finished = self._select_and_redact(item)
@@ -229,10 +234,13 @@ def _has_failed_turn(tree: Tree) -> bool:
     return any(run.status == "error" for run in {run.span.trace_id: run for run in agents}.values())
 
 
-def session_of(records: Sequence[Record]) -> str | None:
-    """The session that a trace belongs to: that of its earliest span which names one."""
+def session_part(trace_id: str, records: Sequence[Record]) -> tuple[str | None, SessionPart]:
+    """The session that a trace belongs to, which is that of its earliest span that names one, and its place there."""
     spans = sorted(spans_of(records), key=lambda span: (span.parent_id is not None, span.start_ns))
-    return context.session_of([fields_of(span)[0] for span in spans])
+    readers = [fields_of(span)[0] for span in spans]
+    service, version = context.from_resource(readers, "service"), context.context_of(readers, "version")
+    started_at = timestamp(spans[0].start_ns) if spans else None
+    return context.session_of(readers), SessionPart(trace_id, started_at or "", service, version)
 
 
 def _add_header(item: Item, header: ItemHeader, is_complete: bool) -> None:

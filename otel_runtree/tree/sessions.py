@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_runtree.model.details import attribute_rows, details_of, warning_rows
-from otel_runtree.model.dialogue import is_instructions, sent_role, with_sent_texts
+from otel_runtree.model.dialogue import is_instructions, said_as, with_sent_texts
 from otel_runtree.model.item import Item, rename_runs
 from otel_runtree.model.item_parts import Agent, RunNode, Turn, Usage
 from otel_runtree.model.item_tree import set_turn_ranges
@@ -75,6 +75,16 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
     models = (run.model for run in session.run_tree)
     session.metadata_table = [*details_of(session, models), *warning_rows(session), *attribute_rows(session)]
     return session
+
+
+def make_turn_ids_unique(turns: Sequence[Turn]) -> None:
+    """A turn's id starts with its span's, which is unique only within one trace. A repeated id gets a number."""
+    counts, latest = Counter[str | None](), dict[str | None, str | None]()
+    for turn in turns:
+        turn.quotes = turn.quotes and [[latest.get(key) or key for key in quote] for quote in turn.quotes]
+        counts[own_id := turn.turn_id] += 1
+        if counts[own_id] > 1:
+            latest[own_id] = turn.turn_id = f"{own_id}.{counts[own_id]}"
 
 
 def _without_repeats(session_id: str, items: Sequence[Item]) -> list[Item]:
@@ -148,7 +158,7 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
             if turn.step_type == "action" and turn.call_id in resumed:
                 continue
             if turn.context:
-                replayed[said := _said(turn, text)] += 1
+                replayed[said := (said_as(turn), text)] += 1
                 is_result = turn.call_id is not None and turn.step_type != "action"
                 if turn.call_id in repeated_calls if is_result else replayed[said] <= shown[said]:
                     repeated_calls.add(turn.call_id)
@@ -164,7 +174,7 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
             kept_texts.append(text)
         for turn, text in zip(kept, kept_texts, strict=True):
             # A later trace replays only the dialogue, so an aside's words never stand for a replayed turn.
-            shown[_said(turn, text)] += not turn.aside
+            shown[said_as(turn), text] += not turn.aside
             if is_instructions(turn):
                 instructions.add((turn.agent_id, turn.aside, text))
         turn_ids.update(turn.turn_id for turn in kept)
@@ -173,12 +183,6 @@ def _conversation(parts: Sequence[Item]) -> list[Turn]:
         unanswered = {turn.call_id: turn.text for turn in kept if turn.call_id not in answered}
         turns += kept
     return turns
-
-
-def _said(turn: Turn, text: str) -> tuple[str, str]:
-    """A replay cannot tell an answer from a thought, nor always an error from a result, or a summary from its role."""
-    kind = sent_role(turn) or turn.step_type
-    return {"thought": "answer", "assistant": "answer", "error": "observation"}.get(kind, kind), text
 
 
 def _renamed_quote(quote: list[str], new_ids: dict[str | None, str | None]) -> list[str]:

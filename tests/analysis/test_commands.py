@@ -6,10 +6,11 @@ from click.testing import CliRunner
 
 import otel_runtree
 from otel_runtree.cli import main
-from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.store import Answer
 from otel_runtree.model.item_parts import Score
 from otel_runtree.model.questions import load_questions
 from tests.analysis.made_items import call, item_of, write
+from tests.labels.stores import save_answers
 
 
 def run(*arguments, status=0):
@@ -29,7 +30,7 @@ def select(*arguments):
 
 
 def label(folder, item, annotator, verdict):
-    LabelStore(folder, print).save(annotator, item, [Answer("verdict", verdict)], load_questions(folder), finish=True)
+    save_answers(folder, annotator, item, [Answer("verdict", verdict)], load_questions(folder), finish=True)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def demo(tmp_path_factory):
 def test_compare_names_the_planted_regression_first_and_nothing_within_a_version(demo):
     folder, items = demo
     first = stats(folder, "--compare", "1.0", "1.1")["changes"][0]
-    assert (first["verdict"], first["name"], first["measure"]) == ("worse", "book_hotel", "failure_rate")
+    assert (first["verdict"], first["name"], first["measure"]) == ("worse", "book_hotel", "error_rate")
     assert first["interval"][0] < 0.35 < first["interval"][1]
     assert run("stats", folder, "--compare", "1.1", "1.0").stdout.splitlines()[4].split()[:3] == [
         "better",
@@ -79,7 +80,7 @@ def test_figures_by_tool_and_by_attribute(tmp_path):
     scores = [Score(name="quality", value=0.25, run_id="run-1")]
     write(tmp_path, item_of(*calls, attributes={"app.tier": 2}, scores=scores), item_of(id="b", status="error"))
     [tool] = stats(tmp_path)["by"]["tool"]
-    assert [tool[key] for key in ("count", "failure_rate", "median_ms", "p95_ms", "cost_usd")] == [
+    assert [tool[key] for key in ("count", "error_rate", "median_ms", "p95_ms", "cost_usd")] == [
         4,
         0.25,
         25,

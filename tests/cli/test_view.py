@@ -11,8 +11,8 @@ import urllib3
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
-from otel_runtree.labels.current import current_labels
 from tests.analysis.display.items import MARKUP, save, team, with_everywhere
+from tests.labels.stores import current_labels
 
 
 def view(*arguments):

@@ -4,10 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+from otel_runtree.labels.annotator import Annotator
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, labels, rows
-from tests.potato_items import TRACE_ID
 
 SAMPLE = Path(__file__).with_name("labels-1")
 
@@ -20,7 +20,8 @@ def test_a_version_1_store_opens_whole():
         ("import", "judge", 0.4, None, "No source."),
         ("label-studio", "user-7", "success", None, None),
     ]
-    assert LabelStore(SAMPLE).finished("ann", DEFAULT_QUESTIONS) == {TRACE_ID}
+    store = LabelStore(SAMPLE)
+    assert Annotator(store, "ann", DEFAULT_QUESTIONS).has_finished(store.label_sets()[0])
 
 
 def test_labels_go_out_again_under_the_ids_and_times_of_a_version_1_record(tmp_path):

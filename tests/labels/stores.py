@@ -9,6 +9,18 @@ from typing import NamedTuple
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
+from otel_runtree.labels.annotator import Annotator
+from otel_runtree.labels.current import current_label_sets
+from otel_runtree.labels.store import LabelStore
+from otel_runtree.model.questions import DEFAULT_QUESTIONS
+
+
+def save_answers(folder, name, item, answers, questions=DEFAULT_QUESTIONS, finish=False, seen=None):
+    Annotator(LabelStore(folder), name, questions).save(item, answers, seen, finish=finish)
+
+
+def current_labels(folder, on_error=print):
+    return [label for label_set in current_label_sets(folder, on_error) for label in label_set.labels]
 
 
 def labels(folder, *flags):

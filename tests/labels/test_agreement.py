@@ -3,16 +3,16 @@
 import pytest
 
 from otel_runtree.labels.agreement import cohen_kappa, krippendorff_alpha
-from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.store import Answer
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
-from tests.labels.stores import judge_file, labels, potato_state, rows
+from tests.labels.stores import judge_file, labels, potato_state, rows, save_answers
 from tests.potato_items import ASK, TRACE_ID, delegation
 
 CALL = f"{ASK}:call0"
 
 
 def in_viewer(folder, name, *answers, finish=True, item=None):
-    LabelStore(folder).save(name, item or delegation(), answers, DEFAULT_QUESTIONS, finish)
+    save_answers(folder, name, item or delegation(), answers, DEFAULT_QUESTIONS, finish)
 
 
 def compared(folder, scheme, *columns):
@@ -56,4 +56,5 @@ def test_a_turn_that_arrived_after_someone_finished_is_missing_for_them(folder):
     )
     in_viewer(folder, "late", Answer("verdict", "failure"), Answer("step_errors", ["unsafe"], CALL))
     assert compared(folder, "step_errors", "kind", "units") == [("alpha", 2), ("kappa", 2)]
-    assert compared(folder, "verdict", "kind", "value")[-1] == ("disagreement", None)
+    # The early verdict was on a shorter run, so it is stale.
+    assert compared(folder, "verdict", "kind", "units") == [("alpha", 0)]

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from otel_runtree.labels.current import current_labels
-from otel_runtree.labels.rows import join_to_items
+from otel_runtree.labels.joining import joined
 from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question, turn_questions
 from otel_runtree.sinks.label_studio.config import task_data
 from otel_runtree.sinks.potato.safe_copy import original_item, potato_json
 from tests.aside_items import TITLE, turn_of, with_asides
+from tests.labels.stores import save_answers
 
 
 def question(**binding):
@@ -26,19 +27,14 @@ def test_an_aside_is_bound_by_its_own_step_type_only():
 
 
 def test_a_label_from_before_the_turn_was_an_aside_is_found_and_can_be_changed(tmp_path):
-    store, questions, earlier, item = (
-        LabelStore(tmp_path),
-        [question(step_types=("answer",))],
-        with_asides(),
-        with_asides(),
-    )
+    questions, earlier, item = [question(step_types=("answer",))], with_asides(), with_asides()
     turn_of(earlier, "title").aside = False
-    store.save("ada", earlier, [Answer("good", 1, "title")], questions)
-    store.save("ada", item, [Answer("good", 2, "title")], questions)
-    [label] = join_to_items(current_labels(tmp_path), {item.id: item})
+    save_answers(tmp_path, "ada", earlier, [Answer("good", 1, "title")], questions)
+    save_answers(tmp_path, "ada", item, [Answer("good", 2, "title")], questions)
+    [label] = joined(LabelStore(tmp_path).label_sets()[0], Subjects(item)).labels
     assert (label.text, label.value, label.missing) == (TITLE, 2, None)
     with pytest.raises(ValueError, match="not asked"):
-        store.save("bo", item, [Answer("good", 2, "title")], questions)
+        save_answers(tmp_path, "bo", item, [Answer("good", 2, "title")], questions)
 
 
 def test_potatos_copy_names_asides_and_summaries_and_gives_the_original_back():

@@ -5,7 +5,7 @@ import pytest
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from otel_runtree.sinks.label_studio.config import task_data
-from tests.labels.stores import backend, judge_file, labels, rows
+from tests.labels.stores import backend, judge_file, labels, rows, save_answers
 from tests.potato_items import ASK, TOOL, TRACE_ID, delegation
 
 GOOD = {"item_id": TRACE_ID, "scheme": "verdict", "value": "success"}
@@ -59,7 +59,7 @@ def test_a_file_saved_on_windows_reads_the_same(folder, encoding):
 
 def test_our_own_rows_can_be_imported_elsewhere(folder, tmp_path):
     answers = [Answer("verdict", "partial"), Answer("step_errors", ["unsafe", "made_up"], f"{ASK}:call0")]
-    LabelStore(folder).save("ann", delegation(), answers, DEFAULT_QUESTIONS)
+    save_answers(folder, "ann", delegation(), answers, DEFAULT_QUESTIONS)
     before = labels(folder)
     LabelStore(folder).path.unlink()
     after = imported(folder, *map(json.loads, before.stdout.splitlines()))

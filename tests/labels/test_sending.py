@@ -8,17 +8,16 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2, logs_service_pb2_grpc
 
-from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.model.questions import DEFAULT_QUESTIONS
+from otel_runtree.labels.store import Answer
 from otel_runtree.otlp.otlp_proto import decode_logs
-from tests.labels.stores import backend, labels, potato_state
+from tests.labels.stores import backend, labels, potato_state, save_answers
 from tests.potato_items import ASK, REPORT, ROOT, TOOL, TRACE_ID, delegation
 
 CALL = f"{ASK}:call0"
 
 
 def save(folder, *answers):
-    LabelStore(folder).save("ann", delegation(), answers, DEFAULT_QUESTIONS)
+    save_answers(folder, "ann", delegation(), answers)
 
 
 @pytest.fixture(autouse=True)

@@ -4,18 +4,22 @@ import sys
 import pytest
 
 from otel_runtree import convert
-from otel_runtree.labels.current import current_labels, labels_version
-from otel_runtree.labels.rows import Label, join_to_items
+from otel_runtree.labels.annotator import Annotator
+from otel_runtree.labels.current import labels_version
+from otel_runtree.labels.joining import joined
+from otel_runtree.labels.rows import Label, LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.builders import assistant, build, llm, user
+from tests.labels.stores import current_labels, save_answers
 from tests.potato_items import ASK, CLOSE, REPORT, TOOL, TRACE_ID, delegation
 
 CALL = f"{ASK}:call0"
 
 
 def save(folder, *answers, annotator="ann", item=None, finish=False):
-    LabelStore(folder).save(annotator, item or delegation(), answers, DEFAULT_QUESTIONS, finish)
+    save_answers(folder, annotator, item or delegation(), answers, DEFAULT_QUESTIONS, finish)
 
 
 def values(folder):
@@ -54,15 +58,18 @@ def test_an_answer_that_does_not_fit_stores_nothing(tmp_path, answer):
 
 
 def test_an_item_is_finished_only_while_it_has_its_verdict(tmp_path):
-    store = LabelStore(tmp_path)
+    def has_finished(name):
+        [label_set] = LabelStore(tmp_path).label_sets()
+        return Annotator(LabelStore(tmp_path), name, DEFAULT_QUESTIONS).has_finished(label_set)
+
     with pytest.raises(ValueError, match="verdict must be answered"):
         save(tmp_path, finish=True)
     save(tmp_path, Answer("verdict", "success"))
-    assert store.finished("ann", DEFAULT_QUESTIONS) == set()
+    assert not has_finished("ann")
     save(tmp_path, finish=True)
-    assert (store.finished("ann", DEFAULT_QUESTIONS), store.finished("bo", DEFAULT_QUESTIONS)) == ({TRACE_ID}, set())
+    assert (has_finished("ann"), has_finished("bo")) == (True, False)
     save(tmp_path, Answer("verdict", None))
-    assert store.finished("ann", DEFAULT_QUESTIONS) == set()
+    assert not has_finished("ann")
 
 
 def test_a_line_cut_anywhere_by_a_kill_costs_only_itself(tmp_path):
@@ -76,7 +83,7 @@ def test_a_line_cut_anywhere_by_a_kill_costs_only_itself(tmp_path):
         assert values(tmp_path) == [("verdict", "success"), ("step_errors", "unsafe")]
 
 
-@pytest.mark.parametrize(("line", "cause"), [(b"{oops\n", "labels.log:1"), (b'{"version":2}\n', "upgrade")])
+@pytest.mark.parametrize(("line", "cause"), [(b"{oops\n", "labels.log:1"), (b'{"version":3}\n', "upgrade")])
 def test_a_damaged_or_newer_line_is_named_and_the_rest_is_read(tmp_path, line, cause):
     path = LabelStore(tmp_path).path
     path.parent.mkdir()
@@ -115,5 +122,5 @@ def test_a_label_follows_its_turns_text_when_a_new_reading_gives_the_turn_anothe
         Label(annotator="a", scheme="tone", level="turn", item_id=item.id, turn_id="gone:text", text=text)
         for text in ("Good morning", "Good night")
     ]
-    found, lost = join_to_items(labels, {item.id: item})
+    found, lost = joined(LabelSet("potato", "a", item.id, labels), Subjects(item)).labels
     assert (found.turn_id, found.missing, lost.missing) == (item.conversation[1].turn_id, None, "turn")

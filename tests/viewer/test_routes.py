@@ -23,7 +23,7 @@ class Viewer:
     def __init__(self, folder, annotator=None):
         self.index, self.said = Index([str(folder)]), []
         self.watcher = IndexWatcher(self.index, self.said.append)
-        labelling = annotator and Labelling(folder, annotator, DEFAULT_QUESTIONS)
+        labelling = annotator and Labelling(self.index, folder, annotator, DEFAULT_QUESTIONS)
         self.routes = Routes(Catalog(self.index, hides_scores=bool(annotator)), self.watcher, labelling)
 
     def get(self, route, **given):
@@ -105,5 +105,5 @@ def test_a_link_finds_its_span_in_a_session(tmp_path):
 
 def test_a_misspelt_binding_is_named(tmp_path):
     questions = [Question(name="ok", type="text", turns=Binding(agents=("desk", "shoop")))]
-    [warning] = Labelling(tmp_path, "ada", questions).binding_warnings([*fleet(1), support()])
+    [warning] = Labelling(Index([]), tmp_path, "ada", questions).binding_warnings([*fleet(1), support()])
     assert "did you mean 'shop'" in warning

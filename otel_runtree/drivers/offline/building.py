@@ -15,9 +15,10 @@ from otel_runtree.model.finished import FinishedTrace, KeptHeader
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import setting
 from otel_runtree.model.span import LogRecord, Record, Span, Trace, Unreadable
-from otel_runtree.pipeline.build import ItemBuilder, Skipped, session_of
+from otel_runtree.pipeline.build import ItemBuilder, Skipped, session_part
 from otel_runtree.pipeline.privacy.masking import WITHHELD
 from otel_runtree.storage.late_scores import LateScores, add_scores
+from otel_runtree.tree.session_versions import SessionPart, session_names
 from otel_runtree.tree.sessions import join_session, session_id_of
 
 Outcome: TypeAlias = FinishedTrace | Skipped | Unreadable
@@ -35,6 +36,7 @@ class Job(NamedTuple):
 
     groups: list[RecordGroup]
     session_id: str | None = None
+    """The id of the item, if it joins a session."""
     callers: dict[str, Caller] | None = None
     """For each of the groups that is a worker's trace, the call that started it."""
 
@@ -45,17 +47,21 @@ class Job(NamedTuple):
 
 def jobs(store: RecordStore, by: By, callers: dict[str, Caller], builder: ItemBuilder) -> Iterator[Job]:
     """The jobs in the order of their traces. A session has the position of its first trace."""
-    sessions: dict[str, Job] = {}
+    sessions: dict[str, list[tuple[RecordGroup, SessionPart]]] = {}
     joined: dict[str, Job] = {}
     calling = {caller.trace_id for caller in callers.values()}
     for group in store.groups() if by == "session" or callers else ():
         if group.key in callers:
             continue
-        if by == "session" and (session_id := _session_of(store.load(group), builder)):
-            joined[group.key] = sessions.setdefault(session_id, Job([], session_id, {}))
-            joined[group.key].groups.append(group)
+        if by == "session" and (found := _session_part(group.key, store.load(group), builder)):
+            sessions.setdefault(found[0], []).append((group, found[1]))
         elif group.key in calling:
             joined[group.key] = Job([group], None, {})
+    by_name: dict[str, Job] = {}
+    for session_id, members in sessions.items():
+        for (group, _), name in zip(members, session_names(session_id, [part for _, part in members]), strict=True):
+            joined[group.key] = by_name.setdefault(name, Job([], name, {}))
+            joined[group.key].groups.append(group)
     for group in store.groups() if callers else ():
         if (root_id := group.key) in callers:
             while root_id in callers:
@@ -129,14 +135,14 @@ def _stored_item(records: list[InputRecord]) -> Item | None:
     return max(reversed(items), key=lambda item: item.revision)
 
 
-def _session_of(records: list[InputRecord], builder: ItemBuilder) -> str | None:
+def _session_part(key: str, records: list[InputRecord], builder: ItemBuilder) -> tuple[str, SessionPart] | None:
     if item := _stored_item(records):
-        return session_id_of(item)
+        return (session_id, SessionPart.of_item(item)) if (session_id := session_id_of(item)) else None
     with builder.dialects.in_use():
-        session_id = session_of(_spans_and_logs(records))
+        session_id, part = session_part(key, _spans_and_logs(records))
     # The ids of different sessions look the same once they are masked.
     is_masked = session_id and ("[REDACTED" in session_id or WITHHELD in session_id) and _kept_header(records)
-    return None if is_masked else session_id
+    return (session_id, part) if session_id and not is_masked else None
 
 
 def _traces(key: str, records: list[InputRecord], kept: KeptHeader | None, late_scores: LateScores) -> list[Trace]:

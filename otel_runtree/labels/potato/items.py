@@ -29,6 +29,7 @@ from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.potato.safe_copy import original, original_item, potato_json
 from otel_runtree.storage.files import replace_file
+from otel_runtree.tree.session_versions import by_version
 from otel_runtree.tree.sessions import join_session, session_id_of
 
 # The copy of an item that has left the folder has this key, by which `page.js` steps over it.
@@ -41,6 +42,8 @@ class ItemFolder:
     def __init__(self, folder: Path, on_error: Callable[[object], None], by: By = "trace") -> None:
         self._folder, self._on_error, self._by = folder, on_error, by
         self._sessions: dict[str, dict[str, Item]] = {}
+        self._joined_ids: dict[str, set[str]] = {}
+        """The ids of the items that each session gave, which are several if it has several versions."""
         self._seen: FileVersions = {}
         self._files_of: dict[str, frozenset[str]] = {}
         """For each item's id, the files that were read together with it. At least one of them holds the item."""
@@ -61,10 +64,11 @@ class ItemFolder:
                 del members[item_id]
                 changed_sessions[session_id] = members
         for session_id, members in changed_sessions.items():
-            if members:
-                yield join_session(session_id, list(members.values()))
-            else:
-                self.removed_ids.add(session_id)
+            groups = by_version(session_id, members.values())
+            self.removed_ids |= self._joined_ids.get(session_id, set()) - groups.keys()
+            self._joined_ids[session_id] = set(groups)
+            for name, items in groups.items():
+                yield join_session(name, items)
 
     def _changed_traces(self) -> Iterator[Item]:
         before, self._seen = self._seen, file_versions([str(self._folder)])

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from otel_runtree.labels.current import unit_of
-from otel_runtree.labels.rows import Label, LabelSet
+from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import Question
 
@@ -54,13 +54,14 @@ class BatchRefused(Exception):
 
 
 def evaluations(label_sets: Iterable[LabelSet], questions: Iterable[Question]) -> list[Evaluation]:
-    """The ticked boxes of one answer are one evaluation, so that unticking one updates it."""
+    """The ticked boxes of one answer are one evaluation, so that unticking one updates it. Stale labels give none."""
     types = {question.name: question.type for question in questions}
     found = {}
     for label_set in label_sets:
         answers: defaultdict[tuple[str, str | None], list[Label]] = defaultdict(list)
         for row in label_set.labels:
-            answers[row.question, row.turn_id].append(row)
+            if not row.stale:
+                answers[row.question, row.turn_id].append(row)
         for (name, turn_id), rows in answers.items():
             key = json.dumps([label_set.annotator, name, *unit_of(label_set, turn_id)]).encode()
             evaluation_id = hashlib.blake2b(key, digest_size=16).hexdigest()
@@ -73,8 +74,8 @@ def evaluations(label_sets: Iterable[LabelSet], questions: Iterable[Question]) -
                 label=json.dumps(value) if isinstance(value, bool) else None if is_number or is_text else text,
                 score=float(value) if is_number else None,
                 explanation=text if is_text else rows[0].comment and mend_surrogates(rows[0].comment),
-                is_human=label_set.store != "import",
-                timestamp=_parse_time(label_set.item.started_at if label_set.item else None),
+                is_human=label_set.store != JUDGES_STORE,
+                timestamp=_parse_time(label_set.started_at),
                 row=rows[0],
             )
     return list(found.values())

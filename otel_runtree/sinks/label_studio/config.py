@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+import msgspec
+
 from otel_runtree.model.dialogue import speaker_label
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
 from otel_runtree.model.questions import Question, turn_key
+from otel_runtree.model.seen import seen_in
 
 # No question's name can be one of these, since it begins with a letter.
 _TURNS, _TASK = "_turns", "_task"
@@ -67,13 +70,14 @@ def _add_control(view: Element, question: Question) -> None:
 
 
 def task_data(item: Item, questions: Sequence[Question]) -> dict[str, Any]:
-    """A label comes back as an index into `turns`, which gives its turn's id."""
+    """A label comes back as an index into `turns`, which gives its turn's id. It covers what `seen` records."""
     return {
         "task": _storable(item.task_description),
         "item_id": item.id,
         "revision": item.revision,
         "status": item.status,
         "questions": [question.name for question in questions],
+        "seen": msgspec.to_builtins(seen_in(item)),
         "turns": [
             {"turn_id": turn_key(turn, position), "speaker": _speaker(turn), "text": _storable(turn.text) or " "}
             | ({"context": True} if turn.context else {})

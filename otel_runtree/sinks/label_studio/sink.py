@@ -1,8 +1,8 @@
 """Items as tasks of a Label Studio project.
 
-Label Studio makes a new task of every import, so each write first looks for the item's tasks. It stores a label under
-the index of its turn, so a task's turns never move: a revision that only adds turns at the end updates a task that
-has no labels, and any other becomes a new task. The old one is then deleted, unless somebody has begun to label it.
+Label Studio makes a new task of every import, so each write first looks for the item's tasks. A task never changes,
+since somebody may be reading it, and their label would then cover turns that they did not see. A revision with other
+turns becomes a new task. The old one is then deleted, unless somebody has begun to label it.
 """
 
 from __future__ import annotations
@@ -40,10 +40,6 @@ class LabelStudioSink:
         tasks = self._tasks(project, data["item_id"])
         if any(task["data"]["turns"] == data["turns"] or task["data"]["revision"] > data["revision"] for task in tasks):
             return
-        for task in tasks:
-            if (turns := task["data"]["turns"]) == data["turns"][: len(turns)] and not task["annotations"]:
-                self._api.call("PATCH", f"/api/tasks/{task['id']}/", {"data": data})
-                return
         self._api.call("POST", f"/api/projects/{project}/import", [{"data": data}])
         for task in tasks:
             if not (task["annotations"] or task["drafts"]):
