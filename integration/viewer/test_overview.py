@@ -17,7 +17,10 @@ def test_the_figures_are_right_and_a_click_filters_the_list(visit, tmp_path, sav
     page = visit(save(tmp_path, *fleet(12)), saved=saved, fragment="view=overview", timezone_id="UTC")
     expect(page.locator(".total b")).to_have_text(["12", "25%", "42%", "$3.00", "6.5 s"])
     expect(page.locator("#tool-plot .rates > *")).to_have_text(["pay25%", "3 of 12 calls", "find0%", "0 of 21 calls"])
-    expect(page.locator("#agent-plot .rate")).to_have_text(["shop25%"])
+    expect(page.locator("#agent-plot .rates > *")).to_have_text(["shop25%", "3 of 12 calls"])
+    expect(page.locator("#plots h2", has_text="rate")).to_have_text(
+        ["Tools by error rate", "Agents by error rate", "Versions by error rate"]
+    )
     expect(page.locator("#version-plot .rate")).to_have_text(["v150%", "v20%"])
     clicks = {
         "#tool-plot .rate >> nth=0": ["000", "004", "008"],
@@ -33,7 +36,7 @@ def test_the_figures_are_right_and_a_click_filters_the_list(visit, tmp_path, sav
         expect(page.locator(".total b").first).to_have_text(f"{len(ids)}")
         page.locator("#chips .chip").click()
         expect(page.locator(".total b").first).to_have_text("12")
-    page.locator(".total", has_text="Failed").click()
+    page.locator(".total", has_text="Error rate").click()
     expect(page.locator("#count")).to_have_text("3 of 12 runs")
     page.locator(".listed").last.click()
     expect_open(page, "008")

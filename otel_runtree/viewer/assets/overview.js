@@ -2,7 +2,7 @@
 const MAX_PERIODS = 48;
 // A table starts with this many rows.
 const INITIAL_ROWS = 8;
-// The worst failure rate fills its bar only from this rate up, so that 1% does not look alarming.
+// The worst error rate fills its bar only from this rate up, so that 1% does not look alarming.
 const MIN_FULL_BAR_RATE = 0.25;
 
 // The parts of a local time, largest first, and the lengths that a period may have in each.
@@ -114,7 +114,7 @@ class Overview {
       "div",
       "totals",
       total("Runs", count(whole.runs), "in the list", { sort: "start" }),
-      total("Failed", percent(whole.failed, whole.runs), plural(whole.failed, "run"), { filter: "failed" }),
+      total("Error rate", percent(whole.failed, whole.runs), plural(whole.failed, "failed run"), { filter: "failed" }),
       total("With a signal", percent(flagged, whole.runs), plural(flagged, "run"), { filter: "signals" }),
       total("Cost", cost, each, { sort: "cost" }),
       total("Median time", duration(median_ms), `95th percentile ${duration(p95_ms)}`, { sort: "time" }),
@@ -198,13 +198,13 @@ class Overview {
     };
     const signals = groups.signal.toSorted((a, b) => b[1] - a[1] || (a[0] < b[0] ? -1 : 1));
     return [
-      rates("tool", "Tools by failure rate", "call"),
-      rates("agent", "Agents by failure rate", "run"),
+      rates("tool", "Tools by error rate", "call"),
+      rates("agent", "Agents by error rate", "call"),
       this.#table("signal", "Signals", signals, ([name, runs]) => [
         this.#bar(spaced(name), runs / signals[0][1], count(runs), { signal: name }),
         el("span", "uses", runs === 1 ? "run" : "runs"),
       ]),
-      rates("version", "Versions by failure rate", "run"),
+      rates("version", "Versions by error rate", "run"),
     ];
   }
 
