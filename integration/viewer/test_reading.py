@@ -142,7 +142,7 @@ def test_markup_stays_text(visit, tmp_path, saved):
     page.locator("#tree .node").click()
     for place in ("#task", ".listed .task", "#tree .name", "#node-facts", "#about", "#reason", "#scores", "#links"):
         expect(page.locator(place)).to_contain_text(MARKUP)
-    expect(page.locator(".turn .text")).to_contain_text([MARKUP] * 3)
+    expect(page.locator(".turn .text")).to_contain_text([MARKUP, MARKUP, json.dumps(MARKUP)])
     page.fill("#search", "[bold 7*7")
     expect(page.locator("mark")).to_have_text(["[bold", "7*7"] * 3)
     page.click("#overview-button")
@@ -211,8 +211,8 @@ def test_json_and_markdown_are_formatted_and_the_raw_text_is_a_key_away(visit, t
     expect(result).to_contain_text("12345678901234567890", use_inner_text=True)
     lines = [line.strip() for line in result.inner_text().splitlines()]
     assert {'"id": 12345678901234567890,', '"city": "الرباط",', '"total": 1.50,', '"lines": [1, 2]'} <= set(lines)
-    expect(answer.locator("h4, strong, li, td")).to_contain_text(["Your order", "shipped", "Open", "Choose", "Lamp"])
-    expect(answer).to_contain_text("the tracker (https://tracker.example/1)")
+    expect(answer.locator("h4, strong, .item, td")).to_contain_text(["Your order", "shipped", "Open", "Choose", "Lamp"])
+    expect(answer).to_contain_text("[the tracker](https://tracker.example/1)")
     expect(answer).to_contain_text("<b>Thanks</b> &amp; goodbye")
     page.keyboard.press("r")
     assert (result.text_content(), answer.text_content()) == (ORDERS, ANSWER)
@@ -230,8 +230,8 @@ def test_each_paragraph_has_its_own_direction(visit, tmp_path):
     question = page.locator('[data-step="user"] .text')
     assert question.evaluate(gaps, "Where is my lamp?") == [True, False]
     assert question.evaluate(gaps, "أين طلبي؟") == [False, True]
-    greeting = page.locator(".markdown p", has_text="مرحبا")
-    assert greeting.evaluate(gaps, greeting.text_content()) == [False, True]
+    greeting = page.locator(".markdown div", has_text="مرحبا")
+    assert greeting.evaluate(gaps, greeting.text_content().strip()) == [False, True]
 
 
 def test_names_and_errors_are_whole_at_1280_pixels_and_the_tree_can_be_widened(visit, tmp_path):

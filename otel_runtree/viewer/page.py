@@ -11,7 +11,21 @@ import jinja2
 import msgspec
 
 # The scripts are joined into one scope in this order, so a script may use the names of those before it.
-_SCRIPTS = ["dom", "address", "rows", "source", "list", "text", "tree", "turns", "run", "overview", "labelling", "main"]
+_SCRIPTS = [
+    "dom",
+    "unseen",
+    "address",
+    "rows",
+    "source",
+    "list",
+    "text",
+    "tree",
+    "turns",
+    "run",
+    "overview",
+    "labelling",
+    "main",
+]
 _STYLES = ["theme", "list", "run", "overview", "labelling"]
 
 

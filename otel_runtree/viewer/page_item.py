@@ -17,6 +17,7 @@ from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score, Turn, Usage
 from otel_runtree.model.questions import turn_key
 from otel_runtree.pipeline.signals.signal import Signal
+from otel_runtree.tree.wording import call_text
 from otel_runtree.viewer.markdown import Tree, markdown_tree
 
 # A run of thousands of long turns must still open at once. Turns past this much text are shown as they are.
@@ -206,7 +207,7 @@ def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> 
                 sent_as=sent_role(turn),
                 quotes=[(min(quote), max(quote)) for quote in quoted if quote],
                 tool=turn.tool,
-                arguments=_json(turn.arguments) if turn.tool else None,
+                arguments=_arguments(turn),
                 definition=definitions.of_call(turn),
                 markdown=markdown,
             )
@@ -214,8 +215,13 @@ def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> 
     return turns
 
 
+def _arguments(turn: Turn) -> str | None:
+    """The page lays out a long call's arguments in place of its text, so they must say all that the text says."""
+    return _json(turn.arguments) if turn.tool and call_text(turn.tool, turn.arguments) == turn.text else None
+
+
 def _score(score: Score) -> _Score:
-    value = "" if score.value is None else f"{score.value:g}"
+    value = "" if score.value is None else str(score.value).removesuffix(".0")
     shown = f"{score.label} ({value})" if score.label and value else score.label or value
     return _Score(score.name, shown, score.comment, score.source, score.run_id)
 

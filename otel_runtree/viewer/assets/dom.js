@@ -1,17 +1,18 @@
-// Text from a trace reaches the page only through `append` and `textContent`. The page's policy forbids parsing HTML.
+// Text from a trace reaches the page only through `el`, `fill` and a `title`, which show its invisible characters as
+// `unseen.js` describes. The page's policy forbids parsing HTML.
 
 const $ = (selector) => document.querySelector(selector);
 
 function el(tag, className, ...children) {
   const element = document.createElement(tag);
   if (className) element.className = className;
-  element.append(...children.filter(Boolean));
+  for (const child of children) if (child) element.append(visible(child));
   return element;
 }
 
 function withAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (value != null) element.setAttribute(name, value);
+    if (value != null) element.setAttribute(name, name === "title" ? spelledOut(value) : value);
   }
   return element;
 }
@@ -23,7 +24,7 @@ function button(className, onClick, ...children) {
 const withTitle = (element, title) => withAttributes(element, { title });
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat().filter(Boolean));
+  element.replaceChildren(...children.flat().filter(Boolean).map(visible));
 }
 
 const OUTCOMES = { success: "Succeeded", recovered: "Succeeded after an error", error: "Failed", unknown: "No status" };

@@ -91,7 +91,7 @@ class RunView {
   }
 
   #showHeading({ summary, task, facts, warnings, reason, rank, signals, scores, links }) {
-    $("#task").textContent = task.slice(0, HEADING_CHARACTERS) || "No task recorded";
+    fill($("#task"), task.slice(0, HEADING_CHARACTERS).toWellFormed() || "No task recorded");
     const figure = (value, unit) => value && el("span", "", el("b", "", value), unit);
     const named = (name) => facts[name] && el("span", "clip", `${name.toLowerCase()} `, el("b", "", facts[name]));
     fill(

@@ -1,6 +1,6 @@
-// A text is drawn from a tree of `[tag, ...children]` arrays whose leaves are strings; a number is where a list's
-// count starts. The server makes such a tree of Markdown, and `jsonTree` one of JSON. A tag is never a trace's own
-// text, and no element gets an attribute from one.
+// A text is drawn from a tree of `["tag.class", ...children]` arrays whose leaves are strings. The server makes such a
+// tree of Markdown, and `jsonTree` one of JSON. A tag is never a trace's own text, and no element gets an attribute
+// from one.
 
 // An object or array that is no longer than this stays on one line.
 const ONE_LINE_CHARACTERS = 64;
@@ -10,6 +10,7 @@ const MAX_JSON_INDENT = 20;
 // A search for one letter would otherwise make thousands of elements.
 const MAX_MARKS_PER_TEXT = 100;
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
+const JSON_ESCAPE = /\\ud[89ab]..\\ud[c-f]..|\\u....|\\./gi;
 
 /** Null if the text is not a JSON object or array. Numbers and repeated keys stay exactly as they were written. */
 function jsonTree(text) {
@@ -35,13 +36,21 @@ function jsonTree(text) {
     } else if (token === "," || token === ":") {
       tree.push(token + (token === "," ? gap(" ") : " "));
     } else if (token.startsWith('"')) {
-      const read = JSON.parse(token).replaceAll("\n", lineBreak(open.length + 1));
-      tree.push([tokens[at + 1] === ":" ? "span.key" : "span.string", `"${read}"`]);
+      tree.push([tokens[at + 1] === ":" ? "span.key" : "span.string", readable(token, lineBreak(open.length + 1))]);
     } else {
       tree.push(["span.literal", token]);
     }
   });
   return tree;
+}
+
+/** A JSON string with only the escapes that it needs, so that a quote within it never looks like its end. */
+function readable(token, lineBreak) {
+  return token.replace(JSON_ESCAPE, (escape) => {
+    const character = JSON.parse(`"${escape}"`);
+    if (character === "\n") return escape + lineBreak;
+    return /["\\\p{Cc}\p{Cs}]/u.test(character) ? escape : character;
+  });
 }
 
 /** The positions of the opening brackets whose whole content fits on one line. */
@@ -58,11 +67,9 @@ function shortContainers(tokens) {
   return short;
 }
 
-const LINE_TAGS = /^(p|h\d|li|tr|pre|hr)$/;
-
 function plainText(tree) {
-  if (!Array.isArray(tree)) return `${tree}`;
-  return tree.slice(1).map(plainText).join("") + (LINE_TAGS.test(tree[0]) ? "\n" : "");
+  if (!Array.isArray(tree)) return tree;
+  return tree.slice(1).map(plainText).join("") + (tree[0] === "tr" ? "\n" : "");
 }
 
 /** The tree's nodes, up to `limit` characters, with the matches of `pattern` marked. */
@@ -79,14 +86,13 @@ function drawText(tree, { pattern = null, limit = Infinity } = {}) {
   const draw = (node) => {
     if (limit <= 0) return [];
     if (typeof node === "string") return drawLeaf(node);
-    const [tag, className] = node[0].split(".");
-    const element = el(tag, className);
+    const [[tag, ...classes], ...children] = [node[0].split("."), ...node.slice(1)];
+    const element = el(tag, classes.join(" "));
+    for (const child of children) element.append(...draw(child).map(visible));
+    const hasMarker = children[0]?.[0] === "span.marker";
+    if (hasMarker) element.style.setProperty("--marker", children[0][1].length);
     // A list's markers and a table's columns go on the side where their own text starts.
-    if (["ul", "ol", "blockquote", "table"].includes(tag)) element.dir = "auto";
-    for (const child of node.slice(1)) {
-      if (typeof child === "number") element.start = child;
-      else element.append(...draw(child));
-    }
+    if (hasMarker || tag === "table") element.dir = "auto";
     return [element];
   };
   return draw(tree);

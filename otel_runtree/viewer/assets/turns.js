@@ -131,7 +131,7 @@ class Turns {
       this.#turns.forEach((turn, at) => belongs(turn) && this.#setFold(this.#folds.get(at), true));
     }
     const all = plural(this.#cards.length, "turn");
-    $("#lit").textContent = node ? `${node.name}: ${count(highlighted.length)} of ${all}` : all;
+    fill($("#lit"), node ? [el("bdi", "", node.name), `: ${count(highlighted.length)} of ${all}`] : all);
     if (node && scroll) this.#bringIntoView(highlighted[0], "start");
   }
 
@@ -197,7 +197,7 @@ class Turns {
       "heading",
       el("span", "step", turn.origin ?? (turn.addressee ? "delegation" : stepName(turn))),
       turn.who.toLowerCase() !== turn.step &&
-        el("span", "who clip", turn.who, turn.addressee && ` → ${turn.addressee}`),
+        el("span", "who clip", el("bdi", "", turn.who), turn.addressee && ` → ${turn.addressee}`),
       turn.context && withTitle(el("span", "flag quiet", "replayed"), "Sent again as history from an earlier run"),
       turn.sent_as &&
         withTitle(el("span", "flag quiet", `sent as ${turn.sent_as}`), "The role in which the model was given it"),
