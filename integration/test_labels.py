@@ -128,9 +128,10 @@ def test_revisions_own_questions_and_a_personal_token_in_label_studio(studio, tm
 
     whole = delegation().conversation
     [(first, _)] = send(delegation(conversation=whole[1:5]))
-    assert send(delegation(conversation=whole[1:], revision=2)) == [(first, 2)]
+    assert send(delegation(conversation=whole[1:5], revision=2)) == [(first, 1)]
+    [(longer, _)] = send(delegation(conversation=whole[1:], revision=2))
     [(second, _)] = send(delegation(revision=3))
-    assert second != first
+    assert len({first, longer, second}) == 3
     assert send(delegation(conversation=whole[1:], revision=2)) == [(second, 3)]
 
     path.write_bytes(delegation(revision=3).to_json())

@@ -43,6 +43,7 @@ class Index:
     ) -> None:
         settings = settings or ItemSettings()
         self.paths = [path if path in ("-", "") else str(Path(path).absolute()) for path in paths]
+        self.by = by
         self.scan_seconds = 0.0
         """The CPU time that the last update took to list the files and see whether any had changed."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
@@ -52,6 +53,8 @@ class Index:
         read_mode = f"{by} with links" if follow_links else by
         self._file = None if self._streams else database.cache_file(self.paths, settings, read_mode)
         self._has_read_streams = False
+        self._settings = settings
+        self._other_shape: Index | None = None
         self._label_tables: Mapping[str, Sequence[Row]] = {}
         self._lock, self._update_lock = threading.RLock(), threading.RLock()
         self._connection = self._connect()
@@ -59,6 +62,21 @@ class Index:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+        if self._other_shape:
+            self._other_shape.close()
+
+    def in_other_shape(self) -> Index:
+        """An up-to-date index of the same files: by session if this one is by trace, and the reverse."""
+        by: By = "trace" if self.by == "session" else "session"
+        files = [path for path in self.paths if path not in self._streams]
+        with self._update_lock:
+            self._other_shape = self._other_shape or Index(files, self._settings, by, self._source.follow_links)
+        self._other_shape.update()
+        return self._other_shape
+
+    def is_converted(self, item_id: str) -> bool:
+        """True if the index has built the item, and not read it from a file of items."""
+        return bool(self.query("SELECT 1 FROM copies WHERE id = ? AND path IS NULL AND NOT superseded", [item_id]))
 
     def update(self, progress: Callable[[str, int, int | None], object] = lambda *_: None) -> None:
         """Read what has changed. If an input is a pipe, only the first update reads anything."""

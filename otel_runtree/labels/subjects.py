@@ -44,6 +44,12 @@ class Subjects:
                 by_trace[trace_id] = (*by_trace.get(trace_id, ()), seen)
         return by_trace
 
+    @cached_property
+    def traces(self) -> tuple[str, ...]:
+        """The joined traces that have turns or calls. One without either has no item that anybody could label."""
+        with_calls = (run.trace_id for run in self.item.run_tree if run.trace_id and run.run_type != "chain")
+        return tuple(dict.fromkeys([*self.seen_by_trace, *with_calls]))
+
     def changes_since(self, seen: Seen, trace_id: str | None = None) -> Changes:
         """What has changed in the whole item, or in the turns that it has from one trace."""
         if trace_id is None:

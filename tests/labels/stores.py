@@ -15,6 +15,12 @@ from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 
 
+def command(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
 def save_answers(folder, name, item, answers, questions=DEFAULT_QUESTIONS, finish=False, seen=None):
     Annotator(LabelStore(folder), name, questions).save(item, answers, seen, finish=finish)
 
