@@ -57,7 +57,8 @@ class Annotator:
         question is open, and OSError if the disk fails.
         """
         subjects = Subjects(item)
-        changes, standing = subjects.changes_since(seen := seen or subjects.seen), self._standing(subjects)
+        seen = subjects.seen if seen is None else seen
+        changes, standing = subjects.changes_since(seen), self._standing(subjects)
         gone = {turn.id for turn in seen} - changes.ids.keys()
         given = {}
         for answer in answers:
