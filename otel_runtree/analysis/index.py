@@ -106,9 +106,11 @@ class Index:
         """A condition for the items that now match a user's SQL. Raises SettingError."""
         return _number_in(self._with_connection(lambda connection: where.matching_numbers(connection, sql)))
 
-    def search(self, wanted: Sequence[str]) -> str:
-        """A condition for the items that now contain each of the words, in any case and also as part of a word."""
-        return _number_in(self._with_connection(lambda connection: words.search(connection, wanted)))
+    def search(self, wanted: Sequence[str], *, in_scores: bool = True) -> str:
+        """A condition for the items that now contain each of the words, once folded, even as part of a word."""
+        return _number_in(
+            self._with_connection(lambda connection: words.search(connection, wanted, in_scores=in_scores))
+        )
 
     def usage_originals(self) -> dict[int, int]:
         """For the number of each item that only repeats another's usage, the number of that other item."""

@@ -12,6 +12,7 @@ from otel_runtree.analysis import usage_duplicates, words
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.pipeline.signals import signals_of
+from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
 from otel_runtree.pipeline.signals.scores import is_bad
 from otel_runtree.pipeline.signals.signal import Signal
 
@@ -90,7 +91,7 @@ class Rows:
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
         self.files: list[FileRow] = []
-        self._texts: list[tuple[int, set[str]]] = []
+        self._texts: list[tuple[int, words.Texts]] = []
         self._blocks: list[words.Block] = []
 
     def word_blocks(self) -> list[words.Block]:
@@ -235,16 +236,17 @@ def _score_rows(number: int, item: Item) -> Iterator[Row]:
         yield number, score.name, score.value, score.label, is_bad(score), *map(names.get, ("agent", "tool", "model"))
 
 
-def searched_texts(item: Item) -> set[str]:
+def searched_texts(item: Item) -> words.Texts:
     """Every text of the item that a search looks through."""
     texts = [item.id, item.trace_id, item.task_description, item.agent_name, item.service, item.session_id]
     texts += [item.user_id, item.environment, item.version, *item.tags, *map(str, item.attributes.values())]
     texts += [turn.text for turn in item.conversation]
-    texts += [row.value for row in item.metadata_table]
+    of_scores = [text for score in item.scores for text in (score.name, score.label, score.comment)]
+    for row in item.metadata_table:
+        for part in row.value.split("; ") if row.property == REASON_PROPERTY else [row.value]:
+            (of_scores if part.startswith(BAD_SCORE_MESSAGE) else texts).append(part)
     for run in item.run_tree:
         texts += [run.id, run.name, run.span_id, run.trace_id, run.model, run.error]
     for warning in item.warnings:
         texts += [warning.code, warning.message]
-    for score in item.scores:
-        texts += [score.name, score.label, score.comment]
-    return {text for text in texts if text}
+    return words.Texts(set(filter(None, texts)), set(filter(None, of_scores)))

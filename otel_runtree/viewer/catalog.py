@@ -13,13 +13,14 @@ from msgspec import Struct
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
+from otel_runtree.analysis.words import folded_words
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Link, Usage
 from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
 from otel_runtree.storage.late_scores import trace_ids_of
 from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
-from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, time_of
+from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, search_condition, time_of
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
@@ -134,7 +135,7 @@ class Catalog:
         originals = {ids.get(number): ids.get(original) for number, original in self.index.usage_originals().items()}
         for item in self.index.items():
             if detail := self.detail(item):
-                search_text = "\n".join(sorted(searched_texts(item))).lower()
+                search_text = "\n".join(sorted({*folded_words(searched_texts(item)), *detail.summary.signals}))
                 yield {
                     "summary": detail.summary,
                     "detail": detail,
@@ -153,8 +154,7 @@ class Catalog:
     ) -> _Matches:
         query = dict(parameters)
         condition, values = condition_of(query)
-        if words := query.get("q", "").split():
-            condition += f" AND {self.index.search(words)}"
+        condition += f" AND {search_condition(self.index, query, self._hidden_signal)}"
         values |= {"hidden_signal": self._hidden_signal, "labelled": json.dumps(list(labelled or ()))}
         rows = self.index.query(
             f"SELECT number, started_at FROM copies WHERE {condition} ORDER BY {order_of(query)}", values

@@ -16,6 +16,7 @@ _SCRIPTS = [
     "unseen",
     "address",
     "rows",
+    "search",
     "source",
     "list",
     "text",

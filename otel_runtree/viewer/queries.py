@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
+from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import utc_time
+from otel_runtree.analysis.words import fold
 
 Query: TypeAlias = Mapping[str, str]
 
@@ -49,6 +51,25 @@ def condition_of(query: Query) -> tuple[str, dict[str, object]]:
     values: dict[str, object] = {name: query[name] for name in _CONDITIONS if query.get(name)}
     conditions = ["NOT superseded", _FILTERS.get(query.get("filter", ""), "1"), *(_CONDITIONS[name] for name in values)]
     return " AND ".join(conditions), values | {name: time_of(query[name]) for name in ("from", "to") if name in values}
+
+
+def search_condition(index: Index, query: Query, hidden_signal: str | None) -> str:
+    """SQL for the runs that have each word in a text or in a signal's name. A hidden signal hides the scores too."""
+    if not (words := set(fold(query.get("q", "")).split())):
+        return "1"
+    # Signals are not among the index's words, because some depend on the other runs and change with them.
+    # Their names come from our own code and never from a trace, so they can be written into the SQL.
+    names = [name for [name] in index.query("SELECT DISTINCT name FROM signals") if name != hidden_signal]
+    in_scores, conditions, only_in_texts = not hidden_signal, [], []
+    for word in words:
+        if signals := ", ".join(f"'{name}'" for name in names if word in name):
+            has_signal = f"number IN (SELECT number FROM signals WHERE name IN ({signals}))"
+            conditions.append(f"({has_signal} OR {index.search([word], in_scores=in_scores)})")
+        else:
+            only_in_texts.append(word)
+    if only_in_texts:
+        conditions.append(index.search(only_in_texts, in_scores=in_scores))
+    return " AND ".join(conditions)
 
 
 def order_of(query: Query) -> str:

@@ -156,6 +156,7 @@ def test_redaction_covers_the_list_the_search_and_the_file(tmp_path):
     ("words", "expected"),
     [
         (["ÉCOLE", "rder"], ["a"]),
+        (["ecole", "ÜNE"], ["a"]),
         (["東京"], ["b"]),
         (["4e68"], ["b"]),
         (["run-1"], ["a"]),
@@ -247,3 +248,9 @@ def test_rows_that_were_overwritten_with_zeros_are_noticed(tmp_path):
     at = data.index(b"a marker")
     file.write_bytes(data[:at] + bytes(1000) + data[at + 1000 :])
     assert ask([tmp_path], columns="version") == ["a marker"] * 20
+
+
+def test_search_finds_a_word_whether_or_not_json_has_escaped_its_letters(tmp_path):
+    write(tmp_path, item_of(user(r'{"a": "caf\u00e9\u0020noir \ud83d \ud83e \ud83d\ude00"}')))
+    for wanted in ("café", "noir", r"caf\u00e9", "😀"):
+        assert ask([tmp_path], lambda index, wanted=wanted: index.search([wanted])) == ["a"]

@@ -7,7 +7,7 @@ const DIVIDER_STEP = 24;
 class RunView {
   detail = null;
   tree = new Tree((scroll) => this.#showChoice(scroll));
-  #pattern = null;
+  #search = new Search([]);
   #drawn = "";
   #signalTurn = -1;
 
@@ -43,7 +43,7 @@ class RunView {
     $("#run").hidden = !detail;
     if (!detail) return false;
     if (!isRevision) this.#signalTurn = -1;
-    this.#pattern = patternOf(words);
+    this.#search = new Search(words);
     this.tree.show(detail.nodes, isRevision);
     this.#showHeading(detail);
     this.#showTurns(place);
@@ -56,10 +56,12 @@ class RunView {
   }
 
   mark(words) {
-    if (String(patternOf(words)) === String(this.#pattern)) return;
-    this.#pattern = patternOf(words);
+    if (words.join(" ") === this.#search.words.join(" ")) return;
+    this.#search = new Search(words);
     if (!this.detail) return;
-    this.#showTurns(this.detail.turns.some(({ text }) => this.#pattern?.test(text)) ? null : this.#place);
+    const { turns, signals } = this.detail;
+    this.#showHeading(this.detail);
+    this.#showTurns(turns.some((turn) => hasMatch(turn, signals, this.#search)) ? null : this.#place);
   }
 
   keepPlace() {
@@ -85,7 +87,7 @@ class RunView {
   }
 
   #showTurns(place) {
-    this.turns.show(this.detail, this.#pattern, place);
+    this.turns.show(this.detail, this.#search, place);
     this.#showChoice(false);
     this.onDraw();
   }
@@ -138,7 +140,8 @@ class RunView {
   /** A message that the reason already quotes is not written twice. */
   #drawSignal({ name, message, turns }, reason) {
     const go = () => this.turns.goTo((this.#signalTurn = turns[0]));
-    const flag = turns.length ? button("flag signal", go, spaced(name)) : el("span", "flag signal", spaced(name));
+    const label = drawSignalName(name, this.#search);
+    const flag = turns.length ? button("flag signal", go, ...label) : el("span", "flag signal", ...label);
     return el("span", "note", withTitle(flag, message), !reason?.includes(message) && el("bdi", "", message));
   }
 

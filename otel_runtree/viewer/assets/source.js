@@ -4,8 +4,6 @@
 // With the server's own pause between scans, a new file shows within about a second.
 const POLL_MS = 700;
 
-const wordsOf = (query) => (query.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-
 /** A request that got no answer, or a refusal. Its message is for the reader. */
 class RequestFailed extends Error {}
 

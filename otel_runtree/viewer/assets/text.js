@@ -72,16 +72,15 @@ function plainText(tree) {
   return tree.slice(1).map(plainText).join("") + (tree[0] === "tr" ? "\n" : "");
 }
 
-/** The tree's nodes, up to `limit` characters, with the matches of `pattern` marked. */
-function drawText(tree, { pattern = null, limit = Infinity } = {}) {
+/** The tree's nodes, up to `limit` characters, with the matches of `search` marked. */
+function drawText(tree, { search = new Search([]), limit = Infinity } = {}) {
   let marks = MAX_MARKS_PER_TEXT;
   const drawLeaf = (whole) => {
     const text = whole.length > limit ? whole.slice(0, limit).toWellFormed() : whole;
     limit -= whole.length;
-    const pieces = pattern && marks ? text.split(pattern, 2 * marks) : [];
+    const pieces = search.split(text, marks);
     marks -= Math.floor(pieces.length / 2);
-    const rest = text.slice(pieces.join("").length);
-    return [...pieces.map((piece, index) => (index % 2 ? el("mark", "", piece) : piece)), rest];
+    return withMarks(pieces);
   };
   const draw = (node) => {
     if (limit <= 0) return [];
@@ -108,10 +107,4 @@ function drawDefinition({ name, description, parameters }) {
     description && el("p", "", description),
     parameters && drawJson(parameters),
   );
-}
-
-/** A pattern that finds any of the words, or null if there are none. */
-function patternOf(words) {
-  const escaped = words.map((word) => word.replace(/[^\w\u0080-\uffff]/g, "\\$&"));
-  return words.length ? new RegExp(`(${escaped.join("|")})`, "i") : null;
 }

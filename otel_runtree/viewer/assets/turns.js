@@ -83,8 +83,8 @@ class Turns {
     };
   }
 
-  /** `detail.nodes` must be linked. The matches of `pattern` are marked. */
-  show(detail, pattern, place) {
+  /** `detail.nodes` must be linked. The matches of `search` are marked. */
+  show(detail, search, place) {
     const { turns, nodes } = detail;
     this.#unfolded = new Map(place?.unfolded);
     this.#withDefinition = new Set(place?.withDefinition);
@@ -92,13 +92,13 @@ class Turns {
     for (const node of nodes) nesting.push(node.parent ? nesting[node.parent.index] + (node.kind === "agent") : 0);
     this.#turns = turns;
     this.#cards = turns.map((turn, index) => {
-      const card = this.#draw(turn, index, detail, pattern);
+      const card = this.#draw(turn, index, detail, search);
       // A delegation belongs to the sub-agent's run, but its caller said it.
       const level = (nesting[turn.node] ?? 0) - Boolean(turn.addressee);
       if (level > 0) card.dataset.level = Math.min(level, MAX_TURN_INDENT);
       return card;
     });
-    this.#foldAsides(nodes, pattern);
+    this.#foldAsides(detail, search);
     const rows = this.#cards.map((card, at) => {
       const fold = this.#folds.get(at);
       return fold?.cards[0] === card ? [fold.line, card] : card;
@@ -149,14 +149,14 @@ class Turns {
   }
 
   /** An aside starts folded, unless it has a match of the search. */
-  #foldAsides(nodes, pattern) {
+  #foldAsides({ nodes, signals }, search) {
     this.#folds = new Map();
     for (let start = 0, end = 0; start < this.#turns.length; start = ++end) {
       while (this.#turns[end]?.aside) end++;
       if (end === start) continue;
       const turns = this.#turns.slice(start, end);
       const fold = new AsideFold(turns, this.#cards.slice(start, end), nodes, (isOpen) => this.#setFold(fold, isOpen));
-      fold.show(this.#unfolded.get(fold.key) ?? turns.some(({ text }) => pattern?.test(text)));
+      fold.show(this.#unfolded.get(fold.key) ?? turns.some((turn) => hasMatch(turn, signals, search)));
       for (let at = start; at < end; at++) this.#folds.set(at, fold);
     }
   }
@@ -174,7 +174,7 @@ class Turns {
     element?.scrollIntoView({ block });
   }
 
-  #draw(turn, index, { nodes, definitions, signals }, pattern) {
+  #draw(turn, index, { nodes, definitions, signals }, search) {
     const node = nodes[turn.node];
     const definition = el("div");
     const showDefinition = () =>
@@ -203,13 +203,13 @@ class Turns {
         withTitle(el("span", "flag quiet", `sent as ${turn.sent_as}`), "The role in which the model was given it"),
       turn.quotes && this.#drawQuotes(turn.quotes),
       ...(turn.signals ?? []).map((at) =>
-        withTitle(el("span", "flag signal", spaced(signals[at].name)), signals[at].message),
+        withTitle(el("span", "flag signal", ...drawSignalName(signals[at].name, search)), signals[at].message),
       ),
       el("span", "tools", ...tools.map((tool) => withAttributes(tool, { tabindex: -1 }))),
     );
     const number = linkTo({ turn: index + 1, span: null }, "number", `${index + 1}`);
     withAttributes(number, { tabindex: -1, title: "A link to this turn" });
-    const body = el("div", "card", heading, ...this.#text(turn, pattern), definition, ...this.extras(turn, index));
+    const body = el("div", "card", heading, ...this.#text(turn, search), definition, ...this.extras(turn, index));
     const card = el("div", turn.context ? "turn replayed" : "turn", number, body);
     card.dataset.step = turn.step;
     card.classList.toggle("aside", Boolean(turn.aside));
@@ -224,12 +224,12 @@ class Turns {
     return el("span", "note quotes", "quotes", ...links, quotes.length > links.length && "…");
   }
 
-  #text(turn, pattern) {
+  #text(turn, search) {
     const tree = this.raw ? turn.text : formatted(turn);
     const text = plainText(tree);
     const body = el("div", "text");
     if (!isLong(text)) {
-      fill(body, drawText(tree, { pattern }));
+      fill(body, drawText(tree, { search }));
       return [body];
     }
     const toggle = button("more", () => {
@@ -237,9 +237,9 @@ class Turns {
       show();
       if (!isUnfolded()) body.closest(".turn").scrollIntoView({ block: "nearest" });
     });
-    const isUnfolded = () => this.#unfolded.get(turn.id) ?? Boolean(pattern?.test(text));
+    const isUnfolded = () => this.#unfolded.get(turn.id) ?? search.isIn(text);
     const show = () => {
-      fill(body, drawText(tree, { pattern, limit: isUnfolded() ? Infinity : CHARACTERS_WHEN_FOLDED }));
+      fill(body, drawText(tree, { search, limit: isUnfolded() ? Infinity : CHARACTERS_WHEN_FOLDED }));
       body.classList.toggle("folded", !isUnfolded());
       toggle.textContent = isUnfolded() ? "Fold" : `Show all ${plural(turn.text.length, "character")}`;
       toggle.setAttribute("aria-expanded", isUnfolded());
@@ -256,6 +256,13 @@ function formatted(turn) {
   const call = isLongCall && jsonTree(turn.arguments);
   if (call) return [call[0], `${turn.tool}(`].concat(call.slice(1), ")");
   return jsonTree(turn.text) ?? turn.markdown ?? turn.text;
+}
+
+/** Whether the turn's text, as recorded or as formatted, or one of its signals has a match of the search. */
+function hasMatch(turn, signals, search) {
+  if (!search.words.length) return false;
+  const names = (turn.signals ?? []).map((at) => signals[at].name);
+  return [turn.text, ...names].some((text) => search.isIn(text)) || search.isIn(plainText(formatted(turn)));
 }
 
 function isLong(text) {
