@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from otel_runtree.model.dialogue import ASIDE
 from otel_runtree.model.item import Item
@@ -46,6 +47,12 @@ class Binding(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     tools: _Names | None = None
     runs: _Names | None = None
     sub_agents: bool = False
+
+    def __post_init__(self) -> None:
+        # A tool's result names the tool too. The default is filled in here so that the configs of Potato and Label
+        # Studio, which are written from these keys, also ask only on the call.
+        if self.tools and self.step_types is None:
+            force_setattr(self, "step_types", ("action",))
 
     def matches(self, turn: Turn, sub_agent_names: set[str]) -> bool:
         step_type = ASIDE if turn.aside else turn.step_type
@@ -166,17 +173,15 @@ def turn_questions(
 ) -> dict[str, list[Question]]:
     """The questions that are asked on each turn, by turn id. A replayed turn has none: it belongs to another trace.
 
-    `answered` has the question and the turn id of an annotator's labels. A turn may have been labelled before it was
-    known to be an aside, and the question then stays on it, so that the label can be seen and changed.
+    `answered` has the question and the turn id of an annotator's labels. A question stays on a turn that it no longer
+    matches, such as one that was labelled before it was known to be an aside, so that the label can be changed.
     """
     bound, names = [(question, question.turns) for question in questions if question.turns], sub_agents(item)
     asked = {}
     for position, turn in enumerate(item.conversation):
         key = turn_key(turn, position)
         asked[key] = [
-            question
-            for question, binding in bound
-            if binding.matches(turn, names) or (turn.aside and (question.name, key) in answered)
+            question for question, binding in bound if binding.matches(turn, names) or (question.name, key) in answered
         ]
     return {turn_id: some for turn_id, some in asked.items() if some}
 
