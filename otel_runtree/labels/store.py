@@ -66,6 +66,8 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     seen: Seen | None = None
     replaces: bool = False
     """True if the annotator's earlier answers on the item are withdrawn."""
+    undoes: str | None = None
+    """The time of a save in the viewer. If that is the annotator's last on the item, it no longer counts."""
     finished: Finished | None = None
     project: int | None = None
     """The number of the Label Studio project that the answers are from."""
@@ -95,6 +97,11 @@ class Answers:
     finished: dict[str, Seen] = field(default_factory=dict)
     """As in `LabelSet`."""
     project: int | None = None
+    last_save: tuple[str, Answers] | None = None
+    """The time of the last save in the viewer, and what was stored before it."""
+
+    def copy(self) -> Answers:
+        return Answers(dict(self.by_question), dict(self.finished), self.project, self.last_save)
 
 
 def store_folder(path: Path) -> Path:
@@ -165,8 +172,7 @@ class LabelStore:
 
     def state(self, source: Source, annotator: str, item_id: str) -> Answers:
         with self._read_lock:
-            found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
-            return Answers(dict(found.by_question), dict(found.finished), found.project)
+            return self._read_new_lines().get(_Key(source, annotator, item_id), Answers()).copy()
 
     def label_sets(self) -> list[LabelSet]:
         with self._read_lock:
@@ -214,8 +220,11 @@ def is_blank(value: Value) -> bool:
 
 
 def _after(found: Answers, save: Save) -> Answers:
-    """Apply a save. `found` is changed, unless the save replaces it."""
-    found, seen = Answers() if save.replaces else found, save.seen
+    """Apply a save. `found` is not changed."""
+    if save.undoes is not None:
+        return found.last_save[1] if found.last_save and found.last_save[0] == save.undoes else found
+    last_save = (save.time, found) if save.source == "viewer" else None
+    found, seen = Answers() if save.replaces else found.copy(), save.seen
     if save.version == 1 and save.finished:
         # The page of that version showed every earlier answer, so finishing confirmed them all.
         seen = tuple(map(SeenTurn, save.finished.turns))
@@ -227,7 +236,7 @@ def _after(found: Answers, save: Save) -> Answers:
             found.by_question[answer.question, answer.turn_id] = StoredAnswer(answer, save.time, seen, save.file)
     if save.finished and seen is not None:
         found.finished |= dict.fromkeys(save.finished.questions, seen)
-    found.project = save.project
+    found.project, found.last_save = save.project, last_save
     return found
 
 

@@ -8,7 +8,7 @@ from otel_runtree.labels.annotator import Annotator
 from otel_runtree.labels.current import labels_version
 from otel_runtree.labels.joining import joined
 from otel_runtree.labels.rows import Label, LabelSet
-from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.labels.store import Answer, LabelStore, new_save
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.builders import assistant, build, llm, user
@@ -70,6 +70,25 @@ def test_an_item_is_finished_only_while_it_has_its_verdict(tmp_path):
     assert (has_finished("ann"), has_finished("bo")) == (True, False)
     save(tmp_path, Answer("verdict", None))
     assert not has_finished("ann")
+
+
+def test_a_line_undoes_the_last_save_whole_and_no_earlier_one(tmp_path):
+    def undo(time):
+        line = new_save("viewer", "ann", TRACE_ID, None, [])
+        line.undoes = time
+        store.append([line])
+        return LabelStore(tmp_path).label_sets()
+
+    store = LabelStore(tmp_path)
+    save(tmp_path, Answer("verdict", "success"))
+    store.path.write_text(store.path.read_text().replace(current_labels(tmp_path)[0].time, "earlier"))
+    before = store.label_sets()
+    on_revision = [Answer("verdict", "failure"), Answer("step_errors", ["unsafe"], CALL)]
+    save(tmp_path, *on_revision, item=delegation("Stay in."), finish=True)
+    after = store.label_sets()
+    assert undo("earlier") == after
+    assert undo(after[0].labels[0].time) == before
+    assert undo("earlier") == []
 
 
 def test_a_line_cut_anywhere_by_a_kill_costs_only_itself(tmp_path):
