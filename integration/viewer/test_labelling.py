@@ -41,6 +41,8 @@ def labels(folder):
 
 
 def press(page, *keys):
+    """Only the window in front gets focus events in Firefox, and a person can type into no other."""
+    page.bring_to_front()
     for key in keys:
         page.keyboard.press(key)
 
