@@ -1,1 +1,1 @@
-"""`otel-runtree view`, as a process, in a real Chromium. The tests in this package share one browser."""
+"""`otel-runtree view`, as a process, in a real Chromium and then a real Firefox. The tests share the browser."""

@@ -3,15 +3,15 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from integration.browser import chromium
+from integration.browser import chromium, firefox, new_page
 from integration.viewer.pages import Viewer
 
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="package")
-def browser():
-    with chromium() as browser:
+@pytest.fixture(scope="package", params=[chromium, firefox])
+def browser(request):
+    with request.param() as browser:
         yield browser
 
 
@@ -27,8 +27,8 @@ def visit(browser, tmp_path_factory):
         viewer = Viewer(arguments, cache)
         cleanup.callback(viewer.kill)
         url = viewer.save(tmp_path_factory.mktemp("saved") / "runs.html") if saved else viewer.start()
-        page = browser.new_page(**{"viewport": {"width": 1400, "height": 800}, "locale": "en-US"} | options)
-        cleanup.callback(page.close)
+        options = {"viewport": {"width": 1400, "height": 800}, "locale": "en-US"} | options
+        page = cleanup.enter_context(new_page(browser, **options))
 
         def on_console(message):
             if message.type == "error" and not (viewer.was_killed and "net::ERR_" in message.text):
