@@ -70,14 +70,12 @@ class Annotator:
             self.page.press("#login-email", "Enter")
 
     def sign_out(self):
-        """Potato's page sends a report as it closes. The reply can undo the logout, which is then repeated."""
+        with self.page.expect_navigation(wait_until="networkidle"):
+            self.page.click(".logout-btn")
 
-        def is_signed_out():
-            assert self.page.goto(f"{self.url}/logout").ok
-            self.page.wait_for_load_state("networkidle")
-            return self.page.locator("#login-email").count()
-
-        wait_for(is_signed_out, "the sign-in page")
+    @property
+    def is_signed_in(self):
+        return self.page.request.get(f"{self.url}/api/current_instance").status != 401
 
     @property
     def item_id(self):

@@ -152,6 +152,41 @@ def test_the_queue_never_closes(browser, folder):
     }
 
 
+@pytest.mark.parametrize("is_waiting", [False, True], ids=["on a run", "on the waiting page"])
+def test_logging_out_always_signs_out(browser, folder, is_waiting):
+    put(folder, delegation(id="a"))
+    with annotating(folder) as url:
+        annotator, still_signed_in = Annotator(browser, url, "ann"), 0
+        annotator.wait_for_item("a")
+        if is_waiting:
+            annotator.give_verdict("success")
+            annotator.next()
+        for _ in range(20):
+            annotator.wait_until_caught_up() if is_waiting else annotator.wait_for_item("a")
+            annotator.sign_out()
+            if annotator.is_signed_in:
+                still_signed_in += 1
+                annotator.page.context.clear_cookies()
+                annotator.page.goto(url)
+            annotator.sign_in("ann")
+    assert still_signed_in == 0
+
+
+def test_an_answer_given_just_before_logging_out_is_saved(browser, folder):
+    put(folder, delegation(id="a"))
+    with annotating(folder) as url:
+        annotator = Annotator(browser, url, "ann")
+        annotator.wait_for_item("a")
+        annotator.page.wait_for_load_state("networkidle")
+        annotator.page.evaluate(
+            """() => [".ta-chip[data-value=unsafe]", "input[schema=verdict][value=failure]", ".logout-btn"]
+                     .forEach((selector) => document.querySelector(selector).click())"""
+        )
+        annotator.page.wait_for_selector("#login-email")
+        assert not annotator.is_signed_in
+    assert {row["value"] for row in labels(folder)} == {"unsafe", "failure"}
+
+
 def test_a_removed_run_leaves_the_queue_and_its_labels_keep_their_text(browser, folder):
     for name in "abcd":
         put(folder, delegation(id=name))

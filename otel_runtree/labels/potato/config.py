@@ -25,6 +25,8 @@ SUB_AGENTS_ONLY = "sub_agents_only"
 _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert", "text": "text"}
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
+# These share one scope at the foot of each page, and each may use what an earlier one defines.
+_SCRIPTS = ("logout.js", "page.js")
 _WAITING_FILE = "waiting.json"
 # Nobody sees this page, since `page.js` leaves it at once. Its question keeps anyone from going on to Potato's last
 # page, from which there is no way back.
@@ -106,7 +108,7 @@ def write_served_config(project: Path, config: Config) -> None:
     schemes = [_served_scheme(scheme) for scheme in _schemes(config)]
     settings = {"subAgentsOnly": [scheme.get("name") for scheme in _schemes(config) if scheme.get(SUB_AGENTS_ONLY)]}
     settings_json = neutralise(json.dumps(settings, default=str).encode()).decode()
-    script = f"<script>{{const settings = {settings_json};\n{template('page.js')}}}</script>"
+    script = f"<script>{{const settings = {settings_json};\n{''.join(map(template, _SCRIPTS))}}}</script>"
     served = config | {"custom_footer_html": f"{config.get('custom_footer_html') or ''}{script}"}
     if schemes and len(schemes) == len(config["annotation_schemes"]):
         served["annotation_schemes"] = schemes

@@ -28,6 +28,7 @@ const moveWithoutAnswers = (action, signal) =>
   });
 
 function open(hash = "") {
+  if (isLoggingOut) return;
   history.replaceState(null, "", `/annotate${hash}`);
   location.reload();
 }
@@ -72,8 +73,9 @@ function waitForRuns(id) {
   // Polling stops at the first input, so that a new run does not replace the page in the middle of a correction.
   document.getElementById("task_layout").addEventListener("input", stop);
   document.getElementById("task_layout").addEventListener("click", stop);
-  // A reply that comes during a logout would reload the page in its place, or set the session's cookie again.
+  // A reply would reload a page that is being left, or set the session's cookie again after a logout in another tab.
   addEventListener("beforeunload", stop);
+  logoutChannel.addEventListener("message", stop);
   function stop() {
     polling.abort();
     notice.textContent = "Press Next when you are done, to get any new runs.";
