@@ -1,13 +1,17 @@
-"""A store of format 1 must keep opening. It has a change, a withdrawal, a line cut by a crash, and two imports."""
+"""Every format of the store must keep opening. The first has a change, a withdrawal, a cut line and two imports."""
 
 import json
 import shutil
 from pathlib import Path
 
+import pytest
+from msgspec.structs import replace
+
 from otel_runtree.labels.annotator import Annotator
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from tests.labels.stores import backend, labels, rows
+from tests.potato_items import delegation
 
 SAMPLE = Path(__file__).with_name("labels-1")
 
@@ -22,6 +26,32 @@ def test_a_version_1_store_opens_whole():
     ]
     store = LabelStore(SAMPLE)
     assert Annotator(store, "ann", DEFAULT_QUESTIONS).has_finished(store.label_sets()[0])
+
+
+@pytest.mark.parametrize(
+    ("added", "verdicts_are_stale"),
+    [(None, False), ({"aside": True}, False), ({"step_type": "system"}, False), ({}, True)],
+    ids=["unchanged", "an aside", "instructions", "an answer"],
+)
+def test_labels_of_version_1_hold_until_the_dialogue_goes_on(tmp_path, added, verdicts_are_stale):
+    shutil.copytree(SAMPLE / ".labels", tmp_path / ".labels")
+    item = delegation()
+    item.conversation += [] if added is None else [replace(item.conversation[-1], turn_id=f"{'2' * 16}:text", **added)]
+    (tmp_path / "item.json").write_bytes(item.to_json())
+    assert set(rows(labels(tmp_path), "level", "missing", "stale")) == {
+        ("run", None, verdicts_are_stale),
+        ("turn", None, False),
+    }
+
+
+def test_a_version_2_store_opens_whole_and_its_digests_still_match():
+    assert rows(labels(SAMPLE.with_name("labels-2")), "store", "annotator", "value", "turn", "stale") == [
+        ("viewer", "ann", "failure", None, True),
+        ("viewer", "ann", "unsafe", 4, False),
+        ("viewer", "bo", "success", None, False),
+        ("import", "judge", 0.4, None, False),
+        ("potato", "cy", "partial", None, False),
+    ]
 
 
 def test_labels_go_out_again_under_the_ids_and_times_of_a_version_1_record(tmp_path):

@@ -11,6 +11,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import otel_runtree
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.seen import SeenTurn
 from tests.builders import CORPUS
 from tests.drivers.sidecar.running import METHODS, serving
 from tests.released.surface import surface
@@ -46,8 +48,9 @@ def test_the_sidecar_keeps_its_routes_and_metrics(tmp_path):
 @pytest.mark.parametrize("recording", TURN_IDS)
 def test_turn_ids_stay_because_labels_hang_on_them(recording):
     items = otel_runtree.convert(*sorted((CORPUS / recording).glob("*.jsonl")))
-    found = {item.id: [turn.turn_id for turn in item.conversation] for item in items}
+    found = {item.id: Subjects(item) for item in items}
     # A turn keeps its id when its speaker is corrected, and a release may add turns between the old ones.
     for item_id, turns in TURN_IDS[recording].items():
         released = [turn.partition(" ")[0] for turn in turns.split(", ") if turn]
-        assert [turn_id for turn_id in found[item_id] if turn_id in released] == released
+        assert [turn.id for turn in found[item_id].seen if turn.id in released] == released
+        assert found[item_id].changes_since(tuple(map(SeenTurn, released))).unread == []
