@@ -20,6 +20,7 @@ _SCRIPTS = [
     "source",
     "list",
     "text",
+    "revision",
     "tree",
     "turns",
     "run",

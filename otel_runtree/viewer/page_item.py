@@ -96,6 +96,7 @@ class _Turn(Struct, omit_defaults=True):
     quotes: list[tuple[int, int]] = []
     """For each quote in the text, the first and the last turn that it stands for."""
     tool: str | None = None
+    call_id: str | None = None
     arguments: str | None = None
     definition: int | None = None
     markdown: Tree | None = None
@@ -207,6 +208,7 @@ def _turns(item: Item, row_of: Mapping[str, int], definitions: _Definitions) -> 
                 sent_as=sent_role(turn),
                 quotes=[(min(quote), max(quote)) for quote in quoted if quote],
                 tool=turn.tool,
+                call_id=turn.call_id,
                 arguments=_arguments(turn),
                 definition=definitions.of_call(turn),
                 markdown=markdown,

@@ -83,8 +83,8 @@ function linkTo(changes, className, text) {
   return anchor;
 }
 
-const isNarrow = () => !($("#side").checkVisibility() && $("main").checkVisibility());
-const isRunVisible = () => $("#run").checkVisibility() && !$("#run").inert;
+const isNarrow = () => !(isShown($("#side")) && isShown($("main")));
+const isRunVisible = () => isShown($("#run"));
 
 /** JSON values in `localStorage` or `sessionStorage`. A browser may refuse either, and the page must still work. */
 function storedIn(storage) {

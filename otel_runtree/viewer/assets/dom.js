@@ -27,6 +27,35 @@ function fill(element, ...children) {
   element.replaceChildren(...children.flat().filter(Boolean).map(visible));
 }
 
+const isShown = (element) => element.checkVisibility({ visibilityProperty: true });
+
+/**
+ * Call `redraw()`. If that takes away the control that has the focus, the same control in the new drawing gets it, or
+ * else `fallback`. A control is known by the turn or the element with an id that it is in, its kind, and its name or
+ * its position. `turnIdOf(id)` gives the id that a turn has afterwards.
+ */
+function keepingFocus(redraw, fallback, turnIdOf = (id) => id) {
+  const focused = document.activeElement;
+  const home = focused.closest("[data-turn], [id]");
+  if (!home || !isShown(focused)) return redraw();
+  const alike = (homes) =>
+    homes
+      .flatMap((element) => [...element.querySelectorAll(focused.localName)])
+      .filter(({ classList }) => classList[0] === focused.classList[0]);
+  const nameOf = (control) => control.ariaLabel || control.title || control.textContent;
+  const position = alike([home]).indexOf(focused);
+  redraw();
+  if (!isShown(focused) && [focused, document.body].includes(document.activeElement)) {
+    const selector = home.id ? `#${home.id}` : `[data-turn="${CSS.escape(turnIdOf(home.dataset.turn) ?? "")}"]`;
+    const controls = alike([...document.querySelectorAll(selector)]);
+    const named = [controls[position], ...controls].find((control) => control && nameOf(control) === nameOf(focused));
+    (named ?? controls[position])?.focus({ preventScroll: true });
+    if ([focused, document.body].includes(document.activeElement)) fallback.focus({ preventScroll: true });
+  }
+  if (focused.isConnected || !focused.matches("textarea")) return;
+  document.activeElement.setSelectionRange?.(focused.selectionStart, focused.selectionEnd);
+}
+
 const OUTCOMES = { success: "Succeeded", recovered: "Succeeded after an error", error: "Failed", unknown: "No status" };
 
 function dot(outcome) {

@@ -141,7 +141,7 @@ function backToList() {
 }
 
 function toggleOverview() {
-  const isLeaving = showsOverview() && $("main").checkVisibility();
+  const isLeaving = showsOverview() && isShown($("main"));
   address.go({ view: isLeaving ? null : "overview" }, { push: true, reading: true });
   if (isLeaving) onListLoad();
 }

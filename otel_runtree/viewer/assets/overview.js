@@ -86,6 +86,10 @@ class Overview {
     const drawn = JSON.stringify([query, periods, figures, figures.message]);
     if (number !== this.#loads || drawn === this.#drawn) return;
     this.#drawn = drawn;
+    keepingFocus(() => this.#draw(query, found, figures, periods), $("#overview-button"));
+  }
+
+  #draw(query, found, figures, periods) {
     const chips = filterChips(query);
     const isFiltered = chips.some(Boolean) || query.q || (query.filter ?? "all") !== "all";
     fill(

@@ -55,7 +55,11 @@ class Rows {
   moveTo(index) {
     const { box, height } = this;
     this.cursor = index;
-    box.scrollTop = Math.min(index * height, Math.max(box.scrollTop, (index + 1) * height - box.clientHeight));
+    this.scrollTo(Math.min(index * height, Math.max(box.scrollTop, (index + 1) * height - box.clientHeight)));
+  }
+
+  scrollTo(top) {
+    this.box.scrollTop = top;
     this.#fill();
   }
 

@@ -25,28 +25,24 @@ class RunView {
     return this.detail?.summary.id ?? null;
   }
 
-  /** A pane that a narrow window has hidden cannot be measured, so its place is the one that was last kept. */
-  get #place() {
-    const kept = address.place;
-    return this.turns.box.checkVisibility() || kept?.run !== this.id ? this.turns.place : kept;
-  }
-
   /** Show an item, or nothing. Returns true if the reader was put back where they were, as after a revision. */
   show(detail, words) {
     const isRevision = detail?.summary.id === this.id;
     const drawn = JSON.stringify(detail);
     if (isRevision && drawn === this.#drawn) return true;
-    const kept = address.place;
-    const place = isRevision ? this.#place : kept?.run === detail?.summary.id ? kept : null;
+    const revision = isRevision ? new Revision(this.detail, detail) : null;
+    const kept = address.place?.run === detail?.summary.id ? address.place : null;
+    const place = revision ? this.turns.placeIn(revision) : kept;
+    const signalTurn = revision?.turn(this.detail.turns[this.#signalTurn]?.id);
     this.detail = detail;
     this.#drawn = drawn;
     $("#run").hidden = !detail;
     if (!detail) return false;
-    if (!isRevision) this.#signalTurn = -1;
+    this.#signalTurn = detail.turns.indexOf(signalTurn);
     this.#search = new Search(words);
-    this.tree.show(detail.nodes, isRevision);
-    this.#showHeading(detail);
-    this.#showTurns(place);
+    this.tree.show(detail.nodes, revision);
+    if (revision) this.#redraw(place, revision);
+    else this.#draw(place);
     return Boolean(place);
   }
 
@@ -60,18 +56,16 @@ class RunView {
     this.#search = new Search(words);
     if (!this.detail) return;
     const { turns, signals } = this.detail;
-    this.#showHeading(this.detail);
-    this.#showTurns(turns.some((turn) => hasMatch(turn, signals, this.#search)) ? null : this.#place);
+    this.#redraw(turns.some((turn) => hasMatch(turn, signals, this.#search)) ? null : this.turns.place);
   }
 
   keepPlace() {
-    const isVisible = this.id === address.params.get("run") && this.turns.box.checkVisibility();
-    if (isVisible) address.keepPlace({ run: this.id, ...this.turns.place });
+    if (this.id === address.params.get("run")) address.keepPlace({ run: this.id, ...this.turns.place });
   }
 
   toggleRaw() {
     preferences.set("raw", (this.turns.raw = !this.turns.raw));
-    if (this.detail) this.#showTurns(this.#place);
+    if (this.detail) this.#redraw(this.turns.place);
   }
 
   /** Go to what the address points at within the run: a turn by its number, or a run by its span id. */
@@ -86,7 +80,19 @@ class RunView {
     if (marked.length) this.turns.goTo((this.#signalTurn = marked.find((at) => at > this.#signalTurn) ?? marked[0]));
   }
 
-  #showTurns(place) {
+  /** Draw the same run again, with the focus and the open definitions of tools as they were. */
+  #redraw(place, revision) {
+    const offered = () => [...document.querySelectorAll("#node-facts details")];
+    const nameOf = (details) => details.firstChild.textContent;
+    const opened = new Set(offered().flatMap((details) => (details.open ? nameOf(details) : [])));
+    const turnIdOf = (id) => (revision ? revision.turn(id)?.id : id);
+    keepingFocus(() => this.#draw(place), this.turns.box, turnIdOf);
+    for (const details of offered()) details.open = opened.has(nameOf(details));
+    this.keepPlace();
+  }
+
+  #draw(place) {
+    this.#showHeading(this.detail);
     this.turns.show(this.detail, this.#search, place);
     this.#showChoice(false);
     this.onDraw();

@@ -37,16 +37,19 @@ class Tree {
     new ResizeObserver(() => this.#fitColumns()).observe($("#tree-pane"));
   }
 
-  /** A revision of the item that is shown keeps what was chosen and folded. */
-  show(nodes, isRevision) {
-    const sameNode = (node) => (isRevision && nodes.find(({ id }) => id === node?.id)) || null;
+  /** With a `Revision` of the item that is shown, the same runs stay chosen, folded and in view. */
+  show(nodes, revision) {
+    const { rows } = this;
+    const same = (node) => revision?.node(node?.id) ?? null;
+    const scrolled = revision ? rows.box.scrollTop : 0;
+    const top = Math.floor(scrolled / rows.height);
+    const anchor = scrolled > 0 && same(rows.values[top]);
     linkNodes(nodes);
-    if (!isRevision) {
-      this.#folded.clear();
-      this.rows.box.scrollTop = 0;
-    }
-    Object.assign(this, { nodes, chosen: sameNode(this.chosen) });
-    this.#arrange(sameNode(this.rows.current));
+    this.#folded = new Set([...this.#folded].flatMap((id) => revision?.node(id)?.id ?? []));
+    Object.assign(this, { nodes, chosen: same(this.chosen) });
+    this.#arrange(same(rows.current));
+    const moved = rows.values.indexOf(anchor);
+    rows.scrollTo(scrolled + (moved < 0 ? 0 : (moved - top) * rows.height));
     const width = ({ name, depth, aside }) =>
       name.length * LETTER_WIDTH + Math.min(depth, MAX_TREE_INDENT) * INDENT_WIDTH + (aside ? ASIDE_FLAG_WIDTH : 0);
     this.#namesWidth = nodes.reduce((widest, node) => Math.max(widest, width(node)), 0);

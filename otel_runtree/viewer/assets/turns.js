@@ -18,7 +18,7 @@ const MAX_QUOTE_LINKS = 6;
 class AsideFold {
   /** `onToggle(isOpen)` follows each opening or closing by the reader. */
   constructor(turns, cards, nodes, onToggle) {
-    Object.assign(this, { cards, key: `aside ${turns[0].id}` });
+    Object.assign(this, { cards, ids: turns.map(({ id }) => id) });
     const replies = turns.filter((turn) => turn.step === "answer" || turn.step === "error");
     const names = new Set((replies.length ? replies : turns).map((turn) => asideName(nodes[turn.node])));
     const last = replies.at(-1) ?? turns.at(-1);
@@ -33,7 +33,7 @@ class AsideFold {
       el("span", "preview clip", last.text.slice(0, ASIDE_PREVIEW_CHARACTERS)),
     );
     this.line = el("div", "aside-line", withTitle(this.toggle, ASIDE_MEANING));
-    withAttributes(this.line, { "data-level": cards[0].dataset.level });
+    withAttributes(this.line, { "data-level": cards[0].dataset.level, "data-turn": last.id });
     for (const card of cards) card.addEventListener("beforematch", () => onToggle(true));
   }
 
@@ -51,15 +51,17 @@ function asideName(node) {
   return node?.name;
 }
 
-/** The conversation. The reader's place is kept by turn id, because a revision can add turns anywhere. */
+/** The conversation. The reader's place is kept as a turn, because a revision can add turns anywhere. */
 class Turns {
   raw = preferences.get("raw") ?? false;
   #turns = [];
   #cards = [];
   /** By the index of a turn, the `AsideFold` that it is in. */
   #folds = new Map();
-  /** By turn id, or by the key of an `AsideFold`, whether the reader unfolded it or folded it. */
+  /** By turn id, whether the reader unfolded the turn or folded it. */
   #unfolded = new Map();
+  /** By the id of one of its turns, whether the reader opened an aside or closed it. */
+  #openAsides = new Map();
   #withDefinition = new Set();
 
   /** `extras(turn, index)` gives the elements that go under a turn's text. */
@@ -78,8 +80,27 @@ class Turns {
       turn: this.#turns[index]?.id,
       index,
       offset: card ? card.getBoundingClientRect().top - top : 0,
+      target: this.box.querySelector(".target")?.dataset.turn,
       unfolded: [...this.#unfolded],
+      openAsides: [...this.#openAsides],
       withDefinition: [...this.#withDefinition],
+    };
+  }
+
+  /** The same place in a `Revision`. If the reader's turn is gone, it is the next turn that is left. */
+  placeIn(revision) {
+    const { place } = this;
+    const idOf = (id) => revision.turn(id)?.id;
+    const withNewIds = (entries) => entries.map(([id, value]) => [idOf(id), value]).filter(([id]) => id);
+    const left = place.turn && this.#turns.slice(place.index).find(({ id }) => idOf(id));
+    return {
+      turn: idOf(left?.id),
+      index: place.index,
+      offset: left?.id === place.turn ? place.offset : 0,
+      target: idOf(place.target),
+      unfolded: withNewIds(place.unfolded),
+      openAsides: withNewIds(place.openAsides),
+      withDefinition: place.withDefinition.map(idOf).filter(Boolean),
     };
   }
 
@@ -87,6 +108,7 @@ class Turns {
   show(detail, search, place) {
     const { turns, nodes } = detail;
     this.#unfolded = new Map(place?.unfolded);
+    this.#openAsides = new Map(place?.openAsides);
     this.#withDefinition = new Set(place?.withDefinition);
     const nesting = [];
     for (const node of nodes) nesting.push(node.parent ? nesting[node.parent.index] + (node.kind === "agent") : 0);
@@ -96,6 +118,7 @@ class Turns {
       // A delegation belongs to the sub-agent's run, but its caller said it.
       const level = (nesting[turn.node] ?? 0) - Boolean(turn.addressee);
       if (level > 0) card.dataset.level = Math.min(level, MAX_TURN_INDENT);
+      card.classList.toggle("target", turn.id === place?.target);
       return card;
     });
     this.#foldAsides(detail, search);
@@ -128,7 +151,8 @@ class Turns {
     }
     // A run that has only folded turns would otherwise show nothing when it is chosen.
     if (node && scroll && this.#turns.every((turn) => turn.aside || !belongs(turn))) {
-      this.#turns.forEach((turn, at) => belongs(turn) && this.#setFold(this.#folds.get(at), true));
+      const folds = this.#turns.map((turn, at) => belongs(turn) && this.#folds.get(at));
+      for (const fold of new Set(folds)) this.#setFold(fold, true);
     }
     const all = plural(this.#cards.length, "turn");
     fill($("#lit"), node ? [el("bdi", "", node.name), `: ${count(highlighted.length)} of ${all}`] : all);
@@ -138,7 +162,7 @@ class Turns {
   /** Open the aside that a turn is in, unless the reader has closed it. */
   reveal(index) {
     const fold = this.#folds.get(index);
-    if (fold && !fold.isOpen && !this.#unfolded.has(fold.key)) fold.show(true);
+    if (fold && !fold.isOpen && this.#choiceFor(fold) === undefined) fold.show(true);
   }
 
   goTo(index, block = "start") {
@@ -156,14 +180,20 @@ class Turns {
       if (end === start) continue;
       const turns = this.#turns.slice(start, end);
       const fold = new AsideFold(turns, this.#cards.slice(start, end), nodes, (isOpen) => this.#setFold(fold, isOpen));
-      fold.show(this.#unfolded.get(fold.key) ?? turns.some((turn) => hasMatch(turn, signals, search)));
+      fold.show(this.#choiceFor(fold) ?? turns.some((turn) => hasMatch(turn, signals, search)));
       for (let at = start; at < end; at++) this.#folds.set(at, fold);
     }
   }
 
+  /** Whether the reader has opened the aside or closed it, if either. A revision may have put turns before it. */
+  #choiceFor(fold) {
+    return this.#openAsides.get(fold.ids.find((id) => this.#openAsides.has(id)));
+  }
+
   #setFold(fold, isOpen) {
     if (!fold) return;
-    this.#unfolded.set(fold.key, isOpen);
+    for (const id of fold.ids) this.#openAsides.delete(id);
+    this.#openAsides.set(fold.ids[0], isOpen);
     if (fold.isOpen !== isOpen) fold.show(isOpen);
   }
 
@@ -211,7 +241,7 @@ class Turns {
     withAttributes(number, { tabindex: -1, title: "A link to this turn" });
     const body = el("div", "card", heading, ...this.#text(turn, search), definition, ...this.extras(turn, index));
     const card = el("div", turn.context ? "turn replayed" : "turn", number, body);
-    card.dataset.step = turn.step;
+    Object.assign(card.dataset, { step: turn.step, turn: turn.id });
     card.classList.toggle("aside", Boolean(turn.aside));
     card.classList.toggle("by-application", Boolean(turn.origin));
     return card;
