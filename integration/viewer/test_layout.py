@@ -1,0 +1,13 @@
+"""Boxes show all that they should, although browsers differ in the size of a line and of a scroll bar."""
+
+from playwright.sync_api import expect
+
+from tests.analysis.display.items import item, save
+
+
+def test_the_table_of_keys_has_no_scroll_bar_of_its_own(visit, tmp_path):
+    page = visit(save(tmp_path, item("a")), "--annotator", "ada", viewport={"width": 1400, "height": 1200})
+    page.click("#help-button")
+    expect(page.locator("#help").get_by_role("button", name="Close")).to_be_focused()
+    for key in page.locator("#help kbd").all():
+        expect(key).to_be_in_viewport(ratio=0.99)
