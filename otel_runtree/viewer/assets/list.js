@@ -122,6 +122,9 @@ class RunList {
 
   #show(found, { top, anchor, located }) {
     const { rows } = this;
+    // The count takes some of the list's height, so it is written before the list is scrolled.
+    const all = found ? plural(found.all, "run") : "";
+    $("#count").textContent = found?.total === found?.all ? all : `${count(found.total)} of ${all}`;
     const values = new Array(found?.total ?? 0);
     found?.runs.forEach((run, at) => (values[found.offset + at] = run));
     const indexOf = (id) => values.findIndex((run) => run && run.id === id);
@@ -131,8 +134,6 @@ class RunList {
     rows.box.scrollTop = scrolled + (moved < 0 ? 0 : (moved - top) * rows.height);
     if (this.#scrollTo === "open" && rows.cursor >= 0) rows.moveTo(rows.cursor);
     this.#scrollTo = null;
-    const all = found ? plural(found.all, "run") : "";
-    $("#count").textContent = found?.total === found?.all ? all : `${count(found.total)} of ${all}`;
   }
 
   #fetchPageOf(index) {
