@@ -84,8 +84,9 @@ class _Placer:
 
     def on_members(self, item_id: str, group: Sequence[LabelSet]) -> Iterator[Placed]:
         """A session's labels on each of its items. Another version's items get only those on turns that they have."""
-        member_ids = self._member_ids(item_id)
-        loaded = filter(None, map(self._subjects, sorted(member_ids))) if member_ids - {item_id} else ()
+        if (member_ids := self._member_ids(item_id)) <= {item_id}:
+            return
+        loaded = filter(None, map(self._subjects, sorted(member_ids)))
         for position, session in enumerate(sessions_named(item_id, [subjects.item for subjects in loaded])):
             members = [Subjects(member) for member in session.members if member.id != item_id]
             for label_set in group if members else ():
