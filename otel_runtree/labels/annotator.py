@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -12,8 +13,22 @@ from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, Finished, LabelStore, is_blank, new_save
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.item import Item
-from otel_runtree.model.questions import Question, turn_questions
+from otel_runtree.model.questions import Question, Value, turn_questions
 from otel_runtree.model.seen import Seen, with_present_ids
+
+AnswerKey: TypeAlias = tuple[str, str | None]
+"""A question's name, and the id of its turn or None for the whole run."""
+
+
+class ConflictError(ValueError):
+    """A save would overwrite an answer that its annotator has meanwhile changed elsewhere, as in another tab."""
+
+
+class Saved(NamedTuple):
+    time: str
+    """This names the save for `Annotator.undo`."""
+    is_stale: bool
+    """True if the conversation had already changed from the one that the annotator saw."""
 
 
 class Standing(NamedTuple):
@@ -26,7 +41,9 @@ class Standing(NamedTuple):
     """The turns that are new or changed since the annotator finished the item."""
     has_changed: bool
     """True if they finished the item, and its conversation has changed since."""
-    stored_ids: dict[tuple[str, str | None], str | None]
+    is_finished: bool
+    """True if they finished this very item as it is now, even if a required question has been added since."""
+    stored_ids: dict[AnswerKey, str | None]
     """For the question and the turn of each of those answers, the turn id that it is stored under."""
 
 
@@ -34,6 +51,8 @@ class Annotator:
     def __init__(self, store: LabelStore, name: str, questions: Sequence[Question]) -> None:
         self.store, self.name, self.questions = store, name, questions
         self._by_name = {question.name: question for question in questions}
+        # A save is worked out from what is stored, so another must not come between the reading and the writing.
+        self._write_lock = threading.Lock()
 
     def standing(self, item: Item) -> Standing:
         return self._standing(Subjects(item))
@@ -49,25 +68,56 @@ class Annotator:
                 return False
         return bool(label_set.finished) and label_set.is_current
 
-    def save(self, item: Item, answers: Sequence[Answer], seen: Seen | None = None, *, finish: bool = True) -> None:
+    def save(
+        self,
+        item: Item,
+        answers: Sequence[Answer],
+        seen: Seen | None = None,
+        *,
+        finish: bool = True,
+        based_on: Mapping[AnswerKey, Value] | None = None,
+    ) -> Saved:
         """Store the changed answers, all or none. They are on disk when this returns.
 
         `seen` is the conversation that the annotator had before them, if that may be older than the item's. The
-        answers name its turns. Raises ValueError for an answer that does not fit, or for `finish` while a required
-        question is open, and OSError if the disk fails.
+        answers name its turns. `based_on` has the stored values that the annotator had before them; an answer that is
+        not in it overwrites whatever is stored. Raises ConflictError, ValueError for an answer that does not fit or
+        for `finish` while a required question is open, and OSError if the disk fails.
         """
         subjects = Subjects(item)
-        seen = subjects.seen if seen is None else seen
+        with self._write_lock:
+            return self._save(subjects, answers, subjects.seen if seen is None else seen, finish, based_on or {})
+
+    def undo(self, item_id: str, time: str) -> bool:
+        """Restore what was stored before the save of that time. False if it is no longer the last one on the item."""
+        with self._write_lock:
+            last_save = self.store.state("viewer", self.name, item_id).last_save
+            if last_save is None or last_save[0] != time:
+                return False
+            self.store.append([replace(new_save("viewer", self.name, item_id, None, []), undoes=time)])
+            return True
+
+    def _save(
+        self,
+        subjects: Subjects,
+        answers: Sequence[Answer],
+        seen: Seen,
+        finish: bool,
+        based_on: Mapping[AnswerKey, Value],
+    ) -> Saved:
         changes, standing = subjects.changes_since(seen), self._standing(subjects)
         gone = {turn.id for turn in seen} - changes.ids.keys()
+        asked = turn_questions(self.questions, subjects.item, standing.stored_ids)
+        kept = {(answer.question, answer.turn_id): answer for answer in standing.answers}
+        outdated = {(answer.question, answer.turn_id) for answer in standing.outdated}
         given = {}
         for answer in answers:
             turn_id = answer.turn_id and changes.ids.get(answer.turn_id, answer.turn_id)
-            given[answer.question, turn_id] = replace(answer, turn_id=turn_id)
-        asked = turn_questions(self.questions, item, standing.stored_ids)
-        for answer in given.values():
-            self._check(answer, asked, gone)
-        kept = {(answer.question, answer.turn_id): answer for answer in standing.answers}
+            key, key_as_seen = (answer.question, turn_id), (answer.question, answer.turn_id)
+            given[key] = replace(answer, turn_id=turn_id)
+            self._check(given[key], asked, gone)
+            if key_as_seen in based_on and key not in outdated:
+                given[key].value = self._merged(answer, based_on[key_as_seen], kept[key].value if key in kept else None)
         if finish:
             values = {name: answer.value for (name, turn_id), answer in (kept | given).items() if turn_id is None}
             required = [question.name for question in self.questions if question.required]
@@ -77,10 +127,22 @@ class Annotator:
         moved = {key: stored_id for key, stored_id in standing.stored_ids.items() if stored_id != key[1]}
         withdrawn = [Answer(name, None, stored_id) for (name, _), stored_id in moved.items()]
         written = {key: answer for key, answer in kept.items() if key in moved} | given
-        save = new_save("viewer", self.name, item.id, subjects, [*withdrawn, *written.values()])
+        save = new_save("viewer", self.name, subjects.item.id, subjects, [*withdrawn, *written.values()])
         save.seen = with_present_ids(seen, changes)
         save.finished = Finished(list(self._by_name)) if finish else None
         self.store.append([save])
+        return Saved(save.time, is_stale=not changes.is_same)
+
+    def _merged(self, answer: Answer, was: Value, stored: Value) -> Value:
+        """The value to store for a change from `was`. `mergedTicks` in the page's `draft.js` shows the same result."""
+        question = self._by_name.get(answer.question)
+        if question and question.type == "multiple":
+            mine, before, now = (value if isinstance(value, list) else [] for value in (answer.value, was, stored))
+            changed = set(mine) ^ set(before)
+            return [option for option in question.options if option in (mine if option in changed else now)] or None
+        if stored not in (None, was, answer.value):
+            raise ConflictError(f"{answer.question} has meanwhile been saved with another answer")
+        return answer.value
 
     def _check(self, answer: Answer, asked: dict[str, list[Question]], gone: set[str]) -> None:
         question = self._by_name.get(answer.question)
@@ -100,7 +162,8 @@ class Annotator:
         # Of all the times that they finished the item, the one with the least left to read counts.
         finishes = filter(None, (changes[seen] for seen in stored.finished.values()))
         last = min(finishes, key=lambda change: (not change.is_same, len(change.unread)), default=None)
-        standing = Standing([], [], last.unread if last else [], bool(last and not last.is_same), {})
+        is_finished = bool(last and last.is_same)
+        standing = Standing([], [], last.unread if last else [], bool(last) and not is_finished, is_finished, {})
         for answer, _, seen, _ in stored.by_question.values():
             turn_id, change = answer.turn_id, changes[seen]
             is_stale = change is not None and not change.is_same

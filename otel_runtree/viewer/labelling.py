@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.analysis.placing import covered_ids, placed_labels
-from otel_runtree.labels.annotator import Annotator
+from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
+from otel_runtree.labels.annotator import Annotator, Saved
 from otel_runtree.labels.current import current_label_sets, labels_version
+from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.labels.subjects import trace_id_in
+from otel_runtree.labels.subjects import Subjects, trace_id_in
 from otel_runtree.model.item import Item
-from otel_runtree.model.questions import BindingNames, Question, Value, turn_questions
-from otel_runtree.model.seen import Seen, seen_in
+from otel_runtree.model.questions import BindingNames, Question, Value, turn_ids, turn_questions
+from otel_runtree.model.seen import Seen, changes_since, seen_in
 from otel_runtree.tree.session_versions import possible_sessions
+
+_Kind: TypeAlias = Literal["trace", "session"]
 
 
 class GivenAnswer(Struct, forbid_unknown_fields=True):
     question: str
     value: Value
     turn_id: str | None = None
+    was: Value | UnsetType = UNSET
+    """In a submission, the stored value that the annotator changed. Without it, the answer overwrites any other."""
 
 
 class Submission(Struct, forbid_unknown_fields=True):
@@ -36,8 +43,16 @@ class Submission(Struct, forbid_unknown_fields=True):
     """The `RunLabels.seen` of the revision that the annotator read. Without it, they read the present one."""
 
 
+class Undoing(Struct, forbid_unknown_fields=True):
+    id: str
+    annotator: str
+    time: str
+    """The `Saved.time` of the save to undo."""
+
+
 class _OtherLabel(Struct):
     annotator: str
+    is_judge: bool
     question: str
     value: object
     comment: str | None
@@ -47,6 +62,17 @@ class _OtherLabel(Struct):
     stale: bool
     given_on: str | None
     """The id of the trace or the session that was labelled, if that is not this item."""
+    given_on_kind: _Kind | None
+    trace_turns: tuple[int, int] | None
+    """If one trace of this session was labelled, the numbers of its first and its last turn."""
+
+
+class _Revision(Struct):
+    """How the conversation differs from the one that the page had. The fields are those of `Changes`."""
+
+    ids: dict[str, str]
+    unread: list[str]
+    is_same: bool
 
 
 class RunLabels(Struct):
@@ -56,13 +82,25 @@ class RunLabels(Struct):
     outdated: list[GivenAnswer]
     """The annotator's answers that are stale, or that no longer fit their question."""
     finished: bool
+    finished_on: _Kind | None
+    """What the annotator finished, if the run counts as finished only through its session or its traces."""
+    mine_elsewhere: list[_OtherLabel]
+    """The annotator's labels on its session or its traces."""
     has_changed: bool
     """True if the conversation has changed since the annotator finished it."""
     unread: list[str]
     """The ids of the turns that are new since then, or that say something else."""
     seen: Seen
+    revision: _Revision | None
+    """None if the page did not say which conversation it had, or if that is the present one."""
     others: list[_OtherLabel] | None
     """None until the annotator asks to see them."""
+
+
+class _Progress(NamedTuple):
+    finished: frozenset[str]
+    elsewhere: dict[str, list[Placed]]
+    """By item, the annotator's labels on its session or its traces."""
 
 
 class Labelling:
@@ -70,7 +108,7 @@ class Labelling:
         self.annotator, self.questions = annotator, questions
         self._index, self._folder = index, folder
         self._answers = Annotator(LabelStore(folder), annotator, questions)
-        self._cached_finished = lru_cache(1)(self._find_finished)
+        self._cached_progress = lru_cache(1)(self._find_progress)
 
     @property
     def version(self) -> str:
@@ -78,8 +116,7 @@ class Labelling:
 
     def finished(self) -> frozenset[str]:
         """The runs that the annotator has finished as they are now, by themselves or as a session or its traces."""
-        # The versions are arguments only so that a change of either misses the cache.
-        return self._cached_finished(self._index.version, self.version)
+        return self._progress().finished
 
     def binding_warnings(self, items: Iterable[Item]) -> list[str]:
         """The names in the questions' bindings that no item has. It reads only until it has seen them all."""
@@ -90,34 +127,60 @@ class Labelling:
                 break
         return warnings
 
-    def of_run(self, item: Item, *, reveal: bool) -> RunLabels:
-        standing = self._answers.standing(item)
+    def of_run(self, item: Item, *, reveal: bool, since: Seen | None = None) -> RunLabels:
+        """`since` is the conversation that the page shows, or that its unsaved answers were given on."""
+        standing, progress, seen = self._answers.standing(item), self._progress(), seen_in(item)
+        is_finished, elsewhere = item.id in progress.finished, progress.elsewhere.get(item.id, [])
+        changes = None if since is None or since == seen else changes_since(since, item, seen)
         asked = turn_questions(self.questions, item, standing.stored_ids)
         return RunLabels(
             asked={turn_id: [question.name for question in questions] for turn_id, questions in asked.items()},
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.answers],
             outdated=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.outdated],
-            finished=item.id in self.finished(),
+            finished=is_finished,
+            finished_on=_kind(elsewhere[0]) if is_finished and elsewhere and not standing.is_finished else None,
+            mine_elsewhere=list(_shown(item, elsewhere)),
             has_changed=standing.has_changed,
             unread=standing.unread,
-            seen=seen_in(item),
+            seen=seen,
+            revision=changes and _Revision(changes.ids, changes.unread, changes.is_same),
             others=self._others(item) if reveal else None,
         )
 
-    def save(self, item: Item, submission: Submission) -> None:
-        """The answers are on disk when this returns. Raises ValueError if they do not fit, and OSError."""
-        # A tab can outlive its server, and the next one on that port may be another person's.
-        if submission.annotator != self.annotator:
-            raise ValueError(f"this viewer now labels as {self.annotator}; reload the page")
-        answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in submission.answers]
-        self._answers.save(item, answers, submission.seen)
+    def save(self, item: Item, submission: Submission) -> Saved:
+        """The answers are on disk when this returns. It raises what `Annotator.save` does."""
+        self._check_annotator(submission.annotator)
+        given = submission.answers
+        answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in given]
+        based_on = {(answer.question, answer.turn_id): answer.was for answer in given if answer.was is not UNSET}
+        return self._answers.save(item, answers, submission.seen, based_on=based_on)
 
-    def _find_finished(self, index_version: int, labels_version: str) -> frozenset[str]:
-        own = [found for found in self._answers.store.label_sets() if found.annotator == self.annotator]
-        return frozenset(covered_ids(placed_labels(self._index, own), self._answers.has_finished))
+    def undo(self, undoing: Undoing) -> bool:
+        self._check_annotator(undoing.annotator)
+        return self._answers.undo(undoing.id, undoing.time)
+
+    def _check_annotator(self, name: str) -> None:
+        # A tab can outlive its server, and the next one on that port may be another person's.
+        if name != self.annotator:
+            raise ValueError(f"this viewer now labels as {self.annotator}; reload the page")
+
+    def _progress(self) -> _Progress:
+        # The versions are arguments only so that a change of either misses the cache.
+        return self._cached_progress(self._index.version, self.version)
+
+    def _find_progress(self, index_version: int, labels_version: str) -> _Progress:
+        own = [found for found in self._answers.store.label_sets() if self._is_own(found)]
+        all_placed, elsewhere = list(placed_labels(self._index, own)), defaultdict(list)
+        for placed in all_placed:
+            if placed.labels.item_id != placed.item_id:
+                elsewhere[placed.item_id].append(placed)
+        return _Progress(frozenset(covered_ids(all_placed, self._answers.has_finished)), dict(elsewhere))
+
+    def _is_own(self, label_set: LabelSet) -> bool:
+        return (label_set.annotator, label_set.store) == (self.annotator, "viewer")
 
     def _others(self, item: Item) -> list[_OtherLabel]:
-        """All labels but the annotator's own on this very item, with those on its session or its traces."""
+        """The labels on the item, its session or its traces, but for those that the annotator gave in the viewer."""
         traces = {run.trace_id for run in item.run_tree if run.trace_id}
         related = [
             found
@@ -125,15 +188,34 @@ class Labelling:
             if found.item_id == item.id
             or item.session_id in possible_sessions(found.item_id)
             or trace_id_in(found.item_id) in traces
-            if (found.item_id, found.annotator, found.store) != (item.id, self.annotator, "viewer")
+            if not self._is_own(found)
         ]
-        return [
-            _OtherLabel(
-                *(label.annotator, label.scheme, label.value, label.comment, label.turn_id, label.turn_number),
+        return list(
+            _shown(item, (placed for placed in placed_labels(self._index, related) if placed.item_id == item.id))
+        )
+
+
+def _kind(placed: Placed) -> _Kind:
+    """What labels were given on, if that is another item than the one that they are placed on."""
+    return "trace" if placed.part else "session"
+
+
+def _shown(item: Item, all_placed: Iterable[Placed]) -> Iterator[_OtherLabel]:
+    subjects, numbers = Subjects(item), {turn_id: number for number, turn_id in enumerate(turn_ids(item), 1)}
+    for placed in all_placed:
+        turns = subjects.seen_by_trace.get(placed.part) if placed.part else None
+        is_here = placed.labels.item_id == placed.item_id
+        for label in placed.labels.labels:
+            yield _OtherLabel(
+                annotator=label.annotator,
+                is_judge=label.store == JUDGES_STORE,
+                question=label.scheme,
+                value=label.value,
+                comment=label.comment,
+                turn_id=label.turn_id,
+                turn=label.turn_number,
                 stale=label.stale,
-                given_on=None if placed.labels.item_id == item.id else placed.labels.item_id,
+                given_on=None if is_here else placed.labels.item_id,
+                trace_turns=(numbers[turns[0].id], numbers[turns[-1].id]) if turns else None,
+                given_on_kind=None if is_here else _kind(placed),
             )
-            for placed in placed_labels(self._index, related)
-            if placed.item_id == item.id
-            for label in placed.labels.labels
-        ]

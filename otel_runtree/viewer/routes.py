@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from otel_runtree.labels.annotator import ConflictError
+from otel_runtree.model.seen import Seen
 from otel_runtree.viewer.catalog import Catalog, ListPage
-from otel_runtree.viewer.labelling import Labelling, Submission
+from otel_runtree.viewer.labelling import Labelling, Submission, Undoing
 from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.page_item import Detail
 from otel_runtree.viewer.queries import PARAMETERS, Query
@@ -30,15 +32,16 @@ class Routes:
         self._first_version = time.time_ns() // 1000
 
     def state(self, _: object = None) -> dict[str, object]:
-        reading, version = self._watcher.reading, self._version()
+        reading, version, labelling = self._watcher.reading, self._version(), self._labelling
         runs, ranked = self._catalog.totals()
         return {
-            "version": f"{version} {self._labelling.version}" if self._labelling else version,
+            "version": f"{version} {labelling.version}" if labelling else version,
             "reading": reading,
             "problems": self._watcher.problems,
             "runs": runs,
             "ranked": ranked,
             "labelled": self._catalog.count_among(self._labelled()),
+            "labelling": labelling and {"annotator": labelling.annotator, "questions": labelling.questions},
         }
 
     def list(self, parameters: Parameters) -> ListPage:
@@ -53,21 +56,35 @@ class Routes:
     def next(self, parameters: Parameters) -> str | None:
         return self._catalog.next_unlabelled(_query(parameters), self._labelled(), parameters.get("after"))
 
-    def run(self, parameters: Parameters) -> Detail | None:
+    def run(self, parameters: Parameters, body: bytes = b"") -> Detail | None:
+        """A body has the `RunLabels.seen` of the revision that the page had, which the run is then compared with."""
+        since = msgspec.json.decode(body, type=Seen) if body else None
         item, reveal = self._catalog.item(parameters.get("id", "")), "reveal" in parameters
         detail = self._catalog.detail(item, reveal=reveal) if item else None
         if item and detail and self._labelling:
-            detail.labels = self._labelling.of_run(item, reveal=reveal)
+            detail.labels = self._labelling.of_run(item, reveal=reveal, since=since)
         return detail
 
     def save_labels(self, body: bytes) -> dict[str, object]:
-        if not self._labelling:
-            raise ValueError("This viewer was started without --annotator.")
-        submission = msgspec.json.decode(body, type=Submission)
+        """Returns the state. Its `saved` is None if the answers conflict with those that another tab has saved."""
+        labelling, submission = self._required_labelling(), msgspec.json.decode(body, type=Submission)
         if not (item := self._catalog.item(submission.id)):
             raise ValueError("The run is not among the files.")
-        self._labelling.save(item, submission)
-        return self.state()
+        try:
+            saved = labelling.save(item, submission)._asdict()
+        except ConflictError:
+            saved = None
+        return self.state() | {"saved": saved}
+
+    def undo(self, body: bytes) -> dict[str, object]:
+        """Returns the state. Its `undone` is false if the run has been saved again since."""
+        is_undone = self._required_labelling().undo(msgspec.json.decode(body, type=Undoing))
+        return self.state() | {"undone": is_undone}
+
+    def _required_labelling(self) -> Labelling:
+        if not self._labelling:
+            raise ValueError("This viewer was started without --annotator.")
+        return self._labelling
 
     def _version(self) -> int:
         return self._first_version + self._catalog.index.version

@@ -23,6 +23,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+# A save names every turn of its run in about 50 bytes, so aiohttp's limit of 1 MB would refuse the longest runs.
+_MAX_BODY_BYTES = 64 * 2**20
 
 
 def serve(html: str, routes: Routes, listener: socket.socket) -> None:
@@ -37,25 +39,36 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
 
         return web.get(f"/{route.__name__}", handle)
 
+    async def revised_run(request: web.Request) -> web.Response:
+        return await _respond(routes.run, request.query, await _body_from_own_page(request))
+
     async def save_labels(request: web.Request) -> web.Response:
-        # A browser names the origin of every POST. A form on another site cannot send this content type either.
-        own_origin = f"http://{request.host}".lower()
-        if request.headers.get("Origin", own_origin).lower() != own_origin:
-            raise web.HTTPForbidden(text="Labels are taken only from the viewer's own page.")
-        if request.content_type != "application/json":
-            raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
-        return await _respond(routes.save_labels, await request.read())
+        return await _respond(routes.save_labels, await _body_from_own_page(request))
+
+    async def undo(request: web.Request) -> web.Response:
+        return await _respond(routes.undo, await _body_from_own_page(request))
 
     get_routes = routes.state, routes.list, routes.overview, routes.next, routes.run
-    app = web.Application(middlewares=[_loopback_only])
-    app.add_routes([web.get("/", page), *map(get_route, get_routes), web.post("/labels", save_labels)])
+    app = web.Application(middlewares=[_loopback_only], client_max_size=_MAX_BODY_BYTES)
+    app.add_routes([web.get("/", page), *map(get_route, get_routes)])
+    app.add_routes([web.post("/run", revised_run), web.post("/labels", save_labels), web.post("/undo", undo)])
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 
-async def _respond(route: Callable[[Any], object], argument: object) -> web.Response:
+async def _body_from_own_page(request: web.Request) -> bytes:
+    # A browser names the origin of every POST. A form on another site cannot send this content type either.
+    own_origin = f"http://{request.host}".lower()
+    if request.headers.get("Origin", own_origin).lower() != own_origin:
+        raise web.HTTPForbidden(text="Labels are taken only from the viewer's own page.")
+    if request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
+    return await request.read()
+
+
+async def _respond(route: Callable[..., object], *arguments: object) -> web.Response:
     """A route may wait for the index or the disk, so it runs in a thread."""
     try:
-        answer = await asyncio.to_thread(route, argument)
+        answer = await asyncio.to_thread(route, *arguments)
     except ValueError as error:
         raise web.HTTPBadRequest(text=str(error)) from None
     except OSError as error:

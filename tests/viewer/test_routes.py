@@ -1,6 +1,8 @@
+import json
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 from multidict import MultiDict
 
@@ -11,7 +13,7 @@ from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.routes import Routes
 from otel_runtree.viewer.watcher import IndexWatcher
-from tests.analysis.display.items import item, run, save
+from tests.analysis.display.items import item, run, save, turn
 from tests.viewer.items import PRODUCER, fleet, support
 
 WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"
@@ -82,6 +84,41 @@ def test_the_queue_goes_on_from_the_run_just_labelled_and_round_to_the_top(tmp_p
     assert ids(viewer.get("list", filter="unlabelled").runs) == ["a", "c"]
     viewer.label("c")
     assert viewer.get("next", after="a") is None
+
+
+def test_a_run_is_compared_with_the_revision_that_the_page_had(tmp_path):
+    viewer = Viewer(save(tmp_path, item("a", turns=[turn("Hello", turn_id="old")])), "ada")
+    seen, query = msgspec.json.encode(viewer.get("run", id="a").labels.seen), MultiDict(id="a")
+    assert viewer.routes.run(query, seen).labels.revision is None
+    save(tmp_path, item("a", turns=[turn("Hello", turn_id="new"), turn("Bye", turn_id="added")], revision=2))
+    viewer.watcher.refresh()
+    revision = viewer.routes.run(query, seen).labels.revision
+    assert (revision.ids, revision.unread, revision.is_same) == ({"old": "new"}, ["added"], False)
+
+
+def test_only_an_answer_that_names_what_it_replaces_can_conflict(tmp_path):
+    def submit(**answer):
+        submission = {"id": "a", "annotator": "ada", "answers": [{"question": "verdict", **answer}]}
+        is_saved = viewer.routes.save_labels(json.dumps(submission).encode())["saved"] is not None
+        return is_saved, viewer.get("run", id="a").labels.mine[0].value
+
+    viewer = Viewer(save(tmp_path, item("a")), "ada")
+    viewer.watcher.refresh()
+    assert submit(value="success", was=None) == (True, "success")
+    assert submit(value="success", was=None) == (True, "success")
+    assert submit(value="failure", was=None) == (False, "success")
+    assert submit(value="failure", was="success") == (True, "failure")
+    assert submit(value="partial") == (True, "partial")
+
+
+def test_a_tab_of_another_annotator_cannot_undo(tmp_path):
+    viewer = Viewer(save(tmp_path, item("a")), "ada")
+    viewer.watcher.refresh()
+    undoing = {"id": "a", "annotator": "bo", "time": viewer.label("a")["saved"]["time"]}
+    with pytest.raises(ValueError, match="now labels as ada"):
+        viewer.routes.undo(json.dumps(undoing).encode())
+    state = viewer.routes.undo(json.dumps(undoing | {"annotator": "ada"}).encode())
+    assert (state["undone"], state["labelled"]) == (True, 0)
 
 
 def test_an_annotator_is_sent_no_score_until_they_ask(tmp_path):

@@ -23,8 +23,9 @@ class LiveSource {
     return this.#request("overview", { ...query, edges });
   }
 
-  detail(id, reveal) {
-    return this.#request("run", { id, reveal: reveal || null });
+  /** With `seen`, the labels in the answer say how the run has changed since that revision. */
+  detail(id, reveal, seen) {
+    return this.#request("run", { id, reveal: reveal || null }, seen);
   }
 
   nextUnlabelled(query, after) {
@@ -32,11 +33,16 @@ class LiveSource {
   }
 
   save(labels) {
-    const headers = { "Content-Type": "application/json" };
-    return this.#request("labels", {}, { method: "POST", headers, body: JSON.stringify(labels) });
+    return this.#request("labels", {}, labels);
   }
 
-  async #request(route, params = {}, options = {}) {
+  undo(save) {
+    return this.#request("undo", {}, save);
+  }
+
+  async #request(route, params = {}, sent = null) {
+    const headers = { "Content-Type": "application/json" };
+    const options = sent ? { method: "POST", headers, body: JSON.stringify(sent) } : {};
     const given = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null));
     let answer, body;
     try {
