@@ -24,7 +24,9 @@ class Viewer:
         subprocess.run([*self._command, "--out", file], env=self._environment, check=True)
         return file.as_uri()
 
-    def start(self):
+    def start(self, *other_arguments):
+        if other_arguments:
+            self._command = [*RUNTREE, "view", *other_arguments]
         command = [*self._command, "--port", self._port]
         self._process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
         url = self._process.stdout.readline().split()[-1]
