@@ -1,12 +1,10 @@
 """`view --annotator`."""
 
-import json
-import subprocess
-
 import pytest
 from playwright.sync_api import expect
 
-from integration.viewer.pages import RUNTREE, expect_open
+from integration.viewer.annotating import labels, press, save_labels, ticked
+from integration.viewer.pages import expect_open
 from tests.analysis.display.items import item, save, turn
 from tests.viewer.items import fleet, support
 
@@ -31,30 +29,6 @@ name = "why"
 type = "text"
 turns = { step_types = ["error"] }
 """
-
-
-def labels(folder):
-    """What `otel-runtree labels` prints."""
-    printed = subprocess.run([*RUNTREE, "labels", folder], capture_output=True, text=True, check=True).stdout
-    rows = map(json.loads, printed.splitlines())
-    return sorted((row["item_id"], row["annotator"], row["scheme"], row["turn_id"] or "", row["value"]) for row in rows)
-
-
-def press(page, *keys):
-    """Only the window in front gets focus events in Firefox, and a person can type into no other."""
-    page.bring_to_front()
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def save_labels(page, *keys):
-    press(page, *keys, "Enter")
-    expect(page.locator("#label-message")).to_contain_text("Saved.")
-    expect(page.locator("#label-bar")).to_have_attribute("aria-busy", "false")
-
-
-def ticked(page):
-    return page.locator('.option[aria-checked="true"]')
 
 
 @pytest.mark.timeout(300)
@@ -163,7 +137,7 @@ def test_two_tabs_on_two_processes_do_not_undo_each_other(visit, tmp_path):
     press(second, "3", "n", "n", "2")
     save_labels(first, "1", "n", "4")
     expect(ticked(second)).to_have_text(["4made up", "2bad arguments", "3failure"])
-    save_labels(second)
+    save_labels(second, "v", "y")
     expect(ticked(first)).to_have_text(["4made up", "2bad arguments", "3failure"])
     assert [row[3:] for row in labels(tmp_path)] == [("s:2", "made_up"), ("s:3", "bad_arguments"), ("", "failure")]
 

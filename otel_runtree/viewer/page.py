@@ -25,6 +25,9 @@ _SCRIPTS = [
     "turns",
     "run",
     "overview",
+    "draft",
+    "question",
+    "changes",
     "labelling",
     "main",
 ]

@@ -1,128 +1,82 @@
-const drafts = storedIn("sessionStorage");
-
-const controlKey = (question, turnId) => JSON.stringify([question, turnId ?? null]);
-const sameValue = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? null);
-
-/** One question, on the run or on one turn: its controls, and beneath them what other people answered. */
-class QuestionControl {
-  constructor(question, turn, { onChange, onActivate }) {
-    Object.assign(this, {
-      question,
-      turn,
-      onChange,
-      key: controlKey(question.name, turn?.id),
-      others: el("div", "others"),
-    });
-    const isScale = question.type === "scale";
-    this.options = isScale ? Array.from({ length: question.size }, (_, at) => at + 1) : question.options;
-    const role = question.type === "multiple" ? "checkbox" : "radio";
-    this.buttons = this.options.map((option, at) => {
-      const digit = !isScale && at < 9 && withAttributes(el("kbd", "", `${at + 1}`), { "aria-hidden": true });
-      return withAttributes(
-        button("option", () => this.choose(at), digit, spaced(`${option}`)),
-        { role, tabindex: -1 },
-      );
-    });
-    const prompt = question.prompt || spaced(question.name);
-    if (question.type === "text") {
-      this.field = withAttributes(el("textarea"), { rows: 1, dir: "auto", "aria-label": prompt });
-      this.field.oninput = () => onChange(this, this.field.value || null);
-    }
-    const end = (name) => name && el("span", "end", name);
-    const inputs = el("div", "options", end(question.low), ...this.buttons, end(question.high), this.field);
-    this.element = withAttributes(el("div", "question", el("span", "prompt", prompt), inputs, this.others), {
-      role: role === "radio" && !this.field ? "radiogroup" : "group",
-      "aria-label": prompt,
-      "data-question": question.name,
-      tabindex: turn || this.field ? -1 : 0,
-    });
-    this.element.addEventListener("focusin", () => onActivate(this));
-  }
-
-  /** Choosing a ticked option takes it back. A required answer can only be changed, so a double press keeps it. */
-  choose(at) {
-    const option = this.options[at];
-    if (option === undefined) return;
-    if (this.question.type !== "multiple") {
-      return this.onChange(this, option === this.value && !this.question.required ? null : option);
-    }
-    const ticked = this.options.filter((candidate) => this.#has(candidate) !== (candidate === option));
-    this.onChange(this, ticked.length ? ticked : null);
-  }
-
-  focus() {
-    (this.field ?? this.element).focus({ preventScroll: Boolean(this.turn) });
-  }
-
-  show(value, others, isActive) {
-    this.value = value;
-    this.buttons.forEach((element, at) => element.setAttribute("aria-checked", this.#has(this.options[at])));
-    if (this.field && this.field.value !== (value ?? "")) this.field.value = value ?? "";
-    this.element.classList.toggle("active", isActive);
-    if (others.length || this.others.firstChild)
-      fill(
-        this.others,
-        others.map((label) => drawOther(label)),
-      );
-  }
-
-  #has(option) {
-    return [this.value].flat().includes(option);
-  }
-}
-
-function drawOther({ annotator, value, comment }, about) {
-  const label = el("span", "flag quiet", el("bdi", "", annotator), ": ", el("b", "", spaced(`${value}`)));
-  return el("span", "note", about, label, comment && el("q", "", el("bdi", "", comment)));
-}
-
-/** The questions, the annotator's unsaved answers, and the queue. */
+/** The bar at the foot of the page: it joins the questions to the open run's draft, saves, and follows the queue. */
 class Labelling {
   /** The id of the run for which the annotator asked to see others' labels and the scores. */
   revealed = null;
   #id = null;
   #labels = null;
-  #saved = new Map();
+  #draft = new Draft();
   #controls = new Map();
   #active = null;
   /** True from a save until the next run is shown, so that a hasty key cannot label a run that nobody has seen. */
   #isBusy = false;
   #isWaiting = false;
   #hadFocusInTurn = false;
+  #isReloading = false;
 
   constructor({ annotator, questions }, source, { list, open, reload, goToTurn, revealTurn }) {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn, revealTurn });
+    this.drafts = new Drafts(annotator);
+    this.notice = new ChangeNotice({ goToTurn, revealTurn });
     this.onRun = questions.filter((question) => !question.turns).map((question) => this.#addControl(question, null));
     fill(
       $("#questions"),
       this.onRun.map((control) => control.element),
     );
-    $("#annotator").textContent = annotator;
+    fill($("#annotator"), annotator);
     $("#save").onclick = () => this.save();
+    $("#undo").onclick = () => this.undo();
     $("#skip").onclick = () => this.skip();
     $("#reveal").onclick = () => this.toggleOthers();
+    $("#read").onclick = () => this.toggleRead();
+    $("#read").hidden = questions.some((question) => question.required);
+    $("#discard").onclick = () => this.#change((draft) => draft.discard());
+    $("#left-unsaved").onclick = () => this.open(this.#leftUnsaved[0].id);
     document.body.classList.add("labelling");
-    addEventListener("beforeunload", (event) => this.#hasDraft && event.preventDefault());
+    addEventListener("beforeunload", (event) => this.drafts.all.length && !this.#isReloading && event.preventDefault());
+    const before = tabStorage.get("annotator") ?? annotator;
+    tabStorage.set("annotator", annotator);
+    if (before !== annotator) this.#say(`This viewer now labels as ${annotator}.`, "problem");
   }
 
-  /** Take a run's stored labels. Call it before the turns are drawn, and `refresh` afterwards. */
+  /** The drafts outlast a reload, so the browser need not ask before the page reloads itself. */
+  allowReload() {
+    this.#isReloading = true;
+  }
+
+  /** The revision of a run that the annotator has before them, or that their unsaved answers were given on. */
+  seenOf(id) {
+    return (id === this.#id ? this.#draft : this.drafts.load(id)).seen;
+  }
+
+  /** Take the labels that were fetched with `seenOf(id)`. Call it before the turns are drawn, and `refresh` after. */
   setRun(id, labels) {
     if (id !== this.#id) {
-      this.#active = this.onRun[0]?.key ?? null;
+      this.#draft = this.drafts.load(id);
+      this.#active = this.onRun[0]?.about ?? null;
       this.#isWaiting = false;
+      for (const control of this.onRun) control.resetDigits();
       if (this.revealed !== id) this.revealed = null;
-      if (!this.#isBusy) this.#say("");
+      if (!this.#isBusy && this.#id !== null) this.#say("");
       if (document.activeElement.closest(".question")) $("#turns").focus({ preventScroll: true });
+    } else if (labels && this.#active) {
+      const turn_id = presentId(this.#active.turn_id, labels);
+      this.#active = turn_id === undefined ? null : { ...this.#active, turn_id };
     }
     this.#id = id;
     this.#labels = labels;
-    this.#saved = new Map(labels?.mine.map(({ question, turn_id, value }) => [controlKey(question, turn_id), value]));
     this.#hadFocusInTurn = Boolean(document.activeElement.closest(".turn .question"));
+    if (!labels) return;
+    this.#draft.follow(labels, this.questions);
+    this.drafts.keep(id, this.#draft);
+    if (this.#isWaiting && labels.has_changed && !labels.finished) {
+      this.#isWaiting = false;
+      this.#say("");
+    }
   }
 
   /** The controls that go under a turn. */
   forTurn(turn, index) {
-    const names = Object.hasOwn(this.#labels.asked, turn.id) ? this.#labels.asked[turn.id] : [];
+    const names = this.#labels ? askedOn(turn.id, this.#labels) : [];
     const asked = this.questions.filter((question) => names.includes(question.name));
     return asked.map((question) => this.#addControl(question, { id: turn.id, index }).element);
   }
@@ -130,25 +84,24 @@ class Labelling {
   refresh() {
     if (!this.#labels) return;
     for (const [key, control] of this.#controls) if (!control.element.isConnected) this.#controls.delete(key);
-    const others = Map.groupBy(this.#labels.others ?? [], ({ question, turn_id }) => controlKey(question, turn_id));
-    const draft = this.#draft;
+    const { mine_elsewhere, others } = this.#labels;
+    const labels = [...mine_elsewhere.map((label) => ({ ...label, isOwn: true })), ...(others ?? [])];
+    const [byKey, active] = [Map.groupBy(labels, answerKey), this.#activeControl];
     for (const [key, control] of this.#controls) {
-      control.show(key in draft ? draft[key] : this.#saved.get(key), others.get(key) ?? [], key === this.#active);
-      if (control.turn && control.value != null) this.revealTurn(control.turn.index);
+      const state = this.#draft.stateOf(key);
+      control.show(state, byKey.get(key) ?? [], control === active);
+      if (control.turn && (state.value ?? state.earlier) != null) this.revealTurn(control.turn.index);
     }
-    for (const { turn } of this.#labels.others ?? []) if (turn) this.revealTurn(turn - 1);
-    const unasked = [...others].flatMap(([key, labels]) => (this.#controls.has(key) ? [] : labels));
+    for (const { turn } of labels) if (turn) this.revealTurn(turn - 1);
     const about = ({ question, turn }) => `${spaced(question)}${turn ? ` on turn ${turn}` : ""}`;
-    const isEmpty = this.#labels.others?.length === 0 && el("span", "", "Nobody else has labelled this run.");
     fill(
       $("#other-labels"),
-      isEmpty,
-      unasked.map((label) => drawOther(label, about(label))),
+      others?.length === 0 && el("span", "", "Nobody else has labelled this run."),
+      labels.filter((label) => !this.#controls.has(answerKey(label))).map((label) => drawLabel(label, about(label))),
     );
-    $("#reveal").setAttribute("aria-pressed", Boolean(this.#labels.others));
-    const state = this.#hasDraft ? "unsaved" : this.#labels.finished ? "saved" : "";
-    Object.assign($("#label-state"), { className: `flag ${state}`, textContent: state, hidden: !state });
-    if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) this.#controls.get(this.#active)?.focus();
+    this.notice.show(this.#labels, this.#draft);
+    this.#showStatus();
+    if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) active?.focus();
     this.#hadFocusInTurn = false;
   }
 
@@ -157,14 +110,35 @@ class Labelling {
     $("#progress span").textContent = `${count(labelled)} of ${count(runs)} labelled`;
   }
 
-  /** Answer the active question with its option at this position. After a single choice, the next one gets focus. */
-  choose(at) {
-    const control = this.#controls.get(this.#active);
-    if (this.#isBusy || control?.options[at] === undefined) return;
+  /** Answer the active question with the option of this digit. After a single choice, the next one gets focus. */
+  choose(digit) {
+    const control = this.#activeControl;
+    const at = control?.positionOf(digit);
+    if (this.#isBusy || at === undefined) return;
     if (control.turn) control.element.scrollIntoView({ block: "nearest" });
+    // In the tree and the list, Enter has a meaning of its own, but after an answer it should save.
+    if (document.activeElement.matches("#tree, #runs")) control.focus();
     control.choose(at);
     const next = !control.turn && control.question.type !== "multiple" && this.onRun[this.onRun.indexOf(control) + 1];
-    if (next && !next.field && control.value != null) next.focus();
+    if (next && !next.field && control.state.value != null) next.focus();
+  }
+
+  moveDigits() {
+    this.#activeControl?.moveDigits();
+  }
+
+  confirmAnswer() {
+    this.#activeControl?.confirm();
+  }
+
+  dropAnswer() {
+    const control = this.#activeControl;
+    if (control) this.#change((draft) => draft.drop(control.key));
+  }
+
+  /** This stands in for an answer on a run in which there is nothing to mark. */
+  toggleRead() {
+    this.#change((draft) => (draft.isRead = !draft.isRead));
   }
 
   /** Go to the next or previous question on a turn. Past the last or the first come the questions on the run. */
@@ -172,16 +146,12 @@ class Labelling {
     const controls = [...this.#controls.values()]
       .filter((control) => control.turn)
       .sort((a, b) => a.turn.index - b.turn.index);
-    const at = controls.findIndex((control) => control.key === this.#active);
-    const control = (at < 0 ? controls.at(by > 0 ? 0 : -1) : controls[at + by]) ?? this.onRun[0];
-    if (control?.turn) this.goToTurn(control.turn.index);
-    if (control?.turn) control.element.scrollIntoView({ block: "nearest" });
-    control?.focus();
+    const at = controls.indexOf(this.#activeControl);
+    this.#goTo((at < 0 ? controls.at(by > 0 ? 0 : -1) : controls[at + by]) ?? this.onRun[0]);
   }
 
   stepThroughRun() {
-    const at = this.onRun.findIndex((control) => control.key === this.#active);
-    this.onRun[(at + 1) % this.onRun.length]?.focus();
+    this.#goTo(this.onRun[(this.onRun.indexOf(this.#activeControl) + 1) % this.onRun.length]);
   }
 
   toggleOthers() {
@@ -191,27 +161,49 @@ class Labelling {
 
   async save() {
     if (this.#isBusy || !this.#labels) return;
-    const unanswered = this.onRun.find((control) => control.question.required && control.value == null);
-    if (unanswered) {
-      unanswered.focus();
-      return this.#say(`Answer this first: ${unanswered.element.ariaLabel}`, "problem");
-    }
     const [id, draft] = [this.#id, this.#draft];
-    // A revision may have taken away a turn that had an unsaved answer.
-    const controls = Object.keys(draft).flatMap((key) => this.#controls.get(key) ?? []);
-    const gone = Object.keys(draft).length - controls.length;
-    const answers = controls.map(({ key, question, turn }) => ({
-      question: question.name,
-      turn_id: turn?.id,
-      value: draft[key],
-    }));
+    if (this.#labels.finished && draft.isEmpty) return this.skip();
+    if (this.#refuseUnready()) return;
     await this.#whileBusy("Not saved.", async () => {
       this.#say("Saving…");
-      this.showProgress(await this.source.save({ id, annotator: this.annotator, answers }));
-      drafts.set(this.#draftName(id), null);
-      const saved = gone ? `Saved, without ${plural(gone, "answer")} on turns that a revision removed.` : "Saved.";
-      this.#say(saved, "saved");
-      await this.#openNext(saved).catch((error) => this.#say(`${saved} ${error.message}`, "saved"));
+      const sent = structuredClone({ ...draft });
+      const { saved, ...state } = await this.source.save({ id, annotator: this.annotator, ...draft.submission });
+      this.showProgress(state);
+      if (!saved) {
+        await this.reload();
+        return this.#refuseUnready() || this.#say("Not saved. Another tab has saved this run.", "problem");
+      }
+      this.#lastSave = { id, time: saved.time, draft: sent };
+      draft.reset();
+      this.drafts.keep(id, draft);
+      if (saved.is_stale) {
+        await this.reload();
+        return this.#say("Saved for what you read, but the run has changed meanwhile.", "problem");
+      }
+      this.#say("Saved.", "saved");
+      await this.#openNext("Saved.").catch((error) => this.#say(`Saved. ${error.message}`, "saved"));
+    });
+  }
+
+  /** The answers of the undone save come back as unsaved ones, so that a save that came too early costs no work. */
+  async undo() {
+    if (this.#isBusy) return;
+    if (!this.#lastSave) return this.#say("There is no save to undo.");
+    const { id, time, draft } = this.#lastSave;
+    await this.#whileBusy("Not undone.", async () => {
+      const { undone, ...state } = await this.source.undo({ id, annotator: this.annotator, time });
+      this.showProgress(state);
+      this.#lastSave = null;
+      this.#isWaiting = false;
+      if (undone && this.drafts.load(id).isEmpty) {
+        this.drafts.keep(id, new Draft(draft));
+        // The labels in hand are those from after the save, so nothing is shown or saved until others have come.
+        if (id === this.#id) [this.#draft, this.#labels] = [new Draft(draft), null];
+      }
+      // The reload starts at once, so that it overtakes any load that began before the save was undone.
+      await Promise.all([this.open(id), this.reload()]);
+      if (undone) this.#say("The last save is undone.", "saved");
+      else this.#say("Not undone. This run has been saved again since.", "problem");
     });
   }
 
@@ -221,16 +213,43 @@ class Labelling {
 
   /** With an empty queue, a run that arrives opens by itself, unless the annotator has turned to something else. */
   async onRunsChanged() {
-    if (!this.#isWaiting || this.#isBusy || this.#hasDraft || !isRunVisible()) return;
+    const isIdle = () => this.#isWaiting && !this.#isBusy && this.#draft.isEmpty;
+    if (!isIdle() || !isRunVisible()) return;
     const next = await this.source.nextUnlabelled(this.list.query, this.#id).catch(() => null);
-    if (!next || !this.#isWaiting || this.#isBusy || this.#hasDraft) return;
+    if (!next || !isIdle()) return;
     await this.open(next);
-    this.#say("A new run has arrived.");
+    this.#say("This run has just joined the queue.");
+  }
+
+  /** If something must be done before a save, lead the annotator to it and return true. */
+  #refuseUnready() {
+    const controls = [...this.#controls.values()];
+    const open = controls.find(
+      ({ question, state }) => state.isUnsettled || (question.required && state.value == null),
+    );
+    if (open) {
+      const { conflict, isUnsettled } = open.state;
+      const task =
+        conflict != null
+          ? "Another tab has saved another answer"
+          : isUnsettled
+            ? "Answer this again"
+            : "Answer this first";
+      this.#goTo(open);
+      this.#say(`${task}: ${open.prompt}`, "problem");
+    } else if (!this.#draft.isRead) {
+      const task = this.#draft.isEmpty ? "Give an answer first" : "Check your answers and give one again";
+      this.#say(`${task}, or mark the run as read with x.`, "problem");
+    }
+    return Boolean(open) || !this.#draft.isRead;
   }
 
   async #openNext(said) {
     const next = await this.source.nextUnlabelled(this.list.query, this.#id);
     await (next ? this.open(next) : this.reload());
+    // The next run may have answers from before it was skipped, which a second Enter must not save.
+    if (next === this.#id) this.#draft.isRead = false;
+    this.refresh();
     this.#isWaiting = !next;
     const rest = next ? "" : "No other run in the list is unlabelled. New runs will open here as they arrive.";
     this.#say(`${said} ${rest}`.trim(), said && "saved");
@@ -249,41 +268,70 @@ class Labelling {
 
   #addControl(question, turn) {
     const control = new QuestionControl(question, turn, {
-      onChange: (control, value) => this.#change(control.key, value),
-      onActivate: ({ key }) => {
-        this.#active = key;
-        for (const other of this.#controls.values()) other.element.classList.toggle("active", other.key === key);
+      onAnswer: (control, value) => this.#change((draft) => draft.answer(control.about, value), control),
+      onEdit: (control, value) => this.#change((draft) => draft.edit(control.about, value), control),
+      onDrop: (control) => this.#change((draft) => draft.drop(control.key), control),
+      onActivate: (control) => {
+        this.#active = control.about;
+        for (const other of this.#controls.values()) other.element.classList.toggle("active", other === control);
       },
     });
     this.#controls.set(control.key, control);
     return control;
   }
 
-  #change(key, value) {
-    if (!this.#isBusy) {
-      const draft = { ...this.#draft, [key]: value };
-      if (sameValue(value, this.#saved.get(key))) delete draft[key];
-      drafts.set(this.#draftName(this.#id), Object.keys(draft).length ? draft : null);
-      this.#active = key;
+  #goTo(control) {
+    if (control?.turn) this.goToTurn(control.turn.index, "nearest");
+    if (control?.turn) control.element.scrollIntoView({ block: "nearest" });
+    control?.focus();
+  }
+
+  #change(update, control) {
+    if (!this.#isBusy && this.#labels) {
+      update(this.#draft);
+      this.drafts.keep(this.#id, this.#draft);
+      this.#active = control?.about ?? this.#active;
       this.#say("");
     }
     this.refresh();
   }
 
-  #draftName(id) {
-    return `draft ${JSON.stringify([this.annotator, id])}`;
+  #showStatus() {
+    const { finished, finished_on, others } = this.#labels;
+    const state = !this.#draft.isEmpty ? "unsaved" : finished && !finished_on ? "saved" : "";
+    Object.assign($("#label-state"), { className: `flag ${state}`, textContent: state, hidden: !state });
+    $("#discard").hidden = this.#draft.isEmpty;
+    $("#undo").disabled = !this.#lastSave;
+    $("#reveal").setAttribute("aria-pressed", Boolean(others));
+    $("#read").setAttribute("aria-pressed", this.#draft.isRead);
+    const left = this.#leftUnsaved.length;
+    Object.assign($("#left-unsaved"), {
+      textContent: `Unsaved answers on ${plural(left, "other run")}`,
+      hidden: !left,
+    });
+    const names = [...new Set(this.drafts.all.map((run) => run.annotator))].filter((name) => name !== this.annotator);
+    fill($("#others-unsaved"), names.length && `This tab holds unsaved answers by ${names.join(", ")}.`);
   }
 
-  /** The answers that differ from the stored ones. Only these are sent, so two tabs do not undo each other's work. */
-  get #draft() {
-    return drafts.get(this.#draftName(this.#id)) ?? {};
+  get #activeControl() {
+    return this.#active ? this.#controls.get(answerKey(this.#active)) : undefined;
   }
 
-  get #hasDraft() {
-    return Object.keys(this.#draft).length > 0;
+  get #leftUnsaved() {
+    return this.drafts.all.filter(({ annotator, id }) => annotator === this.annotator && id !== this.#id);
+  }
+
+  /** The run, the time and the draft of this tab's last save, or null once that is undone. */
+  get #lastSave() {
+    return tabStorage.get(`last save of ${this.annotator}`);
+  }
+
+  set #lastSave(save) {
+    tabStorage.set(`last save of ${this.annotator}`, save);
   }
 
   #say(message, className = "") {
-    Object.assign($("#label-message"), { textContent: message, className });
+    fill($("#label-message"), message);
+    $("#label-message").className = className;
   }
 }

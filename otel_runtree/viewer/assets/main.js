@@ -12,7 +12,7 @@ const labelling =
     list,
     open: (id) => open(id, true),
     reload: loadRun,
-    goToTurn: (index) => view.turns.goTo(index, "nearest"),
+    goToTurn: (index, block) => view.turns.goTo(index, block),
     revealTurn: (index) => view.turns.reveal(index),
   });
 
@@ -58,7 +58,8 @@ function loadRun() {
 
 async function fetchAndShowRun() {
   const [id, number] = [list.openId, ++runLoads];
-  const answer = id && (await source.detail(id, labelling?.revealed === id).catch((error) => error));
+  const request = id && source.detail(id, labelling?.revealed === id, labelling?.seenOf(id));
+  const answer = request && (await request.catch((error) => error));
   if (number !== runLoads) return runLoading;
   runProblem = answer instanceof Error ? answer.message : id && !answer ? "unknown" : "";
   // A run that is shown stays there when its file goes or the server restarts.
@@ -66,7 +67,8 @@ async function fetchAndShowRun() {
     const { labels, ...detail } = (!runProblem && answer) || {};
     const isAnother = id !== view.id;
     labelling?.setRun(id, labels);
-    const hasKeptPlace = view.show(detail.summary ? detail : null, wordsOf(list.query));
+    // The view draws the turns again only if what it is given differs, and the questions on them are part of that.
+    const hasKeptPlace = view.show(detail.summary ? { ...detail, asked: labels?.asked } : null, wordsOf(list.query));
     labelling?.refresh();
     if (isAnother && view.detail) {
       visitedAnchor = hasKeptPlace ? anchorInAddress() : "";
@@ -115,7 +117,16 @@ async function onListLoad() {
   if (labelling && document.activeElement === document.body) $("#turns").focus({ preventScroll: true });
 }
 
+/** A tab can outlive its server, and the next one on that port may have another annotator or other questions. */
+const isForThisPage = (latest) => sameValue(latest.labelling, embedded("#labelling"));
+
 async function onState(latest) {
+  if (latest && !isForThisPage(latest)) {
+    labelling?.allowReload();
+    location.reload();
+    // The page asks for no further state, since a second reload would interrupt this one.
+    return new Promise(() => {});
+  }
   const [before, wasOffline] = [state, isOffline];
   isOffline = !latest;
   state = latest ?? state;
@@ -138,6 +149,13 @@ async function onState(latest) {
 function backToList() {
   address.go(showsOverview() && isNarrow() ? { view: null } : {}, { reading: false });
   $("#runs").focus();
+}
+
+/** Browsers differ in whether Esc clears a search box, so the page does it. */
+function clearSearchOrLeave() {
+  if (!$("#search").value) return backToList();
+  $("#search").value = "";
+  $("#search").dispatchEvent(new Event("input"));
 }
 
 function toggleOverview() {
@@ -179,8 +197,17 @@ const LABELLING_KEYS = {
   n: () => labelling.stepThroughTurns(1),
   p: () => labelling.stepThroughTurns(-1),
   v: () => labelling.stepThroughRun(),
+  c: () => labelling.notice.goToNext(),
   s: () => labelling.skip(),
   a: () => labelling.toggleOthers(),
+};
+
+// These change answers, so holding one down must not repeat it.
+const ANSWERING_KEYS = {
+  x: () => labelling.toggleRead(),
+  y: () => labelling.confirmAnswer(),
+  Backspace: () => labelling.dropAnswer(),
+  u: () => labelling.undo(),
 };
 
 /** What a key does for an annotator who has the run in front of them, or undefined if it keeps its usual meaning. */
@@ -188,21 +215,28 @@ function labellingAction({ key, code, target, shiftKey, repeat }) {
   if (!labelling || !isRunVisible() || view.id !== list.openId) return undefined;
   // Holding a key down must not label one run after another.
   const once = (action) => () => repeat || action();
-  const isControl = target.matches("button:not(.option), summary, a");
-  if (key === "Enter" && !shiftKey && !isControl) return once(() => labelling.save());
+  const hasOwnEnter = target.matches("button:not(.option), summary, a, #tree, #runs");
+  if (key === "Enter" && !shiftKey && !hasOwnEnter) return once(() => labelling.save());
   if (target.matches("textarea")) return key === "Escape" ? () => target.closest(".question").focus() : undefined;
   // The code finds the digit on a keyboard whose top row types something else, such as a French or an Arabic one.
-  const digit = /^[1-9]$/.test(key) ? key : !shiftKey && /^Digit([1-9])$/.exec(code)?.[1];
-  if (digit) return once(() => labelling.choose(digit - 1));
+  const digit = /^[0-9]$/.test(key) ? key : !shiftKey && /^Digit([0-9])$/.exec(code)?.[1];
+  if (digit) return once(() => (digit === "0" ? labelling.moveDigits() : labelling.choose(Number(digit))));
+  if (Object.hasOwn(ANSWERING_KEYS, key)) return once(ANSWERING_KEYS[key]);
   return Object.hasOwn(LABELLING_KEYS, key) ? LABELLING_KEYS[key] : undefined;
+}
+
+function actionOf(event) {
+  const { key, target } = event;
+  if (target.matches("input, select")) return target.matches("#search") && key === "Escape" && clearSearchOrLeave;
+  return labellingAction(event) ?? (!target.matches("textarea") && Object.hasOwn(KEYS, key) && KEYS[key]);
 }
 
 function onKey(event) {
   const { key, target, ctrlKey, metaKey, altKey, isComposing } = event;
-  if (target.matches("input, select") || $("#help").open || ctrlKey || metaKey || altKey || isComposing) return;
+  if ($("#help").open || ctrlKey || metaKey || altKey || isComposing) return;
   // The arrow keys go on scrolling the conversation when a question in the bar has the focus.
   if (target.matches("#label-bar .question") && /^(Arrow|Page)(Up|Down)$/.test(key)) $("#turns").focus();
-  const action = labellingAction(event) ?? (!target.matches("textarea") && Object.hasOwn(KEYS, key) && KEYS[key]);
+  const action = actionOf(event);
   if (!action) return;
   event.preventDefault();
   event.stopPropagation();
