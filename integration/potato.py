@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 from integration.environments import environment, free_port, wait_for
+from otel_runtree.storage.files import replace_file
 
 RUNTREE = [sys.executable, "-m", "otel_runtree"]
 REQUIREMENT = "potato-annotation[auth]==2.12.1"
@@ -23,6 +24,10 @@ def variables(folder, **more):
 
 def runtree(folder, *arguments, **more):
     return subprocess.run([*RUNTREE, *arguments], env=variables(folder, **more), capture_output=True, text=True)
+
+
+def put(folder, item):
+    replace_file(folder / f"{item.id}.json", item.to_json())
 
 
 def labels(folder):
@@ -95,6 +100,11 @@ class Annotator:
             f"#instance_id[value$='{item_id}']" if item_id else "#instance_id", state="attached"
         )
         self.page.wait_for_selector(".agent-trace-step")
+
+    def wait_for_changes(self):
+        """Returns the texts of the turns that are marked as new in a run that has come back."""
+        self.page.wait_for_selector("#runtree-changed")
+        return self.turns(":has(.runtree-new)")
 
     def previous(self):
         with self.page.expect_navigation():

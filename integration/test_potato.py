@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import otel_runtree
 from integration.environments import ROOT, free_port, wait_for
 from integration.potato import API_KEY, Annotator, annotating, labels, runtree, stored, variables
+from otel_runtree.sinks.potato.otlp_route import shown_turns
 from tests.potato_items import delegation
 
 EXAMPLE = ROOT / "examples/sub-agent-tree"
@@ -118,6 +119,10 @@ def test_labels_survive_a_revision_and_a_restart(browser, folder):
         stored(folder, "bad_arguments")
         tell("late")
         wait_for(lambda: any("send_confirmation" in p.read_text() for p in folder.glob(".potato/inbox/[!.]*")), "it")
+        annotator.give_verdict("failure")
+        annotator.page.click("#next-btn")
+        annotator.wait_for_item("~copy2")
+        annotator.wait_for_changes()
         annotator.give_verdict("partial")
         annotator.next()
         annotator.wait_until_caught_up()
@@ -134,7 +139,7 @@ def test_labels_survive_a_revision_and_a_restart(browser, folder):
     with annotating(folder, "--annotators-per-item", "1") as url:
         annotator = Annotator(browser, url, "ann")
         annotator.wait_for_item()
-        assert annotator.item_id == first
+        assert annotator.item_id == f"{first}~copy2"
         annotator.page.wait_for_selector(".ta-chip[data-value=bad_arguments].ta-selected")
         assert "Sent." in annotator.turns()
         annotator.next()
@@ -180,6 +185,7 @@ def test_corpus_items_render_and_so_does_an_odd_one(browser, folder, tmp_path, r
             if route == "otlp":
                 for turn in item.conversation:
                     assert turn.step_type == "system" or turn.text.rstrip(")") in "\n".join(shown)
+                assert shown == [turn.text for turn in shown_turns(item)]
                 assert nodes >= len(item.run_tree)
             else:
                 assert shown == [turn.text for turn in item.conversation]

@@ -1,5 +1,7 @@
 """A small item with one sub-agent, for the tests of what is sent to Potato and read back from it."""
 
+from msgspec.structs import replace
+
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Turn, Usage
 
@@ -77,3 +79,31 @@ def delegation(answer="Take a coat.", **changes):
         ],
     }
     return Item(**fields | changes)
+
+
+def with_more(item, text):
+    """The next revision, in which the agent has gone on."""
+    turn = _turn(f"{len(item.conversation):016x}:answer", "run-lead", "lead", "answer", text)
+    return replace(item, revision=item.revision + 1, conversation=[*item.conversation, turn])
+
+
+def with_renamed_call(item):
+    """The next revision, in which a late span has given the call of `forecast` another id."""
+    turns = [replace(turn, turn_id=f"{TOOL}:call") if turn.tool else turn for turn in item.conversation]
+    return replace(item, revision=item.revision + 1, conversation=turns)
+
+
+def message(number):
+    """One trace of the session `chat`."""
+    span_id = f"{number:016x}"
+    return delegation(
+        id=f"{number:032x}",
+        session_id="chat",
+        started_at=f"2026-01-01T00:00:{number:02}.000Z",
+        task_description=f"Question {number}?",
+        conversation=[
+            _turn(f"{span_id}:user", "run-lead", None, "user", f"Question {number}?"),
+            _turn(f"{span_id}:answer", "run-lead", "lead", "answer", f"Answer {number}."),
+        ],
+        run_tree=[_run("run-lead", None, "lead", "chain", span_id, 0, 1)],
+    )

@@ -25,10 +25,11 @@ from otel_runtree.labels.potato.config import (
     schemes_yaml,
     write_served_config,
 )
-from otel_runtree.labels.potato.items import ItemFolder, WatchedFolder, ingested_items
+from otel_runtree.labels.potato.copies import ingested_items
+from otel_runtree.labels.potato.items import ItemFolder
 from otel_runtree.labels.potato.project import API_KEY, CONFIG, LOG, ProjectError
 from otel_runtree.labels.potato.server import Endpoint, PotatoServer, lock_project
-from otel_runtree.labels.potato_store import potato_label_sets
+from otel_runtree.labels.potato.watched import WatchedFolder
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.model.settings import resolve, setting
 from otel_runtree.sinks.settings import SinkSettings
@@ -72,11 +73,10 @@ def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: A
             address = Endpoint(settings.host, settings.port)
             config = _configure(project, questions, address, settings.annotators_per_item, key)
             _prepare_annotators(project, reopen or not has_own_phases(config))
-            labelled = {label_set.item_id for label_set in potato_label_sets(project, print_stderr)}
-            watched = WatchedFolder(project, ItemFolder(folder, print_stderr, settings.by), labelled)
-            for _, item in ingested_items(project, print_stderr):
-                watched.note(item)
-            _serve(folder, project, watched, address, _Warnings(config, watched))
+            with closing(WatchedFolder(project, ItemFolder(folder, print_stderr, settings.by))) as watched:
+                for item in ingested_items(project, print_stderr):
+                    watched.note(item)
+                _serve(folder, project, watched, address, _Warnings(config, watched))
     except (ProjectError, QuestionsError, OSError) as error:
         print_stderr(error)
         raise SystemExit(1) from None

@@ -1,32 +1,71 @@
-"""Reads the labels that Potato keeps for each annotator, in `user_state.json`."""
+"""Reads the labels that Potato keeps for each annotator, in `user_state.json`, and the ids that it has for items."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label
 from otel_runtree.model.jsontext import loads
+from otel_runtree.model.seen import Seen
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.potato.safe_copy import original
 
 PROJECT_FOLDER = ".potato"
-# `potato/page.js` leaves this mark on a run that was removed from the folder. It is not a label.
+WATCHED_FOLDER, SHOWN_FOLDER = "inbox", "shown"
+# The last release kept the copies of deleted runs here. `annotate` moves them to `shown/`.
+OLD_REMOVED_FOLDER = "removed"
+# `potato/page.js` leaves this mark on a copy that it has stepped over. It is not a label.
 REMOVED_MARK = "removed_run"
+# A copy has its `Shown` under this key, and `potato/revisions.js` saves that as the answer to a scheme so named.
+SHOWN_KEY = "runtree_shown"
+SHOWN_VERSION = 1
 
 # Potato stores the answers of a turn-level scheme under the first name, and the content of a text box under the second.
 _TURNS, _TEXT = "_data", "text_box"
 # These folders of a project hold a file for each item and no annotator's state, so searching them would only be slow.
-_ITEM_FOLDERS = ("inbox", "removed", "ingested_traces")
+_ITEM_FOLDERS = (WATCHED_FOLDER, SHOWN_FOLDER, OLD_REMOVED_FOLDER, "ingested_traces")
 # The webhook puts a prefix before an item's id, and we put a suffix after that of a revision which goes over HTTP.
-_POTATO_ID = re.compile(WEBHOOK_PREFIX + r"(.*?)(?:-r\d+)?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r\d+")
+_HTTP_ID = re.compile(WEBHOOK_PREFIX + r"(.*?)(?:-r(\d{1,9}))?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r(\d{1,9})")
+_COPY_ID = re.compile(r"(.*)~copy(\d{1,9})", re.DOTALL)
+
+
+class Shown(Struct):
+    """The conversation that was on a page, without its text."""
+
+    version: int
+    fingerprint: str
+    turns: Seen
+
+
+class PotatoId(NamedTuple):
+    """What one of Potato's ids says."""
+
+    item_id: str
+    """The id that the item has in the user's folder."""
+    row_id: str
+    """The `item_id` of a label's row."""
+    number: int
+    """Which of the item's conversations this is, counting from 1."""
+
+
+class PotatoAnswers(NamedTuple):
+    """One annotator's answers on one of Potato's items."""
+
+    annotator: str
+    potato_id: str
+    labels: list[Label]
+    schemes: set[str]
+    """The schemes that were answered, with those whose last label on a turn was taken back."""
+    seen: Seen | None
+    """None if the page did not record it, as on the routes over HTTP and in the last release."""
 
 
 class _AnswerField(Struct):
@@ -65,30 +104,63 @@ def state_files(project: Path) -> list[Path]:
     return project_files(project, "user_state.json")
 
 
+def copy_id(item_id: str, number: int) -> str:
+    """Potato's id for a copy in the watched folder. The first has the item's own, unless that would be misread."""
+    return item_id if number == 1 and own_item_id(item_id) == item_id else f"{item_id}~copy{number}"
+
+
+def parse_id(potato_id: str) -> PotatoId:
+    if found := _COPY_ID.fullmatch(potato_id):
+        return PotatoId(found[1], found[1], int(found[2]))
+    if found := _HTTP_ID.fullmatch(potato_id):
+        return PotatoId(found[1] or found[3] or potato_id, potato_id, int(found[2] or found[4] or 1))
+    return PotatoId(potato_id, potato_id, 1)
+
+
 def own_item_id(potato_id: str) -> str:
-    """The id that an item has in the user's folder."""
-    return (found[1] or found[2]) if (found := _POTATO_ID.fullmatch(potato_id)) else potato_id
+    return parse_id(potato_id).item_id
 
 
-def potato_label_sets(project: Path, on_error: Callable[[Unreadable], object]) -> Iterator[LabelSet]:
-    """Each annotator's labels on each item, under Potato's id of the item."""
-    for path in state_files(project):
+def stored_answers(path: Path, on_error: Callable[[Unreadable], object]) -> Iterator[PotatoAnswers]:
+    """The answers in one annotator's state."""
+    try:
+        state = msgspec.convert(loads(path.read_bytes()), _State)
+    except (OSError, ValueError) as error:
+        on_error(Unreadable(str(path), f"not an annotator's state as Potato writes it: {error}"))
+        return
+    for stored_id, fields in state.instance_id_to_label_to_value.items():
+        potato_id = original(stored_id)
         try:
-            state = msgspec.convert(loads(path.read_bytes()), _State)
-        except (OSError, ValueError) as error:
-            on_error(Unreadable(str(path), f"not an annotator's state as Potato writes it: {error}"))
+            seen = _seen_on_every_page([_read_shown(value) for field, value in fields if field.schema == SHOWN_KEY])
+        except ValueError as error:
+            on_error(Unreadable(f"{path}, item {potato_id}", f"cannot tell what these labels cover: {error}"))
             continue
-        for potato_id, answers in state.instance_id_to_label_to_value.items():
-            item_id = original(potato_id)
-            labels: list[Label] = []
-            for field, value in (answer for answer in answers if answer[0].schema != REMOVED_MARK):
-                label = Label(annotator=state.user_id, scheme=field.schema, item_id=item_id, store="potato")
+        answers, row_id = PotatoAnswers(state.user_id, potato_id, [], set(), seen), parse_id(potato_id).row_id
+        for field, value in fields:
+            if field.schema not in (REMOVED_MARK, SHOWN_KEY) and value not in (None, ""):
+                label = Label(annotator=state.user_id, scheme=field.schema, item_id=row_id, store="potato")
                 try:
-                    labels += _labels_of_answer(label, field, value) if value not in (None, "") else ()
+                    answers.labels.extend(_labels_of_answer(label, field, value))
+                    answers.schemes.add(field.schema)
                 except ValueError as error:
-                    on_error(Unreadable(f"{path}, item {item_id}, scheme {field.schema}", str(error)))
-            if labels:
-                yield LabelSet("potato", state.user_id, item_id, labels)
+                    on_error(Unreadable(f"{path}, item {potato_id}, scheme {field.schema}", str(error)))
+        if answers.schemes or seen is not None:
+            yield answers
+
+
+def _read_shown(value: Any) -> Seen:
+    record = original(loads(str(value)))
+    if isinstance(record, dict) and isinstance(version := record.get("version"), int) and version > SHOWN_VERSION:
+        raise ValueError(f"it has version {version}, and this release reads {SHOWN_VERSION}; upgrade otel-runtree")
+    return msgspec.convert(record, Shown).turns
+
+
+def _seen_on_every_page(pages: Sequence[Seen]) -> Seen | None:
+    """Potato saves all the answers on a page at once, so it is not known from which of several pages each one is."""
+    if not pages:
+        return None
+    shared = set.intersection(*({turn.digest for turn in page} for page in pages))
+    return tuple(turn for turn in min(pages, key=len) if turn.digest in shared)
 
 
 def _labels_of_answer(label: Label, field: _AnswerField, value: Any) -> Iterator[Label]:

@@ -12,6 +12,7 @@ import msgspec
 import yaml
 
 from otel_runtree.labels.potato.project import CONFIG, SERVED_CONFIG, ProjectError, template
+from otel_runtree.labels.potato_store import PROJECT_FOLDER
 from otel_runtree.model.questions import Binding, BindingNames, Question
 from otel_runtree.sinks.potato.safe_copy import neutralise
 from otel_runtree.storage.files import replace_file
@@ -25,8 +26,8 @@ SUB_AGENTS_ONLY = "sub_agents_only"
 _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert", "text": "text"}
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
-# These share one scope at the foot of each page, and each may use what an earlier one defines.
-_SCRIPTS = ("logout.js", "page.js")
+# These share one scope at the foot of each page. The last one starts the work.
+_SCRIPTS = ("logout.js", "revisions.js", "page.js")
 _WAITING_FILE = "waiting.json"
 # Nobody sees this page, since `page.js` leaves it at once. Its question keeps anyone from going on to Potato's last
 # page, from which there is no way back.
@@ -68,6 +69,14 @@ def read_config(project: Path) -> Config:
     if not isinstance(config, dict):
         raise ProjectError(f"{path} must hold settings such as `annotation_schemes:`; delete it to get a fresh one")
     return config
+
+
+def own_data_folder(project: Path) -> Path | None:
+    """The folder of items that a Potato of the user's own reads, if its config names one."""
+    with suppress(ProjectError, OSError):
+        if project.name != PROJECT_FOLDER and isinstance(name := read_config(project).get("data_directory"), str):
+            return project / name
+    return None
 
 
 def config_questions(config: Config) -> Iterator[Question]:

@@ -33,8 +33,8 @@ function open(hash = "") {
   location.reload();
 }
 
-function announce(text) {
-  const notice = Object.assign(document.createElement("p"), { id: "runtree-notice", textContent: text });
+function announce(text, id = "runtree-notice") {
+  const notice = Object.assign(document.createElement("p"), { id, textContent: text });
   notice.setAttribute("role", "status");
   notice.style.cssText = "padding: 10px 14px; border-radius: 6px; background: rgba(46, 125, 50, 0.16)";
   document.querySelector(".instance-area, #annotation-forms").before(notice);
@@ -114,6 +114,13 @@ if (document.querySelector("input[schema=waiting][value=wait]") && !itemJson) {
   history.replaceState(null, "", location.pathname + location.search);
   sessionStorage.removeItem(RETURNING);
   removeUnaskedQuestions(item);
+  // Potato's own scripts come after this one.
+  const loaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
+  const shown = JSON.parse(item.runtree_shown ?? "null");
+  const showAnyChanges = () => loaded.then(() => shown && showChanges(item.runtree_earlier, shown.turns));
+  if (shown) loaded.then(() => saveWithAnswers(shown));
+  // A withdrawn copy shows no turns, so nothing may be answered on it.
+  if (item.removed_from_folder) document.getElementById("annotation-forms").style.display = "none";
   document.getElementById("prev-btn")?.addEventListener("click", () => sessionStorage.setItem(GOING_BACK, "yes"));
   document.getElementById("next-btn")?.addEventListener("click", () => sessionStorage.removeItem(GOING_BACK));
   if (item.removed_from_folder && !hasEmptiedQueue) {
@@ -125,6 +132,9 @@ if (document.querySelector("input[schema=waiting][value=wait]") && !itemJson) {
       const { status } = await reply.json();
       if (status === "no_unannotated" || item.removed_from_folder) waitForRuns(id);
       else if (status === "ok") open();
+      else showAnyChanges();
     });
+  } else {
+    showAnyChanges();
   }
 }

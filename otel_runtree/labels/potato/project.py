@@ -13,8 +13,7 @@ import jinja2
 from otel_runtree.labels.potato_store import PROJECT_FOLDER
 from otel_runtree.storage.files import replace_file
 
-CONFIG, WATCHED_FOLDER, LABELLED, API_KEY, LOG = "config.yaml", "inbox", "labelled.jsonl", "api-key", "potato.log"
-SERVED_CONFIG, REMOVED_FOLDER = "served.yaml", "removed"
+CONFIG, SERVED_CONFIG, API_KEY, LOG = "config.yaml", "served.yaml", "api-key", "potato.log"
 
 _STYLE = "style.css"
 _CHECKSUM_LINE = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"

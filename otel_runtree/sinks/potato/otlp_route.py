@@ -8,7 +8,7 @@ its run's span cannot carry in the right place.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -43,6 +43,22 @@ class PotatoOtlpSink(IngestSink):
         return answer.get("ingested") == 0
 
 
+class ShownTurn(NamedTuple):
+    text: str
+    positions: list[int]
+    """Where the item has the turns that this one is made of."""
+
+
+def shown_turns(item: Item) -> list[ShownTurn]:
+    """The turns that Potato builds from an item that is sent on this route."""
+    return [
+        ShownTurn(f"{span.name}({text})" if key == _CALL else text, span.positions[key])
+        for span in _SpanLayout(item).spans
+        for key in _TURN_KEYS
+        if (text := span.texts.get(key))
+    ]
+
+
 @dataclass
 class _Span:
     id: str
@@ -52,6 +68,7 @@ class _Span:
     status: str | None
     model: str | None = None
     texts: dict[str, str] = field(default_factory=dict)
+    positions: dict[str, list[int]] = field(default_factory=dict)
     tokens: dict[str, int] = field(default_factory=dict)
 
     def can_append(self, key: str) -> bool:
@@ -131,6 +148,7 @@ class _SpanLayout:
             # Potato writes `name(arguments)` itself, and leaves out a call with none.
             text = _split_call(text)[1] or " "
         span.texts[key] = f"{span.texts[key]}\n\n{text}" if key in span.texts else text
+        span.positions.setdefault(key, []).append(position)
 
 
 def _run_spans(item: Item) -> dict[str, _Span]:

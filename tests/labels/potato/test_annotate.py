@@ -10,8 +10,9 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from otel_runtree.labels.potato.config import config_questions
-from otel_runtree.labels.potato.items import ItemFolder, WatchedFolder
+from otel_runtree.labels.potato.items import ItemFolder
 from otel_runtree.labels.potato.server import lock_project
+from otel_runtree.labels.potato.watched import WatchedFolder
 from otel_runtree.model.questions import load_questions
 from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
 
@@ -100,7 +101,7 @@ def test_a_fault_in_an_edited_config_is_named(folder, new, message):
 def test_a_removed_run_is_emptied_and_its_labels_keep_their_text(folder):
     (folder / ".potato").mkdir()
     (folder / "both.jsonl").write_bytes(b"\n".join(delegation(id=name).to_json() for name in ("a", "b")))
-    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail))
     (folder / "item.json").unlink()
     watched.update()
     assert {item["id"] for item in watched_items(folder) if item["conversation"]} == {"a", "b"}
@@ -111,7 +112,7 @@ def test_a_removed_run_is_emptied_and_its_labels_keep_their_text(folder):
     for _ in range(2):
         annotate(folder)
     assert [item["id"] for item in watched_items(folder)] == ["b"]
-    assert len(list((folder / ".potato/removed").iterdir())) == 1
+    assert len(list((folder / ".potato/shown").iterdir())) == 1
     row = json.loads(CliRunner().invoke(main, ["labels", str(folder)]).stdout)
     assert (row["missing"], row["task"]) == ("item", "What should I wear?")
 
@@ -197,7 +198,7 @@ def test_a_hand_written_item_is_mended_on_its_way_to_potato(folder):
 
 def test_a_revision_replaces_the_copy_and_an_older_one_does_not(folder):
     (folder / ".potato").mkdir()
-    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail), ())
+    watched = WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail))
     (folder / "item.json").write_bytes(delegation("A hat.", revision=2, started_at="2030-01-01T00:00:00Z").to_json())
     watched.update()
     (folder / "old.json").write_bytes(delegation().to_json())

@@ -74,11 +74,14 @@ def test_labels_whose_turn_or_item_is_gone_are_reported(tmp_path):
     assert "the turn of 2 label(s) is gone" in result.stderr
 
 
-def test_a_webhook_label_joins_the_copy_that_the_annotator_saw(tmp_path):
+def test_a_webhook_label_joins_the_copy_that_the_annotator_saw_unless_the_folder_has_the_item(tmp_path):
     potato_id = f"webhook_{TRACE_ID}-r2"
     project(tmp_path, {potato_id: [FAULTS]}, delegation(conversation=[]))
     ingest(tmp_path, potato_id, delegation(trace_id=TRACE_ID).to_dict())
-    assert rows(labels(tmp_path), "trace_id", "span_id", "missing")[0] == (TRACE_ID, TOOL, None)
+    columns = "item_id", "trace_id", "span_id", "missing", "stale"
+    assert rows(labels(tmp_path), *columns)[0] == (potato_id, TRACE_ID, TOOL, "turn", True)
+    (tmp_path / "item.json").unlink()
+    assert rows(labels(tmp_path), *columns)[0] == (potato_id, TRACE_ID, TOOL, None, False)
 
 
 def test_turns_without_ids_are_found_by_position(tmp_path):
