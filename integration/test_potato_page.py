@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from integration.environments import environment, free_port, wait_for
-from integration.potato import REQUIREMENT, Annotator, annotating, labels, runtree, stored
+from integration.potato import REQUIREMENT, Annotator, annotating, labels, put, runtree, stored
 from integration.servers import running
 from otel_runtree.model.item_parts import MetadataRow
 from tests.aside_items import TITLE, with_asides
-from tests.potato_items import MARKUP, OWN_QUESTIONS, delegation
+from tests.potato_items import MARKUP, OWN_QUESTIONS, delegation, with_more
 
 JOINER = "\u2060"
 
@@ -20,10 +20,6 @@ JOINER = "\u2060"
 def folder(tmp_path):
     (tmp_path / "runs").mkdir()
     return tmp_path / "runs"
-
-
-def put(folder, item):
-    (folder / f"{item.id}.json").write_bytes(item.to_json())
 
 
 def with_text_everywhere(item_id, text):
@@ -104,7 +100,11 @@ def test_a_potato_of_ones_own_gets_safe_copies(browser, folder, tmp_path):
         assert annotator.page.locator("img[src='/asked-for']").count() == 0
         annotator.give_verdict("ok")
         stored(folder, "ok")
-    assert [row["task"] for row in labels(folder)] == [item.task_description]
+    assert [(row["task"], row["stale"]) for row in labels(folder)] == [(item.task_description, False)]
+    (runs := tmp_path / "originals").mkdir()
+    for present, is_stale in [(item, False), (with_more(item, "Also a hat."), True)]:
+        put(runs, present)
+        assert json.loads(runtree(runs, "labels", runs, "--project", folder).stdout)["stale"] == is_stale
 
 
 def test_the_queue_never_closes(browser, folder):
@@ -199,7 +199,7 @@ def test_a_removed_run_leaves_the_queue_and_its_labels_keep_their_text(browser, 
         for name in "abd":
             (folder / f"{name}.json").unlink()
         log = folder / ".potato/potato.log"
-        wait_for(lambda: len(list(folder.glob(".potato/removed/*.json"))) == 3, "the copies to be put aside")
+        wait_for(lambda: len(list(folder.glob(".potato/shown/*.json"))) == 3, "the copies to be put aside")
         wait_for(lambda: annotator.page.request.get(f"{url}/api/instance_data").json().get("removed_from_folder"), log)
         annotator.next()
         annotator.wait_for_item("c")

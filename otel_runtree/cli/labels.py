@@ -22,8 +22,8 @@ from otel_runtree.labels.items import joined_label_sets
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.line_import import line_saves, read_records
 from otel_runtree.labels.output import to_csv, to_json_lines
-from otel_runtree.labels.potato.config import config_questions, read_config
-from otel_runtree.labels.potato.labelled import joined_potato_label_sets
+from otel_runtree.labels.potato.config import config_questions, own_data_folder, read_config
+from otel_runtree.labels.potato.labelled import PotatoLabels
 from otel_runtree.labels.potato.project import ProjectError
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import Label, LabelCount, LabelSet, summarise
@@ -104,7 +104,11 @@ def labels(
         for source in sources:
             _import(folder, source, questions, settings, problems.append)
         unread: list[object] = []
-        label_sets = list(joined_potato_label_sets(folder, project, in_potato or own, unread.append)) if project else []
+        label_sets: list[LabelSet] = []
+        if project:
+            label_sets += PotatoLabels(folder, project, unread.append, own_data_folder(project)).joined(
+                in_potato or own
+            )
         label_sets += joined_label_sets(
             folder, LabelStore(folder, unread.append).label_sets(), questions, unread.append
         )

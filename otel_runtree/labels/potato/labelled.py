@@ -179,9 +179,3 @@ def _in_own_turns(copy: Subjects, own: Subjects) -> tuple[Seen, dict[str, str]]:
     gone = [replace(turn, digest="gone") for old, turn in enumerate(copy.seen) if old not in matches]
     ids = {copy.seen[old].id: own.seen[expected[new].positions[-1]].id for old, new in matches.items()}
     return (*read, *gone), ids
-
-
-def joined_potato_label_sets(
-    folder: Path, project: Path, asked: Sequence[Question], on_error: Callable[[object], None]
-) -> Iterator[LabelSet]:
-    return PotatoLabels(folder, project, on_error).joined(asked)
