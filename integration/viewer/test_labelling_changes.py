@@ -75,6 +75,14 @@ def test_a_changed_run_returns_to_the_queue_with_its_turns_marked_and_its_answer
     assert sorted(rows(tmp_path, "value", "stale")) == [("failure", False), ("made_up", False), ("unsafe", False)]
 
 
+def test_an_earlier_answer_that_is_not_given_again_can_be_withdrawn(visit, tmp_path):
+    approve(tmp_path, "ada", chat(one="First"), Answer("step_errors", ["unsafe"], "one"))
+    page = visit(save(tmp_path, chat(2, one="Reworded")), "--annotator", "ada")
+    expect_unread(page, "Reworded")
+    save_labels(page, "1", "n", "Backspace")
+    assert rows(tmp_path, "value", "stale") == [("success", False)]
+
+
 def test_a_new_turn_in_an_aside_is_unfolded(visit, tmp_path):
     earlier = with_asides()
     turn_of(earlier, "title").text = "Another title"

@@ -103,8 +103,11 @@ class Draft {
     if (answer && !answer.isOutdated) this.#put({ ...about, value, was: answer.was });
   }
 
-  drop(key) {
-    delete this.answers[key];
+  /** Drop the unsaved answer. Without one, withdraw the saved answer if that is outdated. */
+  drop(about) {
+    const key = answerKey(about);
+    if (key in this.answers) delete this.answers[key];
+    else if (this.#outdated.has(key)) this.answer(about, null);
   }
 
   discard() {
@@ -131,7 +134,7 @@ class Draft {
   #put(answer) {
     const key = answerKey(answer);
     const isSaved = sameValue(answer.value, this.#saved.get(key)) && !this.#outdated.has(key);
-    if (isSaved) this.drop(key);
+    if (isSaved) delete this.answers[key];
     else this.answers[key] = answer;
   }
 }

@@ -133,7 +133,7 @@ class Labelling {
 
   dropAnswer() {
     const control = this.#activeControl;
-    if (control) this.#change((draft) => draft.drop(control.key));
+    if (control) this.#change((draft) => draft.drop(control.about));
   }
 
   /** This stands in for an answer on a run in which there is nothing to mark. */
@@ -270,7 +270,7 @@ class Labelling {
     const control = new QuestionControl(question, turn, {
       onAnswer: (control, value) => this.#change((draft) => draft.answer(control.about, value), control),
       onEdit: (control, value) => this.#change((draft) => draft.edit(control.about, value), control),
-      onDrop: (control) => this.#change((draft) => draft.drop(control.key), control),
+      onDrop: (control) => this.#change((draft) => draft.drop(control.about), control),
       onActivate: (control) => {
         this.#active = control.about;
         for (const other of this.#controls.values()) other.element.classList.toggle("active", other === control);

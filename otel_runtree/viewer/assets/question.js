@@ -97,7 +97,7 @@ class QuestionControl {
     if (this.field && this.field.value !== text) this.field.value = text;
     this.element.classList.toggle("active", isActive);
     this.element.classList.toggle("unsettled", Boolean(state.isUnsettled));
-    const notes = JSON.stringify([state.earlier, state.conflict, state.isUnsettled, labels]);
+    const notes = JSON.stringify([state.earlier, state.conflict, labels]);
     if (notes === this.#drawnNotes) return;
     this.#drawnNotes = notes;
     fill(this.own, this.#drawOwn(state));
@@ -107,7 +107,7 @@ class QuestionControl {
     );
   }
 
-  #drawOwn({ earlier, conflict, isUnsettled }) {
+  #drawOwn({ earlier, conflict }) {
     const flag = (className, name, value) =>
       el("span", `flag ${className}`, `${name}: `, el("b", "", el("bdi", "", this.#inWords(value))));
     const action = (key, name, onClick) =>
@@ -124,7 +124,7 @@ class QuestionControl {
     return [
       flag("earlier", "earlier", earlier),
       fits(this.question, earlier) ? action("y", "Use again", confirm) : "The question has changed since.",
-      isUnsettled && action("⌫", "Drop", drop),
+      !this.question.required && action("⌫", "Drop", drop),
     ];
   }
 
