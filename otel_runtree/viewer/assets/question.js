@@ -6,7 +6,7 @@ class QuestionControl {
   /** As `Draft.stateOf` gives it. */
   state = { value: null };
   #firstWithDigit = 0;
-  #drawnNotes = "";
+  #drawn = "";
 
   /** `onAnswer` and `onEdit` get the control and its new value, and `onDrop` and `onActivate` only the control. */
   constructor(question, turn, { onAnswer, onEdit, onDrop, onActivate }) {
@@ -91,15 +91,16 @@ class QuestionControl {
   /** `labels` are other people's, and the annotator's own on the run's session or traces. */
   show(state, labels, isActive) {
     this.state = state;
-    this.buttons.forEach((element, at) => element.setAttribute("aria-checked", this.#has(this.options[at])));
     // A text that a revision overtook stays in its field, so that its writer can go on with it.
     const text = (state.isUnsettled && typeof state.earlier === "string" ? state.earlier : state.value) ?? "";
     if (this.field && this.field.value !== text) this.field.value = text;
     this.element.classList.toggle("active", isActive);
     this.element.classList.toggle("unsettled", Boolean(state.isUnsettled));
-    const notes = JSON.stringify([state.earlier, state.conflict, labels]);
-    if (notes === this.#drawnNotes) return;
-    this.#drawnNotes = notes;
+    // Every key shows all of a run's questions again, and a long run has thousands.
+    const drawn = JSON.stringify([state, labels]);
+    if (drawn === this.#drawn) return;
+    this.#drawn = drawn;
+    this.buttons.forEach((element, at) => element.setAttribute("aria-checked", this.#has(this.options[at])));
     fill(this.own, this.#drawOwn(state));
     fill(
       this.others,
