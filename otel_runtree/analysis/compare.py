@@ -143,7 +143,7 @@ def _label_samples(
         f"SELECT name, question, count(*), total(value), total(value * value) FROM ({means}) GROUP BY 1, 2"
     ):
         yield _Key(by, name, "score", question), Sums(*row)
-    counted = f"count(DISTINCT given_on) FROM ({answers}) WHERE kind = 'option'"
+    counted = f"count(DISTINCT given_on) FROM ({answers}) WHERE kind != 'number'"
     labelled = {
         (name, question): runs for name, question, runs in rows(f"SELECT name, question, {counted} GROUP BY 1, 2")
     }

@@ -68,6 +68,8 @@ CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
 CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 -- The traces of an item that joins several.
 CREATE TABLE IF NOT EXISTS parts (number INTEGER, trace_id TEXT, PRIMARY KEY (number, trace_id)) WITHOUT ROWID;
+-- The copies that `select` drew at random.
+CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT);
 -- Only labelled items have a row here, which `placing.py` adds when it first reads them.
 CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint TEXT);
 -- What `usage_duplicates.py` compares items by.
@@ -75,14 +77,16 @@ CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
 -- `given_on` is the id that was labelled, which for a trace may be its session's, and the reverse. `title` is the
--- question as figures list it, and `kind` is a `label_tables.Kind`.
+-- question as figures list it, and `kind` is a `label_tables.Kind`. `part` is the session's trace that a label is on.
 CREATE TEMP TABLE labels (
     id TEXT, question TEXT, value, annotator TEXT, store TEXT, turn_id TEXT, agent TEXT, tool TEXT, given_on TEXT,
-    title TEXT, kind TEXT
+    part TEXT, title TEXT, kind TEXT
 );
 CREATE INDEX temp.labels_by_id ON labels (id);
 -- A session whose traces were labelled by themselves has a row for each trace, with that trace's value of `labels`.
 CREATE TEMP TABLE part_labels (id TEXT, labels TEXT);
+-- The runs that a judge was shown with their answers.
+CREATE TEMP TABLE examples (question TEXT, judge TEXT, id TEXT);
 CREATE TEMP VIEW unlabelled_items AS SELECT
     number, id, revision, trace_id, complete, status, failures, task, agent, service, version, prompt_version,
     environment, session, user, started_at, substr(started_at, 1, 10) AS day, duration, cost, unpriced_calls,

@@ -26,6 +26,8 @@ from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.pipeline.signals.signal import Signal
 from otel_runtree.storage.late_scores import LateScores
@@ -105,6 +107,18 @@ class Index:
     def where(self, sql: str) -> str:
         """A condition for the items that now match a user's SQL. Raises SettingError."""
         return _number_in(self._with_connection(lambda connection: where.matching_numbers(connection, sql)))
+
+    def with_ids(self, ids: Sequence[str]) -> str:
+        """A condition for the items with these ids. The start of an id will do. Raises SettingError for a wrong one."""
+        numbers = []
+        for item_id in map(mend_surrogates, ids):
+            found = self.query("SELECT number FROM items WHERE id = ?", [item_id]) or self.query(
+                "SELECT number FROM items WHERE :id != '' AND substr(id, 1, length(:id)) = :id", {"id": item_id}
+            )
+            if not found:
+                raise SettingError(f"no run has the id {item_id!r}")
+            numbers += [number for [number] in found]
+        return _number_in(numbers)
 
     def search(self, wanted: Sequence[str], *, in_scores: bool = True) -> str:
         """A condition for the items that now contain each of the words, once folded, even as part of a word."""

@@ -1,15 +1,18 @@
-"""Confidence intervals and p-values for a change between two samples, from their sums alone."""
+"""Confidence intervals and p-values for a change between two samples, and for a rate that a judge has measured."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean, pvariance
 from typing import NamedTuple
 
 ERROR_RATE = 0.05
 # A float cannot hold e to a much higher power.
 _MAX_LOG = 700
+# A sample in which the judge happens to make no error would give an interval of no width. The variance is therefore at
+# least that of this many errors, which makes the interval reach about 3/n, as the rule of three does.
+_FEWEST_ERRORS = 2.4
 _Z = NormalDist().inv_cdf(1 - ERROR_RATE / 2)
 
 
@@ -74,7 +77,7 @@ class Sums(NamedTuple):
 def rate_difference(before: Counts, after: Counts) -> Estimate:
     """Newcombe's interval from two Wilson intervals, and Fisher's exact test."""
     a, b, m, n = before.rate, after.rate, before.effective_trials, after.effective_trials
-    (a_low, a_high), (b_low, b_high) = _wilson(a, m), _wilson(b, n)
+    (a_low, a_high), (b_low, b_high) = wilson(a, m), wilson(b, n)
     low, high = b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
     return Estimate(a, b, b - a, low, high, _fisher(round(a * m), round(m), round(b * n), round(n)))
 
@@ -110,7 +113,33 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _wilson(rate: float, trials: float) -> tuple[float, float]:
+def prediction_powered_rate(
+    sample: Sequence[tuple[bool, bool]], positives: int, others: int
+) -> tuple[float, float, float]:
+    """A rate and its interval by PPI++ (Angelopoulos, Duchi and Zrnic, 2023). The rate is that of `ppi_py`.
+
+    `sample` has a person's answer and the judge's on each of some random runs. The judge said yes on `positives` of
+    the `others`. The judge's rate on those is corrected by its mean error in the sample. Its weight is that which makes
+    the interval narrowest, so a useless judge leaves the rate of people's labels alone.
+    """
+    size, total = len(sample), len(sample) + others
+    true_rate, judged_rate = (fmean(answers) for answers in zip(*sample, strict=True))
+    covariance = fmean([is_true and said for is_true, said in sample]) - true_rate * judged_rate
+    pooled_rate = (judged_rate * size + positives) / total
+    pooled_variance = pooled_rate * (1 - pooled_rate) * total / (total - 1)
+    weight = min(max(covariance * others / total / pooled_variance, 0), 1) if pooled_variance else 0
+    rate_of_others = positives / others if others else 0
+    errors = [is_true - weight * said for is_true, said in sample]
+    rate = fmean(errors) + weight * rate_of_others
+    # Unlike `ppi_py`, this allows for a small sample, from which both the rate and the weight were estimated.
+    degrees = size - 2
+    variance = max(pvariance(errors), _FEWEST_ERRORS / size) / degrees
+    variance += weight**2 * rate_of_others * (1 - rate_of_others) / (others or 1)
+    margin = _t_quantile(degrees) * math.sqrt(variance)
+    return min(max(rate, 0), 1), max(rate - margin, 0), min(rate + margin, 1)
+
+
+def wilson(rate: float, trials: float) -> tuple[float, float]:
     centre = rate + _Z**2 / (2 * trials)
     margin = _Z * math.sqrt(rate * (1 - rate) / trials + _Z**2 / (4 * trials**2))
     return (centre - margin) / (1 + _Z**2 / trials), (centre + margin) / (1 + _Z**2 / trials)
@@ -144,8 +173,16 @@ def _t_test(change: float, a: float, m: int, b: float, n: int) -> tuple[float, f
     error = math.sqrt(max(a / m + b / n, pooled * (1 / m + 1 / n)))
     if not error:
         return 0, float(not change)
-    # Wallace's approximation (1959) turns Student's t into a normal deviate, and back.
     degrees = min(m, n) - 1
-    factor = (8 * degrees + 1) / (8 * degrees + 3)
-    z = factor * math.sqrt(degrees * math.log1p((change / error) ** 2 / degrees))
-    return error * math.sqrt(degrees * math.expm1((_Z / factor) ** 2 / degrees)), math.erfc(z / math.sqrt(2))
+    z = _wallace_factor(degrees) * math.sqrt(degrees * math.log1p((change / error) ** 2 / degrees))
+    return error * _t_quantile(degrees), math.erfc(z / math.sqrt(2))
+
+
+def _t_quantile(degrees: int) -> float:
+    """How many standard errors a 95% interval reaches to each side."""
+    return math.sqrt(degrees * math.expm1((_Z / _wallace_factor(degrees)) ** 2 / degrees))
+
+
+def _wallace_factor(degrees: int) -> float:
+    """Wallace's approximation (1959) turns Student's t into a normal deviate with this, and back."""
+    return (8 * degrees + 1) / (8 * degrees + 3)

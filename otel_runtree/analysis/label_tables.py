@@ -14,12 +14,15 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, placed_labels
 from otel_runtree.analysis.rows import Row, storable
 from otel_runtree.labels.current import current_label_sets
-from otel_runtree.labels.rows import JUDGES_STORE, Label
+from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
 from otel_runtree.model.questions import QuestionsError, load_questions
 from otel_runtree.pipeline.signals.scores import label_is_bad
 
-Kind: TypeAlias = Literal["option", "number", "note"]
-"""Options are counted and numbers are averaged. Notes are free text, which is no measure."""
+Kind: TypeAlias = Literal["option", "box", "point", "number", "note"]
+"""The option of a single choice, the boxes of a multiple one and the points of a scale are counted. Other numbers are
+averaged. Notes are free text, which is no measure.
+"""
+_KINDS: dict[str, Kind] = {"choice": "option", "multiple": "box", "scale": "point", "text": "note"}
 
 # No scale has more points than this, and a question that is known only by its answers seldom has more options.
 _MOST_OPTIONS = 9
@@ -52,7 +55,7 @@ def load_labels(index: Index) -> LoadedLabels:
     by_item: defaultdict[str, list[Placed]] = defaultdict(list)
     for placed in placed_labels(index, label_sets):
         by_item[placed.item_id].append(placed)
-    kinds = _kinds((label for found in label_sets for label in found.labels), index.folders)
+    kinds = _kinds(label_sets, index.folders)
     judges: defaultdict[str, set[str]] = defaultdict(set)
     for label in (label for found in label_sets if found.store == JUDGES_STORE for label in found.labels):
         judges[label.question].add(label.annotator)
@@ -68,7 +71,13 @@ def load_labels(index: Index) -> LoadedLabels:
         stale = (label for placed in on_item for label in placed.labels.labels if label.stale)
         if any((_answerer(label), label.turn_id) not in renewed for label in stale):
             stale_ids.add(item_id)
-    index.set_labels({"labels": rows, "part_labels": part_rows})
+    examples = {
+        (question, found.annotator, item_id)
+        for found in label_sets
+        for question, item_ids in found.examples.items()
+        for item_id in item_ids
+    }
+    index.set_labels({"labels": rows, "part_labels": part_rows, "examples": list(examples)})
     return LoadedLabels(stale_ids, list(map(str, problems)))
 
 
@@ -120,20 +129,35 @@ def _row(item_id: str, label: Label, answer: _Answer, kinds: Mapping[str, Kind],
     if label.store == JUDGES_STORE:
         title += f" (judge {label.annotator})" if len(judges[label.question]) > 1 else " (judge)"
     given = label.question, storable(label.value), label.annotator, label.store
-    return item_id, *given, label.turn_id, label.agent, label.tool, answer.given_on, title, kinds[label.question]
+    return (
+        item_id,
+        *given,
+        label.turn_id,
+        label.agent,
+        label.tool,
+        answer.given_on,
+        answer.part,
+        title,
+        kinds[label.question],
+    )
 
 
-def _kinds(labels: Iterable[Label], folders: Iterable[Path]) -> dict[str, Kind]:
+def _kinds(label_sets: Iterable[LabelSet], folders: Iterable[Path]) -> dict[str, Kind]:
     types: dict[str, str] = {}
     for folder in folders:
         # The commands that ask the questions report a mistake in their file. Here the answers can speak for themselves.
         with suppress(QuestionsError):
             types |= {question.name: question.type for question in load_questions(folder)}
     values: defaultdict[str, Counter[object]] = defaultdict(Counter)
-    for label in labels:
-        values[label.question][storable(label.value)] += 1
+    several: set[str] = set()
+    for label_set in label_sets:
+        answers = set()
+        for label in label_set.labels:
+            values[label.question][storable(label.value)] += 1
+            several.update([label.question] if (label.question, label.turn_id) in answers else ())
+            answers.add((label.question, label.turn_id))
     return {
-        question: _kind_of(counts) if question not in types else "note" if types[question] == "text" else "option"
+        question: _KINDS[types[question]] if question in types else "box" if question in several else _kind_of(counts)
         for question, counts in values.items()
     }
 
@@ -142,7 +166,7 @@ def _kind_of(counts: Counter[object]) -> Kind:
     """The kind of a question that is known only by how often each answer was given, such as a judge's own."""
     if all(type(value) in (int, float) for value in counts):
         is_scale = len(counts) <= _MOST_OPTIONS and all(type(value) is int for value in counts)
-        return "option" if is_scale else "number"
+        return "point" if is_scale else "number"
     unrepeated = [str(value) for value, count in counts.items() if count == 1]
     if 2 * len(unrepeated) <= len(counts):
         return "option"

@@ -88,6 +88,7 @@ class Rows:
         self.scores: list[Row] = []
         self.links: list[Row] = []
         self.parts: list[Row] = []
+        self.draws: list[Row] = []
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
         self.files: list[FileRow] = []
@@ -113,6 +114,9 @@ class Rows:
             span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
         self.parts += [(number, trace_id) for trace_id in {run.trace_id for run in item.run_tree if run.trace_id}]
+        if item.selection and item.selection.method == "random":
+            # A seed is text here, since it may be too large for SQLite.
+            self.draws.append((number, str(item.selection.seed)))
         if traits := usage_duplicates.traits_of(number, item):
             self.usage_traits.append((number, traits))
         if location.path is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
@@ -10,12 +9,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from otel_runtree.analysis.display import figures
+from otel_runtree.analysis.draws import random_key
 from otel_runtree.analysis.groups import key_of
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import RANK_PROPERTY, REASON_PROPERTY
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import MetadataRow
+from otel_runtree.model.item_parts import MetadataRow, Selection
 from otel_runtree.pipeline.signals.signal import Signal
 
 T = TypeVar("T")
@@ -50,7 +52,7 @@ _SIGNALS_IN_REASON = 4
 
 class Choice(NamedTuple):
     id: str
-    is_control: bool
+    selection: Selection
     failures: int
     turns: int
 
@@ -91,11 +93,11 @@ def choose(
     strata = _candidates(index, condition, stratify, without)
     count = min(count, sum(map(len, strata)))
 
-    def random_key(run: _Candidate) -> bytes:
-        return hashlib.sha256(f"{seed} {run.id}".encode()).digest()
+    def key(run: _Candidate) -> bytes:
+        return random_key(seed, run.id)
 
     wanted = int(count * controls + 0.5)
-    drawn = list(islice(_round_robin(heapq.nsmallest(wanted, stratum, random_key) for stratum in strata), wanted))
+    drawn = list(islice(_round_robin(heapq.nsmallest(wanted, stratum, key) for stratum in strata), wanted))
     taken = {run.id for run in drawn}
     remaining = [[run for run in stratum if run.id not in taken] for stratum in strata]
     max_per_finding = max(_MIN_PER_FINDING, count // 2)
@@ -105,8 +107,10 @@ def choose(
         islice(_ranked(stratum_runs, times_chosen, max_per_finding), share)
         for stratum_runs, share in zip(remaining, shares, strict=True)
     ]
-    chosen = [(run, False) for run in _round_robin(rankings)] + [(run, True) for run in drawn]
-    return [Choice(run.id, is_control, run.failures, run.turns) for run, is_control in chosen]
+    by_rank = Selection(method="rank", seed=seed, candidates=sum(map(len, strata)))
+    chosen = [(run, by_rank) for run in _round_robin(rankings)]
+    chosen += [(run, replace(by_rank, method="random")) for run in drawn]
+    return [Choice(run.id, selection, run.failures, run.turns) for run, selection in chosen]
 
 
 def _ranked_counts(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
@@ -198,8 +202,9 @@ def _queues_by_findings(runs: Sequence[_Candidate]) -> list[list[_Candidate]]:
 
 
 def add_reason(item: Item, choice: Choice, signals: Sequence[Signal], rank: int, count: int) -> None:
-    """Put the reason at the top of the table that Potato and the viewer show, in place of an earlier one."""
-    reasons = ["it was drawn at random, as a control"] if choice.is_control else []
+    """Record the choice. Its reason goes to the top of the table that Potato and the viewer show."""
+    item.selection = choice.selection
+    reasons = ["it was drawn at random, as a control"] if choice.selection.method == "random" else []
     # The parts are joined by "; ", at which the viewer splits them to hide a score from someone who is labelling.
     ordered = sorted(signals, key=lambda signal: -_WEIGHTS[signal.name])
     reasons += [signal.message + _turn_numbers(signal.turns) for signal in ordered[:_SIGNALS_IN_REASON]]

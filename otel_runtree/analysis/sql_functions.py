@@ -42,12 +42,12 @@ def _label(labels: str, question: object) -> Any:
     given = {
         (label["annotator"], label["value"]) for label in _human_answers(labels, question) if label["level"] == "run"
     }
-    return _commonest(value for _, value in given)
+    return commonest(value for _, value in given)
 
 
 def _judge(labels: str, question: object, name: object = None) -> Any:
     """The answer about the whole run of the judge with this name, or the commonest of all judges'."""
-    return _commonest(
+    return commonest(
         label["value"]
         for label in json.loads(labels)
         if (label["question"], label["store"], label["level"]) == (question, JUDGES_STORE, "run")
@@ -55,7 +55,7 @@ def _judge(labels: str, question: object, name: object = None) -> Any:
     )
 
 
-def _commonest(values: Iterable[object]) -> Any:
+def commonest(values: Iterable[object]) -> Any:
     top = Counter(values).most_common(2)
     return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
 

@@ -15,7 +15,7 @@ from otel_runtree.model.settings import SettingError
 _SECTIONS = {
     "Collect runs": ("demo", "convert", "serve", "refused"),
     "Look at runs": ("view", "show", "stats", "explain"),
-    "Choose, label and export": ("select", "annotate", "labels", "export"),
+    "Choose, label and export": ("select", "annotate", "labels", "judge", "export"),
     "Track coding agents": ("task",),
 }
 

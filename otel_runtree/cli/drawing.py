@@ -90,11 +90,11 @@ def _heading(item: Item) -> list[_Line]:
     about: _Line = [(one_line(" · ".join(fact for fact in facts if fact)), "dim")]
     if not item.complete:
         about += [(" · ", "dim"), ("incomplete", "yellow")]
-    return [[(_clip(item.task_description or "(no task recorded)", _WIDEST_TITLE), "bold")], about, []]
+    return [[(clip(item.task_description or "(no task recorded)", _WIDEST_TITLE), "bold")], about, []]
 
 
 def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
-    names = [_clip(row.run.name, _WIDEST_NAME) for row in rows]
+    names = [clip(row.run.name, _WIDEST_NAME) for row in rows]
     guides = list(_guides(rows))
     name_width = max((len(guide) + cell_len(name) for guide, name in zip(guides, names, strict=True)), default=0)
     kind_width = max((len(row.kind) for row in rows), default=0)
@@ -115,7 +115,7 @@ def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
             (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
             (aligned(cells), ""),
             ("  aside" * row.run.aside, "dim"),
-            (f"  in {_clip(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
+            (f"  in {clip(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
         ]
 
 
@@ -134,7 +134,7 @@ def _facts(item: Item) -> Iterator[_Line]:
     facts += [("link", f"{link.run_id} → trace {link.trace_id}, span {link.span_id}") for link in item.links]
     width = max((len(name) for name, _ in facts), default=0) + 2
     for name, text in facts:
-        yield [(name.ljust(width), "dim"), (_clip(text, _WIDEST_FACT), "")]
+        yield [(name.ljust(width), "dim"), (clip(text, _WIDEST_FACT), "")]
 
 
 def _tool_names(agent: Agent) -> list[str]:
@@ -178,8 +178,8 @@ def _warnings(item: Item) -> Iterator[_Line]:
 
 
 def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
-    who = [_clip(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
-    what = list(map(_step_name, turns))
+    who = [clip(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
+    what = list(map(step_name, turns))
     digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
     margin = digits + who_width + what_width + 6  # Two spaces follow each of the three columns.
     yield []
@@ -196,8 +196,8 @@ def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
         yield from ([(" " * margin + line, style)] if line else [] for line in lines)
 
 
-def _step_name(turn: Turn) -> str:
-    name = turn.origin or _clip(turn.step_type, _WIDEST_STEP_TYPE)
+def step_name(turn: Turn) -> str:
+    name = turn.origin or clip(turn.step_type, _WIDEST_STEP_TYPE)
     return name + " (aside)" * turn.aside + " (replayed)" * turn.context
 
 
@@ -207,6 +207,6 @@ def _wrap(text: str, width: int | None) -> Iterator[str]:
         yield from [line] if fits else textwrap.wrap(line, width or 0, break_on_hyphens=False) or [""]
 
 
-def _clip(text: str, cells: int) -> str:
+def clip(text: str, cells: int) -> str:
     # The text is cut first, so that a huge one costs little. Four times the width leaves room for white space.
     return clipped(one_line(" ".join(text[: cells * 4].split())), cells)

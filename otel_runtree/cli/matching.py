@@ -45,10 +45,19 @@ def filters_items(command: Command) -> Command:
     return where(since(command))
 
 
+ids_option = click.option(
+    "--id",
+    "ids",
+    metavar="ID",
+    multiple=True,
+    help="Only the run with this id, or whose id starts so. It can be repeated.",
+)
+
+
 class Matches:
     """The items that a command's paths, `--where`, `--since` and settings select. It prints what cannot be read."""
 
-    def __init__(self, paths: Sequence[str], given: Mapping[str, Any]) -> None:
+    def __init__(self, paths: Sequence[str], given: Mapping[str, Any], *, tells_of_stale: bool = True) -> None:
         settings = resolve(ConvertSettings, given)
         self.index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
         click.get_current_context().call_on_close(self.index.close)
@@ -65,12 +74,14 @@ class Matches:
             warn_of_flags_that_need_spans(given)
         self.has_failed = False
         labels = load_labels(self.index)
-        if labels.stale_ids:
+        if labels.stale_ids and tells_of_stale:
             runs = counted(len(labels.stale_ids), "run")
             print_stderr(f"left out the stale labels of {runs}, which changed after labelling; `labels` lists them")
         for problem in (*self.index.problems, *labels.problems):
             self.fail(problem)
         self.condition = CURRENT if where is None else self.index.where(where)
+        if ids := given.get("ids"):
+            self.condition += f" AND {self.index.with_ids(ids)}"
         if since := given.get("since"):
             self.condition += f" AND number IN (SELECT number FROM items WHERE started_at >= '{since}')"
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import click
@@ -10,25 +13,81 @@ import click
 from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.cli.flags import warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
-from otel_runtree.cli.terminal import print_stderr, print_stderr_line
+from otel_runtree.cli.matching import Matches, filters_items, ids_option
+from otel_runtree.cli.outlines import MIN_BUDGET, run_list, run_outline
+from otel_runtree.cli.terminal import counted, print_stderr, print_stderr_line
 from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.item import Item
+
+_TURN_NUMBERS = re.compile(r"([1-9][0-9]{0,8})(?:-([1-9][0-9]{0,8}))?")
+
+
+def _turn_numbers(text: str) -> range:
+    if not (found := _TURN_NUMBERS.fullmatch(text)):
+        raise ValueError(f"{text!r} is neither a turn's number, from 1, nor a range such as 4-9")
+    return range(int(found[1]), int(found[2] or found[1]) + 1)
 
 
 @click.command()
 @click.option("--turns/--no-turns", default=True, help="Print the turns after each tree.")
+@ids_option
+@click.option(
+    "--max-chars",
+    type=click.IntRange(MIN_BUDGET),
+    help="Print at most this much: an outline of one run, or a list of several. It says how to get the rest.",
+)
+@click.option("--turn", "numbers", metavar="N[-M]", type=_turn_numbers, help="Print only these turns of one run.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="Where a list or a long turn goes on.")
+@filters_items
 @reads_paths
-def show(paths: tuple[str, ...], turns: bool, **given: Any) -> None:
+def show(
+    paths: tuple[str, ...], turns: bool, max_chars: int | None, numbers: range | None, offset: int, **given: Any
+) -> None:
     """Print each run's tree and turns.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
-    reader, printer = ItemReader(given), ItemPrinter()
+    is_outline = bool(max_chars or offset) or numbers is not None
+    if not (is_outline or given["ids"] or given["where"] is not None or given["since"]):
+        sys.exit(_show_all(paths, turns, given))
+    matches = Matches(paths, given, tells_of_stale=given["where"] is not None)
+    [[total]] = matches.index.query(f"SELECT count(*) FROM items WHERE {matches.condition}")
+    if not total:
+        print_stderr("no run matches")
+    elif is_outline:
+        # The line end after the text counts too.
+        click.echo(_outline(iter(matches), total, (max_chars or sys.maxsize // 2) - 1, numbers, offset))
+    else:
+        _draw(matches, turns)
+    sys.exit(1 if matches.has_failed else 0)
+
+
+def _outline(items: Iterator[Item], total: int, budget: int, numbers: range | None, offset: int) -> str:
+    if total > 1:
+        if numbers:
+            raise click.UsageError(f"--turn needs one run, and {total:,} match; choose one with --id")
+        return run_list(islice(items, offset, None), total, budget, offset)
+    item = next(items)
+    if numbers is not None and not (numbers and numbers.start <= len(item.conversation)):
+        raise click.BadParameter(f"the run has {counted(len(item.conversation), 'turn')}", param_hint="--turn")
+    return run_outline(item, budget, numbers, offset)
+
+
+def _show_all(paths: tuple[str, ...], turns: bool, given: dict[str, Any]) -> int:
+    """Print the runs as they are read, which needs no index. Returns the exit status."""
+    reader = ItemReader(given)
     report = Report(reader.fail, print_stderr_line)
-    for item in reader.read(paths, report):
-        printer.draw(item, turns=turns)
+    has_drawn = _draw(reader.read(paths, report), turns)
     if report.has_items:
         warn_of_flags_that_need_spans(given)
-    if not printer.has_drawn and not reader.has_failed:
+    if not has_drawn and not reader.has_failed:
         skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in (+report.skipped).items())
         print_stderr(f"found no agent run to show{skipped}")
-    sys.exit(1 if reader.has_failed else 0)
+    return 1 if reader.has_failed else 0
+
+
+def _draw(items: Iterable[Item], turns: bool) -> bool:
+    printer = ItemPrinter()
+    for item in items:
+        printer.draw(item, turns=turns)
+    return printer.has_drawn

@@ -14,9 +14,11 @@ import msgspec
 
 from otel_runtree.analysis.compare import compare
 from otel_runtree.analysis.groups import CALL_KINDS, COLUMNS
+from otel_runtree.analysis.judge_rates import judge_rates
 from otel_runtree.analysis.stats import figures
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
+from otel_runtree.cli.judge_tables import Scope, print_rates
 from otel_runtree.cli.matching import Matches, filters_items, time_of
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
 from otel_runtree.cli.terminal import counted, print_stderr
@@ -71,10 +73,16 @@ def stats(
         total = figures(matches.index, None, matches.condition)
         keys = others or ["session" if "session" in groupings else "tool"]
         tables = {by: figures(matches.index, by, matches.condition) for by in keys}
+        rates = judge_rates(matches.index, matches.condition)
+        by_group = {
+            by: judge_rates(matches.index, matches.condition, by) for by in others if rates and by not in CALL_KINDS
+        }
         if as_json:
-            _print_json({"total": total[0] if total else None, "by": tables}, duplicates)
+            judges = {"judges": {"total": rates, "by": by_group}} if rates else {}
+            _print_json({"total": total[0] if total else None, "by": tables, **judges}, duplicates)
         elif total:
             print_figures(total[0], tables, show_all=show_all)
+            print_rates(rates, by_group, Scope(paths, given["where"], given["since"], total[0].runs))
         elif not matches.has_failed:
             print_stderr("no run matches" if given["where"] or given["since"] else "found no agent run")
     if duplicates and not as_json:

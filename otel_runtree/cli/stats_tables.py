@@ -24,8 +24,8 @@ def print_figures(total: Figures, tables: Mapping[str, Sequence[Figures]], *, sh
     _print_groups("", "runs", [total], "all runs")
     if total.signals:
         click.echo()
-        rows = [[name, f"{runs:,}", _percent(runs / total.runs)] for name, runs in total.signals.items()]
-        _print_table(["signal", "runs", "share"], rows, "<>>")
+        rows = [[name, f"{runs:,}", percent(runs / total.runs)] for name, runs in total.signals.items()]
+        print_table(["signal", "runs", "share"], rows, "<>>")
     for by, groups in tables.items():
         click.echo()
         # The latest days are the ones of interest.
@@ -44,7 +44,7 @@ def _print_groups(title: str, unit: str, groups: Sequence[Figures], unnamed: str
             unnamed if group.name is None else group.name,
             f"{group.count:,}",
             f"{group.failures:,}",
-            _percent(group.error_rate),
+            percent(group.error_rate),
             figures.dollars(Usage(cost_usd=group.cost_usd, unpriced_calls=group.unpriced_calls)),
             figures.tokens(Usage(group.input_tokens, group.output_tokens)),
             figures.duration(group.median_ms),
@@ -68,7 +68,7 @@ def _print_groups(title: str, unit: str, groups: Sequence[Figures], unnamed: str
         "scores",
         "labels",
     ]
-    _print_table(header, rows, "<>>>>>>>><<")
+    print_table(header, rows, "<>>>>>>>><<")
 
 
 def _score(name: str, score: ScoreFigures) -> str:
@@ -91,7 +91,7 @@ def print_comparison(comparison: Comparison, sides: tuple[str, str], *, show_all
     # The overall figures are shown even if their change is unclear, so that the two sides can be compared.
     shown += [change for change in unclear if not show_all and change.by is None and change.of is None]
     header = ["", "what", "measure", "A", "B", "change", "95% interval"]
-    _print_table(header, [_change_row(change) for change in shown], "<<<>>>>")
+    print_table(header, [_change_row(change) for change in shown], "<<<>>>>")
     if unclear:
         hidden = len(comparison.changes) - len(shown)
         more = f" --all prints {hidden:,} more such rows." if hidden else ""
@@ -133,15 +133,15 @@ def _value(change: Change, value: float) -> str:
             return figures.duration(value)
         case "score":
             return f"{value:.3g}"
-    return _percent(value)
+    return percent(value)
 
 
-def _percent(share: float) -> str:
-    percent = f"{share:.1%}"
-    return "<0.1%" if share > 0 and percent == "0.0%" else percent
+def percent(share: float) -> str:
+    text = f"{share:.1%}"
+    return "<0.1%" if share > 0 and text == "0.0%" else text
 
 
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments: str) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments: str) -> None:
     """Print the columns that are not empty. In a comparison, whose first column has no title, verdicts are coloured."""
     columns = [at for at in range(len(header)) if any(row[at] for row in rows)]
     title, *lines = aligned(

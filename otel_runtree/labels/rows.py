@@ -52,6 +52,8 @@ class Label(Struct, kw_only=True, gc=False):
     """True if the run has changed, since it was labelled, in a way that the label could not have seen."""
     seen: str | None = None
     """The fingerprint of the conversation that the label covers."""
+    cut: int | None = None
+    """For an answer from `judge`, about how many characters of the conversation the model did not get."""
 
     def __post_init__(self) -> None:
         self.turn_number = None if self.turn is None else self.turn + 1
@@ -89,6 +91,8 @@ class LabelSet(Struct):
     """The turns that the labels saw, by the fingerprint in their `seen`."""
     finished: dict[str, Seen] = {}
     """For each question that the annotator was done with, the turns that they had seen by then."""
+    examples: dict[str, list[str]] = {}
+    """For each question that `judge` asked, the runs that the model was shown as examples."""
 
     # Joining the set to its item gives the rest.
     read: dict[str, dict[str | None, bool]] = {}

@@ -10,7 +10,8 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -37,6 +38,18 @@ _ABANDONED = b" (abandoned)\n"
 _LOCK_SECONDS = 30
 
 
+class Judged(Struct, omit_defaults=True, gc=False):
+    """How `judge` came by an answer. A reply that was no answer is stored too, with a null value."""
+
+    request: str
+    """A digest of the run's id, the model and all that it was sent."""
+    model: str
+    examples: list[str] = []
+    """The ids of the runs that the model was shown with their answers."""
+    cut: int = 0
+    """About how many characters of the conversation the model did not get."""
+
+
 class Answer(Struct, omit_defaults=True, gc=False):
     question: str
     value: Value
@@ -44,6 +57,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
     """None for an answer on the whole run."""
     comment: str | None = None
     subject: Subject | None = None
+    judged: Judged | None = None
 
 
 class Finished(Struct, omit_defaults=True):
@@ -182,6 +196,13 @@ class LabelStore:
                 if found.by_question or found.finished
             ]
 
+    def saves(self) -> Iterator[Save]:
+        """Every line that can be read, also those that later ones have replaced."""
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):
+                    yield _parsed(line)
+
     def _read_new_lines(self) -> dict[_Key, Answers]:
         try:
             with self.path.open("rb") as file:
@@ -204,15 +225,19 @@ class LabelStore:
         if line.endswith(_ABANDONED) or not line.strip():
             return
         try:
-            record = loads(line)
-            if isinstance(record, dict) and isinstance(version := record.get("version"), int) and version > _VERSION:
-                raise ValueError(f"it has version {version}, and this release reads {_VERSION}; upgrade otel-runtree")
-            save = msgspec.convert(record, Save)
+            save = _parsed(line)
         except ValueError as error:
             self._on_error(Unreadable(f"{self.path}:{self._line}", f"cannot read these labels: {error}"))
             return
         key = _Key(save.source, save.annotator, save.item_id)
         self._state[key] = _after(self._state.get(key) or Answers(), save)
+
+
+def _parsed(line: bytes) -> Save:
+    record = loads(line)
+    if isinstance(record, dict) and isinstance(version := record.get("version"), int) and version > _VERSION:
+        raise ValueError(f"it has version {version}, and this release reads {_VERSION}; upgrade otel-runtree")
+    return msgspec.convert(record, Save)
 
 
 def is_blank(value: Value) -> bool:
@@ -241,7 +266,10 @@ def _after(found: Answers, save: Save) -> Answers:
 
 
 def _without_times(found: Answers) -> object:
-    answers = {key: (answer.value, answer.comment, seen) for key, (answer, _, seen, _) in found.by_question.items()}
+    answers = {
+        key: (answer.value, answer.comment, answer.judged, seen)
+        for key, (answer, _, seen, _) in found.by_question.items()
+    }
     return answers, dict(found.finished)
 
 
@@ -259,13 +287,16 @@ def _label_set(key: _Key, found: Answers) -> LabelSet:
             store=key.source,
             comment=answer.comment,
             time=time,
+            cut=answer.judged.cut if answer.judged else None,
             seen=None if seen is None else fingerprints[seen],
             **msgspec.structs.asdict(answer.subject or Subject()),
         )
         for answer, time, seen, _ in found.by_question.values()
         for value in (dict.fromkeys(answer.value) if isinstance(answer.value, list) else [answer.value])
     ]
-    return LabelSet(*key, labels, {name: seen for seen, name in fingerprints.items()}, dict(found.finished))
+    judged = (stored.answer for stored in found.by_question.values())
+    examples = {answer.question: answer.judged.examples for answer in judged if answer.judged}
+    return LabelSet(*key, labels, {name: seen for seen, name in fingerprints.items()}, dict(found.finished), examples)
 
 
 def _sync_folder(folder: Path) -> None:

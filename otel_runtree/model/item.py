@@ -20,6 +20,7 @@ from otel_runtree.model.item_parts import (
     MetadataRow,
     RunNode,
     Score,
+    Selection,
     Status,
     ToolCall,
     Turn,
@@ -60,6 +61,7 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     links: list[Link] = []
     redactions: dict[str, int] = {}
     warnings: list[ItemWarning] = []
+    selection: Selection | None = None
     metadata_table: list[MetadataRow]
     conversation: list[Turn]
     run_tree: list[RunNode]

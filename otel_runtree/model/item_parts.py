@@ -129,6 +129,15 @@ class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
     run_id: str | None = None
 
 
+class Selection(Struct, gc=False, kw_only=True):
+    """How `select` came to choose an item."""
+
+    method: Literal["random", "rank"]
+    seed: int
+    candidates: int
+    """How many runs it chose from."""
+
+
 class ToolCall(Struct):
     """A call with its result, as `Item.tool_calls` gives it."""
 

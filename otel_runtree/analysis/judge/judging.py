@@ -1,0 +1,185 @@
+"""Asks a judge about many runs at once, and stores each reply as it comes.
+
+A stored reply has a digest of its request. A request whose digest is in the store is not sent again, so a command that
+was stopped, or is repeated, pays only for what is new.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otel_runtree.analysis.judge.client import ModelClient, Reply, RequestFailed
+from otel_runtree.analysis.judge.prompt import Prompt, Request
+from otel_runtree.labels.store import Answer, Finished, Judged, LabelStore, Save, new_save
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.item import Item
+from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.questions import turn_ids, turn_questions
+from otel_runtree.prices import Prices
+
+# Before a request is sent, its tokens are estimated from these, which suit English and JSON.
+_CHARS_PER_TOKEN, _REPLY_TOKENS = 3.5, 150
+# Some servers cut a prompt to their context without saying so. No context is smaller than this many tokens, and no
+# whole prompt has more than this many characters in a token.
+_SMALLEST_CONTEXT, _MOST_CHARS_PER_TOKEN = 2000, 7
+# After this many failures in a row, the server is taken to be down. One that has never replied gets fewer.
+_MOST_FAILURES, _MOST_AT_FIRST = 12, 3
+
+
+class Ask(NamedTuple):
+    """One request: about a run, or about one of its turns."""
+
+    subjects: Subjects
+    turn_id: str | None
+    request: Request
+    digest: str
+    siblings: list[str]
+    """The digests of all the requests about the run."""
+
+
+@dataclass
+class Tally:
+    answered: int = 0
+    known: int = 0
+    """How many requests were not sent, because their replies were stored."""
+    cut: int = 0
+    cut_by_server: int = 0
+    cost: float = 0
+    unanswered: Counter[str] = field(default_factory=Counter)
+    """The replies that were no answer, by their kind."""
+    failed: Counter[str] = field(default_factory=Counter)
+    """The requests that got no reply, by the error."""
+    stopped: str | None = None
+
+
+class Judging:
+    def __init__(self, store: LabelStore, name: str, model: str, prompt: Prompt, prices: Prices) -> None:
+        self._store, self._name, self._model, self._prompt, self._prices = store, name, model, prompt, prices
+        self._replies = {
+            answer.judged.request: replace(answer, subject=None)
+            for save in store.saves()
+            for answer in save.answers
+            if answer.judged and answer.question == prompt.question.name
+        }
+        self.tally = Tally()
+        self._under_way: dict[Future[Reply], Ask] = {}
+        self._has_replied, self._failures_in_a_row, self._underestimate = False, 0, 1.0
+
+    def forget_unanswered(self) -> None:
+        """Let the requests whose replies were no answer be sent again."""
+        self._replies = {digest: answer for digest, answer in self._replies.items() if answer.value is not None}
+
+    def asks(self, items: Iterable[Item]) -> Iterator[Ask]:
+        question = self._prompt.question
+        for item in (item for item in items if item.conversation and item.id not in self._prompt.example_ids):
+            asked, subjects = turn_questions([question], item), Subjects(item)
+            positions: dict[str | None, int | None] = {key: at for at, key in enumerate(turn_ids(item)) if key in asked}
+            positions = positions if question.turns else {None: None}
+            units = {turn_id: self._prompt.request(item, at) for turn_id, at in positions.items()}
+            digests = [self._digest(item, request) for request in units.values()]
+            for (turn_id, request), digest in zip(units.items(), digests, strict=True):
+                yield Ask(subjects, turn_id, request, digest, digests)
+
+    def is_known(self, ask: Ask) -> bool:
+        return ask.digest in self._replies
+
+    def cost_of(self, usage: Usage) -> float | None:
+        return self._prices.cost(self._model, usage)
+
+    def likely_usage(self, ask: Ask) -> Usage:
+        return Usage(round(ask.request.characters / _CHARS_PER_TOKEN), _REPLY_TOKENS)
+
+    def run(self, asks: Iterable[Ask], client: ModelClient, parallel: int, max_cost: float) -> None:
+        """The requests that are under way when this stops, for whatever reason, are waited for and stored."""
+        with ThreadPoolExecutor(parallel) as pool:
+            try:
+                for ask in asks:
+                    self._take_replies(timeout=0)
+                    if self.is_known(ask):
+                        self.tally.known += 1
+                        self._store.append_changed([self._save_of(ask)])
+                        continue
+                    # Requests go one at a time until one has a reply, so that a wrong key or model costs only one.
+                    while self._under_way and not (
+                        self._has_replied and len(self._under_way) < parallel and self._cost_with(ask) <= max_cost
+                    ):
+                        self._take_replies()
+                    if self._cost_with(ask) > max_cost:
+                        self.tally.stopped = f"the next request would pass the cap of ${max_cost:g}"
+                    if self.tally.stopped:
+                        break
+                    self._under_way[pool.submit(client.ask, ask.request.messages)] = ask
+            finally:
+                while self._under_way:
+                    self._take_replies()
+
+    def _cost_with(self, ask: Ask) -> float:
+        """What will have been spent after this request. A model that reasons costs more than its prompts suggest."""
+        return self.tally.cost + self._underestimate * sum(map(self._likely_cost, (ask, *self._under_way.values())))
+
+    def _take_replies(self, timeout: float | None = None) -> None:
+        for future in wait(self._under_way, timeout, return_when=FIRST_COMPLETED).done:
+            ask = self._under_way.pop(future)
+            try:
+                reply = future.result()
+            except RequestFailed as error:
+                self.tally.failed[str(error)] += 1
+                self._failures_in_a_row += 1
+                if error.is_fatal or self._failures_in_a_row >= (
+                    _MOST_FAILURES if self._has_replied else _MOST_AT_FIRST
+                ):
+                    self.tally.stopped = "the server does not answer these requests"
+                continue
+            likely = self._likely_cost(ask)
+            cost = (reply.usage and self.cost_of(reply.usage)) or likely
+            self.tally.cost += cost
+            self._has_replied, self._failures_in_a_row = True, 0
+            self._underestimate = max(self._underestimate, cost / likely if likely else 1)
+            self._replies[ask.digest] = self._answer(ask, reply)
+            self._store.append([self._save_of(ask)])
+
+    def _answer(self, ask: Ask, reply: Reply) -> Answer:
+        judged = Judged(ask.digest, self._model, self._prompt.example_ids, ask.request.cut)
+        tokens = (reply.usage and reply.usage.input_tokens) or 0
+        if _SMALLEST_CONTEXT <= tokens < ask.request.characters / _MOST_CHARS_PER_TOKEN:
+            judged.cut += ask.request.characters - round(tokens * _CHARS_PER_TOKEN)
+            self.tally.cut_by_server += 1
+        self.tally.cut += bool(ask.request.cut)
+        try:
+            value, reason = self._prompt.read(reply.content)
+        except ValueError as error:
+            self.tally.unanswered[problem := reply.problem or str(error)] += 1
+            return Answer(self._prompt.question.name, None, comment=problem, judged=judged)
+        self.tally.answered += 1
+        return Answer(self._prompt.question.name, value, comment=reason, judged=judged)
+
+    def _save_of(self, ask: Ask) -> Save:
+        """A reply that is no answer takes back this judge's earlier one, which was to another prompt or run."""
+        question, item_id = self._prompt.question.name, ask.subjects.item.id
+        stored = self._store.state("import", self._name, item_id).by_question
+        # An answer on a turn that has since changed its id would otherwise follow that turn, and count twice.
+        withdrawn = [
+            Answer(question, None, turn_id)
+            for (name, turn_id), entry in stored.items()
+            if name == question and turn_id != ask.turn_id and entry.seen != ask.subjects.seen
+        ]
+        answer = replace(self._replies[ask.digest], turn_id=ask.turn_id)
+        save = new_save("import", self._name, item_id, ask.subjects, [*withdrawn, answer])
+        if all(digest in self._replies and self._replies[digest].value is not None for digest in ask.siblings):
+            save.finished = Finished([question])
+        return save
+
+    def _likely_cost(self, ask: Ask) -> float:
+        return self.cost_of(self.likely_usage(ask)) or 0
+
+    def _digest(self, item: Item, request: Request) -> str:
+        content = json.dumps([item.id, self._model, self._prompt.schema, request.messages])
+        return hashlib.blake2b(content.encode(), digest_size=12).hexdigest()

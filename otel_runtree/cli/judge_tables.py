@@ -1,0 +1,94 @@
+"""What `stats` and `judge` print about judges: their rates, their check against people, and what to do next."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import click
+
+from otel_runtree.analysis.judge_rates import MIN_SAMPLE, JudgeRate, Share
+from otel_runtree.cli.stats_tables import percent, print_table
+from otel_runtree.cli.terminal import counted, one_line
+
+# This keeps the table of a key with many values, such as `user`, on one screen. `--json` has every row.
+_ROWS_SHOWN = 31
+
+
+class Scope(NamedTuple):
+    """The runs that the rates were asked for."""
+
+    paths: Sequence[str]
+    where: str | None
+    since: str | None
+    runs: int
+
+
+def print_rates(rates: Sequence[JudgeRate], by_group: Mapping[str, Sequence[JudgeRate]], scope: Scope) -> None:
+    for by, listed in {"": rates, **by_group}.items() if rates else ():
+        click.echo()
+        header = ["answer", "judge", by, "runs", "raw", "corrected", "true positive rate", "true negative rate"]
+        print_table(header, [_row(rate, is_grouped=bool(by)) for rate in listed[:_ROWS_SHOWN]], "<<<>><<<")
+        if len(listed) > _ROWS_SHOWN:
+            click.echo(f"and {len(listed) - _ROWS_SHOWN:,} more, which --json prints")
+    for question, judge in dict.fromkeys((rate.question, rate.judge) for rate in rates):
+        same = [rate for rate in rates if (rate.question, rate.judge) == (question, judge)]
+        for line in filter(None, (_on_disagreements(same, scope), _on_missing_labels(same[0], scope))):
+            click.echo("\n" + "\n".join(map(one_line, line)))
+
+
+def _row(rate: JudgeRate, *, is_grouped: bool) -> list[str]:
+    group = ("(none)" if rate.group is None else rate.group) if is_grouped else ""
+    lacking = f"needs {counted(rate.labels_needed, 'label')}" if rate.labels_needed else "too few runs"
+    return [
+        *(f"{rate.question}={rate.answer}", rate.judge, group, f"{rate.runs:,}", percent(rate.raw)),
+        _share(rate.corrected) or lacking,
+        *map(_share, (rate.true_positive_rate, rate.true_negative_rate)),
+    ]
+
+
+def _share(share: Share | None) -> str:
+    return f"{percent(share.value)} ({share.low * 100:.0f} to {share.high:.0%}, n={share.of:,})" if share else ""
+
+
+def _on_disagreements(rates: Sequence[JudgeRate], scope: Scope) -> list[str]:
+    if not (differing := {item_id for rate in rates for item_id in rate.disagreements}):
+        return []
+    question, judge = rates[0].question, rates[0].judge
+    condition = f"label({_text(question)}) != {_judge_call(rates[0])}"
+    return [
+        f"People and {judge} differ on {question} in {counted(len(differing), 'run')}. To read them:",
+        f"  {_command('view', scope, condition)}",
+    ]
+
+
+def _on_missing_labels(rate: JudgeRate, scope: Scope) -> list[str]:
+    if rate.corrected:
+        return []
+    start = f"To correct the rate of {rate.judge} on {rate.question},"
+    if not rate.labels_needed:
+        return [f"{start} it must have answered more than {MIN_SAMPLE} runs."]
+    draw = _command("select", scope, f"{_judge_call(rate)} NOT NULL" if rate.runs < scope.runs else None)
+    return [
+        f"{start} people must answer it on {counted(rate.labels_needed, 'more random run')}. To draw them:",
+        f"  {draw} -n {rate.labels_needed} --controls 1 --to random/",
+        "Label those and any that were drawn before, and then name that folder here too.",
+    ]
+
+
+def _command(name: str, scope: Scope, condition: str | None) -> str:
+    where = f"({scope.where}) AND {condition}" if scope.where and condition else scope.where or condition
+    # Double quotes are easier to read around SQL, where the shell would leave all that is between them alone.
+    quoted = where and (shlex.quote(where) if set(where.replace("!=", "")) & set('"$`\\!') else f'"{where}"')
+    flags = [*(["--where", quoted] if quoted else ()), *(["--since", scope.since] if scope.since else ())]
+    return " ".join(["otel-runtree", name, shlex.join(scope.paths), *flags])
+
+
+def _judge_call(rate: JudgeRate) -> str:
+    return f"judge({_text(rate.question)}, {_text(rate.judge)})"
+
+
+def _text(value: str) -> str:
+    """An SQL string."""
+    return "'" + value.replace("'", "''") + "'"
