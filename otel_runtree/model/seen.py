@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from otel_runtree.model.dialogue import said_as, with_sent_texts
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import EMPTY_RESULT
+from otel_runtree.model.item_parts import EMPTY_RESULT, Turn
 from otel_runtree.model.questions import turn_key
 
 # These are the marks that redaction leaves in a text. After the last two, most of the text cannot be read.
@@ -38,13 +38,21 @@ class SeenTurn(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     masks: int = 0
     """How much redaction had changed the words. It tells other settings from other words."""
     is_withheld: bool = False
+    first_word: str = ""
+    last_word: str = ""
+    """These two are short digests, and are empty where redaction may have changed the word."""
 
     def covers(self, present: SeenTurn) -> bool:
         """Whether someone who has read this turn has read the present one too."""
         if self.digest == present.digest:
             return True
         is_masked_otherwise = (self.masks, self.is_withheld) != (present.masks, present.is_withheld)
-        return self.id == present.id and is_masked_otherwise and self.is_withheld <= present.is_withheld
+        # Texts with other masks cannot be compared whole, so the id and the words at both ends have to do.
+        ends = (self.first_word, present.first_word), (self.last_word, present.last_word)
+        has_same_ends = all(then == now or not (then and now) for then, now in ends)
+        return (
+            self.id == present.id and is_masked_otherwise and has_same_ends and self.is_withheld <= present.is_withheld
+        )
 
 
 Seen: TypeAlias = tuple[SeenTurn, ...]
@@ -63,16 +71,19 @@ class Changes(NamedTuple):
 
 def seen_in(item: Item) -> Seen:
     # A user's own redactor leaves no mark that we know, so it may have changed any of the turns.
-    by_redactor = int("redactor" in item.redactions)
+    by_redactor = "redactor" in item.redactions
     return tuple(
-        SeenTurn(
-            turn_key(turn, position),
-            _digest(f"{said_as(turn)} {turn.text.strip()}"),
-            turn.text.count(_MASKED) + by_redactor,
-            _WITHHELD in turn.text or _CUT in turn.text,
-        )
+        _seen_turn(turn_key(turn, position), turn, by_redactor)
         for position, turn in enumerate(with_sent_texts(item.conversation))
     )
+
+
+def _seen_turn(turn_id: str, turn: Turn, by_redactor: bool) -> SeenTurn:
+    text, is_withheld = turn.text.strip(), _WITHHELD in turn.text or _CUT in turn.text
+    ends = [*text.split(maxsplit=1)[:1], *text.rsplit(maxsplit=1)[-1:]] if not (by_redactor or is_withheld) else []
+    first, last = ("" if _MASKED in word else _digest(word)[:2] for word in ends) if ends else ("", "")
+    digest = _digest(f"{said_as(turn)} {text}")
+    return SeenTurn(turn_id, digest, text.count(_MASKED) + by_redactor, is_withheld, first, last)
 
 
 def fingerprint(seen: Seen) -> str:

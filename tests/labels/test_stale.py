@@ -71,10 +71,11 @@ def test_a_revision_that_changes_nothing_in_the_conversation_leaves_a_label_fres
         (lambda turns: [turns[0], turns[-1], *turns[1:-1]], [True, False]),
         (lambda turns: [*turns, replace(turns[-1], turn_id="again")], [True, False]),
         (lambda turns: [replace(turn, text=turn.text.replace('"A"', '"B"')) for turn in turns], [True, True]),
+        (lambda turns: [*turns[:-1], replace(turns[-1], text="Done. Ask [REDACTED:email] now.")], [True, False]),
         (lambda turns: [turn for turn in turns if turn.step_type != "action"], [True, True]),
         (lambda turns: [replace(turn, turn_id=f"new{at}") for at, turn in enumerate(turns)], [False, False]),
     ],
-    ids=["removed", "moved", "repeated", "reworded", "its turn removed", "only new ids"],
+    ids=["removed", "moved", "repeated", "reworded", "reworded with a mask", "its turn removed", "only new ids"],
 )
 def test_which_changes_overtake_a_verdict_and_a_label_on_a_turn(runs, change, stale):
     item = store(runs, message(1, "Refund it.", "Done.", orders="A"))[ONE]
