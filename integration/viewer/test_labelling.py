@@ -78,12 +78,17 @@ def test_the_bar_stays_busy_while_a_change_in_the_folder_reloads_the_next_run(vi
     """A key that is pressed once the bar is ready must count, so the bar is not ready before the run is shown."""
     page = visit(save(tmp_path, item("a"), item("b")), "--annotator", "ada")
     expect_open(page, "a")
-    held = []
+    held, polls = [], []
     page.route("**/run?id=b*", lambda route: held.append(route))
+    # A poll that saw the save before the next run opened would wait for the held reply, and so miss the new file.
+    page.route("**/state?*", lambda route: route.continue_() if held else polls.append(route))
+    while not polls:
+        page.wait_for_timeout(50)
     press(page, "1", "Enter")
     while not held:
         page.wait_for_timeout(50)
     save(tmp_path, item("c"))
+    polls[0].continue_()
     while len(held) < 2:
         page.wait_for_timeout(50)
     with page.expect_request_finished(lambda request: request == held[0].request):
