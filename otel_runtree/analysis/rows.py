@@ -243,7 +243,8 @@ def _score_rows(number: int, item: Item) -> Iterator[Row]:
 def searched_texts(item: Item) -> words.Texts:
     """Every text of the item that a search looks through."""
     texts = [item.id, item.trace_id, item.task_description, item.agent_name, item.service, item.session_id]
-    texts += [item.user_id, item.environment, item.version, *item.tags, *map(str, item.attributes.values())]
+    texts += [item.user_id, item.environment, item.version, item.prompt_version, *item.tags]
+    texts += map(str, item.attributes.values())
     texts += [turn.text for turn in item.conversation]
     of_scores = [text for score in item.scores for text in (score.name, score.label, score.comment)]
     for row in item.metadata_table:

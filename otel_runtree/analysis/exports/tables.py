@@ -22,8 +22,8 @@ _USAGE = (*_TOKENS, "cost_usd")
 COLUMNS = {
     "items": (
         *("item_id", "status", "complete", "task_description", "agent_name", "service", "environment", "version"),
-        *("prompt_version", "session_id", "user_id", "started_at", "duration_ms", *_USAGE, "unpriced_calls"),
-        *("turns", "tool_calls", "failed_runs", "tags", "attributes", "warnings"),
+        *("session_id", "user_id", "started_at", "duration_ms", *_USAGE, "unpriced_calls"),
+        *("turns", "tool_calls", "failed_runs", "tags", "attributes", "warnings", "prompt_version"),
     ),
     "runs": (
         *("item_id", "run_id", "parent_id", "name", "run_type", "is_agent", "agent_id", "status", "error", "model"),
