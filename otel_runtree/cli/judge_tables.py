@@ -69,12 +69,17 @@ def _on_missing_labels(rate: JudgeRate, scope: Scope) -> list[str]:
     start = f"To correct the rate of {rate.judge} on {rate.question},"
     if not rate.labels_needed:
         return [f"{start} it must have answered more than {MIN_SAMPLE} runs."]
-    draw = _command("select", scope, f"{_judge_call(rate)} NOT NULL" if rate.runs < scope.runs else None)
     return [
         f"{start} people must answer it on {counted(rate.labels_needed, 'more random run')}. To draw them:",
-        f"  {draw} -n {rate.labels_needed} --controls 1 --to random/",
+        f"  {draw_command(rate, scope)}",
         "Label those and any that were drawn before, and then name that folder here too.",
     ]
+
+
+def draw_command(rate: JudgeRate, scope: Scope) -> str:
+    """The command that draws the runs whose labels the corrected rate lacks."""
+    select = _command("select", scope, f"{_judge_call(rate)} NOT NULL" if rate.runs < scope.runs else None)
+    return f"{select} -n {rate.labels_needed} --controls 1 --to random/"
 
 
 def _command(name: str, scope: Scope, condition: str | None) -> str:

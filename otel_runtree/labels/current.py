@@ -36,10 +36,13 @@ def current_label_sets(folder: Path, on_error: Callable[[object], object] = lamb
 
 
 def labels_version(folder: Path) -> str:
-    """A value that changes whenever `current_label_sets` may have. It costs one `stat` for each annotator."""
+    """A value that changes whenever `current_label_sets` may have, and is empty if there is no store.
+
+    It costs one `stat` for each annotator.
+    """
     versions = []
     for path in (LabelStore(folder).path, *state_files(folder / PROJECT_FOLDER)):
         with suppress(OSError):
             status = path.stat()
             versions.append((str(path.relative_to(folder)), status.st_ino, status.st_size, status.st_mtime_ns))
-    return hashlib.blake2b(repr(versions).encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(repr(versions).encode(), digest_size=16).hexdigest() if versions else ""
