@@ -15,6 +15,8 @@ from typing import Any
 import click
 
 from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.judge_rates import JudgeRate
+from otel_runtree.cli import judge_tables
 from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line, write_file
@@ -72,10 +74,15 @@ def view(
     labelling = None if annotator is None else _labelling(index, paths, annotator, questions_file)
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
+
+    def draw_command(rate: JudgeRate, runs: int) -> str:
+        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, None, None, runs)))
+
+    catalog = Catalog(index, hides_scores=bool(labelling), draw_command=draw_command)
     if out:
         _save(index, given, title, out)
     else:
-        _serve(index, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
+        _serve(catalog, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
 
 def _labelling(index: Index, paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
@@ -107,7 +114,7 @@ def _save(index: Index, given: Mapping[str, Any], title: str, out: Path) -> None
 
 
 def _serve(
-    index: Index, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool
+    catalog: Catalog, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool
 ) -> None:
     from otel_runtree.viewer.routes import Routes
     from otel_runtree.viewer.server import serve
@@ -116,6 +123,7 @@ def _serve(
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+    index = catalog.index
     watcher = IndexWatcher(index, print_stderr_line)
 
     def check_settings() -> None:
@@ -135,4 +143,4 @@ def _serve(
     if launch:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     html = render(title, labelling=labelling and {"annotator": labelling.annotator, "questions": labelling.questions})
-    serve(html, Routes(Catalog(index, hides_scores=bool(labelling)), watcher, labelling), listener)
+    serve(html, Routes(catalog, watcher, labelling), listener)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -16,16 +17,23 @@ from otel_runtree.analysis.rows import searched_texts
 from otel_runtree.analysis.words import folded_words
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Link, Usage
+from otel_runtree.model.questions import Question, QuestionsError, load_questions
+from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
 from otel_runtree.storage.late_scores import trace_ids_of
+from otel_runtree.viewer.label_figures import DrawCommand, LabelCounts, label_counts, label_figures
+from otel_runtree.viewer.label_filters import LABEL_PARAMETERS, PEOPLES_PARAMETERS, label_condition
+from otel_runtree.viewer.live_labels import LiveLabels
 from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
 from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, search_condition, time_of
+from otel_runtree.viewer.scope import Scope
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
 # The results of this many queries are cached, so that a few tabs with different searches can page without sorting.
 _QUERIES_KEPT = 4
+_OWN_LABEL_FILTERS = ("labelled", "unlabelled")
 # A batch job can link to thousands of traces, which would not fit in a run's heading.
 _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
@@ -43,6 +51,13 @@ class _Matches(NamedTuple):
     last: float | None
 
 
+class _InScope(NamedTuple):
+    condition: str
+    runs: int
+    is_ranked: bool
+    problems: list[str]
+
+
 class ListPage(Struct):
     total: int
     all: int
@@ -56,43 +71,60 @@ class ListPage(Struct):
 
 
 class Catalog:
-    def __init__(self, index: Index, *, hides_scores: bool = False) -> None:
+    def __init__(
+        self,
+        index: Index,
+        scope: Scope | None = None,
+        *,
+        hides_scores: bool = False,
+        draw_command: DrawCommand | None = None,
+    ) -> None:
         """`hides_scores` leaves out the scores and the `bad_score` signal, so that they do not sway an annotator."""
-        self.index = index
+        self.index, self.scope, self.labels = index, scope or Scope(), LiveLabels(index)
+        self._draw_command = draw_command
         self._hidden_signal = _SCORE_SIGNAL if hides_scores else None
         self._cached_matches = lru_cache(_QUERIES_KEPT)(self._find_matches)
-        self._cached_totals = lru_cache(1)(self._find_totals)
+        self._cached_order = lru_cache(1)(self._find_order)
+        self._cached_scope = lru_cache(1)(self._find_in_scope)
 
     def totals(self) -> tuple[int, bool]:
         """How many runs there are, and whether `select` has ranked any of them."""
-        return self._cached_totals(self.index.version)
+        in_scope = self._in_scope()
+        return in_scope.runs, in_scope.is_ranked
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the scope's condition cannot be used on the runs as they are now, and the labels that were unreadable."""
+        return [*self._in_scope().problems, *self.labels.problems]
 
     def count_among(self, ids: Collection[str]) -> int:
-        return len(self._numbers_of(ids))
+        sql = f"SELECT count(*) FROM items WHERE id {IN_LISTED} AND {self._in_scope().condition}"
+        return int(self.index.query(sql, {"listed": json.dumps(list(ids))})[0][0]) if ids else 0
 
     def page(
         self, query: Query, labelled: frozenset[str], offset: int, around: str | None, locate: str | None
     ) -> ListPage:
         """The rows from `offset`, or those on both sides of the run `around` if that is in the list."""
         matches = self._matches(query, labelled)
-        if (middle := self._position(matches, around)) >= 0:
+        if (middle := self._position(matches.numbers, around)) >= 0:
             # Reading mostly goes on downwards, so more of the rows are after the run than before it.
             offset = middle - _PAGE_ROWS // 3
         offset = max(0, min(offset, len(matches.numbers) - 1))
         runs = self.summaries(matches.numbers[offset : offset + _PAGE_ROWS])
         for run in runs:
             run.labelled = run.id in labelled
-        total, position = len(matches.numbers), self._position(matches, locate)
+        total, position = len(matches.numbers), self._position(matches.numbers, locate)
         return ListPage(total, self.totals()[0], matches.first, matches.last, offset, runs, position)
 
     def next_unlabelled(self, query: Query, labelled: frozenset[str], after: str | None) -> str | None:
         """The first unlabelled run after this one in the list, wrapping round to the top."""
-        # The run that was just labelled has left a list of unlabelled runs, but the queue goes on from its place.
-        without_unlabelled = {name: value for name, value in query.items() if (name, value) != ("filter", "unlabelled")}
-        matches = self._matches(without_unlabelled, labelled)
-        start, done = self._position(matches, after) + 1, set(self._numbers_of(labelled | {after or ""}))
-        queue = (*matches.numbers[start:], *matches.numbers[:start])
-        following = next((number for number in queue if number not in done), None)
+        # A run that lacks the wanted answer is still to do, even if the annotator finished it before that was asked.
+        done = {after or "", *(() if query.get("unanswered") else labelled)}
+        waiting = set(self._matches(query, labelled).numbers).difference(self._numbers_of(done))
+        # Its label may have taken the last run out of the list, so the queue goes on from its place among all runs.
+        ordered = self._cached_order(self.index.version, order_of(query))
+        start = self._position(ordered, after) + 1
+        following = next((number for number in (*ordered[start:], *ordered[:start]) if number in waiting), None)
         return next((run.id for run in self.summaries([following] if following else [])), None)
 
     def summaries(self, numbers: Sequence[int], *, reveal: bool = False) -> list[Summary]:
@@ -124,7 +156,31 @@ class Catalog:
     def overview(self, query: Query, labelled: frozenset[str], edges: Sequence[str]) -> Overview:
         """`edges` are the times, in milliseconds, between which the periods lie."""
         numbers = self._matches(query, labelled).numbers
-        return overview_of(self.index, numbers, [time_of(edge) for edge in edges], self._hidden_signal)
+        overview = overview_of(self.index, numbers, [time_of(edge) for edge in edges], self._hidden_signal)
+        if self.labels.version:
+            self.labels.fill_tables()
+            # `select` knows the scope's `--where` and `--since`, but neither ids nor the page's filters.
+            can_draw = not self.scope.ids and len(numbers) == self.totals()[0]
+            overview.labels = label_figures(
+                self.index,
+                numbers,
+                self._draw_command if can_draw else None,
+                is_chosen_by_labels=self.scope.reads_peoples_labels
+                or query.get("filter") in _OWN_LABEL_FILTERS
+                or any(map(query.get, PEOPLES_PARAMETERS)),
+            )
+        return overview
+
+    def label_choices(self, asked: Sequence[Question] | None) -> LabelCounts:
+        """The labels of all runs. `asked` are the annotator's questions, and otherwise those of the folders count."""
+        questions = list(asked or ())
+        for folder in self.index.folders if asked is None else ():
+            # The commands that ask the questions report a mistake in their file.
+            with suppress(QuestionsError):
+                questions += load_questions(folder)
+        self.labels.fill_tables()
+        names = [question.name for question in questions if question.type != "text"]
+        return label_counts(self.index, self._matches({}, frozenset()).numbers, names)
 
     def saved_items(self) -> Iterator[dict[str, object]]:
         """Every run, with what a saved page needs to search, filter and count without the index."""
@@ -133,8 +189,16 @@ class Catalog:
             groups.setdefault(item_id, []).append(group)
         ids = dict(self.index.query("SELECT number, id FROM items"))
         originals = {ids.get(number): ids.get(original) for number, original in self.index.usage_originals().items()}
-        for item in self.index.items():
+        condition = self._in_scope().condition
+        saved_ids = {item_id for [item_id] in self.index.query(f"SELECT id FROM items WHERE {condition}")}
+        for item in self.index.items(condition):
             if detail := self.detail(item):
+                # The file may go to other people, so it must not hold even the task of a run that was left out.
+                detail.links = [
+                    link if link.item in saved_ids else PageLink(link.trace_id, link.span_id, link.run_id)
+                    for link in detail.links
+                    if link.item in saved_ids or not link.incoming
+                ]
                 search_text = "\n".join(sorted({*folded_words(searched_texts(item)), *detail.summary.signals}))
                 yield {
                     "summary": detail.summary,
@@ -145,17 +209,26 @@ class Catalog:
                 }
 
     def _matches(self, query: Query, labelled: frozenset[str]) -> _Matches:
-        needs_labels = query.get("filter") in ("labelled", "unlabelled")
-        # The index's version is an argument only so that a change of the index misses the cache.
-        return self._cached_matches(self.index.version, frozenset(query.items()), labelled if needs_labels else None)
+        version = self._version(with_labels=any(map(query.get, LABEL_PARAMETERS)))
+        own = labelled if query.get("filter") in _OWN_LABEL_FILTERS else None
+        return self._cached_matches(version, frozenset(query.items()), own)
+
+    def _in_scope(self) -> _InScope:
+        return self._cached_scope(self._version(with_labels=False))
+
+    def _version(self, *, with_labels: bool) -> Hashable:
+        """An argument that makes a cache miss after a change. The labels are loaded if the result depends on them."""
+        return self.index.version, self.labels.fill_tables() if with_labels or self.scope.reads_labels else None
 
     def _find_matches(
-        self, version: int, parameters: frozenset[tuple[str, str]], labelled: frozenset[str] | None
+        self, version: Hashable, parameters: frozenset[tuple[str, str]], labelled: frozenset[str] | None
     ) -> _Matches:
         query = dict(parameters)
         condition, values = condition_of(query)
-        condition += f" AND {search_condition(self.index, query, self._hidden_signal)}"
-        values |= {"hidden_signal": self._hidden_signal, "labelled": json.dumps(list(labelled or ()))}
+        by_labels, label_values = label_condition(self.index, query)
+        by_search = search_condition(self.index, query, self._hidden_signal)
+        condition += f" AND {self._in_scope().condition} AND {by_labels} AND {by_search}"
+        values |= label_values | {"hidden_signal": self._hidden_signal, "labelled": json.dumps(list(labelled or ()))}
         rows = self.index.query(
             f"SELECT number, started_at FROM copies WHERE {condition} ORDER BY {order_of(query)}", values
         )
@@ -163,17 +236,27 @@ class Catalog:
         first, last = (milliseconds(pick(starts, default=None)) for pick in (min, max))
         return _Matches(array("q", [number for number, _ in rows]), first, last)
 
-    def _find_totals(self, version: int) -> tuple[int, bool]:
-        [(runs, ranked)] = self.index.query("SELECT count(*), count(rank) FROM copies WHERE NOT superseded")
-        return runs, bool(ranked)
+    def _find_order(self, version: int, order: str) -> Sequence[int]:
+        rows = self.index.query(f"SELECT number FROM copies WHERE NOT superseded ORDER BY {order}")
+        return array("q", [number for [number] in rows])
+
+    def _find_in_scope(self, version: Hashable) -> _InScope:
+        try:
+            condition, problems = self.scope.condition(self.index), []
+        except SettingError as error:
+            condition, problems = "0", [str(error)]
+        [(runs, ranked)] = self.index.query(
+            f"SELECT count(*), count(rank) FROM copies WHERE NOT superseded AND {condition}"
+        )
+        return _InScope(condition, runs, bool(ranked), problems)
 
     def _numbers_of(self, ids: Collection[str]) -> list[int]:
         rows = self.index.query(f"SELECT number FROM items WHERE id {IN_LISTED}", {"listed": json.dumps(list(ids))})
         return [number for [number] in rows]
 
-    def _position(self, matches: _Matches, item_id: str | None) -> int:
+    def _position(self, ordered: Sequence[int], item_id: str | None) -> int:
         numbers = self._numbers_of([item_id]) if item_id else []
-        return next((matches.numbers.index(number) for number in numbers if number in matches.numbers), -1)
+        return next((ordered.index(number) for number in numbers if number in ordered), -1)
 
     def _outgoing(self, item: Item, link: Link) -> PageLink:
         """Find the link's target: this item, the linked trace's item, or a session or fragment that has the span."""

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.stats import percentile
+from otel_runtree.viewer.label_figures import LabelFigures
 from otel_runtree.viewer.queries import IN_LISTED
 
 # A unary `+` keeps SQLite from using an index for `number`, with which it would look up every item for every name.
@@ -51,6 +52,7 @@ class Overview(Struct):
     p95_ms: float | None
     groups: dict[str, list[tuple[str, int, int]]]
     """For each tool, agent, version and signal: its name, how often it occurs, and how often it failed."""
+    labels: LabelFigures | None = None
 
 
 def overview_of(index: Index, numbers: Sequence[int], bounds: Sequence[str], hidden_signal: str | None) -> Overview:

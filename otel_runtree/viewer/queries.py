@@ -1,6 +1,7 @@
 """The list's parameters, as the page's address has them, and the SQL on the index that each stands for.
 
 A saved page has no index, so `assets/source.js` gives the same parameters the same meaning there.
+It has no labels either, so it ignores the parameters of `label_filters.py`.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import TypeAlias
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import utc_time
 from otel_runtree.analysis.words import fold
+from otel_runtree.viewer.label_filters import LABEL_PARAMETERS
 
 Query: TypeAlias = Mapping[str, str]
 
@@ -43,7 +45,7 @@ _ORDERS = {
     "tokens": "coalesce(input_tokens, 0) + coalesce(output_tokens, 0) DESC, ",
     "selected": "rank NULLS LAST, ",
 }
-PARAMETERS = ("q", "filter", "sort", *_CONDITIONS)
+PARAMETERS = ("q", "filter", "sort", *_CONDITIONS, *LABEL_PARAMETERS)
 
 
 def condition_of(query: Query) -> tuple[str, dict[str, object]]:
