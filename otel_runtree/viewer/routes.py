@@ -13,6 +13,7 @@ import msgspec
 from otel_runtree.labels.annotator import ConflictError
 from otel_runtree.model.seen import Seen
 from otel_runtree.viewer.catalog import Catalog, ListPage
+from otel_runtree.viewer.label_figures import LabelCounts
 from otel_runtree.viewer.labelling import Labelling, Submission, Undoing
 from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.page_item import Detail
@@ -37,7 +38,9 @@ class Routes:
         return {
             "version": f"{version} {labelling.version}" if labelling else version,
             "reading": reading,
-            "problems": self._watcher.problems,
+            "problems": [*self._watcher.problems, *self._catalog.problems],
+            "narrowed_by": self._catalog.scope.flags,
+            "has_labels": bool(self._catalog.labels.version),
             "runs": runs,
             "ranked": ranked,
             "labelled": self._catalog.count_among(self._labelled()),
@@ -52,6 +55,9 @@ class Routes:
         return self._catalog.overview(
             _query(parameters), self._labelled(), parameters.get("edges", "").replace(",", " ").split()
         )
+
+    def label_choices(self, _: object = None) -> LabelCounts:
+        return self._catalog.label_choices(self._labelling.questions if self._labelling else None)
 
     def next(self, parameters: Parameters) -> str | None:
         return self._catalog.next_unlabelled(_query(parameters), self._labelled(), parameters.get("after"))
@@ -86,8 +92,8 @@ class Routes:
             raise ValueError("This viewer was started without --annotator.")
         return self._labelling
 
-    def _version(self) -> int:
-        return self._first_version + self._catalog.index.version
+    def _version(self) -> str:
+        return f"{self._first_version + self._catalog.index.version} {self._catalog.labels.version}"
 
     def _labelled(self) -> frozenset[str]:
         return self._labelling.finished() if self._labelling else frozenset()

@@ -48,7 +48,7 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
     async def undo(request: web.Request) -> web.Response:
         return await _respond(routes.undo, await _body_from_own_page(request))
 
-    get_routes = routes.state, routes.list, routes.overview, routes.next, routes.run
+    get_routes = routes.state, routes.list, routes.overview, routes.label_choices, routes.next, routes.run
     app = web.Application(middlewares=[_loopback_only], client_max_size=_MAX_BODY_BYTES)
     app.add_routes([web.get("/", page), *map(get_route, get_routes)])
     app.add_routes([web.post("/run", revised_run), web.post("/labels", save_labels), web.post("/undo", undo)])
