@@ -2,7 +2,9 @@
 const PAGE_ROWS = 100;
 // A search starts once typing has paused for this long.
 const TYPING_PAUSE_MS = 150;
-const QUERY_PARAMS = ["q", "filter", "sort", "from", "to", ...Object.keys(GROUP_FILTERS)];
+// A saved page holds no labels.
+const LABEL_PARAMS = $("#saved") ? [] : Object.keys(LABEL_FILTERS);
+const QUERY_PARAMS = ["q", "filter", "sort", "from", "to", ...Object.keys(GROUP_FILTERS), ...LABEL_PARAMS];
 const NO_FILTERS = Object.fromEntries(QUERY_PARAMS.filter((name) => name !== "sort").map((name) => [name, null]));
 
 /** The list of runs. It holds only the pages that have been in view, and asks for the others as they are reached. */
@@ -16,12 +18,16 @@ class RunList {
   #loads = 0;
   #pages = new Map();
   #typing = null;
+  #narrowedBy = "";
   /** Where the next load scrolls to: "top", "open" for the open run, or null to stay. */
   #scrollTo = "open";
 
   /** In `onOpen(id, deliberate)`, `deliberate` is true for a click or Enter, and false for an arrow key. */
   constructor(source, { onOpen, onLoad }) {
     Object.assign(this, { source, onOpen, onLoad });
+    this.labelMenu = new LabelFilterMenu(source);
+    this.scope = withAttributes(el("p"), { id: "scope" });
+    $("#controls").before(this.scope);
     this.rows = new Rows($("#runs"), {
       height: 72,
       draw: (run, index) => this.#draw(run, index),
@@ -41,6 +47,15 @@ class RunList {
     for (const name of ["filter", "sort"]) {
       $(`#${name}`).addEventListener("change", ({ target }) => address.go({ [name]: target.value }));
     }
+  }
+
+  /** Offer the controls that suit the runs, and say what the command has narrowed them by. */
+  showState({ ranked, has_labels, narrowed_by }) {
+    $("#sort [value=selected]").hidden = !ranked;
+    this.labelMenu.button.hidden = !has_labels;
+    const text = narrowed_by.join(" ");
+    if (text !== this.#narrowedBy) fill(this.scope, text && ["Only the runs of ", el("code", "", text)]);
+    this.#narrowedBy = text;
   }
 
   /** Follow the address. `defaults` has the values of parameters that it leaves out. Returns true for a new query. */
@@ -184,7 +199,7 @@ class RunList {
   }
 }
 
-/** A button for each filter that the overview has set, which removes it. */
+/** A button for each filter that the overview or the menu of labels has set, which removes it. */
 function filterChips(query) {
   const chip = (label, changes) =>
     withTitle(
@@ -195,5 +210,8 @@ function filterChips(query) {
   return [
     (query.from || query.to) && chip(periodName(Number(query.from), Number(query.to)), { from: null, to: null }),
     ...groups.map(([param, { label }]) => chip(label(query[param]), { [param]: null })),
+    ...LABEL_PARAMS.filter((param) => query[param]).map((param) =>
+      chip(labelFilterName(param, query[param]), { [param]: null }),
+    ),
   ];
 }

@@ -73,20 +73,29 @@ function sized(element, share) {
 class Overview {
   #loads = 0;
   #drawn = "";
+  /** The query that is being answered, and the list to load afterwards if it has changed meanwhile. */
+  #asked = null;
+  #waiting = null;
   #expanded = new Set();
 
   constructor(source) {
     this.source = source;
   }
 
-  async load({ query, found }) {
+  /** The figures can take longer than the files take to change, so one query has one request under way at most. */
+  async load(list) {
+    const { query, found } = list;
+    if (query === this.#asked) return void (this.#waiting = list);
     const number = ++this.#loads;
+    [this.#asked, this.#waiting] = [query, null];
     const periods = periodsBetween(found?.first, found?.last);
     const figures = await this.source.overview(query, periods.edges).catch((error) => error);
     const drawn = JSON.stringify([query, periods, figures, figures.message]);
-    if (number !== this.#loads || drawn === this.#drawn) return;
+    if (number !== this.#loads) return;
+    this.#asked = null;
+    if (drawn !== this.#drawn) keepingFocus(() => this.#draw(query, found, figures, periods), $("#overview-button"));
     this.#drawn = drawn;
-    keepingFocus(() => this.#draw(query, found, figures, periods), $("#overview-button"));
+    if (this.#waiting) await this.load(this.#waiting);
   }
 
   #draw(query, found, figures, periods) {
@@ -100,7 +109,10 @@ class Overview {
     );
     if (figures instanceof Error) fill($("#plots"), el("p", "empty", figures.message));
     else if (!figures.whole.runs) fill($("#plots"), el("p", "empty", found?.all ? "No run matches." : "No runs yet."));
-    else fill($("#plots"), this.#totals(figures), this.#overTime(figures, periods), this.#tables(figures.groups));
+    else {
+      const labels = figures.labels && this.#labels(figures.labels);
+      fill($("#plots"), this.#totals(figures), labels, this.#overTime(figures, periods), this.#tables(figures.groups));
+    }
   }
 
   #narrow(changes) {
@@ -123,6 +135,45 @@ class Overview {
       total("Cost", cost, each, { sort: "cost" }),
       total("Median time", duration(median_ms), `95th percentile ${duration(p95_ms)}`, { sort: "time" }),
     );
+  }
+
+  /** Each judge's rates, and then the counts of people's answers and of those of a judge's that have no rate. */
+  #labels({ counts, rates, is_chosen_by_labels }) {
+    const keyOf = ({ question, judge }) => JSON.stringify([question, judge]);
+    const rated = Map.groupBy(rates, keyOf);
+    return [
+      ...[...rated.values()].map((same) =>
+        drawJudgeRates(same, is_chosen_by_labels, (changes) => this.#narrow(changes)),
+      ),
+      ...counts.questions.filter((given) => !rated.has(keyOf(given))).map((given) => this.#answers(given, counts.runs)),
+    ];
+  }
+
+  #answers(given, listed) {
+    const { question, judge, answered, answers, disagreements } = given;
+    // The name becomes part of an id, which `keepingFocus` writes into a selector.
+    const name = `answers-${JSON.stringify([question, judge]).replace(/[^a-z0-9]/gi, (sign) => `_${sign.charCodeAt(0)}`)}`;
+    const figure = this.#table(name, spaced(question), answers, ([answer, runs]) => [
+      this.#bar(spaced(`${answer}`), runs / answered, count(runs), byAnswer(given, answer)),
+      el("span", "uses", percent(runs, answered)),
+    ]);
+    const link = (runs, text, changes) =>
+      runs && button("plain", () => this.#narrow(changes), `${count(runs)} ${text}`);
+    const more = el(
+      "div",
+      "answered",
+      el("span", "", `${plural(answered, "run")} answered`),
+      judge === null && link(listed - answered, "not answered", labelFilter("unanswered", question)),
+      link(
+        disagreements,
+        judge === null ? "where people differ" : "where people differ from it",
+        byDisagreement(given),
+      ),
+    );
+    figure?.classList.add("answers");
+    figure?.querySelector("h2").after(el("span", "clip", whoAnswered(judge)));
+    figure?.append(more);
+    return figure;
   }
 
   #overTime({ whole, periods }, scale) {

@@ -23,6 +23,10 @@ class LiveSource {
     return this.#request("overview", { ...query, edges });
   }
 
+  labelChoices() {
+    return this.#request("label_choices");
+  }
+
   /** With `seen`, the labels in the answer say how the run has changed since that revision. */
   detail(id, reveal, seen) {
     return this.#request("run", { id, reveal: reveal || null }, seen);
@@ -71,7 +75,7 @@ class SavedSource {
 
   follow(onState) {
     const ranked = this.items.some(({ summary }) => summary.order.selected);
-    onState({ version: 1, runs: this.items.length, problems: [], reading: false, ranked });
+    onState({ version: 1, runs: this.items.length, problems: [], reading: false, ranked, narrowed_by: [] });
   }
 
   async list(query, { locate }) {
