@@ -137,7 +137,7 @@ async function onState(latest) {
   if (String(state.problems) !== String(before?.problems)) {
     showNotes($("#problems"), `${plural(state.problems.length, "problem")} with the input`, state.problems);
   }
-  $("#sort [value=selected]").hidden = !state.ranked;
+  list.showState(state);
   labelling?.showProgress(state);
   if (!before || before.ranked !== state.ranked) followAddress();
   const hasChanged = before && (before.version !== state.version || before.reading !== state.reading);
@@ -233,7 +233,7 @@ function actionOf(event) {
 
 function onKey(event) {
   const { key, target, ctrlKey, metaKey, altKey, isComposing } = event;
-  if ($("#help").open || ctrlKey || metaKey || altKey || isComposing) return;
+  if ($("dialog[open]") || ctrlKey || metaKey || altKey || isComposing) return;
   // The arrow keys go on scrolling the conversation when a question in the bar has the focus.
   if (target.matches("#label-bar .question") && /^(Arrow|Page)(Up|Down)$/.test(key)) $("#turns").focus();
   const action = actionOf(event);
