@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -14,15 +14,12 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
 from otel_runtree.labels.annotator import Annotator, Saved
 from otel_runtree.labels.current import current_label_sets, labels_version
-from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
+from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
-from otel_runtree.labels.subjects import Subjects, trace_id_in
 from otel_runtree.model.item import Item
-from otel_runtree.model.questions import BindingNames, Question, Value, turn_ids, turn_questions
+from otel_runtree.model.questions import BindingNames, Question, Value, turn_questions
 from otel_runtree.model.seen import Seen, changes_since, seen_in
-from otel_runtree.tree.session_versions import possible_sessions
-
-_Kind: TypeAlias = Literal["trace", "session"]
+from otel_runtree.viewer.shown_labels import GivenOn, ShownLabel, given_on_kind, labels_on, shown_labels
 
 
 class GivenAnswer(Struct, forbid_unknown_fields=True):
@@ -50,23 +47,6 @@ class Undoing(Struct, forbid_unknown_fields=True):
     """The `Saved.time` of the save to undo."""
 
 
-class _OtherLabel(Struct):
-    annotator: str
-    is_judge: bool
-    question: str
-    value: object
-    comment: str | None
-    turn_id: str | None
-    turn: int | None
-    """The turn's number on the screen."""
-    stale: bool
-    given_on: str | None
-    """The id of the trace or the session that was labelled, if that is not this item."""
-    given_on_kind: _Kind | None
-    trace_turns: tuple[int, int] | None
-    """If one trace of this session was labelled, the numbers of its first and its last turn."""
-
-
 class _Revision(Struct):
     """How the conversation differs from the one that the page had. The fields are those of `Changes`."""
 
@@ -82,9 +62,9 @@ class RunLabels(Struct):
     outdated: list[GivenAnswer]
     """The annotator's answers that are stale, or that no longer fit their question."""
     finished: bool
-    finished_on: _Kind | None
+    finished_on: GivenOn | None
     """What the annotator finished, if the run counts as finished only through its session or its traces."""
-    mine_elsewhere: list[_OtherLabel]
+    mine_elsewhere: list[ShownLabel]
     """The annotator's labels on its session or its traces."""
     has_changed: bool
     """True if the conversation has changed since the annotator finished it."""
@@ -93,7 +73,7 @@ class RunLabels(Struct):
     seen: Seen
     revision: _Revision | None
     """None if the page did not say which conversation it had, or if that is the present one."""
-    others: list[_OtherLabel] | None
+    others: list[ShownLabel] | None
     """None until the annotator asks to see them."""
 
 
@@ -138,8 +118,8 @@ class Labelling:
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.answers],
             outdated=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.outdated],
             finished=is_finished,
-            finished_on=_kind(elsewhere[0]) if is_finished and elsewhere and not standing.is_finished else None,
-            mine_elsewhere=list(_shown(item, elsewhere)),
+            finished_on=given_on_kind(elsewhere[0]) if is_finished and elsewhere and not standing.is_finished else None,
+            mine_elsewhere=list(shown_labels(item, elsewhere)),
             has_changed=standing.has_changed,
             unread=standing.unread,
             seen=seen,
@@ -179,43 +159,7 @@ class Labelling:
     def _is_own(self, label_set: LabelSet) -> bool:
         return (label_set.annotator, label_set.store) == (self.annotator, "viewer")
 
-    def _others(self, item: Item) -> list[_OtherLabel]:
+    def _others(self, item: Item) -> list[ShownLabel]:
         """The labels on the item, its session or its traces, but for those that the annotator gave in the viewer."""
-        traces = {run.trace_id for run in item.run_tree if run.trace_id}
-        related = [
-            found
-            for found in current_label_sets(self._folder)
-            if found.item_id == item.id
-            or item.session_id in possible_sessions(found.item_id)
-            or trace_id_in(found.item_id) in traces
-            if not self._is_own(found)
-        ]
-        return list(
-            _shown(item, (placed for placed in placed_labels(self._index, related) if placed.item_id == item.id))
-        )
-
-
-def _kind(placed: Placed) -> _Kind:
-    """What labels were given on, if that is another item than the one that they are placed on."""
-    return "trace" if placed.part else "session"
-
-
-def _shown(item: Item, all_placed: Iterable[Placed]) -> Iterator[_OtherLabel]:
-    subjects, numbers = Subjects(item), {turn_id: number for number, turn_id in enumerate(turn_ids(item), 1)}
-    for placed in all_placed:
-        turns = subjects.seen_by_trace.get(placed.part) if placed.part else None
-        is_here = placed.labels.item_id == placed.item_id
-        for label in placed.labels.labels:
-            yield _OtherLabel(
-                annotator=label.annotator,
-                is_judge=label.store == JUDGES_STORE,
-                question=label.scheme,
-                value=label.value,
-                comment=label.comment,
-                turn_id=label.turn_id,
-                turn=label.turn_number,
-                stale=label.stale,
-                given_on=None if is_here else placed.labels.item_id,
-                trace_turns=(numbers[turns[0].id], numbers[turns[-1].id]) if turns else None,
-                given_on_kind=None if is_here else _kind(placed),
-            )
+        others = (found for found in current_label_sets(self._folder) if not self._is_own(found))
+        return labels_on(self._index, item, others)
