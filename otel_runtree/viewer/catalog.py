@@ -28,6 +28,7 @@ from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
 from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, search_condition, time_of
 from otel_runtree.viewer.scope import Scope
+from otel_runtree.viewer.shown_labels import ShownLabel, labels_on
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
@@ -152,6 +153,9 @@ class Catalog:
                 detail.reason = detail.reason and ("; ".join(reasons) or "for a reason that shows with the scores")
             return detail
         return None
+
+    def given_labels(self, item: Item) -> list[ShownLabel]:
+        return labels_on(self.index, item, self.labels.label_sets())
 
     def overview(self, query: Query, labelled: frozenset[str], edges: Sequence[str]) -> Overview:
         """`edges` are the times, in milliseconds, between which the periods lie."""

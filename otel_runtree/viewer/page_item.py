@@ -19,6 +19,7 @@ from otel_runtree.model.questions import turn_key
 from otel_runtree.pipeline.signals.signal import Signal
 from otel_runtree.tree.wording import call_text
 from otel_runtree.viewer.markdown import Tree, markdown_tree
+from otel_runtree.viewer.shown_labels import ShownLabel
 
 # A run of thousands of long turns must still open at once. Turns past this much text are shown as they are.
 _MAX_MARKDOWN_CHARS = 500_000
@@ -132,6 +133,8 @@ class Detail(Struct, omit_defaults=True):
     """Why `select` chose the item."""
     rank: str | None
     labels: Any = None
+    given_labels: list[ShownLabel] = []
+    """Everyone's labels, for a reader who is not labelling."""
 
 
 class _Definitions:

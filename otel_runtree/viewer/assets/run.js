@@ -10,11 +10,16 @@ class RunView {
   #search = new Search([]);
   #drawn = "";
   #signalTurn = -1;
+  /** The labels that are only read here, by the number of their turn. Those on no turn are under null. */
+  #labels = new Map();
 
   /** `extras` is as in `Turns`, and `onDraw()` follows each drawing of the turns. */
   constructor({ extras, onDraw }) {
     this.onDraw = onDraw;
-    this.turns = new Turns({ onRunClick: (node) => this.tree.toggle(node, false), extras });
+    this.turns = new Turns({
+      onRunClick: (node) => this.tree.toggle(node, false),
+      extras: (turn, index) => [...this.#drawLabelsOn(index + 1), ...extras(turn, index)],
+    });
     $("#clear").onclick = () => this.tree.choose(null);
     $("#raw").onclick = () => this.toggleRaw();
     for (const event of ["scrollend", "click"]) this.turns.box.addEventListener(event, () => this.keepPlace());
@@ -40,6 +45,7 @@ class RunView {
     if (!detail) return false;
     this.#signalTurn = detail.turns.indexOf(signalTurn);
     this.#search = new Search(words);
+    this.#labels = Map.groupBy(detail.given_labels ?? [], ({ turn }) => turn);
     this.tree.show(detail.nodes, revision);
     if (revision) this.#redraw(place, revision);
     else this.#draw(place);
@@ -94,6 +100,7 @@ class RunView {
   #draw(place) {
     this.#showHeading(this.detail);
     this.turns.show(this.detail, this.#search, place);
+    for (const turn of this.#labels.keys()) if (turn) this.turns.reveal(turn - 1);
     this.#showChoice(false);
     this.onDraw();
   }
@@ -130,6 +137,7 @@ class RunView {
         "Signals",
         signals.map((signal) => this.#drawSignal(signal, reason)),
       ),
+      row("given-labels", "Labels", this.#drawLabels()),
       row(
         "scores",
         "Scores",
@@ -141,6 +149,22 @@ class RunView {
         links.map((link) => this.#drawLink(link)),
       ),
     );
+  }
+
+  /** The labels on the whole run, and a button for each turn that has some. */
+  #drawLabels() {
+    const about = ({ question, turn_id }) => spaced(question) + (turn_id ? " on a turn that is gone" : "");
+    const turns = sorted([...this.#labels.keys()].filter(Boolean));
+    const buttons = turns.map((turn) => button("plain", () => this.turns.goTo(turn - 1), `turn ${turn}`));
+    return [
+      ...(this.#labels.get(null) ?? []).map((label) => drawLabel(label, about(label))),
+      ...(turns.length ? [el("span", "note", "on", ...buttons)] : []),
+    ];
+  }
+
+  #drawLabelsOn(turn) {
+    const drawn = this.#labels.get(turn)?.map((label) => drawLabel(label, spaced(label.question)));
+    return drawn ? [el("div", "turn-labels", ...drawn)] : [];
   }
 
   /** A message that the reason already quotes is not written twice. */
