@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Sequence
 from importlib.resources import files
 
 import jinja2
@@ -36,17 +35,17 @@ _SCRIPTS = [
 _STYLES = ["theme", "list", "run", "overview", "labelling"]
 
 
-def render(title: str, saved_items: Sequence[object] | None = None, labelling: object = None) -> str:
+def render(title: str, saved: object = None, labelling: object = None) -> str:
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
-    server = "'self'" if saved_items is None else "'none'"
+    server = "'self'" if saved is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
         f"connect-src {server}; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
-    embedded = {"data": _embedded(saved_items), "labelling": _embedded(labelling)}
+    embedded = {"data": _embedded(saved), "labelling": _embedded(labelling)}
     return template.render(title=title, policy=policy, script=script, style=style, **embedded)
 
 

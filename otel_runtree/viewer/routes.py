@@ -69,6 +69,8 @@ class Routes:
         detail = self._catalog.detail(item, reveal=reveal) if item else None
         if item and detail and self._labelling:
             detail.labels = self._labelling.of_run(item, reveal=reveal, since=since)
+        elif item and detail:
+            detail.given_labels = self._catalog.given_labels(item)
         return detail
 
     def save_labels(self, body: bytes) -> dict[str, object]:
