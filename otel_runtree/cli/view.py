@@ -19,6 +19,8 @@ from otel_runtree.analysis.judge_rates import JudgeRate
 from otel_runtree.cli import judge_tables
 from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
+from otel_runtree.cli.matching import filters_items, ids_option
+from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line, write_file
 from otel_runtree.drivers.offline.bucket_copy import copies_folder
 from otel_runtree.drivers.offline.building import ConvertSettings
@@ -27,9 +29,11 @@ from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import QuestionsError, load_questions
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.page import render
+from otel_runtree.viewer.scope import Scope
 from otel_runtree.viewer.watcher import IndexWatcher
 
 # A shell glob can give hundreds of paths, so the page's title names only the first few.
@@ -46,6 +50,8 @@ _PATHS_IN_TITLE = 3
 @click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]")
 @click.option("--annotator", metavar="NAME", help="Label the runs under this name. The labels are stored beside them.")
 @questions_option
+@ids_option
+@filters_items
 @reads_paths
 def view(
     paths: tuple[str, ...],
@@ -54,6 +60,9 @@ def view(
     launch: bool | None,
     annotator: str | None,
     questions_file: Path | None,
+    ids: tuple[str, ...],
+    where: str | None,
+    since: str | None,
     **given: Any,
 ) -> None:
     """Browse or label runs in a page that follows the files.
@@ -76,11 +85,13 @@ def view(
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
 
     def draw_command(rate: JudgeRate, runs: int) -> str:
-        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, None, None, runs)))
+        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, where, since, runs)))
 
-    catalog = Catalog(index, hides_scores=bool(labelling), draw_command=draw_command)
+    catalog = Catalog(index, Scope(ids, where, since), hides_scores=bool(labelling), draw_command=draw_command)
+    if catalog.scope.flags:
+        _check_scope(catalog)
     if out:
-        _save(index, given, title, out)
+        _save(catalog, given, title, out)
     else:
         _serve(catalog, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
 
@@ -99,16 +110,34 @@ def _labelling(index: Index, paths: tuple[str, ...], annotator: str, questions_f
         raise click.ClickException(one_line(str(error))) from None
 
 
-def _save(index: Index, given: Mapping[str, Any], title: str, out: Path) -> None:
-    with closing(index):
+def _check_scope(catalog: Catalog) -> None:
+    """Read the runs, and raise SettingError for a condition that cannot be used or an id that no run has."""
+    index, scope, progress = catalog.index, catalog.scope, ProgressLine()
+    if scope.where is not None and not index.version:
+        # A mistake in the condition is reported before the long first reading, not after it.
+        index.where(scope.where)
+    try:
+        index.update(progress.show)
+    finally:
+        progress.clear()
+    index.with_ids(scope.ids)
+    if scope.reads_labels:
+        catalog.labels.fill_tables()
+    scope.condition(index)
+
+
+def _save(catalog: Catalog, given: Mapping[str, Any], title: str, out: Path) -> None:
+    # A condition may quote what the runs are redacted of, such as a user's address.
+    narrowed_by = list(map(Redactor(resolve(ItemSettings, given)).text, catalog.scope.flags))
+    with closing(catalog.index) as index:
         index.update()
         if index.has_stored_items:
             warn_of_flags_that_need_spans(given)
-        saved, problems = list(Catalog(index).saved_items()), index.problems
+        saved, problems = list(catalog.saved_items()), [*index.problems, *catalog.problems]
     for problem in problems:
         print_stderr_line(problem)
     if saved or not problems:
-        write_file(out, render(title, saved).encode())
+        write_file(out, render(title, {"items": saved, "narrowed_by": narrowed_by}).encode())
         print_stderr(f"wrote {counted(len(saved), 'run')} to {out}")
     sys.exit(1 if problems else 0)
 

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from otel_runtree.cli import main
 from tests.analysis.display.items import MARKUP, save, team, with_everywhere
 from tests.labels.stores import current_labels
+from tests.viewer.items import support, worker
 
 
 def view(*arguments):
@@ -83,7 +84,7 @@ def test_a_saved_page_holds_its_runs_masked_and_inert(tmp_path):
     assert view(tmp_path, "--redact-emails", "--out", out).exit_code == 0
     page = out.read_text("utf-8")
     data = page.split('type="application/json">')[1].split("</script>")[0]
-    assert json.loads(data)[0]["detail"]["task"] == f"{MARKUP} [REDACTED:email]"
+    assert json.loads(data)["items"][0]["detail"]["task"] == f"{MARKUP} [REDACTED:email]"
     assert "<" not in data
     assert "ada@" not in page
     assert str(tmp_path) not in page
@@ -101,3 +102,28 @@ def test_mistakes_get_one_clear_message(tmp_path):
     assert not list(tmp_path.iterdir())
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in view(tmp_path, "--port", taken.getsockname()[1]).output
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--id", "zz"], "no run has the id 'zz'"), (["--where", "colour = 1"], "no such column: colour")],
+)
+def test_a_wrong_id_or_condition_ends_the_command(tmp_path, is_saved, flags, message):
+    result = view(save(tmp_path, support()), *flags, *(["--out", tmp_path / "page.html"] if is_saved else ()))
+    assert (result.exit_code, message in result.stderr, (tmp_path / "page.html").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "left_out"),
+    [
+        (["--id", "aaa"], "Send the mail"),
+        (["--id", "bbb"], "Where is my lamp"),
+        (["--since", "2026-01-01"], "Send the mail"),
+        (["--where", "user != 'kim@example.com'", "--redact-emails"], "kim@example.com"),
+    ],
+)
+def test_a_narrowed_page_holds_nothing_of_what_was_left_out(tmp_path, flags, left_out):
+    result = view(save(tmp_path, support(), worker()), *flags, "--out", tmp_path / "page.html")
+    assert "wrote 1 run" in result.stderr
+    assert left_out not in (tmp_path / "page.html").read_text()

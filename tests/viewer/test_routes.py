@@ -22,11 +22,11 @@ WITH_LOGS = Path(__file__).parents[1] / "corpus/captures/openai-otel-logs"
 class Viewer:
     """Reads the folder afresh before each request, and notes the problems that it reported."""
 
-    def __init__(self, folder, annotator=None):
-        self.index, self.said = Index([str(folder)]), []
+    def __init__(self, folder, annotator=None, scope=None, beside=()):
+        self.index, self.said = Index(list(map(str, (folder, *beside)))), []
         self.watcher = IndexWatcher(self.index, self.said.append)
         labelling = annotator and Labelling(self.index, folder, annotator, DEFAULT_QUESTIONS)
-        self.routes = Routes(Catalog(self.index, hides_scores=bool(annotator)), self.watcher, labelling)
+        self.routes = Routes(Catalog(self.index, scope, hides_scores=bool(annotator)), self.watcher, labelling)
 
     def get(self, route, **given):
         self.watcher.refresh()

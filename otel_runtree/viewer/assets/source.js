@@ -69,13 +69,20 @@ const FILTERS = {
 };
 
 class SavedSource {
-  constructor(items) {
-    this.items = items;
+  constructor({ items, narrowed_by }) {
+    Object.assign(this, { items, narrowed_by });
   }
 
   follow(onState) {
     const ranked = this.items.some(({ summary }) => summary.order.selected);
-    onState({ version: 1, runs: this.items.length, problems: [], reading: false, ranked, narrowed_by: [] });
+    onState({
+      version: 1,
+      runs: this.items.length,
+      problems: [],
+      reading: false,
+      ranked,
+      narrowed_by: this.narrowed_by,
+    });
   }
 
   async list(query, { locate }) {
