@@ -13,7 +13,7 @@ from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, Finished, LabelStore, is_blank, new_save
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.item import Item
-from otel_runtree.model.questions import Question, Value, turn_questions
+from otel_runtree.model.questions import Question, Value, note_question, turn_ids, turn_questions, with_note
 from otel_runtree.model.seen import Seen, with_present_ids
 
 AnswerKey: TypeAlias = tuple[str, str | None]
@@ -50,9 +50,12 @@ class Standing(NamedTuple):
 class Annotator:
     def __init__(self, store: LabelStore, name: str, questions: Sequence[Question]) -> None:
         self.store, self.name, self.questions = store, name, questions
-        self._by_name = {question.name: question for question in questions}
         # A save is worked out from what is stored, so another must not come between the reading and the writing.
         self._write_lock = threading.Lock()
+
+    @property
+    def _by_name(self) -> dict[str, Question]:
+        return {question.name: question for question in with_note(self.questions)}
 
     def standing(self, item: Item) -> Standing:
         return self._standing(Subjects(item))
@@ -109,13 +112,13 @@ class Annotator:
         gone = {turn.id for turn in seen} - changes.ids.keys()
         asked = turn_questions(self.questions, subjects.item, standing.stored_ids)
         kept = {(answer.question, answer.turn_id): answer for answer in standing.answers}
-        outdated = {(answer.question, answer.turn_id) for answer in standing.outdated}
+        outdated = {(answer.question, answer.turn_id): answer for answer in standing.outdated}
         given = {}
         for answer in answers:
             turn_id = answer.turn_id and changes.ids.get(answer.turn_id, answer.turn_id)
             key, key_as_seen = (answer.question, turn_id), (answer.question, answer.turn_id)
             given[key] = replace(answer, turn_id=turn_id)
-            self._check(given[key], asked, gone)
+            self._check(given[key], subjects.item, asked, gone)
             if key_as_seen in based_on and key not in outdated:
                 given[key].value = self._merged(answer, based_on[key_as_seen], kept[key].value if key in kept else None)
         if finish:
@@ -126,10 +129,10 @@ class Annotator:
         # An answer whose turn has changed its id moves to the new one, since another turn may get the old one.
         moved = {key: stored_id for key, stored_id in standing.stored_ids.items() if stored_id != key[1]}
         withdrawn = [Answer(name, None, stored_id) for (name, _), stored_id in moved.items()]
-        written = {key: answer for key, answer in kept.items() if key in moved} | given
+        written = {key: answer for key, answer in (outdated | kept).items() if key in moved} | given
         save = new_save("viewer", self.name, subjects.item.id, subjects, [*withdrawn, *written.values()])
         save.seen = with_present_ids(seen, changes)
-        save.finished = Finished(list(self._by_name)) if finish else None
+        save.finished = Finished([question.name for question in self.questions]) if finish else None
         self.store.append([save])
         return Saved(save.time, is_stale=not changes.is_same)
 
@@ -144,9 +147,12 @@ class Annotator:
             raise ConflictError(f"{answer.question} has meanwhile been saved with another answer")
         return answer.value
 
-    def _check(self, answer: Answer, asked: dict[str, list[Question]], gone: set[str]) -> None:
+    def _check(self, answer: Answer, item: Item, asked: dict[str, list[Question]], gone: set[str]) -> None:
         question = self._by_name.get(answer.question)
-        if answer.turn_id is None:
+        if question == note_question(self.questions):
+            own_turns = (key for key, turn in zip(turn_ids(item), item.conversation, strict=True) if not turn.context)
+            is_asked = answer.turn_id in {None, *own_turns, *gone}
+        elif answer.turn_id is None:
             is_asked = question is not None and question.turns is None
         else:
             is_asked = question in asked.get(answer.turn_id, ()) or answer.turn_id in gone
@@ -164,6 +170,7 @@ class Annotator:
         last = min(finishes, key=lambda change: (not change.is_same, len(change.unread)), default=None)
         is_finished = bool(last and last.is_same)
         standing = Standing([], [], last.unread if last else [], bool(last) and not is_finished, is_finished, {})
+        by_name = self._by_name
         for answer, _, seen, _ in stored.by_question.values():
             turn_id, change = answer.turn_id, changes[seen]
             is_stale = change is not None and not change.is_same
@@ -171,7 +178,7 @@ class Annotator:
                 turn_id, is_stale = follow(turn_id, answer.subject.text if answer.subject else None, subjects, change)
                 if turn_id is None:
                     continue
-            question = self._by_name.get(answer.question)
+            question = by_name.get(answer.question)
             is_outdated = is_stale or (question is not None and not question.fits(answer.value))
             (standing.outdated if is_outdated else standing.answers).append(
                 Answer(answer.question, answer.value, turn_id)

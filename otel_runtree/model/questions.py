@@ -17,6 +17,7 @@ from msgspec.structs import force_setattr
 from otel_runtree.model.dialogue import ASIDE
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Turn
+from otel_runtree.model.modes import MODES_FILE, NO, YES, Mode, read_modes
 
 QUESTIONS_FILE = "questions.toml"
 STEP_TYPES = ("system", "user", "thought", "action", "observation", "error", "answer", ASIDE)
@@ -143,11 +144,55 @@ class _File(Struct, forbid_unknown_fields=True):
     version: int = _FILE_VERSION
 
 
+class ModeQuestion(Question, frozen=True, kw_only=True):
+    """Asks whether a run has a failure mode."""
+
+    title: str
+    definition: str
+
+    @classmethod
+    def of(cls, mode: Mode) -> ModeQuestion:
+        prompt = f'Does the run show the failure "{mode.title}"? {mode.definition}'
+        return cls(
+            name=mode.name,
+            type="choice",
+            prompt=prompt,
+            options=(YES, NO),
+            title=mode.title,
+            definition=mode.definition,
+        )
+
+
 def load_questions(folder: Path, path: Path | None = None) -> tuple[Question, ...]:
-    """The questions in `path`, else those in the folder's `questions.toml`, else the defaults."""
-    if path is None and not (folder / QUESTIONS_FILE).exists():
-        return DEFAULT_QUESTIONS
-    return read_questions(path or folder / QUESTIONS_FILE)
+    """The questions in `path`, else in the folder's `questions.toml`, else the defaults, and then its failure modes."""
+    has_file = path is not None or (folder / QUESTIONS_FILE).exists()
+    questions = read_questions(path or folder / QUESTIONS_FILE) if has_file else DEFAULT_QUESTIONS
+    modes = mode_questions(folder)
+    for name in {question.name for question in questions}.intersection(mode.name for mode in modes):
+        raise QuestionsError(f"{name} is a failure mode in {folder / MODES_FILE}; give the question another name")
+    return (*questions, *modes)
+
+
+def mode_questions(folder: Path) -> list[ModeQuestion]:
+    try:
+        return [ModeQuestion.of(mode) for mode in read_modes(folder).modes]
+    except ValueError as error:
+        raise QuestionsError(str(error)) from None
+
+
+def note_question(questions: Iterable[Question]) -> Question:
+    """The question that notes are stored under. It can be answered on the run, and on any turn that is not replayed.
+
+    A user's own text question of that name serves as it. One of another type keeps its name, and ours gains a `_`.
+    """
+    by_name, name = {question.name: question for question in questions}, "note"
+    while name in by_name and by_name[name].type != "text":
+        name += "_"
+    return by_name.get(name) or Question(name=name, type="text", prompt="Note")
+
+
+def with_note(questions: Sequence[Question]) -> list[Question]:
+    return list(dict.fromkeys([*questions, note_question(questions)]))
 
 
 def read_questions(path: Path) -> tuple[Question, ...]:
