@@ -13,6 +13,8 @@ from otel_runtree.analysis import intervals
 from otel_runtree.analysis.groups import COST_PLACES, grouping
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.intervals import Counts, Estimate, Sums
+from otel_runtree.labels.current import mode_history
+from otel_runtree.model.modes import YES
 from otel_runtree.pipeline.signals.scores import label_is_bad, more_is_worse
 
 Measure: TypeAlias = Literal["error_rate", "signal", "bad_score", "label", "score", "cost", "tokens", "time"]
@@ -78,9 +80,9 @@ def compare(index: Index, groupings: Sequence[str], a: str, b: str) -> Compariso
         samples = _sample(before, key), _sample(after, key)
         if estimate := _estimate(key, *samples):
             found.append((key, estimate, (samples[0].runs, samples[1].runs)))
-    ranked = []
+    ranked, modes = [], {change.target for folder in index.folders for change in mode_history(folder)}
     for (key, estimate, sizes), p in zip(found, intervals.holm([estimate.p for _, estimate, _ in found]), strict=True):
-        verdict = _verdict(key, estimate, p)
+        verdict = _verdict(key, estimate, p, modes)
         interval = estimate.low, estimate.high
         change = Change(*key, estimate.before, estimate.after, estimate.change, interval, p, sizes, verdict)
         size = estimate.p if verdict == "unclear" else -_severity(key, estimate)
@@ -180,7 +182,7 @@ def _estimate(key: _Key, before: Counts | Sums, after: Counts | Sums) -> Estimat
     return intervals.mean_ratio(before, after) if before.total > 0 and after.total > 0 else None
 
 
-def _verdict(key: _Key, estimate: Estimate, p: float) -> Verdict:
+def _verdict(key: _Key, estimate: Estimate, p: float, modes: set[str | None]) -> Verdict:
     threshold = _MIN_SCORE_CHANGE if key.measure == "score" else _MIN_RELATIVE_CHANGE
     if p >= intervals.ERROR_RATE or abs(estimate.after - estimate.before) < threshold * abs(estimate.before):
         return "unclear"
@@ -188,7 +190,9 @@ def _verdict(key: _Key, estimate: Estimate, p: float) -> Verdict:
     if key.measure == "score":
         rise_is_bad = more_is_worse(key.of or "")
     elif key.measure == "label":
-        rise_is_bad = label_is_bad((key.of or "").partition("=")[2])
+        title, _, answer = (key.of or "").partition("=")
+        # In the title of a judge's answers, the question's name is followed by a space and the judge.
+        rise_is_bad = answer == YES if title.partition(" ")[0] in modes else label_is_bad(answer)
     return "changed" if rise_is_bad is None else "worse" if rise_is_bad == (estimate.change > 0) else "better"
 
 

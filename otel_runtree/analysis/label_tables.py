@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, placed_labels
 from otel_runtree.analysis.rows import Row, storable
-from otel_runtree.labels.current import current_label_sets
+from otel_runtree.labels.current import label_sets_of_folders
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
-from otel_runtree.model.questions import QuestionsError, load_questions
+from otel_runtree.model.questions import Question, QuestionsError, load_questions, note_question
 from otel_runtree.pipeline.signals.scores import label_is_bad
 
 Kind: TypeAlias = Literal["option", "box", "point", "number", "note"]
@@ -51,7 +51,7 @@ class LoadedLabels(NamedTuple):
 def load_labels(index: Index) -> LoadedLabels:
     """Read the label stores beside the index's paths."""
     problems: list[object] = []
-    label_sets = [found for folder in index.folders for found in current_label_sets(folder, problems.append)]
+    label_sets = label_sets_of_folders(index.folders, problems.append)
     by_item: defaultdict[str, list[Placed]] = defaultdict(list)
     for placed in placed_labels(index, label_sets):
         by_item[placed.item_id].append(placed)
@@ -143,11 +143,12 @@ def _row(item_id: str, label: Label, answer: _Answer, kinds: Mapping[str, Kind],
 
 
 def _kinds(label_sets: Iterable[LabelSet], folders: Iterable[Path]) -> dict[str, Kind]:
-    types: dict[str, str] = {}
+    questions: list[Question] = []
     for folder in folders:
         # The commands that ask the questions report a mistake in their file. Here the answers can speak for themselves.
         with suppress(QuestionsError):
-            types |= {question.name: question.type for question in load_questions(folder)}
+            questions += load_questions(folder)
+    types = {question.name: question.type for question in questions}
     values: defaultdict[str, Counter[object]] = defaultdict(Counter)
     several: set[str] = set()
     for label_set in label_sets:
@@ -156,6 +157,10 @@ def _kinds(label_sets: Iterable[LabelSet], folders: Iterable[Path]) -> dict[str,
             values[label.question][storable(label.value)] += 1
             several.update([label.question] if (label.question, label.turn_id) in answers else ())
             answers.add((label.question, label.turn_id))
+    # A judge's own question may have the name of the built-in one, and then its numbers are still a measure.
+    note = note_question(questions).name
+    if all(isinstance(value, str) for value in values.get(note, ())):
+        types[note] = "text"
     return {
         question: _KINDS[types[question]] if question in types else "box" if question in several else _kind_of(counts)
         for question, counts in values.items()

@@ -18,6 +18,7 @@ from otel_runtree.cli.tables import aligned
 from otel_runtree.cli.terminal import escape_controls, one_line, print_stderr, write_file
 from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
+from otel_runtree.labels.current import mode_history, under_present_names
 from otel_runtree.labels.items import joined_label_sets
 from otel_runtree.labels.label_studio_import import fetch_tasks, is_export, label_studio_saves
 from otel_runtree.labels.line_import import line_saves, read_records
@@ -30,7 +31,7 @@ from otel_runtree.labels.rows import Label, LabelCount, LabelSet, summarise
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.targets.evaluations import evaluations
 from otel_runtree.labels.targets.sending import Outcome, open_backend, send
-from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions, with_note
 from otel_runtree.model.settings import resolve
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
@@ -103,12 +104,12 @@ def labels(
         questions = _merged(own, in_potato)
         for source in sources:
             _import(folder, source, questions, settings, problems.append)
+        questions = with_note(questions)
         unread: list[object] = []
         label_sets: list[LabelSet] = []
         if project:
-            label_sets += PotatoLabels(folder, project, unread.append, own_data_folder(project)).joined(
-                in_potato or own
-            )
+            potato = PotatoLabels(folder, project, unread.append, own_data_folder(project))
+            label_sets += under_present_names(potato.joined(in_potato or own), mode_history(folder))
         label_sets += joined_label_sets(
             folder, LabelStore(folder, unread.append).label_sets(), questions, unread.append
         )
@@ -144,7 +145,8 @@ def _asked_in_potato(project: Path | None) -> list[Question]:
 
 def _merged(own: Sequence[Question], in_potato: Sequence[Question]) -> list[Question]:
     """Of questions with the same name, the user's file wins over Potato's config, and that over our defaults."""
-    ordered = [*own, *in_potato] if own is DEFAULT_QUESTIONS else [*in_potato, *own]
+    has_defaults = tuple(own[: len(DEFAULT_QUESTIONS)]) == DEFAULT_QUESTIONS
+    ordered = [*own, *in_potato] if has_defaults else [*in_potato, *own]
     return list({question.name: question for question in ordered}.values())
 
 

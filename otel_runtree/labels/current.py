@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_runtree.labels.potato.labelled import PotatoLabels
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import LabelStore
+from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_names, read_modes
 
 
 class Unit(NamedTuple):
@@ -31,8 +34,40 @@ def current_label_sets(folder: Path, on_error: Callable[[object], object] = lamb
     The columns that describe the turn are as the store has them, and Potato stores almost none of them.
     `joining.py` fills them in from the items, and finds the stale labels.
     """
-    in_potato = list(PotatoLabels(folder, folder / PROJECT_FOLDER, on_error).label_sets())
-    return in_potato + LabelStore(folder, on_error).label_sets()
+    in_potato = PotatoLabels(folder, folder / PROJECT_FOLDER, on_error).label_sets()
+    return under_present_names(in_potato, mode_history(folder)) + LabelStore(folder, on_error).label_sets()
+
+
+def label_sets_of_folders(folders: Sequence[Path], on_error: Callable[[object], object]) -> list[LabelSet]:
+    """`judge runs/ review/` stores answers in one folder to the modes of another, so they follow that one's history."""
+    histories, label_sets = [mode_history(folder) for folder in folders], []
+    for folder, own in zip(folders, histories, strict=True):
+        own_names = {change.target for change in own} - {None}
+        others = [change for history in histories for change in history if own_names.isdisjoint(change.sources)]
+        label_sets += under_present_names(current_label_sets(folder, on_error), others)
+    return label_sets
+
+
+def mode_history(folder: Path) -> list[Change]:
+    """The folder's `LabelStore` reports a file that cannot be read."""
+    with suppress(ModesError):
+        return read_modes(folder).history
+    return []
+
+
+def under_present_names(label_sets: Iterable[LabelSet], history: Sequence[Change]) -> list[LabelSet]:
+    """The labels once failure modes have been renamed, merged and deleted. A `LabelStore` does this for its own."""
+    if not (sources := {name for change in history for name in change.sources}):
+        return list(label_sets)
+    concerned, results = sources | {change.target for change in history}, []
+    for found in label_sets:
+        on_modes = [label for label in found.labels if label.scheme in concerned and label.turn_id is None]
+        names = present_names(history, [Given(label.scheme, label.value, label.time or "") for label in on_modes])
+        labels = [label for label in found.labels if label not in on_modes]
+        labels += [replace(label, scheme=names[label.scheme]) for label in on_modes if label.scheme in names]
+        examples = {names.get(name, name): item_ids for name, item_ids in found.examples.items()}
+        results.append(replace(found, labels=labels, examples=examples))
+    return results
 
 
 def labels_version(folder: Path) -> str:
@@ -41,7 +76,7 @@ def labels_version(folder: Path) -> str:
     It costs one `stat` for each annotator.
     """
     versions = []
-    for path in (LabelStore(folder).path, *state_files(folder / PROJECT_FOLDER)):
+    for path in (LabelStore(folder).path, folder / MODES_FILE, *state_files(folder / PROJECT_FOLDER)):
         with suppress(OSError):
             status = path.stat()
             versions.append((str(path.relative_to(folder)), status.st_ino, status.st_size, status.st_mtime_ns))

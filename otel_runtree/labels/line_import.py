@@ -31,7 +31,7 @@ from otel_runtree.labels.store import (
 )
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import loads, mend_surrogates
-from otel_runtree.model.questions import Question, Value, turn_ids
+from otel_runtree.model.questions import Question, Value, note_question, turn_ids
 from otel_runtree.model.seen import SeenTurn, fingerprint_covers
 from otel_runtree.model.span import Unreadable
 
@@ -153,9 +153,12 @@ def _located(
 ) -> list[_ImportedAnswer]:
     """One annotator's answers on an item, each with its turn's id."""
     answers: dict[tuple[str, str | None], _ImportedAnswer] = {}
+    note = note_question(questions_by_name.values())
     for row in rows:
+        question = questions_by_name.get(row.answer.question)
         try:
-            row.answer.turn_id = _turn_id(subjects, row, questions_by_name.get(row.answer.question))
+            # A note may be on the run or on any turn, wherever the user's own question of that name is asked.
+            row.answer.turn_id = _turn_id(subjects, row, None if question == note else question)
         except ValueError as error:
             on_error(Unreadable(row.origin, str(error)))
             continue

@@ -24,6 +24,7 @@ from msgspec import Struct
 from otel_runtree.labels.rows import Label, LabelSet, Subject
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import loads
+from otel_runtree.model.modes import Change, Given, ModesError, present_names, read_modes
 from otel_runtree.model.questions import Value
 from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
 from otel_runtree.model.span import Unreadable
@@ -113,9 +114,11 @@ class Answers:
     project: int | None = None
     last_save: tuple[str, Answers] | None = None
     """The time of the last save in the viewer, and what was stored before it."""
+    withdrawn: dict[str, str] = field(default_factory=dict)
+    """When each answer on the whole run was taken back. That also ends those under a failure mode's former names."""
 
     def copy(self) -> Answers:
-        return Answers(dict(self.by_question), dict(self.finished), self.project, self.last_save)
+        return Answers(dict(self.by_question), dict(self.finished), self.project, self.last_save, dict(self.withdrawn))
 
 
 def store_folder(path: Path) -> Path:
@@ -154,7 +157,7 @@ class LabelStore:
 
     def __init__(self, folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> None:
         self.path = folder / STORE_FOLDER / "labels.log"
-        self._on_error = on_error
+        self._folder, self._on_error = folder, on_error
         self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
         self._inode = self._offset = self._line = 0
@@ -186,14 +189,17 @@ class LabelStore:
 
     def state(self, source: Source, annotator: str, item_id: str) -> Answers:
         with self._read_lock:
-            return self._read_new_lines().get(_Key(source, annotator, item_id), Answers()).copy()
+            found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
+            return _under_present_names(found.copy(), self._mode_history())
 
-    def label_sets(self) -> list[LabelSet]:
+    def label_sets(self, of: tuple[Source, str] | None = None) -> list[LabelSet]:
+        """Everyone's, or only those of one source and annotator."""
         with self._read_lock:
+            history = self._mode_history()
             return [
-                _label_set(key, found)
+                _label_set(key, _under_present_names(found, history))
                 for key, found in self._read_new_lines().items()
-                if found.by_question or found.finished
+                if (found.by_question or found.finished) and of in (None, (key.source, key.annotator))
             ]
 
     def saves(self) -> Iterator[Save]:
@@ -202,6 +208,13 @@ class LabelStore:
             for line in file:
                 with suppress(ValueError):
                     yield _parsed(line)
+
+    def _mode_history(self) -> list[Change]:
+        try:
+            return read_modes(self._folder).history
+        except ModesError as error:
+            self._on_error(Unreadable(str(self.path), f"its failure modes may have former names: {error}"))
+            return []
 
     def _read_new_lines(self) -> dict[_Key, Answers]:
         try:
@@ -257,12 +270,29 @@ def _after(found: Answers, save: Save) -> Answers:
     for answer in save.answers:
         if is_blank(answer.value):
             found.by_question.pop((answer.question, answer.turn_id), None)
+            found.withdrawn |= {answer.question: save.time} if answer.turn_id is None else {}
         else:
             found.by_question[answer.question, answer.turn_id] = StoredAnswer(answer, save.time, seen, save.file)
     if save.finished and seen is not None:
         found.finished |= dict.fromkeys(save.finished.questions, seen)
     found.project, found.last_save = save.project, last_save
     return found
+
+
+def _under_present_names(found: Answers, history: Sequence[Change]) -> Answers:
+    """The answers once failure modes have been renamed, merged and deleted. `found` is not changed."""
+    if not any(change.sources for change in history):
+        return found
+    on_run = {name: stored for (name, turn_id), stored in found.by_question.items() if turn_id is None}
+    given = [Given(name, None, time) for name, time in found.withdrawn.items() if name not in on_run]
+    given += [Given(name, stored.answer.value, stored.time) for name, stored in on_run.items()]
+    names, renamed = present_names(history, given), found.copy()
+    renamed.by_question = {}
+    for (name, turn_id), stored in found.by_question.items():
+        if present := name if turn_id else names.get(name):
+            answer = msgspec.structs.replace(stored.answer, question=present)
+            renamed.by_question[present, turn_id] = stored._replace(answer=answer)
+    return renamed
 
 
 def _without_times(found: Answers) -> object:

@@ -149,7 +149,7 @@ class Labelling:
         return self._cached_progress(self._index.version, self.version)
 
     def _find_progress(self, index_version: int, labels_version: str) -> _Progress:
-        own = [found for found in self._answers.store.label_sets() if self._is_own(found)]
+        own = self._answers.store.label_sets(of=("viewer", self.annotator))
         all_placed, elsewhere = list(placed_labels(self._index, own)), defaultdict(list)
         for placed in all_placed:
             if placed.labels.item_id != placed.item_id:
