@@ -1,0 +1,150 @@
+"""Edits a folder's failure modes: making, renaming, merging and deleting them, and putting notes into them.
+
+Each edit reads the file and replaces it under a lock, so that two tabs or two viewers never undo each other's work.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from otel_runtree.labels.store import Answer, LabelStore, new_save, store_time
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.modes import MODES_FILE, YES, Change, Grouped, Mode, Modes, NoteId, read_modes
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, with_note
+from otel_runtree.storage.files import replacing
+
+FROM_GROUPING = "A note on this run is in this mode."
+"""The comment of a yes that grouping gave. Ungrouping takes back only such a one, and not one given on the run."""
+
+# A title is the label of a question in the viewer's bar, and a definition is a sentence.
+_MAX_TITLE, _MAX_DEFINITION = 60, 500
+# A question's name has at most 64 characters, and this leaves room for a number.
+_MAX_STEM = 56
+_LOCK_SECONDS = 30
+# The times of saves and changes are in milliseconds.
+_CLOCK_STEP_SECONDS = 0.001
+
+
+class ModeEditor:
+    """Its methods raise ValueError, with a message for the annotator, and OSError if the disk fails."""
+
+    def __init__(self, folder: Path, store: LabelStore, questions: Sequence[Question]) -> None:
+        """`questions` are the folder's other questions, whose names no mode may take."""
+        self._folder, self._store = folder, store
+        self._reserved = {question.name for question in (*with_note(questions), *DEFAULT_QUESTIONS)}
+
+    def create(self, title: str, definition: str) -> str:
+        """Returns the name of the mode's question, as `edit` and `merge` do."""
+        return self._replace([], title, definition)
+
+    def edit(self, name: str, title: str, definition: str, was: tuple[str, str] | None = None) -> str:
+        """`was` is the title and the definition that the annotator had before them."""
+        return self._replace([name], title, definition, was)
+
+    def merge(self, names: Sequence[str], title: str, definition: str) -> str:
+        if len(set(names)) < 2:
+            raise ValueError("A merge takes at least two modes.")
+        return self._replace(list(dict.fromkeys(names)), title, definition)
+
+    def delete(self, name: str) -> None:
+        with self._editing() as file:
+            file.modes.remove(_named(file, name))
+            _record(file, [name], None)
+
+    def group(self, name: str, annotator: str, notes: Iterable[NoteId], runs: Iterable[Subjects]) -> None:
+        """Put the notes into the mode, and answer yes on `runs`, which are those that are still as their notes saw."""
+        with self._editing() as file:
+            mode = _named(file, name)
+            mode.notes = list(dict.fromkeys([*mode.notes, *(Grouped(note, annotator) for note in notes)]))
+            answer = Answer(name, YES, comment=FROM_GROUPING)
+            lacking = [run for run in runs if not self._says_yes(annotator, run, name)]
+            # The labels go first, so that after a kill the notes are still listed as ungrouped, and are grouped again.
+            self._store.append([new_save("viewer", annotator, run.item.id, run, [answer]) for run in lacking])
+
+    def ungroup(self, name: str, notes: Collection[NoteId]) -> None:
+        """Take the notes out. A yes that they gave goes too, unless another note on the run stands for it."""
+        with self._editing() as file:
+            mode = _named(file, name)
+            before = {(entry.by, entry.note.item_id) for entry in mode.notes}
+            mode.notes = [entry for entry in mode.notes if entry.note not in notes]
+            saves = []
+            for annotator, item_id in sorted(before - {(entry.by, entry.note.item_id) for entry in mode.notes}):
+                stored = self._store.state("viewer", annotator, item_id).by_question.get((name, None))
+                if stored and stored.answer.comment == FROM_GROUPING:
+                    saves.append(new_save("viewer", annotator, item_id, None, [Answer(name, None)]))
+            self._store.append(saves)
+
+    def _says_yes(self, annotator: str, run: Subjects, name: str) -> bool:
+        stored = self._store.state("viewer", annotator, run.item.id).by_question.get((name, None))
+        return bool(stored and stored.answer.value == YES and run.changes_since(stored.seen or ()).is_same)
+
+    def _replace(self, names: list[str], title: str, definition: str, was: tuple[str, str] | None = None) -> str:
+        """Put one mode in the place of those with these names."""
+        title, definition = _checked(title, "name", _MAX_TITLE), _checked(definition, "definition", _MAX_DEFINITION)
+        with self._editing() as file:
+            parts = [_named(file, name) for name in names]
+            if was and was != (parts[0].title, parts[0].definition):
+                raise ValueError("This mode has been edited in another tab. Open it again to see how.")
+            others = [mode for mode in file.modes if mode not in parts]
+            if any(mode.title.casefold() == title.casefold() for mode in others):
+                raise ValueError(f"There is already a mode called {title}.")
+            # Another mode's labels may still be stored under its former names, so those are taken too.
+            taken = self._reserved.union(*({mode.name, *file.former_names(mode.name)} for mode in others))
+            name = next((part.name for part in parts if part.title == title), None) or question_name(title, taken)
+            notes = list(dict.fromkeys(entry for part in parts for entry in part.notes))
+            others.insert(min(map(file.modes.index, parts), default=len(others)), Mode(name, title, definition, notes))
+            file.modes = others
+            if names != [name]:
+                _record(file, names, name)
+        return name
+
+    @contextmanager
+    def _editing(self) -> Iterator[Modes]:
+        path = self._folder / MODES_FILE
+        path.parent.mkdir(exist_ok=True)
+        with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+            yield (file := read_modes(self._folder))
+            with replacing(path) as written:
+                written.write(msgspec.json.format(msgspec.json.encode(file)) + b"\n")
+                written.flush()
+                os.fsync(written.fileno())
+
+
+def question_name(title: str, taken: Collection[str] = ()) -> str:
+    """`Made-up price` gives `made_up_price`, and a title with no Latin letters gives `mode`, `mode_2` and so on."""
+    letters = unicodedata.normalize("NFKD", title.casefold())
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    words = re.findall("[a-z0-9]+", unaccented)
+    stem = "_".join(words if words and words[0][0].isalpha() else ["mode", *words])[:_MAX_STEM].rstrip("_")
+    return next(name for number in count(1) if (name := f"{stem}_{number}" if number > 1 else stem) not in taken)
+
+
+def _named(file: Modes, name: str) -> Mode:
+    for mode in file.modes:
+        if mode.name == name:
+            return mode
+    raise ValueError(f"The mode {name} has been renamed, merged or deleted meanwhile.")
+
+
+def _checked(text: str, what: str, most: int) -> str:
+    text = " ".join(text.split())
+    if not 0 < len(text) <= most:
+        raise ValueError(f"A mode needs a {what} of at most {most} characters.")
+    return text
+
+
+def _record(file: Modes, sources: Sequence[str], target: str | None) -> None:
+    file.history.append(Change(store_time(datetime.now(UTC)), tuple(sources), target))
+    # An answer that is given after the change must have a later time, by which it is told from those before it.
+    time.sleep(_CLOCK_STEP_SECONDS)
