@@ -198,6 +198,8 @@ def _report(tally: Tally, has_price: bool) -> None:
     )
     for problem, count in tally.unanswered.most_common():
         print_stderr_line(f"{count:,} unanswered, since {problem}; --retry-unanswered asks again")
+    if tally.too_long:
+        print_stderr_line("to have the longest runs answered, lower --max-chars or raise the server's context")
     if tally.cut:
         print_stderr_line(f"{tally.cut:,} were cut to --max-chars; the column `cut` of `labels` says by how much")
     if tally.cut_by_server:

@@ -143,10 +143,26 @@ def test_a_parameter_that_the_server_refuses_is_left_out(runs, parameter, status
 
 
 def test_a_run_that_the_server_refuses_costs_only_itself(runs):
-    with model_server(lambda sent: error(400, "Too long.") if number_of(sent) == 0 else by_number(sent)) as (url, sent):
+    with model_server(lambda sent: error(400, "Filtered.") if number_of(sent) == 0 else by_number(sent)) as (url, sent):
         done = judge(runs, url)
-    assert (done.exit_code, len(verdicts(runs)), "Too long." in done.stderr) == (1, RUNS - 1, True)
+    assert (done.exit_code, len(verdicts(runs)), "Filtered." in done.stderr) == (1, RUNS - 1, True)
     assert "response_format" in sent[-1]
+
+
+def test_runs_that_pass_the_context_are_unanswered_and_free_and_do_not_stop_the_rest(runs):
+    too_long = error(400, "request (6031 tokens) exceeds the available context size (2048 tokens), try increasing it")
+    with model_server(lambda sent: too_long if number_of(sent) < 4 else by_number(sent)) as (url, sent):
+        assert "it cost $0.0000\n" in judge(runs, url, "--where", "id = 'r00'").stderr
+        done, count = judge(runs, url), len(sent)
+        assert (done.exit_code, len(verdicts(runs)), "lower --max-chars" in done.stderr) == (0, RUNS - 4, True)
+        assert (judge(runs, url).exit_code, len(sent)) == (0, count)
+
+
+def test_a_context_with_no_room_for_the_longest_reply_does_not_cost_the_schema(runs):
+    no_room = error(400, "This model's maximum context length is 4096 tokens. However, you requested 4500 tokens.")
+    with model_server(lambda sent: no_room if "max_completion_tokens" in sent else by_number(sent)) as (url, sent):
+        assert (judge(runs, url).exit_code, verdicts(runs)) == (0, RIGHT)
+    assert all("response_format" in request for request in sent)
 
 
 def test_rate_limits_and_a_timeout_lose_no_answer(runs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +24,8 @@ _OPTIONAL = {
     "temperature": ("temperature",),
     "max_completion_tokens": ("max_completion_tokens",),
 }
+# OpenAI and vLLM speak of the "context length", and llama.cpp of the "context size".
+_ABOUT_THE_CONTEXT = re.compile(r"context[ _](length|size|window)", re.IGNORECASE)
 # A server's message may quote the whole request.
 _LONGEST_MESSAGE = 300
 
@@ -40,6 +43,10 @@ class Reply(NamedTuple):
     problem: str | None
     """Why the content may be no answer, if the server has said so."""
     usage: Usage | None
+
+
+TOO_LONG = Reply("", "the run did not fit in the model's context", None)
+"""It stands for the server's error, since that costs nothing and would be the same every time."""
 
 
 class _Message(Struct):
@@ -92,7 +99,8 @@ class ModelClient:
                 create = self._client.chat.completions.with_raw_response.create
                 body = create(model=self._model, messages=messages, **options).content
             except openai.APIStatusError as error:
-                refused = _refused(error, options)
+                if (refused := _refused(error, options)) is None:
+                    return TOO_LONG
                 options = {name: value for name, value in options.items() if name != refused}
             except openai.APIError as error:
                 raise RequestFailed(str(error.__cause__ or "") or error.message) from None
@@ -101,10 +109,13 @@ class ModelClient:
                 return _reply(body)
 
 
-def _refused(error: openai.APIStatusError, options: dict[str, Any]) -> str:
-    """The parameter to try without. Raises RequestFailed if the error is not about one."""
+def _refused(error: openai.APIStatusError, options: dict[str, Any]) -> str | None:
+    """The parameter to try without, or None if the prompt is too long. Raises RequestFailed for any other error."""
     named = [name for name in options if any(word in error.message for word in _OPTIONAL[name])]
     is_bad_request = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
+    if is_bad_request and _ABOUT_THE_CONTEXT.search(error.message):
+        # Some servers count the room for the reply too, so the prompt may fit without that.
+        return "max_completion_tokens" if "max_completion_tokens" in options else None
     if (named and (is_bad_request or isinstance(error, openai.InternalServerError))) or (is_bad_request and options):
         return next(iter(named or options))
     is_fatal = isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError | openai.NotFoundError)

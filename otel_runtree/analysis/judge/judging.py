@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_runtree.analysis.judge.client import ModelClient, Reply, RequestFailed
+from otel_runtree.analysis.judge.client import TOO_LONG, ModelClient, Reply, RequestFailed
 from otel_runtree.analysis.judge.prompt import Prompt, Request
 from otel_runtree.labels.store import Answer, Finished, Judged, LabelStore, Save, new_save
 from otel_runtree.labels.subjects import Subjects
@@ -52,6 +52,8 @@ class Tally:
     """How many requests were not sent, because their replies were stored."""
     cut: int = 0
     cut_by_server: int = 0
+    too_long: int = 0
+    """How many of the unanswered did not fit in the model's context."""
     cost: float = 0
     unanswered: Counter[str] = field(default_factory=Counter)
     """The replies that were no answer, by their kind."""
@@ -139,7 +141,7 @@ class Judging:
                     self.tally.stopped = "the server does not answer these requests"
                 continue
             likely = self._likely_cost(ask)
-            cost = (reply.usage and self.cost_of(reply.usage)) or likely
+            cost = 0 if reply is TOO_LONG else (reply.usage and self.cost_of(reply.usage)) or likely
             self.tally.cost += cost
             self._has_replied, self._failures_in_a_row = True, 0
             self._underestimate = max(self._underestimate, cost / likely if likely else 1)
@@ -153,6 +155,7 @@ class Judging:
             judged.cut += ask.request.characters - round(tokens * _CHARS_PER_TOKEN)
             self.tally.cut_by_server += 1
         self.tally.cut += bool(ask.request.cut)
+        self.tally.too_long += reply is TOO_LONG
         try:
             value, reason = self._prompt.read(reply.content)
         except ValueError as error:
