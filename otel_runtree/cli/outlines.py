@@ -14,7 +14,7 @@ from otel_runtree.pipeline.signals import signals_of
 MIN_BUDGET = 1000
 """This leaves room for a few turns beside a run's heading and the line that says how to get the rest."""
 
-_WIDEST_TASK, _WIDEST_FACTS, _WIDEST_NAME, _WIDEST_ID = 100, 80, 24, 130
+_WIDEST_TASK, _WIDEST_FACTS, _WIDEST_NAME, _WIDEST_ID = 100, 120, 24, 130
 # The lines that say what is left out, and how to get it, take at most this many characters.
 _CLOSING = 140
 
@@ -47,12 +47,14 @@ def run_list(items: Iterable[Item], total: int, budget: int, offset: int) -> str
     """A line for each run from `offset` on, for as many as fit."""
     lines, room = [], budget - _CLOSING
     for item in items:
-        line = f"{_clip(item.id, _WIDEST_ID)}  {item.status or 'unknown'}  {_clip(item.task_description, _WIDEST_TASK)}"
+        signals = (f"[{listed}]" for listed in _listed("signals", [signal.name for signal in signals_of(item)]))
+        facts = item.status or "unknown", counted(len(item.conversation), "turn"), *signals
+        line = "  ".join([_clip(item.id, _WIDEST_ID), *facts, _clip(item.task_description, _WIDEST_TASK)])
         if (room := room - len(line) - 1) < 0:
             break
         lines.append(line)
     end = offset + len(lines)
-    more = f" For the next {total - end:,}, add --offset {end}." if end < total else ""
+    more = f" For the other {total - end:,}, add --offset {end}." if end < total else ""
     return "\n".join([*lines, f"\n[{counted(total, 'run')} match. To read one, add --id ID.{more}]"])
 
 
@@ -62,8 +64,16 @@ def _heading(item: Item) -> Iterator[str]:
     state = item.status, None if item.complete else "incomplete"
     facts = _clip(item.id, _WIDEST_ID), *state, counted(len(item.conversation), "turn"), *usage
     yield " · ".join(filter(None, facts))
-    yield from _listed("signals", [signal.name for signal in signals_of(item)])
+    yield from _listed("signals", [signal.name + _place(signal.turns) for signal in signals_of(item)])
     yield from _listed("warnings", [warning.code for warning in item.warnings])
+
+
+def _place(positions: Sequence[int]) -> str:
+    """The turns that a signal is about, as `--turn` takes them, since the outline may leave them out."""
+    if not positions:
+        return ""
+    first, last = min(positions) + 1, max(positions) + 1
+    return f" (turn {first})" if first == last else f" (turns {first}-{last})"
 
 
 def _listed(title: str, names: Sequence[str]) -> Iterator[str]:

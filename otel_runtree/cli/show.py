@@ -25,7 +25,9 @@ _TURN_NUMBERS = re.compile(r"([1-9][0-9]{0,8})(?:-([1-9][0-9]{0,8}))?")
 def _turn_numbers(text: str) -> range:
     if not (found := _TURN_NUMBERS.fullmatch(text)):
         raise ValueError(f"{text!r} is neither a turn's number, from 1, nor a range such as 4-9")
-    return range(int(found[1]), int(found[2] or found[1]) + 1)
+    if not (numbers := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        raise ValueError(f"{text!r} ends before it starts")
+    return numbers
 
 
 @click.command()
@@ -66,10 +68,14 @@ def _outline(items: Iterator[Item], total: int, budget: int, numbers: range | No
     if total > 1:
         if numbers:
             raise click.UsageError(f"--turn needs one run, and {total:,} match; choose one with --id")
+        if offset >= total:
+            raise click.BadParameter(f"only {total:,} runs match", param_hint="--offset")
         return run_list(islice(items, offset, None), total, budget, offset)
     item = next(items)
-    if numbers is not None and not (numbers and numbers.start <= len(item.conversation)):
+    if numbers and numbers.start > len(item.conversation):
         raise click.BadParameter(f"the run has {counted(len(item.conversation), 'turn')}", param_hint="--turn")
+    if offset and len(numbers or item.conversation) != 1:
+        raise click.UsageError("in one run, --offset goes on within a single turn; choose that with --turn N")
     return run_outline(item, budget, numbers, offset)
 
 

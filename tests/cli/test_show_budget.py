@@ -42,6 +42,27 @@ def test_an_outline_keeps_both_ends_and_says_how_to_get_the_rest(runs):
     assert "--turn" not in show(runs, "--id", "short1", "--max-chars", 2000)
 
 
+def test_a_list_names_each_runs_signals_and_an_outline_says_where_they_are(tmp_path):
+    looping = item_of(user("Find it."), *(call("find", "Nothing.", key=1) for _ in range(4)), answer("No."), id="loop")
+    runs = write(tmp_path / "runs", looping, item_of(id="plain"))
+    assert "10 turns  [signals: repeated_call]  " in show(runs, "--max-chars", 1000)
+    assert "signals: repeated_call (turns 2-9)" in show(runs, "--id", "loop", "--max-chars", 1000)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--id", "long", "--turn", "9-4"], "ends before it starts"),
+        (["--id", "long", "--turn", "83"], "has 82 turns"),
+        (["--id", "long", "--offset", "500"], "choose that with --turn N"),
+        (["--offset", "61"], "only 61 runs match"),
+    ],
+)
+def test_a_part_that_does_not_exist_is_named(runs, flags, message):
+    done = CliRunner().invoke(main, ["show", runs, *flags])
+    assert (done.exit_code, message in done.stderr) == (2, True)
+
+
 def pages(runs, *flags):
     offset = 0
     while offset is not None:
