@@ -22,7 +22,7 @@ def sections(*arguments, width):
 
 
 def test_commands_are_listed_by_task():
-    assert list(sections(width=80)["Choose, label and export"]) == ["select", "annotate", "labels", "export"]
+    assert list(sections(width=80)["Choose, label and export"]) == ["select", "annotate", "labels", "judge", "export"]
     assert list(sections("task", width=80)["Report"]) == ["show", "list", "export"]
 
 
