@@ -14,7 +14,7 @@ from otel_runtree.model.settings import SettingError
 
 _SECTIONS = {
     "Collect runs": ("demo", "convert", "serve", "refused"),
-    "Look at runs": ("view", "show", "stats", "explain"),
+    "Look at runs": ("view", "show", "stats", "explain", "skill"),
     "Choose, label and export": ("select", "annotate", "labels", "judge", "export"),
     "Track coding agents": ("task",),
 }
