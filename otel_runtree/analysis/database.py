@@ -69,7 +69,7 @@ CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 -- The traces of an item that joins several.
 CREATE TABLE IF NOT EXISTS parts (number INTEGER, trace_id TEXT, PRIMARY KEY (number, trace_id)) WITHOUT ROWID;
 -- The copies that `select` drew at random.
-CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT);
+CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT, candidates REAL);
 -- Only labelled items have a row here, which `placing.py` adds when it first reads them.
 CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint TEXT);
 -- What `usage_duplicates.py` compares items by.

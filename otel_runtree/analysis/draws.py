@@ -14,9 +14,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Mapping
+from typing import TypeAlias
 
 from otel_runtree.analysis.index import Index
 
+Draws: TypeAlias = dict[int, dict[str, float]]
+"""By seed, the runs that were drawn at random, each with the number of runs that it was drawn from."""
+
+# A draw stands for up to this many times the runs that it was made from, so a few more may arrive while people label.
+_MOST_GROWTH = 1.05
 # A sample may lack one run for every this many that it has, such as a run that was skipped or has changed since.
 _LABELS_PER_GAP = 9
 
@@ -25,12 +31,24 @@ def random_key(seed: int, item_id: str) -> bytes:
     return hashlib.sha256(f"{seed} {item_id}".encode()).digest()
 
 
-def drawn_runs(index: Index) -> dict[int, set[str]]:
-    """The runs that were drawn at random, by seed. An older copy of a run may be the one that says so."""
-    drawn: dict[int, set[str]] = {}
-    for seed, item_id in index.query("SELECT seed, id FROM draws CROSS JOIN copies USING (number)"):
-        drawn.setdefault(int(seed), set()).add(item_id)
+def drawn_runs(index: Index) -> Draws:
+    """An older copy of a run may be the one that says how it was drawn."""
+    drawn: Draws = {}
+    query = "SELECT seed, id, max(candidates) FROM draws CROSS JOIN copies USING (number) GROUP BY 1, 2"
+    for seed, item_id, candidates in index.query(query):
+        drawn.setdefault(int(seed), {})[item_id] = candidates
     return drawn
+
+
+def drawn_from(runs: Collection[str], drawn: Draws) -> dict[int, set[str]]:
+    """By seed, the runs that may have been drawn from all of `runs`, since their draw had about as many candidates.
+
+    The gaps alone would not always show a draw from a part: thirty runs in a row can all be in that part by chance.
+    """
+    return {
+        seed: {item_id for item_id, candidates in by_id.items() if len(runs) <= candidates * _MOST_GROWTH}
+        for seed, by_id in drawn.items()
+    }
 
 
 def in_random_order(seed: int, item_ids: Collection[str]) -> list[str]:

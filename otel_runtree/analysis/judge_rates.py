@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from otel_runtree.analysis import intervals
-from otel_runtree.analysis.draws import drawn_runs, in_random_order, random_sample
+from otel_runtree.analysis.draws import Draws, drawn_from, drawn_runs, in_random_order, random_sample
 from otel_runtree.analysis.groups import key_of
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.sql_functions import commonest
@@ -59,9 +59,10 @@ def judge_rates(index: Index, condition: str, by: str | None = None) -> list[Jud
     answers: defaultdict[str, set[Any]] = defaultdict(set)
     # The judge was shown the right answers to its examples, so they would flatter it.
     examples = set(index.query("SELECT question, judge, id FROM examples"))
+    # A label on a whole session is not the truth about each of its traces, nor the reverse.
     for group, question, store, annotator, item_id, value in index.query(
         f"SELECT {key}, question, store, annotator, id, value FROM labels CROSS JOIN items USING (id) "
-        f"WHERE kind = 'option' AND turn_id IS NULL AND part IS NULL AND {condition}",
+        f"WHERE kind = 'option' AND turn_id IS NULL AND given_on = id AND {condition}",
         {"by": parameter},
     ):
         answers[question].add(value)
@@ -84,8 +85,9 @@ def _rates(
     answers: list[Any],
     judged: Mapping[str, Any],
     truth: Mapping[str, Any],
-    drawn: Mapping[int, set[str]],
+    draws: Draws,
 ) -> Iterator[JudgeRate]:
+    drawn = drawn_from(judged, draws)
     sample = random_sample(judged, truth, drawn)
     needed = 0 if len(sample) >= MIN_SAMPLE else _labels_needed(judged, truth, drawn)
     for answer in answers:

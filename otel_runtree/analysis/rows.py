@@ -116,7 +116,7 @@ class Rows:
         self.parts += [(number, trace_id) for trace_id in {run.trace_id for run in item.run_tree if run.trace_id}]
         if item.selection and item.selection.method == "random":
             # A seed is text here, since it may be too large for SQLite.
-            self.draws.append((number, str(item.selection.seed)))
+            self.draws.append((number, str(item.selection.seed), _plausible_count(item.selection.candidates) or 0))
         if traits := usage_duplicates.traits_of(number, item):
             self.usage_traits.append((number, traits))
         if location.path is None:

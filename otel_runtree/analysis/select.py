@@ -7,9 +7,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
-
-from msgspec.structs import replace
+from typing import Literal, NamedTuple, TypeVar
 
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.draws import random_key
@@ -74,6 +72,7 @@ class _Candidate(NamedTuple):
     """A hash of the task's text, which takes less memory than the text."""
     failures: int
     turns: int
+    stratum_size: int
 
 
 def choose(
@@ -107,10 +106,12 @@ def choose(
         islice(_ranked(stratum_runs, times_chosen, max_per_finding), share)
         for stratum_runs, share in zip(remaining, shares, strict=True)
     ]
-    by_rank = Selection(method="rank", seed=seed, candidates=sum(map(len, strata)))
-    chosen = [(run, by_rank) for run in _round_robin(rankings)]
-    chosen += [(run, replace(by_rank, method="random")) for run in drawn]
-    return [Choice(run.id, selection, run.failures, run.turns) for run, selection in chosen]
+    ranked = [_choice(run, "rank", seed) for run in _round_robin(rankings)]
+    return ranked + [_choice(run, "random", seed) for run in drawn]
+
+
+def _choice(run: _Candidate, method: Literal["random", "rank"], seed: int) -> Choice:
+    return Choice(run.id, Selection(method=method, seed=seed, candidates=run.stratum_size), run.failures, run.turns)
 
 
 def _ranked_counts(count: int, sizes: Sequence[int], left: Sequence[int]) -> list[int]:
@@ -148,7 +149,7 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
         lengths[agent].append(turns)
     for agent_lengths in lengths.values():
         agent_lengths.sort()
-    strata = defaultdict(list)
+    strata, sizes = defaultdict(list), Counter(row[-1] for row in rows)
     # Runs with equal findings share one set, which saves memory.
     distinct: dict[frozenset[_Finding], frozenset[_Finding]] = {}
     for number, item_id, agent, task, failures, turns, stratum in rows:
@@ -156,7 +157,7 @@ def _candidates(index: Index, condition: str, stratify: str | None, without: Col
             found = frozenset(findings.get(number) or ([_Finding(_RECOVERED, agent)] if failures else ()))
             length = bisect_left(lengths[agent], turns) / len(lengths[agent])
             strata[stratum].append(
-                _Candidate(item_id, distinct.setdefault(found, found), length, task, failures, turns)
+                _Candidate(item_id, distinct.setdefault(found, found), length, task, failures, turns, sizes[stratum])
             )
     return sorted(strata.values(), key=len, reverse=True)
 

@@ -139,7 +139,7 @@ def judge(
     load_labels(matches.index)
     rates = judge_rates(matches.index, matches.condition)
     own = [rate for rate in rates if (rate.question, rate.judge) == (question.name, name)]
-    print_rates(own, {}, Scope(paths, given["where"], given["since"], runs))
+    print_rates(own, {}, Scope(paths, given["where"], given["since"], runs, matches.index))
     sys.exit(1 if matches.has_failed or judging.tally.failed or judging.tally.stopped else 0)
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import click
 
+from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.judge_rates import MIN_SAMPLE, JudgeRate, Share
 from otel_runtree.cli.stats_tables import percent, print_table
 from otel_runtree.cli.terminal import counted, one_line
@@ -23,6 +26,7 @@ class Scope(NamedTuple):
     where: str | None
     since: str | None
     runs: int
+    source: Index
 
 
 def print_rates(rates: Sequence[JudgeRate], by_group: Mapping[str, Sequence[JudgeRate]], scope: Scope) -> None:
@@ -72,14 +76,29 @@ def _on_missing_labels(rate: JudgeRate, scope: Scope) -> list[str]:
     return [
         f"{start} people must answer it on {counted(rate.labels_needed, 'more random run')}. To draw them:",
         f"  {draw_command(rate, scope)}",
-        "Label those and any that were drawn before, and then name that folder here too.",
+        "Then label that folder in the viewer" + ("." if _review_folder(scope) else ", and name it here too."),
     ]
 
 
 def draw_command(rate: JudgeRate, scope: Scope) -> str:
     """The command that draws the runs whose labels the corrected rate lacks."""
-    select = _command("select", scope, f"{_judge_call(rate)} NOT NULL" if rate.runs < scope.runs else None)
-    return f"{select} -n {rate.labels_needed} --controls 1 --to random/"
+    review = _review_folder(scope)
+    sources = scope._replace(paths=scope.paths[:-1]) if review else scope
+    select = _command("select", sources, f"{_judge_call(rate)} NOT NULL" if rate.runs < scope.runs else None)
+    target = review or ("random/" if Path(scope.paths[0]).resolve() == Path("review").resolve() else "review/")
+    flags = "--question", rate.question, "-n", str(rate.labels_needed), "--controls", "1", "--to", target
+    return f"{select} {shlex.join(flags)}"
+
+
+def _review_folder(scope: Scope) -> str | None:
+    """The last of several paths, if `select` wrote all its runs. People's questions are there, so more can go there."""
+    last = Path(scope.paths[-1])
+    if len(scope.paths) == 1 or not last.is_dir():
+        return None
+    # An index by session has joined the runs, and does not know their files.
+    by_trace = scope.source if scope.source.by == "trace" else scope.source.in_other_shape()
+    unranked = "SELECT 1 FROM copies WHERE rank IS NULL AND substr(path, 1, length(:folder)) = :folder LIMIT 1"
+    return None if by_trace.query(unranked, {"folder": os.fsencode(f"{last.absolute()}{os.sep}")}) else scope.paths[-1]
 
 
 def _command(name: str, scope: Scope, condition: str | None) -> str:
@@ -87,6 +106,7 @@ def _command(name: str, scope: Scope, condition: str | None) -> str:
     # Double quotes are easier to read around SQL, where the shell would leave all that is between them alone.
     quoted = where and (shlex.quote(where) if set(where.replace("!=", "")) & set('"$`\\!') else f'"{where}"')
     flags = [*(["--where", quoted] if quoted else ()), *(["--since", scope.since] if scope.since else ())]
+    flags += ["--by", "session"] if scope.source.by == "session" else []
     return " ".join(["otel-runtree", name, shlex.join(scope.paths), *flags])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import print_stderr, silence_stdout
 from otel_runtree.drivers.offline.sending import Sender
 from otel_runtree.labels.current import current_label_sets
-from otel_runtree.labels.rows import JUDGES_STORE
+from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.settings import SettingError, resolve
@@ -43,6 +44,7 @@ from otel_runtree.sinks.targets import open_sink, target_name
 @click.option("--seed", type=int, default=0, show_default=True, help="Another seed draws other controls.")
 @click.option("--stratify", metavar="KEY", help="Take equally many from each version, agent, day or attribute value.")
 @click.option("--include-labelled", is_flag=True, help="Also choose from the runs that a person has labelled.")
+@click.option("--question", metavar="NAME", help="Count a run as labelled only if a person has answered this question.")
 @filters_items
 @reads_paths
 @flags_for(SinkSettings)
@@ -54,6 +56,7 @@ def select(
     seed: int,
     stratify: str | None,
     include_labelled: bool,
+    question: str | None,
     **given: Any,
 ) -> None:
     """Choose the runs that are most worth a person's time, each with the reason.
@@ -72,7 +75,7 @@ def select(
         label_sets += [found for folder in folders for found in current_label_sets(folder, fail)]
         # A judge's labels are no reason to keep a run from people, who may be there to check the judge.
         by_people = (found for found in label_sets if found.store != JUDGES_STORE and found.labels)
-        labelled = covered_ids(placed_labels(index, by_people), lambda found: found.is_current)
+        labelled = covered_ids(placed_labels(index, by_people), partial(_is_done, question))
     choices = choose(index, matches.condition, count, controls=controls, seed=seed, stratify=stratify, without=labelled)
 
     settings = resolve(SinkSettings, given)
@@ -102,3 +105,9 @@ def select(
         if sender.name != "-":
             print_stderr(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
     sys.exit(1 if matches.has_failed else 0)
+
+
+def _is_done(question: str | None, label_set: LabelSet) -> bool:
+    if question is None:
+        return label_set.is_current
+    return any(label.question == question and not label.stale for label in label_set.labels)

@@ -82,7 +82,7 @@ def stats(
             _print_json({"total": total[0] if total else None, "by": tables, **judges}, duplicates)
         elif total:
             print_figures(total[0], tables, show_all=show_all)
-            print_rates(rates, by_group, Scope(paths, given["where"], given["since"], total[0].runs))
+            print_rates(rates, by_group, Scope(paths, given["where"], given["since"], total[0].runs, matches.index))
         elif not matches.has_failed:
             print_stderr("no run matches" if given["where"] or given["since"] else "found no agent run")
     if duplicates and not as_json:

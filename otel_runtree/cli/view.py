@@ -85,7 +85,7 @@ def view(
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
 
     def draw_command(rate: JudgeRate, runs: int) -> str:
-        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, where, since, runs)))
+        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, where, since, runs, index)))
 
     catalog = Catalog(index, Scope(ids, where, since), hides_scores=bool(labelling), draw_command=draw_command)
     if catalog.scope.flags:

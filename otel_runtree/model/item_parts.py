@@ -135,7 +135,7 @@ class Selection(Struct, gc=False, kw_only=True):
     method: Literal["random", "rank"]
     seed: int
     candidates: int
-    """How many runs it chose from."""
+    """How many runs it chose from, those with labels included. With strata, these are the runs of the item's own."""
 
 
 class ToolCall(Struct):

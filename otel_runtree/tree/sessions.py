@@ -46,7 +46,7 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
         first,
         id=session_id,
         trace_id=None,
-        selection=None,
+        selection=next((part.selection for part in parts if part.id == session_id), None),
         # The revision must rise whenever a part is added or revised, since the highest one wins.
         revision=sum(part.revision for part in parts),
         complete=all(part.complete for part in parts),

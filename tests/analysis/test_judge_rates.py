@@ -15,7 +15,7 @@ from otel_runtree.analysis.intervals import prediction_powered_rate
 from otel_runtree.analysis.select import choose
 from otel_runtree.labels.store import Answer
 from tests.analysis.made_items import call, item_of, write
-from tests.labels.chats import judge
+from tests.labels.chats import judge, message, store
 from tests.labels.stores import command, save_answers
 
 
@@ -94,6 +94,36 @@ def test_too_few_random_labels_give_no_figure_but_the_command_that_draws_enough(
 def test_labels_that_were_not_drawn_from_all_runs_do_not_correct_their_rate(study, flags):
     study.label("-n", 90, *flags)
     assert study.rate()["corrected"] is None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_draw_that_left_out_a_tenth_of_the_runs_does_not_correct_the_rate_of_all(study, seed):
+    study.label("-n", 60, "--controls", 1, "--seed", seed, "--where", "id NOT LIKE '%7'")
+    assert study.rate()["corrected"] is None
+
+
+def test_the_advice_leads_to_a_figure_for_a_question_that_came_after_the_first_labels(study):
+    study.label("-n", 90)
+    judge(study.runs, "gpt", *({"item_id": key, "scheme": "rude", "value": "no"} for key in study.truth))
+    printed = command("stats", study.runs, study.review).stdout
+    [advice] = [shlex.split(line) for line in printed.splitlines() if "--question rude" in line]
+    assert advice[-1] == str(study.review)
+    command(*advice[1:])
+    drawn = [item for item in otel_runtree.load(study.review) if item.selection.method == "random"]
+    judge(
+        study.review,
+        "ann",
+        *({"item_id": item.id, "scheme": "rude", "value": "no", "store": "viewer"} for item in drawn),
+    )
+    assert study.rates()["total"][0]["corrected"]["of"] == 30
+
+
+def test_a_verdict_on_a_session_is_not_the_truth_about_each_of_its_traces(tmp_path):
+    items = store(runs := tmp_path / "runs", message(1, "Hi", "Hello."), message(2, "Refund?", "Made up."))
+    judge(runs, "gpt", *({"item_id": key, "verdict": verdict(key.endswith("2"))} for key in items))
+    save_answers(runs, "ann", next(otel_runtree.load(runs, by="session")), [Answer("verdict", "failure")])
+    [rate] = json.loads(command("stats", runs, "--json").stdout)["judges"]["total"]
+    assert (rate["true_positive_rate"], rate["disagreements"]) == (None, [])
 
 
 def test_a_draw_from_one_version_corrects_the_rate_of_that_version(study):
