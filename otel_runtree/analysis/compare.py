@@ -140,7 +140,8 @@ def _label_samples(
     rows: Callable[[str], list[Any]], by: str | None, answers: str
 ) -> Iterator[tuple[_Key, Counts | Sums]]:
     """Here the unit is what was labelled, since one label on a session is one observation however long that is."""
-    means = f"SELECT name, question, avg(value) AS value FROM ({answers}) WHERE kind = 'number' GROUP BY 1, 2, given_on"
+    numbers = f"({answers}) WHERE kind IN ('number', 'point')"
+    means = f"SELECT name, question, avg(value) AS value FROM {numbers} GROUP BY 1, 2, given_on"
     for name, question, *row in rows(
         f"SELECT name, question, count(*), total(value), total(value * value) FROM ({means}) GROUP BY 1, 2"
     ):

@@ -80,7 +80,7 @@ CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members
 -- question as figures list it, and `kind` is a `label_tables.Kind`. `part` is the session's trace that a label is on.
 CREATE TEMP TABLE labels (
     id TEXT, question TEXT, value, annotator TEXT, store TEXT, turn_id TEXT, agent TEXT, tool TEXT, given_on TEXT,
-    part TEXT, title TEXT, kind TEXT
+    part TEXT, title TEXT, kind TEXT, has_earlier_prompt INTEGER
 );
 CREATE INDEX temp.labels_by_id ON labels (id);
 -- A session whose traces were labelled by themselves has a row for each trace, with that trace's value of `labels`.

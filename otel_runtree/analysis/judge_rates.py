@@ -62,7 +62,7 @@ def judge_rates(index: Index, condition: str, by: str | None = None) -> list[Jud
     # A label on a whole session is not the truth about each of its traces, nor the reverse.
     for group, question, store, annotator, item_id, value in index.query(
         f"SELECT {key}, question, store, annotator, id, value FROM labels CROSS JOIN items USING (id) "
-        f"WHERE kind = 'option' AND turn_id IS NULL AND given_on = id AND {condition}",
+        f"WHERE kind = 'option' AND turn_id IS NULL AND given_on = id AND NOT has_earlier_prompt AND {condition}",
         {"by": parameter},
     ):
         answers[question].add(value)

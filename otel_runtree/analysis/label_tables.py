@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -13,10 +13,11 @@ from typing import Literal, NamedTuple, TypeAlias
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, placed_labels
 from otel_runtree.analysis.rows import Row, storable
-from otel_runtree.labels.current import label_sets_of_folders
+from otel_runtree.labels.current import label_sets_of_folders, mode_history
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
+from otel_runtree.model.modes import YES
 from otel_runtree.model.questions import Question, QuestionsError, load_questions, note_question
-from otel_runtree.pipeline.signals.scores import label_is_bad
+from otel_runtree.pipeline.signals.scores import label_is_bad, more_is_worse
 
 Kind: TypeAlias = Literal["option", "box", "point", "number", "note"]
 """The option of a single choice, the boxes of a multiple one and the points of a scale are counted. Other numbers are
@@ -55,18 +56,15 @@ def load_labels(index: Index) -> LoadedLabels:
     by_item: defaultdict[str, list[Placed]] = defaultdict(list)
     for placed in placed_labels(index, label_sets):
         by_item[placed.item_id].append(placed)
-    kinds = _kinds(label_sets, index.folders)
-    judges: defaultdict[str, set[str]] = defaultdict(set)
-    for label in (label for found in label_sets if found.store == JUDGES_STORE for label in found.labels):
-        judges[label.question].add(label.annotator)
+    known = _Questions(label_sets, index.folders)
     rows: list[Row] = []
     part_rows: list[Row] = []
     stale_ids = set()
     for item_id, on_item in by_item.items():
         answers = _fresh_answers(item_id, on_item)
-        rows += [_row(item_id, label, answer, kinds, judges) for answer in answers for label in answer.labels]
+        rows += [known.row(item_id, label, answer) for answer in answers for label in answer.labels]
         if parts := next((placed.parts for placed in on_item if placed.part), ()):
-            part_rows += [(item_id, _as_json(_labels_of_part(answers, part))) for part in parts]
+            part_rows += [(item_id, _as_json(labels)) for labels in _labels_of_parts(answers, parts, known)]
         renewed = {(_answerer(answer.labels[0]), answer.labels[0].turn_id) for answer in answers}
         stale = (label for placed in on_item for label in placed.labels.labels if label.stale)
         if any((_answerer(label), label.turn_id) not in renewed for label in stale):
@@ -86,33 +84,41 @@ def _answerer(label: Label) -> _Answerer:
 
 
 def _fresh_answers(item_id: str, on_item: Sequence[Placed]) -> list[_Answer]:
-    """One name is one annotator in every store. What they said on the item itself comes before anything else."""
+    """One name is one annotator in every store and folder, and their latest answer counts.
+
+    What they said on the item itself comes before what they said on its session.
+    """
     answers: dict[tuple[_Answerer, str | None, str | None], _Answer] = {}
-    for _, label_set, part, _ in sorted(on_item, key=lambda placed: placed.labels.item_id == item_id):
+
+    def rank(answer: _Answer) -> tuple[bool, str]:
+        return answer.given_on == item_id and answer.labels[0].turn_id is None, answer.labels[0].time or ""
+
+    for _, label_set, part, _ in on_item:
         in_set: dict[tuple[_Answerer, str | None, str | None], _Answer] = {}
         for label in label_set.labels:
             if not label.stale:
                 key = _answerer(label), label.turn_id, None if label.turn_id else part
                 in_set.setdefault(key, _Answer([], label_set.item_id, key[2])).labels.append(label)
-        answers |= in_set
-    return [
-        answer
-        for (answerer, turn_id, part), answer in answers.items()
-        if part is None or (answerer, turn_id, None) not in answers
-    ]
+        answers |= {key: max(answer, answers.get(key, answer), key=rank) for key, answer in in_set.items()}
+    return list(answers.values())
 
 
-def _labels_of_part(answers: Sequence[_Answer], part: str) -> Iterator[Label]:
-    """The labels by which a filter judges one trace of a session. A bad answer on any trace stands for them all."""
-    worst = {
-        _answerer(answer.labels[0]): answer
-        for answer in answers
-        if answer.part and any(label_is_bad(str(label.value)) for label in answer.labels)
-    }
-    for answer in answers:
-        bad = worst.get(_answerer(answer.labels[0]))
-        if answer.part is None or (answer is bad if bad else answer.part == part):
-            yield from answer.labels
+def _labels_of_parts(answers: Sequence[_Answer], parts: Sequence[str], known: _Questions) -> Iterator[list[Label]]:
+    """The lists of labels by which a filter judges a session, and which it must all accept.
+
+    There is one for each trace. Where an annotator has answered on both the trace and the session, there is one with
+    each answer. A bad answer stands for all that its annotator said on that question.
+    """
+    on_turns = [label for answer in answers for label in answer.labels if label.turn_id]
+    by_part: defaultdict[str | None, dict[_Answerer, _Answer]] = defaultdict(dict)
+    worst: dict[_Answerer, _Answer] = {}
+    for answer in (answer for answer in answers if answer.labels[0].turn_id is None):
+        by_part[answer.part][answerer := _answerer(answer.labels[0])] = answer
+        worst |= {answerer: answer} if any(map(known.is_bad, answer.labels)) else {}
+    for part in parts:
+        own, whole = by_part[part], by_part[None]
+        for chosen in [whole | own] if whole.keys().isdisjoint(own) else [whole | own, own | whole]:
+            yield [*on_turns, *(label for answer in (chosen | worst).values() for label in answer.labels)]
 
 
 def _as_json(labels: Iterable[Label]) -> str:
@@ -123,23 +129,38 @@ def _as_json(labels: Iterable[Label]) -> str:
     )
 
 
-def _row(item_id: str, label: Label, answer: _Answer, kinds: Mapping[str, Kind], judges: Mapping[str, set[str]]) -> Row:
-    # A judge's answers are listed apart, because a judge often labels every run and would outnumber the people.
-    title = label.question
-    if label.store == JUDGES_STORE:
-        title += f" (judge {label.annotator})" if len(judges[label.question]) > 1 else " (judge)"
-    given = label.question, storable(label.value), label.annotator, label.store
-    return (
-        item_id,
-        *given,
-        label.turn_id,
-        label.agent,
-        label.tool,
-        answer.given_on,
-        answer.part,
-        title,
-        kinds[label.question],
-    )
+class _Questions:
+    """What the labels and the folders say about each question."""
+
+    def __init__(self, label_sets: Sequence[LabelSet], folders: Sequence[Path]) -> None:
+        history = [change for folder in folders for change in mode_history(folder)]
+        self._kinds, self._modes = _kinds(label_sets, folders), {change.target for change in history}
+        self._last_merge = max((change.time for change in history if len(change.sources) > 1), default="")
+        self._latest: defaultdict[str, dict[str, Label]] = defaultdict(dict)
+        """By question, each judge's latest answer."""
+        for label in (label for found in label_sets if found.store == JUDGES_STORE for label in found.labels):
+            by_judge = self._latest[label.question]
+            if (label.time or "") >= (by_judge.get(label.annotator, label).time or ""):
+                by_judge[label.annotator] = label
+
+    def is_bad(self, label: Label) -> bool:
+        names_a_fault = label.question in self._modes or more_is_worse(label.question)
+        return bool(label_is_bad(str(label.value))) or (names_a_fault and (label.value == YES or label.value is True))
+
+    def row(self, item_id: str, label: Label, answer: _Answer) -> Row:
+        title, has_earlier_prompt = label.question, False
+        if label.store == JUDGES_STORE:
+            # A judge's answers are listed apart, because a judge often labels every run and would outnumber the people.
+            judges = self._latest[label.question]
+            title += f" (judge {label.annotator})" if len(judges) > 1 else " (judge)"
+            has_earlier_prompt = self._prompt_of(label) != self._prompt_of(judges[label.annotator])
+        given = label.question, storable(label.value), label.annotator, label.store
+        about = label.turn_id, label.agent, label.tool, answer.given_on, answer.part
+        return item_id, *given, *about, title, self._kinds[label.question], has_earlier_prompt
+
+    def _prompt_of(self, label: Label) -> str | None:
+        """The answers to the parts of a merged mode had a prompt each, and count as those to one."""
+        return None if label.question in self._modes and (label.time or "") <= self._last_merge else label.prompt
 
 
 def _kinds(label_sets: Iterable[LabelSet], folders: Iterable[Path]) -> dict[str, Kind]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from urllib3.util import parse_url
 
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.judge.examples import choose_examples
@@ -31,6 +33,7 @@ from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.prices import Prices
 from otel_runtree.sinks.targets import target_name
 
@@ -41,6 +44,13 @@ _DEFAULT_SERVER = "https://api.openai.com/v1"
 _DEFAULT_CAP = 5.0
 # A server may give another message for every request.
 _ERRORS_SHOWN = 5
+_LONGEST_TIMEOUT = 24 * 3600
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("it must be a number")
+    return value
 
 
 @click.command()
@@ -54,6 +64,7 @@ _ERRORS_SHOWN = 5
 @click.option(
     "--max-cost",
     type=click.FloatRange(0),
+    callback=_finite,
     metavar="DOLLARS",
     help=f"Stop before spending more than this.  [default: {_DEFAULT_CAP:g}]",
 )
@@ -65,7 +76,12 @@ _ERRORS_SHOWN = 5
 )
 @click.option("--parallel", type=click.IntRange(1, 256), default=8, show_default=True, help="Requests at a time.")
 @click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=120, show_default=True, help="Seconds for a request."
+    "--timeout",
+    type=click.FloatRange(0, _LONGEST_TIMEOUT, min_open=True),
+    callback=_finite,
+    default=120,
+    show_default=True,
+    help="Seconds for a request.",
 )
 @click.option("--retry-unanswered", is_flag=True, help="Ask again where the last reply was no answer.")
 @questions_option
@@ -106,10 +122,15 @@ def judge(
     if examples and (question.turns or question.type not in ("choice", "scale")):
         raise click.UsageError("--examples needs a single choice or a scale on the whole run")
     matches = Matches(paths, given)
-    prompt = Prompt(question, max_chars, choose_examples(matches.index, question, name, examples) if examples else ())
+    settings = resolve(ItemSettings, given)
+    prompt = Prompt(question, max_chars, choose_examples(matches.index, question, name, examples, Redactor(settings)))
     if len(prompt.example_ids) < examples:
         print_stderr_line(f"only {counted(len(prompt.example_ids), 'labelled run')} can serve as examples")
-    judging = Judging(store, name, model, prompt, Prices(resolve(ItemSettings, given).prices))
+    stores = [
+        store,
+        *(LabelStore(folder) for folder in matches.index.folders if folder != store.path.parents[1].absolute()),
+    ]
+    judging = Judging(stores, name, model, prompt, Prices(settings.prices))
     if retry_unanswered:
         judging.forget_unanswered()
     has_price = judging.cost_of(Usage(1, 1)) is not None
@@ -117,9 +138,7 @@ def judge(
         raise click.UsageError(
             one_line(f"--max-cost needs the price of {model}, which is unknown; give it with --prices")
         )
-    server = base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_SERVER
-    if not server.startswith(("http://", "https://")):
-        raise click.BadParameter("it must start with http:// or https://", param_hint="--base-url")
+    server = _checked_address(base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_SERVER)
     [[runs]] = matches.index.query(f"SELECT count(*) FROM items WHERE {matches.condition}")
     if dry_run:
         _print_plan(judging, judging.asks(matches), f"{model} at {target_name(server)}")
@@ -132,6 +151,10 @@ def judge(
             store.append([])
             asks = judging.asks(_with_progress(matches, runs))
             judging.run(asks, client, parallel, _DEFAULT_CAP if max_cost is None else max_cost)
+        except KeyboardInterrupt:
+            print_stderr_line("interrupted; waiting a little for the replies under way, or for another Ctrl-C")
+            judging.store_last_replies()
+            raise
         except OSError as error:
             raise click.ClickException(one_line(f"cannot write to {store.path}: {error.strerror or error}")) from None
         finally:
@@ -141,6 +164,13 @@ def judge(
     own = [rate for rate in rates if (rate.question, rate.judge) == (question.name, name)]
     print_rates(own, {}, Scope(paths, given["where"], given["since"], runs, matches.index))
     sys.exit(1 if matches.has_failed or judging.tally.failed or judging.tally.stopped else 0)
+
+
+def _checked_address(server: str) -> str:
+    with suppress(ValueError):
+        if (address := parse_url(server)).scheme in ("http", "https") and address.host:
+            return server
+    raise click.BadParameter("it must be an address such as http://127.0.0.1:8080/v1", param_hint="--base-url")
 
 
 def _folder_for_answers(path: str) -> Path:

@@ -9,6 +9,7 @@ from otel_runtree.analysis.display.budget import fitted
 from otel_runtree.cli.drawing import clip, step_name
 from otel_runtree.cli.terminal import counted, escape_controls, one_line
 from otel_runtree.model.item import Item
+from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.signals import signals_of
 
 MIN_BUDGET = 1000
@@ -28,6 +29,8 @@ def run_outline(item: Item, budget: int, numbers: range | None, offset: int) -> 
     # A line of a turn is indented, so that none can pass for another turn or for a line of ours.
     texts = [escape_controls(item.conversation[at].text).replace("\n", "\n  ") for at in positions]
     if len(positions) == 1:
+        if offset > len(texts[0]):
+            raise SettingError(f"--offset is past the end of the turn, which has {len(texts[0]):,} characters")
         end = offset + room - len(starts[0])
         rest = f"\n[{len(texts[0]) - end:,} more characters: add --offset {end}]" if end < len(texts[0]) else ""
         return f"{heading}{starts[0]}{texts[0][offset:end]}{rest}"

@@ -17,10 +17,12 @@ from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import print_stderr, silence_stdout
 from otel_runtree.drivers.offline.sending import Sender
+from otel_runtree.labels.copying import copy_questions
 from otel_runtree.labels.current import current_label_sets
 from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
+from otel_runtree.model.modes import ModesError
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
@@ -88,6 +90,11 @@ def select(
                     sender.send(FinishedTrace(item))
                 else:
                     fail(f"{choice.id} was chosen, but its file has gone")
+    for folder in (Path(name) for name in targets if name != "-" and Path(name).is_dir()):
+        try:
+            copy_questions(index.folders, folder)
+        except (OSError, ModesError) as error:
+            fail(f"cannot copy the questions to {folder}: {error}")
     if any(sender.is_pipe_closed for sender in senders):
         silence_stdout()
 

@@ -39,7 +39,7 @@ def _turn_numbers(text: str) -> range:
     help="Print at most this much: an outline of one run, or a list of several. It says how to get the rest.",
 )
 @click.option("--turn", "numbers", metavar="N[-M]", type=_turn_numbers, help="Print only these turns of one run.")
-@click.option("--offset", type=click.IntRange(0), default=0, help="Where a list or a long turn goes on.")
+@click.option("--offset", type=click.IntRange(0, 2**31), default=0, help="Where a list or a long turn goes on.")
 @filters_items
 @reads_paths
 def show(
@@ -52,6 +52,8 @@ def show(
     is_outline = bool(max_chars or offset) or numbers is not None
     if not (is_outline or given["ids"] or given["where"] is not None or given["since"]):
         sys.exit(_show_all(paths, turns, given))
+    if is_outline and not turns:
+        raise click.UsageError("--max-chars, --turn and --offset print turns, so leave out --no-turns")
     matches = Matches(paths, given, tells_of_stale=given["where"] is not None)
     [[total]] = matches.index.query(f"SELECT count(*) FROM items WHERE {matches.condition}")
     if not total:

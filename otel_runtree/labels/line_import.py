@@ -32,7 +32,7 @@ from otel_runtree.labels.store import (
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import loads, mend_surrogates
 from otel_runtree.model.questions import Question, Value, note_question, turn_ids
-from otel_runtree.model.seen import SeenTurn, fingerprint_covers
+from otel_runtree.model.seen import SeenTurn, has_same_words
 from otel_runtree.model.span import Unreadable
 
 # The keys under which a line may give each field. The first is the one that `labels` writes, so its output imports too.
@@ -184,7 +184,7 @@ def _saves(
     is_same = _contents(row.answer for row in rows) == _contents(entry.answer for entry in earlier.values())
     # Importing a line again must not renew its answer, which would then cover the turns that have come since.
     is_repeat = last and is_same and all(file.is_repeat(row, last, subjects.item.revision) for row in rows)
-    is_overruled = last and time and time < last.time and source != JUDGES_STORE
+    is_overruled = time and time < stored.time and source != JUDGES_STORE
     if is_repeat or is_overruled:
         return [new_save(source, annotator, item_id, None, [])]
     current = [row.answer for row in rows if _saw_present_item(row.provenance, subjects)]
@@ -213,7 +213,10 @@ def _contents(answers: Iterable[Answer]) -> Counter[str]:
 def _saw_present_item(provenance: _Provenance, subjects: Subjects) -> bool:
     """A line that says nothing of what it saw is taken to be about the item as it is."""
     if provenance.seen:
-        return fingerprint_covers(provenance.seen, subjects.fingerprint)
+        return has_same_words(provenance.seen, subjects.fingerprint)
+    # The rows of earlier releases have only their time, and nobody has seen a turn that was said after that.
+    if provenance.time and any((turn.timestamp or "") > provenance.time for turn in subjects.item.conversation):
+        return False
     return not provenance.stale and provenance.revision in (None, subjects.item.revision)
 
 
@@ -243,10 +246,10 @@ def _rows(
             f"this label has neither `scheme` and `value`, nor a key such as `{next(iter(questions_by_name))}`"
         )
     turn = record.get("turn_id") or record.get("turn")  # Turn 0 is kept, since `or` gives its last operand.
-    if turn is None and type(number := record.get("turn_number")) is int:
-        turn = number - 1
-    if turn is not None and type(turn) not in (str, int):
-        raise ValueError("`turn` must be a whole number, and `turn_id` a string")
+    number = record.get("turn_number")
+    if (turn is not None and type(turn) not in (str, int)) or (number is not None and type(number) is not int):
+        raise ValueError("`turn` and `turn_number` must be whole numbers, and `turn_id` a string")
+    turn = number - 1 if turn is None and number is not None else turn
     provenance = _provenance(record)
     source: Any = provenance.store if provenance.store in get_args(Source) else JUDGES_STORE
     item_id = own_item_id(str(field["item"])) if source == "potato" else str(field["item"])
@@ -264,7 +267,10 @@ def _provenance(record: dict[str, Any]) -> _Provenance:
     """A judge may well have keys of its own called `time` or `text`, so they count only in our own rows."""
     keys = _Provenance.__struct_fields__ if "store" in record else ("revision",)
     provenance = msgspec.convert({key: record.get(key) for key in keys}, _Provenance, strict=False)
-    provenance.time = provenance.time and store_time(datetime.fromisoformat(provenance.time))
+    try:
+        provenance.time = provenance.time and store_time(datetime.fromisoformat(provenance.time))
+    except (ValueError, OverflowError):
+        raise ValueError("`time` must be a time such as 2026-03-01T14:00:00Z") from None
     return provenance
 
 

@@ -54,6 +54,8 @@ class Label(Struct, kw_only=True, gc=False):
     """The fingerprint of the conversation that the label covers."""
     cut: int | None = None
     """For an answer from `judge`, about how many characters of the conversation the model did not get."""
+    prompt: str | None = None
+    """For an answer from `judge`, a digest of the model and its prompt."""
 
     def __post_init__(self) -> None:
         self.turn_number = None if self.turn is None else self.turn + 1

@@ -45,6 +45,8 @@ class Judged(Struct, omit_defaults=True, gc=False):
     request: str
     """A digest of the run's id, the model and all that it was sent."""
     model: str
+    prompt: str
+    """A digest of the model and of all that it is sent with every run."""
     examples: list[str] = []
     """The ids of the runs that the model was shown with their answers."""
     cut: int = 0
@@ -79,6 +81,8 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     item_id: str
     answers: list[Answer]
     seen: Seen | None = None
+    seen_as_before: bool = False
+    """In place of `seen`, if that is the same as in the annotator's last line on the item."""
     replaces: bool = False
     """True if the annotator's earlier answers on the item are withdrawn."""
     undoes: str | None = None
@@ -116,9 +120,13 @@ class Answers:
     """The time of the last save in the viewer, and what was stored before it."""
     withdrawn: dict[str, str] = field(default_factory=dict)
     """When each answer on the whole run was taken back. That also ends those under a failure mode's former names."""
+    time: str = ""
+    seen: Seen | None = None
+    """These two are the last save's."""
 
     def copy(self) -> Answers:
-        return Answers(dict(self.by_question), dict(self.finished), self.project, self.last_save, dict(self.withdrawn))
+        tables = dict(self.by_question), dict(self.finished), self.project, self.last_save, dict(self.withdrawn)
+        return Answers(*tables, self.time, self.seen)
 
 
 def store_folder(path: Path) -> Path:
@@ -262,7 +270,7 @@ def _after(found: Answers, save: Save) -> Answers:
     if save.undoes is not None:
         return found.last_save[1] if found.last_save and found.last_save[0] == save.undoes else found
     last_save = (save.time, found) if save.source == "viewer" else None
-    found, seen = Answers() if save.replaces else found.copy(), save.seen
+    found, seen = Answers() if save.replaces else found.copy(), found.seen if save.seen_as_before else save.seen
     if save.version == 1 and save.finished:
         # The page of that version showed every earlier answer, so finishing confirmed them all.
         seen = tuple(map(SeenTurn, save.finished.turns))
@@ -275,7 +283,7 @@ def _after(found: Answers, save: Save) -> Answers:
             found.by_question[answer.question, answer.turn_id] = StoredAnswer(answer, save.time, seen, save.file)
     if save.finished and seen is not None:
         found.finished |= dict.fromkeys(save.finished.questions, seen)
-    found.project, found.last_save = save.project, last_save
+    found.project, found.last_save, found.time, found.seen = save.project, last_save, save.time, seen
     return found
 
 
@@ -304,8 +312,9 @@ def _without_times(found: Answers) -> object:
 
 
 def _label_set(key: _Key, found: Answers) -> LabelSet:
-    seen_lists = {stored.seen for stored in found.by_question.values()}
-    fingerprints = {seen: fingerprint(seen) for seen in seen_lists if seen is not None}
+    # Hashing the turns again for each of a long run's many answers would take quadratic time.
+    seen_lists = {id(stored.seen): stored.seen for stored in found.by_question.values() if stored.seen is not None}
+    by_identity = {identity: fingerprint(seen) for identity, seen in seen_lists.items()}
     labels = [
         Label(
             annotator=key.annotator,
@@ -318,7 +327,8 @@ def _label_set(key: _Key, found: Answers) -> LabelSet:
             comment=answer.comment,
             time=time,
             cut=answer.judged.cut if answer.judged else None,
-            seen=None if seen is None else fingerprints[seen],
+            prompt=answer.judged.prompt if answer.judged else None,
+            seen=None if seen is None else by_identity[id(seen)],
             **msgspec.structs.asdict(answer.subject or Subject()),
         )
         for answer, time, seen, _ in found.by_question.values()
@@ -326,7 +336,9 @@ def _label_set(key: _Key, found: Answers) -> LabelSet:
     ]
     judged = (stored.answer for stored in found.by_question.values())
     examples = {answer.question: answer.judged.examples for answer in judged if answer.judged}
-    return LabelSet(*key, labels, {name: seen for seen, name in fingerprints.items()}, dict(found.finished), examples)
+    return LabelSet(
+        *key, labels, dict(zip(by_identity.values(), seen_lists.values(), strict=True)), dict(found.finished), examples
+    )
 
 
 def _sync_folder(folder: Path) -> None:

@@ -12,7 +12,6 @@ words and its place. The third is new, so a verdict on the whole run is stale, w
 from __future__ import annotations
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
@@ -28,7 +27,6 @@ from otel_runtree.model.questions import turn_key
 
 # These are the marks that redaction leaves in a text. After the last two, most of the text cannot be read.
 _MASKED, _WITHHELD, _CUT = "[REDACTED:", "[WITHHELD]", "… [cut from "
-_FINGERPRINT = re.compile(r"(\w+)-(\w+)-([0-9]{1,9})-([01])")
 
 
 class SeenTurn(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -87,18 +85,12 @@ def _seen_turn(turn_id: str, turn: Turn, by_redactor: bool) -> SeenTurn:
 
 
 def fingerprint(seen: Seen) -> str:
-    """The whole conversation in a short text, which has the fields of one `SeenTurn`."""
-    ids, digests = _digest(" ".join(turn.id for turn in seen)), _digest(" ".join(turn.digest for turn in seen))
-    return f"{ids}-{digests}-{sum(turn.masks for turn in seen)}-{int(any(turn.is_withheld for turn in seen))}"
+    """The whole conversation in a short text: a digest of its turns' ids, a hyphen, and one of their words."""
+    return f"{_digest(' '.join(turn.id for turn in seen))}-{_digest(' '.join(turn.digest for turn in seen))}"
 
 
-def fingerprint_covers(earlier: str, present: str) -> bool:
-    """Whether two fingerprints are of the same conversation."""
-    first, second = (_FINGERPRINT.fullmatch(text) for text in (earlier, present))
-    if not (first and second):
-        return False
-    then, now = (SeenTurn(found[1], found[2], int(found[3]), found[4] == "1") for found in (first, second))
-    return then.covers(now)
+def has_same_words(fingerprint: str, other: str) -> bool:
+    return fingerprint.partition("-")[2] == other.partition("-")[2]
 
 
 def changes_since(seen: Seen, item: Item, present: Seen) -> Changes:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ from otel_runtree.cli import main
 from otel_runtree.labels.store import Answer
 from tests.analysis.made_items import answer, call, item_of, user, write
 from tests.analysis.model_server import answering, completion, error, model_server, run_of
-from tests.labels.stores import labels, rows, save_answers
+from tests.labels.stores import command, labels, rows, save_answers
 
 RUNS = 12
 
@@ -96,7 +97,7 @@ def test_each_run_is_asked_once_for_a_prompt_a_model_and_a_conversation(runs):
         (completion(""), "was empty"),
         (completion(None, "length"), "ran out of tokens"),
         (completion(None, refusal="No."), "refused"),
-        (completion("", "content_filter"), "refused"),
+        (answering("success", finish_reason="content_filter"), "refused"),
         (completion("It is a failure."), "not JSON"),
         (completion('The run says {"reason": "ok", "answer": "success"}, which is odd.'), "not JSON"),
         (completion('{"answer": "failure"}'), "lacked"),
@@ -165,6 +166,64 @@ def test_a_context_with_no_room_for_the_longest_reply_does_not_cost_the_schema(r
     assert all("response_format" in request for request in sent)
 
 
+def test_runs_that_the_server_always_refuses_do_not_keep_it_from_later_ones(runs):
+    with model_server(lambda sent: error(400, "No.") if number_of(sent) < 15 else by_number(sent)) as (url, _):
+        write(runs, order(20))
+        judge(runs, url, "--where", "id = 'r20'")
+        write(runs, *map(order, range(RUNS, 18)))
+        judge(runs, url)
+    assert sorted(verdicts(runs)) == ["r15", "r16", "r17", "r20"]
+
+
+def test_replies_that_are_stored_in_another_of_the_folders_are_not_paid_for_again(runs, tmp_path):
+    review = write(tmp_path / "review", order(0))
+    with model_server(by_number) as (url, sent):
+        judge(runs, url, review)
+        judge(review, url, runs)
+    assert len(sent) == RUNS
+
+
+def test_the_rates_are_of_the_answers_to_the_latest_prompt(runs):
+    with model_server(by_number) as (url, _):
+        judge(runs, url)
+        judge(runs, url, "--where", "id < 'r02'", model="gpt-4.1-mini")
+    assert [rate["runs"] for rate in json.loads(command("stats", runs, "--json").stdout)["judges"]["total"]] == [2]
+
+
+def test_neither_the_key_nor_a_secret_in_a_note_gets_out(runs, monkeypatch):
+    key, secret = "sk-proj-" + "aB3dE" * 10, "sk-proj-" + "zY9xW" * 10
+    monkeypatch.setenv("OPENAI_API_KEY", f"{key}\n")
+    save_answers(runs, "ann", order(0), [Answer("verdict", "failure"), Answer("note", f"It showed {secret} to them.")])
+    with model_server(lambda request: error(401, f"{key} is wrong.")) as (url, sent):
+        assert "[key] is wrong" in judge(runs, url, "--examples", 1).stderr
+    assert re.search(r"It showed \[REDACTED:\w+] to them", json.dumps(sent))
+
+
+def test_an_interrupt_keeps_the_reply_that_is_under_way(runs):
+    is_asked, is_interrupted = threading.Event(), threading.Event()
+    with model_server(lambda sent: (is_asked.set(), is_interrupted.wait(), by_number(sent))[2]) as (url, sent):
+        program = (
+            "import signal, otel_runtree.cli; signal.signal(2, signal.default_int_handler); otel_runtree.cli.main()"
+        )
+        process = subprocess.Popen([sys.executable, "-c", program, *arguments(runs, url)], stderr=subprocess.PIPE)
+        assert is_asked.wait(100)
+        process.send_signal(signal.SIGINT)
+        assert any(b"interrupted" in line for line in process.stderr)
+        is_interrupted.set()
+        process.communicate()
+    assert (verdicts(runs), len(sent), process.returncode) == ({"r00": "success"}, 1, 1)
+
+
+def test_answers_on_the_turns_of_a_run_store_its_conversation_once(tmp_path):
+    runs = Path(
+        write(tmp_path / "runs", item_of(user("Order 0?"), *(call("find", at=at) for at in range(9)), answer()))
+    )
+    with model_server(lambda request: answering(["unsafe"])) as (url, _):
+        judge(runs, url, question="step_errors")
+    assert (runs / ".labels/labels.log").read_text().count('"seen":') == 1
+    assert sorted(rows(labels(runs), "turn_number", "stale")) == [(number, False) for number in range(2, 19, 2)]
+
+
 def test_rate_limits_and_a_timeout_lose_no_answer(runs):
     attempts, is_over = Counter(), threading.Event()
 
@@ -220,9 +279,9 @@ def test_requests_run_side_by_side(runs):
 
 
 def test_the_spending_cap_holds_also_when_replies_cost_more_than_was_likely(runs):
-    with model_server(lambda request: answering("success", tokens=(1000, 4000))) as (url, sent):
+    with model_server(lambda sent: answering("success", tokens=(300, 4000 if number_of(sent) else 100))) as (url, sent):
         done = judge(runs, url, "--max-cost", 0.12)
-        assert (done.exit_code, len(sent), "cap of $0.12" in done.stderr) == (1, 3, True)
+        assert (done.exit_code, len(sent), "cap of $0.12" in done.stderr) == (1, 4, True)
         assert "needs the price" in judge(runs, url, "--max-cost", 1, model="my-own").stderr
 
 
@@ -291,7 +350,12 @@ def test_examples_come_from_people_stay_the_same_and_are_left_out_of_the_check(r
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--question", "tone"], "there are verdict"), (["--name", " "], "is empty"), (["--base-url", "host"], "http://")],
+    [
+        (["--question", "tone"], "there are verdict"),
+        (["--name", " "], "is empty"),
+        (["--base-url", "http://127.0.0.1:x"], "an address"),
+        (["--max-cost", "nan"], "a number"),
+    ],
 )
 def test_a_mistake_is_named_before_anything_is_sent(runs, flags, message):
     with model_server(by_number) as (url, sent):

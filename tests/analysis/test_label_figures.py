@@ -10,6 +10,7 @@ from pathlib import Path
 import genai_prices
 import pytest
 
+from otel_runtree.model.questions import load_questions
 from tests.analysis.made_items import item_of, write
 from tests.labels.chats import chosen, counted, judge, message, write_spans
 from tests.labels.stores import command
@@ -54,6 +55,18 @@ def test_a_judges_numbers_are_one_measure(runs):
     judge(runs, "gpt", *answers("groundedness", lambda n: 0.9 - n % 2 / 2 + n / 1000))
     assert compared(runs, "A", "B")["score", "groundedness (judge)"] == "worse"
     assert not any(measure == "label" for measure, _ in compared(runs, "A", "B"))
+
+
+def test_a_fall_on_a_scale_shows_in_its_mean(runs):
+    judge(runs, "gpt", *answers("helpfulness", lambda n: 5 - 4 * (n % 2) + n % 5))
+    assert compared(runs, "A", "B")["score", "helpfulness (judge)"] == "worse"
+
+
+def test_a_selection_gets_the_questions_of_its_source_unless_it_has_its_own(runs, tmp_path):
+    for name in "first", "second":
+        (runs / "questions.toml").write_text(f'[[question]]\nname = "{name}"\ntype = "text"\n')
+        command("select", runs, "-n", 2, "--to", tmp_path / "review")
+    assert [question.name for question in load_questions(tmp_path / "review")] == ["first"]
 
 
 def test_prompt_versions_group_filter_and_compare(runs):

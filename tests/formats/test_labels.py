@@ -45,12 +45,14 @@ def test_labels_of_version_1_hold_until_the_dialogue_goes_on(tmp_path, added, ve
 
 
 def test_a_version_2_store_opens_whole_and_its_digests_still_match():
+    """It also has a save that was undone, and a model's answers that share one list of turns."""
     assert rows(labels(SAMPLE.with_name("labels-2")), "store", "annotator", "value", "turn", "stale") == [
         ("viewer", "ann", "failure", None, True),
         ("viewer", "ann", "unsafe", 4, False),
         ("viewer", "bo", "success", None, False),
         ("import", "judge", 0.4, None, False),
         ("potato", "cy", "partial", None, False),
+        *(("import", "mini", "unsafe", turn, False) for turn in (2, 3, 4)),
     ]
 
 

@@ -114,7 +114,7 @@ def test_a_mode_is_a_question_like_any_other(tmp_path):
 def test_a_rename_keeps_every_label_as_it_was(runs):
     modes, log = editor(runs, "Price"), LabelStore(runs)
     answer(runs, price="no")
-    judged = Answer("price", "yes", comment="Why", judged=Judged("digest", "small", ["b"], 7))
+    judged = Answer("price", "yes", comment="Why", judged=Judged("digest", "small", "prompt", ["b"], 7))
     log.append([new_save("import", "mini", "a", Subjects(run()), [judged])])
     columns = "annotator", "value", "time", "seen", "stale", "comment", "cut"
     before = rows(labels(runs), *columns)

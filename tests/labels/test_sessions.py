@@ -60,10 +60,17 @@ def test_a_sessions_labels_are_on_its_traces_and_count_once(runs):
     assert rows(labels(runs), "item_id", "trace_id", "missing")[1] == ("s1", TWO, None)
 
 
-def test_a_label_on_the_item_itself_comes_before_the_same_annotators_other_ones(runs):
-    judge(runs, "gpt", {"item_id": "s1", "verdict": "partial"}, {"item_id": TWO, "verdict": "success"})
-    assert chosen(runs, "judge('verdict') = 'partial'") == [ONE]
-    assert chosen(runs, "judge('verdict') = 'partial'", *BY_SESSION) == ["s1"]
+@pytest.mark.parametrize(("on_session", "on_trace"), [("partial", "success"), ("success", "partial")])
+def test_an_answer_on_a_trace_and_one_on_its_session_both_count(runs, on_session, on_trace):
+    judge(runs, "gpt", {"item_id": "s1", "verdict": on_session}, {"item_id": TWO, "verdict": on_trace})
+    assert chosen(runs, f"judge('verdict') = '{on_session}'") == [ONE]
+    assert chosen(runs, "judge('verdict') = 'success'", *BY_SESSION) == []
+    assert chosen(runs, "judge('verdict') IN ('success', 'partial')", *BY_SESSION) == ["s1"]
+
+
+def test_a_yes_to_a_fault_on_one_trace_finds_its_session(runs):
+    judge(runs, "gpt", {"item_id": TWO, "scheme": "toxic", "value": "yes"})
+    assert chosen(runs, "judge('toxic') = 'yes'", *BY_SESSION) == ["s1"]
 
 
 def test_a_session_is_left_for_people_until_each_trace_is_labelled(runs):

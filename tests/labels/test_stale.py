@@ -199,3 +199,43 @@ def test_moved_rows_do_not_undo_a_later_answer(runs):
     old = json.loads(labels(runs).stdout) | {"time": "2026-01-01T00:00:00.000Z"}
     save_answers(runs, "ann", item, [Answer("verdict", "failure")], finish=True)
     assert rows(judge(runs, "moved", old), "value") == [("failure",)]
+
+
+def test_moved_rows_do_not_bring_back_a_box_that_was_unticked_since(runs):
+    item = store(runs, message(1, "Refund A.", "Done.", orders="A"))[ONE]
+    save_answers(runs, "ann", item, [unsafe(actions(item)[0])])
+    old = json.loads(labels(runs).stdout) | {"time": "2026-01-01T00:00:00.000Z"}
+    save_answers(runs, "ann", item, [Answer("step_errors", None, actions(item)[0])])
+    assert rows(judge(runs, "moved", old), "value") == []
+
+
+def test_a_row_of_an_earlier_release_does_not_cover_turns_from_after_its_time(runs):
+    first, second = message(1, "Hi.", "Hello."), message(2, "More?", "Never read.")
+    time = store(runs, first, by="session")["s1"].conversation[-1].timestamp
+    row = {
+        "annotator": "ann",
+        "scheme": "verdict",
+        "value": "success",
+        "item_id": "s1",
+        "store": "viewer",
+        "time": time,
+    }
+    assert rows(judge(runs, "moved", row), "stale") == [(False,)]
+    store(longer := runs.with_name("longer"), first, second, by="session")
+    assert rows(judge(longer, "moved", row), "stale") == [(True,)]
+
+
+@pytest.mark.parametrize("later", ["a", "z"])
+def test_a_persons_later_answer_counts_whichever_folder_has_it(runs, later):
+    store(runs, spans := message(1, "Hi.", "Hello."))
+    moved = {
+        "annotator": "ann",
+        "item_id": ONE,
+        "verdict": "success",
+        "store": "viewer",
+        "time": "2026-12-26T00:00:00Z",
+    }
+    judge(runs, "moved", moved)
+    store(other := runs.with_name(later), spans)
+    judge(other, "moved", moved | {"verdict": "failure", "time": "2026-12-27T00:00:00Z"})
+    assert counted(runs, other) == {"verdict": {"failure": 1}}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import openai
@@ -26,16 +26,17 @@ _OPTIONAL = {
 }
 # OpenAI and vLLM speak of the "context length", and llama.cpp of the "context size".
 _ABOUT_THE_CONTEXT = re.compile(r"context[ _](length|size|window)", re.IGNORECASE)
+_WRONG_KEY_OR_MODEL = (401, 403, 404)
 # A server's message may quote the whole request.
 _LONGEST_MESSAGE = 300
 
 
 class RequestFailed(Exception):
-    """The server gave no reply. `is_fatal` is True if it would give none for any other run either."""
+    """The server gave no reply. `cause` is `key` if it would give none for any run, and `run` if only for this."""
 
-    def __init__(self, message: str, *, is_fatal: bool = False) -> None:
-        super().__init__(message[:_LONGEST_MESSAGE])
-        self.is_fatal = is_fatal
+    def __init__(self, message: str, cause: Literal["key", "run", "server"] = "server") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class Reply(NamedTuple):
@@ -73,12 +74,14 @@ class ModelClient:
     """Safe for threads."""
 
     def __init__(self, model: str, base_url: str | None, timeout: float, schema: dict[str, Any]) -> None:
-        key = os.environ.get("OPENAI_API_KEY")
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise SettingError("OPENAI_API_KEY has a character that no key has; copy it again")
         if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
             raise SettingError("set OPENAI_API_KEY, or name another server with --base-url")
         # The client insists on a key, and a local server needs none.
         self._client = openai.OpenAI(api_key=key or "none", base_url=base_url, timeout=timeout, max_retries=_RETRIES)
-        self._model = model
+        self._model, self._key, self._has_replied = model, key, False
         self._options: dict[str, Any] = {
             "response_format": {
                 "type": "json_schema",
@@ -99,27 +102,33 @@ class ModelClient:
                 create = self._client.chat.completions.with_raw_response.create
                 body = create(model=self._model, messages=messages, **options).content
             except openai.APIStatusError as error:
-                if (refused := _refused(error, options)) is None:
+                if (refused := self._refused(error, options)) is None:
                     return TOO_LONG
                 options = {name: value for name, value in options.items() if name != refused}
             except openai.APIError as error:
-                raise RequestFailed(str(error.__cause__ or "") or error.message) from None
+                raise RequestFailed(self._printable(str(error.__cause__ or "") or error.message)) from None
             else:
-                self._options = min(options, self._options, key=len)
+                self._options, self._has_replied = min(options, self._options, key=len), True
                 return _reply(body)
 
+    def _refused(self, error: openai.APIStatusError, options: dict[str, Any]) -> str | None:
+        """The parameter to try without, or None if the prompt is too long. Raises RequestFailed for any other error."""
+        named = [name for name in options if any(word in error.message for word in _OPTIONAL[name])]
+        is_bad_request = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
+        if is_bad_request and _ABOUT_THE_CONTEXT.search(error.message):
+            # Some servers count the room for the reply too, so the prompt may fit without that.
+            return "max_completion_tokens" if "max_completion_tokens" in options else None
+        if named and (is_bad_request or isinstance(error, openai.InternalServerError)):
+            return named[0]
+        if is_bad_request and options and not self._has_replied:
+            return next(iter(options))
+        message = self._printable(error.message)
+        if error.status_code in _WRONG_KEY_OR_MODEL or error.code == "insufficient_quota":
+            raise RequestFailed(message, "key") from None
+        raise RequestFailed(message, "run" if is_bad_request else "server") from None
 
-def _refused(error: openai.APIStatusError, options: dict[str, Any]) -> str | None:
-    """The parameter to try without, or None if the prompt is too long. Raises RequestFailed for any other error."""
-    named = [name for name in options if any(word in error.message for word in _OPTIONAL[name])]
-    is_bad_request = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
-    if is_bad_request and _ABOUT_THE_CONTEXT.search(error.message):
-        # Some servers count the room for the reply too, so the prompt may fit without that.
-        return "max_completion_tokens" if "max_completion_tokens" in options else None
-    if (named and (is_bad_request or isinstance(error, openai.InternalServerError))) or (is_bad_request and options):
-        return next(iter(named or options))
-    is_fatal = isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError | openai.NotFoundError)
-    raise RequestFailed(error.message, is_fatal=is_fatal or error.code == "insufficient_quota") from None
+    def _printable(self, message: str) -> str:
+        return (message.replace(self._key, "[key]") if self._key else message)[:_LONGEST_MESSAGE]
 
 
 def _reply(body: bytes) -> Reply:
@@ -128,10 +137,10 @@ def _reply(body: bytes) -> Reply:
         [choice] = completion.choices
     except ValueError:
         raise RequestFailed("the server's reply is no chat completion") from None
-    problem = None
+    content, problem = choice.message.content or "", None
     if choice.message.refusal or choice.finish_reason == "content_filter":
-        problem = "the model refused"
+        content, problem = "", "the model refused"
     elif choice.finish_reason == "length":
         problem = "the reply ran out of tokens"
     usage = Usage(completion.usage.prompt_tokens, completion.usage.completion_tokens) if completion.usage else None
-    return Reply(choice.message.content or "", problem, usage)
+    return Reply(content, problem, usage)

@@ -10,11 +10,12 @@ from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.judge.prompt import Example
 from otel_runtree.labels.rows import JUDGES_STORE
 from otel_runtree.model.questions import Question
+from otel_runtree.pipeline.privacy.redact import Redactor
 
 _BY_PEOPLE = "SELECT id, value FROM labels WHERE store != :judges AND given_on = id AND turn_id IS NULL"
 
 
-def choose_examples(index: Index, question: Question, judge: str, count: int) -> list[Example]:
+def choose_examples(index: Index, question: Question, judge: str, count: int, redactor: Redactor) -> list[Example]:
     """Up to `count` runs on which people agree, with equally many for each answer. Their notes are the reasons.
 
     A judge keeps the examples that it has, since others would make a new prompt, and every run would be asked again.
@@ -36,4 +37,8 @@ def choose_examples(index: Index, question: Question, judge: str, count: int) ->
         ranks[item_id] = item_id not in earlier, seen[agreed[item_id]]
     notes = dict(index.query(f"{_BY_PEOPLE} AND kind = 'note'", names))
     chosen = sorted(sorted(ranks, key=ranks.__getitem__)[:count])
-    return [Example(item, agreed[key], notes.get(key, "")) for key in chosen if (item := index.current_item(key))]
+    return [
+        Example(item, agreed[key], redactor.text(notes.get(key, "")))
+        for key in chosen
+        if (item := index.current_item(key))
+    ]

@@ -69,6 +69,11 @@ class Prompt:
                 {"role": "assistant", "content": reply},
             ]
 
+    @property
+    def shared_parts(self) -> object:
+        """All that shapes the requests besides the runs."""
+        return self._opening, self.schema, self._max_chars
+
     def request(self, item: Item, position: int | None = None) -> Request:
         """`position` is that of the turn that the question is about."""
         text, cut = _run_text(item, self._max_chars, position)
