@@ -52,12 +52,17 @@ def wait_for(condition, what, seconds=120):
     return result
 
 
-def interpreter(version):
-    """A Python from conda-forge, for a part that needs a newer one than this project does."""
-    folder = CACHE / "conda" / f"python-{version}"
+def conda_environment(name, package):
+    """The `bin` folder of a cached environment with a package from conda-forge. `name` must change with `package`."""
+    folder = CACHE / "conda" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not (folder / "bin" / "python").exists():
+        if not (folder / "bin").exists():
             create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--channel", "conda-forge"]
-            subprocess.run([*create, f"python={version}"], check=True)
-    return folder / "bin" / "python"
+            subprocess.run([*create, package], check=True)
+    return folder / "bin"
+
+
+def interpreter(version):
+    """A Python from conda-forge, for a part that needs a newer one than this project does."""
+    return conda_environment(f"python-{version}", f"python={version}") / "python"
