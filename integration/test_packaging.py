@@ -9,7 +9,7 @@ import pytest
 import urllib3
 
 from integration import wheel
-from integration.environments import ROOT, free_port, wait_for
+from integration.environments import ROOT, environment, free_port, wait_for
 from integration.servers import running
 
 TRACES = ROOT / "tests/corpus/situations/handoff-openinference/traces.jsonl"
@@ -65,6 +65,16 @@ def test_a_fresh_install_with_no_extra_runs_the_commands(source, built_wheel, tm
             request(port, "POST", "v1/traces", json=json.loads(line))
         [received] = wait_for(lambda: list(tmp_path.glob("sidecar/runs/*.json")), "the sidecar's item")
     assert json.loads(received.read_bytes())["conversation"] == json.loads(run("convert", TRACES))["conversation"]
+
+    judge = ["otel-runtree", "judge", "runs", "--question", "verdict", "--model", "m", "--name", "m"]
+    nobody = ["--base-url", f"http://127.0.0.1:{free_port()}/v1"]
+    refused = subprocess.run([*judge, *nobody], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (refused.returncode, "otel-runtree[judge]" in refused.stderr) == (2, True)
+
+    skill = tmp_path / "skills/otel-runtree"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text(run("skill"), "utf-8")
+    subprocess.run([environment("skills-ref", "skills-ref==0.1.1") / "agentskills", "validate", skill], check=True)
 
     # The help imports every command, so it finds an import that only the development extras cover.
     assert "annotate" in run("--help")
