@@ -63,7 +63,7 @@ def test_a_condition_narrows_the_page_which_says_so(visit, tmp_path, saved):
     condition = "judge('verdict', 'gpt') = 'failure' AND id < 'c'"
     page = visit(reviewed(tmp_path), "--where", condition, saved=saved, fragment="where=1&view=overview")
     expect_listed(page, "a", "b")
-    expect(page.locator("#scope")).to_have_text(f"Only the runs of --where {condition}")
+    expect(page.locator("#scope")).to_have_text(f"Narrowed by --where {condition}")
     expect(page.locator(".total b").first).to_have_text("2")
     expect(page.locator("#label-filter, .judge").locator("visible=true")).to_have_count(0 if saved else 2)
 

@@ -14,11 +14,12 @@ class RunList {
   /** The last answer to the query. Null if there is none, because the request failed. */
   found = null;
   hasFailed = false;
+  /** The flags by which the command has narrowed the runs. */
+  narrowedBy = "";
   #loading = Promise.resolve();
   #loads = 0;
   #pages = new Map();
   #typing = null;
-  #narrowedBy = "";
   /** Where the next load scrolls to: "top", "open" for the open run, or null to stay. */
   #scrollTo = "open";
 
@@ -54,8 +55,8 @@ class RunList {
     $("#sort [value=selected]").hidden = !ranked;
     this.labelMenu.button.hidden = !has_labels;
     const text = narrowed_by.join(" ");
-    if (text !== this.#narrowedBy) fill(this.scope, text && ["Only the runs of ", el("code", "", text)]);
-    this.#narrowedBy = text;
+    if (text !== this.narrowedBy) fill(this.scope, drawNarrowing(text));
+    this.narrowedBy = text;
   }
 
   /** Follow the address. `defaults` has the values of parameters that it leaves out. Returns true for a new query. */
@@ -198,6 +199,8 @@ class RunList {
     return withAttributes(row, { role: "option", "aria-selected": run.id === this.openId });
   }
 }
+
+const drawNarrowing = (flags) => flags && el("span", "narrowing", "Narrowed by ", el("code", "", flags));
 
 /** A button for each filter that the overview or the menu of labels has set, which removes it. */
 function filterChips(query) {

@@ -84,26 +84,28 @@ class Overview {
 
   /** The figures can take longer than the files take to change, so one query has one request under way at most. */
   async load(list) {
-    const { query, found } = list;
+    const { query, found, narrowedBy } = list;
     if (query === this.#asked) return void (this.#waiting = list);
     const number = ++this.#loads;
     [this.#asked, this.#waiting] = [query, null];
     const periods = periodsBetween(found?.first, found?.last);
     const figures = await this.source.overview(query, periods.edges).catch((error) => error);
-    const drawn = JSON.stringify([query, periods, figures, figures.message]);
+    const drawn = JSON.stringify([query, narrowedBy, periods, figures, figures.message]);
     if (number !== this.#loads) return;
     this.#asked = null;
-    if (drawn !== this.#drawn) keepingFocus(() => this.#draw(query, found, figures, periods), $("#overview-button"));
+    if (drawn !== this.#drawn)
+      keepingFocus(() => this.#draw({ query, found, narrowedBy }, figures, periods), $("#overview-button"));
     this.#drawn = drawn;
     if (this.#waiting) await this.load(this.#waiting);
   }
 
-  #draw(query, found, figures, periods) {
+  #draw({ query, found, narrowedBy }, figures, periods) {
     const chips = filterChips(query);
     const isFiltered = chips.some(Boolean) || query.q || (query.filter ?? "all") !== "all";
     fill(
       $("#overview-scope"),
       found?.first != null && el("span", "", new Intl.DateTimeFormat([], DATE).formatRange(found.first, found.last)),
+      drawNarrowing(narrowedBy),
       chips,
       isFiltered && button("plain", () => address.go(NO_FILTERS, { push: true }), "Show all runs"),
     );
@@ -141,11 +143,12 @@ class Overview {
   #labels({ counts, rates, is_chosen_by_labels }) {
     const keyOf = ({ question, judge }) => JSON.stringify([question, judge]);
     const rated = Map.groupBy(rates, keyOf);
+    const unrated = counts.questions.filter((given) => !rated.has(keyOf(given)));
     return [
       ...[...rated.values()].map((same) =>
         drawJudgeRates(same, is_chosen_by_labels, (changes) => this.#narrow(changes)),
       ),
-      ...counts.questions.filter((given) => !rated.has(keyOf(given))).map((given) => this.#answers(given, counts.runs)),
+      unrated.length && el("div", "all-answers", ...unrated.map((given) => this.#answers(given, counts.runs))),
     ];
   }
 

@@ -158,7 +158,7 @@ class RunView {
     const buttons = turns.map((turn) => button("plain", () => this.turns.goTo(turn - 1), `turn ${turn}`));
     return [
       ...(this.#labels.get(null) ?? []).map((label) => drawLabel(label, about(label))),
-      ...(turns.length ? [el("span", "note", "on", ...buttons)] : []),
+      ...(turns.length ? [el("span", "note on-turns", "There are labels on", ...buttons)] : []),
     ];
   }
 
