@@ -17,6 +17,7 @@ _ATTRIBUTE = "attribute:"
 _ATTRIBUTES_LISTED = 20
 # A session's label is on each of its traces, so the answer's own columns are needed to count it only once.
 _ANSWER = "title AS question, value, kind, given_on, annotator, turn_id"
+# A condition after this takes a unary `+`, or SQLite would try each number that it lists for each label.
 _MEASURED_LABELS = "FROM labels CROSS JOIN items USING (id) WHERE kind != 'note'"
 
 
@@ -65,7 +66,7 @@ def grouping(index: Index, by: str | None, condition: str) -> Grouping:
         f"WHERE {condition}",
         f"SELECT number, {key} AS name, scores.name AS score, value, label, bad "
         f"FROM scores CROSS JOIN items USING (number) WHERE {condition}",
-        f"SELECT DISTINCT {key} AS name, {_ANSWER} {_MEASURED_LABELS} AND {condition}",
+        f"SELECT DISTINCT {key} AS name, {_ANSWER} {_MEASURED_LABELS} AND +({condition})",
     )
 
 
@@ -81,5 +82,5 @@ def _by_call_kind(kind: str, condition: str) -> Grouping:
         f"WHERE {of_signal} NOT NULL AND {condition}",
         f"SELECT number, {kind} AS name, scores.name AS score, value, label, bad FROM scores "
         f"WHERE {kind} NOT NULL AND {condition}",
-        f"SELECT DISTINCT {of_label} AS name, {_ANSWER} {_MEASURED_LABELS} AND {of_label} NOT NULL AND {condition}",
+        f"SELECT DISTINCT {of_label} AS name, {_ANSWER} {_MEASURED_LABELS} AND {of_label} NOT NULL AND +({condition})",
     )

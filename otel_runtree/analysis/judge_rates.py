@@ -60,9 +60,10 @@ def judge_rates(index: Index, condition: str, by: str | None = None) -> list[Jud
     # The judge was shown the right answers to its examples, so they would flatter it.
     examples = set(index.query("SELECT question, judge, id FROM examples"))
     # A label on a whole session is not the truth about each of its traces, nor the reverse.
+    # Without the unary `+`, SQLite would try each number that the condition lists for each label.
     for group, question, store, annotator, item_id, value in index.query(
         f"SELECT {key}, question, store, annotator, id, value FROM labels CROSS JOIN items USING (id) "
-        f"WHERE kind = 'option' AND turn_id IS NULL AND given_on = id AND NOT has_earlier_prompt AND {condition}",
+        f"WHERE kind = 'option' AND turn_id IS NULL AND given_on = id AND NOT has_earlier_prompt AND +({condition})",
         {"by": parameter},
     ):
         answers[question].add(value)
