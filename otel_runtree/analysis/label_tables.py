@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, placed_labels
 from otel_runtree.analysis.rows import Row, storable
-from otel_runtree.labels.current import label_sets_of_folders, mode_history
+from otel_runtree.labels.current import FolderLabels, mode_history
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
 from otel_runtree.model.modes import YES
 from otel_runtree.model.questions import Question, QuestionsError, load_questions, note_question
@@ -52,7 +52,7 @@ class LoadedLabels(NamedTuple):
 def load_labels(index: Index) -> LoadedLabels:
     """Read the label stores beside the index's paths."""
     problems: list[object] = []
-    label_sets = label_sets_of_folders(index.folders, problems.append)
+    label_sets = FolderLabels(index.folders, problems.append).label_sets()
     by_item: defaultdict[str, list[Placed]] = defaultdict(list)
     for placed in placed_labels(index, label_sets):
         by_item[placed.item_id].append(placed)

@@ -34,18 +34,30 @@ def current_label_sets(folder: Path, on_error: Callable[[object], object] = lamb
     The columns that describe the turn are as the store has them, and Potato stores almost none of them.
     `joining.py` fills them in from the items, and finds the stale labels.
     """
-    in_potato = PotatoLabels(folder, folder / PROJECT_FOLDER, on_error).label_sets()
-    return under_present_names(in_potato, mode_history(folder)) + LabelStore(folder, on_error).label_sets()
+    return _in_potato(folder, on_error) + LabelStore(folder, on_error).label_sets()
 
 
-def label_sets_of_folders(folders: Sequence[Path], on_error: Callable[[object], object]) -> list[LabelSet]:
-    """`judge runs/ review/` stores answers in one folder to the modes of another, so they follow that one's history."""
-    histories, label_sets = [mode_history(folder) for folder in folders], []
-    for folder, own in zip(folders, histories, strict=True):
-        own_names = {change.target for change in own} - {None}
-        others = [change for history in histories for change in history if own_names.isdisjoint(change.sources)]
-        label_sets += under_present_names(current_label_sets(folder, on_error), others)
-    return label_sets
+def _in_potato(folder: Path, on_error: Callable[[object], object]) -> list[LabelSet]:
+    label_sets = PotatoLabels(folder, folder / PROJECT_FOLDER, on_error).label_sets()
+    return under_present_names(label_sets, mode_history(folder))
+
+
+class FolderLabels:
+    """The labels of several folders. Of our own store, a later call reads only the lines that have been added."""
+
+    def __init__(self, folders: Sequence[Path], on_error: Callable[[object], object] = lambda problem: None) -> None:
+        self._stores, self._on_error = {folder: LabelStore(folder, on_error) for folder in folders}, on_error
+
+    def label_sets(self, on: Callable[[str], bool] = lambda item_id: True) -> list[LabelSet]:
+        """As `current_label_sets`, on the items whose ids `on` accepts."""
+        histories, label_sets = [mode_history(folder) for folder in self._stores], []
+        for (folder, store), own in zip(self._stores.items(), histories, strict=True):
+            in_potato = [found for found in _in_potato(folder, self._on_error) if on(found.item_id)]
+            # `judge runs/ review/` stores answers in one folder to the modes of another, whose history they follow.
+            own_names = {change.target for change in own} - {None}
+            others = [change for history in histories for change in history if own_names.isdisjoint(change.sources)]
+            label_sets += under_present_names(in_potato + store.label_sets(on=on), others)
+        return label_sets
 
 
 def mode_history(folder: Path) -> list[Change]:

@@ -200,14 +200,18 @@ class LabelStore:
             found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
             return _under_present_names(found.copy(), self._mode_history())
 
-    def label_sets(self, of: tuple[Source, str] | None = None) -> list[LabelSet]:
-        """Everyone's, or only those of one source and annotator."""
+    def label_sets(
+        self, of: tuple[Source, str] | None = None, on: Callable[[str], bool] = lambda item_id: True
+    ) -> list[LabelSet]:
+        """Everyone's, or only those of one source and annotator, on the items whose ids `on` accepts."""
         with self._read_lock:
             history = self._mode_history()
             return [
                 _label_set(key, _under_present_names(found, history))
                 for key, found in self._read_new_lines().items()
-                if (found.by_question or found.finished) and of in (None, (key.source, key.annotator))
+                if (found.by_question or found.finished)
+                and of in (None, (key.source, key.annotator))
+                and on(key.item_id)
             ]
 
     def saves(self) -> Iterator[Save]:

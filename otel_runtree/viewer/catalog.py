@@ -28,7 +28,6 @@ from otel_runtree.viewer.overview import Overview, overview_of
 from otel_runtree.viewer.page_item import Detail, PageLink, Summary, detail_of, milliseconds
 from otel_runtree.viewer.queries import IN_LISTED, Query, condition_of, order_of, search_condition, time_of
 from otel_runtree.viewer.scope import Scope
-from otel_runtree.viewer.shown_labels import ShownLabel, labels_on
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
@@ -99,7 +98,7 @@ class Catalog:
         return [*self._in_scope().problems, *self.labels.problems]
 
     def count_among(self, ids: Collection[str]) -> int:
-        sql = f"SELECT count(*) FROM items WHERE id {IN_LISTED} AND {self._in_scope().condition}"
+        sql = f"SELECT count(*) FROM items WHERE id {IN_LISTED} AND +({self._in_scope().condition})"
         return int(self.index.query(sql, {"listed": json.dumps(list(ids))})[0][0]) if ids else 0
 
     def page(
@@ -153,9 +152,6 @@ class Catalog:
                 detail.reason = detail.reason and ("; ".join(reasons) or "for a reason that shows with the scores")
             return detail
         return None
-
-    def given_labels(self, item: Item) -> list[ShownLabel]:
-        return labels_on(self.index, item, self.labels.label_sets())
 
     def overview(self, query: Query, labelled: frozenset[str], edges: Sequence[str]) -> Overview:
         """`edges` are the times, in milliseconds, between which the periods lie."""
@@ -231,7 +227,8 @@ class Catalog:
         condition, values = condition_of(query)
         by_labels, label_values = label_condition(self.index, query)
         by_search = search_condition(self.index, query, self._hidden_signal)
-        condition += f" AND {self._in_scope().condition} AND {by_labels} AND {by_search}"
+        # Without the unary `+`, SQLite would look up every pair of a listed id and a listed number in its index.
+        condition += f" AND {self._in_scope().condition} AND +({by_labels}) AND {by_search}"
         values |= label_values | {"hidden_signal": self._hidden_signal, "labelled": json.dumps(list(labelled or ()))}
         rows = self.index.query(
             f"SELECT number, started_at FROM copies WHERE {condition} ORDER BY {order_of(query)}", values

@@ -7,8 +7,10 @@ from functools import lru_cache
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.label_tables import load_labels
-from otel_runtree.labels.current import current_label_sets, labels_version
+from otel_runtree.labels.current import FolderLabels, labels_version
 from otel_runtree.labels.rows import LabelSet
+from otel_runtree.model.item import Item
+from otel_runtree.viewer.shown_labels import RelatedIds, ShownLabel, labels_on
 
 
 class LiveLabels:
@@ -16,6 +18,7 @@ class LiveLabels:
         self._index = index
         self._lock = threading.Lock()
         self._in_tables = 0, ""
+        self._stored = FolderLabels(index.folders)
         self._cached_sets = lru_cache(1)(self._read_sets)
         self.problems: list[str] = []
         """What could not be read when the tables were last filled."""
@@ -36,9 +39,9 @@ class LiveLabels:
                 self._in_tables = wanted
             return wanted
 
-    def label_sets(self) -> list[LabelSet]:
-        # The version is an argument only so that a change of a store misses the cache.
-        return self._cached_sets(self.version)
+    def on_item(self, item: Item) -> list[ShownLabel]:
+        """This leaves the tables alone, since filling them takes seconds once a judge has answered many runs."""
+        return labels_on(self._index, item, self._cached_sets(self.version, RelatedIds.of(item)))
 
-    def _read_sets(self, version: str) -> list[LabelSet]:
-        return [found for folder in self._index.folders for found in current_label_sets(folder)] if version else []
+    def _read_sets(self, version: str, ids: RelatedIds) -> list[LabelSet]:
+        return self._stored.label_sets(ids.has) if version else []

@@ -70,7 +70,7 @@ class Routes:
         if item and detail and self._labelling:
             detail.labels = self._labelling.of_run(item, reveal=reveal, since=since)
         elif item and detail:
-            detail.given_labels = self._catalog.given_labels(item)
+            detail.given_labels = self._catalog.labels.on_item(item)
         return detail
 
     def save_labels(self, body: bytes) -> dict[str, object]:

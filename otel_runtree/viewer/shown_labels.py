@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -35,16 +35,29 @@ class ShownLabel(Struct):
     """If one trace of this session was labelled, the numbers of its first and its last turn."""
 
 
+class RelatedIds(NamedTuple):
+    """Tells which labelled ids say something about an item: its own, its session's and its traces'."""
+
+    item_id: str
+    session_id: str | None
+    trace_ids: frozenset[str]
+
+    @classmethod
+    def of(cls, item: Item) -> RelatedIds:
+        return cls(item.id, item.session_id, frozenset(run.trace_id for run in item.run_tree if run.trace_id))
+
+    def has(self, labelled_id: str) -> bool:
+        return (
+            labelled_id == self.item_id
+            or (self.session_id is not None and self.session_id in possible_sessions(labelled_id))
+            or trace_id_in(labelled_id) in self.trace_ids
+        )
+
+
 def labels_on(index: Index, item: Item, label_sets: Iterable[LabelSet]) -> list[ShownLabel]:
     """Those of the labels that are on the item, its session or its traces."""
-    traces = {run.trace_id for run in item.run_tree if run.trace_id}
-    related = [
-        found
-        for found in label_sets
-        if found.item_id == item.id
-        or item.session_id in possible_sessions(found.item_id)
-        or trace_id_in(found.item_id) in traces
-    ]
+    ids = RelatedIds.of(item)
+    related = [found for found in label_sets if ids.has(found.item_id)]
     return list(shown_labels(item, (placed for placed in placed_labels(index, related) if placed.item_id == item.id)))
 
 
