@@ -37,13 +37,13 @@ _CONDITIONS = {
     "AND question = json_extract(:unanswered, '$[0]'))",
     "noted": f"id IN (SELECT id FROM labels WHERE {BY_PEOPLE} AND kind = 'note')",
     "judged": f"id IN (SELECT id FROM labels WHERE NOT {BY_PEOPLE} AND {_HAS_ANSWER.format('judged')} "
-    "AND annotator = json_extract(:judged, '$[2]'))",
+    "AND annotator = json_extract(:judged, '$[2]') AND NOT has_earlier_prompt)",
 }
 # A judge was shown the right answers to its examples, so it is not compared with people on those.
 # A verdict on a session is not compared with one on a trace.
 _COMPARED = f"""
     SELECT id, question, turn_id, part, NOT {BY_PEOPLE}, annotator, value FROM labels
-    WHERE kind NOT IN ('note', 'number') AND (turn_id NOT NULL OR given_on = id)
+    WHERE kind NOT IN ('note', 'number') AND NOT has_earlier_prompt AND (turn_id NOT NULL OR given_on = id)
     AND id IN (SELECT id FROM labels WHERE {BY_PEOPLE})
     AND ({BY_PEOPLE} OR (question, annotator, id) NOT IN (SELECT question, judge, id FROM examples))
 """

@@ -24,7 +24,7 @@ _FILTERS = {
     "clean": "status = 'success' AND NOT failures",
     "incomplete": "NOT complete",
     "signals": "number IN (SELECT number FROM signals WHERE name IS NOT :hidden_signal)",
-    "labelled": "id IN (SELECT value FROM json_each(:labelled))",
+    "labelled": "+id IN (SELECT value FROM json_each(:labelled))",
     "unlabelled": "id NOT IN (SELECT value FROM json_each(:labelled))",
 }
 _HAS_CALLS = "number IN (SELECT number FROM call_totals WHERE {})"

@@ -61,6 +61,6 @@ function adviceOn({ corrected, labels_needed, draw_command }, isChosenByLabels) 
   return [
     `${needs}. To draw them:`,
     el("code", "", draw_command),
-    "Label those and any that were drawn before, and then give view that folder too.",
+    "Then label that folder with view --annotator. If it is a new one, name it here too.",
   ];
 }
