@@ -75,6 +75,16 @@ class Modes(Struct, kw_only=True):
                 found.update(change.sources)
         return found - {name}
 
+    def renamed(self) -> dict[str, str]:
+        """The present name of each mode that has only been renamed, by its former names."""
+        present: dict[str, str] = {}
+        for change in self.history:
+            moved = {*change.sources, *(old for old, new in present.items() if new in change.sources)}
+            present = {old: new for old, new in present.items() if old not in moved and old != change.target}
+            if change.target and len(change.sources) == 1:
+                present |= dict.fromkeys(moved - {change.target}, change.target)
+        return present
+
 
 class _Versioned(Struct):
     version: int

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
@@ -17,8 +19,10 @@ from otel_runtree.labels.current import current_label_sets, labels_version
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.item import Item
-from otel_runtree.model.questions import BindingNames, Question, Value, turn_questions
+from otel_runtree.model.modes import Modes, ModesError, read_modes
+from otel_runtree.model.questions import BindingNames, ModeQuestion, Question, Value, note_question, turn_questions
 from otel_runtree.model.seen import Seen, changes_since, seen_in
+from otel_runtree.viewer.notes import ModeEdit, Notes
 from otel_runtree.viewer.shown_labels import GivenOn, ShownLabel, given_on_kind, labels_on, shown_labels
 
 
@@ -58,6 +62,11 @@ class _Revision(Struct):
 class RunLabels(Struct):
     asked: dict[str, list[str]]
     """The names of the questions on each turn, by turn id."""
+    note: Question
+    modes: list[ModeQuestion]
+    """The failure modes, which can change while the page is open."""
+    renamed: dict[str, str]
+    """The present name of each mode that had another, under which the tab may hold unsaved answers."""
     mine: list[GivenAnswer]
     outdated: list[GivenAnswer]
     """The annotator's answers that are stale, or that no longer fit their question."""
@@ -85,14 +94,20 @@ class _Progress(NamedTuple):
 
 class Labelling:
     def __init__(self, index: Index, folder: Path, annotator: str, questions: Sequence[Question]) -> None:
-        self.annotator, self.questions = annotator, questions
-        self._index, self._folder = index, folder
-        self._answers = Annotator(LabelStore(folder), annotator, questions)
+        self.annotator, self._index, self._folder = annotator, index, folder
+        self.questions = [question for question in questions if not isinstance(question, ModeQuestion)]
+        """The questions that stay the same while the viewer runs."""
+        self._answers = Annotator(LabelStore(folder), annotator, self.questions)
+        self.notes = Notes(index, folder, self._answers.store, self.questions)
+        self._modes = Modes()
         self._cached_progress = lru_cache(1)(self._find_progress)
 
     @property
     def version(self) -> str:
         return labels_version(self._folder)
+
+    def questions_with_modes(self) -> list[Question]:
+        return [*self.questions, *self._follow_modes()]
 
     def finished(self) -> frozenset[str]:
         """The runs that the annotator has finished as they are now, by themselves or as a session or its traces."""
@@ -109,12 +124,16 @@ class Labelling:
 
     def of_run(self, item: Item, *, reveal: bool, since: Seen | None = None) -> RunLabels:
         """`since` is the conversation that the page shows, or that its unsaved answers were given on."""
+        modes = self._follow_modes()
         standing, progress, seen = self._answers.standing(item), self._progress(), seen_in(item)
         is_finished, elsewhere = item.id in progress.finished, progress.elsewhere.get(item.id, [])
         changes = None if since is None or since == seen else changes_since(since, item, seen)
         asked = turn_questions(self.questions, item, standing.stored_ids)
         return RunLabels(
             asked={turn_id: [question.name for question in questions] for turn_id, questions in asked.items()},
+            note=note_question(self.questions),
+            modes=modes,
+            renamed=self._modes.renamed(),
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.answers],
             outdated=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.outdated],
             finished=is_finished,
@@ -130,6 +149,7 @@ class Labelling:
     def save(self, item: Item, submission: Submission) -> Saved:
         """The answers are on disk when this returns. It raises what `Annotator.save` does."""
         self._check_annotator(submission.annotator)
+        self._follow_modes()
         given = submission.answers
         answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in given]
         based_on = {(answer.question, answer.turn_id): answer.was for answer in given if answer.was is not UNSET}
@@ -138,6 +158,19 @@ class Labelling:
     def undo(self, undoing: Undoing) -> bool:
         self._check_annotator(undoing.annotator)
         return self._answers.undo(undoing.id, undoing.time)
+
+    def edit_modes(self, edit: ModeEdit) -> int:
+        self._check_annotator(edit.annotator)
+        return self.notes.apply(edit)
+
+    def _follow_modes(self) -> list[ModeQuestion]:
+        """Ask the modes as they are now. They are required, since a rate needs each no as much as each yes."""
+        # The page of modes reports a file that cannot be read, and labelling goes on with the modes that it last had.
+        with suppress(ModesError):
+            self._modes = read_modes(self._folder)
+        modes = [replace(ModeQuestion.of(mode), required=True) for mode in self._modes.modes]
+        self._answers.questions = [*self.questions, *modes]
+        return modes
 
     def _check_annotator(self, name: str) -> None:
         # A tab can outlive its server, and the next one on that port may be another person's.
@@ -149,6 +182,7 @@ class Labelling:
         return self._cached_progress(self._index.version, self.version)
 
     def _find_progress(self, index_version: int, labels_version: str) -> _Progress:
+        self._follow_modes()
         own = self._answers.store.label_sets(of=("viewer", self.annotator))
         all_placed, elsewhere = list(placed_labels(self._index, own)), defaultdict(list)
         for placed in all_placed:

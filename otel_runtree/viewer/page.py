@@ -30,9 +30,10 @@ _SCRIPTS = [
     "question",
     "changes",
     "labelling",
+    "modes",
     "main",
 ]
-_STYLES = ["theme", "list", "run", "overview", "labelling"]
+_STYLES = ["theme", "list", "run", "overview", "labelling", "modes"]
 
 
 def render(title: str, saved: object = None, labelling: object = None) -> str:

@@ -15,6 +15,7 @@ from otel_runtree.model.seen import Seen
 from otel_runtree.viewer.catalog import Catalog, ListPage
 from otel_runtree.viewer.label_figures import LabelCounts
 from otel_runtree.viewer.labelling import Labelling, Submission, Undoing
+from otel_runtree.viewer.notes import ModeEdit, NotesPage
 from otel_runtree.viewer.overview import Overview
 from otel_runtree.viewer.page_item import Detail
 from otel_runtree.viewer.queries import PARAMETERS, Query
@@ -57,7 +58,7 @@ class Routes:
         )
 
     def label_choices(self, _: object = None) -> LabelCounts:
-        return self._catalog.label_choices(self._labelling.questions if self._labelling else None)
+        return self._catalog.label_choices(self._labelling.questions_with_modes() if self._labelling else None)
 
     def next(self, parameters: Parameters) -> str | None:
         return self._catalog.next_unlabelled(_query(parameters), self._labelled(), parameters.get("after"))
@@ -88,6 +89,14 @@ class Routes:
         """Returns the state. Its `undone` is false if the run has been saved again since."""
         is_undone = self._required_labelling().undo(msgspec.json.decode(body, type=Undoing))
         return self.state() | {"undone": is_undone}
+
+    def notes(self, _: object = None) -> NotesPage:
+        return self._required_labelling().notes.page()
+
+    def edit_modes(self, body: bytes) -> dict[str, object]:
+        """`changed_runs` is how many runs got no yes from their notes, because they have changed since."""
+        changed_runs = self._required_labelling().edit_modes(msgspec.json.decode(body, type=ModeEdit))
+        return {"page": self.notes(), "changed_runs": changed_runs}
 
     def _required_labelling(self) -> Labelling:
         if not self._labelling:

@@ -48,10 +48,14 @@ def serve(html: str, routes: Routes, listener: socket.socket) -> None:
     async def undo(request: web.Request) -> web.Response:
         return await _respond(routes.undo, await _body_from_own_page(request))
 
+    async def edit_modes(request: web.Request) -> web.Response:
+        return await _respond(routes.edit_modes, await _body_from_own_page(request))
+
     get_routes = routes.state, routes.list, routes.overview, routes.label_choices, routes.next, routes.run
     app = web.Application(middlewares=[_loopback_only], client_max_size=_MAX_BODY_BYTES)
     app.add_routes([web.get("/", page), *map(get_route, get_routes)])
     app.add_routes([web.post("/run", revised_run), web.post("/labels", save_labels), web.post("/undo", undo)])
+    app.add_routes([get_route(routes.notes), web.post("/modes", edit_modes)])
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 

@@ -52,15 +52,15 @@ class Draft {
     const byKey = (answers) => new Map(answers.map((answer) => [answerKey(answer), answer.value]));
     [this.#saved, this.#outdated] = [byKey(labels.mine), byKey(labels.outdated)];
     this.#questions = new Map(questions.map((question) => [question.name, question]));
-    const { revision } = labels;
+    const { revision, renamed, note } = labels;
     const [unread, hasChanged] = [new Set(revision?.unread), Boolean(revision && !revision.is_same)];
     const earlier = Object.values(this.answers);
     this.answers = {};
     for (const answer of earlier) {
-      const question = this.#questions.get(answer.question);
-      const turn_id = presentId(answer.turn_id, labels);
-      const isAsked =
-        turn_id === null ? question && !question.turns : askedOn(turn_id, labels).includes(answer.question);
+      const name = Object.hasOwn(renamed, answer.question) ? renamed[answer.question] : answer.question;
+      const [question, turn_id] = [this.#questions.get(name), presentId(answer.turn_id, labels)];
+      const isPutThere = turn_id === null ? question && !question.turns : askedOn(turn_id, labels).includes(name);
+      const isAsked = name === note.name ? turn_id !== undefined : isPutThere;
       if (!isAsked) {
         this.lost += 1;
         continue;
@@ -68,6 +68,7 @@ class Draft {
       const isOvertaken = answer.isOutdated || (turn_id === null ? hasChanged : unread.has(turn_id));
       this.#put({
         ...answer,
+        question: name,
         turn_id,
         isOutdated: answer.value !== null && (isOvertaken || !fits(question, answer.value)),
       });
@@ -89,6 +90,11 @@ class Draft {
     if (question.type === "multiple") return { value: mergedTicks(question, answer, saved) };
     const isConflict = saved !== null && !sameValue(saved, answer.was);
     return isConflict ? { value: answer.value, conflict: saved, isUnsettled: true } : { value: answer.value };
+  }
+
+  /** Whether there is any answer to show, saved or not. */
+  has(key) {
+    return key in this.answers || this.#saved.has(key) || this.#outdated.has(key);
   }
 
   answer({ question, turn_id }, value) {

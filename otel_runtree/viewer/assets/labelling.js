@@ -1,3 +1,6 @@
+const turnCards = () => [...document.querySelectorAll("#turns .turn")];
+const takesNote = (card) => !card.classList.contains("replayed");
+
 /** The bar at the foot of the page: it joins the questions to the open run's draft, saves, and follows the queue. */
 class Labelling {
   /** The id of the run for which the annotator asked to see others' labels and the scores. */
@@ -7,6 +10,9 @@ class Labelling {
   #draft = new Draft();
   #controls = new Map();
   #active = null;
+  #modeControls = [];
+  /** The controls of notes where no question asks for one. Each is there only while it has a text or is marked. */
+  #noteControls = new Set();
   /** True from a save until the next run is shown, so that a hasty key cannot label a run that nobody has seen. */
   #isBusy = false;
   #isWaiting = false;
@@ -17,18 +23,18 @@ class Labelling {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn, revealTurn });
     this.drafts = new Drafts(annotator);
     this.notice = new ChangeNotice({ goToTurn, revealTurn });
-    this.onRun = questions.filter((question) => !question.turns).map((question) => this.#addControl(question, null));
+    this.fixedOnRun = questions.filter(({ turns }) => !turns).map((question) => this.#addControl(question, null));
     fill(
-      $("#questions"),
-      this.onRun.map((control) => control.element),
+      $("#run-questions"),
+      this.fixedOnRun.map((control) => control.element),
     );
+    $("#write-note").onclick = () => this.writeNote(null);
     fill($("#annotator"), annotator);
     $("#save").onclick = () => this.save();
     $("#undo").onclick = () => this.undo();
     $("#skip").onclick = () => this.skip();
     $("#reveal").onclick = () => this.toggleOthers();
     $("#read").onclick = () => this.toggleRead();
-    $("#read").hidden = questions.some((question) => question.required);
     $("#discard").onclick = () => this.#change((draft) => draft.discard());
     $("#left-unsaved").onclick = () => this.open(this.#leftUnsaved[0].id);
     document.body.classList.add("labelling");
@@ -36,6 +42,10 @@ class Labelling {
     const before = tabStorage.get("annotator") ?? annotator;
     tabStorage.set("annotator", annotator);
     if (before !== annotator) this.#say(`This viewer now labels as ${annotator}.`, "problem");
+  }
+
+  get onRun() {
+    return [...this.fixedOnRun, ...this.#modeControls];
   }
 
   /** The drafts outlast a reload, so the browser need not ask before the page reloads itself. */
@@ -50,7 +60,9 @@ class Labelling {
 
   /** Take the labels that were fetched with `seenOf(id)`. Call it before the turns are drawn, and `refresh` after. */
   setRun(id, labels) {
-    if (id !== this.#id) {
+    const isAnother = id !== this.#id;
+    if (labels) this.#setModes(labels.modes);
+    if (isAnother) {
       this.#draft = this.drafts.load(id);
       this.#active = this.onRun[0]?.about ?? null;
       this.#isWaiting = false;
@@ -66,7 +78,9 @@ class Labelling {
     this.#labels = labels;
     this.#hadFocusInTurn = Boolean(document.activeElement.closest(".turn .question"));
     if (!labels) return;
-    this.#draft.follow(labels, this.questions);
+    this.#draft.follow(labels, [...this.questions, ...labels.modes, labels.note]);
+    // A run that has come back for a new mode opens on that, and not on what has been answered.
+    if (isAnother && labels.mine.length) this.#active = this.#openOnRun?.about ?? this.#active;
     this.drafts.keep(id, this.#draft);
     if (this.#isWaiting && labels.has_changed && !labels.finished) {
       this.#isWaiting = false;
@@ -78,12 +92,66 @@ class Labelling {
   forTurn(turn, index) {
     const names = this.#labels ? askedOn(turn.id, this.#labels) : [];
     const asked = this.questions.filter((question) => names.includes(question.name));
-    return asked.map((question) => this.#addControl(question, { id: turn.id, index }).element);
+    const controls = asked.map((question) => this.#addControl(question, { id: turn.id, index }).element);
+    if (!this.#labels || turn.context || names.includes(this.#labels.note.name)) return controls;
+    const write = withAttributes(
+      button("write-note", () => this.writeNote(index), "+ Note"),
+      { tabindex: -1 },
+    );
+    return [...controls, write, ...(this.#wantsNote(turn.id) ? [this.#addNote({ id: turn.id, index })] : [])];
+  }
+
+  /** Open the note on the turn with this index, or on the whole run for null. */
+  writeNote(index) {
+    if (this.#isBusy || !this.#labels || index === undefined) return;
+    this.#active = { question: this.#labels.note.name, turn_id: index === null ? null : this.#labels.seen[index][0] };
+    this.refresh();
+    this.#goTo(this.#activeControl);
+  }
+
+  /** The turn in view is the marked one if that can be seen, and otherwise the first that starts on the screen. */
+  writeNoteInView() {
+    const [cards, box] = [turnCards(), $("#turns").getBoundingClientRect()];
+    const isInView = (card) => {
+      const { top, bottom, height } = card.getBoundingClientRect();
+      return height > 0 && bottom > box.top && top < box.bottom;
+    };
+    const inView = cards.filter((card) => takesNote(card) && !card.hidden && isInView(card));
+    const marked = [cards[this.#activeControl?.turn?.index], $("#turns .target")].find((card) => inView.includes(card));
+    const card = marked ?? inView.find((card) => card.getBoundingClientRect().top >= box.top) ?? inView[0];
+    if (card) this.writeNote(cards.indexOf(card));
+    else this.#say("No turn in view can take a note.");
+  }
+
+  /** What a key does in an empty note on a turn: the arrows move it, so that any turn is in the keyboard's reach. */
+  noteAction(key) {
+    const [control, by] = [this.#activeControl, { ArrowDown: 1, ArrowUp: -1 }[key]];
+    if (!by || !control?.turn || control.question.name !== this.#labels?.note.name || control.field.value) return;
+    const hasNoText = (index) => !this.#draft.has(answerKey({ ...control.about, turn_id: this.#labels.seen[index][0] }));
+    const isStop = (card, index) => index === control.turn.index || (takesNote(card) && hasNoText(index));
+    const indexes = turnCards().flatMap((card, index) => (isStop(card, index) ? [index] : []));
+    return () => this.writeNote(indexes[indexes.indexOf(control.turn.index) + by]);
+  }
+
+  /** After a note the digits answer the run's questions again, unless the note itself waits to be kept or dropped. */
+  leaveField() {
+    const control = this.#activeControl;
+    const isDone = this.#noteControls.has(control) && (control.state.earlier ?? control.state.conflict) == null;
+    if (!isDone) return document.activeElement.closest(".question").focus();
+    this.#active = (this.#openOnRun ?? this.onRun[0])?.about ?? null;
+    $("#turns").focus({ preventScroll: true });
+    this.refresh();
+  }
+
+  answerNoToRemainingModes() {
+    const remaining = this.#modeControls.filter(({ state }) => state.value == null);
+    if (remaining.length) this.#change((draft) => remaining.forEach(({ about }) => draft.answer(about, "no")));
   }
 
   refresh() {
     if (!this.#labels) return;
     for (const [key, control] of this.#controls) if (!control.element.isConnected) this.#controls.delete(key);
+    this.#placeNotes();
     const { mine_elsewhere, others } = this.#labels;
     const labels = [...mine_elsewhere.map((label) => ({ ...label, isOwn: true })), ...(others ?? [])];
     const [byKey, active] = [Map.groupBy(labels, answerKey), this.#activeControl];
@@ -101,6 +169,7 @@ class Labelling {
     );
     this.notice.show(this.#labels, this.#draft);
     this.#showStatus();
+    this.#showMeaning();
     if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) active?.focus();
     this.#hadFocusInTurn = false;
   }
@@ -236,7 +305,8 @@ class Labelling {
             ? "Answer this again"
             : "Answer this first";
       this.#goTo(open);
-      this.#say(`${task}: ${open.prompt}`, "problem");
+      const hint = this.#modeControls.includes(open) && !isUnsettled ? ". The key z answers no to the rest." : "";
+      this.#say(`${task}: ${open.prompt}${hint}`, "problem");
     } else if (!this.#draft.isRead) {
       const task = this.#draft.isEmpty ? "Give an answer first" : "Check your answers and give one again";
       this.#say(`${task}, or mark the run as read with x.`, "problem");
@@ -274,10 +344,56 @@ class Labelling {
       onActivate: (control) => {
         this.#active = control.about;
         for (const other of this.#controls.values()) other.element.classList.toggle("active", other === control);
+        this.#showMeaning();
       },
     });
     this.#controls.set(control.key, control);
     return control;
+  }
+
+  #setModes(modes) {
+    const drawn = this.#modeControls.map(({ question }) => question);
+    $("#read").hidden = [...this.questions, ...modes].some((question) => question.required);
+    if (sameValue(modes, drawn)) return;
+    this.#modeControls = modes.map((mode) => this.#addControl(mode, null));
+    const none = button("", () => this.answerNoToRemainingModes(), keyHint("z"), " No to the rest");
+    const elements = [...this.#modeControls.map(({ element }) => element), modes.length && none];
+    keepingFocus(() => fill($("#mode-questions"), elements), $("#turns"));
+  }
+
+  /** A mode has room only for its name, so the definition of the marked one stands beneath them all. */
+  #showMeaning() {
+    fill($("#mode-meaning"), this.#activeControl?.question.definition);
+    $("#mode-meaning").hidden = !this.#modeControls.length;
+  }
+
+  #wantsNote(turn_id) {
+    const key = answerKey({ question: this.#labels.note.name, turn_id });
+    return this.#draft.has(key) || (this.#active !== null && key === answerKey(this.#active));
+  }
+
+  #addNote(turn) {
+    const control = this.#addControl(this.#labels.note, turn);
+    this.#noteControls.add(control);
+    control.element.classList.add("own-note");
+    return control.element;
+  }
+
+  #placeNotes() {
+    for (const control of this.#noteControls) {
+      if (control.element.isConnected && this.#wantsNote(control.about.turn_id)) continue;
+      control.element.remove();
+      this.#noteControls.delete(control);
+      if (this.#controls.get(control.key) === control) this.#controls.delete(control.key);
+    }
+    const { note, seen } = this.#labels;
+    const isMissing = (turn_id) =>
+      this.#wantsNote(turn_id) && !this.#controls.has(answerKey({ question: note.name, turn_id }));
+    if (isMissing(null)) fill($("#run-note"), this.#addNote(null));
+    seen.forEach(([id], index) => {
+      const card = isMissing(id) && turnCards()[index];
+      if (card) card.querySelector(".card").append(this.#addNote({ id, index }));
+    });
   }
 
   #goTo(control) {
@@ -315,6 +431,11 @@ class Labelling {
 
   get #activeControl() {
     return this.#active ? this.#controls.get(answerKey(this.#active)) : undefined;
+  }
+
+  /** The first question on the run that must still be answered. */
+  get #openOnRun() {
+    return this.onRun.find(({ question, key }) => question.required && this.#draft.stateOf(key).value == null);
   }
 
   get #leftUnsaved() {

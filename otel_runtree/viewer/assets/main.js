@@ -15,6 +15,7 @@ const labelling =
     goToTurn: (index, block) => view.turns.goTo(index, block),
     revealTurn: (index) => view.turns.reveal(index),
   });
+const modesPage = labelling && new ModesPage(labelling.annotator, source, openAt);
 
 /** The server's last reply to `state`. Null until it has answered. */
 let state = null;
@@ -27,13 +28,22 @@ let runLoading = null;
 let visitedAnchor = "";
 
 const showsOverview = () => address.params.get("view") === "overview";
+const showsModes = () => Boolean(modesPage) && address.params.get("view") === "modes";
+const isRunCovered = () => showsOverview() || showsModes();
 
 /** A narrow window shows either the list or the run, and only a click or Enter switches to the run. */
 async function open(id, deliberate) {
-  const push = deliberate || showsOverview();
+  const push = deliberate || isRunCovered();
   address.go(toRun(id), { push, reading: deliberate || address.reading });
   await runLoading;
   if (deliberate && (labelling || isNarrow())) $("#turns").focus({ preventScroll: true });
+}
+
+async function openAt(place) {
+  visitedAnchor = "";
+  address.go(place, { push: true, reading: true });
+  await runLoading;
+  $("#turns").focus({ preventScroll: true });
 }
 
 /** Make the page show what the address says. */
@@ -88,13 +98,23 @@ function goToAnchor() {
 function showMain() {
   $("#overview").hidden = !showsOverview();
   $("#overview-button").setAttribute("aria-pressed", showsOverview());
-  view.setCovered(showsOverview());
-  $("#nothing").hidden = showsOverview() || Boolean(view.detail);
+  if (modesPage) showModes();
+  view.setCovered(isRunCovered());
+  $("#nothing").hidden = isRunCovered() || Boolean(view.detail);
   $("#nothing p").textContent = emptyMessage();
-  const isGone = runProblem === "unknown" && view.detail && !state.reading && !showsOverview();
+  const isGone = runProblem === "unknown" && view.detail && !state.reading && !isRunCovered();
   const stopped = isOffline && "The viewer's server is not answering. The page will carry on when it is back.";
   const failed = view.detail && runProblem !== "unknown" && runProblem;
   $("#notice").textContent = stopped || (isGone ? "This run is no longer among the files." : failed || "");
+}
+
+function showModes() {
+  const isOpening = showsModes() && $("#modes").hidden;
+  $("#modes").hidden = !showsModes();
+  $("#modes-button").setAttribute("aria-pressed", showsModes());
+  if (!isOpening) return;
+  modesPage.load();
+  $("#note-list").focus();
 }
 
 function emptyMessage() {
@@ -111,7 +131,7 @@ async function onListLoad() {
   if (list.openId !== null || !list.found?.total || state.reading) return;
   const unlabelled = labelling && (await source.nextUnlabelled(list.query).catch(() => null));
   const id = unlabelled || list.rows.values[0]?.id;
-  if (list.openId !== null || showsOverview() || !id) return;
+  if (list.openId !== null || isRunCovered() || !id) return;
   address.go(toRun(id), { reading: address.reading || Boolean(labelling) || list.found.all === 1 });
   await runLoading;
   if (labelling && document.activeElement === document.body) $("#turns").focus({ preventScroll: true });
@@ -142,12 +162,12 @@ async function onState(latest) {
   if (!before || before.ranked !== state.ranked) followAddress();
   const hasChanged = before && (before.version !== state.version || before.reading !== state.reading);
   if (!hasChanged && !(before && (wasOffline || list.hasFailed))) return;
-  await Promise.all([list.reload(), loadRun()]);
+  await Promise.all([list.reload(), loadRun(), showsModes() && modesPage.load()]);
   await labelling?.onRunsChanged();
 }
 
 function backToList() {
-  address.go(showsOverview() && isNarrow() ? { view: null } : {}, { reading: false });
+  address.go(isRunCovered() && isNarrow() ? { view: null } : {}, { reading: false });
   $("#runs").focus();
 }
 
@@ -158,9 +178,10 @@ function clearSearchOrLeave() {
   $("#search").dispatchEvent(new Event("input"));
 }
 
-function toggleOverview() {
-  const isLeaving = showsOverview() && isShown($("main"));
-  address.go({ view: isLeaving ? null : "overview" }, { push: true, reading: true });
+/** Show the page of this name in the run's place, or leave it. */
+function toggleView(name) {
+  const isLeaving = address.params.get("view") === name && isShown($("main"));
+  address.go({ view: isLeaving ? null : name }, { push: true, reading: true });
   if (isLeaving) onListLoad();
 }
 
@@ -188,7 +209,8 @@ const KEYS = {
   e: () => view.tree.chooseNextError(),
   g: () => view.goToNextSignal(),
   r: () => view.toggleRaw(),
-  o: toggleOverview,
+  o: () => toggleView("overview"),
+  m: () => modesPage && toggleView("modes"),
   "?": () => $("#help").showModal(),
   Escape: () => (view.tree.chosen ? view.tree.choose(null) : backToList()),
 };
@@ -198,6 +220,8 @@ const LABELLING_KEYS = {
   p: () => labelling.stepThroughTurns(-1),
   v: () => labelling.stepThroughRun(),
   c: () => labelling.notice.goToNext(),
+  w: () => labelling.writeNote(null),
+  i: () => labelling.writeNoteInView(),
   s: () => labelling.skip(),
   a: () => labelling.toggleOthers(),
 };
@@ -207,19 +231,24 @@ const ANSWERING_KEYS = {
   x: () => labelling.toggleRead(),
   y: () => labelling.confirmAnswer(),
   Backspace: () => labelling.dropAnswer(),
+  z: () => labelling.answerNoToRemainingModes(),
   u: () => labelling.undo(),
 };
 
+/** The code finds the digit on a keyboard whose top row types something else, such as a French or an Arabic one. */
+const digitOf = ({ key, code, shiftKey }) =>
+  /^[0-9]$/.test(key) ? key : !shiftKey && /^Digit([0-9])$/.exec(code)?.[1];
+
 /** What a key does for an annotator who has the run in front of them, or undefined if it keeps its usual meaning. */
-function labellingAction({ key, code, target, shiftKey, repeat }) {
+function labellingAction(event) {
+  const { key, target, shiftKey, repeat } = event;
   if (!labelling || !isRunVisible() || view.id !== list.openId) return undefined;
   // Holding a key down must not label one run after another.
   const once = (action) => () => repeat || action();
   const hasOwnEnter = target.matches("button:not(.option), summary, a, #tree, #runs");
   if (key === "Enter" && !shiftKey && !hasOwnEnter) return once(() => labelling.save());
-  if (target.matches("textarea")) return key === "Escape" ? () => target.closest(".question").focus() : undefined;
-  // The code finds the digit on a keyboard whose top row types something else, such as a French or an Arabic one.
-  const digit = /^[0-9]$/.test(key) ? key : !shiftKey && /^Digit([0-9])$/.exec(code)?.[1];
+  if (target.matches("textarea")) return key === "Escape" ? () => labelling.leaveField() : labelling.noteAction(key);
+  const digit = digitOf(event);
   if (digit) return once(() => (digit === "0" ? labelling.moveDigits() : labelling.choose(Number(digit))));
   if (Object.hasOwn(ANSWERING_KEYS, key)) return once(ANSWERING_KEYS[key]);
   return Object.hasOwn(LABELLING_KEYS, key) ? LABELLING_KEYS[key] : undefined;
@@ -227,6 +256,8 @@ function labellingAction({ key, code, target, shiftKey, repeat }) {
 
 function actionOf(event) {
   const { key, target } = event;
+  const onModes = modesPage && isShown($("#modes")) && modesPage.actionOf(event, digitOf(event));
+  if (onModes) return onModes;
   if (target.matches("input, select")) return target.matches("#search") && key === "Escape" && clearSearchOrLeave;
   return labellingAction(event) ?? (!target.matches("textarea") && Object.hasOwn(KEYS, key) && KEYS[key]);
 }
@@ -246,11 +277,13 @@ function onKey(event) {
 addEventListener("keydown", onKey, { capture: true });
 // A button that was clicked would keep the focus, and the annotator's next Enter would press it again.
 $("#run").addEventListener("click", ({ target, detail: clicks }) => {
-  if (labelling && clicks && target.closest("button:not(.option), summary, a"))
+  const isWriting = document.activeElement.matches("textarea");
+  if (labelling && clicks && !isWriting && target.closest("button:not(.option), summary, a"))
     $("#turns").focus({ preventScroll: true });
 });
 for (const back of document.querySelectorAll(".back")) back.onclick = backToList;
-$("#overview-button").onclick = toggleOverview;
+$("#overview-button").onclick = KEYS.o;
+if (modesPage) $("#modes-button").onclick = KEYS.m;
 $("#theme").onclick = switchTheme;
 $("#help-button").onclick = KEYS["?"];
 address.onChange = followAddress;

@@ -1,6 +1,8 @@
 // The keys 1 to 9 reach this many options at a time, and 0 moves them on to the next ones.
 const DIGITS = 9;
 
+const keyHint = (key) => withAttributes(el("kbd", "", key), { "aria-hidden": true });
+
 /** One question, on the run or on one turn: its controls, and beneath them the answers that are not the present one. */
 class QuestionControl {
   /** As `Draft.stateOf` gives it. */
@@ -22,14 +24,14 @@ class QuestionControl {
     });
     const role = question.type === "multiple" ? "checkbox" : "radio";
     this.buttons = this.options.map((option, at) => {
-      const digit = question.type !== "scale" && withAttributes(el("kbd"), { "aria-hidden": true });
+      const digit = question.type !== "scale" && keyHint("");
       return withAttributes(
         button("option", () => this.choose(at), digit, spaced(`${option}`)),
         { role, tabindex: -1 },
       );
     });
     this.#showDigits();
-    this.prompt = question.prompt || spaced(question.name);
+    this.prompt = question.title || question.prompt || spaced(question.name);
     if (question.type === "text") {
       this.field = withAttributes(el("textarea"), { rows: 1, dir: "auto", "aria-label": this.prompt });
       this.field.oninput = () => onEdit(this, this.field.value || null);
@@ -44,6 +46,7 @@ class QuestionControl {
     withAttributes(this.element, {
       role: role === "radio" && !this.field ? "radiogroup" : "group",
       "aria-label": this.prompt,
+      title: question.definition,
       "data-question": question.name,
       tabindex: turn || this.field ? -1 : 0,
     });
@@ -111,8 +114,7 @@ class QuestionControl {
   #drawOwn({ earlier, conflict }) {
     const flag = (className, name, value) =>
       el("span", `flag ${className}`, `${name}: `, el("b", "", el("bdi", "", this.#inWords(value))));
-    const action = (key, name, onClick) =>
-      button("plain", onClick, withAttributes(el("kbd", "", key), { "aria-hidden": true }), name);
+    const action = (key, name, onClick) => button("plain", onClick, keyHint(key), name);
     const [confirm, drop] = [() => this.confirm(), () => this.onDrop(this)];
     if (conflict != null) {
       return [

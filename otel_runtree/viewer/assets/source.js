@@ -44,6 +44,14 @@ class LiveSource {
     return this.#request("undo", {}, save);
   }
 
+  notes() {
+    return this.#request("notes");
+  }
+
+  editModes(edit) {
+    return this.#request("modes", {}, edit);
+  }
+
   async #request(route, params = {}, sent = null) {
     const headers = { "Content-Type": "application/json" };
     const options = sent ? { method: "POST", headers, body: JSON.stringify(sent) } : {};

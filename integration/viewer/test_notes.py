@@ -1,0 +1,141 @@
+"""Notes while labelling, and the page on which they are grouped into failure modes."""
+
+from playwright.sync_api import expect
+
+from integration.viewer.annotating import expect_progress, expect_said, labels, press, save_labels
+from integration.viewer.grouping import expect_runs, expect_stored, new_mode, open_notes, word_mode
+from integration.viewer.pages import expect_open
+from otel_runtree.labels.grouping import ModeEditor
+from otel_runtree.labels.store import Answer, LabelStore
+from tests.analysis.display.items import item, save, turn
+from tests.labels.stores import save_answers
+from tests.viewer.items import support
+
+
+def chat(id, *more, **fields):
+    texts = "How much?", "It costs 5.", *more
+    return item(id, turns=[turn(text, turn_id=f"t{at}") for at, text in enumerate(texts)], **fields)
+
+
+def noted(folder, id, text, turn_id=None, annotator="ada"):
+    save(folder, run := chat(id))
+    save_answers(folder, annotator, run, [Answer("verdict", "failure"), Answer("note", text, turn_id)], finish=True)
+
+
+def modes(folder, *titles):
+    editor = ModeEditor(folder, LabelStore(folder), ())
+    for title in titles:
+        editor.create(title, f"It is {title}.")
+    return editor
+
+
+def on_modes(folder):
+    return [(id, name, value) for id, _, name, _, value in labels(folder) if name not in ("note", "verdict")]
+
+
+def test_one_key_opens_a_note_on_the_run_or_on_the_turn_in_view(visit, tmp_path):
+    page = visit(save(tmp_path, support("a")), "--annotator", "ada")
+    expect_progress(page, "0 of 1")
+    expect(page.locator(".turn")).to_have_count(8)
+    press(page, "w")
+    page.keyboard.type("slow, 123 wiz")
+    press(page, "Escape", "i", "ArrowUp")
+    expect(page.locator('[data-turn="s:1"] textarea')).to_be_focused()
+    press(page, "ArrowDown", "ArrowDown", "ArrowDown")
+    page.keyboard.type("<b>no retry</b>")
+    expect(page.locator("textarea")).to_have_count(2)
+    press(page, "Escape")
+    save_labels(page, "3")
+    assert [row[2:] for row in labels(tmp_path)] == [
+        ("note", "", "slow, 123 wiz"),
+        ("note", "s:4", "<b>no retry</b>"),
+        ("verdict", "", "failure"),
+    ]
+    press(page, "u")
+    expect_said(page, "undone")
+    assert labels(tmp_path) == []
+    expect(page.locator('[data-turn="s:4"] textarea')).to_have_value("<b>no retry</b>")
+
+
+def test_a_note_is_an_answer_beside_ones_own_questions_and_outlasts_a_revision(visit, tmp_path):
+    (tmp_path / "questions.toml").write_text('[[question]]\nname = "note"\ntype = "scale"\n')
+    page = visit(save(tmp_path, chat("a")), "--annotator", "ada")
+    expect_open(page, "a")
+    press(page, "w", "Enter")
+    expect_said(page, "Give an answer first")
+    page.locator(".turn").last.hover()
+    page.locator(".turn").last.get_by_role("button", name="+ Note").click()
+    page.keyboard.type("made")
+    save(tmp_path, chat("a", "Bye.", revision=2))
+    expect(page.locator(".turn")).to_have_count(3)
+    page.keyboard.type(" up")
+    save_labels(page)
+    assert labels(tmp_path) == [("a", "ada", "note_", "t1", "made up")]
+
+
+def test_notes_are_grouped_by_keyboard_and_lead_to_their_turns(visit, tmp_path):
+    noted(tmp_path, "a", "price from nowhere", "t1")
+    noted(tmp_path, "b", "invented 5", annotator="bo")
+    noted(tmp_path, "c", "cost is wrong")
+    save(tmp_path, chat("c", "Sorry, 6.", revision=2))
+    page = visit(tmp_path, "--annotator", "ada")
+    open_notes(page, 3)
+    expect(page.locator(".listed-note:has(.stale) p")).to_have_text(["cost is wrong"])
+    new_mode(page, "Made-up price", "No tool gave the price.")
+    press(page, "j", "1", "j", "1")
+    expect_stored(page, "the run has changed since the note")
+    expect(page.locator("#note-totals")).to_have_text("3 notes, 0 not grouped")
+    assert on_modes(tmp_path) == [("a", "made_up_price", "yes"), ("b", "made_up_price", "yes")]
+    press(page, "k", "1")
+    expect_runs(page, 1)
+    assert on_modes(tmp_path) == [("a", "made_up_price", "yes")]
+    press(page, "f")
+    expect(page.locator(".listed-note p")).to_have_text(["invented 5"])
+    press(page, "f", "/")
+    page.keyboard.type("NOWHERE")
+    press(page, "Enter", "Enter")
+    expect_open(page, "a")
+    expect(page.locator(".turn.target textarea")).to_have_value("price from nowhere")
+
+
+def test_finished_runs_come_back_for_new_modes_and_one_key_says_no_to_the_rest(visit, tmp_path):
+    noted(tmp_path, "a", "wrong")
+    page = visit(tmp_path, "--annotator", "ada")
+    expect_progress(page, "1 of 1")
+    editor = modes(tmp_path, "Price", "Date", "Tone")
+    expect_progress(page, "0 of 1")
+    expect(page.locator("#mode-questions .prompt")).to_have_text(["Price", "Date", "Tone"])
+    press(page, "Enter")
+    expect_said(page, "Answer this first: Price")
+    expect(page.locator("#mode-meaning")).to_have_text("It is Price.")
+    press(page, "1")
+    editor.edit("price", "Cost", "It is wrong.")
+    expect(page.locator("#mode-questions .prompt").first).to_have_text("Cost")
+    save_labels(page, "z")
+    expect_progress(page, "1 of 1")
+    assert on_modes(tmp_path) == [("a", "cost", "yes"), ("a", "date", "no"), ("a", "tone", "no")]
+
+
+def test_modes_are_renamed_merged_and_deleted_with_the_mouse_on_a_phone(visit, tmp_path):
+    noted(tmp_path, "a", "price")
+    noted(tmp_path, "b", "date")
+    modes(tmp_path, "Price", "Date")
+    page = visit(tmp_path, "--annotator", "ada", fragment="view=modes", viewport={"width": 390, "height": 800})
+    page.get_by_role("checkbox", name="Price").click()
+    expect_runs(page, 1, 0)
+    page.locator(".listed-note p").last.click()
+    page.get_by_role("checkbox", name="Date").click()
+    expect_runs(page, 1, 1)
+    page.get_by_role("button", name="Edit Price").click()
+    word_mode(page, "<i>Cost</i>", "It is wrong.")
+    expect(page.locator(".mode h3 bdi")).to_have_text(["<i>Cost</i>", "Date"])
+    page.get_by_role("button", name="Merge Date").click()
+    page.locator(".other-mode").click()
+    word_mode(page, "Fact", "A fact is wrong.")
+    expect_runs(page, 2)
+    assert on_modes(tmp_path) == [("a", "fact", "yes"), ("b", "fact", "yes")]
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.get_by_role("button", name="Delete Fact").click()
+    page.click("#mode-submit")
+    expect(page.locator("#note-totals")).to_have_text("2 notes, 2 not grouped")
+    assert on_modes(tmp_path) == []
