@@ -1,0 +1,113 @@
+"""The routes of the page on which notes are grouped."""
+
+import json
+
+import msgspec
+import pytest
+
+from otel_runtree.labels import grouping
+from otel_runtree.labels.store import Answer
+from otel_runtree.model.modes import MODES_FILE
+from otel_runtree.model.questions import load_questions
+from tests.analysis.display.items import item, save, turn
+from tests.labels.chats import judge
+from tests.labels.stores import current_labels, save_answers
+from tests.viewer.test_routes import Viewer
+
+SAID = turn("It costs 5.", turn_id="said")
+
+
+@pytest.fixture
+def runs(tmp_path):
+    (folder := tmp_path / "runs").mkdir()
+    save(folder, run := item("a", turns=[SAID]))
+    save_answers(folder, "bo", run, [Answer("note", "Not trustworthy."), Answer("note", "From nowhere.", "said")])
+    return folder
+
+
+@pytest.fixture
+def viewer(runs):
+    viewer = Viewer(runs, "ada")
+    edit(viewer, "create", title="Price", definition="No tool gave it.")
+    return viewer
+
+
+def edit(viewer, action, **fields):
+    viewer.watcher.refresh()
+    return viewer.routes.edit_modes(msgspec.json.encode({"action": action, "annotator": "ada", **fields}))
+
+
+def move(viewer, action, position):
+    return edit(viewer, action, name="price", notes=[viewer.get("notes").notes[position].id])["changed_runs"]
+
+
+def answers(runs):
+    return [(label.annotator, label.value) for label in current_labels(runs) if label.scheme == "price"]
+
+
+def test_a_yes_stays_until_the_last_note_on_its_run_is_taken_out(viewer, runs):
+    for action, position, expected in (("group", 0, 1), ("group", 1, 1), ("ungroup", 0, 1), ("ungroup", 1, 0)):
+        move(viewer, action, position)
+        assert answers(runs) == [("ada", "yes")] * expected
+        assert viewer.get("notes").modes[0].runs == expected
+
+
+def test_a_yes_that_was_given_on_the_run_outlasts_ungrouping(viewer, runs):
+    save_answers(runs, "ada", item("a", turns=[SAID]), [Answer("price", "yes")], load_questions(runs))
+    move(viewer, "group", 0)
+    move(viewer, "ungroup", 0)
+    assert answers(runs) == [("ada", "yes")]
+
+
+@pytest.mark.parametrize(("position", "is_stale"), [(0, True), (1, False)], ids=["on the run", "on a turn"])
+def test_a_note_gives_no_yes_on_a_run_that_has_gone_on(viewer, runs, position, is_stale):
+    save(runs, item("a", turns=[SAID, turn("Sorry, 6.", turn_id="later")], revision=2))
+    assert move(viewer, "group", position) == 1
+    note = viewer.get("notes").notes[position]
+    assert (note.stale, note.modes, answers(runs)) == (is_stale, ["price"], [])
+
+
+def test_a_note_stays_in_its_mode_when_its_turn_gets_another_id(viewer, runs):
+    move(viewer, "group", 1)
+    save(runs, item("a", turns=[turn("It costs 5.", turn_id="moved")], revision=2))
+    assert [(note.id.turn_id, note.modes) for note in viewer.get("notes").notes] == [(None, []), ("moved", ["price"])]
+    move(viewer, "ungroup", 1)
+    assert answers(runs) == []
+
+
+def test_a_judges_notes_are_listed_and_its_answers_are_not_counted(viewer, runs):
+    judge(runs, "mini", {"item_id": "a", "scheme": "note", "value": "Odd."}, {"item_id": "a", "price": "yes"})
+    page = viewer.get("notes")
+    assert [(note.text, note.is_judge) for note in page.notes][-1] == ("Odd.", True)
+    assert page.modes[0].runs == 0
+
+
+def test_the_file_holds_no_text_of_a_run_or_a_note(viewer, runs):
+    move(viewer, "group", 1)
+    content = (runs / MODES_FILE).read_text()
+    assert len(json.loads(content)["modes"][0]["notes"]) == 1
+    assert not any(text in content for text in ("It costs", "From nowhere", "Task a"))
+
+
+def test_a_grouping_that_stopped_halfway_can_be_done_again_and_taken_back(viewer, runs, monkeypatch):
+    def full_disk(path):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(grouping, "replacing", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            move(viewer, "group", 0)
+    assert viewer.get("notes").notes[0].modes == []
+    move(viewer, "group", 0)
+    assert answers(runs) == [("ada", "yes")]
+    move(viewer, "ungroup", 0)
+    assert answers(runs) == []
+
+
+def test_a_run_is_not_finished_until_every_mode_is_answered(viewer):
+    with pytest.raises(ValueError, match="price must be answered first"):
+        viewer.label("a")
+    move(viewer, "group", 0)
+    assert viewer.label("a")["labelled"] == 1
+    edit(viewer, "create", title="Date", definition="No tool gave it.")
+    assert viewer.get("next") == "a"
