@@ -29,6 +29,7 @@ _SCRIPTS = [
     "draft",
     "question",
     "changes",
+    "note_fields",
     "labelling",
     "modes",
     "main",

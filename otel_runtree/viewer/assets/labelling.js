@@ -1,6 +1,3 @@
-const turnCards = () => [...document.querySelectorAll("#turns .turn")];
-const takesNote = (card) => !card.classList.contains("replayed");
-
 /** The bar at the foot of the page: it joins the questions to the open run's draft, saves, and follows the queue. */
 class Labelling {
   /** The id of the run for which the annotator asked to see others' labels and the scores. */
@@ -11,8 +8,6 @@ class Labelling {
   #controls = new Map();
   #active = null;
   #modeControls = [];
-  /** The controls of notes where no question asks for one. Each is there only while it has a text or is marked. */
-  #noteControls = new Set();
   /** True from a save until the next run is shown, so that a hasty key cannot label a run that nobody has seen. */
   #isBusy = false;
   #isWaiting = false;
@@ -23,6 +18,12 @@ class Labelling {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn, revealTurn });
     this.drafts = new Drafts(annotator);
     this.notice = new ChangeNotice({ goToTurn, revealTurn });
+    this.notes = new NoteFields(this.#controls, {
+      keyOf: (turn_id) => answerKey({ question: this.#labels.note.name, turn_id }),
+      isWanted: (key) => this.#draft.has(key) || (this.#active !== null && key === answerKey(this.#active)),
+      addControl: (turn) => this.#addControl(this.#labels.note, turn),
+      onWrite: (index) => this.writeNote(index),
+    });
     this.fixedOnRun = questions.filter(({ turns }) => !turns).map((question) => this.#addControl(question, null));
     fill(
       $("#run-questions"),
@@ -93,12 +94,8 @@ class Labelling {
     const names = this.#labels ? askedOn(turn.id, this.#labels) : [];
     const asked = this.questions.filter((question) => names.includes(question.name));
     const controls = asked.map((question) => this.#addControl(question, { id: turn.id, index }).element);
-    if (!this.#labels || turn.context || names.includes(this.#labels.note.name)) return controls;
-    const write = withAttributes(
-      button("write-note", () => this.writeNote(index), "+ Note"),
-      { tabindex: -1 },
-    );
-    return [...controls, write, ...(this.#wantsNote(turn.id) ? [this.#addNote({ id: turn.id, index })] : [])];
+    const takesOwnNote = this.#labels && !turn.context && !names.includes(this.#labels.note.name);
+    return takesOwnNote ? [...controls, ...this.notes.forTurn(turn.id, index)] : controls;
   }
 
   /** Open the note on the turn with this index, or on the whole run for null. */
@@ -109,34 +106,23 @@ class Labelling {
     this.#goTo(this.#activeControl);
   }
 
-  /** The turn in view is the marked one if that can be seen, and otherwise the first that starts on the screen. */
   writeNoteInView() {
-    const [cards, box] = [turnCards(), $("#turns").getBoundingClientRect()];
-    const isInView = (card) => {
-      const { top, bottom, height } = card.getBoundingClientRect();
-      return height > 0 && bottom > box.top && top < box.bottom;
-    };
-    const inView = cards.filter((card) => takesNote(card) && !card.hidden && isInView(card));
-    const marked = [cards[this.#activeControl?.turn?.index], $("#turns .target")].find((card) => inView.includes(card));
-    const card = marked ?? inView.find((card) => card.getBoundingClientRect().top >= box.top) ?? inView[0];
-    if (card) this.writeNote(cards.indexOf(card));
-    else this.#say("No turn in view can take a note.");
+    const index = turnInView(this.#activeControl?.turn?.index);
+    if (index === undefined) this.#say("No turn in view can take a note.");
+    else this.writeNote(index);
   }
 
   /** What a key does in an empty note on a turn: the arrows move it, so that any turn is in the keyboard's reach. */
   noteAction(key) {
     const [control, by] = [this.#activeControl, { ArrowDown: 1, ArrowUp: -1 }[key]];
     if (!by || !control?.turn || control.question.name !== this.#labels?.note.name || control.field.value) return;
-    const hasNoText = (index) => !this.#draft.has(answerKey({ ...control.about, turn_id: this.#labels.seen[index][0] }));
-    const isStop = (card, index) => index === control.turn.index || (takesNote(card) && hasNoText(index));
-    const indexes = turnCards().flatMap((card, index) => (isStop(card, index) ? [index] : []));
-    return () => this.writeNote(indexes[indexes.indexOf(control.turn.index) + by]);
+    return () => this.writeNote(this.notes.nextFreeTurn(this.#labels.seen, control.turn.index, by));
   }
 
   /** After a note the digits answer the run's questions again, unless the note itself waits to be kept or dropped. */
   leaveField() {
     const control = this.#activeControl;
-    const isDone = this.#noteControls.has(control) && (control.state.earlier ?? control.state.conflict) == null;
+    const isDone = this.notes.has(control) && (control.state.earlier ?? control.state.conflict) == null;
     if (!isDone) return document.activeElement.closest(".question").focus();
     this.#active = (this.#openOnRun ?? this.onRun[0])?.about ?? null;
     $("#turns").focus({ preventScroll: true });
@@ -151,7 +137,7 @@ class Labelling {
   refresh() {
     if (!this.#labels) return;
     for (const [key, control] of this.#controls) if (!control.element.isConnected) this.#controls.delete(key);
-    this.#placeNotes();
+    this.notes.place(this.#labels.seen);
     const { mine_elsewhere, others } = this.#labels;
     const labels = [...mine_elsewhere.map((label) => ({ ...label, isOwn: true })), ...(others ?? [])];
     const [byKey, active] = [Map.groupBy(labels, answerKey), this.#activeControl];
@@ -365,35 +351,6 @@ class Labelling {
   #showMeaning() {
     fill($("#mode-meaning"), this.#activeControl?.question.definition);
     $("#mode-meaning").hidden = !this.#modeControls.length;
-  }
-
-  #wantsNote(turn_id) {
-    const key = answerKey({ question: this.#labels.note.name, turn_id });
-    return this.#draft.has(key) || (this.#active !== null && key === answerKey(this.#active));
-  }
-
-  #addNote(turn) {
-    const control = this.#addControl(this.#labels.note, turn);
-    this.#noteControls.add(control);
-    control.element.classList.add("own-note");
-    return control.element;
-  }
-
-  #placeNotes() {
-    for (const control of this.#noteControls) {
-      if (control.element.isConnected && this.#wantsNote(control.about.turn_id)) continue;
-      control.element.remove();
-      this.#noteControls.delete(control);
-      if (this.#controls.get(control.key) === control) this.#controls.delete(control.key);
-    }
-    const { note, seen } = this.#labels;
-    const isMissing = (turn_id) =>
-      this.#wantsNote(turn_id) && !this.#controls.has(answerKey({ question: note.name, turn_id }));
-    if (isMissing(null)) fill($("#run-note"), this.#addNote(null));
-    seen.forEach(([id], index) => {
-      const card = isMissing(id) && turnCards()[index];
-      if (card) card.querySelector(".card").append(this.#addNote({ id, index }));
-    });
   }
 
   #goTo(control) {

@@ -182,7 +182,10 @@ function clearSearchOrLeave() {
 function toggleView(name) {
   const isLeaving = address.params.get("view") === name && isShown($("main"));
   address.go({ view: isLeaving ? null : name }, { push: true, reading: true });
-  if (isLeaving) onListLoad();
+  if (!isLeaving) return;
+  // The button that was clicked would keep the focus, and the annotator's next Enter would press it again.
+  if (name === "modes") $("#turns").focus({ preventScroll: true });
+  onListLoad();
 }
 
 function setTheme(theme) {

@@ -33,7 +33,7 @@ class ModeDialog {
   }
 
   delete(mode) {
-    const about = [`Its notes stay. All answers to it, people's on ${plural(mode.answered, "run")}, stop counting.`];
+    const about = [`People have answered it on ${plural(mode.answered, "run")}. All its answers go, and its notes stay.`];
     this.#open(`Delete ${mode.title}?`, "Delete", about, null, { action: "delete", name: mode.name });
   }
 
