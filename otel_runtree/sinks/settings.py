@@ -50,6 +50,10 @@ def _file(given: Any) -> Path:
     return path.absolute()
 
 
+def _file_or_folder(given: Any) -> Path:
+    return Path(given).absolute() if Path(given).is_dir() else _file(given)
+
+
 @dataclass(frozen=True)
 class SinkSettings:
     otlp_headers: Headers = setting((), "Headers for OTLP targets, as name=value,name=value.", _headers, secret=True)
@@ -65,7 +69,9 @@ class SinkSettings:
         10.0, "Seconds for which a trace must stay unchanged before Potato gets it.", Annotated[float, Meta(ge=0)]
     )
     label_studio_token: str | None = setting(None, "A user's token for Label Studio.", _header_value, secret=True)
-    label_studio_questions: Path | None = setting(None, "The questions file for a Label Studio project.", _file)
+    label_studio_questions: Path | None = setting(
+        None, "The questions file, or the folder of items whose questions a Label Studio project asks.", _file_or_folder
+    )
     sink_timeout: float = setting(10.0, "Seconds to wait for a target's answer.", Annotated[float, Meta(gt=0, le=3600)])
     sink_ca: Path | None = setting(None, "Trust the certificates in this PEM file, and no others, for targets.", _file)
     sink_client_cert: Path | None = setting(None, "A PEM certificate to show to targets.", _file)

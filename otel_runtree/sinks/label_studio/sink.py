@@ -8,14 +8,20 @@ turns becomes a new task. The old one is then deleted, unless somebody has begun
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any
 
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.questions import DEFAULT_QUESTIONS, QuestionsError, read_questions
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.label_studio.api import LabelStudio
 from otel_runtree.sinks.label_studio.config import labelling_config, task_data
 from otel_runtree.sinks.settings import SinkSettings
+
+
+def questions_at(path: Path) -> tuple[Question, ...]:
+    """Those of a folder of items, or those in a file. The failure modes of the folder come with either."""
+    return load_questions(path) if path.is_dir() else load_questions(path.parent, path)
 
 
 class LabelStudioSink:
@@ -27,7 +33,7 @@ class LabelStudioSink:
         self.name, self.close = self._api.name, self._api.close
         try:
             path = settings.label_studio_questions
-            self._questions = read_questions(path) if path else DEFAULT_QUESTIONS
+            self._questions = questions_at(path) if path else DEFAULT_QUESTIONS
         except QuestionsError as error:
             raise SettingError(str(error)) from None
 
