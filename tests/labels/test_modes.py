@@ -4,13 +4,19 @@ import json
 from itertools import product
 
 import pytest
+import yaml
 
 from otel_runtree.labels.annotator import Annotator
 from otel_runtree.labels.grouping import ModeEditor, question_name
+from otel_runtree.labels.potato.config import schemes_yaml
 from otel_runtree.labels.store import Answer, Judged, LabelStore, new_save
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.modes import MODES_FILE, read_modes
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question, QuestionsError, load_questions
+from otel_runtree.model.settings import resolve
+from otel_runtree.sinks.label_studio.config import labelling_config
+from otel_runtree.sinks.label_studio.sink import questions_at
+from otel_runtree.sinks.settings import SinkSettings
 from tests.analysis.display.items import item, save, turn
 from tests.labels.chats import chosen, counted, judge, message, store
 from tests.labels.stores import backend, command, current_labels, labels, rows, save_answers
@@ -203,3 +209,40 @@ def test_more_of_a_mode_is_worse(tmp_path):
     judge(runs, "mini", *({"item_id": f"r{n}", "price": ("no", "yes")[n % 2]} for n in range(24)))
     changes = json.loads(command("stats", runs, "--json", "--compare", "A", "B").stdout)["changes"]
     assert {change["verdict"] for change in changes if change["measure"] == "label"} == {"worse"}
+
+
+def test_a_session_has_a_mode_if_one_of_its_traces_has(tmp_path):
+    items = store(runs := tmp_path / "runs", message(1, "Hi", "Hello."), message(2, "How much?", "It costs 5."))
+    editor(runs, "Price")
+    for chat, value in zip(items.values(), ("no", "yes"), strict=True):
+        save_answers(runs, "ann", chat, [Answer("price", value)], load_questions(runs))
+    assert chosen(runs, "label('price') = 'yes'", "--by", "session") == ["s1"]
+    assert chosen(runs, "label('price') = 'no'", "--by", "session") == []
+
+
+def test_answers_to_a_renamed_mode_can_be_moved_to_another_folder(runs, tmp_path):
+    modes = editor(runs, "Price")
+    answer(runs, price="yes")
+    modes.edit("price", "Cost", "It is wrong.")
+    command("labels", runs, "--out", tmp_path / "rows.jsonl")
+    (other := tmp_path / "other").mkdir()
+    for folder in (runs, save(other, run())):
+        moved = command("labels", folder, "--import", tmp_path / "rows.jsonl")
+        assert rows(moved, "store", "scheme", "value", "stale") == [("viewer", "cost", "yes", False)]
+
+
+def test_potato_asks_a_mode_and_its_answers_follow_a_rename(runs):
+    modes = editor(runs, "Price")
+    assert yaml.safe_load(schemes_yaml(load_questions(runs)))[-1]["labels"] == ["yes", "no"]
+    (state := runs / ".potato/labels/cy/user_state.json").parent.mkdir(parents=True)
+    answers = {"a": [[{"schema": "price", "name": "yes"}, "yes"]]}
+    state.write_text(json.dumps({"user_id": "cy", "instance_id_to_label_to_value": answers}))
+    modes.edit("price", "Cost", "It is wrong.")
+    assert stored(runs) == {"cost": "yes"}
+    assert rows(labels(runs), "store", "scheme", "value") == [("potato", "cost", "yes")]
+
+
+def test_label_studio_asks_the_modes_of_a_folder(runs):
+    editor(runs, "Price")
+    settings = resolve(SinkSettings, {"label_studio_questions": runs})
+    assert "It is Price." in labelling_config(questions_at(settings.label_studio_questions))
