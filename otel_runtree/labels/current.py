@@ -14,7 +14,7 @@ from otel_runtree.labels.potato.labelled import PotatoLabels
 from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import LabelStore
-from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_names, read_modes
+from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_answers, read_modes
 
 
 class Unit(NamedTuple):
@@ -74,10 +74,14 @@ def under_present_names(label_sets: Iterable[LabelSet], history: Sequence[Change
     concerned, results = sources | {change.target for change in history}, []
     for found in label_sets:
         on_modes = [label for label in found.labels if label.scheme in concerned and label.turn_id is None]
-        names = present_names(history, [Given(label.scheme, label.value, label.time or "") for label in on_modes])
+        present = present_answers(history, [Given(label.scheme, label.value, label.time or "") for label in on_modes])
         labels = [label for label in found.labels if label not in on_modes]
-        labels += [replace(label, scheme=names[label.scheme]) for label in on_modes if label.scheme in names]
-        examples = {names.get(name, name): item_ids for name, item_ids in found.examples.items()}
+        labels += [
+            replace(label, scheme=now.name, time=now.time or None)
+            for label in on_modes
+            if (now := present.get(label.scheme))
+        ]
+        examples = {present[name].name if name in present else name: ids for name, ids in found.examples.items()}
         results.append(replace(found, labels=labels, examples=examples))
     return results
 

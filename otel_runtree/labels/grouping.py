@@ -145,6 +145,6 @@ def _checked(text: str, what: str, most: int) -> str:
 
 
 def _record(file: Modes, sources: Sequence[str], target: str | None) -> None:
-    file.history.append(Change(store_time(datetime.now(UTC)), tuple(sources), target))
-    # An answer that is given after the change must have a later time, by which it is told from those before it.
+    # An answer that was given before the change must have an earlier time, by which it is told from later ones.
     time.sleep(_CLOCK_STEP_SECONDS)
+    file.history.append(Change(store_time(datetime.now(UTC)), tuple(sources), target))

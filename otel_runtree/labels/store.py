@@ -24,7 +24,7 @@ from msgspec import Struct
 from otel_runtree.labels.rows import Label, LabelSet, Subject
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import loads
-from otel_runtree.model.modes import Change, Given, ModesError, present_names, read_modes
+from otel_runtree.model.modes import Change, Given, ModesError, present_answers, read_modes
 from otel_runtree.model.questions import Value
 from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
 from otel_runtree.model.span import Unreadable
@@ -298,12 +298,14 @@ def _under_present_names(found: Answers, history: Sequence[Change]) -> Answers:
     on_run = {name: stored for (name, turn_id), stored in found.by_question.items() if turn_id is None}
     given = [Given(name, None, time) for name, time in found.withdrawn.items() if name not in on_run]
     given += [Given(name, stored.answer.value, stored.time) for name, stored in on_run.items()]
-    names, renamed = present_names(history, given), found.copy()
+    present, renamed = present_answers(history, given), found.copy()
     renamed.by_question = {}
     for (name, turn_id), stored in found.by_question.items():
-        if present := name if turn_id else names.get(name):
-            answer = msgspec.structs.replace(stored.answer, question=present)
-            renamed.by_question[present, turn_id] = stored._replace(answer=answer)
+        if turn_id is not None:
+            renamed.by_question[name, turn_id] = stored
+        elif now := present.get(name):
+            answer = msgspec.structs.replace(stored.answer, question=now.name)
+            renamed.by_question[now.name, None] = stored._replace(answer=answer, time=now.time)
     return renamed
 
 

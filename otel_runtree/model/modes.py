@@ -106,7 +106,7 @@ def read_modes(folder: Path) -> Modes:
 
 
 class Given(NamedTuple):
-    """An answer on a whole run, under the name that it is stored with. Its value is None if it was taken back."""
+    """An answer on a whole run, under one of a mode's names. Its value is None if it was taken back."""
 
     name: str
     value: object
@@ -114,15 +114,15 @@ class Given(NamedTuple):
     """This is empty for Potato's answers, which have no time."""
 
 
-def present_names(history: Sequence[Change], given: Iterable[Given]) -> dict[str, str]:
-    """For one annotator's answers on one run, the name that each goes by now. Those that no longer count have none."""
+def present_answers(history: Sequence[Change], given: Iterable[Given]) -> dict[str, Given]:
+    """One annotator's answers on one run as they are now, by their stored names. Some may no longer count."""
     answers = {answer.name: answer for answer in given}
     for position, change in enumerate(history):
         found = {name: answers[name] for name in change.sources if name in answers}
         parts = [answers.pop(name) for name in found if _is_about_source(name, found, history[position:])]
-        if change.target and parts and (result := _merged(parts, len(change.sources))):
+        if change.target and parts and (result := _merged(parts, change)):
             answers[change.target] = max(answers.get(change.target, result), result, key=_time)
-    return {answer.name: name for name, answer in answers.items()}
+    return {answer.name: answer._replace(name=name) for name, answer in answers.items()}
 
 
 def _is_about_source(name: str, found: dict[str, Given], changes: Sequence[Change]) -> bool:
@@ -131,16 +131,20 @@ def _is_about_source(name: str, found: dict[str, Given], changes: Sequence[Chang
     if reuse is None:
         return True
     # Without a time, only an answer to another part of a merge shows that this one is from before it.
-    return found[name].time <= reuse.time if found[name].time else len(found) > 1
+    return found[name].time < reuse.time if found[name].time else len(found) > 1
 
 
-def _merged(parts: Sequence[Given], count: int) -> Given | None:
-    """The answer that stands for all `count` sources. The oldest no does, since that is the first to become stale."""
-    if count == 1:
+def _merged(parts: Sequence[Given], change: Change) -> Given | None:
+    """The answer that stands for all the sources. The oldest no does, since that is the first to become stale."""
+    if len(change.sources) == 1:
         return parts[0]
     if yes := [part for part in parts if part.value == YES]:
         return max(yes, key=_time)
-    return min(parts, key=_time) if [part.value for part in parts] == [NO] * count else None
+    if [part.value for part in parts] != [NO] * len(change.sources):
+        return None
+    # It gets the merge's time, so that a folder with this history does not take its imported row for a lone part.
+    oldest = min(parts, key=_time)
+    return oldest._replace(time=oldest.time and max(oldest.time, change.time))
 
 
 def _time(answer: Given) -> str:

@@ -1,6 +1,7 @@
 """Notes, and failure modes through their renames, merges and deletions."""
 
 import json
+import shutil
 from itertools import product
 
 import pytest
@@ -229,6 +230,17 @@ def test_answers_to_a_renamed_mode_can_be_moved_to_another_folder(runs, tmp_path
     for folder in (runs, save(other, run())):
         moved = command("labels", folder, "--import", tmp_path / "rows.jsonl")
         assert rows(moved, "store", "scheme", "value", "stale") == [("viewer", "cost", "yes", False)]
+
+
+def test_a_merged_no_can_be_moved_with_a_copy_of_the_modes(runs, tmp_path):
+    modes = editor(runs, "Price", "Date")
+    answer(runs, price="no", date="no")
+    modes.merge(["price", "date"], "Price", "Either.")
+    command("labels", runs, "--out", tmp_path / "rows.jsonl")
+    (other := tmp_path / "other").joinpath(MODES_FILE).parent.mkdir(parents=True)
+    shutil.copy(runs / MODES_FILE, save(other, run()) / MODES_FILE)
+    command("labels", other, "--import", tmp_path / "rows.jsonl")
+    assert stored(other) == {"price": "no"}
 
 
 def test_potato_asks_a_mode_and_its_answers_follow_a_rename(runs):
