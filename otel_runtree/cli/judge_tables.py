@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 
 from otel_runtree.analysis.index import Index
-from otel_runtree.analysis.judge_rates import MIN_SAMPLE, JudgeRate, Share
+from otel_runtree.analysis.judge_rates import JudgeRate, Share
 from otel_runtree.cli.stats_tables import percent, print_table
 from otel_runtree.cli.terminal import counted, one_line
 
@@ -68,11 +68,9 @@ def _on_disagreements(rates: Sequence[JudgeRate], scope: Scope) -> list[str]:
 
 
 def _on_missing_labels(rate: JudgeRate, scope: Scope) -> list[str]:
-    if rate.corrected:
+    if not rate.labels_needed:
         return []
     start = f"To correct the rate of {rate.judge} on {rate.question},"
-    if not rate.labels_needed:
-        return [f"{start} it must have answered more than {MIN_SAMPLE} runs."]
     return [
         f"{start} people must answer it on {counted(rate.labels_needed, 'more random run')}. To draw them:",
         f"  {draw_command(rate, scope)}",
