@@ -39,8 +39,8 @@ def test_the_command_on_the_page_draws_the_labels_that_correct_the_rate(visit, t
         f"\N{EN DASH}needs {study.rate()['labels_needed']} labels"
     )
     advice = shlex.split(page.locator(".advice code").inner_text())
-    assert advice[:4] == ["otel-runtree", "select", str(study.runs), str(study.review)]
-    study.label(*advice[4 : advice.index("--to")])
+    assert [*advice[:3], *advice[-2:]] == ["otel-runtree", "select", str(study.runs), "--to", str(study.review)]
+    study.label(*advice[3:-2])
     corrected = study.rate()["corrected"]
     expect(page.locator(".judge .corrected")).to_have_text(
         f"Corrected rate{corrected['value']:.1%}{corrected['low'] * 100:.0f} to {corrected['high']:.0%}, "
