@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_runtree.analysis import intervals
 from otel_runtree.analysis.draws import Draws, drawn_from, drawn_runs, in_random_order, random_sample
@@ -44,15 +45,20 @@ class JudgeRate(Struct):
     raw: float
     corrected: Share | None
     labels_needed: int | None
-    """How many more random labels the corrected rate needs. None if there are too few runs for it."""
+    """How many more random labels the corrected rate needs. None if no number of them would give it."""
     true_positive_rate: Share | None
     true_negative_rate: Share | None
     disagreements: list[str]
     """The ids of the runs on which people and the judge differ on whether this is the answer."""
 
 
-def judge_rates(index: Index, condition: str, by: str | None = None) -> list[JudgeRate]:
-    """The rates among the runs that meet the condition, or in each group of them, for each single choice."""
+def judge_rates(
+    index: Index, condition: str, by: str | None = None, *, is_chosen_by_labels: bool = False
+) -> list[JudgeRate]:
+    """The rates among the runs that meet the condition, or in each group of them, for each single choice.
+
+    Runs that were chosen by people's labels are no random sample, so their rate is not corrected.
+    """
     key, parameter = ("NULL", "") if by is None else key_of(index, by)
     by_people: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
     by_judges: defaultdict[tuple[str, str, str | None], dict[str, Any]] = defaultdict(dict)
@@ -78,7 +84,7 @@ def judge_rates(index: Index, condition: str, by: str | None = None) -> list[Jud
         majorities = {key: commonest(by_people[question, key]) for key in judged if (question, key) in by_people}
         truth = {item_id: value for item_id, value in majorities.items() if value is not None}
         rates += _rates(names, _positive_answers(answers[question]), judged, truth, drawn)
-    return rates
+    return [replace(rate, corrected=None, labels_needed=None) for rate in rates] if is_chosen_by_labels else rates
 
 
 def _rates(

@@ -29,6 +29,12 @@ _REFUSED_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
 _QUOTED_OR_SHORTHAND = re.compile(
     rf"""'[^']*'|"[^"]*"|\b(?P<name>{"|".join(SHORTHANDS)})\s*\((?=\s*(?:'(?P<first>[^']*)')?)""", re.IGNORECASE
 )
+# A condition can reach people's labels only through these names.
+_PEOPLES_LABELS = re.compile(r"\b(labels?|votes|part_labels|item_parts)\b", re.IGNORECASE)
+
+
+def reads_peoples_labels(condition: str | None) -> bool:
+    return bool(_PEOPLES_LABELS.search(re.sub("'[^']*'", "", condition or "")))
 
 
 def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int]:

@@ -19,6 +19,7 @@ from otel_runtree.analysis.judge.examples import choose_examples
 from otel_runtree.analysis.judge.prompt import Prompt
 from otel_runtree.analysis.judge_rates import judge_rates
 from otel_runtree.analysis.label_tables import load_labels
+from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.judge_tables import Scope, print_rates
@@ -160,7 +161,7 @@ def judge(
         finally:
             _report(judging.tally, has_price)
     load_labels(matches.index)
-    rates = judge_rates(matches.index, matches.condition)
+    rates = judge_rates(matches.index, matches.condition, is_chosen_by_labels=reads_peoples_labels(given["where"]))
     own = [rate for rate in rates if (rate.question, rate.judge) == (question.name, name)]
     print_rates(own, {}, Scope(paths, given["where"], given["since"], runs, matches.index))
     sys.exit(1 if matches.has_failed or judging.tally.failed or judging.tally.stopped else 0)

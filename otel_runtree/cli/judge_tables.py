@@ -44,7 +44,7 @@ def print_rates(rates: Sequence[JudgeRate], by_group: Mapping[str, Sequence[Judg
 
 def _row(rate: JudgeRate, *, is_grouped: bool) -> list[str]:
     group = ("(none)" if rate.group is None else rate.group) if is_grouped else ""
-    lacking = f"needs {counted(rate.labels_needed, 'label')}" if rate.labels_needed else "too few runs"
+    lacking = f"needs {counted(rate.labels_needed, 'label')}" if rate.labels_needed else "no random sample"
     return [
         *(f"{rate.question}={rate.answer}", rate.judge, group, f"{rate.runs:,}", percent(rate.raw)),
         _share(rate.corrected) or lacking,

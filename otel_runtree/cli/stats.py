@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -16,6 +17,7 @@ from otel_runtree.analysis.compare import compare
 from otel_runtree.analysis.groups import CALL_KINDS, COLUMNS
 from otel_runtree.analysis.judge_rates import judge_rates
 from otel_runtree.analysis.stats import figures
+from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.judge_tables import Scope, print_rates
@@ -73,10 +75,11 @@ def stats(
         total = figures(matches.index, None, matches.condition)
         keys = others or ["session" if "session" in groupings else "tool"]
         tables = {by: figures(matches.index, by, matches.condition) for by in keys}
-        rates = judge_rates(matches.index, matches.condition)
-        by_group = {
-            by: judge_rates(matches.index, matches.condition, by) for by in others if rates and by not in CALL_KINDS
-        }
+        rates_by = partial(
+            judge_rates, matches.index, matches.condition, is_chosen_by_labels=reads_peoples_labels(given["where"])
+        )
+        rates = rates_by(None)
+        by_group = {by: rates_by(by) for by in others if rates and by not in CALL_KINDS}
         if as_json:
             judges = {"judges": {"total": rates, "by": by_group}} if rates else {}
             _print_json({"total": total[0] if total else None, "by": tables, **judges}, duplicates)

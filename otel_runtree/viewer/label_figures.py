@@ -90,12 +90,12 @@ def label_figures(
     index: Index, numbers: Sequence[int], draw_command: DrawCommand | None, *, is_chosen_by_labels: bool
 ) -> LabelFigures:
     rates = []
-    for rate in judge_rates(index, f"number IN (SELECT value FROM json_each('{json.dumps(list(numbers))}'))"):
-        corrected, needed = (None, None) if is_chosen_by_labels else (rate.corrected, rate.labels_needed)
+    listed = f"number IN (SELECT value FROM json_each('{json.dumps(list(numbers))}'))"
+    for rate in judge_rates(index, listed, is_chosen_by_labels=is_chosen_by_labels):
         rates.append(
             Rate(
-                *(rate.question, rate.judge, rate.answer, rate.runs, rate.raw, corrected, needed),
-                draw_command=draw_command(rate, len(numbers)) if needed and draw_command else None,
+                *(rate.question, rate.judge, rate.answer, rate.runs, rate.raw, rate.corrected, rate.labels_needed),
+                draw_command=draw_command(rate, len(numbers)) if rate.labels_needed and draw_command else None,
                 true_positive_rate=rate.true_positive_rate,
                 true_negative_rate=rate.true_negative_rate,
                 disagreements=len(rate.disagreements),

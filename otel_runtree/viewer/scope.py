@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import SettingError
 
-# A condition can reach the labels only through these names. One that has such a word in a text merely costs more time.
-_PEOPLES_LABELS = re.compile(r"\b(labels?|votes|part_labels|item_parts)\b", re.IGNORECASE)
+# A condition can reach judges' labels through these names too. Such a word in a text merely costs more time.
 _JUDGES_LABELS = re.compile(r"\b(judge|examples)\b", re.IGNORECASE)
 
 
@@ -31,7 +31,7 @@ class Scope:
 
     @property
     def reads_peoples_labels(self) -> bool:
-        return bool(_PEOPLES_LABELS.search(self.where or ""))
+        return reads_peoples_labels(self.where)
 
     @property
     def reads_labels(self) -> bool:

@@ -126,6 +126,12 @@ def test_a_verdict_on_a_session_is_not_the_truth_about_each_of_its_traces(tmp_pa
     assert (rate["true_positive_rate"], rate["disagreements"]) == (None, [])
 
 
+def test_no_rate_is_corrected_over_runs_that_peoples_labels_chose(study):
+    study.label("-n", 60, "--controls", 1)
+    rate = study.rate("--where", "label('verdict') IS NOT 'failure'")
+    assert (study.rate()["corrected"]["of"], rate["corrected"], rate["labels_needed"]) == (60, None, None)
+
+
 def test_a_draw_from_one_version_corrects_the_rate_of_that_version(study):
     study.label("-n", 35, "--controls", 1, "--where", "version = 'A'")
     a, b = study.rates("--by", "version")["by"]["version"]
