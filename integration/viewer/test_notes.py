@@ -1,14 +1,23 @@
 """Notes while labelling, and the page on which they are grouped into failure modes."""
 
+import pytest
 from playwright.sync_api import expect
 
-from integration.viewer.annotating import expect_progress, expect_said, labels, press, save_labels
+from integration.viewer.annotating import (
+    between_polls,
+    expect_progress,
+    expect_said,
+    labels,
+    press,
+    save_labels,
+    ticked,
+)
 from integration.viewer.grouping import expect_runs, expect_stored, new_mode, open_notes, word_mode
 from integration.viewer.pages import expect_open
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.store import Answer, LabelStore
 from tests.analysis.display.items import item, save, turn
-from tests.labels.stores import save_answers
+from tests.labels.stores import current_labels, save_answers
 from tests.viewer.items import support
 
 
@@ -139,3 +148,40 @@ def test_modes_are_renamed_merged_and_deleted_with_the_mouse_on_a_phone(visit, t
     page.click("#mode-submit")
     expect(page.locator("#note-totals")).to_have_text("2 notes, 2 not grouped")
     assert on_modes(tmp_path) == []
+
+
+@pytest.mark.parametrize("is_undone", [False, True], ids=["unsaved", "undone"])
+def test_answers_from_before_a_merge_are_dropped_and_asked_again(visit, tmp_path, is_undone):
+    editor = modes(save(tmp_path, chat("a")), "Rude", "Price")
+    page = visit(tmp_path, "--annotator", "ada")
+    expect(page.locator("#mode-questions .prompt")).to_have_count(2)
+    press(page, "3", "2", "1")
+    expect(ticked(page)).to_have_count(3)
+    if is_undone:
+        save_labels(page)
+    editor.merge(["rude", "price"], "Rude", "Either.")
+    expect(page.locator("#mode-questions .prompt")).to_have_count(1)
+    if is_undone:
+        press(page, "u")
+        expect_said(page, "is undone")
+    expect(page.locator("#label-notice")).to_contain_text("Dropped 2 unsaved answers whose mode was merged or deleted")
+    press(page, "Enter")
+    expect_said(page, "Answer this first: Rude")
+    assert current_labels(tmp_path) == []
+    save_labels(page, "1")
+    assert on_modes(tmp_path) == [("a", "rude", "yes")]
+
+
+def test_an_unsaved_answer_to_a_deleted_mode_is_not_shown_for_a_new_one(visit, tmp_path):
+    editor = modes(save(tmp_path, chat("a")), "价格")
+    page = visit(tmp_path, "--annotator", "ada")
+    expect(page.locator("#mode-questions .prompt")).to_have_text(["价格"])
+    press(page, "3", "1")
+    expect(ticked(page)).to_have_count(2)
+    with between_polls(page):
+        editor.delete("mode")
+        editor.create("粗鲁", "Something else.")
+        press(page, "Enter")
+        expect_said(page, "Answer this first: 粗鲁")
+    expect(ticked(page)).to_have_count(1)
+    assert current_labels(tmp_path) == []

@@ -21,7 +21,7 @@ AnswerKey: TypeAlias = tuple[str, str | None]
 
 
 class ConflictError(ValueError):
-    """A save would overwrite an answer that its annotator has meanwhile changed elsewhere, as in another tab."""
+    """A save rests on what has meanwhile changed elsewhere, as in another tab: an answer, or a failure mode."""
 
 
 class Saved(NamedTuple):

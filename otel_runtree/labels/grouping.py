@@ -42,6 +42,7 @@ class ModeEditor:
     def __init__(self, folder: Path, store: LabelStore, questions: Sequence[Question]) -> None:
         """`questions` are the folder's other questions, whose names no mode may take."""
         self._folder, self._store = folder, store
+        self._lock = FileLock((folder / MODES_FILE).with_suffix(".lock"), timeout=_LOCK_SECONDS)
         self._reserved = {question.name for question in (*with_note(questions), *DEFAULT_QUESTIONS)}
 
     def create(self, title: str, definition: str) -> str:
@@ -85,6 +86,13 @@ class ModeEditor:
                     saves.append(new_save("viewer", annotator, item_id, None, [Answer(name, None)]))
             self._store.append(saves)
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep every other thread and process from editing the modes."""
+        (self._folder / MODES_FILE).parent.mkdir(exist_ok=True)
+        with self._lock:
+            yield
+
     def _says_yes(self, annotator: str, run: Subjects, name: str) -> bool:
         stored = self._store.state("viewer", annotator, run.item.id).by_question.get((name, None))
         return bool(stored and stored.answer.value == YES and run.changes_since(stored.seen or ()).is_same)
@@ -111,11 +119,9 @@ class ModeEditor:
 
     @contextmanager
     def _editing(self) -> Iterator[Modes]:
-        path = self._folder / MODES_FILE
-        path.parent.mkdir(exist_ok=True)
-        with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+        with self.locked():
             yield (file := read_modes(self._folder))
-            with replacing(path) as written:
+            with replacing(self._folder / MODES_FILE) as written:
                 written.write(msgspec.json.format(msgspec.json.encode(file)) + b"\n")
                 written.flush()
                 os.fsync(written.fileno())

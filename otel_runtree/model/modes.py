@@ -75,15 +75,14 @@ class Modes(Struct, kw_only=True):
                 found.update(change.sources)
         return found - {name}
 
-    def renamed(self) -> dict[str, str]:
-        """The present name of each mode that has only been renamed, by its former names."""
-        present: dict[str, str] = {}
+    def ids(self) -> dict[str, str]:
+        """An id for each mode, by its name. A rename keeps the id, and a merge gives a new one even to a kept name."""
+        ids: dict[str, str] = {}
         for change in self.history:
-            moved = {*change.sources, *(old for old, new in present.items() if new in change.sources)}
-            present = {old: new for old, new in present.items() if old not in moved and old != change.target}
-            if change.target and len(change.sources) == 1:
-                present |= dict.fromkeys(moved - {change.target}, change.target)
-        return present
+            former = [ids.pop(name, name) for name in change.sources]
+            if change.target:
+                ids[change.target] = former[0] if len(former) == 1 else f"{change.target} {change.time}"
+        return {mode.name: ids.get(mode.name, mode.name) for mode in self.modes}
 
 
 class _Versioned(Struct):

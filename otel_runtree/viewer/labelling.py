@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
-from otel_runtree.labels.annotator import Annotator, Saved
+from otel_runtree.labels.annotator import Annotator, ConflictError, Saved
 from otel_runtree.labels.current import current_label_sets, labels_version
+from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.item import Item
@@ -32,6 +33,8 @@ class GivenAnswer(Struct, forbid_unknown_fields=True):
     turn_id: str | None = None
     was: Value | UnsetType = UNSET
     """In a submission, the stored value that the annotator changed. Without it, the answer overwrites any other."""
+    mode_id: str | None = None
+    """In a submission, the id of the failure mode that was answered, from `RunLabels.mode_ids`."""
 
 
 class Submission(Struct, forbid_unknown_fields=True):
@@ -65,8 +68,8 @@ class RunLabels(Struct):
     note: Question
     modes: list[ModeQuestion]
     """The failure modes, which can change while the page is open."""
-    renamed: dict[str, str]
-    """The present name of each mode that had another, under which the tab may hold unsaved answers."""
+    mode_ids: dict[str, str]
+    """By each mode's name, the id by which an unsaved answer finds that mode again, or is known to have lost it."""
     mine: list[GivenAnswer]
     outdated: list[GivenAnswer]
     """The annotator's answers that are stale, or that no longer fit their question."""
@@ -98,7 +101,8 @@ class Labelling:
         self.questions = [question for question in questions if not isinstance(question, ModeQuestion)]
         """The questions that stay the same while the viewer runs."""
         self._answers = Annotator(LabelStore(folder), annotator, self.questions)
-        self.notes = Notes(index, folder, self._answers.store, self.questions)
+        self._editor = ModeEditor(folder, self._answers.store, self.questions)
+        self.notes = Notes(index, folder, self._editor, self.questions)
         self._modes = Modes()
         self._cached_progress = lru_cache(1)(self._find_progress)
 
@@ -107,7 +111,7 @@ class Labelling:
         return labels_version(self._folder)
 
     def questions_with_modes(self) -> list[Question]:
-        return [*self.questions, *self._follow_modes()]
+        return [*self.questions, *_questions_of(self._follow_modes())]
 
     def finished(self) -> frozenset[str]:
         """The runs that the annotator has finished as they are now, by themselves or as a session or its traces."""
@@ -132,8 +136,8 @@ class Labelling:
         return RunLabels(
             asked={turn_id: [question.name for question in questions] for turn_id, questions in asked.items()},
             note=note_question(self.questions),
-            modes=modes,
-            renamed=self._modes.renamed(),
+            modes=_questions_of(modes),
+            mode_ids=modes.ids(),
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.answers],
             outdated=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.outdated],
             finished=is_finished,
@@ -149,11 +153,13 @@ class Labelling:
     def save(self, item: Item, submission: Submission) -> Saved:
         """The answers are on disk when this returns. It raises what `Annotator.save` does."""
         self._check_annotator(submission.annotator)
-        self._follow_modes()
-        given = submission.answers
-        answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in given]
-        based_on = {(answer.question, answer.turn_id): answer.was for answer in given if answer.was is not UNSET}
-        return self._answers.save(item, answers, submission.seen, based_on=based_on)
+        # A merge between the check of the modes and the writing would make the answers count for the merged mode.
+        with self._editor.locked():
+            mode_ids = self._follow_modes().ids()
+            given = [_under_present_name(answer, mode_ids) for answer in submission.answers]
+            answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in given]
+            based_on = {(answer.question, answer.turn_id): answer.was for answer in given if answer.was is not UNSET}
+            return self._answers.save(item, answers, submission.seen, based_on=based_on)
 
     def undo(self, undoing: Undoing) -> bool:
         self._check_annotator(undoing.annotator)
@@ -163,13 +169,13 @@ class Labelling:
         self._check_annotator(edit.annotator)
         return self.notes.apply(edit)
 
-    def _follow_modes(self) -> list[ModeQuestion]:
-        """Ask the modes as they are now. They are required, since a rate needs each no as much as each yes."""
+    def _follow_modes(self) -> Modes:
+        """Ask the modes as they are now."""
         # The page of modes reports a file that cannot be read, and labelling goes on with the modes that it last had.
         with suppress(ModesError):
             self._modes = read_modes(self._folder)
-        modes = [replace(ModeQuestion.of(mode), required=True) for mode in self._modes.modes]
-        self._answers.questions = [*self.questions, *modes]
+        modes = self._modes
+        self._answers.questions = [*self.questions, *_questions_of(modes)]
         return modes
 
     def _check_annotator(self, name: str) -> None:
@@ -197,3 +203,18 @@ class Labelling:
         """The labels on the item, its session or its traces, but for those that the annotator gave in the viewer."""
         others = (found for found in current_label_sets(self._folder) if not self._is_own(found))
         return labels_on(self._index, item, others)
+
+
+def _questions_of(modes: Modes) -> list[ModeQuestion]:
+    """They are required, since a rate needs each no as much as each yes."""
+    return [replace(ModeQuestion.of(mode), required=True) for mode in modes.modes]
+
+
+def _under_present_name(answer: GivenAnswer, mode_ids: dict[str, str]) -> GivenAnswer:
+    """Follow a rename of the answer's mode. Raises ConflictError if that mode is no longer there."""
+    if answer.mode_id is None and answer.question not in mode_ids:
+        return answer
+    for name, mode_id in mode_ids.items():
+        if mode_id == answer.mode_id:
+            return replace(answer, question=name)
+    raise ConflictError(f"{answer.question} has been merged or deleted since it was answered")

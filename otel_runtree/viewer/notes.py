@@ -16,7 +16,6 @@ from otel_runtree.analysis.placing import placed_labels
 from otel_runtree.labels.current import current_label_sets
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
-from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.modes import YES, Mode, NoteId, read_modes
@@ -103,8 +102,8 @@ class _Note(NamedTuple):
 
 
 class Notes:
-    def __init__(self, index: Index, folder: Path, store: LabelStore, questions: Sequence[Question]) -> None:
-        self._index, self._folder, self._editor = index, folder, ModeEditor(folder, store, questions)
+    def __init__(self, index: Index, folder: Path, editor: ModeEditor, questions: Sequence[Question]) -> None:
+        self._index, self._folder, self._editor = index, folder, editor
         self._names = {question.name for question in with_note(questions) if question.type == "text"}
 
     def page(self) -> NotesPage:

@@ -75,7 +75,7 @@ class Routes:
         return detail
 
     def save_labels(self, body: bytes) -> dict[str, object]:
-        """Returns the state. Its `saved` is None if the answers conflict with those that another tab has saved."""
+        """Returns the state. Its `saved` is None if another tab has saved other answers, or their mode is gone."""
         labelling, submission = self._required_labelling(), msgspec.json.decode(body, type=Submission)
         if not (item := self._catalog.item(submission.id)):
             raise ValueError("The run is not among the files.")

@@ -111,3 +111,38 @@ def test_a_run_is_not_finished_until_every_mode_is_answered(viewer):
     assert viewer.label("a")["labelled"] == 1
     edit(viewer, "create", title="Date", definition="No tool gave it.")
     assert viewer.get("next") == "a"
+
+
+def submit(viewer, *given):
+    body = {"id": "a", "annotator": "ada", "answers": [{"question": "verdict", "value": "failure"}, *given]}
+    return viewer.routes.save_labels(msgspec.json.encode(body))["saved"]
+
+
+def on_price(viewer, value):
+    return {"question": "price", "value": value, "mode_id": viewer.get("run", id="a").labels.mode_ids["price"]}
+
+
+def test_an_answer_from_before_a_merge_is_refused_though_the_name_is_kept(viewer, runs):
+    edit(viewer, "create", title="Date", definition="No tool gave it.")
+    before = on_price(viewer, "no")
+    edit(viewer, "merge", names=["price", "date"], title="Price", definition="Either.")
+    assert submit(viewer, before) is None
+    assert submit(viewer, {"question": "price", "value": "no"}) is None
+    assert answers(runs) == []
+    submit(viewer, on_price(viewer, "yes"))
+    assert answers(runs) == [("ada", "yes")]
+
+
+def test_an_answer_to_a_deleted_mode_is_refused_for_a_new_one_of_its_title(viewer, runs):
+    before = on_price(viewer, "yes")
+    edit(viewer, "delete", name="price")
+    edit(viewer, "create", title="Price", definition="Something else.")
+    assert submit(viewer, before) is None
+    assert {label.scheme for label in current_labels(runs)} == {"note"}
+
+
+def test_an_answer_from_before_a_rename_is_stored_under_the_new_name(viewer, runs):
+    before = on_price(viewer, "yes")
+    edit(viewer, "edit", name="price", title="Cost", definition="Wrong.", was=["Price", "No tool gave it."])
+    submit(viewer, before)
+    assert ("cost", "yes") in [(label.scheme, label.value) for label in current_labels(runs)]

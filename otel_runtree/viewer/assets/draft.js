@@ -26,7 +26,10 @@ function mergedTicks({ options }, { value, was }, saved) {
 class Draft {
   /** The revision whose turn ids the other fields use. Every answer that is not outdated was given on its words. */
   seen = null;
-  /** Each is `{question, turn_id, value, was, isOutdated}`, where `was` is the saved value that it changes. */
+  /**
+   * Each is `{question, turn_id, value, was, mode_id, isOutdated}`. `was` is the saved value that it changes, and
+   * `mode_id` names the failure mode that it answers, since a merged mode may keep the name of one of its parts.
+   */
   answers = {};
   /** True once the annotator has answered, or marked the run as read, since its conversation last changed. */
   isRead = false;
@@ -35,6 +38,9 @@ class Draft {
   unread = [];
   /** How many answers went with their turn or their question. */
   lost = 0;
+  /** How many answers were to a mode that has been merged or deleted. */
+  lostWithMode = 0;
+  #modeIds = new Map();
   #questions = new Map();
   #saved = new Map();
   #outdated = new Map();
@@ -52,12 +58,19 @@ class Draft {
     const byKey = (answers) => new Map(answers.map((answer) => [answerKey(answer), answer.value]));
     [this.#saved, this.#outdated] = [byKey(labels.mine), byKey(labels.outdated)];
     this.#questions = new Map(questions.map((question) => [question.name, question]));
-    const { revision, renamed, note } = labels;
+    this.#modeIds = new Map(Object.entries(labels.mode_ids));
+    const modeNames = new Map([...this.#modeIds].map(([name, id]) => [id, name]));
+    const { revision, note } = labels;
     const [unread, hasChanged] = [new Set(revision?.unread), Boolean(revision && !revision.is_same)];
     const earlier = Object.values(this.answers);
     this.answers = {};
     for (const answer of earlier) {
-      const name = Object.hasOwn(renamed, answer.question) ? renamed[answer.question] : answer.question;
+      const name = modeNames.get(answer.mode_id) ?? answer.question;
+      if (answer.mode_id !== this.#modeIds.get(name)) {
+        this.lostWithMode += 1;
+        this.isRead = false;
+        continue;
+      }
       const [question, turn_id] = [this.#questions.get(name), presentId(answer.turn_id, labels)];
       const isPutThere = turn_id === null ? question && !question.turns : askedOn(turn_id, labels).includes(name);
       const isAsked = name === note.name ? turn_id !== undefined : isPutThere;
@@ -117,7 +130,7 @@ class Draft {
   }
 
   discard() {
-    Object.assign(this, { answers: {}, isRead: false, lost: 0 });
+    Object.assign(this, { answers: {}, isRead: false, lost: 0, lostWithMode: 0 });
   }
 
   /** Start afresh on the same revision, once the answers are saved. */
@@ -127,9 +140,10 @@ class Draft {
 
   /** Only the changes are sent, each with the value that it replaces, so that two tabs do not undo each other's work. */
   get submission() {
-    const answers = Object.entries(this.answers).map(([key, { question, turn_id }]) => ({
+    const answers = Object.entries(this.answers).map(([key, { question, turn_id, mode_id }]) => ({
       question,
       turn_id,
+      mode_id,
       value: this.stateOf(key).value,
       was: this.#saved.get(key) ?? null,
     }));
@@ -141,7 +155,7 @@ class Draft {
     const key = answerKey(answer);
     const isSaved = sameValue(answer.value, this.#saved.get(key)) && !this.#outdated.has(key);
     if (isSaved) delete this.answers[key];
-    else this.answers[key] = answer;
+    else this.answers[key] = { ...answer, mode_id: this.#modeIds.get(answer.question) };
   }
 }
 
