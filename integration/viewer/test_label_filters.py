@@ -34,7 +34,7 @@ def test_filters_combine_and_are_in_the_address(visit, tmp_path):
 def test_a_reader_sees_the_labels_and_the_judges_reason_as_text(visit, tmp_path):
     page = visit(reviewed(tmp_path), fragment="run=a")
     expect(page.locator("#given-labels .flag")).to_have_text(["ann: failure", "gpt (judge): failure"])
-    expect(page.locator('[data-turn="t"] .turn-labels .flag')).to_have_text(["ann: made up", "ann: unsafe"])
+    expect(page.locator('[data-turn="t"] .turn-labels .flag')).to_have_text(["ann: made_up", "ann: unsafe"])
     judge(tmp_path, "other", {"item_id": "a", "annotator": MARKUP, "verdict": "success", "comment": MARKUP})
     expect(page.locator("#given-labels q")).to_have_text(["Reason for a", MARKUP])
     choose(page, "verdict", "img src", "success")

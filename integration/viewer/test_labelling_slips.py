@@ -115,7 +115,7 @@ def test_undo_leaves_a_later_save_of_another_tab_alone(visit, tmp_path):
     expect(ticked(second)).to_have_text(["1success"])
     save_labels(second, "3")
     press(first, "u")
-    expect_said(first, "This run has been saved again since.")
+    expect_said(first, "This run has been saved again since, in another tab")
     assert values(tmp_path) == ["failure"]
 
 

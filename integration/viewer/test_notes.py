@@ -185,3 +185,65 @@ def test_an_unsaved_answer_to_a_deleted_mode_is_not_shown_for_a_new_one(visit, t
         expect_said(page, "Answer this first: 粗鲁")
     expect(ticked(page)).to_have_count(1)
     assert current_labels(tmp_path) == []
+
+
+@pytest.mark.parametrize("first", [[], [turn("How dear?", turn_id="other")]], ids=["removed", "replaced"])
+def test_a_note_whose_turn_goes_while_it_is_typed_goes_on_in_the_note_on_the_run(visit, tmp_path, first):
+    page = visit(save(tmp_path, chat("a"), chat("b")), "--annotator", "ada")
+    expect_open(page, "a")
+    save_labels(page, "1")
+    expect_open(page, "b")
+    press(page, "w")
+    page.keyboard.type("slow")
+    press(page, "Escape", "i")
+    page.keyboard.type("the agent ")
+    save(tmp_path, item("b", turns=[*first, turn("It costs 5.", turn_id="t1")], revision=2))
+    expect(page.locator("#label-notice")).to_contain_text("is now in the note on the run")
+    page.keyboard.type("guessed")
+    press(page, "Escape")
+    save_labels(page, "3")
+    assert labels(tmp_path) == [
+        ("a", "ada", "verdict", "", "success"),
+        ("b", "ada", "note", "", "slow\nthe agent guessed"),
+        ("b", "ada", "verdict", "", "failure"),
+    ]
+
+
+def test_a_note_keeps_the_focus_when_its_turn_is_reworded(visit, tmp_path):
+    page = visit(save(tmp_path, chat("a")), "--annotator", "ada")
+    expect_open(page, "a")
+    press(page, "3", "i")
+    page.keyboard.type("the agent ")
+    save(tmp_path, item("a", turns=[turn("How dear?", turn_id="t0"), turn("It costs 5.", turn_id="t1")], revision=2))
+    expect(page.locator("#label-notice")).to_contain_text("1 turn is new or changed")
+    page.keyboard.type("guessed")
+    expect(page.locator('[data-turn="t0"] textarea')).to_have_value("the agent guessed")
+
+
+def test_the_keys_are_shortcuts_again_after_a_save_from_a_note_on_the_last_run(visit, tmp_path):
+    page = visit(save(tmp_path, chat("a")), "--annotator", "ada")
+    expect_open(page, "a")
+    press(page, "3", "w")
+    page.keyboard.type("bad")
+    save_labels(page)
+    press(page, "u")
+    expect_said(page, "is undone")
+    expect(page.locator("#run-note textarea")).to_have_value("bad")
+
+
+def test_an_undo_that_grouping_has_overtaken_says_so(visit, tmp_path):
+    page = visit(save(tmp_path, chat("a")), "--annotator", "ada")
+    expect_open(page, "a")
+    save_labels(page, "3", "w", "x")
+    open_notes(page, 1)
+    new_mode(page, "Rude", "It is rude.")
+    press(page, "m", "u")
+    expect_said(page, "by grouping its notes")
+
+
+def test_another_persons_note_keeps_its_underscores(visit, tmp_path):
+    noted(tmp_path, "a", "get_price failed", annotator="bo")
+    page = visit(tmp_path, "--annotator", "ada")
+    expect_open(page, "a")
+    press(page, "a")
+    expect(page.locator("#other-labels b")).to_have_text(["get_price failed"])

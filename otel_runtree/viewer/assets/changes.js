@@ -28,7 +28,7 @@ class ChangeNotice {
     if (unread.length) this.goToTurn((this.#visited = unread.find((at) => at > this.#visited) ?? unread[0]));
   }
 
-  #describe({ finished, finished_on, has_changed, mine_elsewhere }, { hasChanged, lost, lostWithMode }) {
+  #describe({ finished, finished_on, has_changed, mine_elsewhere }, { hasChanged, lost, lostWithMode, hasMovedText }) {
     const turns = this.#unread.length;
     const how = turns
       ? `${plural(turns, "turn")} ${turns === 1 ? "is" : "are"} new or changed.`
@@ -41,6 +41,7 @@ class ChangeNotice {
     else if (mine_elsewhere.length && !finished)
       sentences.push(`Your labels on its ${other} do not cover this run as it is now.`);
     if (lost) sentences.push(`Dropped ${plural(lost, "unsaved answer")} whose turn or question is gone.`);
+    if (hasMovedText) sentences.push("What you wrote on a turn that is gone is now in the note on the run.");
     if (lostWithMode)
       sentences.push(`Dropped ${plural(lostWithMode, "unsaved answer")} whose mode was merged or deleted. Answer the modes again.`);
     return sentences.join(" ");

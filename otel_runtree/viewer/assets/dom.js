@@ -52,7 +52,7 @@ function keepingFocus(redraw, fallback, turnIdOf = (id) => id) {
     (named ?? controls[position])?.focus({ preventScroll: true });
     if ([focused, document.body].includes(document.activeElement)) fallback.focus({ preventScroll: true });
   }
-  if (focused.isConnected || !focused.matches("textarea")) return;
+  if (focused.isConnected || !focused.matches("textarea") || document.activeElement.value !== focused.value) return;
   document.activeElement.setSelectionRange?.(focused.selectionStart, focused.selectionEnd);
 }
 

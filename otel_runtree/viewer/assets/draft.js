@@ -40,6 +40,8 @@ class Draft {
   lost = 0;
   /** How many answers were to a mode that has been merged or deleted. */
   lostWithMode = 0;
+  /** True if a text on a turn that is gone has been added to the note on the run. */
+  hasMovedText = false;
   #modeIds = new Map();
   #questions = new Map();
   #saved = new Map();
@@ -62,7 +64,7 @@ class Draft {
     const modeNames = new Map([...this.#modeIds].map(([name, id]) => [id, name]));
     const { revision, note } = labels;
     const [unread, hasChanged] = [new Set(revision?.unread), Boolean(revision && !revision.is_same)];
-    const earlier = Object.values(this.answers);
+    const [earlier, textsWithoutTurn] = [Object.values(this.answers), []];
     this.answers = {};
     for (const answer of earlier) {
       const name = modeNames.get(answer.mode_id) ?? answer.question;
@@ -75,7 +77,8 @@ class Draft {
       const isPutThere = turn_id === null ? question && !question.turns : askedOn(turn_id, labels).includes(name);
       const isAsked = name === note.name ? turn_id !== undefined : isPutThere;
       if (!isAsked) {
-        this.lost += 1;
+        if (turn_id === undefined && question?.type === "text" && answer.value) textsWithoutTurn.push(answer.value);
+        else this.lost += 1;
         continue;
       }
       const isOvertaken = answer.isOutdated || (turn_id === null ? hasChanged : unread.has(turn_id));
@@ -86,6 +89,7 @@ class Draft {
         isOutdated: answer.value !== null && (isOvertaken || !fits(question, answer.value)),
       });
     }
+    if (textsWithoutTurn.length) this.#addToRunNote(note, textsWithoutTurn);
     this.unread = [...new Set([...this.unread.flatMap((id) => presentId(id, labels) ?? []), ...unread])];
     this.seen = labels.seen;
     if (hasChanged) Object.assign(this, { hasChanged, isRead: false });
@@ -130,7 +134,7 @@ class Draft {
   }
 
   discard() {
-    Object.assign(this, { answers: {}, isRead: false, lost: 0, lostWithMode: 0 });
+    Object.assign(this, { answers: {}, isRead: false, lost: 0, lostWithMode: 0, hasMovedText: false });
   }
 
   /** Start afresh on the same revision, once the answers are saved. */
@@ -148,6 +152,15 @@ class Draft {
       was: this.#saved.get(key) ?? null,
     }));
     return { answers, seen: this.seen };
+  }
+
+  /** The texts were about other words, so their writer must go on with the note, keep it or drop it before a save. */
+  #addToRunNote(note, texts) {
+    const about = { question: note.name, turn_id: null };
+    const { value, earlier } = this.stateOf(answerKey(about));
+    const joined = [earlier ?? value, ...texts].filter(Boolean).join("\n");
+    this.#put({ ...about, value: joined, was: this.#saved.get(answerKey(about)) ?? null, isOutdated: true });
+    this.hasMovedText = true;
   }
 
   /** An answer that is the saved one is no change, but a null does withdraw an outdated one. */

@@ -1,3 +1,5 @@
+const isWriting = () => document.activeElement.matches("textarea");
+
 /** The bar at the foot of the page: it joins the questions to the open run's draft, saves, and follows the queue. */
 class Labelling {
   /** The id of the run for which the annotator asked to see others' labels and the scores. */
@@ -12,6 +14,7 @@ class Labelling {
   #isBusy = false;
   #isWaiting = false;
   #hadFocusInTurn = false;
+  #wasWriting = false;
   #isReloading = false;
 
   constructor({ annotator, questions }, source, { list, open, reload, goToTurn, revealTurn }) {
@@ -78,6 +81,7 @@ class Labelling {
     this.#id = id;
     this.#labels = labels;
     this.#hadFocusInTurn = Boolean(document.activeElement.closest(".turn .question"));
+    this.#wasWriting = isWriting();
     if (!labels) return;
     this.#draft.follow(labels, [...this.questions, ...labels.modes, labels.note]);
     // A run that has come back for a new mode opens on that, and not on what has been answered.
@@ -123,10 +127,8 @@ class Labelling {
   leaveField() {
     const control = this.#activeControl;
     const isDone = this.notes.has(control) && (control.state.earlier ?? control.state.conflict) == null;
-    if (!isDone) return document.activeElement.closest(".question").focus();
-    this.#active = (this.#openOnRun ?? this.onRun[0])?.about ?? null;
-    $("#turns").focus({ preventScroll: true });
-    this.refresh();
+    if (isDone) this.#returnToRunQuestions();
+    else document.activeElement.closest(".question").focus();
   }
 
   answerNoToRemainingModes() {
@@ -157,7 +159,10 @@ class Labelling {
     this.#showStatus();
     this.#showMeaning();
     if (this.#hadFocusInTurn && !document.activeElement.closest(".question")) active?.focus();
-    this.#hadFocusInTurn = false;
+    // Without a field, the rest of the annotator's sentence would run as shortcuts.
+    const hasLostField = this.#wasWriting && !isWriting();
+    this.#hadFocusInTurn = this.#wasWriting = false;
+    if (hasLostField) this.writeNote(null);
   }
 
   showProgress({ labelled, runs }) {
@@ -229,6 +234,8 @@ class Labelling {
         return this.#refuseUnready() || this.#say("Not saved. Another tab has saved this run.", "problem");
       }
       this.#lastSave = { id, time: saved.time, draft: sent };
+      // If no other run opens, the next key must still be a shortcut, and not more of the text that was saved.
+      if (isWriting()) this.#returnToRunQuestions();
       draft.reset();
       this.drafts.keep(id, draft);
       if (saved.is_stale) {
@@ -258,7 +265,7 @@ class Labelling {
       // The reload starts at once, so that it overtakes any load that began before the save was undone.
       await Promise.all([this.open(id), this.reload()]);
       if (undone) this.#say("The last save is undone.", "saved");
-      else this.#say("Not undone. This run has been saved again since.", "problem");
+      else this.#say("Not undone. This run has been saved again since, in another tab or by grouping its notes.", "problem");
     });
   }
 
@@ -351,6 +358,12 @@ class Labelling {
   #showMeaning() {
     fill($("#mode-meaning"), this.#activeControl?.question.definition);
     $("#mode-meaning").hidden = !this.#modeControls.length;
+  }
+
+  #returnToRunQuestions() {
+    this.#active = (this.#openOnRun ?? this.onRun[0])?.about ?? null;
+    $("#turns").focus({ preventScroll: true });
+    this.refresh();
   }
 
   #goTo(control) {

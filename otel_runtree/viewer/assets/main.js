@@ -280,8 +280,7 @@ function onKey(event) {
 addEventListener("keydown", onKey, { capture: true });
 // A button that was clicked would keep the focus, and the annotator's next Enter would press it again.
 $("#run").addEventListener("click", ({ target, detail: clicks }) => {
-  const isWriting = document.activeElement.matches("textarea");
-  if (labelling && clicks && !isWriting && target.closest("button:not(.option), summary, a"))
+  if (labelling && clicks && !isWriting() && target.closest("button:not(.option), summary, a"))
     $("#turns").focus({ preventScroll: true });
 });
 for (const back of document.querySelectorAll(".back")) back.onclick = backToList;

@@ -107,7 +107,7 @@ class QuestionControl {
     fill(this.own, this.#drawOwn(state));
     fill(
       this.others,
-      labels.map((label) => drawLabel(label)),
+      labels.map((label) => drawLabel(label, undefined, this.#inWords(label.value))),
     );
   }
 
@@ -147,11 +147,14 @@ class QuestionControl {
   }
 }
 
-/** A label that is not one of the annotator's answers on this run. `about` names its question, if it stands apart. */
-function drawLabel(label, about) {
-  const { annotator, isOwn, is_judge, value, comment, stale, given_on, given_on_kind, trace_turns } = label;
+/**
+ * A label that is not one of the annotator's answers on this run. `about` names its question, if it stands apart.
+ * The value may be free text, so it is shown as it is stored unless a caller that knows the question gives `words`.
+ */
+function drawLabel(label, about, words = `${label.value}`) {
+  const { annotator, isOwn, is_judge, comment, stale, given_on, given_on_kind, trace_turns } = label;
   const who = isOwn ? "you" : el("bdi", "", annotator);
-  const said = el(stale ? "s" : "b", "", el("bdi", "", spaced(`${value}`)));
+  const said = el(stale ? "s" : "b", "", el("bdi", "", words));
   const where = `on the ${given_on_kind}${trace_turns ? ` of turns ${trace_turns.join("-")}` : ""}`;
   return el(
     "span",
