@@ -17,6 +17,7 @@ from integration.viewer.pages import expect_open
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.store import Answer, LabelStore
 from tests.analysis.display.items import item, save, turn
+from tests.labels.chats import judge
 from tests.labels.stores import current_labels, save_answers
 from tests.viewer.items import support
 
@@ -85,6 +86,7 @@ def test_a_note_is_an_answer_beside_ones_own_questions_and_outlasts_a_revision(v
 def test_notes_are_grouped_by_keyboard_and_lead_to_their_turns(visit, tmp_path):
     noted(tmp_path, "a", "price from nowhere", "t1")
     noted(tmp_path, "b", "invented 5", annotator="bo")
+    save_answers(tmp_path, "ada", chat("b"), [Answer("verdict", "failure")])
     noted(tmp_path, "c", "cost is wrong")
     save(tmp_path, chat("c", "Sorry, 6.", revision=2))
     page = visit(tmp_path, "--annotator", "ada")
@@ -247,3 +249,30 @@ def test_another_persons_note_keeps_its_underscores(visit, tmp_path):
     expect_open(page, "a")
     press(page, "a")
     expect(page.locator("#other-labels b")).to_have_text(["get_price failed"])
+
+
+def test_a_judges_note_is_hidden_until_asked_for_and_gives_no_yes_on_an_unread_run(visit, tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    noted(runs, "a", "mine")
+    judge(save(runs, chat("b")), "mini", {"item_id": "b", "scheme": "note", "value": "made up"})
+    page = visit(runs, "--annotator", "ada")
+    open_notes(page, 1)
+    press(page, "a", "j")
+    expect(page.locator(".listed-note p")).to_have_text(["mine", "made up"])
+    new_mode(page, "Made up", "No tool gave it.")
+    expect_stored(page, "no yes is stored: you have not labelled the run as it is now")
+    assert on_modes(runs) == []
+
+
+def test_a_yes_that_is_chosen_again_on_the_run_outlasts_its_note(visit, tmp_path):
+    noted(tmp_path, "a", "curt")
+    page = visit(tmp_path, "--annotator", "ada")
+    open_notes(page, 1)
+    new_mode(page, "Rude", "It is rude.")
+    press(page, "m")
+    page.locator('[data-question="rude"] .option[aria-checked="true"]').click()
+    save_labels(page)
+    open_notes(page, 1)
+    press(page, "1")
+    expect(page.locator("#note-totals")).to_have_text("1 note, 1 not grouped")
+    assert on_modes(tmp_path) == [("a", "rude", "yes")]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from otel_runtree.labels.joining import follow
 from otel_runtree.labels.rows import LabelSet
-from otel_runtree.labels.store import Answer, Finished, LabelStore, is_blank, new_save
+from otel_runtree.labels.store import FROM_GROUPING, Answer, Finished, LabelStore, is_blank, new_save
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.item import Item
 from otel_runtree.model.questions import Question, Value, note_question, turn_ids, turn_questions, with_note
@@ -45,6 +45,8 @@ class Standing(NamedTuple):
     """True if they finished this very item as it is now, even if a required question has been added since."""
     stored_ids: dict[AnswerKey, str | None]
     """For the question and the turn of each of those answers, the turn id that it is stored under."""
+    from_grouping: list[str]
+    """The failure modes whose yes came from grouping a note, and was not given on the run."""
 
 
 class Annotator:
@@ -79,6 +81,7 @@ class Annotator:
         *,
         finish: bool = True,
         based_on: Mapping[AnswerKey, Value] | None = None,
+        on_withdrawal: Callable[[list[AnswerKey]], object] = lambda keys: None,
     ) -> Saved:
         """Store the changed answers, all or none. They are on disk when this returns.
 
@@ -86,10 +89,13 @@ class Annotator:
         answers name its turns. `based_on` has the stored values that the annotator had before them; an answer that is
         not in it overwrites whatever is stored. Raises ConflictError, ValueError for an answer that does not fit or
         for `finish` while a required question is open, and OSError if the disk fails.
+
+        If the save takes answers back, `on_withdrawal` gets their keys after the checks and before the writing.
         """
         subjects = Subjects(item)
         with self._write_lock:
-            return self._save(subjects, answers, subjects.seen if seen is None else seen, finish, based_on or {})
+            seen = subjects.seen if seen is None else seen
+            return self._save(subjects, answers, seen, finish, based_on or {}, on_withdrawal)
 
     def undo(self, item_id: str, time: str) -> bool:
         """Restore what was stored before the save of that time. False if it is no longer the last one on the item."""
@@ -107,6 +113,7 @@ class Annotator:
         seen: Seen,
         finish: bool,
         based_on: Mapping[AnswerKey, Value],
+        on_withdrawal: Callable[[list[AnswerKey]], object],
     ) -> Saved:
         changes, standing = subjects.changes_since(seen), self._standing(subjects)
         gone = {turn.id for turn in seen} - changes.ids.keys()
@@ -126,6 +133,8 @@ class Annotator:
             required = [question.name for question in self.questions if question.required]
             if unanswered := [name for name in required if is_blank(values.get(name))]:
                 raise ValueError(f"{', '.join(unanswered)} must be answered first")
+        if blank := [key for key, answer in given.items() if is_blank(answer.value)]:
+            on_withdrawal(blank)
         # An answer whose turn has changed its id moves to the new one, since another turn may get the old one.
         moved = {key: stored_id for key, stored_id in standing.stored_ids.items() if stored_id != key[1]}
         withdrawn = [Answer(name, None, stored_id) for (name, _), stored_id in moved.items()]
@@ -169,7 +178,9 @@ class Annotator:
         finishes = filter(None, (changes[seen] for seen in stored.finished.values()))
         last = min(finishes, key=lambda change: (not change.is_same, len(change.unread)), default=None)
         is_finished = bool(last and last.is_same)
-        standing = Standing([], [], last.unread if last else [], bool(last) and not is_finished, is_finished, {})
+        grouped = [name for (name, _), entry in stored.by_question.items() if entry.answer.comment == FROM_GROUPING]
+        unread, has_changed = last.unread if last else [], bool(last) and not is_finished
+        standing = Standing([], [], unread, has_changed, is_finished, {}, grouped)
         by_name = self._by_name
         for answer, _, seen, _ in stored.by_question.values():
             turn_id, change = answer.turn_id, changes[seen]

@@ -18,14 +18,12 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from otel_runtree.labels.store import Answer, LabelStore, new_save, store_time
+from otel_runtree.labels.current import FolderLabels
+from otel_runtree.labels.store import FROM_GROUPING, Answer, LabelStore, Save, new_save, store_time
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.modes import MODES_FILE, YES, Change, Grouped, Mode, Modes, NoteId, read_modes
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, with_note
 from otel_runtree.storage.files import replacing
-
-FROM_GROUPING = "A note on this run is in this mode."
-"""The comment of a yes that grouping gave. Ungrouping takes back only such a one, and not one given on the run."""
 
 # A title is the label of a question in the viewer's bar, and a definition is a sentence.
 _MAX_TITLE, _MAX_DEFINITION = 60, 500
@@ -39,9 +37,12 @@ _CLOCK_STEP_SECONDS = 0.001
 class ModeEditor:
     """Its methods raise ValueError, with a message for the annotator, and OSError if the disk fails."""
 
-    def __init__(self, folder: Path, store: LabelStore, questions: Sequence[Question]) -> None:
-        """`questions` are the folder's other questions, whose names no mode may take."""
+    def __init__(
+        self, folder: Path, store: LabelStore, questions: Sequence[Question], read_with: Sequence[Path] = ()
+    ) -> None:
+        """No mode may take the name of a question, or of a label in the folder or in the folders `read_with` it."""
         self._folder, self._store = folder, store
+        self._labels = FolderLabels([folder, *read_with])
         self._lock = FileLock((folder / MODES_FILE).with_suffix(".lock"), timeout=_LOCK_SECONDS)
         self._reserved = {question.name for question in (*with_note(questions), *DEFAULT_QUESTIONS)}
 
@@ -64,7 +65,7 @@ class ModeEditor:
             _record(file, [name], None)
 
     def group(self, name: str, annotator: str, notes: Iterable[NoteId], runs: Iterable[Subjects]) -> None:
-        """Put the notes into the mode, and answer yes on `runs`, which are those that are still as their notes saw."""
+        """Put the notes into the mode, and answer yes on `runs`, which the annotator must have seen as they are."""
         with self._editing() as file:
             mode = _named(file, name)
             mode.notes = list(dict.fromkeys([*mode.notes, *(Grouped(note, annotator) for note in notes)]))
@@ -73,18 +74,15 @@ class ModeEditor:
             # The labels go first, so that after a kill the notes are still listed as ungrouped, and are grouped again.
             self._store.append([new_save("viewer", annotator, run.item.id, run, [answer]) for run in lacking])
 
-    def ungroup(self, name: str, notes: Collection[NoteId]) -> None:
-        """Take the notes out. A yes that they gave goes too, unless another note on the run stands for it."""
+    def ungroup(self, notes: Collection[NoteId], name: str | None = None) -> None:
+        """Take the notes out of the mode, or out of all. With a run's last note, its earlier answer comes back."""
         with self._editing() as file:
-            mode = _named(file, name)
-            before = {(entry.by, entry.note.item_id) for entry in mode.notes}
-            mode.notes = [entry for entry in mode.notes if entry.note not in notes]
-            saves = []
-            for annotator, item_id in sorted(before - {(entry.by, entry.note.item_id) for entry in mode.notes}):
-                stored = self._store.state("viewer", annotator, item_id).by_question.get((name, None))
-                if stored and stored.answer.comment == FROM_GROUPING:
-                    saves.append(new_save("viewer", annotator, item_id, None, [Answer(name, None)]))
-            self._store.append(saves)
+            for mode in file.modes if name is None else [_named(file, name)]:
+                before = {(entry.by, entry.note.item_id) for entry in mode.notes}
+                mode.notes = [entry for entry in mode.notes if entry.note not in notes]
+                left = sorted(before - {(entry.by, entry.note.item_id) for entry in mode.notes})
+                if saves := [save for by, item_id in left if (save := self._restoring(by, item_id, mode.name))]:
+                    self._store.append(saves)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -92,6 +90,17 @@ class ModeEditor:
         (self._folder / MODES_FILE).parent.mkdir(exist_ok=True)
         with self._lock:
             yield
+
+    def _restoring(self, annotator: str, item_id: str, name: str) -> Save | None:
+        """The save that takes back a yes from grouping, or None if the annotator has answered on the run since."""
+        stored = self._store.state("viewer", annotator, item_id).by_question.get((name, None))
+        if not stored or stored.answer.comment != FROM_GROUPING:
+            return None
+        earlier = self._store.answer_without_grouping(annotator, item_id, name)
+        save = new_save("viewer", annotator, item_id, None, [earlier.answer if earlier else Answer(name, None)])
+        # The answer keeps the conversation that it was given on, so that a stale one stays stale.
+        save.seen = earlier.seen if earlier else None
+        return save
 
     def _says_yes(self, annotator: str, run: Subjects, name: str) -> bool:
         stored = self._store.state("viewer", annotator, run.item.id).by_question.get((name, None))
@@ -107,8 +116,7 @@ class ModeEditor:
             others = [mode for mode in file.modes if mode not in parts]
             if any(mode.title.casefold() == title.casefold() for mode in others):
                 raise ValueError(f"There is already a mode called {title}.")
-            # Another mode's labels may still be stored under its former names, so those are taken too.
-            taken = self._reserved.union(*({mode.name, *file.former_names(mode.name)} for mode in others))
+            taken = self._taken_names(file, names)
             name = next((part.name for part in parts if part.title == title), None) or question_name(title, taken)
             notes = list(dict.fromkeys(entry for part in parts for entry in part.notes))
             others.insert(min(map(file.modes.index, parts), default=len(others)), Mode(name, title, definition, notes))
@@ -116,6 +124,15 @@ class ModeEditor:
             if names != [name]:
                 _record(file, names, name)
         return name
+
+    def _taken_names(self, file: Modes, replaced: Sequence[str]) -> set[str]:
+        """The names under which a mode would take over other labels than those of the `replaced` modes."""
+        stored = {label.scheme for found in self._labels.label_sets() for label in found.labels}
+        # Labels in a folder that we do not read may be under any name that a mode has ever had.
+        former = {name for change in file.history for name in change.sources}
+        own = set(replaced).union(*map(file.former_names, replaced))
+        of_others = ({mode.name, *file.former_names(mode.name)} for mode in file.modes if mode.name not in replaced)
+        return self._reserved.union((stored | former) - own, *of_others)
 
     @contextmanager
     def _editing(self) -> Iterator[Modes]:

@@ -30,6 +30,8 @@ from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
 from otel_runtree.model.span import Unreadable
 
 STORE_FOLDER = ".labels"
+FROM_GROUPING = "A note on this run is in this mode."
+"""The comment of a yes that grouping a note gave. The store remembers the answer whose place it took."""
 Source: TypeAlias = Literal["viewer", "potato", "label-studio", "import"]
 
 _VERSION = 2
@@ -123,10 +125,12 @@ class Answers:
     time: str = ""
     seen: Seen | None = None
     """These two are the last save's."""
+    before_grouping: dict[str, StoredAnswer | None] = field(default_factory=dict)
+    """For each yes that grouping gave, by the name that it is stored under, the answer whose place it took."""
 
     def copy(self) -> Answers:
         tables = dict(self.by_question), dict(self.finished), self.project, self.last_save, dict(self.withdrawn)
-        return Answers(*tables, self.time, self.seen)
+        return Answers(*tables, self.time, self.seen, dict(self.before_grouping))
 
 
 def store_folder(path: Path) -> Path:
@@ -199,6 +203,15 @@ class LabelStore:
         with self._read_lock:
             found = self._read_new_lines().get(_Key(source, annotator, item_id), Answers())
             return _under_present_names(found.copy(), self._mode_history())
+
+    def answer_without_grouping(self, annotator: str, item_id: str, mode: str) -> StoredAnswer | None:
+        """What an annotator's answer to a mode would be if they had grouped no note, into it or into its parts."""
+        with self._read_lock:
+            found = self._read_new_lines().get(_Key("viewer", annotator, item_id), Answers()).copy()
+        for name, earlier in found.before_grouping.items():
+            del found.by_question[name, None]
+            found.by_question |= {(name, None): earlier} if earlier else {}
+        return _under_present_names(found, self._mode_history()).by_question.get((mode, None))
 
     def label_sets(
         self, of: tuple[Source, str] | None = None, on: Callable[[str], bool] = lambda item_id: True
@@ -280,6 +293,10 @@ def _after(found: Answers, save: Save) -> Answers:
         seen = tuple(map(SeenTurn, save.finished.turns))
         found.by_question = {key: stored._replace(seen=seen) for key, stored in found.by_question.items()}
     for answer in save.answers:
+        if answer.turn_id is None and answer.comment == FROM_GROUPING and not is_blank(answer.value):
+            found.before_grouping.setdefault(answer.question, found.by_question.get((answer.question, None)))
+        elif answer.turn_id is None:
+            found.before_grouping.pop(answer.question, None)
         if is_blank(answer.value):
             found.by_question.pop((answer.question, answer.turn_id), None)
             found.withdrawn |= {answer.question: save.time} if answer.turn_id is None else {}

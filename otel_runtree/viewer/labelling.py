@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,16 +14,16 @@ from msgspec.structs import replace
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
-from otel_runtree.labels.annotator import Annotator, ConflictError, Saved
+from otel_runtree.labels.annotator import Annotator, AnswerKey, ConflictError, Saved
 from otel_runtree.labels.current import current_label_sets, labels_version
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.item import Item
-from otel_runtree.model.modes import Modes, ModesError, read_modes
+from otel_runtree.model.modes import Modes, ModesError, NoteId, read_modes
 from otel_runtree.model.questions import BindingNames, ModeQuestion, Question, Value, note_question, turn_questions
 from otel_runtree.model.seen import Seen, changes_since, seen_in
-from otel_runtree.viewer.notes import ModeEdit, Notes
+from otel_runtree.viewer.notes import ModeEdit, Notes, NoYes
 from otel_runtree.viewer.shown_labels import GivenOn, ShownLabel, given_on_kind, labels_on, shown_labels
 
 
@@ -73,6 +73,8 @@ class RunLabels(Struct):
     mine: list[GivenAnswer]
     outdated: list[GivenAnswer]
     """The annotator's answers that are stale, or that no longer fit their question."""
+    from_grouping: list[str]
+    """The modes whose yes came from grouping a note. Choosing that yes on the run makes it the annotator's own."""
     finished: bool
     finished_on: GivenOn | None
     """What the annotator finished, if the run counts as finished only through its session or its traces."""
@@ -101,8 +103,8 @@ class Labelling:
         self.questions = [question for question in questions if not isinstance(question, ModeQuestion)]
         """The questions that stay the same while the viewer runs."""
         self._answers = Annotator(LabelStore(folder), annotator, self.questions)
-        self._editor = ModeEditor(folder, self._answers.store, self.questions)
-        self.notes = Notes(index, folder, self._editor, self.questions)
+        self._editor = ModeEditor(folder, self._answers.store, self.questions, index.folders)
+        self.notes = Notes(index, folder, self._answers.store, self._editor, self.questions)
         self._modes = Modes()
         self._cached_progress = lru_cache(1)(self._find_progress)
 
@@ -140,6 +142,7 @@ class Labelling:
             mode_ids=modes.ids(),
             mine=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.answers],
             outdated=[GivenAnswer(answer.question, answer.value, answer.turn_id) for answer in standing.outdated],
+            from_grouping=standing.from_grouping,
             finished=is_finished,
             finished_on=given_on_kind(elsewhere[0]) if is_finished and elsewhere and not standing.is_finished else None,
             mine_elsewhere=list(shown_labels(item, elsewhere)),
@@ -159,15 +162,29 @@ class Labelling:
             given = [_under_present_name(answer, mode_ids) for answer in submission.answers]
             answers = [Answer(answer.question, answer.value, answer.turn_id) for answer in given]
             based_on = {(answer.question, answer.turn_id): answer.was for answer in given if answer.was is not UNSET}
-            return self._answers.save(item, answers, submission.seen, based_on=based_on)
+            # The notes leave their modes first, so that this save is the last on the run and can be undone.
+            ungroup = partial(self._ungroup_withdrawn, item.id)
+            return self._answers.save(item, answers, submission.seen, based_on=based_on, on_withdrawal=ungroup)
 
     def undo(self, undoing: Undoing) -> bool:
         self._check_annotator(undoing.annotator)
-        return self._answers.undo(undoing.id, undoing.time)
+        with self._editor.locked():
+            before = self._grouped_notes(undoing.id)
+            is_undone = self._answers.undo(undoing.id, undoing.time)
+            if gone := before.keys() - self._grouped_notes(undoing.id).keys():
+                self._editor.ungroup(gone)
+        return is_undone
 
-    def edit_modes(self, edit: ModeEdit) -> int:
+    def edit_modes(self, edit: ModeEdit) -> list[NoYes]:
         self._check_annotator(edit.annotator)
         return self.notes.apply(edit)
+
+    def _grouped_notes(self, item_id: str) -> dict[NoteId, AnswerKey]:
+        return self.notes.grouped(self._follow_modes().modes, self.annotator, item_id)
+
+    def _ungroup_withdrawn(self, item_id: str, withdrawn: list[AnswerKey]) -> None:
+        if gone := {note_id for note_id, key in self._grouped_notes(item_id).items() if key in withdrawn}:
+            self._editor.ungroup(gone)
 
     def _follow_modes(self) -> Modes:
         """Ask the modes as they are now."""

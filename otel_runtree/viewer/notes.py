@@ -6,21 +6,22 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import placed_labels
+from otel_runtree.labels.annotator import AnswerKey
 from otel_runtree.labels.current import current_label_sets
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
+from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.modes import YES, Mode, NoteId, read_modes
 from otel_runtree.model.questions import Question, with_note
-from otel_runtree.model.seen import Seen
 
 # The page shows one line of a note's task and of its turn.
 _PREVIEW_CHARACTERS = 200
@@ -64,6 +65,8 @@ class Ungroup(_Edit):
 
 
 ModeEdit: TypeAlias = Create | Edit | Merge | Delete | Group | Ungroup
+NoYes: TypeAlias = Literal["changed", "unread"]
+"""Why a grouped note gave no yes: its run has changed since, or the grouper has not labelled the run as it is now."""
 
 
 class _ListedNote(Struct):
@@ -97,13 +100,15 @@ class NotesPage(Struct):
 class _Note(NamedTuple):
     label: Label
     run: str
-    seen: Seen | None
-    """The conversation that its writer saw, if its store knows."""
+    is_on_part: bool
+    """True if the listed run is a session, and the note was written on one of its traces."""
 
 
 class Notes:
-    def __init__(self, index: Index, folder: Path, editor: ModeEditor, questions: Sequence[Question]) -> None:
-        self._index, self._folder, self._editor = index, folder, editor
+    def __init__(
+        self, index: Index, folder: Path, store: LabelStore, editor: ModeEditor, questions: Sequence[Question]
+    ) -> None:
+        self._index, self._folder, self._store, self._editor = index, folder, store, editor
         self._names = {question.name for question in with_note(questions) if question.type == "text"}
 
     def page(self) -> NotesPage:
@@ -116,8 +121,15 @@ class Notes:
         listed = [_listed(note_id, note, in_modes[note_id]) for note_id, note in notes.items()]
         return NotesPage(listed, list(self._counted(modes, label_sets)))
 
-    def apply(self, edit: ModeEdit) -> int:
-        """Returns how many runs got no yes from their grouped notes, because they have changed since."""
+    def grouped(self, modes: Sequence[Mode], annotator: str, item_id: str) -> dict[NoteId, AnswerKey]:
+        """An annotator's grouped notes on an item: by each id in the modes, the question and turn that it has now."""
+        stored = {entry.note for mode in modes for entry in mode.notes if entry.note.item_id == item_id}
+        if not stored:
+            return {}
+        notes = self._notes(self._store.label_sets(of=("viewer", annotator), on=lambda other: other == item_id))
+        return {key: (now.question, now.turn_id) for key in stored if (now := _present_id(key, notes))}
+
+    def apply(self, edit: ModeEdit) -> list[NoYes]:
         match edit:
             case Create():
                 return self._group(self._editor.create(edit.title, edit.definition), edit.annotator, edit.notes)
@@ -127,44 +139,48 @@ class Notes:
                 notes, modes = self._notes(current_label_sets(self._folder)), read_modes(self._folder).modes
                 stored = {entry.note for mode in modes for entry in mode.notes}
                 wanted = {_present_id(note_id, notes) for note_id in edit.notes} - {None}
-                self._editor.ungroup(edit.name, {key for key in stored if _present_id(key, notes) in wanted})
+                self._editor.ungroup({key for key in stored if _present_id(key, notes) in wanted}, edit.name)
             case Edit():
                 self._editor.edit(edit.name, edit.title, edit.definition, edit.was)
             case Merge():
                 self._editor.merge(edit.names, edit.title, edit.definition)
             case Delete():
                 self._editor.delete(edit.name)
-        return 0
+        return []
 
-    def _group(self, name: str, annotator: str, note_ids: Sequence[NoteId]) -> int:
-        notes = self._notes(current_label_sets(self._folder))
+    def _group(self, name: str, annotator: str, note_ids: Sequence[NoteId]) -> list[NoYes]:
+        notes = self._notes(label_sets := current_label_sets(self._folder))
         chosen = {key: notes[key] for note_id in note_ids if (key := _present_id(note_id, notes))}
         if len(chosen) < len(set(note_ids)):
             raise ValueError("One of these notes has been taken back meanwhile.")
-        unchanged = {}
-        for note in chosen.values():
-            item = None if note.label.stale else self._index.current_item(note.run)
-            # A note on a turn holds when the run goes on, but a yes is about the whole run, which it has not seen.
-            if item and (run := Subjects(item)) and (note.seen is None or run.changes_since(note.seen).is_same):
-                unchanged[note.run] = run
-        self._editor.group(name, annotator, chosen, unchanged.values())
-        return len({note.run for note in chosen.values()} - unchanged.keys())
+        own = [found for found in label_sets if found.annotator == annotator and found.store != JUDGES_STORE]
+        runs: dict[str, Subjects] = {}
+        no_yes: list[NoYes] = []
+        for note_id, note in chosen.items():
+            # The yes goes on the item that the note was written on, which may be the listed run's session or trace.
+            run = None if note.label.stale else self._subjects(note_id.item_id)
+            session = self._subjects(note.run) if note.is_on_part else None
+            if run is None:
+                no_yes.append("changed")
+            elif _has_seen(own, run) or (session and _has_seen(own, session)):
+                runs[run.item.id] = run
+            else:
+                no_yes.append("unread")
+        self._editor.group(name, annotator, chosen, runs.values())
+        return no_yes
+
+    def _subjects(self, item_id: str) -> Subjects | None:
+        item = self._index.current_item(item_id) or self._index.in_other_shape().item(item_id)
+        return Subjects(item) if item else None
 
     def _notes(self, label_sets: Iterable[LabelSet]) -> dict[NoteId, _Note]:
         """The notes on the index's runs, oldest first."""
-        with_notes = _only(label_sets, self._names)
         found: dict[NoteId, _Note] = {}
-        # Placing a label replaces its `seen` with the present conversation, unless it is stale.
-        seen = {
-            (label_set.store, label_set.annotator, label_set.item_id, label.time): label_set.seen.get(label.seen or "")
-            for label_set in with_notes
-            for label in label_set.labels
-        }
-        for placed in placed_labels(self._index, with_notes):
+        for placed in placed_labels(self._index, _only(label_sets, self._names)):
             writer = placed.labels.store, placed.labels.annotator, placed.labels.item_id
             for label in placed.labels.labels:
                 note_id = NoteId(*writer, label.scheme, label.turn_id, _digest(label.text) if label.turn_id else None)
-                found.setdefault(note_id, _Note(label, placed.item_id, seen.get((*writer, label.time))))
+                found.setdefault(note_id, _Note(label, placed.item_id, placed.part is not None))
         return dict(sorted(found.items(), key=lambda entry: entry[1].label.time or ""))
 
     def _counted(self, modes: Sequence[Mode], label_sets: Iterable[LabelSet]) -> Iterator[_ListedMode]:
@@ -185,6 +201,13 @@ def _only(label_sets: Iterable[LabelSet], names: set[str]) -> list[LabelSet]:
         for found in label_sets
         if (labels := [label for label in found.labels if label.scheme in names])
     ]
+
+
+def _has_seen(label_sets: Iterable[LabelSet], run: Subjects) -> bool:
+    """Whether any of these labels, or the finishing of the run, was saved with the conversation as it is now."""
+    on_run = (found for found in label_sets if found.item_id == run.item.id)
+    seen_lists = {seen for found in on_run for seen in (*found.seen.values(), *found.finished.values())}
+    return any(run.changes_since(seen).is_same for seen in seen_lists)
 
 
 def _present_id(note_id: NoteId, notes: dict[NoteId, _Note]) -> NoteId | None:

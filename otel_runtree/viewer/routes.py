@@ -94,9 +94,9 @@ class Routes:
         return self._required_labelling().notes.page()
 
     def edit_modes(self, body: bytes) -> dict[str, object]:
-        """`changed_runs` is how many runs got no yes from their notes, because they have changed since."""
-        changed_runs = self._required_labelling().edit_modes(msgspec.json.decode(body, type=ModeEdit))
-        return {"page": self.notes(), "changed_runs": changed_runs}
+        """`no_yes` has the reason for each grouped note that gave its run no yes."""
+        no_yes = self._required_labelling().edit_modes(msgspec.json.decode(body, type=ModeEdit))
+        return {"page": self.notes(), "no_yes": no_yes}
 
     def _required_labelling(self) -> Labelling:
         if not self._labelling:

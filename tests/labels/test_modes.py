@@ -165,10 +165,19 @@ def test_a_deleted_modes_answers_do_not_count_for_a_new_one_of_its_name(runs):
     answer(runs, price="yes")
     modes.delete("price")
     assert (load_questions(runs), stored(runs)) == (DEFAULT_QUESTIONS, {})
-    modes.create("Price", "Something else.")
+    assert modes.create("Price", "Something else.") == "price_2"
     assert stored(runs) == {}
-    answer(runs, price="no")
-    assert stored(runs) == {"price": "no"}
+
+
+def test_a_mode_does_not_take_the_name_of_stored_labels(runs, tmp_path):
+    earlier = Question(name="rude", type="choice", options=("yes", "no"))
+    save_answers(runs, "ann", run(), [Answer("rude", "yes")], [earlier])
+    (judged := tmp_path / "judged").mkdir()
+    judge(save(judged, run()), "mini", {"item_id": "a", "scheme": "toxic", "value": 0.4})
+    modes = ModeEditor(runs, LabelStore(runs), DEFAULT_QUESTIONS, read_with=[judged])
+    assert modes.create("Rude", "The agent is rude.") == "rude_2"
+    assert modes.edit("rude_2", "Toxic", "The agent is toxic.") == "toxic_2"
+    assert stored(runs) == {"rude": "yes"}
 
 
 def test_a_judges_answers_in_another_folder_follow_a_rename(runs, tmp_path):

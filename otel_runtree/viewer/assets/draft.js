@@ -46,6 +46,7 @@ class Draft {
   #questions = new Map();
   #saved = new Map();
   #outdated = new Map();
+  #fromGrouping = [];
 
   constructor(stored) {
     Object.assign(this, stored);
@@ -61,6 +62,7 @@ class Draft {
     [this.#saved, this.#outdated] = [byKey(labels.mine), byKey(labels.outdated)];
     this.#questions = new Map(questions.map((question) => [question.name, question]));
     this.#modeIds = new Map(Object.entries(labels.mode_ids));
+    this.#fromGrouping = labels.from_grouping;
     const modeNames = new Map([...this.#modeIds].map(([name, id]) => [id, name]));
     const { revision, note } = labels;
     const [unread, hasChanged] = [new Set(revision?.unread), Boolean(revision && !revision.is_same)];
@@ -163,11 +165,14 @@ class Draft {
     this.hasMovedText = true;
   }
 
-  /** An answer that is the saved one is no change, but a null does withdraw an outdated one. */
+  /**
+   * An answer that is the saved one is no change. But a null does withdraw an outdated one, and a yes that grouping
+   * gave becomes the annotator's own, which outlasts its note.
+   */
   #put(answer) {
     const key = answerKey(answer);
     const isSaved = sameValue(answer.value, this.#saved.get(key)) && !this.#outdated.has(key);
-    if (isSaved) delete this.answers[key];
+    if (isSaved && !this.#fromGrouping.includes(answer.question)) delete this.answers[key];
     else this.answers[key] = { ...answer, mode_id: this.#modeIds.get(answer.question) };
   }
 }

@@ -1,6 +1,10 @@
 // The page on which notes are grouped into failure modes. `viewer/notes.py` describes what it gets and sends.
 
 const UNGROUPED = "not grouped";
+const WHY_NO_YES = {
+  changed: "the run has changed since the note",
+  unread: "you have not labelled the run as it is now",
+};
 const noteKey = ({ id }) => JSON.stringify([id.store, id.annotator, id.item_id, id.question, id.turn_id]);
 
 /** The form in which a mode is made, edited, merged or deleted. */
@@ -72,12 +76,16 @@ class ModesPage {
   #edited = new Set();
   #firstWithDigit = 0;
   #drawn = "";
+  #page = null;
+  /** Judges' notes could sway the annotator, so they are hidden until asked for. */
+  #showsJudges = false;
   #loads = 0;
   #sending = Promise.resolve();
 
   constructor(annotator, source, open) {
     Object.assign(this, { annotator, source, open, dialog: new ModeDialog((edit) => this.#send(() => edit)) });
     $("#new-mode").onclick = () => this.dialog.create();
+    $("#judges-notes").onclick = () => this.#toggleJudges();
     $("#note-filter").onchange = $("#note-search").oninput = () => {
       this.#edited.clear();
       this.#drawNotes();
@@ -101,6 +109,7 @@ class ModesPage {
     if (step) return () => this.#step(step);
     if (key === "Enter" && !target.matches("button, a")) return () => this.#note && this.open(placeOf(this.#note));
     const others = {
+      a: () => this.#toggleJudges(),
       n: () => this.dialog.create(this.#note),
       f: () => this.#filter($("#note-filter").value === UNGROUPED ? "" : UNGROUPED),
       "/": () => $("#note-search").select(),
@@ -133,6 +142,13 @@ class ModesPage {
     $("#note-filter").onchange();
   }
 
+  #toggleJudges() {
+    this.#showsJudges = !this.#showsJudges;
+    $("#judges-notes").setAttribute("aria-pressed", this.#showsJudges);
+    if (this.#page) this.#show(this.#page);
+    $("#note-list").focus({ preventScroll: true });
+  }
+
   #moveDigits() {
     this.#firstWithDigit = this.#firstWithDigit + DIGITS < this.#modes.length ? this.#firstWithDigit + DIGITS : 0;
     this.#draw();
@@ -154,10 +170,11 @@ class ModesPage {
       const edit = editOf();
       if (!edit) return;
       this.#say("Saving…");
-      const { page, changed_runs } = await this.source.editModes({ annotator: this.annotator, ...edit });
+      const { page, no_yes } = await this.source.editModes({ annotator: this.annotator, ...edit });
       this.#loads += 1;
       this.#show(page);
-      if (changed_runs) this.#say("Grouped, but the run has changed since the note. Answer the mode on the run.", "problem");
+      const why = WHY_NO_YES[no_yes[0]];
+      if (why) this.#say(`Grouped, but no yes is stored: ${why}. Answer the mode on the run.`, "problem");
       else this.#say("Saved.", "saved");
     });
     this.#sending = sent.catch(() => this.#say(""));
@@ -165,9 +182,11 @@ class ModesPage {
   }
 
   #show(page) {
-    const drawn = JSON.stringify(page);
+    const drawn = JSON.stringify([page, this.#showsJudges]);
     if (drawn === this.#drawn) return;
-    [this.#drawn, this.#notes, this.#modes] = [drawn, page.notes, page.modes];
+    [this.#drawn, this.#page, this.#modes] = [drawn, page, page.modes];
+    this.#notes = page.notes.filter((note) => this.#showsJudges || !note.is_judge);
+    $("#judges-notes").hidden = !page.notes.some((note) => note.is_judge);
     if (this.#firstWithDigit >= this.#modes.length) this.#firstWithDigit = 0;
     const chosen = $("#note-filter").value;
     const options = [
