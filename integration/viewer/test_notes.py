@@ -276,3 +276,17 @@ def test_a_yes_that_is_chosen_again_on_the_run_outlasts_its_note(visit, tmp_path
     press(page, "1")
     expect(page.locator("#note-totals")).to_have_text("1 note, 1 not grouped")
     assert on_modes(tmp_path) == [("a", "rude", "yes")]
+
+
+def test_a_merged_no_is_asked_again_if_an_unsaved_yes_was_to_change_a_part(visit, tmp_path):
+    editor = modes(save(tmp_path, chat("a")), "Rude", "Price")
+    page = visit(tmp_path, "--annotator", "ada")
+    expect(page.locator("#mode-questions .prompt")).to_have_count(2)
+    save_labels(page, "3", "z")
+    page.locator('[data-question="price"] .option').first.click()
+    editor.merge(["rude", "price"], "Rude", "Either.")
+    expect(page.locator("#label-notice")).to_contain_text("Dropped 1 unsaved answer")
+    page.locator("#save").click()
+    expect_said(page, "Answer this first: Rude")
+    save_labels(page, "1")
+    assert on_modes(tmp_path) == [("a", "rude", "yes")]

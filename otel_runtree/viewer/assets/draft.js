@@ -40,6 +40,8 @@ class Draft {
   lost = 0;
   /** How many answers were to a mode that has been merged or deleted. */
   lostWithMode = 0;
+  /** The ids of the modes that were asked when the draft last followed the labels. */
+  askedModes = [];
   /** True if a text on a turn that is gone has been added to the note on the run. */
   hasMovedText = false;
   #modeIds = new Map();
@@ -67,6 +69,7 @@ class Draft {
     const { revision, note } = labels;
     const [unread, hasChanged] = [new Set(revision?.unread), Boolean(revision && !revision.is_same)];
     const [earlier, textsWithoutTurn] = [Object.values(this.answers), []];
+    const lostWithModeBefore = this.lostWithMode;
     this.answers = {};
     for (const answer of earlier) {
       const name = modeNames.get(answer.mode_id) ?? answer.question;
@@ -91,6 +94,8 @@ class Draft {
         isOutdated: answer.value !== null && (isOvertaken || !fits(question, answer.value)),
       });
     }
+    if (this.lostWithMode > lostWithModeBefore) this.#clearNewModes();
+    this.askedModes = [...modeNames.keys()];
     if (textsWithoutTurn.length) this.#addToRunNote(note, textsWithoutTurn);
     this.unread = [...new Set([...this.unread.flatMap((id) => presentId(id, labels) ?? []), ...unread])];
     this.seen = labels.seen;
@@ -141,7 +146,7 @@ class Draft {
 
   /** Start afresh on the same revision, once the answers are saved. */
   reset() {
-    Object.assign(this, new Draft({ seen: this.seen }));
+    Object.assign(this, new Draft({ seen: this.seen, askedModes: this.askedModes }));
   }
 
   /** Only the changes are sent, each with the value that it replaces, so that two tabs do not undo each other's work. */
@@ -154,6 +159,14 @@ class Draft {
       was: this.#saved.get(key) ?? null,
     }));
     return { answers, seen: this.seen };
+  }
+
+  /** A merged mode's saved answer comes from those that the dropped answers were to change, so it is asked again. */
+  #clearNewModes() {
+    for (const [question, id] of this.#modeIds) {
+      const was = this.#saved.get(answerKey({ question }));
+      if (was && !this.askedModes.includes(id)) this.#put({ question, turn_id: null, value: null, was });
+    }
   }
 
   /** The texts were about other words, so their writer must go on with the note, keep it or drop it before a save. */
