@@ -79,8 +79,11 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
     on_run, on_turn = sorted(rows(runtree("labels", folder, "--import", target)), key=lambda row: row["level"])
     assert (on_run["annotator"], on_run["value"], on_run["store"]) == ("ann@example.com", "partial", "label-studio")
     assert (on_turn["turn_id"], on_turn["turn"], on_turn["text"]) == (turns[0].turn_id, calls[0] + 1, turns[0].text)
+    assert (on_run["stale"], on_turn["stale"]) == (True, False)
 
-    save_answers(folder, "bo", item, [Answer("step_errors", ["unsafe"], turns[1].turn_id)])
+    save_answers(
+        folder, "bo", item, [Answer("verdict", "failure"), Answer("step_errors", ["unsafe"], turns[1].turn_id)]
+    )
     potato_state(folder, "cy", item.id, on_turns={turns[2].turn_id: ["unnecessary"]})
     judged = {"item_id": item.id, "turn_id": turns[3].turn_id, "scheme": "note", "value": 0.5, "comment": "So so."}
     runtree("labels", folder, "--import", judge_file(tmp_path, judged))
@@ -95,7 +98,7 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
             return sorted(phoenix.query(f"SELECT {columns} FROM span_annotations a JOIN spans s ON s.id = span_rowid"))
 
         expected = [
-            (item.run_tree[0].span_id, "verdict", "partial", None, None, "HUMAN", "ann@example.com"),
+            (item.run_tree[0].span_id, "verdict", "failure", None, None, "HUMAN", "bo"),
             (spans[0], "step_errors", "made_up", None, None, "HUMAN", "ann@example.com"),
             (spans[1], "step_errors", "unsafe", None, None, "HUMAN", "bo"),
             (spans[2], "step_errors", "unnecessary", None, None, "HUMAN", "cy"),

@@ -24,9 +24,9 @@ _TURN_NUMBERS = re.compile(r"([1-9][0-9]{0,8})(?:-([1-9][0-9]{0,8}))?")
 
 def _turn_numbers(text: str) -> range:
     if not (found := _TURN_NUMBERS.fullmatch(text)):
-        raise ValueError(f"{text!r} is neither a turn's number, from 1, nor a range such as 4-9")
+        raise click.BadParameter(f"{text!r} is neither a turn's number, from 1, nor a range such as 4-9")
     if not (numbers := range(int(found[1]), int(found[2] or found[1]) + 1)):
-        raise ValueError(f"{text!r} ends before it starts")
+        raise click.BadParameter(f"{text!r} ends before it starts")
     return numbers
 
 

@@ -65,7 +65,8 @@ def evaluations(label_sets: Iterable[LabelSet], questions: Iterable[Question]) -
         for (name, turn_id), rows in answers.items():
             key = json.dumps([label_set.annotator, name, *unit_of(label_set, turn_id)]).encode()
             evaluation_id = hashlib.blake2b(key, digest_size=16).hexdigest()
-            value, is_text = rows[0].value, types.get(rows[0].scheme) == "text"
+            value = rows[0].value
+            is_text = types.get(rows[0].scheme) == "text" and isinstance(value, str)
             is_number = len(rows) == 1 and isinstance(value, int | float)
             text = mend_surrogates(", ".join(sorted(str(row.value) for row in rows)))
             found[evaluation_id] = Evaluation(
