@@ -36,9 +36,9 @@ class SeenTurn(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     masks: int = 0
     """How much redaction had changed the words. It tells other settings from other words."""
     is_withheld: bool = False
-    first_word: str = ""
-    last_word: str = ""
-    """These two are short digests, and are empty where redaction may have changed the word."""
+    first_word: int = 0
+    last_word: int = 0
+    """These two are digests of one byte, and are 0 where redaction may have changed the word."""
 
     def covers(self, present: SeenTurn) -> bool:
         """Whether someone who has read this turn has read the present one too."""
@@ -79,7 +79,7 @@ def seen_in(item: Item) -> Seen:
 def _seen_turn(turn_id: str, turn: Turn, by_redactor: bool) -> SeenTurn:
     text, is_withheld = turn.text.strip(), _WITHHELD in turn.text or _CUT in turn.text
     ends = [*text.split(maxsplit=1)[:1], *text.rsplit(maxsplit=1)[-1:]] if not (by_redactor or is_withheld) else []
-    first, last = ("" if _MASKED in word else _digest(word)[:2] for word in ends) if ends else ("", "")
+    first, last = (0 if _MASKED in word else int(_digest(word), 16) % 255 + 1 for word in ends) if ends else (0, 0)
     digest = _digest(f"{said_as(turn)} {text}")
     return SeenTurn(turn_id, digest, text.count(_MASKED) + by_redactor, is_withheld, first, last)
 
