@@ -106,7 +106,7 @@ class Index:
 
     def where(self, sql: str) -> str:
         """A condition for the items that now match a user's SQL. Raises SettingError."""
-        return _number_in(self._with_connection(lambda connection: where.matching_numbers(connection, sql)))
+        return number_in(self._with_connection(lambda connection: where.matching_numbers(connection, sql)))
 
     def with_ids(self, ids: Sequence[str]) -> str:
         """A condition for the items with these ids. The start of an id will do. Raises SettingError for a wrong one."""
@@ -118,11 +118,11 @@ class Index:
             if not found:
                 raise SettingError(f"no run has the id {item_id!r}")
             numbers += [number for [number] in found]
-        return _number_in(numbers)
+        return number_in(numbers)
 
     def search(self, wanted: Sequence[str], *, in_scores: bool = True) -> str:
         """A condition for the items that now contain each of the words, once folded, even as part of a word."""
-        return _number_in(
+        return number_in(
             self._with_connection(lambda connection: words.search(connection, wanted, in_scores=in_scores))
         )
 
@@ -135,7 +135,7 @@ class Index:
         originals = self.usage_originals()
         met = {number for [number] in self.query(f"SELECT number FROM items WHERE {condition}")} if originals else ()
         duplicates = [number for number, original in originals.items() if number in met and original in met]
-        return f"{condition} AND NOT {_number_in(duplicates)}" if duplicates else condition, len(duplicates)
+        return f"{condition} AND NOT {number_in(duplicates)}" if duplicates else condition, len(duplicates)
 
     def item(self, item_id: str) -> Item | None:
         """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""
@@ -261,5 +261,5 @@ def _is_stream(path: str) -> bool:
     return path in ("-", "") or not (Path(path).is_dir() or Path(path).is_file())
 
 
-def _number_in(numbers: list[int]) -> str:
+def number_in(numbers: list[int]) -> str:
     return f"number IN (SELECT value FROM json_each('{json.dumps(numbers)}'))"

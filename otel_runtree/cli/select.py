@@ -99,10 +99,8 @@ def select(
         silence_stdout()
 
     matching = [item_id for [item_id] in index.query(f"SELECT id FROM items WHERE {matches.condition}")]
-    drawn, left_out = (
-        sum(choice.selection.method == "random" for choice in choices),
-        len(labelled.intersection(matching)),
-    )
+    drawn = sum(choice.selection.method == "random" for choice in choices)
+    left_out = len(labelled.intersection(matching))
     print_stderr(
         f"chose {len(choices):,} of {len(matching):,} runs: {len(choices) - drawn:,} by rank and {drawn:,} at random"
         + (f"; left out {left_out:,} with labels" if left_out else "")

@@ -16,15 +16,21 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from statistics import fmean, pvariance
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.labels.current import Unit, unit_of
 from otel_runtree.labels.rows import Label, LabelSet, scale_point
 from otel_runtree.model.questions import Question
 
 Kind: TypeAlias = Literal["choice", "multiple", "scale", "text"]
+
+
+class Unit(NamedTuple):
+    """What one answer is about."""
+
+    item_id: str
+    turn_id: str | None
 
 
 class AgreementRow(Struct, kw_only=True):
@@ -60,7 +66,7 @@ def agreement(label_sets: Sequence[LabelSet], questions: Iterable[Question]) -> 
         by_question: defaultdict[tuple[str, str | None, Unit], list[Any]] = defaultdict(list)
         for label in label_set.labels:
             if not (label.replayed or label.stale):
-                label_of_unit[unit := unit_of(label_set, label.turn_id)] = label
+                label_of_unit[unit := Unit(label_set.item_id, label.turn_id)] = label
                 by_question[label.scheme, label.option, unit].append(label.value)
         for (scheme, option, unit), values in by_question.items():
             answers[scheme, option][unit, label_set.annotator] = values
@@ -103,7 +109,7 @@ def _finished_units(
     for label_set in label_sets:
         for turn_id, is_asked in label_set.read.get(question.name, {}).items():
             # If the item is gone or the turn has become an aside, only a tick shows that the question was asked there.
-            if (unit := unit_of(label_set, turn_id)) in ticked or is_asked:
+            if (unit := Unit(label_set.item_id, turn_id)) in ticked or is_asked:
                 yield unit, label_set.annotator
 
 

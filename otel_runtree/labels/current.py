@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,17 +14,6 @@ from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import LabelSet
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_answers, read_modes
-
-
-class Unit(NamedTuple):
-    """What one answer is about, in the same terms for every store."""
-
-    item_id: str
-    turn_id: str | None
-
-
-def unit_of(label_set: LabelSet, turn_id: str | None) -> Unit:
-    return Unit(label_set.item_id, turn_id)
 
 
 def current_label_sets(folder: Path, on_error: Callable[[object], object] = lambda problem: None) -> list[LabelSet]:

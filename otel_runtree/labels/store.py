@@ -123,8 +123,9 @@ class Answers:
     withdrawn: dict[str, str] = field(default_factory=dict)
     """When each answer on the whole run was taken back. That also ends those under a failure mode's former names."""
     time: str = ""
+    """When the annotator last saved anything on the item."""
     seen: Seen | None = None
-    """These two are the last save's."""
+    """The turns that they saw then, which a line with `seen_as_before` refers to."""
     before_grouping: dict[str, StoredAnswer | None] = field(default_factory=dict)
     """For each yes that grouping gave, by the name that it is stored under, the answer whose place it took."""
 

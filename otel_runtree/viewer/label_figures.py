@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from otel_runtree.analysis.index import Index
+from otel_runtree.analysis.index import Index, number_in
 from otel_runtree.analysis.judge_rates import JudgeRate, Share, judge_rates
 from otel_runtree.viewer.label_filters import BY_PEOPLE, AnswerValue, disagreements
 from otel_runtree.viewer.queries import IN_LISTED
@@ -90,8 +90,7 @@ def label_figures(
     index: Index, numbers: Sequence[int], draw_command: DrawCommand | None, *, is_chosen_by_labels: bool
 ) -> LabelFigures:
     rates = []
-    listed = f"number IN (SELECT value FROM json_each('{json.dumps(list(numbers))}'))"
-    for rate in judge_rates(index, listed, is_chosen_by_labels=is_chosen_by_labels):
+    for rate in judge_rates(index, number_in(list(numbers)), is_chosen_by_labels=is_chosen_by_labels):
         rates.append(
             Rate(
                 *(rate.question, rate.judge, rate.answer, rate.runs, rate.raw, rate.corrected, rate.labels_needed),

@@ -78,10 +78,14 @@ class Judging:
             for answer in save.answers
             if answer.judged and answer.question == prompt.question.name
         }
-        self._had_replied = any(answer.judged and answer.judged.model == model for answer in self._replies.values())
+        self._has_stored_replies = any(
+            answer.judged and answer.judged.model == model for answer in self._replies.values()
+        )
         self.tally = Tally()
         self._under_way: dict[Future[Reply], Ask] = {}
-        self._has_replied, self._failures_in_a_row, self._underestimate = False, 0, 1.0
+        self._has_replied, self._failures_in_a_row = False, 0
+        self._worst_cost_ratio = 1.0
+        """The most that a reply has cost, as a multiple of its estimate. A model that reasons costs far more."""
 
     def forget_unanswered(self) -> None:
         """Let the requests whose replies were no answer be sent again."""
@@ -119,7 +123,7 @@ class Judging:
                 self._has_replied and len(self._under_way) < parallel and self._most_spent(ask) <= max_cost
             ):
                 self._take_replies()
-            if not self._under_way and self.tally.cost + self._underestimate * self._likely_cost(ask) > max_cost:
+            if not self._under_way and self.tally.cost + self._worst_cost_ratio * self._likely_cost(ask) > max_cost:
                 self.tally.stopped = f"the next request would pass the cap of ${max_cost:g}"
             if self.tally.stopped:
                 break
@@ -151,13 +155,13 @@ class Judging:
             cost = 0 if reply is TOO_LONG else (reply.usage and self.cost_of(reply.usage)) or likely
             self.tally.cost += cost
             self._has_replied, self._failures_in_a_row = True, 0
-            self._underestimate = max(self._underestimate, cost / likely if likely else 1)
+            self._worst_cost_ratio = max(self._worst_cost_ratio, cost / likely if likely else 1)
             self._replies[ask.digest] = self._answer(ask, reply)
             self._save(ask, is_new=True)
 
     def _count_failure(self, error: RequestFailed) -> None:
         self.tally.failed[str(error)] += 1
-        has_worked = self._has_replied or self._had_replied
+        has_worked = self._has_replied or self._has_stored_replies
         # The runs that a working server refuses come first in every later command, and must not keep it from the rest.
         self._failures_in_a_row += not (has_worked and error.cause == "run")
         most = _MOST_FAILURES if has_worked or error.cause == "run" else _MOST_AT_FIRST

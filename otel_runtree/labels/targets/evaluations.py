@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
 
-from otel_runtree.labels.current import unit_of
 from otel_runtree.labels.rows import JUDGES_STORE, Label, LabelSet
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import Question
@@ -63,7 +62,7 @@ def evaluations(label_sets: Iterable[LabelSet], questions: Iterable[Question]) -
             if not row.stale:
                 answers[row.question, row.turn_id].append(row)
         for (name, turn_id), rows in answers.items():
-            key = json.dumps([label_set.annotator, name, *unit_of(label_set, turn_id)]).encode()
+            key = json.dumps([label_set.annotator, name, label_set.item_id, turn_id]).encode()
             evaluation_id = hashlib.blake2b(key, digest_size=16).hexdigest()
             value = rows[0].value
             is_text = types.get(rows[0].scheme) == "text" and isinstance(value, str)
