@@ -24,3 +24,8 @@ def log_emitters():
     """Kept apart from `frameworks`, where `opentelemetry-instrument` would turn on the OpenAI instrumentor too."""
     requirements = ("google-adk==2.17.1", "litellm==1.114.2", "opentelemetry-instrumentation-genai-openai==1.3b0")
     return environment("log-emitters", EXPORTER, *requirements)
+
+
+def inspect_environment():
+    """Inspect AI, which writes the logs that `convert` reads."""
+    return environment("inspect", "inspect-ai==0.3.299")
