@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from otel_runtree.dialects.custom import Dialect
     from otel_runtree.drivers.capturing import capture
+    from otel_runtree.drivers.case_file import Case, cases
     from otel_runtree.drivers.inprocess.attach import attach
     from otel_runtree.drivers.inprocess.exporter import RunTreeSpanExporter
     from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from otel_runtree.sinks.base import Refused, Sink
 
 __all__ = [
+    "Case",
     "ConvertError",
     "Dialect",
     "FinishedTrace",
@@ -36,12 +38,14 @@ __all__ = [
     "Usage",
     "attach",
     "capture",
+    "cases",
     "convert",
     "load",
 ]
 
 # Imported on first use: an agent does not load the file readers, nor a command the SDK.
 _MODULE_OF = {
+    "Case": "drivers.case_file",
     "ConvertError": "drivers.offline.convert",
     "Dialect": "dialects.custom",
     "FinishedTrace": "model.finished",
@@ -57,6 +61,7 @@ _MODULE_OF = {
     "Usage": "model.item_parts",
     "attach": "drivers.inprocess.attach",
     "capture": "drivers.capturing",
+    "cases": "drivers.case_file",
     "convert": "drivers.offline.convert",
     "load": "drivers.offline.convert",
 }

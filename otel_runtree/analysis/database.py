@@ -42,10 +42,10 @@ CREATE INDEX IF NOT EXISTS files_with_problems ON files (path) WHERE problem IS 
 CREATE TABLE IF NOT EXISTS copies (
     number INTEGER PRIMARY KEY, superseded INTEGER, path BLOB, offset INTEGER, size INTEGER, written INTEGER,
     id TEXT, revision INTEGER, trace_id TEXT, complete INTEGER, status TEXT, failures INTEGER, task TEXT, agent TEXT,
-    service TEXT, version TEXT, prompt_version TEXT, environment TEXT, session TEXT, user TEXT, started_at TEXT,
-    duration REAL, cost REAL, unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, turns INTEGER,
-    tool_calls INTEGER, model_calls INTEGER, rank INTEGER, reason TEXT, tools TEXT, agents TEXT, models TEXT, tags TEXT,
-    warnings TEXT, attributes TEXT
+    service TEXT, version TEXT, prompt_version TEXT, case_id TEXT, case_attempt TEXT, environment TEXT, session TEXT,
+    user TEXT, started_at TEXT, duration REAL, cost REAL, unpriced_calls INTEGER, input_tokens INTEGER,
+    output_tokens INTEGER, turns INTEGER, tool_calls INTEGER, model_calls INTEGER, rank INTEGER, reason TEXT,
+    tools TEXT, agents TEXT, models TEXT, tags TEXT, warnings TEXT, attributes TEXT
 );
 CREATE INDEX IF NOT EXISTS copies_by_id ON copies (id);
 CREATE INDEX IF NOT EXISTS superseded_copies ON copies (id) WHERE superseded;
@@ -74,6 +74,8 @@ CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT, candida
 CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint TEXT);
 -- What `usage_duplicates.py` compares items by.
 CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB);
+-- Each item's `steps.Step`s, so that `diff` need not read the items.
+CREATE TABLE IF NOT EXISTS steps (number INTEGER PRIMARY KEY, steps BLOB);
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
 -- `given_on` is the id that was labelled, which for a trace may be its session's, and the reverse. `title` is the
@@ -88,7 +90,7 @@ CREATE TEMP TABLE part_labels (id TEXT, labels TEXT);
 -- The runs that a judge was shown with their answers.
 CREATE TEMP TABLE examples (question TEXT, judge TEXT, id TEXT);
 CREATE TEMP VIEW unlabelled_items AS SELECT
-    number, id, revision, trace_id, complete, status, failures, task, agent, service, version, prompt_version,
+    number, id, revision, trace_id, complete, status, failures, task, agent, service, version, prompt_version, case_id,
     environment, session, user, started_at, substr(started_at, 1, 10) AS day, duration, cost, unpriced_calls,
     input_tokens, output_tokens,
     coalesce(input_tokens + output_tokens, input_tokens, output_tokens) AS tokens, turns, tool_calls, model_calls,

@@ -9,7 +9,7 @@ from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import SettingError
 
 CALL_KINDS = ("tool", "agent", "model")
-COLUMNS = ("version", "prompt_version", "service", "day", "environment", "session", "user", "status")
+COLUMNS = ("version", "prompt_version", "case_id", "service", "day", "environment", "session", "user", "status")
 COST_PLACES = 10
 """An item rounds each cost to this many decimal places, so further digits of a sum are only floating-point error."""
 _ATTRIBUTE = "attribute:"

@@ -105,6 +105,33 @@ def geometric_mean_ratio(before: Sums, after: Sums) -> Estimate:
     return Estimate(math.exp(logs.before), math.exp(logs.after), change, low, high, logs.p)
 
 
+def mcnemar(broken: int, fixed: int) -> float:
+    """The exact two-sided p-value for the pairs that changed one way and the other. It is also the sign test."""
+    changed = broken + fixed
+    terms = (_log_choose(changed, count) - changed * math.log(2) for count in range(min(broken, fixed) + 1))
+    return min(1.0, 2 * math.fsum(map(math.exp, terms)))
+
+
+def paired_rate_difference(pairs: Sequence[tuple[bool, bool]]) -> Estimate:
+    """Agresti and Min's interval (2005), which adds half a pair to each of the four outcomes, and McNemar's test."""
+    lost, gained = pairs.count((True, False)), pairs.count((False, True))
+    before, after = (fmean(side) for side in zip(*pairs, strict=True))
+    size = len(pairs) + 2
+    centre = (gained - lost) / size
+    margin = _Z * math.sqrt(((gained + lost + 1) / size - centre**2) / size)
+    low, high = max(centre - margin, -1), min(centre + margin, 1)
+    return Estimate(before, after, (gained - lost) / len(pairs), low, high, mcnemar(lost, gained))
+
+
+def paired_ratio_interval(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """The interval for the relative change of a positive mean, by the delta method on its logarithm."""
+    before, after = (fmean(side) for side in zip(*pairs, strict=True))
+    degrees = len(pairs) - 1
+    variance = math.fsum((b / after - a / before) ** 2 for a, b in pairs) / degrees
+    change, margin = math.log(after / before), _t_quantile(degrees) * math.sqrt(variance / len(pairs))
+    return math.expm1(change - margin), math.expm1(min(change + margin, _MAX_LOG))
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction, which raises the p-values so that the chance of any false finding is only the error rate."""
     adjusted, highest = [1.0] * len(p_values), 0.0

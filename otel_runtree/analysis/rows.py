@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 
 from otel_runtree.analysis import usage_duplicates, words
+from otel_runtree.analysis.steps import pack_steps
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.pipeline.signals import signals_of
@@ -91,6 +92,7 @@ class Rows:
         self.draws: list[Row] = []
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
+        self.steps: list[Row] = []
         self.files: list[FileRow] = []
         self._texts: list[tuple[int, words.Texts]] = []
         self._blocks: list[words.Block] = []
@@ -119,6 +121,7 @@ class Rows:
             self.draws.append((number, str(item.selection.seed), _plausible_count(item.selection.candidates) or 0))
         if traits := usage_duplicates.traits_of(number, item):
             self.usage_traits.append((number, traits))
+        self.steps.append((number, pack_steps(item)))
         if location.path is None:
             self.converted.append((number, item.to_json()))
         self._texts.append((number, searched_texts(item)))
@@ -161,6 +164,8 @@ def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
         item.service,
         item.version,
         item.prompt_version,
+        item.case_id,
+        item.case_attempt,
         item.environment,
         item.session_id,
         item.user_id,
@@ -243,7 +248,7 @@ def _score_rows(number: int, item: Item) -> Iterator[Row]:
 def searched_texts(item: Item) -> words.Texts:
     """Every text of the item that a search looks through."""
     texts = [item.id, item.trace_id, item.task_description, item.agent_name, item.service, item.session_id]
-    texts += [item.user_id, item.environment, item.version, item.prompt_version, *item.tags]
+    texts += [item.user_id, item.environment, item.version, item.prompt_version, item.case_id, *item.tags]
     texts += map(str, item.attributes.values())
     texts += [turn.text for turn in item.conversation]
     of_scores = [text for score in item.scores for text in (score.name, score.label, score.comment)]

@@ -24,10 +24,12 @@ def _json_value(values: str, name: object) -> Any:
 
 
 def _votes(labels: str, question: object, value: object) -> int:
-    return len({label["annotator"] for label in _human_answers(labels, question) if _is_same(label["value"], value)})
+    return len(
+        {label["annotator"] for label in _human_answers(labels, question) if is_same_answer(label["value"], value)}
+    )
 
 
-def _is_same(answer: object, value: object) -> bool:
+def is_same_answer(answer: object, value: object) -> bool:
     """Compare as text, because one store keeps a rating as 4.0 and another as "4"."""
     return str(answer).removesuffix(".0") == str(value).removesuffix(".0")
 

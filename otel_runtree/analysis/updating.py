@@ -38,7 +38,10 @@ _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
 # Forking pays off from about a second's work. A task's rows are kept in memory, so it gets few files and small ones.
 _MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
 # These tables have rows for each copy of an item, under its `number`.
-_ITEM_TABLES = ("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits")
+_ITEM_TABLES = (
+    *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
+    "steps",
+)
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 # For each of the listed ids, this marks every copy but the newest as superseded.

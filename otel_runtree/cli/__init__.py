@@ -16,6 +16,7 @@ _SECTIONS = {
     "Collect runs": ("demo", "convert", "serve", "refused"),
     "Look at runs": ("view", "show", "stats", "explain", "skill"),
     "Choose, label and export": ("select", "annotate", "labels", "judge", "export"),
+    "Check a change": ("diff",),
     "Track coding agents": ("task",),
 }
 

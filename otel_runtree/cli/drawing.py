@@ -81,6 +81,7 @@ def _heading(item: Item) -> list[_Line]:
         item.service,
         item.version and f"version {item.version}",
         item.prompt_version and f"prompt {item.prompt_version}",
+        item.case_id and f"case {item.case_id}",
         item.session_id and item.session_id != item.id and f"session {item.session_id}",
         item.user_id and f"user {item.user_id}",
         item.started_at,

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
@@ -21,14 +18,11 @@ from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.judge_tables import Scope, print_rates
-from otel_runtree.cli.matching import Matches, filters_items, time_of
+from otel_runtree.cli.matching import Matches, filters_items
+from otel_runtree.cli.sides import compare_option, condition_of, runs_in_both
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
 from otel_runtree.cli.terminal import counted, print_stderr
-from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemSettings
-
-_LOOKS_LIKE_SQL = re.compile(r"[=<>(]|\s(?:like|is|in|between|glob)\s", re.IGNORECASE)
-_VERSIONS_LISTED = 10
 
 
 @click.command()
@@ -41,14 +35,7 @@ _VERSIONS_LISTED = 10
     help=f"Group by {', '.join((*CALL_KINDS, *COLUMNS))} or an attribute's name. Repeat it for several tables. "
     "With session, the traces of a session count as one run.  [default: tool]",
 )
-@click.option(
-    "--compare",
-    "sides",
-    nargs=2,
-    metavar="A B",
-    help="Say what changed from A to B. Each is a version, a prompt's version, a day, a period "
-    "(2026-03-01..2026-03-08, 48h..24h, 24h..) or an SQL condition.",
-)
+@compare_option
 @click.option("--all", "show_all", is_flag=True, help="Print every row, also the changes that may be chance.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every row.")
 @filters_items
@@ -100,47 +87,14 @@ def _print_json(content: dict[str, Any], duplicates: int) -> None:
 def _compare(
     matches: Matches, groupings: Sequence[str], sides: tuple[str, str], show_all: bool, as_json: bool, duplicates: int
 ) -> None:
-    a, b = (f"{matches.condition} AND {_condition_of(side, matches)}" for side in sides)
+    a, b = (condition_of(side, matches) for side in sides)
     comparison = compare(matches.index, groupings, a, b)
     for side, runs in zip(sides, comparison.runs, strict=True):
         if not runs:
             raise click.ClickException(f"cannot compare: no run is in {side!r}")
-    [[shared]] = matches.index.query(f"SELECT count(*) FROM items WHERE {a} AND {b}")
-    if shared:
+    if shared := runs_in_both(matches, a, b):
         print_stderr(f"{shared:,} runs are on both sides, which hides differences")
     if as_json:
         _print_json({"a": sides[0], "b": sides[1], **msgspec.structs.asdict(comparison)}, duplicates)
     else:
         print_comparison(comparison, sides, show_all=show_all)
-
-
-def _condition_of(side: str, matches: Matches) -> str:
-    """The SQL condition for one side of `--compare`. A version that some run has is never read as a date."""
-    index = matches.index
-    versions: list[str] = []
-    for column in ("version", "prompt_version"):
-        values = [value for [value] in index.query(f"SELECT DISTINCT {column} FROM items WHERE {column} NOT NULL")]
-        if matching := [value for value in values if value == side or (column != "version" and _names(side, value))]:
-            listed = ", ".join(f"CAST(x'{value.encode().hex()}' AS TEXT)" for value in matching)
-            return f"number IN (SELECT number FROM items WHERE {column} IN ({listed}))"
-        versions += sorted(values)[-_VERSIONS_LISTED:]
-    if _LOOKS_LIKE_SQL.search(side):
-        return index.where(side)
-    with suppress(ValueError, OverflowError):
-        start, end = _period(side)
-        return f"number IN (SELECT number FROM items WHERE started_at >= '{start}' AND started_at < '{end}')"
-    known = ", ".join(versions) or "no run has one"
-    raise SettingError(f"cannot compare {side!r}: it is no version ({known}), day, period or SQL condition")
-
-
-def _names(side: str, prompt_version: str) -> bool:
-    """Whether a side names one of a run's prompts, as `name@version` or by the version alone."""
-    return any(side == prompt or prompt.endswith(f"@{side}") for prompt in prompt_version.split(", "))
-
-
-def _period(text: str) -> tuple[str, str]:
-    """The start and the exclusive end of a day or of a `start..end` period. Raises ValueError."""
-    start, dots, end = text.partition("..")
-    if not dots:
-        end = str(date.fromisoformat(start) + timedelta(days=1))
-    return time_of(start or str(date.min)), time_of(end or str(date.max))

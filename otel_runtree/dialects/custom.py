@@ -15,7 +15,7 @@ ENTRY_POINTS = "otel_runtree.dialects"
 # Only these fields are promised to users. The others are corrections that the built-in dialects need.
 _FIELDS = (
     *("kind", "name", "agent_name", "tool_name", "call_id", "model", "provider", "response_id", "error", "task"),
-    *("session_id", "user_id", "environment", "version", "prompt_name", "prompt_version", "tags"),
+    *("session_id", "user_id", "environment", "version", "prompt_name", "prompt_version", "case_id", "tags"),
     *("input", "output", "instructions", "messages", "reply"),
     *("arguments", "result", "documents", "tools", "parameters", "finish_reason", "first_token_ms"),
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "cost"),

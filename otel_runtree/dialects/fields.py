@@ -28,6 +28,8 @@ TextField: TypeAlias = Literal[
     "user_id",
     "environment",
     "version",
+    "case_id",
+    "case_attempt",
 ]
 PromptField: TypeAlias = Literal[
     "prompt_name",  # counts only on a span that has the version too

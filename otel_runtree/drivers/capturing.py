@@ -8,10 +8,11 @@ from contextlib import closing, contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_runtree.dialects.scores import for_other_traces, placed_by_response
 from otel_runtree.drivers.inprocess.attach import global_tracer_provider
+from otel_runtree.drivers.inprocess.current_case import CaseMarker
 from otel_runtree.drivers.inprocess.logs import LogProcessor, join_logger_provider
 from otel_runtree.drivers.inprocess.span_limits import lift_caps_of_provider
 from otel_runtree.drivers.offline.building import By, ConvertSettings, build, jobs
@@ -25,7 +26,7 @@ from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sources.sdk import read_log, read_span
 
 
-class _Recorder(SpanProcessor):
+class _Recorder(CaseMarker):
     """Records events for each open `with` block. A provider cannot remove a processor, so the blocks share one."""
 
     def __init__(self) -> None:
@@ -37,9 +38,6 @@ class _Recorder(SpanProcessor):
     def record(self, span_or_log: Any) -> None:
         for events in list(self.blocks.values()):
             events.append(span_or_log)
-
-    def force_flush(self, timeout_millis: int = 0) -> bool:
-        return True
 
 
 _recorders: WeakKeyDictionary[Any, _Recorder] = WeakKeyDictionary()

@@ -52,6 +52,9 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     environment: str | None = None
     version: str | None = None
     prompt_version: str | None = None
+    case_id: str | None = None
+    case_attempt: str | None = None
+    """The same in all the traces of one playing of the case."""
     tags: list[str] = []
     attributes: dict[str, Any] = {}
     started_at: str | None = None

@@ -30,6 +30,7 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
     runs = tree.runs
     readers = [facts.fields for run in runs for facts in run.spans]
     root, agents = nodes[0], _agents(runs)
+    case_id, case_attempt = _case_of(readers, tree)
     asked = [turn for turn in turns if turn.step_type == "user"]
     # A run that only resumes an earlier one is titled by what it carries on with.
     task = next((turn.text for turn in asked if not turn.context), asked[-1].text if asked else root.name)
@@ -48,6 +49,8 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
         environment=context.context_of(readers, "environment"),
         version=context.context_of(readers, "version"),
         prompt_version=context.prompts_of(readers),
+        case_id=case_id,
+        case_attempt=case_attempt,
         tags=context.context_of(readers, "tags") or [],
         attributes=context.kept_attributes(readers, keep_attributes),
         started_at=root.started_at,
@@ -73,6 +76,18 @@ def scores_of(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> list[Sc
         run = by_response.get(response_id or "") or by_span.get(feedback.span_id)
         scores.append(replace(feedback.score, run_id=(run.shown_as or run).node_id if run else None))
     return scores
+
+
+def _case_of(readers: Sequence[FieldReader], tree: Tree) -> tuple[str | None, str | None]:
+    """The trace's case and attempt. A span around a loop over the cases puts them all in one trace."""
+    named = {reader.get("case_id") for reader in readers if "case_id" in reader.sources} - {None}
+    if len(named) > 1:
+        message = f"The trace holds the runs of {len(named):,} cases, so it has no case id."
+        tree.warnings.append(("several_cases", message))
+        return None, None
+    if not named:
+        return context.from_resource(readers, "case_id"), None
+    return named.pop(), context.context_of(readers, "case_attempt")
 
 
 def _name_other_services(item: Item, runs: Sequence[Run]) -> None:

@@ -42,6 +42,10 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
     stated: dict[str, Any] = {
         name: next(filter(None, (getattr(part, name) for part in parts)), None) for name in _FIRST_STATED
     }
+    # A session that several cases or attempts share is none of them.
+    for name in ("case_id", "case_attempt"):
+        values = {getattr(part, name) for part in parts} - {None}
+        stated[name] = values.pop() if len(values) == 1 else None
     session = replace(
         first,
         id=session_id,

@@ -244,6 +244,7 @@ def _facts(item: Item, table: Mapping[str, str]) -> dict[str, str]:
         "User": item.user_id,
         "Environment": item.environment,
         "Version": item.version,
+        "Case": item.case_id,
         "Tags": ", ".join(item.tags),
         "Masked": ", ".join(f"{count:,} {kind}" for kind, count in item.redactions.items()),
     }

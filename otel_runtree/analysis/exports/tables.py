@@ -23,7 +23,7 @@ COLUMNS = {
     "items": (
         *("item_id", "status", "complete", "task_description", "agent_name", "service", "environment", "version"),
         *("session_id", "user_id", "started_at", "duration_ms", *_USAGE, "unpriced_calls"),
-        *("turns", "tool_calls", "failed_runs", "tags", "attributes", "warnings", "prompt_version"),
+        *("turns", "tool_calls", "failed_runs", "tags", "attributes", "warnings", "prompt_version", "case_id"),
     ),
     "runs": (
         *("item_id", "run_id", "parent_id", "name", "run_type", "is_agent", "agent_id", "status", "error", "model"),

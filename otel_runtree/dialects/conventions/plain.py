@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.dialect import Dialect, Key
+from otel_runtree.model.cases import CASE_ID_ATTRIBUTE
 
 _TRANSPORT = ("http.request.method", "http.method", "rpc.system", "db.system", "db.system.name", "messaging.system")
 
@@ -13,6 +14,7 @@ RESOURCE_KEYS = {
     "prompt_name": ("gen_ai.prompt.name",),
     "prompt_version": ("gen_ai.prompt.version",),
     "session_id": ("session.id",),
+    "case_id": (CASE_ID_ATTRIBUTE,),
 }
 
 DIALECT = Dialect(

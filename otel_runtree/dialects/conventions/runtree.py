@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
-from otel_runtree.dialects.values import texts
+from otel_runtree.dialects.values import texts, visible_text
+from otel_runtree.model.cases import ATTEMPT_ATTRIBUTE, CASE_ID_ATTRIBUTE
 from otel_runtree.model.span import Span
 
 ORIGINAL = "runtree.original."
@@ -47,6 +48,8 @@ DIALECT = Dialect(
         "untimed": ["runtree.untimed"],
         "version": ["runtree.version"],
         "prompts": ["runtree.prompt_version"],
+        "case_id": [Key(CASE_ID_ATTRIBUTE, visible_text)],
+        "case_attempt": [ATTEMPT_ATTRIBUTE],
     },
     marks=(_WARNING,),
     refine=_refine,

@@ -9,6 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otel_runtree.drivers.helper.config import resolve_config
+from otel_runtree.drivers.inprocess.current_case import mark_with_case
 from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
 from otel_runtree.drivers.inprocess.logs import LogProcessor
 from otel_runtree.drivers.inprocess.span_limits import lift_caps_through_span
@@ -31,6 +32,7 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
         if (limits := getattr(span, "_limits", None)) is not self._limits_seen:
             self._limits_seen = limits
             lift_caps_through_span(span)
+        mark_with_case(span)
         self._lifecycle.writer.start(span)
 
     def on_end(self, span: ReadableSpan) -> None:

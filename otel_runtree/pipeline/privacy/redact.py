@@ -24,7 +24,7 @@ from otel_runtree.pipeline.privacy.media import replace_media
 from otel_runtree.pipeline.privacy.renaming import NAME_FIELDS, mask_names
 from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_log, withhold_score, withhold_span
 
-_ITEM_TEXTS = attrgetter("id", "task_description", "prompt_version", *NAME_FIELDS)
+_ITEM_TEXTS = attrgetter("id", "task_description", "prompt_version", "case_id", "case_attempt", *NAME_FIELDS)
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")

@@ -28,6 +28,8 @@ def mask_names(item: Item, mask: _Mask) -> None:
     for field in NAME_FIELDS:
         if name := getattr(item, field):
             setattr(item, field, mask(name))
+    # Cases are paired by these, so different ones must stay different.
+    item.case_id, item.case_attempt = (given and _masked_id(given, mask) for given in (item.case_id, item.case_attempt))
     item.tags = [mask(tag) for tag in item.tags]
     turn_ids = {turn.turn_id for turn in item.conversation}
     for turn in item.conversation:

@@ -48,13 +48,17 @@ def more_is_worse(score_name: str) -> bool:
 
 
 def is_bad(score: Score) -> bool:
-    """A known label decides, and otherwise the value. A value above 1 is on an unknown scale, so it is never bad."""
+    return passes(score) is False
+
+
+def passes(score: Score) -> bool | None:
+    """A known label decides, and otherwise the value. None for an amount, and above 1, where the scale is unknown."""
     label = (score.label or "").strip()
-    if (verdict := label_is_bad(label)) is not None:
-        return verdict
+    if (is_bad_label := label_is_bad(label)) is not None:
+        return not is_bad_label
     value = _LABEL_VALUES.get(label.lower()) if score.value is None else score.value
     if value is None or value > 1:
-        return False
+        return None
     if _measures_a_fault(score.name):
-        return value > _MIDDLE
-    return value < _MIDDLE and not more_is_worse(score.name)
+        return value <= _MIDDLE
+    return None if more_is_worse(score.name) else value >= _MIDDLE

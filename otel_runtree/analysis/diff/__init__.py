@@ -1,0 +1,1 @@
+"""Two versions of an agent, paired by case: what each change fixed and broke, and where the runs part ways."""
