@@ -1,7 +1,9 @@
 """What `export` writes passes other people's checks, and what real Phoenix and MLflow servers export reads back."""
 
+import json
 import os
 import subprocess
+from itertools import pairwise
 
 import duckdb
 import pytest
@@ -11,7 +13,7 @@ from integration.environments import PUBLIC_DATA, ROOT, environment, wait_for
 from integration.mlflow import OFFLINE, running_mlflow
 from integration.otlp_parts import CAPTURES, RUNTREE
 from integration.phoenix import REQUIREMENTS, running_phoenix
-from integration.validators import atif_faults, chat_faults
+from integration.validators import atif_faults, atif_file_faults, chat_faults, template_faults
 from otel_runtree import convert
 from otel_runtree.analysis.exports.runs import agent_runs
 from otel_runtree.otlp import otlp_json, otlp_proto
@@ -47,6 +49,60 @@ def test_harbor_accepts_every_trajectory(items):
     assert lines.count("\n") == len(items[1])
     assert atif_faults(lines) == []
     assert atif_faults(lines.partition("\n")[0].replace('"step_id": 2', '"step_id": 3'))
+
+
+def test_harbor_loads_each_file_of_a_folder(items, tmp_path):
+    export(items[0], "--format", "atif", "--out", f"{tmp_path}/trajectories/")
+    files = sorted((tmp_path / "trajectories").iterdir())
+    assert len(files) == len(items[1])
+    (tmp_path / "two.json").write_bytes(files[0].read_bytes() + files[1].read_bytes())
+    [fault] = atif_file_faults([*files, tmp_path / "two.json"])
+    assert "two.json" in fault
+
+
+def outline(value):
+    """A JSON Schema's types and the keywords that go with them, without the names of its properties."""
+    if not isinstance(value, dict):
+        return {type(value).__name__}
+    properties = value.get("properties")
+    inner = [*(properties.values() if isinstance(properties, dict) else ()), *filter(None, [value.get("items")])]
+    own = (str(value.get("type")), *sorted(value.keys() - {"title", "description"}))
+    return {own}.union(*map(outline, inner))
+
+
+def of_every_shape(lines):
+    """Rendering is slow, so a chat is taken only if it has a new sequence of two messages or a new kind of schema."""
+    seen, chosen = set(), []
+    for line in sorted(lines.splitlines(keepends=True), key=len):
+        chat = json.loads(line)
+        kinds = [
+            (message["role"], bool(message["content"]), len(message.get("tool_calls", ())[:2]), *sorted(message))
+            for message in chat["messages"]
+        ]
+        shapes = set(pairwise([None, *kinds, None]))
+        shapes = shapes.union(*(outline(tool["function"]["parameters"]) for tool in chat.get("tools", ())))
+        if shapes - seen:
+            seen |= shapes
+            chosen.append(line)
+    return chosen
+
+
+def test_every_template_of_trl_that_takes_tools_renders_each_call_with_its_own_result(items):
+    chats = of_every_shape(export(items[0], "--format", "trl", "--with-history"))
+    assert len(chats) > 20
+    faults = template_faults("".join(chats))
+    assert len(faults) > 100
+    # These formats have no place for words beside a call, and `export` says so.
+    omitting = ("gptoss", "llama3_1", "llama3_2", "muse_glimmer", "deepseekv3_training")
+    assert faults == {name: ["missing: beside"] if name.startswith(omitting) else [] for name in faults}
+
+
+def test_only_the_templates_of_gpt_oss_and_llama_cannot_take_parallel_calls(tmp_path):
+    path = tmp_path / "traces.jsonl"
+    path.write_bytes((CAPTURES["pydantic-ai"] / "traces.jsonl").read_bytes())
+    faults = template_faults(export(path, "--format", "trl", "--parallel-calls", "--agent", "researcher"))
+    failing = {name.removesuffix("_training") for name, found in faults.items() if set(found) - {"missing: beside"}}
+    assert failing == {"gptoss", "llama3_1", "llama3_2"}
 
 
 def test_mistrals_validator_accepts_every_chat(items):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +22,7 @@ from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
+from otel_runtree.sinks.folder import file_name
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
 from otel_runtree.storage.files import replacing
 
@@ -36,25 +39,41 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
 @click.option("--format", "form", required=True, type=click.Choice([*_CHATS, "atif", *_TABLES]), help="What to write.")
 @click.option(
     "--out",
-    type=click.Path(path_type=Path, readable=False, allow_dash=True),
-    help="The file to write in place of the standard output. For parquet and csv, the folder for the tables.",
+    "target",
+    type=click.Path(readable=False, allow_dash=True),
+    help="The file to write in place of the standard output. For parquet and csv, the folder for the tables. "
+    "For atif, a folder such as trajectories/ gets a file for each run.",
 )
 @click.option("--agent", metavar="NAME", help="Only this agent's chats.")
 @click.option("--with-history", is_flag=True, help="Keep what a chat replays from earlier traces, as context.")
+@click.option(
+    "--parallel-calls",
+    is_flag=True,
+    help="For trl, keep each reply whole, with all of its calls. Not for the templates of gpt-oss and Llama.",
+)
 @filters_items
 @reads_paths
 def export(
-    paths: tuple[str, ...], form: str, out: Path | None, agent: str | None, with_history: bool, **given: Any
+    paths: tuple[str, ...],
+    form: str,
+    target: str | None,
+    agent: str | None,
+    with_history: bool,
+    parallel_calls: bool,
+    **given: Any,
 ) -> None:
     """Write runs as a data set or as flat tables.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
 
-    openai-chat and trl write a line for each agent's chat, and atif one for each run. parquet and csv write the tables
-    items, runs, turns and scores. What a format cannot express is counted on the standard error.
+    openai-chat and trl write a line for each agent's chat, and atif a line or a file for each run. parquet and csv
+    write the tables items, runs, turns and scores. What a format cannot express is counted on the standard error.
     """
-    out = None if out == Path("-") else out
-    _check_options(paths, form, out, has_chat_options=agent is not None or with_history)
+    out = None if target in (None, "-") else Path(target or "")
+    is_folder = out is not None and (out.is_dir() or str(target).endswith(("/", os.sep)))
+    if (agent is not None or with_history or parallel_calls) and form not in _CHATS:
+        raise click.UsageError("--agent, --with-history and --parallel-calls are for the formats openai-chat and trl")
+    _check_output(paths, form, out, is_folder=is_folder)
     matches, losses = Matches(paths, given), Counter[str]()
     agents: set[str] = set()
 
@@ -67,10 +86,14 @@ def export(
     try:
         if out and form in _TABLES:
             summary = _write_tables(items(), form, out, losses)
+        elif out and is_folder:
+            summary = _write_trajectories(items(), out, losses)
         elif form == "atif":
             summary = _write_lines((atif.trajectory(item, losses) for item in items()), "trajectories", out)
         else:
-            writer = ChatWriter(losses, for_trl=form == "trl", agent=agent, with_history=with_history)
+            writer = ChatWriter(
+                losses, for_trl=form == "trl", agent=agent, with_history=with_history, whole_replies=parallel_calls
+            )
             summary = _write_lines((line for item in items() for line in writer.lines(item)), "chats", out)
     except BrokenPipeError:
         raise  # Click ends quietly when the reader has gone.
@@ -86,15 +109,13 @@ def export(
     sys.exit(1 if matches.has_failed else 0)
 
 
-def _check_options(paths: tuple[str, ...], form: str, out: Path | None, *, has_chat_options: bool) -> None:
-    if has_chat_options and form not in _CHATS:
-        raise click.UsageError("--agent and --with-history are for the formats openai-chat and trl")
+def _check_output(paths: tuple[str, ...], form: str, out: Path | None, *, is_folder: bool) -> None:
     if form == "parquet" and not find_spec("pyarrow"):
         raise click.UsageError(f"--format parquet {NEEDS_PARQUET_EXTRA}")
     if form in _TABLES and (out is None or (not out.is_dir() and (out.exists() or out.suffix[1:] in _TABLES))):
         raise click.UsageError(f"--format {form} writes several tables, so it needs a folder, as in --out tables/")
     if out and form not in _TABLES:
-        if out.is_dir():
+        if is_folder and form != "atif":
             raise click.UsageError(f"--format {form} writes one file, and {out} is a folder")
         if any(out.resolve().is_relative_to(Path(path).resolve()) for path in paths if path != "-"):
             raise click.UsageError(f"{out} is an input or lies in one, where it would be read as runs; write elsewhere")
@@ -109,6 +130,20 @@ def _write_lines(lines: Iterable[object], noun: str, out: Path | None) -> str:
             count += 1
         file.flush()
     return f"{noun} written to {out or 'the standard output'}: {count:,}"
+
+
+def _write_trajectories(items: Iterable[Item], folder: Path, losses: Counter[str]) -> str:
+    """Harbor loads one trajectory from a file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    taken: set[str] = set()
+    for item in items:
+        # Two ids may differ only in case, which some file systems ignore.
+        names = (file_name(item.id if number == 1 else f"{item.id}-{number}") for number in itertools.count(1))
+        name = next(name for name in names if name.lower() not in taken)
+        taken.add(name.lower())
+        with _replacing(folder / name) as file:
+            file.write(mend_surrogates(dumps(atif.trajectory(item, losses))).encode() + b"\n")
+    return f"trajectories written to {folder}, one in each file: {len(taken):,}"
 
 
 def _write_tables(items: Iterable[Item], form: str, folder: Path, losses: Counter[str]) -> str:

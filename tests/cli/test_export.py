@@ -36,12 +36,39 @@ def file_of(tmp_path, value):
 
 def test_each_agent_has_a_chat_in_which_parallel_calls_stay_parallel():
     assert len(exported(CAPTURE, "openai-chat")) == 3
-    [chat], [for_trl] = (exported(CAPTURE, form, "--agent", "researcher") for form in ("openai-chat", "trl"))
+    [chat], [for_trl] = (
+        exported(CAPTURE, *form, "--agent", "researcher") for form in (["openai-chat"], ["trl", "--parallel-calls"])
+    )
     roles = [message["role"] for message in chat["messages"]]
     assert roles == ["system", "user", "assistant", "tool", "tool", "assistant"]
+    assert roles == [message["role"] for message in for_trl["messages"]]
     assert [tool["function"]["name"] for tool in chat["tools"]] == ["get_weather", "search_sights"]
     arguments = [line["messages"][2]["tool_calls"][0]["function"]["arguments"] for line in (chat, for_trl)]
     assert arguments == ['{"city": "Lisbon, PT"}', {"city": "Lisbon, PT"}]
+
+
+def test_for_trl_each_call_has_a_message_and_its_result_follows():
+    result = export(CAPTURE, "trl", "--agent", "researcher")
+    messages = json.loads(result.stdout)["messages"][2:-1]
+    names = [
+        message.get("name") or [call["function"]["name"] for call in message["tool_calls"]] for message in messages
+    ]
+    assert names == [["get_weather"], "get_weather", ["search_sights"], "search_sights"]
+    assert "(--parallel-calls keeps them): 1" in result.stderr
+
+
+def test_a_folder_gets_a_trajectory_in_each_file_whatever_the_ids(tmp_path):
+    ids = ["plain", "PLAIN", "../up", "a/b", "a:b", ".hidden", "雪" * 300]
+    turns = [{"step_type": "user", "speaker": "user", "text": "Hi"}]
+    items = ({"id": item_id, "task_description": "Hi", "conversation": turns} for item_id in ids)
+    (path := tmp_path / "in.jsonl").write_bytes(lines(*items))
+    export(path, "atif", "--out", f"{tmp_path}/out/")
+    export(path, "atif", "--out", tmp_path / "out")
+    files = list((tmp_path / "out").iterdir())
+    assert sorted(json.loads(file.read_bytes())["trajectory_id"] for file in files) == sorted(ids)
+    assert len({file.name.lower() for file in files if not file.name.startswith(".")}) == len(ids)
+    export(path, "atif", "--out", tmp_path / "one-file")
+    assert (tmp_path / "one-file").read_bytes().count(b"\n") == len(ids)
 
 
 def test_history_is_left_out_and_counted_or_kept_without_weight(tmp_path):

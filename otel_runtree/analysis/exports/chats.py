@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from otel_runtree.analysis.exports.runs import UNKNOWN_ARGUMENTS, UNNAMED_ARGUMENTS, lacks_arguments, offered_tools
+from otel_runtree.analysis.exports.chat_forms import AFTER_LAST_REPLY, Chat, openai_chat, trl_chat
+from otel_runtree.analysis.exports.runs import UNKNOWN_ARGUMENTS, lacks_arguments, offered_tools
 from otel_runtree.model.chat import Message
 from otel_runtree.model.dialogue import aside_agents, with_sent_texts
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import QUOTE_MARK, Turn
 
-# OpenAI allows only letters, digits, `_` and `-` in the name of a function, and at most 64 of them.
-_NOT_IN_NAMES, _LONGEST_NAME = re.compile(r"[^a-zA-Z0-9_-]"), 64
-
 
 class ChatWriter:
-    def __init__(self, losses: Counter[str], *, for_trl: bool, agent: str | None, with_history: bool) -> None:
-        self._losses, self._for_trl, self._agent, self._with_history = losses, for_trl, agent, with_history
+    def __init__(
+        self, losses: Counter[str], *, for_trl: bool, agent: str | None, with_history: bool, whole_replies: bool = False
+    ) -> None:
+        self._losses, self._for_trl, self._agent = losses, for_trl, agent
+        self._with_history, self._whole_replies = with_history, whole_replies
 
     def lines(self, item: Item) -> Iterator[dict[str, Any]]:
+        for name, messages in self.messages(item):
+            chat = self.in_form(messages, offered_tools(item, name))
+            # TRL passes over columns that it does not know, and OpenAI refuses them.
+            yield {**chat, "item_id": item.id, "agent": name} if self._for_trl else {**chat}
+
+    def messages(self, item: Item) -> Iterator[tuple[str | None, list[Message]]]:
+        """Each chosen agent's name and messages, up to its last reply and that reply's results."""
         speakers = [turn.agent_id for turn in item.conversation if turn.agent_id]
         names: list[str | None] = [*dict.fromkeys([*(agent.id for agent in item.agents), *speakers])]
         if self._agent is not None:
@@ -37,7 +43,14 @@ class ChatWriter:
             turns, names = [turn for turn in turns if not turn.aside], [name for name in names if name not in beside]
         for name in names or ([None] if self._agent is None else []):
             if messages := self._messages(item, turns, name):
-                yield self._line(item, turns, name, messages)
+                self._count_turns(turns, name, messages)
+                yield name, messages
+
+    def in_form(self, messages: list[Message], tools: list[dict[str, Any]]) -> Chat:
+        """The messages and tools as this writer's format wants them. Neither argument is changed."""
+        if self._for_trl:
+            return trl_chat(messages, tools, self._losses, whole_replies=self._whole_replies)
+        return openai_chat(messages, tools, self._losses)
 
     def _messages(self, item: Item, turns: list[Turn], name: str | None) -> list[Message]:
         scripted = [{"role": "assistant", "content": turn.text} for turn in turns if turn.sent_as == "assistant"]
@@ -58,15 +71,14 @@ class ChatWriter:
         self._losses[
             "opening messages that the application wrote as the assistant's, which became system messages"
         ] += moved_in_own if messages is own else moved_in_history
-        while messages[-1] is not replies[-1]:
-            self._losses["messages after a chat's last reply left out"] += 1
-            messages.pop()
+        end = next(position for position, message in enumerate(messages, 1) if message is replies[-1])
+        results = [message for message in messages[end:] if message["role"] == "tool"]
+        self._losses[AFTER_LAST_REPLY] += len(messages) - end - len(results)
+        messages[end:] = results
         self._losses[f"messages in which {QUOTE_MARK} could not be filled in"] += sum(
             message["role"] in ("system", "user") and QUOTE_MARK in message["content"] for message in messages
         )
-        self._losses["instructions that changed after a reply, which became user messages"] += _move_instructions(
-            messages
-        )
+        self._losses["instructions after a chat's opening, which became user messages"] += _move_instructions(messages)
         by_application = [message for message in messages if message in scripted]
         if self._for_trl:
             self._losses["replayed replies kept as context, which TRL will train on too"] += replayed
@@ -76,38 +88,8 @@ class ChatWriter:
                 reply["weight"] = 0
         return messages
 
-    def _line(self, item: Item, turns: list[Turn], name: str | None, messages: list[Message]) -> dict[str, Any]:
-        calls = [call for message in messages for call in message.get("tool_calls", ())]
-        called = {call["id"]: call["function"]["name"] for call in calls}
-        for call in calls:
-            call["function"]["arguments"] = self._arguments(call["function"]["arguments"])
-        for message in messages:
-            if self._for_trl and message["role"] == "tool":
-                message["name"] = called[message["tool_call_id"]]
-            elif not self._for_trl and message.pop("reasoning_content", None):
-                self._losses["replies whose reasoning was left out, since the format has no place for it"] += 1
-        tools = offered_tools(item, name)
-        undefined = set(called.values()) - {tool["function"]["name"] for tool in tools}
-        self._losses["chats that call a tool whose definition was not recorded"] += bool(undefined)
-        self._count_turns(turns, name, called)
-        line: dict[str, Any] = {"messages": messages} | ({"tools": tools} if tools else {})
-        if self._for_trl:
-            # TRL passes over columns that it does not know, and OpenAI refuses them.
-            return line | {"item_id": item.id, "agent": name}
-        for function in (tool["function"] for tool in (*calls, *tools)):
-            allowed = _NOT_IN_NAMES.sub("_", function["name"])[:_LONGEST_NAME]
-            self._losses["tool names changed to the characters that OpenAI allows"] += allowed != function["name"]
-            function["name"] = allowed
-        return line
-
-    def _arguments(self, text: str) -> Any:
-        """TRL's chat templates need an object where OpenAI has its JSON text."""
-        if not isinstance(arguments := json.loads(text), dict):
-            self._losses[UNNAMED_ARGUMENTS] += 1
-            arguments = {"input": arguments}
-        return arguments if self._for_trl else json.dumps(arguments, ensure_ascii=False)
-
-    def _count_turns(self, turns: list[Turn], name: str | None, called: dict[str, str]) -> None:
+    def _count_turns(self, turns: list[Turn], name: str | None, messages: list[Message]) -> None:
+        called = {call["id"] for message in messages for call in message.get("tool_calls", ())}
         for turn in turns:
             if name not in (None, turn.agent_id) or turn.context:
                 continue
@@ -135,11 +117,11 @@ def _open_with_system(messages: list[Message], scripted: list[Message]) -> int:
 
 
 def _move_instructions(messages: list[Message]) -> int:
-    """Chat templates refuse a system message after a reply. It keeps its place, since earlier replies never saw it.
+    """Chat templates refuse or drop a later system message. It keeps its place, since earlier replies never saw it.
 
     Returns how many messages were changed.
     """
-    later = dropwhile(lambda message: message["role"] != "assistant", messages)
+    later = dropwhile(lambda message: message["role"] == "system", messages)
     moved = [message for message in later if message["role"] == "system"]
     for message in moved:
         message["role"] = "user"

@@ -74,4 +74,8 @@ def offered_tools(item: Item, agent_name: str | None) -> list[dict[str, Any]]:
 
 def _function(tool: ToolDefinition) -> dict[str, Any]:
     parameters = tool.parameters if isinstance(tool.parameters, dict) else {"type": "object", "properties": {}}
+    if isinstance(properties := parameters.get("properties"), dict):
+        # Some instrumentations record a value where a parameter's schema belongs, and chat templates fail on that.
+        schemas = {name: schema if isinstance(schema, dict) else {} for name, schema in properties.items()}
+        parameters = parameters | {"properties": schemas}
     return {"name": tool.name, "description": tool.description or "", "parameters": parameters}

@@ -93,4 +93,4 @@ def test_first_instructions_open_a_chat_and_changed_ones_keep_their_place_as_a_u
     [chat], losses = chats(item)
     given = [(message["role"], message["content"]) for message in chat if message["role"] != "assistant"]
     assert given == [("system", "Be brief."), ("user", QUESTION), ("user", "Now be formal.")]
-    assert losses == {"instructions that changed after a reply, which became user messages": 1}
+    assert losses == {"instructions after a chat's opening, which became user messages": 1}
