@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sqlite3
 import sys
 from typing import Any
 
@@ -31,6 +32,11 @@ class _Commands(SectionedGroup):
             return super().invoke(ctx)
         except SettingError as error:
             raise click.UsageError(escape_controls(str(error))) from None
+        except sqlite3.OperationalError as error:
+            # Every command that reads runs writes their index first, so that is where a full disk shows.
+            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise click.ClickException(f"cannot write the index of the runs: {error}; is the disk full?") from None
+            raise
 
 
 @click.group(

@@ -7,7 +7,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -24,7 +24,7 @@ from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
-from otel_runtree.storage.files import replacing
+from otel_runtree.storage.files import open_output
 
 _CHATS = ("openai-chat", "trl")
 # JSON allows these in a text, but some readers of JSON Lines end a line at them.
@@ -124,7 +124,7 @@ def _check_output(paths: tuple[str, ...], form: str, out: Path | None, *, is_fol
 def _write_lines(lines: Iterable[object], noun: str, out: Path | None) -> str:
     count = 0
     with ExitStack() as stack:
-        file = stack.enter_context(_replacing(out)) if out else sys.stdout.buffer
+        file = stack.enter_context(open_output(out)) if out else sys.stdout.buffer
         for line in lines:
             file.write(mend_surrogates(dumps(line)).translate(_LINE_BREAKS).encode() + b"\n")
             count += 1
@@ -141,7 +141,7 @@ def _write_trajectories(items: Iterable[Item], folder: Path, losses: Counter[str
         names = (file_name(item.id if number == 1 else f"{item.id}-{number}") for number in itertools.count(1))
         name = next(name for name in names if name.lower() not in taken)
         taken.add(name.lower())
-        with _replacing(folder / name) as file:
+        with open_output(folder / name) as file:
             file.write(mend_surrogates(dumps(atif.trajectory(item, losses))).encode() + b"\n")
     return f"trajectories written to {folder}, one in each file: {len(taken):,}"
 
@@ -149,16 +149,14 @@ def _write_trajectories(items: Iterable[Item], folder: Path, losses: Counter[str
 def _write_tables(items: Iterable[Item], form: str, folder: Path, losses: Counter[str]) -> str:
     counts = Counter(dict.fromkeys(tables.COLUMNS, 0))
     with ExitStack() as stack:
+        # The stack unwinds backwards, so every table is finished and flushed before the first replaces an old one.
+        files = {name: stack.enter_context(open_output(folder / f"{name}.{form}")) for name in tables.COLUMNS}
         writers = {}
-        for name in tables.COLUMNS:
-            writers[name] = _TABLES[form](stack.enter_context(_replacing(folder / f"{name}.{form}")), name, losses)
+        for name, file in files.items():
+            stack.callback(file.flush)
+            writers[name] = _TABLES[form](file, name, losses)
             stack.callback(writers[name].finish)
         for name, row in (pair for item in items for pair in tables.rows(item)):
             writers[name].add(row)
             counts[name] += 1
     return f"rows written to {folder}: " + ", ".join(f"{name}.{form} {count:,}" for name, count in counts.items())
-
-
-def _replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole. A pipe or a device is written to directly."""
-    return path.open("wb") if path.exists() and not path.is_file() else replacing(path.resolve())

@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 
 import click
 
+from otel_runtree.storage.files import open_output
+
 # The C0 and C1 control characters, the bidirectional overrides and isolates, and the halves of surrogate pairs.
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), *range(0xD800, 0xE000)]
 _ESCAPED = {code: chr(code).encode("unicode_escape").decode() for code in _CONTROLS}
@@ -74,7 +76,7 @@ def replace_closed_streams() -> None:
 def write_file(path: Path, content: bytes) -> None:
     """Write the file that `--out` names, or end the command with a message."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        with open_output(path) as file:
+            file.write(content)
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

@@ -8,10 +8,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from otel_runtree.storage.files import open_output
 from otel_runtree.tasks.events import TaskError
 from otel_runtree.tasks.hooks import END, START
 from otel_runtree.tasks.json_edits import with_member, without_member
@@ -72,7 +74,7 @@ class ProjectSetup:
         return "\n".join(changes or ["No hooks are installed here."])
 
     def _edit(self, settings: Callable[[str, str], str], instructions: Callable[[str], str], verb: str) -> list[str]:
-        """Every file is read and checked before the first is written."""
+        """Every file is read, checked and written anew before the first is replaced."""
         edits: dict[str, Callable[[str], str]] = {}
         for agent in self._agents:
             edits |= {_FILES[agent].settings: partial(settings, agent), _FILES[agent].instructions: instructions}
@@ -82,10 +84,16 @@ class ProjectSetup:
                 before = _read(self._project / name)
                 if (after := edit(before)) != before:
                     changed[name] = after
-            for name, text in changed.items():
-                _write(self._project / name, text)
+            emptied = [name for name, text in changed.items() if not (text or (self._project / name).is_symlink())]
+            with ExitStack() as stack:
+                for name in (name for name in changed if name not in emptied):
+                    file = stack.enter_context(open_output(self._project / name))
+                    file.write(changed[name].encode(errors="surrogateescape"))
+                    file.flush()
+            for name in emptied:
+                _delete(self._project / name)
         except (OSError, ValueError, RecursionError) as error:
-            raise TaskError(f"cannot change {name}: {error}") from error
+            raise TaskError(f"cannot change {name}: {getattr(error, 'strerror', None) or error}") from error
         return [f"{verb} {name}" for name in changed]
 
     def _with_hooks(self, agent: str, text: str) -> str:
@@ -175,12 +183,8 @@ def _read(path: Path) -> str:
     return text
 
 
-def _write(path: Path, text: str) -> None:
-    """Write in place, which keeps the file's mode and any link to it. A file that held only our text is deleted."""
-    if text or path.is_symlink():
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text.encode(errors="surrogateescape"))
-        return
+def _delete(path: Path) -> None:
+    """Delete a file that held only our text, and the settings' folder if that is then empty."""
     path.unlink()
     if path.suffix == ".json" and not any(path.parent.iterdir()):
         path.parent.rmdir()

@@ -22,6 +22,7 @@ from otel_runtree.drivers.live.journal.database import FILE_NAME, OPEN, RETRY, D
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.sidecar.settings import SidecarSettings, default_states
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage.files import replace_file
 
 _TARGETS_FILE = "targets.json"
 
@@ -53,7 +54,7 @@ def open_journal(settings: SidecarSettings) -> Journal:
                 elif other.open_traces or other.items:
                     _warn_of_waiting_work(other)
             journal = Journal(folder, fsync=settings.fsync)
-            (folder / _TARGETS_FILE).write_text(json.dumps(sorted(targets)), "ascii")
+            replace_file(folder / _TARGETS_FILE, json.dumps(sorted(targets)).encode())
     except OSError as error:
         raise SettingError(f"cannot use the state folder {folder}: {error.strerror}") from None
     return journal

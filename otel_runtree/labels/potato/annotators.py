@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ def prepare_annotators(project: Path, reopen: bool) -> list[str]:
             if state[_PHASE][0] == "done":
                 ended.append(str(state["user_id"]))
                 if reopen:
-                    shutil.copy2(path, path.with_name("user_state.before-reopen"))
+                    replace_file(path.with_name("user_state.before-reopen"), path.read_bytes())
                     changed[_PHASE] = ["annotation", None]
             if changed != state:
                 replace_file(path, json.dumps(changed, indent=2).encode())

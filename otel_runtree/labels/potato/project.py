@@ -41,7 +41,7 @@ def api_key(project: Path, given: str | None) -> str:
     path = project / API_KEY
     key = given or (path.read_text("utf-8").strip() if path.exists() else "") or secrets.token_urlsafe(24)
     path.touch(mode=0o600)
-    path.write_text(key + "\n", "utf-8")
+    replace_file(path, f"{key}\n".encode())
     return key
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from otel_runtree.labels.potato.project import CONFIG, LOG, SERVED_CONFIG, ProjectError
+from otel_runtree.storage.files import replace_file
 
 # This file has the process id, host and port of the Potato that is running.
 _PID_FILE = "running"
@@ -102,7 +103,7 @@ class PotatoServer:
             self._process = subprocess.Popen(
                 command, cwd=project, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        (project / _PID_FILE).write_text(f"{self._process.pid} {address.host} {address.port}\n", "utf-8")
+        replace_file(project / _PID_FILE, f"{self._process.pid} {address.host} {address.port}\n".encode())
 
     def wait_until_ready(self) -> None:
         while not self._address.is_listening():
