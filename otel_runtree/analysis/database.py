@@ -21,6 +21,7 @@ from filelock import BaseFileLock, FileLock
 
 from otel_runtree.dialects import custom
 from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.storage.sqlite_version import require_recent_sqlite
 
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
@@ -103,7 +104,7 @@ FROM copies WHERE NOT superseded;
 CREATE TEMP VIEW items AS SELECT *, (
     SELECT json_group_array(json_object(
         'question', question, 'value', value, 'annotator', annotator, 'store', store,
-        'level', iif(turn_id IS NULL, 'run', 'turn')
+        'level', CASE WHEN turn_id IS NULL THEN 'run' ELSE 'turn' END
     )) FROM labels WHERE id = item.id
 ) AS labels FROM unlabelled_items AS item;
 CREATE TEMP VIEW item_parts AS SELECT item.*, labels FROM part_labels CROSS JOIN unlabelled_items AS item USING (id);
@@ -141,6 +142,7 @@ def digest(value: object) -> str:
 
 def connect(file: Path | None) -> sqlite3.Connection:
     """Open or create the index. Without a file it is a temporary database, which vanishes with the process."""
+    require_recent_sqlite()
     if file is None:
         return _open(None)
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

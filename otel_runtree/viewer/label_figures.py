@@ -19,13 +19,13 @@ DrawCommand: TypeAlias = Callable[[JudgeRate, int], str]
 
 _LISTED_IDS = f"SELECT id FROM copies WHERE number {IN_LISTED}"
 _OF_LISTED = f"FROM labels WHERE +id IN ({_LISTED_IDS})"
-_JUDGE = f"iif({BY_PEOPLE}, NULL, annotator) AS judge"
+_JUDGE = f"CASE WHEN {BY_PEOPLE} THEN NULL ELSE annotator END AS judge"
 # Free text and measurements have as many values as answers, so they are not counted by value.
 _COUNTED = f"{_OF_LISTED} AND kind NOT IN ('note', 'number') AND NOT has_earlier_prompt"
 _ANSWERED = f"SELECT question, {_JUDGE}, count(DISTINCT id) {_COUNTED} GROUP BY question, judge"
 _ANSWERS = (
     f"SELECT question, {_JUDGE}, value, count(DISTINCT id) AS runs {_COUNTED} AND value NOT NULL "
-    "GROUP BY question, judge, value ORDER BY iif(kind = 'point', value, -runs), value"
+    "GROUP BY question, judge, value ORDER BY CASE kind WHEN 'point' THEN value ELSE -runs END, value"
 )
 _NOTED = f"SELECT count(DISTINCT id) {_OF_LISTED} AND {BY_PEOPLE} AND kind = 'note'"
 

@@ -43,7 +43,7 @@ _ORDERS = {
     "time": "coalesce(duration, 0) DESC, ",
     "cost": "coalesce(cost, 0) DESC, ",
     "tokens": "coalesce(input_tokens, 0) + coalesce(output_tokens, 0) DESC, ",
-    "selected": "rank NULLS LAST, ",
+    "selected": "rank IS NULL, rank, ",
 }
 PARAMETERS = ("q", "filter", "sort", *_CONDITIONS, *LABEL_PARAMETERS)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage.sqlite_version import require_recent_sqlite
 
 FILE_NAME = "journal.sqlite"
 
@@ -144,6 +145,7 @@ class Database:
         report: Callable[[str], object] = str,
         name: str = FILE_NAME,
     ) -> None:
+        require_recent_sqlite()
         self.path = folder / name
         self.lock = threading.RLock()
         self.repairs = 0

@@ -73,12 +73,15 @@ def _opened(damaged: Path, new: Database) -> Iterator[sqlite3.Connection]:
             yield old
             return
     new.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    with closing(sqlite3.connect(":memory:")) as empty, closing(sqlite3.connect(new.path)) as source:
-        source.backup(empty)
-        first_page = bytearray(empty.serialize()[:PAGE_SIZE])
-    first_page[_PAGE_COUNT] = bytes(4)
     patched = damaged.with_name(f"patched-{damaged.name}")
     try:
+        patched.unlink(missing_ok=True)
+        patched.touch(0o600)
+        # The page is read from a copy, because closing any handle on `new` would drop SQLite's locks on it.
+        with closing(sqlite3.connect(patched)) as empty, closing(sqlite3.connect(new.path)) as source:
+            source.backup(empty)
+        first_page = bytearray(patched.read_bytes()[:PAGE_SIZE])
+        first_page[_PAGE_COUNT] = bytes(4)
         shutil.copy(damaged, patched)
         with patched.open("r+b") as file:
             file.write(first_page)
