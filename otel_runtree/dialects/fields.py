@@ -44,7 +44,21 @@ CountField: TypeAlias = Literal[
     "cache_write_1h_tokens",
     "reasoning_tokens",
 ]
-ExtraCountField: TypeAlias = Literal["total_tokens", "input_audio_tokens", "output_audio_tokens", "web_searches"]
+ModalityField: TypeAlias = Literal[
+    "input_text_tokens",
+    "input_audio_tokens",
+    "input_image_tokens",
+    "input_video_tokens",
+    "cache_read_text_tokens",
+    "cache_read_audio_tokens",
+    "cache_read_image_tokens",
+    "cache_read_video_tokens",
+    "output_text_tokens",
+    "output_audio_tokens",
+    "output_image_tokens",
+    "output_video_tokens",
+]
+ExtraCountField: TypeAlias = Literal["total_tokens", "web_searches", ModalityField]
 PayloadField: TypeAlias = Literal[
     "instructions",
     "messages",  # a model's input

@@ -22,7 +22,7 @@ _MODEL_ENDINGS = (("model",), ("model", "name"), ("model", "id"))
 # A count with one of these words is a limit, a rate, a sum over calls, or a part that has no price of its own.
 _NOT_A_CALLS_COUNT = frozenset(
     {"max", "min", "limit", "budget", "remaining", "estimate", "estimated", "per", "cost", "price", "time", "first"}
-    | {"aggregated", "accumulated", "cumulative", "text", "image", "video", "tool", "prediction", "no", "non"}
+    | {"aggregated", "accumulated", "cumulative", "text", "video", "tool", "prediction", "no", "non"}
     | {"uncached", "miss", "ephemeral", "request", "context", "used", "quota", "session"}
     | {"today", "daily", "weekly", "monthly"}
 )
@@ -31,7 +31,9 @@ _INPUT, _OUTPUT = frozenset({"input", "prompt", "in"}), frozenset({"output", "co
 _CACHE = frozenset({"cache", "cached"})
 # The first row whose sets of words all occur in the name gives the field.
 _COUNTS: tuple[tuple[Field | None, tuple[frozenset[str] | set[str], ...]], ...] = (
-    (None, (_CACHE, {"audio"})),
+    (None, (_CACHE, {"audio", "image"}, {"write", "creation", "written"})),
+    ("cache_read_audio_tokens", (_CACHE, {"audio"})),
+    ("cache_read_image_tokens", (_CACHE, {"image"})),
     ("cache_write_tokens", (_CACHE, {"write", "creation", "written"})),
     ("cache_read_tokens", (_CACHE, {"cached", "read", "hit"})),
     ("cache_read_tokens", (_CACHE, _INPUT)),
@@ -39,6 +41,8 @@ _COUNTS: tuple[tuple[Field | None, tuple[frozenset[str] | set[str], ...]], ...] 
     ("reasoning_tokens", ({"reasoning", "thoughts", "thinking"},)),
     ("input_audio_tokens", ({"audio"}, _INPUT)),
     ("output_audio_tokens", ({"audio"}, _OUTPUT)),
+    ("input_image_tokens", ({"image"}, _INPUT)),
+    ("output_image_tokens", ({"image"}, _OUTPUT)),
     ("input_tokens", (_INPUT,)),
     ("output_tokens", (_OUTPUT,)),
 )

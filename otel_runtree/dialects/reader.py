@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from otel_runtree.dialects import envelopes
 from otel_runtree.dialects.content import as_recorded, result_message, text_of
 from otel_runtree.dialects.conversation import HistoryCache, messages_in
-from otel_runtree.dialects.fields import CountField, ExtraCountField, Field, Parser
+from otel_runtree.dialects.fields import CountField, Field, ModalityField, Parser
 from otel_runtree.dialects.formats.parts import Result
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Message, Role
@@ -32,7 +32,8 @@ Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 # What a parser raises on a value of the wrong shape.
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 # These are in the order of the fields of `StatedUsage`. No span states `unpriced_calls`.
-_USAGE_FIELDS: tuple[Any, ...] = (*get_args(CountField), "cost", "unpriced_calls", *get_args(ExtraCountField)[:3])
+_USAGE_FIELDS: tuple[Any, ...] = (*get_args(CountField), "cost", "unpriced_calls", "total_tokens")
+_MODALITY_FIELDS: frozenset[Any] = frozenset(get_args(ModalityField))
 _EMPTY_VALUES = ("", '""', "null")
 _MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
@@ -246,6 +247,9 @@ class FieldReader(Struct, eq=False):
 
     def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
         usage = StatedUsage(*map(self.get, _USAGE_FIELDS))
+        if fields := _MODALITY_FIELDS.intersection(self.sources):
+            counts = {field.removesuffix("_tokens"): self.get(field) for field in fields}
+            usage.by_modality = {name: tokens for name, tokens in counts.items() if tokens is not None}
         usage.cache_was_outside = self.get("input_excludes_cache")
         if usage.cache_was_outside:
             usage.add_cache()

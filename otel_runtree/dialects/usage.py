@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 from msgspec.structs import astuple
 
 from otel_runtree.dialects.formats import THINKING_ONLY_IN_TOTAL, USAGE_READERS
+from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.values import count, dig, first
 from otel_runtree.model.item_parts import Usage
 
+MODALITIES = ("text", "audio", "image", "video")
+# The keys under which a usage object splits a count by modality, in lower case and without underscores.
+_DETAILS = {
+    **{f"{name}tokensdetails": "input" for name in ("prompt", "input", "tooluseprompt")},
+    **{f"{name}tokensdetails": "output" for name in ("completion", "output", "candidates", "response")},
+    **{f"{side}tokendetails": side for side in ("input", "output")},
+    "cachetokensdetails": "cache_read",
+}
 _TOTAL_KEYS = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
 _NESTING_KEYS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
@@ -24,8 +34,8 @@ class StatedUsage(Usage):
     """The figures that a span states, with those that the item has no key for."""
 
     total_tokens: int | None = None
-    input_audio_tokens: int | None = None
-    output_audio_tokens: int | None = None
+    by_modality: dict[str, int] | None = None
+    """The counts that are stated for one modality, under keys such as `input_audio` and `cache_read_text`."""
     cache_was_outside: bool | None = None
     """True if the stated input left the cache out, False if it is known not to have, and None if nothing shows it."""
     reasoning_was_outside: bool | None = None
@@ -50,16 +60,49 @@ def usage_in(value: Any) -> StatedUsage | None:
     if type(value) is dict:
         for reader in USAGE_READERS:
             if usage := reader(value):
-                input_details = first(value, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-                output_details = first(
-                    value, "completion_tokens_details", "output_tokens_details", "output_token_details"
-                )
                 stated = StatedUsage(*astuple(usage))
                 stated.total_tokens = count(first(value, *_TOTAL_KEYS))
-                stated.input_audio_tokens = count(dig(input_details, "audio_tokens") or dig(input_details, "audio"))
-                stated.output_audio_tokens = count(dig(output_details, "audio_tokens") or dig(output_details, "audio"))
+                stated.by_modality = _by_modality(value) or None
                 return stated
     return None
+
+
+def _by_modality(usage: dict[str, Any]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for key, details in usage.items():
+        if details and (side := _DETAILS.get(key.replace("_", "").lower())):
+            for name, stated in (side, details), ("cache_read", dig(details, "cached_tokens_details")):
+                for modality, tokens in _modalities_in(stated).items():
+                    counts[f"{name}_{modality}"] = counts.get(f"{name}_{modality}", 0) + tokens
+    return counts
+
+
+def _modalities_in(details: Any) -> dict[str, int]:
+    """Read OpenAI's `{"audio_tokens": 5}`, LangChain's `{"audio": 5}`, or Gemini's list of modalities and counts."""
+    if type(details) is dict:
+        stated = {modality: count(first(details, f"{modality}_tokens", modality)) for modality in MODALITIES}
+        return {modality: tokens for modality, tokens in stated.items() if tokens is not None}
+    if type(details) is not list:
+        return {}
+    # Gemini lists only what the call had, and bills a document's pages as images.
+    counts = dict.fromkeys(MODALITIES, 0)
+    for entry in details:
+        name = str(dig(entry, "modality")).lower().replace("document", "image")
+        if modality := next((modality for modality in MODALITIES if modality in name), None):
+            counts[modality] += count(first(entry, "tokenCount", "token_count")) or 0
+    return counts if any(counts.values()) else {}
+
+
+def searches_in(reply: Message | None, hosted_results: Sequence[Message]) -> tuple[int, int]:
+    """How many searches of the web and of files the provider ran itself for a reply. It charges for each."""
+    answered = {result.call_id for result in hosted_results if not result.failed}
+    names = [
+        call.name
+        for call in (reply.calls if reply else ())
+        # OpenAI also records it as a search when the model opens or reads a page, which is free.
+        if (call.is_completed or call.id in answered) and dig(call.arguments, "type") in (None, "search")
+    ]
+    return names.count("web_search"), names.count("file_search")
 
 
 def usage_of_response(response: Any) -> StatedUsage | None:
@@ -87,6 +130,8 @@ def combined(usage: StatedUsage, other: Usage) -> tuple[StatedUsage, bool]:
     """
     both = zip_longest(astuple(usage), astuple(other))
     merged = StatedUsage(*[figure if figure is not None else more for figure, more in both])
+    if isinstance(other, StatedUsage) and other.by_modality and usage.by_modality:
+        merged.by_modality = other.by_modality | usage.by_modality
     first_in, first_out = usage.input_tokens or 0, usage.output_tokens or 0
     other_in, other_out = other.input_tokens or 0, other.output_tokens or 0
     read, written = (

@@ -15,7 +15,7 @@ from msgspec import Meta
 
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.settings import SettingError
-from otel_runtree.prices.rates import Rates, Schedule
+from otel_runtree.prices.rates import NO_EXTRAS, Extras, Rates, Schedule, no_rate
 
 LookUp: TypeAlias = Callable[[str, str, str], Schedule | None]
 """A function from a lower-case model, provider and speed to the model's rates."""
@@ -57,23 +57,24 @@ class Prices:
         speed: str | None = None,
         web_searches: int = 0,
         reported: float | None = None,
-        audio: tuple[int, int] = (0, 0),
-        on_gap: Callable[[str], object] | None = None,
+        extras: Extras = NO_EXTRAS,
+        on_doubt: Callable[[str], object] | None = None,
     ) -> float | None:
         """The dollars for one call, or None when nobody knows. A call with no time is priced as of today.
 
-        `audio` is how many of the input and output tokens are sound. `on_gap` is told what the price leaves out.
+        `on_doubt` is given a sentence for each reason that the figure may be wrong.
         """
         if not model or len(model) > _LONGEST_NAME or (usage.input_tokens is None and usage.output_tokens is None):
             return reported
         schedule = self._schedule(model, provider, speed, reported is None)
         if schedule is None:
             return reported
-        if on_gap and schedule.lacks_tier:
-            on_gap(f"the {speed} tier")
-        if on_gap and any(audio) and schedule.lacks_audio(audio):
-            on_gap("audio tokens")
-        return schedule.cost(usage, at_ns or self._made_ns, web_searches, audio)
+        if on_doubt:
+            if schedule.lacks_tier:
+                on_doubt(no_rate(f"the {speed} tier", model))
+            for doubt in schedule.doubts(model, usage, extras):
+                on_doubt(doubt)
+        return schedule.cost(usage, at_ns or self._made_ns, web_searches, extras)
 
     def _look_up(self, model: str, provider: str | None, speed: str | None, use_table: bool) -> Schedule | None:
         names = _normalise(model), _normalise(provider)

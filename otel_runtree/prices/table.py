@@ -11,7 +11,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
-from otel_runtree.prices.rates import DAY_NS, Rates, Schedule
+from otel_runtree.prices.rates import DAY_NS, MEDIA, Rates, Schedule
 
 _RATE_NAMES = {
     "input_mtok": "input",
@@ -20,11 +20,13 @@ _RATE_NAMES = {
     "cache_write_mtok": "cache_write",
     "cache_write_1h_mtok": "cache_write_1h",
     "output_reasoning_mtok": "reasoning",
-    "input_audio_mtok": "input_audio",
-    "output_audio_mtok": "output_audio",
+    **{f"{side}_{medium}_mtok": f"{side}_{medium}" for side in ("input", "output") for medium in MEDIA},
+    **{f"cache_{medium}_read_mtok": f"cache_read_{medium}" for medium in MEDIA},
+    "storage_searches_kcount": "file_search",
     "web_searches_kcount": "web_search",
     "requests_kcount": "request",
 }
+_FOR_MEDIA = re.compile(r"audio|image|live|realtime|sonic|transcribe")
 _STANDARD_TIERS = ("", "standard", "default", "auto", "on_demand")
 # An open model on the user's own machine does not cost what its maker's API does.
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?(cpp|file)|sglang")
@@ -116,7 +118,15 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
         return None  # The model is billed by the hour or the page, so tokens do not give its cost.
     sizes = sorted({tier.start for _, rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
     rates = [[[_rates(price, above) for above in [-1, *sizes]] for price in row] for row in grid]
-    return Schedule(rates, sorted(dates), sorted(times), sizes, lacks_tier=speed not in {*tiers, *_STANDARD_TIERS})
+    return Schedule(
+        rates,
+        sorted(dates),
+        sorted(times),
+        sizes,
+        lacks_tier=speed not in {*tiers, *_STANDARD_TIERS},
+        has_other_charges=any(key not in _RATE_NAMES for key, _ in stated),
+        is_for_media=bool(_FOR_MEDIA.search(info.id)),
+    )
 
 
 def _since_midnight(moment: time) -> int:

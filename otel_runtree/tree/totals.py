@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from msgspec.structs import astuple, replace
 
+from otel_runtree.dialects.message import placeholders_in
+from otel_runtree.dialects.usage import searches_in
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.prices import Prices
+from otel_runtree.prices.rates import Extras
 from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Run
@@ -72,32 +77,31 @@ def _take_own_figure(run: Run) -> None:
 
 
 def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
-    def warn(what: str) -> None:
-        run.warn(
-            "cost_incomplete",
-            f"No price is known for {what} of {run.model}, so standard text rates were used. Set `prices`.",
-        )
-
-    audio = 0, 0
+    tokens: dict[str, int] = {}
     for facts in reversed(run.spans):
-        if (stated := facts.stated_usage) and (stated.input_audio_tokens or stated.output_audio_tokens):
-            audio = stated.input_audio_tokens or 0, stated.output_audio_tokens or 0
+        tokens |= (facts.stated_usage and facts.stated_usage.by_modality) or {}
+    web_searches, file_searches = searches_in(run.reply, run.hosted_results)
     cost = prices.cost(
         run.model,
         usage,
         provider=run.stated("provider"),
         at_ns=run.start if is_date(run.start) else 0,
         speed=run.stated("speed"),
-        web_searches=run.stated("web_searches") or 0,
+        web_searches=run.stated("web_searches") or web_searches,
         reported=usage.cost_usd,
-        audio=audio,
-        on_gap=warn,
+        extras=Extras(tokens, file_searches, partial(_was_sent, run)),
+        on_doubt=partial(run.warn, "cost_incomplete"),
     )
     if cost == 0 == run.stated("cost") and prices.cost(run.model, replace(usage, cost_usd=None)):
         run.warn(
             "cost_incomplete", f"The span states a cost of zero, which is counted, though {run.model} has a price."
         )
     return replace(usage, cost_usd=cost, unpriced_calls=1 if cost is None else None)
+
+
+def _was_sent(run: Run, medium: str) -> bool:
+    """Only the new messages are searched, since one warning is enough for a medium that later calls replay."""
+    return any(mark.startswith(f"[{medium}") for message in run.new_messages for mark in placeholders_in(message.text))
 
 
 def summed(first: Usage | None, second: Usage) -> Usage:

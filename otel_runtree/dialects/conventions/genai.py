@@ -10,6 +10,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import BODY, body_of, event_name
 from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
 from otel_runtree.dialects.payload import decoded
+from otel_runtree.dialects.usage import MODALITIES
 from otel_runtree.dialects.values import one_of, seconds_as_ms, text
 from otel_runtree.model.span import Attributes, Event, LogRecord, Span
 
@@ -110,6 +111,20 @@ def _usage_keys(*names: str) -> list[str]:
     return [f"gen_ai.usage.{name}" for name in names]
 
 
+def _modality_fields() -> dict[Any, list[str]]:
+    """The convention's key comes first, then LiveKit's, then those under which Pydantic AI passes on the provider's."""
+    spellings = {
+        "input": ("{}.input_tokens", "input_{}_tokens", "details.input_{}_tokens", "details.{}_prompt_tokens"),
+        "cache_read": ("{}.cache_read.input_tokens", "details.cache_{}_read_tokens", "details.{}_cache_tokens"),
+        "output": ("{}.output_tokens", "output_{}_tokens", "details.output_{}_tokens", "details.{}_candidates_tokens"),
+    }
+    return {
+        f"{side}_{modality}_tokens": _usage_keys(*(name.format(modality) for name in names))
+        for side, names in spellings.items()
+        for modality in MODALITIES
+    }
+
+
 DIALECT = Dialect(
     "genai",
     fields={
@@ -161,8 +176,7 @@ DIALECT = Dialect(
             "details.thoughts_tokens",
         ),
         "total_tokens": _usage_keys("total_tokens"),
-        "input_audio_tokens": _usage_keys("audio.input_tokens", "details.input_audio_tokens"),
-        "output_audio_tokens": _usage_keys("audio.output_tokens", "details.output_audio_tokens"),
+        **_modality_fields(),
         "speed": ["openai.response.service_tier", "gen_ai.openai.response.service_tier"],
         # The AWS SDKs' instrumentations pass Bedrock's own input count on, which leaves the cache out.
         "input_excludes_cache": [Key("rpc.system", one_of({"aws-api": True}), beside=OPERATION)],

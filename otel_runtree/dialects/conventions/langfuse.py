@@ -11,7 +11,7 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import made_up_id
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.prompts import prompt_in
-from otel_runtree.dialects.usage import usage_in
+from otel_runtree.dialects.usage import MODALITIES, StatedUsage, usage_in
 from otel_runtree.dialects.values import amount, count, dig, member, one_of, visible_text
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.span import LogRecord, Span
@@ -37,7 +37,13 @@ def _usage(value: Any) -> Usage | None:
         return sum(filter(None, counts)) if counts else None
 
     read, written = total("cache_read", "cached"), total("cache_creation", "cache_write")
-    usage = Usage(total("input", "cache"), total("output", "reasoning"), read, written, None, total("reasoning"))
+    usage = StatedUsage(total("input", "cache"), total("output", "reasoning"), read, written, None, total("reasoning"))
+    usage.by_modality = {
+        f"{side}_{modality}": tokens
+        for side in ("input", "output")
+        for modality in MODALITIES
+        if (tokens := total(f"{side}_{modality}")) is not None
+    }
     # Older integrations left the details inside `input` and `output`, which the total gives away.
     if count(buckets.get("total")) == (count(buckets.get("input")) or 0) + (count(buckets.get("output")) or 0):
         usage.input_tokens, usage.output_tokens = count(buckets.get("input")), count(buckets.get("output"))

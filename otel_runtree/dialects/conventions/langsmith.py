@@ -23,6 +23,8 @@ DIALECT = Dialect(
         "cache_read_tokens": [Key("gen_ai.usage.input_token_details", member("cache_read", parse=count))],
         "cache_write_tokens": [Key("gen_ai.usage.input_token_details", member("cache_creation", parse=count))],
         "reasoning_tokens": [Key("gen_ai.usage.output_token_details", member("reasoning", parse=count))],
+        "input_audio_tokens": [Key("gen_ai.usage.input_token_details", member("audio", parse=count))],
+        "output_audio_tokens": [Key("gen_ai.usage.output_token_details", member("audio", parse=count))],
     },
     content_switches={"langsmith": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"},
     non_content=(r"langsmith\.trace\.name",),

@@ -28,7 +28,9 @@ def _usage(usage: Json) -> Usage | None:
     prompt = count(first(usage, "prompt_token_count", "promptTokenCount"))
     if prompt is None:
         return None
-    answer = count(first(usage, "candidates_token_count", "candidatesTokenCount"))
+    answer = count(
+        first(usage, "candidates_token_count", "candidatesTokenCount", "response_token_count", "responseTokenCount")
+    )
     thoughts = count(first(usage, "thoughts_token_count", "thoughtsTokenCount"))
     cached = count(first(usage, "cached_content_token_count", "cachedContentTokenCount"))
     prompt += count(first(usage, "tool_use_prompt_token_count", "toolUsePromptTokenCount")) or 0

@@ -37,6 +37,8 @@ def _usage(usage: Json) -> Usage | None:
         input_key, output_key = "prompt_tokens", "completion_tokens"
     elif "input_tokens_details" in usage:
         input_key, output_key = "input_tokens", "output_tokens"
+    elif (realtime_cached := dig(usage, "input_token_details", "cached_tokens")) is not None:
+        return Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")), count(realtime_cached))
     else:
         return None
     cached = dig(usage, f"{input_key}_details", "cached_tokens")
