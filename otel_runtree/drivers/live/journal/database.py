@@ -279,6 +279,8 @@ class Database:
 
 def _code(error: sqlite3.Error) -> int:
     """The primary result code. An error that Python raised by itself has none."""
+    if str(error) == "unsupported file format":  # Older versions of SQLite give this damage no code of its own.
+        return sqlite3.SQLITE_CORRUPT
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
