@@ -12,7 +12,7 @@ from otel_runtree.dialects.fields import CostField, CountField, ExtraCountField,
 from otel_runtree.dialects.index import current_dialects
 from otel_runtree.dialects.values import Member
 from otel_runtree.model import jsontext
-from otel_runtree.model.span import Attributes
+from otel_runtree.model.span import SOURCE_FORMAT, SOURCE_SPAN_ID, SOURCE_TRACE_ID, Attributes
 
 _USAGE_FIELDS = {*get_args(CountField), *get_args(CostField), *get_args(ExtraCountField), "usage"}
 _CONTENT_FIELDS = {*get_args(PayloadField), "task", "tags", "parameters"}
@@ -23,6 +23,7 @@ _USAGE = {key.name for field, key in _DECLARED if field in _USAGE_FIELDS} - _CON
 _USAGE_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.usage_prefixes)
 _DESCRIPTIVE = {key.name for _, key in _DECLARED if not isinstance(key.parse, Member)} - _CONTENT
 _DESCRIPTIVE_PATTERN = re.compile("|".join(pattern for dialect in DIALECTS for pattern in dialect.non_content))
+_SOURCE_KEYS = (SOURCE_FORMAT, SOURCE_TRACE_ID, SOURCE_SPAN_ID)
 _USAGE_INSIDE = {key: member for dialect in DIALECTS for key, member in dialect.usage_inside.items()}
 
 
@@ -53,4 +54,4 @@ def is_non_content(key: str) -> bool:
 
 def is_declared(key: str) -> bool:
     """True if some dialect would read the attribute if it needed that field."""
-    return current_dialects.get().declares(key) or is_usage_key(key)
+    return current_dialects.get().declares(key) or is_usage_key(key) or key in _SOURCE_KEYS

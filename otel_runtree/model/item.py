@@ -21,6 +21,7 @@ from otel_runtree.model.item_parts import (
     RunNode,
     Score,
     Selection,
+    SourceIds,
     Status,
     ToolCall,
     Turn,
@@ -62,6 +63,8 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     usage: Usage | None = None
     scores: list[Score] = []
     links: list[Link] = []
+    source_ids: dict[str, SourceIds] = {}
+    """By our id for the trace."""
     redactions: dict[str, int] = {}
     warnings: list[ItemWarning] = []
     selection: Selection | None = None

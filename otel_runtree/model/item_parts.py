@@ -121,6 +121,16 @@ class Score(Struct, gc=False, kw_only=True, omit_defaults=True):
     """None if it is about the whole trace, or if the run is not known."""
 
 
+class SourceIds(Struct, gc=False, kw_only=True, omit_defaults=True):
+    """The ids that a trace had where it came from. None stands for one that is masked, or that the source never had."""
+
+    format: str | None = None
+    """The backend in which these ids are valid, if that is known."""
+    trace_id: str | None = None
+    span_ids: dict[str, str | None] = {}
+    """By our id for the span. A span that is not listed has kept its id."""
+
+
 class Link(Struct, gc=False, kw_only=True, omit_defaults=True):
     """A span link: `run_id` has the link, and the other two are what it points to."""
 

@@ -18,6 +18,9 @@ KIND_UNSPECIFIED, KIND_INTERNAL, KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_C
 FLAG_REMOTENESS_KNOWN, FLAG_PARENT_IS_REMOTE = 0x100, 0x200
 # The event that records a score, and the attribute that every score has.
 EVALUATION, EVALUATION_NAME = "gen_ai.evaluation.result", "gen_ai.evaluation.name"
+# A record whose ids were replaced on reading has the original ones in these attributes, and perhaps its source's name.
+SOURCE_TRACE_ID, SOURCE_SPAN_ID = "runtree.source.trace_id", "runtree.source.span_id"
+SOURCE_FORMAT = "runtree.source.format"
 
 
 class Origin(Struct, frozen=True, gc=False, omit_defaults=True):

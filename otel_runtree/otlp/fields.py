@@ -84,15 +84,25 @@ def any_id(value: Any, digits: int) -> str | None:
     """An id in a format other than OTLP, which may be short or have `0x` or dashes. Any other text is hashed to one."""
     if value in _ABSENT_IDS or value != value:  # pandas writes NaN for an empty cell
         return None
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    name = text(value).strip()
+    name = id_text(value).strip()
     if _BASE64[digits].fullmatch(name):
         return otlp_id(name, digits)
     bare = name.replace("-", "") if len(name) == _UUID_LENGTH else name.removeprefix("0x")
     if len(bare) <= digits and _HEX.fullmatch(bare):
         return otlp_id(bare.zfill(digits), digits)
     return hashlib.sha256((bare.lower() if _HEX.fullmatch(bare) else name).encode()).hexdigest()[:digits]
+
+
+def id_text(value: Any) -> str:
+    """An id as its source knows it. pandas adds a point to a whole number in a column that has gaps."""
+    return text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def is_replaced(value: Any, own_id: str) -> bool:
+    """True if `any_id` made its id from a UUID or a hash, and not from another spelling of the same bytes."""
+    if value == own_id or _BASE64[len(own_id)].fullmatch(name := id_text(value).strip()):
+        return False
+    return name.removeprefix("0x").lower().zfill(len(own_id)) != own_id
 
 
 def unit_of(moment: Decimal) -> int:

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 from otel_runtree.model.jsontext import Row, describe, first, number
 from otel_runtree.model.span import (
     NO_ORIGIN,
+    SOURCE_SPAN_ID,
+    SOURCE_TRACE_ID,
     Attributes,
     Event,
     Link,
@@ -64,8 +66,9 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
         row = normalised(raw)
         if isinstance(name := first(row, "name", "spanname", "operationname"), str):
             place = f"span {name[:MAX_NAME_IN_MESSAGE]!r}"
-        valid_trace_id = _required(_id_field(row, "traceid") or trace_id, "trace", TRACE_DIGITS, read_id)
-        span_id = _required(_id_field(row, "spanid") or row.get("id"), "span", SPAN_DIGITS, read_id)
+        trace_id, given_span_id = _id_field(row, "traceid") or trace_id, _id_field(row, "spanid") or row.get("id")
+        valid_trace_id = _required(trace_id, "trace", TRACE_DIGITS, read_id)
+        span_id = _required(given_span_id, "span", SPAN_DIGITS, read_id)
     except ValueError as error:
         decoded.rejected.append(Unreadable(place, str(error), valid_trace_id))
         return None
@@ -91,6 +94,8 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
     events = [read("an event", None, _event, event, problems) for event in raw_events]
     links = [read("a link", None, _link, link, read_id, problems) for link in raw_links]
     attributes: Attributes = read("the attributes", {}, _span_attributes, raw, row, problems)
+    if fields.is_replaced(trace_id, valid_trace_id) or fields.is_replaced(given_span_id, span_id):
+        attributes |= {SOURCE_TRACE_ID: fields.id_text(trace_id), SOURCE_SPAN_ID: fields.id_text(given_span_id)}
     span = Span(
         trace_id=valid_trace_id,
         span_id=span_id,

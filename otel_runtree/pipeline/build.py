@@ -26,6 +26,7 @@ from otel_runtree.model.span import Record, Span, Trace, is_score
 from otel_runtree.pipeline.forwarding import placed_spans
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.pipeline.sampling import SelectionSettings, skip_reason
+from otel_runtree.pipeline.source_ids import source_ids
 from otel_runtree.prices import Prices
 from otel_runtree.tree.checks import check
 from otel_runtree.tree.compose import compose, scores_of
@@ -245,6 +246,7 @@ def session_part(trace_id: str, records: Sequence[Record]) -> tuple[str | None, 
 
 def _add_header(item: Item, header: ItemHeader, is_complete: bool) -> None:
     item.id, item.trace_id, item.revision = header.id, header.trace_id, header.revision
+    item.source_ids = source_ids(item, header.traces)
     if header.kept:
         item.redactions = dict(header.kept.redactions)
     item.complete = is_complete and not header.losses

@@ -12,7 +12,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_runtree.model.jsontext import Row, dumps, first, parsed
-from otel_runtree.model.span import Attributes, LogRecord, Origin, Unreadable
+from otel_runtree.model.span import (
+    SOURCE_FORMAT,
+    SOURCE_SPAN_ID,
+    SOURCE_TRACE_ID,
+    Attributes,
+    LogRecord,
+    Origin,
+    Unreadable,
+)
 from otel_runtree.otlp import fields, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import SPAN_DIGITS, TRACE_DIGITS, any_id, as_object, normalise_key, normalised, time_ns
@@ -136,7 +144,7 @@ def _add_observation(raw: Row, row: Row, decoded: Decoded) -> None:
         "end_time": row.get("endtime") or (row.get("starttime") if has_ended else None),
         "status_code": "error" if has_failed else "unset",
         "status_message": row.get("statusmessage") if has_failed else None,
-        "attributes": _as_sent(attributes | sent),
+        "attributes": _as_sent(attributes | sent | _source_ids(row["traceid"], row["id"])),
     }
     origin = Origin(resource, str(scope.get("name") or _EXPORT_SCOPE), str(scope.get("version") or ""))
     if added := span_rows.add_span(span, origin, decoded, any_id):
@@ -151,6 +159,7 @@ def _add_trace(raw: Row, row: Row, decoded: Decoded) -> None:
     details = {"name": row.get("name"), "input": _content(row.get("input")), "output": _content(row.get("output"))}
     details |= {f"metadata.{key}": value for key, value in _metadata(row).items() if key not in _SPAN_PARTS}
     attributes = {f"langfuse.trace.{key}": value for key, value in details.items()} | _trace_fields(row)
+    attributes |= _source_ids(row["id"], None)
     origin = Origin(scope_name=_EXPORT_SCOPE)
     decoded.records.append(LogRecord(trace_id, None, at_ns, "langfuse.trace", None, _as_sent(attributes), origin))
     decoded.records += _score_columns(raw, trace_id, None, at_ns)
@@ -180,6 +189,12 @@ def _score_columns(raw: Row, trace_id: str, span_id: str | None, at_ns: int) -> 
     for name, cell in (columns | as_object(raw.get("scores"))).items():
         if isinstance(values := parsed(cell), list) and all(isinstance(value, str | int | float) for value in values):
             yield from (score_record(trace_id, span_id, at_ns, name, value) for value in values)
+
+
+def _source_ids(trace_id: Any, span_id: Any) -> Attributes:
+    """Langfuse's ids are free text, so a score finds its trace only under the very same spelling."""
+    ids = {SOURCE_TRACE_ID: trace_id, SOURCE_SPAN_ID: span_id}
+    return {SOURCE_FORMAT: "langfuse"} | {key: fields.id_text(given) for key, given in ids.items()}
 
 
 def _trace_fields(row: Row) -> Attributes:

@@ -63,6 +63,7 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
         usage=_usage(parts),
         scores=[replace(s, run_id=s.run_id or part.run_tree[0].id) for part in parts for s in part.scores],
         links=[link for part in parts for link in part.links],
+        source_ids={trace_id: ids for part in parts for trace_id, ids in part.source_ids.items()},
         redactions=dict(sum((Counter(part.redactions) for part in parts), Counter[str]())),
         warnings=[warning for part in parts for warning in part.warnings],
         conversation=_conversation(parts),

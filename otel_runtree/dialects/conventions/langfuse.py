@@ -68,6 +68,10 @@ def _linked_prompt(prompt: Any) -> str | None:
     return None if dig(prompt, "isFallback") else prompt_in(prompt)
 
 
+def made_up_top_id(trace_id: str) -> str:
+    return made_up_id("langfuse.trace", trace_id)
+
+
 def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Span]:
     """An exported trace's own fields go on its top span. The older SDKs record none, so one is made."""
     trace = next((log for log in reversed(logs) if log.event_name == "langfuse.trace"), None)
@@ -78,7 +82,7 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterator[Spa
     if len(tops) == 1 and (tops[0].name == name or tops[0].origin != trace.origin):
         yield replace(tops[0], attributes=trace.attributes | tops[0].attributes)
     else:
-        span_id = made_up_id("langfuse.trace", trace.trace_id)
+        span_id = made_up_top_id(trace.trace_id)
         times = [trace.time_ns, *filter(None, (time for span in spans for time in (span.start_ns, span.end_ns)))]
         attributes = trace.attributes | {"runtree.untimed": not spans}
         yield Span(trace.trace_id, span_id, None, name, min(times), max(times), attributes, origin=trace.origin)

@@ -53,5 +53,5 @@ DIALECT = Dialect(
     },
     marks=(_WARNING,),
     refine=_refine,
-    non_content=(r"runtree\.usage\..+",),
+    non_content=(r"runtree\.usage\..+", r"runtree\.source\.(format|trace_id|span_id)"),
 )

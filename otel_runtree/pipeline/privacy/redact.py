@@ -181,6 +181,8 @@ class Redactor:
         texts.update(*map(_TURN_TEXTS, item.conversation), *map(_RUN_TEXTS, item.run_tree))
         texts.update(*map(_SCORE_TEXTS, item.scores), *map(_LINK_TEXTS, item.links))
         texts.update(score.run_id for score in item.scores)
+        for trace_id, ids in item.source_ids.items():
+            texts.update([trace_id, ids.format, ids.trace_id], ids.span_ids, ids.span_ids.values())
         for agent in item.agents:
             texts.update([agent.id], agent.tools or ())
             values += [[tool.name, tool.description, tool.parameters] for tool in agent.tool_definitions or ()]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from otel_runtree.model.item import Item, rename_runs
+from otel_runtree.model.item_parts import SourceIds
 
 NAME_FIELDS = ("agent_name", "service", "session_id", "user_id", "environment", "version")
 
@@ -44,6 +45,7 @@ def mask_names(item: Item, mask: _Mask) -> None:
         )
     _mask_runs(item, mask)
     _mask_agents(item, mask)
+    _mask_source_ids(item, mask)
 
 
 def _masked_id(given: str, mask: _Mask) -> str:
@@ -73,6 +75,23 @@ def _mask_runs(item: Item, mask: _Mask) -> None:
             given if _HEX_ID.fullmatch(given) else _masked_id(given, mask) for given in (link.trace_id, link.span_id)
         )
     rename_runs(item, ids)
+
+
+def _mask_source_ids(item: Item, mask: _Mask) -> None:
+    """An id that masking would change is left out, since no backend knows it in its masked form."""
+
+    def shown(given: str | None) -> str | None:
+        return given if given and mask(given) == given else None
+
+    item.source_ids = {
+        trace_id: SourceIds(
+            format=ids.format and mask(ids.format),
+            trace_id=trace_id if ids.trace_id == trace_id else shown(ids.trace_id),
+            span_ids={span_id: shown(given) for span_id, given in ids.span_ids.items() if _HEX_ID.fullmatch(span_id)},
+        )
+        for trace_id, ids in item.source_ids.items()
+        if _HEX_ID.fullmatch(trace_id)
+    }
 
 
 def _mask_agents(item: Item, mask: _Mask) -> None:
