@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_runtree.labels.items import FolderItems
+from otel_runtree.labels.label_studio_min import as_task, is_min_row
 from otel_runtree.labels.rows import Subject, scale_point
 from otel_runtree.labels.store import Answer, Finished, LabelStore, Save, new_save
 from otel_runtree.model.questions import Question, Value
@@ -55,11 +56,15 @@ class _Annotation(Struct):
 class _Task(Struct):
     data: _Data
     annotations: list[_Annotation]
-    project: int = 0
+    project: int | None = 0
+    """JSON-MIN does not name it."""
 
 
 def is_export(records: Sequence[tuple[str, Any]]) -> bool:
-    return any(isinstance(record, dict) and {"data", "annotations"} <= record.keys() for _, record in records)
+    return any(
+        is_min_row(record) or (isinstance(record, dict) and {"data", "annotations"} <= record.keys())
+        for _, record in records
+    )
 
 
 def fetch_tasks(url: str, settings: SinkSettings) -> tuple[list[tuple[str, Any]], dict[int, str]]:
@@ -82,12 +87,14 @@ def label_studio_saves(
 ) -> list[Save]:
     """The saves that make our store match the project on each exported item, including annotations deleted there."""
     latest: dict[tuple[str, str], tuple[_Task, _Annotation]] = {}
-    exported: defaultdict[int, set[str]] = defaultdict(set)
+    exported: defaultdict[int | None, set[str]] = defaultdict(set)
+    questions_by_name = {question.name: question for question in questions}
     for origin, record in records:
         try:
-            task = msgspec.convert(record, _Task)
+            task = msgspec.convert(as_task(record, questions_by_name) if is_min_row(record) else record, _Task)
         except ValueError as error:
-            on_error(Unreadable(origin, f"not a task that otel-runtree sent: {error}"))
+            is_foreign = isinstance(error, msgspec.ValidationError)
+            on_error(Unreadable(origin, f"not a task that otel-runtree sent: {error}" if is_foreign else str(error)))
             continue
         exported[task.project].add(task.data.item_id)
         for annotation in task.annotations:
@@ -98,7 +105,7 @@ def label_studio_saves(
             if key not in latest or annotation.updated_at >= latest[key][1].updated_at:
                 latest[key] = task, annotation
     items = FolderItems(folder, {item_id for _, item_id in latest}, lambda problem: None)
-    questions_by_name, saves = {question.name: question for question in questions}, []
+    store, saves = LabelStore(folder), []
     for (annotator, item_id), (task, annotation) in latest.items():
         subjects = items.subjects(item_id)
         answers = _answers(task.data, annotation, questions_by_name, on_error)
@@ -107,11 +114,11 @@ def label_studio_saves(
             if subjects and answer.subject and (subject := subjects.get(answer.turn_id)):
                 answer.subject = msgspec.structs.replace(subject, text=answer.subject.text)
         save = new_save("label-studio", annotator, item_id, None, answers)
-        save.replaces, save.project, save.finished = True, task.project, Finished(task.data.questions)
+        save.replaces, save.finished = True, Finished(task.data.questions)
+        save.project = store.state("label-studio", annotator, item_id).project if task.project is None else task.project
         # A task that an earlier release sent has no digests of its turns.
         save.seen = task.data.seen or tuple(SeenTurn(turn.turn_id) for turn in task.data.turns)
         saves.append(save)
-    store = LabelStore(folder)
     for label_set in store.label_sets():
         key = label_set.annotator, label_set.item_id
         if label_set.store == "label-studio" and key not in latest:

@@ -16,6 +16,8 @@ from otel_runtree.model.seen import seen_in
 
 # No question's name can be one of these, since it begins with a letter.
 _TURNS, _TASK = "_turns", "_task"
+DATA_KEYS = frozenset(("task", "item_id", "revision", "status", "questions", "seen", "turns"))
+"""The keys that `task_data` writes."""
 # Without this, line ends collapse, every turn shows a time of zero, and a long result fills the page.
 _STYLE = (
     '[class*="dialoguetext"]{white-space:pre-wrap;display:block;max-height:24em;overflow-y:auto} '
