@@ -4,9 +4,11 @@ import json
 import os
 import random
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import urllib3
 from msgspec.structs import replace
 
 import otel_runtree
@@ -16,11 +18,20 @@ from integration.label_studio import TOKEN, running_label_studio
 from integration.phoenix import running_phoenix
 from integration.potato import RUNTREE
 from otel_runtree.labels.store import Answer
+from otel_runtree.labels.targets.sending import open_backend
+from otel_runtree.model.settings import resolve
+from otel_runtree.sinks.settings import SinkSettings
 from tests.labels.stores import backend, judge_file, potato_state, save_answers
 from tests.potato_items import OWN_QUESTIONS, TRACE_ID, delegation
 
 CAPTURE = ROOT / "tests/corpus/captures/pydantic-ai"
 REFERENCE_PACKAGES = ("krippendorff==0.8.2", "scikit-learn==1.7.2", "langfuse==5.3.0")
+
+
+@pytest.fixture(scope="module")
+def phoenix(tmp_path_factory):
+    with running_phoenix(tmp_path_factory.mktemp("phoenix")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +70,21 @@ def label_in_browser(studio, task, turn):
             page.get_by_test_id("bottombar-submit-button").click()
 
 
-def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_path):
+def same_from_both_exports(studio, project, item, scratch, *flags):
+    """The labels in the project's JSON-MIN export, which must be those in its JSON export."""
+    found = []
+    for kind in ("JSON", "JSON_MIN"):
+        (folder := scratch / kind).mkdir(parents=True)
+        (folder / "item.json").write_bytes(item.to_json())
+        export = studio.call("GET", f"/api/projects/{project}/export?exportType={kind}&download_all_tasks=true")
+        (scratch / "export.json").write_text(json.dumps(export))
+        imported = rows(runtree("labels", folder, "--import", scratch / "export.json", *flags))
+        found.append(sorted((row | {"time": None} for row in imported), key=str))
+    assert found[0] == found[1]
+    return found[1]
+
+
+def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, phoenix, tmp_path):
     folder, target = tmp_path / "runs", f"label-studio+{studio.url}"
     for _ in range(2):
         runtree("convert", CAPTURE, "--to", folder, "--to", target)
@@ -80,6 +105,7 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
     assert (on_run["annotator"], on_run["value"], on_run["store"]) == ("ann@example.com", "partial", "label-studio")
     assert (on_turn["turn_id"], on_turn["turn"], on_turn["text"]) == (turns[0].turn_id, calls[0] + 1, turns[0].text)
     assert (on_run["stale"], on_turn["stale"]) == (True, False)
+    assert len(same_from_both_exports(studio, task["project"], item, tmp_path / "exports")) == 2
 
     save_answers(
         folder, "bo", item, [Answer("verdict", "failure"), Answer("step_errors", ["unsafe"], turns[1].turn_id)]
@@ -88,37 +114,73 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, tmp_pa
     judged = {"item_id": item.id, "turn_id": turns[3].turn_id, "scheme": "note", "value": 0.5, "comment": "So so."}
     runtree("labels", folder, "--import", judge_file(tmp_path, judged))
     save_answers(folder, "bo", delegation(), [Answer("verdict", "success")])
-    with running_phoenix(tmp_path / "phoenix") as phoenix:
-        address = f"http://127.0.0.1:{phoenix.http_port}"
-        runtree("convert", CAPTURE, "--to", f"otlp+{address}")
-        wait_for(lambda: phoenix.stored_spans() >= len(item.run_tree), "the spans")
+    address = f"http://127.0.0.1:{phoenix.http_port}"
+    runtree("convert", CAPTURE, "--to", f"otlp+{address}")
+    wait_for(lambda: phoenix.stored_spans() >= len(item.run_tree), "the spans")
 
-        def annotations():
-            columns = "span_id, a.name, label, score, explanation, annotator_kind, a.metadata ->> 'annotator'"
-            return sorted(phoenix.query(f"SELECT {columns} FROM span_annotations a JOIN spans s ON s.id = span_rowid"))
+    def annotations():
+        columns = "span_id, a.name, label, score, explanation, annotator_kind, a.metadata ->> 'annotator'"
+        return sorted(phoenix.query(f"SELECT {columns} FROM span_annotations a JOIN spans s ON s.id = span_rowid"))
 
-        expected = [
-            (item.run_tree[0].span_id, "verdict", "failure", None, None, "HUMAN", "bo"),
-            (spans[0], "step_errors", "made_up", None, None, "HUMAN", "ann@example.com"),
-            (spans[1], "step_errors", "unsafe", None, None, "HUMAN", "bo"),
-            (spans[2], "step_errors", "unnecessary", None, None, "HUMAN", "cy"),
-            (spans[3], "note_label", None, 0.5, "So so.", "LLM", "judge"),
-        ]
-        for _ in range(2):
-            done = runtree("labels", folder, "--to", f"phoenix+{address}", status=1)
-            assert "Sent 5 answer(s)" in done.stderr
-            assert "1 answer(s) did not go" in done.stderr
-            assert annotations() == sorted(expected)
-
-        save_answers(folder, "bo", item, [Answer("step_errors", None, turns[1].turn_id)])
-        save_answers(folder, "bo", delegation(), [Answer("verdict", None)])
-        potato_state(folder, "cy", item.id, on_turns={turns[2].turn_id: ["unnecessary", "made_up"]})
-        runtree("labels", folder, "--to", f"phoenix+{address}")
-        expected[2:4] = [(spans[2], "step_errors", "made_up, unnecessary", None, None, "HUMAN", "cy")]
+    expected = [
+        (item.run_tree[0].span_id, "verdict", "failure", None, None, "HUMAN", "bo"),
+        (spans[0], "step_errors", "made_up", None, None, "HUMAN", "ann@example.com"),
+        (spans[1], "step_errors", "unsafe", None, None, "HUMAN", "bo"),
+        (spans[2], "step_errors", "unnecessary", None, None, "HUMAN", "cy"),
+        (spans[3], "note_label", None, 0.5, "So so.", "LLM", "judge"),
+    ]
+    for flags, count in [([], 5), ([], 0), (["--resend"], 5)]:
+        done = runtree("labels", folder, "--to", f"phoenix+{address}", *flags, status=1)
+        assert f"Sent {count} answer(s)" in done.stderr
+        assert "1 answer(s) did not go" in done.stderr
         assert annotations() == sorted(expected)
 
+    save_answers(folder, "bo", item, [Answer("step_errors", None, turns[1].turn_id)])
+    save_answers(folder, "bo", delegation(), [Answer("verdict", None)])
+    potato_state(folder, "cy", item.id, on_turns={turns[2].turn_id: ["unnecessary", "made_up"]})
+    runtree("labels", folder, "--to", f"phoenix+{address}")
+    expected[2:4] = [(spans[2], "step_errors", "made_up, unnecessary", None, None, "HUMAN", "cy")]
+    assert annotations() == sorted(expected)
 
-def test_revisions_own_questions_and_a_personal_token_in_label_studio(studio, tmp_path):
+
+def test_labels_reach_and_leave_a_span_with_a_uuid_in_a_project_of_an_experiment(phoenix, tmp_path):
+    def call(method, path, body=None):
+        reply = urllib3.request(method, address + path, json=body, timeout=60)
+        assert reply.status < 300, reply.data
+        return json.loads(reply.data or b"null")
+
+    def stored():
+        joined = "span_annotations JOIN spans s ON s.id = span_rowid"
+        return phoenix.query(f"SELECT label FROM {joined} WHERE span_id = ?", ids["span_id"])
+
+    address, folder = f"http://127.0.0.1:{phoenix.http_port}", tmp_path / "runs"
+    examples = {"action": "create", "name": "questions", "inputs": [{"question": "In stock?"}]}
+    dataset = call("POST", "/v1/datasets/upload?sync=true", examples)["data"]["dataset_id"]
+    project = call("POST", f"/v1/datasets/{dataset}/experiments", {})["data"]["project_name"]
+    assert project not in [listed["name"] for listed in call("GET", "/v1/projects")["data"]]
+    ids = {"trace_id": "0b7e5c1a-92d4-4f6b-8a31-5e2c7d9f0a14", "span_id": "6f1d2e3c-4b5a-4c79-9e80-1a2b3c4d5e6f"}
+    span = {"name": "shop", "context": ids, "span_kind": "AGENT", "status_code": "OK"}
+    span |= {"start_time": "2026-09-21T10:00:00Z", "end_time": "2026-09-21T10:00:02Z"}
+    span |= {"attributes": {"input.value": "In stock?", "output.value": "Yes."}}
+    call("POST", f"/v1/projects/{project}/spans", {"data": [span]})
+    page = wait_for(lambda: call("GET", f"/v1/projects/{project}/spans")["data"], "the span")
+    (tmp_path / "spans.json").write_text(json.dumps(page))
+    runtree("convert", tmp_path / "spans.json", "--to", folder)
+    [item] = otel_runtree.convert(folder)
+    for verdict in ("success", "failure", None):
+        save_answers(folder, "bo", item, [Answer("verdict", verdict)])
+        runtree("labels", folder, "--to", f"phoenix+{address}")
+        assert stored() == ([(verdict,)] if verdict else [])
+
+    # A project that goes between the listing and a deletion is no reason to stop.
+    doomed = call("POST", "/v1/projects", {"name": "short-lived"})["data"]["id"]
+    with closing(open_backend(f"phoenix+{address}", resolve(SinkSettings, {}))) as target:
+        target.delete("0" * 32)
+        call("DELETE", f"/v1/projects/{doomed}")
+        target.delete("0" * 32)
+
+
+def test_revisions_own_questions_and_a_personal_token_in_label_studio(studio, tmp_path, tmp_path_factory):
     (tmp_path / "questions.toml").write_text(OWN_QUESTIONS, "utf-8")
     target, path = f"label-studio+{studio.url}?project=Own", tmp_path / "item.json"
     token = studio.call("POST", "/api/token/")["token"]
@@ -143,6 +205,16 @@ def test_revisions_own_questions_and_a_personal_token_in_label_studio(studio, tm
     assert [(row["item_id"], row["value"]) for row in rows(runtree("labels", tmp_path, "--import", target))] == [
         (TRACE_ID, 2)
     ]
+    for turn, text in [(6, "Curt."), (2, "Fine.")]:
+        region, place = {"id": f"r{turn}", "to_name": "_turns"}, {"start": str(turn), "end": str(turn), "endOffset": 3}
+        result += [
+            region | {"from_name": "_note", "type": "paragraphlabels", "value": place | {"paragraphlabels": ["note"]}},
+            region | {"from_name": "note", "type": "textarea", "value": place | {"text": [text]}},
+        ]
+    studio.call("PATCH", f"/api/annotations/{annotation['id']}/", {"result": result})
+    flags = ["--questions", tmp_path / "questions.toml"]
+    found = same_from_both_exports(studio, annotation["project"], delegation(), tmp_path_factory.mktemp("both"), *flags)
+    assert {(row["turn"], row["value"]) for row in found} == {(None, 2), (6, "Curt."), (2, "Fine.")}
     studio.call("DELETE", f"/api/annotations/{annotation['id']}/")
     assert rows(runtree("labels", tmp_path, "--import", target)) == []
     refused = runtree("labels", tmp_path, "--import", target, status=1, OTEL_RUNTREE_LABEL_STUDIO_TOKEN="wrong-secret")
@@ -157,6 +229,7 @@ from langfuse.api.scores import CreateScoreRequest
 scores = [parse_obj_as(CreateScoreRequest, body) for body in json.load(sys.stdin)]
 assert not any(score.model_extra for score in scores)
 assert all(score.id and score.timestamp.tzinfo and score.trace_id for score in scores)
+assert {score.environment for score in scores} == {"production"}
 print(json.dumps([[score.data_type.value, score.value, score.observation_id] for score in scores]))
 """
 
@@ -164,7 +237,7 @@ print(json.dumps([[score.data_type.value, score.value, score.observation_id] for
 def test_langfuse_requests_fit_its_sdks_types(tmp_path):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/questions.toml").write_text(OWN_QUESTIONS, "utf-8")
-    (tmp_path / "runs/item.json").write_bytes(delegation().to_json())
+    (tmp_path / "runs/item.json").write_bytes(delegation(environment="production").to_json())
     answers = [{"tone": "yes", "stars": 2}, {"scheme": "safe", "value": True}, {"turn": 6, "note": "x" * 600}]
     judge = judge_file(tmp_path, *({"item_id": TRACE_ID} | answer for answer in answers))
     with backend() as (address, requests):

@@ -68,6 +68,7 @@ _DISAGREEMENTS_SHOWN, _TEXT_WIDTH = 10, 60
     multiple=True,
     help="Put the labels on their spans: phoenix+http://..., langfuse+https://..., otlp+http://... or otlp+grpc://...",
 )
+@click.option("--resend", is_flag=True, help="With --to, also send what has not changed, if the backend has lost it.")
 @questions_option
 @click.option("--project", type=_FOLDER, help="The folder of a Potato project of your own.  [default: in DIR]")
 def labels(
@@ -78,6 +79,7 @@ def labels(
     compare: bool,
     sources: tuple[str, ...],
     targets: tuple[str, ...],
+    resend: bool,
     questions_file: Path | None,
     project: Path | None,
 ) -> None:
@@ -118,7 +120,8 @@ def labels(
             _write(label_sets, questions, summary, compare, form, out or Path("-"))
         for backend in backends:
             with closing(backend):
-                outcome = send(folder, origin, backend, evaluations(label_sets, questions), is_whole=not unread)
+                answers = evaluations(label_sets, questions)
+                outcome = send(folder, origin, backend, answers, print_stderr, is_whole=not unread, resend=resend)
             _report_sending(outcome, problems.append)
     except (QuestionsError, OSError) as error:
         problems.append(error)
@@ -197,9 +200,12 @@ def _write(
 
 def _report_sending(outcome: Outcome, on_error: Callable[[object], None]) -> None:
     deleted = f", and deleted {outcome.withdrawn} that had been taken back" if outcome.withdrawn else ""
-    click.echo(f"Sent {outcome.sent} answer(s) to {outcome.name}{deleted}", err=True)
+    unchanged = f"; {outcome.unchanged} had been sent before (--resend sends them again)" if outcome.unchanged else ""
+    click.echo(f"Sent {outcome.sent} answer(s) to {outcome.name}{deleted}{unchanged}", err=True)
     for cause, count in outcome.not_sent.items():
         on_error(f"{count} answer(s) did not go to {outcome.name}: {cause}")
+    for cause, count in outcome.not_deleted.items():
+        on_error(f"{count} answer(s) that were taken back are still in {outcome.name}: {cause}")
     if outcome.failure:
         on_error(outcome.failure)
 

@@ -64,6 +64,8 @@ def joined_to_related(
             for result, label_set in zip(results, label_sets, strict=True):
                 pairs = zip(result.labels, joined(label_set, session.subjects).labels, strict=True)
                 result.labels[:] = [other if row.missing and not other.missing else row for row, other in pairs]
+                if traced := result.traced:
+                    result.traced = replace(traced, source_ids=session.subjects.item.source_ids | traced.source_ids)
         return results
     holder = related.holders[0] if related.holders else None
     return [joined(label_set, holder, questions, trace_id_in(item_id)) for label_set in label_sets]
@@ -94,7 +96,7 @@ def joined(
         if (seen := label_set.finished.get(question.name)) is not None
     }
     is_current = not changes or any(change.is_same for change in changes.values())
-    return replace(label_set, labels=labels, read=read, is_current=is_current, started_at=subjects.item.started_at)
+    return replace(label_set, labels=labels, read=read, is_current=is_current, traced=subjects.traced)
 
 
 def follow(turn_id: str, text: str | None, subjects: Subjects, changes: Changes | None) -> tuple[str | None, bool]:

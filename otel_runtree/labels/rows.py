@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from otel_runtree.model.item_parts import SourceIds
 from otel_runtree.model.seen import Seen
 
 JUDGES_STORE = "import"
@@ -82,6 +83,17 @@ class Subject(Struct, kw_only=True, omit_defaults=True):
     replayed: bool = False
 
 
+class Traced(Struct):
+    """What sending a label to a backend needs to know of its item, besides the columns of its row."""
+
+    started_at: str | None
+    environment: str | None
+    session_id: str | None
+    """Only if the item is a whole session."""
+    source_ids: dict[str, SourceIds]
+    top_span_ids: list[str]
+
+
 class LabelSet(Struct):
     """One annotator's labels on one item, in one store."""
 
@@ -104,7 +116,8 @@ class LabelSet(Struct):
     """
     is_current: bool = True
     """False if the annotator has not seen the conversation as it is now."""
-    started_at: str | None = None
+    traced: Traced | None = None
+    """None if the item is gone."""
 
 
 class LabelCount(Struct):

@@ -7,11 +7,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Subject
+from otel_runtree.labels.rows import WEBHOOK_PREFIX, Subject, Traced
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode
 from otel_runtree.model.questions import turn_ids
 from otel_runtree.model.seen import Changes, Seen, changes_since, fingerprint, seen_in
+from otel_runtree.tree.session_versions import possible_sessions
+from otel_runtree.tree.sessions import session_id_of
 
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
 _TRACE_ID_IN_ITEM_ID = re.compile(rf"(?:{WEBHOOK_PREFIX})?([0-9a-f]{{32}})\b")
@@ -49,6 +51,15 @@ class Subjects:
         """The joined traces that have turns or calls. One without either has no item that anybody could label."""
         with_calls = (run.trace_id for run in self.item.run_tree if run.trace_id and run.run_type != "chain")
         return tuple(dict.fromkeys([*self.seen_by_trace, *with_calls]))
+
+    @cached_property
+    def traced(self) -> Traced:
+        item = self.item
+        session_id = session_id_of(item)
+        is_session = session_id in possible_sessions(item.id) and any(run.trace_id for run in item.run_tree)
+        spanless = {None, *(run.id for run in item.run_tree if not run.span_id)}
+        tops = [run.span_id for run in item.run_tree if run.span_id and run.parent_id in spanless]
+        return Traced(item.started_at, item.environment, session_id if is_session else None, item.source_ids, tops)
 
     def changes_since(self, seen: Seen, trace_id: str | None = None) -> Changes:
         """What has changed in the whole item, or in the turns that it has from one trace."""

@@ -61,15 +61,19 @@ class Request(NamedTuple):
 
 @contextmanager
 def backend(status=lambda request: 200):
+    """`status` gives a request's status, or its status, headers and body."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             requests.append(Request(self.command, self.path, dict(self.headers), body))
-            self.send_response(status(requests[-1]))
-            self.send_header("Content-Length", "0")
+            code, headers, reply = given if isinstance(given := status(requests[-1]), tuple) else (given, {}, b"")
+            self.send_response(code)
+            for name, value in (headers | {"Content-Length": str(len(reply))}).items():
+                self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(reply)
 
         do_GET = do_DELETE = do_POST
 

@@ -1,14 +1,15 @@
 """`integration/test_labels.py` sends to a real Phoenix, and checks Langfuse's requests against its SDK."""
 
 import gzip
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from filelock import FileLock
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2, logs_service_pb2_grpc
 
 from otel_runtree.labels.store import Answer
+from otel_runtree.model.item_parts import SourceIds
 from otel_runtree.otlp.otlp_proto import decode_logs
 from tests.labels.stores import backend, labels, potato_state, save_answers
 from tests.potato_items import ASK, REPORT, ROOT, TOOL, TRACE_ID, delegation
@@ -71,16 +72,60 @@ def test_otlp_over_grpc_reports_records_that_were_rejected(folder):
     assert "rejected 1 record(s)" in result.stderr
 
 
-def test_langfuse_gets_the_same_ids_and_times_again_and_loses_what_was_taken_back(folder):
-    with backend(lambda request: 400 if b"delegation" in request.body else 200) as (address, requests):
-        target = "langfuse+" + address.replace("://", "://pk-test:sk-secret@")
-        assert "1 answer(s) did not go" in labels(folder, "--to", target).stderr
-        save(folder, Answer("verdict", "failure"), Answer("step_errors", None, CALL))
-        result = labels(folder, "--to", target)
-    verdict, ticks, _, changed, _ = (json.loads(request.body) for request in requests[:5])
-    assert changed == verdict | {"value": "failure"}
-    assert requests[5][:2] == ("DELETE", f"/api/public/scores/{ticks['id']}")
-    assert "sk-secret" not in result.output + "".join(path.read_text() for path in folder.glob(".labels/*"))
+def verdicts_without_repeats(requests):
+    """What a backend that drops a repeated `log.record.uid` has kept, in order."""
+    kept = {}
+    for request in requests:
+        for log in decode_logs(gzip.decompress(request.body)).records:
+            if log.attributes["gen_ai.evaluation.name"] == "verdict":
+                kept.setdefault(log.attributes["log.record.uid"], log.attributes["gen_ai.evaluation.score.label"])
+    return list(kept.values())
+
+
+@pytest.mark.parametrize("between", [["failure"], ["failure", None]])
+def test_an_answer_that_comes_back_is_no_repeat_in_otlp_but_a_resent_one_is(folder, between):
+    with backend() as (address, requests):
+        for verdict in ["success", *between, "success"]:
+            save(folder, Answer("verdict", verdict))
+            result = labels(folder, "--to", f"otlp+{address}")
+            assert (result.exit_code, "cannot delete" in result.stderr) == (0, verdict is None)
+        assert "Sent 0 answer(s)" in labels(folder, "--to", f"otlp+{address}").stderr
+        assert "Sent 3 answer(s)" in labels(folder, "--to", f"otlp+{address}", "--resend").stderr
+    assert len(requests) == 4
+    assert verdicts_without_repeats(requests) == ["success", "failure", "success"]
+
+
+def test_otlp_records_name_the_ids_that_reading_replaced(folder):
+    item = delegation(source_ids={TRACE_ID: SourceIds(trace_id="order-17", span_ids={TOOL: "step-2"})})
+    (folder / "item.json").write_bytes(item.to_json())
+    with backend() as (address, requests):
+        labels(folder, "--to", f"otlp+{address}")
+    ticks = decode_logs(gzip.decompress(requests[0].body)).records[1]
+    assert (ticks.trace_id, ticks.span_id) == (TRACE_ID, TOOL)
+    assert [ticks.attributes[f"runtree.label.source_{kind}_id"] for kind in ("trace", "span")] == ["order-17", "step-2"]
+
+
+@pytest.mark.parametrize("status", [404, 405])
+def test_a_deletion_that_an_old_phoenix_lacks_is_reported_until_it_is_done(folder, status):
+    replies = {"POST": (200, {}, b"{}"), "GET": (200, {}, b'{"data": [{"id": "UA=="}]}'), "DELETE": status}
+    with backend(lambda request: replies[request.method]) as (address, _):
+        labels(folder, "--to", f"phoenix+{address}")
+        save(folder, Answer("verdict", None))
+        for _ in range(2):
+            result = labels(folder, "--to", f"phoenix+{address}")
+            assert "1 answer(s) that were taken back are still in" in result.stderr
+            assert ("15.4" in result.stderr, result.exit_code) == (True, 1)
+        replies["DELETE"] = 204
+        assert "deleted 1" in labels(folder, "--to", f"phoenix+{address}").stderr
+        assert "deleted" not in labels(folder, "--to", f"phoenix+{address}").stderr
+
+
+def test_two_commands_do_not_send_to_one_target_at_once(folder):
+    with backend() as (address, requests):
+        labels(folder, "--to", f"otlp+{address}")
+        with FileLock(next(folder.glob(".labels/sent-*.json")).with_suffix(".lock")):
+            assert "another command is sending" in labels(folder, "--to", f"otlp+{address}", "--resend").stderr
+    assert len(requests) == 1
 
 
 def test_nothing_is_deleted_while_a_store_cannot_be_read(folder):
@@ -90,7 +135,7 @@ def test_nothing_is_deleted_while_a_store_cannot_be_read(folder):
         labels(folder, "--to", target)
         (folder / ".potato/labels/bo/user_state.json").write_text("{")
         labels(folder, "--to", target)
-    assert [request.method for request in requests] == ["POST"] * 7
+    assert [request.method for request in requests] == ["POST"] * 4
 
 
 def test_a_label_on_a_replayed_turn_is_not_put_on_this_trace(folder):

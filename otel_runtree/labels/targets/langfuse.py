@@ -1,72 +1,127 @@
-"""Sends labels to Langfuse as scores. Langfuse replaces a score that has the same id and the same timestamp."""
+"""Sends labels to Langfuse as scores.
+
+A changed label gets a new score, and its old one is deleted. Sending it under the same id would not do: a score's trace
+and environment cannot be changed, and servers that ignore our timestamp keep both scores once they have forgotten the
+first request. Nor can the deleted id be used again, since the deletion is queued and may come after the new score.
+"""
 
 from __future__ import annotations
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from otel_runtree.labels.targets.evaluations import BatchRefused, Evaluation
+from otel_runtree.dialects.conventions.langfuse import made_up_top_id
+from otel_runtree.labels.targets.evaluations import Delivery, Evaluation, NotTaken, Place, digest
 from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import Refused
-from otel_runtree.sinks.http import HttpEndpoint, parse_address
+from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
 from otel_runtree.sinks.settings import SinkSettings
 
 _SCORES = "/api/public/scores"
-_MAX_TEXT = 500  # This is Langfuse's limit on the value of a text score. The comment holds all of it.
+_MAX_TEXT = 500  # This is Langfuse's limit on the value of a text score, in UTF-16 units. The comment holds all of it.
+_MAX_ENVIRONMENT = 40
+_UUID_WITHOUT_DASHES = re.compile(r"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
+# One random trace id in 64 has that shape too, so only a far larger share is a sign of UUIDs.
+_SHARE_OF_UUIDS = 1 / 4
+_CONVERT_AGAIN = "convert Langfuse's export again, which keeps the labels"
 
 
 class Langfuse:
     # Only recent servers take a list of scores.
     batch_size = 1
+    deletes = True
+    # The server holds a new score back for up to 15 seconds, and its workers may be behind.
+    queue_seconds = 300
 
     def __init__(self, url: str, settings: SinkSettings) -> None:
         keys = [os.environ.get(f"LANGFUSE_{kind}_KEY", "").strip() for kind in ("PUBLIC", "SECRET")]
         headers = {}
-        if not parse_address(url).auth:
+        if not (login := parse_address(url).auth):
             if not all(keys):
                 raise SettingError("Langfuse needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY")
             headers["Authorization"] = f"Basic {base64.b64encode(':'.join(keys).encode()).decode()}"
         self._endpoint = HttpEndpoint(url, settings, headers)
         self.name = f"langfuse+{self._endpoint.name}"
+        self.account = digest(login.partition(":")[0] if login else keys[0], size=8)
 
-    def send(self, evaluations: Sequence[Evaluation]) -> None:
-        for evaluation in evaluations:
-            body = msgspec.json.encode(_score(evaluation))
+    def place(self, evaluation: Evaluation) -> Place:
+        traced, row = evaluation.traced, evaluation.row
+        environment = _environment(traced.environment if traced else None)
+        if traced and traced.session_id and row.level == "run" and not row.span_id:
+            return {"sessionId": traced.session_id} | environment
+        trace_id, span_id = evaluation.own_ids()
+        # A trace that Langfuse has from anywhere else came to it as OTLP, under our ids.
+        if (source := evaluation.source_ids) and source.format == "langfuse":
+            if source.trace_id is None:
+                raise NotTaken("the id that their trace has in Langfuse is masked in the item")
+            trace_id, span_id = source.trace_id, evaluation.original_ids()[1]
+        elif traced and made_up_top_id(trace_id) in traced.top_span_ids:
+            raise NotTaken(f"an earlier release wrote their item without Langfuse's own ids; {_CONVERT_AGAIN}")
+        # Langfuse shows a score with no observation as the whole trace's.
+        observation = {"observationId": span_id} if span_id and row.level == "turn" else {}
+        return {"traceId": trace_id} | observation | environment
+
+    def doubt(self, evaluations: Sequence[Evaluation]) -> str | None:
+        trace_ids = {evaluation.row.trace_id or "" for evaluation in evaluations if not evaluation.source_ids}
+        count = sum(bool(_UUID_WITHOUT_DASHES.fullmatch(trace_id)) for trace_id in trace_ids)
+        if count <= len(trace_ids) * _SHARE_OF_UUIDS:
+            return None
+        return (
+            f"the ids of {count} trace(s) look like UUIDs without their dashes, and no item has their original ids. "
+            f"If they are from an export of Langfuse, their scores attach to nothing until you {_CONVERT_AGAIN}"
+        )
+
+    def remote_id(self, evaluation: Evaluation, earlier: str | None) -> str:
+        return digest(earlier) if earlier else evaluation.id
+
+    def send(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            body = msgspec.json.encode(_score(delivery))
             reply = self._endpoint.request("POST", _SCORES, body, {"Content-Type": "application/json"})
             if reply.status in (207, 400, 413):
-                raise BatchRefused(self._endpoint.safe_for_log(reply.text))
-            self._endpoint.check(reply)
-            if reply.content_type.startswith("text/html"):
-                raise Refused(f"{self._endpoint.name} does not answer as Langfuse does; check the address")
+                raise NotTaken(self._endpoint.safe_for_log(reply.text))
+            self._check(reply)
 
-    def withdraw(self, evaluation_id: str) -> bool:
-        reply = self._endpoint.request("DELETE", f"{_SCORES}/{evaluation_id}")
-        if reply.status != 404:
-            self._endpoint.check(reply)
-        return True
+    def delete(self, remote_id: str) -> None:
+        reply = self._endpoint.request("DELETE", f"{_SCORES}/{remote_id}")
+        # Older servers answer 404 in JSON for a score that they lack. Any other 404 is from a wrong address or a proxy.
+        if not (reply.status == 404 and reply.content_type.startswith("application/json")):
+            self._check(reply)
 
     def close(self) -> None:
         self._endpoint.close()
 
+    def _check(self, reply: HttpReply) -> None:
+        self._endpoint.check(reply)
+        if reply.content_type.startswith("text/html"):
+            raise Refused(f"{self._endpoint.name} does not answer as Langfuse does; check the address")
 
-def _score(evaluation: Evaluation) -> dict[str, Any]:
+
+def _environment(name: str | None) -> Place:
+    """The server's name for a trace's environment. It reserves a prefix, and puts odd names in `default`."""
+    name = re.sub(r"^(langfuse[-_]?)+", "", (name or "").lower())[:_MAX_ENVIRONMENT]
+    return {"environment": name} if re.fullmatch(r"[a-z0-9_-]+", name) and name != "default" else {}
+
+
+def _score(delivery: Delivery) -> dict[str, Any]:
+    evaluation = delivery.evaluation
     value: str | float
     if evaluation.score is not None:
         data_type, value = "BOOLEAN" if isinstance(evaluation.row.value, bool) else "NUMERIC", evaluation.score
     elif evaluation.label is not None:
         data_type, value = "CATEGORICAL", evaluation.label
     else:
-        data_type, value = "TEXT", (evaluation.explanation or "")[:_MAX_TEXT]
+        units = (evaluation.explanation or "").encode("utf-16-le")[: 2 * _MAX_TEXT]
+        data_type, value = "TEXT", units.decode("utf-16-le", errors="ignore")
     score = {
-        "id": evaluation.id,
-        "timestamp": evaluation.timestamp,
-        "traceId": evaluation.row.trace_id,
-        # Langfuse shows a score with no observation as the whole trace's.
-        "observationId": evaluation.row.span_id if evaluation.row.level == "turn" else None,
+        "id": delivery.remote_id,
+        "timestamp": delivery.timestamp,
+        **delivery.place,
         "name": evaluation.name,
         "dataType": data_type,
         "value": value,

@@ -1,54 +1,51 @@
-"""Sends evaluations to a backend, and deletes there those that were sent earlier and have been taken back since.
+"""Brings a backend up to date: sends the evaluations that are new or changed, and deletes those that were taken back.
 
-What went to each target is recorded in `.labels/sent-<digest>.json`, format version 1.
+Whatever is about to be done is first recorded as unsure, so that after a crash it is done again under the same ids.
 """
 
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
-from otel_runtree.labels.store import STORE_FOLDER
-from otel_runtree.labels.targets.evaluations import Backend, BatchRefused, Evaluation
+from otel_runtree.labels.store import STORE_FOLDER, store_time
+from otel_runtree.labels.targets.evaluations import Backend, Delivery, Evaluation, NotTaken
 from otel_runtree.labels.targets.langfuse import Langfuse
 from otel_runtree.labels.targets.phoenix import Phoenix
+from otel_runtree.labels.targets.sent import Entry, SentRecord, unsure
 from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import target_name
-from otel_runtree.storage.files import replace_file
 
-T = TypeVar("T")
-
-_VERSION = 1
 _TARGET = re.compile(r"(phoenix|langfuse|otlp)\+(https?://.*|(?<=otlp\+)grpcs?://.*)")
-_TRACE_ID, _SPAN_ID = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{16}")
-
-
-class _Sent(msgspec.Struct):
-    version: int
-    timestamps: dict[str, datetime]
-    """The timestamp under which each evaluation first went out, by its id."""
+# A limit for each minute is worth waiting for. A longer wait means that a quota for the hour or the day is spent.
+_LONGEST_WAIT_SECONDS = 120
 
 
 @dataclass
 class Outcome:
     name: str
     sent: int = 0
+    unchanged: int = 0
     withdrawn: int = 0
     not_sent: Counter[str] = field(default_factory=Counter)
     """How many labels were not sent, by the reason."""
+    not_deleted: Counter[str] = field(default_factory=Counter)
+    """How many that were taken back are still in the backend, by the reason."""
     failure: str | None = None
     """The error that stopped the sending, if any."""
 
@@ -66,74 +63,184 @@ def open_backend(target: str, settings: SinkSettings) -> Backend:
     return (Phoenix if match[1] == "phoenix" else Langfuse)(match[2], settings)
 
 
-def send(folder: Path, origin: str, backend: Backend, evaluations: Sequence[Evaluation], is_whole: bool) -> Outcome:
-    """`origin` names where the labels were read. Nothing is deleted unless `is_whole` says that all could be read."""
+def send(
+    folder: Path,
+    origin: str,
+    backend: Backend,
+    evaluations: Sequence[Evaluation],
+    on_notice: Callable[[str], object],
+    *,
+    is_whole: bool,
+    resend: bool,
+) -> Outcome:
+    """`origin` names where the labels were read. Nothing is withdrawn unless `is_whole` says that all could be read."""
     digest = hashlib.blake2b(repr((backend.name, origin)).encode(), digest_size=8).hexdigest()
-    path, outcome = folder / STORE_FOLDER / f"sent-{digest}.json", Outcome(backend.name)
-    timestamps = _read_record(path)
-    to_withdraw = timestamps.keys() - {evaluation.id for evaluation in evaluations} if is_whole else set()
-    sendable = []
-    for evaluation in evaluations:
-        if reason := _reason_not_to_send(evaluation):
-            outcome.not_sent[reason] += 1
-        else:
-            sendable.append(replace(evaluation, timestamp=timestamps.setdefault(evaluation.id, evaluation.timestamp)))
-    # The record is written before anything is sent, so that sending again after a crash uses the same timestamps.
-    _write_record(path, timestamps)
+    path = folder / STORE_FOLDER / f"sent-{digest}.json"
+    path.parent.mkdir(exist_ok=True)
     try:
-        for start in range(0, len(sendable), backend.batch_size):
-            _send_batch(backend, sendable[start : start + backend.batch_size], outcome)
-        for evaluation_id in sorted(to_withdraw):
-            outcome.withdrawn += _with_retries(partial(backend.withdraw, evaluation_id))
-            del timestamps[evaluation_id]
-    except (Refused, Unavailable) as error:
-        outcome.failure = str(error)
-    _write_record(path, timestamps)
-    return outcome
+        with FileLock(path.with_suffix(".lock"), timeout=0):
+            sender = _Sender(backend, SentRecord(path, backend.account), on_notice)
+            return sender.run(evaluations, is_whole=is_whole, resend=resend)
+    except Timeout:
+        return Outcome(backend.name, failure=f"another command is sending the labels in {folder} to {backend.name}")
 
 
-def _reason_not_to_send(evaluation: Evaluation) -> str | None:
-    row = evaluation.row
-    if row.replayed:
-        return "the turn is replayed from an earlier trace"
-    has_span = _SPAN_ID.fullmatch(row.span_id) if row.span_id else row.level == "run"
-    return None if has_span and _TRACE_ID.fullmatch(row.trace_id or "") else "no OpenTelemetry span is known"
+class _Sender:
+    def __init__(self, backend: Backend, record: SentRecord, on_notice: Callable[[str], object]) -> None:
+        self._backend, self._record, self._on_notice = backend, record, on_notice
+        self._entries, self._delete_again = record.account.entries, record.account.delete_again
+        self._planned: dict[str, Entry] = {}
+        """The entries that are still to be sent or withdrawn. Each enters the record when its turn comes."""
+        self._outcome = Outcome(backend.name)
 
-
-def _send_batch(backend: Backend, batch: Sequence[Evaluation], outcome: Outcome) -> None:
-    """If the backend refuses the batch, send each half by itself, so that only the labels at fault are left out."""
-    try:
-        _with_retries(partial(backend.send, batch))
-    except BatchRefused as error:
-        if len(batch) == 1:
-            outcome.not_sent[str(error)] += 1
-        else:
-            _send_batch(backend, batch[: len(batch) // 2], outcome)
-            _send_batch(backend, batch[len(batch) // 2 :], outcome)
-    else:
-        outcome.sent += len(batch)
-
-
-def _with_retries(call: Callable[[], T]) -> T:
-    for attempt in range(1, retry.COMMAND_ATTEMPTS):
+    def run(self, evaluations: Sequence[Evaluation], *, is_whole: bool, resend: bool) -> Outcome:
+        if resend:
+            self._entries.update({key: unsure(entry) for key, entry in self._entries.items()})
+        deliveries = list(self._plan(evaluations))
+        if doubt := self._backend.doubt([delivery.evaluation for delivery in deliveries]):
+            self._on_notice(doubt)
+        gone = self._entries.keys() - {evaluation.id for evaluation in evaluations} if is_whole else ()
+        taken_back = [key for key in sorted(gone) if self._entries[key].state != "withdrawn"]
+        self._planned |= {key: unsure(self._entries[key]) for key in taken_back}
+        # What needs a deletion comes last, since deletions may have a far smaller quota.
+        plain = [delivery for delivery in deliveries if not self._planned[delivery.evaluation.id].obsolete]
+        replacing = [delivery for delivery in deliveries if self._planned[delivery.evaluation.id].obsolete]
+        self._record.write(self._planned)
         try:
-            return call()
-        except Unavailable as error:
-            time.sleep(max(retry.backoff(attempt), retry.retry_after(error)))
-    return call()
+            for start in range(0, len(plain), self._backend.batch_size):
+                self._send(plain[start : start + self._backend.batch_size])
+            for delivery in replacing:
+                self._replace(delivery)
+            for key in taken_back:
+                self._withdraw(key)
+            self._repeat_deletions()
+        except (Refused, Unavailable) as error:
+            left = f"; the same command will do the {len(self._planned)} change(s) that are left"
+            self._outcome.failure = f"{error}{left if self._planned else ''}"
+        finally:
+            self._record.write()
+        if taken_back and not self._backend.deletes:
+            self._on_notice(f"{len(taken_back)} answer(s) were taken back, but {self._backend.name} cannot delete any")
+        return self._outcome
 
+    def _plan(self, evaluations: Iterable[Evaluation]) -> Iterator[Delivery]:
+        for evaluation in evaluations:
+            earlier = self._entries.get(evaluation.id)
+            try:
+                entry = self._next_entry(evaluation, earlier)
+            except NotTaken as error:
+                self._outcome.not_sent[str(error)] += 1
+                continue
+            if entry.state == "sent":
+                self._outcome.unchanged += 1
+            else:
+                self._planned[evaluation.id] = entry
+                yield Delivery(evaluation, entry.remote_id, entry.place or {}, entry.timestamp)
 
-def _read_record(path: Path) -> dict[str, datetime]:
-    try:
-        record = msgspec.json.decode(path.read_bytes(), type=_Sent)
-    except FileNotFoundError:
-        return {}
-    except ValueError as error:
-        raise SettingError(f"cannot read {path}, the record of what was sent: {error}. It can be deleted") from None
-    if record.version > _VERSION:
-        raise SettingError(f"{path} has version {record.version}, and this release reads {_VERSION}; upgrade")
-    return record.timestamps
+    def _next_entry(self, evaluation: Evaluation, earlier: Entry | None) -> Entry:
+        backend, content, row = self._backend, evaluation.content, evaluation.row
+        if row.replayed:
+            raise NotTaken("the turn is replayed from an earlier trace")
+        # Only the item knows the original ids and the environment, so once it is gone the label stays where it is.
+        place = earlier.place if earlier and earlier.place and not evaluation.traced else backend.place(evaluation)
+        entry = Entry(
+            remote_id=backend.remote_id(evaluation, earlier.remote_id if earlier else None),
+            timestamp=earlier.timestamp if earlier else evaluation.timestamp,
+            sent_at=datetime.now(UTC),
+            place=place,
+            content=content,
+            state="unsure",
+        )
+        if earlier is None or earlier.state == "withdrawn":
+            return entry
+        if earlier.content:
+            has_moved, has_changed = earlier.place != place, earlier.content != content
+        else:
+            # Version 1 of the record is from a release that placed a label by its row alone.
+            has_moved, has_changed = True, not row.time or row.time > store_time(earlier.sent_at)
+            with suppress(NotTaken):
+                has_moved = backend.place(replace(evaluation, traced=None)) != place
+        if not (has_moved or has_changed):
+            return replace(earlier, place=place, content=content)
+        is_left_behind = backend.deletes and (has_moved or entry.remote_id != earlier.remote_id)
+        obsolete = dict.fromkeys([*earlier.obsolete, *([earlier.remote_id] if is_left_behind else ())])
+        return replace(entry, obsolete=tuple(obsolete), sent_at=earlier.sent_at if obsolete else entry.sent_at)
 
+    def _send(self, batch: Sequence[Delivery]) -> None:
+        """If the backend refuses the batch, send each half by itself, so that only the labels at fault are left out."""
+        keys = [delivery.evaluation.id for delivery in batch]
+        earlier = {key: self._entries[key] for key in keys if key in self._entries}
+        self._entries |= {key: self._planned[key] for key in keys}
+        try:
+            self._with_retries(partial(self._backend.send, batch))
+        except NotTaken as error:
+            for key in keys:
+                del self._entries[key]
+            self._entries |= {key: unsure(entry) for key, entry in earlier.items()}
+            if len(batch) > 1:
+                self._send(batch[: len(batch) // 2])
+                self._send(batch[len(batch) // 2 :])
+            else:
+                self._outcome.not_sent[str(error)] += 1
+                del self._planned[keys[0]]
+        else:
+            now = datetime.now(UTC)
+            self._entries |= {key: replace(self._planned.pop(key), state="sent", sent_at=now) for key in keys}
+            self._outcome.sent += len(batch)
 
-def _write_record(path: Path, timestamps: dict[str, datetime]) -> None:
-    replace_file(path, msgspec.json.encode(_Sent(_VERSION, timestamps)))
+    def _replace(self, delivery: Delivery) -> None:
+        """The earlier answer is deleted first, so that stopping in between never leaves both."""
+        key = delivery.evaluation.id
+        entry = self._entries[key] = self._planned[key]
+        try:
+            self._delete(entry.obsolete, entry.sent_at)
+        except NotTaken as error:
+            self._outcome.not_sent[f"the earlier answer could not be deleted: {error}"] += 1
+            del self._planned[key]
+        else:
+            self._entries[key] = self._planned[key] = replace(entry, obsolete=())
+            self._send([delivery])
+
+    def _withdraw(self, key: str) -> None:
+        entry = self._entries[key] = self._planned[key]
+        try:
+            if self._backend.deletes:
+                self._delete(dict.fromkeys([*entry.obsolete, entry.remote_id]), entry.sent_at)
+                self._outcome.withdrawn += 1
+        except NotTaken as error:
+            self._outcome.not_deleted[str(error)] += 1
+        else:
+            self._entries[key] = replace(entry, state="withdrawn", obsolete=(), place=None, content=None)
+        del self._planned[key]
+
+    def _delete(self, remote_ids: Iterable[str], sent_at: datetime) -> None:
+        stored_by = sent_at + timedelta(seconds=self._backend.queue_seconds)
+        for remote_id in remote_ids:
+            self._with_retries(partial(self._backend.delete, remote_id))
+            if self._backend.queue_seconds and datetime.now(UTC) < stored_by:
+                self._delete_again[remote_id] = stored_by
+
+    def _repeat_deletions(self) -> None:
+        for remote_id, due in list(self._delete_again.items()):
+            if due <= datetime.now(UTC):
+                self._with_retries(partial(self._backend.delete, remote_id))
+                del self._delete_again[remote_id]
+
+    def _with_retries(self, call: Callable[[], None]) -> None:
+        for attempt in range(1, retry.COMMAND_ATTEMPTS):
+            try:
+                return call()
+            except Unavailable as error:
+                asked = error.retry_after or 0
+                if asked > _LONGEST_WAIT_SECONDS:
+                    raise Refused(
+                        f"a quota is spent, and the next request is allowed in {math.ceil(asked / 60)} minutes or "
+                        f"more ({error})"
+                    ) from None
+                if asked:
+                    self._on_notice(
+                        f"waiting {math.ceil(asked)} s for the rate limit of {self._backend.name}, with "
+                        f"{len(self._planned)} change(s) left; it is safe to stop and run the command again"
+                    )
+                time.sleep(max(retry.backoff(attempt), asked))
+        return call()
