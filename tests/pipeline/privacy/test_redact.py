@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import Agent, ItemWarning, MetadataRow, RunNode, Turn, Usage
+from otel_runtree.model.item_parts import Agent, ItemWarning, MetadataRow, RunNode, SourceIds, Turn, Usage
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.model.span import Event, Link, Origin, Span
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
@@ -65,7 +65,10 @@ def text_fields():
     for index, part in enumerate(parts_of(item_with())):
         for field in msgspec.structs.fields(part):
             name, kind = f"{type(part).__name__}.{field.name}", str(field.type)
-            if "str" in kind and name not in NEVER_FROM_A_TRACE and name != "Item.redactions":
+            if name == "Item.source_ids":
+                for ids in (SourceIds(format=KEY), SourceIds(trace_id=KEY), SourceIds(span_ids={"b" * 16: KEY})):
+                    yield pytest.param(index, field.name, {"a" * 32: ids}, id=name)
+            elif "str" in kind and name not in NEVER_FROM_A_TRACE and name != "Item.redactions":
                 value = {"deep": [{"er": KEY}]} if "dict" in kind else [KEY] if "list" in kind else f"with {KEY}"
                 yield pytest.param(index, field.name, [value] if "list[list" in kind else value, id=name)
 
