@@ -5,7 +5,18 @@ import sys
 
 import click
 
-from benchmarks import analysis, converting, in_process, overload, scaling, sidecar, sidecar_limits, transcripts, viewer
+from benchmarks import (
+    analysis,
+    converting,
+    diff,
+    in_process,
+    overload,
+    scaling,
+    sidecar,
+    sidecar_limits,
+    transcripts,
+    viewer,
+)
 
 GROUPS = {
     "in-process": in_process.measure,
@@ -20,6 +31,7 @@ GROUPS = {
     "transcripts": transcripts.measure,
     "scaling": scaling.measure,
     "analysis": analysis.measure,
+    "diff": diff.measure,
     "viewer": viewer.measure,
     "soak": sidecar.soak,
 }

@@ -31,7 +31,7 @@ _SCAN = "import os, sys\nfor entry in os.scandir(sys.argv[1]): entry.stat()"
 _INDEX = "import sys\nfrom otel_runtree.analysis.index import Index\nindex = Index(sys.argv[1:])\nindex.update()\n"
 
 
-class _Spent(NamedTuple):
+class Spent(NamedTuple):
     cpu: float
     wall: float
     megabytes: float
@@ -40,7 +40,7 @@ class _Spent(NamedTuple):
 def write_items(folder: Path, count: int) -> None:
     """Copies of the demo's runs, each with ids of its own."""
     with tempfile.TemporaryDirectory() as made:
-        _run("-m", "otel_runtree", "demo", made, "--runs", str(min(count, _ORIGINALS)))
+        run_python("-m", "otel_runtree", "demo", made, "--runs", str(min(count, _ORIGINALS)))
         originals = [(path.stem.encode(), path.read_bytes()) for path in sorted(Path(made).iterdir())]
     folder.mkdir(exist_ok=True)
     dice = random.Random(0)
@@ -59,23 +59,27 @@ def measure() -> list[Row]:
 
 
 def measure_folder(folder: str, cache: str) -> list[Row]:
-    def command(*arguments: str) -> _Spent:
-        return _median(lambda: _run("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache))
+    def command(*arguments: str) -> Spent:
+        return median_of(
+            lambda: run_python("-m", "otel_runtree", arguments[0], folder, *arguments[1:], XDG_CACHE_HOME=cache)
+        )
 
-    def stats_after_a_change() -> _Spent:
+    def stats_after_a_change() -> Spent:
         next(Path(folder).iterdir()).touch()
-        return _run("-m", "otel_runtree", "stats", folder, XDG_CACHE_HOME=cache)
+        return run_python("-m", "otel_runtree", "stats", folder, XDG_CACHE_HOME=cache)
 
     # An installed package has its bytecode, and the files are in the system's cache for us and the peer alike.
-    _run("-m", "otel_runtree", "--help")
-    parse = min(_run("-c", _PARSE, folder) for _ in range(2))
-    first = _run("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
+    run_python("-m", "otel_runtree", "--help")
+    parse = min(run_python("-c", _PARSE, folder) for _ in range(2))
+    first = run_python("-c", _INDEX, folder, XDG_CACHE_HOME=cache)
     scan = listing_seconds(folder)
     later = {"`stats`": command("stats")}
-    later["`stats` after one file changed"] = _median(stats_after_a_change)
+    later["`stats` after one file changed"] = median_of(stats_after_a_change)
     later["`stats --where`"] = command("stats", "--where", "signal('repeated_call') AND cost > 0.001")
     page = "index.query('SELECT id, task FROM items WHERE ' + index.search(['timed', 'c0f']) + ' LIMIT 100')"
-    later["Opening the index, and a search"] = _median(lambda: _run("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache))
+    later["Opening the index, and a search"] = median_of(
+        lambda: run_python("-c", _INDEX + page, folder, XDG_CACHE_HOME=cache)
+    )
     slower = {"`stats --compare`": command("stats", "--compare", "1.0", "1.1"), "`select -n 30`": command("select")}
     peak = max(spent.megabytes for spent in (first, *later.values(), *slower.values()))
     peer = "`json.loads` of each file"
@@ -89,14 +93,14 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
 
 
 def listing_seconds(folder: str) -> float:
-    return _median(lambda: _run("-c", _SCAN, folder)).cpu
+    return median_of(lambda: run_python("-c", _SCAN, folder)).cpu
 
 
-def _median(run: Callable[[], _Spent]) -> _Spent:
+def median_of(run: Callable[[], Spent]) -> Spent:
     return sorted(run() for _ in range(_ROUNDS))[_ROUNDS // 2]
 
 
-def _run(*arguments: str, **variables: str) -> _Spent:
+def run_python(*arguments: str, **variables: str) -> Spent:
     started = time.monotonic()
     variables = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
     process = subprocess.Popen([sys.executable, *arguments], env=variables, stdout=subprocess.DEVNULL)
@@ -104,4 +108,4 @@ def _run(*arguments: str, **variables: str) -> _Spent:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, arguments)
-    return _Spent(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss / 1024)
+    return Spent(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss / 1024)

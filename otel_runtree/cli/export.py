@@ -6,27 +6,38 @@ import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
 import click
+from click.core import ParameterSource
 
+from otel_runtree.analysis.diff.attempts import Side
 from otel_runtree.analysis.exports import atif, tables
+from otel_runtree.analysis.exports.cases import case_lines
 from otel_runtree.analysis.exports.chats import ChatWriter
 from otel_runtree.analysis.exports.runs import add_missing_keys
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
+from otel_runtree.cli.sides import rule_options, verdicts_of
 from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
 from otel_runtree.storage.files import open_output
 
 _CHATS = ("openai-chat", "trl")
+_ONLY_FOR: dict[str, Sequence[str]] = {
+    **dict.fromkeys(("agent", "with_history", "parallel_calls"), _CHATS),
+    **dict.fromkeys(("question", "passes"), ("cases",)),
+}
 # JSON allows these in a text, but some readers of JSON Lines end a line at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
@@ -36,7 +47,9 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
 
 
 @click.command()
-@click.option("--format", "form", required=True, type=click.Choice([*_CHATS, "atif", *_TABLES]), help="What to write.")
+@click.option(
+    "--format", "form", required=True, type=click.Choice([*_CHATS, "atif", "cases", *_TABLES]), help="What to write."
+)
 @click.option(
     "--out",
     "target",
@@ -51,6 +64,7 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
     is_flag=True,
     help="For trl, keep each reply whole, with all of its calls. Not for the templates of gpt-oss and Llama.",
 )
+@rule_options
 @filters_items
 @reads_paths
 def export(
@@ -66,13 +80,13 @@ def export(
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
 
-    openai-chat and trl write a line for each agent's chat, and atif a line or a file for each run. parquet and csv
-    write the tables items, runs, turns and scores. What a format cannot express is counted on the standard error.
+    openai-chat and trl write a line for each agent's chat, and atif a line or a file for each run. cases writes a test
+    case for each distinct task. parquet and csv write the tables items, runs, turns and scores. What a format cannot
+    express is counted on the standard error.
     """
     out = None if target in (None, "-") else Path(target or "")
     is_folder = out is not None and (out.is_dir() or str(target).endswith(("/", os.sep)))
-    if (agent is not None or with_history or parallel_calls) and form not in _CHATS:
-        raise click.UsageError("--agent, --with-history and --parallel-calls are for the formats openai-chat and trl")
+    _check_flags(form)
     _check_output(paths, form, out, is_folder=is_folder)
     matches, losses = Matches(paths, given), Counter[str]()
     agents: set[str] = set()
@@ -88,6 +102,9 @@ def export(
             summary = _write_tables(items(), form, out, losses)
         elif out and is_folder:
             summary = _write_trajectories(items(), out, losses)
+        elif form == "cases":
+            side, redactor = Side("", matches.index, matches.condition), Redactor(resolve(ItemSettings, given))
+            summary = _write_lines(case_lines(side, verdicts_of([side], given), redactor.text, losses), "cases", out)
         elif form == "atif":
             summary = _write_lines((atif.trajectory(item, losses) for item in items()), "trajectories", out)
         else:
@@ -107,6 +124,14 @@ def export(
     if agent is not None and agents and agent not in agents:
         raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
     sys.exit(1 if matches.has_failed else 0)
+
+
+def _check_flags(form: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        formats = _ONLY_FOR.get(option.name or "", [form])
+        if form not in formats and context.get_parameter_source(option.name or "") is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} is only for --format {' and '.join(formats)}")
 
 
 def _check_output(paths: tuple[str, ...], form: str, out: Path | None, *, is_folder: bool) -> None:

@@ -67,6 +67,10 @@ class Changes(NamedTuple):
     """False if only the ids of the turns were recorded."""
 
 
+def is_redacted(text: str) -> bool:
+    return any(mark in text for mark in (_MASKED, _WITHHELD, _CUT))
+
+
 def seen_in(item: Item) -> Seen:
     # A user's own redactor leaves no mark that we know, so it may have changed any of the turns.
     by_redactor = "redactor" in item.redactions

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_runtree.analysis.diff.attempts import Attempt
 from otel_runtree.model.cases import derived_case_id
 
 PairedBy: TypeAlias = Literal["case_id", "words", "opening_words"]
+
+_KEY = attrgetter("key")
 
 
 class Pair(NamedTuple):
@@ -26,7 +29,7 @@ def paired(a: list[Attempt], b: list[Attempt]) -> list[Pair]:
 
     The id that `export` gives a case is made from the user's words, so a replay finds its original in the first round.
     """
-    pairs = [*_in_both(a, b, lambda attempt: attempt.key)]
+    pairs = [*_in_both(a, b, _KEY)]
     for paired_by, key in _BY_WORDS.items():
         taken = {attempt for pair in pairs for attempt in (*pair.a, *pair.b)}
         a, b = ([attempt for attempt in side if attempt not in taken] for side in (a, b))
@@ -40,10 +43,10 @@ def paired(a: list[Attempt], b: list[Attempt]) -> list[Pair]:
     ]
 
 
-def by_key(attempts: Iterable[Attempt]) -> dict[str, list[Attempt]]:
+def by_key(attempts: Iterable[Attempt], key: Callable[[Attempt], str] = _KEY) -> dict[str, list[Attempt]]:
     groups = defaultdict(list)
     for attempt in attempts:
-        groups[attempt.key].append(attempt)
+        groups[key(attempt)].append(attempt)
     return groups
 
 
