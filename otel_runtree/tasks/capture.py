@@ -1,4 +1,12 @@
-"""Finds what a task has used since its last move, in the session that moves it and in its other sessions."""
+"""Finds what a task has used since its last move, in the session that moves it and in its other sessions.
+
+Each call counts towards one task. A move takes what its own session has used since the last reading there. In this
+example `a` gets calls 1 and 3, and `b` gets call 2:
+
+    create a, call 1, create b, call 2, move b, call 3, move a
+
+Creating `b` leaves no stage, so call 1 is collected for the open task that moved last.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
-from otel_runtree.tasks.ledger import Baseline, Ledger, Reading, task_cache_name
+from otel_runtree.tasks.ledger import CountedCall, Ledger, Reading, task_cache_name
 from otel_runtree.tasks.pricing import Pricer
 from otel_runtree.tasks.transcript import (
     AGENTS,
@@ -71,13 +79,18 @@ class Capture:
     def _collect_others(self, own: set[tuple[str, str]]) -> None:
         unread = {start.key: start.file for start in self._ledger.unread_starts(self._task)}
         for (name, session_id), path in (self._sessions | unread).items():
-            if (name, session_id) in own:
+            if (name, session_id) in own or self._other_open_task(name, session_id):
                 continue
             with self._warning_of_failure():
                 if found := path if path.is_file() else AGENTS[name].find_session(session_id):
                     self.collect(SessionFile(AGENTS[name], session_id, found))
                 elif (name, session_id) not in unread:  # A session in which nothing was said has no transcript.
                     self._warn_once_of_loss(name, session_id)
+
+    def _other_open_task(self, agent: str, session_id: str) -> str | None:
+        """The task that moved last in the session, if it is another one and is still open."""
+        task = self._ledger.last_reader(agent, session_id)
+        return task if task and task != self._task and self._ledger.is_open(task) else None
 
     def _warn_once_of_loss(self, agent: str, session_id: str) -> None:
         if not self._ledger.cached(name := task_cache_name(self._task, agent, session_id, "gone"), bool):
@@ -88,14 +101,21 @@ class Capture:
         key = transcript.key
         if start := self._ledger.start_of(*key):
             self.project = start.project
-            # A new task does not count what this session has already done for another task.
-            if key not in self._sessions and not (is_new and self._ledger.last_reader(*key)):
-                self._begin_at(self._ledger.read_so_far(start.baseline))
+        interrupted = self._other_open_task(*key) if is_new else None
+        # Without hooks a new task counts from its creation, and another from the session's last reading, if any.
+        if key not in self._sessions and not interrupted and (start or (not is_new and self._ledger.last_reader(*key))):
+            first = start.baseline if start else Reading.of(*key, transcript.path, {})
+            self._begin_at(self._ledger.read_so_far(first))
         self.reading, new_usage = self._read(transcript, is_own=True)
         if new_usage is not None:
             self.new_usage = [*(self.new_usage or ()), *new_usage]
         elif not is_new:
             self.warnings.append(_NO_BASELINE)
+        if interrupted:
+            # This comes after the new task's baseline, so that a call which is written in between is not missed.
+            other = Capture(self._ledger, interrupted, self._prices)
+            other.collect(transcript)
+            self.warnings += other.warnings
 
     def _begin_at(self, baseline: Reading) -> None:
         self._ledger.collect(self._task, baseline)
@@ -108,18 +128,32 @@ class Capture:
         has_baseline, name = transcript.key in self._sessions, task_cache_name(self._task, *transcript.key)
         # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
         positions = (self._ledger.cached(name, dict[str, ReadPosition]) if has_baseline else None) or {}
+        # A resumed session begins with a copy of another's calls, so a read from the start looks in all sessions.
+        searched_session = session_id if positions else None
         calls, model = read_new_lines(transcript, positions, self.warnings)
         if is_own:
             self.model = model
         pricer, new_usage = Pricer(self._ledger, self._prices, agent.provider, self.warnings), None
         if has_baseline:
-            calls = _new_or_grown(calls, self._baseline, pricer)
+            calls = self._own_calls(calls, self._ledger.counted(calls, agent.name, searched_session), pricer)
             new_usage = list(map(self._baseline.usage_added, calls.values()))
         else:
             pricer.warm_cache(calls.values())
         reading = Reading.of(agent.name, session_id, main, calls)
         self._ledger.cache(name, positions)
         return reading, new_usage
+
+    def _own_calls(self, calls: CallsById, counted: dict[str, CountedCall], pricer: Pricer) -> CallsById:
+        """The calls that add to this task. What has been added to another task's call is collected for that task."""
+        own = {}
+        for key, call in calls.items():
+            if (earlier := counted.get(key)) and earlier.task != self._task:
+                if grown := _if_new_or_grown(call, earlier.usage, pricer):
+                    reading = Reading.of(*earlier.reading.key, earlier.reading.file, {key: grown})
+                    self._ledger.collect(earlier.task, reading)
+            elif grown := _if_new_or_grown(call, self._baseline.get(key), pricer):
+                own[key] = grown
+        return own
 
     @contextmanager
     def _warning_of_failure(self) -> Iterator[None]:
@@ -129,18 +163,15 @@ class Capture:
             self.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
 
 
-def _new_or_grown(calls: CallsById, baseline: Baseline, pricer: Pricer) -> CallsById:
-    """The calls that are not in the baseline or have more tokens. Each has its total counts and the added cost."""
-    found = {}
-    for key, call in calls.items():
-        if (before := baseline.get(key)) is None:
-            call.cost = pricer.cost(call)
-            found[key] = call
-            continue
-        whole = before.merged(call)
-        if (whole.input, whole.output, whole.web_searches) != (before.input, before.output, before.web_searches):
-            # The price tier depends on a call's total, so the added cost is the difference between two totals' prices.
-            cost = pricer.cost(whole)
-            whole.cost = cost and cost - (pricer.cost(before) or 0)
-            found[key] = whole
-    return found
+def _if_new_or_grown(call: CallUsage, before: CallUsage | None, pricer: Pricer) -> CallUsage | None:
+    """The call with its total counts and the added cost, or None if it has no more tokens than before."""
+    if before is None:
+        call.cost = pricer.cost(call)
+        return call
+    whole = before.merged(call)
+    if (whole.input, whole.output, whole.web_searches) == (before.input, before.output, before.web_searches):
+        return None
+    # The price tier depends on a call's total, so the added cost is the difference between two totals' prices.
+    cost = pricer.cost(whole)
+    whole.cost = cost and cost - (pricer.cost(before) or 0)
+    return whole

@@ -59,7 +59,7 @@ class Task(Struct, frozen=True):
     events: tuple[Event, ...]
     totals: Totals
     since_last_move: Totals | None = None
-    """What hooks have collected in the current stage. It is a part of `totals`, and the next move takes it over."""
+    """What has been collected in the current stage. It is a part of `totals`, and the next move takes it over."""
 
     def to_dict(self) -> dict[str, Any]:
         return _as_json_object(self)

@@ -19,8 +19,6 @@ from otel_runtree.tasks.transcript import CodingAgent, SessionFile, read_new_lin
 
 START, END = "SessionStart", "SessionEnd"
 
-# A task in one of these stages is not open, so new sessions do not count towards it.
-_LAST_STAGES = ("done", "closed", "finished", "completed", "merged", "shipped", "cancelled", "canceled", "abandoned")
 # The agent waits for its hook, so the hook soon gives up on a locked ledger. The next move collects what it missed.
 _WAIT_SECONDS = 2
 
@@ -68,5 +66,4 @@ def _end(ledger: Ledger, transcript: SessionFile, project: bytes, prices: Path |
 
 
 def _open_task(ledger: Ledger, project: bytes) -> str | None:
-    events = filter(None, map(ledger.last_event, ledger.tasks_in(project)))
-    return next((event.task for event in events if event.to_stage.casefold() not in _LAST_STAGES), None)
+    return next(filter(ledger.is_open, ledger.tasks_in(project)), None)

@@ -4,7 +4,8 @@ A move reads the transcript and writes its event in one transaction, so concurre
 is counted by exactly one of them.
 
 A *reading* is the calls that a move or a hook found in a transcript. A task's first reading of a session is its
-*baseline*, and only what later readings add to it is counted.
+*baseline*, and only what later readings add to it is counted. A call belongs to the task that counted it, and no
+other task stores it in a later reading. In ledgers of earlier releases several tasks may have counted one call.
 
 The stored format is the tables, the JSON of the public `Event`, and `_CALL_FIELDS`. Format 1 lacks some of the tables,
 and becomes format 2 at the first write. Private classes are stored only in the table `cache`, whose rows can be worked
@@ -17,7 +18,7 @@ import os
 import sqlite3
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -37,6 +38,8 @@ _VERSION = 2
 
 # A move holds the lock while it reads a transcript, so many concurrent moves may have to wait this long.
 _WAIT_SECONDS = 120
+# A task in one of these stages is not open.
+_LAST_STAGES = ("done", "closed", "finished", "completed", "merged", "shipped", "cancelled", "canceled", "abandoned")
 _CREATING = threading.Lock()
 _SCHEMA = (
     "TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, task TEXT NOT NULL, event TEXT NOT NULL)",
@@ -114,6 +117,14 @@ class SessionStart(NamedTuple):
     project: bytes
     task: str | None
     """The task that the session counts towards unless a move in it names another."""
+
+
+class CountedCall(NamedTuple):
+    """A call that a task has counted, with its totals so far and the reading that has them."""
+
+    task: str
+    reading: Reading
+    usage: CallUsage
 
 
 class Baseline:
@@ -252,8 +263,26 @@ class Ledger:
         row = self._db.execute(query, (agent, session_id)).fetchone()
         return row[0] if row else None
 
+    def is_open(self, task: str) -> bool:
+        event = self.last_event(task)
+        return event is not None and event.to_stage.casefold() not in _LAST_STAGES
+
+    def counted(self, call_ids: Collection[str], agent: str, session_id: str | None) -> dict[str, CountedCall]:
+        """Those of the calls that some task has counted in that session, or in any session if it is None."""
+        where = "agent = ?1 AND (?2 IS NULL OR session = ?2)"
+        query = f"SELECT task, agent, session, path, calls FROM {_READINGS} WHERE {where} {_IN_ORDER}"
+        found: dict[str, CountedCall] = {}
+        with_baseline = set()
+        for task, *columns in self._db.execute(query, (agent, session_id)) if call_ids else ():
+            reading = Reading(*columns)
+            if (task, reading.key) in with_baseline:
+                rows = _decode_rows(reading.calls)
+                found |= {key: CountedCall(task, reading, _call(key, rows[key])) for key in rows if key in call_ids}
+            with_baseline.add((task, reading.key))
+        return found
+
     def read_so_far(self, start: Reading) -> Reading:
-        """The baseline from a session's start, together with every call that any task has read in it since."""
+        """A session's first baseline, together with every call that any task has read in it."""
         query = f"SELECT calls FROM {_READINGS} WHERE agent = ? AND session = ? {_IN_ORDER}"
         rows = _decode_rows(start.calls)
         for (calls,) in self._db.execute(query, start.key):

@@ -120,7 +120,7 @@ class _Transcripts:
         return self._sessions[key]
 
     def _part(self, whole: Session, thread: Thread, part: Session) -> Thread:
-        """A stage's part of a thread: every reply up to the last one whose call it counted.
+        """A stage's part of a thread: every reply up to the last one whose call it counted, but for other tasks'.
 
         Errors and interrupts have no call, so they go with the next reply that has one.
         """
@@ -129,7 +129,8 @@ class _Transcripts:
         if not counted:
             return replace(thread, replies=[], unanswered=[])
         start = counted[0] if next_reply is None else next_reply
-        replies = thread.replies[start : counted[-1] + 1]
+        since = thread.replies[start : counted[-1] + 1]
+        replies = [reply for reply in since if reply.id in part.calls or reply.id not in whole.calls]
         self._assigned[whole.id, thread.id] = counted[-1] + 1
         if next_reply is None and not replies[0].inputs:
             # An agent creates the task after it was asked to do it, so the request lies before the baseline.

@@ -1,6 +1,7 @@
 """Usage across sessions, with and without hooks, and the files that `task hooks` changes."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -103,6 +104,105 @@ def test_without_hooks_a_move_collects_earlier_sessions_and_says_what_it_lacks(s
     moved = tasks.move("login", "build")
     assert moved.tokens_in == 20
     assert "no baseline in this session" in moved.warnings[0]
+
+
+def tokens_by_task():
+    return {listed.slug: listed.totals.tokens_in for listed in tasks.list_tasks()}
+
+
+@pytest.mark.parametrize("hooks", [True, False])
+def test_tasks_that_are_open_together_each_get_the_work_before_their_own_moves(session, hooks):
+    working = session("s1", hooks).works(0)
+    for slug in "abc":
+        tasks.create(slug)
+    for slug, tokens in zip("abc", (1, 20, 300), strict=True):
+        working.works(tokens)
+        tasks.move(slug, "done")
+    assert tokens_by_task() == {"a": 1, "b": 20, "c": 300}
+
+
+def test_work_before_a_creation_goes_to_the_open_task_or_else_to_the_new_one(session):
+    working = session("s1").works(0)
+    tasks.create("a")
+    working.works(1)
+    tasks.create("b")
+    working.works(20)
+    tasks.move("b", "done")
+    working.works(300)
+    tasks.create("c")
+    assert tokens_by_task() == {"a": 1, "b": 20, "c": 300}
+
+
+def test_a_move_leaves_another_session_to_the_open_task_that_moved_last_there(session):
+    first = session("s1").works(1)
+    tasks.create("a")
+    tasks.create("b")
+    first.works(20)
+    session("s2").works(300)
+    assert [tasks.move(slug, "done").tokens_in for slug in "ab"] == [300, 20]
+
+
+def test_without_hooks_a_task_that_joins_a_session_counts_from_the_last_move_there(session):
+    session("s1", hooks=False).works(1)
+    tasks.create("a")
+    second = session("s2", hooks=False).works(20)
+    tasks.create("b")
+    second.works(300)
+    assert [tasks.move(slug, "done").tokens_in for slug in "ab"] == [300, 0]
+
+
+def test_a_call_that_grows_after_a_move_stays_with_its_task(session):
+    working = session("s1").works(0)
+    tasks.create("a")
+    tasks.create("b")
+    append(working.path, assistant("m1", output=1, stop=None))
+    tasks.move("a", "done")
+    append(working.path, assistant("m1", output=41))
+    assert (tasks.move("b", "done").tokens_out, tasks.show("a").since_last_move.tokens_out) == (0, 40)
+
+
+def test_a_tasks_export_has_none_of_the_words_of_a_task_in_between(session):
+    working = session("s1").works(0)
+    tasks.create("a")
+    tasks.create("b")
+    for number, slug in enumerate("aba", 1):
+        append(working.path, user(f"Ask {number}."), assistant(f"m{number}", f"Reply {number}."))
+        tasks.move(slug, f"stage {number}")
+    said = [turn.text for turn in tasks.export("a").conversation]
+    assert said[-4:] == ["Ask 1.", "Reply 1.", "Ask 3.", "Reply 3."]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tasks_add_up_to_their_sessions_in_any_order_of_work_moves_and_resumes(session, home, monkeypatch, seed):
+    chance, sessions = random.Random(seed), [session("s0").works(1)]
+    tasks.create("open throughout")
+    for number in range(2, 40):
+        working, step = chance.choice(sessions), chance.random()
+        monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", working.name)
+        if step < 0.1:
+            working.hook("SessionEnd")
+            sessions[sessions.index(working)] = resumed = session(f"s{number}")
+            append(resumed.path, working.path.read_text())
+        elif step < 0.2:
+            sessions.append(session(f"s{number}").works(number))
+        else:
+            append(working.path, assistant(f"m{number}", output=1, stop=None, sessionId=working.name))
+            tasks.move(chance.choice("abcd"), chance.choice(["build", "done"]))
+            append(working.path, assistant(f"m{number}", output=number, sessionId=working.name))
+    for working in sessions:
+        working.hook("SessionEnd")
+
+    def totals(usages):
+        columns = [
+            (usage.input_tokens or 0, usage.output_tokens or 0, usage.cost_usd or 0) for usage in usages if usage
+        ]
+        return [sum(column) for column in zip(*columns, strict=True)]
+
+    listed, used = tasks.list_tasks(), pytest.approx(totals(item.usage for item in otel_runtree.convert(home)))
+    assert [
+        sum(getattr(task.totals, key) or 0 for task in listed) for key in ("tokens_in", "tokens_out", "cost")
+    ] == used
+    assert totals(tasks.export(task.slug).usage for task in listed) == used
 
 
 def test_a_move_that_creates_a_task_names_a_near_match_and_rm_takes_it_back(session):

@@ -139,11 +139,11 @@ def test_each_task_has_its_own_baseline_in_each_transcript(transcript, home, com
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("CLAUDE_CODE_SESSION_ID", "other")
         collected = tasks.move("login", "build")
-        assert collected.tokens_in == 200
+        assert collected.tokens_in == 100
         assert "no baseline in this session" in collected.warnings[0]
         append(other, assistant("n2", fresh=7))
         assert tasks.move("login", "test").tokens_in == 7
-    assert [tasks.move(slug, "done").tokens_in for slug in ("login", "docs")] == [0, 100]
+    assert [tasks.move(slug, "done").tokens_in for slug in ("login", "docs")] == [100, 0]
 
 
 def test_a_call_that_straddles_a_move_is_counted_once(transcript):
