@@ -38,7 +38,7 @@ class Dialect(Struct, frozen=True):
     signature: str | None = None
     """Words that the framework puts into every model call's instructions. `rewrite` applies wherever they are."""
     from_events: Callable[[Span], Attributes] | None = None
-    """The attributes that a span's events and log records amount to. The span's own attributes win."""
+    """The attributes that a span's events and log records amount to. The span's own win, unless they are cut."""
     from_logs: Callable[[Sequence[Span], Sequence[LogRecord]], Iterable[Span]] | None = None
     """Spans for work that only log records tell of. One with the id of an existing span replaces it."""
     from_spans: Callable[[Sequence[Span]], Iterable[Span]] | None = None

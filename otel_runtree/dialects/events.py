@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
+from otel_runtree.dialects.copies import fuller_attributes
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import amount, first, text_or_none
 from otel_runtree.model.span import STATUS_ERROR, STATUS_UNSET, Attributes, Event, LogRecord, Span
@@ -42,6 +45,14 @@ def span_of_event(event: LogRecord, name: str, attributes: Attributes, error: ob
     span_id = made_up_id(name, event.time_ns, sorted((key, str(value)) for key, value in event.attributes.items()))
     span = Span(event.trace_id, span_id, event.span_id, name, start_ns, event.time_ns, attributes, origin=event.origin)
     span.status, span.status_message = STATUS_UNSET if error is None else STATUS_ERROR, text_or_none(error) or ""
+    return span
+
+
+def with_event(span: Span, of_event: Span) -> Span:
+    """A span, with what an event about the same call adds to it: the fuller content, and any failure."""
+    span = replace(span, attributes=fuller_attributes(span.attributes, of_event.attributes))
+    if of_event.status == STATUS_ERROR:
+        span.status, span.status_message = STATUS_ERROR, of_event.status_message or span.status_message
     return span
 
 

@@ -17,6 +17,9 @@ _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]', re.DOTALL)
 _LONGEST_LABEL_KEY = 24
 # A role, name or id that was cut is left out, since half of one would be taken for another.
 _LABEL_KEY = re.compile(r'"(?:role|type|\w*[nN]ame|(?:\w+_)?id|\w+Id)": ?$')
+# An exporter may append a notice of this many characters at most, such as `...[TRUNCATED: original length 15493]`.
+LONGEST_CUT_NOTICE = 80
+_TRUNCATED = re.compile(r"(?i)\.{3} ?\[truncated[^\]]*\]$")
 _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 
 
@@ -36,6 +39,8 @@ def salvaged(text: str) -> Any:
     """What a cut JSON text holds up to the cut, or None if it is no such text. A cut string ends in CUT_MARK."""
     if not _JSON_START.match(text):
         return None
+    if notice := _TRUNCATED.search(text, max(0, len(text) - LONGEST_CUT_NOTICE)):
+        text = text[: notice.start()]
     closers: list[str] = []
     whole_until, depth = 0, 0
     candidates = []

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects import failure
 from otel_runtree.dialects.conversation import HistoryCache
+from otel_runtree.dialects.copies import fuller_attributes
 from otel_runtree.dialects.dialect import Dialect
 from otel_runtree.dialects.discovery import with_discovered
 from otel_runtree.dialects.facts import YEAR_NS, Kind, SpanFacts
@@ -73,7 +74,7 @@ def fields_of(span: Span) -> tuple[FieldReader, FieldIndex]:
     if span.events:
         for from_events in current_dialects.get().from_events:
             if added := from_events(span):
-                attributes = added | attributes
+                attributes = fuller_attributes(attributes, added)
     index = index_for(attributes, span.origin.scope_name)
     return FieldReader(span, attributes, index.sources, index.unknown_keys), index
 

@@ -88,7 +88,7 @@ class FinishedTrace(Struct, omit_defaults=True):
     """The scores in the trace that judge a span outside it."""
     kept: KeptSpans | None = None
     """Set only for a folder with `keep_spans`."""
-    span_ids: Sequence[str] = ()
+    span_ids: Sequence[str] | None = None
     """The spans that a live driver built the item from, by which a sink tells its own earlier item from another's."""
 
 

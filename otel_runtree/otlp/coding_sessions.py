@@ -9,19 +9,26 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from otel_runtree.model.span import LogRecord, Record, Span
+from otel_runtree.model.span import Attributes, LogRecord, Record, Span
 from otel_runtree.otlp.decoded import derived_trace_id, trace_id_for
 from otel_runtree.otlp.fields import SPAN_DIGITS
 
 _GEMINI_SCOPE = "gemini-cli"
 _CODEX_TURN_EVENTS = ("codex.user_prompt", "codex.api_request", "codex.websocket_request", "codex.tool_result")
 _SPAWNED = re.compile(r'\{\s*"agent_id":\s*"([^"]+)"')
-# A sidecar runs for months, and needs only the conversations that are still going on.
-_MAX_LIVE_CONVERSATIONS = 10_000
+# A sidecar runs for months, and needs only the conversations and calls that are still going on.
+_MAX_REMEMBERED = 10_000
+# A call's event is logged as its span ends. Records further apart than this are of two calls with the same counts.
+_ONE_CALL_NS = 5 * 10**9
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 def has_derived_id(record: Record) -> bool:
@@ -49,21 +56,56 @@ def _in_session(record: Record) -> Record:
     return replace(record, trace_id=trace_id, parent_id=session_span_id if is_root else record.parent_id)
 
 
+def _codex_conversation(attributes: Attributes) -> str | None:
+    """The span of a turn calls it a thread. On Codex's other spans, that attribute is the operating system's thread."""
+    conversation = attributes.get("conversation.id") or ("turn.id" in attributes and attributes.get("thread.id"))
+    return conversation if type(conversation) is str else None
+
+
 def _codex_conversations(record: Record) -> Iterable[str]:
     """The Codex conversation that this record shows to be active in its trace, and any sub-agent that it starts."""
     attributes = record.attributes
-    conversation = attributes.get("conversation.id")
-    if type(conversation) is str and ("turn.id" in attributes or attributes.get("event.name") in _CODEX_TURN_EVENTS):
+    conversation = _codex_conversation(attributes)
+    if conversation and ("turn.id" in attributes or attributes.get("event.name") in _CODEX_TURN_EVENTS):
         yield conversation
         if attributes.get("tool_name") == "spawn_agent" and (child := _SPAWNED.match(str(attributes.get("output")))):
             yield child[1]
 
 
+def claude_request_key(attributes: Attributes) -> Hashable:
+    """What the span and the event of one model call share. Only Anthropic's own API returns a request id."""
+    counts = tuple(str(attributes.get(key)) for key in ("input_tokens", "output_tokens", "cache_read_tokens"))
+    return str(attributes.get("request_id") or "") or counts
+
+
+def remember(recent: dict[K, V], key: K, value: V) -> None:
+    """Put a value last in a dictionary, and drop the older half of it once it is full."""
+    recent.pop(key, None)
+    recent[key] = value
+    if len(recent) > _MAX_REMEMBERED:
+        for old in list(recent)[: _MAX_REMEMBERED // 2]:
+            recent.pop(old, None)
+
+
+class Join(NamedTuple):
+    """The records of one trace, up to this time, belong in another."""
+
+    source: str
+    target: str
+    until_ns: float
+
+
 class LiveSessions:
-    """Places records as they arrive. A Codex event goes to the trace in which its conversation was last active."""
+    """Places records as they arrive.
+
+    A Codex event goes to the trace in which its conversation was last active. An event that comes before anything names
+    its trace keeps its derived id, and `joins` says where it belongs once the spans have come.
+    """
 
     def __init__(self) -> None:
         self._traces: dict[str, str] = {}
+        self._calls: dict[Hashable, tuple[str, int]] = {}
+        """The trace id and the end of each recent model call, as its span and as its event give them."""
 
     def assign_trace_ids(self, records: list[Record]) -> list[Record]:
         return [
@@ -77,11 +119,44 @@ class LiveSessions:
         if has_derived_id(log) and (trace_id := self._traces.get(conversation)):
             log = replace(log, trace_id=trace_id)
         for conversation in _codex_conversations(log):
-            self._traces.pop(conversation, None)
-            self._traces[conversation] = log.trace_id
-        if len(self._traces) > _MAX_LIVE_CONVERSATIONS:
-            self._traces = dict(list(self._traces.items())[_MAX_LIVE_CONVERSATIONS // 2 :])
+            remember(self._traces, conversation, log.trace_id)
         return log
+
+    def joins(self, records: Iterable[Record]) -> Iterator[Join]:
+        """What these records, which have been placed, show of the events that still have a derived id."""
+        for record in records:
+            attributes = record.attributes
+            if call := _model_call(record):
+                yield from self._joins_by_call(record, call)
+            elif "turn.id" in attributes and type(record) is Span and (conversation := _codex_conversation(attributes)):
+                derived = trace_id_for(conversation)
+                if self._traces.get(conversation, derived) == derived:
+                    yield Join(derived, record.trace_id, record.end_ns or 0)
+
+    def _joins_by_call(self, record: Record, call: Hashable) -> Iterator[Join]:
+        """Events belong in the trace that has the span of one of their model calls."""
+        is_event = type(record) is LogRecord
+        own = record.trace_id, (record.end_ns or 0) if isinstance(record, Span) else record.time_ns
+        remember(self._calls, (is_event, call), own)
+        if (other := self._calls.get((not is_event, call))) and abs(other[1] - own[1]) <= _ONE_CALL_NS:
+            (source, logged_at), (target, _) = (own, other) if is_event else (other, own)
+            # Claude Code's derived id is that of one prompt. Codex's is also that of the conversation's later turns.
+            yield Join(source, target, inf if "session.id" in record.attributes else logged_at)
+
+
+def _model_call(record: Record) -> Hashable | None:
+    """A key that is the same for a coding agent's span of a model call, and for its event without a trace id."""
+    stated = record.attributes
+    if isinstance(record, Span):
+        if "codex.usage.total_tokens" in stated:
+            return str(stated.get("gen_ai.usage.input_tokens")), str(stated.get("gen_ai.usage.output_tokens"))
+        # A call with no parent is a side request, such as one for a title, in a trace of its own.
+        is_claudes = record.parent_id and "span.type" in stated and str(stated["span.type"]).endswith("llm_request")
+    elif "input_token_count" in stated and "conversation.id" in stated and has_derived_id(record):
+        return str(stated["input_token_count"]), str(stated.get("output_token_count"))
+    else:
+        is_claudes = str(stated.get("event.name")).endswith(("api_request", "api_error")) and has_derived_id(record)
+    return (str(stated["session.id"]), claude_request_key(stated)) if is_claudes and "session.id" in stated else None
 
 
 class RecordedSessions:
@@ -99,7 +174,7 @@ class RecordedSessions:
     def note(self, record: Record, is_derived: bool) -> None:
         attributes = record.attributes
         is_claude_code = "session.id" in attributes and ("span.type" in attributes or "prompt.id" in attributes)
-        if not (is_claude_code or "conversation.id" in attributes):
+        if not (is_claude_code or "conversation.id" in attributes or "turn.id" in attributes):
             return
         start, end = (record.start_ns, record.end_ns or 0) if isinstance(record, Span) else (record.time_ns,) * 2
         sessions = [str(attributes["session.id"])] if is_claude_code else list(_codex_conversations(record))
@@ -130,12 +205,7 @@ class RecordedSessions:
             ]
         if not periods:
             return [replace(log, trace_id=trace_id_for(self._root_conversation(session))) for log in logs]
-        return [
-            replace(
-                log, trace_id=max((period for period in periods if period[0] <= log.time_ns), default=periods[0])[2]
-            )
-            for log in logs
-        ]
+        return [replace(log, trace_id=_codex_turn_of(log, periods)) for log in logs]
 
     def traces_of(self, session: str, until_ns: int) -> set[str]:
         """The traces that are this session's own, and began by this time."""
@@ -149,6 +219,13 @@ class RecordedSessions:
             seen.add(conversation)
             conversation = self._parents[conversation]
         return conversation
+
+
+def _codex_turn_of(log: LogRecord, periods: Sequence[tuple[int, int, str]]) -> str:
+    """The trace of the last turn to have begun. A prompt is logged just before the span of its turn starts."""
+    if log.attributes.get("event.name") == "codex.user_prompt":
+        return next((period for period in periods if log.time_ns <= period[1]), periods[-1])[2]
+    return max((period for period in periods if period[0] <= log.time_ns), default=periods[0])[2]
 
 
 def _session_of(record: Record) -> str:

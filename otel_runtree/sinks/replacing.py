@@ -73,8 +73,10 @@ class ReplacementRule:
             return None if stored and stored.revision > item.revision else item
         run_ids = [run.span_id for run in item.run_tree if run.span_id]
         earlier = _read_note(self._notes, item.id) if stored else _Note()
-        note = replace(earlier, implied=earlier.implied.union(run_ids).difference(trace.span_ids or run_ids))
-        own, elsewhere = {*trace.span_ids, *run_ids, *note.implied}, set[str]()
+        # A trace of log records alone has no spans, so that all of its runs are implied.
+        span_ids = run_ids if trace.span_ids is None else trace.span_ids
+        note = replace(earlier, implied=earlier.implied.union(run_ids).difference(span_ids))
+        own, elsewhere = {*span_ids, *run_ids, *note.implied}, set[str]()
         while stored:
             stored_ids = {run.span_id for run in stored.run_tree if run.span_id}
             elsewhere |= stored_ids

@@ -144,6 +144,14 @@ def _is_described(definition: ToolDefinition | None) -> bool:
     return definition is not None and (definition.description is not None or definition.parameters is not None)
 
 
+def _has_whole_record(run: Run) -> bool:
+    """True if one of a model call's spans holds its whole exchange, so that nothing is lost by the cut in another."""
+    return not run.input_is_cut and any(
+        facts.inputs and facts.reply and all(code != "cut_content" for code, _ in facts.fields.warnings)
+        for facts in run.spans
+    )
+
+
 def _warnings(tree: Tree) -> list[ItemWarning]:
     found: dict[tuple[str, str | None, str], None] = {}
     for run in tree.runs:
@@ -152,7 +160,8 @@ def _warnings(tree: Tree) -> list[ItemWarning]:
             found[code, run_id, message] = None
         for facts in run.spans:
             for code, message in facts.fields.warnings:
-                found[code, run_id, message] = None
+                if code != "cut_content" or not _has_whole_record(run):
+                    found[code, run_id, message] = None
     found |= {(code, None, message): None for code, message in tree.warnings}
     if not found:
         return []

@@ -17,6 +17,7 @@ from itertools import chain, pairwise
 
 from msgspec.structs import astuple, replace
 
+from otel_runtree.dialects.copies import fuller_text, is_cut_from
 from otel_runtree.dialects.message import Message
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.tree.decisions import contents_of
@@ -163,16 +164,37 @@ def _merge_model_call(tree: Tree, rule: Rule, keeper: Run, other: Run) -> None:
     keeper.usage = _richer_usage(inner.usage, outer.usage)
     keeper.model = inner.model or outer.model
     keeper.response_id = response_id_of(inner) or response_id_of(outer)
-    keeper.instructions = inner.instructions or outer.instructions
+    keeper.instructions = _fuller_instructions(inner.instructions, outer.instructions)
     keeper.hosted_results = inner.hosted_results or outer.hosted_results
-    keeper.inputs = max(inner.inputs, outer.inputs, key=lambda inputs: sum(not message.unparsed for message in inputs))
+    fuller, poorer = sorted((inner, outer), key=_input_detail, reverse=True)
+    keeper.inputs, keeper.input_is_cut = _with_whole_texts(fuller.inputs, poorer.inputs), fuller.input_is_cut
     if replies := [reply for reply in (inner.reply, outer.reply) if reply]:
         keeper.replied_at = inner.replied_at if inner.reply and inner.reply.calls else outer.replied_at
         best = max(replies, key=lambda reply: (not reply.unparsed, _call_detail(reply), bool(reply.text)))
         for reply in replies:
             if not reply.unparsed:
-                best = replace(best, text=best.text or reply.text, reasoning=best.reasoning or reply.reasoning)
+                text, reasoning = fuller_text(best.text, reply.text), fuller_text(best.reasoning, reply.reasoning)
+                best = replace(best, text=text, reasoning=reasoning)
         keeper.reply = best
+
+
+def _fuller_instructions(own: Sequence[str], other: Sequence[str]) -> Sequence[str]:
+    return list(map(fuller_text, own, other)) if len(own) == len(other) else own or other
+
+
+def _input_detail(llm: Run) -> tuple[int, bool]:
+    return sum(not message.unparsed for message in llm.inputs), not llm.input_is_cut
+
+
+def _with_whole_texts(own: Sequence[Message], other: Sequence[Message]) -> Sequence[Message]:
+    """A limit on each attribute's length may have cut single messages of one record."""
+    if len(own) != len(other) or not any(is_cut_from(a.text, b.text) for a, b in zip(own, other, strict=True)):
+        return own
+    return list(map(_fuller_message, own, other))
+
+
+def _fuller_message(own: Message, other: Message) -> Message:
+    return replace(own, text=other.text) if is_cut_from(own.text, other.text) else own
 
 
 def _call_detail(reply: Message) -> int:
@@ -236,6 +258,8 @@ def _merge_tools(tree: Tree) -> bool:
             tree.decisions.drop(Rule.TWIN_RECORD, run, run.result)
             keeper.id = run.id if run.end < keeper.end else keeper.id
             keeper.call_id, keeper.result = keeper.call_id or run.call_id, keeper.result or run.result
+            if keeper.result and run.result:
+                keeper.result = _fuller_message(keeper.result, run.result)
             if run.name_is_chosen and not keeper.name_is_chosen:
                 keeper.name, keeper.name_is_chosen = run.name, True
             tree.decisions.merge(rule, keeper, run)

@@ -88,3 +88,31 @@ def test_nested_records_of_one_agent_may_each_hold_some_calls():
     inner = agent("helper", outer, 1, 90, scope="other")
     item = build(outer, inner, llm(inner, 2, 3, said=assistant(call("look", "c1"))), tool("look", outer, 4, 5, "c1"))
     assert outline(item) == ["helper", " llm-1", " look-1"]
+
+
+QUESTION, ANSWER = (" ".join(f"{word} {number}." for number in range(40)) for word in ("Check shelf", "Kettles on"))
+CUTS = {"silent": lambda text: text[:-150], "marked": lambda text: text[:-150] + "...[truncated]"}
+
+
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+@pytest.mark.parametrize("is_json_cut", [False, True])
+@pytest.mark.parametrize("cut_span", [0, 1])
+def test_the_whole_record_of_a_model_call_beats_a_cut_one(cut, is_json_cut, cut_span):
+    top = agent("helper", None, 0, 100)
+    whole = [user(QUESTION)], assistant(ANSWER)
+    short = whole if is_json_cut else ([user(cut(QUESTION))], assistant(cut(ANSWER)))
+    outer = llm(top, 1, 9, *(whole if cut_span else short), scope="framework")
+    inner = llm(outer, 2, 8, *(short if cut_span else whole), scope="sdk")
+    attributes = (outer, inner)[cut_span].attributes
+    for key in ("gen_ai.input.messages", "gen_ai.output.messages") if is_json_cut else ():
+        attributes[key] = cut(attributes[key])
+    item = build(top, outer, inner)
+    assert (turns(item), totals(item), item.warnings) == ([("user", QUESTION), ("answer", ANSWER)], (10, 2), [])
+
+
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+def test_the_whole_result_of_a_tool_beats_a_cut_one(cut):
+    top = agent("helper", None, 0, 100)
+    outer = tool("stock", top, 1, 9, "c1", cut(ANSWER), scope="framework")
+    item = build(top, outer, tool("stock", outer, 2, 8, "c1", ANSWER, scope="sdk"))
+    assert [text for kind, text in turns(item) if kind == "observation"] == [ANSWER]

@@ -10,10 +10,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event
+from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event, with_event
 from otel_runtree.dialects.facts import SpanFacts
+from otel_runtree.dialects.fields import Parser
 from otel_runtree.dialects.values import first, one_of, present, text_or_none
-from otel_runtree.model.span import STATUS_ERROR, Attributes, LogRecord, Span
+from otel_runtree.model.span import Attributes, LogRecord, Span
+from otel_runtree.otlp.coding_sessions import claude_request_key
 from otel_runtree.sources.harness import split_preamble
 
 _AGENT, _PREFIX, _TYPE = "claude-code", "claude_code.", "span.type"
@@ -88,12 +90,6 @@ def _event_of(log: LogRecord) -> str | None:
     return event_name(log) if "prompt.id" in log.attributes else None
 
 
-def _request_key(attributes: Attributes) -> Hashable:
-    """Only Anthropic's own API returns a request id."""
-    counts = tuple(str(attributes.get(key)) for key in ("input_tokens", "output_tokens", "cache_read_tokens"))
-    return text_or_none(attributes.get("request_id")) or counts
-
-
 def _tool_key(attributes: Attributes) -> Hashable:
     return text_or_none(first(attributes, "tool_use_id", "tool_name"))
 
@@ -107,7 +103,7 @@ class _EventJoiner:
         self._unclaimed: dict[Hashable, list[Span]] = {}
         for span in sorted(spans, key=lambda span: (span.start_ns, span.span_id), reverse=True):
             if (kind := _type_of(span)) in ("llm_request", "tool"):
-                key = (_tool_key if kind == "tool" else _request_key)(span.attributes)
+                key = (_tool_key if kind == "tool" else claude_request_key)(span.attributes)
                 self._unclaimed.setdefault((kind, key), []).append(span)
         self._joined: list[Span] = []
         self._made: dict[str, list[Span]] = {}
@@ -124,7 +120,7 @@ class _EventJoiner:
         elif name in ("api_request", "api_error"):
             about = {"gen_ai.request.model": stated.get("model"), "gen_ai.response.id": stated.get("request_id")}
             error = stated.get("error", "") if name == "api_error" else None
-            self._join("llm_request", _request_key(stated), log, about, error)
+            self._join("llm_request", claude_request_key(stated), log, about, error)
         elif name == "tool_result":
             error = first(stated, "error", "error_type") or "" if says_false(stated.get("success")) else None
             self._join("tool", _tool_key(stated), log, {}, error)
@@ -137,8 +133,7 @@ class _EventJoiner:
         if own := self._unclaimed.get((kind, key)) or self._unclaimed.get(
             (kind, text_or_none(attributes.get("tool_name")))
         ):
-            failure = {"status": STATUS_ERROR, "status_message": span.status_message} if error is not None else {}
-            span = replace(own[-1], attributes=attributes | own.pop().attributes, **failure)
+            span = with_event(own.pop(), span)
         else:
             self._made.setdefault(str(attributes.get("prompt.id")), []).append(span)
         self._joined.append(span)
@@ -150,11 +145,11 @@ class _EventJoiner:
 
     def _add_replies(self) -> None:
         calls = [span for span in self._joined if _type_of(span) == "llm_request"]
-        by_id = {_request_key(span.attributes): span for span in calls}
+        by_id = {claude_request_key(span.attributes): span for span in calls}
         for log in self._replies:
             source = log.attributes.get("query_source")
             like = (span for span in calls if span.attributes.get("query_source") == source)
-            call = by_id.get(_request_key(log.attributes)) if "request_id" in log.attributes else None
+            call = by_id.get(claude_request_key(log.attributes)) if "request_id" in log.attributes else None
             call = call or min(like, key=lambda span: abs((span.end_ns or 0) - log.time_ns), default=None)
             # A title or a suggestion that Claude Code asked for by itself is not the agent's answer.
             is_side_request = (
@@ -195,8 +190,13 @@ def _typed(prompt: object) -> str | None:
     return split_preamble(text_or_none(present(prompt)) or "")[1] or None
 
 
-def _usage(name: str) -> list[Key]:
-    return [Key(name, beside=_TYPE), Key(name, beside="cache_creation_tokens")]
+def _speed(stated: object) -> str | None:
+    """The telemetry says `normal` where the API, and so the price table, says `standard`."""
+    return "standard" if stated == "normal" else text_or_none(stated)
+
+
+def _usage(name: str, parse: Parser | None = None) -> list[Key]:
+    return [Key(name, parse, beside=_TYPE), Key(name, parse, beside="cache_creation_tokens")]
 
 
 DIALECT = Dialect(
@@ -205,7 +205,7 @@ DIALECT = Dialect(
         "kind": [Key(_TYPE, one_of(_KINDS | {_PREFIX + name: kind for name, kind in _KINDS.items()}))],
         "call_id": [Key("tool_use_id", beside="tool_name")],
         "model": [Key("model", beside="cache_creation_tokens")],
-        "speed": _usage("speed"),
+        "speed": _usage("speed", _speed),
         "task": [Key("user_prompt", _typed, beside=_TYPE), Key("user_prompt", _typed, beside="user_prompt_length")],
         "arguments": [Key("tool_input", beside=_TYPE), Key("tool_parameters", beside=_TYPE)],
         "reply": [Key("response.model_output", beside=_TYPE)],

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.events import agent_around, says_false, span_of_event
+from otel_runtree.dialects.events import agent_around, says_false, span_of_event, with_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.values import first, present, text_or_none
@@ -90,10 +90,7 @@ def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Spa
     for call in made:
         if own := counted.get(_counts(call)):
             # That span covers only the handling of the response's end, which may come after its tools have run.
-            span = own.pop()
-            call = replace(
-                span, attributes=call.attributes | span.attributes, start_ns=call.start_ns, end_ns=call.end_ns
-            )
+            call = replace(with_event(own.pop(), call), start_ns=call.start_ns, end_ns=call.end_ns)
         joined.append(call)
     model = next((event.attributes["model"] for _, event in reversed(events) if "model" in event.attributes), None)
     for span in (span for unmatched in counted.values() for span in unmatched):

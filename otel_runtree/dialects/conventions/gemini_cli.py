@@ -1,17 +1,20 @@
 """What Gemini CLI exports over OTLP, once `otlp.coding_sessions` has made one trace of a session.
 
-Spans and log events each tell the whole run. Only spans have a tool's own result, and only events the cached tokens.
+Spans and log events each tell the whole run, so an event adds to its span or stands in for it. A span's content is cut
+at 10,000 characters, and by default it has none. Only spans have the instructions, and only events the cached tokens.
 """
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.events import event_name, made_up_id, says_false, span_of_event
+from otel_runtree.dialects.events import event_name, made_up_id, says_false, span_of_event, with_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
@@ -23,6 +26,15 @@ _AGENT, _PREFIX = "gemini-cli", "gemini_cli."
 _OPERATION, _NAME = "gen_ai.operation.name", "gen_ai.agent.name"
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 _PROMPT, _INPUT_TOKENS = "gen_ai.prompt.name", "gen_ai.usage.input_tokens"
+_TOOL, _ARGUMENTS, _SUB_AGENT = "gen_ai.tool.name", "gen_ai.tool.call.arguments", "gemini_cli.agent_name"
+_IDENTIFYING = (_PROMPT, _INPUT_TOKENS, _TOOL)
+# The name of the span that is made of the event which reports each operation.
+_EVENT_OF_OPERATION = {"llm_call": "llm_call", "tool_call": "tool_call", "agent_call": "agent.finish"}
+# An event's span is looked for among this many that start on either side of it, which is more than run at once.
+_NEIGHBOURS = 32
+# Spans and events take their times from different clocks of the process.
+_SLACK_NS = 10**9
+_UNCLOSED_CONTEXT = re.compile(r"\s*<(session_context|loaded_context)>(?!.*</\1>)", re.DOTALL)
 _CALL_KEYS = {
     "model": "gen_ai.request.model",
     "prompt_id": _PROMPT,
@@ -57,7 +69,7 @@ def _refine(facts: SpanFacts) -> SpanFacts:
         return facts
     facts = facts.with_attributes({_INPUT: None, _OUTPUT: None})
     if operation == "agent_call":
-        name = text_or_none(_at(attributes.get(_INPUT), "agent_name")) or "sub-agent"
+        name = text_or_none(_at(attributes.get(_INPUT), "agent_name") or attributes.get(_SUB_AGENT)) or "sub-agent"
         return replace(facts, kind="agent", kind_is_stated=True, name=name, name_is_chosen=True, is_wrapper=False)
     if operation != "tool_call":
         return replace(facts, kind="chain", is_wrapper=True)
@@ -76,7 +88,9 @@ def _rewrite(facts: SpanFacts) -> SpanFacts:
     """The first message of the user's role begins with the session's context."""
     if not facts.inputs or facts.inputs[0].role != "user":
         return facts
-    typed: Message = replace(facts.inputs[0], text=split_preamble(facts.inputs[0].text)[1])
+    text = split_preamble(facts.inputs[0].text)[1]
+    is_all_context = facts.input_is_cut and _UNCLOSED_CONTEXT.match(text)
+    typed: Message = replace(facts.inputs[0], text="" if is_all_context else text)
     return replace(facts, inputs=[typed, *facts.inputs[1:]] if typed.text else facts.inputs[1:])
 
 
@@ -91,16 +105,46 @@ def _session_span(spans: Sequence[Span]) -> Iterator[Span]:
 def _from_logs(spans: Sequence[Span], logs: Sequence[LogRecord]) -> Iterable[Span]:
     events = [(name.removeprefix(_PREFIX), log) for log in logs if (name := event_name(log)).startswith(_PREFIX)]
     made = list(_spans_of_events(events))
-    if not made or not spans:
-        return made
-    calls = {_call_key(span): span.attributes for span in made if _INPUT_TOKENS in span.attributes}
-    return [
-        replace(span, attributes=calls[key] | span.attributes) for span in spans if (key := _call_key(span)) in calls
-    ]
+    own = {
+        of_event.span_id: span
+        for operation, event in _EVENT_OF_OPERATION.items()
+        for of_event, span in _pairs(
+            [span for span in made if span.name == event],
+            [span for span in spans if span.attributes.get(_OPERATION) == operation],
+        )
+    }
+    for span in made:
+        if parent := own.get(span.parent_id or ""):
+            span.parent_id = parent.span_id
+    return [with_event(own[span.span_id], span) if span.span_id in own else span for span in made]
 
 
-def _call_key(span: Span) -> tuple[str, str]:
-    return str(span.attributes.get(_PROMPT)), str(span.attributes.get(_INPUT_TOKENS))
+def _pairs(of_events: Sequence[Span], spans: list[Span]) -> Iterator[tuple[Span, Span]]:
+    """Pair events with spans, the closest in time first. They share no id, and a span may have only its times."""
+    spans.sort(key=lambda span: (span.start_ns, span.span_id))
+    starts, candidates = [span.start_ns for span in spans], []
+    for number, event in enumerate(of_events):
+        middle = bisect_left(starts, event.start_ns)
+        for at in range(max(0, middle - _NEIGHBOURS), min(len(spans), middle + _NEIGHBOURS)):
+            if _may_be_one_call(event, span := spans[at]):
+                distance = abs(event.start_ns - span.start_ns) + abs((event.end_ns or 0) - (span.end_ns or 0))
+                candidates.append((distance, number, at))
+    paired_events, paired_spans = set(), set()
+    for _, number, at in sorted(candidates):
+        if number not in paired_events and at not in paired_spans:
+            paired_events.add(number)
+            paired_spans.add(at)
+            yield of_events[number], spans[at]
+
+
+def _may_be_one_call(event: Span, span: Span) -> bool:
+    stated, own = event.attributes, span.attributes
+    if any(key in stated and key in own and str(stated[key]) != str(own[key]) for key in _IDENTIFYING):
+        return False
+    if event.name == "tool_call":  # Its event may wait for the other calls of the batch, so the times need not meet.
+        arguments = _at(own.get(_INPUT), "args")
+        return arguments is None or decoded(stated.get(_ARGUMENTS)) in (None, arguments)
+    return event.start_ns - _SLACK_NS <= (span.end_ns or 0) and span.start_ns - _SLACK_NS <= (event.end_ns or 0)
 
 
 def _spans_of_events(events: Sequence[tuple[str, LogRecord]]) -> Iterator[Span]:
@@ -116,16 +160,14 @@ def _spans_of_events(events: Sequence[tuple[str, LogRecord]]) -> Iterator[Span]:
             error = stated.get("error.message") or stated.get("error", "") if name == "api_error" else None
             span = span_of_event(log, "llm_call", _model_call(stated, requests.get(prompt)), error)
         elif name == "tool_call":
-            about = {
-                "gen_ai.tool.name": stated.get("function_name"),
-                "gen_ai.tool.call.arguments": stated.get("function_args"),
-            }
+            about = {_TOOL: stated.get("function_name"), _ARGUMENTS: stated.get("function_args")}
             failed = says_false(stated.get("success")) or _at(stated.get("metadata"), "exitCode")
             span = span_of_event(
                 log, name, about | {_OPERATION: "execute_tool"}, stated.get("error", "") if failed else None
             )
         elif name == "agent.finish":
-            span = span_of_event(log, name, {_OPERATION: "invoke_agent", _NAME: stated.get("agent_name")})
+            about = dict.fromkeys((_NAME, _SUB_AGENT), stated.get("agent_name"))
+            span = span_of_event(log, name, about | {_OPERATION: "invoke_agent"})
             span.span_id = made_up_id(str(stated.get("agent_id")))
         else:
             continue

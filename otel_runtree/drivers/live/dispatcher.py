@@ -112,6 +112,14 @@ class Dispatcher:
             self._crashes.pop(totals.trace_id, None)
         self.arrived(all_totals)
 
+    def is_with_a_worker(self, trace_id: str) -> bool:
+        return trace_id in self._conversions
+
+    def withdraw(self, trace_id: str) -> None:
+        """Stop waiting for a trace whose entries have been taken out of the journal."""
+        if trace_id in self._assembler:
+            self._assembler.take(trace_id)
+
     def is_converting(self) -> bool:
         return bool(self._conversions)
 

@@ -18,6 +18,7 @@ from otel_runtree.drivers.live.counts import describe, log
 from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.sidecar.bodies import LARGE_BODY, Bodies
+from otel_runtree.drivers.sidecar.joining import TraceJoiner
 from otel_runtree.drivers.sidecar.pool import WorkerPool
 from otel_runtree.drivers.sidecar.requests import Request
 from otel_runtree.drivers.sidecar.responses import ErrorStatus, Rejection
@@ -55,6 +56,7 @@ class Intake:
         self._maintained_at = self._warned_at = 0.0
         self._repairs = 0
         self._sessions = LiveSessions()
+        self._joiner = TraceJoiner(journal, dispatcher)
         self.unavailable_reason: str | None = None
         """Why requests are turned away at present."""
 
@@ -131,7 +133,8 @@ class Intake:
                 self._acknowledge(request)
 
     def _store(self, group: list[Request]) -> None:
-        chunks, repairs = [chunk for request in group for chunk in request.chunks], self._journal.database.repairs
+        chunks = self._joiner.redirected(chunk for request in group for chunk in request.chunks)
+        repairs = self._journal.database.repairs
         try:
             all_totals = self._journal.spans.add_chunks(chunks)
         except Exception:
@@ -139,6 +142,8 @@ class Intake:
                 raise
             all_totals = self._journal.spans.add_chunks(chunks)
         self._dispatcher.arrived(all_totals)
+        for join in (join for request in group for join in request.joins):
+            self._joiner.join(join)
 
     def _decode_large_requests(self) -> None:
         while True:

@@ -14,7 +14,7 @@ from otel_runtree.drivers.sidecar.bodies import Body
 from otel_runtree.drivers.sidecar.responses import LOGS, TRACES, ErrorStatus, Rejection, Signal
 from otel_runtree.model.span import Loss, TraceEntry
 from otel_runtree.otlp import otlp_json, otlp_proto, splitting
-from otel_runtree.otlp.coding_sessions import LiveSessions
+from otel_runtree.otlp.coding_sessions import Join, LiveSessions
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sinks.otlp.loop import is_own_export
 
@@ -37,6 +37,7 @@ class Request:
     response: Future[Message] = field(default_factory=Future)
 
     chunks: list[Chunk] = field(default_factory=list)
+    joins: list[Join] = field(default_factory=list)
     records: int = 0
     looped: int = 0
     """Records that this process itself exported. They are left out."""
@@ -75,7 +76,9 @@ class Request:
     def _add(self, decoded: Decoded, sessions: LiveSessions) -> None:
         records = [record for record in decoded.records if not is_own_export(record.origin)]
         traces: dict[str, list[TraceEntry]] = defaultdict(list)
-        for record in sessions.assign_trace_ids(records):
+        records = sessions.assign_trace_ids(records)
+        self.joins += sessions.joins(records)
+        for record in records:
             traces[record.trace_id].append(record)
         for rejected in decoded.rejected:
             self.first_problem = self.first_problem or str(rejected)

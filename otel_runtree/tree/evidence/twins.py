@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from otel_runtree.dialects.copies import is_cut_from
 from otel_runtree.dialects.failure import reads_as_failure
 from otel_runtree.dialects.message import Call
 from otel_runtree.dialects.payload import decoded
@@ -166,7 +167,11 @@ def is_multiple(outer: Usage, inner: Usage) -> bool:
 
 def _same_words(first: str, second: str) -> bool:
     """A framework may parse a structured text and write it out with other spacing."""
-    return same_or_quoted(first, second) or same_or_quoted(without_spaces(first), without_spaces(second))
+    return _same_text(first, second) or same_or_quoted(without_spaces(first), without_spaces(second))
+
+
+def _same_text(first: str, second: str) -> bool:
+    return same_or_quoted(first, second) or is_cut_from(first, second) or is_cut_from(second, first)
 
 
 def is_failed_attempt(outer: Run, inner: Run) -> bool:
@@ -245,7 +250,7 @@ def other_arguments(first: Run, second: Run) -> bool:
 def other_results(first: Run, second: Run) -> bool:
     """A framework's span may reformat the result of the same tool's span inside it."""
     if first.result and second.result:
-        if same_or_quoted(first.result.text, second.result.text):
+        if _same_text(first.result.text, second.result.text):
             return False
     elif not any(
         run.status == "error" and other.result and not _reports_failure(other)

@@ -1,10 +1,14 @@
 """Claude Code and Codex send log events with no trace id while their tracing is off."""
 
 import json
+import re
+from itertools import zip_longest
+from pathlib import Path
 
 import pytest
 
 from otel_runtree import convert
+from otel_runtree.otlp.decoded import trace_id_for
 from tests.drivers.live.agents import eventually
 from tests.drivers.sidecar.running import TRANSPORTS, serving
 
@@ -51,3 +55,68 @@ def test_each_prompt_or_conversation_is_the_item_that_convert_gives(tmp_path, tr
         assert served.metric("dropped_total", reason="no_trace_id") == 1
         assert served.stop() == 0
         assert {name: item | {"revision": 1} for name, item in served.items().items()} == expected
+
+
+def requests_of(case, later_by=0):
+    """A case's spans and events as requests of one record each, by signal.
+
+    With `later_by`, they are those of another prompt of the session, that many minutes later.
+    """
+    text = (Path(__file__).parents[2] / "cases" / "inputs" / f"{case}.jsonl").read_text("utf-8")
+    if later_by:
+        text = re.sub(r"17970000\d{11}", lambda time: str(int(time[0]) + later_by * 60 * 10**9), text)
+        text = text.replace('"p-1"', '"p-2"').replace('"req_', '"req_2_')
+    text = text.replace("ab" * 16, trace_id_for((case, later_by)))
+    requests = {}
+    for line, signal, (resources, scopes, records) in zip(text.splitlines(), ("traces", "logs"), NESTING, strict=True):
+        (resource,) = json.loads(line)[resources]
+        (scope,) = resource[scopes]
+        # Spans are sent as they end.
+        in_order = sorted(scope[records], key=lambda record: record.get("endTimeUnixNano", ""))
+        requests[signal] = [
+            (signal, {resources: [resource | {scopes: [scope | {records: [record]}]}]}) for record in in_order
+        ]
+    return requests
+
+
+NESTING = ("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords")
+WITHOUT_IDS = {"claude-logs-without-ids": 18070, "codex-logs-and-traces-no-ids": 18100}
+ORDERS = {
+    "logs first": lambda logs, traces: logs + traces,
+    "spans first": lambda logs, traces: traces + logs,
+    "in turn": lambda logs, traces: [one for pair in zip_longest(logs, traces) for one in pair if one],
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_events_without_trace_ids_join_their_spans_as_in_convert(tmp_path, order):
+    sent = []
+    for case in WITHOUT_IDS:
+        first, second = requests_of(case), requests_of(case, later_by=1)
+        # A prompt's events may all come before the spans of the prompt before it.
+        sent += ORDERS[order](first["logs"] + second["logs"], first["traces"] + second["traces"])
+    (tmp_path / "sent.json").write_text(json.dumps([body for _, body in sent]))
+    expected = {item.id: item.to_dict() for item in convert(tmp_path / "sent.json")}
+    assert sorted(item["usage"]["input_tokens"] for item in expected.values()) == sorted([*WITHOUT_IDS.values()] * 2)
+    with serving(tmp_path) as served:
+        for signal, body in sent:
+            next(iter(TRANSPORTS.values()))(served, signal, body)
+        assert served.stop() == 0
+        assert {name: item | {"revision": 1} for name, item in served.items().items()} == expected
+
+
+@pytest.mark.parametrize("case", WITHOUT_IDS)
+@pytest.mark.parametrize("signals", [("logs", "traces"), ("traces", "logs")])
+def test_an_item_that_was_written_before_the_other_signal_came_is_revised(tmp_path, case, signals):
+    with serving(tmp_path, "--idle-timeout", "0.05", "--gap-wait", "0.05") as served:
+        for signal in signals:
+            for request in requests_of(case)[signal]:
+                next(iter(TRANSPORTS.values()))(served, *request)
+            eventually(lambda: not served.metric("open_traces"))
+        assert served.stop() == 0
+        (item,) = served.items().values()
+    assert (item["usage"]["input_tokens"], item["task_description"]) == (
+        WITHOUT_IDS[case],
+        "When is high tide in Brest?",
+    )
+    assert any("06:10" in turn["text"] for turn in item["conversation"] if turn["step_type"] == "observation")

@@ -93,6 +93,15 @@ class JournalStore:
         history = HistoryReader(joins_at_once=True)
         return [entry for _, _, packed in self.chunks(trace_id) for entry in history.unpack(packed)]
 
+    def take(self, trace_id: str) -> list[TraceEntry]:
+        """Delete a trace that has no item yet, and return its entries. The caller must have begun a transaction."""
+        try:
+            entries = self.entries(trace_id)
+        except DECODE_ERRORS as error:
+            raise Damaged(error) from None
+        _delete(self._database, trace_id)
+        return entries
+
     def load_without_entries(self, trace_id: str) -> StoredTrace:
         rows = self._database.execute("SELECT revision, written, part, is_remainder FROM traces WHERE id = ?", trace_id)
         revision, written, part, is_remainder = rows[0] if rows else (0, 0, None, False)

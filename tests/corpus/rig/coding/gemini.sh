@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Play the scenario in Gemini CLI: gemini.sh GEMINI
+# Play the scenario in Gemini CLI: gemini.sh GEMINI [TRACES], where TRACES is true or false
 set -euo pipefail
 unset OTEL_SERVICE_NAME GOOGLE_API_KEY
 mkdir -p .gemini/agents shop
@@ -9,7 +9,7 @@ cat > .gemini/settings.json <<END
   "privacy": {"usageStatisticsEnabled": false},
   "security": {"auth": {"selectedType": "gemini-api-key"}},
   "telemetry": {
-    "enabled": true, "traces": true, "logPrompts": true,
+    "enabled": true, "traces": ${2:-true}, "logPrompts": true,
     "target": "local", "otlpProtocol": "http", "otlpEndpoint": "$OTEL_EXPORTER_OTLP_ENDPOINT"
   }
 }
