@@ -181,7 +181,8 @@ class FileLoader:
                 if isinstance(record, Unreadable):
                     self._report.error(record)
                     # An item's warning names the file, but not the folders of whoever converted it.
-                    kept.append(Unreadable(Path(record.place).name, record.cause, record.trace_id))
+                    if record.trace_id:
+                        kept.append(Unreadable(Path(record.place).name, record.cause, record.trace_id))
                     continue
                 if isinstance(record, Span) and not record.parent_id:
                     self._leave_out_telemetry(record)

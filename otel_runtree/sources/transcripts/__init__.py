@@ -1,7 +1,7 @@
-"""Claude Code transcripts and Codex rollouts.
+"""The transcripts of Claude Code, Codex, Qwen Code and iFlow CLI.
 
-For each agent, `*_usage` counts the model calls and finds a session's files, which is all that `task move` needs. The
-module named after the agent reads the conversation into `Thread`s, and `spans` turns those into spans.
+The module named after an agent reads its conversation into `Thread`s, and `spans` turns those into spans. For the first
+two, `*_usage` counts the model calls and finds a session's files, which is all that `task move` needs.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ _COMPANION = re.compile(
 
 
 def recognises(first_rows: Sequence[object]) -> bool:
-    return any(isinstance(row, dict) and (_is_claude_code(row) or _is_codex(row)) for row in first_rows)
+    return any(isinstance(row, dict) and (_has_claude_codes_keys(row) or _is_codex(row)) for row in first_rows)
 
 
-def _is_claude_code(row: dict[str, object]) -> bool:
+def _has_claude_codes_keys(row: dict[str, object]) -> bool:
     kind, message = row.get("type"), row.get("message")
     if not isinstance(kind, str):
         return False

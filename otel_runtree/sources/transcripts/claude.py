@@ -143,8 +143,8 @@ class _Reader:
         return agent
 
     def _read_row(self, row: _Row, thread: Thread) -> None:
-        if row.uuid:  # A resumed session may write its lines again.
-            if (thread.id, row.uuid) in self._seen:
+        if row.uuid:  # A resumed session may write its lines again, and a side question copies the main thread's.
+            if not self._seen.isdisjoint([(thread.id, row.uuid), (self._session.id, row.uuid)]):
                 return
             self._seen.add((thread.id, row.uuid))
         if row.attachment and row.attachment.type == "queued_command":
@@ -185,8 +185,10 @@ class _Reader:
             _restore_local_command(thread)
             self._replies[key] = thread, thread.reply(key, at_ns)
         owner, reply = self._replies[key]
-        if owner is not thread:  # A side question's file begins with a copy of the main thread.
+        if owner is not thread:  # The copied lines have new ids. Their times are not those of this thread.
             thread.unanswered = []
+            if not thread.replies:
+                thread.start_ns = thread.now_ns = 0
             return
         if reply is thread.replies[-1]:
             reply.end_ns = thread.advance_clock(at_ns)

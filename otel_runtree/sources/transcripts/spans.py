@@ -13,7 +13,7 @@ from otel_runtree.sources.transcripts.thread import InputMessage, Reply, Session
 
 def session_spans(session: Session, trace_id: str | None = None, parent_id: str | None = None) -> Iterator[Span]:
     """The session as a trace of its own, or as a branch of another. A session in which nothing was said has none."""
-    return _Writer(session, trace_id or session.trace_id, parent_id).spans()
+    return _Writer(session, trace_id or session.trace_id, parent_id).spans() if session.threads else iter(())
 
 
 def usage_attributes(tokens_in: int | None, tokens_out: int | None, cost: float | None) -> Attributes:

@@ -1,4 +1,4 @@
-"""A coding agent's conversation, in the form that the Claude Code and Codex readers share."""
+"""A coding agent's conversation, in the form that the readers of all agents share."""
 
 from __future__ import annotations
 

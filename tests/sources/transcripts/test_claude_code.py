@@ -153,14 +153,15 @@ def test_a_sub_agents_file_alone_is_an_item(tmp_path):
     assert turns(item) == [("user", "Find the tests."), ("answer", "In tests/.")]
 
 
-def test_a_side_question_does_not_repeat_the_main_thread(convert, tmp_path):
+@pytest.mark.parametrize("new_id", ["", "-copy"])
+def test_a_side_question_does_not_repeat_the_main_thread(convert, tmp_path, new_id):
     main = [user("Go."), assistant("m1", "Done.")]
-    copies = [row | {"isSidechain": True, "requestId": "new"} for row in main]
+    copies = [row | {"isSidechain": True, "requestId": "new", "uuid": row["uuid"] + new_id} for row in main]
     append(
         agent_file(tmp_path, "aside_question-1"), *copies, user("Why?", isSidechain=True), assistant("s1", "So.", **SUB)
     )
     item = convert(*main)
-    assert (item.usage.input_tokens, sorted(text for _, text in turns(item))) == (200, ["Done.", "Go.", "So.", "Why?"])
+    assert (item.usage.input_tokens, [text for _, text in turns(item)]) == (200, ["Go.", "Done.", "Why?", "So."])
 
 
 def test_usage_that_never_became_final_is_flagged(convert):
