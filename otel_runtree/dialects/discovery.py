@@ -30,7 +30,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+")
 # Keys with one of these words describe a call or a tool. What they hold was not said by anyone.
 _DESCRIPTIVE = re.compile(
     r"(?i)descri|definition|schema|_spec$|template|invocation_param|request.param|settings|config|header|user.agent|\bstack|stack.?trace|exception|error"
-    r"|^(code|db|http|url|rpc|net|process|thread|logfire|runtree)\.|tool\.parameters|tools|evaluation|metadata"
+    r"|^(code|db|http|url|rpc|net|process|thread|logfire|runtree)\.|tool\.parameters|tools|evaluation|\.annotation\.|metadata"
 )
 # On a model call, these may hold its request or its response, which only the shape can show.
 _CARRIERS = re.compile(r"(?i)metadata|^(http|rpc)\..*(body|payload)")

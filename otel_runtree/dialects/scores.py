@@ -2,13 +2,17 @@
 
 An evaluation is a log record, a span event, or a span of its own. It judges the span that it was recorded on or
 beneath, unless its span has a link: then it judges the span that the link names.
+
+OpenInference has lists of scores in a span's attributes, and Phoenix adds its annotations to a download in that form.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,6 +29,16 @@ _VALUE, _LABEL, _COMMENT = f"{_PREFIX}score.value", f"{_PREFIX}score.label", f"{
 # The convention has no key for who gave a score. The first is ours, and the others are in use.
 _SOURCES = (f"{_PREFIX}source", f"{_PREFIX}evaluator.name", "gen_ai.evaluator.name")
 _RESPONSE_ID = "gen_ai.response.id"
+_ANNOTATIONS, _EVALUATIONS = "annotations.{}.annotation.", "evaluations.{}.evaluation."
+_OF_TRACE = "trace."
+_FIRST_NAMES = [f"{scope}{entry.format(0)}name" for scope in ("", _OF_TRACE) for entry in (_ANNOTATIONS, _EVALUATIONS)]
+_ENTRY_KEYS = {
+    "name": EVALUATION_NAME,
+    "score": _VALUE,
+    "label": _LABEL,
+    "explanation": _COMMENT,
+    "annotator_kind": _SOURCES[0],
+}
 _WORK = ("agent", "llm", "tool", "retriever")
 
 
@@ -41,14 +55,22 @@ def evaluations_in(records: Iterable[Record]) -> list[Evaluation]:
         if isinstance(record, LogRecord):
             if event_name(record) == EVALUATION or EVALUATION_NAME in record.attributes:
                 found |= _keyed(_of_event(as_event(record), record.trace_id, record.span_id))
-        elif record.events or EVALUATION_NAME in record.attributes:
+            continue
+        if record.events or record.links or EVALUATION_NAME in record.attributes:
             found |= _keyed(_of_span(record))
+        if not record.attributes.keys().isdisjoint(_FIRST_NAMES):
+            found |= _keyed(_annotations_on(record))
     return [found[key] for key in sorted(found, key=lambda key: (found[key].feedback.time_ns, key))]
+
+
+def carries_a_score(span: Span) -> bool:
+    """True if the span records an evaluation. Annotations that were added to it later do not count."""
+    return any(_of_span(span))
 
 
 def only_evaluates(span: Span) -> bool:
     """True for a span that carries a score and is none of the agent's work."""
-    return any(_of_span(span)) and fields_of(span)[0].get("kind") not in _WORK
+    return carries_a_score(span) and fields_of(span)[0].get("kind") not in _WORK
 
 
 def for_other_traces(records: Iterable[Record]) -> list[LogRecord]:
@@ -92,7 +114,26 @@ def _keyed(evaluations: Iterable[Evaluation]) -> dict[str, Evaluation]:
     return {repr(evaluation.feedback): evaluation for evaluation in evaluations}
 
 
+def _annotations_on(span: Span) -> Iterator[Evaluation]:
+    for entry in (_ANNOTATIONS,) if span.links else (_ANNOTATIONS, _EVALUATIONS):
+        yield from _listed(span, entry, span.trace_id, span.span_id)
+        yield from _listed(span, _OF_TRACE + entry, span.trace_id, None)
+
+
+def _listed(span: Span, entry: str, trace_id: str, span_id: str | None) -> Iterator[Evaluation]:
+    """The scores in one of a span's lists, as feedback on that trace and span."""
+    earlier: Counter[str] = Counter()
+    for prefix in takewhile(lambda prefix: f"{prefix}name" in span.attributes, map(entry.format, count())):
+        score = _score({ours: span.attributes.get(prefix + theirs) for theirs, ours in _ENTRY_KEYS.items()})
+        # Two people may give the same score. A nanosecond between them keeps the second from passing for a resend.
+        yield Evaluation(Feedback(trace_id, span_id, span.start_ns + earlier[repr(score)], score), None)
+        earlier[repr(score)] += 1
+
+
 def _of_span(span: Span) -> Iterator[Evaluation]:
+    for link in span.links:
+        yield from _listed(span, _EVALUATIONS, link.trace_id, link.span_id)
+        yield from _listed(span, _OF_TRACE + _EVALUATIONS, link.trace_id, None)
     events = [event for event in span.events if EVALUATION in (event.name, event.attributes.get("event.name"))]
     has_result = EVALUATION_NAME in span.attributes
     if not events and not has_result:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from otel_runtree.dialects.scores import evaluations_in
+from otel_runtree.dialects.scores import carries_a_score
 from otel_runtree.model.cycles import parent_cycles
 from otel_runtree.model.span import KIND_PRODUCER, Span
 
@@ -28,7 +28,7 @@ def callers_of(traces: Iterable[list[Span]]) -> tuple[dict[str, Caller], int]:
         for span in spans:
             present.add(span.trace_id)
             # An evaluator's link names what it judges, and not who called it.
-            for link in span.links if span.links and not evaluations_in([span]) else ():
+            for link in span.links if span.links and not carries_a_score(span) else ():
                 if link.trace_id == span.trace_id:
                     continue
                 worker, caller = span.trace_id, Caller(link.trace_id, link.span_id)
