@@ -59,6 +59,8 @@ def count(value: Any) -> int | None:
     if type(value) is int and 0 <= value < _LARGEST_COUNT:
         return value
     number = amount(value)
+    if number and type(value) is str and not number.is_integer():  # "1.200" may well be 1,200, and is certainly not 1.
+        raise ValueError("expected a whole number")
     return None if number is None else int(number)
 
 

@@ -24,6 +24,8 @@ _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ABSENT_IDS = (None, "", "null", "None")
 _UUID_LENGTH = 36
+_NANOSECONDS_IN = {"ns": 1, "ms": 10**6, "s": 10**9} | dict.fromkeys(("us", "\N{MICRO SIGN}s", "\u03bcs"), 10**3)
+_WITH_UNIT = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(_NANOSECONDS_IN)})")
 # A time below 10**11 is in seconds, as that many milliseconds would be before 1973. The same goes for ms and µs.
 _UNIT_BELOW = {10**11: 10**9, 10**14: 10**6, 10**17: 10**3}
 
@@ -132,6 +134,20 @@ def time_ns(value: Any, unit: int | None = None) -> int:
     if not 0 <= nanoseconds < 2**63:
         raise ValueError(f"{describe(value)} is out of range")
     return nanoseconds
+
+
+def stated_duration_ns(value: Any) -> int | None:
+    """A duration that names its own unit, as `PT1M2.5S` and `250 ms` do. None for any other value."""
+    if not isinstance(value, str):
+        return None
+    if with_unit := _WITH_UNIT.fullmatch(value):
+        return time_ns(with_unit[1], _NANOSECONDS_IN[with_unit[2]])
+    if not value.startswith("P"):
+        return None
+    try:
+        return time_ns(msgspec.convert(value, timedelta) // timedelta(microseconds=1), 1000)
+    except ValueError:
+        raise ValueError(f"{describe(value)} is not an ISO 8601 duration in days, hours, minutes or seconds") from None
 
 
 def attributes(value: Any, problems: list[str]) -> Attributes:

@@ -33,12 +33,14 @@ IdReader: TypeAlias = Callable[[Any, int], str | None]
 _KINDS = {"unspecified": 0, "internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"unset": 0, "ok": 1, "success": 1, "error": 2, "failed": 2, "failure": 2}
 _UNITS = {"unixnano": 1, "nano": 1, "ns": 1, "us": 10**3, "ms": 10**6, "": None}
+# The Collector's ClickHouse exporter writes these, with the duration in nanoseconds.
+_CLICKHOUSE_COLUMNS = {"Timestamp", "Duration", "SpanName"}
 # Tables of spans, such as Phoenix's, have a column for each attribute, and nest OpenInference's dotted keys.
 _OPENINFERENCE_KIND = "openinference.span.kind"
 _COLUMN = "attributes."
 _NAMESPACES = frozenset(
     ("openinference", "llm", "input", "output", "tool", "agent", "retrieval", "embedding", "session", "user", "tag")
-)
+) | {"annotations", "evaluations", "trace"}
 # These attributes hold the application's own JSON, whose keys are not attribute names, so they are not flattened.
 _JSON_SUFFIXES = (".value", ".arguments", "document.metadata", "parameters", ".json_schema", ".variables")
 _JSON_KEYS = re.compile(r"metadata$|gen_ai\.(input|output|tool|retrieval)\.(?!call$)|gen_ai\.system_instructions")
@@ -81,6 +83,9 @@ def add_span(raw: Any, origin: Origin | None, decoded: Decoded, read_id: IdReade
             problems.append(f"{what} could not be read: {error}")
             return default
 
+    if origin is None and raw.keys() >= _CLICKHOUSE_COLUMNS:
+        # A backend may add its own `startTime` and `duration` to these, in units that it does not name.
+        row |= {"starttime": raw["Timestamp"], "durationns": raw["Duration"]}
     start = read("the start time", None, _time, row, _STARTS)
     if origin is None and row.keys().isdisjoint(_STARTS) and not row.keys().isdisjoint(_ENDS):
         # OTLP leaves out a start time of zero. In any other format, a missing start time is damage.
@@ -199,6 +204,8 @@ def _end(row: Row, start: int) -> int:
         return end
     if isinstance(row[key], list):
         return (duration := fields.time_ns(row[key])) and start + duration
+    if (stated := fields.stated_duration_ns(row[key])) is not None:
+        return start + stated
     if (unit := _DURATIONS[key]) is None:
         if (moment := number(first(row, *_STARTS))) is None:
             raise ValueError("`duration` names no unit; give `end_time` or `duration_ms`")

@@ -136,3 +136,24 @@ def test_the_console_exporter_is_read_among_a_programs_other_output():
     assert problems == []
     assert [essence(span) for span in printed] == [essence(span) for span in sent]
     assert all(abs(span.end_ns - other.end_ns) < 2000 for span, other in zip(printed, sent, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("cells", "milliseconds"),
+    [
+        ({"duration": "PT1M48.755S"}, 108_755),
+        ({"duration": "P1DT0S"}, 86_400_000),
+        ({"duration_ms": "1.5s"}, 1500),
+        ({"SpanName": "ask", "Duration": 1_500_000_000}, 1500),
+        ({"SpanName": "ask", "Duration": 1_500_000_000, "startTime": START / 1e9, "duration": 1500.0}, 1500),
+    ],
+)
+def test_a_duration_whose_unit_is_known(cells, milliseconds):
+    [one], _ = read(lines({"TraceId": "a", "SpanId": "b", "Timestamp": "2027-01-15T08:00:00Z"} | cells))
+    assert (one.start_ns, one.end_ns, one.problems) == (START, START + milliseconds * 10**6, ())
+
+
+@pytest.mark.parametrize("duration", ["P1M", "PT", "1.2.3 s"])
+def test_a_duration_of_no_fixed_length_is_named(duration):
+    [one], _ = read(lines({"trace_id": "a", "span_id": "b", "start_time": START, "duration": duration}))
+    assert duration in one.problems[0]

@@ -24,6 +24,7 @@ from otel_runtree.otlp.fields import normalise_key
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES
 from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile
+from otel_runtree.sources.files.spreadsheets import PlainRow, SheetStyle
 from otel_runtree.sources.streams import Content
 
 PARQUET_START = b"PAR1"
@@ -53,6 +54,13 @@ _TEXT_COLUMNS = ("name", "statusmessage", "comment", "stringvalue", ".value")
 _PYTHON_OBJECT = re.compile(r"\[?\{'")
 # A row may hold a whole trace, so few are in memory at once.
 _ROWS_PER_READ = 256
+# This bounds the memory of the rows that wait for a later one to settle an ambiguous number or date.
+_MOST_WAITING_CHARACTERS = 2**25
+# A table that was copied from a chat or a README ends with this line.
+_CODE_FENCE = "```"
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum:?")
+_SUM = re.compile(r"[\d\s.,'$-]+")
+_UNIT = re.compile(r"(?i)[(\[]?([nuµm]?s|sec|seconds|tokens|usd|utc|[$%-])[)\]]?")
 
 
 def csv_header(head: bytes) -> tuple[int, str] | None:
@@ -63,7 +71,7 @@ def csv_header(head: bytes) -> tuple[int, str] | None:
             break
         for delimiter in _DELIMITERS:
             names = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
-            if _has_known_columns(names):
+            if _has_known_columns(_column_names(names)):
                 return skipped_lines, delimiter
     return None
 
@@ -77,10 +85,13 @@ def read_csv(
         itertools.islice(text, skipped_lines, None), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     header: list[str] = []
+    columns: list[str] = []
+    rows = _SheetRows(delimiter, documents)
     while True:
         place = f"{name}:{skipped_lines + reader.line_num + 1}"
         try:
             if (cells := next(reader, None)) is None:
+                yield from rows.finish()
                 return
         except csv.Error as error:
             yield Unreadable(place, f"the row that starts here is cut short or wrongly quoted: {error}")
@@ -88,18 +99,76 @@ def read_csv(
         if (mended := list(map(mend_surrogates, cells))) != cells:
             yield Unreadable(place, "a byte is not UTF-8 and was replaced; save the file as CSV UTF-8")
         if not header:
-            header = cells = mended
-        elif any(cell.strip() for cell in cells) and cells != header:
-            yield _csv_row(place, header, mended, documents)
+            header, columns = mended, _column_names(mended)
+        elif any(cell.strip() for cell in cells) and cells not in (header, [_CODE_FENCE]):
+            row = {column: cell for column, cell in zip(columns, mended, strict=False) if cell.strip()}
+            if problem := _wrong_length(columns, cells):
+                yield Unreadable(place, problem)
+            elif not _is_totals_or_units(row):
+                yield from rows.add(place, row)
 
 
-def _csv_row(place: str, header: list[str], cells: list[str], documents: DocumentReader) -> FileResult:
-    if any(cell.strip() for cell in cells[len(header) :]):
-        return Unreadable(place, f"this row has {len(cells)} cells, but the header has {len(header)}")
-    if any(column.strip() for column in header[len(cells) :]):
-        return Unreadable(place, f"this row is cut short: it has {len(cells)} cells, but the header has {len(header)}")
-    row = {column.strip(): cell for column, cell in zip(header, cells, strict=False) if cell.strip()}
-    return _read_row(place, row, sum(map(len, cells)), documents)
+def _column_names(header: list[str]) -> list[str]:
+    """The names as a program exported them, if a warehouse has put them in capitals or a person has made them words."""
+    names = [name.strip() for name in header]
+    if "".join(names).isupper():
+        names = [name.lower() for name in names]
+    if not _has_known_columns(names):
+        names = [name.replace(" ", "_") for name in names]
+    is_recased = [name.lower().startswith(_ATTRIBUTE) and not name.startswith(_ATTRIBUTE) for name in names]
+    return [
+        name.lower().replace(" ", "_") if recased else name for name, recased in zip(names, is_recased, strict=True)
+    ]
+
+
+def _wrong_length(columns: list[str], cells: list[str]) -> str | None:
+    if any(cell.strip() for cell in cells[len(columns) :]):
+        return f"this row has {len(cells)} cells, but the header has {len(columns)}"
+    if any(columns[len(cells) :]):
+        return f"this row is cut short: it has {len(cells)} cells, but the header has {len(columns)}"
+    return None
+
+
+def _is_totals_or_units(row: dict[str, str]) -> bool:
+    """True for a row that a person has added below the header or the data. It holds nothing of a span."""
+    label, *sums = (cell.strip() for cell in row.values())
+    is_totals = _TOTAL.fullmatch(label) and all(map(_SUM.fullmatch, sums))
+    return bool(is_totals) or all(map(_UNIT.fullmatch, (label, *sums)))
+
+
+class _SheetRows:
+    """Reads each row once the file has shown how it writes that row's numbers and dates, and keeps the rows' order."""
+
+    def __init__(self, delimiter: str, documents: DocumentReader) -> None:
+        self._style, self._documents = SheetStyle(delimiter), documents
+        self._waiting: list[tuple[str, dict[str, str]]] = []
+        self._waiting_size = 0
+        self._reported: set[str] = set()
+
+    def add(self, place: str, row: dict[str, str]) -> Iterator[FileResult]:
+        styles_before = len(self._style.shown)
+        plain = self._style.plain(row)
+        if plain.is_settled and not self._waiting:
+            yield from self._read(place, plain)
+            return
+        self._waiting.append((place, row))
+        self._waiting_size += sum(map(len, row.values()))
+        has_learnt = len(self._style.shown) > styles_before
+        if self._waiting_size > _MOST_WAITING_CHARACTERS or (
+            has_learnt and all(self._style.plain(waiting).is_settled for _, waiting in self._waiting)
+        ):
+            yield from self.finish()
+
+    def finish(self) -> Iterator[FileResult]:
+        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        for place, row in waiting:
+            yield from self._read(place, self._style.plain(row))
+
+    def _read(self, place: str, row: PlainRow) -> Iterator[FileResult]:
+        # A spreadsheet does the same to a whole column, so only the first cell with each problem is named.
+        yield from (Unreadable(place, cause) for kind, cause in row.problems.items() if kind not in self._reported)
+        self._reported.update(row.problems)
+        yield _read_row(place, row.cells, sum(map(len, row.cells.values())), self._documents)
 
 
 def read_parquet(name: str, content: Content, documents: DocumentReader) -> Iterator[FileResult]:
@@ -114,7 +183,7 @@ def read_parquet(name: str, content: Content, documents: DocumentReader) -> Iter
         shutil.copyfileobj(content.stream, copy)
         try:
             file = pyarrow.parquet.ParquetFile(copy)
-            if not _has_known_columns(file.schema_arrow.names):
+            if not _has_known_columns(names := _column_names(file.schema_arrow.names)):
                 yield UnsupportedFile("a Parquet table without the columns of spans", is_valid_json=False)
                 return
             numbers = itertools.count(1)
@@ -124,7 +193,7 @@ def read_parquet(name: str, content: Content, documents: DocumentReader) -> Iter
                     column.cast("string") if pyarrow.types.is_timestamp(column.type) else column
                     for column in batch.columns
                 ]
-                for row in pyarrow.record_batch(columns, batch.schema.names).to_pylist(maps_as_pydicts="lossy"):
+                for row in pyarrow.record_batch(columns, names).to_pylist(maps_as_pydicts="lossy"):
                     size = batch.nbytes // len(batch)
                     yield _read_row(f"{name}, row {next(numbers)}", _plain(row), size, documents)
         except (pyarrow.ArrowException, OSError, ValueError) as error:
