@@ -1,9 +1,15 @@
 """A real S3 server on loopback: SeaweedFS from conda-forge, which checks signatures and conditional puts."""
 
 import json
+import select
+import socket
+import ssl
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import urlsplit
 
 import urllib3
 from filelock import FileLock
@@ -63,6 +69,31 @@ def running_s3(folder):
         wait_for(lambda: _takes_objects(s3), "the bucket")
         yield s3
         process.kill()
+
+
+@contextmanager
+def behind_tls(s3, authority):
+    """The address of a front that speaks TLS with a certificate of that trustme authority, and relays to the server."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    class Relay(BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as client,
+                socket.create_connection(("127.0.0.1", urlsplit(s3.endpoint).port)) as server,
+            ):
+                while data := (ready := select.select([client, server], [], [])[0][0]).recv(65536):
+                    (server if ready is client else client).sendall(data)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as front:
+        front.daemon_threads = True
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        try:
+            yield f"https://127.0.0.1:{front.server_address[1]}"
+        finally:
+            front.shutdown()
 
 
 def _takes_objects(s3):

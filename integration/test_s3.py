@@ -4,13 +4,17 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from zlib import crc32
 
 import pytest
+import trustme
 
 import otel_runtree
 from integration.environments import ROOT, free_port, wait_for
 from integration.otlp_parts import RUNTREE, convert, files_of
-from integration.s3 import SECRET, running_s3
+from integration.s3 import SECRET, behind_tls, running_s3
+from otel_runtree.drivers.offline.bucket_readers import AnyKeyReader
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item_parts import Score
 from otel_runtree.sinks.settings import SinkSettings
@@ -66,6 +70,51 @@ def test_an_input_follows_changes_and_may_be_raw_traces(s3):
     s3.store().delete("changing/b.json")
     s3.store().put("changing/2026/traces.jsonl", files_of("pydantic-ai")[0].read_bytes())
     assert revisions() == {"a": 2, convert(*files_of("pydantic-ai"))[0]["id"]: 1}
+
+
+def put_item(s3, key, name):
+    """Store an item under any key. obstore refuses some, so this uses botocore."""
+    client = AnyKeyReader("runs", None)._client
+    client.put_object(Bucket="runs", Key=key, Body=finished(name).item.to_json())
+
+
+def ids_in(address):
+    return sorted(item.id for item in otel_runtree.load(address))
+
+
+@pytest.mark.parametrize(
+    "key", ["a//b.json", "a/./b.json", "a\tb.json", f"{'雪' * 60}.json", f"{'雪' * 60}/b.json", "A.json", "a%2Eb+.json"]
+)
+def test_an_odd_key_is_read_with_the_others(s3, key):
+    # SeaweedFS tidies the first two keys. It keeps the tab, for which obstore refuses the listing in the same way.
+    prefix = f"odd/{crc32(key.encode())}"
+    for name, stored_as in ("first", "a.json"), ("odd", key), ("last", "z/z.json"):
+        put_item(s3, f"{prefix}/{stored_as}", name)
+    assert ids_in(f"s3://runs/{prefix}") == ids_in(f"s3://runs/{prefix}") == ["first", "last", "odd"]
+
+
+def test_a_key_may_turn_from_an_object_into_a_prefix(s3):
+    put_item(s3, "turning/a.json", "object")
+    assert ids_in("s3://runs/turning") == ids_in("s3://runs/turning/a.json") == ["object"]
+    s3.store().delete("turning/a.json")
+    put_item(s3, "turning/a.json/b.json", "below")
+    assert ids_in("s3://runs/turning/a.json") == ids_in("s3://runs/turning") == ["below"]
+
+
+def test_an_input_behind_a_private_authority_is_read_with_sink_ca(s3, tmp_path):
+    put_item(s3, "private/a.json", "a")
+    put_item(s3, "private-odd/a\tb.json", "a")
+    authority, pem = trustme.CA(), tmp_path / "ca.pem"
+    authority.cert_pem.write_to_path(pem)
+    with behind_tls(s3, authority) as endpoint:
+        run = partial(runtree, AWS_ENDPOINT_URL=endpoint)
+        assert run("show", "s3://runs/private").returncode == 1
+        for done in (
+            run("show", "s3://runs/private", OTEL_RUNTREE_SINK_CA=str(pem)),
+            run("convert", "s3://runs/private-odd", "--sink-ca", pem),
+            run("select", "s3://runs/private", "--sink-ca", pem, "--to", tmp_path / "out"),
+        ):
+            assert done.returncode == 0, done.stderr
 
 
 def test_a_late_score_joins_its_item_in_the_bucket():

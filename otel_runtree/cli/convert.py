@@ -107,7 +107,15 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     builder = ItemBuilder(item_settings, with_spans=with_spans, keep_spans=keep_spans)
     if feedback_senders := [sender for sender in senders if isinstance(sender.sink, StoresFeedback)]:
         report.feedback = partial(_keep_feedback, feedback_senders)
-    traces = finished_traces(files, settings.by, builder, report, follow_links=settings.follow_links, may_fork=True)
+    traces = finished_traces(
+        files,
+        settings.by,
+        builder,
+        report,
+        follow_links=settings.follow_links,
+        may_fork=True,
+        ca_file=sink_settings.sink_ca,
+    )
     shares_terminal = "-" in targets and sys.stdout.isatty()
     with ExitStack() as stack:
         stack.callback(stderr.progress.clear)

@@ -22,7 +22,8 @@ def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequ
     local = []
     for path in paths:
         try:
-            local.append(local_path(path))
+            # Click reads the options before the arguments, so a command that has this one has its value by now.
+            local.append(local_path(path, context.params.get("sink_ca")))
         except OSError as error:
             raise click.ClickException(one_line(f"{path}: {error}")) from None
     return tuple(local)

@@ -73,6 +73,6 @@ class SinkSettings:
         None, "The questions file, or the folder of items whose questions a Label Studio project asks.", _file_or_folder
     )
     sink_timeout: float = setting(10.0, "Seconds to wait for a target's answer.", Annotated[float, Meta(gt=0, le=3600)])
-    sink_ca: Path | None = setting(None, "Trust the certificates in this PEM file, and no others, for targets.", _file)
+    sink_ca: Path | None = setting(None, "Trust only this PEM file's certificates, for targets and S3 inputs.", _file)
     sink_client_cert: Path | None = setting(None, "A PEM certificate to show to targets.", _file)
     sink_client_key: Path | None = setting(None, "Its private key, unless the certificate's file holds it.", _file)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from otel_runtree.drivers.offline.building import By, ConvertSettings, Job, Outcome, build, jobs, spans_to_build
@@ -66,8 +67,8 @@ def load(
 ) -> Iterator[Item]:
     """The stored items in these files and folders, each in its newest revision and with its late scores.
 
-    Nothing is sampled or redacted, and no `OTEL_RUNTREE_*` variable applies. Any traces among the files are converted
-    with the default settings. `by` and `on_error` are those of `convert`.
+    Nothing is sampled or redacted, and no `OTEL_RUNTREE_*` variable changes them. Any traces among the files are
+    converted with the default settings. `by` and `on_error` are those of `convert`.
     """
     convert_settings = resolve(ConvertSettings, {"by": by, "follow_links": False})
     return _items(paths, convert_settings, ItemBuilder(ItemSettings(), changes_stored=False), on_error)
@@ -97,11 +98,12 @@ def finished_traces(
     *,
     follow_links: bool = False,
     may_fork: bool = False,
+    ca_file: Path | None = None,
 ) -> Generator[FinishedTrace, None, None]:
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:
         loader, has_item = FileLoader(store, report), False
-        loader.load(inputs_of(paths, report))
+        loader.load(inputs_of(paths, report, ca_file))
         report.has_items |= store.has_items
         done, callers = 0, _callers(store, report) if follow_links else {}
         for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):

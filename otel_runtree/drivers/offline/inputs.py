@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.drivers.offline.report import Report
+from otel_runtree.model.settings import resolve
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sources import transcripts
 from otel_runtree.storage import buckets, kept_spans, late_scores
@@ -36,14 +37,16 @@ class Input(NamedTuple):
         return "<stdin>" if self.path is None else str(self.path)
 
 
-def inputs_of(paths: Iterable[str | os.PathLike[str] | Input], report: Report) -> list[Input]:
+def inputs_of(
+    paths: Iterable[str | os.PathLike[str] | Input], report: Report, ca_file: Path | None = None
+) -> list[Input]:
     found: dict[Path | None, Input] = {}
     for given in paths:
         if isinstance(given, Input):
             found[given.path] = given
             continue
         try:
-            path = None if given == "-" else Path(local_path(given))
+            path = None if given == "-" else Path(local_path(given, ca_file))
         except OSError as error:
             report.error(Unreadable(str(given), str(error)))
             continue
@@ -60,13 +63,15 @@ def preferring_kept_spans(inputs: Iterable[Input]) -> list[Input]:
     return [source._replace(path=source.path and (kept_spans.find(source.path) or source.path)) for source in inputs]
 
 
-def local_path(given: str | os.PathLike[str]) -> str:
+def local_path(given: str | os.PathLike[str], ca_file: Path | None = None) -> str:
     """The path itself or, for an `s3://` address, that of an up-to-date copy. Raises OSError or SettingError."""
     if not (isinstance(given, str) and given.startswith(buckets.SCHEME)):
         return os.fspath(given)
     from otel_runtree.drivers.offline.bucket_copy import local_copy
+    from otel_runtree.sinks.settings import SinkSettings
 
-    return str(local_copy(given, lambda path: bool(INPUT_NAME.fullmatch(path.name))))
+    ca_file = resolve(SinkSettings, {"sink_ca": ca_file}).sink_ca
+    return str(local_copy(given, lambda path: bool(INPUT_NAME.fullmatch(path.name)), ca_file))
 
 
 def is_input(path: Path) -> bool:
