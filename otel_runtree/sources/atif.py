@@ -7,12 +7,14 @@ failure, or for a step that is not an agent's, so `docs/exporting.md` lists the 
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 from otel_runtree.model.jsontext import Row, describe, dumps, first
 from otel_runtree.model.span import Attributes, Origin, Span
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import TRACE_DIGITS, any_id, as_list, as_object, time_ns
+from otel_runtree.sources.atif_continuations import continuations_of, joined
 from otel_runtree.sources.steps import StepWriter, content_id
 
 _ORIGIN = Origin(scope_name="atif")
@@ -36,11 +38,15 @@ def is_trajectory(raw: Row) -> bool:
     return "agent" in raw and isinstance(steps, list) and any("source" in as_object(step) for step in steps)
 
 
-def read(raw: Row, decoded: Decoded) -> None:
+def read(raw: Row, decoded: Decoded, path: Path | None) -> set[str]:
+    """Read a trajectory from the file `path`, with its continuations. Return the trace ids that those have alone."""
     trajectory_id = str(raw.get("trajectory_id"))
-    trace_id = any_id(trajectory_id, TRACE_DIGITS) if _UNIQUE_ID.fullmatch(trajectory_id) else None
+    continuations, problem = continuations_of(raw, path)
+    replaced = set(map(_trace_id, continuations))
+    trace_id = content_id(raw) if _trace_id(raw) in replaced else _trace_id(raw)
+    raw = joined([raw, *continuations]) if continuations else raw
     start_ns = _first_time(raw)
-    writer = StepWriter(trace_id or content_id(raw), _ORIGIN, start_ns)
+    writer = StepWriter(trace_id, _ORIGIN, start_ns)
     root = _Trajectory(raw, writer, is_timed=bool(start_ns)).write(None)
     version, extra = as_object(raw.get("agent")).get("version"), as_object(raw.get("extra"))
     attributes = {
@@ -50,9 +56,16 @@ def read(raw: Row, decoded: Decoded) -> None:
         "runtree.prompt_version": extra.get("prompt_version"),
         "user.id": extra.get("user_id"),
         "runtree.attributes": as_object(extra.get("attributes")),
+        "runtree.warning.continued_elsewhere": problem and f"The run goes on in {problem}.",
     }
     root.attributes |= {key: value for key, value in attributes.items() if value}
     decoded.records += writer.spans
+    return replaced
+
+
+def _trace_id(raw: Row) -> str:
+    trajectory_id = str(raw.get("trajectory_id"))
+    return (_UNIQUE_ID.fullmatch(trajectory_id) and any_id(trajectory_id, TRACE_DIGITS)) or content_id(raw)
 
 
 class _Trajectory:

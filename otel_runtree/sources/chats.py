@@ -1,12 +1,13 @@
-"""Plain chat logs: a `messages` list for each conversation, in any provider's message format."""
+"""Plain chat logs: a list of messages for each conversation, in any provider's message format."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Any
 
 from otel_runtree.model.jsontext import Row, describe, first
-from otel_runtree.model.span import Origin, Span
+from otel_runtree.model.span import Attributes, Origin, Span
 from otel_runtree.otlp import fields
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sources.steps import StepWriter, content_id
@@ -19,7 +20,11 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "ipython"), "tool"),
 }
 # These are part of the conversation, so they are not kept as attributes too.
-_CONTENT_KEYS = ("messages", "system", "tools")
+_CONTENT_KEYS = ("system", "tools")
+# Beside one of these, a list of messages is only a request or a prompt, and not the whole conversation.
+_REPLY_KEYS = ("response", "responses", "completion", "output", "outputs", "choices", "chosen", "rejected")
+# A speaker's name may end in a note, as in `Planner (to Coder)`.
+_NOTE = re.compile(r" \(.*\)\Z")
 # Chats have no times. They are placed this far apart, which keeps the order of the file, also within a session.
 _CHAT_NS = 10**6
 
@@ -34,6 +39,18 @@ def is_chat(raw: Row) -> bool:
     return isinstance(messages := raw.get("messages"), list) and any(map(is_message, messages))
 
 
+def key_of_messages(raw: Row) -> str | None:
+    """The key of an object's conversation, whatever it is called, if there can be no doubt which that is."""
+    lists = [key for key, value in raw.items() if isinstance(value, list) and any(map(_says_something, value))]
+    if len(lists) != 1 or any(raw.get(key) for key in _REPLY_KEYS if key not in lists):
+        return None
+    messages = raw[lists[0]]
+    if not all(isinstance(message, dict) and ("role" in message or "type" in message) for message in messages):
+        return None
+    roles = {_known_role(message.get("role") or message.get("type")) for message in messages}
+    return lists[0] if ("assistant" in roles and len(roles) > 1) or _speakers(raw, messages) else None
+
+
 class ChatLog:
     """The conversations of one file."""
 
@@ -41,33 +58,45 @@ class ChatLog:
         self._seen: Counter[str] = Counter()
         self._count = 0
 
-    def add(self, raw: Row, decoded: Decoded) -> None:
-        messages = [_with_role(message, position) for position, message in enumerate(raw["messages"], 1)]
+    def add(self, raw: Row, decoded: Decoded, key: str = "messages", usage: Attributes | None = None) -> None:
+        """`key` is that of the messages, and `usage` has the totals that the file states for the conversation."""
+        speakers = _speakers(raw, raw[key])
+        messages = [
+            _with_role(message | {"role": "assistant"} if position in speakers else message, position + 1)
+            for position, message in enumerate(raw[key])
+        ]
         row = fields.normalised(raw)
         self._count += 1
-        writer = StepWriter(self._trace_id(raw), _ORIGIN, self._count * _CHAT_NS)
+        writer = StepWriter(self._trace_id(raw, key), _ORIGIN, self._count * _CHAT_NS)
         name = _text(first(row, "agentname", "agent")) or "assistant"
         attributes = {
             "gen_ai.agent.name": name,
             "gen_ai.conversation.id": _text(first(row, "sessionid", "conversationid", "threadid")),
             "user.id": _text(row.get("userid")),
-            "runtree.attributes": {key: value for key, value in raw.items() if key not in _CONTENT_KEYS},
+            "runtree.attributes": {other: value for other, value in raw.items() if other not in (key, *_CONTENT_KEYS)},
         }
-        agent = writer.add("invoke_agent", name, None, attributes)
         opening = [{"role": "system", "content": raw["system"]}] if raw.get("system") else []
         call_attributes = {"gen_ai.request.model": _text(row.get("model")), "gen_ai.tool.definitions": raw.get("tools")}
-        _add_calls(writer, agent, [*opening, *messages], call_attributes)
-        writer.end(agent)
+        if key != "messages" and _text(raw.get("question")) and not any(_role_of(one) == "user" for one in messages):
+            opening.append({"role": "user", "content": raw["question"]})
+        if speakers:
+            root = writer.add("invoke_workflow", "group chat", None, attributes | {"gen_ai.agent.name": None})
+            _add_speakers(writer, root, opening, messages, speakers)
+        else:
+            attributes |= usage | {"gen_ai.request.model": _text(row.get("model"))} if usage else {}
+            root = writer.add("invoke_agent", name, None, attributes)
+            add_calls(writer, root, [*opening, *messages], call_attributes)
+        writer.end(root)
         decoded.records += writer.spans
 
-    def _trace_id(self, raw: Row) -> str:
+    def _trace_id(self, raw: Row, key: str) -> str:
         """A line with an `id` keeps its item id, and so its labels, when a score on it changes."""
-        digest = content_id((raw["id"], raw["messages"]) if raw.get("id") is not None else raw)
+        digest = content_id((raw["id"], raw[key]) if raw.get("id") is not None else raw)
         self._seen[digest] += 1
         return content_id(digest, self._seen[digest])
 
 
-def _add_calls(writer: StepWriter, agent: Span, messages: list[Row], call_attributes: Row) -> None:
+def add_calls(writer: StepWriter, agent: Span, messages: list[Row], call_attributes: Row) -> None:
     """One model call for each reply. Messages after the last reply become the input of a call with no output."""
     inputs: list[Row] = []
     reply: list[Row] = []
@@ -81,6 +110,49 @@ def _add_calls(writer: StepWriter, agent: Span, messages: list[Row], call_attrib
     writer.add_model_call(agent, inputs, reply, call_attributes)
 
 
+def _speakers(raw: Row, messages: list[Any]) -> dict[int, str]:
+    """For a chat between several agents, which of them wrote each message, by its position. Otherwise nothing."""
+    if not all(map(_says_something, messages)):
+        return {}
+    # AutoGen's log is one agent's view, in which all others have the user's role. Their prompts show them to be agents.
+    names = [message.get("name") for message in messages]
+    if all(isinstance(name, str) for name in names) and fields.as_object(raw.get("system_prompt")).keys() & names:
+        return dict(enumerate(names))
+    # Other logs have an agent's name as the role. One unknown role may be anyone, but several beside a user are agents.
+    roles = [str(message.get("role") or message["type"]) for message in messages]
+    unknown = {role for role in roles if not _known_role(role)}
+    if len(unknown) < 2 or "user" not in map(_known_role, roles) or any(name.islower() for name in unknown):
+        return {}
+    return {position: role for position, role in enumerate(roles) if _known_role(role) in (None, "assistant")}
+
+
+def _add_speakers(
+    writer: StepWriter, root: Span, inputs: list[Row], messages: list[Row], speakers: dict[int, str]
+) -> None:
+    """One agent for each stretch of messages by one speaker, and one model call for each message."""
+    agent = root
+    for position, message in enumerate(messages):
+        if position not in speakers:
+            inputs = [*inputs, message]
+            continue
+        if (name := _NOTE.sub("", speakers[position])) != agent.name or agent is root:
+            agent = writer.add("invoke_agent", name, root, {"gen_ai.agent.name": name})
+        writer.add_model_call(agent, inputs, [message], {})
+        writer.end(agent)
+        inputs = []
+    if inputs:
+        writer.add_model_call(agent, inputs, [], {})
+
+
+def _says_something(value: Any) -> bool:
+    """Lists of people have roles too, so a message must also have content."""
+    return is_message(value) and not value.keys().isdisjoint(("content", "parts", "tool_calls", "data"))
+
+
+def _known_role(role: Any) -> str | None:
+    return _ROLES.get(str(role).strip().lower())
+
+
 def _with_role(message: Any, position: int) -> Row:
     """The message with one of the four standard roles, since the dialects read any other role as the user's."""
     if not isinstance(message, dict):
@@ -89,7 +161,7 @@ def _with_role(message: Any, position: int) -> Row:
     given_role = message.get("role") or (kind if str(kind) in _ROLES else None)
     if given_role is None and isinstance(kind, str) and not _has_content(message):
         return message
-    if not (role := _ROLES.get(str(given_role).strip().lower())):
+    if not (role := _known_role(given_role)):
         raise ValueError(f"message {position} has the role {describe(given_role)}; use system, user, assistant or tool")
     # LangChain's `messages_to_dict` puts a message's fields under `data`.
     return message | fields.as_object(message.get("data")) | {"role": role}

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from otel_runtree.model.cycles import parent_cycles
-from otel_runtree.model.jsontext import Row, first, number
+from otel_runtree.model.jsontext import Row, first, number, parsed
 from otel_runtree.model.span import Attributes, Origin, Unreadable
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import MAX_NAME_IN_MESSAGE, Decoded
@@ -23,6 +23,11 @@ _COUNTS = {
     "gen_ai.usage.input_tokens": ("prompttokens", "inputtokens"),
     "gen_ai.usage.output_tokens": ("completiontokens", "outputtokens"),
     "gen_ai.usage.cost": ("totalcost",),
+}
+_DETAILS = {
+    "gen_ai.usage.cache_read.input_tokens": ("prompttokendetails", "cache_read"),
+    "gen_ai.usage.cache_creation.input_tokens": ("prompttokendetails", "cache_creation"),
+    "gen_ai.usage.reasoning.output_tokens": ("completiontokendetails", "reasoning"),
 }
 # Any other run type becomes `chain`. The dialect ignores unknown types, and would take the run for a model call.
 _KINDS = {kind: kind for kind in ("llm", "tool", "retriever", "embedding", "prompt", "parser")} | {"chat_model": "llm"}
@@ -117,9 +122,9 @@ def _updated(run: Row, patch: Row) -> Row:
 def _unnested(root: Row, decoded: Decoded) -> Iterator[Row]:
     """Each run with `id` and `parentrunid` as text, and `traceid` where it is known."""
     root["id"] = _id_text(first(root, "id", "runid")) or any_id(_json(root), SPAN_DIGITS)
-    root["parentrunid"] = _id_text(first(root, "parentrunid", "parentid"))
-    path_start = str(root.get("dottedorder", "")).partition(".")[0].partition("Z")[2]
-    root["traceid"] = root.get("traceid") or path_start or None
+    ancestors = _ancestors(root)
+    root["parentrunid"] = _id_text(first(root, "parentrunid", "parentid")) or (ancestors[-1] if ancestors else None)
+    root["traceid"] = root.get("traceid") or next(iter(_path(root) or ancestors), None)
     stack = [root]
     while stack:
         run = stack.pop()
@@ -132,6 +137,17 @@ def _unnested(root: Row, decoded: Decoded) -> Iterator[Row]:
             child = normalised(raw)
             child["id"] = _id_text(first(child, "id", "runid")) or any_id(f"{run['id']}/{position}", SPAN_DIGITS)
             stack.append(child | {"parentrunid": run["id"], "traceid": run["traceid"]})
+
+
+def _path(run: Row) -> list[str]:
+    """The ids in `dotted_order`, which has a start time, `Z` and an id for each run from the root down to this one."""
+    return [run_id for step in str(run.get("dottedorder", "")).split(".") if (run_id := step.partition("Z")[2])]
+
+
+def _ancestors(run: Row) -> list[str]:
+    """The ids of the runs above this one. Only the present API promises that `parent_run_ids` is in order."""
+    listed = ids if isinstance(ids := parsed(run.get("parentrunids")), list) else []
+    return _path(run)[:-1] or [run_id for run_id in map(_id_text, listed) if run_id]
 
 
 def _add_span(run: Row, decoded: Decoded) -> None:
@@ -156,6 +172,7 @@ def _attributes(run: Row) -> Attributes:
     run_type, extra, inputs = str(run.get("runtype")).strip().lower(), as_object(run.get("extra")), run.get("inputs")
     kind = _KINDS.get(run_type, "chain")
     parameters, tags = as_object(extra.get("invocation_params")), run.get("tags")
+    metadata = as_object(run.get("metadata")) | as_object(extra.get("metadata"))
     if isinstance(inputs, dict) and inputs.keys() == {"input", "args", "kwargs"}:
         # potato_trace repeats the arguments as a Python repr.
         inputs = {"args": inputs["args"], "kwargs": inputs["kwargs"]}
@@ -163,7 +180,8 @@ def _attributes(run: Row) -> Attributes:
         "langsmith.span.kind": kind,
         "langsmith.trace.name": run.get("name"),
         "langsmith.span.tags": ", ".join(map(str, tags)) if isinstance(tags, list) else None,
-        **{f"langsmith.metadata.{key}": value for key, value in as_object(extra.get("metadata")).items()},
+        **{f"langsmith.metadata.{key}": value for key, value in metadata.items()},
+        "gen_ai.conversation.id": run.get("threadid"),
         "gen_ai.prompt": inputs or None,
         "gen_ai.completion": run.get("outputs") or None,
     }
@@ -177,6 +195,9 @@ def _attributes(run: Row) -> Attributes:
         # On any other run, LangSmith's counts are the sum of those beneath it.
         counts = normalised(extra) | run
         attributes |= {key: first(counts, *names) or None for key, names in _COUNTS.items()}
+        for key, (details, name) in _DETAILS.items():
+            figures = as_object(run.get(details))
+            attributes[key] = as_object(figures.get("raw") or figures).get(name)
         model_settings = parameters | extra
         attributes["gen_ai.request.model"] = first(model_settings, "model", "model_name")
         attributes["gen_ai.tool.definitions"] = model_settings.get("tools")
@@ -184,7 +205,7 @@ def _attributes(run: Row) -> Attributes:
 
 
 def _latency_ns(run: Row) -> int | None:
-    return None if (seconds := number(run.get("latency"))) is None else int(seconds * 10**9)
+    return None if (seconds := number(first(run, "latency", "latencyseconds"))) is None else int(seconds * 10**9)
 
 
 def _id_text(value: Any) -> str | None:

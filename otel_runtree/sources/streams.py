@@ -14,6 +14,9 @@ from otel_runtree.otlp.compression import decompress
 # Reads are large, to make few system calls. The head is long enough to recognise a format by.
 CHUNK_BYTES = 2**18
 _HEAD_BYTES = 4096
+# A piece is held in memory whole, so this bounds what one damaged or endless line can take.
+MAX_PIECE_BYTES = 512 * 2**20
+TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
@@ -35,6 +38,15 @@ class Content:
             texts = codecs.iterdecode(rest, encoding, "surrogateescape" if encoding == "utf-8-sig" else "replace")
             self.head, rest = _peek(text.encode(errors="surrogateescape") for text in texts)
         self.stream = io.BufferedReader(_Chunks(rest), CHUNK_BYTES)
+
+    def read_whole(self) -> bytes:
+        """Content that is one piece. Raises ValueError if it is too large or damaged."""
+        body = bytearray()
+        while len(body) <= MAX_PIECE_BYTES and (chunk := self.stream.read(CHUNK_BYTES)):
+            body += chunk
+        if self.error or len(body) > MAX_PIECE_BYTES:
+            raise ValueError(self.error or TOO_LARGE)
+        return bytes(body)
 
     def _until_error(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:

@@ -55,6 +55,8 @@ def _listing_order(run: Run) -> tuple[int, int, int, str]:
 def _is_silent(llm: Run) -> bool:
     # A call that was the first to read a result was made, though a cancellation may have left it no reply.
     has_read = llm.previous is not None and any(request.read_by is llm for request in llm.previous.requests)
+    # A chat log's last results are given to such a span only so that they are read.
+    has_read = has_read and not llm.stated("untimed")
     is_last = llm.enclosing_run is not None and llm.enclosing_run.members[-1] is llm
     return not (llm.reply or llm.total or llm.status != "success" or (has_read and is_last))
 

@@ -107,3 +107,73 @@ def test_a_chat_is_a_chat_whatever_its_other_keys_are_called(tmp_path, others):
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     [item] = items_of(tmp_path, lines({"messages": chat} | others))
     assert (item.messages(), item.attributes) == (chat, others)
+
+
+@pytest.mark.parametrize("key", ["history", "traj", "dialogue"])
+def test_a_conversation_is_found_under_any_key(tmp_path, key):
+    [item] = items_of(tmp_path, {key: [USER, ANSWER], "reward": 1, "tags": [{"type": "a"}]})
+    assert said(item) == [("user", "Weather?"), ("answer", "Rain.")]
+    assert item.attributes == {"reward": 1, "tags": [{"type": "a"}]}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"members": [{"role": "user", "name": "Ada"}, {"role": "assistant", "name": "Bo"}]},
+        {"prompt": [{"role": "system", "content": "Be brief."}, USER]},
+        {"chosen": [USER, ANSWER], "rejected": [USER, ANSWER | {"content": "Sun."}]},
+        {"input": [USER, ANSWER, USER], "output": "Still rain."},
+    ],
+)
+def test_a_list_that_may_not_be_the_conversation_is_refused(tmp_path, value):
+    with pytest.raises(ConvertError, match="it looks like"):
+        items_of(tmp_path, value)
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        {"history": [USER, {"role": "Planner (to Scout)", "content": "Look out."}, ANSWER | {"role": "Scout"}]},
+        {
+            "question": "Weather?",
+            "system_prompt": {"Planner": "You plan."},
+            "history": [
+                {"role": "assistant", "name": "Planner", "content": "Look out."},
+                {"role": "user", "name": "Scout", "content": "Rain."},
+            ],
+        },
+    ],
+    ids=["names as roles", "one agent's view"],
+)
+def test_each_message_of_a_group_chat_is_its_own_agents(tmp_path, chat):
+    [item] = items_of(tmp_path, chat)
+    assert [(turn.agent_id, turn.text) for turn in item.conversation[1:]] == [("Planner", "Look out."), ("Scout", "Rain.")]
+    assert said(item)[0] == ("user", "Weather?")
+
+
+def test_swe_agents_commands_are_calls_and_its_totals_are_the_items(tmp_path):
+    history = [
+        {"role": "user", "content": "An example.", "is_demo": True},
+        USER,
+        {"role": "assistant", "content": "I will look.\n```\nls\n```", "thought": "I will look.", "action": "ls\n"},
+        {"role": "user", "content": "rain.txt"},
+        {"role": "assistant", "content": "```\nsubmit\n```", "thought": "", "action": "submit"},
+    ]
+    raw = {
+        "history": [message | {"agent": "main"} for message in history],
+        "trajectory": [{"action": "ls\n", "observation": "rain.txt"}, {"action": "submit", "observation": "A diff."}],
+        "info": {"model_stats": {"tokens_sent": 900, "tokens_received": 30, "instance_cost": 0.5}},
+    }
+    (tmp_path / "run.traj").write_bytes(lines(raw))
+    [item] = convert(tmp_path)
+    assert said(item) == [
+        ("system", "An example."),
+        ("user", "Weather?"),
+        ("thought", "I will look."),
+        ("action", 'bash(command="ls")'),
+        ("observation", "rain.txt"),
+        ("action", 'bash(command="submit")'),
+        ("observation", "A diff."),
+    ]
+    assert (item.usage.input_tokens, item.usage.output_tokens, item.usage.cost_usd) == (900, 30, 0.5)
+    assert sum(run.run_type == "llm" for run in item.run_tree) == 2

@@ -119,3 +119,31 @@ def test_a_post_and_its_patch_on_lines_of_their_own_are_one_run(tmp_path):
     (path := tmp_path / "runs.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (item,) = otel_runtree.convert(path)
     assert [turn.text for turn in item.conversation] == ["Hello", "Good morning"]
+
+
+@pytest.mark.parametrize("without", [("dotted_order",), ("dotted_order", "trace_id"), ("parent_run_ids",)])
+def test_a_run_may_name_all_its_ancestors_in_place_of_its_parent(tmp_path, without):
+    runs, ancestors = flattened(NESTED), {None: []}
+    for run in runs:
+        run["parent_run_ids"] = ancestors[run.pop("parent_run_id", None)]
+        ancestors[run["id"]] = [*run["parent_run_ids"], run["id"]]
+    flat = [{key: value for key, value in run.items() if key not in without} for run in runs]
+    assert items_of(tmp_path, {"items": flat[::-1]}) == items_of(tmp_path, NESTED)
+
+
+def test_the_present_api_has_metadata_and_token_details_at_the_top(tmp_path):
+    run = {
+        "id": "a",
+        "run_type": "LLM",
+        "start_time": "2026-03-14T09:00:00Z",
+        "inputs": {"messages": [{"role": "user", "content": "Weather?"}]},
+        "outputs": {"role": "assistant", "content": "Rain."},
+        "metadata": {"ls_model_name": "gpt-4.1-mini"},
+        "thread_id": "chat-1",
+        "latency_seconds": 2,
+        "prompt_tokens": 100,
+        "prompt_token_details": {"raw": {"cache_read": 40}},
+    }
+    [item] = items_of(tmp_path, run)
+    assert (item.session_id, item.duration_ms, item.usage.cache_read_tokens) == ("chat-1", 2000, 40)
+    assert item.usage.cost_usd > 0

@@ -20,7 +20,7 @@ from otel_runtree.otlp.coding_sessions import RecordedSessions, has_derived_id, 
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.sources import transcripts
 from otel_runtree.sources.files import lookalikes, read_file
-from otel_runtree.sources.files.results import Batch, TranscriptLines, UnsupportedFile
+from otel_runtree.sources.files.results import Batch, ReplacedTraces, TranscriptLines, UnsupportedFile
 from otel_runtree.sources.langsmith import PostedRuns
 from otel_runtree.sources.streams import CHUNK_BYTES, Content
 from otel_runtree.storage import kept_spans
@@ -78,7 +78,10 @@ class FileLoader:
             self._report.error(Unreadable(source.name, getattr(error, "strerror", None) or str(error)))
             return
         with opened as file:
-            self._read_content(source, Content(self._chunks(file)))
+            content = Content(self._chunks(file))
+            if not content.head and not content.error:
+                self._report.notice(Unreadable(source.name, "it is empty"))
+            self._read_content(source, content)
 
     def _report_other_formats(self) -> None:
         """A file of another format is only a notice if traces were found, and an error if nothing else was."""
@@ -99,11 +102,9 @@ class FileLoader:
             yield chunk
 
     def _read_content(self, source: Input, content: Content) -> None:
-        if not content.head and not content.error:
-            self._report.notice(Unreadable(source.name, "it is empty"))
         before, other_signals, errors = self._store.record_count + self._unplaced.record_count, 0, 0
         kept: KeptHeader | None = None
-        for result in read_file(source.name, content, self._posted_runs):
+        for result in read_file(source.name, content, self._posted_runs, source.path):
             match result:
                 case KeptHeader():
                     self._store.add([kept := result], None)
@@ -114,6 +115,8 @@ class FileLoader:
                     self._add(result)
                     other_signals += result.decoded.other_signals
                     self.langfuse_file = source.name if result.decoded.observations else self.langfuse_file
+                case ReplacedTraces():
+                    self._store.left_out |= result.trace_ids
                 case TranscriptLines():
                     self._transcripts.append(self._transcript_file(source, content, result))
                 case UnsupportedFile():

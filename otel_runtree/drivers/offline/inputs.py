@@ -14,7 +14,10 @@ from otel_runtree.model.span import Unreadable
 from otel_runtree.sources import transcripts
 from otel_runtree.storage import buckets, kept_spans, late_scores
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
+_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp")
+# Programs have these in the middle of their names, as in `shop.eval.ts`, so only a compression's may follow them.
+_LOG_SUFFIXES = (".eval", ".traj")
+SUFFIXES = _DATA_SUFFIXES + _LOG_SUFFIXES
 # Unzipping a macOS archive leaves the first. Late scores are read with the items that they belong to.
 _SKIPPED_FOLDERS = ("__MACOSX", late_scores.FOLDER)
 # A folder of traces may well hold other tables, such as labels, so one that is not read is no error.
@@ -22,7 +25,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 # A suffix may be followed by others, as in `a.jsonl.gz`. A name that starts with a dot or ends in `.tmp` is a file that
 # a sink is still writing, or another tool's own.
 INPUT_NAME = re.compile(
-    rf"[^.].*(?:{'|'.join(map(re.escape, SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)", re.IGNORECASE | re.DOTALL
+    rf"[^.].*(?:(?:{'|'.join(map(re.escape, _DATA_SUFFIXES + TABLE_SUFFIXES))})(?:\..*)?(?<!\.tmp)"
+    rf"|(?:{'|'.join(map(re.escape, _LOG_SUFFIXES))})(?:\.gz|\.zst)?)",
+    re.IGNORECASE | re.DOTALL,
 )
 
 

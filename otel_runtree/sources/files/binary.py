@@ -14,9 +14,8 @@ from otel_runtree.otlp import json_values, otlp_proto, strict_json
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.proto_schema import parser
 from otel_runtree.sources.files.documents import DocumentReader
-from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES, TOO_LARGE
 from otel_runtree.sources.files.results import Batch, FileResult
-from otel_runtree.sources.streams import CHUNK_BYTES, Content
+from otel_runtree.sources.streams import MAX_PIECE_BYTES, TOO_LARGE, Content
 
 # This reads only the times of a request's records, which tell spans from logs.
 _parse_times = parser("AnyRequest")
@@ -44,7 +43,7 @@ def read(name: str, content: Content, documents: DocumentReader) -> Iterator[Fil
             place = f"{name}, byte {offset}"
             offset += len(request) + _LENGTH_BYTES * is_framed
             try:
-                body = request if request.startswith(_RESOURCE_TAG) else _unpacked(request)
+                body = request if request.startswith(_RESOURCE_TAG) else Content([request]).read_whole()
                 yield Batch(place, len(body), _json(body, documents) if body.startswith(b"{") else _protobuf(body))
             except ValueError as error:
                 yield Unreadable(place, str(error))
@@ -83,16 +82,6 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     if len(body := stream.read(size)) < size:
         raise ValueError(_CUT_SHORT)
     return body
-
-
-def _unpacked(frame: bytes) -> bytes:
-    content = Content([frame])
-    body = bytearray()
-    while len(body) <= MAX_PIECE_BYTES and (chunk := content.stream.read(CHUNK_BYTES)):
-        body += chunk
-    if content.error or len(body) > MAX_PIECE_BYTES:
-        raise ValueError(content.error or TOO_LARGE)
-    return bytes(body)
 
 
 def _json(request: bytes, documents: DocumentReader) -> Decoded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from otel_runtree.model.item import read_item
@@ -10,11 +11,11 @@ from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import any_id, normalised
-from otel_runtree.sources import atif, chats, jaeger, langfuse, mlflow
+from otel_runtree.sources import atif, braintrust, chats, inspect_ai, jaeger, langfuse, mlflow, swe_agent
 from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
-_LISTS, _OBJECTS = ("spans", "sessionspans", "runs", "data", "traces", "items"), ("trace", "result", "data")
+_LISTS, _OBJECTS = ("spans", "sessionspans", "runs", "data", "traces", "items", "events"), ("trace", "result", "data")
 _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
 # Real exports wrap spans in at most this many lists and objects. The limit ends the search in unrelated JSON.
 _MAX_WRAPPER_DEPTH = 4
@@ -23,9 +24,10 @@ _MAX_WRAPPER_DEPTH = 4
 class DocumentReader:
     """Reads the values of one file. `posted_runs` is for all the files that are read together."""
 
-    def __init__(self, posted_runs: PostedRuns) -> None:
+    def __init__(self, posted_runs: PostedRuns, path: Path | None = None) -> None:
         self._langsmith_runs, self._chats = LangSmithRuns(), chats.ChatLog()
-        self._posted_runs = posted_runs
+        self._posted_runs, self._path = posted_runs, path
+        self.replaced_traces: set[str] = set()
 
     def finish(self) -> Decoded:
         """The LangSmith runs that could not be read until the whole file had been seen."""
@@ -53,7 +55,17 @@ class DocumentReader:
             return True
         if is_chat:
             self._chats.add(value, decoded)
-        return is_chat
+        return is_chat or self._read_other_chat(value, decoded)
+
+    def _read_other_chat(self, raw: Row, decoded: Decoded) -> bool:
+        """Any format may hold a list of messages somewhere, so this is tried last."""
+        if swe_agent.is_trajectory(raw):
+            self._chats.add(swe_agent.as_chat(raw), decoded, usage=swe_agent.usage(raw))
+        elif key := chats.key_of_messages(raw):
+            self._chats.add(raw, decoded, key)
+        else:
+            return False
+        return True
 
     def _read_list(self, values: list[Any], decoded: Decoded, trace_id: Any, depth: int) -> bool:
         unread = []
@@ -77,6 +89,8 @@ class DocumentReader:
             decoded.other_signals += 1
         elif _is_item(raw):
             decoded.items.append(read_item(raw))
+        elif braintrust.is_row(row):
+            braintrust.read(row, decoded)
         elif "annotator" in row and "itemid" in row:
             return False  # A row of `labels` names a span and a run type, but is neither a span nor a run.
         elif "spans" in row and ("processes" in row or _has_jaeger_spans(row["spans"])):
@@ -97,8 +111,12 @@ class DocumentReader:
         """Try the formats that have no key of their own, and so could be mistaken for one of those above."""
         if langfuse.read(raw, row, decoded) or mlflow.read(row, decoded) or self._posted_runs.add(row):
             return True
-        if atif.is_trajectory(raw):
-            atif.read(raw, decoded)
+        if inspect_ai.is_log(raw) and raw.get("samples"):
+            inspect_ai.read_log(raw, decoded)
+        elif inspect_ai.is_sample(raw):
+            inspect_ai.read_sample(raw, {}, decoded)
+        elif atif.is_trajectory(raw):
+            self.replaced_traces |= atif.read(raw, decoded, self._path)
         elif _is_span_with_bare_id(row, trace_id):
             self._read_spans(raw, decoded, trace_id)
         else:
@@ -128,6 +146,7 @@ def _has_parts_of_a_run(raw: Row, row: Row) -> bool:
     return (
         _is_item(raw)
         or atif.is_trajectory(raw)
+        or inspect_ai.is_sample(raw)
         or _has_span_context(row)
         or ("runtype" in row and "inputs" in row)
         or any(row.get(key) and isinstance(row[key], list) for key in ("childruns", *otlp_json.REQUEST_KEYS))

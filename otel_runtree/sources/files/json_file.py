@@ -19,7 +19,7 @@ from otel_runtree.sources import chats, transcripts
 from otel_runtree.sources.files import lookalikes, pieces
 from otel_runtree.sources.files.documents import DocumentReader
 from otel_runtree.sources.files.results import Batch, FileResult, TranscriptLines, UnsupportedFile
-from otel_runtree.sources.streams import Content
+from otel_runtree.sources.streams import TOO_LARGE, Content
 
 # A transcript may open with bookkeeping lines that do not identify it, so this many are looked at.
 _TRANSCRIPT_LINES = 20
@@ -49,7 +49,7 @@ class JsonFile:
         for line, piece in self._pieces:
             place = f"{self._name}:{line}"
             if piece is None:
-                yield Unreadable(place, pieces.TOO_LARGE)
+                yield Unreadable(place, TOO_LARGE)
                 if not self._is_supported and lookalikes.of_bytes(self._head):
                     break
                 continue

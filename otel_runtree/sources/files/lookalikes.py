@@ -13,15 +13,15 @@ from otel_runtree.model.jsontext import describe
 
 WE_READ = (
     "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "
-    "exporter's output, flat span lists, the exports of Langfuse, Phoenix, MLflow and LangSmith, ATIF, chat logs, "
-    "Claude Code and Codex transcripts, and items"
+    "exporter's output, flat span lists, the exports of Langfuse, Phoenix, MLflow, LangSmith and Braintrust, "
+    "Inspect AI's logs, ATIF, chat logs, Claude Code and Codex transcripts, and items"
 )
+ZIP = "a zip archive or a spreadsheet (unpack it first)"
 METRICS = "OTLP metrics or profiles"
 
 # Archives and databases can hold whole lines of trace JSON.
 # Reading those lines would lose the rest without an error.
 _BY_SIGNATURE = {
-    rb"PK\x03\x04": "a zip archive or a spreadsheet (unpack it first)",
     rb"(?s).{256}\x00ustar": "a tar archive (unpack it first)",
     rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18|\x1f\x8b|\x28\xb5\x2f\xfd": "a compressed file (unpack it first)",
     rb"SQLite format 3": "an SQLite database",

@@ -13,10 +13,7 @@ from msgspec import Raw
 
 from otel_runtree.otlp.fields import normalise_key
 from otel_runtree.otlp.otlp_json import REQUEST_KEYS, SCOPE_KEYS
-
-# A piece is held in memory whole, so this bounds what one damaged or endless line can take.
-MAX_PIECE_BYTES = 512 * 2**20
-TOO_LARGE = f"one request, line or JSON document may have at most {MAX_PIECE_BYTES >> 20} MiB"
+from otel_runtree.sources.streams import MAX_PIECE_BYTES
 
 _OPENS_OBJECTS = re.compile(rb"\s*\[\s*\{")
 # A long line is read in parts of this size, so that an endless one is noticed before it fills the memory.

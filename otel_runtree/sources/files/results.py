@@ -26,6 +26,12 @@ class TranscriptLines(Struct):
     lines: Iterator[bytes | bytearray]
 
 
+class ReplacedTraces(Struct):
+    """Traces that another file may give, but that are only parts of one in this file, and so must be left out."""
+
+    trace_ids: set[str]
+
+
 class UnsupportedFile(Struct):
     """The file as a whole is not one that we read."""
 
@@ -34,4 +40,4 @@ class UnsupportedFile(Struct):
     """True for valid JSON of another kind, which a folder of traces may well hold."""
 
 
-FileResult: TypeAlias = Batch | KeptHeader | TranscriptLines | UnsupportedFile | Unreadable
+FileResult: TypeAlias = Batch | KeptHeader | ReplacedTraces | TranscriptLines | UnsupportedFile | Unreadable

@@ -22,10 +22,9 @@ from otel_runtree.model.span import Unreadable
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import normalise_key
 from otel_runtree.sources.files.documents import DocumentReader
-from otel_runtree.sources.files.pieces import MAX_PIECE_BYTES
 from otel_runtree.sources.files.results import Batch, FileResult, UnsupportedFile
 from otel_runtree.sources.files.spreadsheets import PlainRow, SheetStyle
-from otel_runtree.sources.streams import Content
+from otel_runtree.sources.streams import MAX_PIECE_BYTES, Content
 
 PARQUET_START = b"PAR1"
 NEEDS_PARQUET_EXTRA = "needs the extra `parquet` (pip install '.[parquet]' in otel-runtree's folder)"

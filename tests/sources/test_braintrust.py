@@ -1,0 +1,64 @@
+import csv
+import json
+
+import pytest
+
+from otel_runtree import convert
+from tests.builders import turns
+from tests.sources.examples import items_of, lines, read
+
+USER = {"role": "user", "content": "Weather?"}
+CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"city": "Oslo"}'}}
+ASKING, RESULT = {"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "tool_call_id": "c", "content": "wet"}
+TOKENS = {"prompt_tokens": 100, "prompt_cached_tokens": 40, "completion_tokens": 10, "estimated_cost": 0.25}
+
+
+def row(name, kind, parent, start, end, metrics=None, **more):
+    ids = {"id": f"row-{name}", "span_id": name, "root_span_id": "trace", "span_parents": parent and [parent]}
+    times = {"start": 1790000000 + start, "end": 1790000000 + end}
+    return ids | {"span_attributes": {"name": name, "type": kind}, "metrics": times | (metrics or {}), **more}
+
+
+def call(name, parent, start, messages, reply):
+    output = [{"index": 0, "message": reply}]
+    return row(name, "llm", parent, start, start + 1, TOKENS, input=messages, output=output, metadata={"model": "m"})
+
+
+ORIGIN = {"object_type": "dataset", "id": "case-1"}
+ROWS = [
+    row("eval", "eval", None, 0, 9, input="Weather?", output="Rain.", expected="rain", origin=ORIGIN),
+    row("task", "task", "eval", 0, 6, input="Weather?", output="Rain."),
+    call("first", "task", 1, [USER], ASKING),
+    row("look", "tool", "task", 2.5, 3, input={"city": "Oslo"}, output="wet"),
+    call("second", "task", 4, [USER, ASKING, RESULT], {"role": "assistant", "content": "Rain."}),
+    row("judge", "score", "eval", 6, 9, input={"output": "Rain."}, output={"score": 0.5}, scores={"judge": 0.5}),
+    call("third", "judge", 7, [{"role": "user", "content": "Is it right?"}], {"role": "assistant", "content": "B"}),
+]
+
+
+@pytest.mark.parametrize("content", [ROWS, {"events": ROWS, "cursor": "a"}, {"data": ROWS}, lines(*ROWS[::-1])])
+def test_an_experiments_rows_are_one_item_with_its_score(tmp_path, content):
+    [item] = items_of(tmp_path, content)
+    said = [(turn.step_type, turn.text) for turn in item.conversation if not turn.aside]
+    assert said == [("user", "Weather?"), ("action", 'look(city="Oslo")'), ("observation", "wet"), ("answer", "Rain.")]
+    assert (item.usage.input_tokens, item.usage.cache_read_tokens, item.usage.cost_usd) == (300, 120, 0.75)
+    assert [(score.name, score.value) for score in item.scores] == [("judge", 0.5)]
+    assert (item.duration_ms, item.attributes, item.warnings) == (9000, {"expected": "rain"}, [])
+
+
+def test_a_table_gives_the_same_turns(tmp_path):
+    with (tmp_path / "rows.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, sorted({key for one in ROWS for key in one}))
+        writer.writeheader()
+        writer.writerows({k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in one.items()} for one in ROWS)
+    assert list(map(turns, convert(tmp_path / "rows.csv"))) == list(map(turns, items_of(tmp_path, ROWS)))
+
+
+def test_the_datasets_row_is_the_case():
+    assert read(lines(ROWS[0]))[0][0].attributes["runtree.case.id"] == "case-1"
+
+
+def test_an_error_fails_its_run(tmp_path):
+    failed = row("ask", "llm", None, 0, 1, input=[USER], error="No quota.\n\nTraceback (most recent call last):\n  ...")
+    [item] = items_of(tmp_path, failed)
+    assert (item.status, turns(item)[-1]) == ("error", ("error", "No quota."))
