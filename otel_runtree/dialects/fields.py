@@ -81,6 +81,7 @@ FlagField: TypeAlias = Literal[
     "step",  # one of the application's own steps
     "transport",
     "untimed",
+    "from_cache",  # the application's own cache gave the reply, and no provider was called
     "spans_a_chat",  # a framework's span that lasts for all of the user's messages, and not for one
     "aside",  # the span, with all beneath it, is a guard, a summariser or other work beside the dialogue
 ]

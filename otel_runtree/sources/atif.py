@@ -42,8 +42,10 @@ def read(raw: Row, decoded: Decoded, path: Path | None) -> set[str]:
     """Read a trajectory from the file `path`, with its continuations. Return the trace ids that those have alone."""
     trajectory_id = str(raw.get("trajectory_id"))
     continuations, problem = continuations_of(raw, path)
-    replaced = set(map(_trace_id, continuations))
-    trace_id = content_id(raw) if _trace_id(raw) in replaced else _trace_id(raw)
+    own_ids = [_trace_id(part) for part in (raw, *continuations)]
+    # The parts may share a trajectory id, so any of them may have either id when it is read first.
+    replaced = {*own_ids[1:], *map(content_id, continuations)}
+    trace_id = content_id(raw) if own_ids[0] in replaced else own_ids[0]
     raw = joined([raw, *continuations]) if continuations else raw
     start_ns = _first_time(raw)
     writer = StepWriter(trace_id, _ORIGIN, start_ns)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from otel_runtree.model.jsontext import Row, describe
 from otel_runtree.otlp import json_values
@@ -55,8 +56,8 @@ def _file_named(reference: str, path: Path | None) -> Path:
     if path is None:
         raise ValueError("the standard input has no folder")
     # Files that were gathered from many runs have a prefix, as in `run-1.trajectory.json`, and may be compressed.
-    prefix, is_renamed, _ = path.name.rpartition(PurePosixPath(reference).name.partition(".")[0] or "/")
-    names = [prefix + reference, reference] if is_renamed else [reference]
+    renamed = re.match(rf"(.*[._-]){re.escape(reference.partition('.')[0])}\.", path.name)
+    names = [renamed[1] + reference, reference] if renamed else [reference]
     for file in (path.parent / (name + ending) for name in names for ending in ("", ".gz", ".zst")):
         if not Path(os.path.realpath(file)).is_relative_to(os.path.realpath(path.parent)):
             raise ValueError("it is outside this file's folder")

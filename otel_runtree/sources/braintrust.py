@@ -8,7 +8,7 @@ from otel_runtree.model.jsontext import Row, first, parsed
 from otel_runtree.model.span import Attributes, Origin
 from otel_runtree.otlp import span_rows
 from otel_runtree.otlp.decoded import Decoded
-from otel_runtree.otlp.fields import any_id, as_object
+from otel_runtree.otlp.fields import any_id, as_object, normalised, objects_in
 from otel_runtree.sources.scores import score_record
 
 _ORIGIN = Origin(scope_name="braintrust")
@@ -39,6 +39,11 @@ def is_row(row: Row) -> bool:
     """`row` has normalised keys. The rows of a dataset have span ids too, but record no work."""
     has_work = "spanattributes" in row or "metrics" in row
     return "rootspanid" in row and "spanid" in row and "traceid" not in row and has_work
+
+
+def is_page(row: Row) -> bool:
+    """True for what the API's `fetch` returns."""
+    return any(is_row(normalised(event)) for event in objects_in(row.get("events"))[:1])
 
 
 def read(row: Row, decoded: Decoded) -> None:
@@ -85,7 +90,7 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
         "gen_ai.operation.name": _OPERATIONS.get(kind),
         "gen_ai.conversation.id": first(metadata, "session_id", "conversation_id", "thread_id"),
         "user.id": metadata.get("user_id"),
-        "runtree.aside": is_scorer or None,
+        **dict.fromkeys(("runtree.aside", "runtree.step"), is_scorer or None),
     }
     # A scorer's input repeats the task's, and its output is the score.
     if kind != "score":
@@ -99,7 +104,7 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
         attributes["gen_ai.response.model"] = row.get("model")
     if metrics.get("cached") and kind == "llm":
         # Braintrust's proxy answered from its own cache, and repeated the usage of the first call.
-        metrics = {"prompt_tokens": 0, "completion_tokens": 0, "estimated_cost": 0}
+        attributes["runtree.from_cache"], metrics = True, {}
     attributes |= {key: first(metrics, *names) for key, names in _METRICS.items()}
     return sent | {key: value for key, value in attributes.items() if value is not None}
 

@@ -14,7 +14,7 @@ from otel_runtree.sources.steps import StepWriter, content_id
 
 _ORIGIN = Origin(scope_name="chat-log")
 _ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("system", "developer", "exit"), "system"),
     **dict.fromkeys(("user", "human", "customer"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "agent", "bot", "gpt"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython"), "tool"),
@@ -42,13 +42,13 @@ def is_chat(raw: Row) -> bool:
 def key_of_messages(raw: Row) -> str | None:
     """The key of an object's conversation, whatever it is called, if there can be no doubt which that is."""
     lists = [key for key, value in raw.items() if isinstance(value, list) and any(map(_says_something, value))]
-    if len(lists) != 1 or any(raw.get(key) for key in _REPLY_KEYS if key not in lists):
+    if len(lists) != 1 or any(raw.get(key) for key in _REPLY_KEYS):
         return None
     messages = raw[lists[0]]
     if not all(isinstance(message, dict) and ("role" in message or "type" in message) for message in messages):
         return None
     roles = {_known_role(message.get("role") or message.get("type")) for message in messages}
-    return lists[0] if ("assistant" in roles and len(roles) > 1) or _speakers(raw, messages) else None
+    return lists[0] if roles >= {"user", "assistant"} or _speakers(raw, messages) else None
 
 
 class ChatLog:
@@ -65,6 +65,9 @@ class ChatLog:
             _with_role(message | {"role": "assistant"} if position in speakers else message, position + 1)
             for position, message in enumerate(raw[key])
         ]
+        # A gateway's log has the request's messages, and beside them the provider's response.
+        response = fields.as_object(raw.get("response"))
+        is_response = "choices" in response or response.get("role") == "assistant"
         row = fields.normalised(raw)
         self._count += 1
         writer = StepWriter(self._trace_id(raw, key), _ORIGIN, self._count * _CHAT_NS)
@@ -86,6 +89,8 @@ class ChatLog:
             attributes |= usage | {"gen_ai.request.model": _text(row.get("model"))} if usage else {}
             root = writer.add("invoke_agent", name, None, attributes)
             add_calls(writer, root, [*opening, *messages], call_attributes)
+            if is_response:
+                writer.spans[-1].attributes.setdefault("gen_ai.completion", response)
         writer.end(root)
         decoded.records += writer.spans
 

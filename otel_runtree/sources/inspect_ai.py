@@ -187,11 +187,10 @@ class _Sample:
     def _add_model_call(self, event: Row, parent: Span) -> None:
         output, config = as_object(event.get("output")), as_object(event.get("config"))
         error = event.get("error") or output.get("error")
-        # A reply from Inspect's own cache repeats the usage of the first call, and costs nothing.
-        usage = {"input_tokens": 0, "output_tokens": 0} if event.get("cache") == "read" else output.get("usage")
         attributes = {
             **_model(event.get("model")),
-            **_usage(usage),
+            # A reply from Inspect's own cache repeats the usage of the first call, and costs nothing.
+            **({"runtree.from_cache": True} if event.get("cache") == "read" else _usage(output.get("usage"))),
             **{f"gen_ai.request.{name}": config.get(name) for name in _PARAMETERS},
             "gen_ai.response.model": output.get("model") if output.get("model") != event.get("model") else None,
             "gen_ai.response.finish_reasons": [one.get("stop_reason") for one in objects_in(output.get("choices"))[:1]],
@@ -203,6 +202,9 @@ class _Sample:
         span = self._add("chat", "chat", parent, attributes)
         if self._owners[span.span_id] != "scorer":
             self._callers.append(parent)
+        else:
+            # As a step, a scorer has a voice of its own, so its prompt is not taken for the user's next question.
+            parent.attributes["runtree.step"] = True
         self._end(span, event, error and str(error))
 
     def _add_tool(self, event: Row, parent: Span) -> None:

@@ -58,6 +58,8 @@ def _has_figures(usage: Usage) -> bool:
 
 def _was_made(llm: Run) -> bool:
     """A transcript's last prompt may never have been sent."""
+    if llm.stated("from_cache"):
+        return False
     return bool(llm.reply or (llm.new_messages and not llm.stated("messages_are_new")))
 
 

@@ -50,7 +50,9 @@ def test_a_table_gives_the_same_turns(tmp_path):
     with (tmp_path / "rows.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, sorted({key for one in ROWS for key in one}))
         writer.writeheader()
-        writer.writerows({k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in one.items()} for one in ROWS)
+        writer.writerows(
+            {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in one.items()} for one in ROWS
+        )
     assert list(map(turns, convert(tmp_path / "rows.csv"))) == list(map(turns, items_of(tmp_path, ROWS)))
 
 

@@ -147,7 +147,10 @@ def test_a_list_that_may_not_be_the_conversation_is_refused(tmp_path, value):
 )
 def test_each_message_of_a_group_chat_is_its_own_agents(tmp_path, chat):
     [item] = items_of(tmp_path, chat)
-    assert [(turn.agent_id, turn.text) for turn in item.conversation[1:]] == [("Planner", "Look out."), ("Scout", "Rain.")]
+    assert [(turn.agent_id, turn.text) for turn in item.conversation[1:]] == [
+        ("Planner", "Look out."),
+        ("Scout", "Rain."),
+    ]
     assert said(item)[0] == ("user", "Weather?")
 
 

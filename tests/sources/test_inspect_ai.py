@@ -102,7 +102,9 @@ def test_an_unpacked_sample_is_not_read_as_a_chat(tmp_path):
     assert (turns(item), item.usage.input_tokens) == (TURNS, 240)
 
 
-@pytest.mark.parametrize("pool", [lambda messages: {"events_data": {"messages": messages}}, lambda messages: {"message_pool": messages}])
+@pytest.mark.parametrize(
+    "pool", [lambda messages: {"events_data": {"messages": messages}}, lambda messages: {"message_pool": messages}]
+)
 def test_pooled_messages_are_put_back(tmp_path, pool):
     events = [model([], ASKING, input_refs=[[0, 1]]), TOOL, model([], ANSWER, input_refs=[[0, 1], [1, 3]])]
     assert turns(item_of(tmp_path, events, **pool([USER, ASKING, RESULT]))) == TURNS
@@ -112,7 +114,7 @@ def test_a_scorers_call_is_counted_but_is_not_the_answer(tmp_path):
     judge = model([{"role": "user", "content": "Is it right?"}], {"role": "assistant", "content": "GRADE: P"})
     scores = {"judge": {"value": "P", "explanation": "Close."}, "style": {"value": {"short": True, "tone": "dry"}}}
     item = item_of(tmp_path, [*LOOP, *inside("scorer", "judge", judge)], scores=scores)
-    assert [turn.text for turn in item.conversation if turn.step_type == "answer" and not turn.aside] == ["Rain."]
+    assert [(turn.step_type, turn.text) for turn in item.conversation if not turn.aside] == TURNS
     assert item.usage.input_tokens == 360
     assert {(score.name, score.value, score.label, score.comment) for score in item.scores} == {
         ("judge", 0.5, "P", "Close."),
@@ -122,7 +124,8 @@ def test_a_scorers_call_is_counted_but_is_not_the_answer(tmp_path):
 
 
 def test_a_reply_from_the_cache_costs_nothing(tmp_path):
-    assert item_of(tmp_path, [LOOP[0] | {"cache": "read"}, *LOOP[1:]]).usage.input_tokens == 120
+    item = item_of(tmp_path, [LOOP[0] | {"cache": "read"}, *LOOP[1:]])
+    assert (item.usage.input_tokens, item.warnings) == (120, [])
 
 
 def test_an_early_log_has_steps_and_keeps_a_tools_events_inside_it(tmp_path):

@@ -44,6 +44,7 @@ DIALECT = Dialect(
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
         "output_tools": ["runtree.output_tools"],
+        "from_cache": ["runtree.from_cache"],
         "aside": ["runtree.aside"],
         # The span's times only keep the order of steps that were recorded without any.
         "untimed": ["runtree.untimed"],

@@ -40,7 +40,7 @@ def read(name: str, content: Content) -> Iterator[FileResult]:
             with ZipFile(file) as archive:
                 yield from _read_log(name, archive)
         except _DAMAGE as error:
-            yield Unreadable(name, f"it looks like a zip archive, but is cut short or damaged ({error})")
+            yield UnsupportedFile(f"a zip archive that is cut short or damaged ({error})", is_valid_json=False)
 
 
 def _read_log(name: str, archive: ZipFile) -> Iterator[FileResult]:

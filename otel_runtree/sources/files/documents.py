@@ -12,10 +12,11 @@ from otel_runtree.otlp import otlp_json, span_rows
 from otel_runtree.otlp.decoded import Decoded
 from otel_runtree.otlp.fields import any_id, normalised
 from otel_runtree.sources import atif, braintrust, chats, inspect_ai, jaeger, langfuse, mlflow, swe_agent
+from otel_runtree.sources.files import lookalikes
 from otel_runtree.sources.langsmith import LangSmithRuns, PostedRuns
 
 # Keys under which query APIs, downloads and SDKs wrap what we read.
-_LISTS, _OBJECTS = ("spans", "sessionspans", "runs", "data", "traces", "items", "events"), ("trace", "result", "data")
+_LISTS, _OBJECTS = ("spans", "sessionspans", "runs", "data", "traces", "items"), ("trace", "result", "data")
 _SPAN_KEYS = ("spanid", "context.spanid", "parentspanid")
 # Real exports wrap spans in at most this many lists and objects. The limit ends the search in unrelated JSON.
 _MAX_WRAPPER_DEPTH = 4
@@ -42,13 +43,14 @@ class DocumentReader:
             value = {"messages": value}
         if isinstance(value, list):
             return self._read_list(value, decoded, trace_id, depth + 1)
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or lookalikes.of_session(value):
             return False
         row = normalised(value)
         is_chat = chats.is_chat(value) and not _has_parts_of_a_run(value, row)
         if not is_chat and self._read_object(value, row, decoded, trace_id):
             return True
         wrapped = [row[key] for key in _LISTS if isinstance(row.get(key), list)]
+        wrapped += [row["events"]] if braintrust.is_page(row) else []
         wrapped += [row[key] for key in _OBJECTS if isinstance(row.get(key), dict) and row[key]]
         trace_id = first(row, "traceid", *(("id",) if "spans" in row else ())) or trace_id
         if any(self.read(inner, decoded, trace_id, depth + 1) for inner in wrapped if inner or not is_chat):
@@ -102,7 +104,7 @@ class DocumentReader:
         elif "name" not in row and "body" in raw and ("severity_number" in raw or "traceid" in row):
             span_rows.add_log(raw, None, decoded, any_id)
         elif _has_span_context(row) or any(key in row for key in _SPAN_KEYS):
-            self._read_spans(raw, decoded, trace_id)
+            return self._read_spans(raw, row, decoded, trace_id)
         else:
             return self._read_other_object(raw, row, decoded, trace_id)
         return True
@@ -118,13 +120,15 @@ class DocumentReader:
         elif atif.is_trajectory(raw):
             self.replaced_traces |= atif.read(raw, decoded, self._path)
         elif _is_span_with_bare_id(row, trace_id):
-            self._read_spans(raw, decoded, trace_id)
+            return self._read_spans(raw, row, decoded, trace_id)
         else:
             return False
         return True
 
-    def _read_spans(self, root: Row, decoded: Decoded, trace_id: Any) -> None:
-        """Read a span, and the children that some exports nest in it."""
+    def _read_spans(self, root: Row, row: Row, decoded: Decoded, trace_id: Any) -> bool:
+        """Read a span, and the children that some exports nest in it. False if the object only has a span's ids."""
+        if lookalikes.of_span(row):
+            return False
         stack: list[tuple[Any, Any]] = [(root, trace_id)]
         while stack:
             raw, trace_id = stack.pop()
@@ -133,6 +137,7 @@ class DocumentReader:
                 for child in nested if isinstance(nested, list) else ():
                     if isinstance(child, dict):
                         stack.append(({"parent_id": span.span_id} | child, span.trace_id))
+        return True
 
 
 def _is_item(raw: Row) -> bool:

@@ -29,11 +29,12 @@ from otel_runtree.sources.streams import MAX_PIECE_BYTES, Content
 PARQUET_START = b"PAR1"
 NEEDS_PARQUET_EXTRA = "needs the extra `parquet` (pip install '.[parquet]' in otel-runtree's folder)"
 # A table is read if it has all the columns of one of these: spans, Langfuse's observations, scores and traces,
-# LangSmith's runs, MLflow's traces, and chats.
+# LangSmith's runs, Braintrust's rows, MLflow's traces, and chats.
 _COLUMN_SETS = (
     {"spanid", "starttime"},
     {"spanid", "starttimeunixnano"},
     {"context.spanid"},
+    {"spanid", "rootspanid", "metrics"},
     {"id", "traceid", "starttime"},
     {"id", "traceid", "timestamp"},
     {"id", "timestamp", "bookmarked"},
