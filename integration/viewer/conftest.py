@@ -23,8 +23,8 @@ def visit(browser, tmp_path_factory):
     """
     strays, errors, cache = [], [], tmp_path_factory.mktemp("cache")
 
-    def visit(*arguments, saved=False, fragment="", **options):
-        viewer = Viewer(arguments, cache)
+    def visit(*arguments, command="view", saved=False, fragment="", **options):
+        viewer = Viewer(arguments, cache, command)
         cleanup.callback(viewer.kill)
         url = viewer.save(tmp_path_factory.mktemp("saved") / "runs.html") if saved else viewer.start()
         options = {"viewport": {"width": 1400, "height": 800}, "locale": "en-US"} | options

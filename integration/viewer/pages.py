@@ -15,8 +15,8 @@ either_form = pytest.mark.parametrize("saved", [False, True], ids=["served", "sa
 class Viewer:
     """It can be killed and started again on the same port."""
 
-    def __init__(self, arguments, cache):
-        self._command = [*RUNTREE, "view", *arguments]
+    def __init__(self, arguments, cache, command="view"):
+        self._command = [*RUNTREE, command, *arguments]
         self._environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
         self._process, self._port, self.was_killed = None, "0", False
 
@@ -27,7 +27,7 @@ class Viewer:
     def start(self, *other_arguments):
         if other_arguments:
             self._command = [*RUNTREE, "view", *other_arguments]
-        command = [*self._command, "--port", self._port]
+        command = [*self._command, "--port", self._port, *(["--view"] if self._command[len(RUNTREE)] == "diff" else [])]
         self._process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
         url = self._process.stdout.readline().split()[-1]
         self._port = url.rstrip("/").rpartition(":")[2]

@@ -12,9 +12,18 @@ import msgspec
 
 from otel_runtree.analysis.diff import changes
 from otel_runtree.analysis.diff.changes import CaseChange, Summary
+from otel_runtree.analysis.diff.choices import CaseChoices
 from otel_runtree.analysis.diff.gate import CONDITIONS, Gate
 from otel_runtree.analysis.diff.rows import case_row
 from otel_runtree.analysis.diff.verdicts import Verdicts
+from otel_runtree.cli.diff_page import (
+    check_page_options,
+    is_served,
+    page_options,
+    print_stale_choices,
+    save_page,
+    serve_page,
+)
 from otel_runtree.cli.diff_report import Report, print_markdown, print_text
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items
@@ -55,11 +64,11 @@ def _tolerance(text: str) -> tuple[int, float]:
 @click.option("--markdown", is_flag=True, help="Print the report as Markdown, for a pull request.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each case.")
 @click.option("--summary", "only_summary", is_flag=True, help="Print only the summary. With --json it is one object.")
+@page_options
 @filters_items
 @reads_paths
 def diff(
     paths: tuple[str, ...],
-    sides: tuple[str, str] | None,
     conditions: tuple[str, ...],
     tolerance: tuple[int, float] | None,
     max_cost_increase: float | None,
@@ -80,12 +89,19 @@ def diff(
         raise click.UsageError("--tolerance needs --fail-if")
     cases, share = tolerance or (0, 0)
     gate = Gate(conditions, cases, share, max_cost_increase)
-    a, b, has_failed = two_sides(paths, sides, given)
+    check_page_options(paths, given, asks_for_report=gate.is_set or markdown or as_json or only_summary)
+    a, b, has_failed = two_sides(paths, given["sides"], given)
     verdicts = verdicts_of([a, b], given)
     found = changes.diff(a, b, verdicts)
     summary = changes.summarise(found)
     failures = gate.failures(found, summary)
     _print_notices(found, summary, verdicts)
+    if is_served(given):
+        serve_page(a, b, found, given)
+        return
+    choices = CaseChoices(a, b, print_stderr_line)
+    summary.choices = choices.counts(found)
+    print_stale_choices(choices)
     if as_json and only_summary:
         gate_keys = {"gate_failures": failures} if gate.is_set else {}
         click.echo(msgspec.json.encode({"a": a.name, "b": b.name, **msgspec.structs.asdict(summary), **gate_keys}))
@@ -98,9 +114,11 @@ def diff(
         report = Report((a.name, b.name), summary, rows, len(notable) - len(rows), failures if gate.is_set else None)
         (print_markdown if markdown else print_text)(report)
     sys.stdout.flush()
+    if given["out"]:
+        save_page(a, b, found, given)
     for failure in failures:
         print_stderr(f"the gate failed: {failure}")
-    sys.exit(_GATE_FAILED if failures else 1 if has_failed else 0)
+    sys.exit(_GATE_FAILED if failures else 1 if has_failed or choices.has_failed else 0)
 
 
 def _is_notable(change: CaseChange) -> bool:

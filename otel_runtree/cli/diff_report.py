@@ -111,8 +111,15 @@ def _sentences(summary: Summary) -> Iterator[str]:
         yield f"Decided by {sources}." + " A status shows only exceptions." * ("status" in summary.sources)
     if counts["broken"] or counts["fixed"]:
         finding = f"B is {'worse' if counts['broken'] > counts['fixed'] else 'better'} by more than chance"
-        p = "< 0.001" if summary.mcnemar_p < 0.001 else f"= {summary.mcnemar_p:.3f}"
+        p = _p_value(summary.mcnemar_p)
         yield f"{finding if summary.mcnemar_p < ERROR_RATE else 'The balance could be chance'} (exact McNemar p {p})."
+    if chosen := summary.choices:
+        better = f"B better in {chosen.b_better:,}, A better in {chosen.a_better:,} and neither in {chosen.equal:,}"
+        yield f"Side by side, people found {better} (exact sign test p {_p_value(chosen.sign_test_p)})."
+
+
+def _p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"= {p:.3f}"
 
 
 def _measure_rows(summary: Summary) -> list[list[str]]:

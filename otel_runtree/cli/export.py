@@ -6,23 +6,26 @@ import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import click
 from click.core import ParameterSource
 
+from otel_runtree.analysis.diff import changes
 from otel_runtree.analysis.diff.attempts import Side
+from otel_runtree.analysis.diff.choices import CaseChoices
 from otel_runtree.analysis.exports import atif, tables
 from otel_runtree.analysis.exports.cases import case_lines
 from otel_runtree.analysis.exports.chats import ChatWriter
+from otel_runtree.analysis.exports.preferences import PairWriter
 from otel_runtree.analysis.exports.runs import add_missing_keys
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
-from otel_runtree.cli.sides import rule_options, verdicts_of
+from otel_runtree.cli.sides import compare_option, rule_options, two_sides, verdicts_of
 from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import dumps, mend_surrogates
@@ -35,8 +38,10 @@ from otel_runtree.storage.files import open_output
 
 _CHATS = ("openai-chat", "trl")
 _ONLY_FOR: dict[str, Sequence[str]] = {
-    **dict.fromkeys(("agent", "with_history", "parallel_calls"), _CHATS),
-    **dict.fromkeys(("question", "passes"), ("cases",)),
+    "with_history": _CHATS,
+    **dict.fromkeys(("agent", "parallel_calls"), (*_CHATS, "preference")),
+    **dict.fromkeys(("question", "passes"), ("cases", "preference")),
+    "sides": ("preference",),
 }
 # JSON allows these in a text, but some readers of JSON Lines end a line at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -48,7 +53,11 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
 
 @click.command()
 @click.option(
-    "--format", "form", required=True, type=click.Choice([*_CHATS, "atif", "cases", *_TABLES]), help="What to write."
+    "--format",
+    "form",
+    required=True,
+    type=click.Choice([*_CHATS, "atif", "cases", "preference", *_TABLES]),
+    help="What to write.",
 )
 @click.option(
     "--out",
@@ -64,6 +73,7 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
     is_flag=True,
     help="For trl, keep each reply whole, with all of its calls. Not for the templates of gpt-oss and Llama.",
 )
+@compare_option
 @rule_options
 @filters_items
 @reads_paths
@@ -83,12 +93,17 @@ def export(
     openai-chat and trl write a line for each agent's chat, and atif a line or a file for each run. cases writes a test
     case for each distinct task. parquet and csv write the tables items, runs, turns and scores. What a format cannot
     express is counted on the standard error.
+
+    preference writes a better and a worse run of each case, for TRL. It takes two sides, as diff does.
     """
     out = None if target in (None, "-") else Path(target or "")
     is_folder = out is not None and (out.is_dir() or str(target).endswith(("/", os.sep)))
     _check_flags(form)
     _check_output(paths, form, out, is_folder=is_folder)
-    matches, losses = Matches(paths, given), Counter[str]()
+    losses = Counter[str]()
+    if form == "preference":
+        _export_preferences(paths, given, PairWriter(losses, agent=agent, whole_replies=parallel_calls), out, losses)
+    matches = Matches(paths, given)
     agents: set[str] = set()
 
     def items() -> Iterator[Item]:
@@ -97,7 +112,7 @@ def export(
             agents.update(participant.id for participant in item.agents)
             yield item
 
-    try:
+    with _naming_write_errors(out):
         if out and form in _TABLES:
             summary = _write_tables(items(), form, out, losses)
         elif out and is_folder:
@@ -112,18 +127,39 @@ def export(
                 losses, for_trl=form == "trl", agent=agent, with_history=with_history, whole_replies=parallel_calls
             )
             summary = _write_lines((line for item in items() for line in writer.lines(item)), "chats", out)
+    _print_summary(summary, losses)
+    if agent is not None and agents and agent not in agents:
+        raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
+    sys.exit(1 if matches.has_failed else 0)
+
+
+def _export_preferences(
+    paths: tuple[str, ...], given: Mapping[str, Any], writer: PairWriter, out: Path | None, losses: Counter[str]
+) -> NoReturn:
+    a, b, has_failed = two_sides(paths, given["sides"], given)
+    found, choices = changes.diff(a, b, verdicts_of([a, b], given)), CaseChoices(a, b, print_stderr_line)
+    with _naming_write_errors(out):
+        summary = _write_lines(writer.lines(found, choices), "pairs", out)
+    _print_summary(summary, losses)
+    sys.exit(1 if has_failed or choices.has_failed else 0)
+
+
+@contextmanager
+def _naming_write_errors(out: Path | None) -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise  # Click ends quietly when the reader has gone.
     except OSError as error:
         raise click.ClickException(
             f"cannot write to {out or 'the standard output'}: {error.strerror or error}"
         ) from None
+
+
+def _print_summary(summary: str, losses: Counter[str]) -> None:
     for what, count in (+losses).items():
         print_stderr(f"{what}: {count:,}")
     print_stderr_line(summary)
-    if agent is not None and agents and agent not in agents:
-        raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
-    sys.exit(1 if matches.has_failed else 0)
 
 
 def _check_flags(form: str) -> None:
@@ -131,7 +167,7 @@ def _check_flags(form: str) -> None:
     for option in context.command.params:
         formats = _ONLY_FOR.get(option.name or "", [form])
         if form not in formats and context.get_parameter_source(option.name or "") is not ParameterSource.DEFAULT:
-            raise click.UsageError(f"{option.opts[0]} is only for --format {' and '.join(formats)}")
+            raise click.UsageError(f"{option.opts[0]} is only for --format {', '.join(formats)}")
 
 
 def _check_output(paths: tuple[str, ...], form: str, out: Path | None, *, is_folder: bool) -> None:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import socket
 import sys
 import threading
-import webbrowser
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -20,9 +17,9 @@ from otel_runtree.cli import judge_tables
 from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items, ids_option
+from otel_runtree.cli.pages import annotator_name, check_page_name, listen, open_page, serving_options
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line, write_file
-from otel_runtree.drivers.offline.bucket_copy import copies_folder
 from otel_runtree.drivers.offline.building import ConvertSettings
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.jsontext import mend_surrogates
@@ -44,10 +41,7 @@ _PATHS_IN_TITLE = 3
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
 )
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1.  [default: any free one]"
-)
-@click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]")
+@serving_options
 @click.option("--annotator", metavar="NAME", help="Label the runs under this name. The labels are stored beside them.")
 @questions_option
 @ids_option
@@ -69,10 +63,7 @@ def view(
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
-    if out and out.suffix.lower() not in (".html", ".htm"):
-        raise click.BadParameter("the name must end in .html", param_hint="--out")
-    if out and annotator is not None:
-        raise click.UsageError("a saved page cannot store labels; leave out --out or --annotator")
+    check_page_name(out, annotator)
     if questions_file and annotator is None:
         raise click.UsageError("--questions needs --annotator")
     for path in () if out else paths:
@@ -93,19 +84,13 @@ def view(
     if out:
         _save(catalog, given, title, out)
     else:
-        _serve(catalog, given, labelling, title, port, sys.stdout.isatty() if launch is None else launch)
+        _serve(catalog, given, labelling, title, port, launch)
 
 
 def _labelling(index: Index, paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
-    if len(paths) > 1 or not (Path(paths[0]).is_dir() or Path(paths[0]).is_file()):
-        raise click.UsageError("labels are stored beside the runs, so --annotator needs one folder or file")
-    if Path(paths[0]).is_relative_to(copies_folder()):
-        raise click.UsageError("labels are stored beside the runs, so first: otel-runtree convert s3://... --to FOLDER")
-    if not annotator.strip():
-        raise click.BadParameter("the name is empty", param_hint="--annotator")
-    folder = store_folder(Path(paths[0]))
+    name, folder = annotator_name(annotator, paths), store_folder(Path(paths[0]))
     try:
-        return Labelling(index, folder, mend_surrogates(annotator.strip()), load_questions(folder, questions_file))
+        return Labelling(index, folder, name, load_questions(folder, questions_file))
     except QuestionsError as error:
         raise click.ClickException(one_line(str(error))) from None
 
@@ -143,16 +128,12 @@ def _save(catalog: Catalog, given: Mapping[str, Any], title: str, out: Path) -> 
 
 
 def _serve(
-    catalog: Catalog, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool
+    catalog: Catalog, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool | None
 ) -> None:
     from otel_runtree.viewer.routes import Routes
     from otel_runtree.viewer.server import serve
 
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise click.ClickException(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    index = catalog.index
+    listener, index = listen(port), catalog.index
     watcher = IndexWatcher(index, print_stderr_line)
 
     def check_settings() -> None:
@@ -167,9 +148,6 @@ def _serve(
         watcher.watch()
 
     threading.Thread(target=follow, daemon=True).start()
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-    click.echo(f"Press Ctrl-C to stop. The viewer is at {url}")
-    if launch:
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    open_page(listener, launch)
     html = render(title, labelling=labelling and {"annotator": labelling.annotator, "questions": labelling.questions})
     serve(html, Routes(catalog, watcher, labelling), listener)

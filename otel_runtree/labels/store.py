@@ -7,23 +7,19 @@ its turn again and is known to be stale. An answer carries a copy of what it is 
 
 from __future__ import annotations
 
-import json
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
-from filelock import FileLock
 from msgspec import Struct
 
+from otel_runtree.labels.log import Log
 from otel_runtree.labels.rows import Label, LabelSet, Subject
 from otel_runtree.labels.subjects import Subjects
-from otel_runtree.model.jsontext import loads
 from otel_runtree.model.modes import Change, Given, ModesError, present_answers, read_modes
 from otel_runtree.model.questions import Value
 from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
@@ -35,10 +31,6 @@ FROM_GROUPING = "A note on this run is in this mode."
 Source: TypeAlias = Literal["viewer", "potato", "label-studio", "import"]
 
 _VERSION = 2
-# If a killed writer left a line unfinished, the next writer ends it with this, so that readers do not report damage.
-_ABANDONED = b" (abandoned)\n"
-# A writer holds the lock for one write and one fsync. Past this, the disk or the holder has hung.
-_LOCK_SECONDS = 30
 
 
 class Judged(Struct, omit_defaults=True, gc=False):
@@ -173,22 +165,10 @@ class LabelStore:
         self._folder, self._on_error = folder, on_error
         self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
-        self._inode = self._offset = self._line = 0
+        self._log = Log(self.path, Save, _VERSION, "labels", on_error)
 
     def append(self, saves: Sequence[Save]) -> None:
-        # The standard encoder escapes half a surrogate pair, which a browser can send and msgspec refuses.
-        lines = "".join(json.dumps(msgspec.to_builtins(save), separators=(",", ":")) + "\n" for save in saves).encode()
-        self.path.parent.mkdir(exist_ok=True)
-        with FileLock(self.path.with_name("lock"), timeout=_LOCK_SECONDS), self.path.open("a+b") as file:
-            if size := file.seek(0, os.SEEK_END):
-                file.seek(size - 1)
-                lines = lines if file.read(1) == b"\n" else _ABANDONED + lines
-            file.write(lines)
-            file.flush()
-            os.fsync(file.fileno())
-            if not size and os.name == "posix":
-                _sync_folder(self.path.parent)
-                _sync_folder(self.path.parent.parent)
+        self._log.append(saves)
 
     def append_changed(self, saves: Iterable[Save]) -> None:
         """Store those of an import's saves that change something, so that importing again adds nothing."""
@@ -230,10 +210,7 @@ class LabelStore:
 
     def saves(self) -> Iterator[Save]:
         """Every line that can be read, also those that later ones have replaced."""
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):
-                    yield _parsed(line)
+        return self._log.lines()
 
     def _mode_history(self) -> list[Change]:
         try:
@@ -243,40 +220,10 @@ class LabelStore:
             return []
 
     def _read_new_lines(self) -> dict[_Key, Answers]:
-        try:
-            with self.path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_ino != self._inode or status.st_size < self._offset:
-                    self._state, self._inode, self._offset, self._line = {}, status.st_ino, 0, 0
-                file.seek(self._offset)
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        break
-                    self._offset, self._line = self._offset + len(line), self._line + 1
-                    self._read_line(line)
-        except (FileNotFoundError, NotADirectoryError):
-            self._state, self._inode = {}, 0
-        except OSError as error:
-            self._on_error(Unreadable(str(self.path), error.strerror or str(error)))
+        for save in self._log.new_lines(on_restart=self._state.clear):
+            key = _Key(save.source, save.annotator, save.item_id)
+            self._state[key] = _after(self._state.get(key) or Answers(), save)
         return self._state
-
-    def _read_line(self, line: bytes) -> None:
-        if line.endswith(_ABANDONED) or not line.strip():
-            return
-        try:
-            save = _parsed(line)
-        except ValueError as error:
-            self._on_error(Unreadable(f"{self.path}:{self._line}", f"cannot read these labels: {error}"))
-            return
-        key = _Key(save.source, save.annotator, save.item_id)
-        self._state[key] = _after(self._state.get(key) or Answers(), save)
-
-
-def _parsed(line: bytes) -> Save:
-    record = loads(line)
-    if isinstance(record, dict) and isinstance(version := record.get("version"), int) and version > _VERSION:
-        raise ValueError(f"it has version {version}, and this release reads {_VERSION}; upgrade otel-runtree")
-    return msgspec.convert(record, Save)
 
 
 def is_blank(value: Value) -> bool:
@@ -363,12 +310,3 @@ def _label_set(key: _Key, found: Answers) -> LabelSet:
     return LabelSet(
         *key, labels, dict(zip(by_identity.values(), seen_lists.values(), strict=True)), dict(found.finished), examples
     )
-
-
-def _sync_folder(folder: Path) -> None:
-    """Sync a folder, without which a file that was just created in it may be lost in a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -6,6 +6,7 @@ The routes serve only the page, and may change with it.
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -32,6 +33,14 @@ class Routes:
         self._catalog, self._watcher, self._labelling = catalog, watcher, labelling
         # Versions start from the clock, so whatever an earlier server said is out of date.
         self._first_version = time.time_ns() // 1000
+        readers = self.state, self.list, self.overview, self.label_choices, self.next, self.run, self.notes
+        self.readers: dict[str, Callable[[Parameters], object]] = {route.__name__: route for route in readers}
+        self.writers: dict[str, Callable[[Parameters, bytes], object]] = {
+            "run": self.run,
+            "labels": lambda _, body: self.save_labels(body),
+            "undo": lambda _, body: self.undo(body),
+            "modes": lambda _, body: self.edit_modes(body),
+        }
 
     def state(self, _: object = None) -> dict[str, object]:
         reading, version, labelling = self._watcher.reading, self._version(), self._labelling

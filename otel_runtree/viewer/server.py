@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 import re
 import socket
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Protocol
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
-
-from otel_runtree.viewer.routes import Routes
 
 # Checking the Host header stops DNS rebinding: another site can point its own name at 127.0.0.1, but cannot make a
 # browser send one of these names. Any port is allowed, because a tunnel may have changed it.
@@ -27,35 +26,34 @@ _HEADERS = {
 _MAX_BODY_BYTES = 64 * 2**20
 
 
-def serve(html: str, routes: Routes, listener: socket.socket) -> None:
+class Site(Protocol):
+    """The routes of a page, by their names. What one returns is sent as JSON."""
+
+    @property
+    def readers(self) -> Mapping[str, Callable[[Any], object]]:
+        """These answer a GET, and are given the address's parameters."""
+
+    @property
+    def writers(self) -> Mapping[str, Callable[[Any, bytes], object]]:
+        """These answer a POST, and are given the body too."""
+
+
+def serve(html: str, site: Site, listener: socket.socket) -> None:
     """Answer until SIGINT or SIGTERM."""
 
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=html, content_type="text/html")
 
-    def get_route(route: Callable[[Any], object]) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
-            return await _respond(route, request.query)
+    async def read(route: Callable[[Any], object], request: web.Request) -> web.Response:
+        return await _respond(route, request.query)
 
-        return web.get(f"/{route.__name__}", handle)
+    async def write(route: Callable[[Any, bytes], object], request: web.Request) -> web.Response:
+        return await _respond(route, request.query, await _body_from_own_page(request))
 
-    async def revised_run(request: web.Request) -> web.Response:
-        return await _respond(routes.run, request.query, await _body_from_own_page(request))
-
-    async def save_labels(request: web.Request) -> web.Response:
-        return await _respond(routes.save_labels, await _body_from_own_page(request))
-
-    async def undo(request: web.Request) -> web.Response:
-        return await _respond(routes.undo, await _body_from_own_page(request))
-
-    async def edit_modes(request: web.Request) -> web.Response:
-        return await _respond(routes.edit_modes, await _body_from_own_page(request))
-
-    get_routes = routes.state, routes.list, routes.overview, routes.label_choices, routes.next, routes.run
     app = web.Application(middlewares=[_loopback_only], client_max_size=_MAX_BODY_BYTES)
-    app.add_routes([web.get("/", page), *map(get_route, get_routes)])
-    app.add_routes([web.post("/run", revised_run), web.post("/labels", save_labels), web.post("/undo", undo)])
-    app.add_routes([get_route(routes.notes), web.post("/modes", edit_modes)])
+    app.add_routes([web.get("/", page)])
+    app.add_routes(web.get(f"/{name}", partial(read, route)) for name, route in site.readers.items())
+    app.add_routes(web.post(f"/{name}", partial(write, route)) for name, route in site.writers.items())
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 

@@ -106,6 +106,15 @@ class PairedChange(Struct):
     interval: tuple[float, float] | None
 
 
+class ChoiceCounts(Struct):
+    """Each case counts once, by what most people chose."""
+
+    a_better: int
+    b_better: int
+    equal: int
+    sign_test_p: float
+
+
 class Summary(Struct):
     pairs: int
     outcomes: dict[Outcome, int]
@@ -115,6 +124,7 @@ class Summary(Struct):
     sources: dict[Source, int]
     mcnemar_p: float
     measures: dict[str, PairedChange]
+    choices: ChoiceCounts | None = None
 
 
 def summarise(changes: Sequence[CaseChange]) -> Summary:

@@ -24,7 +24,7 @@ class Address {
 
   /** A narrow window shows either the list or the main pane. This is true when it shows the main pane. */
   get reading() {
-    return this.#state?.reading ?? (this.params.has("run") || this.params.has("view"));
+    return this.#state?.reading ?? ["run", "view", "case"].some((name) => this.params.has(name));
   }
 
   get place() {

@@ -1,4 +1,3 @@
-const embedded = (id) => $(id) && JSON.parse($(id).textContent);
 const source = $("#saved") ? new SavedSource(embedded("#saved")) : new LiveSource();
 const overview = new Overview(source);
 const view = new RunView({
@@ -68,8 +67,8 @@ function loadRun() {
 
 async function fetchAndShowRun() {
   const [id, number] = [list.openId, ++runLoads];
-  const request = id && source.detail(id, labelling?.revealed === id, labelling?.seenOf(id));
-  const answer = request && (await request.catch((error) => error));
+  const pending = id && source.detail(id, labelling?.revealed === id, labelling?.seenOf(id));
+  const answer = pending && (await pending.catch((error) => error));
   if (number !== runLoads) return runLoading;
   runProblem = answer instanceof Error ? answer.message : id && !answer ? "unknown" : "";
   // A run that is shown stays there when its file goes or the server restarts.
@@ -188,16 +187,6 @@ function toggleView(name) {
   onListLoad();
 }
 
-function setTheme(theme) {
-  preferences.set("theme", theme);
-  if (theme) document.documentElement.dataset.theme = theme;
-}
-
-function switchTheme() {
-  const theme = preferences.get("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  setTheme(theme === "dark" ? "light" : "dark");
-}
-
 const KEYS = {
   "/": () => {
     backToList();
@@ -214,7 +203,7 @@ const KEYS = {
   r: () => view.toggleRaw(),
   o: () => toggleView("overview"),
   m: () => modesPage && toggleView("modes"),
-  "?": () => $("#help").showModal(),
+  "?": showHelp,
   Escape: () => (view.tree.chosen ? view.tree.choose(null) : backToList()),
 };
 
@@ -237,10 +226,6 @@ const ANSWERING_KEYS = {
   z: () => labelling.answerNoToRemainingModes(),
   u: () => labelling.undo(),
 };
-
-/** The code finds the digit on a keyboard whose top row types something else, such as a French or an Arabic one. */
-const digitOf = ({ key, code, shiftKey }) =>
-  /^[0-9]$/.test(key) ? key : !shiftKey && /^Digit([0-9])$/.exec(code)?.[1];
 
 /** What a key does for an annotator who has the run in front of them, or undefined if it keeps its usual meaning. */
 function labellingAction(event) {
@@ -286,9 +271,6 @@ $("#run").addEventListener("click", ({ target, detail: clicks }) => {
 for (const back of document.querySelectorAll(".back")) back.onclick = backToList;
 $("#overview-button").onclick = KEYS.o;
 if (modesPage) $("#modes-button").onclick = KEYS.m;
-$("#theme").onclick = switchTheme;
-$("#help-button").onclick = KEYS["?"];
 address.onChange = followAddress;
-setTheme(preferences.get("theme"));
 followAddress();
 source.follow(onState);

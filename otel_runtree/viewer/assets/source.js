@@ -4,67 +4,49 @@
 // With the server's own pause between scans, a new file shows within about a second.
 const POLL_MS = 700;
 
-/** A request that got no answer, or a refusal. Its message is for the reader. */
-class RequestFailed extends Error {}
-
 class LiveSource {
   /** Call `onState(state)` for ever, with null while the server does not answer. */
   async follow(onState) {
     for (; ; await new Promise((wake) => setTimeout(wake, POLL_MS))) {
-      await onState(await this.#request("state").catch(() => null)).catch(reportError);
+      await onState(await request("state").catch(() => null)).catch(reportError);
     }
   }
 
   list(query, page) {
-    return this.#request("list", { ...query, ...page });
+    return request("list", { ...query, ...page });
   }
 
   overview(query, edges) {
-    return this.#request("overview", { ...query, edges });
+    return request("overview", { ...query, edges });
   }
 
   labelChoices() {
-    return this.#request("label_choices");
+    return request("label_choices");
   }
 
   /** With `seen`, the labels in the answer say how the run has changed since that revision. */
   detail(id, reveal, seen) {
-    return this.#request("run", { id, reveal: reveal || null }, seen);
+    return request("run", { id, reveal: reveal || null }, seen);
   }
 
   nextUnlabelled(query, after) {
-    return this.#request("next", { ...query, after });
+    return request("next", { ...query, after });
   }
 
   save(labels) {
-    return this.#request("labels", {}, labels);
+    return request("labels", {}, labels);
   }
 
   undo(save) {
-    return this.#request("undo", {}, save);
+    return request("undo", {}, save);
   }
 
   notes() {
-    return this.#request("notes");
+    return request("notes");
   }
 
   editModes(edit) {
-    return this.#request("modes", {}, edit);
-  }
-
-  async #request(route, params = {}, sent = null) {
-    const headers = { "Content-Type": "application/json" };
-    const options = sent ? { method: "POST", headers, body: JSON.stringify(sent) } : {};
-    const given = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null));
-    let answer, body;
-    try {
-      answer = await fetch(`${route}?${given}`, options);
-      body = await answer.text();
-    } catch {
-      throw new RequestFailed("The viewer's server is not answering.");
-    }
-    if (!answer.ok) throw new RequestFailed(body);
-    return JSON.parse(body);
+    return request("modes", {}, edit);
   }
 }
 

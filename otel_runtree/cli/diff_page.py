@@ -1,0 +1,92 @@
+"""The options with which `diff` shows its cases side by side, and what it prints of people's choices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_runtree.analysis.diff.attempts import Side
+from otel_runtree.analysis.diff.changes import CaseChange
+from otel_runtree.analysis.diff.choices import CaseChoices
+from otel_runtree.cli.flags import Command
+from otel_runtree.cli.pages import annotator_name, check_page_name, listen, open_page, serving_options
+from otel_runtree.cli.terminal import counted, print_stderr, print_stderr_line, write_file
+from otel_runtree.model.jsontext import mend_surrogates
+from otel_runtree.model.settings import resolve
+from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.pipeline.privacy.redact import Redactor
+
+
+def page_options(command: Command) -> Command:
+    """The functions of this file take the options from the command's keyword arguments."""
+    view = click.option("--view", is_flag=True, help="Show each case's two runs side by side, in the browser.")
+    annotator = click.option(
+        "--annotator", metavar="NAME", help="Choose the better run of each case in the browser, blind, under this name."
+    )
+    out = click.option(
+        "--out",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Also write the side-by-side page, as one self-contained .html file.",
+    )
+    return view(annotator(serving_options(out(command))))
+
+
+def is_served(given: Mapping[str, Any]) -> bool:
+    return bool(given["view"]) or given["annotator"] is not None
+
+
+def check_page_options(paths: Sequence[str], given: Mapping[str, Any], *, asks_for_report: bool) -> None:
+    check_page_name(given["out"], given["annotator"])
+    if is_served(given) and (asks_for_report or given["out"]):
+        raise click.UsageError("--view and --annotator serve a page, and go with no gate, form of report or --out")
+    if not is_served(given) and (given["port"] or given["launch"] is not None):
+        raise click.UsageError("--port and --open need --view")
+    if given["annotator"] is not None:
+        annotator_name(given["annotator"], paths if given["sides"] else paths[-1:])
+
+
+def serve_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[str, Any]) -> None:
+    from otel_runtree.viewer.page import DIFF_PAGE, render
+    from otel_runtree.viewer.server import serve
+    from otel_runtree.viewer.side_by_side import ChoosingSite, DiffSite
+
+    listener = listen(given["port"])
+    site: DiffSite | ChoosingSite
+    if given["annotator"] is None:
+        names = _names(a, b, given)
+        site, html = DiffSite((a, b), names, changes), render(" → ".join(names), page=DIFF_PAGE)
+    else:
+        annotator, choices = mend_surrogates(given["annotator"].strip()), CaseChoices(a, b, print_stderr_line)
+        site = ChoosingSite(choices, changes, annotator)
+        html = render("Which is better?", labelling={"annotator": annotator}, page=DIFF_PAGE)
+        print_stale_choices(choices)
+    open_page(listener, given["launch"])
+    serve(html, site, listener)
+
+
+def save_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[str, Any]) -> None:
+    from otel_runtree.viewer.page import DIFF_PAGE, render
+    from otel_runtree.viewer.side_by_side import DiffSite
+
+    names = _names(a, b, given)
+    try:
+        saved = DiffSite((a, b), names, changes).saved()
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    write_file(given["out"], render(" → ".join(names), saved, page=DIFF_PAGE).encode())
+    print_stderr_line(f"wrote {counted(len(changes), 'case')} to {given['out']}")
+
+
+def print_stale_choices(choices: CaseChoices) -> None:
+    if choices.stale:
+        print_stderr(f"left out {counted(choices.stale, 'stale choice')}, since a run changed after the choosing")
+
+
+def _names(a: Side, b: Side, given: Mapping[str, Any]) -> list[str]:
+    """A saved page may be sent to other people, so it has only the end of a path, and a condition is redacted."""
+    if given["sides"]:
+        return [Redactor(resolve(ItemSettings, given)).text(mend_surrogates(side.name)) for side in (a, b)]
+    return [mend_surrogates(Path(side.name).absolute().name) for side in (a, b)]
