@@ -15,7 +15,7 @@ from otel_runtree.otlp.fields import as_object, normalised
 WE_READ = (
     "otel-runtree reads OTLP traces and logs (JSON, JSON Lines or protobuf), Jaeger's and Tempo's JSON, the console "
     "exporter's output, flat span lists, the exports of Langfuse, Phoenix, MLflow, LangSmith and Braintrust, "
-    "Inspect AI's logs, ATIF, chat logs, Claude Code and Codex transcripts, and items"
+    "Inspect AI's logs, ATIF, chat logs, coding agents' transcripts, and items"
 )
 ZIP = "a zip archive or a spreadsheet (unpack it first)"
 METRICS = "OTLP metrics or profiles"

@@ -46,7 +46,7 @@ class _Part(Struct, rename="camel"):
     @property
     def shown(self) -> str | None:
         media = self.inline_data
-        return self.text or (media and f"data:{media.mime_type};base64,{media.data}")
+        return self.text or (f"data:{media.mime_type};base64,{media.data}" if media else None)
 
 
 class _Message(Struct):
