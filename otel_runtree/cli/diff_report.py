@@ -20,12 +20,12 @@ _OUTCOMES = {"only_a": "only in A", "only_b": "only in B"}
 _COLOURS = {"broken": "red", "fixed": "green", "unknown": "yellow"}
 _SOURCES = {"person": "people", "judge": "a judge", "score": "scores", "status": "the run's status"}
 _WHAT = {
-    "step": "they do different things",
-    "message": "the user's message differs",
-    "arguments": "the arguments differ",
-    "result": "the result differs",
-    "error": "the error differs",
-    "answer": "only the wording of an answer differs",
+    "step": "another step",
+    "message": "the user's message",
+    "arguments": "the arguments",
+    "result": "the result",
+    "error": "the error",
+    "answer": "the wording of an answer",
 }
 _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "pass_rate": ("pass rate", percent),
@@ -174,8 +174,8 @@ def _verdict(side: SideRow, quote: Quote) -> str:
 
 def _difference_lines(difference: Difference, quote: Quote) -> Iterator[tuple[int, str]]:
     tool = next((place.tool for place in (difference.a, difference.b) if place), None)
-    of_tool = f" for {quote(tool)}" if tool and difference.what == "result" else ""
-    yield 0, f"First, {_WHAT[difference.what]}{of_tool}"
+    of_tool = f" of {quote(tool)}" if tool and difference.what == "result" else ""
+    yield 0, f"First difference: {_WHAT[difference.what]}{of_tool}"
     for letter, place in ("A", difference.a), ("B", difference.b):
         yield 1, f"{letter}, turn {place.turn}: {quote(place.text)}" if place else f"{letter}: nothing"
 
@@ -183,7 +183,8 @@ def _difference_lines(difference: Difference, quote: Quote) -> Iterator[tuple[in
 def _figures(a: SideRow, b: SideRow, tools: str) -> str:
     parts = []
     for measure in ("calls", "cost", "seconds"):
-        name, spelt = _MEASURES[measure]
-        before, after = ("?" if (value := getattr(side, measure)) is None else spelt(value) for side in (a, b))
-        parts.append(f"{name} {before} → {after}" + (f" ({tools})" if tools and measure == "calls" else ""))
+        (name, spelt), values = _MEASURES[measure], (getattr(a, measure), getattr(b, measure))
+        if any(values) or measure == "calls":
+            change = " → ".join("?" if value is None else spelt(value) for value in values)
+            parts.append(f"{name} {change}" + (f" ({tools})" if tools and measure == "calls" else ""))
     return "; ".join(parts)

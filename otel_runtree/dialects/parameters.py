@@ -32,6 +32,7 @@ _SECTIONS = frozenset({"config", "generation_config", "generationConfig", "infer
 # What instrumentations record for a parameter that was not given.
 _UNSET = re.compile(r'"?(?:<|NOT_GIVEN|Infinity|None|null|$)')
 
+_SCHEMA_WORDS = {"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "title", "description"}
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 _DEFINITION_KEYS = ("function", "tool", "json_schema", "toolSpec", "data", "tools")
 _DEFINITION_LISTS = ("function_declarations", "functionDeclarations", "function_tools")
@@ -65,10 +66,11 @@ def _parameter(value: Any) -> Any:
 
 
 def own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
-    """What a tool's own span says of it. Some record only the properties, which are no schema by themselves."""
+    """What a tool's own span says of it. Some record only the properties there, and some a call's arguments."""
     schema = json_value(decoded(schema))
-    if type(schema) is dict and "properties" not in schema and type(schema.get("type")) is not str:
-        schema = {"type": "object", "properties": schema}
+    if type(schema) is dict and "properties" not in schema and schema.get("type") != "object":
+        are_properties = all(type(value) is dict and _SCHEMA_WORDS & value.keys() for value in schema.values())
+        schema = {"type": "object", "properties": schema} if are_properties else None
     return ToolDefinition(name, text_or_none(description), schema if type(schema) is dict else None)
 
 

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from otel_runtree.model.cases import ATTEMPT_ATTRIBUTE, CASE_ID_ATTRIBUTE
 from otel_runtree.model.jsontext import Row, describe, dumps, first
 from otel_runtree.model.span import Attributes, Origin, Span
 from otel_runtree.otlp.decoded import Decoded
@@ -56,6 +57,8 @@ def read(raw: Row, decoded: Decoded, path: Path | None) -> set[str]:
         "gen_ai.conversation.id": raw.get("session_id") if raw.get("session_id") != trajectory_id else None,
         "runtree.version": None if version == "unknown" else version,
         "runtree.prompt_version": extra.get("prompt_version"),
+        CASE_ID_ATTRIBUTE: extra.get("case_id"),
+        ATTEMPT_ATTRIBUTE: extra.get("case_attempt"),
         "user.id": extra.get("user_id"),
         "runtree.attributes": as_object(extra.get("attributes")),
         "runtree.warning.continued_elsewhere": problem and f"The run goes on in {problem}.",

@@ -136,7 +136,9 @@ def summarise(changes: Sequence[CaseChange]) -> Summary:
         measures["pass_rate"] = PairedChange(len(decided), rate.before, rate.after, rate.change, (rate.low, rate.high))
     for measure in MEASURES:
         values = ((a.means[measure], b.means[measure]) for a, b in pairs)
-        if known := [(a, b) for a, b in values if a is not None and b is not None]:
+        known = [(a, b) for a, b in values if a is not None and b is not None]
+        # A measure that is zero everywhere was not recorded, as cost is not without spans for the model calls.
+        if any(map(any, known)):
             measures[measure] = _relative_change(known)
     return Summary(
         pairs=len(pairs),

@@ -64,6 +64,8 @@ class _Writer:
         about = _non_empty(
             user_id=item.user_id,
             prompt_version=item.prompt_version,
+            case_id=item.case_id,
+            case_attempt=item.case_attempt,
             attributes=item.attributes,
             scores=msgspec.to_builtins(item.scores),
             warnings=msgspec.to_builtins(item.warnings),
