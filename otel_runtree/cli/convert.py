@@ -81,9 +81,9 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     """Turn trace files into items: one JSON object for each run.
 
     FILES are files, folders, or - for the standard input. They may hold OTLP traces and logs (JSON, JSON Lines or
-    protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, exports of Langfuse, Phoenix, MLflow
-    or LangSmith (JSON, CSV or Parquet), ATIF, chat logs, coding agents' transcripts, or items,
-    also compressed with gzip or zstd. One trace may be spread over several.
+    protobuf), Jaeger or Tempo downloads, console exporter output, flat span lists, exports of Langfuse, Phoenix,
+    MLflow, LangSmith or Braintrust (JSON, CSV or Parquet), Inspect AI logs, ATIF, chat logs, coding agents'
+    transcripts, or items, also compressed with gzip or zstd. One trace may be spread over several.
 
     What cannot be read is named, the rest is converted, and the exit status is 1.
     """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_runtree.model.cases import CASE_ID_ATTRIBUTE
 from otel_runtree.model.jsontext import Row, first, parsed
 from otel_runtree.model.span import Attributes, Origin
 from otel_runtree.otlp import span_rows
@@ -56,7 +57,7 @@ def read(row: Row, decoded: Decoded) -> None:
     attributes = _attributes(row, about, metrics, metadata)
     if not parent_id:
         # An experiment's row names the row of the dataset that it was run on.
-        attributes["runtree.case.id"] = origin.get("id") if origin.get("object_type") == "dataset" else None
+        attributes[CASE_ID_ATTRIBUTE] = origin.get("id") if origin.get("object_type") == "dataset" else None
         kept = {"expected": row.get("expected"), "tags": row.get("tags")}
         kept["metadata"] = metadata if about.get("type") != "llm" else None
         attributes["runtree.attributes"] = {key: value for key, value in kept.items() if value not in (None, [], {})}

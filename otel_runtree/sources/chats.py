@@ -22,7 +22,10 @@ _ROLES = {
 # These are part of the conversation, so they are not kept as attributes too.
 _CONTENT_KEYS = ("system", "tools")
 # Beside one of these, a list of messages is only a request or a prompt, and not the whole conversation.
-_REPLY_KEYS = ("response", "responses", "completion", "output", "outputs", "choices", "chosen", "rejected")
+_REPLY_KEYS = (
+    *("response", "responses", "completion", "output", "outputs", "choices"),
+    *("chosen", "rejected", "target", "expected", "ideal"),
+)
 # A speaker's name may end in a note, as in `Planner (to Coder)`.
 _NOTE = re.compile(r" \(.*\)\Z")
 # Chats have no times. They are placed this far apart, which keeps the order of the file, also within a session.
@@ -47,8 +50,10 @@ def key_of_messages(raw: Row) -> str | None:
     messages = raw[lists[0]]
     if not all(isinstance(message, dict) and ("role" in message or "type" in message) for message in messages):
         return None
-    roles = {_known_role(message.get("role") or message.get("type")) for message in messages}
-    return lists[0] if roles >= {"user", "assistant"} or _speakers(raw, messages) else None
+    roles = [_known_role(message.get("role") or message.get("type")) for message in messages]
+    if lists[0] in ("input", "prompt") and roles[-1] == "user":
+        return None
+    return lists[0] if {"user", "assistant"} <= set(roles) or _speakers(raw, messages) else None
 
 
 class ChatLog:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from otel_runtree.model.cases import CASE_ID_ATTRIBUTE
 from otel_runtree.model.jsontext import Row, describe
 from otel_runtree.model.span import STATUS_ERROR, Attributes, Origin, Span, Unreadable
 from otel_runtree.otlp.decoded import Decoded
@@ -128,12 +129,13 @@ class _Sample:
             "retry_errors": [_error_text(error) for error in objects_in(raw.get("error_retries"))],
         }
         return {
-            "runtree.case.id": str(raw["id"]),
+            CASE_ID_ATTRIBUTE: str(raw["id"]),
             "runtree.attributes": {key: value for key, value in kept.items() if value not in (None, "", [], {})},
             "runtree.untimed": not self._events,
             "gen_ai.output.messages": self._messages.reply(as_object(raw.get("output")), with_calls=False),
             **(_model(next(iter(usages))) if len(usages) == 1 else {}),
-            **_usage(*usages.values()),
+            # The earliest logs have only the usage of a sample's last call.
+            **_usage(*usages.values() or ([] if self._events else [as_object(raw.get("output")).get("usage")])),
         }
 
     def _add_messages(self) -> None:
@@ -197,7 +199,6 @@ class _Sample:
             "gen_ai.input.messages": self._messages.input_of(event),
             "gen_ai.output.messages": self._messages.reply(output),
             "gen_ai.tool.definitions": self._messages.resolved(event.get("tools")),
-            "runtree.output_tools": ["submit"],
         }
         span = self._add("chat", "chat", parent, attributes)
         if self._owners[span.span_id] != "scorer":

@@ -6,6 +6,7 @@ in its place. It also keeps the messages that model calls replay in one pool, of
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -23,6 +24,10 @@ class SampleMessages:
     def __init__(self, sample: Row) -> None:
         self._attachments = as_object(sample.get("attachments"))
         self._ids_read: set[str] = set()
+        events = objects_in(sample.get("events"))
+        self._submissions = sorted(self._submissions_in(events), key=lambda found: -len(found[0]))
+        begun = (event for event in events if event.get("event") == "span_begin")
+        self._labels = tuple({f"[{event.get('name')}] " for event in begun if event.get("type") == "agent"})
         pool = as_object(sample.get("events_data")).get("messages") or sample.get("message_pool")
         self._pool = [self.standard(message) for message in objects_in(pool)]
         self._replayed = 0
@@ -60,6 +65,12 @@ class SampleMessages:
     def standard(self, message: Row) -> Row:
         self._ids_read.add(str(message.get("id")))
         standard = {"role": str(message.get("role")), "content": self.content(message.get("content"))}
+        if standard["role"] == "assistant":
+            content = self._unlabelled(standard["content"])
+            is_relayed = content != standard["content"] and not message.get("tool_calls")
+            if is_relayed and (original := self._submission_in(content)):
+                return self.standard(original)
+            standard["content"] = content
         if calls := objects_in(message.get("tool_calls")):
             standard["tool_calls"] = [
                 {"id": call.get("id"), "name": call.get("function"), "arguments": self.resolved(call.get("arguments"))}
@@ -71,6 +82,27 @@ class SampleMessages:
             if error := message.get("error") or message.get("tool_error"):
                 standard |= {"content": self.resolved(as_object(error).get("message", error)), "status": "error"}
         return standard
+
+    def _submission_in(self, content: Any) -> Row | None:
+        """The reply that called `submit`, which an agent hands back as a text that ends in the answer."""
+        text = content if isinstance(content, str) else objects_in(content)[-1].get("content")
+        return next((reply for answer, reply in self._submissions if str(text).endswith(answer)), None)
+
+    def _submissions_in(self, events: list[Row]) -> Iterator[tuple[str, Row]]:
+        for event in events:
+            for choice in objects_in(as_object(event.get("output")).get("choices"))[:1]:
+                match choice.get("message"):
+                    case {"tool_calls": [{"function": "submit", "arguments": {"answer": str(answer)}}]} if answer:
+                        yield str(self.resolved(answer)), choice["message"]
+
+    def _unlabelled(self, content: Any) -> Any:
+        """After a handoff, the agent's replies are replayed under its name, and would pass for new ones."""
+        if isinstance(content, list):
+            return [
+                part | {"content": self._unlabelled(part["content"])} if as_object(part).get("type") == "text" else part
+                for part in content
+            ]
+        return content.partition("] ")[2] if isinstance(content, str) and content.startswith(self._labels) else content
 
     def content(self, content: Any) -> Any:
         content = self.resolved(content)

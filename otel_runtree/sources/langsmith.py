@@ -98,7 +98,8 @@ class PostedRuns:
             return False
         for runs, kept in ((posts, self._posts), (patches, self._patches)):
             for run in map(normalised, runs):
-                run_id = _id_text(run.get("id")) or _json(run)
+                # JavaScript's SDK has a patch's id only in the request's address and in `dotted_order`.
+                run_id = _id_text(run.get("id")) or next(reversed(_path(run)), None) or _json(run)
                 kept[run_id] = _updated(kept.get(run_id, {}), run)
         return True
 

@@ -5,7 +5,7 @@ import pytest
 
 from otel_runtree import convert
 from tests.builders import turns
-from tests.sources.examples import items_of, lines, read
+from tests.sources.examples import items_of, lines
 
 USER = {"role": "user", "content": "Weather?"}
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"city": "Oslo"}'}}
@@ -56,8 +56,8 @@ def test_a_table_gives_the_same_turns(tmp_path):
     assert list(map(turns, convert(tmp_path / "rows.csv"))) == list(map(turns, items_of(tmp_path, ROWS)))
 
 
-def test_the_datasets_row_is_the_case():
-    assert read(lines(ROWS[0]))[0][0].attributes["runtree.case.id"] == "case-1"
+def test_the_datasets_row_is_the_case(tmp_path):
+    assert [item.case_id for item in items_of(tmp_path, ROWS)] == ["case-1"]
 
 
 def test_an_error_fails_its_run(tmp_path):

@@ -122,7 +122,8 @@ def test_a_conversation_is_found_under_any_key(tmp_path, key):
         {"members": [{"role": "user", "name": "Ada"}, {"role": "assistant", "name": "Bo"}]},
         {"prompt": [{"role": "system", "content": "Be brief."}, USER]},
         {"chosen": [USER, ANSWER], "rejected": [USER, ANSWER | {"content": "Sun."}]},
-        {"input": [USER, ANSWER, USER], "output": "Still rain."},
+        {"history": [USER, ANSWER, USER], "output": "Still rain."},
+        {"id": "case-1", "input": [USER, ANSWER, USER]},
     ],
 )
 def test_a_list_that_may_not_be_the_conversation_is_refused(tmp_path, value):

@@ -94,7 +94,7 @@ def test_a_folder_gives_an_item_for_each_sample_and_epoch(tmp_path):
     (tmp_path / "weather.eval.ts").write_text("Eval()")
     found = {(item.attributes["sample_id"], item.attributes["epoch"]) for item in convert(tmp_path)}
     assert found == {("oslo", 1), ("oslo", 2), (7, 1)}
-    assert read(archive(sample(id=7)))[0][0].attributes["runtree.case.id"] == "7"
+    assert {item.case_id for item in convert(tmp_path)} == {"oslo", "7"}
 
 
 def test_an_unpacked_sample_is_not_read_as_a_chat(tmp_path):
@@ -133,7 +133,29 @@ def test_an_early_log_has_steps_and_keeps_a_tools_events_inside_it(tmp_path):
     step = {"event": "step", "type": "solver", "name": "plan"}
     events = [step | {"action": "begin"}, LOOP[0], TOOL | {"events": [inner]}, LOOP[2], step | {"action": "end"}]
     item = item_of(tmp_path, events)
-    assert (item.usage.input_tokens, [run.name for run in item.run_tree[:2]]) == (360, ["weather", "plan"])
+    assert (item.usage.input_tokens, [run.usage.input_tokens for run in item.run_tree if run.name == "look"]) == (
+        360,
+        [120],
+    )
+
+
+def test_an_agents_nudge_is_not_the_users_but_a_solvers_next_question_is(tmp_path):
+    nudge, again = {"role": "user", "content": "Go on, please."}, ANSWER | {"content": "Sun later."}
+    calls = model([USER], ANSWER), model([USER, ANSWER, nudge], again)
+    for kind, step_type in (("agent", "system"), ("solver", "user")):
+        assert (step_type, "Go on, please.") in turns(item_of(tmp_path, inside(kind, "forecaster", *calls)))
+
+
+@pytest.mark.parametrize(
+    "reply", [ANSWER, ASKING | {"tool_calls": [{"id": "s", "function": "submit", "arguments": {"answer": "Rain."}}]}]
+)
+def test_a_reply_that_is_replayed_under_its_agents_name_is_shown_once(tmp_path, reply):
+    labelled, closing = (
+        ANSWER | {"content": [{"type": "text", "text": "[scout] Rain."}]},
+        ANSWER | {"content": "Take a coat."},
+    )
+    events = [*inside("agent", "scout", model([USER], reply)), model([USER, labelled], closing)]
+    assert [text for _, text in turns(item_of(tmp_path, events))] == ["Weather?", "Rain.", "Take a coat."]
 
 
 def test_a_sample_that_crashed_in_an_agent_has_failed(tmp_path):

@@ -147,3 +147,11 @@ def test_the_present_api_has_metadata_and_token_details_at_the_top(tmp_path):
     [item] = items_of(tmp_path, run)
     assert (item.session_id, item.duration_ms, item.usage.cache_read_tokens) == ("chat-1", 2000, 40)
     assert item.usage.cost_usd > 0
+
+
+def test_a_patch_without_an_id_finds_its_post_by_dotted_order(tmp_path):
+    place = {"trace_id": "a", "dotted_order": "20260314T090000000001Za"}
+    post = {"id": "a", "run_type": "llm", "start_time": 1790000000, "inputs": {"prompt": "Weather?"}, **place}
+    patch = {"end_time": 1790000002, "outputs": {"role": "assistant", "content": "Rain."}, **place}
+    [item] = items_of(tmp_path, {"post": [post], "patch": [patch]})
+    assert [turn.text for turn in item.conversation] == ["Weather?", "Rain."]

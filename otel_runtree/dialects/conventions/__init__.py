@@ -78,6 +78,7 @@ DIALECTS = (
     openllmetry.DIALECT,
     langchain.DIALECT,
     agent_libraries.OPENAI_AGENTS,
+    agent_libraries.INSPECT,
     agent_libraries.SMOLAGENTS,
     plain.DIALECT,
     langfuse.INFERRED_DIALECT,

@@ -43,7 +43,6 @@ DIALECT = Dialect(
         "speed": ["runtree.usage.speed"],
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
-        "output_tools": ["runtree.output_tools"],
         "from_cache": ["runtree.from_cache"],
         "aside": ["runtree.aside"],
         # The span's times only keep the order of steps that were recorded without any.
