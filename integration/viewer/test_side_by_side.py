@@ -64,6 +64,10 @@ def test_equal_steps_are_folded_and_the_first_difference_is_in_view(visit, tmp_p
     expect(page.locator(".difference")).to_have_text("First difference: a call's arguments")
     expect(page.locator(".difference")).to_be_in_viewport()
     expect(page.locator(".target mark")).to_have_text(["5", "50"])
+    colours = page.locator(".target mark").evaluate_all(
+        "(all) => all.map((mark) => getComputedStyle(mark).backgroundColor)"
+    )
+    assert len({*colours, "rgba(0, 0, 0, 0)"}) == 3
     expect(page.locator("#sides .facts").last).to_contain_text("calls 25cost $0.5000")
     expect(page.locator('[data-step="action"]:visible')).to_have_count(2)
     page.get_by_text("2 equal steps").last.click()
@@ -135,6 +139,6 @@ def test_a_narrow_window_shows_the_list_or_the_case_and_never_scrolls_sideways(v
     page.locator(".listed").first.click()
     expect(page.locator(".difference")).to_be_in_viewport()
     expect(page.locator("#cases")).to_be_hidden()
-    assert page.evaluate("[document.body, steps].every((box) => box.scrollWidth <= box.clientWidth)")
+    assert page.evaluate("[document.body, sides, steps].every((box) => box.scrollWidth <= box.clientWidth)")
     press(page, "Escape")
     expect(page.locator("#cases")).to_be_visible()

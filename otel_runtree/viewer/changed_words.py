@@ -31,7 +31,8 @@ def changed_words(text: str, other: str) -> tuple[list[str], list[str]]:
         left, right = ["".join(left)], ["".join(right)]
     pieces = ["".join(tokens[0][:start])], ["".join(tokens[0][:start])]
     left_done = right_done = 0
-    for left_at, right_at, size in SequenceMatcher(str.isspace, left, right, autojunk=False).get_matching_blocks():
+    # In a long text the matcher starts no match at a very common token. Otherwise a table of zeros would take seconds.
+    for left_at, right_at, size in SequenceMatcher(str.isspace, left, right).get_matching_blocks():
         same = "".join(left[left_at : left_at + size])
         # A space between two changed words would only break up their mark.
         if same != " ":

@@ -43,6 +43,8 @@ class _Heading(Struct):
     name: str
     facts: dict[str, str]
     answer: str | None = None
+    run: str | None = None
+    """The id of its last item."""
 
 
 class _Detail(Struct, omit_defaults=True):
@@ -96,7 +98,8 @@ class DiffSite:
                 continue
             conversations.append(Conversation(played.shown, _Run(side, played.shown).items(), is_blind=False))
             attempt = conversations[-1].attempt
-            headings.append(_Heading(f"{letter}: {name}", _facts(attempt, played), _preview(attempt.answer)))
+            facts, answer = _facts(attempt, played), _preview(attempt.answer)
+            headings.append(_Heading(f"{letter}: {name}", facts, answer, attempt.item_ids[-1]))
         return _Detail(headings, steps_of_both(*conversations) if conversations[1:] else steps_of_one(*conversations))
 
     def saved(self) -> dict[str, object]:
@@ -193,6 +196,5 @@ def _facts(attempt: Attempt, played: Played) -> dict[str, str]:
         "cost": "" if None in costs else figures.dollars(Usage(cost_usd=sum(filter(None, costs)))),
         "time": "" if None in seconds else figures.duration(1000 * sum(filter(None, seconds))),
         "repeats": f"{len(repeats):,}, of which {repeats.count(True):,} passed" if repeats[1:] else "",
-        "run": attempt.item_ids[-1],
     }
     return {name: value for name, value in facts.items() if value}

@@ -78,7 +78,7 @@ def test_a_case_has_its_steps_in_rows_with_thoughts_and_instructions_beside_them
     assert texts(rows[3]) == [None, [["mail({})"], ["ok"]]]
     assert rows[2]["cells"][0]["before"][0]["pieces"] == ["Hm."]
     assert [side[0][1] for side in texts(detail["steps"]["instructions"])] == ["v1", "v2"]
-    assert detail["sides"][0]["facts"] == {"passed by": "status", "calls": "2", "cost": "$0.2500", "run": "v1-1"}
+    assert detail["sides"][0]["facts"] == {"passed by": "status", "calls": "2", "cost": "$0.2500"}
 
 
 def test_a_case_on_one_side_shows_its_only_run(tmp_path):

@@ -123,20 +123,21 @@ def _agent_names(item: Item) -> list[str | None]:
 def _pair(better: dict[str, Any], worse: dict[str, Any], losses: Counter[str]) -> dict[str, Any] | str:
     """The pair, or the reason why there is none."""
     ours, theirs = _replies(better["messages"]), _replies(worse["messages"])
-    has_other_instructions = False
+    has_other_instructions, our_start, their_start = False, ours[0].position, theirs[0].position
     for our, their in zip(ours, theirs, strict=False):
         if _results(our) != _results(their):
             return _OTHER_RESULTS
         # The user's own words are the same, so the application wrote whatever else differs here.
         has_other_instructions |= _texts(our) != _texts(their)
+        # A prompt must end in a user's message or a result, so a reply that follows a reply cannot start the rest.
+        if our.inputs and their.inputs:
+            our_start, their_start = our.position, their.position
         if our.act != their.act:
             break
     else:
         return _NO_OTHER_REPLY
-    if not (our.inputs and their.inputs):
-        return _NO_OTHER_REPLY
-    prompt = better["messages"][: our.position]
-    chosen, rejected = _without_common_end(better["messages"][our.position :], worse["messages"][their.position :])
+    prompt = better["messages"][:our_start]
+    chosen, rejected = _without_common_end(better["messages"][our_start:], worse["messages"][their_start:])
     losses[_OTHER_INSTRUCTIONS] += has_other_instructions
     losses[_LATER_MESSAGES] += any(message["role"] == "user" for message in (*chosen, *rejected))
     # A call of a tool that the prompt does not offer would be rejected for that alone.

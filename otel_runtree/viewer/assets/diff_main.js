@@ -46,7 +46,7 @@ const undoable = [];
 const openId = () => address.params.get("case");
 
 function drawListed({ id, task, outcome, flaky, differs, choice }) {
-  const line = el("div", "line", ...drawOutcome(outcome, flaky), el("span", "clip", DIFFERENCES[differs]));
+  const line = el("div", "line", ...drawOutcome(outcome, flaky), el("span", "clip", differs && `differs in ${DIFFERENCES[differs]}`));
   if (annotator) fill(line, choice ? el("span", "flag saved", CHOICE_NAMES[choice]) : "No choice yet");
   const row = el("div", "listed", withAttributes(el("span", "task clip", task), { dir: "auto" }), line);
   return withAttributes(row, { role: "option", "aria-selected": id === openId() });
@@ -57,14 +57,14 @@ const drawOutcome = (outcome, flaky) => [
   flaky && withTitle(el("span", "flag", "Flaky"), "Its repeats on one side have different verdicts"),
 ];
 
-function drawSide({ name, facts, answer }) {
+function drawSide({ name, run, facts, answer }) {
   const figures = Object.entries(facts).map(([label, value]) => el("span", "", `${label} `, el("b", "", value)));
   return el(
     "div",
     "",
-    withTitle(el("h2", "clip", name), name),
+    withTitle(el("h2", "clip", el("b", "", name), run), run ? `${name}, run ${run}` : name),
     el("div", "facts", ...figures),
-    answer && withAttributes(el("div", "answer clip", answer), { title: answer, dir: "auto" }),
+    withAttributes(el("div", "answer clip", answer ?? el("i", "", "No answer")), { title: answer, dir: "auto" }),
   );
 }
 

@@ -6,7 +6,7 @@ const CHARACTERS_AT_AN_END = 300;
 // The line of a fold has room for fewer of its steps' names than this.
 const NAMES_IN_A_FOLD = 20;
 const DIFFERENCES = {
-  step: "another step",
+  step: "what is done",
   message: "the user's message",
   arguments: "a call's arguments",
   result: "a result",

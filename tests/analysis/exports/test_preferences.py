@@ -71,6 +71,16 @@ def test_words_beside_the_same_call_make_no_difference():
     assert outline(pair)[1:] == [["Late."], ["Lost."]]
 
 
+def test_a_prompt_never_ends_in_a_reply():
+    def run(revision):
+        draft = answer("A draft.")
+        draft.run_id = None
+        return item_of(user("Write."), draft, answer(revision))
+
+    pair, _ = pair_of(run("Good."), run("Bad."))
+    assert outline(pair) == [["Write."], ["A draft.", "Good."], ["A draft.", "Bad."]]
+
+
 def test_a_chat_goes_on_as_far_as_its_runs_differ():
     def chat(*replies):
         return item_of(*(turn for at, reply in enumerate(replies) for turn in (user(f"Q{at}"), answer(reply))))
