@@ -98,6 +98,7 @@ def behind_tls(s3, authority):
 
 def _takes_objects(s3):
     try:
-        return s3.store().put("ready", b"yes")
+        # After its first object, a new server holds up the next for longer than a sink waits.
+        return all(s3.store().put(name, b"yes") for name in ("ready", "still-ready"))
     except Exception:
         return False
