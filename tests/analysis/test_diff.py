@@ -215,6 +215,16 @@ def test_an_alignment_holds_each_step_once_and_starts_to_differ_where_the_report
         assert differing is first is None or differing.a is first.a or differing.b is first.b
 
 
+def test_an_alignment_finds_the_equal_steps_after_an_inserted_one():
+    a, b = steps(call("f", n=1), call("g"), call("h", n=1)), steps(call("f", n=0), call("f", n=1), call("h", n=2))
+    assert [(row.a and row.a.tool, row.b and row.b.tool, row.differs) for row in aligned(a, b)[1:-1]] == [
+        (None, "f", "step"),
+        ("f", "f", None),
+        ("g", None, "step"),
+        ("h", "h", "arguments"),
+    ]
+
+
 def test_a_late_difference_in_a_long_text_is_quoted(sides):
     [row] = rows(*sides(*([run("Hi", side, "Dear customer, " * 40 + f"you owe {n}.")] for side, n in ("a5", "b7"))))
     assert [row[side]["answer"][-14:] for side in "ab"] == ["er, you owe 5.", "er, you owe 7."]

@@ -8,8 +8,7 @@ Here that is the result of `book(Loft)`. The second `book` stands beside nothing
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -19,7 +18,9 @@ What: TypeAlias = Literal["step", "message", "arguments", "result", "error", "an
 """`step` means that the two did different things, such as calling different tools, or that one did nothing more."""
 
 # Matching takes time in proportion to the product of the two lengths. Beyond this, steps are lined up by position.
-_MOST_COMPARISONS = 4_000_000
+_MOST_COMPARISONS = 2_000_000
+# How much a pair of steps speaks for an alignment. Two of one kind and tool whose texts differ count 1.
+_LIKENESS: dict[What | None, int] = {None: 4, "result": 3, "step": 0}
 
 
 class Row(NamedTuple):
@@ -46,23 +47,32 @@ def aligned(a: Sequence[Step], b: Sequence[Step]) -> list[Row]:
     start = 0
     while start < min(len(a), len(b)) and _difference(a[start], b[start]) in (None, "answer", "result"):
         start += 1
-    pairs = [*zip(a[:start], b[:start], strict=True), *_matched(a[start:], b[start:], by_text=True)]
+    pairs = [*zip(a[:start], b[:start], strict=True), *_matched(a[start:], b[start:])]
     return [Row(*steps, _difference(*steps)) for steps in pairs]
 
 
-def _matched(a: Sequence[Step], b: Sequence[Step], *, by_text: bool) -> Iterator[tuple[Step | None, Step | None]]:
-    def key(step: Step) -> Hashable:
-        return step.kind, step.tool, step.text.digest if by_text else None
+def _matched(a: Sequence[Step], b: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
+    """The alignment whose pairs are most alike in all, by dynamic programming as for a longest common subsequence.
 
+    `difflib` would take cubic time on an agent that loops.
+    """
     if len(a) * len(b) > _MOST_COMPARISONS:
         yield from zip_longest(a, b)
         return
-    matcher = SequenceMatcher(None, list(map(key, a)), list(map(key, b)), autojunk=False)
-    for operation, a_start, a_end, b_start, b_end in matcher.get_opcodes():
-        if operation == "replace" and by_text:
-            yield from _matched(a[a_start:a_end], b[b_start:b_end], by_text=False)
-        else:
-            yield from zip_longest(a[a_start:a_end], b[b_start:b_end])
+    # `best[i][j]` is the highest likeness that `a[i:]` and `b[j:]` can reach.
+    best = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
+    for i in reversed(range(len(a))):
+        row, below = best[i], best[i + 1]
+        for j in reversed(range(len(b))):
+            row[j] = max(below[j], row[j + 1], below[j + 1] + _LIKENESS.get(_difference(a[i], b[j]), 1))
+    i = j = 0
+    while i < len(a) and j < len(b):
+        is_pair = best[i][j] == best[i + 1][j + 1] + _LIKENESS.get(_difference(a[i], b[j]), 1)
+        takes_a = is_pair or best[i][j] == best[i + 1][j]
+        takes_b = is_pair or not takes_a
+        yield a[i] if takes_a else None, b[j] if takes_b else None
+        i, j = i + takes_a, j + takes_b
+    yield from zip_longest(a[i:], b[j:])
 
 
 def _difference(a: Step | None, b: Step | None) -> What | None:

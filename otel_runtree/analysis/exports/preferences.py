@@ -31,9 +31,9 @@ _NO_CHOICE = "cases left out, since they have neither a choice nor opposite verd
 _NO_VERDICT = "cases left out, since only a score or a status tells their runs apart"
 _NO_CHAT = "cases left out, since the runs have no agent in common that is asked and replies in both"
 _OTHER_QUESTIONS = "cases left out, since the user says different things in the two runs"
-_OTHER_RESULTS = "cases left out, since the runs part ways at a tool's result and not at a reply"
 _NO_OTHER_REPLY = "cases left out, since the runs do not give different replies to one prompt"
 _OTHER_INSTRUCTIONS = "pairs whose runs had different instructions, where the prompt has the chosen run's"
+_OTHER_RESULTS = "pairs whose runs first part ways at a tool's result, which may not be the model's doing"
 _LATER_MESSAGES = "pairs that go on past a later message of the user, which TRL will train on too"
 
 
@@ -72,25 +72,24 @@ class PairWriter:
         self._losses["stale choices left out, since a run changed after the choosing"] += choices.stale
 
     def pair(self, chosen: Sequence[Item], rejected: Sequence[Item]) -> dict[str, Any] | None:
-        """The pair from the first agent whose chats give one. If none does, the first agent's reason is counted."""
+        """The pair from the first agent whose chats part ways at a reply, or else at a result."""
         better, worse = _as_one(chosen), _as_one(rejected)
         if _users_words(better) != _users_words(worse):
             self._losses[_OTHER_QUESTIONS] += 1
             return None
-        reasons = []
+        found, reason = [], _NO_CHAT
         for our_agent, their_agent in [(self._agent, self._agent)] if self._agent else _counterparts(better, worse):
             in_pair: Counter[str] = Counter()
             ours, theirs = self._chat(better, our_agent, in_pair), self._chat(worse, their_agent, in_pair)
-            if not (ours and theirs):
-                continue
-            if isinstance(pair := _pair(ours, theirs, in_pair), str):
-                reasons.append(pair)
-                continue
-            self._losses.update(in_pair)
-            ids = {"chosen_ids": [item.id for item in chosen], "rejected_ids": [item.id for item in rejected]}
-            return pair | {"agent": our_agent} | ids
-        self._losses[reasons[0] if reasons else _NO_CHAT] += 1
-        return None
+            if ours and theirs:
+                reason = _NO_OTHER_REPLY
+                found += [(pair | {"agent": our_agent}, in_pair)] if (pair := _pair(ours, theirs, in_pair)) else []
+        if not found:
+            self._losses[reason] += 1
+            return None
+        pair, in_pair = min(found, key=lambda candidate: candidate[1][_OTHER_RESULTS])
+        self._losses.update(in_pair)
+        return pair | {"chosen_ids": [item.id for item in chosen], "rejected_ids": [item.id for item in rejected]}
 
     def _chat(self, item: Item, agent: str | None, losses: Counter[str]) -> dict[str, Any] | None:
         writer = ChatWriter(losses, for_trl=True, agent=agent, with_history=True, whole_replies=self._whole_replies)
@@ -120,25 +119,27 @@ def _agent_names(item: Item) -> list[str | None]:
     return [*dict.fromkeys(speakers)] or [None]
 
 
-def _pair(better: dict[str, Any], worse: dict[str, Any], losses: Counter[str]) -> dict[str, Any] | str:
-    """The pair, or the reason why there is none."""
+def _pair(better: dict[str, Any], worse: dict[str, Any], losses: Counter[str]) -> dict[str, Any] | None:
+    """None if the model does the same in both chats."""
     ours, theirs = _replies(better["messages"]), _replies(worse["messages"])
-    has_other_instructions, our_start, their_start = False, ours[0].position, theirs[0].position
+    has_other_instructions = has_other_results = False
+    our_start, their_start = ours[0].position, theirs[0].position
     for our, their in zip(ours, theirs, strict=False):
-        if _results(our) != _results(their):
-            return _OTHER_RESULTS
-        # The user's own words are the same, so the application wrote whatever else differs here.
-        has_other_instructions |= _texts(our) != _texts(their)
+        # The prompt must be common to both, so it ends before a call whose results differ.
+        has_other_results |= _results(our) != _results(their)
         # A prompt must end in a user's message or a result, so a reply that follows a reply cannot start the rest.
-        if our.inputs and their.inputs:
+        if our.inputs and their.inputs and not has_other_results:
             our_start, their_start = our.position, their.position
+            # The user's own words are the same, so the application wrote whatever else differs here.
+            has_other_instructions |= _texts(our) != _texts(their)
         if our.act != their.act:
             break
     else:
-        return _NO_OTHER_REPLY
+        return None
     prompt = better["messages"][:our_start]
     chosen, rejected = _without_common_end(better["messages"][our_start:], worse["messages"][their_start:])
     losses[_OTHER_INSTRUCTIONS] += has_other_instructions
+    losses[_OTHER_RESULTS] += has_other_results
     losses[_LATER_MESSAGES] += any(message["role"] == "user" for message in (*chosen, *rejected))
     # A call of a tool that the prompt does not offer would be rejected for that alone.
     offered = better.get("tools", [])

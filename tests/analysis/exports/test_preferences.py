@@ -95,7 +95,6 @@ def test_a_chat_goes_on_as_far_as_its_runs_differ():
 @pytest.mark.parametrize(
     ("worse", "reason"),
     [
-        (order(1, "v1", call("find", "the service is down", order=1)), "at a tool's result"),
         (order(2, "v1"), "the user says different things"),
         (order(1, "v1", reply="It is late, says v2."), "do not give different replies"),
         (item_of(user("Where is order 1?")), "no agent in common that is asked and replies"),
@@ -105,6 +104,20 @@ def test_runs_that_do_not_answer_one_prompt_differently_are_left_out_and_counted
     pair, losses = pair_of(order(1, "v2"), worse)
     assert pair is None
     assert reason in losses
+
+
+def test_the_prompt_ends_before_a_call_whose_results_differ():
+    def run(time, reply):
+        return order(1, "v1", call("open"), call("find", f"late, as of {time}"), reply=reply)
+
+    pair, losses = pair_of(run("9:00", "Sorry."), run("9:05", "Wait."))
+    assert outline(pair) == [
+        ["You are clerk v1.", "Where is order 1?", "open", "ok"],
+        ["find", "late, as of 9:00", "Sorry."],
+        ["find", "late, as of 9:05", "Wait."],
+    ]
+    assert "first part ways at a tool's result" in losses
+    assert pair_of(run("9:00", "Sorry."), run("9:05", "Sorry."))[0] is None
 
 
 def test_a_difference_inside_a_sub_agent_gives_that_agents_pair(tmp_path):
