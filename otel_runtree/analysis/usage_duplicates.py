@@ -42,6 +42,8 @@ class _Traits(Struct, array_like=True, gc=False):
     repeatable_tokens: list[int]
     """The tokens of the item and of its runs, each as often as it was used."""
     runs: int
+    actions: int
+    """Replayed ones count too."""
     has_model_calls: bool
     has_words: bool
     """Whether it has a user's turn or an answer. With content capture off, it has calls at most."""
@@ -76,6 +78,7 @@ def traits_of(number: int, item: Item) -> bytes | None:
         tokens=tokens,
         repeatable_tokens=[used for used in (*of_calls.elements(), *of_others) if used is not None],
         runs=len(item.run_tree),
+        actions=sum(turn.step_type == "action" for turn in turns),
         has_model_calls=bool(of_calls),
         has_words=not steps.isdisjoint(("user", "answer")),
         has_answer="answer" in steps,
@@ -159,4 +162,7 @@ def _holds_less(item: _Traits, other: _Traits) -> bool:
 
 
 def _says_nothing_new(item: _Traits, other: _Traits) -> bool:
-    return not item.own_texts or set(array("I", item.own_texts)).issubset(array("I", other.all_texts))
+    """Where each model call is a trace, the one before is only in the other's history, and the next has more calls."""
+    own = set(array("I", item.own_texts))
+    is_repeated = own.issubset(array("I", other.all_texts)) and not own.isdisjoint(array("I", other.own_texts))
+    return not own or (is_repeated and item.actions <= other.actions)

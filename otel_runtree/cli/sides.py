@@ -14,7 +14,7 @@ from otel_runtree.analysis.diff.attempts import Side
 from otel_runtree.analysis.diff.verdicts import Rule, Verdicts
 from otel_runtree.cli.flags import Command
 from otel_runtree.cli.matching import Matches, time_of
-from otel_runtree.cli.terminal import counted, print_stderr_line
+from otel_runtree.cli.terminal import counted, one_line, print_stderr_line
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import SettingError
 
@@ -63,12 +63,20 @@ def two_sides(paths: Sequence[str], compared: tuple[str, str] | None, given: Map
         # A run would be paired with itself, and so could never be seen to break.
         if shared := runs_in_both(matches, a.condition, b.condition):
             raise click.ClickException(f"cannot compare: {counted(shared, 'run')} would be on both sides")
-        return TwoSides(a, b, matches.has_failed)
+        return _checked(a, b, has_failed=matches.has_failed)
     if len(paths) != len("AB"):
         raise click.UsageError("name two files or folders, or give --compare A B for two sides of one")
     both = [Matches([path], given) for path in paths]
     a, b = (Side(mend_surrogates(path), own.index, own.condition) for path, own in zip(paths, both, strict=True))
-    return TwoSides(a, b, any(matches.has_failed for matches in both))
+    return _checked(a, b, has_failed=any(matches.has_failed for matches in both))
+
+
+def _checked(a: Side, b: Side, *, has_failed: bool) -> TwoSides:
+    for side in (a, b):
+        query = f"SELECT id FROM items WHERE warning(warnings, 'several_cases') AND {side.condition} LIMIT 1"
+        for [item_id] in side.index.query(query):
+            raise click.ClickException(one_line(f"cannot compare: the run {item_id} holds several cases in one trace"))
+    return TwoSides(a, b, has_failed)
 
 
 def verdicts_of(sides: Sequence[Side], given: Mapping[str, Any]) -> Verdicts:

@@ -36,8 +36,8 @@ class Case:
         enter_case(self.id)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        leave_case()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        leave_case(error)
 
     def __str__(self) -> str:
         return self.id

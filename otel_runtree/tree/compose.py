@@ -79,7 +79,7 @@ def scores_of(runs: Sequence[Run], evaluations: Sequence[Evaluation]) -> list[Sc
 
 
 def _case_of(readers: Sequence[FieldReader], tree: Tree) -> tuple[str | None, str | None]:
-    """The trace's case and attempt. A span around a loop over the cases puts them all in one trace."""
+    """The trace's case and attempt. A framework's own trace around a loop over the cases may hold them all."""
     named = {reader.get("case_id") for reader in readers if "case_id" in reader.sources} - {None}
     if len(named) > 1:
         message = f"The trace holds the runs of {len(named):,} cases, so it has no case id."

@@ -125,6 +125,45 @@ def test_long_questions_that_start_alike_and_chats_that_open_alike_stay_apart(si
     ]
 
 
+def test_chats_that_only_share_a_greeting_are_no_repeats(sides):
+    def chats(side):
+        return [item_of(user("Hi"), answer(), user(f"{side} {n}"), answer(), id=f"{side}{n}") for n in range(2)]
+
+    assert [row["outcome"] for row in rows(*sides(chats("a"), chats("b")))] == ["only_a"] * 2 + ["only_b"] * 2
+
+
+def test_a_trace_that_holds_several_cases_is_refused(tmp_path):
+    root = builders.span("suite", None, 0, 100, {})
+    played = [builders.agent("desk", root, 10, 90, {"runtree.case.id": name}) for name in "xy"]
+    [item] = store(tmp_path / "runs", [root, *played]).values()
+    assert (item.case_id, "several_cases" in [warning.code for warning in item.warnings]) == (None, True)
+    assert "holds several cases" in diff(tmp_path / "runs", tmp_path / "runs").stderr
+
+
+def bare_calls(first, result):
+    """A tool loop without a span around it, in which a scripted model takes no time and always uses the same tokens."""
+    asked = builders.assistant("", builders.call("weather", "c1", city="Oslo"))
+    history = [builders.user("Weather?"), asked, builders.result("c1", result)]
+    again = builders.assistant("", builders.call("weather", "c2", city="Oslo"))
+    longer = [*history, again, builders.result("c2", result)]
+    exchanges = (history[:1], asked), (history, again), (longer, builders.assistant("Take a coat."))
+    return [
+        [builders.llm(None, 0, 0, heard, said, (50, 5), trace_id=f"{first - at:032x}")]
+        for at, (heard, said) in enumerate(exchanges)
+    ]
+
+
+def test_bare_model_calls_are_one_attempt(tmp_path):
+    store(tmp_path / "a", *bare_calls(3, "rain"), *bare_calls(6, "rain"))
+    store(tmp_path / "b", *bare_calls(3, "snow"))
+    [row] = rows(tmp_path / "a", tmp_path / "b")
+    assert [(row[side]["repeats"], row[side]["calls"], row[side]["tokens"]) for side in "ab"] == [
+        (2, 2, 165),
+        (1, 2, 165),
+    ]
+    assert [row["first_difference"][side]["text"] for side in "ab"] == ["rain", "snow"]
+
+
 def test_withheld_runs_pair_only_by_id(sides):
     folders = sides(*([run("One", f"{s}1"), run("Two", f"{s}2"), run("3", f"{s}3", s, case_id="x")] for s in "ab"))
     [paired] = [row for row in rows(*folders, "--no-content") if row["paired_by"]]
@@ -278,6 +317,8 @@ def scored(**values):
         ([CRASHED], [GOOD], ("fixed", "status")),
         ([BAD], [{}], ("unknown", None)),
         ([BAD], [{"reply": "a"}], ("same", "person")),
+        ([GOOD], [scored(right=0) | {"reply": "a"}], ("same", "person")),
+        ([GOOD], [CRASHED | {"reply": "a"}], ("broken", "status")),
         ([BAD], [JUDGED_GOOD], ("fixed", "judge")),
         ([BAD | JUDGED_GOOD], [JUDGED_GOOD], ("unknown", None)),
         ([{}, {}, {}], [{}, CRASHED, {}], ("same", "status", "flaky")),
@@ -294,7 +335,7 @@ def test_outcomes(sides, a, b, expected):
     [
         (GOOD | scored(right=0), BAD | scored(right=1), ["--question", "right"], ("fixed", "score")),
         (scored(right=1), {}, ["--question", "right"], ("unknown", None)),
-        (scored(stars=5), scored(stars=1), ["--question", "stars", "--passes", ">=4"], ("broken", "score")),
+        (scored(stars=5), scored(stars=1), ["--question", "stars", "--passes", ">3"], ("broken", "score")),
         (GOOD, {"people": "partial"}, ["--passes", "success", "--passes", "partial"], ("same", "person")),
         (
             *({"asked": "hallucination", "judges": {"j": value}} for value in (False, True)),
@@ -311,6 +352,22 @@ def test_a_question_that_decides_nothing_is_an_error(sides):
     folders = sides(*([run("Hi", side, scores=[Score(name="tone", label="curt")])] for side in "ab"))
     assert "they have tone" in diff(*folders, "--question", "tine").stderr
     assert "(curt); name them with --passes" in diff(*folders, "--question", "tone").stderr
+
+
+@pytest.mark.parametrize("flags", ["--question stars --passes =>4", "--passes >=4"])
+def test_a_bound_that_nothing_meets_does_not_disable_the_gate(sides, flags):
+    folders = sides(*([run("Hi", side, scores=[Score(name="stars", value=n)])] for side, n in (("a", 5), ("b", 1))))
+    result = diff(*folders, "--fail-if", "broken", *flags.split())
+    assert (result.exit_code, "meets --passes" in result.stderr) == (2, True)
+
+
+def test_an_earlier_messages_score_does_not_pass_a_chat_that_crashed(sides):
+    def chat(side, status):
+        case = {"case_id": "x", "case_attempt": "1"}
+        first = run("Hi", f"{side}1", scores=[Score(name="right", value=1)], **case)
+        return [first, run("Refund it", f"{side}2", status=status, **case)]
+
+    assert rows(*sides(chat("a", "success"), chat("b", "error")))[0]["outcome"] == "broken"
 
 
 def test_a_stale_label_decides_nothing(sides):

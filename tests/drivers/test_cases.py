@@ -5,8 +5,10 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_runtree
@@ -104,16 +106,42 @@ def test_each_run_has_the_case_that_it_started_in(record):
     assert items["x1"].case_attempt == items["x1 again"].case_attempt != items["x2"].case_attempt
 
 
-def test_a_trace_around_several_cases_is_none_of_them(record):
+def test_a_span_around_the_loop_does_not_join_the_cases(record):
     def play(provider):
-        with provider.get_tracer("app").start_as_current_span("suite"):
+        with provider.get_tracer("app").start_as_current_span("suite") as suite:
             for name in "xy":
                 with Case(name, "a"):
-                    run_agent(provider, "desk")
+                    run_agent(provider, name)
+            assert trace.get_current_span() is suite
 
-    [item] = record(play).values()
-    assert item.case_id is None
-    assert "several_cases" in [warning.code for warning in item.warnings]
+    assert {name: item.case_id for name, item in record(play).items()} == {"x": "x", "y": "y"}
+
+
+def test_an_exception_that_no_run_recorded_fails_the_attempt(record):
+    def play(provider):
+        with pytest.raises(KeyError), Case("x", "a"):
+            run_agent(provider, "desk")
+            raise KeyError("no such city")
+
+    desk, failure = sorted(record(play).values(), key=lambda item: item.status, reverse=True)
+    assert (desk.status, failure.status, failure.case_attempt) == ("success", "error", desk.case_attempt)
+    assert [turn.step_type for turn in failure.conversation] == ["error"]
+    assert "no such city" in failure.conversation[0].text
+
+
+@pytest.mark.parametrize(("error", "is_in_a_run"), [(KeyError, True), (KeyboardInterrupt, False)])
+def test_a_recorded_exception_or_an_interruption_adds_no_run(record, error, is_in_a_run):
+    def play(provider):
+        tracer = provider.get_tracer("app")
+        with (
+            pytest.raises(error),
+            Case("x", "a"),
+            tracer.start_as_current_span("app") if is_in_a_run else nullcontext(),
+        ):
+            run_agent(provider, "desk")
+            raise error
+
+    assert list(record(play)) == ["desk"]
 
 
 _WITH_AN_EXPORTER = """

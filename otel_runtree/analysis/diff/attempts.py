@@ -1,7 +1,7 @@
 """Joins runs into attempts. An attempt is one playing of a case, which may have left several traces.
 
 A chat application makes a trace for each message, and bare model calls make one each. Traces are one attempt if they
-started inside one `with case:`, or if they share a session and the later one carries on from the earlier.
+started inside one `with case:`, or if the later one replays the earlier as its history.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.steps import Step, Text, compared_turns, unpack_steps
 from otel_runtree.model.cases import derived_case_id
 from otel_runtree.pipeline.privacy.masking import WITHHELD
+
+_Link: TypeAlias = tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Trace(NamedTuple):
     case_attempt: str | None
     session: str | None
     status: str | None
-    complete: bool
+    started_at: str | None
     seconds: float | None
     cost: float | None
     """None also if a call has no price."""
@@ -111,38 +113,44 @@ def attempts_of(side: Side) -> list[Attempt]:
     """The side's attempts, oldest first."""
     condition, _ = side.index.without_usage_duplicates(side.condition)
     rows = side.index.query(
-        "SELECT id, case_id, case_attempt, session, status, complete, duration, "
+        "SELECT id, case_id, case_attempt, session, status, started_at, duration, "
         "CASE WHEN NOT unpriced_calls THEN coalesce(cost, 0) END, "
         "CASE WHEN model_calls THEN input_tokens + output_tokens ELSE coalesce(input_tokens + output_tokens, 0) END, "
-        f"steps FROM copies JOIN steps USING (number) WHERE NOT superseded AND {condition} ORDER BY started_at, id"
+        f"steps FROM copies JOIN steps USING (number) WHERE NOT superseded AND {condition} ORDER BY written, offset"
     )
+    runs = [(Trace(*columns), unpack_steps(packed, columns[0])) for *columns, packed in rows]
+    # A scripted model can answer twice within the clock's millisecond. The later trace then has more history.
+    runs.sort(key=lambda run: (run[0].started_at or "", sum(step.is_replayed for step in run[1])))
     attempts: list[Attempt] = []
-    open_attempts: dict[tuple[object, ...], Attempt] = {}
-    for *columns, packed in rows:
-        trace = Trace(*columns)
-        steps = unpack_steps(packed, trace.id)
+    waiting: defaultdict[_Link | None, list[Attempt]] = defaultdict(list)
+    for trace, steps in runs:
         wanted, offered = _links(trace, steps)
-        if not (attempt := open_attempts.get(wanted)):
+        if found := waiting.get(wanted):
+            # Without an id in common, equal words are all the evidence, so each trace is carried on only once.
+            attempt = found[-1] if trace.case_attempt or trace.session else found.pop()
+        else:
             attempts.append(attempt := Attempt())
         attempt.add(trace, steps)
         for link in offered:
-            open_attempts[link] = attempt
+            waiting[link].append(attempt)
     _drop_examples(attempts)
     return attempts
 
 
-def _links(trace: Trace, steps: list[Step]) -> tuple[tuple[object, ...], list[tuple[object, ...]]]:
+def _links(trace: Trace, steps: list[Step]) -> tuple[_Link | None, list[_Link]]:
     """The key of the attempt that the trace carries on, and the keys by which later traces find the trace's own."""
     if trace.case_attempt:
         return (trace.case_id, trace.case_attempt), [(trace.case_id, trace.case_attempt)]
-    if not trace.session:
-        return (), []
-    session = trace.case_id, None, trace.session
+    scope = trace.case_id, None, trace.session
     messages = [step for step in steps if step.kind == "message"]
     replayed = [step.text.digest for step in messages if step.is_replayed]
-    # A trace without a message of its own, such as one that resumes after an approval, carries on the latest attempt.
-    wanted = (*session, replayed[-1]) if replayed else () if messages else session
-    return wanted, [session, *((*session, step.text.digest) for step in messages if not step.is_replayed)]
+    if trace.session:
+        # A trace with no message at all, such as one that resumes after an approval, carries on the latest attempt.
+        wanted = (*scope, replayed[-1]) if replayed else None if messages else scope
+        return wanted, [scope, *((*scope, step.text.digest) for step in messages if not step.is_replayed)]
+    last_replayed = next((step.text.digest for step in reversed(steps) if step.is_replayed), None)
+    offered: list[_Link] = [(*scope, messages[-1].text.digest, steps[-1].text.digest)] if messages else []
+    return (*scope, replayed[-1], last_replayed) if replayed else None, offered
 
 
 def _drop_examples(attempts: list[Attempt]) -> None:

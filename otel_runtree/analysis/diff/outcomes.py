@@ -41,13 +41,14 @@ def decide(a: Sequence[Evidence], b: Sequence[Evidence], *, are_identical: bool)
     before, after = _verdict(a, _best_source(a), b), _verdict(b, _best_source(b), a)
     if not (a and b):
         return "only_a" if a else "only_b", before, after
-    if not (_is_comparable(before, after, a, b) and _is_comparable(after, before, b, a)):
-        sources = before.source, after.source
-        if not are_identical or not any(sources):
-            return "unknown", before, after
+    sources = before.source, after.source
+    has_crashed = any(verdict.source == "status" and not verdict.passed for verdict in (before, after))
+    if are_identical and before.source != after.source and not has_crashed:
         # What was said about a conversation holds for an identical one.
         best = before if before.source == next(source for source in SOURCES if source in sources) else after
         return "same", best._replace(repeats=[best.passed] * len(a)), best._replace(repeats=[best.passed] * len(b))
+    if not (_is_comparable(before, after, a, b) and _is_comparable(after, before, b, a)):
+        return "unknown", before, after
     return "same" if before.passed == after.passed else "fixed" if after.passed else "broken", before, after
 
 

@@ -67,6 +67,7 @@ def _in_both(a: list[Attempt], b: list[Attempt], key: Callable[[Attempt], Hashab
             groups[key(attempt)][position].append(attempt)
     for value, (in_a, in_b) in groups.items():
         named = {attempt.case_id for attempt in (*in_a, *in_b) if attempt.case_id}
-        # Cases with different ids are different cases, whatever their words.
-        if value is not None and in_a and in_b and len(named) <= 1:
+        # Cases with different ids never pair, nor do several chats that merely open alike, as with a greeting.
+        is_one_case = len(named) <= 1 and all(len({attempt.key for attempt in side}) == 1 for side in (in_a, in_b))
+        if value is not None and is_one_case:
             yield Pair(named.pop(), "case_id", in_a, in_b) if named else Pair(in_a[0].key, "words", in_a, in_b)

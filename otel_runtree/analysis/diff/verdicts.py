@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,7 +26,8 @@ SOURCES: tuple[Source, ...] = ("person", "judge", "score", "status")
 Evidence: TypeAlias = dict[Source, dict[str, bool]]
 """For each source, whether the attempt passed by each judge or score. People and the status have one entry each."""
 
-_BOUND = re.compile(r"([<>]=) ?(-?\d+(?:\.\d+)?)")
+_BOUND = re.compile(r"([<>]=?) ?(-?\d*\.?\d+)")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ANSWERS_LISTED = 9
 _PARTLY = re.compile(r"partial(ly)?\b.*|partly\b.*", re.IGNORECASE)
 _LABELS = "SELECT id, store, annotator, part, value FROM labels WHERE question = ? AND turn_id IS NULL"
@@ -57,25 +59,31 @@ class Verdicts:
         self.unread_answers: Counter[str] = Counter()
         """The answers to the question that neither pass nor fail."""
         self.other_questions = sorted(_names(indexes, _QUESTIONS) - {self.question})
+        self._has_passing_answer = False
         self._scales = _names(indexes, _SCALES)
         self._by_item = {index: self._read(index) for index in dict.fromkeys(indexes)}
-        if rule.question and not any(self._by_item.values()):
+        if (rule.question and not any(self._by_item.values())) or (rule.passing and not self._has_passing_answer):
             raise SettingError(self._why_nothing_decides(indexes))
 
     def of(self, index: Index, attempt: Attempt) -> Evidence:
-        """One failing trace fails the attempt. A label passes it only if each trace that shows some work has one."""
+        """One failing trace fails the attempt.
+
+        A label passes it only if each trace that has steps has one, and a score only if each trace that crashed does.
+        """
         by_item, evidence = self._by_item[index], Evidence()
         for trace in attempt.traces:
             for (source, name), passed in by_item.get(trace.id, {}).items():
                 verdicts = evidence.setdefault(source, {})
                 verdicts[name] = passed and verdicts.get(name, True)
         if evidence and len(attempt.traces) > 1:
-            working = [by_item.get(item_id, {}) for item_id in {step.item_id for step in attempt.steps}]
-            for source in evidence.keys() - {"score"}:
+            with_steps = {step.item_id for step in attempt.steps}
+            crashed = {trace.id for trace in attempt.traces if trace.status == "error"}
+            for source, verdicts in evidence.items():
+                needed = [by_item.get(item_id, {}) for item_id in (crashed if source == "score" else with_steps)]
                 evidence[source] = {
                     name: passed
-                    for name, passed in evidence[source].items()
-                    if not passed or all((source, name) in verdicts for verdicts in working)
+                    for name, passed in verdicts.items()
+                    if not passed or all((source, name) in found for found in needed)
                 }
         if any(trace.status == "error" for trace in attempt.traces):
             evidence["status"] = {"": False}
@@ -108,7 +116,7 @@ class Verdicts:
 
     def _answer_passes(self, value: object, source: Source) -> bool | None:
         if self._rule.passing:
-            return any(_fits(value, wanted) for wanted in self._rule.passing)
+            return self._is_passing(value)
         if self.question in self._modes and value in (YES, NO):
             return value == NO
         if not isinstance(value, int | float):
@@ -118,13 +126,23 @@ class Verdicts:
 
     def _score_passes(self, score: Score) -> bool | None:
         if self._rule.passing and score.name == self.question:
-            return any(_fits(value, wanted) for value in (score.label, score.value) for wanted in self._rule.passing)
+            return self._is_passing(score.label) or self._is_passing(score.value)
         if _PARTLY.fullmatch(score.label or ""):
             return False
         # Where some values exceed 1, a 1 is the bottom of a scale and not the top.
         return passes(Score(name=score.name, label=score.label) if score.name in self._scales else score)
 
+    def _is_passing(self, value: object) -> bool:
+        is_passing = value is not None and any(_fits(value, wanted) for wanted in self._rule.passing)
+        self._has_passing_answer |= is_passing
+        return is_passing
+
     def _why_nothing_decides(self, indexes: Sequence[Index]) -> str:
+        # A misspelt answer would fail every run on both sides, and then no case could break.
+        if self._rule.passing:
+            return (
+                f"no answer to {self.question} meets --passes {', '.join(self._rule.passing)}; check it and --question"
+            )
         if self.unread_answers:
             answers = ", ".join(sorted(answer for answer, _ in self.unread_answers.most_common(_ANSWERS_LISTED)))
             return f"cannot tell which answers to {self.question} pass ({answers}); name them with --passes"
@@ -149,7 +167,6 @@ def _main_question(indexes: Sequence[Index]) -> str:
 
 def _fits(value: object, wanted: str) -> bool:
     if bound := _BOUND.fullmatch(wanted):
-        limit = float(bound[2])
-        return isinstance(value, int | float) and (value >= limit if bound[1] == ">=" else value <= limit)
+        return isinstance(value, int | float) and _COMPARISONS[bound[1]](value, float(bound[2]))
     # SQLite has stored true and false as 1 and 0.
     return is_same_answer(value, wanted) or is_same_answer(value, {"true": 1, "false": 0}.get(wanted, wanted))

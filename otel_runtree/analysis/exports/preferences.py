@@ -18,12 +18,14 @@ from typing import Any, NamedTuple
 from otel_runtree.analysis.diff.changes import CaseChange
 from otel_runtree.analysis.diff.choices import CaseChoices, items_of
 from otel_runtree.analysis.diff.outcomes import Outcome
+from otel_runtree.analysis.exports.chat_forms import Chat
 from otel_runtree.analysis.exports.chats import ChatWriter
-from otel_runtree.analysis.exports.runs import add_missing_keys
+from otel_runtree.analysis.exports.runs import add_missing_keys, offered_tools
 from otel_runtree.labels.preferences import Better
 from otel_runtree.model.cases import words_digest
 from otel_runtree.model.chat import Message
 from otel_runtree.model.item import Item
+from otel_runtree.model.jsontext import parsed
 from otel_runtree.tree.sessions import join_session
 
 _BETTER: dict[Outcome, Better] = {"broken": "first", "fixed": "second"}
@@ -80,7 +82,8 @@ class PairWriter:
         found, reason = [], _NO_CHAT
         for our_agent, their_agent in [(self._agent, self._agent)] if self._agent else _counterparts(better, worse):
             in_pair: Counter[str] = Counter()
-            ours, theirs = self._chat(better, our_agent, in_pair), self._chat(worse, their_agent, in_pair)
+            ours = self._chat(better, our_agent, in_pair)
+            theirs = ours and self._chat(worse, their_agent, in_pair, _calls(ours["messages"]))
             if ours and theirs:
                 reason = _NO_OTHER_REPLY
                 found += [(pair | {"agent": our_agent}, in_pair)] if (pair := _pair(ours, theirs, in_pair)) else []
@@ -91,9 +94,32 @@ class PairWriter:
         self._losses.update(in_pair)
         return pair | {"chosen_ids": [item.id for item in chosen], "rejected_ids": [item.id for item in rejected]}
 
-    def _chat(self, item: Item, agent: str | None, losses: Counter[str]) -> dict[str, Any] | None:
+    def _chat(self, item: Item, agent: str | None, losses: Counter[str], order: Sequence[object] = ()) -> Chat | None:
+        """Calls that were asked for at once are put in the given order, since theirs makes no difference."""
         writer = ChatWriter(losses, for_trl=True, agent=agent, with_history=True, whole_replies=self._whole_replies)
-        return next(writer.lines(item), None)
+        for name, messages in writer.messages(item):
+            return writer.in_form(_with_calls_in(order, messages), offered_tools(item, name))
+        return None
+
+
+def _calls(messages: Iterable[Message]) -> list[object]:
+    return [_act(call) for message in messages for call in message.get("tool_calls", ())]
+
+
+def _act(call: Message) -> object:
+    return call["function"]["name"], parsed(call["function"]["arguments"])
+
+
+def _with_calls_in(order: Sequence[object], messages: list[Message]) -> list[Message]:
+    results = {message["tool_call_id"]: message for message in messages if message["role"] == "tool"}
+    ordered = []
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            calls = sorted(calls, key=lambda call: order.index(_act(call)) if _act(call) in order else len(order))
+            ordered += [message | {"tool_calls": calls}, *(results[call["id"]] for call in calls)]
+        elif message["role"] != "tool":
+            ordered.append(message)
+    return ordered
 
 
 def _as_one(items: Sequence[Item]) -> Item:
@@ -119,7 +145,7 @@ def _agent_names(item: Item) -> list[str | None]:
     return [*dict.fromkeys(speakers)] or [None]
 
 
-def _pair(better: dict[str, Any], worse: dict[str, Any], losses: Counter[str]) -> dict[str, Any] | None:
+def _pair(better: Chat, worse: Chat, losses: Counter[str]) -> dict[str, Any] | None:
     """None if the model does the same in both chats."""
     ours, theirs = _replies(better["messages"]), _replies(worse["messages"])
     has_other_instructions = has_other_results = False

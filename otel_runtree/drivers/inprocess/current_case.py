@@ -4,41 +4,75 @@ from __future__ import annotations
 
 import secrets
 import threading
+from asyncio import CancelledError
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
 
 from otel_runtree.model.cases import ATTEMPT_ATTRIBUTE, CASE_ID_ATTRIBUTE
 
 
-class _Playing(NamedTuple):
+class _Attempt(NamedTuple):
+    """It is kept in the context and not on the case, since several tasks may play one case at once."""
+
     attributes: dict[str, str]
-    outer: _Playing | None
-    """It is kept here and not on the case, since several tasks may play one case at once."""
+    roots: list[Span]
+    cleanup: ExitStack
+    outer: _Attempt | None
 
 
-_playing: ContextVar[_Playing | None] = ContextVar("otel_runtree.case", default=None)
+_attempt: ContextVar[_Attempt | None] = ContextVar("otel_runtree.case", default=None)
 _joined_providers: WeakSet[Any] = WeakSet()
 _lock = threading.Lock()
 
 
 def enter_case(case_id: str) -> None:
     _join_global_provider()
-    _playing.set(_Playing({CASE_ID_ATTRIBUTE: case_id, ATTEMPT_ATTRIBUTE: secrets.token_hex(6)}, _playing.get()))
+    cleanup = ExitStack()
+    # Under a span around the whole loop or test session, all the cases would be one trace, and so one item.
+    if trace.get_current_span().get_span_context().is_valid:
+        cleanup.enter_context(trace.use_span(trace.INVALID_SPAN))
+    attributes = {CASE_ID_ATTRIBUTE: case_id, ATTEMPT_ATTRIBUTE: secrets.token_hex(6)}
+    _attempt.set(_Attempt(attributes, [], cleanup, _attempt.get()))
 
 
-def leave_case() -> None:
-    playing = _playing.get()
-    _playing.set(playing and playing.outer)
+def leave_case(error: BaseException | None) -> None:
+    if not (attempt := _attempt.get()):
+        return
+    # A timeout arrives as a cancellation. Other interruptions, such as Ctrl-C or a skipped test, are no failure.
+    if isinstance(error, Exception | CancelledError) and all(root.status.is_ok for root in attempt.roots):
+        # The program must get its own exception, whatever its span processors do.
+        with suppress(Exception):
+            _record_failure(attempt, error)
+    _attempt.set(attempt.outer)
+    attempt.cleanup.close()
+
+
+def _record_failure(attempt: _Attempt, error: BaseException) -> None:
+    """An exception that no run has recorded, as from a tool between bare model calls, gets a run of its own."""
+    provider = trace.get_tracer_provider()
+    if attempt.roots:
+        # The agent may have a provider of its own, and only its spans lead to that provider's processors.
+        resource, processors = attempt.roots[-1].resource, attempt.roots[-1]._span_processor
+        provider = TracerProvider(resource=resource, active_span_processor=processors, shutdown_on_exit=False)  # type: ignore[arg-type]
+    # Only a trace with an agent or a model call becomes an item.
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "case", **attempt.attributes}
+    span = provider.get_tracer("otel_runtree").start_span("case", Context(), attributes=attributes)
+    span.record_exception(error)
+    span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+    span.end()
 
 
 def mark_with_case(span: Span) -> None:
-    if playing := _playing.get():
-        span.set_attributes(playing.attributes)
+    if attempt := _attempt.get():
+        span.set_attributes(attempt.attributes)
+        if span.parent is None:
+            attempt.roots.append(span)
 
 
 class CaseMarker(SpanProcessor):

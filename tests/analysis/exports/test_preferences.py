@@ -120,6 +120,14 @@ def test_the_prompt_ends_before_a_call_whose_results_differ():
     assert pair_of(run("9:00", "Sorry."), run("9:05", "Sorry."))[0] is None
 
 
+def test_the_order_of_parallel_calls_makes_no_difference():
+    def run(cities, reply):
+        return order(1, "v1", *(call("weather", city, asker="run-llm", city=city) for city in cities), reply=reply)
+
+    assert pair_of(run("AB", "Dry."), run("BA", "Dry."))[0] is None
+    assert outline(pair_of(run("AB", "Dry."), run("BA", "Wet."))[0])[1:] == [["Dry."], ["Wet."]]
+
+
 def test_a_difference_inside_a_sub_agent_gives_that_agents_pair(tmp_path):
     def team(found):
         asked = builders.assistant("", builders.call("scout", "c1", task="Find a room"))
