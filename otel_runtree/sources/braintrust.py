@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from otel_runtree.model.cases import CASE_ID_ATTRIBUTE
@@ -18,6 +19,8 @@ _CONTENT_KEYS = {
     "llm": ("gen_ai.input.messages", "gen_ai.output.messages"),
     "tool": ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"),
 }
+# Integrations name a tool's span as in `tool: look` or `genkit.tool: look`.
+_TOOL_LABEL = re.compile(r"\A(\w+\.)?tool: ?")
 _METRICS = {
     "gen_ai.usage.input_tokens": ("prompt_tokens",),
     "gen_ai.usage.output_tokens": ("completion_tokens",),
@@ -98,8 +101,8 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
         keys = _CONTENT_KEYS.get(kind, ("input", "output"))
         attributes |= zip(keys, (row.get("input"), row.get("output")), strict=True)
     if kind == "tool":
-        attributes["gen_ai.tool.name"] = first(metadata, "gen_ai.tool.name", "tool_name") or about.get("name")
-        attributes["gen_ai.tool.call.id"] = first(metadata, "tool_call_id", "toolCallId")
+        attributes["gen_ai.tool.name"] = _tool_name(about, metadata)
+        attributes["gen_ai.tool.call.id"] = _ending_in(metadata, "call_id", "call.id", "CallId")
     if kind == "llm":
         attributes |= {key: metadata.get(name) for key, name in _METADATA.items()}
         attributes["gen_ai.response.model"] = row.get("model")
@@ -108,6 +111,17 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
         attributes["runtree.from_cache"], metrics = True, {}
     attributes |= {key: first(metrics, *names) for key, names in _METRICS.items()}
     return sent | {key: value for key, value in attributes.items() if value is not None}
+
+
+def _tool_name(about: Row, metadata: Row) -> Any:
+    """The name that the model asked for. For an MCP server's tool, only the raw name has the server's in it."""
+    stated = _ending_in(metadata, "raw_tool_name", "tool.name", "tool_name")
+    return stated or _TOOL_LABEL.sub("", str(about.get("name") or "")) or None
+
+
+def _ending_in(metadata: Row, *endings: str) -> Any:
+    """Each integration puts its own name before a key, as in `google_adk.tool_name`."""
+    return next((value for end in endings for key, value in metadata.items() if value and key.endswith(end)), None)
 
 
 def _without_traceback(error: Any) -> str:

@@ -28,6 +28,10 @@ _REPLY_KEYS = (
 )
 # A speaker's name may end in a note, as in `Planner (to Coder)`.
 _NOTE = re.compile(r" \(.*\)\Z")
+# A role such as `Observation` or `Tool_Result` is no speaker's name, even with a capital letter.
+_KIND_OF_STEP = re.compile(
+    r"(?i)((tool|function|call|use|result|response|output|observation|environment|action|thought|reasoning)s?[ _-]?)+"
+)
 # Chats have no times. They are placed this far apart, which keeps the order of the file, also within a session.
 _CHAT_NS = 10**6
 
@@ -129,11 +133,15 @@ def _speakers(raw: Row, messages: list[Any]) -> dict[int, str]:
     if all(isinstance(name, str) for name in names) and fields.as_object(raw.get("system_prompt")).keys() & names:
         return dict(enumerate(names))
     # Other logs have an agent's name as the role. One unknown role may be anyone, but several beside a user are agents.
-    roles = [str(message.get("role") or message["type"]) for message in messages]
+    roles = [str(message.get("role") or message.get("type", "")) for message in messages]
     unknown = {role for role in roles if not _known_role(role)}
-    if len(unknown) < 2 or "user" not in map(_known_role, roles) or any(name.islower() for name in unknown):
+    if len(unknown) < 2 or "user" not in map(_known_role, roles) or not all(map(_is_a_name, unknown)):
         return {}
     return {position: role for position, role in enumerate(roles) if _known_role(role) in (None, "assistant")}
+
+
+def _is_a_name(role: str) -> bool:
+    return role[:1].isupper() and not _KIND_OF_STEP.fullmatch(role)
 
 
 def _add_speakers(
@@ -178,7 +186,7 @@ def _with_role(message: Any, position: int) -> Row:
 
 
 def _role_of(message: Row) -> str:
-    return str(message.get("role") or ("tool" if message["type"].endswith("_output") else "assistant"))
+    return str(message.get("role") or ("tool" if str(message.get("type")).endswith("_output") else "assistant"))
 
 
 def _has_content(message: Row) -> bool:

@@ -64,3 +64,17 @@ def test_an_error_fails_its_run(tmp_path):
     failed = row("ask", "llm", None, 0, 1, input=[USER], error="No quota.\n\nTraceback (most recent call last):\n  ...")
     [item] = items_of(tmp_path, failed)
     assert (item.status, turns(item)[-1]) == ("error", ("error", "No quota."))
+
+
+@pytest.mark.parametrize(
+    ("name", "metadata"),
+    [
+        ("tool: look", {}),
+        ("kit.tool:look", {}),
+        ("A search", {"kit.tool_name": "look"}),
+        ("tool: sky/see", {"gen_ai.tool.name": "see", "kit.raw_tool_name": "look"}),
+    ],
+)
+def test_a_tool_has_the_name_that_the_model_asked_for(tmp_path, name, metadata):
+    tool = row(name, "tool", "task", 2.5, 3, input={"city": "Oslo"}, output="wet", metadata=metadata)
+    assert list(map(turns, items_of(tmp_path, [*ROWS[:3], tool, *ROWS[4:]]))) == [turns(*items_of(tmp_path, ROWS))]

@@ -11,6 +11,7 @@ KINDS = [
     ("a tool's own spans", {"id": "s", "trace_id": "t", "name": "ask", "type": "llm", "input": [USER], **START}),
     ("a tool's own spans", {**IDS, "name": "ask", "start_ns": 5, "meta": {"input": {"messages": [USER]}}}),
     ("a tool's own spans", {**IDS, **START, "name": "a", "spanType": "agent_run", "attributes": {}, "output": "Rain."}),
+    ("a tool's own spans", {**IDS, **START, "name": "a", "type": "a", "isEvent": False, "attributes": {}, "input": "?"}),
     ("an application's log lines", {**IDS, "name": "app", "level": "INFO", "message": "Started.", "timestamp": 5}),
     ("events that name a span", {"span_id": "s", "event": "model", "timestamp": 5}),
     ("the rows of a Braintrust dataset", {"span_id": "s", "root_span_id": "s", "dataset_id": "d", "input": [USER]}),
@@ -47,3 +48,16 @@ def test_the_response_beside_a_requests_messages_is_its_answer(tmp_path):
     response = {"choices": [{"message": ANSWER}], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
     [item] = items_of(tmp_path, {"model": "gpt-4.1-mini", "messages": [USER], "response": response})
     assert (turns(item), item.usage.input_tokens) == ([("user", "Weather?"), ("answer", "Rain.")], 9)
+
+
+def test_a_root_span_is_read_although_only_its_children_have_dotted_attributes():
+    root = {**IDS, **START, "name": "shop", "type": "agent", "input": "?", "attributes": {}}
+    child = {**START, "span_id": "c", "name": "ask", "attributes": {"input.value": "?"}}
+    records, problems = read(lines(root | {"children": [child]}))
+    assert ([record.name for record in records], problems) == (["shop", "ask"], [])
+
+
+@pytest.mark.parametrize("roles", [("Tool_Call", "Tool_Response"), ("Action", "Observation"), ("助手", "工具"), ("", "A")])
+def test_unknown_roles_that_are_no_names_are_not_taken_for_agents(roles):
+    records, [problem] = read(lines({"messages": [USER, *({"role": role, "content": "Rain."} for role in roles)]}))
+    assert (records, "message 2 has the role" in problem) == ([], True)

@@ -103,3 +103,15 @@ def test_a_header_in_capitals_or_in_words(tmp_path, change):
 def test_rows_of_units_and_totals_are_no_spans(tmp_path):
     units, totals = ["", "", "", "UTC", "ms", "-", "$", "", ""], ["Total", "", "", "", "5.250", "1.200", "2", "", ""]
     assert converted(tmp_path, units, row(), totals) == converted(tmp_path, row())
+
+
+def test_a_chats_own_columns_stay_as_they_were_typed(tmp_path):
+    chat = '[{"role": "user", "content": "Weather?"}, {"role": "assistant", "content": "Rain."}]'
+    own = {"value": "1.200", "total_cost": "0,5", "start": "03/04/2026 10:00"}
+    [item], problems = converted(tmp_path, [chat, *own.values()], header=["messages", *own])
+    assert (item.attributes, problems) == (own, [])
+
+
+def test_a_request_that_looks_like_a_date_is_the_users_text(tmp_path):
+    rows = [[*row(), "03/04/2026 10:00"]]
+    assert converted(tmp_path, *rows, header=[*HEADER, "request"]) == converted(tmp_path, row())

@@ -97,7 +97,9 @@ def of_span(row: Row) -> str | None:
         return "an application's log lines"
     if is_untimed and "traceid" not in row and ("datasetid" in row or "event" in row):
         return "the rows of a Braintrust dataset" if "datasetid" in row else "events that name a span"
-    has_own_type = "name" in row and ("type" in row or "spantype" in row)
+    # Opik's spans have no attributes. Mastra's do, but unlike a list of OpenTelemetry's spans they also have `isEvent`.
+    is_own = "isevent" in row or "spantype" in row or ("type" in row and "attributes" not in row)
+    has_own_type = "name" in row and is_own
     if any(key in as_object(row.get("meta")) or (has_own_type and key in row) for key in _CONTENT_KEYS):
         return "a tool's own spans, as Opik, Datadog and Mastra store them (export OTLP instead),"
     return None

@@ -21,7 +21,7 @@ _Style: TypeAlias = Literal["decimal point", "decimal comma", "day first", "mont
 
 # Only the cells of these columns are changed, so that a user's "1,200" in a message stays as it was typed.
 _COLUMNS: dict[_Kind, re.Pattern[str]] = {
-    "time": re.compile(r"(start|end|completionstart|request)(time|edat)?(unixnano|nano|[num]s)?|timestamp([num]s)?"),
+    "time": re.compile(r"((start|end|completionstart)(time|edat)?|requesttime|timestamp)(unixnano|nano|[num]s)?"),
     "count": re.compile(r".*tokens|.*tokencount.*|(in|out)putusage"),
     "amount": re.compile(r".*cost(usd|\.\w+)?|.*\.score(\.value)?|duration(nano|[num]s)?|value"),
 }
@@ -67,6 +67,9 @@ class SheetStyle:
         self._delimiter = delimiter
 
     def plain(self, row: dict[str, str]) -> PlainRow:
+        # A chat's other columns are its author's own. They are kept as they are, and its item's id is a hash of them.
+        if row.get("messages", "").startswith("[") and "runtype" not in map(normalise_key, row):
+            return PlainRow(row, {}, is_settled=True)
         readings = {
             column: found
             for column, cell in row.items()
