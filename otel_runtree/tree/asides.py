@@ -137,6 +137,11 @@ def _follows_the_output(exchange: Exchange, before: Sequence[Exchange], after: S
         return False
     if not (exchange.has_read(answerer) or exchange.shares_the_question(answerer)):
         return False
+    # A manager that goes on after its sub-agent has answered is still in its own dialogue, even if it passes that on.
+    manager, helper = exchange.calls[0].agent, answerer.calls[-1].agent
+    has_delegated = helper is not None and any(run is manager for run in ancestors(helper))
+    if has_delegated and exchange.has_history and any(other.voice == exchange.voice for other in before):
+        return False
     output = exchange.output_beside(answerer)
     is_last = not any(other.has_read(exchange) for other in after)
     return is_last and restates(output, answerer.gist) and not restates(output, exchange.gist or exchange.reply)

@@ -140,3 +140,19 @@ def test_a_guards_span_around_the_only_call_leaves_its_answer_in_the_dialogue():
 def test_an_object_that_is_extracted_from_an_answer_stays_the_last_answer():
     item = steps(MAIN, ("Fill in the form.", ANSWER, '{"running": true, "time": "12:00"}'))
     assert (asides(item), dialogue(item)[-1][1]) == ([], '{"running": true, "time": "12:00"}')
+
+
+def test_a_manager_that_passes_its_sub_agents_answer_on_is_no_aside():
+    top = agent("manager", None, 0, 99, {"output.value": ANSWER})
+    clerk, opening = agent("clerk", top, 10, 20), [system("You lead the desk."), user(QUESTION)]
+    asking = assistant("I will run ask_clerk() to find that out.")
+    item = build(
+        top,
+        llm(top, 1, 5, opening, asking),
+        clerk,
+        llm(clerk, 11, 15, [system("You know the timetable."), user(QUESTION)], assistant(ANSWER)),
+        llm(
+            top, 21, 25, [*opening, asking, user(f"Printed: {ANSWER}")], assistant("That settles it, so I hand it in.")
+        ),
+    )
+    assert asides(item) == []
