@@ -23,6 +23,7 @@ from otel_runtree.drivers.sidecar.pool import WorkerPool
 from otel_runtree.drivers.sidecar.requests import Request
 from otel_runtree.drivers.sidecar.responses import ErrorStatus, Rejection
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
+from otel_runtree.model.span import Loss
 from otel_runtree.otlp.coding_sessions import LiveSessions
 
 # A group of requests is committed after this many seconds at the latest, so that the workers are never idle for long.
@@ -35,6 +36,8 @@ _MAINTAIN_EVERY, _WARN_EVERY = 0.25, 60.0
 _MAX_LAG_MINUTES = 5
 # After the deadline of a drain, the thread gets this long to end the workers.
 _STOP_WORKERS_SECONDS = 1.0
+# Requests wait while the journal is read at the start, so no more than this many traces are, of this many bytes each.
+_TRACES_RECALLED, _LARGEST_RECALLED = 100, 1 << 20
 _LOOP_MESSAGE = (
     "a target of this sidecar leads back to it, directly or through a Collector; the returning spans are dropped"
 )
@@ -88,6 +91,10 @@ class Intake:
 
     def _run(self) -> None:
         pause = 0.0
+        try:
+            self._recall_model_calls()
+        except Exception as error:
+            self._note_failure(error)
         while self._drain_until is None:
             try:
                 self._store_group(pause)
@@ -105,6 +112,11 @@ class Intake:
             self._note_failure(error)
         self._pool.stop()
         self._dispatcher.stop()
+
+    def _recall_model_calls(self) -> None:
+        """A coding agent's event may have come before a restart, and its span after it. They must still be joined."""
+        entries = self._journal.spans.newest_entries(_TRACES_RECALLED, _LARGEST_RECALLED)
+        list(self._sessions.joins(entry for entry in entries if not isinstance(entry, Loss)))
 
     def _store_group(self, pause: float) -> None:
         """Decode the requests that wait, store them in one transaction, and then answer them."""

@@ -120,3 +120,14 @@ def test_an_item_that_was_written_before_the_other_signal_came_is_revised(tmp_pa
         "When is high tide in Brest?",
     )
     assert any("06:10" in turn["text"] for turn in item["conversation"] if turn["step_type"] == "observation")
+
+
+@pytest.mark.parametrize("signals", [("logs", "traces"), ("traces", "logs")])
+def test_a_restart_between_the_two_signals_counts_nothing_twice(tmp_path, signals):
+    for signal in signals:
+        with serving(tmp_path, "--idle-timeout", "0.05", "--gap-wait", "0.05") as served:
+            for request in (request for case in WITHOUT_IDS for request in requests_of(case)[signal]):
+                next(iter(TRANSPORTS.values()))(served, *request)
+            eventually(lambda: not served.metric("open_traces"))
+            assert served.stop() == 0
+    assert sorted(item["usage"]["input_tokens"] for item in served.items().values()) == sorted(WITHOUT_IDS.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from math import inf
@@ -92,6 +93,13 @@ class JournalStore:
     def entries(self, trace_id: str) -> list[TraceEntry]:
         history = HistoryReader(joins_at_once=True)
         return [entry for _, _, packed in self.chunks(trace_id) for entry in history.unpack(packed)]
+
+    def newest_entries(self, traces: int, max_size: int) -> Iterator[TraceEntry]:
+        """The entries of the last traces to have begun, except those that are larger than `max_size` or damaged."""
+        query = "SELECT id, size FROM traces WHERE state != ? ORDER BY key DESC LIMIT ?"
+        for trace_id, size in reversed(self._database.execute(query, SET_ASIDE, traces)):
+            with suppress(*DECODE_ERRORS):
+                yield from self.entries(trace_id) if size <= max_size else ()
 
     def take(self, trace_id: str) -> list[TraceEntry]:
         """Delete a trace that has no item yet, and return its entries. The caller must have begun a transaction."""
