@@ -196,7 +196,9 @@ def _message(raw: Json, default: Role) -> list[Message]:
         if not reasoning and (
             thought := raw.get("reasoning_content") or raw.get("reasoning") or more.get("reasoning_content")
         ):
-            reasoning = text_of(thought)
+            # Braintrust has a list of thoughts, each with a `content` and no type.
+            is_bare = type(thought) is list and all(type(one) is dict and "type" not in one for one in thought)
+            reasoning = text_of([one.get("content", one) for one in thought] if is_bare else thought)
     if calls or reasoning:
         text = "" if text in _ENCODED_NOTHING else text
         opening = takewhile(lambda part: type(part) is not Call, parts_of(content)) if results else ()

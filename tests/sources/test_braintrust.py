@@ -78,3 +78,9 @@ def test_an_error_fails_its_run(tmp_path):
 def test_a_tool_has_the_name_that_the_model_asked_for(tmp_path, name, metadata):
     tool = row(name, "tool", "task", 2.5, 3, input={"city": "Oslo"}, output="wet", metadata=metadata)
     assert list(map(turns, items_of(tmp_path, [*ROWS[:3], tool, *ROWS[4:]]))) == [turns(*items_of(tmp_path, ROWS))]
+
+
+def test_a_list_of_thoughts_is_shown_as_text(tmp_path):
+    reply = {"role": "assistant", "content": "Rain.", "reasoning": [{"id": "r", "content": "It is wet."}]}
+    [item] = items_of(tmp_path, call("ask", None, 0, [USER], reply))
+    assert turns(item)[1:] == [("thought", "It is wet."), ("answer", "Rain.")]

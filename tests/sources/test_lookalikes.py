@@ -11,7 +11,10 @@ KINDS = [
     ("a tool's own spans", {"id": "s", "trace_id": "t", "name": "ask", "type": "llm", "input": [USER], **START}),
     ("a tool's own spans", {**IDS, "name": "ask", "start_ns": 5, "meta": {"input": {"messages": [USER]}}}),
     ("a tool's own spans", {**IDS, **START, "name": "a", "spanType": "agent_run", "attributes": {}, "output": "Rain."}),
-    ("a tool's own spans", {**IDS, **START, "name": "a", "type": "a", "isEvent": False, "attributes": {}, "input": "?"}),
+    (
+        "a tool's own spans",
+        {**IDS, **START, "name": "a", "type": "a", "isEvent": False, "attributes": {}, "input": "?"},
+    ),
     ("an application's log lines", {**IDS, "name": "app", "level": "INFO", "message": "Started.", "timestamp": 5}),
     ("events that name a span", {"span_id": "s", "event": "model", "timestamp": 5}),
     ("the rows of a Braintrust dataset", {"span_id": "s", "root_span_id": "s", "dataset_id": "d", "input": [USER]}),
@@ -57,7 +60,9 @@ def test_a_root_span_is_read_although_only_its_children_have_dotted_attributes()
     assert ([record.name for record in records], problems) == (["shop", "ask"], [])
 
 
-@pytest.mark.parametrize("roles", [("Tool_Call", "Tool_Response"), ("Action", "Observation"), ("助手", "工具"), ("", "A")])
+@pytest.mark.parametrize(
+    "roles", [("Tool_Call", "Tool_Response"), ("Action", "Observation"), ("助手", "工具"), ("", "A")]
+)
 def test_unknown_roles_that_are_no_names_are_not_taken_for_agents(roles):
     records, [problem] = read(lines({"messages": [USER, *({"role": role, "content": "Rain."} for role in roles)]}))
     assert (records, "message 2 has the role" in problem) == ([], True)
