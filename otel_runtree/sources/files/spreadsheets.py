@@ -44,6 +44,8 @@ _DATE_FORMATS: dict[_Style | None, tuple[str, ...]] = {
 }
 # A spreadsheet counts days from 1900, so these are the years 2020 to 2049. A clock's seconds may look the same.
 _DAY_NUMBERS = 43_831, 54_789
+# No agent was traced before this, so `26/03/01` has its year first.
+_FIRST_YEAR = "2020"
 # A time since the epoch needs this many digits to tell one second from the next.
 _DIGITS_OF_SECONDS = 10
 # No cell that spells a number or a date is longer.
@@ -145,6 +147,10 @@ def _days(text: str) -> dict[_Style | None, str]:
         for written in () if style == "month first" and "." in text else formats:
             with suppress(ValueError):
                 found[style] = datetime.strptime(words, written).date().isoformat()
+    if found and max(found.values()) < _FIRST_YEAR:
+        with suppress(ValueError):
+            year_first = datetime.strptime(words, "%y %m %d").date().isoformat()
+            return {None: year_first} if year_first >= _FIRST_YEAR else found
     return found
 
 
