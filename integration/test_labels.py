@@ -243,7 +243,7 @@ def test_langfuse_requests_fit_its_sdks_types(tmp_path):
     with backend() as (address, requests):
         keys = {"LANGFUSE_PUBLIC_KEY": "pk-lf-test", "LANGFUSE_SECRET_KEY": "sk-lf-test"}
         runtree("labels", tmp_path / "runs", "--import", judge, "--to", f"langfuse+{address}", **keys)
-    assert reference(LANGFUSE_CHECK, [json.loads(request.body) for request in requests]) == [
+    assert reference(LANGFUSE_CHECK, [json.loads(request.body) for request in requests[1:]]) == [
         ["CATEGORICAL", "yes", None],
         ["NUMERIC", 2, None],
         ["BOOLEAN", 1, None],

@@ -65,7 +65,7 @@ def test_labels_go_out_again_under_the_ids_and_times_of_a_version_1_record(tmp_p
         shutil.copy(SAMPLE / "sent.json", next(tmp_path.glob(".labels/sent-*.json")))
         requests.clear()
         labels(tmp_path, "--to", target)
-    sent = {score["id"]: score["timestamp"] for score in (json.loads(request.body) for request in requests)}
+    sent = {score["id"]: score["timestamp"] for score in (json.loads(request.body) for request in requests[1:])}
     assert sent == json.loads((SAMPLE / "sent.json").read_bytes())["timestamps"]
 
 
@@ -80,12 +80,16 @@ def sent_with_record(folder, record, written=None):
         requests.clear()
         assert labels(folder, "--to", target).exit_code == 0
     return [
-        (request.method, json.loads(request.body)["id"] if request.body else request.path[-32:]) for request in requests
+        (request.method, json.loads(request.body)["id"] if request.body else request.path[-32:])
+        for request in requests[1:]
     ]
 
 
-def test_labels_that_are_newer_than_a_version_1_record_replace_their_scores(tmp_path):
-    requests = sent_with_record(tmp_path, SAMPLE / "sent.json", written=1)
+def test_labels_that_are_newer_than_a_version_1_record_replace_their_old_scores(tmp_path):
+    record = json.loads((SAMPLE / "sent.json").read_bytes())
+    record["timestamps"] = dict.fromkeys(record["timestamps"], "2020-01-01T00:00:00Z")
+    (tmp_path / "old.json").write_text(json.dumps(record))
+    requests = sent_with_record(tmp_path / "items", tmp_path / "old.json", written=1)
     earlier = json.loads((SAMPLE / "sent.json").read_bytes())["timestamps"].keys()
     assert [(method, key in earlier) for method, key in requests][:8] == [("DELETE", True), ("POST", False)] * 4
 
@@ -94,7 +98,6 @@ def test_a_version_2_record_knows_what_is_sent_and_what_is_left_to_do(tmp_path):
     """One label is sent, one unsure, one waits for a deletion, and one was withdrawn. A deletion is to be repeated."""
     assert sent_with_record(tmp_path, SAMPLE.with_name("sent-2.json")) == [
         ("POST", "7e53d8b590bada6b1faedad0b781abff"),
-        ("POST", "88941b555f4fcea6da19d598e11dac2e"),
         ("DELETE", "f5eae33c8862bf32afc4bb8dc74239eb"),
         ("POST", "3be16d7afab9f4b84ce3b07a71718320"),
         ("DELETE", "49be1b4f1c7df23bb0868ea2630347bd"),

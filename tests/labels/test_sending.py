@@ -135,7 +135,7 @@ def test_nothing_is_deleted_while_a_store_cannot_be_read(folder):
         labels(folder, "--to", target)
         (folder / ".potato/labels/bo/user_state.json").write_text("{")
         labels(folder, "--to", target)
-    assert [request.method for request in requests] == ["POST"] * 4
+    assert [request.method for request in requests if request.method != "GET"] == ["POST"] * 4
 
 
 def test_a_label_on_a_replayed_turn_is_not_put_on_this_trace(folder):

@@ -1,5 +1,6 @@
-"""The server here follows Langfuse 4.16's source at its worst: it has forgotten every earlier request for a score."""
+"""The server here follows Langfuse 4.16's source. A key names its project before the first dash."""
 
+import base64
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -9,7 +10,7 @@ import pytest
 
 from otel_runtree import Item, convert
 from otel_runtree.labels.store import Answer
-from otel_runtree.labels.targets import sending
+from otel_runtree.labels.targets import langfuse, sending
 from otel_runtree.model.item_parts import SourceIds
 from tests.labels.stores import backend, command, judge_file, labels, save_answers
 from tests.potato_items import TRACE_ID, delegation
@@ -21,8 +22,12 @@ TRACE, CALL = "0b7e5c1a-92d4-4f6b-8a31-5e2c7d9f0a14", "6f1d2e3c-4b5a-4c79-9e80-1
 class Server:
     def __init__(self):
         self.scores, self.deleted, self.refusals = [], [], {"POST": [], "DELETE": []}
+        self.has_forgotten = False
 
     def __call__(self, request):
+        if request.method == "GET":
+            key = base64.b64decode(request.headers["authorization"].split()[1]).decode().partition(":")[0]
+            return 200, {}, json.dumps({"data": [{"id": key.partition("-")[0]}]}).encode()
         if self.refusals[request.method] and (refusal := self.refusals[request.method].pop(0)):
             return refusal
         if request.method == "POST":
@@ -33,7 +38,11 @@ class Server:
 
     def has(self, *keys):
         """Deletions are queued, so they also remove a later score with the same id."""
-        return [tuple(map(score.get, keys)) for score in self.scores if score["id"] not in self.deleted]
+        merged = {}
+        for number, score in enumerate(self.scores):
+            first = merged.setdefault(key := number if self.has_forgotten else score["id"], score)
+            merged[key] = first | score | {name: first.get(name) for name in ("traceId", "environment")}
+        return [tuple(map(score.get, keys)) for score in merged.values() if score["id"] not in self.deleted]
 
     def send(self, folder, *flags, key="pk"):
         return labels(folder, "--to", "langfuse+" + self.address.replace("://", f"://{key}:sk-secret@"), *flags)
@@ -41,8 +50,21 @@ class Server:
 
 @pytest.fixture
 def server():
-    with backend(server := Server()) as (server.address, server.requests):
+    with backend(server := Server()) as (server.address, _):
         yield server
+
+
+class Later(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return datetime.now(UTC) + timedelta(days=61)
+
+
+@pytest.fixture
+def old_scores(server, monkeypatch):
+    """Every score is so old that the server has forgotten its first request."""
+    server.has_forgotten = True
+    monkeypatch.setattr(langfuse, "datetime", Later)
 
 
 @pytest.fixture
@@ -166,25 +188,76 @@ def test_the_environment_is_named_as_the_server_names_the_traces(folder, server,
     assert server.has("environment") == [(sent,)]
 
 
-def test_only_changes_are_sent_and_each_label_keeps_one_score(folder, server):
+@pytest.mark.parametrize(("are_old", "deletions"), [(False, 1), (True, 3)])
+def test_only_changes_are_sent_and_each_label_keeps_one_score(folder, server, request, are_old, deletions):
+    if are_old:
+        request.getfixturevalue("old_scores")
     answer(folder, ann="success", bo="partial")
     for verdict in ["success", "failure", "success", None, "success", "success"]:
         answer(folder, ann=verdict)
         result = server.send(folder)
         assert sorted(server.has("value")) == sorted([("partial",), *([(verdict,)] if verdict else [])])
     assert "Sent 0 answer(s)" in result.stderr
-    assert (len(server.scores), len(server.deleted)) == (5, 3)
+    assert (len(server.scores), len(server.deleted)) == (5, deletions)
     assert "sk-secret" not in result.output + "".join(path.read_text() for path in folder.glob(".labels/*"))
 
 
-@pytest.mark.parametrize(("flags", "key"), [(["--resend"], "pk"), ([], "pk-other")])
-def test_everything_goes_again_under_the_same_ids_on_request_or_with_another_key(folder, server, flags, key):
+def test_an_update_does_not_make_a_score_younger(folder, server, monkeypatch):
+    class Clock(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(UTC) + timedelta(days=days)
+
+    for module in (sending, langfuse):
+        monkeypatch.setattr(module, "datetime", Clock)
+    for days, verdict in [(0, "success"), (20, "failure"), (40, "partial"), (60, "success")]:
+        answer(folder, ann=verdict)
+        server.send(folder)
+        assert (server.has("value"), len(server.deleted)) == ([(verdict,)], days >= 40)
+
+
+def test_an_update_clears_a_comment(folder, server):
+    for more in ({"comment": "Too slow."}, {}):
+        label = {"item_id": TRACE_ID, "scheme": "fine", "value": not more} | more
+        server.send(folder, "--import", judge_file(folder.parent, label))
+        assert server.has("value", "comment") == [(not more, more.get("comment"))]
+
+
+def test_two_keys_of_one_project_share_what_was_sent(folder, server):
+    for key, verdict in [("pk-ann", "success"), ("pk-bo", "failure"), ("pk-ann", "success")]:
+        answer(folder, ann=verdict, bo="partial")
+        server.send(folder, key=key)
+        assert server.has("value") == [(verdict,), ("partial",)]
+    assert len(server.scores) == 4
+
+
+def test_a_copy_of_the_folder_without_the_record_doubles_no_changed_label(folder, server, tmp_path_factory):
+    for verdict in ("success", "failure"):
+        answer(folder, ann=verdict)
+        server.send(folder)
+    server.send(shutil.copytree(folder, tmp_path_factory.mktemp("copy") / "a", ignore=shutil.ignore_patterns("sent-*")))
+    assert server.has("value") == [("failure",)]
+
+
+def test_a_stale_label_does_not_come_back_when_its_item_is_deleted(folder, server):
+    answer(folder, ann="success")
+    server.send(folder)
+    item = delegation()
+    item.conversation[-1].text = "Something else."
+    (folder / "item.json").write_bytes(item.to_json())
+    server.send(folder)
+    (folder / "item.json").unlink()
+    assert (server.send(folder).exit_code, len(server.scores), server.has("value")) == (0, 1, [])
+
+
+@pytest.mark.parametrize(("flags", "key"), [(["--resend"], "pk"), ([], "other")])
+def test_everything_goes_again_under_the_same_ids_on_request_or_to_another_project(folder, server, flags, key):
     for verdict in ("success", "failure"):
         answer(folder, ann=verdict, bo="partial")
         server.send(folder)
-    before, server.scores = server.has("id", "timestamp", "value"), []
+    before, server.scores = server.has("id", "value"), []
     server.send(folder, *flags, key=key)
-    assert sorted(server.has("id", "timestamp", "value")) == sorted(before)
+    assert sorted(server.has("id", "value")) == sorted(before)
 
 
 def test_a_refused_score_costs_only_itself_and_is_tried_again(folder, server):
@@ -204,6 +277,7 @@ def test_a_wait_for_the_rate_limit_is_announced(folder, server, waits):
     assert (waits, result.exit_code, len(server.scores)) == ([58], 0, 2)
 
 
+@pytest.mark.usefixtures("old_scores")
 def test_a_spent_quota_stops_at_once_and_the_next_command_does_the_rest(folder, server, waits):
     answer(folder, ann="success", bo="success")
     server.send(folder)
@@ -226,15 +300,19 @@ def test_a_deletion_that_a_proxy_does_not_route_is_not_forgotten(folder, server)
     assert server.has("value") == []
 
 
+@pytest.mark.parametrize("clock", [datetime, Later])
 @pytest.mark.parametrize("then", ["success", "partial", None])
-def test_a_command_that_was_killed_leaves_no_score_behind(folder, tmp_path, then):
+def test_a_command_that_was_killed_leaves_no_score_behind(folder, tmp_path, monkeypatch, then, clock):
     """The record is put back as it was while the changed answer was being sent."""
 
     def serve(request):
-        shutil.copy(next(folder.glob(".labels/sent-*.json")), tmp_path / "record")
+        for record in folder.glob(".labels/sent-*.json"):
+            shutil.copy(record, tmp_path / "record")
         return server(request)
 
     server = Server()
+    server.has_forgotten = clock is Later
+    monkeypatch.setattr(langfuse, "datetime", clock)
     with backend(serve) as (server.address, _):
         for verdict in ("success", "failure"):
             answer(folder, ann=verdict)
@@ -246,11 +324,6 @@ def test_a_command_that_was_killed_leaves_no_score_behind(folder, tmp_path, then
 
 
 def test_a_deletion_that_may_have_overtaken_its_score_is_repeated_once(folder, server, monkeypatch):
-    class Later(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime.now(UTC) + timedelta(hours=1)
-
     for verdict in ("success", None, None):
         answer(folder, ann=verdict)
         server.send(folder)

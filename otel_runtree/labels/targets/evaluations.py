@@ -73,15 +73,16 @@ class Delivery(NamedTuple):
 
 
 class Backend(Protocol):
-    """`send` and `delete` raise NotTaken, or Unavailable or Refused as a sink's `write` does."""
+    """`account`, `send` and `delete` raise NotTaken, or Unavailable or Refused as a sink's `write` does."""
 
     name: str
-    account: str
-    """Tells apart the projects behind one address, where the key shows which is meant."""
     batch_size: int
     deletes: bool
     queue_seconds: int
     """For how long after an evaluation was sent a deletion may overtake it."""
+
+    def account(self) -> str:
+        """Tells apart the projects behind one address, where the key shows which is meant."""
 
     def place(self, evaluation: Evaluation) -> Place:
         """Raises NotTaken if there is none."""
@@ -89,8 +90,11 @@ class Backend(Protocol):
     def doubt(self, evaluations: Sequence[Evaluation]) -> str | None:
         """A warning, if the backend may accept some of these and attach them to nothing."""
 
-    def remote_id(self, evaluation: Evaluation, earlier: str | None) -> str:
-        """The id for an answer that is new, or that follows the one with the id `earlier`."""
+    def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
+        """The id for an answer that is new, or that follows the one with the id `earlier`.
+
+        `created_at` says when that id was first sent. It is None if that answer was deleted or is in another place.
+        """
 
     def send(self, deliveries: Sequence[Delivery]) -> None: ...
 

@@ -1,8 +1,8 @@
 """Sends labels to Langfuse as scores.
 
-A changed label gets a new score, and its old one is deleted. Sending it under the same id would not do: a score's trace
-and environment cannot be changed, and servers that ignore our timestamp keep both scores once they have forgotten the
-first request. Nor can the deleted id be used again, since the deletion is queued and may come after the new score.
+A changed label updates its score if that is recent and in the right place. Otherwise the score is deleted and a new one
+is sent: a score's trace and environment cannot be changed, and servers that ignore our timestamp keep both scores once
+they have forgotten the first request. A deleted id is not used again, since the deletion is queued and may come last.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import base64
 import os
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ from otel_runtree.sinks.settings import SinkSettings
 _SCORES = "/api/public/scores"
 _MAX_TEXT = 500  # This is Langfuse's limit on the value of a text score, in UTF-16 units. The comment holds all of it.
 _MAX_ENVIRONMENT = 40
+# Langfuse Cloud keeps a score's first request for 60 days. This leaves room for servers that keep it for a month.
+_UPDATABLE_FOR = timedelta(days=28)
 _UUID_WITHOUT_DASHES = re.compile(r"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 # One random trace id in 64 has that shape too, so only a far larger share is a sign of UUIDs.
 _SHARE_OF_UUIDS = 1 / 4
@@ -47,7 +50,17 @@ class Langfuse:
             headers["Authorization"] = f"Basic {base64.b64encode(':'.join(keys).encode()).decode()}"
         self._endpoint = HttpEndpoint(url, settings, headers)
         self.name = f"langfuse+{self._endpoint.name}"
-        self.account = digest(login.partition(":")[0] if login else keys[0], size=8)
+        self._public_key = login.partition(":")[0] if login else keys[0]
+
+    def account(self) -> str:
+        """A project may have several keys. The key stands for it only behind a proxy that lacks this route."""
+        reply = self._endpoint.request("GET", "/api/public/projects")
+        if reply.status not in (403, 404, 405, 501):
+            self._check(reply)
+        try:
+            return digest(msgspec.json.decode(reply.body)["data"][0]["id"], size=8)
+        except (ValueError, LookupError, TypeError):
+            return digest(self._public_key, size=8)
 
     def place(self, evaluation: Evaluation) -> Place:
         traced, row = evaluation.traced, evaluation.row
@@ -76,8 +89,10 @@ class Langfuse:
             f"If they are from an export of Langfuse, their scores attach to nothing until you {_CONVERT_AGAIN}"
         )
 
-    def remote_id(self, evaluation: Evaluation, earlier: str | None) -> str:
-        return digest(earlier) if earlier else evaluation.id
+    def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
+        if earlier is None:
+            return evaluation.id
+        return earlier if created_at and datetime.now(UTC) - created_at < _UPDATABLE_FOR else digest(earlier)
 
     def send(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
@@ -118,14 +133,14 @@ def _score(delivery: Delivery) -> dict[str, Any]:
     else:
         units = (evaluation.explanation or "").encode("utf-16-le")[: 2 * _MAX_TEXT]
         data_type, value = "TEXT", units.decode("utf-16-le", errors="ignore")
-    score = {
+    return {
         "id": delivery.remote_id,
         "timestamp": delivery.timestamp,
         **delivery.place,
         "name": evaluation.name,
         "dataType": data_type,
         "value": value,
+        # An update keeps any field that it leaves out, so a missing comment is sent as null.
         "comment": evaluation.explanation,
         "metadata": evaluation.metadata,
     }
-    return {key: value for key, value in score.items() if value is not None}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Sequence
+from datetime import datetime
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -28,7 +29,7 @@ _EXPORT_LOGS = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 class OtlpLogs:
     # At a few hundred bytes for each record, a request stays far below any receiver's limit.
     batch_size = 500
-    account, deletes, queue_seconds = "", False, 0
+    deletes, queue_seconds = False, 0
 
     def __init__(self, url: str, settings: SinkSettings) -> None:
         self._transport: GrpcTransport | HttpTransport
@@ -41,6 +42,9 @@ class OtlpLogs:
             self._transport = HttpTransport(address._replace(path=f"{base}/v1/logs").url, protobuf)
         self.name = f"otlp+{self._transport.name}"
 
+    def account(self) -> str:
+        return ""
+
     def place(self, evaluation: Evaluation) -> Place:
         names = ("trace_id", "span_id", "source_trace_id", "source_span_id")
         ids = (*evaluation.own_ids(), *evaluation.original_ids())
@@ -49,7 +53,7 @@ class OtlpLogs:
     def doubt(self, evaluations: Sequence[Evaluation]) -> str | None:
         return None
 
-    def remote_id(self, evaluation: Evaluation, earlier: str | None) -> str:
+    def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
         return digest(earlier or evaluation.id, evaluation.content)
 
     def send(self, deliveries: Sequence[Delivery]) -> None:

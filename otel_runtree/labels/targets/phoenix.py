@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -24,12 +25,15 @@ _ALL_PROJECTS = {"include_experiment_projects": "true", "include_dataset_evaluat
 
 class Phoenix:
     batch_size = 100
-    account, deletes, queue_seconds = "", True, 0
+    deletes, queue_seconds = True, 0
 
     def __init__(self, url: str, settings: SinkSettings) -> None:
         key = os.environ.get("PHOENIX_API_KEY", "").strip()
         self._endpoint = HttpEndpoint(url, settings, {"Authorization": f"Bearer {key}"} if key else {})
         self.name = f"phoenix+{self._endpoint.name}"
+
+    def account(self) -> str:
+        return ""
 
     def place(self, evaluation: Evaluation) -> Place:
         trace_id, span_id = evaluation.own_ids()
@@ -39,7 +43,7 @@ class Phoenix:
     def doubt(self, evaluations: Sequence[Evaluation]) -> str | None:
         return None
 
-    def remote_id(self, evaluation: Evaluation, earlier: str | None) -> str:
+    def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
         return evaluation.id
 
     def send(self, deliveries: Sequence[Delivery]) -> None:

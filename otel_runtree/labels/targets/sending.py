@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import target_name
+
+T = TypeVar("T")
 
 _TARGET = re.compile(r"(phoenix|langfuse|otlp)\+(https?://.*|(?<=otlp\+)grpcs?://.*)")
 # A limit for each minute is worth waiting for. A longer wait means that a quota for the hour or the day is spent.
@@ -79,18 +82,20 @@ def send(
     path.parent.mkdir(exist_ok=True)
     try:
         with FileLock(path.with_suffix(".lock"), timeout=0):
-            sender = _Sender(backend, SentRecord(path, backend.account), on_notice)
-            return sender.run(evaluations, is_whole=is_whole, resend=resend)
+            return _Sender(backend, path, on_notice).run(evaluations, is_whole=is_whole, resend=resend)
+    except (Refused, Unavailable) as error:
+        return Outcome(backend.name, failure=str(error))
     except Timeout:
         return Outcome(backend.name, failure=f"another command is sending the labels in {folder} to {backend.name}")
 
 
 class _Sender:
-    def __init__(self, backend: Backend, record: SentRecord, on_notice: Callable[[str], object]) -> None:
-        self._backend, self._record, self._on_notice = backend, record, on_notice
-        self._entries, self._delete_again = record.account.entries, record.account.delete_again
+    def __init__(self, backend: Backend, path: Path, on_notice: Callable[[str], object]) -> None:
+        self._backend, self._on_notice = backend, on_notice
         self._planned: dict[str, Entry] = {}
         """The entries that are still to be sent or withdrawn. Each enters the record when its turn comes."""
+        self._record = SentRecord(path, self._with_retries(backend.account))
+        self._entries, self._delete_again = self._record.account.entries, self._record.account.delete_again
         self._outcome = Outcome(backend.name)
 
     def run(self, evaluations: Sequence[Evaluation], *, is_whole: bool, resend: bool) -> Outcome:
@@ -102,17 +107,18 @@ class _Sender:
         gone = self._entries.keys() - {evaluation.id for evaluation in evaluations} if is_whole else ()
         taken_back = [key for key in sorted(gone) if self._entries[key].state != "withdrawn"]
         self._planned |= {key: unsure(self._entries[key]) for key in taken_back}
-        # What needs a deletion comes last, since deletions may have a far smaller quota.
+        # What needs a deletion comes last, since deletions may have a far smaller quota. Of that, what was taken
+        # back goes first, since a label that only moves is still right.
         plain = [delivery for delivery in deliveries if not self._planned[delivery.evaluation.id].obsolete]
         replacing = [delivery for delivery in deliveries if self._planned[delivery.evaluation.id].obsolete]
         self._record.write(self._planned)
         try:
             for start in range(0, len(plain), self._backend.batch_size):
                 self._send(plain[start : start + self._backend.batch_size])
-            for delivery in replacing:
-                self._replace(delivery)
             for key in taken_back:
                 self._withdraw(key)
+            for delivery in replacing:
+                self._replace(delivery)
             self._repeat_deletions()
         except (Refused, Unavailable) as error:
             left = f"; the same command will do the {len(self._planned)} change(s) that are left"
@@ -126,6 +132,9 @@ class _Sender:
     def _plan(self, evaluations: Iterable[Evaluation]) -> Iterator[Delivery]:
         for evaluation in evaluations:
             earlier = self._entries.get(evaluation.id)
+            # A label that was withdrawn as stale looks fresh again once its item is deleted.
+            if earlier and earlier.state == "withdrawn" and not (evaluation.traced or _is_newer(evaluation, earlier)):
+                continue
             try:
                 entry = self._next_entry(evaluation, earlier)
             except NotTaken as error:
@@ -143,10 +152,12 @@ class _Sender:
             raise NotTaken("the turn is replayed from an earlier trace")
         # Only the item knows the original ids and the environment, so once it is gone the label stays where it is.
         place = earlier.place if earlier and earlier.place and not evaluation.traced else backend.place(evaluation)
+        now = datetime.now(UTC)
         entry = Entry(
-            remote_id=backend.remote_id(evaluation, earlier.remote_id if earlier else None),
+            remote_id=backend.remote_id(evaluation, earlier.remote_id if earlier else None, None),
             timestamp=earlier.timestamp if earlier else evaluation.timestamp,
-            sent_at=datetime.now(UTC),
+            sent_at=now,
+            created_at=now,
             place=place,
             content=content,
             state="unsure",
@@ -157,11 +168,14 @@ class _Sender:
             has_moved, has_changed = earlier.place != place, earlier.content != content
         else:
             # Version 1 of the record is from a release that placed a label by its row alone.
-            has_moved, has_changed = True, not row.time or row.time > store_time(earlier.sent_at)
+            has_moved, has_changed = True, _is_newer(evaluation, earlier)
             with suppress(NotTaken):
                 has_moved = backend.place(replace(evaluation, traced=None)) != place
         if not (has_moved or has_changed):
             return replace(earlier, place=place, content=content)
+        created_at = earlier.created_at or earlier.timestamp
+        if not has_moved and backend.remote_id(evaluation, earlier.remote_id, created_at) == earlier.remote_id:
+            entry = replace(entry, remote_id=earlier.remote_id, created_at=created_at)
         is_left_behind = backend.deletes and (has_moved or entry.remote_id != earlier.remote_id)
         obsolete = dict.fromkeys([*earlier.obsolete, *([earlier.remote_id] if is_left_behind else ())])
         return replace(entry, obsolete=tuple(obsolete), sent_at=earlier.sent_at if obsolete else entry.sent_at)
@@ -226,7 +240,7 @@ class _Sender:
                 self._with_retries(partial(self._backend.delete, remote_id))
                 del self._delete_again[remote_id]
 
-    def _with_retries(self, call: Callable[[], None]) -> None:
+    def _with_retries(self, call: Callable[[], T]) -> T:
         for attempt in range(1, retry.COMMAND_ATTEMPTS):
             try:
                 return call()
@@ -244,3 +258,8 @@ class _Sender:
                     )
                 time.sleep(max(retry.backoff(attempt), asked))
         return call()
+
+
+def _is_newer(evaluation: Evaluation, earlier: Entry) -> bool:
+    """True if the answer may have been given after the entry was sent."""
+    return not evaluation.row.time or evaluation.row.time > store_time(earlier.sent_at)

@@ -24,6 +24,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timestamp: datetime
     """The one that it first went out under."""
     sent_at: datetime
+    created_at: datetime | None = None
+    """When the remote id was first sent. If that is not known, it was no earlier than `timestamp`."""
     place: Place | None = None
     content: str | None = None
     """A digest of the answer. Version 1 recorded neither this nor the place."""
@@ -51,20 +53,13 @@ class _Version1(Struct):
 class _Version2(Struct):
     version: int
     accounts: dict[str, Account]
-    """The one that was used last comes last."""
 
 
 class SentRecord:
     def __init__(self, path: Path, account_name: str) -> None:
         self._path, self._name, self._others = path, account_name, _read(path)
-        if account_name in self._others:
-            self.account = self._others.pop(account_name)
-        else:
-            # A new key may be another project's, which has nothing yet, or may replace a key of the same project.
-            # Sending everything again under the same ids is right for both.
-            last = next(reversed(self._others.values()), Account())
-            self.account = Account({key: unsure(entry) for key, entry in last.entries.items()})
-            self._others.pop("", None)
+        # Version 1 named no account, so its entries go to the first one that is used.
+        self.account = self._others.pop(account_name if account_name in self._others else "", Account())
 
     def write(self, planned: dict[str, Entry] | None = None) -> None:
         account = replace(self.account, entries=self.account.entries | (planned or {}))
