@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -22,19 +24,18 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block succeeds. Its folder is made if that is missing.
 
-    It gets the old file's mode and, where we may set it, its owner. If `path` is a symbolic link, the link stays and
-    the file that it leads to is replaced.
+    It gets the old file's mode and, where we may set it, its owner. A symbolic link is itself replaced, since it may
+    lead into another folder of items or into the store of a tool such as DVC.
 
     Until then it has a hidden name, which Potato and our own readers ignore. The name is random, since containers that
     share a volume can have the same process id.
     """
-    target = Path(os.path.realpath(path)) if path.is_symlink() else path
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{os.urandom(6).hex()}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        with _create_like(target, temporary) as file:
+        with _create_like(path, temporary) as file:
             yield file
-        temporary.replace(target)
+        temporary.replace(path)
     except BaseException as error:
         with suppress(OSError):
             temporary.unlink()
@@ -51,12 +52,37 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def open_output(path: Path) -> AbstractContextManager[IO[bytes]]:
-    """`replacing` for a path of the user's. A pipe or a device is written to directly, and a read-only file refused."""
+    """`replacing` for a path of the user's, which keeps its links. A pipe or a device is written to directly."""
     if _STREAM.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         return path.open("ab")
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    return replacing(path)
+    target = Path(os.path.realpath(path)) if path.is_symlink() else path
+    return _overwriting(target) if target.exists() and not _can_replace(target) else replacing(target)
+
+
+def _can_replace(path: Path) -> bool:
+    """False if the file or its folder is read-only, or the file has a second name, is mounted or is another user's."""
+    found = path.stat()
+    keeps_owner = sys.platform == "win32" or os.geteuid() in (0, found.st_uid)
+    is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return keeps_owner and is_writable and found.st_nlink == 1 and found.st_dev == path.parent.stat().st_dev
+
+
+@contextmanager
+def _overwriting(path: Path) -> Iterator[IO[bytes]]:
+    """Writes into the file itself once the block has succeeded. It grows first, so a full disk leaves it as it was."""
+    with path.open("r+b") as file, tempfile.TemporaryFile() as draft:
+        yield draft
+        old_size, size = path.stat().st_size, draft.seek(0, os.SEEK_END)
+        try:
+            with path.open("ab") as end:
+                draft.seek(old_size)
+                shutil.copyfileobj(draft, end)
+        except BaseException:
+            file.truncate(old_size)
+            raise
+        draft.seek(0)
+        shutil.copyfileobj(draft, file)
+        file.truncate(size)
 
 
 def _create_like(old: Path, new: Path) -> IO[bytes]:

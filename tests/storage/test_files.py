@@ -1,4 +1,5 @@
 import os
+import resource
 import stat
 from pathlib import Path
 
@@ -23,6 +24,45 @@ def test_a_link_stays_and_its_file_keeps_its_mode(tmp_path):
     with open_output(link) as file:
         file.write(b"new")
     assert (link.is_symlink(), real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (True, b"new", 0o640)
+
+
+def test_a_file_of_our_own_takes_the_place_of_a_link(tmp_path):
+    (stored := tmp_path / "stored").write_bytes(b"old")
+    (link := tmp_path / "item.json").symlink_to("stored")
+    replace_file(link, b"new")
+    assert (link.read_bytes(), stored.read_bytes()) == (b"new", b"old")
+
+
+@pytest.mark.parametrize("content", [b"", b"new", b"much longer"])
+@pytest.mark.parametrize("obstacle", ["a second name", "a read-only folder", "another owner"])
+def test_an_output_that_cannot_be_replaced_is_written_in_place(tmp_path, monkeypatch, obstacle, content):
+    (path := tmp_path / "out").write_bytes(b"older")
+    if obstacle == "a second name":
+        os.link(path, tmp_path / "second")
+    elif obstacle == "another owner":
+        monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    else:
+        # The tests may run as root, for whom no folder is read-only.
+        monkeypatch.setattr(os, "access", lambda name, mode: name != tmp_path)
+    before = path.stat().st_ino
+    with open_output(path) as file:
+        file.write(content)
+        assert path.read_bytes() == b"older"
+    assert (path.read_bytes(), path.stat().st_ino) == (content, before)
+
+
+def test_a_file_that_has_no_room_to_grow_in_place_stays_as_it_was(tmp_path):
+    (path := tmp_path / "out").write_bytes(b"old")
+    os.link(path, tmp_path / "second")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with pytest.raises(OSError, match="too large"), open_output(path) as file:
+            file.write(b"much longer")
+            file.flush()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == b"old"
 
 
 def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER
-from otel_runtree.storage.files import replace_file
+from otel_runtree.storage.files import open_output, replace_file
 
 CONFIG, SERVED_CONFIG, API_KEY, LOG = "config.yaml", "served.yaml", "api-key", "potato.log"
 
@@ -41,7 +41,8 @@ def api_key(project: Path, given: str | None) -> str:
     path = project / API_KEY
     key = given or (path.read_text("utf-8").strip() if path.exists() else "") or secrets.token_urlsafe(24)
     path.touch(mode=0o600)
-    replace_file(path, f"{key}\n".encode())
+    with open_output(path) as file:
+        file.write(f"{key}\n".encode())
     return key
 
 
