@@ -56,7 +56,7 @@ class Capture:
             if not (own := find_transcript(sessions)) and sessions:
                 self.warnings.append(f"found no transcript of session {self.actor}")
         named = {(agent.name, session_id) for agent, session_id in sessions.items()}
-        self._collect_others({own.key} if own else named)
+        self._collect_others({own.key} if own else named, own if own and own.key not in self._sessions else None)
         if own:
             self.actor = own.session_id
             with self._warning_of_failure():
@@ -76,16 +76,29 @@ class Capture:
                 self._baseline.add(reading.calls)
                 self.new_usage = [*(self.new_usage or ()), *new_usage]
 
-    def _collect_others(self, own: set[tuple[str, str]]) -> None:
+    def _collect_others(self, own: set[tuple[str, str]], joined: SessionFile | None) -> None:
+        """`joined` is the session that moves the task, if the task has no baseline in it yet."""
         unread = {start.key: start.file for start in self._ledger.unread_starts(self._task)}
         for (name, session_id), path in (self._sessions | unread).items():
-            if (name, session_id) in own or self._other_open_task(name, session_id):
+            owner = self._other_open_task(name, session_id)
+            if (name, session_id) in own or (owner and not joined):
                 continue
             with self._warning_of_failure():
                 if found := path if path.is_file() else AGENTS[name].find_session(session_id):
-                    self.collect(SessionFile(AGENTS[name], session_id, found))
+                    transcript = SessionFile(AGENTS[name], session_id, found)
+                    # If `joined` resumes another task's session, this task's baseline would hide the copied calls.
+                    if not owner or (joined and _call_ids(joined) & _call_ids(transcript)):
+                        self._collect_for(owner or self._task, transcript)
                 elif (name, session_id) not in unread:  # A session in which nothing was said has no transcript.
                     self._warn_once_of_loss(name, session_id)
+
+    def _collect_for(self, task: str, transcript: SessionFile) -> None:
+        if task == self._task:
+            self.collect(transcript)
+        else:
+            other = Capture(self._ledger, task, self._prices)
+            other.collect(transcript)
+            self.warnings += other.warnings
 
     def _other_open_task(self, agent: str, session_id: str) -> str | None:
         """The task that moved last in the session, if it is another one and is still open."""
@@ -113,9 +126,7 @@ class Capture:
             self.warnings.append(_NO_BASELINE)
         if interrupted:
             # This comes after the new task's baseline, so that a call which is written in between is not missed.
-            other = Capture(self._ledger, interrupted, self._prices)
-            other.collect(transcript)
-            self.warnings += other.warnings
+            self._collect_for(interrupted, transcript)
 
     def _begin_at(self, baseline: Reading) -> None:
         self._ledger.collect(self._task, baseline)
@@ -161,6 +172,10 @@ class Capture:
             yield
         except Exception as error:
             self.warnings.append(f"could not capture usage: {type(error).__name__}: {error}")
+
+
+def _call_ids(transcript: SessionFile) -> set[str]:
+    return set(read_new_lines(transcript, {}, [])[0])
 
 
 def _if_new_or_grown(call: CallUsage, before: CallUsage | None, pricer: Pricer) -> CallUsage | None:

@@ -245,3 +245,14 @@ def test_of_two_nested_agents_the_one_that_wrote_last_is_the_actor(transcript, t
 def test_a_session_id_cannot_steer_a_path(transcript, monkeypatch, session):
     monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", session)
     assert tasks.move("login", "build").model is None
+
+
+def test_no_call_is_lost_when_a_shared_session_is_resumed(transcript, home, monkeypatch):
+    for slug in "ab":
+        tasks.move(slug, "plan")
+    append(transcript, assistant("m1", "Working.", fresh=700))
+    append(session_file(home, resumed := SESSION.replace(SESSION[:8], "99999999")), transcript.read_text())
+    for session in (resumed, SESSION):
+        monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", session)
+        tasks.move("a", "build")
+    assert {task.slug: task.totals.tokens_in or 0 for task in tasks.list_tasks()} == {"a": 0, "b": 700}
