@@ -140,13 +140,17 @@ def test_a_masked_id_is_not_stored_and_its_labels_are_said_not_to_go(tmp_path, s
     assert ("masked" in result.stderr, result.exit_code, server.scores) == (True, 1, [])
 
 
-def test_an_item_of_the_last_release_is_refused_until_it_is_converted_again(tmp_path, server):
-    as_the_last_release_wrote(folder := exported(tmp_path, traces=["order-17"]))
+@pytest.mark.parametrize(("trace", "call", "deletions"), [("order-17", CALL, 2), ("5a" * 16, "b2" * 8, 0)])
+def test_an_item_of_the_last_release_is_sent_with_a_warning_and_moves_if_it_must(
+    tmp_path, server, trace, call, deletions
+):
+    as_the_last_release_wrote(folder := exported(tmp_path, traces=[trace], call=call))
     judge(folder)
-    assert "convert Langfuse's export again" in server.send(folder).stderr
-    assert server.scores == []
-    assert server.send(exported(tmp_path, traces=["order-17"])).exit_code == 0
-    assert server.has("traceId", "observationId") == [("order-17", None), ("order-17", CALL)]
+    result = server.send(folder)
+    assert ("convert the export again" in result.stderr, result.exit_code, len(server.scores)) == (True, 0, 2)
+    assert server.send(exported(tmp_path, traces=[trace], call=call)).exit_code == 0
+    assert server.has("traceId", "observationId") == [(trace, None), (trace, call)]
+    assert len(server.deleted) == deletions
 
 
 def test_ids_that_may_have_been_uuids_are_doubted_and_their_scores_move_once_they_are_known(tmp_path, server):
@@ -157,7 +161,7 @@ def test_ids_that_may_have_been_uuids_are_doubted_and_their_scores_move_once_the
 
     as_the_last_release_wrote(folder := converted())
     judge(folder)
-    assert "look like UUIDs" in server.send(folder).stderr
+    assert "convert the export again" in server.send(folder).stderr
     assert "UUID" not in server.send(converted()).stderr
     assert server.has("traceId", "observationId") == [(TRACE, None), (TRACE, CALL)]
 

@@ -31,7 +31,6 @@ _UPDATABLE_FOR = timedelta(days=28)
 _UUID_WITHOUT_DASHES = re.compile(r"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 # One random trace id in 64 has that shape too, so only a far larger share is a sign of UUIDs.
 _SHARE_OF_UUIDS = 1 / 4
-_CONVERT_AGAIN = "convert Langfuse's export again, which keeps the labels"
 
 
 class Langfuse:
@@ -73,20 +72,23 @@ class Langfuse:
             if source.trace_id is None:
                 raise NotTaken("the id that their trace has in Langfuse is masked in the item")
             trace_id, span_id = source.trace_id, evaluation.original_ids()[1]
-        elif traced and made_up_top_id(trace_id) in traced.top_span_ids:
-            raise NotTaken(f"an earlier release wrote their item without Langfuse's own ids; {_CONVERT_AGAIN}")
         # Langfuse shows a score with no observation as the whole trace's.
         observation = {"observationId": span_id} if span_id and row.level == "turn" else {}
         return {"traceId": trace_id} | observation | environment
 
     def doubt(self, evaluations: Sequence[Evaluation]) -> str | None:
-        trace_ids = {evaluation.row.trace_id or "" for evaluation in evaluations if not evaluation.source_ids}
-        count = sum(bool(_UUID_WITHOUT_DASHES.fullmatch(trace_id)) for trace_id in trace_ids)
-        if count <= len(trace_ids) * _SHARE_OF_UUIDS:
+        traces = {found.row.trace_id or "": found.traced for found in evaluations if not found.source_ids}
+        doubted = set(filter(_UUID_WITHOUT_DASHES.fullmatch, traces))
+        if len(doubted) <= len(traces) * _SHARE_OF_UUIDS:
+            doubted.clear()
+        # Only an item from an export of Langfuse has this span.
+        doubted |= {key for key, traced in traces.items() if traced and made_up_top_id(key) in traced.top_span_ids}
+        if not doubted:
             return None
         return (
-            f"the ids of {count} trace(s) look like UUIDs without their dashes, and no item has their original ids. "
-            f"If they are from an export of Langfuse, their scores attach to nothing until you {_CONVERT_AGAIN}"
+            f"{len(doubted)} trace(s) seem to be from an export of Langfuse, but no item has their original ids. If "
+            "those were UUIDs or free text, their scores attach to nothing until you convert the export again, which "
+            "keeps the labels"
         )
 
     def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
