@@ -63,6 +63,8 @@ class _History:
         """A trie of the messages that followed each reply."""
         self._requests: dict[str, Request] = {}
         self._given_results: set[str] = set()
+        self._first_readers: dict[tuple[Run, str], Run] = {}
+        """The first model call to bring each result that fits no request, by the call that it follows and its text."""
         self._unindexed: list[Request] = []
         self._by_task: dict[str, list[Request]] = {}
         self._with_long_tasks: list[tuple[Request, str]] = []
@@ -125,12 +127,19 @@ class _History:
         if len(results) < len(tail):
             anchor = speaker or (head[-1].text if head else None)
             new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
-        for message in new_messages:
+        # Another call may be given a retelling under the user's role, where only its words show it to be a replay.
+        retold = [*head, *results] if speaker and head and self._is_retelling(head, speaker) else []
+        for message in chain(new_messages, (message for message in retold if not self._was_said(message))):
             for key in match_keys(message):
                 if self._sorted_texts is not None and key not in self._heard_by:
                     insort(self._sorted_texts, key)
                 self._heard_by[key] = llm
         llm.new_messages = new_messages
+
+    def _is_retelling(self, head: Sequence[Message], speaker: Run) -> bool:
+        """True if the head is the speaker's input and reply, and ends in words that the framework added to them."""
+        known = len(speaker.inputs)
+        return 0 < known < len(head) - 1 and not self._was_said(head[-1]) and head[:known] == speaker.inputs
 
     def _holds_unrecorded_reply(self, head: Sequence[Message], new_messages: Sequence[Message]) -> bool:
         """A conversation that began in an earlier trace is unknown from its start, and lacks no span of this one."""
@@ -175,7 +184,9 @@ class _History:
         message, before = llm.inputs[at], last.inputs
         if last.reply and last.reply.text and message.text and same_or_quoted(last.reply.text, message.text):
             return last
-        first_piece = _first_piece(llm.inputs, at)
+        if last.previous and _is_same_history(before, llm.inputs, at):
+            return last.previous
+        first_piece = _start_of_reply(llm.inputs, at, before)
         if not (before and first_piece):
             return None
         return last if same_or_quoted(before[-1].text or "-", llm.inputs[first_piece - 1].text or "-") else None
@@ -192,7 +203,7 @@ class _History:
         reply, replay = speaker.reply, inputs[at]
         if reply and not reply.unparsed and (reply.calls or not replay.calls) and (reply.text or not replay.text):
             return
-        replay = joined(inputs[_first_piece(inputs, at) : at + 1])
+        replay = joined(inputs[_start_of_reply(inputs, at, speaker.inputs) : at + 1])
         if reply and not reply.unparsed:
             # Beside known calls, a replay's text is often only the calls in prose.
             text = reply.text or (replay.text if replay.calls and replay.text not in self._speakers else "")
@@ -229,7 +240,9 @@ class _History:
             if request := named or (waiting[0] if in_order and waiting else None):
                 waiting.remove(request)
                 self._answer(request, result, reader)
-            elif result.text in self._given_results:
+            elif result.text in self._given_results or (
+                speaker and self._first_readers.setdefault((speaker, result.text), reader) is not reader
+            ):
                 self._drop(Rule.REPLAYED_HISTORY, reader, result)
             else:
                 reader.unpaired_results = [*reader.unpaired_results, result]
@@ -382,6 +395,17 @@ def _first_piece(inputs: Sequence[Message], end: int) -> int:
     while end and inputs[end - 1].role == "assistant":
         end -= 1
     return end
+
+
+def _start_of_reply(inputs: Sequence[Message], at: int, before: Sequence[Message]) -> int:
+    """Where the reply to `before` starts, given a piece of it. That input may itself end in assistant messages."""
+    first_piece, known = _first_piece(inputs, at), len(before)
+    return known if first_piece < known <= at and inputs[:known] == before else first_piece
+
+
+def _is_same_history(before: Sequence[Message], inputs: Sequence[Message], at: int) -> bool:
+    """True if two inputs are alike up to the last assistant message of both, so that they continue the same call."""
+    return before[: at + 1] == inputs[: at + 1] and not any(message.role == "assistant" for message in before[at + 1 :])
 
 
 def _asks_again(earlier: Run, llm: Run) -> bool:

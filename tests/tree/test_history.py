@@ -232,3 +232,37 @@ def test_many_parallel_agents_with_the_same_words_keep_their_own_results():
             llm(worker, 5, 6, [user("Go"), said, result(None, str(number))]),
         ]
     assert [text for kind, text in turns(build(top, *spans)) if kind == "observation"] == list(map(str, range(20)))
+
+
+def retelling_loop():
+    """A loop whose first input ends in its own notes, and which replays each reply with a second message in prose."""
+    top = agent("helper", None, 0, 100)
+    start = [user("How deep is the lake?"), assistant("Notes: nothing is known yet."), assistant("Plan: measure it.")]
+    history = [*start, assistant("I will lower a rope."), assistant("Running: rope()"), result(None, "It shows 40 m.")]
+    return top, history, llm(top, 1, 2, start, assistant("I will lower a rope."))
+
+
+def test_a_retold_reply_is_found_after_an_input_that_ends_in_assistant_messages():
+    top, history, first = retelling_loop()
+    item = build(top, first, llm(top, 5, 6, history, assistant("Forty metres.")))
+    said = [text for _, text in turns(item)]
+    assert said[said.index("I will lower a rope.") + 1 :] == ["It shows 40 m.", "Forty metres."]
+    assert len(said) == len(set(said))
+    assert "missing_reply" not in [warning.code for warning in item.warnings]
+
+
+def test_two_calls_that_are_given_one_retold_history_show_it_once():
+    top, history, first = retelling_loop()
+    second = llm(top, 5, 6, [*history, user("List what is known.")], assistant("The rope's length."))
+    third = llm(top, 7, 8, [*history, user("Now answer.")], assistant("Forty metres."))
+    item = build(top, first, second, third)
+    said = [text for _, text in turns(item)]
+    assert (said.count("It shows 40 m."), said.count("Running: rope()"), said[-1]) == (1, 0, "Forty metres.")
+    assert "missing_reply" not in [warning.code for warning in item.warnings]
+
+
+def test_a_retold_history_is_not_new_under_the_users_role():
+    top, history, first = retelling_loop()
+    recast = [user(text) for text in ("Plan: measure it.", "Running: rope()", "It shows 40 m.", "Put it in feet.")]
+    item = build(top, first, llm(top, 5, 6, history, assistant("Forty.")), llm(top, 7, 8, recast, assistant("131.")))
+    assert [text for _, text in turns(item)][-3:] == ["Forty.", "Put it in feet.", "131."]
