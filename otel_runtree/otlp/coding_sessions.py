@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from math import inf
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +27,9 @@ _SPAWNED = re.compile(r'\{\s*"agent_id":\s*"([^"]+)"')
 _MAX_REMEMBERED = 10_000
 # A call's event is logged as its span ends. Records further apart than this are of two calls with the same counts.
 _ONE_CALL_NS = 5 * 10**9
+# A conversation that has waited longer than this for a reply was probably stopped.
+_LONGEST_CALL_NS = 600 * 10**9
+_EQUAL_CALLS_KEPT = 64
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -104,8 +108,12 @@ class LiveSessions:
 
     def __init__(self) -> None:
         self._traces: dict[str, str] = {}
-        self._calls: dict[Hashable, tuple[str, int]] = {}
+        self._calls: dict[Hashable, list[tuple[str, int]]] = {}
         """The trace id and the end of each recent model call, as its span and as its event give them."""
+        self._named: dict[str, frozenset[str]] = {}
+        """The derived ids of the Codex conversations that the turn spans of each trace name."""
+        self._waiting: dict[str, int] = {}
+        """Since when each Codex conversation has waited for a model's reply, by its derived id."""
 
     def assign_trace_ids(self, records: list[Record]) -> list[Record]:
         return [
@@ -122,26 +130,55 @@ class LiveSessions:
             remember(self._traces, conversation, log.trace_id)
         return log
 
-    def joins(self, records: Iterable[Record]) -> Iterator[Join]:
+    def joins(self, records: Iterable[Record]) -> list[Join]:
         """What these records, which have been placed, show of the events that still have a derived id."""
+        calls, turns = [], []
         for record in records:
             attributes = record.attributes
             if call := _model_call(record):
-                yield from self._joins_by_call(record, call)
+                calls.append((record, call))
+                key = type(record) is LogRecord, call
+                remember(self._calls, key, [*self._calls.get(key, [])[-_EQUAL_CALLS_KEPT:], _trace_and_end(record)])
+                self._waiting.pop(record.trace_id, None)
+            elif attributes.get("event.name") in _CODEX_TURN_EVENTS and has_derived_id(record):
+                remember(self._waiting, *_trace_and_end(record))
             elif "turn.id" in attributes and type(record) is Span and (conversation := _codex_conversation(attributes)):
                 derived = trace_id_for(conversation)
+                remember(self._named, record.trace_id, self._named.get(record.trace_id, frozenset()) | {derived})
                 if self._traces.get(conversation, derived) == derived:
-                    yield Join(derived, record.trace_id, record.end_ns or 0)
+                    turns.append(Join(derived, record.trace_id, record.end_ns or 0))
+        by_call = [join for record, call in calls for join in self._joins_by_call(record, call)]
+        return sorted([*by_call, *turns], key=lambda join: join.until_ns)
 
     def _joins_by_call(self, record: Record, call: Hashable) -> Iterator[Join]:
         """Events belong in the trace that has the span of one of their model calls."""
-        is_event = type(record) is LogRecord
-        own = record.trace_id, (record.end_ns or 0) if isinstance(record, Span) else record.time_ns
-        remember(self._calls, (is_event, call), own)
-        if (other := self._calls.get((not is_event, call))) and abs(other[1] - own[1]) <= _ONE_CALL_NS:
+        is_event, own = type(record) is LogRecord, _trace_and_end(record)
+        alike, others = (
+            [other for other in self._calls.get((side, call), ()) if abs(other[1] - own[1]) <= _ONE_CALL_NS]
+            for side in (is_event, not is_event)
+        )
+        is_claudes = "session.id" in record.attributes
+        is_only_pair = len(dict([*alike, own])) == len(dict(others)) == 1
+        for other in others[-1:] if is_claudes else others:
             (source, logged_at), (target, _) = (own, other) if is_event else (other, own)
             # Claude Code's derived id is that of one prompt. Codex's is also that of the conversation's later turns.
-            yield Join(source, target, inf if "session.id" in record.attributes else logged_at)
+            if is_claudes:
+                yield Join(source, target, inf)
+            elif source in self._named.get(target, ()) or (is_only_pair and self._has_no_rival(source, target, own[1])):
+                yield Join(source, target, logged_at)
+
+    def _has_no_rival(self, source: str, target: str, at_ns: int) -> bool:
+        """True if no other Codex conversation may own the trace `target`. If one may, the span of the turn decides.
+
+        Parallel runs of one prompt have equal token counts, and the event of the right one may not have come yet.
+        """
+        latest = islice(reversed(self._waiting.items()), 2)
+        is_awaited = any(other != source and abs(at_ns - since) <= _LONGEST_CALL_NS for other, since in latest)
+        return not is_awaited and target not in self._named
+
+
+def _trace_and_end(record: Record) -> tuple[str, int]:
+    return record.trace_id, (record.end_ns or 0) if isinstance(record, Span) else record.time_ns
 
 
 def _model_call(record: Record) -> Hashable | None:

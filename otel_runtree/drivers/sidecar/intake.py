@@ -116,7 +116,7 @@ class Intake:
     def _recall_model_calls(self) -> None:
         """A coding agent's event may have come before a restart, and its span after it. They must still be joined."""
         entries = self._journal.spans.newest_entries(_TRACES_RECALLED, _LARGEST_RECALLED)
-        list(self._sessions.joins(entry for entry in entries if not isinstance(entry, Loss)))
+        self._sessions.joins(entry for entry in entries if not isinstance(entry, Loss))
 
     def _store_group(self, pause: float) -> None:
         """Decode the requests that wait, store them in one transaction, and then answer them."""

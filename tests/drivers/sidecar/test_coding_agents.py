@@ -131,3 +131,42 @@ def test_a_restart_between_the_two_signals_counts_nothing_twice(tmp_path, signal
             eventually(lambda: not served.metric("open_traces"))
             assert served.stop() == 0
     assert sorted(item["usage"]["input_tokens"] for item in served.items().values()) == sorted(WITHOUT_IDS.values())
+
+
+def codex_run(name):
+    """The requests of a Codex run that differs from another only in its ids and its question."""
+    text = json.dumps(requests_of("codex-logs-and-traces-no-ids"))
+    text = text.replace(trace_id_for(("codex-logs-and-traces-no-ids", 0)), trace_id_for(("trace", name)))
+    requests = json.loads(text.replace("019e0000-0000-7000-8000-000000000001", name).replace("Brest", name))
+    return requests["logs"], requests["traces"]
+
+
+PARALLEL_ORDERS = {
+    "logs first": lambda logs, spans, other_logs, other_spans: logs + other_logs + spans + other_spans,
+    "spans first": lambda logs, spans, other_logs, other_spans: spans + other_spans + logs + other_logs,
+    "crossed": lambda logs, spans, other_logs, other_spans: spans + other_logs + other_spans + logs,
+    "one log is late": lambda logs, spans, other_logs, other_spans: (
+        logs[:3] + other_logs + spans + logs[3:] + other_spans
+    ),
+}
+
+
+@pytest.mark.parametrize("order", PARALLEL_ORDERS)
+def test_parallel_codex_runs_with_equal_token_counts_stay_apart(tmp_path, order):
+    with serving(tmp_path) as served:
+        for signal, body in PARALLEL_ORDERS[order](*codex_run("Brest"), *codex_run("Cork")):
+            next(iter(TRANSPORTS.values()))(served, signal, body)
+        assert served.stop() == 0
+    found = {name: (item["task_description"], item["usage"]["input_tokens"]) for name, item in served.items().items()}
+    assert found == {
+        trace_id_for(("trace", name)): (f"When is high tide in {name}?", 18100) for name in ("Brest", "Cork")
+    }
+
+
+def test_a_codex_run_whose_turn_never_ends_is_joined_by_its_token_counts(tmp_path):
+    logs, spans = codex_run("Cork")
+    with serving(tmp_path) as served:
+        for signal, body in logs + [span for span in spans if "turn.id" not in json.dumps(span)]:
+            next(iter(TRANSPORTS.values()))(served, signal, body)
+        assert served.stop() == 0
+    assert [item["usage"]["input_tokens"] for item in served.items().values()] == [18100]
