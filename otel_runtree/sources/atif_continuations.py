@@ -57,13 +57,14 @@ def _file_named(reference: str, path: Path | None) -> Path:
         raise ValueError("the standard input has no folder")
     # Files that were gathered from many runs have a prefix, as in `run-1.trajectory.json`, and may be compressed.
     renamed = re.match(rf"(.*[._-]){re.escape(reference.partition('.')[0])}\.", path.name)
-    names = [renamed[1] + reference, reference] if renamed else [reference]
-    for file in (path.parent / (name + ending) for name in names for ending in ("", ".gz", ".zst")):
+    # The name without the prefix is then another run's.
+    name = renamed[1] + reference if renamed and not reference.startswith(renamed[1]) else reference
+    for file in (path.parent / (name + ending) for ending in ("", ".gz", ".zst")):
         if not Path(os.path.realpath(file)).is_relative_to(os.path.realpath(path.parent)):
             raise ValueError("it is outside this file's folder")
         if file.is_file():
             return file
-    raise ValueError("it is not beside this file")
+    raise ValueError("it is not beside this file" + (f" as {describe(name)}" if name != reference else ""))
 
 
 def _trajectory_in(path: Path) -> Row:

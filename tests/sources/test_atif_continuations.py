@@ -63,3 +63,20 @@ def test_parts_that_name_each_other_are_both_kept(tmp_path):
     write(tmp_path / "a.json", QUESTION, reply("One."), reference="b.json")
     write(tmp_path / "b.json", QUESTION, reply("Two."), reference="a.json")
     assert [item.usage.input_tokens for item in convert(tmp_path)] == [100, 100]
+
+
+@pytest.mark.parametrize("other", ["t.json", "t.json.gz"])
+def test_a_run_with_a_prefix_does_not_take_the_continuation_of_a_run_without(tmp_path, other):
+    path = write(tmp_path / "run-1.t.json", QUESTION, reply("One."), reference="t.cont-1.json")
+    write(tmp_path / other, QUESTION, reply("Other."), reference="t.cont-1.json")
+    write(tmp_path / "t.cont-1.json", reply("The other's end."))
+    [item] = convert(path)
+    assert [text for _, text in turns(item)] == ["Weather?", "One."]
+    assert [warning.code for warning in item.warnings] == ["continued_elsewhere"]
+    assert sorted(item.usage.input_tokens for item in convert(tmp_path)) == [100, 200]
+
+
+def test_a_reference_may_have_the_prefix_itself(tmp_path):
+    path = write(tmp_path / "t.t.json", QUESTION, reply("One."), reference="t.t.cont-1.json")
+    write(tmp_path / "t.t.cont-1.json", reply("Two."))
+    assert [item.usage.input_tokens for item in convert(path)] == [200]
