@@ -21,6 +21,7 @@ _CONTENT_KEYS = {
 }
 # Integrations name a tool's span as in `tool: look` or `genkit.tool: look`.
 _TOOL_LABEL = re.compile(r"\A(\w+\.)?tool: ?")
+_EMBEDDING_NAME = re.compile(r"(?i)embed|rerank|feature_?extraction")
 _METRICS = {
     "gen_ai.usage.input_tokens": ("prompt_tokens",),
     "gen_ai.usage.output_tokens": ("completion_tokens",),
@@ -90,8 +91,9 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
     # Braintrust keeps the attributes of a span that came by OpenTelemetry as its metadata.
     sent = {key: value for key, value in metadata.items() if key.startswith("gen_ai.")}
     is_scorer = kind == "score" or about.get("purpose") == "scorer"
+    embedding = _embedding_operation(row, about, metrics) if kind == "llm" else None
     attributes: Attributes = {
-        "gen_ai.operation.name": _OPERATIONS.get(kind),
+        "gen_ai.operation.name": embedding or _OPERATIONS.get(kind),
         "gen_ai.conversation.id": first(metadata, "session_id", "conversation_id", "thread_id"),
         "user.id": metadata.get("user_id"),
         **dict.fromkeys(("runtree.aside", "runtree.step"), is_scorer or None),
@@ -111,6 +113,20 @@ def _attributes(row: Row, about: Row, metrics: Row, metadata: Row) -> Attributes
         attributes["runtree.from_cache"], metrics = True, {}
     attributes |= {key: first(metrics, *names) for key, names in _METRICS.items()}
     return sent | {key: value for key, value in attributes.items() if value is not None}
+
+
+def _embedding_operation(row: Row, about: Row, metrics: Row) -> str | None:
+    """Embeddings and reranks have the type of a chat call. They take no messages, and give sizes or scores."""
+    given, output = parsed(row.get("input")), parsed(row.get("output"))
+    messages = objects_in(as_object(given).get("messages", given))
+    has_written = (output and isinstance(output, str)) or metrics.get("completion_tokens")
+    if has_written or any("role" in message for message in messages):
+        return None
+    named = _EMBEDDING_NAME.search(str(about.get("name")))
+    if (named and named[0].lower() == "rerank") or any("relevance_score" in rank for rank in objects_in(output)):
+        return "rerank"
+    keys = as_object(output).keys()
+    return "embeddings" if named or "embedding_length" in keys or keys == {"count"} else None
 
 
 def _tool_name(about: Row, metadata: Row) -> Any:

@@ -84,3 +84,36 @@ def test_a_list_of_thoughts_is_shown_as_text(tmp_path):
     reply = {"role": "assistant", "content": "Rain.", "reasoning": [{"id": "r", "content": "It is wet."}]}
     [item] = items_of(tmp_path, call("ask", None, 0, [USER], reply))
     assert turns(item)[1:] == [("thought", "It is wet."), ("answer", "Rain.")]
+
+
+RANKING = {"query": "rain", "documents": ["dry", "wet"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("Embedding", {"input": "rain", "output": {"embedding_length": 8}}),
+        ("look up", {"input": ["rain", "snow"], "output": {"embeddings_count": 2, "embedding_length": 8}}),
+        ("vendor.embeddings.create", {"input": "rain", "output": {"count": 1}}),
+        ("vendor.invoke_model", {"input": {"inputText": "rain"}, "output": {"count": 1}}),
+        ("Rerank", {"input": RANKING, "output": [{"index": 1, "score": 0.9}]}),
+        ("sort", {"input": RANKING, "output": [{"index": 1, "relevance_score": 0.9}]}),
+    ],
+)
+def test_an_embedding_or_a_rerank_is_counted_and_is_no_turn(tmp_path, name, content):
+    rows = [
+        row("task", "task", None, 0, 6),
+        row(name, "llm", "task", 1, 2, {"prompt_tokens": 4, "estimated_cost": 0.5}, metadata={"model": "e"}, **content),
+        call("chat", "task", 3, [USER], {"role": "assistant", "content": "Rain."}),
+    ]
+    [item] = items_of(tmp_path, rows)
+    assert turns(item) == [("user", "Weather?"), ("answer", "Rain.")]
+    assert (item.usage.input_tokens, item.warnings) == (104, [])
+
+
+@pytest.mark.parametrize(
+    ("asked", "output"), [([USER], {"count": 2}), ({"messages": [USER]}, {"count": 2}), ("Weather?", "2, then 1")]
+)
+def test_a_chat_model_that_is_asked_to_rerank_still_answers(tmp_path, asked, output):
+    [item] = items_of(tmp_path, [row("rerank", "llm", None, 0, 1, TOKENS, input=asked, output=output)])
+    assert [kind for kind, _ in turns(item)] == ["user", "answer"]
