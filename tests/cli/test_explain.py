@@ -31,7 +31,7 @@ def saved(folder, *spans):
 def test_every_span_message_turn_and_token_is_accounted_for(recording):
     # A transcript would take the place of its session's spans, so it is read only where there are none.
     files = sorted(file for file in recording.glob("*.jsonl") if not file.name.startswith("rollout"))
-    files = files or sorted(recording.glob("*.jsonl"))
+    files = files or sorted(recording.rglob("*.jsonl"))
     explained, items = explanations(*files), {item.id: item for item in otel_runtree.convert(*files)}
     sent = {record.span_id for trace in recorded(recording) for record in trace if hasattr(record, "parent_id")}
     assert sent <= {report["span_id"] for trace in explained for report in trace["spans"]}

@@ -73,7 +73,7 @@ def runs(tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--by", "session", "--follow-links")], ids=["trace", "session"])
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
 def test_a_recording_is_converted_and_explained_as_from_its_own_spans(tmp_path, recording, flags):
-    files = sorted(recording.glob("*.jsonl"))
+    files = sorted(recording.glob("*.jsonl")) or sorted(recording.rglob("*.jsonl"))
     files = [file for file in files if flags or not file.name.startswith("rollout")] or files
     command("convert", *files, "--to", tmp_path, "--keep-spans", *flags)
     before = contents(tmp_path)

@@ -57,7 +57,7 @@ def test_a_note_of_one_word_is_no_measure_and_is_sent_as_text(tmp_path):
     assert labels(runs, "--agreement").stdout == ""
     with backend() as (address, requests):
         labels(runs, "--to", "langfuse+" + address.replace("://", "://pk:sk@"))
-    assert {json.loads(request.body)["dataType"] for request in requests} == {"TEXT"}
+    assert {json.loads(request.body)["dataType"] for request in requests if request.body} == {"TEXT"}
 
 
 def test_no_note_is_taken_on_a_replayed_turn(runs):

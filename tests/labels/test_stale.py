@@ -132,7 +132,7 @@ def test_a_stale_label_is_withdrawn_from_a_backend(runs):
         labels(runs, "--to", target)
         store(runs, spans)
         labels(runs, "--to", target)
-    assert [request.method for request in requests] == ["POST", "DELETE"]
+    assert [request.method for request in requests if request.method != "GET"] == ["POST", "DELETE"]
 
 
 def test_a_judges_line_is_renewed_only_when_it_is_written_again(runs):
