@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sqlite3
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -20,6 +22,10 @@ _SECTIONS = {
     "Check a change": ("diff",),
     "Track coding agents": ("task",),
 }
+# These commands hold many objects until they end. At Python 3.11's default threshold of 700, the garbage collector
+# takes over a quarter of the time for a trace of 50,000 spans, or for a diff of 40,000 cases.
+_HOLD_MANY_OBJECTS = ("convert", "diff")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(SectionedGroup):
@@ -46,7 +52,8 @@ class _Commands(SectionedGroup):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="otel-runtree")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation.
 
     Start with `otel-runtree demo`. Every command has a --help of its own.
@@ -54,3 +61,6 @@ def main() -> None:
     # A command that has done its work must not fail because the terminal's encoding lacks a character.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if context.invoked_subcommand in _HOLD_MANY_OBJECTS:
+        context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

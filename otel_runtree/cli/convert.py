@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sqlite3
 import sys
@@ -31,8 +30,6 @@ from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import KEEP_SPANS_HELP, NOWHERE_TO_KEEP_SPANS, keeps_spans, open_sink, target_name
 from otel_runtree.storage import kept_spans
 
-# At Python 3.11's default of 700, the garbage collector takes 30% of the time for a trace of 50,000 spans.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SKIPPED = {
     "no_agent_work": ("trace", "with no agent, model or tool span"),
     "no_spans": ("trace", "with log records but no span"),
@@ -87,8 +84,6 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
 
     What cannot be read is named, the rest is converted, and the exit status is 1.
     """
-    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     settings, sink_settings = resolve(_Settings, given), resolve(SinkSettings, given)
     item_settings = resolve(ItemSettings, given)
     stderr = _Stderr()
