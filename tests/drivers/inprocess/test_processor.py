@@ -219,6 +219,7 @@ def test_roots_that_are_never_ended_do_not_pile_up(watch, kept):
         tracer.start_span("invoke_agent planner", attributes=AGENT)
         processor.force_flush()
     kept.wait_for(15)
+    assert processor.force_flush()
     assert (len(kept.items), processor.stats()["released.capacity"]) == (15, 15)
 
 
@@ -227,6 +228,8 @@ def test_open_traces_are_bounded_in_bytes(watch, kept):
     with agent(tracer):
         start_tool(tracer, "read", result="page " * 40_000).end()
         assert tools_of(kept.wait_for()) == ["read"]
+    # The engine publishes its counts a moment after it has delivered an item, and a flush waits for that.
+    assert processor.force_flush()
     assert processor.stats()["released.capacity"] >= 1
 
 
