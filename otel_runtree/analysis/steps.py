@@ -38,6 +38,11 @@ class Text(Struct, array_like=True, gc=False):
     digest: bytes
     preview: str
 
+    @property
+    def shown(self) -> str:
+        """The preview, with an ellipsis if the text may go on."""
+        return self.preview if len(self.preview) < PREVIEW_CHARS else f"{self.preview}…"
+
 
 class Step(Struct, array_like=True, gc=False):
     kind: StepKind
@@ -55,7 +60,7 @@ _decode = msgspec.msgpack.Decoder(list[Step]).decode
 
 
 def pack_steps(item: Item) -> bytes:
-    return msgspec.msgpack.encode(_steps_of(item))
+    return msgspec.msgpack.encode(steps_in(compared_turns(item)))
 
 
 def unpack_steps(packed: bytes, item_id: str) -> list[Step]:
@@ -70,11 +75,12 @@ def compared_turns(item: Item) -> list[Turn]:
     return with_sent_texts(with_call_keys(item.conversation, item.run_tree))
 
 
-def _steps_of(item: Item) -> list[Step]:
+def steps_in(turns: list[Turn], item_id: str = "") -> list[Step]:
+    """`turns` are an item's `compared_turns`. The index stores steps without the item's id, which it has already."""
     steps: list[Step] = []
     waiting: dict[str | None, Step] = {}
     batches: dict[str, int] = {}
-    for position, turn in enumerate(compared_turns(item)):
+    for position, turn in enumerate(turns):
         if turn.aside or not (kind := _KINDS.get(turn.step_type)):
             continue
         text = Text(position, _digest(turn), turn.text[:PREVIEW_CHARS])
@@ -82,7 +88,7 @@ def _steps_of(item: Item) -> list[Step]:
             call.result, call.has_failed = text, kind == "error"
             continue
         batch = batches.setdefault(turn.requested_by, position) if turn.requested_by else position
-        steps.append(Step(kind, text, turn.tool, batch, turn.context))
+        steps.append(Step(kind, text, turn.tool, batch, turn.context, item_id=item_id))
         if kind == "call" and turn.call_id:
             waiting[turn.call_id] = steps[-1]
     return steps

@@ -162,7 +162,11 @@ def _holds_less(item: _Traits, other: _Traits) -> bool:
 
 
 def _says_nothing_new(item: _Traits, other: _Traits) -> bool:
-    """Where each model call is a trace, the one before is only in the other's history, and the next has more calls."""
+    """Whether the other item has all of this one's texts, and some of them not only as replayed history.
+
+    Where each model call is a trace of its own, neighbouring traces share texts without being duplicates. The earlier
+    trace's texts are then only in the later one's history, and the later trace has more tool calls.
+    """
     own = set(array("I", item.own_texts))
     is_repeated = own.issubset(array("I", other.all_texts)) and not own.isdisjoint(array("I", other.own_texts))
     return not own or (is_repeated and item.actions <= other.actions)

@@ -90,7 +90,7 @@ def diff(
     cases, share = tolerance or (0, 0)
     gate = Gate(conditions, cases, share, max_cost_increase)
     check_page_options(paths, given, asks_for_report=gate.is_set or markdown or as_json or only_summary)
-    a, b, has_failed = two_sides(paths, given["sides"], given)
+    a, b, has_failed = two_sides(paths, given)
     verdicts = verdicts_of([a, b], given)
     found = changes.diff(a, b, verdicts)
     summary = changes.summarise(found)

@@ -136,7 +136,7 @@ def export(
 def _export_preferences(
     paths: tuple[str, ...], given: Mapping[str, Any], writer: PairWriter, out: Path | None, losses: Counter[str]
 ) -> NoReturn:
-    a, b, has_failed = two_sides(paths, given["sides"], given)
+    a, b, has_failed = two_sides(paths, given)
     found, choices = changes.diff(a, b, verdicts_of([a, b], given)), CaseChoices(a, b, print_stderr_line)
     with _naming_write_errors(out):
         summary = _write_lines(writer.lines(found, choices), "pairs", out)

@@ -55,9 +55,9 @@ class TwoSides(NamedTuple):
     """True if some input could not be read."""
 
 
-def two_sides(paths: Sequence[str], compared: tuple[str, str] | None, given: Mapping[str, Any]) -> TwoSides:
+def two_sides(paths: Sequence[str], given: Mapping[str, Any]) -> TwoSides:
     """Two paths, or the two parts of any paths that `--compare` names."""
-    if compared:
+    if compared := given["sides"]:
         matches = Matches(paths, given)
         a, b = (Side(side, matches.index, condition_of(side, matches)) for side in compared)
         # A run would be paired with itself, and so could never be seen to break.

@@ -1,4 +1,4 @@
-"""A file of JSON lines that only grows, which several processes append to and read. Labels and choices are kept so."""
+"""An append-only file of JSON lines that several processes share. It stores the labels, and the choices of `diff`."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from otel_runtree.analysis.diff.alignment import What, aligned, first_difference
 from otel_runtree.analysis.diff.attempts import Attempt
-from otel_runtree.analysis.steps import Step, compared_turns, pack_steps, unpack_steps
+from otel_runtree.analysis.steps import Step, compared_turns, steps_in
 from otel_runtree.model.dialogue import ASIDE, ORIGIN_NAMES, is_instructions
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import EMPTY_RESULT, Turn
@@ -57,12 +57,12 @@ class Conversation:
 
     def __init__(self, attempt: Attempt, items: Sequence[Item], *, is_blind: bool) -> None:
         self.attempt, self._is_blind = Attempt(), is_blind
+        self._turns = {item.id: compared_turns(item) for item in items}
         for trace, item in zip(attempt.traces, items, strict=True):
-            self.attempt.add(trace, unpack_steps(pack_steps(item), item.id))
+            self.attempt.add(trace, steps_in(self._turns[item.id], item.id))
         # Pairing has dropped the example dialogues of a prompt, which look like replayed history.
         if not any(step.is_replayed for step in attempt.steps[:1]):
             self.attempt.steps = list(dropwhile(lambda step: step.is_replayed, self.attempt.steps))
-        self._turns = {item.id: compared_turns(item) for item in items}
         self._before: defaultdict[tuple[str, int], list[Turn]] = defaultdict(list)
         self._after: defaultdict[tuple[str, int], list[Turn]] = defaultdict(list)
         self.instructions = "" if is_blind else self._place_other_turns()

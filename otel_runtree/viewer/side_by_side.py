@@ -18,7 +18,7 @@ from otel_runtree.analysis.diff.changes import CaseChange, Played
 from otel_runtree.analysis.diff.choices import CaseChoices, items_of
 from otel_runtree.analysis.diff.outcomes import Outcome
 from otel_runtree.analysis.display import figures
-from otel_runtree.analysis.steps import PREVIEW_CHARS, Step
+from otel_runtree.analysis.steps import Step
 from otel_runtree.labels.preferences import Better
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Usage
@@ -81,7 +81,7 @@ class DiffSite:
         return [
             _Listed(
                 case_id,
-                _task(change.sides[0].shown) or change.case,
+                _preview(change.sides[0].shown.opening) or change.case,
                 change.outcome,
                 change.is_flaky,
                 change.first_difference.differs if change.first_difference else None,
@@ -124,7 +124,7 @@ class ChoosingSite:
     def cases(self, _: object = None) -> list[_Listed]:
         self._store.refresh()
         return [
-            _Listed(case_id, _task(left.attempt) or "(no message)", choice=self._choice(left, right))
+            _Listed(case_id, _preview(left.attempt.opening) or "(no message)", choice=self._choice(left, right))
             for case_id, (left, right) in self._pairs.items()
         ]
 
@@ -178,12 +178,8 @@ def _found(cases: Mapping[str, T], case_id: str) -> T:
     return cases[case_id]
 
 
-def _task(attempt: Attempt) -> str | None:
-    return _preview(attempt.opening)
-
-
 def _preview(step: Step | None) -> str | None:
-    return step.text.preview + "…" * (len(step.text.preview) == PREVIEW_CHARS) if step else None
+    return step.text.shown if step else None
 
 
 def _facts(attempt: Attempt, played: Played) -> dict[str, str]:

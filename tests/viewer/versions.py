@@ -36,7 +36,7 @@ def folders(tmp_path, **items_by_name):
 
 def site(*paths, annotator=None, compare=None):
     """It must be called inside the context of a command, which closes the indexes."""
-    a, b, _ = two_sides(list(map(str, paths)), compare, {})
+    a, b, _ = two_sides(list(map(str, paths)), {"sides": compare})
     found = changes.diff(a, b, verdicts_of([a, b], {"passes": ()}))
     return ChoosingSite(CaseChoices(a, b, print), found, annotator) if annotator else DiffSite((a, b), "ab", found)
 

@@ -14,7 +14,7 @@ CONDITIONS: dict[str, Callable[[CaseChange], bool]] = {
     "flaky": lambda change: bool(change.b and change.b.verdict.is_flaky),
     "changed": lambda change: change.first_difference is not None,
 }
-# Sums of the same costs in another order differ by about this share.
+# This allows for floating-point error, as in 29% of 100 cases, or in the same costs summed in another order.
 _ROUNDING = 1e-9
 
 

@@ -85,7 +85,7 @@ def case_row(change: CaseChange, sides: tuple[Side, Side]) -> CaseRow:
     opening = next((attempt.opening for attempt in shown if attempt and attempt.opening), None)
     return CaseRow(
         *(change.case, change.outcome, change.source, change.is_flaky, change.paired_by),
-        task=_preview(opening.text) if opening else None,
+        task=opening.text.shown if opening else None,
         first_difference=change.first_difference and _difference(change.first_difference, sides),
         answer_changed=len(digests) > 1 if is_known else None,
         calls_changed=_calls_changed(change.a, change.b) if change.a and change.b else {},
@@ -116,15 +116,11 @@ def _difference(row: Row, sides: tuple[Side, Side]) -> Difference:
 def _excerpts(a: _Quoted | None, b: _Quoted | None) -> list[str | None]:
     """The starts of two texts or, if those are equal and the texts are not, the parts where they begin to differ."""
     if not (a and b and a.text.digest != b.text.digest and a.text.preview == b.text.preview):
-        return [quoted and _preview(quoted.text) for quoted in (a, b)]
+        return [quoted and quoted.text.shown for quoted in (a, b)]
     texts = [quoted.side.whole_text(quoted.step, quoted.text) for quoted in (a, b)]
     start = max(0, len(os.path.commonprefix(texts)) - _LEAD_CHARS)  # noqa: RUF071 (the texts are no paths)
     end = start + PREVIEW_CHARS
     return ["…" * bool(start) + text[start:end] + "…" * (len(text) > end) for text in texts]
-
-
-def _preview(text: Text) -> str:
-    return text.preview if len(text.preview) < PREVIEW_CHARS else f"{text.preview}…"
 
 
 def _calls_changed(a: Played, b: Played) -> dict[str, float]:

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_runtree.analysis.diff.attempts import Attempt
@@ -55,10 +56,11 @@ class Verdicts:
     def __init__(self, indexes: Sequence[Index], rule: Rule) -> None:
         folders = [folder for index in indexes for folder in index.folders]
         self._rule, self._modes = rule, {change.target for folder in folders for change in mode_history(folder)}
-        self.question = rule.question or _main_question(indexes)
+        answered = _names(indexes, _QUESTIONS)
+        self.question = rule.question or _main_question(folders, answered)
         self.unread_answers: Counter[str] = Counter()
         """The answers to the question that neither pass nor fail."""
-        self.other_questions = sorted(_names(indexes, _QUESTIONS) - {self.question})
+        self.other_questions = sorted(answered - {self.question})
         self._has_passing_answer = False
         self._scales = _names(indexes, _SCALES)
         self._by_item = {index: self._read(index) for index in dict.fromkeys(indexes)}
@@ -154,10 +156,10 @@ def _names(indexes: Iterable[Index], query: str) -> set[str]:
     return {name for index in indexes for [name] in index.query(query)}
 
 
-def _main_question(indexes: Sequence[Index]) -> str:
+def _main_question(folders: Iterable[Path], answered: set[str]) -> str:
     """The first single choice on the whole run that the folders ask and that has an answer, else the built-in one."""
-    answered, questions = _names(indexes, _QUESTIONS), []
-    for folder in (folder for index in indexes for folder in index.folders):
+    questions = []
+    for folder in folders:
         # The commands that ask the questions report a mistake in their file.
         with suppress(QuestionsError):
             choices = [asked for asked in load_questions(folder) if asked.type == "choice" and not asked.turns]

@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, NotRequired, TypedDict
 
@@ -27,7 +28,7 @@ class Chat(TypedDict):
 
 def openai_chat(messages: list[Message], tools: list[dict[str, Any]], losses: Counter[str]) -> Chat:
     messages, tools = _with_parsed_arguments(messages, losses), deepcopy(tools)
-    chat, calls = _chat(messages, tools, losses), _calls(messages)
+    chat, calls = _chat(messages, tools, losses), calls_in(messages)
     for message in messages:
         if message.pop("reasoning_content", None):
             losses["replies whose reasoning was left out, since the format has no place for it"] += 1
@@ -67,19 +68,19 @@ def _chat(messages: list[Message], tools: list[dict[str, Any]], losses: Counter[
     while messages and messages[-1]["role"] == "tool":
         losses[AFTER_LAST_REPLY] += 1
         messages.pop()
-    undefined = {call["function"]["name"] for call in _calls(messages)} - {tool["function"]["name"] for tool in tools}
+    undefined = {call["function"]["name"] for call in calls_in(messages)} - {tool["function"]["name"] for tool in tools}
     losses["chats that call a tool whose definition was not recorded"] += bool(undefined)
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
 
-def _calls(messages: list[Message]) -> list[dict[str, Any]]:
+def calls_in(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return [call for message in messages for call in message.get("tool_calls", ())]
 
 
 def _with_parsed_arguments(messages: list[Message], losses: Counter[str]) -> list[Message]:
     """A copy in which each call's arguments are an object."""
     messages = deepcopy(messages)
-    for function in (call["function"] for call in _calls(messages)):
+    for function in (call["function"] for call in calls_in(messages)):
         if not isinstance(arguments := json.loads(function["arguments"]), dict):
             losses[UNNAMED_ARGUMENTS] += 1
             arguments = {"input": arguments}
@@ -94,7 +95,7 @@ def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]
         if message["role"] == "tool":
             waiting[message["tool_call_id"]].append(message)
     return [
-        (message, [waiting[call["id"]].popleft() | {"name": call["function"]["name"]} for call in _calls([message])])
+        (message, [waiting[call["id"]].popleft() | {"name": call["function"]["name"]} for call in calls_in([message])])
         for message in messages
         if message["role"] != "tool"
     ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from otel_runtree.analysis.exports.chat_forms import AFTER_LAST_REPLY, Chat, openai_chat, trl_chat
+from otel_runtree.analysis.exports.chat_forms import AFTER_LAST_REPLY, Chat, calls_in, openai_chat, trl_chat
 from otel_runtree.analysis.exports.runs import UNKNOWN_ARGUMENTS, lacks_arguments, offered_tools
 from otel_runtree.model.chat import Message
 from otel_runtree.model.dialogue import aside_agents, with_sent_texts
@@ -89,7 +89,7 @@ class ChatWriter:
         return messages
 
     def _count_turns(self, turns: list[Turn], name: str | None, messages: list[Message]) -> None:
-        called = {call["id"] for message in messages for call in message.get("tool_calls", ())}
+        called = {call["id"] for call in calls_in(messages)}
         for turn in turns:
             if name not in (None, turn.agent_id) or turn.context:
                 continue

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from otel_runtree.analysis.diff.changes import CaseChange
 from otel_runtree.analysis.diff.choices import CaseChoices, items_of
 from otel_runtree.analysis.diff.outcomes import Outcome
-from otel_runtree.analysis.exports.chat_forms import Chat
+from otel_runtree.analysis.exports.chat_forms import Chat, calls_in
 from otel_runtree.analysis.exports.chats import ChatWriter
 from otel_runtree.analysis.exports.runs import add_missing_keys, offered_tools
 from otel_runtree.labels.preferences import Better
@@ -83,7 +83,7 @@ class PairWriter:
         for our_agent, their_agent in [(self._agent, self._agent)] if self._agent else _counterparts(better, worse):
             in_pair: Counter[str] = Counter()
             ours = self._chat(better, our_agent, in_pair)
-            theirs = ours and self._chat(worse, their_agent, in_pair, _calls(ours["messages"]))
+            theirs = ours and self._chat(worse, their_agent, in_pair, [*map(_act, calls_in(ours["messages"]))])
             if ours and theirs:
                 reason = _NO_OTHER_REPLY
                 found += [(pair | {"agent": our_agent}, in_pair)] if (pair := _pair(ours, theirs, in_pair)) else []
@@ -100,10 +100,6 @@ class PairWriter:
         for name, messages in writer.messages(item):
             return writer.in_form(_with_calls_in(order, messages), offered_tools(item, name))
         return None
-
-
-def _calls(messages: Iterable[Message]) -> list[object]:
-    return [_act(call) for message in messages for call in message.get("tool_calls", ())]
 
 
 def _act(call: Message) -> object:
@@ -169,7 +165,7 @@ def _pair(better: Chat, worse: Chat, losses: Counter[str]) -> dict[str, Any] | N
     losses[_LATER_MESSAGES] += any(message["role"] == "user" for message in (*chosen, *rejected))
     # A call of a tool that the prompt does not offer would be rejected for that alone.
     offered = better.get("tools", [])
-    lacking = {call["function"]["name"] for message in rejected for call in message.get("tool_calls", ())}
+    lacking = {call["function"]["name"] for call in calls_in(rejected)}
     lacking -= {tool["function"]["name"] for tool in offered}
     tools = [*offered, *(tool for tool in worse.get("tools", ()) if tool["function"]["name"] in lacking)]
     return {"prompt": prompt, "chosen": chosen, "rejected": rejected} | ({"tools": tools} if tools else {})
