@@ -21,7 +21,8 @@ from msgspec.structs import replace
 from otel_runtree.analysis.index import Index
 from otel_runtree.labels.joining import joined, sessions_named
 from otel_runtree.labels.rows import Label, LabelSet, by_item
-from otel_runtree.labels.subjects import Subjects, trace_id_in
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.questions import turn_ids
 from otel_runtree.tree.session_versions import possible_sessions
 

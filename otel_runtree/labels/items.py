@@ -19,7 +19,8 @@ from otel_runtree.drivers.offline.inputs import Input, is_input
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.labels.joining import Related, joined_to_related, sessions_named
 from otel_runtree.labels.rows import LabelSet, by_item
-from otel_runtree.labels.subjects import Subjects, trace_id_in
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import OWN_START, Item
 from otel_runtree.model.questions import Question
 from otel_runtree.model.settings import resolve

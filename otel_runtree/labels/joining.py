@@ -12,7 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from otel_runtree.labels.rows import Label, LabelSet
-from otel_runtree.labels.subjects import Subjects, span_id_in, trace_id_in
+from otel_runtree.labels.subjects import Subjects, span_id_in
+from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.questions import Question, turn_questions
 from otel_runtree.model.seen import Changes, Seen

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Subject, Traced
+from otel_runtree.labels.rows import Subject, Traced
+from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode
 from otel_runtree.model.questions import turn_ids
@@ -16,7 +17,6 @@ from otel_runtree.tree.session_versions import possible_sessions
 from otel_runtree.tree.sessions import session_id_of
 
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
-_TRACE_ID_IN_ITEM_ID = re.compile(rf"(?:{WEBHOOK_PREFIX})?([0-9a-f]{{32}})\b")
 
 
 class Subjects:
@@ -118,10 +118,6 @@ class Subjects:
 
 def span_id_in(text: str) -> str | None:
     return found[0] if (found := _LEADING_SPAN_ID.match(text)) else None
-
-
-def trace_id_in(item_id: str) -> str | None:
-    return found[1] if (found := _TRACE_ID_IN_ITEM_ID.match(item_id)) else None
 
 
 def _with_run(subject: Subject, run: RunNode | None) -> Subject:

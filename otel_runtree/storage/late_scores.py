@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import astuple, replace
 
+from otel_runtree.model.erasure import trace_ids_of
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score
@@ -42,10 +43,6 @@ def store(folder: Path, feedback: Feedback) -> None:
         return  # No item can have such a trace id, and it must not become a path.
     name, content = stored_form(feedback)
     replace_file(folder / name, content)
-
-
-def trace_ids_of(item: Item) -> list[str]:
-    return list(dict.fromkeys([item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)]))
 
 
 def change_times(folder: str) -> dict[str, int]:

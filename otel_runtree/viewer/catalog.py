@@ -15,12 +15,12 @@ from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.rows import searched_texts
 from otel_runtree.analysis.words import folded_words
+from otel_runtree.model.erasure import trace_ids_of
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Link, Usage
 from otel_runtree.model.questions import Question, QuestionsError, load_questions
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
-from otel_runtree.storage.late_scores import trace_ids_of
 from otel_runtree.viewer.label_figures import DrawCommand, LabelCounts, label_counts, label_figures
 from otel_runtree.viewer.label_filters import LABEL_PARAMETERS, PEOPLES_PARAMETERS, label_condition
 from otel_runtree.viewer.live_labels import LiveLabels

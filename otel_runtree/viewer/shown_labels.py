@@ -10,7 +10,8 @@ from msgspec import Struct
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, placed_labels
 from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
-from otel_runtree.labels.subjects import Subjects, trace_id_in
+from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.questions import turn_ids
 from otel_runtree.tree.session_versions import possible_sessions
