@@ -10,7 +10,7 @@ from typing import Protocol
 
 from otel_runtree.model.item import Item
 
-# A part is `<trace id>-<span id>`. Potato's ids add to either end, as in `webhook_<trace id>-r2` and `<trace id>~copy2`.
+# A part is `<trace id>-<span id>`. Potato's ids add to either end, as in `webhook_<trace id>-r2`.
 _TRACE_ID_IN_ITEM_ID = re.compile(r"(?:webhook_)?([0-9a-f]{32})\b")
 
 
