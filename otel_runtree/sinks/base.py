@@ -39,6 +39,10 @@ class Refused(Exception):
     """The destination will not take this item, however often it is asked."""
 
 
+class Forgotten(Refused):
+    """The run was erased from this destination, and is not to come back."""
+
+
 class Unavailable(Exception):
     """The destination cannot take the item now."""
 

@@ -129,10 +129,7 @@ class Engine:
         is_ending = self.flushes_everything or not self._spool.has_agents()
         is_maintaining = now >= self._maintained_at + _MAINTAIN_EVERY
         dead = [pid for pid in self.journal.running.processes() if not _is_alive(pid)] if is_maintaining else []
-        for all_totals in self._intake.read(self._spool, self._settings.max_spool_mb * MB):
-            dispatcher.arrived(all_totals)
-            self._active_at = now
-            self._note_progress()
+        self._read_spool(dispatcher, now)
         dispatcher.arrived(self.journal.spans.totals_if_open(self.journal.running.abandon(dead)))
         if is_maintaining:
             self._maintain(dispatcher, now)
@@ -149,10 +146,17 @@ class Engine:
             return 0.0 if is_behind else _POLL_WHILE_AWAITED
         return _POLL_WHILE_ACTIVE if now < self._active_at + _IDLE_AFTER else _POLL_WHILE_IDLE
 
+    def _read_spool(self, dispatcher: Dispatcher, now: float) -> None:
+        for all_totals in self._intake.read(self._spool, self._settings.max_spool_mb * MB):
+            dispatcher.arrived(all_totals)
+            self._active_at = now
+            self._note_progress()
+
     def _resume(self) -> Dispatcher:
         """Finish what the slot's last owner left, unless an earlier engine of these same agents has done so."""
         if self._intake.position(self._spool.marker) is None and not self._spool.control.generation:
             if self._settings.state:
+                self._read_abandoned(self.journal)
                 self._finish_work_of(self.journal)
             self._intake.store([], self._spool.marker, Position(0, 0))
         return self._dispatcher_of(self.journal)
@@ -203,6 +207,11 @@ class Engine:
         if not self._settings.state:
             refusals.discard_all(self.journal.database)
             return
+        if self.journal.is_erasure_wanted():
+            self._intake.holds_erased = True
+            self._read_spool(dispatcher, now)
+            with self.busy:
+                dispatcher.erase()
         dispatcher.reopen_retried()
         if now >= self._adopted_at + _ADOPT_EVERY:
             self._adopted_at = now
@@ -214,6 +223,10 @@ class Engine:
                     self._counts.warn("errors", "state", f"Cannot adopt {folder}: {describe(error)}")
 
     def _adopt(self, slot: Journal) -> None:
+        self._read_abandoned(slot)
+        if slot.is_erasure_wanted():  # Our own journal may have been erased already, and must not take the runs in.
+            with self.busy:
+                slot.erase()
         # The backlog moves first, or an old item in it would replace the newer revision that is built next.
         for sink in self.delivery.backlogs():
             slot.transfer_backlog(sink, self.journal)
@@ -222,10 +235,13 @@ class Engine:
         slot.reclaim_space(clock.now())
         self.delivery.wake()
 
-    def _finish_work_of(self, slot: Journal) -> None:
-        """Build all that dead agents left in a slot into our own outboxes."""
+    def _read_abandoned(self, slot: Journal) -> None:
+        """Store the spools that dead agents left in a slot."""
         for _ in SpoolIntake(slot, sees_starts=False).read_abandoned(own=self._spool.marker):
             self._note_progress()
+
+    def _finish_work_of(self, slot: Journal) -> None:
+        """Build all that dead agents left in a slot's journal into our own outboxes."""
         dispatcher = self._dispatcher_of(slot)
         dispatcher.reopen_retried()
         self._flush(dispatcher, everything=True)

@@ -16,7 +16,7 @@ from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.running import SpanKey
 from otel_runtree.drivers.live.stored import TopSpan, TraceTotals
 from otel_runtree.drivers.spool.reader import Frame, Position, blocks
-from otel_runtree.drivers.spool.records import NO_PROCESS, Exiting, Lost, SpoolRecord
+from otel_runtree.drivers.spool.records import NO_PROCESS, UNREADABLE, Exiting, Lost, SpoolRecord, decode_record
 from otel_runtree.drivers.spool.spool import Spool, file_paths, markers_in
 from otel_runtree.model.span import Loss, Span, TraceEntry
 
@@ -29,13 +29,12 @@ class _Ids(msgspec.Struct):
     span_id: str | None
 
 
-_decode = msgspec.msgpack.Decoder(SpoolRecord).decode
-
-
 class SpoolIntake:
     def __init__(self, journal: Journal, *, sees_starts: bool) -> None:
         self._journal = journal
         self._sees_starts = sees_starts
+        self.holds_erased = False
+        """Set if the spool may hold records of an erased run. The next `read` then empties it, whatever its size."""
 
     def position(self, marker: bytes) -> Position | None:
         """None if this journal has never had anything of that spool."""
@@ -47,13 +46,15 @@ class SpoolIntake:
         control = spool.control
         position = self.position(spool.marker) or Position(max(0, control.generation - 1), 0)
         current, other = spool.files[control.generation % 2], spool.files[1 - control.generation % 2]
-        if position.generation == control.generation and os.fstat(current).st_size > min(_SWITCH_AT, max_size / 4):
+        is_full = os.fstat(current).st_size > min(_SWITCH_AT, max_size / 4)
+        if position.generation == control.generation and (is_full or self.holds_erased):
+            self.holds_erased = False
             os.ftruncate(other, 0)
             control.generation += 1
         for frames, after in blocks(spool.files, spool.marker, position, control.generation):
             yield self.store(frames, spool.marker, after)
 
-    def read_abandoned(self, own: bytes) -> Iterator[None]:
+    def read_abandoned(self, own: bytes | None = None) -> Iterator[None]:
         """Store and delete the spools that earlier agents left in the journal's folder. It yields after each block."""
         for marker in markers_in(self._journal.folder) - {own}:
             position = self.position(marker) or Position(0, 0)
@@ -96,8 +97,11 @@ class SpoolIntake:
         for (trace_id, _, _), span in started.items():
             traces[trace_id].insert(0, span)  # Any newer snapshot of the span must come after its start.
         journal = self._journal
+        erased = set(filter(journal.erased.__contains__, traces))
+        self.holds_erased |= bool(erased)
+        running = [(key, TopSpan.of(span)) for key, span in started.items() if key[0] not in erased]
         with journal.database.transaction() as sql:
-            journal.running.update([(key, TopSpan.of(span)) for key, span in started.items()], ended)
+            journal.running.update(running, ended)
             all_totals = journal.spans.add(traces)
             all_totals += journal.spans.totals_if_open(journal.running.abandon(exiting))
             sql.execute("REPLACE INTO spools VALUES (?, ?, ?)", (marker, *after))
@@ -105,11 +109,11 @@ class SpoolIntake:
 
     def _decoded(self, data: memoryview) -> SpoolRecord | None:
         try:
-            record: SpoolRecord = _decode(data)
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            record: SpoolRecord = decode_record(data)
+        except UNREADABLE as error:
             message = f"A span or log record is unreadable: {describe(error)}"
             self._journal.counts.warn("dropped", "unreadable", message)
-            with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+            with suppress(*UNREADABLE):
                 ids = msgspec.msgpack.decode(data, type=_Ids)
                 return Lost(ids.trace_id, ids.span_id, "unreadable_span", message)
             return None

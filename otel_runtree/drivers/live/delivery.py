@@ -30,7 +30,7 @@ class Delivery:
         self.workers = []
         for name, target in name_targets(settings.targets).items():
             sink = open_sink(target, sinks, journal.notes(name), keep_spans=settings.keep_spans)
-            self.workers.append(SinkWorker(name, sink, journal.outbox(name), journal.counts))
+            self.workers.append(SinkWorker(name, sink, journal))
         self.needs_spans = any(worker.needs_spans for worker in self.workers)
         self.keeps_spans = any(worker.keeps_spans for worker in self.workers)
         if settings.keep_spans and not self.keeps_spans:

@@ -49,8 +49,8 @@ class _Conversion:
     state: OpenTrace
     due_since: float
     is_isolated: bool
-    repairs: int = 0
-    """How often the journal had been repaired when it was read. After one more, what was read is out of date."""
+    rewrites: int = 0
+    """How often the journal had been rewritten when it was read. After one more, what was read is out of date."""
     last_chunk: int = 0
     newer: TraceTotals | None = None
     """The trace's totals, if more of it has arrived since it was taken."""
@@ -65,7 +65,7 @@ class Dispatcher:
         self, settings: LiveSettings, journal: Journal, delivery: Delivery, pool: Workers, source: Source
     ) -> None:
         self._settings = settings
-        self._database, self._store = journal.database, journal.spans
+        self._journal, self._database, self._store = journal, journal.database, journal.spans
         self._running = journal.running if source is Source.PROCESSOR else None
         is_kept = source is Source.SIDECAR or settings.state
         self._where_set_aside = "See `otel-runtree refused`." if is_kept else "Set state to keep such traces."
@@ -119,6 +119,12 @@ class Dispatcher:
         """Stop waiting for a trace whose entries have been taken out of the journal."""
         if trace_id in self._assembler:
             self._assembler.take(trace_id)
+
+    def erase(self) -> None:
+        """Carry out the erasure that `forget` has asked for. What the workers have now is not recorded."""
+        self._journal.erase()
+        for trace_id in filter(self._journal.erased.__contains__, self._assembler.open_ids()):
+            self.withdraw(trace_id)
 
     def is_converting(self) -> bool:
         return bool(self._conversions)
@@ -212,7 +218,7 @@ class Dispatcher:
     def _send(self, members: list[_Conversion]) -> None:
         try:
             for conversion in members:
-                job, conversion.repairs = conversion.job, self._database.repairs
+                job, conversion.rewrites = conversion.job, self._journal.rewrites
                 stored = self._store.load_without_entries(conversion.trace_id)
                 job.header.written, job.header.is_remainder = stored.written, stored.is_remainder
                 # An isolated trace may be large, so the worker's thread reads it as it sends it. A batch is small, and
@@ -245,9 +251,9 @@ class Dispatcher:
             self._note_death(members, batch.death)
             return
         damage = next((outcome.damage for outcome in batch.outcomes if outcome.damage), None)
-        if damage and members[0].repairs == self._database.repairs:
+        if damage and members[0].rewrites == self._journal.rewrites:
             self._database.repair(damage)
-        is_valid = batch.outcomes and members[0].repairs == self._database.repairs
+        is_valid = batch.outcomes and members[0].rewrites == self._journal.rewrites
         outcomes = batch.outcomes if is_valid else [Outcome()] * len(members)
         results = list(zip(members, outcomes, strict=True))
         with self._database.transaction():
@@ -316,6 +322,8 @@ class Dispatcher:
     def _put_back(self, conversion: _Conversion, *, has_gap: bool = False) -> None:
         trace_id = conversion.trace_id
         del self._conversions[trace_id]
+        if trace_id in self._journal.erased:
+            return
         self._assembler.put_back(trace_id, conversion.state, has_gap=has_gap)
         if has_gap and conversion.job.reason == "flush":
             self._not_flushed.add(trace_id)

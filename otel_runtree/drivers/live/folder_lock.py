@@ -26,6 +26,10 @@ class InUse(SettingError):
     """Another process has the folder."""
 
 
+def state_folder_of(journal_folder: Path) -> Path:
+    return journal_folder.parent if journal_folder.match(SLOTS) else journal_folder
+
+
 def lock_folder(folder: Path) -> int:
     """Make the folder if it is missing, and return the descriptor that holds its lock."""
     try:

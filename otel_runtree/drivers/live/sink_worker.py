@@ -8,11 +8,13 @@ from math import inf
 from queue import SimpleQueue
 
 from otel_runtree.drivers.live import clock
-from otel_runtree.drivers.live.counts import Counts, describe, log
-from otel_runtree.drivers.live.journal.outbox import JournalOutbox, QueuedItem
+from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.journal.erasure import without_erased
+from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.live.journal.outbox import QueuedItem
 from otel_runtree.drivers.live.untraced import start_thread
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import Sink, StoresFeedback, Unavailable
+from otel_runtree.sinks.base import Forgotten, Sink, StoresFeedback, Unavailable
 from otel_runtree.sinks.targets import keeps_spans
 
 # A flush has only seconds, so it shortens the back-off to this. It still honours Retry-After.
@@ -30,16 +32,16 @@ _FLUSH_POLL_INTERVAL, _SHORTEST_JOIN = 0.02, 0.05
 
 
 class SinkWorker:
-    def __init__(self, name: str, sink: Sink, outbox: JournalOutbox, counts: Counts) -> None:
+    def __init__(self, name: str, sink: Sink, journal: Journal) -> None:
         self.name = name
         self.sink = sink
-        self.outbox = outbox
+        self.outbox = journal.outbox(name)
         self.settle_seconds: float = getattr(sink, "settle_seconds", 0.0)
         self.needs_spans: bool = getattr(sink, "needs_spans", False)
         self.keeps_spans = keeps_spans(sink)
         self.busy = threading.RLock()
         """The thread holds this during each step, so that a fork can wait for the step to end."""
-        self._counts = counts
+        self._counts, self._erased = journal.counts, journal.erased
         self._work = threading.Event()
         self._thread: threading.Thread | None = None
         self._parallel_writes: int = getattr(sink, "parallel_writes", 1)
@@ -142,6 +144,8 @@ class SinkWorker:
         for queued, error in results:
             if error is None:
                 self._succeed(queued)
+            elif isinstance(error, Forgotten):
+                self._drop_erased(queued)
             elif retry.is_retryable(error):
                 failures.append((queued, error))
             else:
@@ -154,11 +158,14 @@ class SinkWorker:
             self._written.put((queued, self._write(queued)))
 
     def _write(self, queued: QueuedItem) -> BaseException | None:
+        # The run may have been erased since its batch was read.
+        if not (trace := without_erased(queued.trace, self._erased.__contains__)):
+            return Forgotten()
         try:
-            if queued.trace.feedback and isinstance(self.sink, StoresFeedback):
-                self.sink.write_feedback(queued.trace.feedback)
+            if trace.feedback and isinstance(self.sink, StoresFeedback):
+                self.sink.write_feedback(trace.feedback)
             else:
-                self.sink.write(queued.trace)
+                self.sink.write(trace)
         except BaseException as error:  # A user's sink may leak CancelledError, and the thread must outlive that.
             return error
         return None
@@ -170,6 +177,11 @@ class SinkWorker:
             log.info("%s takes items again.", self.name)
         self._history.succeeded(queued.trace.item.id)
         self._backoff = self._retry_after = 0.0
+
+    def _drop_erased(self, queued: QueuedItem) -> None:
+        self._delivered.append(queued)
+        self._counts.add("erased", self.name)
+        self._history.forget(queued.trace.item.id)
 
     def _fail(self, queued: QueuedItem, error: BaseException) -> bool:
         history, now = self._history, clock.now()

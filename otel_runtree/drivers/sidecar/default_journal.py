@@ -60,6 +60,24 @@ def open_journal(settings: SidecarSettings) -> Journal:
     return journal
 
 
+def folders_delivering_to(target: str) -> list[Path]:
+    """The default journals that have this target or once had it, whether or not a sidecar uses them."""
+    folders = []
+    for file in sorted(default_states().glob(f"*/{FILE_NAME}")):
+        targets = _latest_targets(file.parent) or set()
+        with suppress(SettingError, sqlite3.Error), closing(Database(file.parent)) as database:
+            targets.update(sink for (sink,) in database.execute("SELECT sink FROM sink_totals"))
+        if target in targets:
+            folders.append(file.parent)
+    return folders
+
+
+def _latest_targets(folder: Path) -> set[str] | None:
+    with suppress(OSError, ValueError):
+        return set(json.loads((folder / _TARGETS_FILE).read_bytes()))
+    return None
+
+
 def _warn_of_waiting_work(other: _UnusedJournal) -> None:
     log.warning(
         "%d open traces and %d undelivered items for %s wait in a journal that no sidecar uses. To deliver them, start"
@@ -81,8 +99,6 @@ def _unused_journals(own: Path) -> Iterator[_UnusedJournal]:
             with closing(Database(folder)) as database:
                 backlogs = dict(database.execute("SELECT sink, items FROM sink_totals"))
                 ((open_traces,),) = database.execute("SELECT count(*) FROM traces WHERE state IN (?, ?)", OPEN, RETRY)
-            # The file has the latest targets. Where it is missing, all targets that the journal has had are used.
-            targets = set(backlogs)
-            with suppress(OSError, ValueError):
-                targets = set(json.loads((folder / _TARGETS_FILE).read_bytes()))
+            # Where the file of the latest targets is missing, all targets that the journal has had are used.
+            targets = _latest_targets(folder) or set(backlogs)
             yield _UnusedJournal(used_at, folder, targets, open_traces, sum(backlogs.values()))

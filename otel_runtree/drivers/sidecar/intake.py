@@ -199,6 +199,8 @@ class Intake:
         if (now := clock.now()) < self._maintained_at + _MAINTAIN_EVERY:
             return
         self._maintained_at = now
+        if self._journal.is_erasure_wanted():
+            self._dispatcher.erase()
         self._journal.prune(self._settings, now)
         self._dispatcher.reopen_retried()
         if not self._journal.reclaim_space(now):

@@ -22,6 +22,7 @@ _COUNTERS = {
     "delivered": ("items_delivered", "target", "Items that a target took."),
     "failures": ("delivery_failures", "target", "Attempts that failed and will be repeated."),
     "refused": ("items_refused", "target", "Items that a target refused for good."),
+    "erased": ("items_erased", "target", "Items that were not delivered, since their run had been erased."),
     "errors": ("errors", "place", "Failed writes to the journal, repairs of it, and deaths of workers."),
     "closed_connections": ("closed_connections", "reason", "HTTP connections that we closed."),
 }
@@ -56,7 +57,7 @@ class _SidecarCollector(Collector):
 def registry(dispatcher: Dispatcher, journal: Journal) -> CollectorRegistry:
     # A series that starts at zero lets `rate()` see its first event.
     for target in dispatcher.delivery.backlogs():
-        for count in ("delivered", "failures", "refused"):
+        for count in ("delivered", "failures", "refused", "erased"):
             dispatcher.counts.add(count, target, 0)
     for signal in ("spans", "logs"):
         dispatcher.counts.add("received", signal, 0)

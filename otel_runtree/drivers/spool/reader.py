@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import mmap
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree.drivers.spool.records import HEADER, MARKER_SIZE
+from otel_runtree.drivers.spool.records import HEADER, MARKER_SIZE, UNREADABLE, decode_record
+from otel_runtree.drivers.spool.spool import file_paths, markers_in
+from otel_runtree.model.span import LogRecord, Record, Span
 
 # One block becomes one transaction of the journal. It holds some hundreds of ordinary spans.
 _BLOCK_SIZE = 2 << 20
@@ -45,6 +51,23 @@ def blocks(
         position = Position(position.generation + 1, 0)
         yield [], position
         os.ftruncate(file, 0)
+
+
+def all_records(folder: Path) -> Iterator[Record]:
+    """All that lies in the spools of a slot, whether or not the engine has read it. Any process may call this."""
+    for marker in markers_in(folder):
+        with ExitStack() as stack:
+            # Copies are read, since a process that maps a file is killed if the engine empties that file meanwhile.
+            copies = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)]
+            for path, copy in zip(file_paths(folder, marker), copies, strict=True):
+                with suppress(FileNotFoundError), path.open("rb") as file:
+                    shutil.copyfileobj(file, copy)
+                copy.flush()
+            for frames, _ in blocks([copy.fileno() for copy in copies], marker, Position(0, 0), 1):
+                for frame in frames:
+                    with suppress(*UNREADABLE):
+                        if isinstance(record := decode_record(frame.record), Span | LogRecord):
+                            yield record
 
 
 def _read_block(file: int, marker: bytes, position: Position, size: int, wanted: int) -> tuple[list[Frame], int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import MsgspecError, Struct, msgpack
 
 from otel_runtree.model.span import LogRecord, Span
 
@@ -36,3 +36,6 @@ class Exiting(Struct, tag="exiting"):
 
 
 SpoolRecord: TypeAlias = Span | LogRecord | Lost | Exiting
+
+decode_record = msgpack.Decoder(SpoolRecord).decode
+UNREADABLE = MsgspecError, ValueError, RecursionError

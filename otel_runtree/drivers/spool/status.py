@@ -91,7 +91,7 @@ class Flush:
             waiting = status.waiting.items()
             self.undelivered = {name: rest.items for name, rest in waiting if rest.since <= self._queued_until}
         for name in status.waiting if self.undelivered is None else self.undelivered:
-            if self._has_grown(status, "delivered", name) or self._has_grown(status, "refused", name):
+            if any(self._has_grown(status, outcome, name) for outcome in ("delivered", "refused", "erased")):
                 self._progress_at = now
                 self._failing.discard(name)
             elif self._has_grown(status, "failures", name):

@@ -123,6 +123,8 @@ _PRAGMAS = (
 )
 # An SQLite database in WAL mode consists of these three files.
 _SUFFIXES = ("", "-wal", "-shm")
+# The totals and the sequence come last, since copying the deliveries changes them.
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name IN ('sink_totals', 'sqlite_sequence')"
 
 
 class Damaged(sqlite3.DatabaseError):
@@ -255,6 +257,29 @@ class Database:
             f"The journal was damaged ({cause}) and has been repaired. {losses} The damaged file is {damaged_file}."
         )
 
+    def rewrite(self) -> None:
+        """Leave nothing of deleted rows in free pages, in unused parts of pages or in the write-ahead log.
+
+        The rows go to a new database, which is copied back in one transaction. VACUUM does the same, but it moves the
+        tables' first pages, and `salvage.py` relies on their places.
+        """
+        copy_path = self.path.with_name(f"copy-{self.path.name}")
+        with self.lock:
+            try:
+                _remove(copy_path)
+                with closing(Database(copy_path.parent, name=copy_path.name)) as copy:
+                    copy.execute("PRAGMA journal_mode = OFF")
+                    copy.execute("ATTACH ? AS old", str(self.path))
+                    with self.transaction():
+                        for (table,) in copy.execute(_TABLES):
+                            copy._connection.execute(f"DELETE FROM main.{table}")
+                            copy._connection.execute(f"INSERT INTO main.{table} SELECT * FROM old.{table}")
+                    copy._connection.backup(self._connection)
+            finally:
+                _remove(copy_path)
+            if self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise OSError("another program keeps reading the journal")
+
     def size(self) -> int:
         """The bytes of the main file, which may have no name."""
         return int(self.execute("PRAGMA page_count")[0][0]) * PAGE_SIZE
@@ -275,6 +300,11 @@ class Database:
     def close(self) -> None:
         with self.lock:
             self._connection.close()
+
+
+def damaged_files(folder: Path) -> list[Path]:
+    """The journals that repairs have set aside, and the copies that an interrupted repair has left."""
+    return [file for kind in ("damaged", "repaired", "patched") for file in folder.glob(f"{kind}-*.sqlite*")]
 
 
 def _code(error: sqlite3.Error) -> int:

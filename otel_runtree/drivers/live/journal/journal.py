@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+import sqlite3
 from pathlib import Path
 
-from otel_runtree.drivers.live.counts import Counts, log
+from otel_runtree.drivers.live.counts import Counts, describe, log
 from otel_runtree.drivers.live.disk import Disk
 from otel_runtree.drivers.live.folder_lock import lock_folder
-from otel_runtree.drivers.live.journal.database import FILE_NAME, RETAINED, UNFINISHED, Database
+from otel_runtree.drivers.live.journal import erasure
+from otel_runtree.drivers.live.journal.database import FILE_NAME, RETAINED, UNFINISHED, Database, damaged_files
+from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.journal.outbox import JournalNotes, JournalOutbox
 from otel_runtree.drivers.live.journal.running import RunningSpans
 from otel_runtree.drivers.live.journal.salvage import salvage
-from otel_runtree.drivers.live.journal.spans import JournalStore
+from otel_runtree.drivers.live.journal.spans import SpanStore
 from otel_runtree.drivers.live.settings import MB, LiveSettings
 from otel_runtree.model.settings import SettingError
 
@@ -27,12 +30,16 @@ class Journal:
         self.counts = counts or Counts()
         self.last_repair: str | None = None
         self._lock = None if is_locked else lock_folder(folder)
+        self.erased = ErasedIds(folder)
+        self._erasures = 0
+        self._erasure_tried = ""
         try:
+            self.erased.refresh()
             self.database = Database(folder, fsync=fsync, salvage=salvage, report=self._note_repair)
         except SettingError:
             self._unlock()
             raise
-        self.spans = JournalStore(self.database, self.counts)
+        self.spans = SpanStore(self.database, self.counts, self.erased.__contains__)
         self.running = RunningSpans(self.database)
 
     def _note_repair(self, message: str) -> None:
@@ -40,11 +47,47 @@ class Journal:
         self.counts.add("errors", "journal_damaged")
         log.warning("%s", message)
 
+    @property
+    def rewrites(self) -> int:
+        """The number of repairs and erasures. After each, whatever was read before it is out of date."""
+        return self.database.repairs + self._erasures
+
+    def is_erasure_wanted(self) -> bool:
+        """True if `forget` has asked for one. An erasure that has failed is tried again only by the next owner."""
+        self.erased.refresh()
+        if self._erasure_tried != self.erased.token and self.erased.answered() == "":
+            self._erasure_tried = self.erased.token
+        return self._erasure_tried != self.erased.token
+
+    def erase(self) -> None:
+        """Remove every byte of the erased runs, and tell `forget` how that went. The spools must be emptied first."""
+        self._erasure_tried = self.erased.token
+        self._erasures += 1
+        try:
+            self._remove_erased()
+        except (OSError, sqlite3.Error, SettingError) as error:
+            self.counts.warn("errors", "erasure", f"Cannot erase runs from the journal: {describe(error)}")
+            self.erased.answer(describe(error))
+        else:
+            self.erased.answer()
+
+    def _remove_erased(self) -> None:
+        repairs = self.database.repairs
+        try:
+            erasure.delete(self.database, self.spans, self.erased.__contains__)
+            self.database.rewrite()
+        except sqlite3.Error:
+            if self.database.repairs == repairs:
+                raise
+            self._remove_erased()
+        for file in damaged_files(self.folder):
+            file.unlink()
+
     def outbox(self, sink: str) -> JournalOutbox:
         return JournalOutbox(self.database, sink)
 
     def notes(self, sink: str) -> JournalNotes:
-        return JournalNotes(self.database, sink)
+        return JournalNotes(self.database, sink, self.erased)
 
     def backlogged_sinks(self) -> list[str]:
         return [sink for (sink,) in self.database.execute("SELECT sink FROM sink_totals WHERE items > 0")]

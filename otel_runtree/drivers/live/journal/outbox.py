@@ -14,6 +14,7 @@ from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import log
 from otel_runtree.drivers.live.journal.codec import DECODE_ERRORS, pack, unpack_trace, unpacked_size
 from otel_runtree.drivers.live.journal.database import MAX_CRASHES, Database
+from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.jsontext import mend_surrogates
@@ -49,10 +50,10 @@ class JournalOutbox:
         """The key of the large item for which this process has already recorded a possible crash."""
         database.execute("INSERT OR IGNORE INTO sink_totals (sink) VALUES (?)", sink)
 
-    def put(self, traces: Sequence[FinishedTrace], due_at: float) -> None:
+    def put(self, traces: Sequence[FinishedTrace], due_at: float, refusal: str | None = None) -> None:
         with self._database.transaction():
             for trace in traces:
-                self.put_packed(trace.item.id, pack(trace), due_at)
+                self.put_packed(trace.item.id, pack(trace), due_at, refusal)
 
     def put_packed(self, item_id: str, packed: bytes, due_at: float, refusal: str | None = None) -> None:
         with self._database.transaction() as sql:
@@ -139,9 +140,10 @@ class JournalOutbox:
 class JournalNotes:
     """A sink's `NoteStore`. The limit on the number of notes applies to all sinks together."""
 
-    def __init__(self, database: Database, sink: str) -> None:
+    def __init__(self, database: Database, sink: str, erased: ErasedIds) -> None:
         self._database = database
         self._sink = sink
+        self._erased = erased
 
     def get(self, item_id: str, /) -> bytes | None:
         rows = self._database.execute("SELECT note FROM notes WHERE sink = ? AND item = ?", self._sink, item_id)
@@ -149,5 +151,7 @@ class JournalNotes:
 
     def __setitem__(self, item_id: str, note: bytes, /) -> None:
         with self._database.transaction() as sql:
+            if item_id in self._erased:  # Its delivery was under way when it was erased.
+                return
             newest = sql.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._sink, item_id, note)).lastrowid
             sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _MAX_NOTES))

@@ -102,7 +102,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 class _Copier:
     def __init__(self, old: sqlite3.Connection, new: Database) -> None:
         self._old, self._new = old, new
-        self._store = spans.JournalStore(new, Counts())
+        self._store = spans.SpanStore(new, Counts())
         self.lost: Counter[str] = Counter()
         self.damaged_tables: set[str] = set()
 

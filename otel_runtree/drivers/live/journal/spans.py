@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from math import inf
 
 from otel_runtree.drivers.live.counts import Counts
@@ -22,7 +23,7 @@ from otel_runtree.drivers.live.journal.codec import (
 from otel_runtree.drivers.live.journal.database import OPEN, RETRY, SET_ASIDE, UNFINISHED, Damaged, Database
 from otel_runtree.drivers.live.journal.history import HistoryReader, HistoryWriter
 from otel_runtree.drivers.live.stored import LastRelease, StoredTrace, TopSpan, TraceTotals
-from otel_runtree.model.span import TraceEntry
+from otel_runtree.model.span import Loss, TraceEntry
 
 # A forgotten trace takes about 20 bytes for its id, and 4 more for the digest of each record. Past the first limit the
 # oldest ids are deleted, and past the second the oldest digests.
@@ -36,10 +37,11 @@ _SHARE_HISTORY_ABOVE = 1 << 20
 _TOTALS = "id, records, size, top, revision, spans"
 
 
-class JournalStore:
-    def __init__(self, database: Database, counts: Counts) -> None:
+class SpanStore:
+    def __init__(self, database: Database, counts: Counts, is_erased: Callable[[str], bool] = lambda _: False) -> None:
         self._database = database
         self._counts = counts
+        self._is_erased = is_erased
         self._added_share = _TRIM_SHARE
 
     def add(self, traces: Mapping[str, list[TraceEntry]]) -> list[TraceTotals]:
@@ -50,7 +52,9 @@ class JournalStore:
         all_totals = {}
         with self._database.transaction() as sql:
             for chunk in chunks:
-                trace_id = chunk.trace_id
+                if self._is_erased(trace_id := chunk.trace_id):
+                    self._counts.add("dropped", "erased", len(chunk.digests) // DIGEST_SIZE)
+                    continue
                 query = "SELECT key, records, spans, size, top, revision, is_remainder FROM traces WHERE id = ?"
                 row = sql.execute(query, (trace_id,)).fetchone()
                 key, records, spans, size, top, revision, is_remainder = row or (None, 0, 0, 0, 0, 0, False)
@@ -93,6 +97,11 @@ class JournalStore:
     def entries(self, trace_id: str) -> list[TraceEntry]:
         history = HistoryReader(joins_at_once=True)
         return [entry for _, _, packed in self.chunks(trace_id) for entry in history.unpack(packed)]
+
+    def lazy_entries(self, trace_id: str) -> Iterator[TraceEntry]:
+        """Long texts are joined only when they are read, so these entries cannot be stored again."""
+        history = HistoryReader()
+        return (entry for _, _, packed in self.chunks(trace_id) for entry in history.unpack(packed))
 
     def newest_entries(self, traces: int, max_size: int) -> Iterator[TraceEntry]:
         """The entries of the last traces to have begun, except those that are larger than `max_size` or damaged."""
@@ -157,21 +166,42 @@ class JournalStore:
         """Forget the chunks that have been written. Any later ones stay open as the trace's remainder."""
         with self._database.transaction() as sql:
             self._record_as_forgotten(trace_id, last_chunk, now)
-            query = "SELECT traces.key, max(chunks.key) FROM traces JOIN chunks ON trace = traces.key WHERE id = ?"
-            key, newest = sql.execute(query, (trace_id,)).fetchone()
-            # Later chunks may refer to texts in the forgotten ones, so they are stored anew. The old row makes room for
-            # that under another id.
-            old_id, history = f"cut-{trace_id}", HistoryReader(joins_at_once=True)
-            totals: list[TraceTotals] = []
-            sql.execute("UPDATE traces SET id = ? WHERE key = ?", (old_id, key))
-            sql.execute("DELETE FROM pieces WHERE trace = ?", (trace_id,))
-            try:
-                for chunk_key, _, packed in self.chunks(old_id) if (newest or 0) > last_chunk else ():
-                    entries = history.unpack(packed)
-                    totals = (self.add({trace_id: entries}) if chunk_key > last_chunk else []) or totals
-            except DECODE_ERRORS as error:
-                raise Damaged(error) from None
-            sql.execute("DELETE FROM traces WHERE key = ?", (key,))
+            query = "SELECT 1 FROM traces JOIN chunks ON trace = traces.key WHERE id = ? AND chunks.key > ?"
+            if sql.execute(query, (trace_id, last_chunk)).fetchall():
+                return self._store_anew(trace_id, lambda chunk_key, _: chunk_key > last_chunk)
+            _delete(self._database, trace_id)
+        return []
+
+    def remove_spans(self, trace_id: str, span_ids: Collection[str]) -> None:
+        """Delete some spans of a trace, with their log records. The rest keeps its state."""
+
+        def stays(entry: TraceEntry) -> bool:
+            return isinstance(entry, Loss) or entry.span_id not in span_ids
+
+        with self._database.transaction() as sql:
+            query = "SELECT written, state, since, revision, part, cause FROM traces WHERE id = ?"
+            written, *unchanged = sql.execute(query, (trace_id,)).fetchone()
+            written = sum(map(stays, islice(self.lazy_entries(trace_id), written)))
+            self._store_anew(trace_id, lambda _, entry: stays(entry))
+            update = "UPDATE traces SET written = ?, state = ?, since = ?, revision = ?, part = ?, cause = ?"
+            sql.execute(f"{update} WHERE id = ?", (written, *unchanged, trace_id))
+
+    def _store_anew(self, trace_id: str, stays: Callable[[int, TraceEntry], bool]) -> list[TraceTotals]:
+        """Make an open trace of the entries that stay, since they may refer to texts in those that go.
+
+        `stays` is given each entry with the key of its chunk. The caller must have begun a transaction.
+        """
+        old_id, history = f"cut-{trace_id}", HistoryReader(joins_at_once=True)
+        totals: list[TraceTotals] = []
+        self._database.execute("UPDATE traces SET id = ? WHERE id = ?", old_id, trace_id)
+        self._database.execute("DELETE FROM pieces WHERE trace = ?", trace_id)
+        try:
+            for chunk_key, _, packed in self.chunks(old_id):
+                if entries := [entry for entry in history.unpack(packed) if stays(chunk_key, entry)]:
+                    totals = self.add({trace_id: entries}) or totals
+        except DECODE_ERRORS as error:
+            raise Damaged(error) from None
+        self._database.execute("DELETE FROM traces WHERE id = ?", old_id)
         return totals
 
     def set_aside(self, trace_id: str, cause: str, now: float) -> None:
