@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import signal
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -16,7 +17,7 @@ from otel_runtree.cli.flags import flags_for, questions_option
 from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.potato import project as projects
-from otel_runtree.labels.potato.annotators import prepare_annotators
+from otel_runtree.labels.potato.annotators import open_copies, prepare_annotators
 from otel_runtree.labels.potato.config import (
     Config,
     binding_warnings,
@@ -27,6 +28,7 @@ from otel_runtree.labels.potato.config import (
 )
 from otel_runtree.labels.potato.copies import ingested_items
 from otel_runtree.labels.potato.items import ItemFolder
+from otel_runtree.labels.potato.pausing import is_pause_wanted, using_files
 from otel_runtree.labels.potato.project import API_KEY, CONFIG, LOG, ProjectError
 from otel_runtree.labels.potato.server import Endpoint, PotatoServer, lock_project
 from otel_runtree.labels.potato.watched import WatchedFolder
@@ -72,11 +74,7 @@ def annotate(folder: Path, questions_file: Path | None, reopen: bool, **given: A
         with suppress(KeyboardInterrupt), lock_project(project):
             address = Endpoint(settings.host, settings.port)
             config = _configure(project, questions, address, settings.annotators_per_item, key)
-            _prepare_annotators(project, reopen or not has_own_phases(config))
-            with closing(WatchedFolder(project, ItemFolder(folder, print_stderr, settings.by))) as watched:
-                for item in ingested_items(project, print_stderr):
-                    watched.note(item)
-                _serve(folder, project, watched, address, _Warnings(config, watched))
+            _Serving(folder, project, address, config, settings.by).run(reopen)
     except (ProjectError, QuestionsError, OSError) as error:
         print_stderr(error)
         raise SystemExit(1) from None
@@ -110,34 +108,56 @@ def _prepare_annotators(project: Path, reopen: bool) -> None:
         print_stderr(f"Potato offers nothing more to {names}, who ended the study. Start with --reopen to change that.")
 
 
-class _Warnings:
-    """Prints a warning, once each, where the config's questions name agents or tools that do not fit the items."""
+class _Serving:
+    """Runs Potato until Ctrl-C, and stops it for as long as another command has to change the project."""
 
-    def __init__(self, config: Config, watched: WatchedFolder) -> None:
-        self._config, self._watched = config, watched
-        self._printed: set[str] = set()
+    def __init__(self, folder: Path, project: Path, address: Endpoint, config: Config, by: By) -> None:
+        self._folder, self._project, self._address, self._config, self._by = folder, project, address, config, by
+        self._session_key = secrets.token_hex()
+        self._warned: set[str] = set()
 
-    def print_new(self) -> None:
-        for warning in binding_warnings(self._config, self._watched.names):
-            if warning not in self._printed:
-                self._printed.add(warning)
-                print_stderr_line(warning)
-
-
-def _serve(folder: Path, project: Path, watched: WatchedFolder, address: Endpoint, warnings: _Warnings) -> None:
-    warnings.print_new()
-    with closing(PotatoServer(project, address)) as server:
-        click.echo(f"Starting Potato on {len(watched)} item(s). Its log is {project / LOG}")
-        server.wait_until_ready()
-        click.echo(f"Potato is ready at {address.url}, and new items in {folder} join its queue.")
-        if not projects.is_edited(project / CONFIG):
-            click.echo("  Sign in with any name." if address.is_loopback else "  Register with a name and a password.")
-            click.echo(f"  The key for potato+http targets is in {project / API_KEY}")
-        click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {folder}` reads the labels.")
+    def run(self, reopen: bool) -> None:
+        self._serve_until_paused(reopen=reopen, is_first=True)
         while True:
-            server.sleep_and_check(_POLL_SECONDS)
-            watched.update()
-            warnings.print_new()
+            click.echo("Potato has stopped while another command erases or masks runs. It will start again.")
+            self._serve_until_paused(reopen=False, is_first=False)
+
+    def _serve_until_paused(self, *, reopen: bool, is_first: bool) -> None:
+        project = self._project
+        with using_files(project):
+            _prepare_annotators(project, reopen or not has_own_phases(self._config))
+            items = ItemFolder(self._folder, print_stderr, self._by)
+            with closing(WatchedFolder(project, items, () if is_first else open_copies(project))) as watched:
+                for item in ingested_items(project, print_stderr):
+                    watched.note(item)
+                self._warn_of_bindings(watched)
+                with closing(PotatoServer(project, self._address, self._session_key)) as server:
+                    click.echo(f"Starting Potato on {len(watched)} item(s). Its log is {project / LOG}")
+                    server.wait_until_ready()
+                    click.echo(
+                        f"Potato is ready at {self._address.url}, and new items in {self._folder} join its queue."
+                    )
+                    if is_first:
+                        self._print_directions()
+                    while not is_pause_wanted(project):
+                        server.sleep_and_check(_POLL_SECONDS)
+                        watched.update()
+                        self._warn_of_bindings(watched)
+
+    def _print_directions(self) -> None:
+        if not projects.is_edited(self._project / CONFIG):
+            click.echo(
+                "  Sign in with any name." if self._address.is_loopback else "  Register with a name and a password."
+            )
+            click.echo(f"  The key for potato+http targets is in {self._project / API_KEY}")
+        click.echo(f"  Ctrl-C stops Potato; `otel-runtree labels {self._folder}` reads the labels.")
+
+    def _warn_of_bindings(self, watched: WatchedFolder) -> None:
+        """Warn, once each, where the config's questions name agents or tools that do not fit the items."""
+        for warning in binding_warnings(self._config, watched.names):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                print_stderr_line(warning)
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +16,12 @@ from msgspec.structs import replace
 
 from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label
 from otel_runtree.model.jsontext import loads
-from otel_runtree.model.seen import Seen
+from otel_runtree.model.seen import Seen, fingerprint
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.potato.safe_copy import original
 
 PROJECT_FOLDER = ".potato"
-WATCHED_FOLDER, SHOWN_FOLDER = "inbox", "shown"
+WATCHED_FOLDER, SHOWN_FOLDER, INGESTED_FOLDER = "inbox", "shown", "ingested_traces"
 # The last release kept the copies of deleted runs here. `annotate` moves them to `shown/`.
 OLD_REMOVED_FOLDER = "removed"
 # `potato/page.js` leaves this mark on a copy that it has stepped over. It is not a label.
@@ -31,7 +33,7 @@ SHOWN_VERSION = 1
 # Potato stores the answers of a turn-level scheme under the first name, and the content of a text box under the second.
 _TURNS, _TEXT = "_data", "text_box"
 # These folders of a project hold a file for each item and no annotator's state, so searching them would only be slow.
-_ITEM_FOLDERS = (WATCHED_FOLDER, SHOWN_FOLDER, OLD_REMOVED_FOLDER, "ingested_traces")
+COPY_FOLDERS = (WATCHED_FOLDER, INGESTED_FOLDER, OLD_REMOVED_FOLDER, SHOWN_FOLDER)
 # The webhook puts a prefix before an item's id, and we put a suffix after that of a revision which goes over HTTP.
 _HTTP_ID = re.compile(WEBHOOK_PREFIX + r"(.*?)(?:-r(\d{1,9}))?|([0-9a-f]{32}(?:-[0-9a-f]{16})?)-r(\d{1,9})")
 _COPY_ID = re.compile(r"(.*)~copy(\d{1,9})", re.DOTALL)
@@ -43,6 +45,11 @@ class Shown(Struct):
     version: int
     fingerprint: str
     turns: Seen
+
+
+def shown_json(seen: Seen) -> str:
+    """This goes to the page as text, because Potato leaves an item's objects out of it."""
+    return json.dumps(msgspec.to_builtins(Shown(SHOWN_VERSION, fingerprint(seen), seen)), separators=(",", ":"))
 
 
 class PotatoId(NamedTuple):
@@ -89,15 +96,17 @@ class _TurnAnswers(Struct):
     turns: dict[str, _TurnAnswer]
 
 
-def project_files(project: Path, name: str) -> list[Path]:
-    """The files of this name in a project. The config names their folder, and the user may have changed it."""
-    found = []
+def files_beside_copies(project: Path) -> Iterator[Path]:
+    """A project's files, except those in the folders that have one for each item."""
     for parent, folders, names in os.walk(project):
         if parent == str(project):
-            folders[:] = [folder for folder in folders if folder not in _ITEM_FOLDERS]
-        if name in names:
-            found.append(Path(parent, name))
-    return sorted(found)
+            folders[:] = [folder for folder in folders if folder not in COPY_FOLDERS]
+        yield from (Path(parent, name) for name in names)
+
+
+def project_files(project: Path, name: str) -> list[Path]:
+    """The files of this name in a project. The config names their folder, and the user may have changed it."""
+    return sorted(path for path in files_beside_copies(project) if path.name == name)
 
 
 def state_files(project: Path) -> list[Path]:
@@ -131,7 +140,7 @@ def stored_answers(path: Path, on_error: Callable[[Unreadable], object]) -> Iter
     for stored_id, fields in state.instance_id_to_label_to_value.items():
         potato_id = original(stored_id)
         try:
-            seen = _seen_on_every_page([_read_shown(value) for field, value in fields if field.schema == SHOWN_KEY])
+            seen = _seen_on_every_page([read_shown(value) for field, value in fields if field.schema == SHOWN_KEY])
         except ValueError as error:
             on_error(Unreadable(f"{path}, item {potato_id}", f"cannot tell what these labels cover: {error}"))
             continue
@@ -148,11 +157,24 @@ def stored_answers(path: Path, on_error: Callable[[Unreadable], object]) -> Iter
             yield answers
 
 
-def _read_shown(value: Any) -> Seen:
+def read_shown(value: Any) -> Seen:
     record = original(loads(str(value)))
     if isinstance(record, dict) and isinstance(version := record.get("version"), int) and version > SHOWN_VERSION:
         raise ValueError(f"it has version {version}, and this release reads {SHOWN_VERSION}; upgrade otel-runtree")
     return msgspec.convert(record, Shown).turns
+
+
+def shown_answer(seen: Seen) -> list[Any]:
+    """The record of what a page showed, as it stands among an annotator's answers."""
+    return [{"schema": SHOWN_KEY, "name": fingerprint(seen)}, shown_json(seen)]
+
+
+def turn_answers(value: Any) -> dict[str, Any] | None:
+    """The parsed answer to a turn-level scheme, or None for a value that is not one."""
+    with suppress(ValueError):
+        if isinstance(value, str) and value.startswith('{"v":') and isinstance(loads(value).get("turns"), dict):
+            return dict(loads(value))
+    return None
 
 
 def _seen_on_every_page(pages: Sequence[Seen]) -> Seen | None:

@@ -23,6 +23,8 @@ Config: TypeAlias = dict[str, Any]
 # of a scheme is our own, and `page.js` applies it.
 SUB_AGENTS_ONLY = "sub_agents_only"
 
+WAITING_PHASE = "waiting"
+
 _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert", "text": "text"}
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
@@ -122,7 +124,8 @@ def write_served_config(project: Path, config: Config) -> None:
     if schemes and len(schemes) == len(config["annotation_schemes"]):
         served["annotation_schemes"] = schemes
     if not has_own_phases(config):
-        served["phases"] = {"order": ["annotation", "waiting"], "waiting": {"type": "poststudy", "file": _WAITING_FILE}}
+        waiting = {"type": "poststudy", "file": _WAITING_FILE}
+        served["phases"] = {"order": ["annotation", WAITING_PHASE], WAITING_PHASE: waiting}
         served["allow_phase_back_navigation"] = True
         replace_file(project / _WAITING_FILE, json.dumps(_WAITING_PAGE).encode())
     header = f"# Made from {CONFIG} at each start. Edit that file, not this one.\n"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_runtree.labels.potato_store import (
+    COPY_FOLDERS,
     OLD_REMOVED_FOLDER,
     SHOWN_FOLDER,
     WATCHED_FOLDER,
@@ -19,7 +20,7 @@ from otel_runtree.labels.potato_store import (
 )
 from otel_runtree.labels.rows import WEBHOOK_PREFIX
 from otel_runtree.model.item import Item, read_item
-from otel_runtree.model.jsontext import loads
+from otel_runtree.model.jsontext import Row, loads
 from otel_runtree.model.span import Unreadable
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.potato.safe_copy import original, original_item
@@ -111,6 +112,40 @@ def read_copy(line: bytes) -> Item:
     item = read_item(original_item(row))
     item.id = parse_id(item.id).row_id
     return item
+
+
+def item_of_copy(potato_id: str, row: Row) -> Item:
+    """The item that a stored copy holds, under the id that it has in the user's folder. Raises ValueError."""
+    return read_item(original_item(row) | {"id": own_item_id(potato_id)})
+
+
+def copy_files(project: Path) -> list[Path]:
+    """Every file that holds copies of items. Those in `shown/` come last."""
+    in_folders = (path for name in COPY_FOLDERS for path in sorted(project.glob(f"{name}/[!.]*.json")))
+    return [project / LABELLED, *project_files(project, _INGESTED), *in_folders]
+
+
+def json_records(path: Path) -> Iterator[tuple[bytes, Row | None]]:
+    """Each line of a `.jsonl` file, or the whole of another, with its object. That is None if it cannot be parsed."""
+    # A running `annotate` may have just removed the file.
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for text in file if path.suffix == ".jsonl" else [file.read()]:
+            try:
+                record = loads(text)
+            except ValueError:
+                record = None
+            yield text, record if isinstance(record, dict) else None
+
+
+def copy_in(record: Row) -> Row:
+    """Potato wraps each item that it lists as having come over HTTP. Any other record is the copy itself."""
+    return record["data"] if record.keys() == {"id", "source", "data"} else record
+
+
+def stored_copies(project: Path) -> Iterator[tuple[str, Row]]:
+    """Every copy in the project as it is stored, with Potato's id for it. An id may have several."""
+    for path in copy_files(project):
+        yield from ((original(str(row.get("id"))), copy_in(row)) for _, row in json_records(path) if row)
 
 
 def ingested_items(project: Path, on_error: Callable[[Unreadable], object]) -> Iterator[Item]:

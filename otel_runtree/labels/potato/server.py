@@ -72,19 +72,24 @@ def lock_project(project: Path) -> Iterator[None]:
     except Timeout:
         raise ProjectError(f"`otel-runtree annotate` is already serving {project.parent}; stop it first") from None
     with lock:
-        # If an earlier command was killed, its lock is gone, but its Potato may still be running.
-        if (pid_file := project / _PID_FILE).exists():
-            pid, host, port = pid_file.read_text("utf-8").split()
-            if (address := Endpoint(host, int(port))).is_listening():
-                raise ProjectError(
-                    f"the Potato of an earlier run (process {pid}) still answers at {address.url}; stop it first. "
-                    f"If that is another program, delete {pid_file}."
-                )
+        require_no_potato(project)
         yield
 
 
+def require_no_potato(project: Path) -> None:
+    """If an earlier command was killed, its locks are gone, but its Potato may still be running."""
+    if (pid_file := project / _PID_FILE).exists():
+        pid, host, port = pid_file.read_text("utf-8").split()
+        if (address := Endpoint(host, int(port))).is_listening():
+            raise ProjectError(
+                f"the Potato of an earlier run (process {pid}) still answers at {address.url}; stop it first. "
+                f"If that is another program, delete {pid_file}."
+            )
+
+
 class PotatoServer:
-    def __init__(self, project: Path, address: Endpoint) -> None:
+    def __init__(self, project: Path, address: Endpoint, session_key: str) -> None:
+        """`session_key` signs the cookies, so people stay signed in for as long as it is the same."""
         self._project, self._address = project, address
         search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
         if not (program := shutil.which("potato", path=search_path)):
@@ -98,7 +103,7 @@ class PotatoServer:
         if not address.is_loopback:
             command += ["--require-password", "true"]
         # By default the page is written into Potato's install folder, where another project's would replace it.
-        variables = os.environ | {"POTATO_GENERATED_TEMPLATES_DIR": "templates"}
+        variables = {"POTATO_SECRET_KEY": session_key, **os.environ, "POTATO_GENERATED_TEMPLATES_DIR": "templates"}
         with (project / LOG).open("wb") as log:
             self._process = subprocess.Popen(
                 command, cwd=project, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log

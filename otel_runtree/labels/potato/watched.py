@@ -19,39 +19,39 @@ import json
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from otel_runtree.labels.potato.copies import LABELLED, WITHDRAWN_KEY, Copies, read_copy
+from otel_runtree.labels.potato.copies import LABELLED, WITHDRAWN_KEY, Copies, json_records, read_copy
 from otel_runtree.labels.potato.items import ItemFolder
+from otel_runtree.labels.potato.leftovers import UNFINISHED_SHOWN_FOLDER, remove_leftovers, remove_logs
 from otel_runtree.labels.potato_store import (
     OLD_REMOVED_FOLDER,
     SHOWN_FOLDER,
     SHOWN_KEY,
-    SHOWN_VERSION,
     WATCHED_FOLDER,
-    Shown,
     copy_id,
     own_item_id,
     parse_id,
+    shown_json,
     state_files,
     stored_answers,
 )
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.questions import BindingNames, turn_ids
-from otel_runtree.model.seen import Seen, changes_since, fingerprint, seen_in
+from otel_runtree.model.seen import Seen, changes_since, seen_in
 from otel_runtree.sinks.folder import file_name
-from otel_runtree.sinks.potato.safe_copy import potato_json
+from otel_runtree.sinks.potato.safe_copy import original, potato_json
 from otel_runtree.storage.files import replace_file
 
 # A later copy lists the earlier ones under this key, and `revisions.js` finds the annotator's answers on those.
-_EARLIER_KEY = "runtree_earlier"
+EARLIER_KEY = "runtree_earlier"
 
 
 @dataclass(slots=True)
@@ -78,15 +78,21 @@ class WatchedFolder:
     instead. Potato cannot update those.
     """
 
-    def __init__(self, project: Path, items: ItemFolder) -> None:
+    def __init__(self, project: Path, items: ItemFolder, open_ids: Collection[str] = ()) -> None:
+        """`open_ids` are copies that people have open. They load first too, or Potato would refuse answers on them."""
         self.names = BindingNames()
         self._project, self._items, self._serial = project, items, count()
         self._copies: dict[str, _Copy] = {}
         self._state_versions: dict[Path, tuple[int, int, int]] = {}
         self._seen: defaultdict[str, set[Seen | None]] = defaultdict(set)
         """For each copy that has answers, what those saw. None stands for the copy that is kept in `shown/`."""
+        self._withdrawn: list[_Copy] = []
+        self._has_lost_runs = False
         self._read_answers()
-        self._keep_answered_copies()
+        self._keep_labelled_copies()
+        remove_leftovers(project)
+        remove_logs(project)
+        self._seen.update({potato_id: {None} for potato_id in open_ids if potato_id not in self._seen})
         shutil.rmtree(project / WATCHED_FOLDER, ignore_errors=True)
         (project / WATCHED_FOLDER).mkdir()
         last_answered = {found.row_id: found.number for found in sorted(map(parse_id, self._seen))}
@@ -119,13 +125,23 @@ class WatchedFolder:
         for item in self._items.changed_items():
             self._offer(item)
             self.note(item)
+        self._has_lost_runs |= bool(self._items.removed_ids)
         for item_id in self._items.removed_ids & self._copies.keys():
             self._withdraw(self._copies[item_id])
 
     def close(self) -> None:
-        """Call this once Potato has ended, when no more answers can come."""
-        self._read_answers()
-        self._keep_answered_copies()
+        """Call this once Potato has ended. It leaves no text of a deleted run that has no labels."""
+        self.update()
+        labelled = self._keep_labelled_copies()
+        for copy in self._withdrawn:
+            if copy.is_withdrawn:
+                (self._project / WATCHED_FOLDER / str(copy.name)).unlink(missing_ok=True)
+        preloaded = json_records(self._project / LABELLED)
+        lines = [line for line, row in preloaded if row and original(row["id"]) in labelled]
+        replace_file(self._project / LABELLED, b"".join(lines))
+        remove_leftovers(self._project)
+        if self._has_lost_runs:
+            remove_logs(self._project)
 
     def _offer(self, item: Item) -> None:
         copy = self._copies.setdefault(item.id, _Copy(item.id, 1))
@@ -153,9 +169,7 @@ class WatchedFolder:
             # The answers of the last release do not say what they saw, so the page is told.
             kept = self._kept(potato_id) if None in self._seen.get(potato_id, ()) else None
             earlier.append({"id": potato_id, "turns": seen_in(kept) if kept else ()})
-        # This goes as text, because Potato leaves an item's objects out of the page.
-        shown = json.dumps(msgspec.to_builtins(Shown(SHOWN_VERSION, fingerprint(seen), seen)), separators=(",", ":"))
-        extra = (item.extra or {}) | {SHOWN_KEY: shown, _EARLIER_KEY: earlier}
+        extra = (item.extra or {}) | {SHOWN_KEY: shown_json(seen), EARLIER_KEY: earlier}
         return potato_json(replace(item, id=copy.potato_id, extra=extra)) + b"\n"
 
     def _write(self, copy: _Copy, item: Item) -> None:
@@ -181,6 +195,7 @@ class WatchedFolder:
         empty |= {"conversation": [], "metadata_table": [], WITHDRAWN_KEY: True}
         replace_file(self._project / WATCHED_FOLDER / copy.name, json.dumps(empty).encode())
         copy.digest, copy.is_withdrawn = b"", True
+        self._withdrawn.append(copy)
 
     def _read_answers(self) -> list[_Copy]:
         """Read the states that have changed. Returns the copies with answers that saw something other than before."""
@@ -200,23 +215,26 @@ class WatchedFolder:
         copies = (self._copies.get(parse_id(potato_id).row_id) for potato_id in sorted(changed))
         return [copy for copy in copies if copy and copy.potato_id in changed]
 
-    def _keep_answered_copies(self) -> None:
-        """Leave in `shown/` the copies that have answers, and no others. Potato must not be running."""
+    def _keep_labelled_copies(self) -> set[str]:
+        """Leave in `shown/` only the copies that have labels, and return their ids. Potato must not be running."""
+        stored = (found for path in state_files(self._project) for found in stored_answers(path, lambda problem: None))
+        labelled = {answers.potato_id for answers in stored if answers.labels}
         folder = self._project / SHOWN_FOLDER
-        lacking = {potato_id for potato_id in self._seen if not self._kept_path(potato_id).exists()}
+        lacking = {potato_id for potato_id in labelled if not self._kept_path(potato_id).exists()}
         copies = Copies(self._project, set(map(own_item_id, lacking)), lambda problem: None)
         # The folder appears only when it is whole, because the last release's copies are not looked for after that.
-        target = folder if folder.exists() else folder.with_name(f".{SHOWN_FOLDER}")
+        target = folder if folder.exists() else self._project / UNFINISHED_SHOWN_FOLDER
         target.mkdir(exist_ok=True)
         for potato_id in lacking:
             if not copies.is_ingested(potato_id) and (item := copies.search(potato_id)):
                 replace_file(target / file_name(potato_id), potato_json(replace(item, id=potato_id)) + b"\n")
         target.rename(folder)
         shutil.rmtree(self._project / OLD_REMOVED_FOLDER, ignore_errors=True)
-        needed = set(map(file_name, self._seen))
+        needed = set(map(file_name, labelled))
         for path in folder.iterdir():
             if path.name not in needed:
                 path.unlink()
+        return labelled
 
     def _keep(self, copy: _Copy) -> bytes:
         line = (self._project / WATCHED_FOLDER / str(copy.name)).read_bytes()

@@ -83,7 +83,7 @@ class IngestSink(ABC):
         if sent_before and note.confirmed_to and (note.confirmed_to == self._sink_id or item.revision > note.revision):
             return
         conversations = note.conversations if sent_before else (*note.conversations, digest)
-        body = self._encode(item, _potato_id(item.id, conversations.index(digest) + 1))
+        body = self._encode(item, sent_id(item.id, conversations.index(digest) + 1))
         # The note is saved first, so that after a crash or a lost response the duplicate is not taken for a failure.
         self._save_note(item, _Note(conversations, item.revision))
         reply = None
@@ -152,7 +152,8 @@ class PotatoSink(IngestSink):
         return answer.get("error") == "Failed to inject trace"
 
 
-def _potato_id(item_id: str, version: int) -> str:
+def sent_id(item_id: str, version: int = 1) -> str:
+    """The id under which one of an item's conversations is sent."""
     safe = _UNSAFE_IN_ID.sub("_", item_id).encode()[:_MAX_ID_BYTES].decode(errors="ignore")
     if safe != item_id:
         safe += "-" + _digest(item_id.encode())
