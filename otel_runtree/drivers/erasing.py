@@ -19,6 +19,7 @@ from otel_runtree.drivers.live.journal import erasure
 from otel_runtree.drivers.live.journal.database import FILE_NAME, Database, damaged_files
 from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.live.journal.refusals import journal_folders
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.sidecar.default_journal import folders_delivering_to
 from otel_runtree.drivers.spool.reader import all_records
@@ -34,7 +35,7 @@ _POLL_INTERVAL = 0.05
 def journals_in(folder: Path) -> list[JournalStore]:
     """One store for the state folder with all its slots, or none for any other folder."""
     state = state_folder_of(folder.absolute())
-    return [JournalStore(state)] if _journal_folders(folder) else []
+    return [JournalStore(state)] if _journal_folders(state) else []
 
 
 def default_journals(target: str) -> list[JournalStore]:
@@ -51,10 +52,17 @@ class JournalStore:
         return str(self._state)
 
     def items(self) -> Iterator[Item]:
-        """An unmasked item for each trace. One that gives no item has only its ids and start, and no `run_tree`."""
+        """An unmasked item for each trace, or its outline if it gives none."""
+        return self._items(as_outlines=False)
+
+    def outlines(self) -> Iterator[Item]:
+        """Items with only an id, a user, a session and a start. They take no conversion, so they are far quicker."""
+        return self._items(as_outlines=True)
+
+    def _items(self, *, as_outlines: bool) -> Iterator[Item]:
         for folder in _journal_folders(self._state):
             with _naming_failures(folder):
-                yield from items_in(folder)
+                yield from items_in(folder, as_outlines=as_outlines)
 
     def count(self, runs: Runs) -> Counter[str]:
         """A damaged journal counts whatever it holds, since it cannot be searched. Erasing deletes it."""
@@ -84,10 +92,7 @@ class JournalStore:
 
 def _journal_folders(state: Path) -> list[Path]:
     """An agent that was killed before its helper had started leaves a spool and no journal."""
-    folders = state, *sorted(state.glob(SLOTS))
-    slots = (folder for folder in folders if folder.match(SLOTS))
-    with_spools = set(filter(markers_in, slots))
-    return [folder for folder in folders if folder in with_spools or (folder / FILE_NAME).is_file()]
+    return sorted({*journal_folders(state), *filter(markers_in, state.glob(SLOTS))})
 
 
 def _owner(folder: Path) -> int:

@@ -6,7 +6,7 @@ It reads every format version, one trace at a time, and also while another proce
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -33,7 +33,8 @@ class _UnmaskedBuilder(ItemBuilder):
         return FinishedTrace(item)
 
 
-def items_in(folder: Path) -> Iterator[Item]:
+def items_in(folder: Path, *, as_outlines: bool) -> Iterator[Item]:
+    """An outline is an item with only an id, a user, a session and a start. It stands in where no item can be built."""
     builder = _UnmaskedBuilder(ItemSettings())
     with ExitStack() as stack:
         # The spools are read first, since their records move on to the journal. A database without a name sorts them
@@ -48,22 +49,27 @@ def items_in(folder: Path) -> Iterator[Item]:
         for trace_id in sorted(trace_ids):
             chunks = database.execute(_CHUNKS, trace_id) if database else []
             chunks += spooled.execute("SELECT entries FROM spooled WHERE trace = ? ORDER BY rowid", (trace_id,))
-            yield _item(builder, trace_id, [packed for (packed,) in chunks])
+            records = _records(packed for (packed,) in chunks)
+            with builder.dialects.in_use():
+                item = (None if as_outlines else _built(builder, trace_id, records)) or _outline(trace_id, records)
+            yield item
         yield from _queued_items(database, trace_ids) if database else ()
 
 
-def _item(builder: ItemBuilder, trace_id: str, chunks: Sequence[bytes]) -> Item:
+def _records(chunks: Iterable[bytes]) -> list[Record]:
     history = HistoryReader()
     entries: list[TraceEntry] = []
     for packed in chunks:
         with suppress(*DECODE_ERRORS):
             entries += history.unpack(packed)
-    records = Topology(entries).records
+    return Topology(entries).records
+
+
+def _built(builder: ItemBuilder, trace_id: str, records: Sequence[Record]) -> Item | None:
     with suppress(Exception):  # A trace that cannot be converted must still be found.
         if isinstance(built := builder.build(Trace(trace_id, records)), FinishedTrace):
             return built.item
-    with builder.dialects.in_use():
-        return _outline(trace_id, records)
+    return None
 
 
 def _outline(trace_id: str, records: Sequence[Record] = ()) -> Item:

@@ -18,6 +18,7 @@ from otel_runtree.drivers.erasing import default_journals, journals_in
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.journal import refusals
 from otel_runtree.drivers.live.journal.database import PAGE_SIZE, RETAINED, RETRY
+from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.settings import LiveSettings
 from otel_runtree.drivers.live.stored import LastRelease
@@ -139,6 +140,7 @@ def test_a_trace_is_matched_without_an_item_and_by_unmasked_ids(tmp_path):
         journal.spans.add({name(1): [request], name(2): spans(2, user=key)})
     found = [(item.id, item.user_id, item.session_id, bool(item.run_tree)) for item in store_of(tmp_path).items()]
     assert found == [(name(1), "ana", "s1", False), (name(2), key, None, True)]
+    assert [(item.user_id, item.run_tree) for item in store_of(tmp_path).outlines()] == [("ana", []), (key, [])]
 
 
 def test_an_evaluator_loses_only_its_spans_about_the_erased_run(tmp_path):
@@ -232,6 +234,21 @@ def test_an_owner_that_does_not_answer_is_named_and_the_next_one_erases(state, m
     kept.name = "target"
     watch(kept, state=slot.parent)[0].shutdown()
     assert ({item["id"] for item in kept.items if item["run_tree"]}, words_in(slot)) == ({name(9)}, {OTHER_WORD})
+
+
+def test_a_slot_is_erased_before_its_backlog_is_adopted(state, watch, kept):
+    slot = state.rename(state.with_name("slot-1"))
+    ErasedIds(slot).add(runs(1, 2, 3, 4, 5).ids)
+    kept.name = "target"
+    watch(kept, state=slot.parent)[0].shutdown()
+    assert (name(9) in {item["id"] for item in kept.items}, words_in(slot.parent)) == (True, {OTHER_WORD})
+
+
+def test_a_spool_without_a_journal_is_erased(tmp_path):
+    shutil.copytree(FORMATS / "spool-1", tmp_path / "slot-0")
+    store_of(tmp_path).erase(runs(1))
+    assert name(1).encode() not in state_bytes(tmp_path)
+    assert [item.id for item in store_of(tmp_path).items()] == [name(2), name(3)]
 
 
 def test_a_failure_of_the_owner_is_passed_on(state):
