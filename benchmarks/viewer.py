@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import psutil
-import urllib3
 
 from benchmarks.analysis import ITEMS, listing_seconds, write_items
 from benchmarks.row import Row
+from tests.viewer.served import Client
 
 _PERIODS = 30
 
@@ -57,12 +58,13 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
 def _viewer(folder: str, cache: str) -> Iterator[tuple[psutil.Process, Callable[..., Any]]]:
     """A server that has read the folder once, and a function that asks it."""
     command = [sys.executable, "-m", "otel_runtree", "view", folder]
-    with subprocess.Popen(command, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE) as server:
+    variables = os.environ | {"XDG_CACHE_HOME": cache, "XDG_STATE_HOME": cache}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as server:
         try:
-            url = server.stdout.readline().split()[-1].decode()
+            client = Client(server.stdout.readline().split()[-1])
 
             def get(route: str, **fields: str) -> Any:
-                return urllib3.request("GET", url + route, fields=fields, timeout=600).json()
+                return client.ask(f"{route}?{urlencode(fields)}").json()
 
             while get("state")["reading"]:
                 time.sleep(0.7)  # The page polls at this pace.

@@ -29,7 +29,7 @@ def test_the_readmes_commands_work_in_a_fresh_clone(browser, tmp_path):
 
     # pip needs the settings of this machine. The blocks share one shell, because the first activates the environment.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-    reader = Reader(clone, variables | {"XDG_CACHE_HOME": str(tmp_path / "cache")}, use_viewer)
+    reader = Reader(clone, variables | dict.fromkeys(["XDG_CACHE_HOME", "XDG_STATE_HOME"], str(tmp_path)), use_viewer)
     reader.follow(Block("sh", "".join(code for language, code in blocks(clone / "README.md") if language == "sh")))
 
     assert (clone / ".venv/bin/otel-runtree").is_file()

@@ -1,6 +1,7 @@
 """The package works when it is installed away from the checkout."""
 
 import json
+import re
 import subprocess
 import venv
 import zipfile
@@ -11,6 +12,7 @@ import urllib3
 from integration import wheel
 from integration.environments import ROOT, environment, free_port, wait_for
 from integration.servers import running
+from tests.viewer.served import Client
 
 TRACES = ROOT / "tests/corpus/situations/handoff-openinference/traces.jsonl"
 
@@ -52,10 +54,11 @@ def test_a_fresh_install_with_no_extra_runs_the_commands(source, built_wheel, tm
     port = free_port()
     view = [bin_folder / "otel-runtree", "view", tmp_path / "runs", "--annotator", "ada", "--port", str(port)]
     with running(view, tmp_path / "viewer", [port], variables):
-        assert b"<script" in request(port, "GET", "").data
-        wait_for(lambda: request(port, "GET", "state").json()["runs"] == 3, "the runs")
-        label = {"id": chosen["id"], "annotator": "ada", "answers": [{"question": "verdict", "value": "failure"}]}
-        request(port, "POST", "labels", json=label)
+        log = tmp_path / "viewer/log"
+        client = Client(wait_for(lambda: re.search(r"is at (\S+)\n", log.read_text()), "the address")[1])
+        assert "<script" in client.page.text
+        assert client.when_read().ask("state").json()["runs"] == 3
+        assert client.label(chosen["id"], "ada", "failure").status == 200
     assert json.loads(run("labels", "runs"))["item_id"] == chosen["id"]
 
     port = free_port()

@@ -34,7 +34,8 @@ def visit(browser, tmp_path_factory):
             if message.type == "error" and not (viewer.was_killed and "net::ERR_" in message.text):
                 errors.append(message.text)
 
-        page.on("request", lambda request: request.url.startswith((url, "data:")) or strays.append(request.url))
+        own = url.partition("?")[0], "data:"
+        page.on("request", lambda request: request.url.startswith(own) or strays.append(request.url))
         page.on("console", on_console)
         page.on("pageerror", lambda error: errors.append(error))
         page.viewer = viewer

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+
+from tests.viewer.served import printed_addresses
 
 RUNTREE = [sys.executable, "-m", "otel_runtree"]
 
@@ -13,11 +16,11 @@ either_form = pytest.mark.parametrize("saved", [False, True], ids=["served", "sa
 
 
 class Viewer:
-    """It can be killed and started again on the same port."""
+    """It can be killed and started again on the same port. `links` has the address of each invited person."""
 
     def __init__(self, arguments, cache, command="view"):
         self._command = [*RUNTREE, command, *arguments]
-        self._environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+        self._environment = os.environ | {"XDG_CACHE_HOME": str(cache), "XDG_STATE_HOME": str(cache)}
         self._process, self._port, self.was_killed = None, "0", False
 
     def save(self, file):
@@ -29,9 +32,9 @@ class Viewer:
             self._command = [*RUNTREE, "view", *other_arguments]
         command = [*self._command, "--port", self._port, *(["--view"] if self._command[len(RUNTREE)] == "diff" else [])]
         self._process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
-        url = self._process.stdout.readline().split()[-1]
-        self._port = url.rstrip("/").rpartition(":")[2]
-        return url
+        address, self.links = printed_addresses(self._process.stdout, command)
+        self._port = str(urlsplit(address).port)
+        return address
 
     def kill(self):
         if self._process:

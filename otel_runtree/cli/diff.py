@@ -97,7 +97,7 @@ def diff(
     failures = gate.failures(found, summary)
     _print_notices(found, summary, verdicts)
     if is_served(given):
-        serve_page(a, b, found, given)
+        serve_page(a, b, found, paths, given)
         return
     choices = CaseChoices(a, b, print_stderr_line)
     summary.choices = choices.counts(found)

@@ -12,7 +12,7 @@ from otel_runtree.analysis.diff.attempts import Side
 from otel_runtree.analysis.diff.changes import CaseChange
 from otel_runtree.analysis.diff.choices import CaseChoices
 from otel_runtree.cli.flags import Command
-from otel_runtree.cli.pages import annotator_name, check_page_name, listen, open_page, serving_options
+from otel_runtree.cli.pages import Serving, check_page_name, labels_folder, person_name, serving_options
 from otel_runtree.cli.terminal import counted, print_stderr, print_stderr_line, write_file
 from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.settings import resolve
@@ -24,7 +24,10 @@ def page_options(command: Command) -> Command:
     """The functions of this file take the options from the command's keyword arguments."""
     view = click.option("--view", is_flag=True, help="Show each case's two runs side by side, in the browser.")
     annotator = click.option(
-        "--annotator", metavar="NAME", help="Choose the better run of each case in the browser, blind, under this name."
+        "--annotator",
+        metavar="NAME",
+        type=person_name,
+        help="Choose the better run of each case in the browser, blind, under this name.",
     )
     out = click.option(
         "--out",
@@ -35,36 +38,36 @@ def page_options(command: Command) -> Command:
 
 
 def is_served(given: Mapping[str, Any]) -> bool:
-    return bool(given["view"]) or given["annotator"] is not None
+    return bool(given["view"]) or Serving.of(given).takes_labels
 
 
 def check_page_options(paths: Sequence[str], given: Mapping[str, Any], *, asks_for_report: bool) -> None:
-    check_page_name(given["out"], given["annotator"])
+    check_page_name(given["out"], serving := Serving.of(given))
     if is_served(given) and (asks_for_report or given["out"]):
         raise click.UsageError("--view and --annotator serve a page, and go with no gate, form of report or --out")
-    if not is_served(given) and (given["port"] or given["launch"] is not None):
-        raise click.UsageError("--port and --open need --view")
-    if given["annotator"] is not None:
-        annotator_name(given["annotator"], paths if given["sides"] else paths[-1:])
+    if not is_served(given) and serving != Serving():
+        raise click.UsageError("--host, --port, --public-url and --open need --view")
+    _choices_folder(paths, given)
 
 
-def serve_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[str, Any]) -> None:
+def serve_page(a: Side, b: Side, changes: Sequence[CaseChange], paths: Sequence[str], given: Mapping[str, Any]) -> None:
+    from otel_runtree.cli.page_server import listen, serve_pages
     from otel_runtree.viewer.page import DIFF_PAGE, render
-    from otel_runtree.viewer.server import serve
-    from otel_runtree.viewer.side_by_side import ChoosingSite, DiffSite
+    from otel_runtree.viewer.server import ServedPage
+    from otel_runtree.viewer.side_by_side import ChoosingSite, DiffSite, pairs_to_choose
 
-    listener = listen(given["port"])
-    site: DiffSite | ChoosingSite
-    if given["annotator"] is None:
-        names = _names(a, b, given)
-        site, html = DiffSite((a, b), names, changes), render(" → ".join(names), page=DIFF_PAGE)
-    else:
-        annotator, choices = mend_surrogates(given["annotator"].strip()), CaseChoices(a, b, print_stderr_line)
-        site = ChoosingSite(choices, changes, annotator)
+    listener, names = listen(serving := Serving.of(given)), _names(a, b, given)
+    choices = CaseChoices(a, b, print_stderr_line)
+    pairs = pairs_to_choose(choices, changes) if serving.takes_labels else []
+    print_stale_choices(choices)
+
+    def page_for(annotator: str | None) -> ServedPage:
+        if annotator is None:
+            return ServedPage(render(" → ".join(names), page=DIFF_PAGE), DiffSite((a, b), names, changes))
         html = render("Which is better?", labelling={"annotator": annotator}, page=DIFF_PAGE)
-        print_stale_choices(choices)
-    open_page(listener, given["launch"])
-    serve(html, site, listener)
+        return ServedPage(html, ChoosingSite(choices.store, pairs, annotator))
+
+    serve_pages(page_for, serving, _choices_folder(paths, given), listener)
 
 
 def save_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[str, Any]) -> None:
@@ -83,6 +86,11 @@ def save_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[st
 def print_stale_choices(choices: CaseChoices) -> None:
     if choices.stale:
         print_stderr(f"left out {counted(choices.stale, 'stale choice')}, since a run changed after the choosing")
+
+
+def _choices_folder(paths: Sequence[str], given: Mapping[str, Any]) -> Path | None:
+    """B's folder, or None if nobody is to choose."""
+    return labels_folder(paths if given["sides"] else paths[-1:]) if Serving.of(given).takes_labels else None
 
 
 def _names(a: Side, b: Side, given: Mapping[str, Any]) -> list[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -17,18 +17,26 @@ from otel_runtree.cli import judge_tables
 from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items, ids_option
-from otel_runtree.cli.pages import annotator_name, check_page_name, listen, open_page, serving_options
+from otel_runtree.cli.pages import (
+    LABELLING_FLAGS,
+    Serving,
+    check_page_name,
+    labels_folder,
+    person_name,
+    serving_options,
+)
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line, write_file
 from otel_runtree.drivers.offline.building import ConvertSettings
-from otel_runtree.labels.store import store_folder
+from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.jsontext import mend_surrogates
-from otel_runtree.model.questions import QuestionsError, load_questions
+from otel_runtree.model.questions import Question, QuestionsError, load_questions
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.pipeline.privacy.redact import Redactor
+from otel_runtree.viewer.assignments import Assignments
 from otel_runtree.viewer.catalog import Catalog
-from otel_runtree.viewer.labelling import Labelling
+from otel_runtree.viewer.labelling import Labelling, binding_warnings
 from otel_runtree.viewer.page import render
 from otel_runtree.viewer.scope import Scope
 from otel_runtree.viewer.watcher import IndexWatcher
@@ -37,12 +45,33 @@ from otel_runtree.viewer.watcher import IndexWatcher
 _PATHS_IN_TITLE = 3
 
 
+class _Study(NamedTuple):
+    """What all annotators share."""
+
+    folder: Path
+    questions: Sequence[Question]
+    store: LabelStore
+    assignments: Assignments | None
+
+
 @click.command()
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
 )
+@click.option(
+    "--annotator",
+    metavar="NAME",
+    type=person_name,
+    help="Label the runs under this name. The labels are stored beside them.",
+)
 @serving_options
-@click.option("--annotator", metavar="NAME", help="Label the runs under this name. The labels are stored beside them.")
+@click.option(
+    "--annotators-per-item",
+    "places",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Give each run to this many people.  [default: everyone]",
+)
 @questions_option
 @ids_option
 @filters_items
@@ -50,9 +79,7 @@ _PATHS_IN_TITLE = 3
 def view(
     paths: tuple[str, ...],
     out: Path | None,
-    port: int,
-    launch: bool | None,
-    annotator: str | None,
+    places: int | None,
     questions_file: Path | None,
     ids: tuple[str, ...],
     where: str | None,
@@ -63,36 +90,36 @@ def view(
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """
-    check_page_name(out, annotator)
-    if questions_file and annotator is None:
-        raise click.UsageError("--questions needs --annotator")
+    check_page_name(out, serving := Serving.of(given))
+    if (questions_file or places) and not serving.takes_labels:
+        raise click.UsageError(f"{'--annotators-per-item' if places else '--questions'} needs {LABELLING_FLAGS}")
     for path in () if out else paths:
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
     settings = resolve(ConvertSettings, given)
     index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
-    labelling = None if annotator is None else _labelling(index, paths, annotator, questions_file)
+    study = _study(index, labels_folder(paths), questions_file, places) if serving.takes_labels else None
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
 
     def draw_command(rate: JudgeRate, runs: int) -> str:
         return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, where, since, runs, index)))
 
-    catalog = Catalog(index, Scope(ids, where, since), hides_scores=bool(labelling), draw_command=draw_command)
+    catalog = Catalog(index, Scope(ids, where, since), draw_command=draw_command)
     if catalog.scope.flags:
         _check_scope(catalog)
     if out:
         _save(catalog, given, title, out)
     else:
-        _serve(catalog, given, labelling, title, port, launch)
+        _serve(catalog, given, study, title, serving)
 
 
-def _labelling(index: Index, paths: tuple[str, ...], annotator: str, questions_file: Path | None) -> Labelling:
-    name, folder = annotator_name(annotator, paths), store_folder(Path(paths[0]))
+def _study(index: Index, folder: Path, questions_file: Path | None, places: int | None) -> _Study:
     try:
-        return Labelling(index, folder, name, load_questions(folder, questions_file))
+        questions, store = load_questions(folder, questions_file), LabelStore(folder)
     except QuestionsError as error:
         raise click.ClickException(one_line(str(error))) from None
+    return _Study(folder, questions, store, Assignments(index, folder, store, places) if places else None)
 
 
 def _check_scope(catalog: Catalog) -> None:
@@ -127,19 +154,18 @@ def _save(catalog: Catalog, given: Mapping[str, Any], title: str, out: Path) -> 
     sys.exit(1 if problems else 0)
 
 
-def _serve(
-    catalog: Catalog, given: Mapping[str, Any], labelling: Labelling | None, title: str, port: int, launch: bool | None
-) -> None:
+def _serve(catalog: Catalog, given: Mapping[str, Any], study: _Study | None, title: str, serving: Serving) -> None:
+    from otel_runtree.cli.page_server import listen, serve_pages
     from otel_runtree.viewer.routes import Routes
-    from otel_runtree.viewer.server import serve
+    from otel_runtree.viewer.server import ServedPage
 
-    listener, index = listen(port), catalog.index
+    listener, index, without_scores = listen(serving), catalog.index, catalog.without_scores()
     watcher = IndexWatcher(index, print_stderr_line)
 
     def check_settings() -> None:
         if index.has_stored_items:
             warn_of_flags_that_need_spans(given)
-        for warning in labelling.binding_warnings(index.items()) if labelling else ():
+        for warning in binding_warnings(study.questions, index.items()) if study else ():
             print_stderr_line(warning)
 
     def follow() -> None:
@@ -147,7 +173,13 @@ def _serve(
         threading.Thread(target=check_settings, daemon=True).start()
         watcher.watch()
 
+    def page_for(annotator: str | None) -> ServedPage:
+        if study and annotator:
+            labelling = Labelling(index, study.folder, study.store, annotator, study.questions)
+            routes = Routes(without_scores, watcher, labelling, study.assignments)
+        else:
+            routes = Routes(catalog, watcher)
+        return ServedPage(render(title, labelling=routes.embedded_labelling()), routes)
+
     threading.Thread(target=follow, daemon=True).start()
-    open_page(listener, launch)
-    html = render(title, labelling=labelling and {"annotator": labelling.annotator, "questions": labelling.questions})
-    serve(html, Routes(catalog, watcher, labelling), listener)
+    serve_pages(page_for, serving, study.folder if study else None, listener)

@@ -31,8 +31,8 @@ from otel_runtree.viewer.scope import Scope
 
 # This is several screens of the list. `assets/list.js` has the same number.
 _PAGE_ROWS = 100
-# The results of this many queries are cached, so that a few tabs with different searches can page without sorting.
-_QUERIES_KEPT = 4
+# The results of this many queries are cached, so that a team's tabs with different searches can page without sorting.
+_QUERIES_KEPT = 16
 _OWN_LABEL_FILTERS = ("labelled", "unlabelled")
 # A batch job can link to thousands of traces, which would not fit in a run's heading.
 _MAX_LINKS = 50
@@ -76,16 +76,21 @@ class Catalog:
         index: Index,
         scope: Scope | None = None,
         *,
-        hides_scores: bool = False,
         draw_command: DrawCommand | None = None,
     ) -> None:
-        """`hides_scores` leaves out the scores and the `bad_score` signal, so that they do not sway an annotator."""
         self.index, self.scope, self.labels = index, scope or Scope(), LiveLabels(index)
         self._draw_command = draw_command
-        self._hidden_signal = _SCORE_SIGNAL if hides_scores else None
+        self._hidden_signal: str | None = None
         self._cached_matches = lru_cache(_QUERIES_KEPT)(self._find_matches)
         self._cached_order = lru_cache(1)(self._find_order)
         self._cached_scope = lru_cache(1)(self._find_in_scope)
+
+    def without_scores(self) -> Catalog:
+        """The same runs without their scores and the `bad_score` signal, which could sway an annotator."""
+        catalog = Catalog(self.index, self.scope, draw_command=self._draw_command)
+        # The labels are loaded into the index's tables, so both catalogs must go through one reader and its lock.
+        catalog.labels, catalog._hidden_signal = self.labels, _SCORE_SIGNAL
+        return catalog
 
     def totals(self) -> tuple[int, bool]:
         """How many runs there are, and whether `select` has ranked any of them."""
@@ -116,10 +121,12 @@ class Catalog:
         total, position = len(matches.numbers), self._position(matches.numbers, locate)
         return ListPage(total, self.totals()[0], matches.first, matches.last, offset, runs, position)
 
-    def next_unlabelled(self, query: Query, labelled: frozenset[str], after: str | None) -> str | None:
-        """The first unlabelled run after this one in the list, wrapping round to the top."""
+    def next_unlabelled(
+        self, query: Query, labelled: frozenset[str], after: str | None, closed: Collection[str] = ()
+    ) -> str | None:
+        """The first unlabelled run after this one in the list that is not `closed`, wrapping round to the top."""
         # A run that lacks the wanted answer is still to do, even if the annotator finished it before that was asked.
-        done = {after or "", *(() if query.get("unanswered") else labelled)}
+        done = {after or "", *closed, *(() if query.get("unanswered") else labelled)}
         waiting = set(self._matches(query, labelled).numbers).difference(self._numbers_of(done))
         # Its label may have taken the last run out of the list, so the queue goes on from its place among all runs.
         ordered = self._cached_order(self.index.version, order_of(query))

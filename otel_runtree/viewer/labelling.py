@@ -89,6 +89,8 @@ class RunLabels(Struct):
     """None if the page did not say which conversation it had, or if that is the present one."""
     others: list[ShownLabel] | None
     """None until the annotator asks to see them."""
+    is_closed: bool = False
+    """True if the run has gone to as many other people as were asked for."""
 
 
 class _Progress(NamedTuple):
@@ -98,13 +100,15 @@ class _Progress(NamedTuple):
 
 
 class Labelling:
-    def __init__(self, index: Index, folder: Path, annotator: str, questions: Sequence[Question]) -> None:
+    def __init__(
+        self, index: Index, folder: Path, store: LabelStore, annotator: str, questions: Sequence[Question]
+    ) -> None:
         self.annotator, self._index, self._folder = annotator, index, folder
         self.questions = [question for question in questions if not isinstance(question, ModeQuestion)]
         """The questions that stay the same while the viewer runs."""
-        self._answers = Annotator(LabelStore(folder), annotator, self.questions)
-        self._editor = ModeEditor(folder, self._answers.store, self.questions, index.folders)
-        self.notes = Notes(index, folder, self._answers.store, self._editor, self.questions)
+        self._answers = Annotator(store, annotator, self.questions)
+        self._editor = ModeEditor(folder, store, self.questions, index.folders)
+        self.notes = Notes(index, folder, store, self._editor, self.questions)
         self._modes = Modes()
         self._cached_progress = lru_cache(1)(self._find_progress)
 
@@ -118,15 +122,6 @@ class Labelling:
     def finished(self) -> frozenset[str]:
         """The runs that the annotator has finished as they are now, by themselves or as a session or its traces."""
         return self._progress().finished
-
-    def binding_warnings(self, items: Iterable[Item]) -> list[str]:
-        """The names in the questions' bindings that no item has. It reads only until it has seen them all."""
-        names, warnings = BindingNames(), []
-        for item in items:
-            names.add(item)
-            if not (warnings := list(names.warnings(self.questions))):
-                break
-        return warnings
 
     def of_run(self, item: Item, *, reveal: bool, since: Seen | None = None) -> RunLabels:
         """`since` is the conversation that the page shows, or that its unsaved answers were given on."""
@@ -220,6 +215,16 @@ class Labelling:
         """The labels on the item, its session or its traces, but for those that the annotator gave in the viewer."""
         others = (found for found in current_label_sets(self._folder) if not self._is_own(found))
         return labels_on(self._index, item, others)
+
+
+def binding_warnings(questions: Sequence[Question], items: Iterable[Item]) -> list[str]:
+    """The names in the questions' bindings that no item has. It reads only until it has seen them all."""
+    names, warnings = BindingNames(), []
+    for item in items:
+        names.add(item)
+        if not (warnings := list(names.warnings(questions))):
+            break
+    return warnings
 
 
 def _questions_of(modes: Modes) -> list[ModeQuestion]:

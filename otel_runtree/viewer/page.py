@@ -26,7 +26,7 @@ RUNS_PAGE = Page(
     [
         *_SHARED_SCRIPTS,
         *("source", "label_filters", "list", "text", "revision", "tree", "turns", "run", "judge_rates", "overview"),
-        *("draft", "question", "changes", "note_fields", "labelling", "modes", "main"),
+        *("draft", "leases", "question", "changes", "note_fields", "labelling", "modes", "main"),
     ],
     ["theme", "list", "run", "overview", "labelling", "modes"],
 )

@@ -1,21 +1,18 @@
-"""Serves the page and its routes to a browser on this machine, and refuses requests that other web sites make."""
+"""Serves each person their page and its routes. Every request goes through one handler, which asks `Access` first."""
 
 from __future__ import annotations
 
 import asyncio
-import re
 import socket
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Protocol
+from functools import cache
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-# Checking the Host header stops DNS rebinding: another site can point its own name at 127.0.0.1, but cannot make a
-# browser send one of these names. Any port is allowed, because a tunnel may have changed it.
-_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+from otel_runtree.viewer.access import Access
+
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",  # The rest of the policy is in the page, to be saved with it.
@@ -38,30 +35,39 @@ class Site(Protocol):
         """These answer a POST, and are given the body too."""
 
 
-def serve(html: str, site: Site, listener: socket.socket) -> None:
-    """Answer until SIGINT or SIGTERM."""
+class ServedPage(NamedTuple):
+    html: str
+    site: Site
 
-    async def page(request: web.Request) -> web.Response:
-        return web.Response(text=html, content_type="text/html")
 
-    async def read(route: Callable[[Any], object], request: web.Request) -> web.Response:
-        return await _respond(route, request.query)
+def serve(page_for: Callable[[str | None], ServedPage], access: Access, listener: socket.socket) -> None:
+    """Answer until SIGINT or SIGTERM. `page_for` makes the page of an annotator, or of a reader for None."""
+    page_for = cache(page_for)
 
-    async def write(route: Callable[[Any, bytes], object], request: web.Request) -> web.Response:
-        return await _respond(route, request.query, await _body_from_own_page(request))
+    async def answer(request: web.Request) -> web.Response:
+        access.check_host(request)
+        # Some proxies take their prefix off the path, and others leave it on.
+        route = request.path.removeprefix(access.public_url.path if access.public_url else "").removeprefix("/")
+        if not route and "token" in request.query:
+            return access.sign_in(request.query["token"])
+        page = await asyncio.to_thread(page_for, access.annotator_of(request))
+        if request.method == "POST" and route in page.site.writers:
+            access.check_origin(request)
+            return await _respond(page.site.writers[route], request.query, await _json_body(request))
+        if request.method == "GET" and route in page.site.readers:
+            return await _respond(page.site.readers[route], request.query)
+        if request.method == "GET" and not route:
+            return web.Response(text=page.html, content_type="text/html")
+        raise web.HTTPNotFound
 
-    app = web.Application(middlewares=[_loopback_only], client_max_size=_MAX_BODY_BYTES)
-    app.add_routes([web.get("/", page)])
-    app.add_routes(web.get(f"/{name}", partial(read, route)) for name, route in site.readers.items())
-    app.add_routes(web.post(f"/{name}", partial(write, route)) for name, route in site.writers.items())
+    app = web.Application(client_max_size=_MAX_BODY_BYTES)
+    app.router.add_route("*", "/{path:.*}", answer)
+    app.on_response_prepare.append(_add_headers)
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 
-async def _body_from_own_page(request: web.Request) -> bytes:
-    # A browser names the origin of every POST. A form on another site cannot send this content type either.
-    own_origin = f"http://{request.host}".lower()
-    if request.headers.get("Origin", own_origin).lower() != own_origin:
-        raise web.HTTPForbidden(text="Labels are taken only from the viewer's own page.")
+async def _json_body(request: web.Request) -> bytes:
+    # A form on another site cannot send this content type.
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="Labels must be sent as application/json.")
     return await request.read()
@@ -78,10 +84,5 @@ async def _respond(route: Callable[..., object], *arguments: object) -> web.Resp
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
 
-@web.middleware
-async def _loopback_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not _LOOPBACK_HOST.fullmatch(request.headers.get("Host", "")):
-        raise web.HTTPForbidden(text="The viewer answers only as 127.0.0.1 or localhost.")
-    response = await handler(request)
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
-    return response

@@ -19,7 +19,7 @@ from otel_runtree.analysis.diff.choices import CaseChoices, items_of
 from otel_runtree.analysis.diff.outcomes import Outcome
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.steps import Step
-from otel_runtree.labels.preferences import Better
+from otel_runtree.labels.preferences import Better, PreferenceStore
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Usage
 from otel_runtree.model.seen import fingerprint, seen_in
@@ -70,6 +70,20 @@ class _Run(NamedTuple):
         return items
 
 
+class _Pair(NamedTuple):
+    id: str
+    runs: list[_Run]
+
+
+def pairs_to_choose(choices: CaseChoices, changes: Iterable[CaseChange]) -> list[_Pair]:
+    """The two runs of each case whose steps differ. They are the same for every annotator."""
+    return [
+        _Pair(_digest(sorted([a.key, b.key])), list(map(_Run, choices.sides, (a, b))))
+        for a, b, _ in filter(None, map(choices.matchup, changes))
+        if first_difference(a.steps, b.steps)
+    ]
+
+
 class DiffSite:
     def __init__(self, sides: tuple[Side, Side], names: Sequence[str], changes: Sequence[CaseChange]) -> None:
         self._sides, self._names = sides, names
@@ -110,14 +124,10 @@ class DiffSite:
 class ChoosingSite:
     """Every answer is the same if A and B change places, so none can tell which run is whose."""
 
-    def __init__(self, choices: CaseChoices, changes: Sequence[CaseChange], annotator: str) -> None:
-        self._store, self._annotator = choices.store, annotator
-        pairs = []
-        for matchup in filter(None, map(choices.matchup, changes)):
-            if first_difference(matchup.a.steps, matchup.b.steps):
-                runs = sorted(map(_Run, choices.sides, (matchup.a, matchup.b)), key=self._place)
-                pairs.append((_digest(sorted([matchup.a.key, matchup.b.key])), runs))
-        self._pairs = _by_unique_id(sorted(pairs, key=lambda pair: (pair[0], self._place(pair[1][0]))))
+    def __init__(self, store: PreferenceStore, pairs: Iterable[_Pair], annotator: str) -> None:
+        self._store, self._annotator = store, annotator
+        placed = [(case_id, sorted(runs, key=self._place)) for case_id, runs in pairs]
+        self._pairs = _by_unique_id(sorted(placed, key=lambda pair: (pair[0], self._place(pair[1][0]))))
         self.readers: dict[str, Callable[[Parameters], object]] = {"cases": self.cases, "case": self.case}
         self.writers: dict[str, Callable[[Parameters, bytes], object]] = {"choose": self.choose}
 

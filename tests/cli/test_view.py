@@ -1,19 +1,14 @@
 import json
-import os
-import signal
 import socket
-import subprocess
-import sys
-import time
 
 import pytest
-import urllib3
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
 from tests.analysis.display.items import MARKUP, save, team, with_everywhere
 from tests.labels.stores import current_labels
 from tests.viewer.items import support, worker
+from tests.viewer.served import Client, served
 
 
 def view(*arguments):
@@ -26,47 +21,37 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(folder, tmp_path_factory):
-    command = [sys.executable, "-m", "otel_runtree", "view", folder, "--annotator", "ada"]
-    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().split()[-1]
-            while urllib3.request("GET", url + "state", timeout=60).json()["reading"]:
-                time.sleep(0.05)
-            yield url
-        finally:
-            server.send_signal(signal.SIGINT)
-        assert (server.wait(), server.stderr.read()) == (0, "")
+def client(folder, tmp_path_factory):
+    with served(tmp_path_factory.mktemp("home"), "view", folder, "--annotator", "ada") as viewer:
+        yield Client(viewer.address).when_read()
 
 
-def test_the_server_is_on_loopback_and_gives_the_runs(url):
-    assert url.startswith("http://127.0.0.1:")
-    assert [run["id"] for run in urllib3.request("GET", url + "list").json()["runs"]] == ["team"]
-    assert len(urllib3.request("GET", url + "run?id=team").json()["turns"]) == 6
-    assert urllib3.request("GET", url + "run?id=../team").json() is None
+def test_the_server_is_on_loopback_and_gives_the_runs(client):
+    assert client.url.startswith("http://127.0.0.1:")
+    assert [run["id"] for run in client.ask("list").json()["runs"]] == ["team"]
+    assert len(client.ask("run?id=team").json()["turns"]) == 6
+    assert client.ask("run?id=../team").json() is None
 
 
-@pytest.mark.parametrize(("host", "status"), [("localhost:9", 200), ("site.example", 403), ("localhost.example", 403)])
-def test_only_loopback_names_are_answered(url, host, status):
-    assert urllib3.request("GET", url + "list", headers={"Host": host}).status == status
+@pytest.mark.parametrize(
+    ("host", "status"), [("localhost:9", 200), ("site.example", 403), ("localhost.example", 403), ("192.0.2.7", 403)]
+)
+def test_only_loopback_names_are_answered(client, host, status):
+    assert client.ask("list", headers={"Host": host}).status == status
 
 
-def test_runs_cannot_be_written_and_a_bad_query_is_refused(url):
-    assert urllib3.request("POST", url + "list").status == 405
-    assert urllib3.request("GET", url + "list?offset=x").status == 400
+def test_runs_cannot_be_written(client):
+    assert client.ask("list", {}).status == 404
 
 
 @pytest.mark.parametrize("query", ["list?offset=x", "list?from=soon", "overview?edges=1,x"])
-def test_a_bad_parameter_is_refused(url, query):
-    assert urllib3.request("GET", url + query).status == 400
+def test_a_bad_parameter_is_refused(client, query):
+    assert client.ask(query).status == 400
 
 
-def test_labels_are_taken_only_from_the_viewers_own_page(url, folder):
+def test_labels_are_taken_only_from_the_viewers_own_page(client, folder):
     def post(value="success", annotator="ada", id="team", **headers):
-        body = json.dumps({"id": id, "annotator": annotator, "answers": [{"question": "verdict", "value": value}]})
-        headers = {"Content-Type": "application/json", "Origin": url.rstrip("/")} | headers
-        return urllib3.request("POST", url + "labels", body=body, headers=headers).status
+        return client.label(id, annotator, value, {"Origin": client.url.rstrip("/")} | headers).status
 
     for origin in ("http://site.example", "http://127.0.0.1:9", "null"):
         assert post(Origin=origin) == 403
@@ -99,6 +84,12 @@ def test_mistakes_get_one_clear_message(tmp_path):
     assert "the name is empty" in view(tmp_path, "--annotator", " ").output
     assert "needs --annotator" in view(tmp_path, "--questions", __file__).output
     assert "cannot use" in view(tmp_path, "--annotator", "ada", "--questions", __file__).output
+    assert "needs --annotator" in view(tmp_path, "--annotators-per-item", 2).output
+    assert "the name is empty" in view(tmp_path, "--invite", "").output
+    assert "cannot store labels" in view(tmp_path, "--invite", "ada", "--out", tmp_path / "page.html").output
+    assert "OTEL_RUNTREE_PROXY_SECRET" in view(tmp_path, "--user-header", "X-User").output
+    assert "no name of a header" in view(tmp_path, "--user-header", "X-User: ada").output
+    assert "such as https://" in view(tmp_path, "--public-url", "labels.example").output
     assert not list(tmp_path.iterdir())
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in view(tmp_path, "--port", taken.getsockname()[1]).output

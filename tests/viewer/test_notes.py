@@ -7,7 +7,7 @@ import pytest
 
 from otel_runtree.analysis.index import Index
 from otel_runtree.labels import grouping
-from otel_runtree.labels.store import Answer
+from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.modes import MODES_FILE
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, load_questions
 from otel_runtree.viewer.labelling import Labelling
@@ -211,7 +211,7 @@ def test_a_deleted_note_leaves_its_mode_and_takes_its_yes_along(viewer, runs, tu
     assert answers(runs) == [("ada", "yes")]
     undoing = {"id": "a", "annotator": "ada", "time": write(None)["time"]}
     assert answers(runs) == [("ada", "no")]
-    assert viewer.routes.undo(msgspec.json.encode(undoing))["undone"]
+    assert viewer.routes.undo({}, msgspec.json.encode(undoing))["undone"]
     write("Unrelated.")
     note = viewer.get("notes").notes[-1]
     assert (note.text, note.modes, answers(runs)) == ("Unrelated.", [], [("ada", "no")])
@@ -221,7 +221,7 @@ def test_an_undone_note_leaves_its_mode(viewer, runs):
     note = {"question": "note", "value": "Wrong run."}
     undoing = {"id": "a", "annotator": "ada", "time": submit(viewer, on_price(viewer, "yes"), note)["time"]}
     move(viewer, "group", -1)
-    assert viewer.routes.undo(msgspec.json.encode(undoing))["undone"]
+    assert viewer.routes.undo({}, msgspec.json.encode(undoing))["undone"]
     submit(viewer, on_price(viewer, "no"), note | {"value": "Unrelated."})
     assert viewer.get("notes").notes[-1].modes == []
 
@@ -238,7 +238,7 @@ def test_the_yes_goes_on_the_trace_or_session_that_the_note_was_written_on(tmp_p
     items = {found.id: found for index in indexes.values() for found in index.items()}
     save_answers(runs, "bo", items[noted_on], [Answer("note", "Rude.")])
     save_answers(runs, "ada", items[read], [Answer("verdict", "failure")])
-    labelling = Labelling(indexes[listed_by], runs, "ada", DEFAULT_QUESTIONS)
+    labelling = Labelling(indexes[listed_by], runs, LabelStore(runs), "ada", DEFAULT_QUESTIONS)
     [note] = labelling.notes.page().notes
     assert labelling.edit_modes(Create("ada", "Rude", "It is rude.", [note.id])) == []
     on_mode = [(label.item_id, label.value) for label in current_labels(runs) if label.scheme == "rude"]

@@ -7,10 +7,11 @@ import pytest
 from multidict import MultiDict
 
 from otel_runtree.analysis.index import Index
+from otel_runtree.labels.store import LabelStore
 from otel_runtree.model.item_parts import Link, MetadataRow
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Binding, Question
 from otel_runtree.viewer.catalog import Catalog
-from otel_runtree.viewer.labelling import Labelling
+from otel_runtree.viewer.labelling import Labelling, binding_warnings
 from otel_runtree.viewer.routes import Routes
 from otel_runtree.viewer.watcher import IndexWatcher
 from tests.analysis.display.items import item, run, save, turn
@@ -25,8 +26,9 @@ class Viewer:
     def __init__(self, folder, annotator=None, scope=None, beside=()):
         self.index, self.said = Index(list(map(str, (folder, *beside)))), []
         self.watcher = IndexWatcher(self.index, self.said.append)
-        labelling = annotator and Labelling(self.index, folder, annotator, DEFAULT_QUESTIONS)
-        self.routes = Routes(Catalog(self.index, scope, hides_scores=bool(annotator)), self.watcher, labelling)
+        labelling = annotator and Labelling(self.index, folder, LabelStore(folder), annotator, DEFAULT_QUESTIONS)
+        catalog = Catalog(self.index, scope)
+        self.routes = Routes(catalog.without_scores() if annotator else catalog, self.watcher, labelling)
 
     def get(self, route, **given):
         self.watcher.refresh()
@@ -116,8 +118,8 @@ def test_a_tab_of_another_annotator_cannot_undo(tmp_path):
     viewer.watcher.refresh()
     undoing = {"id": "a", "annotator": "bo", "time": viewer.label("a")["saved"]["time"]}
     with pytest.raises(ValueError, match="now labels as ada"):
-        viewer.routes.undo(json.dumps(undoing).encode())
-    state = viewer.routes.undo(json.dumps(undoing | {"annotator": "ada"}).encode())
+        viewer.routes.undo({}, json.dumps(undoing).encode())
+    state = viewer.routes.undo({}, json.dumps(undoing | {"annotator": "ada"}).encode())
     assert (state["undone"], state["labelled"]) == (True, 0)
 
 
@@ -140,7 +142,7 @@ def test_a_link_finds_its_span_in_a_session(tmp_path):
     assert [(link.item, link.run_id) for link in viewer.get("run", id="chat").links] == [("job", "run-step")]
 
 
-def test_a_misspelt_binding_is_named(tmp_path):
+def test_a_misspelt_binding_is_named():
     questions = [Question(name="ok", type="text", turns=Binding(agents=("desk", "shoop")))]
-    [warning] = Labelling(Index([]), tmp_path, "ada", questions).binding_warnings([*fleet(1), support()])
+    [warning] = binding_warnings(questions, [*fleet(1), support()])
     assert "did you mean 'shop'" in warning

@@ -10,7 +10,7 @@ from otel_runtree.analysis.diff import changes
 from otel_runtree.analysis.diff.choices import CaseChoices
 from otel_runtree.cli.sides import two_sides, verdicts_of
 from otel_runtree.model.item_parts import Turn
-from otel_runtree.viewer.side_by_side import ChoosingSite, DiffSite
+from otel_runtree.viewer.side_by_side import ChoosingSite, DiffSite, pairs_to_choose
 from tests.analysis.made_items import answer, call, item_of, user, write
 
 
@@ -38,7 +38,10 @@ def site(*paths, annotator=None, compare=None):
     """It must be called inside the context of a command, which closes the indexes."""
     a, b, _ = two_sides(list(map(str, paths)), {"sides": compare})
     found = changes.diff(a, b, verdicts_of([a, b], {"passes": ()}))
-    return ChoosingSite(CaseChoices(a, b, print), found, annotator) if annotator else DiffSite((a, b), "ab", found)
+    if not annotator:
+        return DiffSite((a, b), "ab", found)
+    choices = CaseChoices(a, b, print)
+    return ChoosingSite(choices.store, pairs_to_choose(choices, found), annotator)
 
 
 def command_context():

@@ -28,7 +28,8 @@ class ChangeNotice {
     if (unread.length) this.goToTurn((this.#visited = unread.find((at) => at > this.#visited) ?? unread[0]));
   }
 
-  #describe({ finished, finished_on, has_changed, mine_elsewhere }, { hasChanged, lost, lostWithMode, hasMovedText }) {
+  #describe(labels, { hasChanged, lost, lostWithMode, hasMovedText }) {
+    const { finished, finished_on, has_changed, mine_elsewhere, is_closed } = labels;
     const turns = this.#unread.length;
     const how = turns
       ? `${plural(turns, "turn")} ${turns === 1 ? "is" : "are"} new or changed.`
@@ -40,6 +41,7 @@ class ChangeNotice {
     else if (finished_on) sentences.push(`This run counts as labelled through your labels on its ${other}.`);
     else if (mine_elsewhere.length && !finished)
       sentences.push(`Your labels on its ${other} do not cover this run as it is now.`);
+    if (is_closed) sentences.push("This run has gone to enough other people, so it is not in your queue.");
     if (lost) sentences.push(`Dropped ${plural(lost, "unsaved answer")} whose turn or question is gone.`);
     if (hasMovedText) sentences.push("What you wrote on a turn that is gone is now in the note on the run.");
     if (lostWithMode)

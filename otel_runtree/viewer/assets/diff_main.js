@@ -3,7 +3,6 @@
 
 const saved = embedded("#saved");
 const savedDetails = saved && new Map(saved.details);
-const annotator = embedded("#labelling")?.annotator;
 const steps = new Steps();
 const rows = new Rows($("#cases"), {
   height: 52,

@@ -209,6 +209,10 @@ class Drafts {
     return tabStorage.get("drafts") ?? [];
   }
 
+  get ownIds() {
+    return this.all.filter(({ annotator }) => annotator === this.annotator).map(({ id }) => id);
+  }
+
   load(id) {
     return new Draft(structuredClone(tabStorage.get(this.#name(id))));
   }

@@ -2,22 +2,37 @@
 
 const embedded = (id) => $(id) && JSON.parse($(id).textContent);
 
-/** A request that got no answer, or a refusal. Its message is for the reader. */
-class RequestFailed extends Error {}
+const FORBIDDEN = 403;
+const NOT_ANSWERING = "The viewer's server is not answering.";
+
+/** A request that got no answer, or a refusal. Its message is for the reader, and `status` is that of a refusal. */
+class RequestFailed extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Every request names the page's annotator, so that the server can refuse it once someone else has signed in. */
+const annotator = embedded("#labelling")?.annotator;
 
 async function request(route, params = {}, sent = null) {
   const headers = { "Content-Type": "application/json" };
   const options = sent ? { method: "POST", headers, body: JSON.stringify(sent) } : {};
-  const given = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null));
+  const given = new URLSearchParams(Object.entries({ ...params, as: annotator }).filter(([, value]) => value != null));
   let answer, body;
   try {
-    answer = await fetch(`${route}?${given}`, options);
+    answer = await fetch(`${route}?${given}`, { ...options, redirect: "manual" });
     body = await answer.text();
   } catch {
-    throw new RequestFailed("The viewer's server is not answering.");
+    throw new RequestFailed(NOT_ANSWERING);
   }
-  if (!answer.ok) throw new RequestFailed(body);
-  return JSON.parse(body);
+  const type = answer.headers.get("Content-Type") ?? "";
+  if (answer.ok && type.startsWith("application/json")) return JSON.parse(body);
+  if (body && type.startsWith("text/plain")) throw new RequestFailed(body, answer.status);
+  // Any other answer is a proxy's: its page for a server that is down, or its way to ask for a new sign-in.
+  if (answer.status >= 500) throw new RequestFailed(NOT_ANSWERING);
+  throw new RequestFailed("You are signed out. Open the viewer in another tab to sign in again.", FORBIDDEN);
 }
 
 function setTheme(theme) {

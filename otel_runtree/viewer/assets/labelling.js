@@ -17,9 +17,11 @@ class Labelling {
   #wasWriting = false;
   #isReloading = false;
 
-  constructor({ annotator, questions }, source, { list, open, reload, goToTurn, revealTurn }) {
+  constructor({ annotator, questions, leases }, source, { list, open, reload, goToTurn, revealTurn }) {
     Object.assign(this, { annotator, questions, source, list, open, reload, goToTurn, revealTurn });
     this.drafts = new Drafts(annotator);
+    /** Null if every annotator gets every run. */
+    this.leases = leases ? new Leases(source, () => this.drafts.ownIds) : null;
     this.notice = new ChangeNotice({ goToTurn, revealTurn });
     this.notes = new NoteFields(this.#controls, {
       keyOf: (turn_id) => answerKey({ question: this.#labels.note.name, turn_id }),
@@ -40,7 +42,7 @@ class Labelling {
     $("#reveal").onclick = () => this.toggleOthers();
     $("#read").onclick = () => this.toggleRead();
     $("#discard").onclick = () => this.#change((draft) => draft.discard());
-    $("#left-unsaved").onclick = () => this.open(this.#leftUnsaved[0].id);
+    $("#left-unsaved").onclick = () => this.open(this.#leftUnsaved[0]);
     document.body.classList.add("labelling");
     addEventListener("beforeunload", (event) => this.drafts.all.length && !this.#isReloading && event.preventDefault());
     const before = tabStorage.get("annotator") ?? annotator;
@@ -68,6 +70,7 @@ class Labelling {
     if (labels) this.#setModes(labels.modes);
     if (isAnother) {
       this.#draft = this.drafts.load(id);
+      this.leases?.moveTo(id);
       this.#active = this.onRun[0]?.about ?? null;
       this.#isWaiting = false;
       for (const control of this.onRun) control.resetDigits();
@@ -165,9 +168,12 @@ class Labelling {
     if (hasLostField) this.writeNote(null);
   }
 
-  showProgress({ labelled, runs }) {
-    Object.assign($("#progress progress"), { max: runs || 1, value: labelled });
-    $("#progress span").textContent = `${count(labelled)} of ${count(runs)} labelled`;
+  /** Where the runs are shared out, nobody labels them all, so the bar shows those that have all their annotators. */
+  showProgress({ labelled, complete, runs }) {
+    Object.assign($("#progress progress"), { max: runs || 1, value: complete ?? labelled });
+    $("#progress span").textContent = this.leases
+      ? `${count(complete)} of ${count(runs)} complete · ${count(labelled)} labelled by you`
+      : `${count(labelled)} of ${count(runs)} labelled`;
   }
 
   /** Answer the active question with the option of this digit. After a single choice, the next one gets focus. */
@@ -314,7 +320,8 @@ class Labelling {
     if (next === this.#id) this.#draft.isRead = false;
     this.refresh();
     this.#isWaiting = !next;
-    const rest = next ? "" : "No other run in the list is unlabelled. New runs will open here as they arrive.";
+    const lacking = this.leases ? "needs you" : "is unlabelled";
+    const rest = next ? "" : `No other run in the list ${lacking}. New runs will open here as they arrive.`;
     this.#say(`${said} ${rest}`.trim(), said && "saved");
   }
 
@@ -409,7 +416,7 @@ class Labelling {
   }
 
   get #leftUnsaved() {
-    return this.drafts.all.filter(({ annotator, id }) => annotator === this.annotator && id !== this.#id);
+    return this.drafts.ownIds.filter((id) => id !== this.#id);
   }
 
   /** The run, the time and the draft of this tab's last save, or null once that is undone. */

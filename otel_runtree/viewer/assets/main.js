@@ -18,7 +18,8 @@ const modesPage = labelling && new ModesPage(labelling.annotator, source, openAt
 
 /** The server's last reply to `state`. Null until it has answered. */
 let state = null;
-let isOffline = false;
+/** Why the last request for the state failed, or null if it did not. */
+let outage = null;
 /** Why the run in the address is not shown, or is out of date: "", "unknown", or a failed request's message. */
 let runProblem = "";
 let runLoads = 0;
@@ -102,7 +103,8 @@ function showMain() {
   $("#nothing").hidden = isRunCovered() || Boolean(view.detail);
   $("#nothing p").textContent = emptyMessage();
   const isGone = runProblem === "unknown" && view.detail && !state.reading && !isRunCovered();
-  const stopped = isOffline && "The viewer's server is not answering. The page will carry on when it is back.";
+  const then = outage?.status ? "Unsaved answers stay in this tab." : "The page will carry on when it is back.";
+  const stopped = outage && (labelling || !outage.status ? `${outage.message} ${then}` : outage.message);
   const failed = view.detail && runProblem !== "unknown" && runProblem;
   $("#notice").textContent = stopped || (isGone ? "This run is no longer among the files." : failed || "");
 }
@@ -120,7 +122,7 @@ function emptyMessage() {
   if (runProblem && runProblem !== "unknown") return runProblem;
   if (!state || state.reading) return "Reading…";
   if (runProblem) return `There is no run with the id ${list.openId}.`;
-  if (state.runs) return "Choose a run.";
+  if (state.runs) return labelling?.leases ? "No run in the list needs you. One will open here if it does." : "Choose a run.";
   return $("#saved") ? "There are no runs in this file." : "No runs yet. They appear here as they are written.";
 }
 
@@ -129,7 +131,7 @@ async function onListLoad() {
   if (showsOverview()) return overview.load(list);
   if (list.openId !== null || !list.found?.total || state.reading) return;
   const unlabelled = labelling && (await source.nextUnlabelled(list.query).catch(() => null));
-  const id = unlabelled || list.rows.values[0]?.id;
+  const id = unlabelled || (!labelling?.leases && list.rows.values[0]?.id);
   if (list.openId !== null || isRunCovered() || !id) return;
   address.go(toRun(id), { reading: address.reading || Boolean(labelling) || list.found.all === 1 });
   await runLoading;
@@ -139,20 +141,20 @@ async function onListLoad() {
 /** A tab can outlive its server, and the next one on that port may have another annotator or other questions. */
 const isForThisPage = (latest) => sameValue(latest.labelling, embedded("#labelling"));
 
-async function onState(latest) {
+async function onState(latest, error = null) {
   if (latest && !isForThisPage(latest)) {
     labelling?.allowReload();
     location.reload();
     // The page asks for no further state, since a second reload would interrupt this one.
     return new Promise(() => {});
   }
-  const [before, wasOffline] = [state, isOffline];
-  isOffline = !latest;
+  const [before, wasOffline] = [state, Boolean(outage)];
+  outage = error;
   state = latest ?? state;
-  const live = isOffline ? "offline" : state.reading ? "reading" : "live";
+  const live = outage ? (outage.status === FORBIDDEN ? "refused" : "offline") : state.reading ? "reading" : "live";
   if (!$("#saved") && $("#live").className !== live) $("#live").textContent = $("#live").className = live;
   showMain();
-  if (isOffline) return;
+  if (outage) return;
   if (String(state.problems) !== String(before?.problems)) {
     showNotes($("#problems"), `${plural(state.problems.length, "problem")} with the input`, state.problems);
   }

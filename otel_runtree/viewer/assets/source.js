@@ -5,10 +5,12 @@
 const POLL_MS = 700;
 
 class LiveSource {
-  /** Call `onState(state)` for ever, with null while the server does not answer. */
+  #lastInOrder = Promise.resolve();
+
+  /** Call `onState(state)` for ever, or `onState(null, error)` while the server does not answer or refuses. */
   async follow(onState) {
     for (; ; await new Promise((wake) => setTimeout(wake, POLL_MS))) {
-      await onState(await request("state").catch(() => null)).catch(reportError);
+      await request("state").then(onState, (error) => onState(null, error)).catch(reportError);
     }
   }
 
@@ -30,7 +32,12 @@ class LiveSource {
   }
 
   nextUnlabelled(query, after) {
-    return request("next", { ...query, after });
+    return this.#inOrder("next", { ...query, after });
+  }
+
+  /** Take or renew this tab's leases on the runs `ids`, and give up those on the runs `released`. */
+  hold(ids, released) {
+    return this.#inOrder("hold", {}, { ids, released });
   }
 
   save(labels) {
@@ -38,7 +45,7 @@ class LiveSource {
   }
 
   undo(save) {
-    return request("undo", {}, save);
+    return this.#inOrder("undo", {}, save);
   }
 
   notes() {
@@ -47,6 +54,14 @@ class LiveSource {
 
   editModes(edit) {
     return request("modes", {}, edit);
+  }
+
+  /** Requests that may change the tab's leases wait for each other, so that a late release cannot end a newer lease. */
+  #inOrder(route, params, sent) {
+    if (!tabStorage.get("tab")) tabStorage.set("tab", Math.random().toString(36).slice(2));
+    const answer = this.#lastInOrder.then(() => request(route, { ...params, tab: tabStorage.get("tab") }, sent));
+    this.#lastInOrder = answer.catch(() => {});
+    return answer;
   }
 }
 
