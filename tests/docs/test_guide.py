@@ -5,22 +5,16 @@ import json
 import os
 import sysconfig
 
-import urllib3
-
 from tests.docs.pages import GUIDE, PHOENIX, READERS_VERDICTS, Reader, blocks
 from tests.drivers.live.agents import eventually
+from tests.viewer.served import Client
 
 
 def use_viewer(block, address):
-    def get(route):
-        return urllib3.request("GET", address + route, timeout=60).json()
-
-    is_labelling = "--annotator" in block.code
-    eventually(lambda: get("state")["runs"] == (10 if is_labelling else 100), 60)
+    client, is_labelling = Client(address), "--annotator" in block.code
+    eventually(lambda: client.ask("state").json()["runs"] == (10 if is_labelling else 100), 60)
     for verdict in READERS_VERDICTS if is_labelling else ():
-        answer = {"question": "verdict", "value": verdict}
-        submission = {"id": get("next?sort=selected"), "annotator": "ada", "answers": [answer]}
-        assert urllib3.request("POST", f"{address}labels", json=submission, timeout=60).status == 200
+        assert client.label(client.ask("next?sort=selected").json(), "ada", verdict).status == 200
 
 
 def test_the_guide_leads_from_the_demo_to_a_data_set(tmp_path):

@@ -5,13 +5,13 @@ import os
 import re
 import sysconfig
 
-import urllib3
 import yaml
 
 from tests.analysis.model_server import answering, model_server, run_of
 from tests.docs.pages import ROOT, Block, Reader, blocks
 from tests.drivers.live.agents import eventually
 from tests.labels.stores import command
+from tests.viewer.served import Client
 
 SKILL = ROOT / "otel_runtree/cli/skills/otel-runtree/SKILL.md"
 MANUAL = ROOT / "docs/judging.md"
@@ -48,15 +48,11 @@ def test_the_skills_commands_lead_from_the_demo_to_a_corrected_rate(tmp_path):
     failed = [item["id"] for item in items if item["status"] == "error"]
 
     def label_every_run(block, address):
-        def get(route):
-            return urllib3.request("GET", address + route, timeout=60).json()
-
-        eventually(lambda: get("state")["runs"] == DRAWN, 60)
+        client = Client(address)
+        eventually(lambda: client.ask("state").json()["runs"] == DRAWN, 60)
         for _ in range(DRAWN):
-            item_id = get("next?sort=selected")
-            answer = {"question": "verdict", "value": "failure" if item_id in failed else "success"}
-            submission = {"id": item_id, "annotator": "ada", "answers": [answer]}
-            assert urllib3.request("POST", f"{address}labels", json=submission, timeout=60).status == 200
+            item_id = client.ask("next?sort=selected").json()
+            assert client.label(item_id, "ada", "failure" if item_id in failed else "success").status == 200
 
     def too_strict(request):
         return answering("failure" if '"failed": true' in run_of(request) else "success")
