@@ -10,6 +10,7 @@ import dataclasses
 import hashlib
 import sqlite3
 import time
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -31,7 +32,14 @@ _DAYS_KEPT_UNUSED = 30
 # SQLite keeps this much of the file in memory.
 _CACHE_KIB = 24 * 1024
 # How long to wait for another process, which holds the write lock only while it writes one batch.
-_BUSY_SECONDS = 60
+BUSY_SECONDS = 60
+
+ITEM_TABLES = (
+    *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
+    "steps",
+)
+"""These tables have rows for each copy of an item, under its `number`."""
+IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -109,6 +117,8 @@ CREATE TEMP VIEW items AS SELECT *, (
 ) AS labels FROM unlabelled_items AS item;
 CREATE TEMP VIEW item_parts AS SELECT item.*, labels FROM part_labels CROSS JOIN unlabelled_items AS item USING (id);
 """
+# SQLite's `user_version` is a signed number of 32 bits.
+_TABLES_CHECKSUM = zlib.crc32(_TABLES.encode()) >> 1
 
 
 def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | None:
@@ -126,8 +136,16 @@ def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | 
     files = [*sorted(Path(__file__).parents[1].rglob("*.py")), *filter(None, [settings.prices]), *_price_table_files()]
     # A package manager may give every file the same time of writing, but it cannot set that of the change of status.
     depends_on = [installed, [(status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]]
-    folder = platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
-    return folder / f"{digest(request)}-{digest(depends_on)}.sqlite"
+    return cache_folder() / f"{digest(request)}-{digest(depends_on)}.sqlite"
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
+
+
+def checked_file(file: Path) -> Path:
+    """`caches.py` describes this file."""
+    return file.with_suffix(".checked")
 
 
 def _price_table_files() -> list[Path]:
@@ -167,6 +185,15 @@ def state(connection: sqlite3.Connection, name: str, default: Any = None) -> Any
     return row[0] if row else default
 
 
+def set_state(connection: sqlite3.Connection, **values: object) -> None:
+    connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", values.items())
+
+
+def has_our_tables(connection: sqlite3.Connection) -> bool:
+    """False for an index that a release with other tables made."""
+    return bool(connection.execute("PRAGMA user_version").fetchone()[0] == _TABLES_CHECKSUM)
+
+
 def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
         connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
@@ -186,12 +213,14 @@ def _open(file: Path | None) -> sqlite3.Connection:
     if file:
         # The new time shows `_remove_stale` that the index is in use. SQLite's side files get the same permissions.
         file.touch(mode=0o600)
-    connection = sqlite3.connect(file or "", timeout=_BUSY_SECONDS, check_same_thread=False)
+    connection = sqlite3.connect(file or "", timeout=BUSY_SECONDS, check_same_thread=False)
     try:
         connection.executescript(
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            f"PRAGMA cache_size = -{_CACHE_KIB}; {_TABLES}"
+            f"PRAGMA secure_delete = ON; PRAGMA cache_size = -{_CACHE_KIB}; {_TABLES}"
         )
+        if not has_our_tables(connection):
+            connection.execute(f"PRAGMA user_version = {_TABLES_CHECKSUM}")
         # SQLite reads some damaged pages without an error, and the figures would then be wrong.
         if connection.execute("PRAGMA main.quick_check(1)").fetchall() != [("ok",)]:
             raise sqlite3.DatabaseError("the index is damaged")
@@ -204,6 +233,7 @@ def _open(file: Path | None) -> sqlite3.Connection:
 def remove(file: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
         Path(f"{file}{suffix}").unlink(missing_ok=True)
+    checked_file(file).unlink(missing_ok=True)
 
 
 def _remove_stale(new: Path) -> None:

@@ -12,12 +12,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otel_runtree.analysis import database, sql_functions, usage_duplicates, where, words
+from otel_runtree.analysis import caches, database, removing, sql_functions, usage_duplicates, where, words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import Row
 from otel_runtree.analysis.updating import Source, Update
@@ -120,6 +120,19 @@ class Index:
             numbers += [number for [number] in found]
         return number_in(numbers)
 
+    def holding(self, item_ids: Collection[str]) -> str:
+        """A condition for the copies that are one of these runs, or a part of one, or join one with others."""
+        return number_in(self._with_connection(lambda connection: removing.copies_of(connection, item_ids)))
+
+    def files_that_may_hold(self, item_ids: Collection[str]) -> set[str]:
+        """The files that are known to hold one of these runs, and those that have changed or are not lines of items."""
+        versions = file_versions(self.paths)
+        # A file that another process indexes between these two queries is among the results of one of them.
+        known = dict(self.query("SELECT path, version FROM files WHERE read_to IS NOT NULL"))
+        holders = self.query(f"SELECT DISTINCT path FROM copies WHERE path NOT NULL AND {self.holding(item_ids)}")
+        unknown = {path for path, version in versions.items() if known.get(os.fsencode(path)) != hash(version)}
+        return unknown.union(os.fsdecode(path) for [path] in holders)
+
     def search(self, wanted: Sequence[str], *, in_scores: bool = True) -> str:
         """A condition for the items that now contain each of the words, once folded, even as part of a word."""
         return number_in(
@@ -209,9 +222,15 @@ class Index:
             self.scan_seconds = time.thread_time() - started
             with self._lock:
                 is_current = state(self._connection, "scan") == digest
-            if not is_current:
-                Update(self._connection, self._lock, self._source, progress).run(versions, digest, self._streams)
+            if is_current:
+                return
+            if self._file:
+                database.checked_file(self._file).unlink(missing_ok=True)
+            update = Update(self._connection, self._lock, self._source, progress)
+            update.run(versions, digest, self._streams)
             self._has_read_streams = bool(self._streams)
+        if update.gone_ids:
+            caches.clear_deleted(update.gone_ids, but=self._file)
 
     def _is_shared(self) -> bool:
         """Whether other processes may be using the file. If it was deleted, this one goes on with its open copy."""

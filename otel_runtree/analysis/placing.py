@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from otel_runtree.analysis.database import IN_LIST
 from otel_runtree.analysis.index import Index
 from otel_runtree.labels.joining import joined, sessions_named
 from otel_runtree.labels.rows import Label, LabelSet, by_item
@@ -26,10 +27,9 @@ from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.questions import turn_ids
 from otel_runtree.tree.session_versions import possible_sessions
 
-_IN_LIST = "IN (SELECT value FROM json_each(?))"
-_OWN_ITEMS = f"SELECT id, number, fingerprint FROM items LEFT JOIN fingerprints USING (number) WHERE id {_IN_LIST}"
-_MEMBERS = f"SELECT session, id FROM items WHERE session {_IN_LIST}"
-_HOLDERS = f"SELECT parts.trace_id, id FROM parts CROSS JOIN items USING (number) WHERE parts.trace_id {_IN_LIST}"
+_OWN_ITEMS = f"SELECT id, number, fingerprint FROM items LEFT JOIN fingerprints USING (number) WHERE id {IN_LIST}"
+_MEMBERS = f"SELECT session, id FROM items WHERE session {IN_LIST}"
+_HOLDERS = f"SELECT parts.trace_id, id FROM parts CROSS JOIN items USING (number) WHERE parts.trace_id {IN_LIST}"
 # The labelled traces of one session mostly follow each other, so a few items in memory save reading it for each.
 _ITEMS_KEPT = 8
 

@@ -137,6 +137,13 @@ def storable(value: object) -> object:
     return value if is_plain else _json(value)
 
 
+def start_time(item: Item) -> str | None:
+    try:
+        return utc_time(datetime.fromisoformat(item.started_at or ""))
+    except (ValueError, OverflowError):
+        return None
+
+
 def utc_time(moment: datetime) -> str:
     """The form of the `started_at` column, in which later times compare greater as text."""
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat("T", "milliseconds")[:-6] + "Z"
@@ -148,10 +155,6 @@ def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
     table = {row.property: row.value for row in item.metadata_table}
     rank = table.get(RANK_PROPERTY, "").partition(" ")[0]
     tool_calls, model_calls = (sum(totals.calls for totals in call_totals[kind].values()) for kind in ("tool", "model"))
-    try:
-        started_at = utc_time(datetime.fromisoformat(item.started_at or ""))
-    except (ValueError, OverflowError):
-        started_at = None
     return (
         item.id,
         item.revision,
@@ -169,7 +172,7 @@ def _columns(item: Item, call_totals: dict[str, dict[str, _CallTotals]]) -> Row:
         item.environment,
         item.session_id,
         item.user_id,
-        started_at,
+        start_time(item),
         item.duration_ms and item.duration_ms / 1000,
         usage.cost_usd,
         _plausible_count(usage.unpriced_calls) or (model_calls if usage.cost_usd is None else 0),

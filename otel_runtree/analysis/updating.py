@@ -12,17 +12,17 @@ import sqlite3
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree.analysis import words
-from otel_runtree.analysis.database import has_stored_items, insert, state
+from otel_runtree.analysis import removing, words
+from otel_runtree.analysis.database import ITEM_TABLES, has_stored_items, insert, set_state, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
-from otel_runtree.analysis.rows import FileRow, ItemLocation, Row, Rows, signal_row
+from otel_runtree.analysis.rows import FileRow, ItemLocation, Rows, signal_row
 from otel_runtree.drivers.file_changes import FileVersions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.drivers.offline.inputs import Input, is_input
@@ -37,20 +37,6 @@ from otel_runtree.storage.late_scores import LateScores
 _BATCH_ITEMS, _BATCH_BYTES = 1024, 16 * 2**20
 # Forking pays off from about a second's work. A task's rows are kept in memory, so it gets few files and small ones.
 _MIN_FILES_TO_FORK, _FILES_PER_TASK, _MAX_BYTES_IN_WORKER = 2000, 512, 2**18
-# These tables have rows for each copy of an item, under its `number`.
-_ITEM_TABLES = (
-    *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
-    "steps",
-)
-_IN_LIST = "IN (SELECT value FROM json_each(?))"
-
-# For each of the listed ids, this marks every copy but the newest as superseded.
-_SUPERSEDE = f"""
-    UPDATE copies SET superseded = number != (
-        SELECT number FROM copies AS other WHERE id = copies.id
-        ORDER BY revision DESC, written DESC, path DESC, offset DESC LIMIT 1
-    ) WHERE id {_IN_LIST}
-"""
 
 
 class Source(NamedTuple):
@@ -102,18 +88,20 @@ class Update:
         self._connection, self._lock, self._source, self._progress = connection, lock, source, progress
         self._rows, self._bytes = Rows(), 0
         self._outdated: list[int] = []
+        self.gone_ids: set[str] = set()
+        """The items and traces that no file has any more."""
         with lock:
             self._number: int = state(connection, "last_number", 0)
 
     def run(self, versions: FileVersions, digest: str, streams: Sequence[str]) -> None:
         """`digest` is that of `versions`. `streams` are the paths that can be read only once, or not at all."""
         with self._transaction():
-            self._set_state(scan=None)
+            set_state(self._connection, scan=None)
             changed, known = self._changed_files(versions)
             numbers = self._numbers_by_path(known)
             must_convert = bool(streams) or any(row.read_to is None for row in known.values())
             must_convert = must_convert or state(self._connection, "must_convert", False)
-            self._set_state(must_convert=must_convert)
+            set_state(self._connection, must_convert=must_convert)
         gone, total = [path for path in known if path not in versions], len(changed)
         for path in self._read_in_workers({path: version for path, version in changed.items() if path not in known}):
             del changed[path]
@@ -127,19 +115,21 @@ class Update:
         with self._transaction():
             self._write()
             self._connection.executemany("DELETE FROM files WHERE path = ?", [[os.fsencode(path)] for path in gone])
+            if gone:
+                set_state(self._connection, must_compact=True)
         if must_convert:
             self._convert(streams)
         with self._transaction():
             self._update_outlier_signals()
-            self._set_state(scan=digest, must_convert=False)
+        with self._lock:
+            removing.compact(self._connection)
+        with self._transaction():
+            set_state(self._connection, scan=digest, must_convert=False)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         with self._lock, self._connection:
             yield
-
-    def _set_state(self, **values: object) -> None:
-        self._connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", values.items())
 
     def _changed_files(self, versions: FileVersions) -> tuple[dict[str, _Version], dict[str, FileRow]]:
         """The files that are new or changed, in order, and the rows of those that are changed or gone."""
@@ -239,7 +229,7 @@ class Update:
         self._outdated += outdated
         with self._transaction():
             self._write()
-            self._set_state(problems=json.dumps(problems))
+            set_state(self._connection, problems=json.dumps(problems))
 
     def _add(self, item: Item, location: ItemLocation) -> None:
         self._number += 1
@@ -255,30 +245,21 @@ class Update:
 
     def _write(self) -> None:
         rows, query = self._rows, self._connection.execute
-        for table in (*_ITEM_TABLES, "files"):
+        for table in (*ITEM_TABLES, "files"):
             insert(self._connection, table, getattr(rows, table))
         words.add(self._connection, rows.word_blocks())
         if any(file.read_to is None for file in rows.files):
-            self._set_state(must_convert=True)
-        affected_ids = self._remove(self._outdated) if self._outdated else []
-        affected_ids += query(
+            set_state(self._connection, must_convert=True)
+        if self._outdated:
+            self.gone_ids |= removing.remove_copies(self._connection, self._outdated)
+        doubled_ids = query(
             "SELECT id FROM copies AS new WHERE number > ? "
             "AND EXISTS (SELECT 1 FROM copies WHERE id = new.id AND number != new.number)",
             [rows.copies[0][0] - 1 if rows.copies else self._number],
         )
-        query(_SUPERSEDE, [json.dumps([item_id for [item_id] in affected_ids])])
-        self._set_state(last_number=self._number, version=state(self._connection, "version", 0) + 1)
+        removing.mark_superseded(self._connection, (item_id for [item_id] in doubled_ids))
+        set_state(self._connection, last_number=self._number, version=state(self._connection, "version", 0) + 1)
         self._rows, self._bytes, self._outdated = Rows(), 0, []
-
-    def _remove(self, numbers: Iterable[int]) -> list[Row]:
-        """Delete these copies, and return the ids of their items."""
-        distinct = set(numbers)
-        listed = [json.dumps(list(distinct))]
-        ids = self._connection.execute(f"SELECT DISTINCT id FROM copies WHERE number {_IN_LIST}", listed).fetchall()
-        for table in (*_ITEM_TABLES, "fingerprints"):
-            self._connection.execute(f"DELETE FROM {table} WHERE number {_IN_LIST}", listed)
-        words.remove(self._connection, distinct)
-        return ids
 
     def _update_outlier_signals(self) -> None:
         """Work out `long_run` and `high_cost` afresh, since every new run changes what is usual for its agent."""
@@ -292,4 +273,4 @@ class Update:
         found = [pair for agent, runs in lengths.items() for pair in unusual("long_run", agent, runs)]
         found += [pair for agent, runs in costs.items() for pair in unusual("high_cost", agent, runs)]
         insert(self._connection, "signals", [signal_row(number, signal) for number, signal in found])
-        self._set_state(version=state(self._connection, "version", 0) + 1)
+        set_state(self._connection, version=state(self._connection, "version", 0) + 1)

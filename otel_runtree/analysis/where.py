@@ -9,12 +9,14 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import NoReturn
 
 from otel_runtree.analysis import database
-from otel_runtree.analysis.sql_functions import SHORTHANDS
+from otel_runtree.analysis.rows import ItemLocation, Rows
+from otel_runtree.analysis.sql_functions import SHORTHANDS, register_functions
+from otel_runtree.model.item import Item
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.signals.signal import SIGNAL_NAMES
 
@@ -31,10 +33,28 @@ _QUOTED_OR_SHORTHAND = re.compile(
 )
 # A condition can reach people's labels only through these names.
 _PEOPLES_LABELS = re.compile(r"\b(labels?|votes|part_labels|item_parts)\b", re.IGNORECASE)
+_JUDGES_LABELS = re.compile(r"\bjudge\s*\(", re.IGNORECASE)
 
 
 def reads_peoples_labels(condition: str | None) -> bool:
     return bool(_PEOPLES_LABELS.search(re.sub("'[^']*'", "", condition or "")))
+
+
+def reads_labels(condition: str) -> bool:
+    """True if it reads people's labels or a judge's."""
+    return reads_peoples_labels(condition) or bool(_JUDGES_LABELS.search(condition))
+
+
+def matching_ids(items: Sequence[Item], condition: str) -> set[str]:
+    """Test items that no index has. They count as having no labels."""
+    rows = Rows()
+    for number, item in enumerate(items):
+        rows.add(number, item, ItemLocation(b"", 0, 0, 0))
+    with closing(database.connect(None)) as connection:
+        register_functions(connection)
+        for table in database.ITEM_TABLES:
+            database.insert(connection, table, getattr(rows, table))
+        return {items[number].id for number in matching_numbers(connection, condition)}
 
 
 def matching_numbers(connection: sqlite3.Connection, condition: str) -> list[int]:

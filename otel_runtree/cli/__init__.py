@@ -20,12 +20,15 @@ _SECTIONS = {
     "Look at runs": ("view", "show", "stats", "explain", "skill"),
     "Choose, label and export": ("select", "annotate", "labels", "judge", "export"),
     "Check a change": ("diff",),
+    "Erase runs": ("forget",),
     "Track coding agents": ("task",),
 }
 # These commands hold many objects until they end. At Python 3.11's default threshold of 700, the garbage collector
 # takes over a quarter of the time for a trace of 50,000 spans, or for a diff of 40,000 cases.
-_HOLD_MANY_OBJECTS = ("convert", "diff")
+_HOLD_MANY_OBJECTS = ("convert", "diff", "forget")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# These commands read no stored runs, and `task` runs in a coding agent's hooks, where it must start at once.
+_LEAVE_CACHES_ALONE = ("task", "skill", "refused")
 
 
 class _Commands(SectionedGroup):
@@ -64,3 +67,7 @@ def main(context: click.Context) -> None:
     if context.invoked_subcommand in _HOLD_MANY_OBJECTS:
         context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if context.invoked_subcommand not in _LEAVE_CACHES_ALONE:
+        from otel_runtree.analysis.caches import clear_deleted
+
+        clear_deleted()

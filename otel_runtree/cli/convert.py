@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.flags import flags_for, warn_of_flags_that_need_spans
+from otel_runtree.cli.other_copies import OtherCopies
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted, print_stderr_line, silence_stdout
 from otel_runtree.drivers.offline.building import ConvertSettings
@@ -99,9 +100,10 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     keep_spans = any(keeps_spans(sender.sink) for sender in senders)
     if settings.keep_spans and not keep_spans:
         stderr.print(NOWHERE_TO_KEEP_SPANS)
+    other_copies = OtherCopies(files, item_settings, sink_settings.sink_ca, stderr.print, stderr.fail)
     builder = ItemBuilder(item_settings, with_spans=with_spans, keep_spans=keep_spans)
     if feedback_senders := [sender for sender in senders if isinstance(sender.sink, StoresFeedback)]:
-        report.feedback = partial(_keep_feedback, feedback_senders)
+        report.feedback = partial(_keep_feedback, feedback_senders, other_copies)
     traces = finished_traces(
         files,
         settings.by,
@@ -120,6 +122,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
             for trace in stack.enter_context(closing(traces)):
                 if shares_terminal:
                     stderr.progress.clear()
+                other_copies.note_item(trace.item)
                 for sender in senders:
                     sender.send(trace)
                 if all(sender.is_given_up for sender in senders):
@@ -131,6 +134,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     if report.has_items:
         warn_of_flags_that_need_spans(given)
     _print_summary(senders, report, stderr)
+    other_copies.finish(senders, has_stored_items=report.has_items)
     sys.exit(1 if stderr.has_failed else 0)
 
 
@@ -146,12 +150,13 @@ def _refuse_loss_in_place(files: Sequence[str], target: str, keep_spans: bool) -
     if not keep_spans:
         raise SettingError(f"cannot use {target} as a target without --keep-spans: the input would be removed")
     for file in (file for path in inputs for file in (path, *path.glob("*.jsonl"))):
-        if kept_spans.lacks_content(file):
+        if (header := kept_spans.header_of(file)) and not header.content:
             cause = f"{file.name} was kept without content, so its item would lose turns; convert into a new folder"
             raise SettingError(f"cannot use {target} as a target: {cause}")
 
 
-def _keep_feedback(senders: list[Sender], feedback: Sequence[Feedback]) -> None:
+def _keep_feedback(senders: list[Sender], other_copies: OtherCopies, feedback: Sequence[Feedback]) -> None:
+    other_copies.note_feedback(feedback)
     for sender in senders:
         sender.send_feedback(feedback)
 
@@ -167,6 +172,8 @@ def _print_summary(senders: list[Sender], report: Report, stderr: _Stderr) -> No
     if all(sender.is_given_up for sender in senders) and not any(sender.sent for sender in senders):
         return
     for sender in senders:
+        if sender.forgotten:
+            stderr.print(f"left out {counted(sender.forgotten, 'run')} that `forget` has erased from {sender.name}")
         if sender.scores_kept:
             stderr.print(f"kept {counted(sender.scores_kept, 'late score')} beside the items in {sender.name}")
         if sender.failed:

@@ -34,6 +34,7 @@ from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.pipeline.privacy.redact import Redactor
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sources.files.tables import NEEDS_PARQUET_EXTRA
+from otel_runtree.storage.copies import record_copy
 from otel_runtree.storage.files import open_output
 
 _CHATS = ("openai-chat", "trl")
@@ -128,6 +129,7 @@ def export(
             )
             summary = _write_lines((line for item in items() for line in writer.lines(item)), "chats", out)
     _print_summary(summary, losses)
+    record_copy("export", paths, out or "-")
     if agent is not None and agents and agent not in agents:
         raise click.ClickException(one_line(f"no run has the agent {agent!r}; they have {', '.join(sorted(agents))}"))
     sys.exit(1 if matches.has_failed else 0)
@@ -141,6 +143,7 @@ def _export_preferences(
     with _naming_write_errors(out):
         summary = _write_lines(writer.lines(found, choices), "pairs", out)
     _print_summary(summary, losses)
+    record_copy("export", paths, out or "-")
     sys.exit(1 if has_failed or choices.has_failed else 0)
 
 

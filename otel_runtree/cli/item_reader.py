@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.analysis.caches import clear_deleted
 from otel_runtree.cli.flags import Command, flags_for
 from otel_runtree.cli.terminal import one_line, print_stderr_line
 from otel_runtree.drivers.offline.building import ConvertSettings
@@ -16,6 +17,7 @@ from otel_runtree.drivers.offline.report import Report
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
+from otel_runtree.storage import buckets
 
 
 def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequence[str]) -> tuple[str, ...]:
@@ -26,6 +28,10 @@ def _local_paths(context: click.Context, parameter: click.Parameter, paths: Sequ
             local.append(local_path(path, context.params.get("sink_ca")))
         except OSError as error:
             raise click.ClickException(one_line(f"{path}: {error}")) from None
+        finally:
+            # Bringing a bucket's copy up to date may have deleted files, even all of them.
+            if path.startswith(buckets.SCHEME):
+                clear_deleted()
     return tuple(local)
 
 

@@ -35,6 +35,7 @@ from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsE
 from otel_runtree.model.settings import resolve
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage.copies import record_copy
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -118,7 +119,9 @@ def labels(
         problems += unread
         if summary or compare or out or form or not targets:
             _write(label_sets, questions, summary, compare, form, out or Path("-"))
+            record_copy("export", [folder], out or "-")
         for backend in backends:
+            record_copy("labels sent", [folder], backend.name)
             with closing(backend):
                 answers = evaluations(label_sets, questions)
                 outcome = send(folder, origin, backend, answers, print_stderr, is_whole=not unread, resend=resend)

@@ -20,8 +20,8 @@ from otel_runtree.model.item import Item
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
 
-_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?(min|[smhdw])")
+_UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def time_of(text: str) -> str:

@@ -26,6 +26,7 @@ from otel_runtree.model.modes import ModesError
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
+from otel_runtree.storage.copies import record_copy
 
 
 @click.command()
@@ -83,6 +84,7 @@ def select(
     settings = resolve(SinkSettings, given)
     senders = [Sender(name, open_sink(target, settings), fail) for name, target in targets.items()]
     for sender in senders:
+        record_copy("selection", paths, sender.name)
         with closing(sender):
             for rank, choice in enumerate(choices, 1):
                 if item := index.current_item(choice.id):
@@ -108,6 +110,8 @@ def select(
     )
     for sender in senders:
         if sender.name != "-":
+            if sender.forgotten:
+                print_stderr(f"left out {sender.forgotten:,} that `forget` has erased from {sender.name}")
             print_stderr(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
     sys.exit(1 if matches.has_failed else 0)
 

@@ -5,7 +5,6 @@ Each edit reads the file and replaces it under a lock, so that two tabs or two v
 
 from __future__ import annotations
 
-import os
 import re
 import time
 import unicodedata
@@ -23,7 +22,7 @@ from otel_runtree.labels.store import FROM_GROUPING, Answer, LabelStore, Save, n
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.modes import MODES_FILE, YES, Change, Grouped, Mode, Modes, NoteId, read_modes
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, with_note
-from otel_runtree.storage.files import replacing
+from otel_runtree.storage.files import make_folder_beside_items, replacing
 
 # A title is the label of a question in the viewer's bar, and a definition is a sentence.
 _MAX_TITLE, _MAX_DEFINITION = 60, 500
@@ -84,10 +83,16 @@ class ModeEditor:
                 if saves := [save for by, item_id in left if (save := self._restoring(by, item_id, mode.name))]:
                     self._store.append(saves)
 
+    def drop_notes(self, notes: Collection[NoteId]) -> None:
+        """Take out of every mode the notes that have been erased, together with all else on their runs."""
+        with self._editing() as file:
+            for mode in file.modes:
+                mode.notes = [entry for entry in mode.notes if entry.note not in notes]
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep every other thread and process from editing the modes."""
-        (self._folder / MODES_FILE).parent.mkdir(exist_ok=True)
+        make_folder_beside_items((self._folder / MODES_FILE).parent)
         with self._lock:
             yield
 
@@ -138,10 +143,8 @@ class ModeEditor:
     def _editing(self) -> Iterator[Modes]:
         with self.locked():
             yield (file := read_modes(self._folder))
-            with replacing(self._folder / MODES_FILE) as written:
+            with replacing(self._folder / MODES_FILE, syncs=True) as written:
                 written.write(msgspec.json.format(msgspec.json.encode(file)) + b"\n")
-                written.flush()
-                os.fsync(written.fileno())
 
 
 def question_name(title: str, taken: Collection[str] = ()) -> str:

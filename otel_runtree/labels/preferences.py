@@ -2,7 +2,7 @@
 
 A line names neither the case nor the sides, only the two runs, each by its ids and the digests of its turns. So it is
 found whichever run is on which side, and also when both have the same id. It holds no text of either conversation.
-Nothing is rewritten: an annotator's last line on two runs counts.
+An annotator's last line on two runs counts.
 """
 
 from __future__ import annotations
@@ -66,14 +66,19 @@ class Choices(NamedTuple):
                 return ranked[0][0]
 
 
+def preference_log(folder: Path, on_error: Callable[[Unreadable], object] = lambda problem: None) -> Log[Choice]:
+    path = folder / STORE_FOLDER / "preferences.log"
+    return Log(path, Choice, _VERSION, "choices", on_error, lambda choice: _ids(choice.first + choice.second))
+
+
 class PreferenceStore:
     """The choices in some folders. New ones go to the last folder. Safe for threads and processes."""
 
     def __init__(self, folders: Iterable[Path], on_error: Callable[[Unreadable], object]) -> None:
-        paths = [folder.resolve() / STORE_FOLDER / "preferences.log" for folder in folders]
-        self._logs = {path: Log(path, Choice, _VERSION, "choices", on_error) for path in paths}
-        self._written = self._logs[paths[-1]] if paths else None
-        self._lines: dict[Path, dict[_Ids, dict[_Ids, list[Choice]]]] = {path: {} for path in paths}
+        logs = [preference_log(folder.resolve(), on_error) for folder in folders]
+        self._logs = {log.path: log for log in logs}
+        self._written = logs[-1] if logs else None
+        self._lines: dict[Path, dict[_Ids, dict[_Ids, list[Choice]]]] = {path: {} for path in self._logs}
         """In each file, by the ids of either run and then by those of the other."""
         self._lock = threading.Lock()
         self.refresh()

@@ -1,8 +1,8 @@
 """Our own label store, format version 2: `.labels/labels.log` beside the items, one line of JSON for each save.
 
-The viewer writes here, and so does `labels --import`. Nothing is ever rewritten. A line holds only the answers that it
-changes, and the last answer to a question counts. It records the turns that the annotator saw, by which an answer finds
-its turn again and is known to be stale. An answer carries a copy of what it is about, so it outlives its item.
+The viewer writes here, and so does `labels --import`. A line holds only the answers that it changes, and the last
+answer to a question counts. It records the turns that the annotator saw, by which an answer finds its turn again and is
+known to be stale. An answer carries a copy of what it is about, so it outlives its item.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from msgspec import Struct
 from otel_runtree.labels.log import Log
 from otel_runtree.labels.rows import Label, LabelSet, Subject
 from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.item import Item
 from otel_runtree.model.modes import Change, Given, ModesError, present_answers, read_modes
 from otel_runtree.model.questions import Value
 from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
@@ -65,6 +66,18 @@ class Finished(Struct, omit_defaults=True):
     """The ids of the turns that the item had. Only version 1 has them, in place of `Save.seen`."""
 
 
+class LabelledRun(Struct, omit_defaults=True, gc=False):
+    """What `forget` finds a run by, once only its labels are left."""
+
+    user: str | None = None
+    session: str | None = None
+    started_at: str | None = None
+
+    @staticmethod
+    def of(item: Item) -> LabelledRun:
+        return LabelledRun(item.user_id, item.session_id, item.started_at)
+
+
 class Save(Struct, kw_only=True, omit_defaults=True):
     """One line of the store."""
 
@@ -74,6 +87,7 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     annotator: str
     item_id: str
     answers: list[Answer]
+    run: LabelledRun | None = None
     seen: Seen | None = None
     seen_as_before: bool = False
     """In place of `seen`, if that is the same as in the annotator's last line on the item."""
@@ -148,6 +162,7 @@ def new_save(
         annotator=annotator,
         item_id=item_id,
         answers=with_subjects,
+        run=LabelledRun.of(subjects.item) if subjects else None,
         seen=subjects.seen if subjects else None,
     )
 
@@ -165,10 +180,10 @@ class LabelStore:
         self._folder, self._on_error = folder, on_error
         self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
-        self._log = Log(self.path, Save, _VERSION, "labels", on_error)
+        self.log = Log(self.path, Save, _VERSION, "labels", on_error, _ids_of)
 
     def append(self, saves: Sequence[Save]) -> None:
-        self._log.append(saves)
+        self.log.append(saves)
 
     def append_changed(self, saves: Iterable[Save]) -> None:
         """Store those of an import's saves that change something, so that importing again adds nothing."""
@@ -210,7 +225,7 @@ class LabelStore:
 
     def saves(self) -> Iterator[Save]:
         """Every line that can be read, also those that later ones have replaced."""
-        return self._log.lines()
+        return self.log.lines()
 
     def _mode_history(self) -> list[Change]:
         try:
@@ -220,10 +235,14 @@ class LabelStore:
             return []
 
     def _read_new_lines(self) -> dict[_Key, Answers]:
-        for save in self._log.new_lines(on_restart=self._state.clear):
+        for save in self.log.new_lines(on_restart=self._state.clear):
             key = _Key(save.source, save.annotator, save.item_id)
             self._state[key] = _after(self._state.get(key) or Answers(), save)
         return self._state
+
+
+def _ids_of(save: Save) -> list[str]:
+    return [save.item_id, *(answer.subject.trace_id or "" for answer in save.answers if answer.subject)]
 
 
 def is_blank(value: Value) -> bool:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from otel_runtree.model.item import Item
+from otel_runtree.model.item_json import SCHEMA_VERSION
 
 # A part is `<trace id>-<span id>`. Potato's ids add to either end, as in `webhook_<trace id>-r2`.
 _TRACE_ID_IN_ITEM_ID = re.compile(r"(?:webhook_)?([0-9a-f]{32})\b")
+# In all that we store, a run's id stands under one of these keys, before any of its text.
+_ID_IN_JSON = re.compile(rb'"(?:id|item_id|trace_id)": ?("(?:[^"\\]|\\.)*")')
 
 
 def trace_id_in(item_id: str) -> str | None:
@@ -23,11 +28,19 @@ def trace_ids_of(item: Item) -> list[str]:
     return list(dict.fromkeys([item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)]))
 
 
+def empty_item(item_id: str, started_at: str | None = None) -> Item:
+    """It stands for a run of which little more than the id is known."""
+    return Item(
+        schema_version=SCHEMA_VERSION, id=item_id, revision=1, complete=True, task_description="", metadata_table=[],
+        conversation=[], run_tree=[], started_at=started_at,
+    )  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Runs:
     """Runs by their ids alone, so that it still says which they were once their items have gone."""
 
-    ids: frozenset[str]
+    ids: frozenset[str] = frozenset()
     """The ids of whole traces, and of whole items that have another kind of id, such as a session's."""
     sessions: frozenset[str] = frozenset()
     """The item ids of the sessions that lose only some of their traces.
@@ -42,6 +55,14 @@ class Runs:
     def has_item(self, item: Item) -> bool:
         """True also for an item that joins one of the runs with others."""
         return self.has_id(item.id) or not self.ids.isdisjoint(trace_ids_of(item))
+
+    def is_named_in(self, text: bytes) -> bool:
+        """True if some JSON that cannot be parsed, such as a line that was cut short, is about one of the runs."""
+        for quoted in _ID_IN_JSON.findall(text):
+            with suppress(ValueError):
+                if self.has_id(item_id := json.loads(quoted)) or item_id in self.sessions:
+                    return True
+        return False
 
 
 class Store(Protocol):

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from otel_runtree.model.finished import Feedback, FinishedTrace, KeptSpans
 from otel_runtree.model.item import Item
-from otel_runtree.sinks.base import NoteStore, Unavailable
-from otel_runtree.sinks.lines import store_feedback
+from otel_runtree.sinks.base import Forgotten, NoteStore, Unavailable
 from otel_runtree.sinks.replacing import ReplacementRule
-from otel_runtree.storage import kept_spans
-
-if sys.platform != "win32":
-    import fcntl
+from otel_runtree.storage import kept_spans, late_scores
+from otel_runtree.storage.files import locked_folder, make_private_folder
+from otel_runtree.storage.forgotten import ForgottenInFolder, ForgottenRuns
 
 # An id is used as it is only if every file system takes it as a name, and it cannot name another folder.
 _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -49,57 +45,51 @@ class FolderSink:
         self.name, self._encode, self.keeps_spans = str(folder), encode, keeps_spans
         self._orphans_removed_at = time.monotonic()
         self._rule = None if notes is None else ReplacementRule(self.name, notes)
+        self._folder, self._forgotten = folder, ForgottenInFolder(folder)
         with suppress(OSError):  # The first write will fail too, and report the cause.
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(folder)
 
     def write(self, trace: FinishedTrace) -> None:
-        if self._rule is None:
-            self._write(trace.item, trace)
-            return
-        with _locked(self.name):
-            if item := self._rule.to_write(trace, self._read):
+        with self._writing() as forgotten:
+            if forgotten.has_item(trace.item):
+                raise Forgotten
+            if item := self._rule.to_write(trace, self._read) if self._rule else trace.item:
                 self._write(item, trace)
+        if self.keeps_spans and time.monotonic() > self._orphans_removed_at + _REMOVE_ORPHANS_EVERY:
+            self._remove_orphans()
+
+    @contextmanager
+    def _writing(self) -> Iterator[ForgottenRuns]:
+        try:
+            # A user may delete the folder while we run.
+            make_private_folder(self._folder)
+            with locked_folder(self._folder):
+                yield self._forgotten.read()
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
     def _write(self, item: Item, trace: FinishedTrace) -> None:
         content = self._encode(item) + b"\n"
         kept = _kept_for(item, trace.kept) if self.keeps_spans and trace.kept else None
-        try:
-            kept_spans.replace_item(Path(self.name, file_name(item.id)), content, kept)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
-        if kept and time.monotonic() > self._orphans_removed_at + _REMOVE_ORPHANS_EVERY:
-            self._remove_orphans()
+        kept_spans.replace_item(self._folder / file_name(item.id), content, kept)
 
     def close(self) -> None:
         if self.keeps_spans:
             self._remove_orphans()
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
-        store_feedback(Path(self.name), feedback)
+        with self._writing() as forgotten:
+            late_scores.store(self._folder, feedback, forgotten)
 
     def _remove_orphans(self) -> None:
         self._orphans_removed_at = time.monotonic()
-        kept_spans.remove_orphans(Path(self.name))
+        kept_spans.remove_orphans(self._folder)
 
     def _read(self, item_id: str) -> bytes | None:
         try:
-            return Path(self.name, file_name(item_id)).read_bytes()
+            return (self._folder / file_name(item_id)).read_bytes()
         except OSError:  # Nearly always there is no such file. Any other cause will show in the write.
             return None
-
-
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    """Keep another live driver from writing between our look at a stored item and our own write."""
-    with ExitStack() as stack:
-        # A folder that is missing is made by the write, and some network file systems cannot lock one.
-        with suppress(OSError):
-            if sys.platform != "win32":
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                # Closing alone would leave the lock with a child that another thread has forked meanwhile.
-                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
-        yield
 
 
 def _kept_for(item: Item, kept: KeptSpans) -> KeptSpans:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader, FileIO
 from pathlib import Path
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
-from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
+from otel_runtree.sinks.base import Forgotten, NoteStore, Refused, Unavailable
 from otel_runtree.sinks.replacing import ReplacementRule
 from otel_runtree.storage import late_scores
+from otel_runtree.storage.files import locked_file, make_private_folder
+from otel_runtree.storage.forgotten import ForgottenInFolder, ForgottenRuns
 
 _ID = re.compile(rb'\{"schema_version":\d+,"id":"([^"]+)"')
 # A live driver looks for an earlier line of an item in this many bytes of the file that it found, and remembers where
@@ -48,32 +51,36 @@ class LinesSink:
     """
 
     def __init__(self, path: Path, notes: NoteStore | None = None) -> None:
-        self.name = str(path)
+        self.name, self._path, self._forgotten = str(path), path, ForgottenInFolder(path.parent)
         self._rule = None if notes is None else ReplacementRule(self.name, notes)
         self._index = _LineIndex()
 
     def write(self, trace: FinishedTrace) -> None:
-        try:
-            # A user may delete the folder while we run.
-            Path(self.name).parent.mkdir(parents=True, exist_ok=True)
-            with FileIO(self.name, "a+") as file:
-                if sys.platform != "win32":
-                    # A child that another thread forks would inherit a lock from `flock`, but not one from `lockf`.
-                    file.seek(0)
-                    os.lockf(file.fileno(), os.F_LOCK, 0)
-                if self._rule is None:
-                    _append(file, trace.item.to_json() + b"\n")
-                    return
-                with open(file.fileno(), "rb", closefd=False) as lines:
-                    self._index.update(lines)
-                    item = self._rule.to_write(trace, read := partial(self._index.last_line, lines))
-                    if item and (line := item.to_json() + b"\n") != read(item.id):
-                        _append(file, line)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
+        with self._writing() as (file, forgotten):
+            if forgotten.has_item(trace.item):
+                raise Forgotten
+            if self._rule is None:
+                _append(file, trace.item.to_json() + b"\n")
+                return
+            with open(file.fileno(), "rb", closefd=False) as lines:
+                self._index.update(lines)
+                item = self._rule.to_write(trace, read := partial(self._index.last_line, lines))
+                if item and (line := item.to_json() + b"\n") != read(item.id):
+                    _append(file, line)
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
-        store_feedback(Path(self.name).parent, feedback)
+        with self._writing() as (_, forgotten):
+            late_scores.store(self._path.parent, feedback, forgotten)
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[FileIO, ForgottenRuns]]:
+        try:
+            # A user may delete the folder while we run.
+            make_private_folder(self._path.parent)
+            with locked_file(self._path, creates=True) as file:
+                yield file, self._forgotten.read()
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
 
 
 class _LineIndex:
@@ -103,14 +110,6 @@ class _LineIndex:
         lines.seek(offset)
         # The line is checked, since the file may have been rewritten in place.
         return line if (match := _ID.match(line := lines.readline())) and match[1] == key else None
-
-
-def store_feedback(folder: Path, feedback: Sequence[Feedback]) -> None:
-    try:
-        for late in feedback:
-            late_scores.store(folder, late)
-    except OSError as error:
-        raise Unavailable(f"cannot write to {folder / late_scores.FOLDER}: {error.strerror}") from error
 
 
 def _append(file: FileIO, line: bytes) -> None:

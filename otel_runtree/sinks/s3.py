@@ -5,9 +5,12 @@ Every put is conditional on what was read just before. So of several writers, th
 
 from __future__ import annotations
 
+import logging
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,15 +19,19 @@ from typing import TYPE_CHECKING, Any
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.model.item import Item
-from otel_runtree.sinks.base import NoteStore, Unavailable
+from otel_runtree.sinks.base import Forgotten, NoteStore, Unavailable
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.replacing import ReplacementRule
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.storage import buckets, late_scores
+from otel_runtree.storage import buckets, forgotten, late_scores
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
 
+_log = logging.getLogger("otel_runtree")
+
+FORGOTTEN_SECONDS = 1.0
+"""The record of forgotten runs is read again when it is this old. `forget` waits for that before it deletes."""
 # A conditional put fails only when another writer's has succeeded, so a few attempts are enough.
 _MAX_PUT_ATTEMPTS = 8
 # A put takes tens of milliseconds, nearly all of it waiting, so a live driver makes this many at a time.
@@ -39,8 +46,13 @@ class S3Sink:
         client = _Client(self._path.bucket, settings.sink_timeout, settings.sink_ca)
         self._client = _ClientProcess(client) if buckets.was_used_before_fork() else client
         self.parallel_writes = _PARALLEL_PUTS if self._client is client else 1
+        self._forgotten, self._forgotten_lock = forgotten.ForgottenRuns(), threading.Lock()
+        self._forgotten_etag: str | None = None
+        self._forgotten_until, self._has_warned = 0.0, False
 
     def write(self, trace: FinishedTrace) -> None:
+        if self._forgotten_runs().has_item(trace.item):
+            raise Forgotten
         # Most items are new, and then take one request.
         if trace.item.revision == 1 and self._put(self._rule.to_write(trace, lambda _: None) or trace.item, None):
             return
@@ -49,8 +61,12 @@ class S3Sink:
 
     def write_feedback(self, feedback: Sequence[Feedback]) -> None:
         # A score's name comes from its content, so one that is already there needs nothing more.
-        for name, content in map(late_scores.stored_form, feedback):
-            self._call("put", name, content, None)
+        for late in feedback:
+            if not self._forgotten_runs().has_id(late.trace_id):
+                name, content = late_scores.stored_form(late)
+                self._call("put", name, content, None)
+                if self._forgotten_runs().has_id(late.trace_id):
+                    self._call("delete", name)
 
     def close(self) -> None:
         if isinstance(self._client, _ClientProcess):
@@ -69,7 +85,32 @@ class S3Sink:
         return chosen is None or self._put(chosen, etags.get(chosen.id))
 
     def _put(self, item: Item, etag: str | None) -> bool:
-        return bool(self._call("put", file_name(item.id), item.to_json() + b"\n", etag))
+        is_written = self._call("put", file_name(item.id), item.to_json() + b"\n", etag)
+        # `forget` may have come and gone while the put was under way.
+        if self._forgotten_runs().has_item(item):
+            self._call("delete", file_name(item.id))
+            raise Forgotten
+        return bool(is_written)
+
+    def _forgotten_runs(self) -> forgotten.ForgottenRuns:
+        with self._forgotten_lock:
+            if (now := time.monotonic()) > self._forgotten_until:
+                self._read_forgotten()
+                self._forgotten_until = now + FORGOTTEN_SECONDS
+            return self._forgotten
+
+    def _read_forgotten(self) -> None:
+        try:
+            content, etag = self._call("get", forgotten.FILE_NAME, self._forgotten_etag)
+            if etag != self._forgotten_etag:
+                self._forgotten, self._forgotten_etag = forgotten.ForgottenRuns(content or b""), etag
+        except ValueError as error:
+            raise Unavailable(f"{self.name}/{forgotten.FILE_NAME} cannot be read: {error}") from None
+        except Unavailable:
+            # A role that may only put can still deliver new items, so this failure stops nothing.
+            if not self._has_warned:
+                _log.warning("%s could not be asked for its forgotten runs, so one may be written again.", self.name)
+            self._has_warned = True
 
     def _call(self, method: str, name: str, *arguments: Any) -> Any:
         try:
@@ -87,7 +128,7 @@ class _Client:
     _connected: S3Store | None = None
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Run `get` or `put`. Every failure is an OSError."""
+        """Run `get`, `put` or `delete`. Every failure is an OSError."""
         from obstore.exceptions import BaseError
 
         try:
@@ -95,11 +136,16 @@ class _Client:
         except (BaseError, OSError) as error:
             raise OSError(buckets.cause_of(error)) from None
 
-    def get(self, key: str) -> tuple[bytes | None, str | None]:
+    def get(self, key: str, known_etag: str | None = None) -> tuple[bytes | None, str | None]:
+        """The content and the ETag. There is no content if the object is missing, or still has `known_etag`."""
+        from obstore.exceptions import NotModifiedError
+
         try:
-            stored = self._store.get(key)
+            stored = self._store.get(key, options={"if_none_match": known_etag})
         except FileNotFoundError:
             return None, None
+        except NotModifiedError:
+            return None, known_etag
         etag = stored.meta["e_tag"]
         return bytes(stored.bytes()), etag
 
@@ -113,6 +159,9 @@ class _Client:
         except (AlreadyExistsError, PreconditionError):
             return False
         return True
+
+    def delete(self, key: str) -> None:
+        self._store.delete(key)
 
     @property
     def _store(self) -> S3Store:

@@ -33,7 +33,8 @@ _TABLE_SUFFIXES = {
     ".xlsx": "csv",
 }
 _SCHEMES = ("otlp+grpc", "otlp+grpcs", "otlp+http", "otlp+https", "potato+http", "potato+https")
-_LABEL_STUDIO, _POTATO_FOLDER = ("label-studio+http", "label-studio+https"), "potato+folder:"
+_LABEL_STUDIO = ("label-studio+http", "label-studio+https")
+POTATO_FOLDER = "potato+folder:"
 KEEP_SPANS_HELP = "Keep each run's redacted spans beside its item in a folder, to explain it or convert it again."
 NOWHERE_TO_KEEP_SPANS = "keep_spans is on, but no spans are kept: that needs a plain folder among the targets"
 _VALID_TARGETS = (
@@ -54,7 +55,7 @@ def open_sink(
         return target
     if target == "-":
         return StdoutSink()
-    if isinstance(target, str) and target.startswith(_POTATO_FOLDER) and (folder := target[len(_POTATO_FOLDER) :]):
+    if isinstance(target, str) and target.startswith(POTATO_FOLDER) and (folder := target[len(POTATO_FOLDER) :]):
         return FolderSink(_path(folder), potato_json, notes)
     if isinstance(target, str) and _URL.match(target):
         return _network_sink(target, settings, notes)
@@ -72,8 +73,8 @@ def target_name(target: Target) -> str:
     """A name for logs, metrics and the journal: the same from run to run, without a URL's password or query."""
     if not isinstance(target, str | os.PathLike):
         return str(getattr(target, "name", type(target).__name__))
-    if isinstance(target, str) and target.startswith(_POTATO_FOLDER):
-        return _POTATO_FOLDER + str(_path(target.removeprefix(_POTATO_FOLDER)))
+    if isinstance(target, str) and target.startswith(POTATO_FOLDER):
+        return POTATO_FOLDER + str(_path(target.removeprefix(POTATO_FOLDER)))
     if isinstance(target, str) and (url := _URL.match(target)):
         return url[1] + url[2] if url[1] else url[0]
     return "-" if target == "-" else str(_path(target))

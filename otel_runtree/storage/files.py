@@ -1,4 +1,4 @@
-"""Writes a file so that a reader sees either all of it or none, and a failed write leaves the old file whole."""
+"""Makes private folders, and replaces files so that a reader sees all or nothing and a failure leaves the old one."""
 
 from __future__ import annotations
 
@@ -10,9 +10,17 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import IO
+
+if sys.platform != "win32":
+    import fcntl
+
+PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
+"""The name of a file that `replacing` is writing, or that it was writing when its process was killed."""
 
 # These paths name an open stream. It may lead to a regular file, as after `>> log`, which must not be replaced.
 _STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
@@ -20,21 +28,70 @@ _STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def make_private_folder(folder: Path) -> None:
+    """A folder that exists keeps its mode. Files in it follow the umask, so that mode decides who reads them."""
+    folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+
+
+def make_folder_beside_items(folder: Path) -> None:
+    """Make a folder such as `.labels`. It is private beside a private file of items, whose folder may be public."""
+    if not folder.is_dir():
+        files = (path for pattern in ("*.jsonl", "*.ndjson") for path in folder.parent.glob(pattern))
+        is_private = any(path.is_file() and not path.stat().st_mode & 0o077 for path in files)
+        folder.mkdir(_PRIVATE_FOLDER if is_private else 0o777, exist_ok=True)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Keep other writers of items, and `forget`, waiting between a look at the folder and the write that follows it."""
+    with ExitStack() as stack:
+        # A folder that is missing fails in the write, and some network file systems cannot lock one.
+        with suppress(OSError):
+            if sys.platform != "win32":
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing alone would leave the lock with a child that another thread has forked meanwhile.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
+
+
+@contextmanager
+def locked_file(path: Path, *, creates: bool) -> Iterator[FileIO]:
+    """A file to read and append to, which other processes that call this wait for. A new one is private."""
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags if creates else flags & ~os.O_CREAT, PRIVATE_FILE)
+
+    while True:
+        with FileIO(path, "a+", opener=opener) as file:
+            file.seek(0)
+            if sys.platform != "win32":
+                # A child that another thread forks would inherit a lock from `flock`, but not one from `lockf`.
+                os.lockf(file.fileno(), os.F_LOCK, 0)
+            # Whoever held the lock may have replaced the file, and a line that went into the old one would be lost.
+            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield file
+                return
+
+
+@contextmanager
+def replacing(path: Path, *, syncs: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block succeeds. Its folder is made if that is missing.
 
     It gets the old file's mode and, where we may set it, its owner. A symbolic link is itself replaced, since it may
     lead into another folder of items or into the store of a tool such as DVC.
 
     Until then it has a hidden name, which Potato and our own readers ignore. The name is random, since containers that
-    share a volume can have the same process id.
+    share a volume can have the same process id. With `syncs`, the content is on the disk before it takes the name.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         with _create_like(path, temporary) as file:
             yield file
+            if syncs:
+                file.flush()
+                os.fsync(file.fileno())
         temporary.replace(path)
     except BaseException as error:
         with suppress(OSError):
@@ -91,7 +148,7 @@ def _create_like(old: Path, new: Path) -> IO[bytes]:
     except FileNotFoundError:
         return new.open("xb")
     # The file is private until it has the old one's owner and mode, so that nobody else can open it in between.
-    descriptor = os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
+    descriptor = os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), PRIVATE_FILE)
     if sys.platform != "win32":
         # Only root may give a file away, and some file systems have neither owners nor modes.
         with suppress(OSError):

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import zstandard
 
-from otel_runtree.model.finished import KeptSpans
+from otel_runtree.model.finished import KeptHeader, KeptSpans
 from otel_runtree.otlp import kept_header
-from otel_runtree.storage.files import replace_file, replacing
+from otel_runtree.storage.files import locked_folder, replace_file, replacing
 
 FOLDER = ".spans"
 
@@ -31,11 +31,11 @@ def items_folder(file: Path) -> Path:
     return file.parent.parent if file.parent.name == FOLDER else file.parent
 
 
-def lacks_content(file: Path) -> bool:
-    """True for spans that were kept with `content=False`. Whoever reads a damaged file will report the error."""
+def header_of(file: Path) -> KeptHeader | None:
+    """None for a damaged file. Whoever reads it will report the error."""
     with suppress(OSError, ValueError), file.open("rb") as lines:
-        return not kept_header.decode(lines.readline()).content
-    return False
+        return kept_header.decode(lines.readline())
+    return None
 
 
 def replace_item(item_file: Path, content: bytes, kept: KeptSpans | None) -> None:
@@ -53,15 +53,22 @@ def replace_item(item_file: Path, content: bytes, kept: KeptSpans | None) -> Non
         replace_file(item_file, content)
 
 
-def remove_orphans(folder: Path) -> None:
-    """Remove the kept spans of items that were deleted. A file that we did not write is left alone."""
-    with suppress(OSError):
+def orphans(folder: Path) -> list[Path]:
+    """The kept spans of items that were deleted. A file that we did not write is not among them."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError):
         names = os.listdir(folder / FOLDER)  # noqa: PTH208 (a `Path` for each of many files is slow)
         for name in set(names).difference(f"{name}l" for name in os.listdir(folder)):  # noqa: PTH208
             path = folder / FOLDER / name
-            with suppress(OSError):
-                with path.open("rb") as file:
-                    is_ours = path.suffix == ".jsonl" and file.read(len(kept_header.START)) == kept_header.START
+            with suppress(OSError), path.open("rb") as file:
+                is_ours = path.suffix == ".jsonl" and file.read(len(kept_header.START)) == kept_header.START
                 # A listing can miss an item that is being replaced just then, so it is looked for once more.
                 if is_ours and not (folder / name[:-1]).exists():
-                    path.unlink()
+                    found.append(path)
+    return found
+
+
+def remove_orphans(folder: Path) -> None:
+    with suppress(OSError), locked_folder(folder):
+        for path in orphans(folder):
+            path.unlink(missing_ok=True)

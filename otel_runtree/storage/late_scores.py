@@ -21,11 +21,13 @@ from otel_runtree.model.erasure import trace_ids_of
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import ItemWarning, Score
-from otel_runtree.storage.files import replace_file
+from otel_runtree.storage.files import make_folder_beside_items, replace_file
+from otel_runtree.storage.forgotten import ForgottenRuns
 
 FOLDER = "late-scores"
 _VERSION = 1
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
+_MASK = re.compile(r"(?:\[REDACTED:\w+\])+")
 
 
 class _Versioned(msgspec.Struct):
@@ -38,11 +40,13 @@ def stored_form(feedback: Feedback) -> tuple[str, bytes]:
     return f"{FOLDER}/{feedback.trace_id}/{hashlib.sha256(content).hexdigest()[:24]}.json", content
 
 
-def store(folder: Path, feedback: Feedback) -> None:
-    if not _TRACE_ID.fullmatch(feedback.trace_id):
-        return  # No item can have such a trace id, and it must not become a path.
-    name, content = stored_form(feedback)
-    replace_file(folder / name, content)
+def store(folder: Path, feedback: Iterable[Feedback], forgotten: ForgottenRuns) -> None:
+    for late in feedback:
+        # No item can have a trace id of another form, and it must not become a path.
+        if _TRACE_ID.fullmatch(late.trace_id) and not forgotten.has_id(late.trace_id):
+            make_folder_beside_items(folder / FOLDER)
+            name, content = stored_form(late)
+            replace_file(folder / name, content)
 
 
 def change_times(folder: str) -> dict[str, int]:
@@ -63,7 +67,9 @@ class LateScores:
         found, problems = {}, []
         for path in self._files(trace_ids) if self._folders else ():
             try:
-                found[path.name] = _read(path.read_bytes())
+                # A score that was being masked again when its process was killed may be there under two names.
+                content = path.read_bytes()
+                found[content] = decoded(content)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 problems.append(f"{FOLDER}/{path.parent.name}/{path.name} could not be read: {cause}")
@@ -87,12 +93,38 @@ def add_scores(item: Item, feedback: Sequence[Feedback]) -> None:
     """Add the scores that the item lacks. It may have some already, if it was written with them or joined before."""
     runs = {run.span_id: run.id for run in item.run_tree if run.span_id} if feedback else {}
     present = Counter(map(_comparison_key, item.scores))
-    added = []
+    unmatched, added = [], []
     for late in feedback:
         present[key := _comparison_key(late.score)] -= 1
         if present[key] < 0:
+            unmatched.append(late)
+    for late in unmatched:
+        key = _comparison_key(late.score)
+        # The item and the score's file may have been masked by different rules.
+        if same := next((other for other in +present if all(map(_is_same_but_for_masks, key, other))), None):
+            present[same] -= 1
+        else:
             added.append(replace(late.score, run_id=runs.get(late.span_id or "")))
     item.scores = [*item.scores, *added]
+
+
+def _is_same_but_for_masks(first: object, second: object) -> bool:
+    if not (isinstance(first, str) and isinstance(second, str)):
+        return first == second
+    return first == second or _could_become(first, second) or _could_become(second, first)
+
+
+def _could_become(text: str, masked: str) -> bool:
+    """True if `masked` has masks, and all that stands between them stands in `text`, in the same order."""
+    start, *pieces = _MASK.split(masked)
+    if not (pieces and text.startswith(start) and text.endswith(pieces[-1])):
+        return False
+    position = len(start)
+    for piece in pieces:
+        if (position := text.find(piece, position + 1)) < 0:
+            return False
+        position += len(piece)
+    return True
 
 
 def _comparison_key(score: Score) -> tuple[object, ...]:
@@ -100,7 +132,8 @@ def _comparison_key(score: Score) -> tuple[object, ...]:
     return astuple(replace(score, run_id=None))
 
 
-def _read(content: bytes) -> Feedback:
+def decoded(content: bytes) -> Feedback:
+    """Raises ValueError."""
     if (version := msgspec.json.decode(content, type=_Versioned).score_version) > _VERSION:
         raise ValueError(
             f"it has score_version {version}, but this release reads up to {_VERSION}; upgrade otel-runtree"

@@ -18,7 +18,6 @@ from otel_runtree.otlp import otlp_json
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks import folder as folder_sink
 from otel_runtree.sinks.folder import FolderSink
-from otel_runtree.storage import late_scores
 from tests.builders import CORPUS, TRACE_ID, agent, assistant, call, llm, recorded, span, tool, user
 from tests.drivers.live.agents import Kept, eventually, record, remote_parent, run, tracer_with
 from tests.drivers.offline.files import exchange, trace_id, written
@@ -138,7 +137,7 @@ def test_a_fragment_has_its_own_spans_and_leaves_those_of_the_fuller_item(tmp_pa
 
 
 def test_a_late_score_is_added_once(runs):
-    late_scores.store(runs, Feedback(trace_id(1), None, 1, Score(name="thumbs", value=0.0)))
+    FolderSink(runs).write_feedback([Feedback(trace_id(1), None, 1, Score(name="thumbs", value=0.0))])
     for _ in range(2):
         command("convert", runs / ".spans", "--to", runs, "--keep-spans")
     assert len(json.loads((runs / f"{trace_id(1)}.json").read_bytes())["scores"]) == 1

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 from zlib import crc32
 
@@ -25,7 +26,7 @@ from otel_runtree.drivers.offline.bucket_readers import (
     StoredObject,
 )
 from otel_runtree.storage import buckets
-from otel_runtree.storage.files import replacing
+from otel_runtree.storage.files import make_private_folder, replacing
 
 # File systems allow 255 bytes in a name, and a digest goes before one that was shortened.
 _LONGEST_NAME = 230
@@ -37,14 +38,30 @@ def copies_folder() -> Path:
     return user_cache_path("otel-runtree") / "s3"
 
 
-def local_copy(url: str, is_wanted: Callable[[Path], bool], ca_file: Path | None = None) -> Path:
-    """The file or folder that now has the content of an object or a prefix. Raises OSError or SettingError."""
+class NoSuchPrefix(OSError):
+    """The bucket has nothing under that address."""
+
+
+class LocalCopy(NamedTuple):
+    path: Path
+    """The file or folder that has the content of an object or a prefix."""
+    objects: dict[Path, StoredObject]
+    """The object that each file is a copy of."""
+
+
+def path_of_copy(url: str) -> Path:
+    path = buckets.parse(url)
+    bucket_folder = copies_folder() / hashlib.sha256(buckets.endpoint().encode()).hexdigest()[:8] / path.bucket
+    return _local(bucket_folder, path.prefix) if path.prefix else bucket_folder
+
+
+def local_copy(url: str, is_wanted: Callable[[Path], bool], ca_file: Path | None = None) -> LocalCopy:
+    """Bring the copy of an object or a prefix up to date. Raises OSError or SettingError."""
     path = buckets.parse(url)
     if buckets.was_used_before_fork():
         raise OSError("S3 cannot be read in a process that was forked after its parent used S3; use the spawn method")
-    (copies := copies_folder()).mkdir(0o700, parents=True, exist_ok=True)
-    bucket_folder = copies / hashlib.sha256(buckets.endpoint().encode()).hexdigest()[:8] / path.bucket
-    copy_path = _local(bucket_folder, path.prefix) if path.prefix else bucket_folder
+    make_private_folder(copies_folder())
+    bucket_folder, copy_path = path_of_copy(buckets.SCHEME + path.bucket), path_of_copy(url)
     try:
         for above in copy_path.parents:
             if above.is_file():  # It is the copy of an object whose key is now also a prefix.
@@ -55,33 +72,42 @@ def local_copy(url: str, is_wanted: Callable[[Path], bool], ca_file: Path | None
         if may_be_object and (single := reader.head(path.prefix)) and single.size:
             return _copy_object(reader, single, copy_path)
         try:
-            is_prefix = _copy_prefix(reader, path.prefix, bucket_folder, copy_path, is_wanted)
+            objects = _copy_prefix(reader, path.prefix, bucket_folder, copy_path, is_wanted)
         except KeyIsNoPath:
             any_key = AnyKeyReader(path.bucket, ca_file)
-            is_prefix = _copy_prefix(any_key, path.prefix, bucket_folder, copy_path, is_wanted)
-        if is_prefix:
-            return copy_path
+            objects = _copy_prefix(any_key, path.prefix, bucket_folder, copy_path, is_wanted)
+        if objects is not None:
+            return LocalCopy(copy_path, objects)
         if single := reader.head(path.prefix):
             return _copy_object(reader, single, copy_path)
     except KeyIsNoPath:  # The one object that was asked for has just been deleted.
         pass
     except OSError as error:
         raise OSError(buckets.cause_of(error)) from None
-    raise OSError("there is no such object or prefix")
+    _remove(copy_path)
+    _remove(copy_path.with_name(_marked(copy_path.name)))
+    raise NoSuchPrefix("there is no such object or prefix")
 
 
-def _copy_object(reader: PathReader, stored: StoredObject, file: Path) -> Path:
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _copy_object(reader: PathReader, stored: StoredObject, file: Path) -> LocalCopy:
     file = file.with_name(_marked(file.name)) if file.is_dir() else file
     _fetch(reader, file, stored)
-    return file
+    return LocalCopy(file, {file: stored})
 
 
 def _copy_prefix(
     reader: PathReader | AnyKeyReader, prefix: str, bucket_folder: Path, folder: Path, is_wanted: Callable[[Path], bool]
-) -> bool:
-    """Bring the folder up to date. Return False if no key has that prefix."""
+) -> dict[Path, StoredObject] | None:
+    """Bring the folder up to date, and return its files with their objects. Return None if no key has that prefix."""
     if not (listed := reader.under(prefix)) and prefix:
-        return False
+        return None
     # An empty object holds no trace, and is what consoles write to stand for a folder.
     wanted = _files_for((stored for stored in listed if stored.size), bucket_folder, is_wanted)
     if folder.is_file():
@@ -94,7 +120,7 @@ def _copy_prefix(
         shutil.rmtree(file)
     with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as downloads:
         list(downloads.map(partial(_fetch, reader), wanted, wanted.values()))
-    return True
+    return wanted
 
 
 def _files_for(

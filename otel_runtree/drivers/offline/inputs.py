@@ -76,7 +76,11 @@ def local_path(given: str | os.PathLike[str], ca_file: Path | None = None) -> st
     from otel_runtree.sinks.settings import SinkSettings
 
     ca_file = resolve(SinkSettings, {"sink_ca": ca_file}).sink_ca
-    return str(local_copy(given, lambda path: bool(INPUT_NAME.fullmatch(path.name)), ca_file))
+    return str(local_copy(given, has_input_name, ca_file).path)
+
+
+def has_input_name(path: Path) -> bool:
+    return bool(INPUT_NAME.fullmatch(path.name))
 
 
 def is_input(path: Path) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.sinks import retry
-from otel_runtree.sinks.base import Refused, Sink, StoresFeedback, Unavailable
+from otel_runtree.sinks.base import Forgotten, Refused, Sink, StoresFeedback, Unavailable
 from otel_runtree.sinks.lines import PipeClosed
 
 # A target can give a different reason for every item that it refuses, which would flood the terminal.
@@ -19,7 +19,7 @@ class Sender:
 
     def __init__(self, name: str, sink: Sink, on_error: Callable[[str], object]) -> None:
         self.name, self.sink = name, sink
-        self.sent = self.failed = self.scores_kept = 0
+        self.sent = self.failed = self.forgotten = self.scores_kept = 0
         self.is_given_up = self.is_pipe_closed = False
         self._on_error = on_error
         self._reported: set[str] = set()
@@ -30,6 +30,8 @@ class Sender:
             return
         try:
             self._write(trace)
+        except Forgotten:
+            self.forgotten += 1
         except PipeClosed:
             self.is_given_up = self.is_pipe_closed = True
         except Exception as error:

@@ -31,6 +31,7 @@ from otel_runtree.sinks import retry
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import target_name
+from otel_runtree.storage.files import make_folder_beside_items
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ def send(
     """`origin` names where the labels were read. Nothing is withdrawn unless `is_whole` says that all could be read."""
     digest = hashlib.blake2b(repr((backend.name, origin)).encode(), digest_size=8).hexdigest()
     path = folder / STORE_FOLDER / f"sent-{digest}.json"
-    path.parent.mkdir(exist_ok=True)
+    make_folder_beside_items(path.parent)
     try:
         with FileLock(path.with_suffix(".lock"), timeout=0):
             return _Sender(backend, path, on_notice).run(evaluations, is_whole=is_whole, resend=resend)
