@@ -48,7 +48,7 @@ class S3Sink:
         self.parallel_writes = _PARALLEL_PUTS if self._client is client else 1
         self._forgotten, self._forgotten_lock = forgotten.ForgottenRuns(), threading.Lock()
         self._forgotten_etag: str | None = None
-        self._forgotten_until, self._has_warned = 0.0, False
+        self._forgotten_until, self._knows_forgotten, self._has_warned = 0.0, False, False
 
     def write(self, trace: FinishedTrace) -> None:
         if self._forgotten_runs().has_item(trace.item):
@@ -90,16 +90,19 @@ class S3Sink:
         if self._forgotten_runs().has_item(item):
             self._call("delete", file_name(item.id))
             raise Forgotten
+        if not (self._knows_forgotten or self._has_warned):
+            self._has_warned = True
+            _log.warning("%s takes items but did not say which runs are forgotten, so one may return.", self.name)
         return bool(is_written)
 
     def _forgotten_runs(self) -> forgotten.ForgottenRuns:
         with self._forgotten_lock:
             if (now := time.monotonic()) > self._forgotten_until:
-                self._read_forgotten()
+                self._knows_forgotten = self._read_forgotten()
                 self._forgotten_until = now + FORGOTTEN_SECONDS
             return self._forgotten
 
-    def _read_forgotten(self) -> None:
+    def _read_forgotten(self) -> bool:
         try:
             content, etag = self._call("get", forgotten.FILE_NAME, self._forgotten_etag)
             if etag != self._forgotten_etag:
@@ -108,9 +111,8 @@ class S3Sink:
             raise Unavailable(f"{self.name}/{forgotten.FILE_NAME} cannot be read: {error}") from None
         except Unavailable:
             # A role that may only put can still deliver new items, so this failure stops nothing.
-            if not self._has_warned:
-                _log.warning("%s could not be asked for its forgotten runs, so one may be written again.", self.name)
-            self._has_warned = True
+            return False
+        return True
 
     def _call(self, method: str, name: str, *arguments: Any) -> Any:
         try:
@@ -141,7 +143,7 @@ class _Client:
         from obstore.exceptions import NotModifiedError
 
         try:
-            stored = self._store.get(key, options={"if_none_match": known_etag})
+            stored = self._store.get(key, options={"if_none_match": known_etag} if known_etag else None)
         except FileNotFoundError:
             return None, None
         except NotModifiedError:
