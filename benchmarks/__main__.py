@@ -9,6 +9,7 @@ from benchmarks import (
     analysis,
     converting,
     diff,
+    forget,
     in_process,
     overload,
     scaling,
@@ -32,6 +33,7 @@ GROUPS = {
     "scaling": scaling.measure,
     "analysis": analysis.measure,
     "diff": diff.measure,
+    "forget": forget.measure,
     "viewer": viewer.measure,
     "soak": sidecar.soak,
 }
