@@ -224,7 +224,7 @@ class Index:
                 is_current = state(self._connection, "scan") == digest
             if is_current:
                 return
-            if self._file:
+            if self._file and self._is_shared():
                 database.checked_file(self._file).unlink(missing_ok=True)
             update = Update(self._connection, self._lock, self._source, progress)
             update.run(versions, digest, self._streams)

@@ -18,9 +18,9 @@ from otel_runtree.drivers.live.journal.database import FILE_NAME, Database
 from otel_runtree.drivers.live.journal.history import HistoryReader
 from otel_runtree.drivers.live.topology import Topology
 from otel_runtree.drivers.spool.reader import all_records
+from otel_runtree.model.erasure import empty_item
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_json import SCHEMA_VERSION
 from otel_runtree.model.span import Record, Trace, TraceEntry
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.tree.turns import timestamp
@@ -73,10 +73,8 @@ def _built(builder: ItemBuilder, trace_id: str, records: Sequence[Record]) -> It
 
 
 def _outline(trace_id: str, records: Sequence[Record] = ()) -> Item:
-    item = Item(
-        schema_version=SCHEMA_VERSION, id=trace_id, revision=1, complete=False, task_description="",
-        metadata_table=[], conversation=[], run_tree=[],
-    )  # fmt: skip
+    item = empty_item(trace_id)
+    item.complete = False
     with suppress(Exception):  # Whatever made the conversion fail may be met here too.
         spans = sorted(spans_of(records), key=lambda span: (span.parent_id is not None, span.start_ns))
         readers = [fields_of(span)[0] for span in spans]

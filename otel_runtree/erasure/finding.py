@@ -50,15 +50,15 @@ class Run(NamedTuple):
     version: str | None
     links: tuple[str, ...] = ()
     """The other traces that its spans link to."""
-    is_empty: bool = False
-    """True if only its id and a few facts are known, as of a deleted run that still has labels."""
+    is_deleted: bool = False
+    """True if only its labels or late scores are left."""
 
     @staticmethod
     def of_item(item: Item) -> Run:
         facts = item.user_id, item.session_id, start_time(item), item.service, item.version
         traces = tuple(trace_ids_of(item))
         links = tuple({link.trace_id for link in item.links}.difference(traces))
-        return Run(item.id, traces, *facts, links, is_empty=not item.run_tree and not item.conversation)
+        return Run(item.id, traces, *facts, links, is_deleted=_is_outline(item) and item.complete)
 
     @property
     def is_session(self) -> bool:
@@ -94,7 +94,7 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
         run = Run.of_item(item)
         if not (run.is_session and run.session in sessions) and (criterion.is_by_name or known.isdisjoint(run.traces)):
             elsewhere.append(run)
-            complete += [item] if criterion.kind == "where" and not run.is_empty else []
+            complete += [item] if criterion.kind == "where" and not _is_outline(item) else []
     runs, found = [*indexed, *elsewhere], Found()
     if criterion.kind == "where":
         ids = _meeting(criterion.values[0], index, complete)
@@ -117,6 +117,11 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
         found.included.append(f"items that join a match with other runs, and go whole: {len(joined):,}")
     found.doubts = list(_doubts(criterion, gone, hit, runs, known))
     return found
+
+
+def _is_outline(item: Item) -> bool:
+    """A store gives such an item for a run that it knows little of. A journal's is not complete."""
+    return not item.run_tree and not item.conversation
 
 
 def _indexed_runs(index: Index) -> Iterator[Run]:
@@ -219,13 +224,13 @@ def _doubts(
     linked = {trace for run in hit for trace in run.links}
     counts = {
         "runs in the same sessions stay, and may repeat what was said (see --session)": [
-            run for run in staying if run.session in sessions and not run.is_empty
+            run for run in staying if run.session in sessions and not run.is_deleted
         ],
         "runs that are linked with these stay, and may repeat what was said (see --id)": [
             run for run in staying if not (gone.isdisjoint(run.links) and linked.isdisjoint(run.traces))
         ],
     }
-    deleted = [run for run in staying if run.is_empty and not run.is_session and indexed.isdisjoint(run.traces)]
+    deleted = [run for run in staying if run.is_deleted and not run.is_session and indexed.isdisjoint(run.traces)]
     if criterion.kind in ("user", "session"):
         masked = [run for run in staying if is_redacted(getattr(run, criterion.kind) or "")]
         counts[f"runs whose {criterion.kind} id is masked cannot be found by it (see --where and --id)"] = masked

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from otel_runtree.drivers.erasing import default_journals, journals_in
+from otel_runtree.drivers.erasing import JournalStore, default_journals, journals_in
 from otel_runtree.erasure.cached_copies import BucketCopies, Indexes
 from otel_runtree.erasure.finding import Criterion, Found, find
 from otel_runtree.erasure.places import Bucket, Place, open_place
@@ -149,11 +149,13 @@ class Forgetting:
         return [*self._journals.values(), *self._stored, *self._beside.values(), *self._caches]
 
     def _other_items(self, criterion: Criterion) -> Iterator[Item]:
-        own = {store.name for store in self._own}
+        own, needs_items = {store.name for store in self._own}, criterion.kind == "where"
         for store in self._stores():
             if criterion.is_by_name or store.name in own:
                 with self._reporting(store.name):
-                    yield from store.items()
+                    yield from (
+                        store.outlines() if isinstance(store, JournalStore) and not needs_items else store.items()
+                    )
         for stored in self._stored[1:] if criterion.is_by_name else ():
             yield from stored.index.items()
 

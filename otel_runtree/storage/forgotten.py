@@ -1,27 +1,23 @@
 """The record of the runs that were erased from a folder, format version 1: `.forgotten`, beside the items.
 
-Writers look a run up here, so that a late span or a second conversion does not bring it back. The first line is JSON.
-Each further line is the digest of an id. Those lines are sorted and of one length, so they are searched as they are.
+Writers look a run up here, so that a late span or a second conversion does not bring it back. The first line is JSON,
+and the others are those of `id_digests.py`.
 """
 
 from __future__ import annotations
 
-import hashlib
-from bisect import bisect_left
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
-from otel_runtree.model.erasure import Runs, trace_id_in, trace_ids_of
+from otel_runtree.model.erasure import Runs, trace_ids_of
 from otel_runtree.model.item import Item
+from otel_runtree.storage import id_digests
 
 FILE_NAME = ".forgotten"
 
 _VERSION = 1
-# With ten bytes, a billion runs can be looked up among a billion digests, and a chance match is still most unlikely.
-_DIGEST_BYTES = 10
-_LINE_BYTES = 2 * _DIGEST_BYTES + 1
 
 
 class _Header(msgspec.Struct, omit_defaults=True):
@@ -36,27 +32,22 @@ class ForgottenRuns:
         header = msgspec.json.decode(first, type=_Header) if content else _Header(_VERSION)
         if header.forgotten_version > _VERSION:
             raise ValueError(f"it has version {header.forgotten_version}, and this release reads {_VERSION}; upgrade")
-        if len(self._digests) % _LINE_BYTES:
+        if not id_digests.is_whole(self._digests):
             raise ValueError("it is damaged")
         self.unfinished = header.unfinished
         """The runs whose erasure has begun and not ended. Their items may be gone, so only this says which they are."""
 
     def has_id(self, item_id: str) -> bool:
         """True for the id of a forgotten run, or of a part of one."""
-        starts = range(0, len(self._digests), _LINE_BYTES)
-        for wanted in map(_line, {item_id, trace_id_in(item_id) or item_id} if starts else ()):
-            position = bisect_left(starts, wanted, key=lambda start: self._digests[start : start + _LINE_BYTES])
-            if self._digests.startswith(wanted, position * _LINE_BYTES):
-                return True
-        return False
+        return id_digests.has_id(self._digests, item_id)
 
     def has_item(self, item: Item) -> bool:
         return bool(self._digests) and any(map(self.has_id, [item.id, *trace_ids_of(item)]))
 
     def content(self, added: Iterable[str], unfinished: Runs) -> bytes:
         """The file's content with some more ids."""
-        lines = {*self._digests.splitlines(keepends=True), *map(_line, added)}
-        return b"".join([msgspec.json.encode(_Header(_VERSION, unfinished), order="sorted"), b"\n", *sorted(lines)])
+        header = msgspec.json.encode(_Header(_VERSION, unfinished), order="sorted")
+        return header + b"\n" + id_digests.with_ids(self._digests, added)
 
 
 class ForgottenInFolder:
@@ -78,8 +69,3 @@ class ForgottenInFolder:
             cause = getattr(error, "strerror", None) or error
             raise OSError(getattr(error, "errno", 0), f"{self._path} cannot be read: {cause}") from None
         return self._last[1]
-
-
-def _line(item_id: str) -> bytes:
-    digest = hashlib.blake2b(item_id.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES)
-    return digest.hexdigest().encode() + b"\n"

@@ -69,7 +69,7 @@ def test_a_missing_path_erases_nothing_in_the_others(runs):
 def test_it_says_when_nothing_matches(runs, flags):
     result = forget(runs, *flags, "--yes")
     assert (result.exit_code, result.output) == (0, "No run matches, so nothing was erased.\n")
-    assert sorted(os.listdir(runs)) == [f"{trace_id(number)}.json" for number in (1, 2, 3)]
+    assert sorted(file.name for file in runs.iterdir()) == [f"{trace_id(number)}.json" for number in (1, 2, 3)]
 
 
 @pytest.mark.parametrize(("flags", "typed", "code"), [(["--dry-run", "--yes"], "", 0), ([], "n\n", 1), ([], "", 1)])

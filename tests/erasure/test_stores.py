@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -339,7 +338,7 @@ class TestDeletingByHand:
     def test_a_running_viewer_clears_the_others(self, runs):
         with closing(Index([str(runs)])) as index:
             index.update()
-            os.remove(runs / f"{trace_id(3)}.json")
+            (runs / f"{trace_id(3)}.json").unlink()
             index.update()
             assert not any(b"boword" in file.read_bytes() for file in database.cache_folder().iterdir())
 

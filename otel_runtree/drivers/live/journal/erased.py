@@ -12,30 +12,25 @@ An owner that is killed in between has not written the token, so the next owner 
 from __future__ import annotations
 
 import os
-from bisect import bisect_left
 from collections.abc import Iterable
-from hashlib import blake2b
 from pathlib import Path
 
 from filelock import FileLock
 from msgspec import DecodeError, Struct, msgpack
 
 from otel_runtree.drivers.live.folder_lock import state_folder_of
-from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage import id_digests
 from otel_runtree.storage.files import replace_file, replacing
 
 _RECORD, _ANSWER = "erased", "erased.done"
 _VERSION = 1
-# Even among a billion erased traces, another trace is taken for one of them less than once in 10^19.
-_DIGEST_SIZE = 12
 
 
 class _Record(Struct):
     version: int
     token: str = ""
     digests: bytes = b""
-    """Sorted and joined, so that a million take 12 MB and are searched as they are."""
 
 
 _decode = msgpack.Decoder(_Record).decode
@@ -55,11 +50,7 @@ class ErasedIds:
 
     def __contains__(self, item_id: str) -> bool:
         """True for the id of an erased trace, or of a part of one."""
-        if not (digests := self._record.digests):
-            return False
-        wanted, starts = _digest(trace_id_in(item_id) or item_id), range(0, len(digests), _DIGEST_SIZE)
-        index = bisect_left(starts, wanted, key=lambda start: digests[start : start + _DIGEST_SIZE])
-        return digests.startswith(wanted, index * _DIGEST_SIZE)
+        return id_digests.has_id(self._record.digests, item_id)
 
     def refresh(self) -> None:
         """Read the file if it has changed."""
@@ -80,13 +71,9 @@ class ErasedIds:
         """Record the ids, and so ask every journal of the state folder for an erasure."""
         with FileLock(f"{self._path}.lock", mode=0o600):
             self.refresh()
-            old = self._record.digests
-            digests = {old[start : start + _DIGEST_SIZE] for start in range(0, len(old), _DIGEST_SIZE)}
-            digests.update(map(_digest, ids))
-            with replacing(self._path) as file:
-                file.write(msgpack.encode(_Record(_VERSION, os.urandom(8).hex(), b"".join(sorted(digests)))))
-                file.flush()
-                os.fsync(file.fileno())
+            record = _Record(_VERSION, os.urandom(8).hex(), id_digests.with_ids(self._record.digests, ids))
+            with replacing(self._path, syncs=True) as file:
+                file.write(msgpack.encode(record))
 
     def answer(self, failure: str = "") -> None:
         replace_file(self._answer, f"{self.token} {failure}".encode())
@@ -98,7 +85,3 @@ class ErasedIds:
         except FileNotFoundError:
             token, failure = "", ""
         return failure if token == self.token else None
-
-
-def _digest(trace_id: str) -> bytes:
-    return blake2b(trace_id.encode(errors="surrogatepass"), digest_size=_DIGEST_SIZE).digest()
