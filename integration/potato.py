@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 
 from integration.environments import environment, free_port, wait_for
 from otel_runtree.storage.files import replace_file
@@ -48,29 +49,47 @@ def stored(folder, text):
 
 
 @contextmanager
-def annotating(folder, *flags):
-    """The address of a Potato that serves the folder."""
+def annotate_process(folder, *flags):
+    """The address at which `annotate` serves the folder, and a function that waits until Potato has next started.
+
+    That function returns what was printed meanwhile.
+    """
     port = free_port()
     command = [*RUNTREE, "annotate", folder, "--port", str(port), *flags]
     with subprocess.Popen(command, env=variables(folder), stdout=subprocess.PIPE, text=True) as process:
+
+        def wait_until_ready():
+            printed = "".join(takewhile(lambda line: not line.startswith("Potato is ready"), process.stdout))
+            assert process.poll() is None
+            return printed
+
         try:
-            assert any(line.startswith("Potato is ready") for line in process.stdout)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", wait_until_ready
         finally:
             process.terminate()
     assert process.returncode == 0
 
 
+@contextmanager
+def annotating(folder, *flags):
+    """The address of a Potato that serves the folder."""
+    with annotate_process(folder, *flags) as (url, wait_until_ready):
+        wait_until_ready()
+        yield url
+
+
 class Annotator:
-    def __init__(self, browser, url, name):
+    def __init__(self, browser, url, name, password=None):
         self.url, self.has_seen_item = url, False
         self.page = browser.new_context(viewport={"width": 1440, "height": 1000}).new_page()
         self.page.set_default_timeout(90_000)
         self.page.goto(url)
-        self.sign_in(name)
+        self.sign_in(name, password)
 
-    def sign_in(self, name):
+    def sign_in(self, name, password=None):
         self.page.fill("#login-email", name)
+        if password:
+            self.page.fill("#login-pass", password)
         with self.page.expect_navigation():
             self.page.press("#login-email", "Enter")
 

@@ -1,5 +1,9 @@
 """A small item with one sub-agent, for the tests of what is sent to Potato and read back from it."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 from msgspec.structs import replace
 
 from otel_runtree.model.item import Item
@@ -107,3 +111,24 @@ def message(number):
         ],
         run_tree=[_run("run-lead", None, "lead", "chain", span_id, 0, 1)],
     )
+
+
+def files_holding(folder, word):
+    """The files that hold a word in any case, since a search index keeps it in lower case."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(folder)) for path in paths if word.lower().encode() in path.read_bytes().lower())
+
+
+def add_database(project, texts):
+    """A database as a killed Potato leaves it, with each item's text in its search index and its write-ahead log."""
+    draft = project / "draft.sqlite"
+    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        connection.executescript("""
+            PRAGMA journal_mode = WAL;
+            PRAGMA secure_delete = OFF;
+            CREATE VIRTUAL TABLE instance_fts USING fts5(instance_id UNINDEXED, body);
+        """)
+        connection.executemany("INSERT INTO instance_fts VALUES (?, ?)", texts.items())
+        for suffix in "", "-wal":
+            shutil.copy(f"{draft}{suffix}", project / f"project.sqlite{suffix}")
+    draft.unlink()

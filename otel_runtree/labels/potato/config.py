@@ -29,7 +29,9 @@ _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert"
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
 # These share one scope at the foot of each page. The last one starts the work.
-_SCRIPTS = ("logout.js", "revisions.js", "page.js")
+_SCRIPTS = ("logout.js", "restarts.js", "revisions.js", "page.js")
+# With these, Potato would take the empty save of `restarts.js` for an answer.
+_FEATURES_THAT_COUNT_SAVES = ("attention_checks", "gold_standards", "webhooks")
 _WAITING_FILE = "waiting.json"
 # Nobody sees this page, since `page.js` leaves it at once. Its question keeps anyone from going on to Potato's last
 # page, from which there is no way back.
@@ -117,7 +119,10 @@ def has_own_phases(config: Config) -> bool:
 def write_served_config(project: Path, config: Config) -> None:
     """Write the config that Potato is started with: the user's, with our script and a queue that never closes."""
     schemes = [_served_scheme(scheme) for scheme in _schemes(config)]
-    settings = {"subAgentsOnly": [scheme.get("name") for scheme in _schemes(config) if scheme.get(SUB_AGENTS_ONLY)]}
+    settings = {
+        "subAgentsOnly": [scheme.get("name") for scheme in _schemes(config) if scheme.get(SUB_AGENTS_ONLY)],
+        "savesPlace": not any(map(config.get, _FEATURES_THAT_COUNT_SAVES)),
+    }
     settings_json = neutralise(json.dumps(settings, default=str).encode()).decode()
     script = f"<script>{{const settings = {settings_json};\n{''.join(map(template, _SCRIPTS))}}}</script>"
     served = config | {"custom_footer_html": f"{config.get('custom_footer_html') or ''}{script}"}

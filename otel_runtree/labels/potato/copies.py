@@ -125,11 +125,11 @@ def copy_files(project: Path) -> list[Path]:
     return [project / LABELLED, *project_files(project, _INGESTED), *in_folders]
 
 
-def json_records(path: Path) -> Iterator[tuple[bytes, Row | None]]:
+def json_records(path: Path, *, as_lines: bool = False) -> Iterator[tuple[bytes, Row | None]]:
     """Each line of a `.jsonl` file, or the whole of another, with its object. That is None if it cannot be parsed."""
     # A running `annotate` may have just removed the file.
     with suppress(FileNotFoundError), path.open("rb") as file:
-        for text in file if path.suffix == ".jsonl" else [file.read()]:
+        for text in file if as_lines or path.suffix == ".jsonl" else [file.read()]:
             try:
                 record = loads(text)
             except ValueError:

@@ -6,11 +6,11 @@
 
 const repliesDue = new Set();
 const logoutChannel = new BroadcastChannel("otel-runtree-logout");
-let isLoggingOut = false;
+let isSilenced = false;
 
 const browserFetch = fetch.bind(window);
 window.fetch = (...request) => {
-  if (isLoggingOut) return new Promise(() => {});
+  if (isSilenced) return new Promise(() => {});
   const reply = browserFetch(...request);
   const settled = reply.catch(() => {}).then(() => repliesDue.delete(settled));
   repliesDue.add(settled);
@@ -29,7 +29,7 @@ document.querySelector("a.logout-btn")?.addEventListener("click", async (event) 
   logoutChannel.postMessage("logging out");
   // Potato saves an answer a moment after it is given, which may not have happened yet.
   window.saveAnnotations?.();
-  isLoggingOut = true;
+  isSilenced = true;
   await Promise.all(repliesDue);
   location.assign(address);
 });

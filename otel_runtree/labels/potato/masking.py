@@ -69,7 +69,7 @@ class Masking:
         if before == after:
             return row
         after.id = before.id
-        masked: Row = _with_changes(row, loads(potato_json(before)), loads(potato_json(after)))
+        masked = _with_changes(row, loads(potato_json(before)), loads(potato_json(after)))
         return masked | {SHOWN_KEY: shown_json(seen_in(after)), EARLIER_KEY: []} if SHOWN_KEY in row else masked
 
     def answers(self, potato_id: str, answers: list[Any]) -> list[Any]:
@@ -109,6 +109,9 @@ class Masking:
         own = {key: value for key, value in row.items() if key not in (SHOWN_KEY, EARLIER_KEY)}
         before, after = item_of_copy(potato_id, own), item_of_copy(potato_id, own)
         self._mask_item(after)
+        # On the OTLP route the root is named after the task, and a name is masked less strictly than content.
+        if before.run_tree[0].name == before.task_description:
+            after.run_tree[0].name = after.task_description
         return before, after
 
     def _mask_id(self, item_id: str) -> str:
@@ -117,20 +120,15 @@ class Masking:
         return item.id
 
 
-def _with_changes(stored: Any, before: Any, after: Any) -> Any:
-    """`stored` with what differs between `before` and `after`.
+def _with_changes(stored: Row, before: Row, after: Row) -> Row:
+    """The stored item or turn, with the fields that differ between `before` and `after`.
 
     Reading a copy fills in fields, such as the turns' types on the OTLP route, which would change what Potato asks.
     """
-    if before == after:
-        return stored
-    if all(isinstance(value, list) and len(value) == len(before) for value in (before, stored, after)):
-        return list(map(_with_changes, stored, before, after))
-    if all(isinstance(value, dict) for value in (stored, before, after)):
-        kept = {key: value for key, value in stored.items() if key in after or key not in before}
-        changed = (key for key in after if after[key] != before.get(key))
-        return kept | {key: _with_changes(stored.get(key), before.get(key), after[key]) for key in changed}
-    return after
+    changed = {key: value for key, value in after.items() if value != before.get(key)}
+    if "conversation" in changed and all(isinstance(turn, dict) for turn in stored["conversation"]):
+        changed["conversation"] = list(map(_with_changes, *(row["conversation"] for row in (stored, before, after))))
+    return {key: value for key, value in stored.items() if key in after or key not in before} | changed
 
 
 def _strings_in(value: Any) -> Iterator[str]:

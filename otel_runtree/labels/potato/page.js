@@ -28,7 +28,7 @@ const moveWithoutAnswers = (action, signal) =>
   });
 
 function open(hash = "") {
-  if (isLoggingOut) return;
+  if (isSilenced) return;
   history.replaceState(null, "", `/annotate${hash}`);
   location.reload();
 }
@@ -83,7 +83,7 @@ function waitForRuns(id) {
   async function poll() {
     if (polling.signal.aborted) return;
     const reply = await moveWithoutAnswers("jump_to_unannotated", polling.signal).catch(() => null);
-    // While Potato restarts there is no reply. Afterwards it redirects to the sign-in page.
+    // While Potato restarts there is no reply. After a restart of `annotate` it redirects to the sign-in page.
     const isEmpty = !reply || (reply.ok && (await reply.json()).instance_id === id);
     if (isEmpty) setTimeout(poll, POLL_MILLISECONDS);
     else if (!polling.signal.aborted) open();
@@ -114,6 +114,7 @@ if (document.querySelector("input[schema=waiting][value=wait]") && !itemJson) {
   history.replaceState(null, "", location.pathname + location.search);
   sessionStorage.removeItem(RETURNING);
   removeUnaskedQuestions(item);
+  if (!item.removed_from_folder) savePlace(id);
   // Potato's own scripts come after this one.
   const loaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
   const shown = JSON.parse(item.runtree_shown ?? "null");

@@ -13,8 +13,8 @@ A process that is killed loses its locks, so neither side can be left waiting fo
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -28,20 +28,20 @@ _WAIT_SECONDS = 180
 
 
 @contextmanager
-def using_files(project: Path) -> Iterator[None]:
-    """Keep other commands from the project's files, after waiting for one that has asked for a pause."""
-    with FileLock(project / _PAUSE_LOCK):
-        lock = FileLock(project / _FILES_LOCK).acquire()
-    with lock:
-        yield
+def using_files(project: Path) -> Iterator[Callable[[], bool]]:
+    """Keep other commands from the project's files, once any pause is over. The result tells whether one is waiting."""
+    # One object serves every look, because Python ignores a Ctrl-C that arrives in the destructor of a lock.
+    pause = FileLock(project / _PAUSE_LOCK)
 
-
-def is_pause_wanted(project: Path) -> bool:
-    try:
-        with FileLock(project / _PAUSE_LOCK, blocking=False):
+    def is_pause_wanted() -> bool:
+        with suppress(Timeout), pause.acquire(blocking=False):
             return False
-    except Timeout:
         return True
+
+    with pause:
+        files = FileLock(project / _FILES_LOCK).acquire()
+    with files:
+        yield is_pause_wanted
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import secrets
 from importlib.resources import files
 from pathlib import Path
@@ -17,12 +16,6 @@ CONFIG, SERVED_CONFIG, API_KEY, LOG = "config.yaml", "served.yaml", "api-key", "
 
 _STYLE = "style.css"
 _CHECKSUM_LINE = "Written by `otel-runtree annotate`, which leaves it alone once you edit it. Checksum {}"
-# Each of these makes Potato let people in without a password, whatever its command line says.
-_NO_PASSWORD_SETTING = re.compile(
-    r"""^[^#\n]*?\b((?:require_no_password|debug)["']?\s*:\s*(?i:true|yes|on)"""
-    r"""|type["']?\s*:\s*["']?(?:url_direct|prolific))\b""",
-    re.MULTILINE,
-)
 
 
 class ProjectError(Exception):
@@ -30,7 +23,7 @@ class ProjectError(Exception):
 
 
 def create(folder: Path) -> Path:
-    """Make the project folder. It holds an API key and password hashes, so only its owner may read it."""
+    """Make the project folder. It holds an API key and passwords, so only its owner may read it."""
     project = folder / PROJECT_FOLDER
     project.mkdir(mode=0o700, parents=True, exist_ok=True)
     return project
@@ -61,14 +54,6 @@ def write_config(project: Path, **variables: object) -> None:
 
 def write_style(project: Path) -> None:
     _write_unless_edited(project / _STYLE, template(_STYLE))
-
-
-def require_passwords(project: Path) -> None:
-    if found := _NO_PASSWORD_SETTING.search((project / CONFIG).read_text("utf-8", "replace")):
-        raise ProjectError(
-            f"{project / CONFIG} has `{found[1]}`, which lets anyone in without a password. "
-            "Remove it, or serve on 127.0.0.1."
-        )
 
 
 def template(name: str) -> str:

@@ -37,6 +37,11 @@ class Endpoint:
     host: str
     port: int
 
+    @staticmethod
+    def free_on_loopback() -> Endpoint:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return Endpoint(*probe.getsockname())
+
     @property
     def is_loopback(self) -> bool:
         try:
@@ -87,21 +92,21 @@ def require_no_potato(project: Path) -> None:
             )
 
 
+def find_potato(project: Path) -> Path:
+    search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    if not (program := shutil.which("potato", path=search_path)):
+        raise ProjectError(
+            f"wrote the project in {project}, but Potato is not installed. Install it with "
+            "`pip install 'otel-runtree[potato]'`, or on its own with `pipx install 'potato-annotation[auth]'`."
+        )
+    return Path(program).absolute()
+
+
 class PotatoServer:
-    def __init__(self, project: Path, address: Endpoint, session_key: str) -> None:
+    def __init__(self, program: Path, project: Path, address: Endpoint, session_key: str) -> None:
         """`session_key` signs the cookies, so people stay signed in for as long as it is the same."""
         self._project, self._address = project, address
-        search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-        if not (program := shutil.which("potato", path=search_path)):
-            raise ProjectError(
-                f"wrote the project in {project}, but Potato is not installed. Install it with "
-                "`pip install 'otel-runtree[potato]'`, or on its own with `pipx install 'potato-annotation[auth]'`."
-            )
-        address.require_free()
-        command = [str(Path(program).absolute()), "start", SERVED_CONFIG]
-        command += ["--host", address.host, "--port", str(address.port)]
-        if not address.is_loopback:
-            command += ["--require-password", "true"]
+        command = [str(program), "start", SERVED_CONFIG, "--host", address.host, "--port", str(address.port)]
         # By default the page is written into Potato's install folder, where another project's would replace it.
         variables = {"POTATO_SECRET_KEY": session_key, **os.environ, "POTATO_GENERATED_TEMPLATES_DIR": "templates"}
         with (project / LOG).open("wb") as log:

@@ -38,6 +38,15 @@ def served(folder):
     return yaml.safe_load((folder / ".potato/served.yaml").read_text("utf-8"))
 
 
+def is_closed(folder):
+    return served(folder)["require_password"] and not served(folder)["user_config"]["allow_all_users"]
+
+
+def passwords(folder):
+    accounts = map(json.loads, (folder / ".potato/user_config.json").read_text().splitlines())
+    return {account["username"]: account["password"] for account in accounts}
+
+
 def edit_config(folder, old, new):
     annotate(folder)
     path = folder / ".potato/config.yaml"
@@ -125,11 +134,66 @@ def test_the_key_is_private_and_stays_the_same(folder):
     assert (folder / ".potato").stat().st_mode & 0o077 == 0
 
 
-def test_a_team_gets_passwords_and_its_share_of_items(folder):
+def test_a_team_gets_its_share_of_items(folder):
+    annotate(folder, "--annotators-per-item", "2")
+    assert config(folder)["num_annotators_per_item"] == 2
+
+
+def test_beyond_loopback_nobody_can_register(folder):
     annotate(folder)
-    assert config(folder)["require_password"] is False
-    annotate(folder, "--host", "0.0.0.0", "--annotators-per-item", "2")
-    assert (config(folder)["require_password"], config(folder)["num_annotators_per_item"]) == (True, 2)
+    assert served(folder)["require_password"] is False
+    assert "--invite NAME" in annotate(folder, "--host", "0.0.0.0").stderr
+    assert is_closed(folder)
+
+
+def test_an_invitation_is_private_stays_the_same_and_closes_the_project_on_loopback_too(folder):
+    printed = annotate(folder, "--invite", "ann", "--invite", "bo").stdout
+    first = passwords(folder)
+    assert all(f"Invited {name}, whose password is {first[name]}\n" in printed for name in ("ann", "bo"))
+    assert first["ann"] != first["bo"]
+    assert (folder / ".potato/user_config.json").stat().st_mode & 0o077 == 0
+    assert first["ann"] in annotate(folder, "--invite", "ann").stdout
+    assert first["ann"] not in annotate(folder).output
+    assert passwords(folder) == first
+    assert is_closed(folder)
+
+
+def test_whoever_had_a_password_keeps_it_and_a_name_without_one_gets_one(folder):
+    (folder / ".potato").mkdir()
+    accounts = [{"username": "ann", "password": "salt$digest"}, {"username": "bo", "password": ""}]
+    (folder / ".potato/user_config.json").write_text("\n".join(map(json.dumps, accounts)))
+    printed = annotate(folder, "--invite", "ann", "--invite", "bo").stdout
+    assert "ann keeps their password" in printed
+    assert passwords(folder)["ann"] == "salt$digest"
+    assert f"Invited bo, whose password is {passwords(folder)['bo']}\n" in printed
+
+
+@pytest.mark.parametrize("name", ["", ".ann", "a/b", "two\nlines", "BO"])
+def test_a_name_that_potato_cannot_store_is_refused(folder, name):
+    assert "cannot invite" in annotate(folder, "--invite", "bo", "--invite", name).stderr
+    assert not (folder / ".potato/user_config.json").exists()
+
+
+def test_the_names_that_an_edited_config_lists_get_accounts_before_a_stranger_can_take_them(folder):
+    settings = "require_password: true\nuser_config: {allow_all_users: false, users: [ann, {username: bo}]}"
+    edit_config(folder, "require_password: false", settings)
+    assert "Invited bo" in annotate(folder).stdout
+    assert list(passwords(folder)) == ["ann", "bo"]
+    assert is_closed(folder)
+
+
+def test_an_edited_config_opens_registration_only_by_saying_so(folder):
+    edit_config(folder, "Agent run review", "Mine")
+    annotate(folder, "--host", "0.0.0.0")
+    assert is_closed(folder)
+    edit_config(folder, "task_dir: .", "task_dir: .\nuser_config: {allow_all_users: true}")
+    assert "anyone who reaches Potato can register" in annotate(folder, "--host", "0.0.0.0").stderr
+    assert (served(folder)["require_password"], served(folder)["user_config"]) == (True, {"allow_all_users": True})
+
+
+def test_nobody_can_be_invited_to_a_project_with_single_sign_on(folder):
+    edit_config(folder, "task_dir: .", "task_dir: .\nauthentication: {method: oauth}")
+    assert "--invite cannot be used" in annotate(folder, "--invite", "ann").stderr
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "style.css"])
@@ -142,11 +206,14 @@ def test_an_edited_file_is_never_overwritten(folder, name):
     assert ("num_annotators_per_item" in result.stderr) == (name == "config.yaml")
 
 
-@pytest.mark.parametrize("line", ["require_no_password: true", "login: {type: url_direct}", "debug: True"])
+@pytest.mark.parametrize(
+    "line", ["require_no_password: true", "login: {type: url_direct}", "debug: 1", "crowdsourcing: {provider: mturk}"]
+)
 def test_a_config_that_waives_passwords_is_served_on_loopback_only(folder, line):
     (folder / ".potato").mkdir()
     (folder / ".potato/config.yaml").write_text(line)
     assert "without a password" in annotate(folder, "--host", "0.0.0.0").stderr
+    assert "without a password" in annotate(folder, "--invite", "ann").stderr
     assert "without a password" not in annotate(folder).stderr
 
 

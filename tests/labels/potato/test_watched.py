@@ -9,12 +9,21 @@ from otel_runtree.labels.current import current_label_sets
 from otel_runtree.labels.potato.items import ItemFolder
 from otel_runtree.labels.potato.watched import WatchedFolder
 from tests.labels.stores import labels, rows
-from tests.potato_items import ASK, TRACE_ID, delegation, message, with_more, with_renamed_call
+from tests.potato_items import (
+    ASK,
+    TRACE_ID,
+    add_database,
+    delegation,
+    files_holding,
+    message,
+    with_more,
+    with_renamed_call,
+)
 
 
-def start(folder, by="trace"):
+def start(folder, by="trace", open_ids=()):
     (folder / ".potato").mkdir(exist_ok=True)
-    return WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail, by))
+    return WatchedFolder(folder / ".potato", ItemFolder(folder, pytest.fail, by), open_ids)
 
 
 def offered(folder):
@@ -90,12 +99,32 @@ def test_a_session_that_loses_a_trace_is_offered_without_it(tmp_path):
     assert [turn["text"] for turn in offered(tmp_path)["chat"]["conversation"]] == ["Question 1?", "Answer 1."]
 
 
-def test_a_deleted_run_without_answers_is_not_kept_once_potato_has_ended(folder):
-    watched = start(folder)
+@pytest.mark.parametrize("open_ids", [(), [TRACE_ID]])
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_deleted_run_without_answers_is_not_kept_once_potato_has_ended(folder, open_ids, is_noticed):
+    watched = start(folder, open_ids=open_ids)
     (folder / "item.json").unlink()
-    watched.update()
+    if is_noticed:
+        watched.update()
     watched.close()
-    assert not [path for path in folder.rglob("*") if path.is_file() and "Take a coat." in path.read_text()]
+    assert files_holding(folder, "What should I wear?") == []
+
+
+def test_a_run_that_was_deleted_meanwhile_leaves_no_text_at_the_next_start(folder):
+    start(folder)
+    add_database(folder / ".potato", {TRACE_ID: "wear"})
+    for name in "potato.log", ".0123.tmp":
+        (folder / ".potato" / name).write_text("What should I wear?")
+    (folder / "item.json").unlink()
+    start(folder)
+    assert files_holding(folder, "wear") == []
+
+
+def test_a_copy_that_someone_has_open_loads_first_and_a_revision_of_it_gets_another(folder):
+    watched = start(folder, open_ids=[TRACE_ID])
+    assert (json.loads((folder / ".potato/labelled.jsonl").read_text())["id"], offered(folder)) == (TRACE_ID, {})
+    revise(folder, watched, with_more(delegation(), "A hat."))
+    assert list(offered(folder)) == [f"{TRACE_ID}~copy2"]
 
 
 def test_reading_the_labels_opens_no_copy_but_those_that_were_labelled(folder):
