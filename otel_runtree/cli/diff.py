@@ -29,6 +29,7 @@ from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items
 from otel_runtree.cli.sides import compare_option, rule_options, two_sides, verdicts_of
 from otel_runtree.cli.terminal import counted, print_stderr, print_stderr_line
+from otel_runtree.storage.copies import record_copy
 
 # The statuses 1 and 2 already mean unreadable input and wrong usage.
 _GATE_FAILED = 3
@@ -116,6 +117,7 @@ def diff(
     sys.stdout.flush()
     if given["out"]:
         save_page(a, b, found, given)
+        record_copy("export", paths, given["out"])
     for failure in failures:
         print_stderr(f"the gate failed: {failure}")
     sys.exit(_GATE_FAILED if failures else 1 if has_failed or choices.has_failed else 0)

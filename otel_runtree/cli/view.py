@@ -34,6 +34,7 @@ from otel_runtree.model.questions import Question, QuestionsError, load_question
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.pipeline.privacy.redact import Redactor
+from otel_runtree.storage.copies import record_copy
 from otel_runtree.viewer.assignments import Assignments
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.labelling import Labelling, binding_warnings
@@ -150,6 +151,7 @@ def _save(catalog: Catalog, given: Mapping[str, Any], title: str, out: Path) -> 
         print_stderr_line(problem)
     if saved or not problems:
         write_file(out, render(title, {"items": saved, "narrowed_by": narrowed_by}).encode())
+        record_copy("export", index.paths, out)
         print_stderr(f"wrote {counted(len(saved), 'run')} to {out}")
     sys.exit(1 if problems else 0)
 
