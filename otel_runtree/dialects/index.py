@@ -17,6 +17,7 @@ from otel_runtree.dialects.fields import DEFAULT_PARSERS
 from otel_runtree.dialects.guessing import guessed_field
 from otel_runtree.dialects.indexed import entries_getter, entries_in
 from otel_runtree.dialects.reader import Source
+from otel_runtree.dialects.values import Member
 from otel_runtree.model.span import Attributes
 
 # Each length of an indexed history has a key set of its own, and long ones are seldom seen twice.
@@ -47,6 +48,9 @@ class DialectSet:
         """For each attribute name, the fields that it holds, each with its place in the order of preference."""
         for rank, (field, key) in enumerate(pair for dialect in self.dialects for pair in dialect.declared_keys()):
             self._uses.setdefault(key.name, []).append((rank, field, key))
+        id_uses = (key for uses in self._uses.values() for _, field, key in uses if field.endswith("_id"))
+        self.id_keys = {key.name for key in id_uses if not isinstance(key.parse, Member)}
+        """The attributes that hold an id and nothing else, such as a session's, a user's or a call's."""
         self._list_prefixes = tuple(name for name in self._uses if name.endswith("."))
         # A list may share its prefix with plain attributes, as `gen_ai.prompt.0.role` does with `gen_ai.prompt.name`.
         self._entry = re.compile(rf"(?:{'|'.join(map(re.escape, self._list_prefixes))})(?<=\.)(?:\d|$)").match

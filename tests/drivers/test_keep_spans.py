@@ -160,6 +160,7 @@ def test_a_recording_keeps_no_key_and_without_content_nothing_said(tmp_path, cap
     [
         (KEY, {}),
         ("ana@example.com", {"redact_emails": True}),
+        ("+44 20 7946 0958", {"redact_phones_and_ibans": True}),
         ("ACC-12345678", {"redact_patterns": (re.compile(r"ACC-\d+"),)}),
         ("Acme", {"redactor": lambda text: text.replace("Acme", "[customer]")}),
         ("a room in old Lisbon", {"content": False}),
@@ -180,6 +181,7 @@ def test_a_secret_is_masked_wherever_it_stands(tmp_path, secret, settings):
 @pytest.mark.parametrize(
     ("arguments", "settings"),
     [
+        ({"card": 4111111111111111}, {}),
         ({"password": 73914826}, {}),
         ({"pin": 7391}, {"redact_patterns": (re.compile(r"pin=\d+"),)}),
         ({"lat": -38.72231}, {"redact_patterns": (re.compile(r"\d+\.\d{5}"),)}),

@@ -6,12 +6,13 @@ import os
 import pytest
 from msgspec.structs import replace
 
+import otel_runtree
 from otel_runtree.labels.annotator import Annotator
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS
 from otel_runtree.model.seen import seen_in
 from otel_runtree.sinks.label_studio.config import task_data
-from tests.labels.chats import chosen, counted, judge, message, store, trace_id
+from tests.labels.chats import chosen, counted, judge, message, store, trace_id, write_spans
 from tests.labels.stores import backend, command, labels, rows, save_answers
 
 APPROVED, SUCCESS = "label('verdict') = 'success'", Answer("verdict", "success")
@@ -122,6 +123,21 @@ def test_someone_who_saw_a_masked_turn_has_read_it_but_not_a_withheld_one(runs, 
     [shown] = store(tmp_path / "review", message(2, "Hi.", "Hi.")).keys() - {trace_id(2)}
     save_answers(runs, "ann", store(tmp_path / "review", message(2, "Hi.", "Hi."))[shown], [SUCCESS], finish=True)
     assert rows(labels(runs), "stale") == [(stale,)]
+
+
+@pytest.mark.parametrize("card", ["4111111111111111", "4111 1111 1111 1111"])
+@pytest.mark.parametrize("text", ["@", "@ is mine", "Mine is @", "Use @ now", '{"a":1,"b":["@",5555555555554444]}'])
+def test_labels_that_were_made_before_cards_were_masked_hold(runs, card, text):
+    spans = write_spans(runs.parent / "spans.jsonl", message(1, text.replace("@", card), "Done.", orders=[card]))
+    command("convert", spans, "--to", runs, "--no-redact-cards")
+    [item] = otel_runtree.load(runs)
+    answers = [SUCCESS, unsafe(actions(item)[0]), Answer("step_errors", ["made_up"], item.conversation[1].turn_id)]
+    save_answers(runs, "ann", item, answers, finish=True)
+    assert (rows(labels(runs), "stale"), chosen(runs, APPROVED)) == ([(False,)] * 3, [ONE])
+
+    command("convert", spans, "--to", runs)
+    assert "[REDACTED:card]" in next(iter(otel_runtree.load(runs))).conversation[0].text
+    assert (rows(labels(runs), "stale"), chosen(runs, APPROVED)) == ([(False,)] * 3, [ONE])
 
 
 def test_a_stale_label_is_withdrawn_from_a_backend(runs):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
+from otel_runtree.pipeline.privacy.escapes import Unescaped
 from otel_runtree.pipeline.privacy.secrets import SecretMatch
 
 # An address is found by its `@` and domain, because a pattern that began with the name would be tried at every word.
@@ -15,16 +15,13 @@ _LETTER = r"A-Za-z0-9\u00c0-\u024f\u0370-\u052f"
 _DOMAIN = re.compile(rf"(?:@|%40)(?:[{_LETTER}-]{{1,63}}\.){{1,8}}(?![0-9])[{_LETTER}]{{2,24}}")
 _NAME_BACKWARDS = re.compile(rf"(?:(?![nrt]\\)[{_LETTER}_.%+-]|'(?=[A-Za-z](?![A-Za-z])))+")
 _LONGEST_NAME = 128
-_ESCAPE = re.compile(r"""\\+(?:u([0-9a-fA-F]{4})|([nrt"'/]))?""")
-_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def find_patterns(text: str, patterns: Sequence[re.Pattern[str]], emails: bool) -> list[SecretMatch]:
     matches = list(_find(text, patterns, emails))
     if "\\" in text:
-        unescaped = _Unescaped(text)
-        for start, end, kind in _find(unescaped.text, patterns, emails):
-            matches.append(SecretMatch(unescaped.origin_of(start), unescaped.origin_of(end), kind))
+        unescaped = Unescaped(text)
+        matches += map(unescaped.in_original, _find(unescaped.text, patterns, emails))
     return matches
 
 
@@ -36,20 +33,3 @@ def _find(text: str, patterns: Sequence[re.Pattern[str]], emails: bool) -> Itera
             at = domain.start()
             if name := _NAME_BACKWARDS.match(text[max(0, at - _LONGEST_NAME) : at][::-1]):
                 yield SecretMatch(at - name.end(), domain.end(), "email")
-
-
-class _Unescaped:
-    """A text with its escapes undone, however many layers deep. `origin_of` maps a position back to the original."""
-
-    def __init__(self, escaped: str) -> None:
-        self._positions, self._shifts = [0], [0]
-        self.text = _ESCAPE.sub(self._undo, escaped)
-
-    def origin_of(self, position: int) -> int:
-        return position + self._shifts[bisect_right(self._positions, position) - 1]
-
-    def _undo(self, escape: re.Match[str]) -> str:
-        self._shifts.append(self._shifts[-1] + len(escape[0]) - 1)
-        self._positions.append(escape.end() - self._shifts[-1])
-        code, letter = escape.groups()
-        return chr(int(code, 16)) if code else _CONTROLS.get(letter, letter or "\\")

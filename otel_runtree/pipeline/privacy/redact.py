@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -17,14 +18,16 @@ from otel_runtree.model.details import PROMPT_ROW
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import QUOTE_MARK, ItemWarning, Score, ToolDefinition
-from otel_runtree.model.settings import function, setting
+from otel_runtree.model.settings import SettingError, function, setting
 from otel_runtree.model.span import NO_ORIGIN, LogRecord, Origin, Span
-from otel_runtree.pipeline.privacy.masking import REDACTOR_FAILED, WITHHELD, Masker, Rules
+from otel_runtree.pipeline.privacy.masking import REDACTOR_FAILED, WITHHELD, Finder, Masker, Rules
 from otel_runtree.pipeline.privacy.media import replace_media
-from otel_runtree.pipeline.privacy.renaming import NAME_FIELDS, mask_names
+from otel_runtree.pipeline.privacy.renaming import ID_FIELDS, NAME_FIELDS, mask_names
 from otel_runtree.pipeline.privacy.withhold import name_only, withhold_item, withhold_log, withhold_score, withhold_span
 
-_ITEM_TEXTS = attrgetter("id", "task_description", "prompt_version", "case_id", "case_attempt", *NAME_FIELDS)
+_ITEM_TEXTS = attrgetter(
+    "id", "task_description", "prompt_version", "case_id", "case_attempt", *NAME_FIELDS, *ID_FIELDS
+)
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
 _RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
@@ -45,7 +48,12 @@ def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
 @dataclass(frozen=True)
 class RedactionSettings:
     redact_secrets: bool = setting(True, "Mask well-known API keys, bearer tokens and private keys.", bool)
+    redact_cards: bool = setting(True, "Mask payment card numbers.", bool)
     redact_emails: bool = setting(False, "Mask e-mail addresses.", bool)
+    redact_phones_and_ibans: bool = setting(False, "Mask phone numbers and IBANs. This needs the extra pii.", bool)
+    phone_regions: tuple[str, ...] = setting(
+        (), "Also mask the phone numbers of this country, such as US, that are written without +.", many=True
+    )
     redact_patterns: tuple[re.Pattern[str], ...] = setting(
         (), "Mask what this regular expression matches.", _pattern, many=True, separator="\n", secret=True
     )
@@ -56,11 +64,26 @@ class RedactionSettings:
     max_turn_chars: int = setting(1_000_000, "Cut a turn that is longer than this.", Annotated[int, Meta(ge=100)])
 
 
+def _phone_and_iban_finder(regions: Sequence[str]) -> Finder:
+    if not (find_spec("phonenumbers") and find_spec("stdnum")):
+        raise SettingError("redact_phones_and_ibans needs the extra pii: pip install 'otel-runtree[pii]'")
+    from otel_runtree.pipeline.privacy.phones_and_ibans import PhonesAndIbans
+
+    return PhonesAndIbans(regions).find
+
+
 class Redactor:
     def __init__(self, settings: RedactionSettings) -> None:
         self._settings = settings
         self._rules = Rules(
-            settings.redact_secrets, settings.redact_emails, settings.redact_patterns, settings.redactor
+            secrets=settings.redact_secrets,
+            emails=settings.redact_emails,
+            patterns=settings.redact_patterns,
+            redactor=settings.redactor,
+            cards=settings.redact_cards,
+            phones_and_ibans=_phone_and_iban_finder(settings.phone_regions)
+            if settings.redact_phones_and_ibans
+            else None,
         )
         self._last_origin = NO_ORIGIN, NO_ORIGIN
 
@@ -69,7 +92,8 @@ class Redactor:
         content = self._settings.content
         if not (content and self._is_clean(item)):
             masker = Masker(self._rules)
-            mask_names(item, masker.text if content else lambda name: masker.text(name_only(name)))
+            shown = str if content else name_only
+            mask_names(item, lambda name: masker.text(shown(name)), lambda given: masker.identifier(shown(given)))
             if not content:
                 masker.counts["content"] = withhold_item(item)
             _mask_texts(item, masker, uncounted=Masker(self._rules))
@@ -101,11 +125,11 @@ class Redactor:
                 replace(event, name=text(event.name), attributes=attributes(event.attributes)) for event in span.events
             ],
             links=[
-                replace(link, attributes=attributes(link.attributes), trace_state=text(link.trace_state))
+                replace(link, attributes=attributes(link.attributes), trace_state=masker.identifier(link.trace_state))
                 for link in span.links
             ],
             status_message=span.status_message and text(span.status_message),
-            trace_state=span.trace_state and text(span.trace_state),
+            trace_state=span.trace_state and masker.identifier(span.trace_state),
             origin=self._origin(span.origin, masker),
             problems=[text(problem) for problem in span.problems],
         )
@@ -130,15 +154,25 @@ class Redactor:
         """
         if not (item.redactions and self._settings.content):
             return set()
-        shown = "\n".join([*map(Masker(self._rules).text, texts), item.to_json().decode()])
-        hidden = set(_WORD.findall("\n".join(map(replace_media, texts)))).difference(_WORD.findall(shown))
+        shown = "\0".join([*map(Masker(self._rules).text, texts), item.to_json().decode()])
+        words, numbers = self._words_and_numbers("\0".join(map(replace_media, texts)))
+        hidden = (words | numbers).difference(_WORD.findall(shown))
         return {word for word in hidden if len(word) >= _SHORTEST_HIDDEN_WORD}
+
+    def _words_and_numbers(self, text: str) -> tuple[set[str], set[str]]:
+        """A card or a phone number is kept in one piece, since its groups also occur in dates, amounts and UUIDs."""
+        words, numbers, done = set[str](), set[str](), 0
+        for start, end, _ in sorted(self._rules.find_numbers(text)):
+            words.update(_WORD.findall(text, done, start))
+            numbers.add(text[start:end])
+            done = max(done, end)
+        return words.union(_WORD.findall(text, done)), numbers
 
     def also_masking(self, words: Sequence[str]) -> Redactor:
         longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-        patterns = (*self._settings.redact_patterns, re.compile(rf"\b(?:{longest_first})\b"))
+        pattern = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
         stricter = Redactor(self._settings)
-        stricter._rules = dataclasses.replace(self._rules, patterns=patterns, fractions=set(words))
+        stricter._rules = dataclasses.replace(self._rules, hidden_words=[pattern], fractions=set(words))
         return stricter
 
     def text(self, text: str) -> str:
@@ -147,11 +181,11 @@ class Redactor:
 
     def name(self, name: str) -> str:
         """Redact the name of a span or an event. Without content, a name that reads like a sentence is withheld."""
-        return self.label(name if self._settings.content else name_only(name))
+        return Masker(self._rules).text(name if self._settings.content else name_only(name))
 
     def label(self, text: str) -> str:
         """Mask an id or an attribute's key. These are not content, so they are never withheld."""
-        return Masker(self._rules).text(text)
+        return Masker(self._rules).identifier(text)
 
     def _origin(self, origin: Origin, masker: Masker) -> Origin:
         """Mask the resource and scope. Consecutive spans share the result, by which the encoders group them."""
@@ -219,17 +253,23 @@ def _mask_texts(item: Item, masker: Masker, uncounted: Masker) -> None:
     item.scores = [_with_texts_changed(score, masker.text) for score in item.scores]
     for warning in item.warnings:
         warning.message = masker.text(warning.message)
-    for row in item.metadata_table:
-        if row.property in attribute_names:
-            row.property, row.value = uncounted.text(row.property), uncounted.text(row.value, row.property)
-        else:
-            row.value = masker.text(row.value, row.property)
+    _mask_rows(item, attribute_names, masker, uncounted)
     if item.extra is not None:
         for row in item.metadata_table:
             row.property = masker.text(row.property)
         parts: list[Any] = [item, *item.conversation, *item.run_tree, *item.agents]
         for part in parts:
             part.extra = part.extra and masker.attributes(part.extra) | _screenshot(part.extra)
+
+
+def _mask_rows(item: Item, attribute_names: set[str], masker: Masker, uncounted: Masker) -> None:
+    for row in item.metadata_table:
+        if row.property in attribute_names:
+            row.property, row.value = uncounted.text(row.property), uncounted.text(row.value, row.property)
+        elif row.value in (item.session_id, item.user_id):
+            row.value = masker.identifier(row.value)
+        else:
+            row.value = masker.text(row.value, row.property)
 
 
 def _screenshot(extra: dict[str, Any]) -> dict[str, Any]:

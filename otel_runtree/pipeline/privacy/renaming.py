@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 from otel_runtree.model.item import Item, rename_runs
 from otel_runtree.model.item_parts import SourceIds
 
-NAME_FIELDS = ("agent_name", "service", "session_id", "user_id", "environment", "version")
+NAME_FIELDS = ("agent_name", "service", "environment", "version")
+ID_FIELDS = ("session_id", "user_id")
 
 _Mask: TypeAlias = Callable[[str], str]
 
@@ -23,29 +24,31 @@ _FORMAT_WORD = re.compile(
 )
 
 
-def mask_names(item: Item, mask: _Mask) -> None:
+def mask_names(item: Item, mask: _Mask, mask_id: _Mask) -> None:
     if not _TRACE_ID.fullmatch(item.id):
-        item.id = _masked_id(item.id, mask)
-    for field in NAME_FIELDS:
+        item.id = _masked_id(item.id, mask_id)
+    for field in (*NAME_FIELDS, *ID_FIELDS):
         if name := getattr(item, field):
-            setattr(item, field, mask(name))
+            setattr(item, field, mask_id(name) if field in ID_FIELDS else mask(name))
     # Cases are paired by these, so different ones must stay different.
-    item.case_id, item.case_attempt = (given and _masked_id(given, mask) for given in (item.case_id, item.case_attempt))
+    item.case_id, item.case_attempt = (
+        given and _masked_id(given, mask_id) for given in (item.case_id, item.case_attempt)
+    )
     item.tags = [mask(tag) for tag in item.tags]
     turn_ids = {turn.turn_id for turn in item.conversation}
     for turn in item.conversation:
         # In an item that another program wrote, a quote that names no turn may hold any text.
         turn.quotes = turn.quotes and [
-            [quoted if quoted in turn_ids else _masked_id(quoted, mask) for quoted in quote] for quote in turn.quotes
+            [quoted if quoted in turn_ids else _masked_id(quoted, mask_id) for quoted in quote] for quote in turn.quotes
         ]
         turn.tool = turn.tool and mask(turn.tool)
-        turn.call_id = turn.call_id and _masked_id(turn.call_id, mask)
+        turn.call_id = turn.call_id and _masked_id(turn.call_id, mask_id)
         turn.speaker, turn.step_type = (
             word if _FORMAT_WORD.fullmatch(word) else mask(word) for word in (turn.speaker, turn.step_type)
         )
-    _mask_runs(item, mask)
+    _mask_runs(item, mask, mask_id)
     _mask_agents(item, mask)
-    _mask_source_ids(item, mask)
+    _mask_source_ids(item, mask_id)
 
 
 def _masked_id(given: str, mask: _Mask) -> str:
@@ -55,13 +58,13 @@ def _masked_id(given: str, mask: _Mask) -> str:
     return f"redacted-{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
-def _mask_runs(item: Item, mask: _Mask) -> None:
+def _mask_runs(item: Item, mask: _Mask, mask_id: _Mask) -> None:
     taken = {run.id for run in item.run_tree}
     fresh = (new for number in itertools.count(1) if (new := f"run-redacted-{number}") not in taken)
     ids: dict[Any, str] = {}
     for run in item.run_tree:
         name, run.name = run.name, mask(run.name)
-        if run.name != name or (item.extra is not None and mask(run.id) != run.id):
+        if run.name != name or (item.extra is not None and mask_id(run.id) != run.id):
             ids[run.id] = next(fresh)
         run.model = run.model and mask(run.model)
         run.service = run.service and mask(run.service)
@@ -69,10 +72,10 @@ def _mask_runs(item: Item, mask: _Mask) -> None:
     # In an item that another program wrote, a reference may name no run, and a link may hold any text.
     references = {turn.requested_by for turn in item.conversation} | {score.run_id for score in item.scores}
     references |= {link.run_id for link in item.links}
-    ids |= {name: _masked_id(name, mask) for name in references - taken if name}
+    ids |= {name: _masked_id(name, mask_id) for name in references - taken if name}
     for link in item.links:
         link.trace_id, link.span_id = (
-            given if _HEX_ID.fullmatch(given) else _masked_id(given, mask) for given in (link.trace_id, link.span_id)
+            given if _HEX_ID.fullmatch(given) else _masked_id(given, mask_id) for given in (link.trace_id, link.span_id)
         )
     rename_runs(item, ids)
 

@@ -44,6 +44,7 @@ def has_ended(process):
             {"redact_patterns": [re.compile("x")], "otlp_headers": {"a": "b"}, "redactor": "this_project:unchanged"},
             True,
         ),
+        ({"redact_phones_and_ibans": True, "phone_regions": ["US"]}, True),
         ({"redactor": "builtins:str"}, False),
         ({"dialects": [Dialect("own", fields={"tool_name": "own.tool"})]}, True),
         ({"dialects": [Dialect("own", fields={"tool_name": "own.tool"}, parse={"own.tool": str})]}, False),

@@ -9,7 +9,7 @@ from tests.drivers.live.agents import eventually, record, tools_of
 from tests.drivers.sidecar.running import serving
 from tests.sinks.otlp.receivers import receiving
 
-SECRETS = "sk-proj-" + "a1B2c3D4" * 6, "ana@example.com", "ACC-12345678"
+SECRETS = "sk-proj-" + "a1B2c3D4" * 6, "ana@example.com", "ACC-12345678", "4111 1111 1111 1111", "(415) 555-2671"
 
 
 def failed(span):
@@ -57,8 +57,9 @@ def delivered(folder, result, *flags):
 
 def test_secrets_are_masked_for_every_target(tmp_path):
     flags = "--redact-emails", "--redact-patterns", r"\bACC-\d{8}\b"
+    flags += "--redact-phones-and-ibans", "--phone-regions", "US"
     item, given = delivered(tmp_path, f"Found {' and '.join(SECRETS)}", *flags)
-    assert item["redactions"] == {"api_key": 1, "email": 1, "pattern": 1}
+    assert item["redactions"] == {"api_key": 1, "card": 1, "email": 1, "pattern": 1, "phone": 1}
     assert [secret for secret in SECRETS if secret in given] == []
 
 
