@@ -27,7 +27,6 @@ from otel_runtree.labels.potato_store import PROJECT_FOLDER
 from otel_runtree.labels.store import STORE_FOLDER
 from otel_runtree.model.erasure import Runs, Store
 from otel_runtree.model.item import Item
-from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.targets import POTATO_FOLDER, target_name
 from otel_runtree.storage import buckets
 from otel_runtree.storage.copies import Copy, copies_of
@@ -199,7 +198,7 @@ class Forgetting:
         """A store that fails does not keep the others from being cleared."""
         try:
             yield
-        except (OSError, SettingError) as error:
+        except (OSError, ValueError) as error:
             self._has_failed = True
             if (problem := f"{name}: {error}") not in self.receipt.problems:
                 self.receipt.problems.append(problem)

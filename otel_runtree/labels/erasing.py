@@ -15,25 +15,25 @@ from pathlib import Path
 import msgspec
 
 from otel_runtree.labels.grouping import ModeEditor
+from otel_runtree.labels.leases import Leases
 from otel_runtree.labels.log import JsonLine
 from otel_runtree.labels.preferences import preference_log
 from otel_runtree.labels.store import FROM_GROUPING, STORE_FOLDER, LabelStore, Save
 from otel_runtree.model.erasure import Runs, empty_item, trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import loads
-from otel_runtree.model.modes import ModesError, NoteId, read_modes
+from otel_runtree.model.modes import NoteId, read_modes
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, QuestionsError, load_questions, with_note
-from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
 
 
 class LabelsFolder:
-    """A `Store` of labels, notes, the failure modes' lists of notes, and choices between two runs."""
+    """A `Store` of labels, notes, the failure modes' lists of notes, choices between two runs, and leases."""
 
     def __init__(self, folder: Path) -> None:
         self.name = str(folder / STORE_FOLDER)
         self._folder, self._store = folder, LabelStore(folder)
-        self._preferences = preference_log(folder)
+        self._preferences, self._leases = preference_log(folder), Leases(folder)
 
     def items(self) -> Iterator[Item]:
         """An item without turns for each labelled run, since labels outlive the run's file."""
@@ -58,6 +58,7 @@ class LabelsFolder:
         choices = self._preferences.edited(partial(_without_choice, runs), runs.is_named_in)
         counts["choices"] = sum(old != new for old, new in choices)
         counts["notes in failure modes"] = len(self._grouped_notes(runs))
+        counts["leases"] = sum(runs.has_id(lease.item_id) for lease in self._leases.stored())
         return +counts
 
     def erase(self, runs: Runs) -> None:
@@ -65,6 +66,9 @@ class LabelsFolder:
         self._preferences.rewrite(partial(_without_choice, runs), runs.is_named_in)
         if notes := self._grouped_notes(runs):
             ModeEditor(self._folder, self._store, ()).drop_notes(notes)
+        if any(runs.has_id(lease.item_id) for lease in self._leases.stored()):
+            with self._leases.editing() as leases:
+                leases[:] = [lease for lease in leases if not runs.has_id(lease.item_id)]
 
     def mask(self, settings: RedactionSettings, is_wanted: Callable[[str], bool]) -> int:
         """Mask the lines on the runs whose ids `is_wanted` accepts. Returns how many changed."""
@@ -90,10 +94,7 @@ class LabelsFolder:
         return self._store.log.rewrite(masked)
 
     def _grouped_notes(self, runs: Runs) -> set[NoteId]:
-        try:
-            notes = [entry.note for mode in read_modes(self._folder).modes for entry in mode.notes]
-        except ModesError as error:
-            raise SettingError(str(error)) from None
+        notes = [entry.note for mode in read_modes(self._folder).modes for entry in mode.notes]
         return {
             note for note in notes if runs.has_id(note.item_id) or (note.item_id in runs.sessions and not note.turn_id)
         }

@@ -68,7 +68,7 @@ class Runs:
 class Store(Protocol):
     """A place where runs, or things that were said of them, can lie. Other processes may be using it.
 
-    A method that cannot do all of its work raises OSError or SettingError, whose message the receipt shows.
+    A method that cannot do all of its work raises OSError or ValueError, whose message the receipt shows.
     """
 
     @property

@@ -5,8 +5,7 @@ tab gets a lease on each run that it is handed or opens, renews it while its per
 the run with no unsaved answer. With two places, a run that Ann has finished and that is open in Bo's tab is closed to
 Cy. If Bo walks away, his lease runs out, and Cy gets the run.
 
-The leases are in `.labels/leases.json`, format version 1, so they hold across a restart and among several viewers of
-one folder. It has ids, names and times, and no text of a run.
+The leases are in a file, so they hold across a restart and among several viewers of one folder.
 """
 
 from __future__ import annotations
@@ -14,27 +13,20 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-from filelock import FileLock
-from msgspec import Struct
-
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.placing import Placed, covered_ids, placed_labels
 from otel_runtree.labels.current import labels_version
-from otel_runtree.labels.store import STORE_FOLDER, LabelStore
-from otel_runtree.storage.files import replace_file
+from otel_runtree.labels.leases import Lease, Leases
+from otel_runtree.labels.store import LabelStore
+from otel_runtree.model.jsontext import mend_surrogates
 
-_VERSION = 1
 # This outlasts a short break, and a run that was left at lunch is free again the same afternoon.
 _LEASE_SECONDS = 30 * 60
-# A holder reads the labels and writes one small file. Past this, the disk or the holder has hung.
-_LOCK_SECONDS = 30
 
 
 class Tab(NamedTuple):
@@ -42,31 +34,19 @@ class Tab(NamedTuple):
     id: str
 
 
-class _Lease(Struct, frozen=True):
-    item_id: str
-    annotator: str
-    tab: str
-    until: float
-
-
-class _File(Struct):
-    version: int
-    leases: list[_Lease] = []
-
-
 class Assignments:
     def __init__(
         self, index: Index, folder: Path, store: LabelStore, places: int, clock: Callable[[], float] = time.time
     ) -> None:
         self._index, self._folder, self._store, self._places, self._clock = index, folder, store, places, clock
-        self._path = folder / STORE_FOLDER / "leases.json"
+        self._leases = Leases(folder, clock)
         self._cached_finishers = lru_cache(1)(self._find_finishers)
         # After a save every tab asks at once, and only the first should read the labels.
         self._reading_lock = threading.Lock()
 
     def version(self, annotator: str) -> str:
         """It changes when another person takes a run, leaves one, or lets their lease run out."""
-        others = {(lease.item_id, lease.annotator) for lease in self._leases() if lease.annotator != annotator}
+        others = {(lease.item_id, lease.annotator) for lease in self._leases.current() if lease.annotator != annotator}
         return str(hash(frozenset(others)))
 
     def complete(self) -> list[str]:
@@ -75,26 +55,28 @@ class Assignments:
 
     def closed_to(self, annotator: str) -> set[str]:
         """The runs whose places are all taken by other people."""
-        return self._closed_to(annotator, self._leases())
+        return self._closed_to(annotator, self._leases.current())
 
     def hand_out(self, tab: Tab, choose: Callable[[Collection[str]], str | None]) -> str | None:
         """Lease the run that `choose` picks. It is given the runs that it must not pick."""
-        with self._editing() as leases:
+        with self._leases.editing() as leases:
             if chosen := choose(self._closed_to(tab.annotator, leases)):
                 self._change(leases, tab, held=[chosen])
         return chosen
 
     def hold(self, tab: Tab, ids: Iterable[str], released: Iterable[str] = ()) -> None:
         """Take or renew the tab's leases on those of the runs that have a place for its annotator."""
-        with self._editing() as leases:
-            self._change(leases, tab, set(ids) - self._closed_to(tab.annotator, leases), released)
+        # A tab may still show a run that has been erased, whose id must not be stored again.
+        present = {key for key in ids if self._index.query("SELECT 1 FROM items WHERE id = ?", [mend_surrogates(key)])}
+        with self._leases.editing() as leases:
+            self._change(leases, tab, present - self._closed_to(tab.annotator, leases), released)
 
-    def _change(self, leases: list[_Lease], tab: Tab, held: Collection[str], released: Iterable[str] = ()) -> None:
+    def _change(self, leases: list[Lease], tab: Tab, held: Collection[str], released: Iterable[str] = ()) -> None:
         ended = {*held, *released}
         leases[:] = [lease for lease in leases if (lease.annotator, lease.tab) != tab or lease.item_id not in ended]
-        leases += [_Lease(item_id, *tab, self._clock() + _LEASE_SECONDS) for item_id in held]
+        leases += [Lease(item_id, *tab, self._clock() + _LEASE_SECONDS) for item_id in held]
 
-    def _closed_to(self, annotator: str, leases: Iterable[_Lease]) -> set[str]:
+    def _closed_to(self, annotator: str, leases: Iterable[Lease]) -> set[str]:
         # A run is saved before its lease is given up, so reading the labels after the leases misses nobody.
         takers = dict(self._finishers())
         for lease in leases:
@@ -117,20 +99,3 @@ class Assignments:
             for item_id in covered_ids(own, lambda found: found.is_current):
                 finishers[item_id].add(annotator)
         return dict(finishers)
-
-    def _leases(self) -> list[_Lease]:
-        """Those that have not run out. A file that a power cut has damaged has none, which must not stop the work."""
-        try:
-            file = msgspec.json.decode(self._path.read_bytes(), type=_File)
-        except (FileNotFoundError, ValueError):
-            return []
-        if file.version > _VERSION:
-            raise ValueError(f"{self._path} has version {file.version}, and this release reads {_VERSION}")
-        return [lease for lease in file.leases if lease.until > self._clock()]
-
-    @contextmanager
-    def _editing(self) -> Iterator[list[_Lease]]:
-        self._path.parent.mkdir(exist_ok=True)
-        with FileLock(self._path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-            yield (leases := self._leases())
-            replace_file(self._path, msgspec.json.encode(_File(_VERSION, leases)) + b"\n")
