@@ -19,6 +19,7 @@ from msgspec import Meta, Struct
 from platformdirs import user_state_path
 
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage.files import PRIVATE_FILE, make_private_folder
 
 _VERSION = 1
 # The file may be edited by hand, and a token must still be hard to guess and fit into an address and a cookie.
@@ -54,9 +55,9 @@ def kept_tokens(folder: Path | None, names: Sequence[str]) -> Tokens:
     """
     path, new = tokens_file(), new_tokens(names)
     for private in (path.parent.parent, path.parent):
-        private.mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(private)
     # Viewers that start together take turns, so that none overwrites a token that another has just printed.
-    with FileLock(path.with_suffix(".lock"), mode=0o600):
+    with FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):
         file = _read(path)
         file.owner = file.owner or new.owner
         people = file.invited.setdefault(folder.resolve().as_uri(), {}) if folder and names else {}

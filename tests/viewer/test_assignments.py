@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,17 +15,17 @@ from otel_runtree.viewer.labelling import Labelling
 from otel_runtree.viewer.routes import Routes
 from otel_runtree.viewer.watcher import IndexWatcher
 from tests.analysis.display.items import item, save, turn
-from tests.labels.stores import current_labels
+from tests.labels.stores import command, current_labels
 
 
 class Team:
-    """A viewer of the folder, with a clock that the test moves."""
+    """A viewer of the folder, whose clock the test puts forward by `minutes`."""
 
     def __init__(self, folder, places):
         self.minutes, self._folder, self._store = 0, folder, LabelStore(folder)
         self._catalog = Catalog(index := Index([str(folder)]))
         self.watcher = IndexWatcher(index, print)
-        self._assignments = Assignments(index, folder, self._store, places, lambda: 60 * self.minutes)
+        self._assignments = Assignments(index, folder, self._store, places, lambda: time.time() + 60 * self.minutes)
         self.watcher.refresh()
 
     def routes(self, name):
@@ -108,6 +109,16 @@ def test_a_damaged_file_of_leases_does_not_stop_the_work(team, tmp_path):
     team.next("ann")
     (tmp_path / ".labels/leases.json").write_bytes(b"\0" * 40)
     assert (team.next("bo"), team.next("ann")) == ("a", None)
+
+
+def test_a_forgotten_run_leaves_the_leases_and_the_others_stay_held(tmp_path):
+    team = Team(save(tmp_path, item("chat-of-kim"), item("other")), 1)
+    assert (team.next("ann"), team.next("bo")) == ("chat-of-kim", "other")
+    assert "leases 1" in command("forget", tmp_path, "--id", "chat-of-kim", "--yes").stdout
+    team.watcher.refresh()
+    team.hold("ann", "chat-of-kim")
+    assert "kim" not in (tmp_path / ".labels/leases.json").read_text()
+    assert team.next("cy") is None
 
 
 def test_people_who_race_through_two_viewers_give_each_run_exactly_its_labels(tmp_path):
