@@ -96,7 +96,7 @@ def of_the_other(work, s3, runtree):
     rows = [
         row for row in map(json.loads, runtree("labels", "runs").splitlines()) if row["task"] and OTHER in row["task"]
     ]
-    own_files = {path: content for path, content in files.items() if ".potato" not in path.parts}
+    own_files = {path: content for path, content in files.items() if {".potato", "cache"}.isdisjoint(path.parts)}
     return own_files, lines, rows, {key: value for key, value in objects(s3).items() if trace_id(3) in key}
 
 
