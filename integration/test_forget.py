@@ -177,7 +177,7 @@ def test_a_planted_word_leaves_every_store_and_nothing_else_does(work, server, b
         assert WORD not in receipt
         assert all(f"{exported / name} (export)" in receipt for name in ("diff.html", "runs.html", "cases.jsonl"))
         assert [entry.note for entry in read_modes(runs).modes[0].notes] == notes[1:]
-        assert (viewer.ask(f"run?id={trace_id(1)}").status, viewer.ask(f"run?id={trace_id(3)}").status) == (404, 200)
+        assert [bool(viewer.ask(f"run?id={trace_id(number)}").json()) for number in (1, 3)] == [False, True]
 
         sidecar.send(*run(1, WORD, USER, SESSION), *run(4, WORD, USER), *run(6, "newword"))
         wait_for(lambda: f"production/{trace_id(6)}.json" in objects(server), "the next run")
