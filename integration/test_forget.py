@@ -175,6 +175,7 @@ def test_a_planted_word_leaves_every_store_and_nothing_else_does(work, server, b
         assert places_of(WORD, work, server) == set()
         assert of_the_other(work, server, runtree) == before
         assert WORD not in receipt
+        assert "another target" not in receipt
         assert all(f"{exported / name} (export)" in receipt for name in ("diff.html", "runs.html", "cases.jsonl"))
         assert [entry.note for entry in read_modes(runs).modes[0].notes] == notes[1:]
         assert [bool(viewer.ask(f"run?id={trace_id(number)}").json()) for number in (1, 3)] == [False, True]

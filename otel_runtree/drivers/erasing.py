@@ -21,7 +21,7 @@ from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.refusals import journal_folders
 from otel_runtree.drivers.live.settings import MB
-from otel_runtree.drivers.sidecar.default_journal import folders_delivering_to
+from otel_runtree.drivers.sidecar.default_journal import folders_delivering_to, targets_of
 from otel_runtree.drivers.spool.reader import all_records
 from otel_runtree.drivers.spool.spool import markers_in
 from otel_runtree.model.erasure import Runs
@@ -50,6 +50,9 @@ class JournalStore:
     @property
     def name(self) -> str:
         return str(self._state)
+
+    def targets(self) -> set[str]:
+        return set().union(*map(targets_of, _journal_folders(self._state)))
 
     def items(self) -> Iterator[Item]:
         """An unmasked item for each trace, or its outline if it gives none."""

@@ -58,7 +58,7 @@ class Forgetting:
         self._stored = [self._named, *self._selections(ca_file)]
         self._own: list[Store] = [self._named]
         """The stores that hold only what belongs to the named paths."""
-        self._journals: dict[str, Store] = {}
+        self._journals: dict[str, JournalStore] = {}
         self._beside: dict[str, Store] = {}
         for stored in self._stored:
             self._add_stores(stored)
@@ -187,6 +187,12 @@ class Forgetting:
                 yield f"earlier versions in {place.name}, if the bucket keeps versions"
                 if any((place.path / name).is_dir() for name in (STORE_FOLDER, PROJECT_FOLDER)):
                     yield f"the labels that were uploaded to {place.name}"
+        reached = {target_name(place.name).rstrip("/") for place in self._places()}
+        reached.update(str(folder) for stored in self._stored for folder in stored.folders)
+        for journal in self._journals.values():
+            for target in sorted(journal.targets() - {"-"}):
+                if target.removeprefix(POTATO_FOLDER).rstrip("/") not in reached:
+                    yield f"{target} (another target of the journal)"
         for copy in self._copies:
             if copy.kind == "labels sent":
                 yield f"the labels sent to {copy.target}; `labels --to` withdraws them if the backend can delete"

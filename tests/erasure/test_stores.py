@@ -14,6 +14,7 @@ import pytest
 import otel_runtree
 from otel_runtree.analysis import database
 from otel_runtree.analysis.index import Index
+from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.preferences import PreferenceStore
 from otel_runtree.labels.store import Answer, Judged, LabelStore, new_save
@@ -65,6 +66,15 @@ def test_the_receipt_names_a_backend_and_the_next_sending_finds_nothing_to_send(
         assert f"the labels sent to {target}" in forget(runs, "--user", "ana", "--yes").stdout
         labels(runs, "--to", target)
     assert len(requests) == 1
+
+
+def test_the_receipt_names_the_other_targets_of_a_journal(runs, tmp_path):
+    with closing(Journal(tmp_path / "state")) as journal:
+        journal.outbox(str(runs)), journal.outbox("otlp+grpc://tempo:4317")
+    said = forget(runs, tmp_path / "state", "--user", "ana", "--yes").stdout
+    assert [line for line in said.splitlines() if "another" in line] == [
+        "  otlp+grpc://tempo:4317 (another target of the journal)"
+    ]
 
 
 def test_selections_of_selections_are_followed_but_a_conversion_is_only_named(runs, tmp_path):

@@ -62,14 +62,17 @@ def open_journal(settings: SidecarSettings) -> Journal:
 
 def folders_delivering_to(target: str) -> list[Path]:
     """The default journals that have this target or once had it, whether or not a sidecar uses them."""
-    folders = []
-    for file in sorted(default_states().glob(f"*/{FILE_NAME}")):
-        targets = _latest_targets(file.parent) or set()
-        with suppress(SettingError, sqlite3.Error), closing(Database(file.parent)) as database:
+    folders = (file.parent for file in sorted(default_states().glob(f"*/{FILE_NAME}")))
+    return [folder for folder in folders if target in targets_of(folder)]
+
+
+def targets_of(folder: Path) -> set[str]:
+    """The targets that the journal in a folder has or once had."""
+    targets = _latest_targets(folder) or set()
+    if (folder / FILE_NAME).exists():
+        with suppress(SettingError, sqlite3.Error), closing(Database(folder)) as database:
             targets.update(sink for (sink,) in database.execute("SELECT sink FROM sink_totals"))
-        if target in targets:
-            folders.append(file.parent)
-    return folders
+    return targets
 
 
 def _latest_targets(folder: Path) -> set[str] | None:

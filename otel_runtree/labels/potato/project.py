@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 
 from otel_runtree.labels.potato_store import PROJECT_FOLDER
-from otel_runtree.storage.files import open_output, replace_file
+from otel_runtree.storage.files import make_private_folder, open_output, replace_file
 
 CONFIG, SERVED_CONFIG, API_KEY, LOG = "config.yaml", "served.yaml", "api-key", "potato.log"
 
@@ -25,7 +25,8 @@ class ProjectError(Exception):
 def create(folder: Path) -> Path:
     """Make the project folder. It holds an API key and passwords, so only its owner may read it."""
     project = folder / PROJECT_FOLDER
-    project.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(folder)
+    make_private_folder(project)
     return project
 
 
