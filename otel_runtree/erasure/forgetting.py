@@ -187,6 +187,9 @@ class Forgetting:
                 yield f"earlier versions in {place.name}, if the bucket keeps versions"
                 if any((place.path / name).is_dir() for name in (STORE_FOLDER, PROJECT_FOLDER)):
                     yield f"the labels that were uploaded to {place.name}"
+        yield from self._other_copies()
+
+    def _other_copies(self) -> Iterator[str]:
         reached = {target_name(place.name).rstrip("/") for place in self._places()}
         reached.update(str(folder) for stored in self._stored for folder in stored.folders)
         for journal in self._journals.values():

@@ -31,7 +31,7 @@ def mask_again(
     if not isinstance(place, Bucket):
         yield LabelsFolder(place.folder).mask(settings, is_wanted), "label save"
         if is_whole_folder and (project := place.folder / PROJECT_FOLDER).is_dir():
-            PotatoStore(project).mask(redactor.item, redactor.label)
+            PotatoStore(project).mask(redactor.item, redactor.comment)
     place.refresh()
     caches.clear_runs(item_ids)
 

@@ -77,10 +77,12 @@ class LabelsFolder:
         except QuestionsError:
             questions = DEFAULT_QUESTIONS
         redactor = Redactor(settings)
-        # What people wrote is masked, since it may quote the run, but is never withheld. An option stays as it is.
-        masks = {question.name: redactor.label if question.type == "text" else str for question in with_note(questions)}
+        # An option stays as it is, even if a rule matches it.
+        masks = {
+            question.name: redactor.comment if question.type == "text" else str for question in with_note(questions)
+        }
         # The answer to an unknown question may be a judge's category, which a user's function could well change.
-        by_rules = Redactor(dataclasses.replace(settings, redactor=None)).label
+        by_rules = Redactor(dataclasses.replace(settings, redactor=None)).comment
 
         def masked(line: JsonLine) -> JsonLine:
             if not any(map(is_wanted, [line["item_id"], *map(_trace_of, line["answers"])])):
@@ -88,7 +90,7 @@ class LabelsFolder:
             answers = [
                 _masked_answer(answer, masks.get(answer["question"], by_rules), redactor) for answer in line["answers"]
             ]
-            run = {"run": _masked(line["run"], ("user", "session"), redactor.name)} if line.get("run") else {}
+            run = {"run": _masked(line["run"], ("user", "session"), redactor.identifier)} if line.get("run") else {}
             return line | {"answers": answers} | run
 
         return self._store.log.rewrite(masked)
@@ -146,7 +148,7 @@ def _without_choice(runs: Runs, line: JsonLine) -> JsonLine | None:
 def _masked_answer(answer: JsonLine, mask_value: Callable[[str], str], redactor: Redactor) -> JsonLine:
     answer = _masked(answer, ("value",), mask_value)
     if answer.get("comment") != FROM_GROUPING:
-        answer = _masked(answer, ("comment",), redactor.label)
+        answer = _masked(answer, ("comment",), redactor.comment)
     if subject := answer.get("subject"):
         subject = _masked(subject, ("text", "task"), redactor.text)
         answer = answer | {"subject": _masked(subject, ("run_id", "agent", "tool"), redactor.name)}

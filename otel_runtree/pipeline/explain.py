@@ -100,7 +100,9 @@ class Explainer(ItemBuilder):
         self._report: _Report | None = None
 
     def adopt(self, item: Item) -> FinishedTrace | Skipped:
-        self.explanations.append(Explanation(id=self._redactor.label(item.id), skipped="already_an_item", spans=[]))
+        self.explanations.append(
+            Explanation(id=self._redactor.identifier(item.id), skipped="already_an_item", spans=[])
+        )
         return super().adopt(item)
 
     def _select_and_redact(self, item: Item) -> FinishedTrace | Skipped:
@@ -167,7 +169,7 @@ class _Report:
             self._first_turn_with.setdefault(turn.text, number)
 
     def finish(self, item_id: str, skipped: str | None) -> Explanation:
-        explanation, item, label = self._explanation, self._item, self._redactor.label
+        explanation, item, label = self._explanation, self._item, self._redactor.identifier
         explanation.id, explanation.skipped = item.id if item else label(item_id), skipped
         if item:
             explanation.usage, explanation.warnings = item.usage, item.warnings

@@ -3,7 +3,7 @@
 import json
 
 import otel_runtree
-from otel_runtree.labels.store import Answer
+from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, with_note
 from tests.erasure.customers import customers, deliver, holds, item, label_rows, rating, run
 from tests.labels.chats import judge, trace_id
@@ -66,6 +66,15 @@ def test_without_content_the_copies_are_withheld_and_the_answers_stay(runs):
     command("convert", runs, "--to", runs, "--no-content")
     assert (comments(runs), [row["value"] for row in label_rows(runs)]) == (["[WITHHELD]"], ["Too slow here"])
     assert not holds("anaword", runs)
+
+
+def test_a_card_in_a_note_is_masked_and_a_user_id_of_that_form_is_not(tmp_path):
+    card = "4111111111111111"
+    deliver(runs := tmp_path / "runs", run(1, "x", card))
+    save_answers(runs, "ann", item(runs, 1), [Answer("note", f"Read out {card}")], with_note(DEFAULT_QUESTIONS))
+    command("convert", runs, "--to", runs)
+    assert [row["value"] for row in label_rows(runs)] == ["Read out [REDACTED:card]"]
+    assert [save.run.user for save in LabelStore(runs).saves()] == [card]
 
 
 def shout(text):

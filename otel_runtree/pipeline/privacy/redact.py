@@ -52,7 +52,7 @@ class RedactionSettings:
     redact_emails: bool = setting(False, "Mask e-mail addresses.", bool)
     redact_phones_and_ibans: bool = setting(False, "Mask phone numbers and IBANs. This needs the extra pii.", bool)
     phone_regions: tuple[str, ...] = setting(
-        (), "Also mask the phone numbers of this country, such as US, that are written without +.", many=True
+        (), "With --redact-phones-and-ibans: a country, such as US, whose numbers need no +.", many=True
     )
     redact_patterns: tuple[re.Pattern[str], ...] = setting(
         (), "Mask what this regular expression matches.", _pattern, many=True, separator="\n", secret=True
@@ -74,6 +74,8 @@ def _phone_and_iban_finder(regions: Sequence[str]) -> Finder:
 
 class Redactor:
     def __init__(self, settings: RedactionSettings) -> None:
+        if settings.phone_regions and not settings.redact_phones_and_ibans:
+            raise SettingError("phone_regions masks nothing unless redact_phones_and_ibans is on")
         self._settings = settings
         self._rules = Rules(
             secrets=settings.redact_secrets,
@@ -183,7 +185,11 @@ class Redactor:
         """Redact the name of a span or an event. Without content, a name that reads like a sentence is withheld."""
         return Masker(self._rules).text(name if self._settings.content else name_only(name))
 
-    def label(self, text: str) -> str:
+    def comment(self, text: str) -> str:
+        """Mask what an annotator or a judge wrote. It may quote the run, but is their work and so is never withheld."""
+        return Masker(self._rules).text(text)
+
+    def identifier(self, text: str) -> str:
         """Mask an id or an attribute's key. These are not content, so they are never withheld."""
         return Masker(self._rules).identifier(text)
 

@@ -67,6 +67,8 @@ def test_a_message_that_is_only_a_phone_number_is_masked_in_a_forwarded_span_too
 def test_an_unknown_region_is_refused():
     with pytest.raises(SettingError, match="phone_regions 'UK'"):
         redactor(**ON, phone_regions="UK")
+    with pytest.raises(SettingError, match="unless redact_phones_and_ibans is on"):
+        redactor(phone_regions="US")
 
 
 @pytest.mark.parametrize("library", ["phonenumbers", "stdnum"])
