@@ -100,7 +100,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     keep_spans = any(keeps_spans(sender.sink) for sender in senders)
     if settings.keep_spans and not keep_spans:
         stderr.print(NOWHERE_TO_KEEP_SPANS)
-    other_copies = OtherCopies(files, item_settings, sink_settings.sink_ca, stderr.print, stderr.fail)
+    other_copies = OtherCopies(files, senders, item_settings, sink_settings.sink_ca, stderr.print, stderr.fail)
     builder = ItemBuilder(item_settings, with_spans=with_spans, keep_spans=keep_spans)
     if feedback_senders := [sender for sender in senders if isinstance(sender.sink, StoresFeedback)]:
         report.feedback = partial(_keep_feedback, feedback_senders, other_copies)
@@ -134,7 +134,7 @@ def convert(files: tuple[str, ...], **given: Any) -> None:
     if report.has_items:
         warn_of_flags_that_need_spans(given)
     _print_summary(senders, report, stderr)
-    other_copies.finish(senders, has_stored_items=report.has_items)
+    other_copies.finish(has_stored_items=report.has_items)
     sys.exit(1 if stderr.has_failed else 0)
 
 

@@ -31,7 +31,7 @@ def time_of(text: str) -> str:
             return utc_time(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])}))
         return utc_time(datetime.fromisoformat(text))
     except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is no date (2026-03-01), time (2026-03-01T14:00) or age (90m, 24h, 7d)") from None
+        raise ValueError(f"{text!r} is no date (2026-03-01), time (2026-03-01T14:00) or age (90min, 24h, 7d)") from None
 
 
 def filters_items(command: Command) -> Command:

@@ -17,7 +17,7 @@ from otel_runtree.analysis import where
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.label_tables import load_labels
 from otel_runtree.analysis.rows import start_time, utc_time
-from otel_runtree.model.erasure import Runs, trace_id_in, trace_ids_of
+from otel_runtree.model.erasure import Runs, trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.seen import is_redacted
 from otel_runtree.model.settings import SettingError
@@ -43,6 +43,7 @@ class Run(NamedTuple):
 
     id: str
     traces: tuple[str, ...]
+    """Its own id, or that of the trace which it is a part of, and then those of the traces that it joins."""
     user: str | None
     session: str | None
     started_at: str | None
@@ -56,7 +57,7 @@ class Run(NamedTuple):
     @staticmethod
     def of_item(item: Item) -> Run:
         facts = item.user_id, item.session_id, start_time(item), item.service, item.version
-        traces = tuple(trace_ids_of(item))
+        traces = (item.trace_id or item.id, *{run.trace_id for run in item.run_tree if run.trace_id})
         links = tuple({link.trace_id for link in item.links}.difference(traces))
         return Run(item.id, traces, *facts, links, is_deleted=_is_outline(item) and item.complete)
 
@@ -67,7 +68,9 @@ class Run(NamedTuple):
     @property
     def own_traces(self) -> set[str]:
         """A session's id is not among them, since the session may go on with new traces."""
-        return set(self.traces) - {self.id} if self.is_session and not trace_id_in(self.id) else set(self.traces)
+        # An item of a single trace has its session's id too, if the application uses a trace's id for the session.
+        is_single_trace = len(self.traces) == 1 and trace_id_in(self.id) and not self.is_deleted
+        return set(self.traces[1:] if self.is_session and not is_single_trace else self.traces)
 
 
 @dataclass
@@ -102,6 +105,10 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
         ids = _with_ids(criterion.values, runs)
     else:
         ids = _with_value(criterion, runs)
+    # Every store erases by id, so one of two runs with the same id cannot go without the other.
+    shared = _shared_ids(runs) if criterion.kind not in ("id", "older_than") else set()
+    for item_id in sorted(shared & ids):
+        raise SettingError(f"different users or sessions have a run with the id {item_id}; name only its own folder")
     gone = ids.union(*(run.traces for run in runs if run.id in ids))
     if criterion.kind == "older_than":
         # A stored session is as old as its first trace, but a later trace that is stored by itself has its own age.
@@ -116,6 +123,8 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
     if joined := {run.id for run in hit if not run.own_traces <= gone}:
         found.included.append(f"items that join a match with other runs, and go whole: {len(joined):,}")
     found.doubts = list(_doubts(criterion, gone, hit, runs, known))
+    if shared and criterion.kind == "where":
+        found.doubts.append(f"ids that different runs have, of which only one was tested: {len(shared):,}")
     return found
 
 
@@ -167,14 +176,19 @@ def _with_value(criterion: Criterion, runs: Sequence[Run]) -> set[str]:
         # Of an item's revisions and parts, the latest start counts, so that no part goes before its time.
         young = {run.traces[0] for run in runs if not run.started_at or run.started_at >= criterion.values[0]}
         return {run.id for run in runs if run.traces[0] not in young}
-    ids = {run.id for run in runs if getattr(run, criterion.kind) in criterion.values}
+    return {run.id for run in runs if getattr(run, criterion.kind) in criterion.values}
+
+
+def _shared_ids(runs: Sequence[Run]) -> set[str]:
+    """The ids that runs of different users or sessions have, as two applications' sessions named `1` would."""
+    owners = defaultdict(set)
     for run in runs:
-        # Ids that people chose, such as `case-1`, may recur in another folder. Everything is erased by id.
-        value = getattr(run, criterion.kind)
-        is_of_another = value and value not in criterion.values and not is_redacted(value)
-        if is_of_another and run.id in ids and not (trace_id_in(run.id) or run.is_session):
-            raise SettingError(f"the id {run.id} is also that of another {criterion.kind}'s run; use --id for it")
-    return ids
+        if run.is_session or not trace_id_in(run.id):
+            owners[run.id, "user"].add(run.user)
+            owners[run.id, "session"].add(None if run.is_deleted else run.session)
+    return {
+        key for (key, _), names in owners.items() if sum(bool(name and not is_redacted(name)) for name in names) > 1
+    }
 
 
 def _add_unnamed(gone: set[str], criterion: Criterion, runs: Sequence[Run], found: Found) -> None:
@@ -235,6 +249,11 @@ def _doubts(
         masked = [run for run in staying if is_redacted(getattr(run, criterion.kind) or "")]
         counts[f"runs whose {criterion.kind} id is masked cannot be found by it (see --where and --id)"] = masked
         deleted = [run for run in deleted if not (run.user or run.session)]
+    if criterion.kind == "user":
+        stored_sessions = [run for run in staying if run.is_session and len(run.traces) > 2]
+        counts["stored sessions of several traces can be found only by their first user (see --session)"] = (
+            stored_sessions
+        )
     if criterion.kind in ("user", "session", "where"):
         counts["runs of which only labels or scores are left could not be tested (see --id and --older-than)"] = deleted
     for sentence, concerned in counts.items():

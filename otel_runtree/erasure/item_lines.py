@@ -72,7 +72,8 @@ def is_line_of(line: bytes, runs: Runs) -> bool:
 
 
 def _is_damaged_item(line: bytes, runs: Runs) -> bool:
-    return line.startswith(OWN_START) and runs.is_named_in(line)
+    # A line with several items on it is not damaged, and holds other runs too.
+    return line.rfind(OWN_START) == 0 and runs.is_named_in(line)
 
 
 def _ids_in(text: bytes) -> _Ids | None:

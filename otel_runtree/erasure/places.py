@@ -5,7 +5,6 @@ Both kinds are read as local files, since a bucket has a local copy. Every metho
 
 from __future__ import annotations
 
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +20,7 @@ from otel_runtree.drivers.offline.inputs import has_input_name
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.s3 import FORGOTTEN_SECONDS
 from otel_runtree.sinks.settings import SinkSettings
-from otel_runtree.storage import buckets, forgotten, late_scores
+from otel_runtree.storage import buckets, forgotten
 from otel_runtree.storage.files import locked_file, locked_folder, replace_file, replacing
 from otel_runtree.storage.forgotten import ForgottenInFolder, ForgottenRuns
 
@@ -51,14 +50,6 @@ class Place:
     def folder(self) -> Path:
         """Where its record of forgotten runs lies."""
         return self.path if self.path.is_dir() else self.path.parent
-
-    def folders(self) -> Iterator[Path]:
-        """Each folder that may have late scores, kept spans or labels beside its items."""
-        if not self.path.is_dir():
-            yield self.folder
-        for parent, folders, _ in os.walk(self.path):
-            folders[:] = sorted(name for name in folders if not name.startswith(".") and name != late_scores.FOLDER)
-            yield Path(parent)
 
     def refresh(self) -> None:
         """See what writers have done up to now, once they know of the forgotten runs."""

@@ -1,11 +1,12 @@
-"""The `Store` of what sinks write: files of items, their late scores and kept spans, and what a killed writer left."""
+"""The `Store`s of what sinks write: files of items, their late scores and kept spans, and what a killed writer left."""
 
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -21,8 +22,13 @@ from otel_runtree.model.item import Item
 from otel_runtree.storage import kept_spans, late_scores
 from otel_runtree.storage.files import TEMPORARY_NAME
 
-# A store is named after this many of its paths. A shell's pattern may have given thousands.
-_PATHS_IN_NAME = 3
+# A message names this many paths at most. A shell's pattern may have given thousands.
+_PATHS_NAMED = 3
+
+
+def some_of(paths: Sequence[object]) -> str:
+    more = len(paths) - _PATHS_NAMED
+    return ", ".join(map(str, paths[:_PATHS_NAMED])) + (f" and {more:,} more" if more > 0 else "")
 
 
 @dataclass
@@ -32,27 +38,33 @@ class Files:
     of_items: dict[Path, Holding] = field(default_factory=dict)
     beside_items: defaultdict[str, list[Path]] = field(default_factory=partial(defaultdict, list))
     """By a plural noun."""
-    of_other_formats: list[Path] = field(default_factory=list)
-    """These were not searched, and cannot be changed."""
+    errors: list[OSError] = field(default_factory=list)
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """A file that cannot be read or changed does not keep the others from being erased."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self.errors.append(error)
 
 
-class StoredRuns:
-    def __init__(self, places: Sequence[Place]) -> None:
-        more = len(places) - _PATHS_IN_NAME
-        self.name = ", ".join(place.name for place in places[:_PATHS_IN_NAME]) + (f" and {more:,} more" * (more > 0))
-        self.places, self.index = places, Index([str(place.path) for place in places])
-        self.folders = {folder: place for place in places for folder in place.folders()}
+class StoredRuns(ABC):
+    def __init__(self, places: Sequence[Place], folders: dict[Path, Place]) -> None:
+        self.name, self.places = some_of([place.name for place in places]), places
+        self.folders = folders
+        """Each folder that may have late scores, kept spans or labels beside its items."""
         self._named_files = {place.path: place for place in places}
         self.last_found = Files()
         """What the last call of `count` or `erase` found."""
 
+    @abstractmethod
+    def _files_to_search(self, runs: Runs) -> Iterable[Path]: ...
+
     def items(self) -> Iterator[Item]:
-        """The runs of which only kept spans or late scores are left. The index has the others."""
-        for folder in self.folders:
-            if orphans := kept_spans.orphans(folder):
-                yield from load(*orphans, on_error=lambda problem: None)
-            for trace_id, scored_ns in late_scores.change_times(str(folder)).items():
-                yield empty_item(trace_id, datetime.fromtimestamp(scored_ns / 1e9, UTC).isoformat())
+        return (item for folder in self.folders for item in deleted_runs(folder))
 
     def count(self, runs: Runs) -> Counter[str]:
         files = self._find(runs)
@@ -64,15 +76,21 @@ class StoredRuns:
         for file, found in files.of_items.items():
             # A file that a sink appends to stays, since a line may be on its way into it.
             if found.has_others or file.suffix.lower() in (".jsonl", ".ndjson"):
-                self.place_of(file).keep_lines(file, lambda line: not is_line_of(line, runs))
+                with files.noting_errors():
+                    self.place_of(file).keep_lines(file, lambda line: not is_line_of(line, runs))
             else:
-                deleted[self.place_of(file)].append(file)
+                deleted[self.place_of(file), file.parent].append(file)
         for file in (file for paths in files.beside_items.values() for file in paths):
-            deleted[self.place_of(file)].append(file)
-        for place, paths in deleted.items():
-            place.delete(paths)
-        for folder in self._score_folders(runs):
-            folder.rmdir()
+            deleted[self.place_of(file), file.parent].append(file)
+        for (place, _), paths in deleted.items():
+            with files.noting_errors():
+                place.delete(paths)
+        for folder in self.folders:
+            with files.noting_errors():
+                for scores in _score_folders(folder, runs):
+                    scores.rmdir()
+        if files.errors:
+            raise OSError(some_of(list(dict.fromkeys(map(str, files.errors)))))
 
     def place_of(self, file: Path) -> Place:
         return self._named_files.get(file) or next(self.folders[path] for path in file.parents if path in self.folders)
@@ -81,24 +99,86 @@ class StoredRuns:
         for place in self.places:
             place.refresh()
         files = Files()
-        for file in map(Path, sorted(self.index.files_that_may_hold(runs.ids))):
-            with suppress(FileNotFoundError):
-                if (found := holding(file, runs)) is None:
-                    files.of_other_formats.append(file)
-                elif found.ids:
+        for file in sorted(self._files_to_search(runs)):
+            with files.noting_errors():
+                if (found := holding(file, runs)) and found.ids:
                     files.of_items[file] = found
         beside = files.beside_items
-        beside["late scores"] = [file for folder in self._score_folders(runs) for file in folder.iterdir()]
+        beside["late scores"] = []
         beside["files of kept spans"] = list(filter(None, map(kept_spans.find, files.of_items)))
         for folder in self.folders:
-            beside["files of kept spans"] += [file for file in kept_spans.orphans(folder) if _are_spans_of(file, runs)]
-            beside["unfinished files"] += [file for file in _temporary_files(folder) if _names(file, runs)]
+            with files.noting_errors():
+                beside["late scores"] += [file for scores in _score_folders(folder, runs) for file in scores.iterdir()]
+            with files.noting_errors():
+                orphans = kept_spans.orphans(folder)
+                beside["files of kept spans"] += [file for file in orphans if _are_spans_of(file, runs)]
+            with files.noting_errors():
+                beside["unfinished files"] += [file for file in _temporary_files(folder) if _names(file, runs)]
         self.last_found = files
         return files
 
-    def _score_folders(self, runs: Runs) -> list[Path]:
-        names = ((folder, name) for folder in self.folders for name in _names_in(folder / late_scores.FOLDER))
-        return [folder / late_scores.FOLDER / name for folder, name in names if name in runs.ids]
+
+class NamedRuns(StoredRuns):
+    """The paths that the user has named, with their subfolders. An index says which of their files to search."""
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self.unreadable: list[OSError] = []
+        self.linked_folders: list[Path] = []
+        """They are not searched, as no command reads them."""
+        super().__init__(places, {folder: place for place in places for folder in self._folders_of(place)})
+        self.index = Index([str(place.path) for place in places])
+
+    def files_of_other_formats(self, runs: Runs) -> list[Path]:
+        """If the index has converted one of the runs, the files that it has converted."""
+        if not self.index.query(f"SELECT 1 FROM copies WHERE path IS NULL AND {self.index.holding(runs.ids)}"):
+            return []
+        return [Path(os.fsdecode(path)) for [path] in self.index.query("SELECT path FROM files WHERE read_to IS NULL")]
+
+    def _files_to_search(self, runs: Runs) -> Iterable[Path]:
+        return map(Path, self.index.files_that_may_hold(runs.ids))
+
+    def _folders_of(self, place: Place) -> Iterator[Path]:
+        if not place.path.is_dir():
+            yield place.folder
+            return
+        for parent, folders, _ in os.walk(place.path, onerror=self.unreadable.append):
+            folders[:] = sorted(name for name in folders if not name.startswith(".") and name != late_scores.FOLDER)
+            self.linked_folders += filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            yield Path(parent)
+
+
+class SelectedRuns(StoredRuns):
+    """A target of `select`. Nobody has named it, so only the files that `select` writes there are looked at."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__([place], {place.folder: place})
+        files = self._files_to_search(Runs())
+        self._items = list(load(*(file for file in files if holding(file, Runs())), on_error=lambda problem: None))
+
+    @property
+    def is_reused(self) -> bool:
+        """True if it has items and `select` chose none of them, so that it is now something else of the same name."""
+        return bool(self._items) and not any(item.selection for item in self._items)
+
+    def items(self) -> Iterator[Item]:
+        yield from self._items
+        yield from super().items()
+
+    def _files_to_search(self, runs: Runs) -> Iterable[Path]:
+        [place] = self.places
+        return filter(Path.is_file, place.path.glob("*.json")) if place.path.is_dir() else [place.path]
+
+
+def deleted_runs(folder: Path) -> Iterator[Item]:
+    """The runs that have kept spans and no item here, and all that have late scores."""
+    if orphans := kept_spans.orphans(folder):
+        yield from load(*orphans, on_error=lambda problem: None)
+    for trace_id, scored_ns in late_scores.change_times(str(folder)).items():
+        yield empty_item(trace_id, datetime.fromtimestamp(scored_ns / 1e9, UTC).isoformat())
+
+
+def _score_folders(folder: Path, runs: Runs) -> list[Path]:
+    return [folder / late_scores.FOLDER / name for name in _names_in(folder / late_scores.FOLDER) if name in runs.ids]
 
 
 def _names_in(folder: Path) -> list[str]:

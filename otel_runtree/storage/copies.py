@@ -48,16 +48,16 @@ def record_copy(kind: Kind, sources: Iterable[str | Path], target: str | Path) -
             replace_file(_records() / f"{hashlib.sha256(content).hexdigest()[:24]}.json", content)
 
 
-def copies_of(paths: Sequence[Path]) -> Iterator[Copy]:
-    """The copies that were made from these absolute paths, or from anything above or below them, and still exist."""
+def copies_of(paths: Sequence[Path], without_subfolders: Sequence[Path] = ()) -> Iterator[Copy]:
+    """The copies that still exist, and were made by a command that read one of these absolute paths or a part of it."""
     for file in sorted(_records().glob("*.json")):
         with suppress(OSError, ValueError):
             copy = msgspec.convert(json.loads(file.read_bytes()), Copy)
             if Path(copy.target).is_absolute() and not Path(copy.target).exists():
                 continue
-            if any(_overlap(Path(source), path) for source in copy.sources for path in paths):
+            sources = list(map(Path, copy.sources))
+            has_read_whole = any(
+                path.is_relative_to(source) for source in sources for path in (*paths, *without_subfolders)
+            )
+            if has_read_whole or any(source.is_relative_to(path) for source in sources for path in paths):
                 yield copy
-
-
-def _overlap(first: Path, second: Path) -> bool:
-    return first.is_relative_to(second) or second.is_relative_to(first)

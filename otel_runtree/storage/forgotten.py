@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from otel_runtree.model.erasure import Runs, trace_ids_of
+from otel_runtree.model.erasure import Runs
 from otel_runtree.model.item import Item
 from otel_runtree.storage import id_digests
 
@@ -42,7 +42,11 @@ class ForgottenRuns:
         return id_digests.has_id(self._digests, item_id)
 
     def has_item(self, item: Item) -> bool:
-        return bool(self._digests) and any(map(self.has_id, [item.id, *trace_ids_of(item)]))
+        """An item that joins traces goes by those alone, so that a session can go on with new ones."""
+        if not self._digests:
+            return False
+        joined = {run.trace_id for run in item.run_tree if run.trace_id}
+        return any(map(self.has_id, joined or {item.id, item.trace_id or item.id}))
 
     def content(self, added: Iterable[str], unfinished: Runs) -> bytes:
         """The file's content with some more ids."""

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from otel_runtree.labels.store import Answer
-from tests.erasure.customers import deliver, forget, holds, item, numbers, rating, run
+from tests.erasure.customers import deliver, forget, holds, item, label_rows, numbers, rating, run
 from tests.labels.chats import trace_id
 from tests.labels.stores import command, save_answers
 
@@ -174,6 +174,32 @@ def test_an_id_that_two_users_have_is_refused(tmp_path):
         stored = {"schema_version": 1, "id": "case-1", "revision": 1, "complete": True, "user_id": name}
         stored |= {"task_description": "Hi", "metadata_table": [], "conversation": [], "run_tree": []}
         (tmp_path / name / "case-1.json").write_text(json.dumps(stored, separators=(",", ":")) + "\n")
-    assert "another user's run" in forget(tmp_path / "ana", tmp_path / "bo", "--user", "ana", "--yes").output
+    both = tmp_path / "ana", tmp_path / "bo", "--yes"
+    assert "a run with the id case-1" in forget(*both, "--user", "ana").output
+    said = [forget(*both, "--where", f"user = '{name}'").output for name in ("ana", "bo")]
+    assert ("only one was tested: 1" in said[0], "a run with the id case-1" in said[1]) == (True, True)
     command("forget", tmp_path / "ana", "--user", "ana", "--yes")
     assert [file.parent.name for file in tmp_path.glob("*/case-1.json")] == ["bo"]
+
+
+def test_two_applications_sessions_of_one_name_are_refused(tmp_path):
+    for number, name in enumerate(["ana", "bo"], 1):
+        deliver(tmp_path / name, run(number, "x", name, "s1"), flags=["--by", "session"])
+    assert forget(tmp_path, "--user", "ana", "--yes").exit_code == 2
+    assert len(list(tmp_path.glob("*/s1.json"))) == 2
+
+
+def test_it_says_that_a_stored_session_names_only_its_first_user(tmp_path):
+    deliver(tmp_path / "runs", run(1, "x", "ana", "s"), run(2, "x", "bo", "s"), flags=["--by", "session"])
+    assert "only by their first user (see --session): 1" in forget(tmp_path / "runs", "--user", "bo", "--yes").stdout
+
+
+def test_an_age_on_one_file_leaves_what_belongs_to_the_file_beside_it(tmp_path):
+    deliver(tmp_path / "all.jsonl", run(1, "x"))
+    deliver(gold := tmp_path / "gold.jsonl", run(2, "x"))
+    deliver(gold, rating(2, "Bad"))
+    os.utime(tmp_path / "late-scores" / trace_id(2), (1, 1))
+    save_answers(tmp_path, "ann", item(gold, 2), [Answer("verdict", "failure")])
+    said = forget(tmp_path / "all.jsonl", "--older-than", "1d", "--yes").stdout
+    assert ("Erased 1 run." in said, f"{gold}, though" in said) == (True, True)
+    assert (len(item(gold, 2).scores), len(label_rows(tmp_path))) == (1, 1)

@@ -3,6 +3,7 @@
 import json
 
 import otel_runtree
+from otel_runtree.analysis import database
 from otel_runtree.labels.store import Answer, LabelStore
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, with_note
 from tests.erasure.customers import customers, deliver, holds, item, label_rows, rating, run
@@ -102,3 +103,17 @@ def test_what_it_does_not_reach_is_named(runs, tmp_path):
     assert f"1 other file in the folder stayed unmasked, such as {runs / 'more.jsonl'}" in said
     assert f"an earlier copy is masked only as it was then: {tmp_path / 'picked'}" in said
     assert all("anaword" not in found.task_description for found in otel_runtree.load(*runs.glob("*.json")))
+
+
+def test_the_old_file_of_an_item_whose_id_is_masked_is_named(tmp_path):
+    deliver(runs := tmp_path / "runs", run(1, "x", session="ana@example.com"), flags=["--by", "session"])
+    [old] = runs.iterdir()
+    assert f"stayed unmasked, such as {old}" in command("convert", runs, "--to", runs, "--redact-emails").stderr
+
+
+def test_an_ordinary_conversion_does_not_wait_for_an_index(runs):
+    command("stats", runs)
+    [file] = database.cache_folder().glob("*.sqlite")
+    with database.lock(file):
+        deliver(runs, run(4, "anaword"), flags=MASK)
+    assert item(runs, 4).redactions

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -48,7 +49,7 @@ def test_the_receipt_counts_each_store_and_holds_no_text(runs, tmp_path):
         f"  {runs}: items 2, late scores 1, files of kept spans 1",
         f"  {tmp_path / 'picked'}: items 2",
         f"  {runs / '.labels'}: labels and notes 1",
-        f"  {database.cache_folder()}: indexed copies 4",
+        f"  {database.cache_folder()}: indexed copies 2",
         "A second look found nothing of them.",
         "Beyond its reach:",
         f"  {tmp_path / 'train.jsonl'} (export)",
@@ -111,13 +112,57 @@ def test_an_item_that_an_editor_has_saved_goes_too(runs, saved):
 
 
 def test_files_that_it_cannot_change_are_named_and_fail_the_command(runs):
-    write_spans(runs / "traces.jsonl", run(4, "anaword", "ana"))
+    write_spans(runs / "traces.jsonl", *customers())
     (runs / "old.jsonl.gz").write_bytes(gzip.compress((runs / f"{trace_id(1)}.json").read_bytes()))
     result = forget(runs, "--user", "ana", "--yes")
     assert result.exit_code == 1
-    assert f"stay as they are: {runs / 'old.jsonl.gz'}, {runs / 'traces.jsonl'}" in result.stderr
+    assert f"compressed files: {runs / 'old.jsonl.gz'}, {runs / 'traces.jsonl'}" in result.stderr
     assert "found nothing" not in result.stdout
     assert not holds("anaword")
+
+
+def test_a_file_of_other_peoples_traces_is_no_problem(runs):
+    write_spans(runs / "traces.jsonl", run(4, "x", "bo"))
+    (file := runs / f"{trace_id(1)}.json").write_text(json.dumps(json.loads(file.read_text()), indent=2))
+    assert forget(runs, "--user", "ana", "--yes").exit_code == 0
+
+
+def test_items_that_share_a_line_stay_and_are_named(tmp_path):
+    deliver(file := tmp_path / "all.jsonl", *customers())
+    file.write_bytes(file.read_bytes().replace(b"\n", b""))
+    result = forget(file, "--user", "ana", "--yes")
+    assert (result.exit_code, numbers(file), str(file) in result.stderr) == (1, [1, 2, 3], True)
+
+
+def test_what_cannot_be_read_fails_the_command_and_the_rest_is_erased(runs, monkeypatch):
+    deliver(runs / "old", run(4, "anaword", "ana"))
+    deliver(runs, rating(1, "Bad"))
+
+    # Root can read whatever the modes say, so the refusal is made here.
+    def refusing(listing):
+        def refuse(path="."):
+            if Path(os.fsdecode(path)).name in ("old", "late-scores"):
+                raise PermissionError(13, "Permission denied", os.fspath(path))
+            return listing(path)
+
+        return refuse
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refusing(os.scandir))
+        patch.setattr(os, "listdir", refusing(os.listdir))
+        result = forget(runs, "--user", "ana", "--yes")
+    assert (result.exit_code, numbers(runs)) == (1, [3, 4])
+    assert f"{runs / 'old'}: Permission denied" in result.stderr
+    assert "late-scores" in result.stderr
+
+
+def test_a_selection_has_no_subfolders_and_its_name_may_be_used_again(runs, tmp_path):
+    command("select", runs, "--to", tmp_path / "team", "--to", tmp_path / "reused")
+    shutil.rmtree(tmp_path / "reused")
+    command("convert", runs, "--to", tmp_path / "team/archive", "--to", tmp_path / "reused")
+    forget(runs, "--older-than", "1d", "--yes")
+    assert not list(tmp_path.glob("team/*.json"))
+    assert numbers(tmp_path / "team/archive") == numbers(tmp_path / "reused") == [1, 2, 3]
 
 
 def test_a_link_in_the_folder_goes_and_its_target_is_named(runs, tmp_path):
@@ -154,12 +199,13 @@ def test_a_forgotten_run_and_its_scores_are_not_written_again_but_the_user_may_r
     assert not holds("anaword", tmp_path)
 
 
-def test_a_forgotten_session_may_go_on_with_new_traces(tmp_path):
-    deliver(sessions := tmp_path / "sessions", *customers(), flags=["--by", "session"])
-    forget(sessions, "--session", "s1", "--yes")
-    assert "left out 1 run" in deliver(sessions, *customers(), flags=["--by", "session"]).stderr
-    deliver(sessions, run(4, "newword", "ana", "s1"), flags=["--by", "session"])
-    assert [found.id for found in otel_runtree.load(sessions)] == ["s1", "s2"]
+@pytest.mark.parametrize("session", ["s1", "ab" * 16, trace_id(1)])
+def test_a_forgotten_session_may_go_on_with_new_traces(tmp_path, session):
+    deliver(sessions := tmp_path / "sessions", old := run(1, "x", "ana", session), flags=["--by", "session"])
+    forget(sessions, "--session", session, "--yes")
+    assert "left out 1 run" in deliver(sessions, old, flags=["--by", "session"]).stderr
+    deliver(sessions, run(4, "newword", "ana", session), flags=["--by", "session"])
+    assert [found.id for found in otel_runtree.load(sessions)] == [session]
 
 
 def test_a_stored_session_goes_whole_for_one_of_its_traces_and_says_so(runs, tmp_path):

@@ -94,7 +94,7 @@ def test_the_file_holds_no_text_of_a_run_or_a_note(viewer, runs):
 
 
 def test_a_grouping_that_stopped_halfway_can_be_done_again_and_taken_back(viewer, runs, monkeypatch):
-    def full_disk(path):
+    def full_disk(path, **options):
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
