@@ -86,6 +86,7 @@ NO_CARDS: dict[str, Callable[[], str]] = {
     "Rows of 5 to 12 numbers of 16 digits": lambda: row(lambda: digits(16)),
     "Random numbers of 13 to 19 digits, with nothing to name them": one_of("@|It is @.", any_length),
     "Random numbers of 16 digits, with nothing to name them": one_of("@|It is @.", lambda: digits(16)),
+    "Numbers of 20 digits in groups of four, after a word": one_of("Parcel @|SIM @", lambda: grouped(digits(20))),
 }
 WAYS_TO_WRITE: list[Callable[[str], str]] = [
     str,

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from otel_runtree.model import jsontext
 
 _TOKEN = re.compile(r'(?P<backslashes>\\*+)"|\\++|-?(?P<digits>\d++)(?:\.\d++)?(?:[eE][+-]?\d++)?')
+# This matches the start of JSON inside a string, such as `{\"card\"` or `[4111,`, but not `[see below]`.
 _OPENS_JSON = re.compile(r'\{(?:\s|\\+[nrt])*+\\+"|\[(?:\s|\\+[nrt])*+(?:[\[{]|\\+"|[\d.-]++[,\]])')
 
 

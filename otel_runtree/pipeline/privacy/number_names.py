@@ -24,7 +24,8 @@ _ID_WORDS = (
 # These name an id only before a word for "number". By themselves they are speakers or prose: "User:", "in that case".
 _OWNER_WORDS = r"user|customer|client|member|case|policy|message|request|run|call|conversation|product|item|device"
 _NUMBER_WORDS = r"numbers?|num|nos?\.?|nr\.?|nummer|n[uú]mero|номер"
-_LINKING_WORDS = r"is|was|are|code|value|details|ist|est|es"
+_FORMS_OF_IS = r"is|was|ist|war|lautet|est|était|es|era"
+_LINKING_WORDS = rf"{_FORMS_OF_IS}|are|code|value|details"
 # Chinese, Japanese and Korean put no space before a word, and may add a particle or two after it.
 _CJK_CARD_WORDS, _CJK_ID_WORDS = "卡|カード|카드", "订单|訂單|单号|單號|编号|注文|追跡|주문"
 _CJK_ENDING = r"(?:号码?|號碼?|番号| ?번호)?[是为為はが는]?"
@@ -36,7 +37,11 @@ _UP_TO_NUMBER = rf"(?:{_GAP}(?:{_NUMBER_WORDS}|{_LINKING_WORDS}))*{_GAP}{_EARLIE
 _WORD_START = r"(?<![a-z0-9])"
 
 # In "the card for this order is", the number is the card's and not the order's.
-_CARD_FOR = r"(?: \w+){0,3} (?:for|on|of|with)(?: \w+){1,3}(?: is| was|:)"
+_PREPOSITIONS = r"for|on|of|with|para|del?|con|pour|du|avec|f[uü]r|von|mit|zu[mr]?"
+_CLAUSE_WORD = r" [\w'\u2019]+"
+_CARD_FOR = (
+    rf"(?:{_CLAUSE_WORD}){{0,3}} (?:{_PREPOSITIONS})(?:{_CLAUSE_WORD}){{1,3}}(?: (?:{_FORMS_OF_IS})|[ \u00a0]?:)"
+)
 # These two take milliseconds to compile and are seldom needed, so `re` compiles them at their first use.
 _CARD_NAME = (
     rf"(?:{_WORD_START}(?:{_CARD_WORDS})(?:[ _]?id|{_CARD_FOR})?|(?:{_CJK_CARD_WORDS}){_CJK_ENDING}){_UP_TO_NUMBER}"
@@ -45,12 +50,16 @@ _ID_NAME = (
     rf"(?:{_WORD_START}(?:(?:{_ID_WORDS})(?:id)?s?|(?:{_OWNER_WORDS})(?:ids?|{_GAP}(?:{_NUMBER_WORDS})))"
     rf"|(?:{_CJK_ID_WORDS}){_CJK_ENDING}){_UP_TO_NUMBER}"
 )
+# This matches `session_id": "chat:` and `id=a-`, where the number is the rest of an id's value.
 _UNDER_ID_KEY = re.compile(rf"""{_WORD_START}(?:u?uid|id)s?["']?(?:=["']?|: ?["']|:\x1f"?)[^\s"',;&]*\Z""")
+# This finds the key `phone` in `{"phone": "`, in `phone=` and in `"phone": [`.
 _KEY = re.compile(r"""([\w.-]++)(?:["']: ?|=|:\x1f)[\["']*\Z""")
 _CAMEL_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_PERCENT_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_URL_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}|\+")
 
+# These join a number to what is before it: `a3f`, `ORD-`, `/p/`, `0.` or `?after=`.
 _JOINED_BEFORE = re.compile(r"(?:[A-Za-z0-9_#@/+-]|[A-Za-z0-9]\.|[?&][\w.%\[\]-]+=)\Z")
+# These join a number to what is after it: `ab`, `@example.com`, `-01`, `.25` or `.png`.
 _JOINED_AFTER = re.compile(r"[A-Za-z0-9_@]|-[A-Za-z0-9]|\.(?:\d|[a-z]{2,4}\b)")
 
 
@@ -86,4 +95,4 @@ def is_part_of_word(before: str, after: str) -> bool:
 
 def _words(before: str) -> str:
     """The text in lower case, with the words of `cardNumber` and of a form's `card%5Bnumber%5D` set apart."""
-    return _PERCENT_ESCAPE.sub(" ", _CAMEL_BREAK.sub("_", before)).lower()
+    return _URL_ESCAPE.sub(" ", _CAMEL_BREAK.sub("_", before)).lower()

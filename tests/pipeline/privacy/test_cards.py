@@ -37,6 +37,8 @@ mask = redactor().text
         *("@", "Use @.", "Use @, please", "(@)", "Jo\n@\n12/29", "User: @", "1. @", "请用@付款", "2026-01-31 @"),
         *("@ 12/29", "@ 12/29 737", "@ 737", "@ 1229 737", "@ 12 2029", "@|12|29|737", "@ cvv 1234", "@/12/29"),
         *("Pay order 4711 with @", "It is about my order. @ is what to charge", "The card for this order is @"),
+        *("@ 04 28 123 94107", "@ 0428 123 94107", "@ 2028", "order 8821 @", "PIN: 1234 @ 04 28"),
+        *("Mi tarjeta para el pedido es @", "Ma carte pour la commande est @", "Die Karte für die Bestellung ist @"),
     ],
 )
 def test_a_card_is_masked_as_people_type_it_also_through_escapes(card, sentence):
@@ -54,12 +56,22 @@ def test_a_card_is_masked_as_people_type_it_also_through_escapes(card, sentence)
         ("https://example.com/pay?cardNumber=@&x=1", VISA),
         ("card%5Bnumber%5D=@", VISA),
         ("My card is @", "41111111 11111111"),
+        ("My card is @", "411 111 111 111 1111"),
         ("My card is @", "4222222222222"),
         ("For the booking: @, exp 12/29", VISA),
     ],
 )
 def test_a_number_that_is_named_as_a_card_is_masked_wherever_it_stands(sentence, card):
     assert mask(sentence.replace("@", card)) == sentence.replace("@", MASK)
+
+
+@pytest.mark.parametrize("separator", [" ", "-", "/", " / ", ",", ", ", "\t", "+", "%20", "_"])
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
+def test_a_named_card_is_masked_in_even_groups_of_any_size_and_with_any_separator(size, separator):
+    card = separator.join(VISA[at : at + size] for at in range(0, len(VISA), size))
+    for sentence in ("My card is @.", "card_number=@&x=1", "?q=my+card+is+@", "my%20card%20@", "Visa (@) 12/29"):
+        for write in (str, json.dumps, lambda text: json.dumps(json.dumps(text))):
+            assert mask(write(sentence.replace("@", card))) == write(sentence.replace("@", MASK))
 
 
 @pytest.mark.parametrize("between", [" ", ", ", "\n"])
@@ -83,6 +95,10 @@ def test_each_card_of_a_list_is_masked(cards, between):
         f"9400 {SPACED} 00",
         f"{SPACED} 7301 8812",
         f"AT61 {SPACED}",
+        *(f"Parcel 9400 {SPACED} 00", f"Sold 7301 8812 {SPACED}", f"{SPACED} 2028 7301 8812 9034"),
+        *("4111/1111/1111/1111", "Sold 4111, 1111, 1111, 1111", " ".join(VISA), "Visa\t41\t11111111\t111111"),
+        json.dumps({"cards": list(map(int, VISA))}),
+        f"Tarjeta rechazada para el pedido {VISA}",
         "4111.1111 1111.1111",
         f"7310293847561029, {VISA}, 9081726354019283",
         f"7310 2938 4756 1029\n{SPACED}\n9081 7263 5401 9283",
@@ -176,7 +192,22 @@ def test_ids_that_pass_the_check_stay(given_id):
 
 
 @pytest.mark.parametrize(
-    "unit", ["4", "4111 ", "4111 1 ", "\uff14", "\\uff14", "\\", f"order {VISA} ", f"{VISA},", "4-"]
+    "unit",
+    [
+        "4",
+        "4111 ",
+        "4111 1 ",
+        "\uff14",
+        "\\uff14",
+        "\\",
+        f"order {VISA} ",
+        f"{VISA},",
+        "4-",
+        "card 4,",
+        "4/",
+        "4\\",
+        "%20",
+    ],
 )
 def test_a_long_run_of_digits_is_got_through(unit):
     """A quadratic rule would take hours here, far past the suite's timeout."""
