@@ -110,7 +110,7 @@ def _admit(project: Path, config: Config, address: Endpoint, invited: Sequence[s
     """Invite people, say who can get in, and return the config that makes it so."""
     accounts = Accounts(project, config)
     # A proxy may be in front of a Potato on loopback, so a start without --invite must not open the project again.
-    if address.is_loopback and not (invited or accounts.has_invitations or asks_for_passwords(config)):
+    if address.is_loopback and not (invited or accounts.is_by_invitation or asks_for_passwords(config)):
         return config
     config = with_passwords(project, config, accounts)
     for name, password in accounts.invite(invited).items():

@@ -22,6 +22,9 @@ from otel_runtree.storage.files import replace_file
 _ACCOUNTS = "user_config.json"
 # This key of an account is our own. Potato keeps it.
 _INVITED = "invited"
+# This file outlasts the accounts, so that removing the last person does not let everyone in.
+_INVITED_ONLY = "invited-only"
+_INVITED_ONLY_TEXT = b"While this file is here, `otel-runtree annotate` asks for passwords on loopback too.\n"
 _TLS_FILES = ("ssl_cert", "ssl_key")
 _PASSWORD_BYTES = 12
 _LONGEST_NAME = 200
@@ -48,8 +51,10 @@ class Accounts:
         return [str(account.get("username")) for account in self._accounts if account.get("password")]
 
     @property
-    def has_invitations(self) -> bool:
-        return any(account.get(_INVITED) for account in self._accounts)
+    def is_by_invitation(self) -> bool:
+        """True if the config lists people, or if anyone has been invited, even if they have since been removed."""
+        has_invited = any(account.get(_INVITED) for account in self._accounts)
+        return has_invited or bool(_listed_names(self._config)) or (self._project / _INVITED_ONLY).exists()
 
     @property
     def is_used(self) -> bool:
@@ -81,6 +86,8 @@ class Accounts:
             self.path.touch()
             self.path.chmod(0o600)
             replace_file(self.path, "".join(f"{json.dumps(account)}\n" for account in self._accounts).encode())
+        if self.is_by_invitation:
+            replace_file(self._project / _INVITED_ONLY, _INVITED_ONLY_TEXT)
         passwords = {name: str(accounts[name]["password"]) for name in invited}
         # Potato writes a hash as `salt$digest`, and our passwords have no such sign.
         return {name: None if "$" in password else password for name, password in passwords.items()}
@@ -100,7 +107,7 @@ def with_passwords(project: Path, config: Config, accounts: Accounts) -> Config:
     if waiver := _waiver(config):
         raise ProjectError(
             f"{project / CONFIG} sets `{waiver}`, which lets anyone in without a password. "
-            "Remove it, or serve on 127.0.0.1 without invitations."
+            f"Remove it, or serve on 127.0.0.1 with no invited accounts, `user_config.users` or file {_INVITED_ONLY}."
         )
     path = {"user_config_path": str(accounts.path.absolute())} if accounts.is_used else {}
     # The gate in front of Potato takes over TLS.
@@ -149,6 +156,8 @@ def _check_name(name: str, taken: Sequence[str]) -> None:
     is_fit = name == name.strip() and 0 < len(name) <= _LONGEST_NAME and name.isprintable()
     if not is_fit or name.startswith(".") or not {"/", "\\"}.isdisjoint(name):
         raise ProjectError(f"cannot invite {name!r}: a name must be fit for a folder, and not start with a dot")
+    if "," in name:
+        raise ProjectError(f"cannot invite {name!r}: a name has no comma; invite each person separately")
     if same := [other for other in taken if other.casefold() == name.casefold()]:
         raise ProjectError(f"cannot invite {name!r}: it differs from {same[0]!r} only in case")
 

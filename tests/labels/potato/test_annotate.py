@@ -158,6 +158,19 @@ def test_an_invitation_is_private_stays_the_same_and_closes_the_project_on_loopb
     assert is_closed(folder)
 
 
+def test_removing_the_last_person_leaves_the_project_closed_until_it_is_opened_on_purpose(folder):
+    annotate(folder, "--invite", "ann")
+    (folder / ".potato/user_config.json").write_text("")
+    assert "nobody can sign in" in annotate(folder).stderr
+    assert is_closed(folder)
+    (folder / ".potato/user_config.json").unlink()
+    annotate(folder)
+    assert is_closed(folder)
+    (folder / ".potato/invited-only").unlink()
+    annotate(folder)
+    assert served(folder)["require_password"] is False
+
+
 def test_whoever_had_a_password_keeps_it_and_a_name_without_one_gets_one(folder):
     (folder / ".potato").mkdir()
     accounts = [{"username": "ann", "password": "salt$digest"}, {"username": "bo", "password": ""}]
@@ -168,14 +181,15 @@ def test_whoever_had_a_password_keeps_it_and_a_name_without_one_gets_one(folder)
     assert f"Invited bo, whose password is {passwords(folder)['bo']}\n" in printed
 
 
-@pytest.mark.parametrize("name", ["", ".ann", "a/b", "two\nlines", "BO"])
+@pytest.mark.parametrize("name", ["", ".ann", "a/b", "two\nlines", "BO", "ann,cy"])
 def test_a_name_that_potato_cannot_store_is_refused(folder, name):
     assert "cannot invite" in annotate(folder, "--invite", "bo", "--invite", name).stderr
     assert not (folder / ".potato/user_config.json").exists()
 
 
-def test_the_names_that_an_edited_config_lists_get_accounts_before_a_stranger_can_take_them(folder):
-    settings = "require_password: true\nuser_config: {allow_all_users: false, users: [ann, {username: bo}]}"
+@pytest.mark.parametrize("required", ["true", "false"])
+def test_the_names_that_an_edited_config_lists_get_accounts_before_a_stranger_can_take_them(folder, required):
+    settings = f"require_password: {required}\n" + "user_config: {users: [ann, {username: bo}]}"
     edit_config(folder, "require_password: false", settings)
     assert "Invited bo" in annotate(folder).stdout
     assert list(passwords(folder)) == ["ann", "bo"]
