@@ -147,8 +147,8 @@ def test_an_old_tab_shows_only_the_present_annotators_answers(visit, tmp_path):
     def restart_as(name):
         page.viewer.kill()
         page.viewer.start(tmp_path, "--annotator", name)
+        page.get_by_role("button", name=f"Switch to {name}").click()
         expect(page.locator("#annotator")).to_have_text(name)
-        expect_said(page, f"This viewer now labels as {name}.")
         expect_open(page, "b")
 
     page = visit(save(tmp_path, item("a"), item("b")), "--annotator", "ada")

@@ -132,6 +132,33 @@ def test_a_refused_tab_says_why_and_keeps_its_answers_for_their_person(start, op
     assert labels(tmp_path) == [("a", "bo", "verdict", "", "failure"), ("b", "ann", "verdict", "", "partial")]
 
 
+def test_a_tab_passes_to_another_person_only_by_their_link_or_when_told_to(start, open_tab, tmp_path):
+    viewer = start("ab", "--invite", "ann", "--invite", "bo")
+    expect_open(tab := open_tab(viewer.address), "a")
+    other = open_tab(viewer.links["ann"], beside=tab)
+    expect(tab.locator("#notice")).to_contain_text("opened as a reader, but the browser is now signed in as ann")
+    tab.goto(viewer.links["ann"])
+    expect_open(tab, "a")
+    press(tab, "2")
+
+    other.goto(viewer.links["bo"])
+    tab.on("dialog", lambda leaving: leaving.accept())
+    tab.reload()
+    question = tab.get_by_role("dialog", name="opened as ann, but the browser is now signed in as bo")
+    expect(question).to_be_visible()
+    # Someone who labels on without looking must not switch by accident.
+    with tab.expect_event("load"):
+        press(tab, "2", "Enter")
+    question.get_by_role("button", name="Switch to bo").click()
+    expect_open(tab, "a")
+    expect(ticked(tab)).to_have_count(0)
+    save_labels(tab, "3")
+
+    tab.goto(f"{viewer.links['ann']}#run=a")
+    expect(ticked(tab)).to_have_text(["2partial"])
+    assert labels(tmp_path) == [("a", "bo", "verdict", "", "failure")]
+
+
 class Proxy(BaseHTTPRequestHandler):
     """Passes `/team/` on to the viewer as its server's `user`. Without one, it sends the browser off to sign in."""
 

@@ -42,6 +42,7 @@ class Serving:
     def of(cls, given: Mapping[str, Any]) -> Serving:
         """Take the options from a command's keyword arguments."""
         options = {option.name: given[option.name] for option in fields(cls) if option.name in given}
+        _check_invited(given["invited"], given["annotator"])
         return cls(**options, proxy_secret=_proxy_secret() if given["user_header"] else "")
 
     @property
@@ -105,6 +106,16 @@ def labels_folder(paths: Sequence[str]) -> Path:
     if Path(paths[0]).is_relative_to(copies_folder()):
         raise click.UsageError("labels are stored beside the runs, so first: otel-runtree convert s3://... --to FOLDER")
     return store_folder(Path(paths[0]))
+
+
+def _check_invited(invited: Sequence[str], annotator: str | None) -> None:
+    """Refuse the slips that would store two people's labels under one name, or one person's under two."""
+    spellings = {annotator.casefold(): annotator} if annotator else {}
+    for name in invited:
+        if "," in name:
+            raise click.UsageError(f"cannot invite {name!r}: a name has no comma; repeat --invite for each person")
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            raise click.UsageError(f"cannot invite {name!r}: it differs from {first!r} only in case")
 
 
 def _header_name(text: str) -> str:

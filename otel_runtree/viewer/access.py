@@ -14,6 +14,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from aiohttp import web
 from yarl import URL
@@ -25,8 +26,8 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 # Browsers keep no cookie for longer than 400 days.
 _COOKIE_SECONDS = 400 * 24 * 3600
 _NOT_SIGNED_IN = (
-    "You are not signed in to this viewer. Open the whole address that it printed when it started, with the token, "
-    "or the link that your team gave you."
+    "You are not signed in to this otel-runtree viewer. Open the whole address that it printed when it started, "
+    "with the token, or the link that your team gave you."
 )
 
 
@@ -60,7 +61,9 @@ class Access:
             host = ""
         names = {*_LOOPBACK_NAMES, *self.host_names, self.public_url and self.public_url.raw_host}
         if host not in names and not (self.host_names and _is_ip_address(host)):
-            raise web.HTTPForbidden(text="The viewer does not answer to this host name. Give it as --public-url.")
+            raise web.HTTPForbidden(
+                text="This otel-runtree viewer does not answer to this host name. Give it as --public-url."
+            )
 
     def check_origin(self, request: web.Request) -> None:
         """A browser names the origin of every POST."""
@@ -72,40 +75,50 @@ class Access:
 
     def sign_in(self, token: str) -> web.Response:
         """Move the token from the address into a cookie. The browser keeps the fragment when it follows a redirect."""
-        self._holder_of(token)
+        # The parameter tells the page whose link was opened in its tab, which `assets/frame.js` then remembers.
+        query = urlencode({"signed_in": self._holder_of(token) or ""})
         # The location is relative and the cookie has no path, so that both suit a proxy's prefix.
-        response = web.Response(status=web.HTTPSeeOther.status_code, headers={"Location": "./"})
+        response = web.Response(status=web.HTTPSeeOther.status_code, headers={"Location": f"./?{query}"})
+        is_owner = token == self.tokens.owner
         # The owner's address leads straight to this server, which has no TLS.
-        is_secure = token != self.tokens.owner and self.public_url is not None and self.public_url.scheme == "https"
-        # A strict cookie would be withheld after a click on the link in a chat or an email.
-        response.set_cookie(
-            self._cookie_name, token, max_age=_COOKIE_SECONDS, path="", httponly=True, samesite="Lax", secure=is_secure
-        )
+        is_secure = not is_owner and self.public_url is not None and self.public_url.scheme == "https"
+        for cookie in self._cookie_names if is_owner else self._cookie_names[:1]:
+            # A strict cookie would be withheld after a click on the link in a chat or an email.
+            response.set_cookie(
+                cookie, token, max_age=_COOKIE_SECONDS, path="", httponly=True, samesite="Lax", secure=is_secure
+            )
         return response
 
     def annotator_of(self, request: web.Request) -> str | None:
         """The name under which the request may label, or None if it may only read."""
         name = self._named_by_proxy(request) or self._holder_of(self._token_in_cookie(request))
         # A tab says whose it is, because all tabs share the cookie and someone else may have signed in since.
-        if self.team and (opened_by := request.query.get("as", name)) != name:
+        # A tab that only reads gives an empty name.
+        if self.team and (opened_by := request.query.get("as", name) or None) != name:
+            before, now = opened_by or "a reader", name or "a reader"
             raise web.HTTPForbidden(
-                text=f"This tab is {opened_by}'s, but the browser is now signed in as {name or 'the owner'}. "
-                f"Sign in as {opened_by} again to go on."
+                text=f"This tab was opened as {before}, but the browser is now signed in as {now}. "
+                f"Sign in as {before} again to go on, or reload the page to switch."
             )
         return name
 
     @property
-    def _cookie_name(self) -> str:
-        """A host's ports share their cookies, so viewers that take different tokens need different names.
+    def _cookie_names(self) -> list[str]:
+        """The team's cookie, if there is a team, and then the owner's. The first that a browser has counts.
 
-        The name is not the port's, since most starts take a new port, and their cookies would pile up.
+        A host's ports share their cookies, so each team needs a name of its own. All of an account's viewers share the
+        owner's, who thus stays signed in when a viewer gains or loses its team. A name is not the port's, since most
+        starts take a new port, and their cookies would pile up.
         """
-        return f"otel-runtree-{hashlib.sha256(f'{self.tokens.owner} {self.team}'.encode()).hexdigest()[:12]}"
+        scopes = [f"{self.tokens.owner} {team}" for team in ([self.team, None] if self.team else [None])]
+        return [f"otel-runtree-{hashlib.sha256(scope.encode()).hexdigest()[:12]}" for scope in scopes]
 
     def _token_in_cookie(self, request: web.Request) -> str:
         """aiohttp 3.13.0 and earlier lose ours from `request.cookies` if another local server has set JSON as one."""
-        found = re.search(rf"(?:^|; ){self._cookie_name}=([^;]*)", request.headers.get("Cookie", ""))
-        return found[1] if found else ""
+        for cookie in self._cookie_names:
+            if found := re.search(rf"(?:^|; ){cookie}=([^;]*)", request.headers.get("Cookie", "")):
+                return found[1]
+        return ""
 
     def _holder_of(self, token: str) -> str | None:
         for name, known in [(self.owner, self.tokens.owner), *self.tokens.invited.items()]:
@@ -117,12 +130,19 @@ class Access:
         if not self.proxy or PROXY_SECRET_HEADER not in request.headers:
             return None
         if not _is_same_secret(request.headers[PROXY_SECRET_HEADER], self.proxy.secret):
-            raise web.HTTPForbidden(text=f"The proxy's {PROXY_SECRET_HEADER} is not the viewer's secret.")
+            raise web.HTTPForbidden(text=f"The proxy's {PROXY_SECRET_HEADER} is not this otel-runtree viewer's secret.")
         names = request.headers.getall(self.proxy.user_header, [""])
         # A proxy that adds to the header, and does not replace it, would pass on a name that the browser made up.
         if len(names) > 1:
-            raise web.HTTPForbidden(text=f"The proxy must send {self.proxy.user_header} only once.")
-        return _decoded(names[0]).strip()
+            raise web.HTTPForbidden(text=f"The proxy must send {self.proxy.user_header} to otel-runtree only once.")
+        name = _decoded(names[0]).strip()
+        # Someone with a personal link may come through the proxy without a name.
+        if not name and not self._token_in_cookie(request):
+            raise web.HTTPForbidden(
+                text=f"The proxy sent its secret, but no name in {self.proxy.user_header}. "
+                "This otel-runtree viewer was told to look there by --user-header."
+            )
+        return name
 
 
 def _is_same_secret(given: str, known: str) -> bool:

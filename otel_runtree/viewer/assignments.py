@@ -88,7 +88,7 @@ class Assignments:
             # The versions are arguments only so that a change of either misses the cache.
             return self._cached_finishers(self._index.version, labels_version(self._folder))
 
-    def _find_finishers(self, index_version: int, labels_version: str) -> dict[str, set[str]]:
+    def _find_finishers(self, _index_version: int, _labels_version: str) -> dict[str, set[str]]:
         """A question that was added since does not free a place, so the run goes back to the same people for it."""
         finished = (found for found in self._store.label_sets() if found.store == "viewer" and found.finished)
         by_annotator: defaultdict[str, list[Placed]] = defaultdict(list)

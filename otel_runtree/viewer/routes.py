@@ -101,9 +101,7 @@ class Routes:
     def hold(self, parameters: Parameters, body: bytes) -> None:
         holding = msgspec.json.decode(body, type=_Holding)
         if self._assignments:
-            # A tab still shows a run that has been forgotten, whose id must not be stored again.
-            present = [item_id for item_id in holding.ids if self._catalog.count_among([item_id])]
-            self._assignments.hold(self._tab(parameters), present, holding.released)
+            self._assignments.hold(self._tab(parameters), holding.ids, holding.released)
 
     def run(self, parameters: Parameters, body: bytes = b"") -> Detail | None:
         """A body has the `RunLabels.seen` of the revision that the page had, which the run is then compared with."""

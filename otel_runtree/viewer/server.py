@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from aiohttp import web
+from yarl import URL
 
 from otel_runtree.viewer.access import Access
 
@@ -46,6 +47,8 @@ def serve(page_for: Callable[[str | None], ServedPage], access: Access, listener
 
     async def answer(request: web.Request) -> web.Response:
         access.check_host(request)
+        if access.public_url and _lacks_final_slash(request, access.public_url):
+            raise web.HTTPFound(access.public_url.relative().with_query(request.query))
         # Some proxies take their prefix off the path, and others leave it on.
         route = request.path.removeprefix(access.public_url.path if access.public_url else "").removeprefix("/")
         if not route and "token" in request.query:
@@ -64,6 +67,11 @@ def serve(page_for: Callable[[str | None], ServedPage], access: Access, listener
     app.router.add_route("*", "/{path:.*}", answer)
     app.on_response_prepare.append(_add_headers)
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
+
+
+def _lacks_final_slash(request: web.Request, public_url: URL) -> bool:
+    """True for `/runs` in place of `/runs/`. A route may have the prefix's name, but the page asks for it with `as`."""
+    return request.method == "GET" and f"{request.path}/" == public_url.path and "as" not in request.query
 
 
 async def _json_body(request: web.Request) -> bytes:

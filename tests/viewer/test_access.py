@@ -11,8 +11,10 @@ import pytest
 import urllib3
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
+from click.testing import CliRunner
 from yarl import URL
 
+from otel_runtree.cli import main
 from otel_runtree.cli.page_server import addresses
 from otel_runtree.cli.pages import Serving
 from otel_runtree.model.settings import SettingError
@@ -76,7 +78,7 @@ def test_a_sign_in_outlasts_a_restart_and_ends_with_the_file(tmp_path):
     runs = folder_of(tmp_path / "runs", item("a"))
     with served(tmp_path, "view", runs) as viewer:
         reply, browser = urllib3.request("GET", viewer.address, redirect=False), Client(viewer.address)
-    assert (reply.status, reply.headers["Location"]) == (303, "./")
+    assert (reply.status, reply.headers["Location"]) == (303, "./?signed_in=")
     assert {"HttpOnly", "SameSite=Lax", "Max-Age=34560000"} == set(reply.headers["Set-Cookie"].split("; ")[1:])
     again = ["view", runs, "--port", urlsplit(viewer.url).port]
     with served(tmp_path, *again) as restarted:
@@ -85,6 +87,28 @@ def test_a_sign_in_outlasts_a_restart_and_ends_with_the_file(tmp_path):
     with served(tmp_path, *again):
         assert (browser.ask("state").status, Client(viewer.address).page.status) == (403, 403)
     assert [path.name for path in runs.iterdir()] == ["a.json"]
+
+
+@pytest.mark.parametrize(("before", "after"), [([], ["--invite", "ann"]), (["--invite", "ann"], [])])
+def test_the_owner_stays_signed_in_when_a_viewer_gains_or_loses_its_team(tmp_path, before, after):
+    command = ["view", folder_of(tmp_path / "runs", item("a")), "--annotator", "ada"]
+    with served(tmp_path, *command, *before) as viewer:
+        owner = Client(viewer.address)
+    with served(tmp_path, *command, *after, "--port", urlsplit(viewer.url).port):
+        assert owner.ask("state?as=ada").json()["labelling"]["annotator"] == "ada"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--invite", "ann", "--invite", "Ann"], "differs from 'ann' only in case"),
+        (["--invite", "ann", "--annotator", "Ann"], "differs from 'Ann' only in case"),
+        (["--invite", "ann,bo"], "repeat --invite for each person"),
+    ],
+)
+def test_an_invitation_that_would_mix_people_up_is_refused(tmp_path, flags, message):
+    result = CliRunner().invoke(main, ["view", str(tmp_path), *flags])
+    assert (result.exit_code, message in result.stderr) == (2, True)
 
 
 def test_one_browser_is_signed_in_to_several_viewers_side_by_side(tmp_path):
@@ -177,7 +201,9 @@ def test_a_tab_is_refused_while_someone_else_is_signed_in_to_its_browser(tmp_pat
         refusal = ann.ask("state?as=ann")
         assert (refusal.status, "signed in as bo" in refusal.text) == (403, True)
         Client(viewer.links["ann"], like=ann)
-        assert ann.ask("state?as=ann").status == 200
+        assert [ann.ask(f"state?as={name}").status for name in ("ann", "")] == [200, 403]
+        Client(viewer.address, like=ann)
+        assert [ann.ask(f"state?as={name}").status for name in ("ann", "")] == [403, 200]
 
 
 def test_choices_are_credited_to_whoever_made_them(tmp_path):
@@ -217,7 +243,22 @@ def behind_proxy(tmp_path_factory):
 )
 def test_the_proxy_must_send_its_secret_and_one_name(behind_proxy, headers):
     viewer, _ = behind_proxy
-    assert urllib3.request("GET", viewer.url + "state", headers=urllib3.HTTPHeaderDict(headers)).status == 403
+    reply = urllib3.request("GET", viewer.url + "state", headers=urllib3.HTTPHeaderDict(headers))
+    assert (reply.status, b"otel-runtree" in reply.data) == (403, True)
+
+
+def test_a_proxy_that_names_nobody_is_told_the_header_unless_the_person_has_a_link(behind_proxy):
+    viewer, _ = behind_proxy
+    assert "no name in X-User" in Client(viewer.url, FROM_PROXY).page.text
+    signed_in = urllib3.request("GET", f"{viewer.url}?token={token_in(viewer.links['guest'])}", redirect=False)
+    guest = Client(viewer.url, FROM_PROXY | {"Cookie": signed_in.headers["Set-Cookie"].partition(";")[0]})
+    assert guest.ask("state").json()["labelling"]["annotator"] == "guest"
+
+
+@pytest.mark.parametrize("query", ["", "?token=abc"])
+def test_the_public_address_without_its_slash_leads_to_the_page(behind_proxy, query):
+    reply = urllib3.request("GET", f"{behind_proxy[0].url}team{query}", redirect=False)
+    assert (reply.status, reply.headers["Location"]) == (302, f"/team/{query}")
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("ann@example.com", "ascii"), ("李 Zoë", "utf-8"), ("Zoë", "latin-1")])

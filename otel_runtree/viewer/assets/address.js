@@ -110,3 +110,4 @@ function storedIn(storage) {
 }
 
 const preferences = storedIn("localStorage");
+const tabStorage = storedIn("sessionStorage");

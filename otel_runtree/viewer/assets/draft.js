@@ -1,7 +1,5 @@
 // Unsaved answers, and what becomes of them when the run is revised or another tab saves.
 
-const tabStorage = storedIn("sessionStorage");
-
 const answerKey = ({ question, turn_id }) => JSON.stringify([question, turn_id ?? null]);
 const sameValue = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? null);
 

@@ -1,4 +1,4 @@
-// What every page has: its embedded data, requests to its server, the theme and the list of keys.
+// What every page has: its embedded data, its person, requests to its server, the theme and the list of keys.
 
 const embedded = (id) => $(id) && JSON.parse($(id).textContent);
 
@@ -13,9 +13,35 @@ class RequestFailed extends Error {
   }
 }
 
-/** Every request names the page's annotator, so that the server can refuse it once someone else has signed in. */
-const annotator = embedded("#labelling")?.annotator;
+/** The name under which this page labels. It is empty if the page only reads. */
+const annotator = embedded("#labelling")?.annotator ?? "";
 
+/**
+ * All tabs share the cookie, so a reload may bring the page of someone who has signed in since. The tab remembers whose
+ * it is, and passes to another person only if their link was opened in it, or if the user says so.
+ */
+async function claimTab() {
+  const signedIn = new URLSearchParams(location.search).get("signed_in");
+  // A reload or a bookmark must not count as opening the link again.
+  if (signedIn !== null) history.replaceState(history.state, "", location.pathname + location.hash);
+  const before = tabStorage.get("annotator") ?? annotator;
+  if (before !== annotator && signedIn !== annotator) await confirmSwitch(before || "a reader", annotator || "a reader");
+  tabStorage.set("annotator", annotator);
+}
+
+/** Any other way out of the dialog reloads the page, which asks again unless the tab's person has signed in by then. */
+function confirmSwitch(before, now) {
+  const dialog = $("#switch");
+  fill($("#switch h2"), `This tab was opened as ${before}, but the browser is now signed in as ${now}.`);
+  fill($("#switch p"), `To go on as ${before}, sign in again and reload. Unsaved answers stay with whoever gave them.`);
+  fill($("#switch [value=switch]"), `Switch to ${now}`);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => (dialog.returnValue === "switch" ? resolve() : location.reload());
+  });
+}
+
+/** Every request names the page's annotator, so that the server can refuse it once someone else has signed in. */
 async function request(route, params = {}, sent = null) {
   const headers = { "Content-Type": "application/json" };
   const options = sent ? { method: "POST", headers, body: JSON.stringify(sent) } : {};
@@ -54,3 +80,5 @@ const digitOf = ({ key, code, shiftKey }) =>
 $("#theme").onclick = switchTheme;
 $("#help-button").onclick = showHelp;
 setTheme(preferences.get("theme"));
+// The scripts after this one wait here, so that nothing is fetched, held or answered under the wrong name.
+if (!$("#saved")) await claimTab();

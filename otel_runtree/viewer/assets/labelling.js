@@ -45,9 +45,6 @@ class Labelling {
     $("#left-unsaved").onclick = () => this.open(this.#leftUnsaved[0]);
     document.body.classList.add("labelling");
     addEventListener("beforeunload", (event) => this.drafts.all.length && !this.#isReloading && event.preventDefault());
-    const before = tabStorage.get("annotator") ?? annotator;
-    tabStorage.set("annotator", annotator);
-    if (before !== annotator) this.#say(`This viewer now labels as ${annotator}.`, "problem");
   }
 
   get onRun() {
