@@ -92,6 +92,8 @@ def test_runs_are_erased_and_masked_while_people_work_and_after_they_have_stoppe
             write_about(ann, folder, text)
             ann.next()
         bo.wait_for_item(FIRST)
+        # Without its timer, the page keeps whatever it has not sent at once until Bo leaves it, after the erasure.
+        bo.page.evaluate("clearInterval(interactionTracker.flushTimer)")
         write_about(bo, folder, "Bo on Quokka")
         cy.wait_for_item(FIRST)
         holders = {name.rpartition("/")[2] for name in files_holding(project, "Quokka")}

@@ -25,8 +25,11 @@ _RUNS_AT_EACH_END = 5
 
 def _age(text: str) -> str:
     if re.fullmatch(r"[\d.]+ ?m", text):
-        raise ValueError(f"{text!r} could mean minutes or months; write minutes as 90min, and months in days, as 180d")
-    return time_of(text)
+        raise click.BadParameter(f"{text!r} could mean minutes or months; write minutes as 90min, and months as 180d")
+    try:
+        return time_of(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

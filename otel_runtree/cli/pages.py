@@ -88,7 +88,7 @@ def serving_options(command: Command) -> Command:
 def person_name(text: str) -> str:
     """The name as it is stored."""
     if not text.strip():
-        raise ValueError("the name is empty")
+        raise click.BadParameter("the name is empty")
     return mend_surrogates(text.strip())
 
 
@@ -120,7 +120,7 @@ def _check_invited(invited: Sequence[str], annotator: str | None) -> None:
 
 def _header_name(text: str) -> str:
     if not re.fullmatch(r"[\w-]+", text, re.ASCII):
-        raise ValueError(f"{text!r} is no name of a header, such as X-Forwarded-User")
+        raise click.BadParameter(f"{text!r} is no name of a header, such as X-Forwarded-User")
     return text
 
 
@@ -128,7 +128,7 @@ def _public_url(text: str) -> URL:
     """Its path ends in a slash, since the page's routes are relative to it."""
     url = URL(text)
     if url.scheme not in ("http", "https") or not url.host or url.user or url.query or url.fragment:
-        raise ValueError("write an address such as https://labels.example.com/runs/")
+        raise click.BadParameter("write an address such as https://labels.example.com/runs/")
     return url.with_path(f"{url.path.rstrip('/')}/")
 
 

@@ -21,3 +21,15 @@ window.fetch = async (address, ...options) => {
   }
   return reply;
 };
+
+// Potato's page collects its record of behaviour for some seconds, with the text of each answer. If the run were erased
+// meanwhile, that text would reach the new Potato, so it is sent at once.
+document.addEventListener("DOMContentLoaded", () => {
+  const tracker = window.interactionTracker;
+  if (!tracker) return;
+  const addEvent = tracker.addEvent.bind(tracker);
+  tracker.addEvent = (type, ...details) => {
+    addEvent(type, ...details);
+    if (type === "annotation_change") tracker.flush(false);
+  };
+});
