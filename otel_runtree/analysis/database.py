@@ -22,6 +22,7 @@ from filelock import BaseFileLock, FileLock
 
 from otel_runtree.dialects import custom
 from otel_runtree.pipeline.build import ItemSettings
+from otel_runtree.storage.files import make_private_folder
 from otel_runtree.storage.sqlite_version import require_recent_sqlite
 
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -163,7 +164,7 @@ def connect(file: Path | None) -> sqlite3.Connection:
     require_recent_sqlite()
     if file is None:
         return _open(None)
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(file.parent)
     # If two processes set up one file at once, SQLite refuses one of them, which would mistake that for damage.
     with lock(file):
         if not file.exists():

@@ -59,11 +59,12 @@ class BucketCopies:
 
 
 def _holds(file: Path, runs: Runs) -> bool | None:
+    """None if the file cannot be searched."""
     if file.parent.parent.name == late_scores.FOLDER:
         return runs.has_id(file.parent.name)
     # Reading every item of a large bucket would take minutes, and the name says which trace it is.
     if file.suffix == ".json" and trace_id_in(file.name):
         return runs.has_id(file.stem)
     with suppress(FileNotFoundError):
-        return (found := holding(file, runs)) and bool(found.ids)
+        return (found := holding(file, runs)) and found.items > 0
     return False

@@ -91,23 +91,25 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
     indexed = list(_indexed_runs(index))
     known = {trace for run in indexed for trace in run.traces}
     sessions = {run.session for run in indexed}
-    elsewhere, complete = [], []
+    elsewhere, to_test = [], []
     for item in others:
         # The index knows better how old its own runs are, and what a session consists of now.
         run = Run.of_item(item)
         if not (run.is_session and run.session in sessions) and (criterion.is_by_name or known.isdisjoint(run.traces)):
             elsewhere.append(run)
-            complete += [item] if criterion.kind == "where" and not _is_outline(item) else []
+            if criterion.kind == "where" and not _is_outline(item):
+                to_test.append(item)
     runs, found = [*indexed, *elsewhere], Found()
     if criterion.kind == "where":
-        ids = _meeting(criterion.values[0], index, complete)
+        ids = _meeting(criterion.values[0], index, to_test)
     elif criterion.kind == "id":
         ids = _with_ids(criterion.values, runs)
     else:
         ids = _with_value(criterion, runs)
     # Every store erases by id, so one of two runs with the same id cannot go without the other.
     shared = _shared_ids(runs) if criterion.kind not in ("id", "older_than") else set()
-    for item_id in sorted(shared & ids):
+    if clashing := shared & ids:
+        item_id = min(clashing)
         raise SettingError(f"different users or sessions have a run with the id {item_id}; name only its own folder")
     gone = ids.union(*(run.traces for run in runs if run.id in ids))
     if criterion.kind == "older_than":
@@ -129,7 +131,7 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
 
 
 def _is_outline(item: Item) -> bool:
-    """A store gives such an item for a run that it knows little of. A journal's is not complete."""
+    """An outline has a run's ids and no content. A deleted run's is marked complete, and one from a journal is not."""
     return not item.run_tree and not item.conversation
 
 
@@ -140,14 +142,14 @@ def _indexed_runs(index: Index) -> Iterator[Run]:
     for number, trace_id in index.query("SELECT number, trace_id FROM links"):
         links[number].add(trace_id)
     columns = "number, id, trace_id, user, session, started_at, service, version, written"
-    for number, item_id, trace_id, user, session, started_at, *made_by, written in index.query(
+    for number, item_id, trace_id, user, session, started_at, service, version, written in index.query(
         f"SELECT {columns} FROM copies"
     ):
         traces = (trace_id, *parts.get(number, ()))
         # A run that states no time is older than its file.
         started_at = started_at or (utc_time(datetime.fromtimestamp(written / 1e9, UTC)) if written else None)
         linked = tuple(links[number].difference(traces)) if number in links else ()
-        yield Run(item_id, traces, user, session, started_at, made_by[0], made_by[1], linked)
+        yield Run(item_id, traces, user, session, started_at, service, version, linked)
 
 
 def _meeting(condition: str, index: Index, others: Sequence[Item]) -> set[str]:

@@ -39,32 +39,31 @@ _decode = msgspec.json.Decoder(_Ids).decode
 class Holding(NamedTuple):
     """What a file of items holds of some runs."""
 
-    ids: list[str]
-    """One for each of their items and revisions. It is empty for a line that is damaged."""
+    items: int
+    """Each revision counts, and so does a line that is damaged."""
     has_others: bool
 
 
 def holding(file: Path, runs: Runs) -> Holding | None:
     """None if the file is not one of items, such as a file of traces or one that is compressed. Raises OSError."""
-    ids: list[str] = []
-    has_others = False
+    items, has_others = 0, False
     with file.open("rb") as lines:
         start = lines.peek(1).removeprefix(BOM_UTF8)
         if start.partition(b"\n")[0].strip() == b"{" and file.stat().st_size <= _MAX_SINGLE_ITEM_BYTES:
             if (item := _ids_in(lines.read())) is None:
                 return None
-            return Holding([str(item.id)], has_others=False) if item.is_of(runs) else Holding([], has_others=True)
+            return Holding(1, has_others=False) if item.is_of(runs) else Holding(0, has_others=True)
         if start.lstrip()[:1] not in (b"{", b""):
             return None
         for line in (line for line in lines if not line.isspace()):
             item = _ids_in(line)
-            if not (item or ids or has_others or line.startswith(OWN_START)):
+            if not (item or items or has_others or line.startswith(OWN_START)):
                 return None
             if item.is_of(runs) if item else _is_damaged_item(line, runs):
-                ids.append(str(item.id) if item else "")
+                items += 1
             else:
                 has_others = True
-    return Holding(ids, has_others)
+    return Holding(items, has_others)
 
 
 def is_line_of(line: bytes, runs: Runs) -> bool:

@@ -33,8 +33,11 @@ def mask_again(
         if is_whole_folder and (project := place.folder / PROJECT_FOLDER).is_dir():
             PotatoStore(project).mask(redactor.item, redactor.comment)
     place.refresh()
-    # An ordinary conversion must neither wait for an index nor fail for one.
-    (caches.clear_runs if is_whole_folder and item_ids else caches.clear_deleted)(item_ids)
+    if is_whole_folder and item_ids:
+        caches.clear_runs(item_ids)
+    else:
+        # An ordinary conversion must neither wait for an index nor fail for one.
+        caches.clear_deleted(item_ids)
 
 
 def _mask_late_scores(place: Place, redactor: Redactor, is_wanted: Callable[[str], bool]) -> int:

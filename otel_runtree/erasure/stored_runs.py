@@ -68,7 +68,7 @@ class StoredRuns(ABC):
 
     def count(self, runs: Runs) -> Counter[str]:
         files = self._find(runs)
-        counts = Counter({"items": sum(len(found.ids) for found in files.of_items.values())})
+        counts = Counter({"items": sum(found.items for found in files.of_items.values())})
         return +counts + Counter({noun: len(paths) for noun, paths in files.beside_items.items()})
 
     def erase(self, runs: Runs) -> None:
@@ -101,7 +101,7 @@ class StoredRuns(ABC):
         files = Files()
         for file in sorted(self._files_to_search(runs)):
             with files.noting_errors():
-                if (found := holding(file, runs)) and found.ids:
+                if (found := holding(file, runs)) and found.items:
                     files.of_items[file] = found
         beside = files.beside_items
         beside["late scores"] = []

@@ -29,7 +29,7 @@ def trace_ids_of(item: Item) -> list[str]:
 
 
 def empty_item(item_id: str, started_at: str | None = None) -> Item:
-    """It stands for a run of which little more than the id is known."""
+    """An item without runs or turns, where little more than an id is known."""
     return Item(
         schema_version=SCHEMA_VERSION, id=item_id, revision=1, complete=True, task_description="", metadata_table=[],
         conversation=[], run_tree=[], started_at=started_at,
@@ -51,10 +51,6 @@ class Runs:
     def has_id(self, item_id: str) -> bool:
         """True for the id of one of the runs, or of a part of one."""
         return item_id in self.ids or trace_id_in(item_id) in self.ids
-
-    def has_item(self, item: Item) -> bool:
-        """True also for an item that joins one of the runs with others."""
-        return self.has_id(item.id) or not self.ids.isdisjoint(trace_ids_of(item))
 
     def is_named_in(self, text: bytes) -> bool:
         """True if some JSON that cannot be parsed, such as a line that was cut short, is about one of the runs."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct, json
 
+from otel_runtree.model.erasure import empty_item
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_json import SCHEMA_VERSION
 from otel_runtree.model.item_parts import Score, Usage
 from otel_runtree.model.span import Span
 
@@ -103,8 +103,4 @@ def feedback_only(feedback: Sequence[Feedback]) -> FinishedTrace:
     The item is only there to give it an id. No sink is handed it.
     """
     item_id = f"scores-{hashlib.sha256(json.encode(feedback)).hexdigest()[:24]}"
-    item = Item(
-        schema_version=SCHEMA_VERSION, id=item_id, revision=1, complete=True, task_description="",
-        metadata_table=[], conversation=[], run_tree=[],
-    )  # fmt: skip
-    return FinishedTrace(item, feedback=feedback)
+    return FinishedTrace(empty_item(item_id), feedback=feedback)

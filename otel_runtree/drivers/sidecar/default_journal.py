@@ -22,7 +22,7 @@ from otel_runtree.drivers.live.journal.database import FILE_NAME, OPEN, RETRY, D
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.sidecar.settings import SidecarSettings, default_states
 from otel_runtree.model.settings import SettingError
-from otel_runtree.storage.files import replace_file
+from otel_runtree.storage.files import make_private_folder, replace_file
 
 _TARGETS_FILE = "targets.json"
 
@@ -43,7 +43,7 @@ def open_journal(settings: SidecarSettings) -> Journal:
         return Journal(folder, fsync=settings.fsync)
     targets = set(name_targets(settings.targets))
     try:
-        default_states().mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(default_states())
         # Sidecars that start together take turns, so that none opens a journal that another is looking at or moving.
         with FileLock(default_states() / LOCK_NAME, mode=0o600):
             for other in sorted(_unused_journals(folder), reverse=True):
