@@ -19,7 +19,6 @@ from otel_runtree.sinks.settings import SinkSettings
 from tests.docs.pages import ROOT
 
 USER_DOCS = [ROOT / "README.md", *ROOT.glob("examples/**/README.md"), *ROOT.glob("docs/*.md")]
-USER_DOCS.remove(ROOT / "docs/architecture.md")
 
 
 def surface():
