@@ -16,12 +16,12 @@ from otel_runtree.cli.terminal import escape_controls, replace_closed_streams
 from otel_runtree.model.settings import SettingError
 
 _SECTIONS = {
-    "Collect runs": ("demo", "convert", "serve", "refused"),
-    "Look at runs": ("view", "show", "stats", "explain", "skill"),
-    "Choose, label and export": ("select", "annotate", "labels", "judge", "export"),
-    "Check a change": ("diff",),
-    "Erase runs": ("forget",),
-    "Track coding agents": ("task",),
+    "1. Collect runs": ("demo", "convert", "serve"),
+    "2. Read them": ("view", "show", "stats"),
+    "3. Label them": ("select", "annotate", "labels", "judge"),
+    "4. Make test cases, and check a change": ("export", "diff"),
+    "Troubleshoot and erase": ("explain", "refused", "forget"),
+    "For coding agents": ("task", "skill"),
 }
 # These commands hold many objects until they end. At Python 3.11's default threshold of 700, the garbage collector
 # takes over a quarter of the time for a trace of 50,000 spans, or for a diff of 40,000 cases.
@@ -59,7 +59,10 @@ class _Commands(SectionedGroup):
 def main(context: click.Context) -> None:
     """Turn an AI agent's OpenTelemetry spans into a run tree and a clean conversation.
 
-    Start with `otel-runtree demo`. Every command has a --help of its own.
+    Start with `otel-runtree demo`, and then `otel-runtree view runs/`. To record your own agent in Python, call
+    `otel_runtree.attach("runs/")` in it. Each run is stored as a JSON object, which is called an item.
+
+    Every command has a --help of its own.
     """
     # A command that has done its work must not fail because the terminal's encoding lacks a character.
     if isinstance(sys.stdout, io.TextIOWrapper):

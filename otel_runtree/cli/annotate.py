@@ -66,7 +66,9 @@ class AnnotateSettings:
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @flags_for(AnnotateSettings)
-@click.option("--invite", metavar="NAME", multiple=True, help="Make an account, and print its password. Repeatable.")
+@click.option(
+    "--invite", metavar="NAME", multiple=True, help="Make an account, and print its password. It can be repeated."
+)
 @click.option("--potato-api-key", metavar="VALUE", help="The key for Potato's ingest routes.  [default: a random one]")
 @questions_option
 @click.option("--reopen", is_flag=True, help="With `phases` in your config: let those who ended the study back in.")

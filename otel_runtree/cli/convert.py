@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for, warn_of_flags_that_need_spans
 from otel_runtree.cli.other_copies import OtherCopies
 from otel_runtree.cli.progress import ProgressLine
@@ -72,7 +73,7 @@ class _Stderr:
         self.print(message)
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections={"Main options": "--to --by --keep-spans"})
 @click.argument("files", nargs=-1, required=True)
 @flags_for(_Settings, ItemSettings, SinkSettings)
 def convert(files: tuple[str, ...], **given: Any) -> None:

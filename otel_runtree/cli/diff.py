@@ -25,6 +25,7 @@ from otel_runtree.cli.diff_page import (
     serve_page,
 )
 from otel_runtree.cli.diff_report import Report, print_markdown, print_text
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items
 from otel_runtree.cli.sides import compare_option, rule_options, two_sides, verdicts_of
@@ -49,7 +50,15 @@ def _tolerance(text: str) -> tuple[int, float]:
     return (int(text), 0) if text.isdecimal() else (0, _share(text))
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Main options": "--compare --question --passes --view",
+        "Failing a build": "--fail-if --tolerance --max-cost-increase",
+        "The report": "--all --summary --markdown --json --out",
+        "Choosing the better run in the browser": "--annotator --invite --host --port --public-url --user-header",
+    },
+)
 @compare_option
 @rule_options
 @click.option(
@@ -57,10 +66,16 @@ def _tolerance(text: str) -> tuple[int, float]:
     "conditions",
     type=click.Choice(list(CONDITIONS)),
     multiple=True,
-    help="Exit with 3 if a case is so. Missing means only in A, and changed that its steps differ. It can be repeated.",
+    help="Exit with status 3 if any case is of this kind. A missing case is only in A, and a changed one took other "
+    "steps. It can be repeated.",
 )
-@click.option("--tolerance", metavar="N|P%", type=_tolerance, help="Let so many cases meet each --fail-if.")
-@click.option("--max-cost-increase", metavar="P%", type=_share, help="Exit with 3 if the pairs' cost rose by more.")
+@click.option("--tolerance", metavar="N|P%", type=_tolerance, help="Allow this many cases for each --fail-if.")
+@click.option(
+    "--max-cost-increase",
+    metavar="P%",
+    type=_share,
+    help="Exit with status 3 if the paired runs' cost rose by more than this.",
+)
 @click.option("--all", "show_all", is_flag=True, help=f"List every case, not only {_CASES_LISTED} that changed.")
 @click.option("--markdown", is_flag=True, help="Print the report as Markdown, for a pull request.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each case.")

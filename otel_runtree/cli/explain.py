@@ -12,6 +12,7 @@ from typing import Any
 import click
 import msgspec
 
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.terminal import one_line
 from otel_runtree.drivers.offline.inputs import inputs_of, preferring_kept_spans
@@ -49,11 +50,11 @@ _TEXT_WIDTH = 60
 _LIST_INDEX = re.compile(r"\.\d+\..*")
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections={"Main options": "--json --content"})
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, for each trace.")
 @reads_paths
 def explain(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Say what became of every span and message.
+    """Say what became of every span and message, when an item looks wrong.
 
     PATHS are whatever `convert` reads. Each span is listed with the run that it became or the rule that merged or
     folded it, the fate of each of its messages, whether its usage counted, and the attributes that nobody read.

@@ -23,6 +23,7 @@ from otel_runtree.analysis.exports.cases import case_lines
 from otel_runtree.analysis.exports.chats import ChatWriter
 from otel_runtree.analysis.exports.preferences import PairWriter
 from otel_runtree.analysis.exports.runs import add_missing_keys
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.sides import compare_option, rule_options, two_sides, verdicts_of
@@ -52,7 +53,14 @@ _TABLES: dict[str, Callable[[IO[bytes], str, Counter[str]], tables.Table]] = {
 }
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Main options": "--format --out --where --since",
+        "For chats": "--agent --with-history --parallel-calls",
+        "For cases and preferences": "--question --passes --compare",
+    },
+)
 @click.option(
     "--format",
     "form",
@@ -87,7 +95,7 @@ def export(
     parallel_calls: bool,
     **given: Any,
 ) -> None:
-    """Write runs as a data set or as flat tables.
+    """Write runs as test cases, as a data set or as flat tables.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
 

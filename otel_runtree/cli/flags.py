@@ -20,7 +20,7 @@ questions_option = click.option(
     "questions_file",
     metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The questions that annotators are asked.  [default: questions.toml beside the items, else three of ours]",
+    help="The questions that annotators are asked.  [default: questions.toml beside the items, else built-in ones]",
 )
 
 

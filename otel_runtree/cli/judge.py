@@ -20,6 +20,7 @@ from otel_runtree.analysis.judge.prompt import Prompt
 from otel_runtree.analysis.judge_rates import judge_rates
 from otel_runtree.analysis.label_tables import load_labels
 from otel_runtree.analysis.where import reads_peoples_labels
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.judge_tables import Scope, print_rates
@@ -54,7 +55,9 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     return value
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand, sections={"Main options": "--question --model --name --base-url --dry-run --max-cost"}
+)
 @click.option(
     "--question", "question_name", required=True, metavar="NAME", help="A question's or a failure mode's name."
 )
@@ -70,19 +73,31 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     help=f"Stop before spending more than this.  [default: {_DEFAULT_CAP:g}]",
 )
 @click.option(
-    "--max-chars", type=click.IntRange(2000), default=24_000, show_default=True, help="Cut a longer run to this."
+    "--max-chars",
+    metavar="N",
+    type=click.IntRange(2000),
+    default=24_000,
+    show_default=True,
+    help="Cut a run to this many characters.",
 )
 @click.option(
-    "--examples", type=click.IntRange(0), default=0, help="Show the model this many runs that people labelled."
+    "--examples",
+    metavar="N",
+    type=click.IntRange(0),
+    default=0,
+    help="Show the model this many runs that people labelled.",
 )
-@click.option("--parallel", type=click.IntRange(1, 256), default=8, show_default=True, help="Requests at a time.")
+@click.option(
+    "--parallel", metavar="N", type=click.IntRange(1, 256), default=8, show_default=True, help="Requests at a time."
+)
 @click.option(
     "--timeout",
+    metavar="SECONDS",
     type=click.FloatRange(0, _LONGEST_TIMEOUT, min_open=True),
     callback=_finite,
     default=120,
     show_default=True,
-    help="Seconds for a request.",
+    help="How long a request may take.",
 )
 @click.option("--retry-unanswered", is_flag=True, help="Ask again where the last reply was no answer.")
 @questions_option

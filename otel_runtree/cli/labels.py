@@ -50,7 +50,10 @@ _DISAGREEMENTS_SHOWN, _TEXT_WIDTH = 10, 60
 @click.command()
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @click.option(
-    "--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: csv for --out *.csv, else jsonl]"
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "csv"]),
+    help="The format of the rows.  [default: csv for --out *.csv, else jsonl]",
 )
 @click.option("--out", type=_FILE, help="Write to this file, not to stdout.")
 @click.option("--summary", is_flag=True, help="Write the counts per agent and tool, not the labels.")

@@ -71,12 +71,16 @@ def serving_options(command: Command) -> Command:
             type=_header_name,
             help=f"Take each annotator's name from this header of your proxy. It needs {_PROXY_SECRET_VARIABLE}.",
         ),
-        click.option("--host", default=LOOPBACK, show_default=True, help="Listen at this address."),
+        click.option("--host", metavar="HOST", default=LOOPBACK, show_default=True, help="Listen at this address."),
         click.option(
-            "--port", type=click.IntRange(0, 65535), default=0, help="Listen at this port.  [default: any free one]"
+            "--port",
+            metavar="PORT",
+            type=click.IntRange(0, 65535),
+            default=0,
+            help="Listen at this port.  [default: any free one]",
         ),
         click.option(
-            "--public-url", metavar="URL", type=_public_url, help="The address under which your team opens it."
+            "--public-url", metavar="URL", type=_public_url, help="The address under which your team opens the page."
         ),
         click.option("--open/--no-open", "launch", default=None, help="Start the browser.  [default: in a terminal]"),
     ]

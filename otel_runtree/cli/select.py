@@ -12,6 +12,7 @@ import click
 
 from otel_runtree.analysis.placing import covered_ids, placed_labels
 from otel_runtree.analysis.select import add_reason, choose
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
@@ -29,8 +30,10 @@ from otel_runtree.sinks.targets import open_sink, target_name
 from otel_runtree.storage.copies import record_copy
 
 
-@click.command()
-@click.option("-n", "count", type=click.IntRange(1), default=30, show_default=True, help="How many runs to choose.")
+@click.command(cls=SectionedCommand, sections={"Main options": "-n --to --where --since --by"})
+@click.option(
+    "-n", "count", metavar="N", type=click.IntRange(1), default=30, show_default=True, help="How many runs to choose."
+)
 @click.option(
     "--to",
     metavar="TARGET",
@@ -39,12 +42,15 @@ from otel_runtree.storage.copies import record_copy
 )
 @click.option(
     "--controls",
+    metavar="SHARE",
     type=click.FloatRange(0, 1),
     default=0.2,
     show_default=True,
     help="The share of the runs that is drawn at random.",
 )
-@click.option("--seed", type=int, default=0, show_default=True, help="Another seed draws other controls.")
+@click.option(
+    "--seed", metavar="N", type=int, default=0, show_default=True, help="Another seed draws other random runs."
+)
 @click.option("--stratify", metavar="KEY", help="Take equally many from each version, agent, day or attribute value.")
 @click.option("--include-labelled", is_flag=True, help="Also choose from the runs that a person has labelled.")
 @click.option("--question", metavar="NAME", help="Count a run as labelled only if a person has answered this question.")

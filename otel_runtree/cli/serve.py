@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.terminal import print_stderr
 from otel_runtree.drivers.live.counts import log
@@ -22,13 +23,23 @@ from otel_runtree.sinks.settings import SinkSettings
 _WAKE_SECONDS = 0.5
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Main options": "--to --http --grpc --state --keep-spans",
+        "Access": "--token --allow-unauthenticated --tls-cert --tls-key",
+        "When a trace is written": "--grace --gap-wait --idle-timeout --max-age",
+        "Spans that arrive late": "--retention --retention-mb --unfinished-retention --unfinished-mb",
+        "Limits on traces": "--max-spans --max-trace-mb --max-open-traces --max-open-mb --max-backlog-mb",
+        "Limits on requests": "--max-request-mb --max-request-spans --max-inflight-mb --max-connections --read-timeout",
+    },
+)
 @flags_for(SidecarSettings, ItemSettings, SinkSettings)
 def serve(**given: Any) -> None:
-    """Receive OTLP traces and logs, and deliver each agent run as an item.
+    """Run the sidecar, which receives OTLP and delivers each agent run as an item.
 
-    A request is acknowledged once it is in the journal, so a restart loses nothing. Each flag can also be an
-    environment variable: --idle-timeout is OTEL_RUNTREE_IDLE_TIMEOUT.
+    It takes traces and logs. A request is acknowledged once it is in the journal on disk, so a restart loses nothing.
+    Each flag can also be an environment variable: --idle-timeout is OTEL_RUNTREE_IDLE_TIMEOUT.
     """
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)

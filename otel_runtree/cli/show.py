@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from otel_runtree.cli.drawing import ItemPrinter
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import ItemReader, reads_paths
 from otel_runtree.cli.matching import Matches, filters_items, ids_option
@@ -30,22 +31,35 @@ def _turn_numbers(text: str) -> range:
     return numbers
 
 
-@click.command()
-@click.option("--turns/--no-turns", default=True, help="Print the turns after each tree.")
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Main options": "--id --where --since --turns",
+        "Reading a long run in parts": "--max-chars --turn --offset",
+    },
+)
+@click.option("--turns/--no-turns", default=True, help="With --no-turns, print only the trees.")
 @ids_option
 @click.option(
     "--max-chars",
+    metavar="N",
     type=click.IntRange(MIN_BUDGET),
     help="Print at most this much: an outline of one run, or a list of several. It says how to get the rest.",
 )
 @click.option("--turn", "numbers", metavar="N[-M]", type=_turn_numbers, help="Print only these turns of one run.")
-@click.option("--offset", type=click.IntRange(0, 2**31), default=0, help="Where a list or a long turn goes on.")
+@click.option(
+    "--offset",
+    metavar="N",
+    type=click.IntRange(0, 2**31),
+    default=0,
+    help="Skip this many runs of a list, or characters of one turn.",
+)
 @filters_items
 @reads_paths
 def show(
     paths: tuple[str, ...], turns: bool, max_chars: int | None, numbers: range | None, offset: int, **given: Any
 ) -> None:
-    """Print each run's tree and turns.
+    """Print each run's tree and turns in the terminal.
 
     PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
     """

@@ -15,6 +15,7 @@ from otel_runtree.analysis.groups import CALL_KINDS, COLUMNS
 from otel_runtree.analysis.judge_rates import judge_rates
 from otel_runtree.analysis.stats import figures
 from otel_runtree.analysis.where import reads_peoples_labels
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
 from otel_runtree.cli.judge_tables import Scope, print_rates
@@ -25,7 +26,7 @@ from otel_runtree.cli.terminal import counted, print_stderr
 from otel_runtree.pipeline.build import ItemSettings
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections={"Main options": "--by --compare --where --since"})
 @paths_argument
 @click.option(
     "--by",

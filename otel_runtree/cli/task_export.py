@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from otel_runtree import tasks
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.model.settings import resolve, setting
 from otel_runtree.pipeline.build import ItemSettings
@@ -20,7 +21,7 @@ class _Targets:
     to: tuple[str, ...] = setting((), "A target, as for `convert`.  [default: standard output]", many=True)
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections={"Main options": "--to --state"})
 @click.argument("slug")
 @flags_for(_Targets, LedgerSettings, ItemSettings, SinkSettings)
 def export(slug: str, to: tuple[str, ...] | None, **settings: Any) -> None:

@@ -14,6 +14,7 @@ import click
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.judge_rates import JudgeRate
 from otel_runtree.cli import judge_tables
+from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import questions_option, warn_of_flags_that_need_spans
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import filters_items, ids_option
@@ -55,9 +56,17 @@ class _Study(NamedTuple):
     assignments: Assignments | None
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Main options": "--annotator --where --since --id --by --out",
+        "Labelling as a team": "--invite --annotators-per-item --host --port --public-url --user-header",
+    },
+)
 @click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write one self-contained .html file instead."
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write one self-contained .html file, and start no server.",
 )
 @click.option(
     "--annotator",
@@ -87,9 +96,10 @@ def view(
     since: str | None,
     **given: Any,
 ) -> None:
-    """Browse or label runs in a page that follows the files.
+    """Read runs in the browser, and note or label what went wrong.
 
-    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input.
+    PATHS are files or folders of items, or of anything else that `convert` reads, or - for the standard input. New
+    runs appear in the page as they arrive.
     """
     check_page_name(out, serving := Serving.of(given))
     if (questions_file or places) and not serving.takes_labels:

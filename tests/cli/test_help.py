@@ -22,7 +22,9 @@ def sections(*arguments, width):
 
 
 def test_commands_are_listed_by_task():
-    assert list(sections(width=80)["Choose, label and export"]) == ["select", "annotate", "labels", "judge", "export"]
+    listed = sections(width=80)
+    assert [heading[0] for heading in listed][:4] == ["1", "2", "3", "4"]
+    assert list(listed["3. Label them"]) == ["select", "annotate", "labels", "judge"]
     assert list(sections("task", width=80)["Report"]) == ["show", "list", "export"]
 
 
@@ -37,3 +39,52 @@ def test_every_command_is_listed_once_with_its_whole_summary(group, arguments, w
     for name, summary in listed:
         assert summary == inspect.cleandoc(commands[name].help).splitlines()[0]
         assert re.search(r"\w\.$", summary)
+
+
+def commands_below(group, path=()):
+    for name in group.list_commands(click.Context(group)):
+        command = group.get_command(click.Context(group), name)
+        if isinstance(command, click.Group):
+            yield from commands_below(command, (*path, name))
+        else:
+            yield pytest.param((*path, name), command, id=" ".join((*path, name)))
+
+
+def flags_by_heading(*arguments):
+    printed = CliRunner().invoke(main, [*arguments, "--help"], catch_exceptions=False).output
+    return {
+        heading: [flag.replace("[no-]", "") for flag in re.findall(r"^  (?:-h, )?(-\S+)", rows, re.MULTILINE)]
+        for heading, rows in re.findall(r"^(\w.*):\n((?:  .*\n)+)", printed, re.MULTILINE)
+    }
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands_below(main)))
+def test_every_flag_is_listed_once_in_a_short_section(path, command):
+    listed = flags_by_heading(*path)
+    options = [option for option in command.params if isinstance(option, click.Option)]
+    flags = [flag for section in listed.values() for flag in section]
+
+    assert sorted(flags) == sorted(["--help", *(option.opts[0] for option in options)])
+    assert all(option.help for option in options)
+    if len(flags) > 10:
+        assert next(iter(listed)) == "Main options"
+        assert len(listed["Main options"]) <= 6
+        assert max(map(len, listed.values())) <= 12
+        assert all(option.secondary_opts in ([], [f"--no-{option.opts[0][2:]}"]) for option in options)
+
+
+def test_the_shared_settings_come_last_under_their_topics():
+    listed = flags_by_heading("select")
+
+    assert list(listed) == [
+        "Main options",
+        "Other options",
+        "Shared settings for privacy",
+        "Shared settings for sampling",
+        "Shared settings for making items from spans",
+        "Shared settings for targets",
+    ]
+    assert listed["Main options"] == ["-n", "--to", "--where", "--since", "--by"]
+    assert "--stratify" in listed["Other options"]
+    assert "--content" in listed["Shared settings for privacy"]
+    assert "Shared settings for targets" not in flags_by_heading("show")
