@@ -1,4 +1,4 @@
-# An OpenTelemetry Collector in front of `otel-runtree serve`. See docs/collector.md.
+# An OpenTelemetry Collector in front of `otel-runtree serve`. See docs/sidecar.md#behind-a-collector.
 #
 #   otel-runtree serve --to runs/ --grpc 127.0.0.1:14317 --http 127.0.0.1:14318
 #   otelcol-contrib --config collector-config.yaml

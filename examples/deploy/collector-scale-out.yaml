@@ -5,6 +5,7 @@
 processors:
   # The exporter's own `routing_key: traceID` hashes a span's id as bytes and a log record's as text (v0.166.0), so a
   # trace's log records would miss the sidecar that has its spans. An attribute is hashed alike for both.
+  # Coding agents' events that have no trace id all go to one sidecar.
   transform/route:
     trace_statements: ['set(span.attributes["runtree.route"], span.trace_id.string)']
     log_statements: ['set(log.attributes["runtree.route"], log.trace_id.string)']

@@ -23,6 +23,7 @@ SCHEMA_VERSION = 1
 MAX_REVISION = 2**31
 # Deeper values are refused, so that no later step that recurses over an item can overflow the stack.
 MAX_JSON_DEPTH = 100
+# A hand-written run's type and status become the nearest that we know. Any other type is a chain.
 _RUN_TYPES = {name: name for name in ("llm", "tool", "retriever")} | {"chat_model": "llm", "function": "tool"}
 _STATUSES = dict.fromkeys(("success", "ok", "completed"), "success") | dict.fromkeys(("error", "failed"), "error")
 # The first of these words in a speaker's name gives the type of a turn that has none.

@@ -22,7 +22,8 @@ T = TypeVar("T")
 # Where a protobuf field starts and ends, with its tag.
 _Extent: TypeAlias = tuple[int, int]
 
-# A piece ends at this many bytes or records. One record is never cut.
+# A piece ends at this many bytes or records. One record is never cut. The sidecar stores a piece whole, so an item can
+# exceed `max_spans` or `max_trace_mb` by one piece.
 _PIECE_BYTES, _PIECE_RECORDS = 512 << 10, 4096
 # Cutting JSON takes another pass over it, which pays only for a large request.
 _WHOLE_JSON_BYTES = 2 << 20

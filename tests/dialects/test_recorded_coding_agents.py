@@ -1,4 +1,13 @@
-"""Recordings of the real Codex, Gemini CLI and Qwen Code. Each folder's `script.json` has the right tokens."""
+"""Recordings of the real Codex, Gemini CLI and Qwen Code. Each folder's `script.json` has the right tokens.
+
+There is no recording of Claude Code or iFlow CLI. Their readers, and that of Codex 0.123 to 0.130, were checked on
+other people's transcripts, which are not in this repository. These are tested only on made-up lines:
+
+- Claude Code's OTLP and hooks, by their documented schemas, and its meta files, forks and iterations;
+- Codex's earliest rollouts, its service tiers and `codex.agent_response`;
+- Qwen Code's forks, compression and API errors;
+- iFlow CLI's failed tools.
+"""
 
 import json
 

@@ -3,6 +3,7 @@
 Anywhere else the helper outlives its agents, so nothing is hooked. But when the first process of a PID namespace ends,
 the kernel kills all the others, and the end of any process may lead to that. So one that has attached there waits
 for its items on SIGTERM, in `os._exit` and in `signal.raise_signal`. It then ends as it would have.
+Like any Python handler, ours for SIGTERM runs only once a C call on the main thread has returned.
 """
 
 from __future__ import annotations
