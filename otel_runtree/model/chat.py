@@ -1,4 +1,9 @@
-"""An item's turns as a program wants them: calls with their results, and chat messages in OpenAI's form."""
+"""An item's turns as a program wants them: calls with their results, and chat messages in OpenAI's form.
+
+In the user's chat a sub-agent is a call, whose result is its answer, and an agent that was handed the conversation
+speaks in it. In an agent's own chat, its task is the user's message. Parallel calls share one assistant message, and a
+call with no result is followed by an empty tool message. `[shown above]` stays if a turn that it quotes is missing.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Finds a model in genai-prices, and copies out its rates."""
+"""Finds a model in genai-prices, and copies out its rates. It never opens a connection.
+
+| As recorded                                    | Priced as                                              |
+|------------------------------------------------|--------------------------------------------------------|
+| `gpt-4.1-mini-2025-04-14`                      | the model, at its maker's price                        |
+| `openai/gpt-4.1-mini`, `models/gemini-2.5-pro` | the name after the prefix                              |
+| `openrouter/anthropic/claude-sonnet-4.6`       | that host's price, or its maker's if the host has none |
+| `us.anthropic.claude-opus-4-6-v1:0`            | Bedrock's price, also inside an ARN                    |
+| with a framework as the provider: `langchain`  | the maker's price; Google's for a model of Vertex      |
+| `claude-opus-4-80`, `claude-opus-4-8-mini`     | unknown, since a near miss is another model            |
+| anything on Ollama, vLLM and the like          | unknown                                                |
+
+A prompt above a long-context threshold takes the higher rates for the whole request.
+"""
 
 from __future__ import annotations
 

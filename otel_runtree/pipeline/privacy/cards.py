@@ -180,7 +180,18 @@ def _is_valid(digits: str) -> bool:
 
 
 def _is_card(written: str, before: str, after: str) -> bool:
-    """Judge a valid number by how it is written, and by the text on each side."""
+    """Judge a valid number by how it is written, and by the text on each side. The first row that fits decides.
+
+    | The number                                            | Example                  | Masked |
+    |-------------------------------------------------------|--------------------------|--------|
+    | is named as a card by the word or key before it       | `my Visa is …`           | yes    |
+    | is in the value of a key that ends in `id`            | `"session_id": "chat:…"` | no     |
+    | has an expiry date or `CVC` after it                  | `… 12/29`                | yes    |
+    | is part of a longer word, a URL or a decimal fraction | `ORD-…`, `/p/…`, `0.…`   | no     |
+    | stands in a row or list of like numbers               | `9400 … 00`              | no     |
+    | is unspaced, and has 13 digits or is named as an id   | `order no. …`            | no     |
+    | is anything else                                      |                          | yes    |
+    """
     sizes = tuple(map(len, _GROUP.findall(written)))
     separators = {separator.strip() for separator in _GROUP.split(written)[1:-1]}
     is_unspaced, is_as_printed = len(sizes) == 1, sizes in _LAYOUTS and len(separators) == 1
