@@ -1,4 +1,7 @@
-"""`judge` against a real model in llama.cpp's server. The model is tiny, so no test expects a right answer."""
+"""`judge` against a real model in llama.cpp's server. The model is tiny, so no test expects a right answer.
+
+On one CPU thread it takes about 9 seconds to answer on a run of the demo.
+"""
 
 import json
 import os

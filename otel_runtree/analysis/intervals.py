@@ -159,6 +159,7 @@ def prediction_powered_rate(
     errors = [is_true - weight * said for is_true, said in sample]
     rate = fmean(errors) + weight * rate_of_others
     # Unlike `ppi_py`, this allows for a small sample, from which both the rate and the weight were estimated.
+    # That widens the interval by 8% at 30 labels, and by 2% at 100.
     degrees = size - 2
     variance = max(pvariance(errors), _FEWEST_ERRORS / size) / degrees
     variance += weight**2 * rate_of_others * (1 - rate_of_others) / (others or 1)

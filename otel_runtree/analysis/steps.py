@@ -2,6 +2,9 @@
 
 Instructions, thoughts and asides are no steps. Instructions are what a team changes on purpose, and a model words its
 thoughts anew in every run.
+
+Steps keep the conversation's order, so agents that the application starts side by side are compared in the order in
+which they began.
 """
 
 from __future__ import annotations

@@ -153,6 +153,7 @@ def test_a_draw_does_not_stand_for_many_runs_that_came_later(study):
     [(0.3, 0.8, 0.75), (0.3, 0.97, 0.97), (0.08, 0.8, 0.95), (0.5, 0.5, 0.5)],
 )
 def test_the_interval_covers_the_truth_after_two_selections(tmp_path, rate, true_positives, true_negatives):
+    """This is the simulation whose coverage `docs/judging.md` gives, with 30 to 35 random labels in each trial."""
     items, truth = made_runs(500, 2, rate)
     generator, covered, trials = random.Random(3), 0, 150
     with closing(Index([str(Path(write(tmp_path, *items)))])) as index:

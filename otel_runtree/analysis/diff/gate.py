@@ -1,4 +1,7 @@
-"""The conditions on which `diff` fails a build."""
+"""The conditions on which `diff` fails a build.
+
+They count cases, because McNemar's test needs at least six broken cases to show anything.
+"""
 
 from __future__ import annotations
 

@@ -51,6 +51,7 @@ def by_key(attempts: Iterable[Attempt], key: Callable[[Attempt], str] = _KEY) ->
 
 
 def words_id(attempt: Attempt) -> str | None:
+    """The words are read after masking, so runs that differ only where they are masked are repeats of one case."""
     return derived_case_id(step.text.digest for step in attempt.messages) if attempt.messages else None
 
 

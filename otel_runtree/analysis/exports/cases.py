@@ -30,6 +30,7 @@ def case_lines(side: Side, verdicts: Verdicts, redact: Callable[[str], str], los
     for case_id, repeats in _distinct([attempt for attempt in attempts if attempt.messages]).items():
         approved = [attempt for attempt in repeats if verdicts.of(side.index, attempt).get("person") == {"": True}]
         labelled = [attempt for attempt in repeats if not labels.keys().isdisjoint(attempt.item_ids)]
+        # The source is the latest run that people passed, else the latest that has labels, else the latest of all.
         source = (approved or labelled or repeats)[-1]
         items = {item_id: item for item_id in source.item_ids if (item := side.index.current_item(item_id))}
         if len(items) < len(source.traces):

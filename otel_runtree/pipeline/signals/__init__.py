@@ -1,4 +1,4 @@
-"""Signs that a run went wrong, as pure functions of its item. `docs/signals.md` describes each."""
+"""Signs that a run went wrong, as pure functions of its item. `docs/analysis.md` describes each."""
 
 from __future__ import annotations
 

@@ -3,6 +3,9 @@
 That converter orders spans by start time, takes a span's type from its keys, and makes of each span at most one turn
 per key, in a fixed order. So the spans are written from the item: one per run, and a further one for each turn that
 its run's span cannot carry in the right place.
+
+In Potato's item, run ids are span ids, a retriever is a tool, and each further span is a node of its own. Thoughts and
+answers both appear as `Agent`, and a failure as text that starts with `Error`.
 """
 
 from __future__ import annotations
