@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader, FileIO
 from pathlib import Path
+
+import msgspec
 
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.sinks.base import Forgotten, NoteStore, Refused, Unavailable
@@ -18,6 +22,9 @@ from otel_runtree.storage import late_scores
 from otel_runtree.storage.files import locked_file, make_private_folder
 from otel_runtree.storage.forgotten import ForgottenInFolder, ForgottenRuns
 
+_log = logging.getLogger("otel_runtree")
+
+_ITEM_START = b'{"schema_version":'
 _ID = re.compile(rb'\{"schema_version":\d+,"id":"([^"]+)"')
 # A live driver looks for an earlier line of an item in this many bytes of the file that it found, and remembers where
 # this many lines are. Both hold many thousands of runs, and bound the time of its first write and its memory.
@@ -78,6 +85,7 @@ class LinesSink:
             # A user may delete the folder while we run.
             make_private_folder(self._path.parent)
             with locked_file(self._path, creates=True) as file:
+                _finish_last_line(file)
                 yield file, self._forgotten.read()
         except OSError as error:
             raise Unavailable(f"cannot write to {self.name}: {error.strerror}") from error
@@ -112,11 +120,34 @@ class _LineIndex:
         return line if (match := _ID.match(line := lines.readline())) and match[1] == key else None
 
 
+def _finish_last_line(file: FileIO) -> None:
+    """Remove what a killed writer left of an item. Any other last line that lacks its line break is given one."""
+    if not (size := file.seek(0, os.SEEK_END)):
+        return
+    file.seek(size - 1)
+    if file.read(1) == b"\n":
+        return
+    with open(file.fileno(), "rb", closefd=False) as lines:
+        lines.seek(max(0, size - _SEARCHED_BYTES))
+        (last,) = deque(lines, maxlen=1)
+    if _is_part_of_an_item(last):
+        _log.warning("%s ended in part of an item, as after a kill. That part is removed.", file.name)
+        file.truncate(size - len(last))
+    else:
+        _append(file, b"\n")
+
+
+def _is_part_of_an_item(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return _ITEM_START.startswith(line[: len(_ITEM_START)])
+    return False
+
+
 def _append(file: FileIO, line: bytes) -> None:
     """Write a whole line or nothing, since Potato refuses a file that has an incomplete line."""
-    if size := file.seek(0, os.SEEK_END):
-        file.seek(size - 1)
-        line = line if file.read(1) == b"\n" else b"\n" + line
+    size = file.seek(0, os.SEEK_END)
     try:
         # An unbuffered write may take only part of the line, as it does just before the disk is full.
         while line:

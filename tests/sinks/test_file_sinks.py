@@ -23,13 +23,13 @@ def finished(item_id="a", task="", revision=1):
     )
 
 
-def in_processes(work, count=1):
+def in_processes(work, count=1, status=0):
     processes = [FORK.Process(target=work, args=(number,)) for number in range(count)]
     for process in processes:
         process.start()
     for process in processes:
         process.join()
-    assert [process.exitcode for process in processes] == [0] * count
+    assert [process.exitcode for process in processes] == [status] * count
 
 
 def test_a_file_is_one_ascii_line_and_a_revision_replaces_it(tmp_path):
@@ -86,10 +86,32 @@ def test_a_write_that_does_not_fit_leaves_no_part_behind(tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a.json": whole, "all.jsonl": whole}
 
 
-def test_a_line_is_not_joined_to_one_that_lacks_its_end(tmp_path):
-    (tmp_path / "all.jsonl").write_bytes(b'{"id": "old"}')
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("written_bytes", [5, 100_000])
+def test_what_a_killed_writer_left_of_a_line_is_removed(tmp_path, caplog, written_bytes, is_live):
+    file, first, second = tmp_path / "all.jsonl", finished("a"), finished("b", task="x" * 200_000)
+    sink = LinesSink(file, MemoryNotes() if is_live else None)
+    sink.write(first)
+    size = file.stat().st_size + written_bytes
+
+    def die_while_writing(_):
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        sink.write(second)
+
+    in_processes(die_while_writing, status=-signal.SIGXFSZ)
+    assert file.stat().st_size == size
+    sink.write(second)
+    assert file.read_bytes().splitlines() == [first.item.to_json(), second.item.to_json()]
+    assert "That part is removed" in caplog.text
+
+
+@pytest.mark.parametrize("last", [b'{"id": "old"}', b"a note", finished("old").item.to_json()])
+def test_a_line_is_not_joined_to_one_that_lacks_its_end(tmp_path, last):
+    (tmp_path / "all.jsonl").write_bytes(last)
     LinesSink(tmp_path / "all.jsonl").write(finished())
-    assert [json.loads(line)["id"] for line in (tmp_path / "all.jsonl").read_bytes().splitlines()] == ["old", "a"]
+    assert (tmp_path / "all.jsonl").read_bytes().splitlines() == [last, finished().item.to_json()]
 
 
 def test_memory_forgets_what_was_noted_longest_ago():

@@ -69,13 +69,18 @@ def test_the_engine_stays_in_the_process_only_for_what_belongs_to_it(watch, tmp_
 def test_killing_the_helper_again_and_again_loses_and_doubles_nothing(watch, tmp_path, caplog, state):
     file = tmp_path / "all.jsonl"
     processor, tracer = watch(file, tmp_path / "runs", state=state and tmp_path / state)
+
+    def line_count():
+        """It parses nothing, since the helper may be in the middle of a line."""
+        return file.read_bytes().count(b"\n") if file.exists() else 0
+
     with agent(tracer) as lasting:
         names = []
         for round_number in range(3):
             start_tool(tracer, f"tool{round_number}").end()
-            written = len(lines_in(file))
+            written = line_count()
             names += [run(tracer, "a", "b", context={}) for _ in range(300)]
-            eventually(lambda: file.exists() and file.read_bytes().count(b"\n") > written + 20)  # noqa: B023
+            eventually(lambda: line_count() > written + 20)  # noqa: B023
             (helper := helper_of(processor)).kill()
             eventually(lambda: helper_of(processor) != helper)
     assert processor.force_flush()
