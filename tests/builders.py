@@ -16,8 +16,20 @@ ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests/corpus"
 TRACE_ID = "ab" * 16
 EPOCH_NS = 1_798_192_800 * 10**9
-_SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/item.schema.json").read_text("utf-8")))
 _ids = itertools.count(1)
+
+
+def _with_references_resolved(part, definitions):
+    """jsonschema would look a reference up anew for every value, which doubles the time of a validation."""
+    if not isinstance(part, dict):
+        return part
+    if part.keys() == {"$ref"}:
+        return _with_references_resolved(definitions[part["$ref"].removeprefix("#/$defs/")], definitions)
+    return {key: _with_references_resolved(value, definitions) for key, value in part.items()}
+
+
+_PUBLISHED_SCHEMA = json.loads((ROOT / "docs/item.schema.json").read_text("utf-8"))
+_SCHEMA = jsonschema.Draft202012Validator(_with_references_resolved(_PUBLISHED_SCHEMA, _PUBLISHED_SCHEMA["$defs"]))
 
 
 def span(name, parent, start, end, attributes=(), *, scope="app", error=None, **fields):

@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,10 +12,21 @@ settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=Fal
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_collection_finish():
+    """The modules and the tests live to the end, so the garbage collector need not look at them again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """They have a folder of their own, since pytest lists all of its temporary folders whenever it makes one."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def private_home(monkeypatch, tmp_path_factory):
+def private_home(monkeypatch, homes):
     """No test sees the real home folder, or the settings of whoever runs it."""
     for name in list(os.environ):
         if name.startswith(("OTEL_", "CLAUDE", "CODEX_", "XDG_")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=homes))

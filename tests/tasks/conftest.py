@@ -3,7 +3,9 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from otel_runtree.cli import main
 from tests.transcript_lines import SESSION, append, assistant, session_file, user
 
 
@@ -28,6 +30,18 @@ def transcript(home):
 
 @pytest.fixture
 def command():
+    """Runs `otel-runtree task ...` in this process."""
+
+    def run(*arguments, status=0):
+        done = CliRunner().invoke(main, ["task", *map(str, arguments)], catch_exceptions=False)
+        assert done.exit_code == status, done.stderr
+        return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture
+def process():
     """Runs `otel-runtree task ...` in a process of its own."""
 
     def run(*arguments, status=0):

@@ -90,11 +90,12 @@ def test_an_export_keeps_the_cost_that_the_move_froze(transcript, tmp_path, monk
         tasks.export("login", prices=prices)
 
 
-def test_a_target_that_fails_does_not_keep_the_item_from_the_next(tmp_path):
+def test_a_target_that_fails_does_not_keep_the_item_from_the_next(tmp_path, monkeypatch):
     class Full:
         def write(self, trace):
             raise OSError("no room")
 
+    monkeypatch.setattr("otel_runtree.sinks.retry.COMMAND_ATTEMPTS", 2)
     tasks.create("login")
     with pytest.raises(tasks.TaskError, match="no room"):
         tasks.export("login", Full(), tmp_path / "runs")

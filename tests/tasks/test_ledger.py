@@ -41,9 +41,9 @@ def test_names_stay_text_in_paths_and_terminals(state, tmp_path, command):
     assert sorted(tmp_path.rglob("*")) == [state, state / "tasks.sqlite"]
 
 
-def test_a_name_that_the_output_cannot_encode_is_spelt_out(command, monkeypatch):
+def test_a_name_that_the_output_cannot_encode_is_spelt_out(process, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
-    printed = command("move", "login", "审") + command("show", "login") + command("list")
+    printed = process("move", "login", "审") + process("show", "login") + process("list")
     assert printed.count("\\u5ba1") == 3
 
 

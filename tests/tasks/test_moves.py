@@ -105,12 +105,12 @@ def test_a_move_is_recorded_when_capture_raises_and_the_next_catches_up(transcri
     assert tasks.move("login", "done").tokens_in == 100
 
 
-def test_a_price_table_that_cannot_be_loaded_costs_the_move_its_cost_only(transcript, command, tmp_path, monkeypatch):
+def test_a_price_table_that_cannot_be_loaded_costs_the_move_its_cost_only(transcript, process, tmp_path, monkeypatch):
     append(tmp_path / "broken" / "genai_prices.py", "raise ImportError('no pydantic')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
-    command("create", "login")
+    process("create", "login")
     append(transcript, assistant("m1"))
-    event = command("move", "login", "build", "--json")
+    event = process("move", "login", "build", "--json")
     assert (figures(event), "no pydantic" in event["warnings"][0]) == ((100, 10, None), True)
 
 
@@ -200,12 +200,12 @@ def test_a_cost_that_lacks_some_calls_says_so(transcript):
     assert event.warnings == ("no price is known for house-model",)
 
 
-def test_concurrent_moves_lose_and_double_nothing(transcript, command):
+def test_concurrent_moves_lose_and_double_nothing(transcript, process):
     tasks.create("login")
 
     def work_and_move(number):
         append(transcript, assistant(f"m{number}"))
-        return command("move", "login", str(number)) if number % 3 == 0 else tasks.move("login", str(number))
+        return process("move", "login", str(number)) if number % 3 == 0 else tasks.move("login", str(number))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work_and_move, range(1, 19)))
