@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +17,11 @@ ROOT = Path(__file__).parent.parent
 # Other projects' trace files and transcripts, which are not ours to commit.
 PUBLIC_DATA = ROOT.parent / "shared"
 CACHE = Path(os.environ.get("INTEGRATION_CACHE") or ROOT / ".cache")
+# A server may bind its port many seconds after we chose it. So the ports lie below those that the system hands out
+# meanwhile, and each of xdist's workers has its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = range(20_000 + _WORKER, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+_unused_ports = iter(random.sample(_OWN_PORTS, len(_OWN_PORTS)))
 
 
 def environment(name, *requirements, with_project=False, python=sys.executable):
@@ -38,9 +45,11 @@ def environment(name, *requirements, with_project=False, python=sys.executable):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _unused_ports:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is left")
 
 
 def wait_for(condition, what, seconds=120):

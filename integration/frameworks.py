@@ -5,9 +5,9 @@ from integration.environments import environment
 EXPORTER = "opentelemetry-exporter-otlp-proto-http"
 
 
-def frameworks():
+def frameworks(name="frameworks"):
     return environment(
-        "frameworks",
+        name,
         EXPORTER,
         "pydantic-ai-slim[openai]==2.82.0",
         "langchain==1.7.1",
@@ -20,10 +20,10 @@ def frameworks():
     )
 
 
-def log_emitters():
+def log_emitters(name="log-emitters"):
     """Kept apart from `frameworks`, where `opentelemetry-instrument` would turn on the OpenAI instrumentor too."""
     requirements = ("google-adk==2.17.1", "litellm==1.114.2", "opentelemetry-instrumentation-genai-openai==1.3b0")
-    return environment("log-emitters", EXPORTER, *requirements)
+    return environment(name, EXPORTER, *requirements)
 
 
 def inspect_environment():

@@ -24,7 +24,6 @@ def played(bin_folder, agent, runs, folder):
     model, sink = free_port(), free_port()
     variables = wheel.user_variables(bin_folder, folder) | {
         "SCENARIO": str(folder / "script.json"),
-        "PYTHONDONTWRITEBYTECODE": "1",
         "OPENAI_BASE_URL": f"http://127.0.0.1:{model}/v1",
         "OPENAI_API_KEY": "unused",
         "GOOGLE_GEMINI_BASE_URL": f"http://127.0.0.1:{model}",

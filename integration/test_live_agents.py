@@ -21,18 +21,19 @@ RUN_AND_STAY = "import runpy, sys; runpy.run_path('agent.py', run_name='__main__
 
 
 def with_wheel(built_wheel, bin_folder):
+    """The environment must be this file's own, since another file's tests may run during the installation."""
     wheel.install(bin_folder, built_wheel)
     return bin_folder
 
 
 @pytest.fixture(scope="module")
 def frameworks(built_wheel):
-    return with_wheel(built_wheel, framework_environments.frameworks())
+    return with_wheel(built_wheel, framework_environments.frameworks("frameworks-with-wheel"))
 
 
 @pytest.fixture(scope="module")
 def log_emitters(built_wheel):
-    return with_wheel(built_wheel, framework_environments.log_emitters())
+    return with_wheel(built_wheel, framework_environments.log_emitters("log-emitters-with-wheel"))
 
 
 @pytest.fixture
