@@ -1,4 +1,4 @@
-"""The unit tests pass with every dependency at the lowest version that the package accepts."""
+"""All of `tests/`, slow or not, passes with every dependency at the lowest version that the package accepts."""
 
 import subprocess
 import sys
@@ -44,7 +44,7 @@ def lowest_environment():
 
 
 def test_the_unit_tests_pass_on_the_lowest_versions():
-    options = ["-q", "-p", "no:cacheprovider", "--numprocesses", "auto"]
+    options = ["-q", "-p", "no:cacheprovider", "--numprocesses", "auto", "--dist", "worksteal"]
     run = subprocess.run([lowest_environment() / "pytest", *options], cwd=ROOT)
 
     assert run.returncode == 0

@@ -199,6 +199,7 @@ def test_neither_the_key_nor_a_secret_in_a_note_gets_out(runs, monkeypatch):
     assert re.search(r"It showed \[REDACTED:\w+] to them", json.dumps(sent))
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_reply_that_is_under_way(runs):
     is_asked, is_interrupted = threading.Event(), threading.Event()
     with model_server(lambda sent: (is_asked.set(), is_interrupted.wait(), by_number(sent))[2]) as (url, sent):
@@ -224,6 +225,7 @@ def test_answers_on_the_turns_of_a_run_store_its_conversation_once(tmp_path):
     assert sorted(rows(labels(runs), "turn_number", "stale")) == [(number, False) for number in range(2, 19, 2)]
 
 
+@pytest.mark.slow
 def test_rate_limits_and_a_timeout_lose_no_answer(runs):
     attempts, is_over = Counter(), threading.Event()
 
@@ -251,6 +253,7 @@ def test_a_server_that_does_not_answer_stops_the_command_and_the_next_goes_on(ru
         assert (verdicts(runs), judge(runs, url).exit_code, verdicts(runs)) == ({}, 0, RIGHT)
 
 
+@pytest.mark.slow
 def test_a_kill_halfway_loses_no_answer(runs):
     is_halfway, is_killed = threading.Event(), threading.Event()
 

@@ -17,6 +17,7 @@ from otel_runtree.labels.store import Answer
 from tests.analysis.made_items import call, item_of, write
 from tests.labels.chats import judge, message, store
 from tests.labels.stores import command, save_answers
+from tests.slow import mostly_slow
 
 
 def made_runs(count, seed, rate=0.3, first=0):
@@ -96,7 +97,7 @@ def test_labels_that_were_not_drawn_from_all_runs_do_not_correct_their_rate(stud
     assert study.rate()["corrected"] is None
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", mostly_slow(range(6)))
 def test_a_draw_that_left_out_a_tenth_of_the_runs_does_not_correct_the_rate_of_all(study, seed):
     study.label("-n", 60, "--controls", 1, "--seed", seed, "--where", "id NOT LIKE '%7'")
     assert study.rate()["corrected"] is None
@@ -148,6 +149,7 @@ def test_a_draw_does_not_stand_for_many_runs_that_came_later(study):
     assert study.rate()["corrected"]["of"] >= 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "true_positives", "true_negatives"),
     [(0.3, 0.8, 0.75), (0.3, 0.97, 0.97), (0.08, 0.8, 0.95), (0.5, 0.5, 0.5)],

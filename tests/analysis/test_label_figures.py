@@ -77,6 +77,7 @@ def test_prompt_versions_group_filter_and_compare(runs):
         assert json.loads(command("stats", runs, "--json", "--compare", *sides).stdout)["runs"] == [12, 12]
 
 
+@pytest.mark.slow
 def test_the_index_follows_an_upgrade_of_the_price_table(tmp_path):
     table = shutil.copytree(Path(genai_prices.__file__).parent, tmp_path / "site/genai_prices") / "data.py"
     spans, current = write_spans(tmp_path / "t.jsonl", message(1, "Hi", "Hello.")), table.read_text("utf-8")

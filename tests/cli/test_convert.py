@@ -108,6 +108,7 @@ def test_a_closed_pipe_ends_quietly(many_traces):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -123,6 +124,7 @@ def test_several_cores_give_the_same_lines_as_one(many_traces, change):
     assert output.splitlines() == [item.to_json() for item in otel_runtree.convert(many_traces)]
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_and_is_wiped(many_traces):
     screen, terminal = pty.openpty()
     command = [*with_changes("progress.FIRST_AFTER = 0"), many_traces]

@@ -7,6 +7,7 @@ import otel_runtree
 from otel_runtree.cli import main
 from otel_runtree.otlp.otlp_json import encode_traces
 from tests.builders import CORPUS, agent, assistant, call, llm, recorded, result, span, tool, user
+from tests.slow import mostly_slow
 
 RECORDINGS = sorted(about.parent for about in CORPUS.glob("*/*/about.json"))
 SECRET = "sk-ant-api03-" + "Zq9x" * 12
@@ -27,7 +28,7 @@ def saved(folder, *spans):
     return folder / "trace.json"
 
 
-@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
+@pytest.mark.parametrize("recording", mostly_slow(RECORDINGS), ids=lambda path: path.name)
 def test_every_span_message_turn_and_token_is_accounted_for(recording):
     # A transcript would take the place of its session's spans, so it is read only where there are none.
     files = sorted(file for file in recording.glob("*.jsonl") if not file.name.startswith("rollout"))

@@ -11,6 +11,8 @@ from click.testing import CliRunner
 
 from otel_runtree.cli import main
 
+pytestmark = pytest.mark.slow
+
 ROOM = 100_000
 TABLES = [f"out/{name}" for name in ("items", "runs", "turns", "scores")]
 SETTINGS = json.dumps({"permissions": {"allow": ["Bash(npm test)"]}})

@@ -151,6 +151,7 @@ def test_a_qwen_sub_agent_whose_file_is_missing_is_still_counted(tmp_path):
     assert codes(item) <= {"unpriced_model"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*COMMANDS, "gemini-cli-default"])
 def test_the_sidecar_makes_one_item_of_logs_and_traces(tmp_path, name):
     send = next(iter(TRANSPORTS.values()))

@@ -5,6 +5,8 @@ import json
 import os
 import sysconfig
 
+import pytest
+
 from tests.docs.pages import GUIDE, PHOENIX, READERS_VERDICTS, Reader, blocks
 from tests.drivers.live.agents import eventually
 from tests.viewer.served import Client
@@ -17,6 +19,7 @@ def use_viewer(block, address):
         assert client.label(client.ask("next?sort=selected").json(), "ada", verdict).status == 200
 
 
+@pytest.mark.slow
 def test_the_guide_leads_from_the_demo_to_a_data_set(tmp_path):
     variables = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.defpath}
     reader = Reader(tmp_path, variables, use_viewer)

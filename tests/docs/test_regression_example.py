@@ -4,9 +4,12 @@ import os
 import shutil
 import sysconfig
 
+import pytest
+
 from tests.docs.pages import ROOT, Block, Reader, blocks
 
 
+@pytest.mark.slow
 def test_the_gate_catches_what_the_fix_broke(tmp_path):
     folder = shutil.copytree(ROOT / "examples/regression", tmp_path / "example")
     variables = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.defpath, "GITHUB_STEP_SUMMARY": "summary.md"}

@@ -5,6 +5,7 @@ import os
 import re
 import sysconfig
 
+import pytest
 import yaml
 
 from tests.analysis.model_server import answering, model_server, run_of
@@ -41,6 +42,7 @@ def test_the_manual_saves_the_skill_where_the_format_wants_it(tmp_path):
     assert len(body) < MOST_CHARACTERS
 
 
+@pytest.mark.slow
 def test_the_skills_commands_lead_from_the_demo_to_a_corrected_rate(tmp_path):
     [demo] = re.findall(r"`(otel-runtree demo .*?)`", SKILL.read_text("utf-8"))
     reader_in(tmp_path).follow(Block("sh", demo))

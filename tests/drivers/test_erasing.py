@@ -216,6 +216,7 @@ store.erase(Runs(frozenset(sys.argv[3:])))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["queued_scores", "rewrite", "backup"])
 def test_a_second_call_finishes_what_a_killed_one_began(state, step):
     chosen = runs(1, 2, 3, 4, 5)
@@ -226,6 +227,7 @@ def test_a_second_call_finishes_what_a_killed_one_began(state, step):
     assert_only_the_other_run_is_left(state)
 
 
+@pytest.mark.slow
 def test_an_owner_that_does_not_answer_is_named_and_the_next_one_erases(state, monkeypatch, watch, kept):
     monkeypatch.setattr(erasing, "_PATIENCE_SECONDS", 0.1)
     slot = state.rename(state.with_name("slot-0"))
@@ -257,6 +259,7 @@ def test_a_failure_of_the_owner_is_passed_on(state):
         store_of(state).erase(runs(1))
 
 
+@pytest.mark.slow
 def test_a_running_sidecar_erases_and_drops_late_spans_also_after_a_restart(tmp_path):
     state = tmp_path / "state"
     with serving(tmp_path, "--workers", "1") as sidecar:
@@ -295,6 +298,7 @@ def test_an_attached_agent_goes_on_while_its_run_is_erased(tmp_path, watch):
     assert (list(items_in(tmp_path / "runs")), (state / "slot-1").is_dir()) == ([other], True)
 
 
+@pytest.mark.slow
 def test_a_conversion_that_is_under_way_stores_nothing_of_the_erased_run(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import pathlib, time\n"

@@ -24,6 +24,7 @@ from tests.drivers.offline.files import exchange, trace_id, written
 from tests.drivers.sidecar.running import as_protobuf, serving
 from tests.pipeline.privacy.test_whole_traces import KEY, SAID, every_capture, records_of
 from tests.sinks.otlp.receivers import receiving
+from tests.slow import mostly_slow
 
 RECORDINGS = sorted(about.parent for about in CORPUS.glob("*/*/about.json"))
 
@@ -70,7 +71,7 @@ def runs(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [(), ("--by", "session", "--follow-links")], ids=["trace", "session"])
-@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
+@pytest.mark.parametrize("recording", mostly_slow(RECORDINGS), ids=lambda path: path.name)
 def test_a_recording_is_converted_and_explained_as_from_its_own_spans(tmp_path, recording, flags):
     files = sorted(recording.glob("*.jsonl")) or sorted(recording.rglob("*.jsonl"))
     files = [file for file in files if flags or not file.name.startswith("rollout")] or files
@@ -262,6 +263,7 @@ def test_the_exporter_follows_the_variable(tmp_path, monkeypatch, variable):
     assert len(list(tmp_path.iterdir())) == (2 if variable else 1)
 
 
+@pytest.mark.slow
 def test_the_sidecar_keeps_each_revision_also_across_a_crash(tmp_path):
     runs = tmp_path / "runs"
     with serving(tmp_path, "--keep-spans") as served:

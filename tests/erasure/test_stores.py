@@ -338,6 +338,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [2, 3, 4, 6, 7, 8])
 def test_the_next_forget_finishes_one_that_was_killed(runs, changes):
     deliver(runs, rating(1, "anaword"))

@@ -14,6 +14,7 @@ from otel_runtree.model.span import Event, LogRecord, Origin, Span, Trace
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings, Skipped
 from otel_runtree.pipeline.explain import Explainer
 from tests.builders import EPOCH_NS, TRACE_ID, builder, captures, recorded, valid
+from tests.slow import mostly_slow
 
 CAPTURES = st.sampled_from(captures())
 DETAILS = st.sampled_from(["calls", "agents", "spans"])
@@ -77,7 +78,7 @@ def test_order_and_repeats_do_not_change_the_bytes(capture, random):
     assert bytes_of(jumbled) == bytes_of(records)
 
 
-@pytest.mark.parametrize("capture", captures(), ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(captures()), ids=lambda path: path.name)
 def test_turn_ids_survive_every_revision_by_spans_that_end_later(capture):
     records = recorded(capture)[0]
     final = builder().build(Trace(TRACE_ID, records)).item.conversation

@@ -66,6 +66,7 @@ def test_without_the_token_every_route_of_view_refuses(tmp_path):
         assert_all_refuse(viewer, [Viewer(runs, "ada").routes])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("annotator", [None, "ann"])
 def test_without_the_token_every_route_of_diff_refuses(tmp_path, annotator):
     paths = folders(tmp_path, a=[order(1, "v1")], b=[order(1, "v2")])
@@ -74,6 +75,7 @@ def test_without_the_token_every_route_of_diff_refuses(tmp_path, annotator):
         assert_all_refuse(viewer, [site(*paths, annotator=annotator)])
 
 
+@pytest.mark.slow
 def test_a_sign_in_outlasts_a_restart_and_ends_with_the_file(tmp_path):
     runs = folder_of(tmp_path / "runs", item("a"))
     with served(tmp_path, "view", runs) as viewer:
@@ -89,6 +91,7 @@ def test_a_sign_in_outlasts_a_restart_and_ends_with_the_file(tmp_path):
     assert [path.name for path in runs.iterdir()] == ["a.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [([], ["--invite", "ann"]), (["--invite", "ann"], [])])
 def test_the_owner_stays_signed_in_when_a_viewer_gains_or_loses_its_team(tmp_path, before, after):
     command = ["view", folder_of(tmp_path / "runs", item("a")), "--annotator", "ada"]
@@ -111,6 +114,7 @@ def test_an_invitation_that_would_mix_people_up_is_refused(tmp_path, flags, mess
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_one_browser_is_signed_in_to_several_viewers_side_by_side(tmp_path):
     runs, other = folder_of(tmp_path / "runs", item("a")), folder_of(tmp_path / "other", item("a"))
     with ExitStack() as stack:
@@ -123,6 +127,7 @@ def test_one_browser_is_signed_in_to_several_viewers_side_by_side(tmp_path):
         assert Client(f"{own.url}?token={token_in(team.links['bo'])}").page.status == 403
 
 
+@pytest.mark.slow
 def test_a_malformed_cookie_of_another_local_server_signs_nobody_out(tmp_path):
     with served(tmp_path, "view", folder_of(tmp_path / "runs", item("a"))) as viewer:
         cookie = urllib3.request("GET", viewer.address, redirect=False).headers["Set-Cookie"].partition(";")[0]
@@ -130,6 +135,7 @@ def test_a_malformed_cookie_of_another_local_server_signs_nobody_out(tmp_path):
         assert urllib3.request("GET", viewer.url + "state", headers=headers).status == 200
 
 
+@pytest.mark.slow
 def test_the_browser_is_given_a_private_file_and_not_the_token(tmp_path):
     browser, given = tmp_path / "browser", tmp_path / "given"
     browser.write_text(f'#!/bin/sh\necho "$@" > {given}.part && mv {given}.part {given}\n')
@@ -192,6 +198,7 @@ def test_a_link_labels_as_its_person_until_they_are_left_out(tmp_path):
     assert credits(runs) == [("a", "Zoë <b>"), ("b", "bo")]
 
 
+@pytest.mark.slow
 def test_a_tab_is_refused_while_someone_else_is_signed_in_to_its_browser(tmp_path):
     with served(
         tmp_path, "view", folder_of(tmp_path / "runs", item("a")), "--invite", "ann", "--invite", "bo"
@@ -206,6 +213,7 @@ def test_a_tab_is_refused_while_someone_else_is_signed_in_to_its_browser(tmp_pat
         assert [ann.ask(f"state?as={name}").status for name in ("ann", "")] == [403, 200]
 
 
+@pytest.mark.slow
 def test_choices_are_credited_to_whoever_made_them(tmp_path):
     paths = folders(tmp_path, a=[order(1, "v1")], b=[order(1, "v2")])
     with served(tmp_path, "diff", *paths, "--invite", "ann", "--invite", "bo") as viewer:

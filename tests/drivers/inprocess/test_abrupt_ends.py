@@ -7,6 +7,8 @@ import pytest
 from otel_runtree.drivers.inprocess import container
 from tests.drivers.live.agents import PRELUDE, ROOT, eventually, items_in, script
 
+pytestmark = pytest.mark.slow
+
 ATTACH = "import signal, subprocess\notel_runtree.attach(grace=3600)\n"
 SIGTERM_FROM_OUTSIDE = "subprocess.Popen(['sh', '-c', f'kill {os.getpid()}'])"
 ENDINGS = [

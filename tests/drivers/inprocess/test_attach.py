@@ -54,17 +54,20 @@ def test_it_joins_the_provider_that_is_there(tmp_path):
     assert len(items_in(tmp_path / "runs")) == 1
 
 
+@pytest.mark.slow
 def test_a_provider_that_takes_no_processors_gets_a_warning(tmp_path):
     done = script(tmp_path, "trace.set_tracer_provider(trace.NoOpTracerProvider()); otel_runtree.attach(); run(tracer)")
     assert "NoOpTracerProvider takes no span processors" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_caps_are_lifted_unless_the_user_set_them(tmp_path):
     assert script(tmp_path, LIMITS).stdout == "False False\n"
     assert script(tmp_path, LIMITS, OTEL_ATTRIBUTE_COUNT_LIMIT="50").stdout == "True False\n"
     assert script(tmp_path, LIMITS, OTEL_SPAN_EVENT_COUNT_LIMIT="50").stdout == "False True\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "join", ["otel_runtree.attach()", "own.add_span_processor(otel_runtree.RunTreeSpanProcessor())"]
 )
@@ -82,6 +85,7 @@ def test_the_caps_of_the_users_own_provider_are_lifted_unless_given(tmp_path, jo
     assert script(tmp_path, own + LIMITS.replace("otel_runtree.attach()", "")).stdout.strip() == dropped
 
 
+@pytest.mark.slow
 def test_attaching_again_does_not_write_twice(tmp_path):
     code = """
         assert otel_runtree.attach("-") is otel_runtree.attach("-")
@@ -97,6 +101,7 @@ def test_messages_that_exist_only_in_log_records_reach_the_item(tmp_path):
     assert texts(tmp_path / "runs") == ["Is it raining?", "Not yet."]
 
 
+@pytest.mark.slow
 def test_it_joins_the_logger_provider_that_is_there(tmp_path):
     code = """
     sdk = import_module(logs.__name__.replace("opentelemetry", "opentelemetry.sdk"))
@@ -108,11 +113,13 @@ def test_it_joins_the_logger_provider_that_is_there(tmp_path):
     assert texts(tmp_path / "runs") == ["Is it raining?", "Not yet."]
 
 
+@pytest.mark.slow
 def test_the_logger_provider_can_be_left_alone(tmp_path):
     script(tmp_path, EMIT + "\n    otel_runtree.attach(logs=False); chat()")
     assert "Not yet." not in texts(tmp_path / "runs")
 
 
+@pytest.mark.slow
 def test_an_exit_in_the_middle_of_a_run_writes_it_as_incomplete(tmp_path):
     code = """
         otel_runtree.attach()
@@ -124,6 +131,7 @@ def test_an_exit_in_the_middle_of_a_run_writes_it_as_incomplete(tmp_path):
     assert (item["complete"], tools_of(item)) == (False, ["search"])
 
 
+@pytest.mark.slow
 def test_the_exporter_is_found_by_its_entry_point_and_flushed_at_exit(tmp_path):
     code = """
         from opentelemetry.sdk._configuration import _OTelSDKConfigurator
@@ -139,6 +147,7 @@ def test_attaching_loads_nothing_heavy(tmp_path):
     assert not loaded & {"grpc", "aiohttp", "click", "rich", "sqlite3", "urllib3", "google.protobuf"}
 
 
+@pytest.mark.slow
 def test_an_engine_on_a_thread_imports_no_other_package_to_price_an_item(tmp_path):
     """An import on our thread can race with the agent's own import of the same package, or with its fork."""
     code = """

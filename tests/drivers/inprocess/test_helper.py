@@ -37,6 +37,7 @@ def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "crosses"),
     [
@@ -65,6 +66,7 @@ def test_the_engine_stays_in_the_process_only_for_what_belongs_to_it(watch, tmp_
     assert (processor._lifecycle._supervisor.engine is None) == crosses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", [None, "state"])
 def test_killing_the_helper_again_and_again_loses_and_doubles_nothing(watch, tmp_path, caplog, state):
     file = tmp_path / "all.jsonl"
@@ -95,6 +97,7 @@ def test_killing_the_helper_again_and_again_loses_and_doubles_nothing(watch, tmp
     assert (processor.stats()["errors.helper"], caplog.text.count("is restarted")) == (3, 1)
 
 
+@pytest.mark.slow
 def test_the_agent_does_not_wait_for_a_helper_that_is_stopped(watch, tmp_path):
     processor, tracer = watch(tmp_path)
     (helper := helper_of(processor)).suspend()
@@ -122,6 +125,7 @@ def test_a_full_spool_drops_counts_logs_once_and_marks_the_item(watch, tmp_path,
     assert caplog.text.count("max_spool_mb") == 1
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_half_way_does_not_reach_the_agent_or_harm_later_spans(tmp_path):
     code = """
     import resource
@@ -149,6 +153,7 @@ def test_the_helpers_trouble_reaches_the_logger_and_the_counts(watch, tmp_path, 
     assert processor.stats()[f"failures.{tmp_path / 'runs'}"] >= 1
 
 
+@pytest.mark.slow
 def test_it_has_no_port_pipe_terminal_or_named_file_and_ends_with_its_agent(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     code = """
@@ -192,6 +197,7 @@ def test_forked_workers_share_one_helper(tmp_path):
     assert script(tmp_path, code).stdout == "1 3\n"
 
 
+@pytest.mark.slow
 def test_a_module_that_the_helper_imports_may_itself_attach(tmp_path):
     module = "import otel_runtree\nhide = lambda text: text.replace('done', 'x')\notel_runtree.attach('other')"
     (tmp_path / "app.py").write_text(module)
@@ -218,6 +224,7 @@ def test_if_no_helper_can_start_the_engine_runs_on_a_thread(watch, tmp_path, mon
     assert (list(items_in(tmp_path / "runs")), "on a thread" in caplog.text) == ([name], True)
 
 
+@pytest.mark.slow
 def test_a_later_helper_has_the_settings_and_folder_of_the_first(watch, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OTEL_RUNTREE_CONTENT", "off")
@@ -231,6 +238,7 @@ def test_a_later_helper_has_the_settings_and_folder_of_the_first(watch, tmp_path
     assert "done" not in json.dumps(item)
 
 
+@pytest.mark.slow
 def test_a_shutdown_leaves_no_process_behind(watch, tmp_path):
     for has_runs in (False, True):
         processor, tracer = watch(tmp_path)
@@ -242,6 +250,7 @@ def test_a_shutdown_leaves_no_process_behind(watch, tmp_path):
     assert len(items_in(tmp_path)) == 1
 
 
+@pytest.mark.slow
 def test_an_exit_gives_up_on_a_dead_target_and_says_so(tmp_path):
     (tmp_path / "blocked").write_text("A file is in the folder's place.")
     code = "otel_runtree.attach('blocked/runs', 'runs', shutdown_timeout=0.5); run(tracer); print(helpers_of()[0].pid)"
@@ -250,6 +259,7 @@ def test_an_exit_gives_up_on_a_dead_target_and_says_so(tmp_path):
     eventually(lambda: not psutil.pid_exists(int(done.stdout)) or has_ended(psutil.Process(int(done.stdout))))
 
 
+@pytest.mark.slow
 def test_a_redactor_that_is_named_keeps_what_the_program_set_up_in_its_module(tmp_path):
     (tmp_path / "privacy.py").write_text("NAMES = []\nhide = lambda text: 'x' if text in NAMES else text")
     script(
@@ -260,6 +270,7 @@ def test_a_redactor_that_is_named_keeps_what_the_program_set_up_in_its_module(tm
     assert "done" not in json.dumps(item)
 
 
+@pytest.mark.slow
 def test_the_helper_is_no_child_that_a_program_would_wait_for(tmp_path):
     code = """
     otel_runtree.attach()
@@ -271,6 +282,7 @@ def test_the_helper_is_no_child_that_a_program_would_wait_for(tmp_path):
     assert script(tmp_path, code).stdout == "1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", [None, "state"])
 def test_removing_the_spools_folder_stops_nothing(tmp_path, state):
     (tmp_path / "tmp").mkdir()
@@ -286,6 +298,7 @@ def test_removing_the_spools_folder_stops_nothing(tmp_path, state):
     assert (len(items_in(tmp_path / "runs")), done.stderr) == (1, "")
 
 
+@pytest.mark.slow
 def test_a_deleted_working_directory_is_no_obstacle(tmp_path):
     code = f"""
     os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
@@ -295,6 +308,7 @@ def test_a_deleted_working_directory_is_no_obstacle(tmp_path):
     assert (script(tmp_path, code).stderr, len(items_in(tmp_path / "runs"))) == ("", 1)
 
 
+@pytest.mark.slow
 def test_a_flush_under_a_frozen_clock_does_not_answer_later_ones(watch, tmp_path):
     processor, tracer = watch(tmp_path, grace=3600)
     with pytest.MonkeyPatch.context() as patch:
@@ -305,6 +319,7 @@ def test_a_flush_under_a_frozen_clock_does_not_answer_later_ones(watch, tmp_path
     assert (processor.force_flush(), list(items_in(tmp_path))) == (True, [name])
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_journal_that_a_killed_helper_left_is_deleted(watch, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     processor, _ = watch(tmp_path / "runs")
@@ -314,6 +329,7 @@ def test_a_copy_of_the_journal_that_a_killed_helper_left_is_deleted(watch, tmp_p
     eventually(lambda: [path.name for path in tmp_path.iterdir()] == ["runs"])
 
 
+@pytest.mark.slow
 def test_children_that_exit_while_a_target_is_down_count_nothing_as_lost(tmp_path):
     (tmp_path / "blocked").write_text("A file is in the folder's place.")
     code = """

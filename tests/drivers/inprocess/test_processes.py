@@ -7,6 +7,8 @@ import pytest
 
 from tests.drivers.live.agents import PRELUDE, items_in, script, tools_of
 
+pytestmark = pytest.mark.slow
+
 EXPORTER = """
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     trace.set_tracer_provider(TracerProvider())

@@ -7,6 +7,7 @@ from otel_runtree.model.span import Trace
 from otel_runtree.otlp.otlp_json import decode_traces
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from tests.drivers.live.agents import ROOT, record
+from tests.slow import mostly_slow
 
 CAPTURES = sorted(path.parent for path in ROOT.glob("tests/corpus/*/*/traces.jsonl"))
 
@@ -26,7 +27,7 @@ def every_text_is_long(monkeypatch):
     monkeypatch.setattr(compact, "_LONG_TEXT", 20)
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda path: path.name)
 def test_a_compacted_trace_gives_the_same_item_and_spans(capture):
     lines = [line for file in sorted(capture.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
     packed = pack([entry for line in lines for entry in decode_traces(line).records])

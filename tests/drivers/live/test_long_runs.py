@@ -83,6 +83,7 @@ def test_a_trace_in_pieces_gives_the_same_item_and_spans(capture, monkeypatch):
     assert built(HistoryReader().unpack(codec.pack(HistoryWriter(set).shared(records)))) == built(records)
 
 
+@pytest.mark.slow
 def test_runs_that_replay_far_more_than_the_limit_are_whole_items(watch, tmp_path):
     """Each has 45 MB of spans, and as much again in their starts."""
     processor, tracer = watch(tmp_path, max_trace_mb=8)
@@ -96,6 +97,7 @@ def test_runs_that_replay_far_more_than_the_limit_are_whole_items(watch, tmp_pat
     assert sorted(found) == [(name, True, 1, 301) for name in sorted(names)]
 
 
+@pytest.mark.slow
 def test_a_long_run_is_forwarded_and_kept_whole_and_masked(watch, tmp_path):
     key = "ghp_" + "a1B2" * 9
     with receiving("protobuf") as backend:
@@ -111,6 +113,7 @@ def test_a_long_run_is_forwarded_and_kept_whole_and_masked(watch, tmp_path):
     assert (list(items_in(tmp_path)), len(backend.taken)) == ([name], 161)
 
 
+@pytest.mark.slow
 def test_a_run_that_waits_longer_than_the_retention_is_still_one_item(tmp_path):
     with serving(tmp_path, "--idle-timeout", "0.1", "--retention", "0") as sidecar:
         sidecar.send(record(1, 2), record(2, 1), record(2, 2))

@@ -12,6 +12,8 @@ from otel_runtree.otlp.decoded import trace_id_for
 from tests.drivers.live.agents import eventually
 from tests.drivers.sidecar.running import TRANSPORTS, serving
 
+pytestmark = pytest.mark.slow
+
 
 def claude(name, prompt_id, **stated):
     return {"event.name": name, "session.id": "s", "prompt.id": prompt_id} | stated

@@ -9,6 +9,8 @@ from otel_runtree import convert
 from tests.drivers.live.agents import ROOT, eventually
 from tests.drivers.sidecar.running import TRANSPORTS, serving
 
+pytestmark = pytest.mark.slow
+
 CAPTURES = sorted(path.parent for path in ROOT.glob("tests/corpus/captures/*/traces.jsonl"))
 KEYS = {"traces": ("resourceSpans", "scopeSpans", "spans"), "logs": ("resourceLogs", "scopeLogs", "logRecords")}
 

@@ -1,5 +1,6 @@
 """Sampling and redaction work in the sidecar as in `convert`, for every target."""
 
+import pytest
 from msgspec.structs import replace
 
 from otel_runtree import convert
@@ -28,6 +29,7 @@ def test_the_sample_is_the_one_that_convert_takes(tmp_path):
         assert served.items() == expected
 
 
+@pytest.mark.slow
 def test_a_late_failure_brings_back_the_whole_of_a_trace_that_was_left_out(tmp_path):
     with serving(tmp_path, "--sample-rate", "0") as served:
         served.send(record(1, 1), record(1, 2))
@@ -36,6 +38,7 @@ def test_a_late_failure_brings_back_the_whole_of_a_trace_that_was_left_out(tmp_p
         assert (served.item(1)["revision"], tools_of(served.item(1))) == (1, ["tool2", "tool3"])
 
 
+@pytest.mark.slow
 def test_a_predicate_is_named_on_the_command_line(tmp_path):
     (tmp_path / "choose.py").write_text("def long(item):\n    return len(item.run_tree) > 2\n")
     with serving(tmp_path, "--predicate", "choose:long") as served:
@@ -55,6 +58,7 @@ def delivered(folder, result, *flags):
         return served.item(1), f"{served.item(1)} {backend.taken} {served.log()}"
 
 
+@pytest.mark.slow
 def test_secrets_are_masked_for_every_target(tmp_path):
     flags = "--redact-emails", "--redact-patterns", r"\bACC-\d{8}\b"
     flags += "--redact-phones-and-ibans", "--phone-regions", "US"
@@ -63,6 +67,7 @@ def test_secrets_are_masked_for_every_target(tmp_path):
     assert [secret for secret in SECRETS if secret in given] == []
 
 
+@pytest.mark.slow
 def test_content_is_withheld_from_every_target(tmp_path):
     item, given = delivered(tmp_path, "a room in Lisbon", "--no-content")
     assert (tools_of(item), "Lisbon" in given) == (["tool2"], False)

@@ -54,6 +54,7 @@ def test_open_and_retained_traces_outlive_a_kill(tmp_path):
         assert second.item(2)["revision"] == 2
 
 
+@pytest.mark.slow
 def test_sigterm_delivers_what_has_ended_and_keeps_the_rest(tmp_path):
     with serving(tmp_path, "--grace", "3600") as first:
         first.send(record(1, 1), record(1, 2), record(2, 2))
@@ -81,6 +82,7 @@ def test_after_the_retention_a_new_span_is_a_part_and_a_resent_one_changes_nothi
         assert served.items() == {whole["id"]: whole, part["id"]: part}
 
 
+@pytest.mark.slow
 def test_a_full_backlog_turns_senders_away_until_the_target_is_back(tmp_path):
     (tmp_path / "blocked").touch()
     flags = ["--to", "blocked/runs", "--max-backlog-mb", "0.0001"]
@@ -100,6 +102,7 @@ def test_a_full_backlog_turns_senders_away_until_the_target_is_back(tmp_path):
         eventually(lambda: served.post(b"").status == 200)
 
 
+@pytest.mark.slow
 def test_what_is_refused_or_breaks_the_converter_is_listed_and_sent_again(tmp_path):
     broken, refused, unwanted = (f"{number:032x}" for number in (1, 2, 3))
     (tmp_path / broken).touch()
@@ -123,6 +126,7 @@ def test_what_is_refused_or_breaks_the_converter_is_listed_and_sent_again(tmp_pa
         assert "nothing was refused" in runtree(tmp_path, "refused", "--state", "state").stderr
 
 
+@pytest.mark.slow
 def test_a_second_sidecar_on_the_same_state_or_port_is_refused(tmp_path):
     with serving(tmp_path) as served:
         clashes = {
@@ -143,6 +147,7 @@ def test_listening_beyond_loopback_takes_a_token_or_a_flag():
         assert wanted == {"http": Address("0.0.0.0", 1)}
 
 
+@pytest.mark.slow
 def test_a_target_that_is_our_own_address_is_refused(tmp_path):
     port = unused_port()
     done = runtree(tmp_path, "serve", "--grpc", "off", "--http", f":{port}", "--to", f"otlp+http://localhost:{port}")
@@ -163,6 +168,7 @@ def test_each_set_of_targets_has_a_default_state_of_its_own():
     assert first == same != other
 
 
+@pytest.mark.slow
 def test_our_own_export_is_noticed_when_a_relay_sends_it_back(tmp_path):
     class Relay(BaseHTTPRequestHandler):
         def do_POST(self):
