@@ -26,6 +26,9 @@ _MAX_CACHED_ORIGIN_BYTES, _MAX_CACHED_ORIGINS = 16384, 128
 # Parsing copies an attribute twice, so above this size its text is read in place to bound the sidecar's memory.
 _HUGE_PAIR_BYTES = 1 << 20
 
+# This is emptied when it is full. An `lru_cache` would take twice as long for each attribute of each span.
+_cached_pairs: dict[bytes, tuple[str, Any]] = {}
+
 
 def decode_traces(body: bytes) -> Decoded:
     """Read an ExportTraceServiceRequest, or raise ValueError."""
@@ -84,23 +87,25 @@ def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
         cause = f"it has no valid {'span' if trace_id else 'trace'} id"
         decoded.rejected.append(Unreadable(f"span {_text(span.name)[:MAX_NAME_IN_MESSAGE]!r}", cause, trace_id))
         return
-    problems = [] if len(span.parent_span_id) in (0, _SPAN_ID_BYTES) else ["the parent's id could not be read"]
+    # Protobuf makes a new object each time that a field is read, so none is read twice.
+    parent_id, events, links, status = span.parent_span_id, span.events, span.links, span.status
+    problems = [] if len(parent_id) in (0, _SPAN_ID_BYTES) else ["the parent's id could not be read"]
     decoded.records.append(
         Span(
             trace_id,
             span_id,
-            _id(span.parent_span_id, _SPAN_ID_BYTES),
+            _id(parent_id, _SPAN_ID_BYTES),
             _text(span.name),
             span.start,
             span.end or None,
             _attributes(span, problems),
-            [Event(_text(event.name), event.time, _attributes(event, problems)) for event in span.events] or (),
-            span.status.code,
-            _text(span.status.message),
+            _events(events, problems) if events else (),
+            status.code,
+            _text(status.message),
             span.kind,
             span.flags,
             origin,
-            _links(span.links, problems) or (),
+            (links and _links(links, problems)) or (),
             _text(span.trace_state),
             span.dropped_attributes,
             span.dropped_events,
@@ -108,6 +113,10 @@ def _add_span(span: Any, origin: Origin, decoded: Decoded) -> None:
             problems or (),
         )
     )
+
+
+def _events(events: Any, problems: list[str]) -> list[Event]:
+    return [Event(_text(event.name), event.time, _attributes(event, problems)) for event in events]
 
 
 def _links(links: Any, problems: list[str]) -> list[Link]:
@@ -140,7 +149,7 @@ def _attributes(owner: Any, problems: list[str]) -> Attributes:
     attributes = {}
     for raw in owner.attributes:
         try:
-            key, value = _cached_pair(raw) if len(raw) < _MAX_CACHED_PAIR_BYTES else _pair(raw)
+            key, value = (len(raw) < _MAX_CACHED_PAIR_BYTES and _cached_pairs.get(raw)) or _pair(raw)
         except (DecodeError, ValueError) as error:
             cause = error if isinstance(error, ValueError) else f"it is damaged, or {TOO_DEEP}"
             problems.append(f"an attribute could not be read: {cause}")
@@ -152,17 +161,22 @@ def _attributes(owner: Any, problems: list[str]) -> Attributes:
 def _pair(raw: bytes) -> tuple[str, Any]:
     if len(raw) > _HUGE_PAIR_BYTES and (text := text_attribute(raw)):
         return text
-    pair = _key_value(raw)
-    return _text(pair.key), _text(pair.value.text) or _value(pair.value, 0)
-
-
-_cached_pair = lru_cache(maxsize=_MAX_CACHED_PAIRS)(_pair)
+    parsed = _key_value(raw)
+    pair = _text(parsed.key), _value(parsed.value, 0)
+    if len(raw) < _MAX_CACHED_PAIR_BYTES:
+        if len(_cached_pairs) >= _MAX_CACHED_PAIRS:
+            _cached_pairs.clear()
+        _cached_pairs[raw] = pair
+    return pair
 
 
 def _value(value: Any, depth: int) -> Any:
+    # Most values are text, and asking for it costs less than asking for the kind.
+    if text := value.text:
+        return _text(text)
     kind = value.WhichOneof("kind")
     if kind == "text":
-        return _text(value.text)
+        return ""
     if kind != "array" and kind != "map":
         return kind and getattr(value, kind)
     if depth >= MAX_VALUE_DEPTH:
