@@ -12,7 +12,7 @@ from otel_runtree.dialects.formats.parts import Json, Part, Reasoning, Result
 from otel_runtree.dialects.message import Call, Message, join_pieces
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import HIDDEN, as_json, first, text_or_none
+from otel_runtree.dialects.values import HIDDEN, as_json, first, present, text_or_none
 
 # A result that is an object with one of these keys, and otherwise only bookkeeping, may be the value under that key.
 _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "response")
@@ -69,13 +69,15 @@ def parts_of(content: Any) -> list[Part]:
 
 def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message], str, str, list[Call]]:
     """The results, the untrimmed text, the reasoning and the calls in a message's content."""
-    parts = parts_of(content)
+    parts = _with_blocks_read(parts_of(content)) if is_reply else parts_of(content)
+    if len(parts) == 1 and type(only := parts[0]) is str:
+        return [], present(only) or "", "", []
     results: list[Message] = []
     calls: list[Call] = []
     stretches, thoughts = [], []
     texts: list[str] = []
     # The None closes the last stretch of text.
-    for part in (*(_with_blocks_read(parts) if is_reply else parts), None):
+    for part in (*parts, None):
         if type(part) is str:
             if part not in HIDDEN:
                 texts.append(part)
@@ -86,7 +88,8 @@ def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message]
             texts = []
         if type(part) is Call:
             # A call may be recorded twice in one message: as the provider's block, and as the framework's own call.
-            calls = [call for call in calls if not _is_same_call(call, part)] if is_reply and part.id else calls
+            if calls and is_reply and part.id:
+                calls = [call for call in calls if not _is_same_call(call, part)]
             calls.append(part)
         elif type(part) is Result:
             results.append(result_message(part))
@@ -123,7 +126,7 @@ def are_parts(value: Any) -> bool:
     if type(value) is dict:
         return is_part(value)
     return (
-        isinstance(value, list | tuple)
+        isinstance(value, (list, tuple))
         and bool(value)
         and all(type(entry) is dict and is_part(entry) for entry in value)
     )
@@ -137,9 +140,9 @@ def is_part(value: Json) -> bool:
         return kind in TYPED_PARTS
     if (
         "tool.name" in value
-        or {"tool_id", "tool_name"} <= value.keys()
+        or ("tool_id" in value and "tool_name" in value)
         or "message_content" in value
-        or str(value.get("block_type")) in TYPED_PARTS
+        or ("block_type" in value and str(value["block_type"]) in TYPED_PARTS)
     ):
         return True
     return len(value) == 1 and ("text" in value or "json" in value or next(iter(value)) in KEYED_PARTS)
@@ -206,7 +209,7 @@ def _opened_result(recorded: Any, is_wrapped: bool) -> tuple[str, bool, str]:
         if type(value) is str and "tool_call_id=" in value:
             value = object_in(value)
         if type(value) is str:
-            return "" if value in HIDDEN else value.strip(), failed, verbatim
+            return value.strip() if present(value) else "", failed, verbatim
         if _are_result_parts(value):
             text, flagged, inner = _parts_result(value)
             if not (is_wrapped or verbatim) and _may_be_data(value):
@@ -270,7 +273,7 @@ def _parts_result(value: Any) -> tuple[str, bool, str]:
 
 def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
     """Whether an object is an envelope, what it holds, and whether it flags a failure."""
-    flagged = any(value.get(key) is True for key in ("isError", "is_error", "error"))
+    flagged = value.get("isError") is True or value.get("is_error") is True or value.get("error") is True
     if value.get("type") in _VALUE_TYPES and "value" in value and value.keys() <= _TYPED_VALUE_KEYS:
         return "yes", value["value"], value["type"].startswith("error")
     if "content" in value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from otel_runtree.dialects.conventions import DIALECTS, genai
@@ -24,7 +25,7 @@ _SESSION_KEYS = {key for dialect in DIALECTS for key in dialect.fields.get("sess
 def context_of(readers: Sequence[FieldReader], field: Field) -> Any:
     """A field from the first span that has it, else from the resource."""
     for reader in readers:
-        if (value := reader.get(field)) is not None:
+        if field in reader.sources and (value := reader.get(field)) is not None:
             return value
     return from_resource(readers, field)
 
@@ -32,17 +33,19 @@ def context_of(readers: Sequence[FieldReader], field: Field) -> Any:
 def session_of(readers: Sequence[FieldReader]) -> str | None:
     """Some emitters name the conversation only on their events."""
     if (session := context_of(readers, "session_id")) is None:
-        events = ((reader.span, event.attributes) for reader in readers for event in reader.span.events)
-        named = ((span, found) for span, found in events if not _SESSION_KEYS.isdisjoint(found))
-        session = context_of(
-            [FieldReader(span, found, index_for(found, "").sources) for span, found in named], "session_id"
-        )
+        of_events = [
+            FieldReader(reader.span, event.attributes, index_for(event.attributes, "").sources)
+            for reader in readers
+            for event in reader.span.events
+            if not _SESSION_KEYS.isdisjoint(event.attributes)
+        ]
+        session = context_of(of_events, "session_id")
     return text_or_none(session)
 
 
 def prompts_of(readers: Sequence[FieldReader]) -> str | None:
     """All the prompts that the spans name, else the one that the resource does."""
-    if prompts := joined_prompts(prompt for reader in readers for prompt in reader.prompts()):
+    if prompts := joined_prompts(chain.from_iterable(map(FieldReader.prompts, readers))):
         return prompts
     version = from_resource(readers, "prompt_version")
     return version and prompt_label(from_resource(readers, "prompt_name"), version)

@@ -116,7 +116,9 @@ def _in_list(entries: Sequence[Any], role: Role, histories: HistoryCache | None)
         return histories.read(entries)
     if len(entries) == 1:
         return messages_in(opening, role)
-    messages = [message for entry in entries for message in messages_in(entry, role)]
+    messages: list[Message] = []
+    for entry in entries:
+        messages += messages_in(entry, role)
     if role == "assistant" and all(dig(entry, "finish_reason") for entry in entries):
         return [replace(message, is_finished=True) for message in messages]
     return messages
@@ -182,12 +184,7 @@ def _message(raw: Json, default: Role) -> list[Message]:
     verbatim = verbatim if role == "assistant" and len(text) < len(verbatim) else ""
 
     if results and (role, default) == ("assistant", "user") and type(content) is list and any(map(_is_result, content)):
-        # Some frameworks replay all the steps for one question as one message, each step's results after its calls.
-        steps = (
-            {"role": "tool" if are_results else role, "parts": list(parts)}
-            for are_results, parts in groupby(content, _is_result)
-        )
-        return [message for step in steps for message in _message(step, default)]
+        return _steps_in(content)
 
     if role == "assistant" and not _ASSISTANT_KEYS.isdisjoint(raw):
         more = more if type(more := raw.get("additional_kwargs")) is dict else {}
@@ -201,13 +198,26 @@ def _message(raw: Json, default: Role) -> list[Message]:
             reasoning = text_of([one.get("content", one) for one in thought] if is_bare else thought)
     if calls or reasoning:
         text = "" if text in _ENCODED_NOTHING else text
-        opening = takewhile(lambda part: type(part) is not Call, parts_of(content)) if results else ()
-        lead = "\n".join(part for part in opening if type(part) is str).strip()
+        lead = _text_before_calls(content) if results else ""
         return [Message("assistant", text, reasoning, calls, verbatim=verbatim, lead=lead), *results]
     # An assistant's message with nothing in it still marks a place in the history.
     if text or (known == "assistant" and not results):
         results.append(Message(role, text, verbatim=verbatim))
     return results
+
+
+def _steps_in(content: list[Any]) -> list[Message]:
+    """Some frameworks replay all the steps for one question as one message, each step's results after its calls."""
+    steps = (
+        {"role": "tool" if are_results else "assistant", "parts": list(parts)}
+        for are_results, parts in groupby(content, _is_result)
+    )
+    return [message for step in steps for message in _message(step, "user")]
+
+
+def _text_before_calls(content: Any) -> str:
+    opening = takewhile(lambda part: type(part) is not Call, parts_of(content))
+    return "\n".join(part for part in opening if type(part) is str).strip()
 
 
 def _is_result(part: Any) -> bool:

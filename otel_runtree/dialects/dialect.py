@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.fields import Field, Parser
 from otel_runtree.model.span import Attributes, LogRecord, Span
+
+Hook: TypeAlias = Callable[[SpanFacts], SpanFacts]
 
 
 class Key(NamedTuple):
@@ -31,9 +33,9 @@ class Dialect(Struct, frozen=True):
     """Prefixes of the attribute names that show a span to be in this dialect."""
     scopes: tuple[str, ...] = ()
     """Prefixes of the scopes that a framework's own instrumentation uses. Their untyped spans are wrappers."""
-    refine: Callable[[SpanFacts], SpanFacts] | None = None
+    refine: Hook | None = None
     """Corrects the kind or name of a span that has one of the marks or scopes, before its content is read."""
-    rewrite: Callable[[SpanFacts], SpanFacts] | None = None
+    rewrite: Hook | None = None
     """Corrects such a span's model call once it is read. Calls share messages, so it must not edit one in place."""
     signature: str | None = None
     """Words that the framework puts into every model call's instructions. `rewrite` applies wherever they are."""

@@ -22,7 +22,7 @@ YEAR_NS = 31_536_000 * 10**9
 _APPLICATION_SCOPES = ("logfire",)
 
 
-class SpanFacts(Struct, frozen=True, eq=False):
+class SpanFacts(Struct, frozen=True, eq=False, gc=False):
     span: Span
     fields: FieldReader
     """Parses the remaining fields on demand, since most of what wrappers repeat is never needed."""
@@ -47,8 +47,9 @@ class SpanFacts(Struct, frozen=True, eq=False):
     ends_with_last_call: bool = False
     """True for an agent whose span never records a failure. It has failed if its last model call has."""
     is_paused: bool = False
-    waits_for_a_person: bool = False
     """True if it was interrupted or cancelled, which is no failure."""
+    waits_for_a_person: bool = False
+    """True if it was interrupted to ask for a person's answer or approval."""
     exception: str = ""
     status_message: str = ""
 

@@ -9,11 +9,13 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import filterfalse
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, get_args
+
+from msgspec import Struct
 
 from otel_runtree.dialects.conventions import DIALECTS
-from otel_runtree.dialects.dialect import Dialect, Key
-from otel_runtree.dialects.fields import DEFAULT_PARSERS
+from otel_runtree.dialects.dialect import Dialect, Hook, Key
+from otel_runtree.dialects.fields import DEFAULT_PARSERS, PromptField
 from otel_runtree.dialects.guessing import guessed_field
 from otel_runtree.dialects.indexed import entries_getter, entries_in
 from otel_runtree.dialects.reader import Source
@@ -22,13 +24,18 @@ from otel_runtree.model.span import Attributes
 
 # Each length of an indexed history has a key set of its own, and long ones are seldom seen twice.
 _MOST_KEYS_CACHED = 160
+_SAY_NOTHING_OF_CONTENT = frozenset({"kind", *get_args(PromptField)})
 
 
-class FieldIndex(NamedTuple):
+class FieldIndex(Struct, frozen=True):
     sources: dict[str, list[Source]]
     dialects: list[Dialect]
-    """The dialects whose marks or scopes the span has. Their hooks apply to it."""
+    """The dialects whose marks or scopes the span has. Their hooks, which follow, apply to it."""
+    refines: Sequence[Hook]
+    rewrites: Sequence[Hook]
     is_framework: bool
+    may_hide_content: bool
+    """True for a span of the application's own that has no known field which tells of its content."""
     model_sources: dict[str, list[Source]]
     """The same as `sources` and, after them, the unknown attributes that would hold a model call's usage or model."""
     unknown_keys: Sequence[str]
@@ -40,7 +47,9 @@ class DialectSet:
     def __init__(self, added: Sequence[Dialect] = (), built_in: Sequence[Dialect] = DIALECTS) -> None:
         self.dialects = dialects = (*added, *built_in)
         self.from_events = [dialect.from_events for dialect in dialects if dialect.from_events]
-        self.signed = [dialect for dialect in dialects if dialect.signature]
+        self.from_logs = [dialect.from_logs for dialect in dialects if dialect.from_logs]
+        self.from_spans = [(dialect.scopes, dialect.from_spans) for dialect in dialects if dialect.from_spans]
+        self.signed_rewrites = [(d.signature, d.rewrite) for d in dialects if d.signature and d.rewrite]
         self.output_tools = {name for dialect in dialects for name in dialect.output_tools}
         self.handoff_prefixes = tuple(prefix for dialect in dialects for prefix in dialect.handoff_prefixes)
         self.agent_arguments = [name for dialect in dialects for name in dialect.agent_arguments]
@@ -51,6 +60,10 @@ class DialectSet:
         id_uses = (key for uses in self._uses.values() for _, field, key in uses if field.endswith("_id"))
         self.id_keys = {key.name for key in id_uses if not isinstance(key.parse, Member)}
         """The attributes that hold an id and nothing else, such as a session's, a user's or a call's."""
+        self._marks = tuple(mark for dialect in dialects for mark in dialect.marks)
+        self._always_read = {
+            key.name for uses in self._uses.values() for _, _, key in uses if not (key.beside or key.scope)
+        }
         self._list_prefixes = tuple(name for name in self._uses if name.endswith("."))
         # A list may share its prefix with plain attributes, as `gen_ai.prompt.0.role` does with `gen_ai.prompt.name`.
         self._entry = re.compile(rf"(?:{'|'.join(map(re.escape, self._list_prefixes))})(?<=\.)(?:\d|$)").match
@@ -58,8 +71,7 @@ class DialectSet:
 
     def declares(self, key: str) -> bool:
         """True if some dialect would read the attribute on any span, if it needed that field."""
-        is_declared = any(not (use.beside or use.scope) for _, _, use in self._uses.get(key, ()))
-        return is_declared or key.startswith(self._list_prefixes)
+        return key in self._always_read or key.startswith(self._list_prefixes)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -83,8 +95,12 @@ class DialectSet:
             if (key.beside is None or key.beside in names) and scope.startswith(key.scope):
                 source = (key.name, getters[key.name], key.parse or DEFAULT_PARSERS[field])
                 sources.setdefault(field, []).append(source)
+        marked = [name for name in names if name.startswith(self._marks)]
         dialects = [
-            d for d in self.dialects if scope.startswith(d.scopes) or any(name.startswith(d.marks) for name in names)
+            dialect
+            for dialect in self.dialects
+            if scope.startswith(dialect.scopes)
+            or (dialect.marks and any(name.startswith(dialect.marks) for name in marked))
         ]
         is_framework = any(scope.startswith(dialect.scopes) for dialect in dialects)
         model_sources, has_counts = dict(sources), "input_tokens" in sources or "usage" in sources
@@ -98,7 +114,16 @@ class DialectSet:
                 model_sources[field] = [*model_sources.get(field, ()), (name, itemgetter(name), parse)]
         if "kind" in model_sources:
             sources["kind"] = model_sources["kind"]
-        return FieldIndex(sources, dialects, is_framework, model_sources, unknown)
+        return FieldIndex(
+            sources=sources,
+            dialects=dialects,
+            refines=[dialect.refine for dialect in dialects if dialect.refine],
+            rewrites=[dialect.rewrite for dialect in dialects if dialect.rewrite],
+            is_framework=is_framework,
+            may_hide_content=not is_framework and sources.keys() <= _SAY_NOTHING_OF_CONTENT,
+            model_sources=model_sources,
+            unknown_keys=unknown,
+        )
 
     def without_entries(self, keys: tuple[str, ...]) -> tuple[str, ...]:
         """The keys, with all those of an indexed list replaced by its prefix, so that long histories share an index."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 from otel_runtree.dialects.indexed import IndexedEntry
@@ -26,8 +25,10 @@ def parameters(fields: FieldReader) -> dict[str, Any]:
     """Each attribute may hold a different parameter, so all are read. The better one wins where two disagree."""
     found = dict(fields.requested_parameters or ())
     for _, take, parse in reversed(fields.sources.get("parameters", ())):
-        with suppress(ValueError, TypeError):
+        try:
             found |= parse(take(fields.attributes)) or {}
+        except (ValueError, TypeError):
+            continue
     return found
 
 
@@ -64,7 +65,10 @@ def _reason_in(value: Any, depth: int = 0) -> str | None:
 
 def first_token_ms(fields: FieldReader) -> float | None:
     """How long the first chunk of a streamed reply took. A time outside the call is a mistake, and is left out."""
-    span, waited = fields.span, fields.get("first_token_ms")
+    span = fields.span
+    if not (span.events or "first_token_ms" in fields.sources or "first_token_at" in fields.sources):
+        return None
+    waited = fields.get("first_token_ms")
     if waited is None:
         events = (event.time_ns for event in span.events if event.name in _FIRST_TOKEN_EVENTS)
         at_ns = fields.get("first_token_at") or next(events, None)

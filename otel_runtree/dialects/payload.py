@@ -25,7 +25,7 @@ _BROKEN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 
 def decoded(value: Any) -> Any:
     """The object, list or string that a text spells. Anything else comes back as it is."""
-    if type(value) is not str or value[:1] not in '{["':
+    if type(value) is not str or not value or value[0] not in '{["':
         return value
     if value.startswith(_JSON_OPENINGS) or not _REPR_START.match(value):
         try:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from itertools import takewhile
-from typing import get_args
 
 from msgspec.structs import replace
 
 from otel_runtree.dialects import failure
 from otel_runtree.dialects.conversation import HistoryCache
 from otel_runtree.dialects.copies import fuller_attributes
-from otel_runtree.dialects.dialect import Dialect
 from otel_runtree.dialects.discovery import with_discovered
 from otel_runtree.dialects.facts import YEAR_NS, Kind, SpanFacts
-from otel_runtree.dialects.fields import PromptField
 from otel_runtree.dialects.index import FieldIndex, current_dialects, index_for
 from otel_runtree.dialects.message import Message, joined
 from otel_runtree.dialects.reader import FieldReader
@@ -24,8 +21,6 @@ from otel_runtree.dialects.values import model_name, text_or_none
 from otel_runtree.model.span import STATUS_ERROR, Span
 
 _MODEL_FIELDS = ("messages", "reply", "model", "input_tokens", "output_tokens", "usage")
-# A span that has only these fields is still searched for content under unknown keys.
-_SAY_NOTHING_OF_CONTENT = {"kind", *get_args(PromptField)}
 # Span names that put an operation before the name, or a method or a fresh id after it.
 _DECORATION = re.compile(
     r"^(?:invoke_agent|invoke_workflow|execute_tool|execute_task|tools/call|retrieval) +"
@@ -84,7 +79,7 @@ def is_stock_name(name: str) -> bool:
 
 
 def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
-    fields, (sources, dialects, is_framework, model_sources, _) = fields_of(span)
+    fields, index = fields_of(span)
     stated = fields.get("kind")
     if stated == "noise":
         return None
@@ -92,15 +87,14 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
     if not start and end and end > YEAR_NS:
         start = end
     kind = "chain" if stated == "wrapper" else stated or _inferred_kind(fields)
-    if kind == "chain" and not stated and "model" in model_sources and "output_tokens" in model_sources:
+    if kind == "chain" and not stated and "model" in index.model_sources and "output_tokens" in index.model_sources:
         kind = "llm"
     if kind in ("llm", "embedding"):
-        fields.sources = model_sources
-    elif not (stated or sources.keys() - _SAY_NOTHING_OF_CONTENT or is_framework) and (
-        found := with_discovered(fields, "chain")
-    ):
+        fields.sources = index.model_sources
+    elif not stated and index.may_hide_content and (found := with_discovered(fields, "chain")):
         fields, kind = found, _inferred_kind(found)
-    agent_name = fields.get("agent_name")
+    sources = fields.sources
+    agent_name = fields.get("agent_name") if "agent_name" in sources else None
     name, is_chosen = (span.name or kind, False) if kind == "llm" else _name(fields, kind, agent_name)
     facts = SpanFacts(
         span,
@@ -111,21 +105,21 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
         end if end and end > start else start,
         None if end is None else "success",
         kind_is_stated=stated is not None,
-        is_wrapper=stated == "wrapper" or is_framework or "transport" in sources or span.name in _STOCK_WRAPPERS,
-        is_step=bool(fields.get("step")),
+        is_wrapper=stated == "wrapper" or index.is_framework or "transport" in sources or span.name in _STOCK_WRAPPERS,
+        is_step="step" in sources and bool(fields.get("step")),
         agent_name=agent_name,
         name_is_chosen=is_chosen,
-        is_framework=is_framework,
+        is_framework=index.is_framework,
     )
-    if span.status == STATUS_ERROR or fields.get("error") is not None:
+    if span.status == STATUS_ERROR or ("error" in sources and fields.get("error") is not None):
         facts = _with_failure(facts)
-    for dialect in dialects:
-        facts = dialect.refine(facts) if dialect.refine else facts
+    for refine in index.refines:
+        facts = refine(facts)
 
-    if facts.kind in ("llm", "embedding"):
-        facts = _with_unmarked_failure(_with_model_call(facts, histories))
-        for dialect in (*dialects, *_signers(facts, dialects)) if facts.kind == "llm" else ():
-            facts = dialect.rewrite(facts) if dialect.rewrite else facts
+    if facts.kind == "llm":
+        facts = _rewritten(_with_model_call(facts, histories), index)
+    elif facts.kind == "embedding":
+        facts = _with_model_call(facts, histories)
     elif facts.kind == "tool":
         facts = _with_tool_call(facts)
     if span.dropped_attributes or span.dropped_events or span.problems:
@@ -133,15 +127,15 @@ def _read(span: Span, histories: HistoryCache) -> SpanFacts | None:
     return facts
 
 
-def _signers(facts: SpanFacts, known: Sequence[Dialect]) -> list[Dialect]:
-    """The other frameworks that wrote this prompt, which a provider's instrumentation records under its own scope."""
+def _rewritten(facts: SpanFacts, index: FieldIndex) -> SpanFacts:
+    """A provider's instrumentation records a framework's prompt under its own scope, so a signature counts too."""
     instructions = facts.instructions[0] if facts.instructions else ""
-    signed = current_dialects.get().signed
-    return [
-        dialect
-        for dialect in signed
-        if dialect.signature and dialect.signature in instructions and dialect not in known
-    ]
+    for rewrite in index.rewrites:
+        facts = rewrite(facts)
+    for signature, rewrite in current_dialects.get().signed_rewrites:
+        if signature in instructions and rewrite not in index.rewrites:
+            facts = rewrite(facts)
+    return facts
 
 
 def _inferred_kind(fields: FieldReader) -> Kind:
@@ -180,12 +174,6 @@ def _with_failure(facts: SpanFacts) -> SpanFacts:
     return replace(facts, status="error", exception=exception, status_message=status_message or kind or stated)
 
 
-def _with_unmarked_failure(facts: SpanFacts) -> SpanFacts:
-    """An instrumentation may record the exception that a model call raised, and leave its status as it was."""
-    gave_nothing = facts.status == "success" and not (facts.reply or facts.usage)
-    return _with_failure(facts) if gave_nothing and any(failure.exception_of(facts.span)) else facts
-
-
 def _with_tool_call(facts: SpanFacts) -> SpanFacts:
     fields = facts.fields
     if "input" not in fields.sources and not ("arguments" in fields.sources and "result" in fields.sources):
@@ -194,21 +182,22 @@ def _with_tool_call(facts: SpanFacts) -> SpanFacts:
 
 
 def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
-    fields, inputs = facts.fields, list[Message]()
+    fields = facts.fields
+    inputs: list[Message] = []
     reply, hosted_results = _output(fields) if facts.kind == "llm" else (None, ())
     if facts.kind == "llm":
         inputs = fields.inputs(histories)
         if not (inputs and reply) and not fields.has_discovered and (discovered := with_discovered(fields, "llm")):
             return _with_model_call(replace(facts, fields=discovered), histories)
-        if fields.has_discovered and (said := list(takewhile(_is_assistants, reversed(inputs)))):
+        if fields.has_discovered and (said := _assistants_ending(inputs)):
             # One unknown attribute may hold the whole exchange.
-            inputs, reply = inputs[: -len(said)], reply or joined(said[::-1])
+            inputs, reply = inputs[: -len(said)], reply or joined(said)
     model = fields.get("model") or fields.response_model() or model_name(text_or_none(fields.requested_model))
     stated = fields.usage(model=model, is_model_call=True)
     # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
     if facts.kind == "llm" and (stated or reply or not (inputs and inputs[0].unparsed)):
         facts = _with_input(facts, inputs)
-    return replace(
+    facts = replace(
         facts,
         reply=reply,
         hosted_results=hosted_results,
@@ -217,6 +206,9 @@ def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
         response_id=fields.get("response_id"),
         model=model,
     )
+    # An instrumentation may record the exception that a model call raised, and leave its status as it was.
+    gave_nothing = not (reply or stated) and facts.status == "success"
+    return _with_failure(facts) if gave_nothing and any(failure.exception_of(facts.span)) else facts
 
 
 def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
@@ -224,19 +216,20 @@ def _output(fields: FieldReader) -> tuple[Message | None, Sequence[Message]]:
     outputs = fields.outputs()
     if len(outputs) > 1 and outputs[0].role in ("system", "user"):
         # The output is the whole conversation; only its end is this call's.
-        outputs = list(takewhile(_is_assistants, reversed(outputs)))[::-1]
-    said = [
-        message
-        for message in outputs
-        if message.role == "assistant" and (message.text or message.calls or message.reasoning or message.verbatim)
-    ]
-    results = [message for message in outputs if message.role == "tool"]
+        outputs = _assistants_ending(outputs)
+    said, results = [], []
+    for message in outputs:
+        if message.role == "tool":
+            results.append(message)
+        elif message.role == "assistant" and (message.text or message.calls or message.reasoning or message.verbatim):
+            said.append(message)
     reply = joined(said) if said else None
     return reply if reply and (reply.text or reply.calls or reply.reasoning) else None, results
 
 
-def _is_assistants(message: Message) -> bool:
-    return message.role == "assistant"
+def _assistants_ending(messages: Sequence[Message]) -> list[Message]:
+    """The assistant's messages with which the list ends."""
+    return list(takewhile(lambda message: message.role == "assistant", reversed(messages)))[::-1]
 
 
 def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
@@ -253,9 +246,9 @@ def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
     if not instructions and len(inputs) > 1 and inputs[-1].role == "system":
         # Where the provider takes the instructions apart from the messages, an instrumentation may list them last.
         instructions.append(inputs.pop().text)
-    if not instructions and (stated := fields.instructions()):
+    if not instructions and "instructions" in fields.sources and (stated := fields.instructions()):
         instructions = [stated]
-    is_cut = any(code == "cut_content" for code, _ in fields.warnings)
+    is_cut = bool(fields.warnings) and any(code == "cut_content" for code, _ in fields.warnings)
     # Half of a replayed reply would be taken for a new one.
     if is_cut and inputs and inputs[-1].role == "assistant":
         inputs.pop()

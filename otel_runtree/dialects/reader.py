@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
@@ -31,14 +30,18 @@ Source: TypeAlias = tuple[str, Callable[[Attributes], Any], Parser]
 
 # What a parser raises on a value of the wrong shape.
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
-# These are in the order of the fields of `StatedUsage`. No span states `unpriced_calls`.
-_USAGE_FIELDS: tuple[Any, ...] = (*get_args(CountField), "cost", "unpriced_calls", "total_tokens")
+# Each field of a span that holds one figure, with the name that `StatedUsage` has for it.
+_USAGE_FIELDS: tuple[tuple[Field, str], ...] = (
+    *((field, field) for field in get_args(CountField)),
+    ("cost", "cost_usd"),
+    ("total_tokens", "total_tokens"),
+)
 _MODALITY_FIELDS: frozenset[Any] = frozenset(get_args(ModalityField))
 _EMPTY_VALUES = ("", '""', "null")
 _MODEL_KEYS = ("model", "model_name", "model_version", "modelVersion")
 
 
-class FieldReader(Struct, eq=False):
+class FieldReader(Struct, eq=False, gc=False):
     span: Span
     attributes: Attributes
     """The span's attributes, and those that its events amount to."""
@@ -122,7 +125,7 @@ class FieldReader(Struct, eq=False):
         return self._best(fields, convert, _richness) or messages
 
     def inputs(self, histories: HistoryCache) -> list[Message]:
-        return self._messages(("messages", "input"), partial(FieldReader._as_inputs, histories=histories))
+        return self._messages(("messages", "input"), lambda reader, value: reader._as_inputs(value, histories))
 
     def _as_inputs(self, value: Any, histories: HistoryCache) -> list[Message]:
         request = self._structure(value, histories.decoded)
@@ -137,7 +140,7 @@ class FieldReader(Struct, eq=False):
 
     def outputs(self) -> list[Message]:
         outputs = self._messages(("reply", "output"), FieldReader._as_outputs)
-        if "reply" not in self.sources or "output" not in self.sources or any(message.calls for message in outputs):
+        if "output" not in self.sources or "reply" not in self.sources or any(message.calls for message in outputs):
             return outputs
         # The messages often leave out the tools that the provider ran, which its whole response still has.
         whole = self._best(("output",), lambda reader, _: messages_in(reader._whole_response(), "assistant")) or []
@@ -191,7 +194,8 @@ class FieldReader(Struct, eq=False):
         return self._best(("output",), lambda _, value: value if type(value) is str else as_json(value))
 
     def has_usage(self) -> bool:
-        return not self.sources.keys().isdisjoint(("input_tokens", "output_tokens", "usage", "cost"))
+        sources = self.sources
+        return "input_tokens" in sources or "output_tokens" in sources or "usage" in sources or "cost" in sources
 
     @property
     def has_guessed_usage(self) -> bool:
@@ -211,12 +215,14 @@ class FieldReader(Struct, eq=False):
 
     def prompts(self) -> list[str | None]:
         """The prompts that the span names. Only a model call has had its request and its response read."""
-        version = self.get("prompt_version")
-        return [
-            version and prompt_label(self.get("prompt_name"), version),
-            self.get("prompts"),
-            (self.response and stored_prompt_in(self._about_response())) or self.requested_prompt,
-        ]
+        named: list[str | None] = []
+        if "prompt_version" in self.sources and (version := self.get("prompt_version")):
+            named.append(prompt_label(self.get("prompt_name"), version))
+        if "prompts" in self.sources:
+            named.append(self.get("prompts"))
+        if stored := (self.response and stored_prompt_in(self._about_response())) or self.requested_prompt:
+            named.append(stored)
+        return named
 
     def response_id(self) -> str | None:
         """The id in the whole response. It counts only beside a model name: any other id is a framework's own."""
@@ -246,17 +252,21 @@ class FieldReader(Struct, eq=False):
         return self.response
 
     def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
-        usage = StatedUsage(*map(self.get, _USAGE_FIELDS))
-        if fields := _MODALITY_FIELDS.intersection(self.sources):
-            counts = {field.removesuffix("_tokens"): self.get(field) for field in fields}
+        sources, usage = self.sources, StatedUsage()
+        for field, name in _USAGE_FIELDS:
+            if field in sources:
+                setattr(usage, name, self.get(field))
+        if fields := _MODALITY_FIELDS.intersection(sources):
+            counts = {field.removesuffix("_tokens"): self.get(field) for field in sorted(fields)}
             usage.by_modality = {name: tokens for name, tokens in counts.items() if tokens is not None}
-        usage.cache_was_outside = self.get("input_excludes_cache")
-        if usage.cache_was_outside:
-            usage.add_cache()
-        if whole := self.get("usage"):
+        if "input_excludes_cache" in sources:
+            usage.cache_was_outside = self.get("input_excludes_cache")
+            if usage.cache_was_outside:
+                usage.add_cache()
+        if "usage" in sources and (whole := self.get("usage")):
             # One object's counts agree with each other, so they outrank single attributes.
             usage = combined(StatedUsage(*astuple(whole)), usage)[0]
-        for other in filter(None, (self._usage_of_response(), self.get("provider_usage"))) if is_model_call else ():
+        for other in self._providers_usage() if is_model_call else ():
             usage, do_agree = combined(usage, other)
             if not do_agree:
                 self.warn(
@@ -270,12 +280,22 @@ class FieldReader(Struct, eq=False):
                 f"The span states {usage.total_tokens:,} tokens in all, but {usage.input_tokens:,} in and "
                 f"{usage.output_tokens:,} out, which are what is counted. Compare it with the provider's bill.",
             )
-        if usage.cost_usd is None and (cost := self.get("input_cost")) is not None:
+        if usage.cost_usd is None and "input_cost" in sources and (cost := self.get("input_cost")) is not None:
             usage.cost_usd = cost + (self.get("output_cost") or 0)
         return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd else None
 
-    def _usage_of_response(self) -> StatedUsage | None:
-        return self._best(("output",), lambda reader, _: usage_of_response(reader._whole_response()))
+    def _providers_usage(self) -> list[StatedUsage]:
+        """The provider's own usage object, from the whole response and from an attribute that copies it."""
+        found = []
+        if "output" in self.sources and (usage := self._best(("output",), _usage_of_response)):
+            found.append(usage)
+        if "provider_usage" in self.sources and (usage := self.get("provider_usage")):
+            found.append(usage)
+        return found
+
+
+def _usage_of_response(reader: FieldReader, _: Any) -> StatedUsage | None:
+    return usage_of_response(reader._whole_response())
 
 
 def _as_result(_: FieldReader, value: Any) -> Message | None:

@@ -46,10 +46,10 @@ def _by_start(span: Span) -> tuple[int, int, str]:
 def _with_implied(spans: list[Span]) -> list[Span]:
     implied: dict[str, Span] = {}
     present = {span.origin.scope_name for span in spans}
-    for dialect in current_dialects.get().dialects:
-        if dialect.from_spans and any(scope.startswith(dialect.scopes) for scope in present):
-            own = [span for span in spans if span.origin.scope_name.startswith(dialect.scopes)]
-            implied |= {span.span_id: span for span in dialect.from_spans(own)}
+    for scopes, from_spans in current_dialects.get().from_spans:
+        if any(scope.startswith(scopes) for scope in present):
+            own = [span for span in spans if span.origin.scope_name.startswith(scopes)]
+            implied |= {span.span_id: span for span in from_spans(own)}
     # Spans that we forwarded and now read again already include the implied ones.
     return sorted((implied | {span.span_id: span for span in spans}).values(), key=_by_start) if implied else spans
 
@@ -60,9 +60,8 @@ def _completeness(span: Span) -> tuple[bool, int, int, str]:
 
 
 def _with_logs(by_id: dict[str, Span], logs: Sequence[LogRecord]) -> list[Span]:
-    for dialect in current_dialects.get().dialects:
-        if dialect.from_logs:
-            by_id |= {span.span_id: span for span in dialect.from_logs(list(by_id.values()), logs)}
+    for from_logs in current_dialects.get().from_logs:
+        by_id |= {span.span_id: span for span in from_logs(list(by_id.values()), logs)}
     events: dict[str | None, list[Event]] = {}
     for log in logs:
         events.setdefault(log.span_id, []).append(as_event(log))

@@ -6,13 +6,17 @@ A repr is rewritten as JSON, which is several times quicker than Python's own pa
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from otel_runtree.model.jsontext import loads
 
 _STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
+# Strings like this, and the punctuation and numbers between them, are JSON but for their quotes.
+_SIMPLE_STRING = r"""'[^'"\\]*+'"""
 _TOKEN = re.compile(
-    rf"""(?=[\w'"<(),])(?:(?P<text>{_STRING})
+    rf"""(?=[\w'"<(),])(?:(?P<simple>{_SIMPLE_STRING}(?:[ :,\[\]{{}}0-9.]*+{_SIMPLE_STRING})*)
+    | (?P<text>{_STRING})
     | <[\w.]++:\ (?P<member>{_STRING})>
     | (?P<opaque><(?:[^<>]|<[^<>]*+>)*+>)
     | \b(?P<field>\w++)=
@@ -47,10 +51,12 @@ def value_in(text: str) -> Any:
 
     def as_json(token: re.Match[str]) -> str:
         kind = token.lastgroup
-        if kind == "text" or kind == "member":
-            return _json_string(token[kind][1:-1])
         if kind == "field":
             return f'"{token[kind].lstrip("_")}":' if closers[-1] == "}" else ""
+        if kind == "simple":
+            return token[0].replace("'", '"')
+        if kind == "text" or kind == "member":
+            return _json_string(token[kind][1:-1])
         if kind == "word" or kind == "opaque":
             return _WORDS.get(token[0], "null")
         if kind == "object" or kind == "open":
@@ -79,6 +85,7 @@ def _json_escape(escape: re.Match[str]) -> str:
     return f"\\u00{byte}" if byte else chr(int(wide, 16))
 
 
+@lru_cache(maxsize=256)
 def _type_name(class_name: str) -> str:
     """`ToolCallPart` is a `tool_call`, and `HumanMessage` a `human`."""
     return re.sub(r"_(part|block|content|message)$", "", _WORD_START.sub("_", class_name).lower())

@@ -23,11 +23,13 @@ _DETAILS = {
     **{f"{side}tokendetails": side for side in ("input", "output")},
     "cachetokensdetails": "cache_read",
 }
+_MODALITY_KEYS = frozenset(key for modality in MODALITIES for key in (modality, f"{modality}_tokens"))
 _TOTAL_KEYS = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage", "tokenUsage")
 _NESTING_KEYS = ("generations", "message", "kwargs", "llm_output", "raw", "replies", "meta")
 # The first event of a stream counts no more output tokens than this, and some emitters never read a later one.
 _STREAMS_FIRST_COUNT = 8
+_PLAIN_FIELDS = len(Usage.__struct_fields__)
 
 
 class StatedUsage(Usage):
@@ -42,7 +44,7 @@ class StatedUsage(Usage):
     """Likewise for the output and the reasoning."""
 
     def plain(self) -> Usage:
-        return Usage(*astuple(self)[: len(Usage.__struct_fields__)])
+        return Usage(*astuple(self)[:_PLAIN_FIELDS])
 
     def add_cache(self) -> None:
         self.cache_was_outside = True
@@ -70,16 +72,16 @@ def usage_in(value: Any) -> StatedUsage | None:
 def _by_modality(usage: dict[str, Any]) -> dict[str, int]:
     counts: dict[str, int] = {}
     for key, details in usage.items():
-        if details and (side := _DETAILS.get(key.replace("_", "").lower())):
+        if type(details) in (dict, list) and (side := _DETAILS.get(key.replace("_", "").lower())):
             for name, stated in (side, details), ("cache_read", dig(details, "cached_tokens_details")):
-                for modality, tokens in _modalities_in(stated).items():
+                for modality, tokens in _modalities_in(stated).items() if stated else ():
                     counts[f"{name}_{modality}"] = counts.get(f"{name}_{modality}", 0) + tokens
     return counts
 
 
 def _modalities_in(details: Any) -> dict[str, int]:
     """Read OpenAI's `{"audio_tokens": 5}`, LangChain's `{"audio": 5}`, or Gemini's list of modalities and counts."""
-    if type(details) is dict:
+    if type(details) is dict and not _MODALITY_KEYS.isdisjoint(details):
         stated = {modality: count(first(details, f"{modality}_tokens", modality)) for modality in MODALITIES}
         return {modality: tokens for modality, tokens in stated.items() if tokens is not None}
     if type(details) is not list:
@@ -95,10 +97,12 @@ def _modalities_in(details: Any) -> dict[str, int]:
 
 def searches_in(reply: Message | None, hosted_results: Sequence[Message]) -> tuple[int, int]:
     """How many searches of the web and of files the provider ran itself for a reply. It charges for each."""
+    if not (reply and reply.calls):
+        return 0, 0
     answered = {result.call_id for result in hosted_results if not result.failed}
     names = [
         call.name
-        for call in (reply.calls if reply else ())
+        for call in reply.calls
         # OpenAI also records it as a search when the model opens or reads a page, which is free.
         if (call.is_completed or call.id in answered) and dig(call.arguments, "type") in (None, "search")
     ]
@@ -118,9 +122,12 @@ def _usage_within(response: Any) -> StatedUsage | None:
         response = object_in(response)
     if type(response) is not dict:
         return None
-    if usage := usage_in(first(response, *_USAGE_KEYS)):
+    if (stated := first(response, *_USAGE_KEYS)) and (usage := usage_in(stated)):
         return usage
-    return next(filter(None, (_usage_within(response[key]) for key in _NESTING_KEYS if key in response)), None)
+    for key in _NESTING_KEYS:
+        if key in response and (usage := _usage_within(response[key])):
+            return usage
+    return None
 
 
 def combined(usage: StatedUsage, other: Usage) -> tuple[StatedUsage, bool]:

@@ -17,13 +17,15 @@ from otel_runtree.model.jsontext import is_shallow, loads, mend_surrogates
 
 # What instrumentations write in place of content while capture is off.
 HIDDEN = frozenset({"", "__REDACTED__", "<REDACTED>", "[REDACTED]", "<elided>", "redacted-by-litellm"})
+_LONGEST_HIDDEN = max(map(len, HIDDEN))
 _LARGEST_COUNT = 2**53
 # An item that is nested more than 100 levels deep is refused when it is read, and a value lies a few levels down in it.
 _DEEPEST_VALUE = 64
 
 
 def present(value: Any) -> Any:
-    return None if type(value) is str and value in HIDDEN else value
+    # Looking a text up in a set reads all of it, and it may be a whole history.
+    return None if type(value) is str and len(value) <= _LONGEST_HIDDEN and value in HIDDEN else value
 
 
 def text(value: Any) -> str | None:
@@ -56,7 +58,7 @@ def quoted_text(value: Any) -> str | None:
 
 
 def count(value: Any) -> int | None:
-    if type(value) is int and 0 <= value < _LARGEST_COUNT:
+    if value is None or (type(value) is int and 0 <= value < _LARGEST_COUNT):
         return value
     number = amount(value)
     if number and type(value) is str and not number.is_integer():  # "1.200" may well be 1,200, and is certainly not 1.
@@ -141,14 +143,17 @@ def first(mapping: Mapping[str, Any], *keys: str) -> Any:
 def json_value(value: Any) -> Any:
     """A copy that holds only what JSON can, or None if the value is too deeply nested to be stored."""
     try:
-        plain = msgspec.json.decode(as_text := as_json(value))
-    except (ValueError, RecursionError):
+        plain = msgspec.json.decode(encoded := msgspec.json.encode(value))
+        is_unchanged = plain == value
+    except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError):
+        is_unchanged = False
+    if not is_unchanged:
         try:
-            # This turns NaN into null and half a surrogate pair into U+FFFD.
-            plain = loads(msgspec.json.encode(loads(as_text := mend_surrogates(as_json(value)))))
+            # This turns NaN into null, half a surrogate pair into U+FFFD, and bytes into a placeholder.
+            plain = loads(encoded := msgspec.json.encode(loads(mend_surrogates(as_json(value)))))
         except (ValueError, RecursionError):
             return None
-    is_flat = as_text.count("{") + as_text.count("[") < _DEEPEST_VALUE
+    is_flat = encoded.count(b"{") + encoded.count(b"[") < _DEEPEST_VALUE
     return plain if is_flat or is_shallow([plain], _DEEPEST_VALUE) else None
 
 
