@@ -15,12 +15,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
-from otel_runtree.tasks.ledger import CountedCall, Ledger, Reading, task_cache_name
+from otel_runtree.tasks.ledger import Ledger, Reading, task_cache_name
 from otel_runtree.tasks.pricing import Pricer
 from otel_runtree.tasks.transcript import (
     AGENTS,
     ReadPosition,
     SessionFile,
+    SessionKey,
     find_transcript,
     named_sessions,
     read_new_lines,
@@ -37,7 +38,7 @@ class Capture:
 
     def __init__(self, ledger: Ledger, task: str, prices: Path | None) -> None:
         self._ledger, self._task, self._prices = ledger, task, prices
-        self._sessions, self._baseline = ledger.sessions(task), ledger.baseline(task)
+        self._sessions, self._seen = ledger.sessions(task), ledger.seen_calls(task)
         self.actor: str | None = None
         self.model: str | None = None
         self.project: bytes | None = None
@@ -73,10 +74,10 @@ class Capture:
             reading, new_usage = self._read(transcript)
             if new_usage:
                 self._ledger.collect(self._task, reading)
-                self._baseline.add(reading.calls)
+                self._seen.add(reading)
                 self.new_usage = [*(self.new_usage or ()), *new_usage]
 
-    def _collect_others(self, own: set[tuple[str, str]], joined: SessionFile | None) -> None:
+    def _collect_others(self, own: set[SessionKey], joined: SessionFile | None) -> None:
         """`joined` is the session that moves the task, if the task has no baseline in it yet."""
         unread = {start.key: start.file for start in self._ledger.unread_starts(self._task)}
         for (name, session_id), path in (self._sessions | unread).items():
@@ -86,7 +87,7 @@ class Capture:
             with self._warning_of_failure():
                 if found := path if path.is_file() else AGENTS[name].find_session(session_id):
                     transcript = SessionFile(AGENTS[name], session_id, found)
-                    # If `joined` resumes another task's session, this task's baseline would hide the copied calls.
+                    # If `joined` resumes another task's session, that task's work there has ended.
                     if not owner or (joined and _call_ids(joined) & _call_ids(transcript)):
                         self._collect_for(owner or self._task, transcript)
                 elif (name, session_id) not in unread:  # A session in which nothing was said has no transcript.
@@ -130,7 +131,7 @@ class Capture:
 
     def _begin_at(self, baseline: Reading) -> None:
         self._ledger.collect(self._task, baseline)
-        self._baseline.add(baseline.calls)
+        self._seen.add(baseline)
         self._sessions[baseline.key] = baseline.file
 
     def _read(self, transcript: SessionFile, *, is_own: bool = False) -> tuple[Reading, list[CallUsage] | None]:
@@ -139,30 +140,28 @@ class Capture:
         has_baseline, name = transcript.key in self._sessions, task_cache_name(self._task, *transcript.key)
         # If the read positions are not cached, every line is read again, and the baseline still tells what is new.
         positions = (self._ledger.cached(name, dict[str, ReadPosition]) if has_baseline else None) or {}
-        # A resumed session begins with a copy of another's calls, so a read from the start looks in all sessions.
-        searched_session = session_id if positions else None
         calls, model = read_new_lines(transcript, positions, self.warnings)
         if is_own:
             self.model = model
         pricer, new_usage = Pricer(self._ledger, self._prices, agent.provider, self.warnings), None
         if has_baseline:
-            calls = self._own_calls(calls, self._ledger.counted(calls, agent.name, searched_session), pricer)
-            new_usage = list(map(self._baseline.usage_added, calls.values()))
+            calls = self._own_calls(calls, transcript, pricer)
+            new_usage = [self._seen.usage_added(call, transcript.key) for call in calls.values()]
         else:
             pricer.warm_cache(calls.values())
         reading = Reading.of(agent.name, session_id, main, calls)
         self._ledger.cache(name, positions)
         return reading, new_usage
 
-    def _own_calls(self, calls: CallsById, counted: dict[str, CountedCall], pricer: Pricer) -> CallsById:
+    def _own_calls(self, calls: CallsById, transcript: SessionFile, pricer: Pricer) -> CallsById:
         """The calls that add to this task. What has been added to another task's call is collected for that task."""
-        own = {}
+        own, counted = {}, self._ledger.counted(calls, transcript.agent.name)
         for key, call in calls.items():
             if (earlier := counted.get(key)) and earlier.task != self._task:
                 if grown := _if_new_or_grown(call, earlier.usage, pricer):
                     reading = Reading.of(*earlier.reading.key, earlier.reading.file, {key: grown})
                     self._ledger.collect(earlier.task, reading)
-            elif grown := _if_new_or_grown(call, self._baseline.get(key), pricer):
+            elif grown := _if_new_or_grown(call, self._seen.get(key, transcript.key), pricer):
                 own[key] = grown
         return own
 

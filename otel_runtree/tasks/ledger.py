@@ -31,6 +31,7 @@ from msgspec import Struct
 from otel_runtree.model.settings import setting
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
 from otel_runtree.tasks.events import Event, TaskError
+from otel_runtree.tasks.transcript import SessionKey
 
 T = TypeVar("T")
 
@@ -102,7 +103,7 @@ class Reading(NamedTuple):
         return cls(agent, session_id, os.fsencode(path), _json(rows))
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> SessionKey:
         return self.agent, self.session_id
 
     @property
@@ -127,24 +128,40 @@ class CountedCall(NamedTuple):
     usage: CallUsage
 
 
-class Baseline:
+class SeenCalls:
     """The calls that a task has already read, to tell a call that is repeated from one that has more tokens.
 
-    It covers all of the task's sessions, because a resumed session may begin with a copy of another's calls.
+    A resumed or forked session begins with a copy of another's calls, so a call that was counted is known in every
+    session. A baseline holds in its own session, and in those that a hook saw start later, where the copy may have
+    been written after the hook. It must not hold in an earlier session, which may have made those calls.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, sessions_by_start: list[SessionKey]) -> None:
+        self._start_order = {session: position for position, session in enumerate(sessions_by_start)}
         # A move needs few of a long session's calls, so each is decoded only when it is asked for.
-        self._rows: dict[str, msgspec.Raw] = {}
+        self._counted: dict[str, msgspec.Raw] = {}
+        self._baselines: dict[SessionKey, dict[str, msgspec.Raw]] = {}
 
-    def get(self, call_id: str) -> CallUsage | None:
-        return _call(call_id, self._rows[call_id]) if call_id in self._rows else None
+    def add(self, reading: Reading) -> None:
+        if self.has_baseline(reading.key):
+            self._counted |= _decode_rows(reading.calls)
+        else:
+            self._baselines[reading.key] = _decode_rows(reading.calls)
 
-    def add(self, calls: str) -> None:
-        self._rows |= _decode_rows(calls)
+    def has_baseline(self, session: SessionKey) -> bool:
+        return session in self._baselines
 
-    def usage_added(self, call: CallUsage) -> CallUsage:
-        return call.since(before) if (before := self.get(call.id)) else call
+    def get(self, call_id: str, session: SessionKey) -> CallUsage | None:
+        if call_id in self._counted:
+            return _call(call_id, self._counted[call_id])
+        started = self._start_order.get(session, -1)
+        for other, rows in self._baselines.items():
+            if call_id in rows and (other == session or self._start_order.get(other, -1) < started):
+                return _call(call_id, rows[call_id])
+        return None
+
+    def usage_added(self, call: CallUsage, session: SessionKey) -> CallUsage:
+        return call.since(before) if (before := self.get(call.id, session)) else call
 
 
 class StageUsage(Struct):
@@ -246,16 +263,23 @@ class Ledger:
         # SQLite reuses the highest ids after a deletion, and a later event must still come after every reading.
         self._db.execute("UPDATE collected SET after = min(after, (SELECT coalesce(max(id), 0) FROM events))")
 
-    def sessions(self, task: str) -> dict[tuple[str, str], Path]:
-        """By agent and session id, the transcripts in which the task has a baseline."""
+    def sessions(self, task: str) -> dict[SessionKey, Path]:
+        """The transcripts in which the task has a baseline."""
         rows = self._db.execute(f"SELECT agent, session, path FROM {_READINGS} WHERE task = ? {_IN_ORDER}", (task,))
         return {(agent, session_id): Path(os.fsdecode(path)) for agent, session_id, path in rows}
 
-    def baseline(self, task: str) -> Baseline:
-        baseline = Baseline()
-        for (calls,) in self._db.execute(f"SELECT calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}", (task,)):
-            baseline.add(calls)
-        return baseline
+    def seen_calls(self, task: str) -> SeenCalls:
+        seen = SeenCalls(self._sessions_by_start())
+        for _, reading in self._readings(task):
+            seen.add(reading)
+        return seen
+
+    def _readings(self, task: str) -> Iterator[tuple[int, Reading]]:
+        query = f"SELECT event, agent, session, path, calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}"
+        return ((event, Reading(*columns)) for event, *columns in self._db.execute(query, (task,)))
+
+    def _sessions_by_start(self) -> list[SessionKey]:
+        return self._db.execute("SELECT agent, session FROM starts ORDER BY rowid").fetchall()
 
     def last_reader(self, agent: str, session_id: str) -> str | None:
         """The task that moved last in this session, or else one that has collected from it."""
@@ -267,13 +291,12 @@ class Ledger:
         event = self.last_event(task)
         return event is not None and event.to_stage.casefold() not in _LAST_STAGES
 
-    def counted(self, call_ids: Collection[str], agent: str, session_id: str | None) -> dict[str, CountedCall]:
-        """Those of the calls that some task has counted in that session, or in any session if it is None."""
-        where = "agent = ?1 AND (?2 IS NULL OR session = ?2)"
-        query = f"SELECT task, agent, session, path, calls FROM {_READINGS} WHERE {where} {_IN_ORDER}"
+    def counted(self, call_ids: Collection[str], agent: str) -> dict[str, CountedCall]:
+        """Those of the calls that some task has counted, in any session, since a fork has a copy of them."""
+        query = f"SELECT task, agent, session, path, calls FROM {_READINGS} WHERE agent = ? {_IN_ORDER}"
         found: dict[str, CountedCall] = {}
         with_baseline = set()
-        for task, *columns in self._db.execute(query, (agent, session_id)) if call_ids else ():
+        for task, *columns in self._db.execute(query, (agent,)) if call_ids else ():
             reading = Reading(*columns)
             if (task, reading.key) in with_baseline:
                 rows = _decode_rows(reading.calls)
@@ -293,14 +316,13 @@ class Ledger:
         """What each of the task's events counted, and last what has been collected since."""
         events = [number for (number,) in self._db.execute("SELECT id FROM events WHERE task = ? ORDER BY id", (task,))]
         stages: list[list[StageUsage]] = [[] for _ in range(len(events) + 1)]
-        baseline, seen = Baseline(), set()
-        query = f"SELECT event, agent, session, path, calls FROM {_READINGS} WHERE task = ? {_IN_ORDER}"
-        for event, agent, session_id, path, calls in self._db.execute(query, (task,)):
-            if (agent, session_id) in seen:
-                grown = {key: baseline.usage_added(_call(key, row)) for key, row in _decode_rows(calls).items()}
-                stages[bisect_left(events, event)].append(StageUsage(agent, session_id, Path(os.fsdecode(path)), grown))
-            seen.add((agent, session_id))
-            baseline.add(calls)
+        seen = SeenCalls(self._sessions_by_start())
+        for event, reading in self._readings(task):
+            if seen.has_baseline(reading.key):
+                rows = _decode_rows(reading.calls)
+                grown = {key: seen.usage_added(_call(key, row), reading.key) for key, row in rows.items()}
+                stages[bisect_left(events, event)].append(StageUsage(*reading.key, reading.file, grown))
+            seen.add(reading)
         return stages
 
     def pending(self, task: str) -> list[CallUsage]:

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.json import Decoder
@@ -21,6 +21,9 @@ from otel_runtree.sources.transcripts.model_calls import CallsById
 
 # This is enough to cover the ids and the timestamp at the end of a line, which differ once a file is rewritten.
 _TAIL_BYTES = 256
+
+SessionKey: TypeAlias = tuple[str, str]
+"""The agent's name and the session's id, by which the ledger knows a session."""
 
 
 class CodingAgent(NamedTuple):
@@ -52,8 +55,7 @@ class SessionFile(NamedTuple):
     path: Path
 
     @property
-    def key(self) -> tuple[str, str]:
-        """The agent's name and the session's id, by which the ledger knows a session."""
+    def key(self) -> SessionKey:
         return self.agent.name, self.session_id
 
 

@@ -205,6 +205,47 @@ def test_tasks_add_up_to_their_sessions_in_any_order_of_work_moves_and_resumes(s
     assert totals(tasks.export(task.slug).usage for task in listed) == used
 
 
+def fork_of(original, session, name, *, is_copied_first, hooks=True):
+    """A fork's copy of the lines may be written before or after the hook of its start."""
+    if is_copied_first:
+        append(original.path.with_name(f"{name}.jsonl"), original.path.read_text())
+    fork = session(name, hooks)
+    if not is_copied_first:
+        append(fork.path, original.path.read_text())
+    return fork
+
+
+@pytest.mark.parametrize("is_copied_first", [True, False])
+@pytest.mark.parametrize("moved_in_fork", ["a", "b", None])
+def test_a_call_that_a_fork_has_copied_is_counted_once(session, moved_in_fork, is_copied_first):
+    original = session("s1").works(1)
+    tasks.create("a")
+    original.works(20)
+    fork = fork_of(original, session, "s2", is_copied_first=is_copied_first).works(300)
+    if moved_in_fork:
+        tasks.move(moved_in_fork, "build")
+    fork.hook("SessionEnd")
+    original.works(4000).hook("SessionEnd")
+    assert sum(tokens_by_task().values()) == 4321
+    assert sum(tasks.export(slug).usage.input_tokens for slug in tokens_by_task()) == 4321
+
+
+def test_without_hooks_a_baseline_in_a_fork_hides_nothing_in_the_original(session):
+    original = session("s1", hooks=False).works(1)
+    tasks.create("a")
+    fork_of(original.works(20), session, "s2", is_copied_first=True, hooks=False)
+    tasks.create("b")
+    session("s1", hooks=False)
+    assert tasks.move("b", "done").tokens_in == 20
+
+
+def test_what_came_before_a_task_is_not_counted_in_a_later_fork(session):
+    original = session("s1", hooks=False).works(1)
+    tasks.create("a")
+    fork_of(original, session, "s2", is_copied_first=False).works(20).hook("SessionEnd")
+    assert tokens_by_task() == {"a": 20}
+
+
 def test_a_move_that_creates_a_task_names_a_near_match_and_rm_takes_it_back(session):
     working = session("s1").works(1)
     tasks.create("login-form")
