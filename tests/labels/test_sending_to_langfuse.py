@@ -264,6 +264,15 @@ def test_everything_goes_again_under_the_same_ids_on_request_or_to_another_proje
     assert sorted(server.has("id", "value")) == sorted(before)
 
 
+@pytest.mark.usefixtures("old_scores")
+def test_an_old_score_that_is_sent_again_replaces_the_first(folder, server):
+    answer(folder, ann="success")
+    server.send(folder)
+    assert (server.send(folder).exit_code, len(server.scores)) == (0, 1)
+    assert (server.send(folder, "--resend").exit_code, len(server.scores)) == (0, 2)
+    assert server.has("value") == [("success",)]
+
+
 def test_a_refused_score_costs_only_itself_and_is_tried_again(folder, server):
     answer(folder, ann="success", bo="partial")
     server.refusals["POST"] = [400]

@@ -96,6 +96,9 @@ class Backend(Protocol):
         `created_at` says when that id was first sent. It is None if that answer was deleted or is in another place.
         """
 
+    def can_repeat(self, created_at: datetime) -> bool:
+        """True if an id that was first sent then can be sent again without the backend keeping both."""
+
     def send(self, deliveries: Sequence[Delivery]) -> None: ...
 
     def delete(self, remote_id: str) -> None: ...

@@ -94,7 +94,10 @@ class Langfuse:
     def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
         if earlier is None:
             return evaluation.id
-        return earlier if created_at and datetime.now(UTC) - created_at < _UPDATABLE_FOR else digest(earlier)
+        return earlier if created_at and self.can_repeat(created_at) else digest(earlier)
+
+    def can_repeat(self, created_at: datetime) -> bool:
+        return datetime.now(UTC) - created_at < _UPDATABLE_FOR
 
     def send(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:

@@ -56,6 +56,9 @@ class OtlpLogs:
     def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
         return digest(earlier or evaluation.id, evaluation.content)
 
+    def can_repeat(self, created_at: datetime) -> bool:
+        return True
+
     def send(self, deliveries: Sequence[Delivery]) -> None:
         request = ExportLogsServiceRequest()
         resource_logs = request.resource_logs.add()

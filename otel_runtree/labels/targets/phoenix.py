@@ -46,6 +46,9 @@ class Phoenix:
     def remote_id(self, evaluation: Evaluation, earlier: str | None, created_at: datetime | None) -> str:
         return evaluation.id
 
+    def can_repeat(self, created_at: datetime) -> bool:
+        return True
+
     def send(self, deliveries: Sequence[Delivery]) -> None:
         for kind in ("span", "trace"):
             of_kind = [delivery for delivery in deliveries if f"{kind}_id" in delivery.place]

@@ -172,9 +172,9 @@ class _Sender:
             has_moved, has_changed = True, _is_newer(evaluation, earlier)
             with suppress(NotTaken):
                 has_moved = backend.place(replace(evaluation, traced=None)) != place
-        if not (has_moved or has_changed):
-            return replace(earlier, place=place, content=content)
         created_at = earlier.created_at or earlier.timestamp
+        if not (has_moved or has_changed) and (earlier.state == "sent" or backend.can_repeat(created_at)):
+            return replace(earlier, place=place, content=content)
         if not has_moved and backend.remote_id(evaluation, earlier.remote_id, created_at) == earlier.remote_id:
             entry = replace(entry, remote_id=earlier.remote_id, created_at=created_at)
         is_left_behind = backend.deletes and (has_moved or entry.remote_id != earlier.remote_id)
