@@ -321,6 +321,9 @@ def _unparsed(role: Role, recorded: Any, structure: Any) -> list[Message]:
     """An object in no format that we know is shown as it is: it may be a model's structured answer."""
     if type(structure) not in (dict, list) or not structure or "messages" in structure:
         return []
+    # LangChain records a result with no generation in it for a call that was cancelled or failed.
+    if dig(structure, "generations") in ([], [[]]) and ("llm_output" in structure or "llmOutput" in structure):
+        return []
     if "model" in structure and (
         role == "user" or any(key in structure for key in ("id", "usage", "choices", "content"))
     ):

@@ -96,6 +96,18 @@ def test_closing_or_cancelling_is_no_failure(kind, status):
     assert (item.status, [kind for kind, _ in turns(item)]) == (status, ["user", "answer"])
 
 
+@pytest.mark.parametrize(
+    ("recorded", "answers"),
+    [('{"generations": [[]], "llm_output": null, "run": null, "type": "LLMResult"}', 0), ('{"generations": []}', 1)],
+    ids=["LangChain's empty result", "a model's own object"],
+)
+def test_a_cancelled_call_that_said_nothing_has_no_answer(recorded, answers):
+    ended = {"status": 2, "events": [Event("exception", 0, {"exception.type": "CancelledError"})]}
+    stated = {"openinference.span.kind": "LLM", "output.value": recorded}
+    item = build(llm(None, 1, 2, [user(QUESTION)], usage=None, attributes=stated, **ended))
+    assert (turns(item), codes(item)) == ([("user", QUESTION), *[("answer", recorded)] * answers], set())
+
+
 def test_a_later_question_precedes_the_tool_that_the_application_ran_for_it():
     history = [user("Hello"), assistant("Hi"), user(QUESTION)]
     calls = llm(TOP, 1, 2, history[:1], history[1]), llm(TOP, 60, 61, history, assistant("Yes"))
