@@ -106,6 +106,29 @@ def test_each_run_has_the_case_that_it_started_in(record):
     assert items["x1"].case_attempt == items["x1 again"].case_attempt != items["x2"].case_attempt
 
 
+def test_a_thread_has_the_case_in_whose_block_it_was_started(record):
+    async def in_a_task(provider):
+        with Case("z", "c"), ThreadPoolExecutor() as pool:
+            pool.submit(run_agent, provider, "started by any task").result()
+
+    def play(provider):
+        with ThreadPoolExecutor(1) as lasting:
+            with Case("x", "a"):
+                run_agent(provider, "main")
+                lasting.submit(run_agent, provider, "started in x").result()
+            lasting.submit(run_agent, provider, "between").result()
+            with Case("y", "b"), ThreadPoolExecutor() as pool:
+                pool.submit(run_agent, provider, "started in y").result()
+                lasting.submit(run_agent, provider, "left over from x").result()
+        asyncio.run(in_a_task(provider))
+
+    items = record(play)
+    assert len(items) == 6
+    marked = {name: item.case_id for name, item in items.items() if item.case_id}
+    assert marked == {"main": "x", "started in x": "x", "started in y": "y"}
+    assert items["main"].case_attempt == items["started in x"].case_attempt
+
+
 def test_a_span_around_the_loop_does_not_join_the_cases(record):
     def play(provider):
         with provider.get_tracer("app").start_as_current_span("suite") as suite:

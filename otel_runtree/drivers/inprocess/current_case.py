@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
-from asyncio import CancelledError
+from asyncio import CancelledError, current_task
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -24,9 +24,13 @@ class _Attempt(NamedTuple):
     roots: list[Span]
     cleanup: ExitStack
     outer: _Attempt | None
+    earlier_threads: frozenset[threading.Thread]
 
 
 _attempt: ContextVar[_Attempt | None] = ContextVar("otel_runtree.case", default=None)
+# A thread starts with an empty context, and Python does not record who started it. Only a block on the main thread,
+# and outside asyncio, is sure to be the program's one piece of work, so only its new threads are taken to be its own.
+_main_attempts: list[_Attempt] = []
 _joined_providers: WeakSet[Any] = WeakSet()
 _lock = threading.Lock()
 
@@ -38,7 +42,17 @@ def enter_case(case_id: str) -> None:
     if trace.get_current_span().get_span_context().is_valid:
         cleanup.enter_context(trace.use_span(trace.INVALID_SPAN))
     attributes = {CASE_ID_ATTRIBUTE: case_id, ATTEMPT_ATTRIBUTE: secrets.token_hex(6)}
-    _attempt.set(_Attempt(attributes, [], cleanup, _attempt.get()))
+    _attempt.set(attempt := _Attempt(attributes, [], cleanup, _attempt.get(), frozenset(threading.enumerate())))
+    if threading.current_thread() is threading.main_thread() and not _is_in_task():
+        _main_attempts.append(attempt)
+        cleanup.callback(_main_attempts.remove, attempt)
+
+
+def _is_in_task() -> bool:
+    try:
+        return current_task() is not None
+    except RuntimeError:  # No event loop is running.
+        return False
 
 
 def leave_case(error: BaseException | None) -> None:
@@ -69,10 +83,15 @@ def _record_failure(attempt: _Attempt, error: BaseException) -> None:
 
 
 def mark_with_case(span: Span) -> None:
-    if attempt := _attempt.get():
+    if attempt := _attempt.get() or (_main_attempts and _attempt_that_started_thread()):
         span.set_attributes(attempt.attributes)
         if span.parent is None:
             attempt.roots.append(span)
+
+
+def _attempt_that_started_thread() -> _Attempt | None:
+    thread = threading.current_thread()
+    return next((attempt for attempt in reversed(_main_attempts) if thread not in attempt.earlier_threads), None)
 
 
 class CaseMarker(SpanProcessor):
