@@ -167,6 +167,14 @@ def test_the_proxy_variables_are_honoured(s3):
     assert (done.returncode, len(s3.items("proxied")), len(proxy.requests)) == (0, 1, 1), done.stderr
 
 
+def test_a_server_on_loopback_is_not_reached_through_another_machines_proxy(s3):
+    with forwarding_proxy() as proxy:
+        # The client can connect to this short form of the address, which we do not know to be loopback.
+        elsewhere = proxy.url.replace("127.0.0.1", "127.1")
+        done = runtree("convert", *files_of("pydantic-ai"), "--to", "s3://runs/direct", HTTP_PROXY=elsewhere)
+    assert (done.returncode, len(s3.items("direct")), proxy.requests) == (0, 1, []), done.stderr
+
+
 @pytest.mark.parametrize(
     ("address", "variables", "words"),
     [

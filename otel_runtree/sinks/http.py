@@ -15,8 +15,8 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 
 from otel_runtree.model.settings import SettingError
 from otel_runtree.sinks.base import Refused, Unavailable
-from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage.proxies import proxy_for
 
 # These are the statuses that the OTLP specification tells a client to retry.
 _RETRYABLE = frozenset({429, 502, 503, 504})

@@ -54,10 +54,24 @@ def connect(bucket: str, *, timeout: float, retries: int, ca_file: Path | None =
     # The client wants a second variable before it speaks plain HTTP, but the endpoint has already said so.
     options: Any = {"allow_http": True} if endpoint().startswith("http://") else {}
     options |= {"timeout": f"{round(timeout * 1000)}ms"}
+    options |= _proxy_options() if endpoint() else {}
     if ca_file:
         options["root_certificate"] = ca_file.read_bytes()
     config: Any = {"endpoint": endpoint()} if endpoint() else None
     return S3Store(bucket, config=config, client_options=options, retry_config={"max_retries": retries})
+
+
+def _proxy_options() -> dict[str, str]:
+    """The client reads the proxy variables itself, but would ask another machine's proxy for a server on loopback."""
+    from urllib3.util import parse_url
+
+    from otel_runtree.storage.proxies import is_loopback, proxy_for
+
+    address = parse_url(endpoint())
+    if not is_loopback(address.host or "") or proxy_for(address, address.scheme or "https"):
+        return {}
+    # The client has no switch for this. It ignores the variables once it is given a proxy, and this one is never used.
+    return {"proxy_url": endpoint(), "proxy_excludes": "*,0.0.0.0/0,::/0"}
 
 
 def was_used_before_fork() -> bool:

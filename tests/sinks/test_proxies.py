@@ -9,8 +9,8 @@ from otel_runtree.model.span import Trace
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.base import Unavailable
 from otel_runtree.sinks.http import HttpEndpoint
-from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage.proxies import proxy_for
 from tests.drivers.live.agents import record
 from tests.drivers.sidecar.test_serve import unused_port
 from tests.sinks.otlp.receivers import receiving

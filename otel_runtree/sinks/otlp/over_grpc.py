@@ -14,8 +14,8 @@ from otel_runtree.model.settings import SettingError
 from otel_runtree.otlp import otlp_proto
 from otel_runtree.sinks.base import Refused, Unavailable
 from otel_runtree.sinks.http import TooLarge, parse_address, safe_for_log, tls_context
-from otel_runtree.sinks.proxies import proxy_for
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage.proxies import proxy_for
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _RETRYABLE = frozenset({"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"})

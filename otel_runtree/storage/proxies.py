@@ -27,7 +27,7 @@ def proxy_for(address: Url, *schemes: str) -> Url | None:
         proxy = Url()
     is_usable = proxy.scheme in ("http", "https") and proxy.host
     # A proxy on another machine would reach its own loopback, and not ours.
-    if _is_loopback(host) and not (is_usable and _is_loopback(str(proxy.host).strip("[]"))):
+    if is_loopback(host) and not (is_usable and is_loopback(str(proxy.host))):
         return None
     if not is_usable:
         # The value is not repeated, since it may hold a password.
@@ -46,8 +46,8 @@ def _is_exempt(host: str, host_and_port: str, no_proxy: str) -> bool:
     return False
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
-        return ip_address(host).is_loopback
+        return ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host.rstrip(".").rpartition(".")[2] == "localhost"
