@@ -1,4 +1,4 @@
-"""Removes runs from every cached index, whichever files and settings it was made for.
+"""Work across the cached indexes: removing runs from all of them, and reusing one for a similar list of files.
 
 An index drops a deleted file at its own next update, but that may never come. So each command first calls
 `clear_deleted`. Beside an index, `<name>.checked` has the times at which its folders had last changed when all of its
@@ -11,7 +11,7 @@ import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -44,14 +44,49 @@ def count_copies(item_ids: Collection[str]) -> int:
     return count
 
 
+def reuse_similar(new: Path, paths: Sequence[str]) -> None:
+    """Turn the index of a similar list of files into `new`, the index of `paths`, so that it need not start empty.
+
+    A glob such as `runs/*.json` names a few more files each time. An index is similar if at least half of its files are
+    still named, so a look at one file does not use up the index of thousands. The other files are removed from it, and
+    so every answer is that of a new index.
+    """
+    named = set(map(os.fsencode, paths))
+    folders = tuple(os.fsencode(path.rstrip(os.sep) + os.sep) for path in filter(os.path.isdir, paths))
+
+    def split_files(connection: sqlite3.Connection) -> tuple[int, list[bytes]]:
+        """How many of the index's files are still named, and those that are not."""
+        held = [path for [path] in connection.execute("SELECT path FROM files")]
+        unnamed = [path for path in held if path not in named and not path.startswith(folders)]
+        return len(held) - len(unnamed), unnamed
+
+    shared: dict[Path, int] = {}
+    for file in database.of_other_file_lists(new):
+        with suppress(sqlite3.Error), closing(_connect(file)) as connection:
+            count, unnamed = split_files(connection)
+            shared |= {file: count} if count >= len(unnamed) else {}
+    for file in sorted(shared, key=shared.__getitem__, reverse=True):
+        with suppress(OSError, sqlite3.Error), database.lock(new), database.lock(file).acquire(timeout=0):
+            if not new.exists():
+                with closing(_connect(file, busy_seconds=0)) as connection:
+                    # This folds the log into the file, and fails if another command has the index open.
+                    connection.execute("PRAGMA journal_mode = DELETE")
+                    removing.remove_files_and_runs(connection, split_files(connection)[1], ())
+                database.remove(new)
+                file.rename(new)
+                database.remove(file)
+                Path(f"{file}.lock").unlink()
+            return
+
+
 def _index_files() -> list[Path]:
     with suppress(OSError):
         return sorted(database.cache_folder().glob("*.sqlite"))
     return []
 
 
-def _connect(file: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, timeout=database.BUSY_SECONDS)
+def _connect(file: Path, busy_seconds: float = database.BUSY_SECONDS) -> sqlite3.Connection:
+    return sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, timeout=busy_seconds)
 
 
 def _clear(file: Path, item_ids: Collection[str]) -> None:

@@ -2,12 +2,18 @@
 
 The file is only a cache. Its name depends on all that shapes its content besides the input: the settings, this
 package's code, the prices and the installed dialects. So an upgrade of any of those starts a new index.
+
+The name is `<settings and folders>-<installation>.sqlite`, in which each part is a digest. If files were named one by
+one, it is `<settings and folders>+<files>-<installation>.sqlite`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
+import math
+import os
+import re
 import sqlite3
 import time
 import zlib
@@ -30,6 +36,8 @@ UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY
 
 # An index that goes unused for this long is deleted, since nothing else would remove that of a deleted folder.
 _DAYS_KEPT_UNUSED = 30
+# A shell glob or a loop names other files each time, so only this many indexes of named files are kept.
+_FILE_LISTS_KEPT = 8
 # SQLite keeps this much of the file in memory.
 _CACHE_KIB = 24 * 1024
 # How long to wait for another process, which holds the write lock only while it writes one batch.
@@ -37,9 +45,9 @@ BUSY_SECONDS = 60
 
 ITEM_TABLES = (
     *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
-    "steps",
+    *("steps", "members", "joined"),
 )
-"""These tables have rows for each copy of an item, under its `number`."""
+"""The rows of these tables belong to one copy of an item, and come and go with its `number`."""
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 _TABLES = """
@@ -86,6 +94,23 @@ CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint
 CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB);
 -- Each item's `steps.Step`s, so that `diff` need not read the items.
 CREATE TABLE IF NOT EXISTS steps (number INTEGER PRIMARY KEY, steps BLOB);
+-- Only an index by session fills the next three tables, which `sessions.py` describes.
+CREATE TABLE IF NOT EXISTS members (number INTEGER PRIMARY KEY, path BLOB, offset, revision, item BLOB, session BLOB);
+CREATE INDEX IF NOT EXISTS members_by_item ON members (item);
+CREATE INDEX IF NOT EXISTS members_by_session ON members (session);
+-- The copies that were joined from members. A row with a `problem` has no copy, since its members could not be joined.
+CREATE TABLE IF NOT EXISTS joined (number INTEGER PRIMARY KEY, session BLOB, problem TEXT);
+CREATE INDEX IF NOT EXISTS joined_by_session ON joined (session);
+CREATE TABLE IF NOT EXISTS stale_sessions (session BLOB PRIMARY KEY) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS member_added AFTER INSERT ON members BEGIN
+    INSERT OR IGNORE INTO stale_sessions SELECT DISTINCT session FROM members WHERE item = new.item;
+END;
+CREATE TRIGGER IF NOT EXISTS member_removed BEFORE DELETE ON members BEGIN
+    INSERT OR IGNORE INTO stale_sessions SELECT DISTINCT session FROM members WHERE item = old.item;
+END;
+CREATE TRIGGER IF NOT EXISTS joined_removed AFTER DELETE ON joined BEGIN
+    INSERT OR IGNORE INTO stale_sessions VALUES (old.session);
+END;
 CREATE TABLE IF NOT EXISTS words (block INTEGER PRIMARY KEY, words BLOB, members BLOB);
 
 -- `given_on` is the id that was labelled, which for a trace may be its session's, and the reverse. `title` is the
@@ -132,16 +157,25 @@ def cache_file(paths: Sequence[str], settings: ItemSettings, by: str) -> Path | 
     values = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
     # The repr of a long pattern is cut short.
     patterns = [(pattern.pattern, pattern.flags) for pattern in settings.redact_patterns]
-    request = [sorted(paths), values, patterns, by]
+    folders = set(filter(os.path.isdir, paths))
+    request = digest([sorted(folders), values, patterns, by])
+    if named_files := sorted(set(paths) - folders):
+        request += f"+{digest(named_files)}"
     installed = [(field, key.name) for dialect in custom.declared(()) for field, key in dialect.declared_keys()]
     files = [*sorted(Path(__file__).parents[1].rglob("*.py")), *filter(None, [settings.prices]), *_price_table_files()]
     # A package manager may give every file the same time of writing, but it cannot set that of the change of status.
     depends_on = [installed, [(status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]]
-    return cache_folder() / f"{digest(request)}-{digest(depends_on)}.sqlite"
+    return cache_folder() / f"{request}-{digest(depends_on)}.sqlite"
 
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("otel-runtree", appauthor=False) / "index"
+
+
+def of_other_file_lists(file: Path) -> list[Path]:
+    """The indexes that differ from this one only in the files that were named one by one."""
+    pattern = re.sub(r"\+\w+", "+*", file.name)
+    return [other for other in file.parent.glob(pattern) if other != file]
 
 
 def checked_file(file: Path) -> Path:
@@ -202,7 +236,8 @@ def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any,
 
 def has_stored_items(connection: sqlite3.Connection) -> bool:
     """True if some file holds items, as opposed to traces that the index has converted."""
-    return bool(connection.execute("SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1").fetchone())
+    query = "SELECT 1 FROM members UNION ALL SELECT 1 FROM copies WHERE path IS NOT NULL LIMIT 1"
+    return bool(connection.execute(query).fetchone())
 
 
 def lock(file: Path) -> BaseFileLock:
@@ -238,11 +273,16 @@ def remove(file: Path) -> None:
 
 
 def _remove_stale(new: Path) -> None:
-    """Remove the indexes that another release made of the same input, and those that have long been unused."""
-    request = new.name.partition("-")[0]
+    """Remove what another release made of the same input, what has long been unused, and the oldest lists of files."""
+    used_at = {}
     for file in new.parent.glob("*.sqlite"):
         with suppress(OSError):
-            is_unused = time.time() - file.stat().st_mtime > _DAYS_KEPT_UNUSED * 24 * 3600
-            if file != new and (is_unused or file.name.startswith(request)):
+            used_at[file] = file.stat().st_mtime
+    lists = sorted((file for file in (*used_at, new) if "+" in file.name), key=lambda file: used_at.get(file, math.inf))
+    surplus, request = set(lists[:-_FILE_LISTS_KEPT]), new.name.partition("-")[0]
+    for file, used in used_at.items():
+        is_unused = time.time() - used > _DAYS_KEPT_UNUSED * 24 * 3600
+        if file != new and (is_unused or file in surplus or file.name.startswith(f"{request}-")):
+            with suppress(OSError):
                 remove(file)
                 Path(f"{file}.lock").unlink()

@@ -17,7 +17,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otel_runtree.analysis import caches, database, removing, sql_functions, usage_duplicates, where, words
+from otel_runtree.analysis import caches, database, removing, sessions, sql_functions, usage_duplicates, where, words
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import Row
 from otel_runtree.analysis.updating import Source, Update
@@ -45,7 +45,6 @@ class Index:
     ) -> None:
         settings = settings or ItemSettings()
         self.paths = [path if path in ("-", "") else str(Path(path).absolute()) for path in paths]
-        self.by = by
         self.scan_seconds = 0.0
         """The CPU time that the last update took to list the files and see whether any had changed."""
         self._source = Source(self.paths, ItemBuilder(settings), by, follow_links)
@@ -66,6 +65,10 @@ class Index:
             self._connection.close()
         if self._other_shape:
             self._other_shape.close()
+
+    @property
+    def by(self) -> By:
+        return self._source.by
 
     def in_other_shape(self) -> Index:
         """An up-to-date index of the same files: by session if this one is by trace, and the reverse."""
@@ -94,7 +97,8 @@ class Index:
         """What could not be read, as of the last update."""
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
         converting = json.loads(self._with_connection(lambda connection: state(connection, "problems", "[]")))
-        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting]
+        joining = [problem for [problem] in self.query("SELECT problem FROM joined WHERE problem NOT NULL ORDER BY 1")]
+        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *joining]
 
     @property
     def has_stored_items(self) -> bool:
@@ -153,9 +157,12 @@ class Index:
     def item(self, item_id: str) -> Item | None:
         """The newest revision, redacted. None if there is none, or if its file has just been rewritten without it."""
         query = (
-            "SELECT path, offset, item FROM copies LEFT JOIN converted USING (number) WHERE id = ? AND NOT superseded"
+            "SELECT path, offset, item, joined.session FROM copies LEFT JOIN converted USING (number) "
+            "LEFT JOIN joined USING (number) WHERE id = ? AND NOT superseded"
         )
-        for path, offset, converted in self.query(query, [item_id]):
+        for path, offset, converted, session in self.query(query, [item_id]):
+            if session:
+                return self._joined_item(session, item_id)
             if path is None:
                 return Item.from_json(converted)
             try:
@@ -179,7 +186,7 @@ class Index:
 
     def items(self, condition: str = CURRENT) -> Iterator[Item]:
         """The items that meet a condition, oldest first. Those without a time come last, as their files have them."""
-        order = "started_at IS NULL, started_at, path, offset"
+        order = "started_at IS NULL, started_at, path, offset, id"
         for [item_id] in self.query(f"SELECT id FROM copies WHERE NOT superseded AND {condition} ORDER BY {order}"):
             if item := self.current_item(item_id):
                 yield item
@@ -205,6 +212,11 @@ class Index:
 
         if by_number:
             self._with_connection(write)
+
+    def _joined_item(self, session: bytes, item_id: str) -> Item | None:
+        members = self._with_connection(lambda connection: sessions.members_of(connection, session))
+        joined = sessions.joined_items(members, self._source.builder)
+        return next((item for item in joined if isinstance(item, Item) and item.id == item_id), None)
 
     def _write_labels(self, connection: sqlite3.Connection) -> None:
         with connection:
@@ -267,6 +279,8 @@ class Index:
     def _connect(self) -> sqlite3.Connection:
         """Open the cached index, or a temporary one if the cache folder cannot be written to."""
         try:
+            if self._file and not self._file.exists():
+                caches.reuse_similar(self._file, self.paths)
             connection = database.connect(self._file)
         except (OSError, sqlite3.Error):
             self._file, connection = None, database.connect(None)

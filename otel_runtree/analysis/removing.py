@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from otel_runtree.analysis import words
+from otel_runtree.analysis import sessions, words
 from otel_runtree.analysis.database import IN_LIST, ITEM_TABLES, set_state, state
 
 # For each of the listed ids, this marks every copy but the newest as superseded.
@@ -22,6 +22,7 @@ _HOLDING = """
     SELECT number FROM copies WHERE id IN wanted OR trace_id IN wanted
     UNION SELECT number FROM parts WHERE trace_id IN wanted
 """
+_PATHS = "SELECT number, path FROM copies UNION ALL SELECT number, path FROM members"
 
 
 def copies_of(connection: sqlite3.Connection, item_ids: Collection[str]) -> list[int]:
@@ -52,20 +53,23 @@ def remove_copies(connection: sqlite3.Connection, numbers: Collection[int]) -> s
 def remove_files_and_runs(connection: sqlite3.Connection, paths: Collection[bytes], item_ids: Collection[str]) -> None:
     """Remove the files, which have gone, and the runs. The next update reads again whatever still holds those runs."""
     query, numbers = connection.execute, set(copies_of(connection, item_ids))
+    numbers |= _members_of_runs(connection, item_ids, numbers)
     if paths or numbers:
         with connection:
             converted_files = {path for [path] in query("SELECT path FROM files WHERE read_to IS NULL")}
             connection.executemany("DELETE FROM files WHERE path = ?", [[path] for path in paths])
-            orphans = "SELECT number FROM copies WHERE path NOT IN (SELECT path FROM files) AND path IS NOT NULL"
+            orphans = f"SELECT number FROM ({_PATHS}) WHERE path NOT IN (SELECT path FROM files) AND path IS NOT NULL"
             numbers.update(number for [number] in query(orphans))
             # The index does not know which file a converted item came from.
-            if were_converted := not converted_files.isdisjoint(paths):
+            if were_converted := state(connection, "converts_items") or not converted_files.isdisjoint(paths):
                 numbers.update(number for [number] in query("SELECT number FROM converted"))
-            holders = set(_column(connection, f"SELECT path FROM copies WHERE number {IN_LIST}", numbers))
+            holders = set(_column(connection, f"SELECT path FROM ({_PATHS}) WHERE number {IN_LIST}", numbers))
             connection.executemany(
                 "UPDATE files SET version = NULL, read_to = 0 WHERE path = ?", [[path] for path in holders]
             )
             remove_copies(connection, numbers)
+            remove_copies(connection, [number for [number] in query(sessions.STALE_NUMBERS)])
+            query("DELETE FROM stale_sessions WHERE session NOT IN (SELECT session FROM members)")
             set_state(connection, scan=None, must_compact=True, version=state(connection, "version", 0) + 1)
             if None in holders or were_converted:
                 set_state(connection, must_convert=True, problems="[]")
@@ -80,6 +84,15 @@ def compact(connection: sqlite3.Connection) -> None:
         if not is_busy:
             with connection:
                 set_state(connection, must_compact=False)
+
+
+def _members_of_runs(connection: sqlite3.Connection, item_ids: Collection[str], copies: Collection[int]) -> set[int]:
+    """The numbers of the members that are one of the runs, or that one of the copies was joined from."""
+    joined_from = f"SELECT members.number FROM joined JOIN members USING (session) WHERE joined.number {IN_LIST}"
+    numbers = set(_column(connection, joined_from, copies))
+    for digest in map(sessions.item_digest, item_ids):
+        numbers.update(number for [number] in connection.execute("SELECT number FROM members WHERE item = ?", [digest]))
+    return numbers
 
 
 def _column(connection: sqlite3.Connection, sql: str, listed: Iterable[object]) -> list[Any]:

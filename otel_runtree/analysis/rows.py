@@ -33,7 +33,7 @@ _KINDS = {"llm": "model", "tool": "tool", "retriever": "tool"}
 
 
 class ItemLocation(NamedTuple):
-    """Where a copy of an item is. A converted one has no path."""
+    """Where a copy of an item is. One that was converted or joined has no path."""
 
     path: bytes | None
     offset: int
@@ -93,6 +93,8 @@ class Rows:
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
         self.steps: list[Row] = []
+        self.members: list[Row] = []
+        self.joined: list[Row] = []
         self.files: list[FileRow] = []
         self._texts: list[tuple[int, words.Texts]] = []
         self._blocks: list[words.Block] = []
@@ -122,8 +124,6 @@ class Rows:
         if traits := usage_duplicates.traits_of(number, item):
             self.usage_traits.append((number, traits))
         self.steps.append((number, pack_steps(item)))
-        if location.path is None:
-            self.converted.append((number, item.to_json()))
         self._texts.append((number, searched_texts(item)))
 
 

@@ -2,6 +2,9 @@
 
 A file of our own items is read alone, and one that has grown is read from where the last reading ended. Files of any
 other format are converted together whenever one of them changes, since each may hold part of any trace.
+
+An index by session notes where the stored items are, and then joins the sessions that have changed. But if it also has
+traces in another format, those may belong to any session, so all its files are converted together.
 """
 
 from __future__ import annotations
@@ -13,13 +16,13 @@ import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree.analysis import removing, words
+from otel_runtree.analysis import removing, sessions, words
 from otel_runtree.analysis.database import ITEM_TABLES, has_stored_items, insert, set_state, state
 from otel_runtree.analysis.item_files import ItemLines, NotItemLines, item_of_line
 from otel_runtree.analysis.rows import FileRow, ItemLocation, Rows, signal_row
@@ -27,8 +30,10 @@ from otel_runtree.drivers.file_changes import FileVersions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.drivers.offline.inputs import Input, is_input
 from otel_runtree.drivers.offline.report import Report
+from otel_runtree.drivers.offline.store import RecordStore
 from otel_runtree.model.finished import Feedback, FinishedTrace
 from otel_runtree.model.item import Item
+from otel_runtree.model.span import Unreadable
 from otel_runtree.pipeline.build import ItemBuilder
 from otel_runtree.pipeline.signals.usual import unusual
 from otel_runtree.storage.late_scores import LateScores
@@ -75,6 +80,16 @@ def _rows_of_single_items(builder: ItemBuilder, files: list[tuple[int, str, _Ver
     return rows
 
 
+def _has_traces(source: Input) -> bool:
+    """False for a file that only lies among the runs, such as a table of labels, or that is wholly unreadable."""
+    from otel_runtree.drivers.offline.file_loader import FileLoader
+
+    with closing(RecordStore()) as store:
+        # The conversion that follows reports the file's problems.
+        FileLoader(store, Report(lambda problem: None)).load([source])
+        return store.record_count > 0
+
+
 class Update:
     """One update. After each transaction the index is right about every file that it lists, so it may be cut short."""
 
@@ -100,7 +115,7 @@ class Update:
             changed, known = self._changed_files(versions)
             numbers = self._numbers_by_path(known)
             must_convert = bool(streams) or any(row.read_to is None for row in known.values())
-            must_convert = must_convert or state(self._connection, "must_convert", False)
+            must_convert |= any(state(self._connection, name) for name in ("must_convert", "converts_items"))
             set_state(self._connection, must_convert=must_convert)
         gone, total = [path for path in known if path not in versions], len(changed)
         for path in self._read_in_workers({path: version for path, version in changed.items() if path not in known}):
@@ -117,7 +132,9 @@ class Update:
             self._connection.executemany("DELETE FROM files WHERE path = ?", [[os.fsencode(path)] for path in gone])
             if gone:
                 set_state(self._connection, must_compact=True)
-        if must_convert:
+        if self._source.by == "session":
+            self._build_sessions(streams, must_convert)
+        elif must_convert:
             self._convert(streams)
         with self._transaction():
             self._update_outlier_signals()
@@ -145,7 +162,8 @@ class Update:
     def _numbers_by_path(self, files: dict[str, FileRow]) -> dict[str, list[int]]:
         numbers = defaultdict(list)
         wanted = {row.path: path for path, row in files.items()}
-        for name, number in self._connection.execute("SELECT path, number FROM copies") if wanted else ():
+        query = "SELECT path, number FROM copies UNION ALL SELECT path, number FROM members"
+        for name, number in self._connection.execute(query) if wanted else ():
             if name in wanted:
                 numbers[wanted[name]].append(number)
         return numbers
@@ -171,8 +189,6 @@ class Update:
         """Index a file of items. For a file of another format, record that it needs converting and return False."""
         name, first = os.fsencode(path), self._number + 1
         try:
-            if self._source.by == "session":
-                raise NotItemLines
             with Path(path).open("rb") as file:
                 lines = ItemLines(file)
                 # A late score may belong to any of the file's items, so after one the known part is read again.
@@ -185,6 +201,10 @@ class Update:
                         # The file is listed as unread, so that its rows are replaced if this update is cut short.
                         self._rows.files.append(FileRow(name, version=None))
                         self._commit()
+                    if self._source.by == "session":
+                        self._number += 1
+                        self._rows.members.append(sessions.Member.of(item, self._number, name, offset))
+                        continue
                     if version.scored_ns:
                         LateScores([Path(path).parent]).join(item)
                     if isinstance(self._source.builder.adopt(item), FinishedTrace):
@@ -198,17 +218,64 @@ class Update:
         self._rows.files.append(FileRow(name, hash(version), version.scored_ns, lines.read_to, lines.checksum, problem))
         return True
 
-    def _convert(self, streams: Sequence[str]) -> None:
+    def _build_sessions(self, streams: Sequence[str], must_convert: bool) -> None:
+        with self._lock:
+            has_items = has_stored_items(self._connection)
+        converts_items = must_convert and bool(not has_items or streams or any(map(_has_traces, self._inputs())))
+        if converts_items:
+            with self._transaction():
+                set_state(self._connection, converts_items=True)
+            self._convert(streams, with_items=True)
+            return
+        self._join_stale_sessions()
+        if must_convert:
+            self._convert(streams)
+        with self._transaction():
+            set_state(self._connection, converts_items=False)
+
+    def _join_stale_sessions(self) -> None:
+        with self._lock:
+            query = self._connection.execute
+            stale = [session for [session] in query("SELECT session FROM stale_sessions")]
+            outdated = [number for [number] in query(sessions.STALE_NUMBERS)]
+        for done, session in enumerate(stale):
+            self._progress("indexing", done, len(stale))
+            if self._is_full():
+                self._commit()
+            with self._lock:
+                members = sessions.members_of(self._connection, session)
+            for outcome in sessions.joined_items(members, self._source.builder):
+                if isinstance(outcome, Unreadable):
+                    self._number += 1
+                    self._rows.joined.append((self._number, session, str(outcome)))
+                else:
+                    # The first member's offset keeps sessions that began at the same time in the order of their file.
+                    self._add(outcome, ItemLocation(None, members[0][0].offset, 0, 0))
+                    self._bytes += sum(len(turn.text) for turn in outcome.conversation)
+                    self._rows.joined.append((self._number, session, None))
+        self._outdated += outdated
+        with self._transaction():
+            self._write()
+            query("DELETE FROM stale_sessions")
+
+    def _inputs(self, *, with_items: bool = False) -> list[Input]:
+        """The files that need converting."""
+        with self._lock:
+            names = self._connection.execute("SELECT path FROM files WHERE read_to IS NULL OR ?", [with_items])
+            files = [os.fsdecode(name) for [name] in names]
+        named = set(self._source.paths)
+        return [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
+
+    def _convert(self, streams: Sequence[str], *, with_items: bool = False) -> None:
         # Imported here because a folder of items needs none of the file readers, which are slow to load.
         from otel_runtree.drivers.offline.convert import finished_traces
 
         with self._lock:
             query = self._connection.execute
-            files = [os.fsdecode(name) for [name] in query("SELECT path FROM files WHERE read_to IS NULL")]
-            outdated = [number for [number] in query("SELECT number FROM converted")]
+            replaced = query("SELECT number FROM converted UNION ALL SELECT number FROM joined WHERE ?", [with_items])
+            outdated = [number for [number] in replaced]
             has_items = has_stored_items(self._connection)
-        named = set(self._source.paths)
-        inputs = [Input(Path(path), path in named) for path in files if path in named or is_input(Path(path))]
+        inputs = self._inputs(with_items=with_items)
         problems: list[str] = []
         report = Report(lambda problem: problems.append(str(problem)), progress=self._progress, has_items=has_items)
         unmatched_scores: list[Feedback] = []
@@ -218,7 +285,8 @@ class Update:
             if self._is_full():
                 self._commit()
             self._add(finished.item, ItemLocation(None, self._number, 0, 0))
-            self._bytes += len(self._rows.converted[-1][1])
+            self._rows.converted.append((self._number, text := finished.item.to_json()))
+            self._bytes += len(text)
         with self._lock:
             is_stored = "SELECT 1 FROM copies WHERE path IS NOT NULL AND id = ?"
             if left_out := sum(bool(query(is_stored, [score.trace_id]).fetchone()) for score in unmatched_scores):
@@ -237,7 +305,7 @@ class Update:
         self._rows.add(self._number, item, location)
 
     def _is_full(self) -> bool:
-        return len(self._rows.copies) >= _BATCH_ITEMS or self._bytes >= _BATCH_BYTES
+        return len(self._rows.copies) + len(self._rows.members) >= _BATCH_ITEMS or self._bytes >= _BATCH_BYTES
 
     def _commit(self) -> None:
         with self._transaction():

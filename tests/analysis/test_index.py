@@ -254,3 +254,41 @@ def test_search_finds_a_word_whether_or_not_json_has_escaped_its_letters(tmp_pat
     write(tmp_path, item_of(user(r'{"a": "caf\u00e9\u0020noir \ud83d \ud83e \ud83d\ude00"}')))
     for wanted in ("café", "noir", r"caf\u00e9", "😀"):
         assert ask([tmp_path], lambda index, wanted=wanted: index.search([wanted])) == ["a"]
+
+
+def test_a_growing_list_of_files_keeps_one_index_and_reads_each_file_once(tmp_path, parsed):
+    write(tmp_path, *(item_of(id=key) for key in "abcdefgh"))
+    for keys in ("abcd", "abcde", "bcdef", "cdefgh"):
+        assert ask([tmp_path / f"{key}.json" for key in keys]) == list(keys)
+    assert (len(parsed), len(index_files())) == (8, 1)
+    assert b"a.json" not in index_files()[0].read_bytes()
+    assert len(list(Path.home().rglob("*.lock"))) == 1
+
+
+def test_a_file_that_is_no_longer_named_has_no_say_and_stays_in_its_folders_index(tmp_path, parsed):
+    write(tmp_path, item_of(id="a"), item_of(id="b"), item_of(id="c"))
+    (tmp_path / "newer.json").write_bytes(item_of(id="a", revision=2).to_json())
+    assert ask([tmp_path]) == ask(sorted(tmp_path.glob("*.json"))) == ["a", "b", "c"]
+    parsed.clear()
+    assert ask([tmp_path / "a.json", tmp_path / "b.json"], columns="id, revision") == [("a", 1), ("b", 1)]
+    assert (ask([tmp_path]), parsed) == (["a", "b", "c"], [])
+
+
+def test_an_index_that_is_open_or_much_larger_is_not_taken_for_another_list(tmp_path, parsed):
+    write(tmp_path, *(item_of(id=key) for key in "abcd"))
+    files = sorted(tmp_path.glob("*.json"))
+    with closing(Index(list(map(str, files[:3])))) as index:
+        index.update()
+        assert ask(files[1:]) == ["b", "c", "d"]
+        assert [item.id for item in index.items()] == ["a", "b", "c"]
+    assert ask(files[1:2]) == ["b"]
+    parsed.clear()
+    assert (ask(files[:3]), ask(files[1:]), parsed) == (["a", "b", "c"], ["b", "c", "d"], [])
+
+
+def test_a_loop_over_files_leaves_few_indexes_and_spares_that_of_the_folder(tmp_path, parsed):
+    write(tmp_path, *(item_of(id=f"{n:02}") for n in range(12)))
+    everything = ask([tmp_path])
+    assert [key for file in sorted(tmp_path.glob("*.json")) for key in ask([file])] == everything
+    parsed.clear()
+    assert (ask([tmp_path]), parsed, len(index_files())) == (everything, [], 1 + database._FILE_LISTS_KEPT)
