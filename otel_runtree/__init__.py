@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from otel_runtree.drivers.inprocess.attach import attach
     from otel_runtree.drivers.inprocess.exporter import RunTreeSpanExporter
     from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
-    from otel_runtree.drivers.offline.convert import ConvertError, convert, load
+    from otel_runtree.drivers.offline.convert import ConvertError, TracePart, convert, load, split_by_trace
     from otel_runtree.model.finished import FinishedTrace
     from otel_runtree.model.item import Item
     from otel_runtree.model.item_parts import RunNode, Score, ToolCall, Turn, Usage
@@ -34,6 +34,7 @@ __all__ = [
     "Score",
     "Sink",
     "ToolCall",
+    "TracePart",
     "Turn",
     "Usage",
     "attach",
@@ -41,6 +42,7 @@ __all__ = [
     "cases",
     "convert",
     "load",
+    "split_by_trace",
 ]
 
 # Imported on first use: an agent does not load the file readers, nor a command the SDK.
@@ -57,6 +59,7 @@ _MODULE_OF = {
     "Score": "model.item_parts",
     "Sink": "sinks.base",
     "ToolCall": "model.item_parts",
+    "TracePart": "drivers.offline.convert",
     "Turn": "model.item_parts",
     "Usage": "model.item_parts",
     "attach": "drivers.inprocess.attach",
@@ -64,6 +67,7 @@ _MODULE_OF = {
     "cases": "drivers.case_file",
     "convert": "drivers.offline.convert",
     "load": "drivers.offline.convert",
+    "split_by_trace": "drivers.offline.convert",
 }
 
 if not TYPE_CHECKING:

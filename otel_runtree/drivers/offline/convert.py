@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from otel_runtree.drivers.offline.file_loader import FileLoader
 from otel_runtree.drivers.offline.inputs import Input, inputs_of
 from otel_runtree.drivers.offline.links import Caller, callers_of
 from otel_runtree.drivers.offline.report import Report
-from otel_runtree.drivers.offline.store import RecordStore
+from otel_runtree.drivers.offline.store import InputRecord, RecordStore
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import reject_unknown, resolve
@@ -44,8 +45,28 @@ class ConvertError(ValueError):
         return "\n".join(map(str, self.problems[:_PROBLEMS_IN_MESSAGE])) + (f"\nand {more} more" if more > 0 else "")
 
 
+@dataclass(frozen=True)
+class TracePart:
+    """What one file holds of one trace. It can be pickled, for a process that runs the same release."""
+
+    trace_id: str
+    _records: list[InputRecord] = field(repr=False)
+
+
+def split_by_trace(content: bytes, *, on_error: Callable[[Unreadable], object] | None = None) -> Iterator[TracePart]:
+    """The content of one trace file, as a part for each trace. `convert` takes parts in the place of paths.
+
+    With it, a cluster can read each file anywhere, and bring the parts of a trace together. `on_error` is that of
+    `convert`.
+    """
+    with closing(RecordStore()) as store, _raising_problems(on_error) as error:
+        # Other files have the traces, so it is no error if this one holds only metrics.
+        FileLoader(store, Report(error, has_items=True)).load([Input(None, content=content)])
+        yield from (TracePart(group.key, store.load(group)) for group in store.groups())
+
+
 def convert(
-    *paths: str | os.PathLike[str],
+    *paths: str | os.PathLike[str] | TracePart,
     by: By | None = None,
     follow_links: bool | None = None,
     on_error: Callable[[Unreadable], object] | None = None,
@@ -75,23 +96,28 @@ def load(
 
 
 def _items(
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Sequence[str | os.PathLike[str] | TracePart],
     convert_settings: ConvertSettings,
     builder: ItemBuilder,
     on_error: Callable[[Unreadable], object] | None,
 ) -> Iterator[Item]:
+    by, follow_links = convert_settings.by, convert_settings.follow_links
+    with _raising_problems(on_error) as error:
+        for finished in finished_traces(paths, by, builder, Report(error), follow_links=follow_links):
+            yield finished.item
+
+
+@contextmanager
+def _raising_problems(on_error: Callable[[Unreadable], object] | None) -> Iterator[Callable[[Unreadable], object]]:
+    """Give `on_error`, or without it a function that keeps the problems for a ConvertError at the end of the block."""
     problems: list[Unreadable] = []
-    report = Report(on_error or problems.append)
-    for finished in finished_traces(
-        paths, convert_settings.by, builder, report, follow_links=convert_settings.follow_links
-    ):
-        yield finished.item
+    yield on_error or problems.append
     if problems:
         raise ConvertError(*problems)
 
 
 def finished_traces(
-    paths: Sequence[str | os.PathLike[str] | Input],
+    paths: Sequence[str | os.PathLike[str] | Input | TracePart],
     by: By,
     builder: ItemBuilder,
     report: Report,
@@ -103,7 +129,9 @@ def finished_traces(
     """Read everything, since any file may hold part of any trace, and then build item by item."""
     with closing(RecordStore()) as store:
         loader, has_item = FileLoader(store, report), False
-        loader.load(inputs_of(paths, report, ca_file))
+        for part in (part for part in paths if isinstance(part, TracePart)):
+            store.add(part._records, 0, part.trace_id)
+        loader.load(inputs_of((path for path in paths if not isinstance(path, TracePart)), report, ca_file))
         report.has_items |= store.has_items
         done, callers = 0, _callers(store, report) if follow_links else {}
         for job, outcome in _outcomes(store, jobs(store, by, callers, builder), builder, may_fork):

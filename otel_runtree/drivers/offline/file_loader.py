@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO
 
@@ -73,7 +72,7 @@ class FileLoader:
 
     def _read_file(self, source: Input) -> None:
         try:
-            opened = nullcontext(sys.stdin.buffer) if source.path is None else source.path.open("rb", buffering=0)
+            opened = source.open()
         except (OSError, ValueError) as error:
             self._report.error(Unreadable(source.name, getattr(error, "strerror", None) or str(error)))
             return

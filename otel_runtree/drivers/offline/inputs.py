@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.model.settings import resolve
@@ -33,13 +36,20 @@ INPUT_NAME = re.compile(
 
 class Input(NamedTuple):
     path: Path | None
-    """None for the standard input."""
+    """None for the standard input, and for `content`."""
     is_named: bool = True
     """False for a file that was found in a folder."""
+    content: bytes | None = None
+    """The bytes of a file that the caller has read already."""
 
     @property
     def name(self) -> str:
-        return "<stdin>" if self.path is None else str(self.path)
+        return str(self.path or ("<stdin>" if self.content is None else "<content>"))
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        if self.path:
+            return self.path.open("rb", buffering=0)
+        return nullcontext(sys.stdin.buffer if self.content is None else io.BytesIO(self.content))
 
 
 def inputs_of(
