@@ -131,8 +131,8 @@ def test_a_label_from_each_store_reaches_its_span_in_phoenix_once(studio, phoeni
     ]
     for flags, count in [([], 5), ([], 0), (["--resend"], 5)]:
         done = runtree("labels", folder, "--to", f"phoenix+{address}", *flags, status=1)
-        assert f"Sent {count} answer(s)" in done.stderr
-        assert "1 answer(s) did not go" in done.stderr
+        assert f"Sent {count} answers" in done.stderr
+        assert "1 answer did not go" in done.stderr
         assert annotations() == sorted(expected)
 
     save_answers(folder, "bo", item, [Answer("step_errors", None, turns[1].turn_id)])

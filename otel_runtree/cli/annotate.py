@@ -15,7 +15,7 @@ import click
 from msgspec import Meta
 
 from otel_runtree.cli.flags import flags_for, questions_option
-from otel_runtree.cli.terminal import one_line, print_stderr, print_stderr_line
+from otel_runtree.cli.terminal import counted, one_line, print_stderr, print_stderr_line
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.potato import project as projects
 from otel_runtree.labels.potato.access import (
@@ -161,7 +161,7 @@ class _Serving:
             items = ItemFolder(self.folder, print_stderr, self.by)
             with closing(WatchedFolder(project, items, () if is_first else open_copies(project))) as watched:
                 for item in ingested_items(project, print_stderr):
-                    watched.note(item)
+                    watched.names.add(item)
                 self._warn_of_bindings(watched)
                 with self._running_potato(len(watched)) as server:
                     if is_first:
@@ -177,7 +177,7 @@ class _Serving:
         public.require_free()
         own = Endpoint.free_on_loopback() if is_gated else public
         with closing(PotatoServer(program, self.project, own, self.session_key)) as server:
-            click.echo(f"Starting Potato on {item_count} item(s). Its log is {self.project / LOG}")
+            click.echo(f"Starting Potato on {counted(item_count, 'item')}. Its log is {self.project / LOG}")
             server.wait_until_ready()
             with gate(public, own, self.tls) if is_gated else nullcontext():
                 click.echo(f"Potato is ready at {public.url}, and new items in {self.folder} join its queue.")

@@ -21,7 +21,7 @@ from otel_runtree.pipeline.privacy.redact import Redactor
 
 
 def page_options(command: Command) -> Command:
-    """The functions of this file take the options from the command's keyword arguments."""
+    """Add the page's options. The functions below take them from the command's keyword arguments."""
     view = click.option("--view", is_flag=True, help="Show each case's two runs side by side, in the browser.")
     annotator = click.option(
         "--annotator",

@@ -205,7 +205,7 @@ def _write_lines(lines: Iterable[object], noun: str, out: Path | None) -> str:
 
 
 def _write_trajectories(items: Iterable[Item], folder: Path, losses: Counter[str]) -> str:
-    """Harbor loads one trajectory from a file."""
+    """Write a file for each run, since Harbor, which defines ATIF, loads only one trajectory from a file."""
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
     for item in items:

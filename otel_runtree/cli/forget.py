@@ -78,11 +78,8 @@ def forget(
 
 
 def _forget(forgetting: Forgetting, criterion: Criterion, *, dry_run: bool, asks: bool) -> None:
-    progress, receipt = ProgressLine(), forgetting.receipt
-    try:
-        found = forgetting.find(criterion, progress.show)
-    finally:
-        progress.clear()
+    with ProgressLine() as progress:
+        found, receipt = forgetting.find(criterion, progress.show), forgetting.receipt
     if not found.runs.ids:
         click.echo("No run matches, so nothing was erased.")
         _print_list("Note:", found.doubts)

@@ -25,13 +25,13 @@ from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.judge_tables import Scope, print_rates
 from otel_runtree.cli.matching import Matches, filters_items
+from otel_runtree.cli.pages import person_name
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted, escape_controls, one_line, print_stderr_line
 from otel_runtree.drivers.offline.bucket_copy import copies_folder
 from otel_runtree.labels.store import LabelStore, store_folder
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Usage
-from otel_runtree.model.jsontext import mend_surrogates
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
 from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemSettings
@@ -43,13 +43,13 @@ if TYPE_CHECKING:
     from otel_runtree.analysis.judge.judging import Ask, Judging, Tally
 
 _DEFAULT_SERVER = "https://api.openai.com/v1"
-_DEFAULT_CAP = 5.0
+_DEFAULT_MAX_COST = 5.0
 # A server may give another message for every request.
 _ERRORS_SHOWN = 5
 _LONGEST_TIMEOUT = 24 * 3600
 
 
-def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+def _not_nan(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
     if value is not None and math.isnan(value):
         raise click.BadParameter("it must be a number")
     return value
@@ -62,15 +62,21 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     "--question", "question_name", required=True, metavar="NAME", help="A question's or a failure mode's name."
 )
 @click.option("--model", required=True, metavar="MODEL", help="The model, as its server calls it.")
-@click.option("--name", required=True, metavar="NAME", help="The judge's name, under which its answers are stored.")
+@click.option(
+    "--name",
+    required=True,
+    metavar="NAME",
+    type=person_name,
+    help="The judge's name, under which its answers are stored.",
+)
 @click.option("--base-url", metavar="URL", help="A server with OpenAI's API.  [default: OPENAI_BASE_URL, else OpenAI]")
 @click.option("--dry-run", is_flag=True, help="Print the first prompt and the likely cost, and send nothing.")
 @click.option(
     "--max-cost",
     type=click.FloatRange(0),
-    callback=_finite,
+    callback=_not_nan,
     metavar="DOLLARS",
-    help=f"Stop before spending more than this.  [default: {_DEFAULT_CAP:g}]",
+    help=f"Stop before spending more than this.  [default: {_DEFAULT_MAX_COST:g}]",
 )
 @click.option(
     "--max-chars",
@@ -94,7 +100,7 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     "--timeout",
     metavar="SECONDS",
     type=click.FloatRange(0, _LONGEST_TIMEOUT, min_open=True),
-    callback=_finite,
+    callback=_not_nan,
     default=120,
     show_default=True,
     help="How long a request may take.",
@@ -131,9 +137,7 @@ def judge(
     from otel_runtree.analysis.judge.client import ModelClient
     from otel_runtree.analysis.judge.judging import Judging
 
-    store, name = LabelStore(_folder_for_answers(paths[0])), mend_surrogates(name.strip())
-    if not name:
-        raise click.BadParameter("the name is empty", param_hint="--name")
+    store = LabelStore(_folder_for_answers(paths[0]))
     question = _question(question_name, paths, questions_file)
     if examples and (question.turns or question.type not in ("choice", "scale")):
         raise click.UsageError("--examples needs a single choice or a scale on the whole run")
@@ -166,7 +170,7 @@ def judge(
             # An empty file is written first, so that nothing is paid for that could not be stored.
             store.append([])
             asks = judging.asks(_with_progress(matches, runs))
-            judging.run(asks, client, parallel, _DEFAULT_CAP if max_cost is None else max_cost)
+            judging.run(asks, client, parallel, _DEFAULT_MAX_COST if max_cost is None else max_cost)
         except KeyboardInterrupt:
             print_stderr_line("interrupted; waiting a little for the replies under way, or for another Ctrl-C")
             judging.store_last_replies()
@@ -209,13 +213,10 @@ def _question(name: str, paths: Sequence[str], file: Path | None) -> Question:
 
 
 def _with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:
-    progress = ProgressLine()
-    try:
+    with ProgressLine() as progress:
         for done, item in enumerate(items):
             progress.show("judging", done, total)
             yield item
-    finally:
-        progress.clear()
 
 
 def _print_plan(judging: Judging, asks: Iterable[Ask], destination: str) -> None:

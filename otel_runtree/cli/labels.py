@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.tables import aligned
-from otel_runtree.cli.terminal import escape_controls, one_line, print_stderr, write_file
+from otel_runtree.cli.terminal import counted, escape_controls, one_line, print_stderr, write_file
 from otel_runtree.drivers.offline.inputs import SUFFIXES
 from otel_runtree.labels.agreement import AgreementRow, agreement
 from otel_runtree.labels.current import mode_history, under_present_names
@@ -26,7 +26,7 @@ from otel_runtree.labels.output import to_csv, to_json_lines
 from otel_runtree.labels.potato.config import config_questions, own_data_folder, read_config
 from otel_runtree.labels.potato.labelled import PotatoLabels
 from otel_runtree.labels.potato.project import ProjectError
-from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
+from otel_runtree.labels.potato.state import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import Label, LabelCount, LabelSet, summarise
 from otel_runtree.labels.store import LabelStore
 from otel_runtree.labels.targets.evaluations import evaluations
@@ -57,7 +57,7 @@ _DISAGREEMENTS_SHOWN, _TEXT_WIDTH = 10, 60
 )
 @click.option("--out", type=_FILE, help="Write to this file, not to stdout.")
 @click.option("--summary", is_flag=True, help="Write the counts per agent and tool, not the labels.")
-@click.option("--agreement", "compare", is_flag=True, help="Write how far the annotators agree, not the labels.")
+@click.option("--agreement", "as_agreement", is_flag=True, help="Write how far the annotators agree, not the labels.")
 @click.option(
     "--import",
     "sources",
@@ -80,7 +80,7 @@ def labels(
     form: str | None,
     out: Path | None,
     summary: bool,
-    compare: bool,
+    as_agreement: bool,
     sources: tuple[str, ...],
     targets: tuple[str, ...],
     resend: bool,
@@ -94,7 +94,7 @@ def labels(
     """
     if out and out.suffix.lower() in SUFFIXES and out.resolve().is_relative_to(folder.resolve()):
         raise click.BadParameter(f"in {folder} it would be read as a trace; write it elsewhere", param_hint="--out")
-    if summary and compare:
+    if summary and as_agreement:
         raise click.UsageError("choose one of --summary and --agreement")
     settings = resolve(SinkSettings, {})
     backends = [open_backend(target, settings) for target in targets]
@@ -120,8 +120,8 @@ def labels(
             folder, LabelStore(folder, unread.append).label_sets(), questions, unread.append
         )
         problems += unread
-        if summary or compare or out or form or not targets:
-            _write(label_sets, questions, summary, compare, form, out or Path("-"))
+        if summary or as_agreement or out or form or not targets:
+            _write(label_sets, questions, summary, as_agreement, form, out or Path("-"))
             record_copy("export", [folder], out or "-")
         for backend in backends:
             record_copy("labels sent", [folder], backend.name)
@@ -177,21 +177,22 @@ def _import(
         LabelStore(folder).append_changed(saves)
         imported = [save for save in saves if save.finished or not save.replaces]
         names = one_line(", ".join(sorted({save.annotator for save in imported})) or "nobody")
-        click.echo(f"Imported labels on {len({save.item_id for save in imported})} item(s) by {names}", err=True)
+        items = counted(len({save.item_id for save in imported}), "item")
+        click.echo(f"Imported labels on {items} by {names}", err=True)
 
 
 def _write(
     label_sets: Sequence[LabelSet],
     questions: Sequence[Question],
     summary: bool,
-    compare: bool,
+    as_agreement: bool,
     form: str | None,
     out: Path,
 ) -> None:
     found = [label for label_set in label_sets for label in label_set.labels]
-    totals, compared = summarise(found), agreement(label_sets, questions) if compare else []
-    kind: type[Struct] = AgreementRow if compare else LabelCount if summary else Label
-    rows: Sequence[Any] = compared if compare else totals if summary else found
+    totals, compared = summarise(found), agreement(label_sets, questions) if as_agreement else []
+    kind: type[Struct] = AgreementRow if as_agreement else LabelCount if summary else Label
+    rows: Sequence[Any] = compared if as_agreement else totals if summary else found
     as_csv = form == "csv" if form else out.suffix.lower() == ".csv"
     text = to_csv(kind, rows) if as_csv else to_json_lines(rows)
     if out == Path("-"):
@@ -199,26 +200,28 @@ def _write(
     else:
         # Without the byte-order mark, Excel reads a CSV file in the system's legacy encoding.
         write_file(out, text.encode("utf-8-sig" if as_csv else "utf-8"))
-    _report(found, [] if compare else totals)
-    if compare:
+    _report(found, [] if as_agreement else totals)
+    if as_agreement:
         _report_agreement(compared)
 
 
 def _report_sending(outcome: Outcome, on_error: Callable[[object], None]) -> None:
     deleted = f", and deleted {outcome.withdrawn} that had been taken back" if outcome.withdrawn else ""
     unchanged = f"; {outcome.unchanged} had been sent before (--resend sends them again)" if outcome.unchanged else ""
-    click.echo(f"Sent {outcome.sent} answer(s) to {outcome.name}{deleted}{unchanged}", err=True)
+    click.echo(f"Sent {counted(outcome.sent, 'answer')} to {outcome.name}{deleted}{unchanged}", err=True)
     for cause, count in outcome.not_sent.items():
-        on_error(f"{count} answer(s) did not go to {outcome.name}: {cause}")
+        on_error(f"{counted(count, 'answer')} did not go to {outcome.name}: {cause}")
     for cause, count in outcome.not_deleted.items():
-        on_error(f"{count} answer(s) that were taken back are still in {outcome.name}: {cause}")
+        on_error(f"{outcome.name} still has {counted(count, 'answer')} that had been taken back: {cause}")
     if outcome.failure:
         on_error(outcome.failure)
 
 
 def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:
     items, people = len({label.item_id for label in found}), len({label.annotator for label in found})
-    click.echo(f"{len(found)} label(s) on {items} item(s) by {people} annotator(s)", err=True)
+    click.echo(
+        f"{counted(len(found), 'label')} on {counted(items, 'item')} by {counted(people, 'annotator')}", err=True
+    )
     table = [
         (by, name, scheme, _counts(list(group)))
         for (by, name, scheme), group in groupby(totals, lambda row: (row.by, row.name, row.scheme))
@@ -226,9 +229,9 @@ def _report(found: Sequence[Label], totals: Sequence[LabelCount]) -> None:
     for line in aligned(table, "<<<<"):
         click.echo(f"  {line}", err=True)
     for missing, count in Counter(label.missing for label in found if label.missing).items():
-        print_stderr(f"the {missing} of {count} label(s) is gone; their rows have missing={missing}")
+        print_stderr(f"the {missing} of {counted(count, 'label')} is gone; their rows have missing={missing}")
     if stale := sum(label.stale for label in found):
-        print_stderr(f"{stale} label(s) are stale, as their runs have changed; they have rows, and count in no figure")
+        print_stderr(f"{counted(stale, 'label')} became stale as the run changed; those count in no figure")
 
 
 def _counts(totals: Sequence[LabelCount]) -> str:

@@ -80,7 +80,7 @@ def _tokens(folder: Path | None, serving: Serving) -> Tokens:
 
 @contextmanager
 def _in_browser(address: str) -> Iterator[None]:
-    """Other accounts can read the browser's command line, so that names only a private file which leads on."""
+    """Other accounts can read the browser's command line, so it gets a private file that redirects to the address."""
     with tempfile.TemporaryDirectory(prefix="otel-runtree-") as folder:
         file, target = Path(folder, "open.html"), html.escape(address)
         file.write_text(

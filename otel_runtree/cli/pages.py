@@ -14,6 +14,7 @@ from yarl import URL
 
 from otel_runtree.cli.flags import Command
 from otel_runtree.drivers.offline.bucket_copy import copies_folder
+from otel_runtree.labels.rows import invitation_problem
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.jsontext import mend_surrogates
 
@@ -42,7 +43,9 @@ class Serving:
     def of(cls, given: Mapping[str, Any]) -> Serving:
         """Take the options from a command's keyword arguments."""
         options = {option.name: given[option.name] for option in fields(cls) if option.name in given}
-        _check_invited(given["invited"], given["annotator"])
+        for position, name in enumerate(given["invited"]):
+            if problem := invitation_problem(name, [given["annotator"] or "", *given["invited"][:position]]):
+                raise click.UsageError(problem)
         return cls(**options, proxy_secret=_proxy_secret() if given["user_header"] else "")
 
     @property
@@ -55,7 +58,7 @@ class Serving:
 
 
 def serving_options(command: Command) -> Command:
-    """The options of `Serving`, but for `--annotator`, which each command describes in its own words."""
+    """Add the options of `Serving`, except `--annotator`, which each command describes in its own words."""
     options = [
         click.option(
             "--invite",
@@ -110,16 +113,6 @@ def labels_folder(paths: Sequence[str]) -> Path:
     if Path(paths[0]).is_relative_to(copies_folder()):
         raise click.UsageError("labels are stored beside the runs, so first: otel-runtree convert s3://... --to FOLDER")
     return store_folder(Path(paths[0]))
-
-
-def _check_invited(invited: Sequence[str], annotator: str | None) -> None:
-    """Refuse the slips that would store two people's labels under one name, or one person's under two."""
-    spellings = {annotator.casefold(): annotator} if annotator else {}
-    for name in invited:
-        if "," in name:
-            raise click.UsageError(f"cannot invite {name!r}: a name has no comma; repeat --invite for each person")
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
-            raise click.UsageError(f"cannot invite {name!r}: it differs from {first!r} only in case")
 
 
 def _header_name(text: str) -> str:

@@ -11,11 +11,20 @@ _BAR_WIDTH = 24
 
 
 class ProgressLine:
-    """The caller's thread draws it, because a conversion forks, and a display thread would not survive that."""
+    """The end of a `with` block clears it.
+
+    The caller's thread draws it, because a conversion forks, and a display thread would not survive that.
+    """
 
     def __init__(self) -> None:
         self._due = time.monotonic() + FIRST_AFTER if sys.stderr.isatty() else float("inf")
         self._is_shown = False
+
+    def __enter__(self) -> ProgressLine:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.clear()
 
     def show(self, stage: str, done: int, total: int | None) -> None:
         if (now := time.monotonic()) < self._due:

@@ -50,7 +50,7 @@ def refused(ids: tuple[str, ...], state: Path | None, retry: bool, discard: bool
         for folder, in_folder in by_folder.items():
             (refusals.retry if retry else refusals.discard)(folder, in_folder)
         print_stderr(
-            f"{len(chosen)} " + ("queued: a running process takes them now, else the next" if retry else "deleted")
+            f"{len(chosen)} " + ("queued, for the running process or the next one to start" if retry else "deleted")
         )
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from otel_runtree.analysis.placing import covered_ids, placed_labels
 from otel_runtree.analysis.select import add_reason, choose
@@ -18,16 +20,17 @@ from otel_runtree.cli.item_reader import reads_paths
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.terminal import print_stderr, silence_stdout
 from otel_runtree.drivers.offline.sending import Sender
-from otel_runtree.labels.copying import copy_questions
 from otel_runtree.labels.current import current_label_sets
 from otel_runtree.labels.rows import JUDGES_STORE, LabelSet
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
-from otel_runtree.model.modes import ModesError
+from otel_runtree.model.modes import MODES_FILE, ModesError, read_modes
+from otel_runtree.model.questions import QUESTIONS_FILE
 from otel_runtree.model.settings import SettingError, resolve
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink, target_name
 from otel_runtree.storage.copies import record_copy
+from otel_runtree.storage.files import replace_file
 
 
 @click.command(cls=SectionedCommand, sections={"Main options": "-n --to --where --since --by"})
@@ -100,7 +103,7 @@ def select(
                     fail(f"{choice.id} was chosen, but its file has gone")
     for folder in (Path(name) for name in targets if name != "-" and Path(name).is_dir()):
         try:
-            copy_questions(index.folders, folder)
+            _copy_questions(index.folders, folder)
         except (OSError, ModesError) as error:
             fail(f"cannot copy the questions to {folder}: {error}")
     if any(sender.is_pipe_closed for sender in senders):
@@ -120,6 +123,17 @@ def select(
                 print_stderr(f"left out {sender.forgotten:,} that `forget` has erased from {sender.name}")
             print_stderr(f"wrote {sender.sent:,} to {sender.name}{', but not the others' if sender.failed else ''}")
     sys.exit(1 if matches.has_failed else 0)
+
+
+def _copy_questions(sources: Sequence[Path], target: Path) -> None:
+    """Copy the questions and the failure modes, each only if the target has none. Raises OSError or ModesError."""
+    for source in sources:
+        if (source / QUESTIONS_FILE).is_file() and not (target / QUESTIONS_FILE).exists():
+            replace_file(target / QUESTIONS_FILE, (source / QUESTIONS_FILE).read_bytes())
+        if not (target / MODES_FILE).exists() and (found := read_modes(source)).modes:
+            # The notes stay in the folder that has their labels.
+            found.modes = [msgspec.structs.replace(mode, notes=[]) for mode in found.modes]
+            replace_file(target / MODES_FILE, msgspec.json.encode(found))
 
 
 def _is_done(question: str | None, label_set: LabelSet) -> bool:

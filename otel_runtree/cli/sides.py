@@ -64,7 +64,7 @@ def two_sides(paths: Sequence[str], given: Mapping[str, Any]) -> TwoSides:
         if shared := runs_in_both(matches, a.condition, b.condition):
             raise click.ClickException(f"cannot compare: {counted(shared, 'run')} would be on both sides")
         return _checked(a, b, has_failed=matches.has_failed)
-    if len(paths) != len("AB"):
+    if len(paths) != 2:
         raise click.UsageError("name two files or folders, or give --compare A B for two sides of one")
     both = [Matches([path], given) for path in paths]
     a, b = (Side(mend_surrogates(path), own.index, own.condition) for path, own in zip(paths, both, strict=True))
@@ -107,7 +107,9 @@ def _own_condition(side: str, matches: Matches) -> str:
     versions: list[str] = []
     for column in ("version", "prompt_version"):
         values = [value for [value] in index.query(f"SELECT DISTINCT {column} FROM items WHERE {column} NOT NULL")]
-        if matching := [value for value in values if value == side or (column != "version" and _names(side, value))]:
+        if matching := [
+            value for value in values if value == side or (column != "version" and _names_prompt(side, value))
+        ]:
             listed = ", ".join(f"CAST(x'{value.encode().hex()}' AS TEXT)" for value in matching)
             return f"number IN (SELECT number FROM items WHERE {column} IN ({listed}))"
         versions += sorted(values)[-_VERSIONS_LISTED:]
@@ -120,7 +122,7 @@ def _own_condition(side: str, matches: Matches) -> str:
     raise SettingError(f"cannot compare {side!r}: it is no version ({known}), day, period or SQL condition")
 
 
-def _names(side: str, prompt_version: str) -> bool:
+def _names_prompt(side: str, prompt_version: str) -> bool:
     """Whether a side names one of a run's prompts, as `name@version` or by the version alone."""
     return any(side == prompt or prompt.endswith(f"@{side}") for prompt in prompt_version.split(", "))
 

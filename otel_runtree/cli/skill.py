@@ -13,5 +13,5 @@ def skill() -> None:
 
     Save it in your project as .agents/skills/otel-runtree/SKILL.md, or under .claude/skills/ for Claude Code.
     """
-    # The format wants the file in a folder of the skill's name.
+    # The Agent Skills format requires the file to lie in a folder that has the skill's name.
     click.echo((files("otel_runtree.cli") / "skills" / "otel-runtree" / "SKILL.md").read_bytes(), nl=False)

@@ -23,7 +23,8 @@ from otel_runtree.model.seen import is_redacted
 from otel_runtree.model.settings import SettingError
 from otel_runtree.tree.session_versions import SessionPart, possible_sessions, session_names
 
-# The start of a trace id will do, as `show` prints it. The start of another id may well be the whole of a deleted one.
+# A trace id may be shortened, as `show` prints it. Other ids may not, since the id `chat-1` of a run that
+# has gone would then match `chat-12`.
 _START_OF_TRACE_ID = re.compile(r"[0-9a-f]{8,31}")
 
 
@@ -93,7 +94,7 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
     sessions = {run.session for run in indexed}
     elsewhere, to_test = [], []
     for item in others:
-        # The index knows better how old its own runs are, and what a session consists of now.
+        # A run that the index has too is taken from there, since a store may have the wrong age or an old session.
         run = Run.of_item(item)
         if not (run.is_session and run.session in sessions) and (criterion.is_by_name or known.isdisjoint(run.traces)):
             elsewhere.append(run)
@@ -146,7 +147,7 @@ def _indexed_runs(index: Index) -> Iterator[Run]:
         f"SELECT {columns} FROM copies"
     ):
         traces = (trace_id, *parts.get(number, ()))
-        # A run that states no time is older than its file.
+        # A run that states no time is taken to be as old as its file, since it cannot be younger.
         started_at = started_at or (utc_time(datetime.fromtimestamp(written / 1e9, UTC)) if written else None)
         linked = tuple(links[number].difference(traces)) if number in links else ()
         yield Run(item_id, traces, user, session, started_at, service, version, linked)

@@ -79,7 +79,9 @@ class Forgetting:
         """Erase what `find` has found. Raises OSError if the runs cannot be recorded, and has then erased nothing."""
         stores = self._stores
         named = {place.folder: place for place in self._named.places}
-        holders = {file.parent: one.place_of(file) for one in stores.of_items for file in one.last_found.of_items}
+        holders = {
+            file.parent: stored.place_of(file) for stored in stores.of_items for file in stored.last_found.of_items
+        }
         for folder, place in named.items():
             place.change_forgotten(folder, partial(self._record, is_unfinished=True))
         self._has_failed = False
@@ -87,6 +89,7 @@ class Forgetting:
             if folder not in named:
                 with self._reporting(place.name):
                     place.change_forgotten(folder, partial(self._record, is_unfinished=False))
+        # Each store looks for the runs again, since writers could add to it until the runs were recorded.
         self._erase(stores.lasting)
         if self._named.files_of_other_formats(self._runs):
             # Only converting them again shows whether a match is in one that could not be changed.

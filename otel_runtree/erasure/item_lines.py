@@ -21,9 +21,11 @@ class _Run(msgspec.Struct, gc=False):
 
 
 class _Ids(msgspec.Struct, gc=False):
+    """It asks for as little as possible, so that a hand-written item is erased too."""
+
     id: str | int
     conversation: msgspec.Raw
-    """It is not read. Other JSON with an `id` lacks it."""
+    """This is required only to tell an item from other JSON that has an `id`."""
     trace_id: str | None = None
     run_tree: list[_Run] = []
 

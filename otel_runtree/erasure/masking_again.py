@@ -10,7 +10,7 @@ from otel_runtree.analysis import caches
 from otel_runtree.erasure.places import Bucket, Place
 from otel_runtree.labels.erasing import LabelsFolder
 from otel_runtree.labels.potato.erasing import PotatoStore
-from otel_runtree.labels.potato_store import PROJECT_FOLDER
+from otel_runtree.labels.potato.state import PROJECT_FOLDER
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.storage import late_scores
 

@@ -37,7 +37,7 @@ class Files:
 
     of_items: dict[Path, Holding] = field(default_factory=dict)
     beside_items: defaultdict[str, list[Path]] = field(default_factory=partial(defaultdict, list))
-    """By a plural noun."""
+    """The other files, by the plural noun under which the receipt counts them."""
     errors: list[OSError] = field(default_factory=list)
 
     @contextmanager
@@ -113,7 +113,7 @@ class StoredRuns(ABC):
                 orphans = kept_spans.orphans(folder)
                 beside["files of kept spans"] += [file for file in orphans if _are_spans_of(file, runs)]
             with files.noting_errors():
-                beside["unfinished files"] += [file for file in _temporary_files(folder) if _names(file, runs)]
+                beside["unfinished files"] += [file for file in _temporary_files(folder) if _mentions(file, runs)]
         self.last_found = files
         return files
 
@@ -124,12 +124,12 @@ class NamedRuns(StoredRuns):
     def __init__(self, places: Sequence[Place]) -> None:
         self.unreadable: list[OSError] = []
         self.linked_folders: list[Path] = []
-        """They are not searched, as no command reads them."""
+        """The symbolic links to folders. They are not searched, as no command reads them."""
         super().__init__(places, {folder: place for place in places for folder in self._folders_of(place)})
         self.index = Index([str(place.path) for place in places])
 
     def files_of_other_formats(self, runs: Runs) -> list[Path]:
-        """If the index has converted one of the runs, the files that it has converted."""
+        """The files that are not items but were converted for the index, if one of the runs came from any of them."""
         if not self.index.query(f"SELECT 1 FROM copies WHERE path IS NULL AND {self.index.holding(runs.ids)}"):
             return []
         return [Path(os.fsdecode(path)) for [path] in self.index.query("SELECT path FROM files WHERE read_to IS NULL")]
@@ -192,7 +192,7 @@ def _temporary_files(folder: Path) -> Iterator[Path]:
         yield from (parent / name for name in filter(TEMPORARY_NAME.fullmatch, _names_in(parent)))
 
 
-def _names(file: Path, runs: Runs) -> bool:
+def _mentions(file: Path, runs: Runs) -> bool:
     with suppress(FileNotFoundError), file.open("rb") as lines:
         return any(map(runs.is_named_in, lines))
     return False

@@ -14,7 +14,7 @@ from otel_runtree.erasure.places import Bucket, Place, open_place
 from otel_runtree.erasure.stored_runs import NamedRuns, SelectedRuns, StoredRuns, deleted_runs, some_of
 from otel_runtree.labels.erasing import LabelsFolder
 from otel_runtree.labels.potato.erasing import PotatoStore
-from otel_runtree.labels.potato_store import PROJECT_FOLDER
+from otel_runtree.labels.potato.state import PROJECT_FOLDER
 from otel_runtree.labels.store import STORE_FOLDER
 from otel_runtree.model.erasure import Store
 from otel_runtree.model.item import Item

@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from otel_runtree.labels.potato.labelled import PotatoLabels
-from otel_runtree.labels.potato_store import PROJECT_FOLDER, state_files
+from otel_runtree.labels.potato.state import PROJECT_FOLDER, state_files
 from otel_runtree.labels.rows import LabelSet
-from otel_runtree.labels.store import LabelStore
+from otel_runtree.labels.store import LabelStore, file_version
 from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_answers, read_modes
 
 
@@ -49,7 +49,7 @@ class FolderLabels:
 
 
 def mode_history(folder: Path) -> list[Change]:
-    """The folder's `LabelStore` reports a file that cannot be read."""
+    """The changes to the folder's failure modes. If the file cannot be read, its `LabelStore` says so."""
     with suppress(ModesError):
         return read_modes(folder).history
     return []
@@ -79,9 +79,6 @@ def labels_version(folder: Path) -> str:
 
     It costs one `stat` for each annotator.
     """
-    versions = []
-    for path in (LabelStore(folder).path, folder / MODES_FILE, *state_files(folder / PROJECT_FOLDER)):
-        with suppress(OSError):
-            status = path.stat()
-            versions.append((str(path.relative_to(folder)), status.st_ino, status.st_size, status.st_mtime_ns))
+    paths = LabelStore(folder).path, folder / MODES_FILE, *state_files(folder / PROJECT_FOLDER)
+    versions = [(str(path.relative_to(folder)), *version) for path in paths if (version := file_version(path))]
     return hashlib.blake2b(repr(versions).encode(), digest_size=16).hexdigest() if versions else ""

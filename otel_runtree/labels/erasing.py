@@ -39,7 +39,7 @@ class LabelsFolder:
         """An item without turns for each labelled run, since labels outlive the run's file."""
         found: dict[str, Item] = {}
         for save in self._store.saves():
-            # A run is older than its first label.
+            # Until a line says when the run started, the time of its first label stands in, as the run is older.
             item = found.get(save.item_id) or empty_item(save.item_id, save.time)
             if save.run:
                 item.user_id, item.session_id = save.run.user, save.run.session

@@ -48,7 +48,7 @@ class _Header(Struct, gc=False):
 _decode_header = msgspec.json.Decoder(_Header).decode
 
 
-class _Copy(NamedTuple):
+class _Location(NamedTuple):
     """Where an item is: at an offset in a file or, if it was converted from another format, in `line`."""
 
     revision: int
@@ -62,14 +62,14 @@ class FolderItems:
 
     def __init__(self, folder: Path, wanted: Collection[str], on_error: Callable[[object], object]) -> None:
         self._builder = ItemBuilder(resolve(ItemSettings, {"sample_rate": 1, "predicate": lambda item: True}))
-        self._copies: dict[str, _Copy] = {}
+        self._locations: dict[str, _Location] = {}
         self._members: defaultdict[str, set[str]] = defaultdict(set)
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         self._subjects = lru_cache(_ITEMS_KEPT)(self._load)
         self._look_for(wanted)
         for path in (str(folder / file_name(item_id)) for item_id in wanted):
             self._read_headers(path)
-        if missing := [item_id for item_id in wanted if item_id not in self._copies]:
+        if missing := [item_id for item_id in wanted if item_id not in self._locations]:
             self._search(folder, missing, on_error)
 
     def related(self, item_id: str) -> Related:
@@ -101,12 +101,14 @@ class FolderItems:
             report = Report(lambda problem: problems.setdefault(str(problem), problem), has_items=True)
             for item in (finished.item for finished in finished_traces(inputs, by, self._builder, report)):
                 if is_wanted(item):
-                    self._keep(item.id, _Copy(item.revision, line=item.to_json()))
+                    self._keep(item.id, _Location(item.revision, line=item.to_json()))
 
-        if inputs and not self._wanted <= self._copies.keys():
+        if inputs and not self._wanted <= self._locations.keys():
             convert_wanted("trace", self._note)
             # The viewer builds a session from its spans where it has them all, which may differ from joining items.
-            if built := {name for name, keys in self._members.items() if all(self._copies[key].line for key in keys)}:
+            if built := {
+                name for name, keys in self._members.items() if all(self._locations[key].line for key in keys)
+            }:
                 convert_wanted("session", lambda item: item.session_id in built and item.id in self._wanted)
         if not all(any(self.related(item_id)) for item_id in missing):
             for problem in problems.values():
@@ -120,7 +122,7 @@ class FolderItems:
             offset = 0
             for line in file:
                 if not line.isspace() and self._note(header := _decode_header(line)):
-                    self._keep(header.id, _Copy(header.revision, path, offset))
+                    self._keep(header.id, _Location(header.revision, path, offset))
                 offset += len(line)
             return True
         return False
@@ -134,17 +136,17 @@ class FolderItems:
             self._members[item.session_id or ""].add(item.id)
         return is_member or bool(traces) or item.id in self._wanted
 
-    def _keep(self, item_id: str, copy: _Copy) -> None:
-        if copy.revision >= self._copies.get(item_id, copy).revision:
-            self._copies[item_id] = copy
+    def _keep(self, item_id: str, location: _Location) -> None:
+        if location.revision >= self._locations.get(item_id, location).revision:
+            self._locations[item_id] = location
 
     def _load(self, item_id: str) -> Subjects | None:
-        if (copy := self._copies.get(item_id)) is None:
+        if (location := self._locations.get(item_id)) is None:
             return None
-        if copy.line:
-            return Subjects(Item.from_json(copy.line))
-        with suppress(OSError, ValueError), Path(copy.path).open("rb") as file:
-            file.seek(copy.offset)
+        if location.line:
+            return Subjects(Item.from_json(location.line))
+        with suppress(OSError, ValueError), Path(location.path).open("rb") as file:
+            file.seek(location.offset)
             self._builder.adopt(item := Item.from_json(file.readline()))
             return Subjects(item) if item.id == item_id else None
         return None

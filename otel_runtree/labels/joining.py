@@ -117,7 +117,7 @@ def _joined_label(label: Label, subjects: Subjects, changes: Changes | None, tra
             return _without_subject(label, subjects)
     subject = subjects.get(turn_id, trace_id)
     assert subject is not None
-    # What a fresh label saw is as good as the present conversation, which is what an import compares it with.
+    # A label that is not stale gets the present fingerprint, so that its row is not stale when it is imported.
     seen = label.seen if is_stale or trace_id else subjects.fingerprint
     row = replace(label, turn_id=turn_id, stale=is_stale, seen=seen, **asdict(subject))
     # The row of a stale label keeps the words that were labelled.

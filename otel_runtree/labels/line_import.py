@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_runtree.labels.items import FolderItems
-from otel_runtree.labels.potato_store import own_item_id
+from otel_runtree.labels.potato.state import own_item_id
 from otel_runtree.labels.rows import JUDGES_STORE
 from otel_runtree.labels.store import (
     Answer,

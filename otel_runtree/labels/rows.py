@@ -1,4 +1,4 @@
-"""Labels as rows, and their counts.
+"""Labels as rows, their counts, and the rule for annotators' names.
 
 A label store gives each label's annotator, scheme, value, item id and turn id. `joining.py` fills in the rest.
 """
@@ -16,8 +16,6 @@ from otel_runtree.model.seen import Seen
 
 JUDGES_STORE = "import"
 """The labels in this store are a judge's, and those in any other a person's."""
-WEBHOOK_PREFIX = "webhook_"
-"""Potato's webhook puts this before the id of an item."""
 
 
 class Label(Struct, kw_only=True, gc=False):
@@ -147,6 +145,14 @@ def by_item(label_sets: Iterable[LabelSet]) -> dict[str, list[LabelSet]]:
     for label_set in label_sets:
         grouped.setdefault(label_set.item_id, []).append(label_set)
     return grouped
+
+
+def invitation_problem(name: str, others: Iterable[str]) -> str | None:
+    """Find the slips that would store two people's labels under one name, or one person's under two."""
+    if "," in name:
+        return f"cannot invite {name!r}: a name has no comma; repeat --invite for each person"
+    same = [other for other in others if other != name and other.casefold() == name.casefold()]
+    return f"cannot invite {name!r}: it differs from {same[0]!r} only in case" if same else None
 
 
 def scale_point(value: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +22,7 @@ from otel_runtree.labels.log import Log
 from otel_runtree.labels.rows import Label, LabelSet, Subject
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.item import Item
-from otel_runtree.model.modes import Change, Given, ModesError, present_answers, read_modes
+from otel_runtree.model.modes import MODES_FILE, Change, Given, ModesError, present_answers, read_modes
 from otel_runtree.model.questions import Value
 from otel_runtree.model.seen import Seen, SeenTurn, fingerprint
 from otel_runtree.model.span import Unreadable
@@ -145,6 +146,14 @@ def store_folder(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
+def file_version(path: Path) -> tuple[int, int, int] | None:
+    """A value that changes when the file is written or replaced, or None if the file cannot be found."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
 def new_save(
     source: Source, annotator: str, item_id: str, subjects: Subjects | None, answers: Iterable[Answer]
 ) -> Save:
@@ -180,6 +189,8 @@ class LabelStore:
         self._folder, self._on_error = folder, on_error
         self._read_lock = threading.Lock()
         self._state: dict[_Key, Answers] = {}
+        self._history: list[Change] = []
+        self._modes_version: tuple[int, int, int] | None = None
         self.log = Log(self.path, Save, _VERSION, "labels", on_error, _ids_of)
 
     def append(self, saves: Sequence[Save]) -> None:
@@ -204,10 +215,11 @@ class LabelStore:
         """What an annotator's answer to a mode would be if they had grouped no note, into it or into its parts."""
         with self._read_lock:
             found = self._read_new_lines().get(_Key("viewer", annotator, item_id), Answers()).copy()
+            history = self._mode_history()
         for name, earlier in found.before_grouping.items():
             del found.by_question[name, None]
             found.by_question |= {(name, None): earlier} if earlier else {}
-        return _under_present_names(found, self._mode_history()).by_question.get((mode, None))
+        return _under_present_names(found, history).by_question.get((mode, None))
 
     def label_sets(
         self, of: tuple[Source, str] | None = None, on: Callable[[str], bool] = lambda item_id: True
@@ -228,8 +240,11 @@ class LabelStore:
         return self.log.lines()
 
     def _mode_history(self) -> list[Change]:
+        """The file also lists every grouped note, so it is too large to parse again for each line of an import."""
         try:
-            return read_modes(self._folder).history
+            if (version := file_version(self._folder / MODES_FILE)) is None or version != self._modes_version:
+                self._history, self._modes_version = read_modes(self._folder).history, version
+            return self._history
         except ModesError as error:
             self._on_error(Unreadable(str(self.path), f"its failure modes may have former names: {error}"))
             return []
@@ -276,7 +291,10 @@ def _after(found: Answers, save: Save) -> Answers:
 
 
 def _under_present_names(found: Answers, history: Sequence[Change]) -> Answers:
-    """The answers once failure modes have been renamed, merged and deleted. `found` is not changed."""
+    """The answers once failure modes have been renamed, merged and deleted. `found` is not changed.
+
+    `current.under_present_names` applies the same rule to rows, which cannot show that an answer was taken back.
+    """
     if not any(change.sources for change in history):
         return found
     on_run = {name: stored for (name, turn_id), stored in found.by_question.items() if turn_id is None}
@@ -324,8 +342,8 @@ def _label_set(key: _Key, found: Answers) -> LabelSet:
         for answer, time, seen, _ in found.by_question.values()
         for value in (dict.fromkeys(answer.value) if isinstance(answer.value, list) else [answer.value])
     ]
-    judged = (stored.answer for stored in found.by_question.values())
-    examples = {answer.question: answer.judged.examples for answer in judged if answer.judged}
+    answers = (stored.answer for stored in found.by_question.values())
+    examples = {answer.question: answer.judged.examples for answer in answers if answer.judged}
     return LabelSet(
         *key, labels, dict(zip(by_identity.values(), seen_lists.values(), strict=True)), dict(found.finished), examples
     )

@@ -13,8 +13,10 @@ from typing import Protocol
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_json import SCHEMA_VERSION
 
+WEBHOOK_PREFIX = "webhook_"
+"""Potato's webhook puts this before the id of an item."""
 # A part is `<trace id>-<span id>`. Potato's ids add to either end, as in `webhook_<trace id>-r2`.
-_TRACE_ID_IN_ITEM_ID = re.compile(r"(?:webhook_)?([0-9a-f]{32})\b")
+_TRACE_ID_IN_ITEM_ID = re.compile(rf"(?:{WEBHOOK_PREFIX})?([0-9a-f]{{32}})\b")
 # In all that we store, a run's id stands under one of these keys, before any of its text.
 _ID_IN_JSON = re.compile(rb'"(?:id|item_id|trace_id)": ?("(?:[^"\\]|\\.)*")')
 

@@ -49,6 +49,15 @@ def stored(folder):
     return {label.scheme: label.value for label in current_labels(folder)}
 
 
+def test_a_store_that_stays_open_follows_each_rename(runs):
+    modes, open_store = editor(runs, "Name a"), LabelStore(runs)
+    answer(runs, name_a="yes")
+    for old, new in ("ab", "bc"):
+        assert list(open_store.state("viewer", "ann", "a").by_question) == [(f"name_{old}", None)]
+        modes.edit(f"name_{old}", f"Name {new}", "It is renamed.")
+    assert list(open_store.state("viewer", "ann", "a").by_question) == [("name_c", None)]
+
+
 def test_a_note_of_one_word_is_no_measure_and_is_sent_as_text(tmp_path):
     [chat] = store(runs := tmp_path / "runs", message(1, "Hi", "Hello.")).values()
     for name in ("ann", "bo"):

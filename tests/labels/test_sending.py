@@ -89,8 +89,8 @@ def test_an_answer_that_comes_back_is_no_repeat_in_otlp_but_a_resent_one_is(fold
             save(folder, Answer("verdict", verdict))
             result = labels(folder, "--to", f"otlp+{address}")
             assert (result.exit_code, "cannot delete" in result.stderr) == (0, verdict is None)
-        assert "Sent 0 answer(s)" in labels(folder, "--to", f"otlp+{address}").stderr
-        assert "Sent 3 answer(s)" in labels(folder, "--to", f"otlp+{address}", "--resend").stderr
+        assert "Sent 0 answers" in labels(folder, "--to", f"otlp+{address}").stderr
+        assert "Sent 3 answers" in labels(folder, "--to", f"otlp+{address}", "--resend").stderr
     assert len(requests) == 4
     assert verdicts_without_repeats(requests) == ["success", "failure", "success"]
 
@@ -113,7 +113,7 @@ def test_a_deletion_that_an_old_phoenix_lacks_is_reported_until_it_is_done(folde
         save(folder, Answer("verdict", None))
         for _ in range(2):
             result = labels(folder, "--to", f"phoenix+{address}")
-            assert "1 answer(s) that were taken back are still in" in result.stderr
+            assert "still has 1 answer that had been taken back" in result.stderr
             assert ("15.4" in result.stderr, result.exit_code) == (True, 1)
         replies["DELETE"] = 204
         assert "deleted 1" in labels(folder, "--to", f"phoenix+{address}").stderr
@@ -144,7 +144,7 @@ def test_a_label_on_a_replayed_turn_is_not_put_on_this_trace(folder):
     (folder / "item.json").write_bytes(item.to_json())
     with backend() as (address, _):
         result = labels(folder, "--to", f"otlp+{address}")
-    assert "Sent 2 answer(s)" in result.stderr
+    assert "Sent 2 answers" in result.stderr
     assert "replayed" in result.stderr
 
 

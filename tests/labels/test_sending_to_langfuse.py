@@ -114,7 +114,7 @@ def as_the_last_release_wrote(folder):
 )
 def test_scores_go_under_the_ids_that_langfuse_gave(tmp_path, server, flags, trace, call):
     judge(folder := exported(tmp_path, *flags, traces=[trace], call=call, environment="production"))
-    assert server.send(folder).stderr.splitlines() == [f"Sent 2 answer(s) to langfuse+{server.address}"]
+    assert server.send(folder).stderr.splitlines() == [f"Sent 2 answers to langfuse+{server.address}"]
     # With only the agents shown, the turn is on the top span, which Langfuse does not have.
     on_turn = None if "agents" in flags else call
     assert server.has("traceId", "observationId", "environment") == [
@@ -136,7 +136,7 @@ def test_a_masked_id_is_not_stored_and_its_labels_are_said_not_to_go(tmp_path, s
     judge(folder := exported(tmp_path, "--redact-emails", traces=["chat-ana@example.com"]))
     assert "ana@" not in next(folder.glob("*.json")).read_text()
     result = server.send(folder)
-    assert "2 answer(s) did not go" in result.stderr
+    assert "2 answers did not go" in result.stderr
     assert ("masked" in result.stderr, result.exit_code, server.scores) == (True, 1, [])
 
 
@@ -170,7 +170,7 @@ def test_scores_stay_where_they_are_when_their_item_is_deleted(tmp_path, server)
     judge(folder := exported(tmp_path, environment="production"))
     server.send(folder)
     next(folder.glob("*.json")).unlink()
-    assert "Sent 0 answer(s)" in server.send(folder).stderr
+    assert "Sent 0 answers" in server.send(folder).stderr
     assert server.has("traceId", "environment") == [(TRACE, "production")] * 2
 
 
@@ -201,7 +201,7 @@ def test_only_changes_are_sent_and_each_label_keeps_one_score(folder, server, re
         answer(folder, ann=verdict)
         result = server.send(folder)
         assert sorted(server.has("value")) == sorted([("partial",), *([(verdict,)] if verdict else [])])
-    assert "Sent 0 answer(s)" in result.stderr
+    assert "Sent 0 answers" in result.stderr
     assert (len(server.scores), len(server.deleted)) == (5, deletions)
     assert "sk-secret" not in result.output + "".join(path.read_text() for path in folder.glob(".labels/*"))
 
@@ -276,7 +276,7 @@ def test_an_old_score_that_is_sent_again_replaces_the_first(folder, server):
 def test_a_refused_score_costs_only_itself_and_is_tried_again(folder, server):
     answer(folder, ann="success", bo="partial")
     server.refusals["POST"] = [400]
-    assert "1 answer(s) did not go" in server.send(folder).stderr
+    assert "1 answer did not go" in server.send(folder).stderr
     server.send(folder)
     assert server.has("value") == [("partial",), ("success",)]
 

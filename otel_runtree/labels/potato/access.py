@@ -15,7 +15,8 @@ from pathlib import Path
 from otel_runtree.labels.potato.config import Config
 from otel_runtree.labels.potato.copies import json_records
 from otel_runtree.labels.potato.project import CONFIG, ProjectError
-from otel_runtree.labels.potato_store import project_files
+from otel_runtree.labels.potato.state import project_files
+from otel_runtree.labels.rows import invitation_problem
 from otel_runtree.model.jsontext import Row
 from otel_runtree.storage.files import replace_file
 
@@ -77,7 +78,7 @@ class Accounts:
         invited = list(dict.fromkeys([*names, *unregistered]))
         for name in invited:
             if name not in self.names:
-                _check_name(name, [str(other) for other in accounts if other != name])
+                _check_name(name, list(map(str, accounts)))
             account = accounts.get(name, {"username": name})
             password = account.get("password") or secrets.token_urlsafe(_PASSWORD_BYTES)
             accounts[name] = account | {"password": password, _INVITED: True}
@@ -156,10 +157,8 @@ def _check_name(name: str, taken: Sequence[str]) -> None:
     is_fit = name == name.strip() and 0 < len(name) <= _LONGEST_NAME and name.isprintable()
     if not is_fit or name.startswith(".") or not {"/", "\\"}.isdisjoint(name):
         raise ProjectError(f"cannot invite {name!r}: a name must be fit for a folder, and not start with a dot")
-    if "," in name:
-        raise ProjectError(f"cannot invite {name!r}: a name has no comma; invite each person separately")
-    if same := [other for other in taken if other.casefold() == name.casefold()]:
-        raise ProjectError(f"cannot invite {name!r}: it differs from {same[0]!r} only in case")
+    if problem := invitation_problem(name, taken):
+        raise ProjectError(problem)
 
 
 def _section(config: Config, key: str) -> Config:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from otel_runtree.labels.potato_store import REMOVED_MARK, state_files
+from otel_runtree.labels.potato.state import REMOVED_MARK, state_files
 from otel_runtree.model.jsontext import loads
 from otel_runtree.sinks.potato.safe_copy import original
 from otel_runtree.storage.files import replace_file

@@ -12,7 +12,7 @@ import msgspec
 import yaml
 
 from otel_runtree.labels.potato.project import CONFIG, SERVED_CONFIG, ProjectError, template
-from otel_runtree.labels.potato_store import PROJECT_FOLDER
+from otel_runtree.labels.potato.state import PROJECT_FOLDER
 from otel_runtree.model.questions import Binding, BindingNames, Question
 from otel_runtree.sinks.potato.safe_copy import neutralise
 from otel_runtree.storage.files import replace_file

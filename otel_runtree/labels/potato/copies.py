@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_runtree.labels.potato_store import (
+from otel_runtree.labels.potato.state import (
     COPY_FOLDERS,
     OLD_REMOVED_FOLDER,
     SHOWN_FOLDER,
@@ -18,7 +18,7 @@ from otel_runtree.labels.potato_store import (
     parse_id,
     project_files,
 )
-from otel_runtree.labels.rows import WEBHOOK_PREFIX
+from otel_runtree.model.erasure import WEBHOOK_PREFIX
 from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.jsontext import Row, loads
 from otel_runtree.model.span import Unreadable
@@ -34,7 +34,7 @@ _INGESTED = "runtime_items.jsonl"
 _FIRST_ID = re.compile(rb'"id": ?("(?:[^"\\]|\\.)*")')
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     path: Path
     offset: int | None = None
     """Where the item's line starts, or None if it is the whole file."""
@@ -53,7 +53,7 @@ class Copies:
         """`target` is the folder that a Potato of the user's own reads, in which each file is named after its item."""
         self._project, self._item_ids, self._on_error = project, item_ids, on_error
         self._folder = target or project / SHOWN_FOLDER
-        self._ingested = dict(self._places(project_files(project, _INGESTED) if item_ids else []))
+        self._ingested = dict(self._locations(project_files(project, _INGESTED) if item_ids else []))
         self._last_ingested = {
             own_item_id(potato_id): potato_id
             for potato_id in sorted(self._ingested, key=lambda potato_id: parse_id(potato_id).number)
@@ -70,38 +70,38 @@ class Copies:
         return self._last_ingested.get(item_id)
 
     def get(self, potato_id: str) -> Item | None:
-        if place := self._ingested.get(potato_id):
-            return self._read(potato_id, place, _read_ingested)
-        # A project that has not been started since the last release has no such folder.
+        if location := self._ingested.get(potato_id):
+            return self._read(potato_id, location, _read_ingested)
+        # A project that only an earlier release has served has no such folder.
         if not self._folder.exists():
             return self.search(potato_id)
-        return self._read(potato_id, _Place(self._folder / file_name(potato_id)), read_copy)
+        return self._read(potato_id, _Location(self._folder / file_name(potato_id)), read_copy)
 
     def search(self, potato_id: str) -> Item | None:
         """Find a copy that has not been put in `shown/`. The first call reads all of Potato's copies."""
-        return self._read(potato_id, place, read_copy) if (place := self._elsewhere.get(potato_id)) else None
+        return self._read(potato_id, location, read_copy) if (location := self._elsewhere.get(potato_id)) else None
 
     @cached_property
-    def _elsewhere(self) -> dict[str, _Place]:
+    def _elsewhere(self) -> dict[str, _Location]:
         removed, watched = (self._project.glob(f"{name}/*.json") for name in (OLD_REMOVED_FOLDER, WATCHED_FOLDER))
-        return dict(self._places([*removed, self._project / LABELLED, *watched]))
+        return dict(self._locations([*removed, self._project / LABELLED, *watched]))
 
-    def _read(self, potato_id: str, place: _Place, parse: Callable[[bytes], Item]) -> Item | None:
+    def _read(self, potato_id: str, location: _Location, parse: Callable[[bytes], Item]) -> Item | None:
         try:
-            with suppress(FileNotFoundError), place.path.open("rb") as file:
-                file.seek(place.offset or 0)
-                return parse(file.readline() if place.offset is not None else file.read())
+            with suppress(FileNotFoundError), location.path.open("rb") as file:
+                file.seek(location.offset or 0)
+                return parse(file.readline() if location.offset is not None else file.read())
         except (OSError, ValueError) as error:
-            self._on_error(Unreadable(f"{place.path}, item {potato_id}", str(error)))
+            self._on_error(Unreadable(f"{location.path}, item {potato_id}", str(error)))
         return None
 
-    def _places(self, paths: list[Path]) -> Iterator[tuple[str, _Place]]:
+    def _locations(self, paths: list[Path]) -> Iterator[tuple[str, _Location]]:
         for path in paths:
             for offset, line in _lines(path, self._on_error):
                 with suppress(ValueError):
                     potato_id = original(loads(found[1])) if (found := _FIRST_ID.search(line)) else ""
                     if own_item_id(potato_id) in self._item_ids and f'"{WITHDRAWN_KEY}":'.encode() not in line:
-                        yield potato_id, _Place(path, offset)
+                        yield potato_id, _Location(path, offset)
 
 
 def read_copy(line: bytes) -> Item:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from otel_runtree.labels.potato_store import project_files
+from otel_runtree.labels.potato.state import project_files
 
 DATABASE = "project.sqlite"
 ID_COLUMN = "instance_id"

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from otel_runtree.labels.potato.copies import WITHDRAWN_KEY, item_of_copy, stored_copies
-from otel_runtree.labels.potato.leftovers import log_files
 from otel_runtree.labels.potato.masking import Masking
 from otel_runtree.labels.potato.pausing import paused
-from otel_runtree.labels.potato.rewriting import RECORDS, pending_changes, rewrite, unknown_files
-from otel_runtree.labels.potato_store import SHOWN_KEY, own_item_id, read_shown, shown_answer, turn_answers
+from otel_runtree.labels.potato.rewriting import RECORDS, log_files, pending_changes, rewrite, unknown_files
+from otel_runtree.labels.potato.state import SHOWN_KEY, own_item_id, read_shown, shown_answer, turn_answers
 from otel_runtree.labels.subjects import Subjects
 from otel_runtree.model.erasure import Runs, trace_id_in
 from otel_runtree.model.item import Item

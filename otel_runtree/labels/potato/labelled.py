@@ -18,7 +18,7 @@ from msgspec.structs import asdict, replace
 from otel_runtree.labels.items import FolderItems
 from otel_runtree.labels.joining import Related, joined_to_related
 from otel_runtree.labels.potato.copies import Copies
-from otel_runtree.labels.potato_store import (
+from otel_runtree.labels.potato.state import (
     PROJECT_FOLDER,
     PotatoAnswers,
     own_item_id,
@@ -26,8 +26,9 @@ from otel_runtree.labels.potato_store import (
     state_files,
     stored_answers,
 )
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label, LabelSet, scale_point
+from otel_runtree.labels.rows import Label, LabelSet, scale_point
 from otel_runtree.labels.subjects import Subjects
+from otel_runtree.model.erasure import WEBHOOK_PREFIX
 from otel_runtree.model.item import read_item
 from otel_runtree.model.questions import Question
 from otel_runtree.model.seen import Seen, changes_since, fingerprint

@@ -14,8 +14,7 @@ from typing import Any
 from otel_runtree.labels.potato.config import read_config
 from otel_runtree.labels.potato.copies import item_of_copy, stored_copies
 from otel_runtree.labels.potato.project import ProjectError
-from otel_runtree.labels.potato.watched import EARLIER_KEY
-from otel_runtree.labels.potato_store import (
+from otel_runtree.labels.potato.state import (
     SHOWN_KEY,
     own_item_id,
     read_shown,
@@ -25,6 +24,7 @@ from otel_runtree.labels.potato_store import (
     stored_answers,
     turn_answers,
 )
+from otel_runtree.labels.potato.watched import EARLIER_KEY
 from otel_runtree.model.item import Item, read_item
 from otel_runtree.model.jsontext import Row, loads
 from otel_runtree.model.seen import SeenTurn, seen_in

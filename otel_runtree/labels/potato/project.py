@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from otel_runtree.labels.potato_store import PROJECT_FOLDER
+from otel_runtree.labels.potato.state import PROJECT_FOLDER
 from otel_runtree.storage.files import make_private_folder, open_output, replace_file
 
 CONFIG, SERVED_CONFIG, API_KEY, LOG = "config.yaml", "served.yaml", "api-key", "potato.log"

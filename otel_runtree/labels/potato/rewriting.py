@@ -17,8 +17,7 @@ from otel_runtree.labels.potato.annotators import ANSWERS, BEFORE_REOPEN, POSITI
 from otel_runtree.labels.potato.config import WAITING_PHASE
 from otel_runtree.labels.potato.copies import copy_files, copy_in, json_records
 from otel_runtree.labels.potato.database import DATABASE, ID_COLUMN, item_rows, rewrite_rows
-from otel_runtree.labels.potato.leftovers import log_files, remove_logs, remove_temporary_files
-from otel_runtree.labels.potato_store import files_beside_copies, project_files, state_files
+from otel_runtree.labels.potato.state import UNFINISHED_SHOWN_FOLDER, files_beside_copies, project_files, state_files
 from otel_runtree.model.jsontext import Row, loads
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.sinks.potato.safe_copy import original
@@ -58,7 +57,7 @@ def pending_changes(project: Path, rule: Rule) -> Counter[tuple[str, str]]:
 
 def rewrite(project: Path, rule: Rule) -> None:
     """Potato must not be running. What cannot be split by item goes whole: its logs, and the exports that it wrote."""
-    remove_temporary_files(project)
+    _remove_temporary_files(project)
     remove_logs(project)
     for output_folder in {path.parent.parent for path in state_files(project)}:
         # Each format has a folder in here. Files would be those of an annotator who goes by this name.
@@ -73,6 +72,29 @@ def unknown_files(project: Path) -> list[Path]:
     """The files that `rewrite` does not read, such as those of a feature of Potato's that the user has turned on."""
     known = {*copy_files(project), *_states(project), *project_files(project, _HISTORY), *log_files(project)}
     return [path for path in files_beside_copies(project) if path not in known and not path.name.startswith(DATABASE)]
+
+
+def log_files(project: Path) -> list[Path]:
+    """Potato's output, and the log that it keeps beside the labels. Either quotes runs and answers if it is verbose."""
+    return [path for path in files_beside_copies(project) if path.suffix == ".log"]
+
+
+def remove_logs(project: Path) -> None:
+    for path in log_files(project):
+        path.unlink()
+
+
+def remove_leftovers(project: Path) -> None:
+    """Remove the temporary files and the search index, which may quote a deleted run. Potato must not be running."""
+    _remove_temporary_files(project)
+    rewrite_rows(project, lambda row: row)
+
+
+def _remove_temporary_files(project: Path) -> None:
+    """Potato and we both write a file under a name that ends in `.tmp` first, where a kill leaves it."""
+    shutil.rmtree(project / UNFINISHED_SHOWN_FOLDER, ignore_errors=True)
+    for path in filter(Path.is_file, project.rglob("*.tmp")):
+        path.unlink()
 
 
 def _states(project: Path) -> list[Path]:

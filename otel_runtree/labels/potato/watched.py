@@ -29,11 +29,12 @@ from msgspec.structs import replace
 
 from otel_runtree.labels.potato.copies import LABELLED, WITHDRAWN_KEY, Copies, json_records, read_copy
 from otel_runtree.labels.potato.items import ItemFolder
-from otel_runtree.labels.potato.leftovers import UNFINISHED_SHOWN_FOLDER, remove_leftovers, remove_logs
-from otel_runtree.labels.potato_store import (
+from otel_runtree.labels.potato.rewriting import remove_leftovers, remove_logs
+from otel_runtree.labels.potato.state import (
     OLD_REMOVED_FOLDER,
     SHOWN_FOLDER,
     SHOWN_KEY,
+    UNFINISHED_SHOWN_FOLDER,
     WATCHED_FOLDER,
     copy_id,
     own_item_id,
@@ -42,6 +43,7 @@ from otel_runtree.labels.potato_store import (
     state_files,
     stored_answers,
 )
+from otel_runtree.labels.store import file_version
 from otel_runtree.model.item import Item
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.questions import BindingNames, turn_ids
@@ -81,6 +83,7 @@ class WatchedFolder:
     def __init__(self, project: Path, items: ItemFolder, open_ids: Collection[str] = ()) -> None:
         """`open_ids` are copies that people have open. They load first too, or Potato would refuse answers on them."""
         self.names = BindingNames()
+        """The agents and tools in the items, against which `annotate` checks the config's bindings."""
         self._project, self._items, self._serial = project, items, count()
         self._copies: dict[str, _Copy] = {}
         self._state_versions: dict[Path, tuple[int, int, int]] = {}
@@ -98,7 +101,7 @@ class WatchedFolder:
         last_answered = {found.row_id: found.number for found in sorted(map(parse_id, self._seen))}
         preloaded: dict[str, bytes] = {}
         for item in items.changed_items():
-            self.note(item)
+            self.names.add(item)
             copy = self._copies.setdefault(item.id, _Copy(item.id, last_answered.get(item.id, 1)))
             preloaded.pop(item.id, None)
             if copy.potato_id in self._seen and (shown := self._to_show(copy, item)):
@@ -113,10 +116,6 @@ class WatchedFolder:
     def __len__(self) -> int:
         return len(self._copies)
 
-    def note(self, item: Item) -> None:
-        """Record the names in the item, against which `annotate` checks the config's bindings."""
-        self.names.add(item)
-
     def update(self) -> None:
         for copy in self._read_answers():
             # The answer may be from a page that was loaded before the copy was last rewritten.
@@ -124,7 +123,7 @@ class WatchedFolder:
                 self._offer(read_copy(self._keep(copy)))
         for item in self._items.changed_items():
             self._offer(item)
-            self.note(item)
+            self.names.add(item)
         self._has_lost_runs |= bool(self._items.removed_ids)
         for item_id in self._items.removed_ids & self._copies.keys():
             self._withdraw(self._copies[item_id])
@@ -166,7 +165,7 @@ class WatchedFolder:
     def _line(self, copy: _Copy, item: Item) -> bytes:
         seen, earlier = seen_in(item), []
         for potato_id in (copy_id(item.id, number) for number in range(1, copy.number)):
-            # The answers of the last release do not say what they saw, so the page is told.
+            # The answers of an earlier release do not say what they saw, so the page is told.
             kept = self._kept(potato_id) if None in self._seen.get(potato_id, ()) else None
             earlier.append({"id": potato_id, "turns": seen_in(kept) if kept else ()})
         extra = (item.extra or {}) | {SHOWN_KEY: shown_json(seen), EARLIER_KEY: earlier}
@@ -201,11 +200,7 @@ class WatchedFolder:
         """Read the states that have changed. Returns the copies with answers that saw something other than before."""
         changed = set()
         for path in state_files(self._project):
-            with suppress(OSError):
-                status = path.stat()
-                version = status.st_ino, status.st_size, status.st_mtime_ns
-                if self._state_versions.get(path) == version:
-                    continue
+            if (version := file_version(path)) and version != self._state_versions.get(path):
                 self._state_versions[path] = version
                 # A state that cannot be read is reported by `labels`.
                 for answers in stored_answers(path, lambda problem: None):
@@ -222,7 +217,7 @@ class WatchedFolder:
         folder = self._project / SHOWN_FOLDER
         lacking = {potato_id for potato_id in labelled if not self._kept_path(potato_id).exists()}
         copies = Copies(self._project, set(map(own_item_id, lacking)), lambda problem: None)
-        # The folder appears only when it is whole, because the last release's copies are not looked for after that.
+        # The folder appears only when it is whole, since an earlier release's copies are not looked for after that.
         target = folder if folder.exists() else self._project / UNFINISHED_SHOWN_FOLDER
         target.mkdir(exist_ok=True)
         for potato_id in lacking:

@@ -71,7 +71,7 @@ def test_labels_whose_turn_or_item_is_gone_are_reported(tmp_path):
         ("turn", TRACE_ID, ASK, "scout"),
         ("item", other, None, None),
     ]
-    assert "the turn of 2 label(s) is gone" in result.stderr
+    assert "the turn of 2 labels is gone" in result.stderr
 
 
 def test_a_webhook_label_joins_the_copy_that_the_annotator_saw_unless_the_folder_has_the_item(tmp_path):

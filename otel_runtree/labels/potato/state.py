@@ -14,7 +14,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_runtree.labels.rows import WEBHOOK_PREFIX, Label
+from otel_runtree.labels.rows import Label
+from otel_runtree.model.erasure import WEBHOOK_PREFIX
 from otel_runtree.model.jsontext import loads
 from otel_runtree.model.seen import Seen, fingerprint
 from otel_runtree.model.span import Unreadable
@@ -22,11 +23,12 @@ from otel_runtree.sinks.potato.safe_copy import original
 
 PROJECT_FOLDER = ".potato"
 WATCHED_FOLDER, SHOWN_FOLDER, INGESTED_FOLDER = "inbox", "shown", "ingested_traces"
-# The last release kept the copies of deleted runs here. `annotate` moves them to `shown/`.
+UNFINISHED_SHOWN_FOLDER = f".{SHOWN_FOLDER}"
+# An earlier release kept the copies of deleted runs here. `annotate` moves them to `shown/`.
 OLD_REMOVED_FOLDER = "removed"
-# `potato/page.js` leaves this mark on a copy that it has stepped over. It is not a label.
+# `page.js` leaves this mark on a copy that it has stepped over. It is not a label.
 REMOVED_MARK = "removed_run"
-# A copy has its `Shown` under this key, and `potato/revisions.js` saves that as the answer to a scheme so named.
+# A copy has its `Shown` under this key, and `revisions.js` saves that as the answer to a scheme so named.
 SHOWN_KEY = "runtree_shown"
 SHOWN_VERSION = 1
 
@@ -72,7 +74,7 @@ class PotatoAnswers(NamedTuple):
     schemes: set[str]
     """The schemes that were answered, with those whose last label on a turn was taken back."""
     seen: Seen | None
-    """None if the page did not record it, as on the routes over HTTP and in the last release."""
+    """None if the page did not record it, as on the routes over HTTP and in an earlier release."""
 
 
 class _AnswerField(Struct):
