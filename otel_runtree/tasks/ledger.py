@@ -30,6 +30,7 @@ from msgspec import Struct
 
 from otel_runtree.model.settings import setting
 from otel_runtree.sources.transcripts.model_calls import CallsById, CallUsage
+from otel_runtree.storage.files import make_private_folder
 from otel_runtree.tasks.events import Event, TaskError
 from otel_runtree.tasks.transcript import SessionKey
 
@@ -182,7 +183,7 @@ def open_ledger(settings: LedgerSettings, *, write: bool, wait_seconds: float = 
         with _CREATING:
             exists = path.exists()
             if write and not exists:
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                make_private_folder(path.parent)
                 path.touch(0o600)
         with closing(sqlite3.connect(path if exists or write else ":memory:", wait_seconds)) as db:
             db.execute("BEGIN IMMEDIATE")

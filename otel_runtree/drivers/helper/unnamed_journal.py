@@ -19,6 +19,7 @@ from otel_runtree.drivers.live.counts import Counts
 from otel_runtree.drivers.live.journal.database import FILE_NAME
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.spool.spool import Descriptors
+from otel_runtree.storage.files import make_private_folder
 
 _FILE_NAMES = FILE_NAME, f"{FILE_NAME}-wal"
 
@@ -26,7 +27,7 @@ _FILE_NAMES = FILE_NAME, f"{FILE_NAME}-wal"
 class UnnamedJournal(Journal):
     def __init__(self, spool: Descriptors, counts: Counts) -> None:
         prefix = f"otel-runtree-{spool.marker.hex()}-"
-        spool.folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(spool.folder)
         for left in spool.folder.glob(f"{prefix}*"):  # An engine was killed while it made its copy.
             shutil.rmtree(left, ignore_errors=True)
         self._private = tempfile.TemporaryDirectory(prefix=prefix, dir=spool.folder)

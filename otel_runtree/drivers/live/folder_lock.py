@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage.files import make_private_folder
 
 if sys.platform == "win32":
     import msvcrt
@@ -33,7 +34,7 @@ def state_folder_of(journal_folder: Path) -> Path:
 def lock_folder(folder: Path) -> int:
     """Make the folder if it is missing, and return the descriptor that holds its lock."""
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
         descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise SettingError(f"cannot use the state folder {folder}: {error.strerror}") from None

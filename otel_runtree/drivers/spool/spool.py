@@ -32,6 +32,7 @@ from otel_runtree.drivers.live.disk import Disk
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse, lock_folder
 from otel_runtree.drivers.spool.records import FILE_PREFIX, MARKER_SIZE
 from otel_runtree.model.settings import SettingError
+from otel_runtree.storage.files import make_private_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -195,7 +196,7 @@ def memory_file() -> int:
 
 def _take_slot(state: Path) -> tuple[Path, tuple[int, ...]]:
     """The first free slot, with whatever its last owner left in it, and its lock."""
-    state.mkdir(0o700, parents=True, exist_ok=True)
+    make_private_folder(state)
     numbers = count()
     while True:
         folder = state / SLOTS.replace("*", str(next(numbers)))

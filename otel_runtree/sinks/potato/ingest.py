@@ -26,6 +26,7 @@ from otel_runtree.sinks.base import NoteStore, Refused, Unavailable
 from otel_runtree.sinks.http import HttpEndpoint, HttpReply, parse_address
 from otel_runtree.sinks.potato.safe_copy import potato_json
 from otel_runtree.sinks.settings import SinkSettings
+from otel_runtree.storage.files import make_private_folder
 
 # After this many failure responses in a row, for any items, a failure counts as a refusal. Attempts that get no
 # response do not count, so the backlog waits without limit while Potato is down.
@@ -191,7 +192,7 @@ class UserStateNotes:
 def _open_notes() -> sqlite3.Connection:
     try:
         folder = user_state_path("otel-runtree")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
         (folder / _NOTES_FILE).touch(mode=0o600)
         return _connect(str(folder / _NOTES_FILE))
     except (OSError, sqlite3.Error):
