@@ -321,6 +321,8 @@ def scored(**values):
         ([GOOD], [CRASHED | {"reply": "a"}], ("broken", "status")),
         ([BAD], [JUDGED_GOOD], ("fixed", "judge")),
         ([BAD | JUDGED_GOOD], [JUDGED_GOOD], ("unknown", None)),
+        ([GOOD | CRASHED], [JUDGED_GOOD], ("same", "judge")),
+        ([GOOD | CRASHED], [JUDGED_BAD], ("broken", "judge")),
         ([{}, {}, {}], [{}, CRASHED, {}], ("same", "status", "flaky")),
         ([{}], [{}, CRASHED], ("broken", "status", "flaky")),
         ([scored(right=1)], [scored(right=1), CRASHED, CRASHED], ("broken", "score", "flaky")),

@@ -86,4 +86,7 @@ def _is_comparable(own: Verdict, other: Verdict, repeats: Sequence[Evidence], ot
         return True
     if other.source == "status":
         return not other.passed
+    # A judge or a score that says nothing about these runs has contradicted nobody, even if they crashed.
+    if not any(other.source in evidence for evidence in repeats):
+        return True
     return _verdict(repeats, other.source, others).passed in (None, own.passed)
