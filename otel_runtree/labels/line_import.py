@@ -242,8 +242,9 @@ def _rows(
         option = f".{record['option']}" if "store" in record and record.get("option") else ""
         values = {f"{field['question']}{option}": field["value"]}
     elif not (values := {name: record[name] for name in questions_by_name if record.get(name) is not None}):
+        asked = ", ".join(questions_by_name)
         raise ValueError(
-            f"this label has neither `scheme` and `value`, nor a key such as `{next(iter(questions_by_name))}`"
+            f"this label needs `question` and `value`, or a key that is one of this folder's questions ({asked})"
         )
     turn = record.get("turn_id") or record.get("turn")  # Turn 0 is kept, since `or` gives its last operand.
     number = record.get("turn_number")

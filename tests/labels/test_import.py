@@ -41,6 +41,7 @@ def test_importing_again_replaces_the_same_questions_and_adds_nothing_twice(fold
         ({"scheme": "own", "turn": 99}, "has no turn 99"),
         ({"scheme": "own", "value": float("nan")}, "must be text, a number"),
         ({"scheme": "own", "value": {"a": 1}}, "must be text, a number"),
+        ({"scheme": None, "value": None, "rude": "yes"}, "one of this folder's questions (verdict, "),
     ],
 )
 def test_a_bad_line_is_named_and_costs_only_itself(folder, change, cause):
