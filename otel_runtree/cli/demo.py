@@ -18,10 +18,11 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from otel_runtree.cli.demo_agent import TRIPS, ScriptRunner
-from otel_runtree.cli.demo_traffic import BOOKING_FAILURES, LOOP_EVERY, VERSIONS, trips
+from otel_runtree.cli.demo_traffic import BOOKING_FAILURES, FIXED_VERSION, LOOP_EVERY, VERSIONS, fixed_trip, trips
 from otel_runtree.cli.drawing import ItemPrinter
 from otel_runtree.cli.progress import ProgressLine
 from otel_runtree.cli.terminal import counted
+from otel_runtree.drivers.case_file import cases
 from otel_runtree.drivers.inprocess.processor import RunTreeSpanProcessor
 from otel_runtree.model.finished import FinishedTrace
 from otel_runtree.model.item import Item
@@ -75,15 +76,30 @@ class _SeededIds(IdGenerator):
     type=click.IntRange(1),
     help="Write this many varied runs of two versions instead, with a regression and some loops to find.",
 )
+@click.option(
+    "--cases",
+    "case_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help=f"Play these cases, exported from the runs of --runs, with version {FIXED_VERSION}, which fixes some faults.",
+)
 @click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other runs for --runs.")
 @click.option("--to", metavar="TARGET", multiple=True, help="Also deliver to this target, such as a tracing backend.")
-def demo(folder: Path, runs: int | None, seed: int, to: tuple[str, ...]) -> None:
+def demo(folder: Path, runs: int | None, case_file: Path | None, seed: int, to: tuple[str, ...]) -> None:
     """Run a scripted agent, to have runs to try the other commands on.
 
     It runs three times, and its items go to FOLDER (runs/). The spans come from the real OpenTelemetry SDK. No key and
     no network are needed.
     """
     collected, place = _Collected(), shlex.quote(f"{folder}/")
+    if case_file:
+        if runs:
+            raise click.UsageError("give either --runs or --cases")
+        _play_cases([folder, collected, *to], case_file, seed)
+        collected.check(folder)
+        click.echo(
+            f"Played {counted(len(collected.ids), 'case')} with version {FIXED_VERSION}, and wrote the runs to {place}."
+        )
+        return
     if runs is None:
         _run_plain([folder, collected, *to])
         collected.check(folder)
@@ -105,8 +121,8 @@ def demo(folder: Path, runs: int | None, seed: int, to: tuple[str, ...]) -> None
     collected.check(folder)
     old, new = VERSIONS
     click.echo(
-        f"Wrote {counted(len(collected.ids), 'run')} to {place}. Two faults are "
-        f"planted: book_hotel fails {BOOKING_FAILURES[new]:.0%} of the time in version {new},\nup from "
+        f"Wrote {counted(len(collected.ids), 'run')} to {place}. Among the planted "
+        f"faults, book_hotel fails {BOOKING_FAILURES[new]:.0%} of the time in version {new},\nup from "
         f"{BOOKING_FAILURES[old]:.0%} in {old}, and one run in {LOOP_EVERY} goes round in circles. Find them:\n"
     )
     _print_commands(
@@ -131,8 +147,7 @@ def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
     rng, progress = random.Random(seed), ProgressLine()
     start = time.time_ns() - _PERIOD - _PLAIN_GAP
     for version, its_trips in groupby(enumerate(trips(count, rng)), lambda pair: pair[1].version):
-        resource = Resource({**_SERVICE, "service.version": version})
-        provider = TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(rng))
+        provider = _seeded_provider(version, rng)
         with _attached(provider, targets):
             runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), rng)
             for number, trip in its_trips:
@@ -142,6 +157,31 @@ def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
                         raise click.ClickException("stopped, because a target is not taking the items")
                     progress.show("running", number, count)
     progress.clear()
+
+
+def _play_cases(targets: Sequence[Target], case_file: Path, seed: int) -> None:
+    # With the plain seed, these runs would get the trace ids of those that the cases were made from.
+    rng = random.Random(f"{FIXED_VERSION} {seed}")
+    try:
+        to_play = cases(case_file)
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    scripts = {}
+    for case in to_play:
+        if not (script := fixed_trip("\n".join(case.user_messages), rng)):
+            raise click.ClickException(f"the scripted agent knows only the tasks of `demo --runs`, and not case {case}")
+        scripts[case] = script
+    provider = _seeded_provider(FIXED_VERSION, rng)
+    with _attached(provider, targets):
+        runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), rng)
+        for case, script in scripts.items():
+            with case:
+                runner.run(script, time.time_ns() - _PLAIN_GAP)
+
+
+def _seeded_provider(version: str, rng: random.Random) -> TracerProvider:
+    resource = Resource({**_SERVICE, "service.version": version})
+    return TracerProvider(ALWAYS_ON, resource, id_generator=_SeededIds(rng))
 
 
 @contextmanager

@@ -1,16 +1,24 @@
-"""Many varied trips for the scripted agent, over two versions, with faults planted among them."""
+"""Many varied trips for the scripted agent: two versions with faults planted among them, and a third that fixes some.
+
+One fault raises no error and no signal, so only a reader or a judge finds it. In a quarter of the runs the researcher
+gets the weather and never searches for the sights, and the answer recommends them all the same.
+"""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
 
 from otel_runtree.cli.demo_agent import AgentScript, Step, Tool
 
 VERSIONS = ("1.0", "1.1")
-BOOKING_FAILURES = {"1.0": 0.05, "1.1": 0.4}
+FIXED_VERSION = "1.2"
+"""It always searches for the sights, and books as reliably as the first version."""
+BOOKING_FAILURES = {"1.0": 0.05, "1.1": 0.4, FIXED_VERSION: 0.05}
 """The planted regression: how often a call to `book_hotel` fails."""
 LOOP_EVERY = 25
 """One run in this many has a loop, in both versions."""
@@ -22,6 +30,7 @@ _BAD_RATING_AFTER_FAULT, _BAD_RATING = 0.6, 0.05
 # This share of the loops repeats one call, and the others alternate between two.
 _REPEATING_LOOPS = 0.6
 _BOOKING_TRIES = 3
+_NIGHTS = range(2, 7)
 _PLACES = {
     "Bergen": ("fjord views", "Bryggen Loft", "Nordnes House", "Fløyen Lodge"),
     "Kyoto": ("autumn leaves", "Gion Ryokan", "Kamo River Inn", "Arashiyama Rooms"),
@@ -47,19 +56,44 @@ class Trip(NamedTuple):
     script: AgentScript
 
 
+class _Request(NamedTuple):
+    city: str
+    nights: int
+    wording: str
+    month: str
+
+    @property
+    def task(self) -> str:
+        return self.wording.format(city=self.city, nights=self.nights, interest=_PLACES[self.city][0], month=self.month)
+
+
+_REQUEST_PARTS: tuple[Sequence[Any], ...] = (list(_PLACES), _NIGHTS, _REQUESTS, _MONTHS)
+
+
 def trips(count: int, rng: random.Random) -> Iterator[Trip]:
     """The first half of the trips have the first version, and the rest the second."""
     for number in range(count):
         version = VERSIONS[2 * number >= count]
-        yield Trip(version, _trip(rng, version, loops=number % LOOP_EVERY == LOOP_EVERY // 2))
+        request = _Request(*map(rng.choice, _REQUEST_PARTS))
+        yield Trip(version, _trip(rng, version, request, loops=number % LOOP_EVERY == LOOP_EVERY // 2))
 
 
-def _trip(rng: random.Random, version: str, *, loops: bool) -> AgentScript:
-    city, nights = rng.choice(list(_PLACES)), rng.randint(2, 6)
+def fixed_trip(task: str, rng: random.Random) -> AgentScript | None:
+    """What the fixed version does with a task. None unless `trips` could have made it, as a script reads no others."""
+    request = _requests_by_task().get(task)
+    return request and replace(_trip(rng, FIXED_VERSION, request, loops=False), rating=None)
+
+
+@cache
+def _requests_by_task() -> dict[str, _Request]:
+    return {request.task: request for request in map(_Request._make, product(*_REQUEST_PARTS))}
+
+
+def _trip(rng: random.Random, version: str, request: _Request, *, loops: bool) -> AgentScript:
+    city, nights, task = request.city, request.nights, request.task
     interest, *hotels = _PLACES[city]
-    task = rng.choice(_REQUESTS).format(city=city, nights=nights, interest=interest, month=rng.choice(_MONTHS))
     booking, hotel = _booking(rng, version, rng.sample(hotels, _BOOKING_TRIES), nights)
-    steps = [Step("I need the facts before I book.", [_research(rng, city, interest, loops=loops)])]
+    steps = [Step("I need the facts before I book.", [_research(rng, version, city, interest, loops=loops)])]
     steps.append(Step("Now for a room.", [booking]))
     if hotel is None:
         return AgentScript("orchestrator", task, steps, failure=RuntimeError("no room could be booked"))
@@ -71,11 +105,13 @@ def _trip(rng: random.Random, version: str, *, loops: bool) -> AgentScript:
     return AgentScript("orchestrator", task, [*steps, answer], rating=rating)
 
 
-def _research(rng: random.Random, city: str, interest: str, *, loops: bool) -> AgentScript:
+def _research(rng: random.Random, version: str, city: str, interest: str, *, loops: bool) -> AgentScript:
     weather = Tool("get_weather", {"city": city}, f"{rng.choice(_SKIES)}, {rng.randint(6, 29)} °C.")
     sights = Tool("search_sights", {"query": f"{interest} in {city}"}, f"{rng.randint(3, 14)} places found.", 0.09)
     nothing = replace(sights, result="No results.")
-    if not loops:
+    if version == FIXED_VERSION:
+        steps = [Step("The sights come first.", [sights]), Step("Now the weather.", [weather])]
+    elif not loops:
         steps = [Step("I will look it up.", rng.choice([[weather], [sights], [weather, sights], [weather, sights]]))]
     elif rng.random() < _REPEATING_LOOPS:
         steps = [Step("Let me search for that.", [nothing])] * rng.randint(3, 7)

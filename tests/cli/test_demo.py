@@ -3,6 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+import otel_runtree
 from otel_runtree.cli import main
 
 
@@ -38,6 +39,39 @@ def test_the_demo_also_delivers_to_another_target(tmp_path):
     written = {json.loads(line)["id"] for line in lines.read_text().splitlines()}
     assert len(written) == 4
     assert written == {file.stem for file in tmp_path.glob("runs/*")}
+
+
+def test_the_demo_plays_cases_with_a_version_that_always_searches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in ("demo --runs 12", "export runs --format cases --out cases.jsonl", "demo after --cases cases.jsonl"):
+        assert CliRunner().invoke(main, command).exit_code == 0
+    before, after = list(otel_runtree.load("runs")), list(otel_runtree.load("after"))
+
+    assert {item.case_id: item.task_description for item in after} == {
+        case.id: case.input for case in otel_runtree.cases("cases.jsonl")
+    }
+    assert {item.version for item in after} == {"1.2"}
+    assert not {item.id for item in before} & {item.id for item in after}
+    searched = [
+        {"search_sights" in {call.name for call in item.tool_calls()} for item in side} for side in (before, after)
+    ]
+    assert searched == [{True, False}, {True}]
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "message"),
+    [
+        ('{"id": "moon", "input": "Fly me to the moon."}', [], "and not case moon"),
+        ("not JSON", [], "line 1"),
+        ('{"input": "Hello"}', ["--runs", "2"], "either --runs or --cases"),
+    ],
+)
+def test_the_demo_refuses_cases_that_it_cannot_play(line, flags, message, tmp_path):
+    (file := tmp_path / "cases.jsonl").write_text(line)
+    result = CliRunner().invoke(main, ["demo", str(tmp_path / "after"), "--cases", str(file), *flags])
+    assert result.exit_code != 0
+    assert message in result.output
+    assert not (tmp_path / "after").exists()
 
 
 @pytest.mark.parametrize("arguments", [["file/runs"], ["runs", "--to", "file/runs"]], ids=["folder", "target"])
