@@ -3,8 +3,8 @@
 import os
 import subprocess
 import sysconfig
-from collections import Counter
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
 
@@ -12,9 +12,14 @@ import otel_runtree
 from integration import wheel
 from integration.environments import ROOT, wait_for
 from integration.phoenix import running_phoenix
-from tests.docs.pages import GUIDE, PHOENIX, READERS_VERDICTS, VERDICTS, Block, Reader, blocks
+from integration.viewer.annotating import expect_progress, press, save_labels
+from integration.viewer.grouping import expect_runs, new_mode, open_notes
+from tests.analysis.model_server import model_server
+from tests.docs import guide
+from tests.docs.pages import Block, Reader, blocks
 
 _PATIENCE_MS = 60_000
+_KEYS = {"success": "1", "failure": "3"}
 
 
 def test_the_readmes_commands_work_in_a_fresh_clone(browser, tmp_path):
@@ -36,40 +41,91 @@ def test_the_readmes_commands_work_in_a_fresh_clone(browser, tmp_path):
     assert "The viewer is at" in reader.printed
 
 
-def test_the_guides_labels_reach_phoenix(browser, tmp_path):
+def browsing_reader(folder, browser, use_page, **variables):
     def use_viewer(block, address):
         page = browser.new_page()
         page.goto(address)
+        page.locator(".turn").first.wait_for(timeout=_PATIENCE_MS)
+        use_page(block, page)
+        page.close()
+
+    folder.mkdir()
+    users = wheel.user_variables(Path(sysconfig.get_path("scripts")), folder.parent)
+    return Reader(folder, users | variables, use_viewer)
+
+
+def test_the_guides_keys_close_the_loop_and_its_labels_reach_phoenix(browser, tmp_path):
+    def use_page(block, page):
         if "--annotator" in block.code:
-            label_by_keyboard(page)
+            note_and_group(page, {item.id: item for item in otel_runtree.load(folder / "review")})
         else:
             page.locator('[data-run="run-booker"]').click(timeout=_PATIENCE_MS)
             expect(page.locator(".turn:not(.dim)").first).to_contain_text("booker(task=")
-        page.close()
 
-    (folder := tmp_path / "guide").mkdir()
-    reader = Reader(folder, wheel.user_variables(Path(sysconfig.get_path("scripts")), tmp_path), use_viewer)
+    folder, (loop, _) = tmp_path / "guide", guide.parts()
+    with model_server(guide.too_strict) as (url, requests):
+        reader = browsing_reader(folder, browser, use_page, MODEL="gpt-4.1-mini", OPENAI_BASE_URL=url)
+        for block in loop:
+            reader.follow(block)
+    assert len(requests) == guide.RUNS + guide.CASES
+
+    # The demo makes the same trace ids each time, so the labels fit the spans of a second run of it.
     with running_phoenix(tmp_path / "phoenix") as phoenix:
-        for language, code in blocks(GUIDE):
-            if "phoenix+http" in code:
-                roots = "SELECT count(*) FROM spans WHERE parent_id IS NULL"
-                wait_for(lambda roots=roots: phoenix.query(roots) == [(100,)], "the traces", seconds=600)
-            reader.follow(Block(language, code.replace(PHOENIX, f"127.0.0.1:{phoenix.http_port}")))
-        columns = "a.metadata ->> 'annotator', label, span_id"
-        stored = phoenix.query(f"SELECT {columns} FROM span_annotations a JOIN spans s ON s.id = span_rowid")
+        address = f"http://127.0.0.1:{phoenix.http_port}"
+        reader.follow(Block("sh", f"otel-runtree demo runs/ --runs {guide.RUNS} --to otlp+{address}"))
+        roots = "SELECT count(*) FROM spans WHERE parent_id IS NULL"
+        wait_for(lambda: phoenix.query(roots) == [(guide.RUNS,)], "the traces", seconds=600)
+        reader.follow(Block("sh", f"otel-runtree labels review/ --to phoenix+{address}"))
+        columns = "a.metadata ->> 'annotator', span_id, label"
+        joined = "span_annotations a JOIN spans s ON s.id = span_rowid"
+        stored = phoenix.query(f"SELECT {columns} FROM {joined} WHERE a.name = 'skipped_search'")
 
-    assert Counter(annotator for annotator, _, _ in stored) == {"ada": 10, "judge": 10}
-    assert sorted(label for annotator, label, _ in stored if annotator == "ada") == sorted(READERS_VERDICTS)
-    assert {span for _, _, span in stored} == {
-        item.run_tree[0].span_id for item in otel_runtree.load(folder / "review")
-    }
+    assert sorted(stored) == sorted(
+        (annotator, item.run_tree[0].span_id, "yes" if guide.skips_search(item) else "no")
+        for item in otel_runtree.load(folder / "review")
+        for annotator in ("ada", "rule")
+    )
 
 
-def label_by_keyboard(page):
-    page.locator(".turn").first.wait_for(timeout=_PATIENCE_MS)
-    for done, verdict in enumerate(READERS_VERDICTS):
-        expect(page.locator("#progress")).to_have_text(f"{done} of 10 labelled", timeout=_PATIENCE_MS)
-        expect(page.locator("#label-bar")).not_to_have_attribute("aria-busy", "true", timeout=_PATIENCE_MS)
-        page.keyboard.press(str(VERDICTS.index(verdict) + 1))
-        page.keyboard.press("Enter")
-    expect(page.locator("#progress")).to_have_text("10 of 10 labelled", timeout=_PATIENCE_MS)
+def test_the_guides_chats_are_labelled_as_sessions(browser, tmp_path):
+    def label_chats(block, page):
+        for _ in guide.CHAT_VERDICTS:
+            save_labels(page, _KEYS[guide.CHAT_VERDICTS[open_id(page)]])
+
+    def see_the_new_turns(block, page):
+        expect_progress(page, "1 of 2")
+        expect(page.locator(".turn")).to_have_count(6)
+        expect(page.locator(".turn", has_text="new or changed")).to_have_count(2)
+
+    _, recipe = guide.parts()
+    reader = browsing_reader(tmp_path / "guide", browser, lambda *given: uses.pop(0)(*given))
+    uses = [label_chats, see_the_new_turns]
+    for block in [*recipe, Block("sh", "otel-runtree view chats/ --by session --annotator ada")]:
+        reader.follow(block)
+    assert uses == []
+
+
+def open_id(page):
+    return parse_qs(urlsplit(page.url).fragment)["run"][0]
+
+
+def note_and_group(page, items):
+    for _ in items:
+        if guide.skips_search(item := items[open_id(page)]):
+            press(page, "w")
+            page.keyboard.type(guide.NOTE)
+            press(page, "Escape")
+        save_labels(page, _KEYS[guide.verdict_on(item)])
+    expect_progress(page, f"{guide.DRAWN} of {guide.DRAWN}")
+
+    open_notes(page, guide.SKIPPED_IN_DRAW)
+    new_mode(page, guide.MODE_TITLE, guide.MODE_DEFINITION)
+    for grouped in range(2, guide.SKIPPED_IN_DRAW + 1):
+        press(page, "j", "1")
+        expect_runs(page, grouped)
+
+    press(page, "m")
+    for done in range(guide.SKIPPED_IN_DRAW, guide.DRAWN):
+        expect_progress(page, f"{done} of {guide.DRAWN}")
+        save_labels(page, "z")
+    expect_progress(page, f"{guide.DRAWN} of {guide.DRAWN}")

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,6 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-GUIDE = ROOT / "docs/guide.md"
-PHOENIX = "127.0.0.1:6006"
-VERDICTS = ("success", "partial", "failure")
-# What the guide's reader says of the ten chosen runs, in their order. It gives the agreement that the guide shows.
-READERS_VERDICTS = [VERDICTS[key - 1] for key in (3, 2, 3, 2, 1, 3, 3, 2, 1, 1)]
 
 
 class Block(NamedTuple):
@@ -35,7 +31,8 @@ def blocks(page):
 class Reader:
     """Runs `sh` and `python` blocks in a folder. A `text` block must be among the lines that the last one printed.
 
-    When a block starts the viewer, `use_viewer` is given the block and the address, and then Ctrl-C is pressed.
+    A block that begins with a file's name, as in `# check.py`, is saved as that file instead. When a block starts the
+    viewer, `use_viewer` is given the block and the address, and then Ctrl-C is pressed.
     """
 
     def __init__(self, folder, variables, use_viewer):
@@ -44,10 +41,16 @@ class Reader:
 
     def follow(self, block):
         if block.language == "text":
-            printed = [line.split() for line in self.printed.splitlines()]
-            assert [line for line in block.code.splitlines() if line.split() not in printed] == [], self.printed
+            assert [line for line in block.code.splitlines() if not self._has_printed(line)] == [], self.printed
+        elif name := re.match(r"# (\w+\.py)\n", block.code):
+            (self._folder / name[1]).write_text(block.code, "utf-8")
         else:
             self._run({"sh": ["bash", "-e", "-c"], "python": [sys.executable, "-c"]}[block.language], block)
+
+    def _has_printed(self, line):
+        """The width of spaces does not count, and `…` stands for words that are left out."""
+        pattern = ".*".join(map(re.escape, " ".join(line.split()).split("…")))
+        return any(re.fullmatch(pattern, " ".join(printed.split())) for printed in self.printed.splitlines())
 
     def _run(self, interpreter, block):
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
@@ -65,3 +68,9 @@ class Reader:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 raise
+
+
+def reader_in(folder, use_viewer=None, **variables):
+    inherited = {name: value for name, value in os.environ.items() if not re.search("(?i)^OPENAI_|_PROXY$", name)}
+    path = sysconfig.get_path("scripts") + os.pathsep + os.defpath
+    return Reader(folder, inherited | {"PATH": path} | variables, use_viewer)

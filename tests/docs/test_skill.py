@@ -1,15 +1,13 @@
 """The skill for coding agents. `integration/test_packaging.py` also gives it to the format's own validator."""
 
 import json
-import os
 import re
-import sysconfig
 
 import pytest
 import yaml
 
 from tests.analysis.model_server import answering, model_server, run_of
-from tests.docs.pages import ROOT, Block, Reader, blocks
+from tests.docs.pages import ROOT, Block, blocks, reader_in
 from tests.drivers.live.agents import eventually
 from tests.labels.stores import command
 from tests.viewer.served import Client
@@ -19,12 +17,6 @@ MANUAL = ROOT / "docs/judging.md"
 RUNS, DRAWN = 100, 40
 # The format advises at most 5,000 tokens, and a token of English has at least three characters.
 MOST_CHARACTERS = 15_000
-
-
-def reader_in(folder, use_viewer=None, **variables):
-    inherited = {name: value for name, value in os.environ.items() if not re.search("(?i)^OPENAI_|_PROXY$", name)}
-    path = sysconfig.get_path("scripts") + os.pathsep + os.defpath
-    return Reader(folder, inherited | {"PATH": path} | variables, use_viewer)
 
 
 def test_the_manual_saves_the_skill_where_the_format_wants_it(tmp_path):
