@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from otel_runtree.model.item_parts import Usage
 
 DAY_NS = 86_400 * 10**9
 MEDIA = ("audio", "image", "video")
+_MEDIA_KEYS = [f"{side}_{medium}" for medium in MEDIA for side in ("input", "output", "cache_read")]
+_MEDIA_RATES, _NO_MEDIA_RATES = attrgetter(*_MEDIA_KEYS), (None,) * len(_MEDIA_KEYS)
 
 
 class Extras(Struct, frozen=True):
@@ -63,6 +66,10 @@ class Rates(Struct, frozen=True, gc=False):
             implied |= {f"cache_read_{one}": stated[f"input_{one}"] for one in MEDIA if f"input_{one}" in stated}
         return cls(**{**implied, **stated, "input": fresh, "output": output, "cache_write": write})
 
+    @property
+    def has_media_rates(self) -> bool:
+        return _MEDIA_RATES(self) != _NO_MEDIA_RATES
+
     def surcharge(self, side: str, medium: str) -> float:
         """How much more than text a medium costs, as `input`, `cache_read` or `output`."""
         rate: float | None = getattr(self, f"{side}_{medium}")
@@ -112,6 +119,10 @@ class Schedule(Struct, frozen=True):
             tokens.get("output_audio") and rates.output_audio is None
         ):
             yield no_rate("audio tokens", model)
+        if rates.has_media_rates:
+            yield from self._media_doubts(rates, model, usage, extras)
+
+    def _media_doubts(self, rates: Rates, model: str, usage: Usage, extras: Extras) -> Iterator[str]:
         for side, total in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             priced = [medium for medium in MEDIA if rates.surcharge(side, medium)] if total else []
             if (side == "output" or self.is_for_media) and not extras.is_split(side, priced):
@@ -130,7 +141,7 @@ class Schedule(Struct, frozen=True):
             matters = rates.surcharge("cache_read", medium) != rates.surcharge("input", medium)
             if (
                 matters
-                and 0 < tokens.get(f"input_{medium}", 0) < prompt
+                and 0 < extras.tokens.get(f"input_{medium}", 0) < prompt
                 and not extras.is_split("cache_read", [medium])
             ):
                 yield (

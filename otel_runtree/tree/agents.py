@@ -100,9 +100,9 @@ def _adopt_helpers(tree: Tree) -> bool:
             if is_beside and request.llm.end <= llm.start and llm.end <= request.read_by.start:
                 tree.decisions.move(Rule.RAN_IN_THE_CALL, llm, tool)
                 adopted = True
-        by_result |= {
-            request.result.text: request for request in llm.requests if request.result and request.result.text
-        }
+        for request in llm.requests:
+            if request.result and request.result.text:
+                by_result[request.result.text] = request
     return adopted
 
 

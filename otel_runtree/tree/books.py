@@ -61,9 +61,14 @@ def _phrases(text: str) -> Iterator[tuple[str, ...]]:
 
 def _check_messages(tree: Tree, shown: Shown) -> None:
     for run in tree.runs:
-        missing = [role for role, text in _texts_of(run) if shown.lacks(text)]
+        if run.kind != "llm" and run.kind != "tool":
+            continue
         # A result that the model was given in other words has a warning of its own.
-        if missing := [role for role in missing if role != "tool" or not _has_differing_result(run)]:
+        if missing := [
+            role
+            for role, text in _texts_of(run)
+            if shown.lacks(text) and (role != "tool" or not _has_differing_result(run))
+        ]:
             run.warn(
                 "unshown_content",
                 f"This run's span holds a message in the {missing[0]} role that no turn shows, and that is no copy of "
@@ -93,9 +98,13 @@ def _texts_of(run: Run) -> Iterator[tuple[str, str]]:
     elif run.kind == "llm":
         before: Sequence[Message] = run.previous.inputs if run.previous else ()
         known = len(before) if run.inputs[: len(before)] == before else 0
-        yield from (("system", text) for text in run.instructions)
-        yield from ((message.role, message.text) for message in run.inputs[known:])
-        yield from (("assistant", facts.reply.text) for facts in run.spans if facts.reply and not facts.reply.unparsed)
+        for text in run.instructions:
+            yield "system", text
+        for message in run.inputs[known:]:
+            yield message.role, message.text
+        for facts in run.spans:
+            if facts.reply and not facts.reply.unparsed:
+                yield "assistant", facts.reply.text
 
 
 def _check_totals(tree: Tree) -> None:

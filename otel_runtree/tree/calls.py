@@ -16,13 +16,14 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from otel_runtree.dialects.discovery import unknown_names
 from otel_runtree.dialects.failure import asks_for_approval, reads_as_failure
 from otel_runtree.tree.evidence import calls as tests
-from otel_runtree.tree.hierarchy import Tree, in_time
+from otel_runtree.tree.hierarchy import Tree
 from otel_runtree.tree.results import has_a_value
 from otel_runtree.tree.rules import Rule
 from otel_runtree.tree.run import Request, Run
@@ -45,6 +46,9 @@ class Naming(IntEnum):
     TOOL = 4
 
 
+_TOO_VAGUE_FOR_ORDER = (Naming.UNTYPED_SPAN, Naming.NAMELESS_TOOL)
+
+
 class Evidence(NamedTuple):
     """What speaks for a pair, the weightiest first: ids, then content, then nesting, and last the clocks."""
 
@@ -65,15 +69,15 @@ class Evidence(NamedTuple):
 
     def rule(self) -> Rule | None:
         """The best reason for the pair, or None if a name is all that the two share."""
-        reasons = (
-            (self.same_id, Rule.SAME_ID),
-            (self.only_result or (self.same_result and self.holds_arguments), Rule.SAME_RESULT),
-            (self.holds_arguments, Rule.SAME_ARGUMENTS),
-            (self.in_order_beside or self.in_time_beside, Rule.SAME_ENCLOSING_RUN),
-            (self.in_time, Rule.SAME_TIME),
-            (self.in_order, Rule.SAME_ORDER),
-        )
-        return next((rule for holds, rule in reasons if holds), None)
+        if self.same_id:
+            return Rule.SAME_ID
+        if self.only_result or (self.same_result and self.holds_arguments):
+            return Rule.SAME_RESULT
+        if self.holds_arguments:
+            return Rule.SAME_ARGUMENTS
+        if self.in_order_beside or self.in_time_beside:
+            return Rule.SAME_ENCLOSING_RUN
+        return Rule.SAME_TIME if self.in_time else Rule.SAME_ORDER if self.in_order else None
 
 
 def join_calls(tree: Tree) -> None:
@@ -171,12 +175,17 @@ class _Assignment:
         self._outcomes: Counter[tuple[str, str]] = Counter()
         self._surroundings = _Surroundings(tree)
         _pass_openings_up(tree)
-        wanted = {key for request in requests for key in _keys_of(request)}
+        self._askers: dict[Hashable, list[Request]] = {}
+        """The requests by the same keys, in order of their model calls."""
+        for request in requests:
+            for key in _keys_of(request):
+                self._askers.setdefault(key, []).append(request)
         for run in tree.by_start:
             if not run.request and run.parent and run.kind not in ("llm", "embedding"):
-                self._outcomes[run.name, without_spaces(run.outcome)] += 1
+                if outcome := run.outcome:
+                    self._outcomes[run.name, without_spaces(outcome)] += 1
                 for key, naming in _keys_of_run(run):
-                    if key in wanted and (key, run) not in self._naming:
+                    if key in self._askers and (key, run) not in self._naming:
                         self._pools.setdefault(key, []).append(run)
                         self._naming[key, run] = naming
 
@@ -196,12 +205,8 @@ class _Assignment:
     def _candidates(self) -> dict[Request, dict[Run, None]]:
         """For each request the runs worth weighing, found through dictionaries and never by trying every pair."""
         found: dict[Request, dict[Run, None]] = {request: {} for request in self._requests}
-        askers: dict[Hashable, list[Request]] = {}
-        for request in self._requests:
-            for key in _keys_of(request):
-                askers.setdefault(key, []).append(request)
         for key, pool in self._pools.items():
-            requests = askers[key]
+            requests = self._askers[key]
             for content in _CONTENTS if len(requests) + len(pool) > 2 else ():
                 for likes, runs in _groups(requests, pool, content):
                     self._note_order(key, likes, runs, found)
@@ -221,24 +226,23 @@ class _Assignment:
         self, key: Hashable, requests: list[Request], runs: list[Run], found: dict[Request, dict[Run, None]]
     ) -> None:
         """As many runs as requests go first with first, which holds however far the tools' clock is off."""
-        best = max(self._naming[key, run] for run in runs)
-        runs = [run for run in runs if self._naming[key, run] == best]
-        if best in (Naming.UNTYPED_SPAN, Naming.NAMELESS_TOOL):
+        best = max([self._naming[key, run] for run in runs])
+        if best in _TOO_VAGUE_FOR_ORDER:
             return
-        by_place = _groups(requests, runs, _PLACE)
-        for is_beside, (likes, pool) in ((False, (requests, runs)), *((True, group) for group in by_place)):
+        runs = [run for run in runs if self._naming[key, run] == best]
+        for likes, pool in [(requests, runs), *_groups(requests, runs, _PLACE)]:
             for request, run in zip(likes, pool, strict=True) if len(likes) == len(pool) else ():
-                self._in_order[request, run] = is_beside or self._in_order.get((request, run), False)
+                self._in_order[request, run] = likes is not requests or self._in_order.get((request, run), False)
                 found[request][run] = None
 
     def _weigh(self, request: Request, run: Run) -> Evidence | None:
         """None if something rules the pair out."""
-        same_id, same_result = tests.has_the_id(request, run), tests.gave_the_result(request, run)
-        naming = max(self._naming.get((key, run), Naming.OTHER) for key in _keys_of(request))
-        is_in_time = tests.is_in_time(request, run)
         if tests.contains_the_request(request, run) or tests.has_another_calls_id(request, run):
             return None
-        if not same_id and (not naming or tests.was_given_other_arguments(request, run)):
+        same_id, same_result = tests.has_the_id(request, run), tests.gave_the_result(request, run)
+        naming = max([self._naming.get((key, run), Naming.OTHER) for key in _keys_of(request)])
+        is_in_time = tests.is_in_time(request, run)
+        if not same_id and (not naming or (not same_result and tests.was_given_other_arguments(request, run))):
             return None
         if not (same_id or is_in_time) and tests.gave_another_result(request, run):
             return None
@@ -301,12 +305,17 @@ def _keys_of_run(run: Run) -> Iterator[tuple[Hashable, Naming]]:
     if run.kind != "chain":
         yield name_key(run.name), Naming.AGENT if run.kind == "agent" else Naming.TOOL
     if run.kind == "chain" or not run.name_is_chosen:
-        yield from ((name_key(word), Naming.UNTYPED_SPAN) for word in (run.name, *_WORDS.findall(run.name)))
+        yield from _keys_of_words(run.name)
     if run.kind == "chain" and run.spans and not (run.kind_is_stated or run.is_wrapper):
         # A span of an unknown convention has the tool's name under some key.
         yield from ((name_key(name), Naming.UNTYPED_SPAN) for name in unknown_names(run.spans[0].fields))
     if run.kind == "tool" and not run.name_is_chosen:
         yield run.enclosing_run, Naming.NAMELESS_TOOL
+
+
+@lru_cache(maxsize=1024)
+def _keys_of_words(name: str) -> list[tuple[Hashable, Naming]]:
+    return [(name_key(word), Naming.UNTYPED_SPAN) for word in (name, *_WORDS.findall(name))]
 
 
 def _only_waited(run: Run) -> bool:
@@ -351,7 +360,7 @@ def _groups(
     requests: Sequence[Request], runs: Sequence[Run], likeness: _Likeness
 ) -> list[tuple[list[Request], list[Run]]]:
     groups: dict[Hashable, tuple[list[Request], list[Run]]] = {}
-    for request in sorted(requests, key=lambda request: (in_time(request.llm), request.position)):
+    for request in requests:
         groups.setdefault(likeness.of_request(request), ([], []))[0].append(request)
     for run in runs:
         if (key := likeness.of_run(run)) is not None and key in groups:

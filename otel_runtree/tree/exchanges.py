@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any, NamedTuple
 
 from otel_runtree.dialects.message import without_placeholders
@@ -189,10 +189,20 @@ def has_run(run: Run | None) -> bool:
 
 
 def voice_of(llm: Run) -> Voice:
-    within_agent = takewhile(lambda run: run is not llm.agent, nearest_above(llm))
-    step = next((run.name for run in within_agent if run.is_step), None)
     opening = _DIGITS.sub("0", llm.instructions[0][:_VOICE_LENGTH].partition("\n")[0]) if llm.instructions else None
-    return Voice(llm.agent.name if llm.agent else None, step, opening)
+    return Voice(llm.agent.name if llm.agent else None, _step_around(llm), opening)
+
+
+def _step_around(llm: Run) -> str | None:
+    """The name of the nearest step within the call's own agent."""
+    above = llm.parent
+    for _ in range(_NEAREST_SPANS):
+        if above is None or above is llm.agent:
+            break
+        if above.is_step:
+            return above.name
+        above = above.parent
+    return None
 
 
 def is_closing(llm: Run) -> bool:
@@ -213,7 +223,7 @@ def exchanges_by_task(tree: Tree) -> dict[Run | None, list[Exchange]]:
     ending_in: dict[Run | None, Exchange] = {}
     for place, llm in enumerate(llm for llm in tree.llms if not llm.is_silent):
         exchange, voice = ending_in.get(llm.previous), voice_of(llm)
-        is_prompted = any(message.role == "user" for message in llm.inputs[-1:])
+        is_prompted = bool(llm.inputs) and llm.inputs[-1].role == "user"
         if exchange and exchange.voice == voice and not is_prompted and not is_closing(exchange.calls[-1]):
             del ending_in[llm.previous]
             exchange.calls.append(llm)

@@ -62,7 +62,7 @@ class Tree:
             run.enclosing_run = run.agent = run.shown_as = run.merged_into = run.tool = None
             run.previous = run.request = run.opened_by = None
             run.requests = run.resumed = ()
-            run.refused = {}
+            run.refused.clear()
             run.children = run.members = []
 
 

@@ -81,12 +81,13 @@ class _History:
         speakers, outer, heard = self._speakers, llm.enclosing_run, _message_before(llm.inputs, len(llm.inputs))
         for key in match_keys(reply):
             speakers[key] = speakers[key, outer] = speakers[key, heard] = speakers[key, outer, heard] = llm
-        if not llm.requests:
+        if reply.calls and not llm.requests:
             llm.requests = [Request(call, llm, at, decoded(call.arguments)) for at, call in enumerate(reply.calls)]
             for request in llm.requests:
                 request.read_by = llm if request.call.is_completed else None
+                if request.call.id:
+                    self._requests[request.call.id] = request
             self._unindexed += llm.requests
-            self._requests |= {request.call.id: request for request in llm.requests if request.call.id}
 
     def read(self, llm: Run) -> None:
         inputs, last = llm.inputs, self._last_in.get(llm.enclosing_run)
@@ -116,25 +117,30 @@ class _History:
         new_messages = self._new_in_head(llm, head, speaker) if head else []
         if head and not speaker:
             new_messages += [result for result in results if result.call_id not in self._requests]
-        if head and self._holds_unrecorded_reply(head, new_messages):
+        if new_messages and self._holds_unrecorded_reply(head, new_messages):
             llm.warn(
                 "missing_reply",
                 "This call's history holds a reply that no span of the trace made, so a model call is missing, and its "
                 "tokens with it. The reply is shown as replayed. Check that every client is instrumented.",
             )
-        last_unknown = max((at for at, message in enumerate(new_messages) if message.role != "user"), default=-1)
-        llm.replayed_count = len(new_messages) if not speaker else last_unknown + 1
+        llm.replayed_count = _up_to_the_users_words(new_messages) if speaker else len(new_messages)
         if len(results) < len(tail):
             anchor = speaker or (head[-1].text if head else None)
             new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
         # Another call may be given a retelling under the user's role, where only its words show it to be a replay.
-        retold = [*head, *results] if speaker and head and self._is_retelling(head, speaker) else []
-        for message in chain(new_messages, (message for message in retold if not self._was_said(message))):
-            for key in match_keys(message):
-                if self._sorted_texts is not None and key not in self._heard_by:
-                    insort(self._sorted_texts, key)
-                self._heard_by[key] = llm
+        is_retelling = speaker and head and self._is_retelling(head, speaker)
+        for message in new_messages:
+            self._note_heard(message, llm)
+        for message in (*head, *results) if is_retelling else ():
+            if not self._was_said(message):
+                self._note_heard(message, llm)
         llm.new_messages = new_messages
+
+    def _note_heard(self, message: Message, llm: Run) -> None:
+        for key in match_keys(message):
+            if self._sorted_texts is not None and key not in self._heard_by:
+                insort(self._sorted_texts, key)
+            self._heard_by[key] = llm
 
     def _is_retelling(self, head: Sequence[Message], speaker: Run) -> bool:
         """True if the head is the speaker's input and reply, and ends in words that the framework added to them."""
@@ -170,7 +176,8 @@ class _History:
         if (first_piece := _first_piece(llm.inputs, at)) < at:
             keys.append(joined(llm.inputs[first_piece : at + 1]).text)
         # A loop that retells its calls in prose still gives their ids.
-        keys += [f"\0{word}" for word in _ID.findall(llm.inputs[at].text, 0, _LENGTH_WITH_AN_ID)]
+        if text := llm.inputs[at].text:
+            keys += [f"\0{word}" for word in _ID.findall(text, 0, _LENGTH_WITH_AN_ID)]
         for key in keys:
             if speaker := get((key, outer, heard)) or get((key, outer)) or get((key, heard)) or get(key):
                 return speaker
@@ -227,6 +234,15 @@ class _History:
             else:
                 unpaired.append(result)
         waiting = [request for request in asked if request.result is None]
+        if unpaired:
+            self._pair_without_ids(unpaired, waiting, speaker, reader, has_start)
+        for request in waiting:
+            request.read_by = request.read_by or (None if reader is speaker else reader)
+
+    def _pair_without_ids(
+        self, unpaired: Sequence[Message], waiting: list[Request], speaker: Run | None, reader: Run, has_start: bool
+    ) -> None:
+        """Remove from `waiting` each request that one of the results answers."""
         in_order = len(waiting) == len(unpaired) or (has_start and not any(result.call_id for result in unpaired))
         # Where a replay kept only some results of a tool that was called several times, their order tells nothing.
         missing = Counter(request.call.name for request in waiting) - Counter(
@@ -246,8 +262,6 @@ class _History:
                 self._drop(Rule.REPLAYED_HISTORY, reader, result)
             else:
                 reader.unpaired_results = [*reader.unpaired_results, result]
-        for request in waiting:
-            request.read_by = request.read_by or (None if reader is speaker else reader)
 
     def _answer(self, request: Request, result: Message, reader: Run) -> None:
         self._drop(Rule.TOOL_RESULT, reader, result)
@@ -265,7 +279,7 @@ class _History:
             llm.inserted = [head[0]]
             self._heard_by[head[0].text] = llm
         replays_unknown_call = False
-        for at, message in self._with_chunks_joined(head, known, end):
+        for at, message in self._with_chunks_joined(head, known, end) if known < end else ():
             if message.role == "tool":
                 if request := self._requests.get(message.call_id or ""):
                     self._answer(request, message, llm)
@@ -367,6 +381,8 @@ class _History:
                 self._by_task.setdefault(task, []).append(request)
                 self._with_long_tasks += [(request, task)] if self._may_delegate and is_distinctive(task) else []
         self._unindexed = []
+        if not self._by_task:
+            return None
 
         def is_over(request: Request) -> bool:
             outer = request.llm.enclosing_run
@@ -380,6 +396,14 @@ class _History:
                 request.opened_a_conversation = True
                 return request
         return None
+
+
+def _up_to_the_users_words(messages: Sequence[Message]) -> int:
+    """How many messages stand before those of the user's at the end."""
+    count = len(messages)
+    while count and messages[count - 1].role == "user":
+        count -= 1
+    return count
 
 
 def _enclosing_name(llm: Run) -> str | None:

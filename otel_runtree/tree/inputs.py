@@ -56,12 +56,12 @@ class Inputs:
             return
         self._added.add(llm)
         agent, at_ns = llm.agent or llm, at_ns or llm.start
-        if llm.aside_rule:
+        if llm.replayed_count and llm.aside_rule:
             self._add_history(agent, llm)
         self._add_questions_of_asides(llm, at_ns)
         for position, text in enumerate(llm.instructions):
             self._add_instructions(agent, llm, f"system{position}", text, at_ns)
-        if not llm.aside_rule:
+        if llm.replayed_count and not llm.aside_rule:
             self._add_history(agent, llm)
         for position, result in enumerate(llm.unpaired_results):
             self._add_unpaired_result(llm, position, result)

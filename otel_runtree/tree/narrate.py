@@ -82,7 +82,7 @@ class _Narrator:
         if run in self._entered or (run.kind == "tool" and not (run.spans or run.request)):
             return
         kind, todo = run.kind, self._todo
-        if causes := [cause for cause in _causes_of(run) if cause not in self._entered]:
+        if kind == "llm" and (causes := [cause for cause in _causes_of(run) if cause not in self._entered]):
             todo += [(self._enter, run), *((self._enter, cause) for cause in reversed(causes))]
             return
         self._entered.add(run)
@@ -268,8 +268,10 @@ class _Narrator:
 
     def _last_turn_in(self, run: Run) -> Turn | None:
         turns = self._conversation.turns
-        within = (turns[at] for at in reversed(range(self._first_turn[run], len(turns))))
-        return next((turn for turn in within if not turn.aside or run.aside_rule), None)
+        for at in reversed(range(self._first_turn[run], len(turns))):
+            if run.aside_rule or not turns[at].aside:
+                return turns[at]
+        return None
 
     def _add_own_answer(self, agent: Run) -> None:
         """An agent that did not end on a model's answer may have recorded one of its own."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import StrEnum
 
 
-class Rule(Enum):
+class Rule(StrEnum):
     # These change what a span is, or where it hangs.
     NOT_WORK = "it records no work of its own, as a pending span or a stand-in for usage does"
     HOLDS_AGENT_LOOP = "its children are the parts of an agent's loop"

@@ -127,7 +127,10 @@ class Run(Struct, eq=False):
 
     @property
     def exception(self) -> str:
-        return next((facts.exception for facts in self.spans if facts.exception), "")
+        for facts in self.spans:
+            if facts.exception:
+                return facts.exception
+        return ""
 
     @property
     def status_message(self) -> str:
@@ -184,7 +187,7 @@ class Run(Struct, eq=False):
     def stated(self, field: Field) -> Any:
         """A field from the first of its spans that has it."""
         for facts in self.spans:
-            if (value := facts.fields.get(field)) is not None:
+            if field in facts.fields.sources and (value := facts.fields.get(field)) is not None:
                 return value
         return None
 

@@ -81,7 +81,8 @@ def _take_own_figure(run: Run) -> None:
 def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
     tokens: dict[str, int] = {}
     for facts in reversed(run.spans):
-        tokens |= (facts.stated_usage and facts.stated_usage.by_modality) or {}
+        if facts.stated_usage and facts.stated_usage.by_modality:
+            tokens |= facts.stated_usage.by_modality
     web_searches, file_searches = searches_in(run.reply, run.hosted_results)
     cost = prices.cost(
         run.model,

@@ -218,10 +218,14 @@ def call_key(call: Call) -> str:
 
 def match_keys(message: Message) -> list[str]:
     """The keys by which a replay of the message may be recognised, the most specific first."""
-    keys = [message.text] if message.text else []
-    if not message.calls:
-        return keys
-    keys[:0] = [f"\0{call.id}" for call in message.calls if call.id]
-    if without_ids := [call for call in message.calls if not call.id]:
+    keys, without_ids = [], []
+    for call in message.calls:
+        if call.id:
+            keys.append(f"\0{call.id}")
+        else:
+            without_ids.append(call)
+    if message.text:
+        keys.append(message.text)
+    if without_ids:
         keys += [*map(call_key, without_ids), *(f"\0\0{call.name}" for call in without_ids)]
     return keys

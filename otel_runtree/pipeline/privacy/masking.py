@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, TypeAlias
@@ -70,7 +70,8 @@ class Rules:
         )
 
     def leave_value_alone(self, value: Any, more_texts: Iterable[str | None] = ()) -> bool:
-        texts = set(_texts_in(value, "", 0))
+        texts: set[str | None] = set()
+        _collect_texts(value, "", 0, texts)
         return None not in texts and self.leave_alone(list(filter(None, texts.union(more_texts))))
 
 
@@ -233,23 +234,23 @@ def _only_shown_in(value: Any, text: str, label: str = "") -> Any:
     return value if value is None or is_mask or any(form in text for form in forms) else WITHHELD
 
 
-def _texts_in(value: Any, label: str, depth: int) -> Iterator[str | None]:
-    """Each string and large number in a value, after its key. None stands for bytes or too deep a part."""
+def _collect_texts(value: Any, label: str, depth: int, texts: set[str | None]) -> None:
+    """Add each string and large number in a value, after its key. None stands for bytes or too deep a part."""
     if isinstance(value, bytes) or depth > _MAX_DEPTH:
-        yield None
+        texts.add(None)
     elif isinstance(value, dict):
         for key, part in value.items():
             if isinstance(part, str) or _is_scanned(part):
-                yield f"{key}{LABEL_END}{part}"
+                texts.add(f"{key}{LABEL_END}{part}")
             else:
-                yield str(key)
+                texts.add(str(key))
                 if not isinstance(part, (int, float)):
-                    yield from _texts_in(part, key, depth + 1)
-    elif isinstance(value, list | tuple):
+                    _collect_texts(part, key, depth + 1, texts)
+    elif isinstance(value, (list, tuple)):
         for part in value:
-            yield from _texts_in(part, label, depth + 1)
+            _collect_texts(part, label, depth + 1, texts)
     elif isinstance(value, str) or _is_scanned(value):
-        yield f"{label}{LABEL_END}{value}"
+        texts.add(f"{label}{LABEL_END}{value}")
 
 
 def _call_redactor(redactor: Callable[[str], str], text: str) -> str | None:

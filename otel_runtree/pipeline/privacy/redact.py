@@ -303,7 +303,10 @@ def _cut(item: Item, limit: int) -> None:
             turn.text, turn.arguments = _shorten(turn.text, limit), None
             turn.quotes = (turn.quotes or [])[: turn.text.count(QUOTE_MARK)] or None
     item.scores = [_with_texts_changed(score, partial(_shorten, limit=limit)) for score in item.scores]
-    _cut_values(item, limit)
+    # One value can be too long only if all of them together are.
+    values = [turn.arguments for turn in item.conversation], [run.parameters for run in item.run_tree], item.agents
+    if len(json.encode(values)) > limit:
+        _cut_values(item, limit)
 
 
 def _cut_values(item: Item, limit: int) -> None:

@@ -38,15 +38,10 @@ def has_the_id(request: Request, run: Run) -> bool:
 def has_another_calls_id(request: Request, run: Run) -> bool:
     """Google's ADK and others give tool spans ids of their own, so only ids of one prefix and length contradict."""
     asked_id, recorded_id = request.call.id, run.call_id
-    prefix = _ID_PREFIX.match(asked_id or "")
-    return bool(
-        prefix
-        and asked_id
-        and recorded_id
-        and asked_id != recorded_id
-        and len(asked_id) == len(recorded_id)
-        and recorded_id.startswith(prefix[0])
-    )
+    if not (asked_id and recorded_id) or asked_id == recorded_id or len(asked_id) != len(recorded_id):
+        return False
+    prefix = _ID_PREFIX.match(asked_id)
+    return prefix is not None and recorded_id.startswith(prefix[0])
 
 
 def contains_the_request(request: Request, run: Run) -> bool:
@@ -65,9 +60,9 @@ def was_given_other_arguments(request: Request, run: Run) -> bool:
 def gave_the_result(request: Request, run: Run) -> bool:
     """A loop passes an exception on inside words of its own, and a framework may write JSON with other spacing."""
     given = request.result.text if request.result else ""
-    if not (given and run.outcome):
+    if not (given and (outcome := run.outcome)):
         return False
-    is_equal = given == run.outcome or without_spaces(given) == without_spaces(run.outcome)
+    is_equal = given == outcome or without_spaces(given) == without_spaces(outcome)
     return is_equal or (is_distinctive(run.exception) and quotes(given, run.exception))
 
 
