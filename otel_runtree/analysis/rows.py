@@ -105,7 +105,7 @@ class Rows:
         return self._blocks
 
     def add(self, number: int, item: Item, location: ItemLocation) -> None:
-        call_totals = _call_totals(item)
+        call_totals = call_totals_of(item)
         self.copies.append((number, 0, *location, *_columns(item, call_totals)))
         for kind, by_name in call_totals.items():
             for name, totals in by_name.items():
@@ -207,7 +207,7 @@ def _kind_and_name(run: RunNode, agent_ids: set[str]) -> tuple[str | None, str]:
     return "agent" if run.kind or run.name in agent_ids else None, run.name
 
 
-def _call_totals(item: Item) -> dict[str, dict[str, _CallTotals]]:
+def call_totals_of(item: Item) -> dict[str, dict[str, _CallTotals]]:
     """The item's tools, agents and models, by kind and name.
 
     A run's usage covers its descendants. An agent's own leaves out that of the agents beneath it, and likewise for a

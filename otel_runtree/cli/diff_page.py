@@ -71,15 +71,16 @@ def serve_page(a: Side, b: Side, changes: Sequence[CaseChange], paths: Sequence[
 
 
 def save_page(a: Side, b: Side, changes: Sequence[CaseChange], given: Mapping[str, Any]) -> None:
-    from otel_runtree.viewer.page import DIFF_PAGE, render
+    from otel_runtree.viewer.page import DIFF_PAGE, PageTooLarge, saved_page
     from otel_runtree.viewer.side_by_side import DiffSite
 
     names = _names(a, b, given)
     try:
-        saved = DiffSite((a, b), names, changes).saved()
+        write_file(given["out"], saved_page(" → ".join(names), DiffSite((a, b), names, changes).saved(), DIFF_PAGE))
+    except PageTooLarge as error:
+        raise click.ClickException(f"{error}; choose fewer runs with --where or --since, or use --view") from None
     except ValueError as error:
         raise click.ClickException(str(error)) from None
-    write_file(given["out"], render(" → ".join(names), saved, page=DIFF_PAGE).encode())
     print_stderr_line(f"wrote {counted(len(changes), 'case')} to {given['out']}")
 
 

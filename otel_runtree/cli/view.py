@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,12 +39,14 @@ from otel_runtree.storage.copies import record_copy
 from otel_runtree.viewer.assignments import Assignments
 from otel_runtree.viewer.catalog import Catalog
 from otel_runtree.viewer.labelling import Labelling, binding_warnings
-from otel_runtree.viewer.page import render
+from otel_runtree.viewer.page import PageTooLarge, check_size, render, saved_page
 from otel_runtree.viewer.scope import Scope
 from otel_runtree.viewer.watcher import IndexWatcher
 
 # A shell glob can give hundreds of paths, so the page's title names only the first few.
 _PATHS_IN_TITLE = 3
+# This many runs tell a saved page's size well enough, and take a fraction of a second to read.
+_RUNS_SAMPLED = 100
 
 
 class _Study(NamedTuple):
@@ -150,20 +152,43 @@ def _check_scope(catalog: Catalog) -> None:
 
 
 def _save(catalog: Catalog, given: Mapping[str, Any], title: str, out: Path) -> None:
-    # A condition may quote what the runs are redacted of, such as a user's address.
-    narrowed_by = list(map(Redactor(resolve(ItemSettings, given)).text, catalog.scope.flags))
     with closing(catalog.index) as index:
         index.update()
         if index.has_stored_items:
             warn_of_flags_that_need_spans(given)
-        saved, problems = list(catalog.saved_items()), [*index.problems, *catalog.problems]
-    for problem in problems:
-        print_stderr_line(problem)
-    if saved or not problems:
-        write_file(out, render(title, {"items": saved, "narrowed_by": narrowed_by}).encode())
-        record_copy("export", index.paths, out)
-        print_stderr(f"wrote {counted(len(saved), 'run')} to {out}")
+        for problem in (problems := [*index.problems, *catalog.problems]):
+            print_stderr_line(problem)
+        if catalog.totals()[0] or not problems:
+            # A condition may quote what the runs are redacted of, such as a user's address.
+            narrowed_by = list(map(Redactor(resolve(ItemSettings, given)).text, catalog.scope.flags))
+            written = _write_page(catalog, title, narrowed_by, out)
+            record_copy("export", index.paths, out)
+            print_stderr(f"wrote {counted(written, 'run')} to {out}")
     sys.exit(1 if problems else 0)
+
+
+def _write_page(catalog: Catalog, title: str, narrowed_by: list[str], out: Path) -> int:
+    """Returns the number of runs on the page."""
+    runs, written, progress = catalog.totals()[0], 0, ProgressLine()
+
+    def items() -> Iterator[object]:
+        nonlocal written
+        for written, item in enumerate(catalog.saved_items(), 1):
+            progress.show("saving", written, runs)
+            yield item
+
+    try:
+        if runs > _RUNS_SAMPLED:
+            check_size(catalog.saved_items(_RUNS_SAMPLED), runs)
+        write_file(out, saved_page(title, {"items": items(), "narrowed_by": narrowed_by}))
+    except PageTooLarge as error:
+        raise click.ClickException(
+            f"cannot save {counted(runs, 'run')}: {error}; choose fewer with --since, --where or --id, "
+            "or with `otel-runtree select`, or leave out --out to serve them all"
+        ) from None
+    finally:
+        progress.clear()
+    return written
 
 
 def _serve(catalog: Catalog, given: Mapping[str, Any], study: _Study | None, title: str, serving: Serving) -> None:

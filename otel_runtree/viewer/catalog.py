@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import random
 from array import array
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -12,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from otel_runtree.analysis.display import figures
-from otel_runtree.analysis.index import Index
-from otel_runtree.analysis.rows import searched_texts
+from otel_runtree.analysis.index import Index, number_in
+from otel_runtree.analysis.rows import call_totals_of, searched_texts
 from otel_runtree.analysis.words import folded_words
 from otel_runtree.model.erasure import trace_ids_of
 from otel_runtree.model.item import Item
@@ -37,11 +38,6 @@ _OWN_LABEL_FILTERS = ("labelled", "unlabelled")
 # A batch job can link to thousands of traces, which would not fit in a run's heading.
 _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
-_GROUPS_BY_ITEM = """
-    SELECT id, kind, name, calls, call_totals.failures FROM call_totals JOIN items USING (number) WHERE kind != 'model'
-    UNION SELECT id, 'version', version, 1, status IS 'error' FROM items WHERE version != ''
-    UNION SELECT id, 'signal', name, 1, 0 FROM signals JOIN items USING (number)
-"""
 
 
 class _Matches(NamedTuple):
@@ -189,15 +185,15 @@ class Catalog:
         names = [question.name for question in questions if question.type != "text"]
         return label_counts(self.index, self._matches({}, frozenset()).numbers, names)
 
-    def saved_items(self) -> Iterator[dict[str, object]]:
-        """Every run, with what a saved page needs to search, filter and count without the index."""
-        groups: dict[str, list[Any]] = {}
-        for item_id, *group in self.index.query(_GROUPS_BY_ITEM):
-            groups.setdefault(item_id, []).append(group)
+    def saved_items(self, sample_size: int | None = None) -> Iterator[dict[str, object]]:
+        """Every run or a random sample, with what a saved page needs to search, filter and count without the index."""
         ids = dict(self.index.query("SELECT number, id FROM items"))
         originals = {ids.get(number): ids.get(original) for number, original in self.index.usage_originals().items()}
         condition = self._in_scope().condition
         saved_ids = {item_id for [item_id] in self.index.query(f"SELECT id FROM items WHERE {condition}")}
+        if sample_size is not None:
+            numbers = sorted(number for number, item_id in ids.items() if item_id in saved_ids)
+            condition = number_in(random.Random(0).sample(numbers, min(sample_size, len(numbers))))
         for item in self.index.items(condition):
             if detail := self.detail(item):
                 # The file may go to other people, so it must not hold even the task of a run that was left out.
@@ -211,7 +207,7 @@ class Catalog:
                     "summary": detail.summary,
                     "detail": detail,
                     "search_text": search_text,
-                    "groups": groups.get(item.id, []),
+                    "groups": _groups_of(item, detail.summary),
                     "repeats_usage_of": originals.get(item.id),
                 }
 
@@ -287,6 +283,19 @@ class Catalog:
             PageLink(trace_id, linking_span_id, run_ids.get(span_id), item_id, task, incoming=True)
             for trace_id, linking_span_id, span_id, item_id, task in rows
         ]
+
+
+def _groups_of(item: Item, summary: Summary) -> list[tuple[str, str, int, int]]:
+    """The kind and name of each group of the overview that the run counts in, with its uses and its failures there."""
+    call_totals = call_totals_of(item)
+    groups = [
+        (kind, name, totals.calls, totals.failures)
+        for kind in ("agent", "tool")
+        for name, totals in call_totals[kind].items()
+    ]
+    groups += [("signal", name, 1, 0) for name in summary.signals]
+    groups += [("version", item.version, 1, int(summary.outcome == "error"))] if item.version else []
+    return sorted(groups)
 
 
 def _summary(row: Sequence[Any], hidden_signal: str | None) -> Summary:

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
 import jinja2
 import msgspec
+
+MAX_SAVED_BYTES = 500_000_000
+"""A saved page reads its data as one string, and Chromium cannot make one of more than 2**29 - 24 characters."""
+
+
+class PageTooLarge(Exception):
+    def __init__(self, size: int | None = None) -> None:
+        about = f"about {size / 1e6:,.0f} MB" if size else "too large"
+        super().__init__(f"the page would be {about}, and a browser opens at most {MAX_SAVED_BYTES / 1e6:,.0f} MB")
 
 
 class Page(NamedTuple):
@@ -35,23 +45,67 @@ DIFF_PAGE = Page(
 )
 
 
-def render(title: str, saved: object = None, labelling: object = None, page: Page = RUNS_PAGE) -> str:
+def render(title: str, labelling: object = None, page: Page = RUNS_PAGE) -> str:
+    """A page to serve."""
+    return "".join(_generate(title, page, None, None if labelling is None else _embedded(labelling).decode()))
+
+
+def saved_page(title: str, data: Mapping[str, object], page: Page = RUNS_PAGE) -> Iterator[bytes]:
+    """A page to save, piece by piece. An iterator in `data` becomes a list, of which one entry is held at a time.
+
+    Raises PageTooLarge as soon as the data passes the limit.
+    """
+    return map(str.encode, _generate(title, page, _within_limit(_json_pieces(data)), None))
+
+
+def check_size(sample: Iterable[object], count: int) -> None:
+    """Raise PageTooLarge at once if `count` entries like those of a random sample would pass the limit.
+
+    The largest tenth of the sample is left out, so that a few huge runs cannot refuse a page that would fit.
+    """
+    sizes = sorted(len(_embedded(entry)) for entry in sample)
+    usual = sizes[: len(sizes) * 9 // 10]
+    if usual and sum(usual) * count // len(usual) > MAX_SAVED_BYTES:
+        raise PageTooLarge(sum(sizes) * count // len(sizes))
+
+
+def _generate(title: str, page: Page, data: Iterator[str] | None, labelling: str | None) -> Iterator[str]:
     script = "\n".join(_asset(f"{name}.js") for name in page.scripts)
     style = "\n".join(_asset(f"{name}.css") for name in page.styles)
-    server = "'self'" if saved is None else "'none'"
+    server = "'self'" if data is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
         f"connect-src {server}; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
     template = jinja2.Environment(autoescape=True, loader=jinja2.FunctionLoader(_asset)).get_template(page.template)
-    embedded = {"data": _embedded(saved), "labelling": _embedded(labelling)}
-    return template.render(title=title, policy=policy, script=script, style=style, **embedded)
+    return template.generate(title=title, policy=policy, script=script, style=style, data=data, labelling=labelling)
 
 
-def _embedded(value: object) -> str | None:
+def _json_pieces(data: Mapping[str, object]) -> Iterator[bytes]:
+    yield b"{"
+    for position, (key, value) in enumerate(data.items()):
+        yield (b"," if position else b"") + _embedded(key) + b":"
+        if isinstance(value, Iterator):
+            yield b"["
+            yield from ((b"," if at else b"") + _embedded(entry) for at, entry in enumerate(value))
+            yield b"]"
+        else:
+            yield _embedded(value)
+    yield b"}"
+
+
+def _within_limit(pieces: Iterator[bytes]) -> Iterator[str]:
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece)) > MAX_SAVED_BYTES:
+            raise PageTooLarge
+        yield piece.decode()
+
+
+def _embedded(value: object) -> bytes:
     """Escaping `<` keeps a trace's text from closing the script element that holds it."""
-    return None if value is None else msgspec.json.encode(value).decode().replace("<", "\\u003c")
+    return msgspec.json.encode(value).replace(b"<", b"\\u003c")
 
 
 def _asset(name: str) -> str:

@@ -118,7 +118,7 @@ class DiffSite:
 
     def saved(self) -> dict[str, object]:
         """All that a page without a server needs."""
-        return {"cases": self.cases(), "details": [[case_id, self.case({"id": case_id})] for case_id in self._changes]}
+        return {"cases": self.cases(), "details": ([case_id, self.case({"id": case_id})] for case_id in self._changes)}
 
 
 class ChoosingSite:

@@ -5,7 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from otel_runtree.cli import main
+from otel_runtree.viewer import page
+from otel_runtree.viewer.catalog import Catalog
 from tests.analysis.display.items import MARKUP, save, team, with_everywhere
+from tests.analysis.made_items import answer, item_of, user, write
 from tests.labels.stores import current_labels
 from tests.viewer.items import support, worker
 from tests.viewer.served import Client, served
@@ -73,6 +76,49 @@ def test_a_saved_page_holds_its_runs_masked_and_inert(tmp_path):
     assert "<" not in data
     assert "ada@" not in page
     assert str(tmp_path) not in page
+
+
+def saved_ids(out):
+    data = out.read_text("utf-8").split('type="application/json">')[1].split("</script>")[0]
+    return [item["summary"]["id"] for item in json.loads(data)["items"]]
+
+
+@pytest.fixture
+def prepared(monkeypatch):
+    """The ids of the runs that were prepared for a page."""
+    ids, detail = [], Catalog.detail
+    monkeypatch.setattr(Catalog, "detail", lambda self, item: ids.append(item.id) or detail(self, item))
+    return ids
+
+
+def test_a_saved_page_takes_each_run_only_when_the_last_is_written():
+    taken = []
+    runs = (taken.append(number) or f"run {number}" for number in range(5))
+    assert [len(taken) for piece in page.saved_page("", {"items": runs}) if b'"run ' in piece[:6]] == [1, 2, 3, 4, 5]
+
+
+def test_too_many_runs_are_refused_from_a_sample_and_fewer_are_saved(tmp_path, monkeypatch, prepared):
+    monkeypatch.setattr(page, "MAX_SAVED_BYTES", 50_000)
+    runs, out = write(tmp_path / "runs", *(item_of(id=f"{n:03}") for n in range(300))), tmp_path / "page.html"
+    result = view(runs, "--out", out)
+    assert (result.exit_code, len(prepared), out.exists()) == (1, 100, False)
+    assert "cannot save 300 runs: the page would be about" in result.output
+    assert "choose fewer with --since, --where or --id" in result.output
+    assert view(runs, "--where", "id < '003'", "--out", out).exit_code == 0
+    assert saved_ids(out) == ["000", "001", "002"]
+
+
+def test_a_few_huge_runs_refuse_a_page_only_if_it_is_too_large_and_leave_the_old_page(tmp_path, monkeypatch):
+    steps = [[user("word " * (20_000 if n % 30 == 0 else 1)), answer()] for n in range(150)]
+    runs = write(tmp_path / "runs", *(item_of(*own, id=f"{n:03}") for n, own in enumerate(steps)))
+    out = tmp_path / "pages/page.html"
+    assert view(runs, "--out", out).exit_code == 0
+    monkeypatch.setattr(page, "MAX_SAVED_BYTES", out.stat().st_size)
+    assert view(runs, "--out", out).exit_code == 0
+    before = out.read_bytes()
+    monkeypatch.setattr(page, "MAX_SAVED_BYTES", len(before) // 2)
+    assert "the page would be too large" in view(runs, "--out", out).output
+    assert (list(out.parent.iterdir()), out.read_bytes()) == ([out], before)
 
 
 def test_mistakes_get_one_clear_message(tmp_path):
