@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,41 +21,63 @@ _ARGUMENT_NAME = re.compile(r"([^\s\"=\[{][^=\"]*)=")
 _REQUEST_ID = re.compile(r"(\w+):call\d+")
 
 
-def tool_calls(turns: list[Turn], runs: list[RunNode], agent: str | None, replayed: bool) -> list[ToolCall]:
-    turns, runs = _seen_by(agent, turns, runs)
-    return [
-        call
-        for index, call in _calls(turns, runs).items()
-        if agent in (None, call.agent) and (replayed or not turns[index].context)
-    ]
+class _Conversation(NamedTuple):
+    """The turns as they were sent, with or without the asides."""
+
+    turns: list[Turn]
+    runs: list[RunNode]
+    calls: dict[int, ToolCall]
+    owners: list[str | None]
+    positions: dict[str | None, list[int]]
+    """For each agent, the turns that it owns or that are addressed to it."""
+    has_model_runs: bool
 
 
-def messages(
-    turns: list[Turn],
-    runs: list[RunNode],
-    agents: list[Agent],
-    main_agent: str | None,
-    agent: str | None,
-    replayed: bool,
-) -> list[Message]:
-    turns, runs = _seen_by(agent, turns, runs)
-    owners = _turn_owners(turns, runs, agents, main_agent)
-    calls, chat = _calls(turns, runs), _Chat(has_model_runs(runs))
-    hidden, handoffs = _delegated(turns, runs) if agent is None else (set(), set())
-    for index, turn in enumerate(turns):
-        if (turn.context and not replayed) or index in hidden:
-            continue
-        if agent in (None, owners[index]):
-            chat.add(turn, calls.get(index), is_handoff=index in handoffs)
-        elif turn.addressee == agent and not _only_queues(turn, turns[index + 1 : index + 2]):
-            chat.add_task(turn)
-    return chat.messages
+class Chats:
+    """The chats of an item's agents. What they share is worked out once, so each costs only its own turns."""
 
+    def __init__(self, turns: list[Turn], runs: list[RunNode], agents: list[Agent], main_agent: str | None) -> None:
+        self._turns, self._runs = with_sent_texts(with_call_keys(turns, runs)), runs
+        self._agents, self._main_agent = agents, main_agent
+        self.aside_agents = aside_agents(self._turns)
+        self._conversations: dict[bool, _Conversation] = {}
 
-def _seen_by(agent: str | None, turns: list[Turn], runs: list[RunNode]) -> tuple[list[Turn], list[RunNode]]:
-    """The turns as they were sent, and their runs. Only an agent that does nothing else has its asides."""
-    turns = with_sent_texts(with_call_keys(turns, runs))
-    return (turns, runs) if agent in aside_agents(turns) else without_asides(turns, runs)
+    def messages(self, agent: str | None, replayed: bool) -> list[Message]:
+        """The chat that the agent's model had, or without an agent the one that the user had."""
+        turns, runs, calls, owners, positions, with_model_runs = self._seen_by(agent)
+        chat = _Chat(with_model_runs)
+        hidden, handoffs = _delegated(turns, runs) if agent is None else (set(), set())
+        for index in range(len(turns)) if agent is None else positions.get(agent, ()):
+            turn = turns[index]
+            if (turn.context and not replayed) or index in hidden:
+                continue
+            if agent in (None, owners[index]):
+                chat.add(turn, calls.get(index), is_handoff=index in handoffs)
+            elif not _only_queues(turn, turns[index + 1 : index + 2]):
+                chat.add_task(turn)
+        return chat.messages
+
+    def tool_calls(self, agent: str | None, replayed: bool) -> list[ToolCall]:
+        seen = self._seen_by(agent)
+        return [
+            call
+            for index, call in seen.calls.items()
+            if agent in (None, call.agent) and (replayed or not seen.turns[index].context)
+        ]
+
+    def _seen_by(self, agent: str | None) -> _Conversation:
+        """Only an agent that does nothing else has its asides."""
+        if (has_asides := agent in self.aside_agents) not in self._conversations:
+            turns, runs = (self._turns, self._runs) if has_asides else without_asides(self._turns, self._runs)
+            owners = _turn_owners(turns, runs, self._agents, self._main_agent)
+            positions: dict[str | None, list[int]] = {}
+            for index, turn in enumerate(turns):
+                for name in {owners[index], turn.addressee}:
+                    positions.setdefault(name, []).append(index)
+            self._conversations[has_asides] = _Conversation(
+                turns, runs, _calls(turns, runs), owners, positions, has_model_runs(runs)
+            )
+        return self._conversations[has_asides]
 
 
 def with_call_keys(turns: list[Turn], runs: list[RunNode]) -> list[Turn]:
@@ -179,6 +201,7 @@ class _Chat:
         self._has_model_runs = has_model_runs
         self.messages: list[Message] = []
         self._replies: dict[str | None, Message] = {}
+        self._system_messages = 0
         self._replay: Message | None = None
         """The replayed reply that the next replayed call belongs to."""
 
@@ -201,12 +224,13 @@ class _Chat:
                 if last.get("role") == role == "user" and last["content"] in turn.text:
                     self.messages.pop()
                 self.messages.append({"role": role, "content": turn.text})
+                self._system_messages += role == "system"
                 # A result must follow its call, so no later call may join a reply from before this message.
                 self._replies.clear()
             elif turn.step_type == "system":
                 # Instructions may be shown after a task or a search, but the model was given them first.
                 is_opening = all(message["role"] != "assistant" for message in self.messages)
-                first = sum(message["role"] == "system" for message in self.messages)
+                first, self._system_messages = self._system_messages, self._system_messages + 1
                 self.messages.insert(
                     first if is_opening or not first else len(self.messages), {"role": "system", "content": turn.text}
                 )

@@ -88,12 +88,12 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     def tool_calls(self, *, agent: str | None = None, replayed: bool = False) -> list[ToolCall]:
         """The calls of all agents, or of one, in order. `replayed` adds those from an earlier trace's history."""
         self._check_agent(agent)
-        return chat.tool_calls(self.conversation, self.run_tree, agent, replayed)
+        return self._chats().tool_calls(agent, replayed)
 
     def messages(self, *, agent: str | None = None, replayed: bool = False) -> list[dict[str, Any]]:
         """The chat as OpenAI's messages: the one that the user had, or with `agent` the one that its model had."""
         self._check_agent(agent)
-        return chat.messages(self.conversation, self.run_tree, self.agents, self.agent_name, agent, replayed)
+        return self._chats().messages(agent, replayed)
 
     def to_dict(self) -> dict[str, Any]:
         """The item as plain JSON values."""
@@ -107,6 +107,9 @@ class Item(Struct, kw_only=True, omit_defaults=True):
         """The item as one line of ASCII-escaped JSON, without the line end."""
         line = msgspec.json.encode(self if self.extra is None else self.to_dict())
         return line if line.isascii() else line.decode().encode("ascii", _JSON_ESCAPE)
+
+    def _chats(self) -> chat.Chats:
+        return chat.Chats(self.conversation, self.run_tree, self.agents, self.agent_name)
 
     def _check_agent(self, agent: str | None) -> None:
         """Refuse a misspelt name, since it would give an empty list on which a user's test might well pass."""

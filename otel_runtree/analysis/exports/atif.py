@@ -35,7 +35,7 @@ class _Writer:
     def __init__(self, item: Item, losses: Counter[str]) -> None:
         self._item, self._losses = item, losses
         self._runs = {run.id: run for run in item.run_tree}
-        self._agents, self._usage = agent_runs(item), own_usage(item)
+        self._agents, self._usage, self._tools = agent_runs(item), own_usage(item), offered_tools(item)
         self._has_model_runs = has_model_runs(item.run_tree)
         self._finished_calls = {call.id: call for call in item.tool_calls()}
         self._trajectories: dict[str | None, Json] = {}
@@ -46,6 +46,8 @@ class _Writer:
         """The step of each model call."""
         self._call_results: dict[str | None, tuple[Json, Json]] = {}
         """The step and the result of each call."""
+        self._added_results: set[int] = set()
+        """The identities of the results that stand in their steps. One may be added by its call and by its own turn."""
         self._call_of_run: dict[str | None, str | None] = {}
         """The id of the call that each tool's run carried out."""
 
@@ -99,9 +101,7 @@ class _Writer:
 
     def _trajectory(self, trajectory_id: str, name: str) -> Json:
         item = self._item
-        agent = _non_empty(
-            name=name or "agent", version=item.version or "unknown", tool_definitions=offered_tools(item, name)
-        )
+        agent = _non_empty(name=name or "agent", version=item.version or "unknown", tool_definitions=self._tools[name])
         ids = {"session_id": item.session_id or item.id, "trajectory_id": trajectory_id}
         return {"schema_version": "ATIF-v1.8", **ids, "agent": agent, "steps": []}
 
@@ -147,11 +147,11 @@ class _Writer:
             result["content"] = turn.text
             if turn.step_type == "error":
                 result["extra"] = {"tool_result_is_error": True}
-            _add_result(step, result)
+            self._add_result(step, result)
         elif turn.step_type == "error" and not turn.context:
             self._add_failure(turn)
         else:
-            _add_result(self._add_step(turn.run_id, "system", "", turn), {"content": turn.text})
+            self._add_result(self._add_step(turn.run_id, "system", "", turn), {"content": turn.text})
 
     def _add_sent_message(self, turn: Turn, role: str) -> None:
         """A step's source is the role that the model saw, and its `extra` says who really wrote it."""
@@ -226,7 +226,7 @@ class _Writer:
                 content=finished.result, extra={"tool_result_is_error": True} if finished.failed else None
             )
         if len(result) > 1:
-            _add_result(step, result)
+            self._add_result(step, result)
 
     def _add_failure(self, turn: Turn) -> None:
         run = self._runs.get(turn.run_id or "")
@@ -241,11 +241,10 @@ class _Writer:
         if metrics := _metrics(self._usage[run.id], ""):
             self._model_step(run.id, None)["metrics"] = metrics
 
-
-def _add_result(step: Json, result: Json) -> None:
-    results = step.setdefault("observation", {"results": []})["results"]
-    if not any(added is result for added in results):
-        results.append(result)
+    def _add_result(self, step: Json, result: Json) -> None:
+        if id(result) not in self._added_results:
+            self._added_results.add(id(result))
+            step.setdefault("observation", {"results": []})["results"].append(result)
 
 
 def _metrics(usage: Usage | None, prefix: str) -> Json:

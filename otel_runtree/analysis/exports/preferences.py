@@ -11,6 +11,7 @@ its model really had. `chosen` and `rejected` are the rest of each chat, because
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ from otel_runtree.analysis.diff.changes import CaseChange
 from otel_runtree.analysis.diff.choices import CaseChoices, items_of
 from otel_runtree.analysis.diff.outcomes import Outcome
 from otel_runtree.analysis.exports.chat_forms import Chat, calls_in
-from otel_runtree.analysis.exports.chats import ChatWriter
-from otel_runtree.analysis.exports.runs import add_missing_keys, offered_tools
+from otel_runtree.analysis.exports.chats import ChatSource, ChatWriter
+from otel_runtree.analysis.exports.runs import add_missing_keys
 from otel_runtree.labels.preferences import Better
 from otel_runtree.model.cases import words_digest
 from otel_runtree.model.chat import Message
@@ -80,10 +81,11 @@ class PairWriter:
             self._losses[_OTHER_QUESTIONS] += 1
             return None
         found, reason = [], _NO_CHAT
+        our_source, their_source = ChatSource(better), ChatSource(worse)
         for our_agent, their_agent in [(self._agent, self._agent)] if self._agent else _counterparts(better, worse):
             in_pair: Counter[str] = Counter()
-            ours = self._chat(better, our_agent, in_pair)
-            theirs = ours and self._chat(worse, their_agent, in_pair, [*map(_act, calls_in(ours["messages"]))])
+            ours = self._chat(our_source, our_agent, in_pair)
+            theirs = ours and self._chat(their_source, their_agent, in_pair, calls_in(ours["messages"]))
             if ours and theirs:
                 reason = _NO_OTHER_REPLY
                 found += [(pair | {"agent": our_agent}, in_pair)] if (pair := _pair(ours, theirs, in_pair)) else []
@@ -94,24 +96,28 @@ class PairWriter:
         self._losses.update(in_pair)
         return pair | {"chosen_ids": [item.id for item in chosen], "rejected_ids": [item.id for item in rejected]}
 
-    def _chat(self, item: Item, agent: str | None, losses: Counter[str], order: Sequence[object] = ()) -> Chat | None:
+    def _chat(
+        self, source: ChatSource, agent: str | None, losses: Counter[str], order: Sequence[Message] = ()
+    ) -> Chat | None:
         """Calls that were asked for at once are put in the given order, since theirs makes no difference."""
         writer = ChatWriter(losses, for_trl=True, agent=agent, with_history=True, whole_replies=self._whole_replies)
-        for name, messages in writer.messages(item):
-            return writer.in_form(_with_calls_in(order, messages), offered_tools(item, name))
+        for name, messages in writer.messages(source):
+            return writer.in_form(_with_calls_in(order, messages), source.tools[name])
         return None
 
 
-def _act(call: Message) -> object:
-    return call["function"]["name"], parsed(call["function"]["arguments"])
+def _act(call: Message) -> tuple[str, str]:
+    """The tool and its arguments, whatever the order of their keys."""
+    return call["function"]["name"], json.dumps(parsed(call["function"]["arguments"]), sort_keys=True)
 
 
-def _with_calls_in(order: Sequence[object], messages: list[Message]) -> list[Message]:
+def _with_calls_in(order: Sequence[Message], messages: list[Message]) -> list[Message]:
+    ranks = {act: rank for rank, act in enumerate(dict.fromkeys(map(_act, order)))}
     results = {message["tool_call_id"]: message for message in messages if message["role"] == "tool"}
     ordered = []
     for message in messages:
         if calls := message.get("tool_calls"):
-            calls = sorted(calls, key=lambda call: order.index(_act(call)) if _act(call) in order else len(order))
+            calls = sorted(calls, key=lambda call: ranks.get(_act(call), len(ranks)))
             ordered += [message | {"tool_calls": calls}, *(results[call["id"]] for call in calls)]
         elif message["role"] != "tool":
             ordered.append(message)
@@ -133,7 +139,8 @@ def _counterparts(better: Item, worse: Item) -> Iterator[tuple[str | None, str |
     ours, theirs = _agent_names(better), _agent_names(worse)
     if ours[0] not in theirs and theirs[0] not in ours:
         yield ours[0], theirs[0]
-    yield from ((name, name) for name in ours if name in theirs)
+    shared = set(theirs)
+    yield from ((name, name) for name in ours if name in shared)
 
 
 def _agent_names(item: Item) -> list[str | None]:

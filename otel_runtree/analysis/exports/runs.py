@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from msgspec.structs import astuple
@@ -66,10 +67,12 @@ def own_usage(item: Item) -> dict[str, Usage]:
     return own
 
 
-def offered_tools(item: Item, agent_name: str | None) -> list[dict[str, Any]]:
-    """The definitions of an agent's tools, in OpenAI's form."""
-    tools = (tool for agent in item.agents if agent.id == agent_name for tool in agent.tool_definitions or ())
-    return [{"type": "function", "function": _function(tool)} for tool in tools]
+def offered_tools(item: Item) -> defaultdict[str | None, list[dict[str, Any]]]:
+    """The definitions of each agent's tools, in OpenAI's form."""
+    tools: defaultdict[str | None, list[dict[str, Any]]] = defaultdict(list)
+    for agent in item.agents:
+        tools[agent.id] += [{"type": "function", "function": _function(tool)} for tool in agent.tool_definitions or ()]
+    return tools
 
 
 def _function(tool: ToolDefinition) -> dict[str, Any]:
