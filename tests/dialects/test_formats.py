@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_runtree.dialects.reprs import value_in
+from otel_runtree.dialects.values import json_value
 from tests.builders import build, span, turns
 
 PNG = "iVBORw0KGgo" + "A" * 3989
@@ -183,6 +184,44 @@ LITERALS = st.recursive(
 @given(LITERALS)
 def test_the_repr_of_any_json_value_reads_back(value):
     assert value_in(repr(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("Call(name='look', args=(1, None))", {"type": "call", "name": "look", "args": [1, None]}),
+        (
+            "A(x=B(y='1'), z=('2', B(y='3')))",
+            {"type": "a", "x": {"type": "b", "y": "1"}, "z": ["2", {"type": "b", "y": "3"}]},
+        ),
+        ("[A(x='1'), ('2'), ('3')]", [{"type": "a", "x": "1"}, ["2"], ["3"]]),
+        ("A(role=<Role.USER: 'user'>, at=<object at 0x1>)", {"type": "a", "role": "user", "at": None}),
+        (f"A(x={[0] * 200}, y='x=None)')", {"type": "a", "x": [0] * 200, "y": "x=None)"}),
+    ],
+    ids=["object", "nested", "one-syntax-two-meanings", "members", "long-syntax"],
+)
+def test_the_repr_of_an_object_reads_as_its_fields(text, value):
+    assert value_in(text) == value
+
+
+@pytest.mark.parametrize("text", ["A(x='open)", "A(x=<open)", "A(x='1'))", "('a', " * 5000], ids=range(4))
+def test_a_text_that_is_no_whole_repr_comes_back_as_it_is(text):
+    assert value_in(text) is text
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ({"stop": ["\n"], "top_p": 0.5}, {"stop": ["\n"], "top_p": 0.5}),
+        ({1: (2, 3)}, {"1": [2, 3]}),
+        ([float("nan"), "\ud800"], [None, "\ufffd"]),
+        ({"image": b"abc"}, {"image": "[file, 3 B]"}),
+        (json.loads("[" * 70 + "]" * 70), None),
+    ],
+    ids=["plain", "python", "not-json", "bytes", "deep"],
+)
+def test_a_value_is_stored_as_what_json_can_hold(value, stored):
+    assert json_value(value) == stored
 
 
 @pytest.mark.parametrize(
