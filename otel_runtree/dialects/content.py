@@ -25,6 +25,7 @@ _MESSAGE_KEYS = (
     | {"additional_kwargs", "response_metadata"}
 )
 _TYPED_VALUE_KEYS = frozenset({"type", "value", "providerOptions"})
+_FUNCTION_RESPONSE_KEYS = frozenset({"id", "name", "response"})
 _BLOCK_START = re.compile(r"""\[?\{\s*["']|\[?[A-Z]\w*\(\w+=""")
 _PART_BODIES = frozenset({"text", "content", "data", "source", "image_url", "response", "result", "output", "base64"})
 _MEDIA_TYPES = ("file", "document", "image", "audio")
@@ -69,6 +70,8 @@ def parts_of(content: Any) -> list[Part]:
 
 def sorted_parts(content: Any, *, is_reply: bool = False) -> tuple[list[Message], str, str, list[Call]]:
     """The results, the untrimmed text, the reasoning and the calls in a message's content."""
+    if content is None:
+        return [], "", "", []
     parts = _with_blocks_read(parts_of(content)) if is_reply else parts_of(content)
     if len(parts) == 1 and type(only := parts[0]) is str:
         return [], present(only) or "", "", []
@@ -125,11 +128,8 @@ def _with_blocks_read(parts: list[Part]) -> list[Part]:
 def are_parts(value: Any) -> bool:
     if type(value) is dict:
         return is_part(value)
-    return (
-        isinstance(value, (list, tuple))
-        and bool(value)
-        and all(type(entry) is dict and is_part(entry) for entry in value)
-    )
+    is_list = isinstance(value, (list, tuple))
+    return is_list and bool(value) and all(type(entry) is dict and is_part(entry) for entry in value)
 
 
 def is_part(value: Json) -> bool:
@@ -286,7 +286,7 @@ def _opened(value: Json) -> tuple[Literal["yes", "maybe", "no"], Any, bool]:
         if type(value["content"]) is list and ("isError" in value or _are_result_parts(value["content"])):
             is_doubtful = "isError" not in value and _has_more(value, _MCP_RESULT_KEYS)
             return "maybe" if is_doubtful else "yes", value["content"] or value.get("structuredContent"), flagged
-    if value.keys() == {"id", "name", "response"} and type(value["response"]) is dict and " " not in str(value["name"]):
+    if value.keys() == _FUNCTION_RESPONSE_KEYS and type(value["response"]) is dict and " " not in str(value["name"]):
         return "yes", value["response"], flagged
     if "raw_output" in value and "tool_name" in value:
         return "yes" if "raw_input" in value else "maybe", first(value, "blocks", "content", "raw_output"), flagged

@@ -136,7 +136,7 @@ def _in_object(value: Json, role: Role, histories: HistoryCache | None) -> list[
     for rewrite in MESSAGE_REWRITERS if "parts" in value else ():
         if standard := rewrite(value):
             return [message for entry in standard for message in _message(entry, role)]
-    if value.keys() == {"type", "value"} and type(value["value"]) is list:
+    if len(value) == 2 and "type" in value and type(value.get("value")) is list:
         return messages_in(value["value"], role, histories)
     if is_part(value):
         return _message({"content": [value]}, role)
@@ -193,9 +193,7 @@ def _message(raw: Json, default: Role) -> list[Message]:
         if not reasoning and (
             thought := raw.get("reasoning_content") or raw.get("reasoning") or more.get("reasoning_content")
         ):
-            # Braintrust has a list of thoughts, each with a `content` and no type.
-            is_bare = type(thought) is list and all(type(one) is dict and "type" not in one for one in thought)
-            reasoning = text_of([one.get("content", one) for one in thought] if is_bare else thought)
+            reasoning = _reasoning_text(thought)
     if calls or reasoning:
         text = "" if text in _ENCODED_NOTHING else text
         lead = _text_before_calls(content) if results else ""
@@ -215,6 +213,12 @@ def _steps_in(content: list[Any]) -> list[Message]:
     return [message for step in steps for message in _message(step, "user")]
 
 
+def _reasoning_text(recorded: Any) -> str:
+    """Braintrust has a list of thoughts, each with a `content` and no type."""
+    is_bare = type(recorded) is list and all(type(thought) is dict and "type" not in thought for thought in recorded)
+    return text_of([thought.get("content", thought) for thought in recorded] if is_bare else recorded)
+
+
 def _text_before_calls(content: Any) -> str:
     opening = takewhile(lambda part: type(part) is not Call, parts_of(content))
     return "\n".join(part for part in opening if type(part) is str).strip()
@@ -227,6 +231,5 @@ def _is_result(part: Any) -> bool:
 
 def _listed_calls(listed: Any) -> list[Call]:
     listed = decoded(listed)
-    return [
-        listed_call(entry) for entry in (listed if type(listed) in (list, tuple) else [listed]) if type(entry) is dict
-    ]
+    entries = listed if type(listed) in (list, tuple) else [listed]
+    return [listed_call(entry) for entry in entries if type(entry) is dict]

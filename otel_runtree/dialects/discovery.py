@@ -44,7 +44,7 @@ _FIELD_BY_WORD: dict[Kind, dict[str, Field]] = {
     },
     "tool": {**dict.fromkeys(_INPUT_WORDS, "arguments"), **dict.fromkeys(_OUTPUT_WORDS, "result")},
 }
-_REQUEST_LISTS = ("messages", "contents", "input")
+_MESSAGE_HOLDERS = ("messages", "contents", "input", "output", "message", "content")
 _RESPONSE_KEYS = ("choices", "candidates", "generations")
 
 
@@ -72,7 +72,7 @@ def with_discovered(fields: FieldReader, kind: Kind) -> FieldReader | None:
 
 def _carried_messages(span: Span) -> Iterator[tuple[str, Any]]:
     for key, value in span.attributes.items():
-        if _CARRIERS.search(key) and not is_declared(key) and _field_by_shape(value):
+        if _is_carrier(key) and not is_declared(key) and _field_by_shape(value):
             yield key, value
 
 
@@ -89,7 +89,9 @@ def unknown_values(fields: FieldReader, *, doubts_events: bool = False) -> Itera
     )
     for attributes in (fields.attributes, *(event.attributes for event in events)):
         lists = set()
-        for key in (key for key in attributes if key not in read and _may_be_content(key)):
+        for key in attributes:
+            if key in read or not _may_be_content(key):
+                continue
             if indexed := _INDEXED_LIST.match(key):
                 if indexed[1] not in lists:
                     lists.add(indexed[1])
@@ -109,8 +111,9 @@ def unread_messages(fields: FieldReader) -> Iterator[tuple[str, Any]]:
     """The unknown attributes that hold a request or a response, which may be richer than the copy that was read."""
     for key in fields.unknown_keys:
         value = fields.attributes[key]
-        if type(value) is str and value[:1] in "[{" and _may_be_content(key) and key not in _read_keys(fields):
-            yield from [(key, value)] if _field_by_shape(value) else ()
+        may_be_messages = type(value) is str and value.startswith(("[", "{")) and _may_be_content(key)
+        if may_be_messages and key not in _read_keys(fields) and _field_by_shape(value):
+            yield key, value
 
 
 def _read_keys(fields: FieldReader) -> set[str]:
@@ -125,8 +128,9 @@ def unknown_names(fields: FieldReader) -> Iterator[str]:
 
 
 def is_read(span: Span, event: Event) -> bool:
-    hooks = current_dialects.get().from_events
-    return event.name == "exception" or any(hook(replace(span, events=[event])) for hook in hooks)
+    """True if the event is an exception, or some dialect makes attributes of it."""
+    alone = replace(span, events=[event])
+    return event.name == "exception" or any(hook(alone) for hook in current_dialects.get().from_events)
 
 
 def _may_be_content(key: str) -> bool:
@@ -136,6 +140,11 @@ def _may_be_content(key: str) -> bool:
 @lru_cache(maxsize=4096)
 def _is_descriptive(key: str) -> bool:
     return is_non_content(key) or _DESCRIPTIVE.search(key) is not None
+
+
+@lru_cache(maxsize=4096)
+def _is_carrier(key: str) -> bool:
+    return _CARRIERS.search(key) is not None
 
 
 @lru_cache(maxsize=1024)
@@ -156,9 +165,7 @@ def _field_by_shape(value: Any) -> Field | None:
             type(contents) is list and contents and dig(contents[0], "parts")
         ):
             return "messages"
-        value = next(
-            (value[key] for key in (*_REQUEST_LISTS, "output", "message", "content") if _roles(value.get(key))), value
-        )
+        value = next((value[key] for key in _MESSAGE_HOLDERS if key in value and _roles(value[key])), value)
     if not (roles := _roles(value)):
         return None
     return "reply" if roles == {"assistant"} else "messages"

@@ -65,6 +65,7 @@ def without_frames(text: str) -> str:
 
 
 def bare_message(message: str) -> str:
+    """An exception's message without its traceback, and without its class where it was recorded as a repr."""
     before, _, after = message.partition(_TRACEBACK)
     message = without_frames(before if before.strip() or not after else _TRACEBACK + after.rpartition(_TRACEBACK)[2])
     if match := _REPR.fullmatch(message):

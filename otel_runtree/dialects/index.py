@@ -30,7 +30,7 @@ _SAY_NOTHING_OF_CONTENT = frozenset({"kind", *get_args(PromptField)})
 class FieldIndex(Struct, frozen=True):
     sources: dict[str, list[Source]]
     dialects: list[Dialect]
-    """The dialects whose marks or scopes the span has. Their hooks, which follow, apply to it."""
+    """The dialects whose marks or scopes the span has. Their hooks are `refines` and `rewrites`."""
     refines: Sequence[Hook]
     rewrites: Sequence[Hook]
     is_framework: bool

@@ -77,7 +77,7 @@ def own_definition(name: str, description: Any, schema: Any) -> ToolDefinition:
 def definitions_in(value: Any) -> Sequence[ToolDefinition]:
     """The tools that a model was offered, in any provider's format."""
     value = value.nested() if type(value) is IndexedEntry else decoded(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [definition for entry in value for definition in definitions_in(entry)]
     if type(value) is not dict:
         return [ToolDefinition(value)] if type(value) is str and value.replace("-", "_").isidentifier() else []

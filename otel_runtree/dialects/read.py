@@ -149,10 +149,11 @@ def _inferred_kind(fields: FieldReader) -> Kind:
 def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str, bool]:
     """The span's name as a run, and whether the application chose it."""
     stated = agent_name if kind == "agent" else fields.get("tool_name") if kind == "tool" else None
-    name = stated or fields.get("name") or _DECORATION.sub("", fields.span.name) or fields.span.name or kind
+    given = stated or fields.get("name")
+    name = given or _DECORATION.sub("", fields.span.name) or fields.span.name or kind
     if kind != "agent":
         return name, stated is not None
-    is_chosen = not is_stock_name(stated or fields.get("name") or fields.span.name)
+    is_chosen = not is_stock_name(given or fields.span.name)
     agent_id = None if stated else fields.get("agent_id")
     if agent_id and _CHOSEN_ID.fullmatch(agent_id) and (not is_chosen or name.endswith(agent_id)):
         return agent_id, True
@@ -162,7 +163,8 @@ def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str,
 def _with_failure(facts: SpanFacts) -> SpanFacts:
     span, stated = facts.span, facts.fields.get("error") or ""
     kind, message = failure.exception_of(span)
-    if any(map(failure.PAUSE.match, descriptions := (kind, message, span.status_message, stated))):
+    descriptions = {kind, message, span.status_message, stated} - {""}
+    if any(map(failure.PAUSE.match, descriptions)):
         return replace(facts, status=None, is_paused=True, waits_for_a_person=True)
     if any(map(failure.NORMAL_EXIT.match, descriptions)):
         return facts
@@ -195,10 +197,13 @@ def _with_model_call(facts: SpanFacts, histories: HistoryCache) -> SpanFacts:
     model = fields.get("model") or fields.response_model() or model_name(text_or_none(fields.requested_model))
     stated = fields.usage(model=model, is_model_call=True)
     # Without usage or a reply, an input in no known format is a framework's state and not a prompt.
-    if facts.kind == "llm" and (stated or reply or not (inputs and inputs[0].unparsed)):
-        facts = _with_input(facts, inputs)
+    has_prompt = facts.kind == "llm" and (stated or reply or not (inputs and inputs[0].unparsed))
+    instructions, messages, is_cut = _prompt(fields, inputs) if has_prompt else ((), (), False)
     facts = replace(
         facts,
+        instructions=instructions,
+        inputs=messages,
+        input_is_cut=is_cut,
         reply=reply,
         hosted_results=hosted_results,
         usage=stated.plain() if stated else None,
@@ -232,8 +237,8 @@ def _assistants_ending(messages: Sequence[Message]) -> list[Message]:
     return list(takewhile(lambda message: message.role == "assistant", reversed(messages)))[::-1]
 
 
-def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
-    fields = facts.fields
+def _prompt(fields: FieldReader, inputs: list[Message]) -> tuple[list[str], list[Message], bool]:
+    """A call's instructions, its other messages, and whether a length limit has cut them short."""
     instructions = []
     for message in inputs:
         if message.role != "system":
@@ -252,7 +257,7 @@ def _with_input(facts: SpanFacts, inputs: list[Message]) -> SpanFacts:
     # Half of a replayed reply would be taken for a new one.
     if is_cut and inputs and inputs[-1].role == "assistant":
         inputs.pop()
-    return replace(facts, instructions=instructions, inputs=inputs, input_is_cut=is_cut)
+    return instructions, inputs, is_cut
 
 
 def _warn_of_losses(fields: FieldReader) -> None:

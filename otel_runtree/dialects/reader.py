@@ -104,6 +104,7 @@ class FieldReader(Struct, eq=False, gc=False):
         return best
 
     def _structure(self, value: Any, decode: Parser = decoded) -> Any:
+        """The value decoded. JSON that was cut short gives what it still holds, and a warning."""
         structure = decode(value)
         if structure is value and type(value) is str and (saved := salvaged(value)) is not None:
             self.warn("cut_content", "A JSON attribute was cut short by a length limit; what it still held is shown.")
@@ -113,6 +114,7 @@ class FieldReader(Struct, eq=False, gc=False):
     def _messages(
         self, fields: tuple[Field, ...], convert: Callable[[FieldReader, Any], list[Message]]
     ) -> list[Message]:
+        """The messages in the first attribute that has any, or in the richest if the first may be a poorer copy."""
         messages = self._best(fields, convert)
         if not messages:
             return []
@@ -128,6 +130,7 @@ class FieldReader(Struct, eq=False, gc=False):
         return self._messages(("messages", "input"), lambda reader, value: reader._as_inputs(value, histories))
 
     def _as_inputs(self, value: Any, histories: HistoryCache) -> list[Message]:
+        """The messages in an input. If that is a whole request, its settings are noted too."""
         request = self._structure(value, histories.decoded)
         if self.span.dropped_attributes and type(request) is list:
             request = _without_cut_messages(request)
@@ -252,6 +255,7 @@ class FieldReader(Struct, eq=False, gc=False):
         return self.response
 
     def usage(self, *, model: str | None = None, is_model_call: bool = False) -> StatedUsage | None:
+        """The span's tokens and cost. A model call's are also compared with the provider's own figures."""
         sources, usage = self.sources, StatedUsage()
         for field, name in _USAGE_FIELDS:
             if field in sources:

@@ -141,10 +141,10 @@ def combined(usage: StatedUsage, other: Usage) -> tuple[StatedUsage, bool]:
         merged.by_modality = other.by_modality | usage.by_modality
     first_in, first_out = usage.input_tokens or 0, usage.output_tokens or 0
     other_in, other_out = other.input_tokens or 0, other.output_tokens or 0
-    read, written = (
-        max(usage.cache_read_tokens or 0, other.cache_read_tokens or 0),
-        max(usage.cache_write_tokens or 0, other.cache_write_tokens or 0),
-    )
+    if first_in == other_in and first_out == other_out:
+        return merged, True
+    read = max(usage.cache_read_tokens or 0, other.cache_read_tokens or 0)
+    written = max(usage.cache_write_tokens or 0, other.cache_write_tokens or 0)
     inputs_agree = not (first_in and other_in) or abs(first_in - other_in) in (0, read, written, read + written)
     if inputs_agree and other_in > first_in:
         merged.input_tokens, merged.cache_was_outside = other_in, False

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from otel_runtree.model.span import Link, Origin
+from otel_runtree.model.span import Link, Origin, Span
 from otel_runtree.otlp import otlp_json, otlp_proto, strict_json
 from tests.sources.examples import CAPTURES, agent_run, request, spans_of
 
@@ -143,6 +143,12 @@ def test_a_log_record_with_no_trace_is_counted():
 def test_a_body_that_is_no_json_request_raises(body):
     with pytest.raises(ValueError, match=r"\w"):
         otlp_json.decode_traces(body)
+
+
+def test_more_distinct_attributes_than_are_cached_all_keep_their_values():
+    spans = [Span("a" * 32, "b" * 16, None, "step", 1, 2, {"same": "", "number": number}) for number in range(9000)]
+    read = otlp_proto.decode_traces(otlp_proto.encode_traces(spans)).records
+    assert [span.attributes for span in read] == [span.attributes for span in spans]
 
 
 def test_a_cut_protobuf_body_raises():

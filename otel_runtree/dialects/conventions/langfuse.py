@@ -33,8 +33,8 @@ def _usage(value: Any) -> Usage | None:
         return usage_in(buckets)
 
     def total(*words: str) -> int | None:
-        counts = [count(value) for name, value in buckets.items() if any(word in name for word in words)]
-        return sum(filter(None, counts)) if counts else None
+        counts = {name: count(value) or 0 for name, value in buckets.items() for word in words if word in name}
+        return sum(counts.values()) if counts else None
 
     read, written = total("cache_read", "cached"), total("cache_creation", "cache_write")
     usage = StatedUsage(total("input", "cache"), total("output", "reasoning"), read, written, None, total("reasoning"))

@@ -34,21 +34,22 @@ def _hosted_call(item: Json) -> Part:
 
 def _usage(usage: Json) -> Usage | None:
     if "prompt_tokens" in usage or "completion_tokens" in usage:
-        input_key, output_key = "prompt_tokens", "completion_tokens"
+        tokens_in, input_details = usage.get("prompt_tokens"), usage.get("prompt_tokens_details")
+        tokens_out, output_details = usage.get("completion_tokens"), usage.get("completion_tokens_details")
     elif "input_tokens_details" in usage:
-        input_key, output_key = "input_tokens", "output_tokens"
+        tokens_in, input_details = usage.get("input_tokens"), usage.get("input_tokens_details")
+        tokens_out, output_details = usage.get("output_tokens"), usage.get("output_tokens_details")
     elif (realtime_cached := dig(usage, "input_token_details", "cached_tokens")) is not None:
         return Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")), count(realtime_cached))
     else:
         return None
-    cached = dig(usage, f"{input_key}_details", "cached_tokens")
-    written = dig(usage, f"{input_key}_details", "cache_write_tokens")
+    cached, written = dig(input_details, "cached_tokens"), dig(input_details, "cache_write_tokens")
     return Usage(
-        count(usage.get(input_key)),
-        count(usage.get(output_key)),
+        count(tokens_in),
+        count(tokens_out),
         count(first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens") if cached is None else cached),
         count(usage.get("cache_creation_input_tokens") if written is None else written),
-        reasoning_tokens=count(dig(usage, f"{output_key}_details", "reasoning_tokens")),
+        reasoning_tokens=count(dig(output_details, "reasoning_tokens")),
     )
 
 
