@@ -35,10 +35,10 @@ from otel_runtree.labels.potato.config import (
     write_served_config,
 )
 from otel_runtree.labels.potato.copies import ingested_items
-from otel_runtree.labels.potato.gate import gate
 from otel_runtree.labels.potato.items import ItemFolder
 from otel_runtree.labels.potato.pausing import using_files
 from otel_runtree.labels.potato.project import API_KEY, CONFIG, LOG, ProjectError
+from otel_runtree.labels.potato.proxy import password_proxy
 from otel_runtree.labels.potato.server import Endpoint, PotatoServer, find_potato, lock_project
 from otel_runtree.labels.potato.watched import WatchedFolder
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, Question, QuestionsError, load_questions
@@ -173,13 +173,13 @@ class _Serving:
 
     @contextmanager
     def _running_potato(self, item_count: int) -> Iterator[PotatoServer]:
-        program, public, is_gated = find_potato(self.project), self.address, asks_for_passwords(self.config)
+        program, public, has_proxy = find_potato(self.project), self.address, asks_for_passwords(self.config)
         public.require_free()
-        own = Endpoint.free_on_loopback() if is_gated else public
+        own = Endpoint.free_on_loopback() if has_proxy else public
         with closing(PotatoServer(program, self.project, own, self.session_key)) as server:
             click.echo(f"Starting Potato on {counted(item_count, 'item')}. Its log is {self.project / LOG}")
             server.wait_until_ready()
-            with gate(public, own, self.tls) if is_gated else nullcontext():
+            with password_proxy(public, own, self.tls) if has_proxy else nullcontext():
                 click.echo(f"Potato is ready at {public.url}, and new items in {self.folder} join its queue.")
                 yield server
 

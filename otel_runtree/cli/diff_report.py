@@ -12,7 +12,7 @@ from otel_runtree.analysis.diff.changes import PairedChange, Summary
 from otel_runtree.analysis.diff.rows import CaseRow, Difference, SideRow
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.intervals import ERROR_RATE
-from otel_runtree.cli.stats_tables import percent, print_table
+from otel_runtree.cli.tables import percent, print_table
 from otel_runtree.cli.terminal import counted, one_line
 from otel_runtree.model.item_parts import Usage
 
@@ -127,10 +127,10 @@ def _measure_rows(summary: Summary) -> list[list[str]]:
 
 
 def _measure_row(measure: str, change: PairedChange) -> list[str]:
-    (name, spelt), unit = _MEASURES[measure], " points" if measure == "pass_rate" else "%"
+    (name, formatted), unit = _MEASURES[measure], " points" if measure == "pass_rate" else "%"
     amount = "" if change.change is None else f"{change.change * 100:+z.1f}{unit}"
     interval = " to ".join(f"{end * 100:+z.1f}" for end in change.interval or ())
-    return [name, spelt(change.a), spelt(change.b), amount, interval, f"{change.pairs:,}"]
+    return [name, formatted(change.a), formatted(change.b), amount, interval, f"{change.pairs:,}"]
 
 
 def _outcome(row: CaseRow) -> str:
@@ -183,8 +183,8 @@ def _difference_lines(difference: Difference, quote: Quote) -> Iterator[tuple[in
 def _figures(a: SideRow, b: SideRow, tools: str) -> str:
     parts = []
     for measure in ("calls", "cost", "seconds"):
-        (name, spelt), values = _MEASURES[measure], (getattr(a, measure), getattr(b, measure))
+        (name, formatted), values = _MEASURES[measure], (getattr(a, measure), getattr(b, measure))
         if any(values) or measure == "calls":
-            change = " → ".join("?" if value is None else spelt(value) for value in values)
+            change = " → ".join("?" if value is None else formatted(value) for value in values)
             parts.append(f"{name} {change}" + (f" ({tools})" if tools and measure == "calls" else ""))
     return "; ".join(parts)

@@ -16,7 +16,7 @@ from rich.style import Style
 
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.outline import OutlineRow, outline
-from otel_runtree.cli.tables import clipped
+from otel_runtree.cli.tables import clipped_line
 from otel_runtree.cli.terminal import escape_controls, one_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import Agent, RunNode, Score, Turn
@@ -91,32 +91,32 @@ def _heading(item: Item) -> list[_Line]:
     about: _Line = [(one_line(" · ".join(fact for fact in facts if fact)), "dim")]
     if not item.complete:
         about += [(" · ", "dim"), ("incomplete", "yellow")]
-    return [[(clip(item.task_description or "(no task recorded)", _WIDEST_TITLE), "bold")], about, []]
+    return [[(clipped_line(item.task_description or "(no task recorded)", _WIDEST_TITLE), "bold")], about, []]
 
 
 def _tree(rows: list[OutlineRow]) -> Iterator[_Line]:
-    names = [clip(row.run.name, _WIDEST_NAME) for row in rows]
+    names = [clipped_line(row.run.name, _WIDEST_NAME) for row in rows]
     guides = list(_guides(rows))
     name_width = max((len(guide) + cell_len(name) for guide, name in zip(guides, names, strict=True)), default=0)
     kind_width = max((len(row.kind) for row in rows), default=0)
     table = [_figures(row.run) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
 
-    def aligned(cells: tuple[str, ...]) -> str:
+    def in_columns(cells: tuple[str, ...]) -> str:
         shown = zip(cells, widths, _COLUMNS, strict=False)
         return "".join(f"  {cell:>{max(width, len(title))}}" for cell, width, title in shown if width).rstrip()
 
     if any(widths):
-        yield [(" " * (name_width + kind_width + 4) + aligned(_COLUMNS), "dim")]
+        yield [(" " * (name_width + kind_width + 4) + in_columns(_COLUMNS), "dim")]
     for row, guide, name, cells in zip(rows, guides, names, table, strict=True):
         yield [
             (guide, "dim"),
             _MARKS[row.run.status],
             (" " + set_cell_size(name, name_width - len(guide)), "bold" if row.kind == "agent" else ""),
             (f"  {row.kind:{kind_width}}", _KIND_STYLES.get(row.kind, "dim")),
-            (aligned(cells), ""),
+            (in_columns(cells), ""),
             ("  aside" * row.run.aside, "dim"),
-            (f"  in {clip(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
+            (f"  in {clipped_line(row.run.service, _WIDEST_NAME)}" if row.run.service else "", "dim"),
         ]
 
 
@@ -135,7 +135,7 @@ def _facts(item: Item) -> Iterator[_Line]:
     facts += [("link", f"{link.run_id} → trace {link.trace_id}, span {link.span_id}") for link in item.links]
     width = max((len(name) for name, _ in facts), default=0) + 2
     for name, text in facts:
-        yield [(name.ljust(width), "dim"), (clip(text, _WIDEST_FACT), "")]
+        yield [(name.ljust(width), "dim"), (clipped_line(text, _WIDEST_FACT), "")]
 
 
 def _tool_names(agent: Agent) -> list[str]:
@@ -179,7 +179,7 @@ def _warnings(item: Item) -> Iterator[_Line]:
 
 
 def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
-    who = [clip(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
+    who = [clipped_line(turn.agent_id or turn.speaker, _WIDEST_SPEAKER) for turn in turns]
     what = list(map(step_name, turns))
     digits, who_width, what_width = len(str(len(turns))), max(map(cell_len, who)), max(map(cell_len, what))
     margin = digits + who_width + what_width + 6  # Two spaces follow each of the three columns.
@@ -198,7 +198,7 @@ def _turns(turns: list[Turn], width: int | None) -> Iterator[_Line]:
 
 
 def step_name(turn: Turn) -> str:
-    name = turn.origin or clip(turn.step_type, _WIDEST_STEP_TYPE)
+    name = turn.origin or clipped_line(turn.step_type, _WIDEST_STEP_TYPE)
     return name + " (aside)" * turn.aside + " (replayed)" * turn.context
 
 
@@ -206,8 +206,3 @@ def _wrap(text: str, width: int | None) -> Iterator[str]:
     for line in text.split("\n"):
         fits = width is None or len(line) <= width or len(line) > _LONGEST_WRAPPED
         yield from [line] if fits else textwrap.wrap(line, width or 0, break_on_hyphens=False) or [""]
-
-
-def clip(text: str, cells: int) -> str:
-    # The text is cut first, so that a huge one costs little. Four times the width leaves room for white space.
-    return clipped(one_line(" ".join(text[: cells * 4].split())), cells)

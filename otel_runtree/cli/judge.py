@@ -23,7 +23,7 @@ from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import questions_option
 from otel_runtree.cli.item_reader import reads_paths
-from otel_runtree.cli.judge_tables import Scope, print_rates
+from otel_runtree.cli.judge_tables import RatedRuns, print_rates
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.pages import person_name
 from otel_runtree.cli.progress import ProgressLine
@@ -182,7 +182,7 @@ def judge(
     load_labels(matches.index)
     rates = judge_rates(matches.index, matches.condition, is_chosen_by_labels=reads_peoples_labels(given["where"]))
     own = [rate for rate in rates if (rate.question, rate.judge) == (question.name, name)]
-    print_rates(own, {}, Scope(paths, given["where"], given["since"], runs, matches.index))
+    print_rates(own, {}, RatedRuns(paths, given["where"], given["since"], runs, matches.index))
     sys.exit(1 if matches.has_failed or judging.tally.failed or judging.tally.stopped else 0)
 
 

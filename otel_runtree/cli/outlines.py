@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.display.budget import fitted
-from otel_runtree.cli.drawing import clip, step_name
+from otel_runtree.cli.drawing import step_name
+from otel_runtree.cli.tables import clipped_line
 from otel_runtree.cli.terminal import counted, escape_controls, one_line
 from otel_runtree.model.item import Item
 from otel_runtree.model.settings import SettingError
@@ -91,4 +92,4 @@ def _start_of_turn(item: Item, position: int) -> str:
 
 def _clip(text: str, length: int) -> str:
     """A combining character takes no room in a terminal, but it does in the budget."""
-    return clip(text, length)[:length]
+    return clipped_line(text, length)[:length]

@@ -18,7 +18,7 @@ from otel_runtree.analysis.where import reads_peoples_labels
 from otel_runtree.cli.flag_sections import SectionedCommand
 from otel_runtree.cli.flags import flags_for
 from otel_runtree.cli.item_reader import paths_argument
-from otel_runtree.cli.judge_tables import Scope, print_rates
+from otel_runtree.cli.judge_tables import RatedRuns, print_rates
 from otel_runtree.cli.matching import Matches, filters_items
 from otel_runtree.cli.sides import compare_option, condition_of, runs_in_both
 from otel_runtree.cli.stats_tables import print_comparison, print_figures
@@ -73,7 +73,7 @@ def stats(
             _print_json({"total": total[0] if total else None, "by": tables, **judges}, duplicates)
         elif total:
             print_figures(total[0], tables, show_all=show_all)
-            print_rates(rates, by_group, Scope(paths, given["where"], given["since"], total[0].runs, matches.index))
+            print_rates(rates, by_group, RatedRuns(paths, given["where"], given["since"], total[0].runs, matches.index))
         elif not matches.has_failed:
             print_stderr("no run matches" if given["where"] or given["since"] else "found no agent run")
     if duplicates and not as_json:

@@ -10,7 +10,7 @@ from otel_runtree.analysis.compare import RELATIVE, Change, Comparison
 from otel_runtree.analysis.display import figures
 from otel_runtree.analysis.groups import CALL_KINDS
 from otel_runtree.analysis.stats import Figures, ScoreFigures
-from otel_runtree.cli.tables import aligned, clipped
+from otel_runtree.cli.tables import clipped, percent, print_table
 from otel_runtree.cli.terminal import counted, one_line
 from otel_runtree.model.item_parts import Usage
 
@@ -91,7 +91,7 @@ def print_comparison(comparison: Comparison, sides: tuple[str, str], *, show_all
     # The overall figures are shown even if their change is unclear, so that the two sides can be compared.
     shown += [change for change in unclear if not show_all and change.by is None and change.of is None]
     header = ["", "what", "measure", "A", "B", "change", "95% interval"]
-    print_table(header, [_change_row(change) for change in shown], "<<<>>>>")
+    print_table(header, [_change_row(change) for change in shown], "<<<>>>>", _COLOURS)
     if unclear:
         hidden = len(comparison.changes) - len(shown)
         more = f" --all prints {hidden:,} more such rows." if hidden else ""
@@ -134,19 +134,3 @@ def _value(change: Change, value: float) -> str:
         case "score":
             return f"{value:.3g}"
     return percent(value)
-
-
-def percent(share: float) -> str:
-    text = f"{share:.1%}"
-    return "<0.1%" if share > 0 and text == "0.0%" else text
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignments: str) -> None:
-    """Print the columns that are not empty. In a comparison, whose first column has no title, verdicts are coloured."""
-    columns = [at for at in range(len(header)) if any(row[at] for row in rows)]
-    title, *lines = aligned(
-        [[row[at] for at in columns] for row in (header, *rows)], [alignments[at] for at in columns]
-    )
-    click.secho(title, bold=True)
-    for row, line in zip(rows, lines, strict=True):
-        click.secho(line, fg=None if header[0] else _COLOURS.get(row[0]))

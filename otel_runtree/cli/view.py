@@ -79,7 +79,7 @@ class _Study(NamedTuple):
 @serving_options
 @click.option(
     "--annotators-per-item",
-    "places",
+    "per_item",
     metavar="N",
     type=click.IntRange(min=1),
     help="Give each run to this many people.  [default: everyone]",
@@ -91,7 +91,7 @@ class _Study(NamedTuple):
 def view(
     paths: tuple[str, ...],
     out: Path | None,
-    places: int | None,
+    per_item: int | None,
     questions_file: Path | None,
     ids: tuple[str, ...],
     where: str | None,
@@ -104,19 +104,21 @@ def view(
     runs appear in the page as they arrive.
     """
     check_page_name(out, serving := Serving.of(given))
-    if (questions_file or places) and not serving.takes_labels:
-        raise click.UsageError(f"{'--annotators-per-item' if places else '--questions'} needs {LABELLING_FLAGS}")
+    if (questions_file or per_item) and not serving.takes_labels:
+        raise click.UsageError(f"{'--annotators-per-item' if per_item else '--questions'} needs {LABELLING_FLAGS}")
     for path in () if out else paths:
         if path != "-" and not Path(path).exists():
             raise click.ClickException(f"{one_line(path)}: no such file or folder")
     settings = resolve(ConvertSettings, given)
     index = Index(paths, resolve(ItemSettings, given), settings.by, settings.follow_links)
-    study = _study(index, labels_folder(paths), questions_file, places) if serving.takes_labels else None
+    study = _study(index, labels_folder(paths), questions_file, per_item) if serving.takes_labels else None
     # The title has only the last part of each path, because a saved page may be sent to other people.
     title = mend_surrogates(", ".join(Path(path).absolute().name for path in paths[:_PATHS_IN_TITLE]))
 
     def draw_command(rate: JudgeRate, runs: int) -> str:
-        return mend_surrogates(judge_tables.draw_command(rate, judge_tables.Scope(paths, where, since, runs, index)))
+        return mend_surrogates(
+            judge_tables.draw_command(rate, judge_tables.RatedRuns(paths, where, since, runs, index))
+        )
 
     catalog = Catalog(index, Scope(ids, where, since), draw_command=draw_command)
     if catalog.scope.flags:
@@ -127,12 +129,12 @@ def view(
         _serve(catalog, given, study, title, serving)
 
 
-def _study(index: Index, folder: Path, questions_file: Path | None, places: int | None) -> _Study:
+def _study(index: Index, folder: Path, questions_file: Path | None, per_item: int | None) -> _Study:
     try:
         questions, store = load_questions(folder, questions_file), LabelStore(folder)
     except QuestionsError as error:
         raise click.ClickException(one_line(str(error))) from None
-    return _Study(folder, questions, store, Assignments(index, folder, store, places) if places else None)
+    return _Study(folder, questions, store, Assignments(index, folder, store, per_item) if per_item else None)
 
 
 def _check_scope(catalog: Catalog) -> None:

@@ -12,7 +12,7 @@ from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode
 from otel_runtree.model.questions import turn_ids
-from otel_runtree.model.seen import Changes, Seen, changes_since, fingerprint, seen_in
+from otel_runtree.model.seen import Changes, Seen, SeenTurn, changes_since, fingerprint, seen_in
 from otel_runtree.tree.session_versions import possible_sessions
 from otel_runtree.tree.sessions import session_id_of
 
@@ -40,11 +40,11 @@ class Subjects:
     @cached_property
     def seen_by_trace(self) -> dict[str, Seen]:
         """The turns of each trace, if the item joins several."""
-        by_trace: dict[str, Seen] = {}
+        by_trace: dict[str, list[SeenTurn]] = {}
         for turn, seen in zip(self.item.conversation, self.seen, strict=True):
             if trace_id := self._trace_of_run.get(turn.run_id):
-                by_trace[trace_id] = (*by_trace.get(trace_id, ()), seen)
-        return by_trace
+                by_trace.setdefault(trace_id, []).append(seen)
+        return {trace_id: tuple(turns) for trace_id, turns in by_trace.items()}
 
     @cached_property
     def traces(self) -> tuple[str, ...]:

@@ -111,7 +111,7 @@ def with_passwords(project: Path, config: Config, accounts: Accounts) -> Config:
             f"Remove it, or serve on 127.0.0.1 with no invited accounts, `user_config.users` or file {_INVITED_ONLY}."
         )
     path = {"user_config_path": str(accounts.path.absolute())} if accounts.is_used else {}
-    # The gate in front of Potato takes over TLS.
+    # The proxy in front of Potato takes over TLS.
     return {key: value for key, value in config.items() if key not in _TLS_FILES} | {
         "require_password": True,
         "user_config": _section(config, "user_config") | {"allow_all_users": is_registration_open(config)},

@@ -31,7 +31,7 @@ _STOP_SECONDS = 1
 
 
 @contextmanager
-def gate(public: Endpoint, potato: Endpoint, tls: SSLContext | None = None) -> Iterator[None]:
+def password_proxy(public: Endpoint, potato: Endpoint, tls: SSLContext | None = None) -> Iterator[None]:
     """Serve Potato at the public address during the block, from a thread."""
     loop, resources = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)

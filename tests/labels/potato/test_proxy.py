@@ -10,7 +10,7 @@ import trustme
 import urllib3
 
 from otel_runtree.labels.potato.access import tls_context
-from otel_runtree.labels.potato.gate import gate
+from otel_runtree.labels.potato.proxy import password_proxy
 from otel_runtree.labels.potato.server import Endpoint
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -40,7 +40,7 @@ def potato():
 
 @pytest.fixture
 def post(potato):
-    with gate(public := Endpoint.free_on_loopback(), potato), urllib3.PoolManager(retries=False) as http:
+    with password_proxy(public := Endpoint.free_on_loopback(), potato), urllib3.PoolManager(retries=False) as http:
         yield lambda path, **request: http.request("POST", public.url + path, redirect=False, **request)
 
 
@@ -71,5 +71,8 @@ def test_the_certificate_that_the_config_names_is_served(potato, tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "both.pem")
     authority.configure_trust(trusting)
     tls = tls_context(tmp_path, {"ssl_cert": "both.pem", "ssl_key": "both.pem"})
-    with gate(public := Endpoint.free_on_loopback(), potato, tls), urllib3.PoolManager(ssl_context=trusting) as http:
+    with (
+        password_proxy(public := Endpoint.free_on_loopback(), potato, tls),
+        urllib3.PoolManager(ssl_context=trusting) as http,
+    ):
         assert http.request("POST", f"https://127.0.0.1:{public.port}/", body="x", redirect=False).data == b"x"
