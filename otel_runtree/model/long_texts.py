@@ -18,7 +18,11 @@ _BOUNDARIES = "},", "\n"
 
 
 class LazyText(Struct, frozen=True, gc=False):
-    """A text that takes its full size only while it is being read."""
+    """A text that takes its full size only while it is being read.
+
+    Replayed history is a `TextInPieces`. A long text that repeats nothing would gain nothing from that, so a large
+    trace holds it compressed instead (see `drivers/live/compact.py`).
+    """
 
     def read(self) -> str:
         raise NotImplementedError

@@ -28,7 +28,7 @@ Value: TypeAlias = str | int | float | bool | list[str] | None
 _FILE_VERSION = 1
 # The name becomes a form field in Potato, a tag's name in Label Studio and a value in SQL.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-# One digit chooses a point.
+# An annotator chooses a point of a scale with one digit key.
 _MAX_SCALE = 9
 # This is far more than anyone types, and keeps a mistaken paste out of a file that is never compacted.
 _MAX_TEXT = 20_000

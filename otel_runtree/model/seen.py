@@ -158,7 +158,7 @@ def _changes_by_id(seen: Seen, item: Item, present: Seen) -> Changes:
         if (key := turn_key(turn, position)) in present_ids and _span_of(key) not in seen_spans
         if not (turn.context or turn.aside or turn.step_type == "system" or turn.text == EMPTY_RESULT)
     ]
-    # As many turns as have gone may be the same ones under other ids.
+    # For each id that has gone, one added turn may be the same turn under a new id, so that many do not count.
     unread = added[len(seen_ids - present_ids) :]
     return Changes({key: key for key in seen_ids & present_ids}, unread, is_same=not unread, has_words=False)
 

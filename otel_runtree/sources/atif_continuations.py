@@ -23,7 +23,7 @@ def continuations_of(raw: Row, path: Path | None) -> tuple[list[Row], str | None
         try:
             path = _file_named(str(reference), path)
             if (real_path := os.path.realpath(path)) in seen:
-                # No part is the first, so each stays an item of its own.
+                # A cycle of parts has no first one, so each stays an item of its own.
                 return [], f"{describe(reference)}, which leads back to an earlier part"
             seen.add(real_path)
             parts.append(_trajectory_in(path))
@@ -57,7 +57,7 @@ def _file_named(reference: str, path: Path | None) -> Path:
         raise ValueError("the standard input has no folder")
     # Files that were gathered from many runs have a prefix, as in `run-1.trajectory.json`, and may be compressed.
     renamed = re.match(rf"(.*[._-]){re.escape(reference.partition('.')[0])}\.", path.name)
-    # The name without the prefix is then another run's.
+    # The reference gets that prefix too, since a file without it would belong to another run.
     name = renamed[1] + reference if renamed and not reference.startswith(renamed[1]) else reference
     for file in (path.parent / (name + ending) for ending in ("", ".gz", ".zst")):
         if not Path(os.path.realpath(file)).is_relative_to(os.path.realpath(path.parent)):

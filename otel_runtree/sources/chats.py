@@ -89,7 +89,7 @@ class ChatLog:
         }
         opening = [{"role": "system", "content": raw["system"]}] if raw.get("system") else []
         call_attributes = {"gen_ai.request.model": _text(row.get("model")), "gen_ai.tool.definitions": raw.get("tools")}
-        if key != "messages" and _text(raw.get("question")) and not any(_role_of(one) == "user" for one in messages):
+        if key != "messages" and _text(raw.get("question")) and "user" not in map(_role_of, messages):
             opening.append({"role": "user", "content": raw["question"]})
         if speakers:
             root = writer.add("invoke_workflow", "group chat", None, attributes | {"gen_ai.agent.name": None})

@@ -11,7 +11,8 @@ _PREAMBLE = re.compile(
     r"|(?:\s*<(session_context|ide_opened_file|ide_selection)>.*?</\1>\s*)+",
     re.DOTALL,
 )
-# A bare tag that is never closed is the user's mention of it. A notice that was cut short has attributes or inner tags.
+# A user may mention one of these tags, so a bare tag that is never closed is no notice. A real notice that was cut
+# short is still recognised by its attributes or inner tags.
 _NOTICE = re.compile(
     r"\s*(?:[^\n<]{0,80} sent a message:\s*)?<(teammate-message|task-notification)(?: |>\s*<|>.*</\1>)", re.DOTALL
 )

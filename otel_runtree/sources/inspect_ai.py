@@ -142,10 +142,11 @@ class _Sample:
         given = self._raw.get("messages") or self._raw.get("input")
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
         model = _model(self._evaluation.get("model"))
-        chats.add_calls(self._writer, self._root, [self._messages.standard(one) for one in messages], model)
+        chats.add_calls(self._writer, self._root, list(map(self._messages.standard, messages)), model)
 
     def _add_events(self, events: list[Row], top: Span) -> None:
-        # Before spans, Inspect had steps, which nest by their order, and kept a tool's events inside the tool's own.
+        # Early versions of Inspect have steps in place of spans. Those nest by their order, and the events within a
+        # tool are listed inside the tool's own event.
         steps = [top]
         for event in events:
             parent = self._by_id.get(str(event.get("span_id")), steps[-1])
@@ -188,14 +189,14 @@ class _Sample:
 
     def _add_model_call(self, event: Row, parent: Span) -> None:
         output, config = as_object(event.get("output")), as_object(event.get("config"))
-        error = event.get("error") or output.get("error")
+        error, choices = event.get("error") or output.get("error"), objects_in(output.get("choices"))
         attributes = {
             **_model(event.get("model")),
             # A reply from Inspect's own cache repeats the usage of the first call, and costs nothing.
             **({"runtree.from_cache": True} if event.get("cache") == "read" else _usage(output.get("usage"))),
             **{f"gen_ai.request.{name}": config.get(name) for name in _PARAMETERS},
             "gen_ai.response.model": output.get("model") if output.get("model") != event.get("model") else None,
-            "gen_ai.response.finish_reasons": [one.get("stop_reason") for one in objects_in(output.get("choices"))[:1]],
+            "gen_ai.response.finish_reasons": [choice.get("stop_reason") for choice in choices[:1]],
             "gen_ai.input.messages": self._messages.input_of(event),
             "gen_ai.output.messages": self._messages.reply(output),
             "gen_ai.tool.definitions": self._messages.resolved(event.get("tools")),

@@ -13,10 +13,11 @@ from typing import Any
 from otel_runtree.model.jsontext import Row, dumps
 from otel_runtree.otlp.fields import as_list, as_object, objects_in
 
-# The second is the prefix that early versions wrote.
+# A text with one of these prefixes refers to an attachment. Early versions of Inspect wrote `tc://`.
 _REFERENCES = ("attachment://", "tc://")
 _MEDIA = ("image", "audio", "video", "document")
-# A few ranges can name any number of messages. This many take 400 MB, and are more than a loop of 7,000 steps replays.
+# A call names its input by ranges in a pool of messages, so a small file can replay any number of them. This many take
+# 400 MB, and are more than a loop of 7,000 steps replays.
 MAX_REPLAYED = 50_000_000
 
 
@@ -56,11 +57,12 @@ class SampleMessages:
 
     def never_sent(self, messages: list[Row]) -> list[Row]:
         """The prompts that end a sample, as when a limit stopped it. Call this after reading all the model calls."""
-        unsent = takewhile(
-            lambda one: one.get("role") in ("user", "system") and "id" in one and str(one["id"]) not in self._ids_read,
-            reversed(messages),
-        )
-        return [self.standard(message) for message in reversed(list(unsent))]
+        unsent = list(takewhile(self._is_unsent_prompt, reversed(messages)))
+        return [self.standard(message) for message in reversed(unsent)]
+
+    def _is_unsent_prompt(self, message: Row) -> bool:
+        is_prompt = message.get("role") in ("user", "system")
+        return is_prompt and "id" in message and str(message["id"]) not in self._ids_read
 
     def standard(self, message: Row) -> Row:
         self._ids_read.add(str(message.get("id")))

@@ -13,7 +13,7 @@ from otel_runtree.drivers.helper.intake import SpoolIntake
 from otel_runtree.drivers.helper.unnamed_journal import UnnamedJournal
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.conversion import InlineWorker, TraceHeader
-from otel_runtree.drivers.live.counts import Counts, describe
+from otel_runtree.drivers.live.counts import Counts, describe_error
 from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse
@@ -117,7 +117,9 @@ class Engine:
             self._spool.control.busy_until = 0.0
             if self.journal.database.repairs != repairs:  # The repair has been reported, and the step can be repeated.
                 return 0.0
-            self._counts.warn("errors", "journal", f"Cannot store or convert spans, and will retry: {describe(error)}")
+            self._counts.warn(
+                "errors", "journal", f"Cannot store or convert spans, and will retry: {describe_error(error)}"
+            )
             self._publish()
             return _PAUSE_AFTER_ERROR
 
@@ -220,7 +222,7 @@ class Engine:
                     with suppress(InUse), closing(Journal(folder, counts=self._counts)) as slot:
                         self._adopt(slot)
                 except Exception as error:
-                    self._counts.warn("errors", "state", f"Cannot adopt {folder}: {describe(error)}")
+                    self._counts.warn("errors", "state", f"Cannot adopt {folder}: {describe_error(error)}")
 
     def _adopt(self, slot: Journal) -> None:
         self._read_abandoned(slot)

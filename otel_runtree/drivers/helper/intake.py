@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from otel_runtree.drivers.live.counts import describe
+from otel_runtree.drivers.live.counts import describe_error
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.running import SpanKey
 from otel_runtree.drivers.live.stored import TopSpan, TraceTotals
@@ -111,7 +111,7 @@ class SpoolIntake:
         try:
             record: SpoolRecord = decode_record(data)
         except UNREADABLE as error:
-            message = f"A span or log record is unreadable: {describe(error)}"
+            message = f"A span or log record is unreadable: {describe_error(error)}"
             self._journal.counts.warn("dropped", "unreadable", message)
             with suppress(*UNREADABLE):
                 ids = msgspec.msgpack.decode(data, type=_Ids)

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections import deque
 
-from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.counts import describe_error, log
 from otel_runtree.drivers.live.untraced import untraced
 from otel_runtree.drivers.spool.spool import Spool
 from otel_runtree.drivers.spool.status import Status, publish, read_status
@@ -69,7 +69,7 @@ def main() -> None:
             gc.freeze()
             Engine(config, spool, before_publishing).run()
     except BaseException as error:
-        log.warning("The helper process has failed: %s", describe(error))
+        log.warning("The helper process has failed: %s", describe_error(error))
         shared_log.add_to(status := read_status(spool))
         publish(spool, status)
         os._exit(1)

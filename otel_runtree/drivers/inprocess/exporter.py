@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_runtree.drivers.helper.config import resolve_config
 from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
-from otel_runtree.sinks.base import Sink
+from otel_runtree.sinks.targets import Target
 
 
 class RunTreeSpanExporter(InProcessDriver, SpanExporter):
@@ -20,7 +19,7 @@ class RunTreeSpanExporter(InProcessDriver, SpanExporter):
     It takes the settings of `RunTreeSpanProcessor`, which also sees spans start and is the better choice.
     """
 
-    def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
+    def __init__(self, *targets: Target, **settings: Any) -> None:
         self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=False))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:

@@ -20,7 +20,7 @@ from otel_runtree.drivers.inprocess import container
 from otel_runtree.drivers.inprocess.supervisor import Supervisor
 from otel_runtree.drivers.inprocess.writer import SpoolWriter
 from otel_runtree.drivers.live import clock
-from otel_runtree.drivers.live.counts import Counts, describe, log
+from otel_runtree.drivers.live.counts import Counts, describe_error, log
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.live.untraced import start_thread
 from otel_runtree.drivers.spool.spool import Role, Spool
@@ -32,7 +32,7 @@ from otel_runtree.sinks.targets import open_sink
 _WATCH_EVERY = 0.25
 # A flush sleeps for a share of the time that it has waited, within these bounds, so a long one costs little CPU.
 _SLEEP_SHARE, _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.2, 0.003, 0.05
-# Each time it tells the engine that it will be waiting for this many seconds more.
+# Before each sleep, a flush tells the engine to hurry for this many seconds more.
 _AWAITED_FOR = 0.5
 # After its last delivery the engine gets this many seconds to close the targets and free its slot.
 _ENGINE_END_SECONDS = 2.0
@@ -98,7 +98,7 @@ class Lifecycle:
             flush = Flush(self._spool, inf, gives_up_on_failure=False)
             return self._wait(flush, flush.began + timeout_millis / 1000).has_succeeded
         except Exception as error:
-            log.warning("Cannot flush: %s", describe(error))
+            log.warning("Cannot flush: %s", describe_error(error))
             return False
 
     def flush_before_exit(self) -> None:
@@ -118,7 +118,7 @@ class Lifecycle:
             if self._spool.is_intact():
                 self._leave(writer, inf if timeout_millis is None else clock.monotonic() + timeout_millis / 1000)
         except Exception as error:
-            log.warning("Cannot shut down cleanly: %s", describe(error))
+            log.warning("Cannot shut down cleanly: %s", describe_error(error))
         atexit.unregister(self.shutdown)
         if self in _lifecycles:
             _lifecycles.remove(self)
@@ -159,7 +159,7 @@ class Lifecycle:
                     self.writer = SpoolWriter(self._spool, max_size, self.counts, self._join)
                     start_thread(partial(self._watch, self.writer), "otel-runtree-supervisor")
         except Exception as error:
-            self.counts.warn("errors", "engine", f"Cannot set up the writing of spans: {describe(error)}")
+            self.counts.warn("errors", "engine", f"Cannot set up the writing of spans: {describe_error(error)}")
         if isinstance(self.writer, SpoolWriter):
             return self.writer
         if counts_drop and not self._is_silent:
@@ -178,7 +178,7 @@ class Lifecycle:
                 self._supervisor.check()
                 writer.catch_up()
             except Exception as error:
-                self.counts.warn("errors", "engine", f"Cannot watch over the engine: {describe(error)}")
+                self.counts.warn("errors", "engine", f"Cannot watch over the engine: {describe_error(error)}")
             time.sleep(_WATCH_EVERY)
 
     def _flush(self, *, is_exiting: bool) -> Flush:
@@ -199,7 +199,7 @@ class Lifecycle:
             time.sleep(max(0.0, min(sleep, deadline - clock.monotonic())))
 
     def _deliver_the_rest(self, flush: Flush, deadline: float, *, is_last: bool) -> None:
-        """Only what the last process leaves is lost, and only without `state`."""
+        """Wait for the flush, and count what is lost: the items that the last process leaves without `state`."""
         if clock.monotonic() < self._gave_up_at + _ONE_EXIT_SECONDS or self._wait(flush, deadline).has_succeeded:
             return
         self._gave_up_at = clock.monotonic()
@@ -211,28 +211,39 @@ class Lifecycle:
                 self.counts.warn("undelivered", name, message, items)
 
     def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
-        spool, supervisor = self._spool, self._supervisor
+        """Leave the spool, which forked relatives may go on using, and wait for this process's items."""
         if isinstance(writer, SpoolWriter) and not self._is_unused():
             writer.exit()
         # The flush begins before this process leaves, so that an engine which then ends has answered it.
         flush = self._flush(is_exiting=True)
-        spool.leave()
-        is_last = not spool.has_agents()
-        if is_last and self._is_unused() and not supervisor.engine:
+        self._spool.leave()
+        if self._spool.has_agents():
+            self._hand_over(flush if isinstance(writer, SpoolWriter) else None, deadline)
+        else:
+            self._end_as_last(flush, deadline)
+        self._supervisor.check()
+        self._spool.give_up_role(Role.SUPERVISOR)
+        if not (self._supervisor.engine and self._supervisor.is_running()):
+            self._spool.release_journal()
+
+    def _hand_over(self, flush: Flush | None, deadline: float) -> None:
+        """Other processes remain. `flush` is None if this one has written nothing, and so has nothing to wait for."""
+        if flush:
+            self._deliver_the_rest(flush, deadline, is_last=False)
+        self._supervisor.stop()
+        if self._supervisor.engine:  # Another process can start an engine only once our thread has ended.
+            self._wait_for_engine_to_end(deadline)
+
+    def _end_as_last(self, flush: Flush, deadline: float) -> None:
+        """The engine ends by itself once it has delivered everything, since it has no agents now."""
+        if self._is_unused() and not self._supervisor.engine:
             # A short program need not wait for a helper that is still starting.
-            supervisor.stop()
-            supervisor.kill_helper()
-        elif is_last or isinstance(writer, SpoolWriter):
-            self._deliver_the_rest(flush, deadline, is_last=is_last)
-        if is_last:  # The engine ends by itself, now that it has no agents.
-            self._wait_for_engine_to_end(deadline)
-        supervisor.stop()
-        if supervisor.engine and not is_last:  # Another process takes over once our thread has let go.
-            self._wait_for_engine_to_end(deadline)
-        supervisor.check()
-        spool.give_up_role(Role.SUPERVISOR)
-        if not (supervisor.engine and supervisor.is_running()):
-            spool.release_journal()
+            self._supervisor.stop()
+            self._supervisor.kill_helper()
+        else:
+            self._deliver_the_rest(flush, deadline, is_last=True)
+        self._wait_for_engine_to_end(deadline)
+        self._supervisor.stop()
 
     def _is_unused(self) -> bool:
         return not (self._spool.control.generation or self._spool.size() or self.config.live.state)
@@ -243,7 +254,7 @@ class Lifecycle:
             time.sleep(_SHORTEST_SLEEP)
 
     def _prepare_multiprocessing_child(self) -> None:
-        """Such a child may run no atexit handler."""
+        """A child of `multiprocessing` may end without running the atexit handlers."""
         multiprocessing.util.Finalize(None, self.flush_before_exit, exitpriority=0)
 
     def before_fork(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from opentelemetry.context import Context
@@ -13,7 +12,7 @@ from otel_runtree.drivers.inprocess.current_case import mark_with_case
 from otel_runtree.drivers.inprocess.lifecycle import InProcessDriver, Lifecycle
 from otel_runtree.drivers.inprocess.logs import LogProcessor
 from otel_runtree.drivers.inprocess.span_limits import lift_caps_through_span
-from otel_runtree.sinks.base import Sink
+from otel_runtree.sinks.targets import Target
 
 
 class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
@@ -22,7 +21,7 @@ class RunTreeSpanProcessor(InProcessDriver, SpanProcessor):
     `docs/attaching.md` lists the settings. One that cannot be used raises ValueError here; nothing raises later.
     """
 
-    def __init__(self, *targets: Sink | str | os.PathLike[str], **settings: Any) -> None:
+    def __init__(self, *targets: Target, **settings: Any) -> None:
         self._lifecycle = Lifecycle(resolve_config(targets, settings, sees_starts=True))
         self._limits_seen: object = None
         self.log_processor: Any = LogProcessor(lambda emitted: self._lifecycle.writer.log(emitted))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from otel_runtree.drivers.helper.config import Config, HelperStart
 from otel_runtree.drivers.live import clock
-from otel_runtree.drivers.live.counts import Counts, describe, log
+from otel_runtree.drivers.live.counts import Counts, describe_error, log
 from otel_runtree.drivers.live.untraced import start_thread
 from otel_runtree.drivers.spool.spool import Role, Spool, memory_file
 from otel_runtree.drivers.spool.status import Status, read_status
@@ -114,7 +114,7 @@ class Supervisor:
             try:
                 self.helper_pid = self._start_helper(self._helper_start)
             except Exception as error:
-                self._use_thread(describe(error))
+                self._use_thread(describe_error(error))
         if not self._helper_start and self._spool.take_role(Role.ENGINE):
             self._start_thread()
 
@@ -169,13 +169,15 @@ class Supervisor:
         except Exception as error:
             self._spool.control.busy_until = 0.0
             self._spool.give_up_role(Role.ENGINE)
-            self.counts.warn("errors", "engine", f"Cannot start to build items, and will retry: {describe(error)}")
+            self.counts.warn(
+                "errors", "engine", f"Cannot start to build items, and will retry: {describe_error(error)}"
+            )
 
     def _run(self, engine: Engine) -> None:
         try:
             engine.run()
         except Exception as error:
-            self.counts.warn("errors", "engine", f"The building of items has failed: {describe(error)}")
+            self.counts.warn("errors", "engine", f"The building of items has failed: {describe_error(error)}")
         finally:
             self._spool.give_up_role(Role.ENGINE)
 

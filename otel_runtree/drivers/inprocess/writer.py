@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import TraceFlags
 
-from otel_runtree.drivers.live.counts import Counts, describe
+from otel_runtree.drivers.live.counts import Counts, describe_error
 from otel_runtree.drivers.live.packing import encoded
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.live.untraced import OWN_TRACE_ID
@@ -137,7 +137,7 @@ class SpoolWriter:
             code, message = "dropped_spans", _DROPPED_WARNING
             self._counts.warn("dropped", "spool_full", f"Spans are dropped, since the spool takes no more: {error}")
         else:
-            code, message = "unreadable_span", f"A span or log record is unreadable: {describe(error)}"
+            code, message = "unreadable_span", f"A span or log record is unreadable: {describe_error(error)}"
             self._counts.warn("dropped", "unreadable", message)
         if isinstance(trace_id, int) and trace_id and len(self._lost) < _MAX_LOST:
             self._lost.append(

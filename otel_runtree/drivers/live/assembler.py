@@ -78,7 +78,7 @@ class Assembler:
         trace.running, trace.top_running = totals.running, totals.top_running
         if totals.top_running:
             trace.top_ended_at = inf
-            # A long run that is still active then counts as newer than one whose root was never ended.
+            # The oldest traces are released first for capacity, and an active run must not go before an abandoned one.
             self._open.move_to_end(totals.trace_id)
         elif totals.top == TopSpan.ROOT or totals.running is not None:
             trace.top_ended_at = min(trace.top_ended_at, now)

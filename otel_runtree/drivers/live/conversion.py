@@ -10,7 +10,7 @@ from typing import Protocol
 import msgspec
 
 from otel_runtree.drivers.live.compact import Compactor
-from otel_runtree.drivers.live.counts import describe
+from otel_runtree.drivers.live.counts import describe_error
 from otel_runtree.drivers.live.journal import codec
 from otel_runtree.drivers.live.journal.history import HistoryReader
 from otel_runtree.drivers.live.release import Release, Releaser
@@ -118,4 +118,4 @@ def convert(releaser: Releaser, header: TraceHeader, receive: Callable[[], bytes
         with_kept = codec.pack(narrowed(finished, kept=True)) if finished.kept else b""
         return Outcome(release, None, finished.item.id, codec.pack(narrowed(finished)), with_spans, with_kept)
     except BaseException as error:  # Even a predicate's sys.exit() is only that trace's failure.
-        return Outcome(Release(header.trace_id, reason, LastRelease(), error=describe(error)))
+        return Outcome(Release(header.trace_id, reason, LastRelease(), error=describe_error(error)))

@@ -11,14 +11,14 @@ from otel_runtree.model.jsontext import mend_surrogates
 
 log = logging.getLogger("otel_runtree")
 
-# An exception can quote a whole prompt.
+# An error's text is cut to this length, since an exception can quote a whole prompt.
 _MAX_ERROR_LENGTH = 1000
 
 
 class Counts:
     def __init__(self, totals: Mapping[tuple[str, str], int] | None = None) -> None:
         self._totals = Counter(totals)
-        # Reentrant, since a finaliser or a signal handler can end a span while its thread is in here.
+        # The lock is reentrant, since a finaliser or a signal handler can end a span while its thread holds it.
         self._lock = threading.RLock()
 
     def add(self, name: str, label: str, amount: int = 1) -> int:
@@ -36,6 +36,6 @@ class Counts:
             return dict(self._totals)
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """The error's type and message, shortened and made valid Unicode so that a log and the journal can take it."""
     return mend_surrogates(f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH])

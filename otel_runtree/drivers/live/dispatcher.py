@@ -32,9 +32,9 @@ from otel_runtree.model.span import Loss
 
 # A batch takes a worker about a tenth of a second. A smaller one costs more in commits, and a larger one in delay.
 _BATCH_TRACES, _BATCH_BYTES = 32, 2 * MB
-# With two, a worker finds its next batch waiting even if the intake is busy just then.
+# With two batches, a worker finds its next batch waiting even if the intake is busy just then.
 _BATCHES_PER_WORKER = 2
-# Converting takes several times a trace's size in memory, which matters from about here.
+# Converting takes several times a trace's size in memory, so a trace above this size is isolated.
 _LARGE_TRACE = 16 * MB
 # Whenever a busy process is killed, some trace is under way. If it is small and no worker died while converting it,
 # it is probably not the cause, so it gets more attempts.

@@ -8,7 +8,7 @@ from math import inf
 from queue import SimpleQueue
 
 from otel_runtree.drivers.live import clock
-from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.counts import describe_error, log
 from otel_runtree.drivers.live.journal.erasure import without_erased
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.outbox import QueuedItem
@@ -124,7 +124,7 @@ class SinkWorker:
             self._remove_delivered()
             return 0.0 if batch else clock.left_until(self.outbox.next_due() or inf)
         except Exception as error:
-            self._counts.warn("errors", "outbox", f"Cannot update the backlog of {self.name}: {describe(error)}")
+            self._counts.warn("errors", "outbox", f"Cannot update the backlog of {self.name}: {describe_error(error)}")
             return _POLL_INTERVAL
 
     def _remove_delivered(self) -> None:
@@ -185,7 +185,7 @@ class SinkWorker:
 
     def _fail(self, queued: QueuedItem, error: BaseException) -> bool:
         history, now = self._history, clock.now()
-        cause = str(error) if isinstance(error, Unavailable) else describe(error)
+        cause = str(error) if isinstance(error, Unavailable) else describe_error(error)
         was_failing = history.is_failing
         should_set_aside = history.failed(queued.trace.item.id, error)
         if history.is_failing and not was_failing:
@@ -212,4 +212,4 @@ class SinkWorker:
             if close := getattr(self.sink, "close", None):
                 close()
         except Exception as error:
-            log.warning("Cannot close %s: %s", self.name, describe(error))
+            log.warning("Cannot close %s: %s", self.name, describe_error(error))

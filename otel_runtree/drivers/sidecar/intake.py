@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from google.protobuf.message import Message
 
 from otel_runtree.drivers.live import clock
-from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.counts import describe_error, log
 from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.sidecar.bodies import LARGE_BODY, Bodies
@@ -125,7 +125,7 @@ class Intake:
             request = self._requests.get(timeout=pause)
             close_at = clock.now() + _MAX_GROUP_SECONDS
             while True:
-                # A response is set running once its request is decoded, as those from the other thread already are.
+                # A large request comes back from its own thread already decoded, which its running response shows.
                 if request and (request.response.running() or self._decode(request, LARGE_BODY)):
                     group.append(request)
                 if clock.now() >= close_at:
@@ -138,7 +138,7 @@ class Intake:
         except Exception as error:
             self._note_failure(error)
             for request in group:
-                reason = f"the journal cannot be written ({describe(error)}); try again"
+                reason = f"the journal cannot be written ({describe_error(error)}); try again"
                 request.response.set_exception(Rejection(ErrorStatus.UNAVAILABLE, reason))
         else:
             for request in group:
@@ -161,7 +161,8 @@ class Intake:
         while True:
             if self._decode(request := self._large_requests.get(), inf):
                 self._requests.put(request)
-                request.response.exception()  # Waiting for the commit keeps only one of them in memory.
+                # This waits for the commit, so that only one large request is in memory at a time.
+                request.response.exception()
             del request
 
     def _decode(self, request: Request, max_size: float) -> bool:
@@ -174,7 +175,7 @@ class Intake:
                     return False
                 request.decode(self._settings.max_request_spans, self._sessions)
         except Rejection as error:
-            # Its traceback and its context would keep all that was decoded alive.
+            # The error is copied, since its traceback and its context would keep all that was decoded in memory.
             rejection = Rejection(error.error_status, str(error))
         request.body.close()
         if not request.response.set_running_or_notify_cancel():
@@ -218,7 +219,7 @@ class Intake:
             return
         self.counts.add("errors", "journal")
         self._maintained_at = clock.now()
-        self._set_unavailable(f"the journal cannot be written ({describe(error)})")
+        self._set_unavailable(f"the journal cannot be written ({describe_error(error)})")
 
     def _set_unavailable(self, unavailable_reason: str | None) -> None:
         self.unavailable_reason = unavailable_reason

@@ -20,7 +20,7 @@ from typing import IO, Any, cast
 
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.conversion import Batch, Job
-from otel_runtree.drivers.live.counts import describe, log
+from otel_runtree.drivers.live.counts import describe_error, log
 from otel_runtree.drivers.sidecar.settings import SidecarSettings
 
 # Intake and delivery share one core, which cannot keep more workers than this busy on ordinary traces.
@@ -105,7 +105,7 @@ class WorkerPool:
             try:
                 self._start(worker)
             except _PIPE_ERRORS as error:
-                cause = self._end(worker) if worker.process else describe(error)
+                cause = self._end(worker) if worker.process else describe_error(error)
                 if not self._stopped.is_set():
                     log.warning("A worker cannot start, and will be tried again: %s", cause)
                 self._stopped.wait(_RESTART_PAUSE)

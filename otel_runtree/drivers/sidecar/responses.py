@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_runtree.model.jsontext import mend_surrogates
 
-# What makes us unavailable, such as a burst of requests, is often over this soon.
+# Senders are told to retry after this many seconds, since an overload such as a burst of requests is often brief.
 RETRY_SECONDS = 1
 # At shutdown, requests that are under way get this many seconds to be answered.
 STOP_GRACE = 2

@@ -24,7 +24,7 @@ from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.prices import load_price_table
 
-# In seconds: how long a busy worker may outlive a sidecar that was killed.
+# A busy worker may outlive a sidecar that was killed by this many seconds.
 _PARENT_CHECK_EVERY = 0.5
 _HIGHEST_OOM_SCORE = "1000"
 

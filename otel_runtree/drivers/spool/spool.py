@@ -152,7 +152,8 @@ class Spool:
     def has_engine_elsewhere(self) -> bool:
         if sys.platform != "win32":
             try:
-                os.lockf(self.descriptors.memory, os.F_TEST, 1)  # The file's position is always `Role.ENGINE`.
+                # This tests the byte at the file's position, which is always the one that locks `Role.ENGINE`.
+                os.lockf(self.descriptors.memory, os.F_TEST, 1)
             except (BlockingIOError, PermissionError):
                 return True
         return False

@@ -83,7 +83,7 @@ class OtlpSink:
         """Send the spans and add them to `sent`. Return a message for each loss that did not stop the others."""
         losses = []
         annotated = {outgoing.key: annotator.spans(outgoing) for outgoing in unsent}
-        # This is a stack, so here too the first span goes last.
+        # A batch that is too large is split. Its parts wait on a stack, so the one with the root is sent last.
         waiting = [unsent]
         while waiting:
             batch = waiting.pop()

@@ -24,7 +24,7 @@ from otel_runtree.sinks.potato.ingest import IngestSink
 from otel_runtree.sinks.potato.safe_copy import neutralise
 from otel_runtree.sinks.settings import SinkSettings
 
-# In the order in which Potato makes turns of them: User, Agent, Agent (Action), Environment.
+# Potato makes turns of these keys in this order, with the speakers User, Agent, Agent (Action) and Environment.
 _TURN_KEYS = _INPUT, _OUTPUT, _CALL, _RESULT = "input.value", "output.value", "tool.input", "tool.output"
 _KEY_OF_STEP = {"user": _INPUT, "action": _CALL, "observation": _RESULT}
 _TYPE_OF_KEY = {_INPUT: "chain", _OUTPUT: "llm", _CALL: "tool", _RESULT: "tool"}

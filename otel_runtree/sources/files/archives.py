@@ -25,7 +25,7 @@ ZIP_START = b"PK\x03\x04"
 # The records wait in the temporary folder, which a small archive must not be able to fill without end.
 MAX_UNPACKED_BYTES = 32 * 2**30
 _ZIP_ZSTANDARD = 93
-# The first is written when the evaluation ends, so one that is running or was killed has only the second.
+# Inspect writes `header.json` at the end, so an evaluation that is running or was killed has only `start.json`.
 _HEADERS = ("header.json", "_journal/start.json")
 _SAMPLE = re.compile(r"samples/.*_epoch_\d+\.json", re.DOTALL)
 _CHUNKED_SAMPLE = re.compile(r"samples/.*_epoch_\d+/sample\.json", re.DOTALL)

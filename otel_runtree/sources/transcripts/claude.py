@@ -25,7 +25,7 @@ _REMINDERS = re.compile(r"(?:<system-reminder>(?:(?!<system-reminder>).)*?</syst
 _FIRST_ELEMENT = re.compile(r"<([a-z-]+)>.*</\1>", re.DOTALL)
 _TERMINAL_TAGS = re.compile(r"</?(?:bash-(?:input|stdout|stderr)|tool_use_error)>")
 _OUTPUT_TAGS = ("bash-stdout", "bash-stderr")
-# The agents that Claude Code starts by itself have a file name that says why.
+# An agent that Claude Code starts by itself has its purpose in its file's name, as in `acompact-`.
 _BUILT_IN_AGENT = re.compile(r"a([a-z_]{4,})-")
 
 

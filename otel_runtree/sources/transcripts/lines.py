@@ -18,7 +18,7 @@ from otel_runtree.sources.streams import CHUNK_BYTES, Content
 
 T = TypeVar("T")
 
-# In seconds. A later time is damage, and would soon overflow 64 bits of nanoseconds.
+# This is in seconds since 1970. A later time is damage, and would soon overflow 64 bits of nanoseconds.
 _YEAR_2200 = 7_258_118_400
 
 

@@ -35,9 +35,12 @@ unpacked_size = zstandard.frame_content_size
 
 
 def pack(value: Sequence[TraceEntry] | FinishedTrace) -> bytes:
-    if isinstance(value, FinishedTrace) and any(isinstance(one.span.attributes, LazyAttributes) for one in value.spans):
-        shared = HistoryWriter(set).shared([placed.span for placed in value.spans])
-        value = replace(value, spans=[replace(one, span=span) for one, span in zip(value.spans, shared, strict=True)])
+    if isinstance(value, FinishedTrace):
+        spans = [placed.span for placed in value.spans]
+        if any(isinstance(span.attributes, LazyAttributes) for span in spans):
+            # An item's blob stands alone, so every piece of text counts as new in it.
+            pairs = zip(value.spans, HistoryWriter(add_digests=set).shared(spans), strict=True)
+            value = replace(value, spans=[replace(placed, span=span) for placed, span in pairs])
     # Level 1 is the quickest. The checksum is how damage inside a blob is noticed, since SQLite has none.
     return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encoded(value))
 

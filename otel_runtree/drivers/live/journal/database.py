@@ -123,7 +123,7 @@ _PRAGMAS = (
 )
 # An SQLite database in WAL mode consists of these three files.
 _SUFFIXES = ("", "-wal", "-shm")
-# The totals and the sequence come last, since copying the deliveries changes them.
+# A copy of the journal takes the totals and the sequence last, since inserting the deliveries changes both.
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name IN ('sink_totals', 'sqlite_sequence')"
 
 

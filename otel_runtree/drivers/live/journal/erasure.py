@@ -42,7 +42,7 @@ def delete(database: Database, store: SpanStore, is_erased: IsErased) -> None:
     with database.transaction() as sql:
         for table, column in _ID_COLUMNS.items():
             rows = [(erased_id,) for erased_id in set(_erased_ids(database, table, is_erased))]
-            # The indexes on items begin with the sink.
+            # The indexes on items begin with the sink, so SQLite uses them only if the query names the sinks too.
             of_any_sink = "sink IN (SELECT sink FROM sink_totals) AND" if column == "item" else ""
             sql.executemany(f"DELETE FROM {table} WHERE {of_any_sink} {column} = ?", rows)
         for key, sink, due_at, refusal, queued in queued_scores(database):

@@ -29,7 +29,7 @@ from otel_runtree.model.span import Attributes, LogRecord, Span, TraceEntry
 _PIECES = 1
 # A text that is shorter than this would gain little from being replaced by a digest.
 _SHORTEST_SHARED = 128
-# Digests are compared only within one trace.
+# A short digest is enough, since digests are compared only within one trace.
 _DIGEST_SIZE = 12
 
 _decode_pieces = msgpack.Decoder(list[bytes | tuple[bytes, str]]).decode

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from otel_runtree.drivers.live.counts import Counts, describe, log
+from otel_runtree.drivers.live.counts import Counts, describe_error, log
 from otel_runtree.drivers.live.disk import Disk
 from otel_runtree.drivers.live.folder_lock import lock_folder
 from otel_runtree.drivers.live.journal import erasure
@@ -66,8 +66,8 @@ class Journal:
         try:
             self._remove_erased()
         except (OSError, sqlite3.Error, SettingError) as error:
-            self.counts.warn("errors", "erasure", f"Cannot erase runs from the journal: {describe(error)}")
-            self.erased.answer(describe(error))
+            self.counts.warn("errors", "erasure", f"Cannot erase runs from the journal: {describe_error(error)}")
+            self.erased.answer(describe_error(error))
         else:
             self.erased.answer()
 

@@ -23,7 +23,7 @@ from otel_runtree.model.jsontext import mend_surrogates
 BATCH_SIZE = 64
 # A batch is unpacked into memory, so large items make it end early.
 _MAX_BATCH_BYTES = 2 * MB
-# Writing an item takes several times its size in memory, which matters from about here.
+# Writing an item takes several times its size in memory, so an item above this size counts as large.
 _LARGE_ITEM_BYTES = 8 * MB
 _CRASH_CAUSE = f"the process died {MAX_CRASHES} times while writing it, perhaps for lack of memory"
 # This bounds the journal's size. A note is needed only for as long as its item may be revised or sent again.
@@ -151,7 +151,7 @@ class JournalNotes:
 
     def __setitem__(self, item_id: str, note: bytes, /) -> None:
         with self._database.transaction() as sql:
-            if item_id in self._erased:  # Its delivery was under way when it was erased.
+            if item_id in self._erased:  # The run was erased while its item was being delivered.
                 return
             newest = sql.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._sink, item_id, note)).lastrowid
             sql.execute("DELETE FROM notes WHERE rowid <= ? - ?", (newest, _MAX_NOTES))
