@@ -1,4 +1,4 @@
-"""CPU per span of `convert` from protobuf, beside a floor that only decodes; and of the command beside the library."""
+"""CPU per span of `convert` from protobuf, beside a floor and an earlier release; the command beside the library."""
 
 import os
 import subprocess
@@ -12,8 +12,10 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import otel_runtree
+from benchmarks import baseline
 from benchmarks.row import Row
 from benchmarks.traffic import CAPTURES, capture, check
+from integration.environments import ROOT
 
 COPIES, ROUNDS = 10, 9
 COMMAND_BYTES, COMMAND_ROUNDS = 200 * 10**6, 5
@@ -22,6 +24,15 @@ import sys, otel_runtree
 with open(sys.argv[2], "wb") as lines:
     for item in otel_runtree.convert(sys.argv[1]):
         lines.write(item.to_json() + b"\\n")
+"""
+# The first folder only warms the process up, so that imports and the price table count for neither side.
+_TIMED = """
+import pathlib, sys, time, otel_runtree
+for folder in sys.argv[1:]:
+    started = time.process_time()
+    items = [item.to_json() for item in otel_runtree.convert(*sorted(pathlib.Path(folder).iterdir()))]
+    seconds = time.process_time() - started
+sys.stdout.buffer.write(b"\\n".join([str(seconds).encode(), *items]))
 """
 # These start further traces of their own, which one fresh id cannot stand for.
 _SEVERAL_TRACES = ("autogen",)
@@ -35,7 +46,7 @@ _REFERENCE = """
 
 
 def measure() -> list[Row]:
-    return [_row(_REFERENCE.split(), "reference captures"), _row(_every_capture(), "captures")]
+    return [_row(_REFERENCE.split(), "reference captures"), _row(_every_capture(), "captures"), _beside_baseline()]
 
 
 def command() -> list[Row]:
@@ -82,6 +93,23 @@ def _row(names: list[str], which: str) -> Row:
     return Row.of_rounds(
         f"`convert` from protobuf, CPU per span, {len(names)} {which}", *per_span, "µs", "decoding alone", "at most 3x"
     )
+
+
+def _beside_baseline() -> Row:
+    names, times = _every_capture(), ([], [])
+    spans = COPIES * sum(capture(name).spans for name in names)
+    with baseline.released_source() as released:
+        for _ in range(ROUNDS):
+            with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as timed:
+                _write(Path(warm_up), names, 1)
+                _write(Path(timed), names, COPIES)
+                for source, its_times in zip((ROOT, released), times, strict=True):
+                    output = subprocess.check_output([sys.executable, "-c", _TIMED, warm_up, timed], cwd=source)
+                    seconds, *items = output.splitlines()
+                    check(items, COPIES * len(names))
+                    its_times.append(float(seconds) * 1e6 / spans)
+    what = f"`convert` from protobuf, CPU per span, {len(names)} captures"
+    return Row.of_rounds(what, *times, "µs", baseline.PEER, "at most 0.8x")
 
 
 def _write(folder: Path, names: list[str], copies: int) -> list[Path]:

@@ -1,8 +1,7 @@
-"""The sidecar's rate, memory and latency, beside Phoenix on SQLite and beside an earlier commit; and a soak."""
+"""The sidecar's rate, memory and latency, beside Phoenix on SQLite and beside an earlier release; and a soak."""
 
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import threading
@@ -17,6 +16,7 @@ import psutil
 import urllib3
 from msgspec.structs import replace
 
+from benchmarks import baseline
 from benchmarks.latency import Arrivals, item_files, paced
 from benchmarks.row import Row
 from benchmarks.traffic import capture, check
@@ -32,7 +32,7 @@ OPEN_TRACES = 100_000
 GRACE_MS, RETENTION_SECONDS = 2000, 60
 SOAK_MINUTES, SOAK_SPANS_A_SECOND = 10, 2000
 PEER = "Phoenix"
-BASELINE_COMMIT, BASELINE_ROUNDS = "691c1ed", 5
+BASELINE_ROUNDS = 5
 
 _http = urllib3.PoolManager(maxsize=2, retries=urllib3.Retry(20, allowed_methods=None, status_forcelist=[503]))
 
@@ -90,17 +90,13 @@ def workers() -> list[Row]:
 
 
 def beside_baseline() -> list[Row]:
-    """It needs a clone with the project's history. Both versions run on this environment's dependencies."""
     rates = [], []
-    with tempfile.TemporaryDirectory() as baseline:
-        archive = subprocess.check_output(["git", "archive", BASELINE_COMMIT, "otel_runtree"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", baseline], input=archive, check=True)
+    with baseline.released_source() as released:
         for _ in range(BASELINE_ROUNDS):
-            for source, its_rates in zip((ROOT, Path(baseline)), rates, strict=True):
+            for source, its_rates in zip((ROOT, released), rates, strict=True):
                 with _sidecar(source=source) as sidecar:
                     its_rates.append(_checked_rate(sidecar))
-    peer = f"commit {BASELINE_COMMIT}"
-    return [Row.of_rounds("Sidecar, from request to file", *rates, "spans/s", peer, "at least 1.3x")]
+    return [Row.of_rounds("Sidecar, from request to file", *rates, "spans/s", baseline.PEER, "at least 1.2x")]
 
 
 def _checked_rate(sidecar: _Sidecar) -> float:
