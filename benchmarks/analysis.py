@@ -6,6 +6,7 @@ Each figure is of a fresh process, with Python's start, its imports and its work
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,10 +16,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.row import Row
+from otel_runtree.model.item import Item
+from tests.analysis.large_runs import with_many_agents
+from tests.analysis.made_items import write
 
 ITEMS = int(os.environ.get("BENCHMARK_ITEMS", 100_000))
 _ORIGINALS = 1000
 _ROUNDS = 5
+_TRACES_PER_SESSION = 5
+_AGENTS = 10_000
 _ID = re.compile(rb"(?<![0-9a-f])(?:[0-9a-f]{32}|[0-9a-f]{16}|[0-9a-f]{12})(?![0-9a-f])")
 
 _PARSE = """
@@ -55,7 +61,9 @@ def write_items(folder: Path, count: int) -> None:
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         write_items(Path(scratch, "runs"), ITEMS)
-        return measure_folder(f"{scratch}/runs", f"{scratch}/cache")
+        rows = measure_folder(f"{scratch}/runs", f"{scratch}/cache")
+        shutil.rmtree(f"{scratch}/runs")
+        return [*rows, *measure_sessions(Path(scratch)), measure_export(Path(scratch))]
 
 
 def measure_folder(folder: str, cache: str) -> list[Row]:
@@ -92,6 +100,38 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
     ]
 
 
+def measure_sessions(scratch: Path) -> list[Row]:
+    """A tenth of the items, in sessions of five. Both commands print one table of tools."""
+    folder, count = scratch / "sessions", ITEMS // 10
+    write_items(folder, count)
+    for number, path in enumerate(sorted(folder.iterdir())):
+        item = Item.from_json(path.read_bytes())
+        item.session_id = f"session-{number // _TRACES_PER_SESSION}"
+        path.write_bytes(item.to_json() + b"\n")
+
+    def after_a_change(*flags: str) -> float:
+        next(folder.iterdir()).touch()
+        command = "-m", "otel_runtree", "stats", str(folder), "--by", "tool", *flags
+        return run_python(*command, XDG_CACHE_HOME=f"{scratch}/cache-of-sessions").cpu
+
+    (first, first_peer), *rounds = [(after_a_change("--by", "session"), after_a_change()) for _ in range(1 + _ROUNDS)]
+    ours, peer = zip(*rounds, strict=True)
+    return [
+        Row(f"First `stats --by session` of {count:,} items, CPU", first, first_peer, "s", "plain `stats`", ""),
+        Row.of_rounds("The same after one file changed, CPU", ours, peer, "s", "plain `stats`", "about 1x"),
+    ]
+
+
+def measure_export(scratch: Path) -> Row:
+    def seconds(agents: int) -> float:
+        folder = write(scratch / f"agents-{agents}", with_many_agents(agents))
+        command = "-m", "otel_runtree", "export", folder, "--format", "openai-chat"
+        return median_of(lambda: run_python(*command, XDG_CACHE_HOME=f"{scratch}/cache-of-export")).cpu
+
+    measure = f"`export` of a run with {_AGENTS:,} agents, CPU"
+    return Row(measure, seconds(_AGENTS), seconds(_AGENTS // 10), "s", "a tenth of the agents", "at most 10x")
+
+
 def listing_seconds(folder: str) -> float:
     return median_of(lambda: run_python("-c", _SCAN, folder)).cpu
 
@@ -100,12 +140,12 @@ def median_of(run: Callable[[], Spent]) -> Spent:
     return sorted(run() for _ in range(_ROUNDS))[_ROUNDS // 2]
 
 
-def run_python(*arguments: str, **variables: str) -> Spent:
+def run_python(*arguments: str, status: int = 0, **variables: str) -> Spent:
     started = time.monotonic()
     variables = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
     process = subprocess.Popen([sys.executable, *arguments], env=variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    _, ending, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(ending)
+    if process.returncode != status:
         raise subprocess.CalledProcessError(process.returncode, arguments)
     return Spent(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss / 1024)

@@ -16,17 +16,21 @@ from urllib.parse import urlencode
 
 import psutil
 
-from benchmarks.analysis import ITEMS, listing_seconds, write_items
+from benchmarks.analysis import ITEMS, Spent, listing_seconds, median_of, run_python, write_items
 from benchmarks.row import Row
+from otel_runtree.viewer.page import MAX_SAVED_BYTES
 from tests.viewer.served import Client
 
 _PERIODS = 30
+# A smaller BENCHMARK_ITEMS gives a page that is saved, so the refusal is measured only this many times past the limit.
+_FAR_TOO_LARGE = 1.5
 
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         write_items(Path(scratch, "runs"), ITEMS)
-        return measure_folder(f"{scratch}/runs", f"{scratch}/cache")
+        rows = measure_folder(f"{scratch}/runs", f"{scratch}/cache")
+        return [*rows, *measure_saving(f"{scratch}/runs", f"{scratch}/cache", Path(scratch, "page.html"))]
 
 
 def measure_folder(folder: str, cache: str) -> list[Row]:
@@ -52,6 +56,25 @@ def measure_folder(folder: str, cache: str) -> list[Row]:
         rows.append(row("overview", goal=""))
         peak = max(peak_while_indexing, _peak_megabytes(server))
     return [*rows, Row("`view`: peak memory, the first indexing included", peak, 200, "MB", "the limit", "at most 1x")]
+
+
+def measure_saving(folder: str, cache: str, page: Path) -> list[Row]:
+    """A page of a tenth of the runs, and the refusal of a page of all, beside `stats` on the same indexed folder."""
+
+    def command(*arguments: str, status: int = 0) -> Spent:
+        return run_python("-m", "otel_runtree", *arguments, status=status, XDG_CACHE_HOME=cache, XDG_STATE_HOME=cache)
+
+    stats = median_of(lambda: command("stats", folder))
+    saving = command("view", folder, "--where", "number % 10 = 0", "--out", str(page))
+    size = page.stat().st_size
+    measure = f"`view --out`: a page of {ITEMS // 10:,} runs and {size / 1e6:,.0f} MB, peak memory"
+    rows = [Row(measure, saving.megabytes, stats.megabytes, "MB", "`stats`", "about 1x")]
+    if size * 10 > _FAR_TOO_LARGE * MAX_SAVED_BYTES:
+        refusal = median_of(lambda: command("view", folder, "--out", str(page), status=1))
+        rows.append(
+            Row(f"`view --out`: refusing {ITEMS:,} runs, CPU", refusal.cpu, stats.cpu, "s", "`stats`", "about 1x")
+        )
+    return rows
 
 
 @contextmanager

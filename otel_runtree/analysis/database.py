@@ -45,7 +45,7 @@ BUSY_SECONDS = 60
 
 ITEM_TABLES = (
     *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
-    *("steps", "members", "joined"),
+    *("usage_tokens", "steps", "members", "joined"),
 )
 """The rows of these tables belong to one copy of an item, and come and go with its `number`."""
 IN_LIST = "IN (SELECT value FROM json_each(?))"
@@ -66,6 +66,7 @@ CREATE TABLE IF NOT EXISTS copies (
     tools TEXT, agents TEXT, models TEXT, tags TEXT, warnings TEXT, attributes TEXT
 );
 CREATE INDEX IF NOT EXISTS copies_by_id ON copies (id);
+CREATE INDEX IF NOT EXISTS copies_by_other_trace_id ON copies (trace_id) WHERE trace_id != id;
 CREATE INDEX IF NOT EXISTS superseded_copies ON copies (id) WHERE superseded;
 -- The items that were converted from other formats. The others are read from their files.
 CREATE TABLE IF NOT EXISTS converted (number INTEGER PRIMARY KEY, item BLOB);
@@ -86,12 +87,16 @@ CREATE INDEX IF NOT EXISTS links_by_number ON links (number);
 CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 -- The traces of an item that joins several.
 CREATE TABLE IF NOT EXISTS parts (number INTEGER, trace_id TEXT, PRIMARY KEY (number, trace_id)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS parts_by_trace ON parts (trace_id);
 -- The copies that `select` drew at random.
 CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT, candidates REAL);
 -- Only labelled items have a row here, which `placing.py` adds when it first reads them.
 CREATE TABLE IF NOT EXISTS fingerprints (number INTEGER PRIMARY KEY, fingerprint TEXT);
 -- What `usage_duplicates.py` compares items by.
 CREATE TABLE IF NOT EXISTS usage_traits (number INTEGER PRIMARY KEY, traits BLOB);
+CREATE TABLE IF NOT EXISTS usage_tokens (
+    tokens INTEGER, number INTEGER, uses INTEGER, may_be_duplicate INTEGER, size INTEGER, PRIMARY KEY (tokens, number)
+) WITHOUT ROWID;
 -- Each item's `steps.Step`s, so that `diff` need not read the items.
 CREATE TABLE IF NOT EXISTS steps (number INTEGER PRIMARY KEY, steps BLOB);
 -- Only an index by session fills the next three tables, which `sessions.py` describes.

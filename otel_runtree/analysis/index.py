@@ -7,6 +7,7 @@ which the condition `CURRENT` leaves out.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import sqlite3
@@ -21,7 +22,7 @@ from otel_runtree.analysis import caches, database, removing, sessions, sql_func
 from otel_runtree.analysis.database import has_stored_items, state
 from otel_runtree.analysis.rows import Row
 from otel_runtree.analysis.updating import Source, Update
-from otel_runtree.drivers.file_changes import file_versions
+from otel_runtree.drivers.file_changes import FileVersions, file_versions
 from otel_runtree.drivers.offline.building import By
 from otel_runtree.labels.store import store_folder
 from otel_runtree.model.finished import FinishedTrace
@@ -137,10 +138,10 @@ class Index:
         unknown = {path for path, version in versions.items() if known.get(os.fsencode(path)) != hash(version)}
         return unknown.union(os.fsdecode(path) for [path] in holders)
 
-    def search(self, wanted: Sequence[str], *, in_scores: bool = True) -> str:
+    def search(self, wanted: Sequence[str], *, in_scores: bool = True, among: Collection[int] | None = None) -> str:
         """A condition for the items that now contain each of the words, once folded, even as part of a word."""
         return number_in(
-            self._with_connection(lambda connection: words.search(connection, wanted, in_scores=in_scores))
+            self._with_connection(lambda connection: words.search(connection, wanted, in_scores=in_scores, among=among))
         )
 
     def usage_originals(self) -> dict[int, int]:
@@ -230,7 +231,7 @@ class Index:
                 return
             started = time.thread_time()
             versions = file_versions(path for path in self.paths if path not in self._streams)
-            digest = database.digest(versions)
+            digest = _digest_of(versions)
             self.scan_seconds = time.thread_time() - started
             with self._lock:
                 is_current = state(self._connection, "scan") == digest
@@ -287,6 +288,12 @@ class Index:
         sql_functions.register_functions(connection)
         self._write_labels(connection)
         return connection
+
+
+def _digest_of(versions: FileVersions) -> str:
+    """Python's hash of numbers is the same in every process, and far cheaper than a digest of their text."""
+    paths = hashlib.sha256(os.fsencode("\0".join(versions)))
+    return f"{paths.hexdigest()} {hash(tuple(versions.values()))}"
 
 
 def _is_stream(path: str) -> bool:

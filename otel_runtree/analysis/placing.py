@@ -22,7 +22,7 @@ from otel_runtree.analysis.database import IN_LIST
 from otel_runtree.analysis.index import Index
 from otel_runtree.labels.joining import joined, sessions_named
 from otel_runtree.labels.rows import Label, LabelSet, by_item
-from otel_runtree.labels.subjects import Subjects
+from otel_runtree.labels.subjects import SUBJECTS_KEPT, Subjects
 from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.questions import turn_ids
 from otel_runtree.tree.session_versions import possible_sessions
@@ -30,8 +30,6 @@ from otel_runtree.tree.session_versions import possible_sessions
 _OWN_ITEMS = f"SELECT id, number, fingerprint FROM items LEFT JOIN fingerprints USING (number) WHERE id {IN_LIST}"
 _MEMBERS = f"SELECT session, id FROM items WHERE session {IN_LIST}"
 _HOLDERS = f"SELECT parts.trace_id, id FROM parts CROSS JOIN items USING (number) WHERE parts.trace_id {IN_LIST}"
-# The labelled traces of one session mostly follow each other, so a few items in memory save reading it for each.
-_ITEMS_KEPT = 8
 
 
 class Placed(NamedTuple):
@@ -66,7 +64,7 @@ def covered_ids(placed: Iterable[Placed], counts: Callable[[LabelSet], bool]) ->
 
 class _Placer:
     def __init__(self, index: Index, labelled_ids: list[str]) -> None:
-        self._index, self._subjects = index, lru_cache(_ITEMS_KEPT)(self._load)
+        self._index, self._subjects = index, lru_cache(SUBJECTS_KEPT)(self._load)
         self._own = {item_id: rest for item_id, *rest in index.query(_OWN_ITEMS, [json.dumps(labelled_ids)])}
         self._members = self._ids_by(_MEMBERS, [name for key in labelled_ids for name in possible_sessions(key)])
         self._holders = self._ids_by(_HOLDERS, list(filter(None, map(trace_id_in, labelled_ids))))

@@ -92,6 +92,7 @@ class Rows:
         self.draws: list[Row] = []
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
+        self.usage_tokens: list[Row] = []
         self.steps: list[Row] = []
         self.members: list[Row] = []
         self.joined: list[Row] = []
@@ -121,8 +122,10 @@ class Rows:
         if item.selection and item.selection.method == "random":
             # A seed is text here, since it may be too large for SQLite.
             self.draws.append((number, str(item.selection.seed), _plausible_count(item.selection.candidates) or 0))
-        if traits := usage_duplicates.traits_of(number, item):
+        if found := usage_duplicates.traits_of(number, item):
+            traits, token_rows = found
             self.usage_traits.append((number, traits))
+            self.usage_tokens += token_rows
         self.steps.append((number, pack_steps(item)))
         self._texts.append((number, searched_texts(item)))
 

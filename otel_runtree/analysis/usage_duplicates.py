@@ -11,10 +11,12 @@ import json
 import sqlite3
 import zlib
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from operator import attrgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -30,17 +32,22 @@ _ROUNDING_SECONDS = 0.002
 # An item is compared with this many others of the same tokens, the latest to start, which keeps the search linear.
 _MAX_COMPARED = 50
 _STATE = "usage_duplicates"
+_MORE_THAN_ANY_RUNS = 2**30
+# Tokens are of interest only if an item that may repeat them is smaller than another that has them, which is rare.
+_WITH_SHARED_TOKENS = """
+    SELECT tokens, uses, may_be_duplicate, traits FROM usage_tokens CROSS JOIN usage_traits USING (number)
+    WHERE tokens IN (
+        SELECT tokens FROM usage_tokens GROUP BY tokens HAVING min(size) FILTER (WHERE may_be_duplicate) < max(size)
+    ) AND +number NOT IN (SELECT number FROM copies WHERE superseded) ORDER BY tokens, number
+"""
 
 
 class _Traits(Struct, array_like=True, gc=False):
-    """What the search needs to know of an item. Tokens and texts are hashes."""
+    """What the search needs to know of an item. Texts are hashes."""
 
     number: int
     start: float
     end: float
-    tokens: int
-    repeatable_tokens: list[int]
-    """The tokens of the item and of its runs, each as often as it was used."""
     runs: int
     actions: int
     """Replayed ones count too."""
@@ -48,16 +55,28 @@ class _Traits(Struct, array_like=True, gc=False):
     has_words: bool
     """Whether it has a user's turn or an answer. With content capture off, it has calls at most."""
     has_answer: bool
-    may_be_duplicate: bool
     own_texts: bytes
     """The distinct texts of the user's turns, the answers and the actions that were not replayed."""
     all_texts: bytes
 
 
+class TokenRow(NamedTuple):
+    """A count of input and output tokens that an item or one of its runs has. It is a row of `usage_tokens`."""
+
+    tokens: int
+    """A hash of the two counts."""
+    number: int
+    uses: int
+    may_be_duplicate: bool
+    """True if these are the tokens of the whole item, and it may only repeat them."""
+    size: int
+    """An item that holds less than another has a smaller size."""
+
+
 _decode = msgspec.msgpack.Decoder(_Traits).decode
 
 
-def traits_of(number: int, item: Item) -> bytes | None:
+def traits_of(number: int, item: Item) -> tuple[bytes, list[TokenRow]] | None:
     """What the index keeps of an item for the search. None if it lacks the tokens or the time to be compared by."""
     try:
         start = datetime.fromisoformat(item.started_at or "").timestamp()
@@ -75,19 +94,23 @@ def traits_of(number: int, item: Item) -> bytes | None:
         number=number,
         start=start,
         end=start + (item.duration_ms or 0) / 1000 + _ROUNDING_SECONDS,
-        tokens=tokens,
-        repeatable_tokens=[used for used in (*of_calls.elements(), *of_others) if used is not None],
         runs=len(item.run_tree),
         actions=sum(turn.step_type == "action" for turn in turns),
         has_model_calls=bool(of_calls),
         has_words=not steps.isdisjoint(("user", "answer")),
         has_answer="answer" in steps,
-        # Withheld texts all read the same, and a run that failed reads like the beginning of one that went on.
-        may_be_duplicate=not own or ("content" not in item.redactions and item.status != "error"),
         own_texts=_hashes(own),
         all_texts=_hashes(turns),
     )
-    return msgspec.msgpack.encode(traits)
+    # Withheld texts all read the same, and a run that failed reads like the beginning of one that went on.
+    may_be_duplicate = not own or ("content" not in item.redactions and item.status != "error")
+    # These are what `_holds_less` compares, in its order.
+    size = (len(traits.own_texts) * 2 + traits.has_model_calls) * _MORE_THAN_ANY_RUNS + traits.runs
+    return msgspec.msgpack.encode(traits), [
+        TokenRow(used, number, uses, may_be_duplicate and used == tokens, size)
+        for used, uses in (dict.fromkeys(of_others, 1) | of_calls).items()
+        if used is not None
+    ]
 
 
 def _tokens(usage: Usage | None) -> int | None:
@@ -107,25 +130,20 @@ def originals(connection: sqlite3.Connection) -> dict[int, int]:
     version = state(connection, "version", 0)
     found_in, pairs = json.loads(state(connection, _STATE, "[null, []]"))
     if found_in != version:
-        rows = connection.execute("SELECT traits FROM usage_traits JOIN copies USING (number) WHERE NOT superseded")
-        pairs = list(_find([_decode(traits) for [traits] in rows]))
+        pairs = list(_find(connection))
         with connection:
             connection.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", [_STATE, json.dumps([version, pairs])])
     return dict(pairs)
 
 
-def _find(items: list[_Traits]) -> Iterator[tuple[int, int]]:
-    candidates, holders = defaultdict(list), defaultdict(list)
-    for item in items:
-        if item.may_be_duplicate:
-            candidates[item.tokens].append(item)
-    for item in sorted(items, key=attrgetter("start"), reverse=True):
-        for tokens in item.repeatable_tokens:
-            if tokens in candidates:
-                holders[tokens].append(item)
-    for tokens, holding in holders.items():
-        if len(holding) > 1:
-            yield from _pair_off(candidates[tokens], holding)
+def _find(connection: sqlite3.Connection) -> Iterator[tuple[int, int]]:
+    for _, rows in groupby(connection.execute(_WITH_SHARED_TOKENS), itemgetter(0)):
+        candidates, holders = [], []
+        for _, uses, may_be_duplicate, traits in rows:
+            item = _decode(traits)
+            candidates += [item] if may_be_duplicate else []
+            holders += [item] * uses
+        yield from _pair_off(candidates, sorted(holders, key=attrgetter("start"), reverse=True))
 
 
 def _pair_off(candidates: list[_Traits], not_started: list[_Traits]) -> Iterator[tuple[int, int]]:

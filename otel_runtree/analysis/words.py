@@ -19,7 +19,7 @@ import sqlite3
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -100,18 +100,26 @@ def remove(connection: sqlite3.Connection, numbers: Iterable[int]) -> None:
         _store(connection, _pack(block, words))
 
 
-def search(connection: sqlite3.Connection, words: Sequence[str], *, in_scores: bool = True) -> list[int]:
-    """The numbers of the items that contain every one of the words."""
+def search(
+    connection: sqlite3.Connection,
+    words: Sequence[str],
+    *,
+    in_scores: bool = True,
+    among: Collection[int] | None = None,
+) -> list[int]:
+    """The numbers of the items that contain every one of the words. With `among`, only those items' blocks are read."""
     wanted = fold(" ".join(words)).encode(errors="replace").split()
     skipped = None if in_scores else ord(_FROM_SCORE)
     numbers = []
-    for block, vocabulary, members in connection.execute("SELECT block, words, members FROM words"):
+    listed = ", ".join(str(number // _ITEMS_PER_BLOCK) for number in among or ())
+    blocks = connection.execute("SELECT * FROM words" + ("" if among is None else f" WHERE block IN ({listed})"))
+    for block, vocabulary, members in blocks:
         bits = 2**_ITEMS_PER_BLOCK - 1
         for word in wanted:
             bits = bits and _items_containing(word, vocabulary, memoryview(members).cast("Q"), bits, skipped)
         if bits:
             numbers += [block * _ITEMS_PER_BLOCK + bit for bit in range(_ITEMS_PER_BLOCK) if bits >> bit & 1]
-    return numbers
+    return numbers if among is None else sorted(set(numbers).intersection(among))
 
 
 def _words(texts: Iterable[str]) -> set[str]:

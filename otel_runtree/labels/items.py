@@ -19,7 +19,7 @@ from otel_runtree.drivers.offline.inputs import Input, is_input
 from otel_runtree.drivers.offline.report import Report
 from otel_runtree.labels.joining import Related, joined_to_related, sessions_named
 from otel_runtree.labels.rows import LabelSet, by_item
-from otel_runtree.labels.subjects import Subjects
+from otel_runtree.labels.subjects import SUBJECTS_KEPT, Subjects
 from otel_runtree.model.erasure import trace_id_in
 from otel_runtree.model.item import OWN_START, Item
 from otel_runtree.model.questions import Question
@@ -27,9 +27,6 @@ from otel_runtree.model.settings import resolve
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from otel_runtree.sinks.folder import file_name
 from otel_runtree.tree.session_versions import possible_sessions
-
-# The labelled traces of one session mostly follow each other, so a few items in memory save reading it for each.
-_ITEMS_KEPT = 8
 
 
 class _RunHeader(Struct, gc=False):
@@ -65,7 +62,7 @@ class FolderItems:
         self._locations: dict[str, _Location] = {}
         self._members: defaultdict[str, set[str]] = defaultdict(set)
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
-        self._subjects = lru_cache(_ITEMS_KEPT)(self._load)
+        self._subjects = lru_cache(SUBJECTS_KEPT)(self._load)
         self._look_for(wanted)
         for path in (str(folder / file_name(item_id)) for item_id in wanted):
             self._read_headers(path)

@@ -16,6 +16,9 @@ from otel_runtree.model.seen import Changes, Seen, SeenTurn, changes_since, fing
 from otel_runtree.tree.session_versions import possible_sessions
 from otel_runtree.tree.sessions import session_id_of
 
+SUBJECTS_KEPT = 8
+"""The labelled traces of one session mostly follow each other, so a few items in memory save reading it for each."""
+
 _LEADING_SPAN_ID = re.compile(r"[0-9a-f]{16}\b")
 
 

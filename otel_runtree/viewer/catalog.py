@@ -38,6 +38,12 @@ _OWN_LABEL_FILTERS = ("labelled", "unlabelled")
 # A batch job can link to thousands of traces, which would not fit in a run's heading.
 _MAX_LINKS = 50
 _SCORE_SIGNAL = "bad_score"
+_WITH_PART_OF_TRACE = """
+    SELECT number FROM copies WHERE id != :id AND number IN (
+        SELECT number FROM parts WHERE trace_id = :trace
+        UNION SELECT number FROM copies WHERE trace_id = :trace AND trace_id != id
+    )
+"""
 
 
 class _Matches(NamedTuple):
@@ -266,10 +272,10 @@ class Catalog:
         """Find the link's target: this item, the linked trace's item, or a session or fragment that has the span."""
         if any(run.span_id == link.span_id for run in item.run_tree):
             return PageLink(link.trace_id, link.span_id, link.run_id, item.id, "this run")
-        found = self.index.query("SELECT id, task FROM items WHERE id = ?", [link.trace_id]) or self.index.query(
-            f"SELECT id, task FROM items WHERE id != ? AND {self.index.search([link.trace_id, link.span_id])} LIMIT 1",
-            [item.id],
-        )
+        found = self.index.query("SELECT id, task FROM items WHERE id = ?", [link.trace_id])
+        if not found and (holders := self.index.query(_WITH_PART_OF_TRACE, {"trace": link.trace_id, "id": item.id})):
+            with_span = self.index.search([link.span_id], among=[number for [number] in holders])
+            found = self.index.query(f"SELECT id, task FROM items WHERE {with_span} LIMIT 1")
         return PageLink(link.trace_id, link.span_id, link.run_id, *(found[0] if found else ()))
 
     def _incoming(self, item: Item) -> list[PageLink]:
