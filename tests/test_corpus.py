@@ -10,6 +10,7 @@ import otel_runtree
 from tests.builders import CORPUS, captures, codes, outline, run_of, totals, turns, valid
 from tests.corpus import score
 from tests.corpus.catalogue import score as catalogue
+from tests.slow import mostly_slow
 
 desk = import_module("tests.corpus.support-desk.score")
 DESK_CAPTURES = sorted(about.parent for about in CORPUS.glob("support-desk/*/about.json"))
@@ -63,7 +64,7 @@ def test_the_catalogue_has_each_situation_on_two_frameworks():
     assert [name for name, recorded_on in frameworks.items() if len(recorded_on) < 2] == []
 
 
-@pytest.mark.parametrize("capture", captures(), ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(captures()), ids=lambda path: path.name)
 def test_detail_changes_the_tree_and_nothing_else(capture):
     (calls,), (agents,), (spans,) = (items_of(capture, detail=detail) for detail in ("calls", "agents", "spans"))
     for other in (agents, spans):

@@ -40,6 +40,7 @@ def demo(tmp_path_factory):
     return folder, list(otel_runtree.load(folder))
 
 
+@pytest.mark.slow
 def test_compare_names_the_planted_regression_first_and_nothing_within_a_version(demo):
     folder, items = demo
     first = stats(folder, "--compare", "1.0", "1.1")["changes"][0]

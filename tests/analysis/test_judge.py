@@ -91,6 +91,7 @@ def test_each_run_is_asked_once_for_a_prompt_a_model_and_a_conversation(runs):
         assert len(requests) == RUNS + 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "problem"),
     [

@@ -17,7 +17,6 @@ from otel_runtree.labels.store import Answer
 from tests.analysis.made_items import call, item_of, write
 from tests.labels.chats import judge, message, store
 from tests.labels.stores import command, save_answers
-from tests.slow import mostly_slow
 
 
 def made_runs(count, seed, rate=0.3, first=0):
@@ -91,18 +90,21 @@ def test_too_few_random_labels_give_no_figure_but_the_command_that_draws_enough(
     assert corrected["low"] < sum(study.truth.values()) / 300 < corrected["high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [("--controls", 0), ("--controls", 1, "--where", "judge('verdict') = 'failure'")])
 def test_labels_that_were_not_drawn_from_all_runs_do_not_correct_their_rate(study, flags):
     study.label("-n", 90, *flags)
     assert study.rate()["corrected"] is None
 
 
-@pytest.mark.parametrize("seed", mostly_slow(range(6)))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_a_draw_that_left_out_a_tenth_of_the_runs_does_not_correct_the_rate_of_all(study, seed):
     study.label("-n", 60, "--controls", 1, "--seed", seed, "--where", "id NOT LIKE '%7'")
     assert study.rate()["corrected"] is None
 
 
+@pytest.mark.slow
 def test_the_advice_leads_to_a_figure_for_a_question_that_came_after_the_first_labels(study):
     study.label("-n", 90)
     judge(study.runs, "gpt", *({"item_id": key, "scheme": "rude", "value": "no"} for key in study.truth))
@@ -127,6 +129,7 @@ def test_a_verdict_on_a_session_is_not_the_truth_about_each_of_its_traces(tmp_pa
     assert (rate["true_positive_rate"], rate["disagreements"]) == (None, [])
 
 
+@pytest.mark.slow
 def test_no_rate_is_corrected_over_runs_that_peoples_labels_chose(study):
     study.label("-n", 60, "--controls", 1)
     rate = study.rate("--where", "label('verdict') IS NOT 'failure'")
@@ -139,6 +142,7 @@ def test_a_draw_from_one_version_corrects_the_rate_of_that_version(study):
     assert (a["group"], a["corrected"]["of"], b["corrected"], study.rate()["corrected"]) == ("A", 35, None, None)
 
 
+@pytest.mark.slow
 def test_a_draw_does_not_stand_for_many_runs_that_came_later(study):
     study.label("-n", 40, "--controls", 1)
     study.add(6)

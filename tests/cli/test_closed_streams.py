@@ -13,6 +13,7 @@ def command(folder, redirection, *arguments):
     return subprocess.run(shell, cwd=folder, capture_output=True, text=True, timeout=90)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("redirection", "arguments", "stream"),
     [("<&-", ["convert", "-"], "input"), (">&-", ["convert", TRACES], "output"), (">&-", ["show", TRACES], "output")],

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from otel_runtree.cli import main
 from tests.analysis.made_items import answer, call, item_of, user, write
 from tests.labels.stores import command
+from tests.slow import mostly_slow
 
 LONG = " ".join(f"word{number}" for number in range(2000))
 
@@ -78,7 +79,7 @@ def test_following_the_offsets_gives_a_whole_turn_and_every_run(runs):
     assert len(set(re.findall(r"(?m)^(long|short\d+) ", "".join(pages(runs))))) == 61
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", mostly_slow(range(12)))
 def test_no_outline_passes_its_budget(tmp_path, seed):
     generator = random.Random(seed)
 

@@ -70,7 +70,7 @@ def runs(tmp_path):
     return tmp_path / "runs"
 
 
-@pytest.mark.parametrize("flags", [(), ("--by", "session", "--follow-links")], ids=["trace", "session"])
+@pytest.mark.parametrize("flags", mostly_slow([(), ("--by", "session", "--follow-links")]), ids=["trace", "session"])
 @pytest.mark.parametrize("recording", mostly_slow(RECORDINGS), ids=lambda path: path.name)
 def test_a_recording_is_converted_and_explained_as_from_its_own_spans(tmp_path, recording, flags):
     files = sorted(recording.glob("*.jsonl")) or sorted(recording.rglob("*.jsonl"))

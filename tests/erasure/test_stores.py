@@ -215,6 +215,7 @@ def test_a_stored_session_goes_whole_for_one_of_its_traces_and_says_so(runs, tmp
     assert (numbers(runs), [found.id for found in otel_runtree.load(tmp_path / "sessions")]) == ([2, 3], ["s2"])
 
 
+@pytest.mark.slow
 def test_lines_that_are_appended_meanwhile_are_not_lost(tmp_path):
     deliver(file := tmp_path / "all.jsonl", *(run(number, "x", f"u{number}") for number in range(1, 9)))
     program = """

@@ -15,6 +15,7 @@ from otel_runtree.model.span import Trace
 from otel_runtree.pipeline.build import Skipped
 from tests.builders import CORPUS, builder, captures, codes, recorded
 from tests.generated.disturbances import IDS_AND_CLOCKS, MOVED_CONTENT, REMOTE_CLOCKS
+from tests.slow import mostly_slow
 
 CAPTURES = [*captures(), *sorted(about.parent for about in CORPUS.glob("support-desk/*/about.json"))]
 BUILDER = builder()
@@ -49,7 +50,7 @@ def undisturbed(capture):
     return outcome(recorded(capture)[0])
 
 
-@pytest.mark.parametrize("name", DISTURBANCES)
+@pytest.mark.parametrize("name", mostly_slow(DISTURBANCES))
 def test_no_capture_changes_without_a_new_warning(name):
     changed = []
     for capture in CAPTURES:
@@ -83,7 +84,7 @@ def without(name):
     return reader
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda path: path.name)
 def test_without_its_own_dialect_a_capture_reads_the_same_or_says_that_it_does_not(capture):
     records = recorded(capture)[0]
     before, known = reading(BUILDER, records)

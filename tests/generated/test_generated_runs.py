@@ -9,6 +9,7 @@ from tests.builders import TRACE_ID, builder, codes
 from tests.generated import disturbances
 from tests.generated.recorders import DIALECTS, record
 from tests.generated.runs import faults, generate
+from tests.slow import mostly_slow
 
 DISTURBANCES = disturbances.IDS_AND_CLOCKS | disturbances.MOVED_CONTENT | disturbances.OTHERS
 BUILDER = builder()
@@ -29,7 +30,7 @@ def test_a_generated_run_is_right_with_no_warning(seed):
     assert (list(faults(item, top)), codes(item)) == ([], set())
 
 
-@pytest.mark.parametrize("disturbance", DISTURBANCES)
+@pytest.mark.parametrize("disturbance", mostly_slow(DISTURBANCES))
 def test_a_disturbed_run_is_right_or_warns_and_is_nearly_always_right(disturbance):
     wrong = 0
     for seed in range(30):

@@ -12,6 +12,7 @@ from otel_runtree.model.seen import seen_in
 from tests.builders import assistant, user
 from tests.labels.chats import judge, message, store, write_spans
 from tests.labels.stores import command, save_answers
+from tests.slow import mostly_slow
 
 STEPS = 14
 APPROVED = "label('verdict') = 'success' OR judge('verdict') = 'success'"
@@ -91,7 +92,7 @@ def said(item, replayed=False):
     return Counter(turn.text for turn in item.conversation if replayed or not turn.context)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", mostly_slow(range(18)))
 def test_no_export_holds_as_approved_a_turn_that_its_approver_did_not_see(seed, tmp_path):
     team = Team(seed, tmp_path)
     for _ in range(STEPS):

@@ -12,6 +12,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from otel_runtree.model.span import Link, Origin, Span
 from otel_runtree.otlp import otlp_json, otlp_proto, strict_json
+from tests.slow import mostly_slow
 from tests.sources.examples import CAPTURES, agent_run, request, spans_of
 
 CODECS = pytest.mark.parametrize("codec", [otlp_json, otlp_proto])
@@ -28,7 +29,7 @@ def decoded(otlp_request):
     return otlp_json.decode_traces(json.dumps(otlp_request).encode())
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda path: path.name)
 def test_protobuf_and_both_json_readers_agree_on_recorded_requests(capture):
     for path in capture.glob("*.jsonl"):
         is_logs = path.stem == "logs"

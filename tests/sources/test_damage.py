@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from otel_runtree import convert
 from otel_runtree.otlp import otlp_json, otlp_proto
+from tests.slow import mostly_slow
 from tests.sources.examples import CORPUS, HAND_WRITTEN, PAYLOAD, agent_run, flat_rows, jaeger_download, lines, request
 
 SPANS = agent_run(list=[1, {"a": "x"}])
@@ -76,7 +77,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("damage")
 
 
-@pytest.mark.parametrize("name", DOCUMENTS)
+@pytest.mark.parametrize("name", mostly_slow(DOCUMENTS))
 @given(st.data())
 def test_values_of_the_wrong_type_or_from_another_place(folder, name, data):
     document = copy.deepcopy(DOCUMENTS[name])

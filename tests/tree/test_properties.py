@@ -182,6 +182,7 @@ def tangle(random):
         )
 
 
+@pytest.mark.slow
 @given(st.randoms(use_true_random=True), DETAILS)
 def test_any_graph_gives_one_valid_item_in_any_order(random, detail):
     for _ in range(5):

@@ -178,6 +178,7 @@ def test_a_file_of_tokens_that_cannot_be_used_is_named_and_left_alone(text):
     assert tokens_file().read_text() == text
 
 
+@pytest.mark.slow
 def test_a_link_labels_as_its_person_until_they_are_left_out(tmp_path):
     runs = folder_of(tmp_path / "runs", item("a"), item("b"))
     with served(tmp_path, "view", runs, "--invite", "Zoë <b>", "--invite", "bo") as viewer:

@@ -103,6 +103,7 @@ def test_a_store_that_is_deleted_takes_its_labels_along(folder):
     assert (listed(viewer, noted=[]), viewer.get("overview").labels) == ("", None)
 
 
+@pytest.mark.slow
 def test_no_rate_is_corrected_over_runs_that_peoples_labels_chose(tmp_path):
     study = Study(tmp_path)
     study.label("-n", 120, "--controls", 1)

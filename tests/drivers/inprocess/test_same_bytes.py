@@ -17,6 +17,7 @@ from otel_runtree import RunTreeSpanExporter, RunTreeSpanProcessor, convert
 from otel_runtree.otlp import otlp_json, otlp_proto
 from otel_runtree.sources.sdk import read_span
 from tests.drivers.live.agents import ROOT, agent, remote_parent, start_tool
+from tests.slow import mostly_slow
 
 CAPTURES = sorted(ROOT.glob("tests/corpus/captures/*/traces.jsonl"))
 
@@ -57,7 +58,7 @@ def lines_of(folder):
     return sorted(path.read_bytes().rstrip() for path in folder.glob("*.json"))
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda path: path.parent.name)
 def test_a_capture_gives_the_same_bytes_through_processor_exporter_and_convert(capture, tmp_path):
     lines = capture.read_bytes().splitlines()
     spans = [as_sdk_span(span) for line in lines for span in otlp_json.decode_traces(line).records]

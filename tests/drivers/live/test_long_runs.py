@@ -20,6 +20,7 @@ from tests.drivers.live.agents import eventually, items_in, record, replaying_ru
 from tests.drivers.live.test_compact import CAPTURES, built
 from tests.drivers.sidecar.running import serving
 from tests.sinks.otlp.receivers import receiving
+from tests.slow import mostly_slow
 
 NAME = f"{1:032x}"
 
@@ -74,7 +75,7 @@ def test_a_trace_that_was_forgotten_stores_its_texts_anew(store):
     assert store.entries(NAME) == [span for (span,) in chunks[3:]]
 
 
-@pytest.mark.parametrize("capture", CAPTURES[::4], ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES[::4]), ids=lambda path: path.name)
 def test_a_trace_in_pieces_gives_the_same_item_and_spans(capture, monkeypatch):
     monkeypatch.setattr(long_texts, "_GREATEST_PIECE_LENGTH", 300)
     monkeypatch.setattr("otel_runtree.drivers.live.journal.history.LEAST_PIECE_LENGTH", 20)

@@ -94,6 +94,7 @@ def test_a_late_judges_question_and_answer_make_no_item(tmp_path, spans):
     assert list(tmp_path.glob("runs/*.json")) == []
 
 
+@pytest.mark.slow
 def test_the_sidecar_keeps_scores_of_traces_that_it_never_saw(tmp_path):
     judged = [exchange(number, "Open today?", "Yes.") for number in (1, 2, 3)]
     run("convert", written(tmp_path / "a.pb", [span for spans in judged for span in spans]), "--to", tmp_path / "runs")

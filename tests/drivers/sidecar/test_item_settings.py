@@ -17,6 +17,7 @@ def failed(span):
     return replace(span, status=STATUS_ERROR)
 
 
+@pytest.mark.slow
 def test_the_sample_is_the_one_that_convert_takes(tmp_path):
     spans = [span for n in range(1, 41) for span in (record(n, 1), failed(record(n, 2)) if n <= 5 else record(n, 2))]
     (tmp_path / "traces.pb").write_bytes(encode_traces(spans))

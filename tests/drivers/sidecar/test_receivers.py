@@ -127,6 +127,7 @@ def test_health_is_reported_on_both_ports(sidecar):
     assert answer.status == health_pb2.HealthCheckResponse.SERVING
 
 
+@pytest.mark.slow
 def test_tls_and_a_token_guard_both_protocols(tmp_path):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")

@@ -191,6 +191,7 @@ def test_ids_that_pass_the_check_stay(given_id):
     assert MASTERCARD not in repr(done)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     [

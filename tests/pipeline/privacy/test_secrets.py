@@ -203,6 +203,7 @@ def test_a_key_is_found_among_any_text_under_any_escaping(before, key, after, la
     assert key[-12:] not in mask(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     [

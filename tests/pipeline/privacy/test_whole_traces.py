@@ -10,7 +10,8 @@ from otel_runtree.model.settings import resolve
 from otel_runtree.model.span import Trace
 from otel_runtree.otlp import otlp_json
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
-from tests.builders import agent, assistant, call, llm, user
+from tests.builders import agent, assistant, call, captures, llm, user
+from tests.slow import mostly_slow
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 SCENARIO = json.loads((CORPUS / "scenario.json").read_text("utf-8"))
@@ -22,7 +23,7 @@ SAID = [
     *(text for step in STEPS for call in step["calls"] for key, text in call.items() if key != "tool"),
 ]
 KEY = "ghp_" + "q7Zx0Lm3Vb9Tn2Kd5Rw8Hs1Fj4Gp6Yc0Ue3I"
-every_capture = pytest.mark.parametrize("capture", sorted((CORPUS / "captures").iterdir()), ids=lambda path: path.name)
+every_capture = pytest.mark.parametrize("capture", mostly_slow(captures()), ids=lambda path: path.name)
 
 
 def records_of(capture, swap=("", "")):

@@ -13,6 +13,7 @@ from otel_runtree.model.span import LogRecord, Span, Trace
 from otel_runtree.otlp import otlp_json
 from otel_runtree.pipeline.build import ItemBuilder, ItemSettings
 from tests.sinks.otlp.receivers import receiving
+from tests.slow import mostly_slow
 
 CAPTURES = sorted(path.parent for path in (Path(__file__).parents[2] / "corpus/captures").glob("*/traces.jsonl"))
 KIND = "openinference.span.kind"
@@ -75,7 +76,7 @@ def chat(name, number, start, count, *, parent=1, response=None, asked="Is it op
 
 
 @pytest.mark.parametrize("detail", ["calls", "agents"])
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda capture: capture.name)
 def test_each_model_call_and_its_tokens_show_once(capture, detail):
     item = build(read(capture)).item
     spans = export(read(capture), detail=detail)
@@ -90,7 +91,7 @@ def test_each_model_call_and_its_tokens_show_once(capture, detail):
     )
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda capture: capture.name)
 def test_our_export_gives_the_same_item_again_however_often_it_is_forwarded(capture):
     item, once = build(read(capture)).item, export(read(capture), protocol="json")
     assert build(once).item.to_dict() == item.to_dict()
@@ -181,7 +182,7 @@ def test_usage_that_is_logged_after_its_span_went_out_still_counts_once():
     assert ([span.name for span in spans], total(spans)) == (["agent", "chat", "usage of chat", "next"], 65)
 
 
-@pytest.mark.parametrize("capture", CAPTURES, ids=lambda capture: capture.name)
+@pytest.mark.parametrize("capture", mostly_slow(CAPTURES), ids=lambda capture: capture.name)
 def test_revisions_add_up_to_the_whole_when_logs_come_first_and_spans_as_they_end(capture):
     item = build(read(capture)).item
     records = [record for record in read(capture) if record.trace_id == item.id]

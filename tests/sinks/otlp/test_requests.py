@@ -265,6 +265,7 @@ def run_forking_process(receiver):
     subprocess.run(command, input=traces, check=True, timeout=90)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_sink_in_a_forked_child_leaves_its_parents_connection_alone(receiver):
     run_forking_process(receiver)
