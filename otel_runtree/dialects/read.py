@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -150,7 +151,7 @@ def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str,
     """The span's name as a run, and whether the application chose it."""
     stated = agent_name if kind == "agent" else fields.get("tool_name") if kind == "tool" else None
     given = stated or fields.get("name")
-    name = given or _DECORATION.sub("", fields.span.name) or fields.span.name or kind
+    name = given or _undecorated(fields.span.name) or kind
     if kind != "agent":
         return name, stated is not None
     is_chosen = not is_stock_name(given or fields.span.name)
@@ -158,6 +159,11 @@ def _name(fields: FieldReader, kind: Kind, agent_name: str | None) -> tuple[str,
     if agent_id and _CHOSEN_ID.fullmatch(agent_id) and (not is_chosen or name.endswith(agent_id)):
         return agent_id, True
     return name, is_chosen
+
+
+@lru_cache(maxsize=1024)
+def _undecorated(span_name: str) -> str:
+    return _DECORATION.sub("", span_name) or span_name
 
 
 def _with_failure(facts: SpanFacts) -> SpanFacts:

@@ -88,6 +88,7 @@ def join_calls(tree: Tree) -> None:
     uses = Counter(request.call.id for request in requests)
     for request in requests:
         request.id_is_shared = uses[request.call.id] > 1
+    edits = tree.decisions.edits
     _pair_sole_ids(tree, requests)
     waiting = [request for request in requests if not request.run]
     # The pairs that were taken can leave as many runs as requests, which the next round then pairs in order.
@@ -96,7 +97,8 @@ def join_calls(tree: Tree) -> None:
     # A length limit may have left nothing of a call but its place in the list.
     made = [_tool_run_for(tree, request) for request in waiting if request.call.name or request.result]
     _clear_unrequested_spans(tree, requests)
-    tree.relink(made)
+    if tree.decisions.edits > edits:
+        tree.relink(made)
     strays = [request for request in requests if request.run and not tests.is_beside_the_request(request, request.run)]
     for request in strays:
         assert request.run
