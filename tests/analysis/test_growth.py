@@ -46,6 +46,7 @@ def read_in_every_way(folder, first, second):
     assert Prompt(note_question([]), 2000).request(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("large_run", [with_many_agents, with_many_turns, with_many_tools])
 def test_ten_times_the_run_is_ten_times_the_work_in_every_function(tmp_path, large_run):
     def work(count):

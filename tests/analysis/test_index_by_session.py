@@ -15,6 +15,7 @@ from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.storage import late_scores
 from otel_runtree.storage.files import replace_file
 from tests.analysis.made_items import answer, call, item_of, user, write
+from tests.slow import mostly_slow
 
 
 def trace_id(number):
@@ -54,7 +55,7 @@ def joined(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", mostly_slow(range(3)))
 def test_any_history_of_changes_gives_what_a_fresh_index_and_convert_give(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(updating, "_BATCH_ITEMS", 2)
     dice, folder = random.Random(seed), tmp_path / "runs"
