@@ -47,8 +47,9 @@ def placed_labels(index: Index, label_sets: Iterable[LabelSet]) -> Iterator[Plac
         placer = _Placer(index, list(grouped))
         for item_id, group in grouped.items():
             yield from placer.on_own_item(item_id, group)
-            yield from placer.on_members(item_id, group)
-            yield from placer.on_holders(item_id, group)
+            if placer.has_other_shapes:
+                yield from placer.on_members(item_id, group)
+                yield from placer.on_holders(item_id, group)
         index.keep_fingerprints(placer.new_fingerprints)
 
 
@@ -68,6 +69,8 @@ class _Placer:
         self._own = {item_id: rest for item_id, *rest in index.query(_OWN_ITEMS, [json.dumps(labelled_ids)])}
         self._members = self._ids_by(_MEMBERS, [name for key in labelled_ids for name in possible_sessions(key)])
         self._holders = self._ids_by(_HOLDERS, list(filter(None, map(trace_id_in, labelled_ids))))
+        self.has_other_shapes = bool(self._members or self._holders)
+        """True if some labelled session is here as its traces, or some labelled trace as part of a session."""
         self.new_fingerprints: dict[int, str] = {}
 
     def on_own_item(self, item_id: str, group: Sequence[LabelSet]) -> Iterator[Placed]:

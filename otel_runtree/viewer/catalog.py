@@ -22,7 +22,7 @@ from otel_runtree.model.item_parts import Link, Usage
 from otel_runtree.model.questions import Question, QuestionsError, load_questions
 from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.signals.outcome import BAD_SCORE_MESSAGE
-from otel_runtree.viewer.label_figures import DrawCommand, LabelCounts, label_counts, label_figures
+from otel_runtree.viewer.label_figures import DrawCommand, LabelCounts, LabelFigures, label_counts, label_figures
 from otel_runtree.viewer.label_filters import LABEL_PARAMETERS, PEOPLES_PARAMETERS, label_condition
 from otel_runtree.viewer.live_labels import LiveLabels
 from otel_runtree.viewer.overview import Overview, overview_of
@@ -84,6 +84,7 @@ class Catalog:
         self._draw_command = draw_command
         self._hidden_signal: str | None = None
         self._cached_matches = lru_cache(_QUERIES_KEPT)(self._find_matches)
+        self._cached_label_figures = lru_cache(_QUERIES_KEPT)(self._find_label_figures)
         self._cached_order = lru_cache(1)(self._find_order)
         self._cached_scope = lru_cache(1)(self._find_in_scope)
 
@@ -167,17 +168,8 @@ class Catalog:
         numbers = self._matches(query, labelled).numbers
         overview = overview_of(self.index, numbers, [time_of(edge) for edge in edges], self._hidden_signal)
         if self.labels.version:
-            self.labels.fill_tables()
-            # `select` knows the scope's `--where` and `--since`, but neither ids nor the page's filters.
-            can_draw = not self.scope.ids and len(numbers) == self.totals()[0]
-            overview.labels = label_figures(
-                self.index,
-                numbers,
-                self._draw_command if can_draw else None,
-                is_chosen_by_labels=self.scope.reads_peoples_labels
-                or query.get("filter") in _OWN_LABEL_FILTERS
-                or any(map(query.get, PEOPLES_PARAMETERS)),
-            )
+            own = labelled if query.get("filter") in _OWN_LABEL_FILTERS else None
+            overview.labels = self._cached_label_figures(self._version(with_labels=True), frozenset(query.items()), own)
         return overview
 
     def label_choices(self, asked: Sequence[Question] | None) -> LabelCounts:
@@ -245,6 +237,21 @@ class Catalog:
         starts = [started_at for _, started_at in rows if started_at]
         first, last = (milliseconds(pick(starts, default=None)) for pick in (min, max))
         return _Matches(array("q", [number for number, _ in rows]), first, last)
+
+    def _find_label_figures(
+        self, version: Hashable, parameters: frozenset[tuple[str, str]], labelled: frozenset[str] | None
+    ) -> LabelFigures:
+        query = dict(parameters)
+        numbers = self._matches(query, labelled or frozenset()).numbers
+        # `select` knows the scope's `--where` and `--since`, but neither ids nor the page's filters.
+        can_draw = not self.scope.ids and len(numbers) == self.totals()[0]
+        by_filter = labelled is not None or any(map(query.get, PEOPLES_PARAMETERS))
+        return label_figures(
+            self.index,
+            numbers,
+            self._draw_command if can_draw else None,
+            is_chosen_by_labels=self.scope.reads_peoples_labels or by_filter,
+        )
 
     def _find_order(self, version: int, order: str) -> Sequence[int]:
         rows = self.index.query(f"SELECT number FROM copies WHERE NOT superseded ORDER BY {order}")
