@@ -4,7 +4,7 @@ import os
 import subprocess
 import sysconfig
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from playwright.sync_api import expect
 
@@ -89,8 +89,8 @@ def test_the_guides_keys_close_the_loop_and_its_labels_reach_phoenix(browser, tm
 
 def test_the_guides_chats_are_labelled_as_sessions(browser, tmp_path):
     def label_chats(block, page):
-        for _ in guide.CHAT_VERDICTS:
-            save_labels(page, _KEYS[guide.CHAT_VERDICTS[open_id(page)]])
+        for session in each_opened(page, guide.CHAT_VERDICTS):
+            save_labels(page, _KEYS[guide.CHAT_VERDICTS[session]])
 
     def see_the_new_turns(block, page):
         expect_progress(page, "1 of 2")
@@ -105,13 +105,22 @@ def test_the_guides_chats_are_labelled_as_sessions(browser, tmp_path):
     assert uses == []
 
 
-def open_id(page):
-    return parse_qs(urlsplit(page.url).fragment)["run"][0]
+def each_opened(page, ids):
+    """The id of each run as it opens. The page writes it into the address a moment later."""
+    waiting = set(ids)
+    while waiting:
+        page.wait_for_url(lambda url: id_in(url) in waiting, timeout=_PATIENCE_MS)
+        waiting.remove(opened := id_in(page.url))
+        yield opened
+
+
+def id_in(url):
+    return dict(parse_qsl(urlsplit(url).fragment)).get("run")
 
 
 def note_and_group(page, items):
-    for _ in items:
-        if guide.skips_search(item := items[open_id(page)]):
+    for item in map(items.get, each_opened(page, items)):
+        if guide.skips_search(item):
             press(page, "w")
             page.keyboard.type(guide.NOTE)
             press(page, "Escape")
