@@ -18,6 +18,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from otel_runtree.dialects.copies import is_cut_from
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.reader import FieldReader
 from otel_runtree.dialects.values import as_json
@@ -32,9 +33,11 @@ from otel_runtree.tree.turns import Conversation, make_thought
 from otel_runtree.tree.wording import (
     argument_values,
     call_text,
+    has_sentence,
     is_dump,
     quotes,
     restates,
+    texts_differ,
     without_spaces,
 )
 
@@ -274,10 +277,12 @@ class _Narrator:
         return None
 
     def _add_own_answer(self, agent: Run) -> None:
-        """An agent that did not end on a model's answer may have recorded one of its own."""
+        """An agent may have recorded an answer of its own, where its model gave none or in the place of that."""
         last, earlier = self._last_turn_in(agent), self._last_answer.get(agent)
         has_handed_over = any(request.is_handoff for llm in agent.members[-1:] for request in llm.requests)
-        answer = None if has_handed_over or (last and last is earlier) else _own_answer(agent)
+        if has_handed_over:
+            return
+        answer = _edited_answer(agent, last.text) if last and last is earlier else _own_answer(agent)
         if not answer or (agent in self._first_llm and is_dump(answer)):
             return
         turns = self._conversation.turns
@@ -353,3 +358,13 @@ def _turn_id(run: Run, what: str) -> str:
 def _own_answer(agent: Run) -> str | None:
     own = (facts for facts in agent.spans if not agent.tool or facts not in agent.tool.spans)
     return next(filter(None, (facts.fields.answer() for facts in own)), None)
+
+
+def _edited_answer(agent: Run, draft: str) -> str | None:
+    """The agent's own answer, if it is prose in other words than its model's, as an output guard's replacement is."""
+    # Nearly every agent's output holds the model's answer, which is much quicker to find than the output is to parse.
+    if quotes(agent.first(FieldReader.recorded_output) or "", draft):
+        return None
+    if not (answer := _own_answer(agent)) or is_cut_from(answer, draft) or is_cut_from(draft, answer):
+        return None
+    return answer if texts_differ(answer, draft) and has_sentence(answer) else None

@@ -95,6 +95,37 @@ def test_an_agents_own_answer_stays_when_it_quotes_a_sub_agents():
     assert [turn.agent_id for turn in item.conversation if turn.step_type == "answer"] == ["helper", "boss"]
 
 
+DRAFT = "Call Ana on 555 0100, as she holds the spare key to the hall. " * 3 + "She is in all day."
+
+
+def answered(output):
+    top = agent("helper", None, 0, 100, {"output.value": output})
+    return turns(build(top, llm(top, 1, 2, [user("Who has the key?")], assistant(DRAFT))))[1:]
+
+
+@pytest.mark.parametrize("edited", ["I cannot share personal details.", DRAFT.replace("555 0100", "[a phone number]")])
+@pytest.mark.parametrize("recorded", [str, lambda text: json.dumps([assistant(text)])], ids=["text", "messages"])
+def test_an_answer_that_the_agent_has_edited_takes_the_place_of_its_models(edited, recorded):
+    assert answered(recorded(edited)) == [("thought", DRAFT), ("answer", edited)]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        f"Here is what I found: {DRAFT}",
+        f"<p>{DRAFT.replace('Ana', '<b>Ana</b>')}</p>",
+        f"Dear guest, {DRAFT.replace('Ana', '**Ana**')}",
+        "She is in all day.",
+        f"{DRAFT[:110]}...[TRUNCATED: original length 204]",
+        '{"status": "the run has ended well"}',
+        "Result(note='the run has ended well')",
+        "completed",
+    ],
+)
+def test_a_wrapping_a_cut_a_dump_or_a_status_is_no_edit(output):
+    assert answered(output) == [("answer", DRAFT)]
+
+
 def test_a_failure_that_mentions_a_short_one_beneath_it_is_its_own():
     top = agent("helper", None, 0, 100, error="Gave up after the third timeout in a row")
     assert (
