@@ -22,6 +22,7 @@ TextField: TypeAlias = Literal[
     "provider",
     "response_id",
     "speed",  # or the service tier: whatever selects another price for the same model
+    "inference_geo",  # where Anthropic ran the model, which may cost more
     "error",  # its presence alone marks a failure
     "task",
     "session_id",

@@ -12,7 +12,7 @@ from otel_runtree.dialects.formats import THINKING_ONLY_IN_TOTAL, USAGE_READERS
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import count, dig, first
+from otel_runtree.dialects.values import count, dig, first, text_or_none
 from otel_runtree.model.item_parts import Usage
 
 MODALITIES = ("text", "audio", "image", "video")
@@ -42,6 +42,7 @@ class StatedUsage(Usage):
     """True if the stated input left the cache out, False if it is known not to have, and None if nothing shows it."""
     reasoning_was_outside: bool | None = None
     """Likewise for the output and the reasoning."""
+    inference_geo: str | None = None
 
     def plain(self) -> Usage:
         return Usage(*astuple(self)[:_PLAIN_FIELDS])
@@ -65,6 +66,7 @@ def usage_in(value: Any) -> StatedUsage | None:
                 stated = StatedUsage(*astuple(usage))
                 stated.total_tokens = count(first(value, *_TOTAL_KEYS))
                 stated.by_modality = _by_modality(value) or None
+                stated.inference_geo = text_or_none(value.get("inference_geo"))
                 return stated
     return None
 

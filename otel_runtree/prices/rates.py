@@ -25,6 +25,8 @@ class Extras(Struct, frozen=True):
     file_searches: int = 0
     was_sent: Callable[[str], bool] = lambda medium: False
     """True if the call's messages show that medium, whether or not its tokens were counted."""
+    inference_geo: str | None = None
+    """Where Anthropic says that it ran the model, such as `us` or `global`."""
 
     def is_split(self, side: str, media: Sequence[str]) -> bool:
         """A count of the text shows that the others would have been recorded if there had been any."""
@@ -89,6 +91,8 @@ class Schedule(Struct, frozen=True):
     """True if the model is also billed by something that spans do not record, such as the seconds of its audio."""
     is_for_media: bool = False
     """True if the model is made for speech or pictures, so that a call of only text is the exception."""
+    geo_factors: dict[str, float] = {}
+    """What the rates for tokens are multiplied by, for each `inference_geo` that costs more."""
 
     def cost(self, usage: Usage, at_ns: int, web_searches: int, extras: Extras = NO_EXTRAS) -> float:
         prompt, read, written = usage.input_tokens or 0, usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
@@ -99,7 +103,7 @@ class Schedule(Struct, frozen=True):
             prompt += read + written
         by_size = self.rates[bisect_right(self.dates_ns, at_ns)][bisect_right(self.times_ns, at_ns % DAY_NS)]
         rates = by_size[bisect_left(self.sizes, prompt)]
-        return (
+        for_tokens = (
             (prompt - read - written) * rates.input
             + read * rates.cache_read
             + (written - for_an_hour) * rates.cache_write
@@ -107,8 +111,9 @@ class Schedule(Struct, frozen=True):
             + (usage.output_tokens or 0) * rates.output
             + reasoning * (rates.reasoning - rates.output)
             + (_media_surcharge(rates, extras, prompt, read) if extras.tokens else 0)
-            + (web_searches * rates.web_search + extras.file_searches * rates.file_search + rates.request) * 1000
-        ) / 1e6
+        )
+        for_requests = web_searches * rates.web_search + extras.file_searches * rates.file_search + rates.request
+        return (for_tokens * self.geo_factors.get(extras.inference_geo or "", 1) + for_requests * 1000) / 1e6
 
     def doubts(self, model: str, usage: Usage, extras: Extras) -> Iterator[str]:
         """A sentence for each reason that the cost of this call may be wrong."""

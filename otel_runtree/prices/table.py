@@ -40,6 +40,8 @@ _RATE_NAMES = {
     "requests_kcount": "request",
 }
 _FOR_MEDIA = re.compile(r"audio|image|live|realtime|sonic|transcribe")
+# genai-prices does not list Anthropic's surcharge for US-only inference, which applies to every kind of token.
+_GEO_FACTORS = {"us": 1.1}
 _STANDARD_TIERS = ("", "standard", "default", "auto", "on_demand")
 # An open model on the user's own machine does not cost what its maker's API does.
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?(cpp|file)|sglang")
@@ -139,6 +141,7 @@ def _schedule(info: ModelInfo, speed: str) -> Schedule | None:
         lacks_tier=speed not in {*tiers, *_STANDARD_TIERS},
         has_other_charges=any(key not in _RATE_NAMES for key, _ in stated),
         is_for_media=bool(_FOR_MEDIA.search(info.id)),
+        geo_factors=_GEO_FACTORS,
     )
 
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from otel_runtree.model.settings import SettingError
 from otel_runtree.prices import Prices, list_price
-from otel_runtree.prices.rates import Schedule
+from otel_runtree.prices.rates import Extras, Schedule
 from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.tasks.ledger import Ledger
 
@@ -46,6 +46,7 @@ class Pricer:
             at_ns=call.at_ns,
             speed=call.speed,
             web_searches=call.web_searches,
+            extras=Extras(inference_geo=call.inference_geo),
         )
         if cost is None and (warning := f"no price is known for {call.model or 'some calls'}") not in self._warnings:
             self._warnings.append(warning)

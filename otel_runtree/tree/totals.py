@@ -80,9 +80,11 @@ def _take_own_figure(run: Run) -> None:
 
 def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
     tokens: dict[str, int] = {}
+    inference_geo = run.stated("inference_geo")
     for facts in reversed(run.spans):
-        if facts.stated_usage and facts.stated_usage.by_modality:
-            tokens |= facts.stated_usage.by_modality
+        if stated := facts.stated_usage:
+            tokens |= stated.by_modality or {}
+            inference_geo = stated.inference_geo or inference_geo
     web_searches, file_searches = searches_in(run.reply, run.hosted_results)
     cost = prices.cost(
         run.model,
@@ -92,7 +94,7 @@ def _priced(run: Run, usage: Usage, prices: Prices) -> Usage:
         speed=run.stated("speed"),
         web_searches=run.stated("web_searches") or web_searches,
         reported=usage.cost_usd,
-        extras=Extras(tokens, file_searches, partial(_was_sent, run)),
+        extras=Extras(tokens, file_searches, partial(_was_sent, run), inference_geo),
         on_doubt=partial(run.warn, "cost_incomplete"),
     )
     if cost == 0 == run.stated("cost") and prices.cost(run.model, replace(usage, cost_usd=None)):

@@ -50,6 +50,12 @@ def test_tokens_are_the_growth_with_cache_and_sub_agents_priced_per_call(transcr
     assert figures(command("move", "login", "done", "--json")) == (0, 0, 0)
 
 
+def test_us_only_inference_costs_more(transcript, command):
+    command("create", "login")
+    append(transcript, assistant("m1", usage={"inference_geo": "us"}))
+    assert command("move", "login", "done", "--json")["cost"] == pytest.approx(0.00075 * 1.1)
+
+
 def test_a_cost_stays_as_it_was_captured(transcript, command, tmp_path):
     prices = append(tmp_path / "prices.json", {OPUS: {"input": 10_000, "output": 0}})
     command("create", "login")

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.builders import agent, assistant, build, codes, llm, outline, run_of, span, tokens, totals, user
@@ -141,3 +143,11 @@ def test_reasoning_above_the_output_is_added_to_it():
 )
 def test_a_cost_that_is_reported_in_parts_is_their_sum(reported):
     assert build(llm(None, 0, 1, attributes=reported)).usage.cost_usd == 3
+
+
+def test_us_only_inference_adds_to_the_list_price_and_not_to_the_users_own(tmp_path):
+    usage = {"input_tokens": 1000, "output_tokens": 100, "inference_geo": "us"}
+    stated = {"gen_ai.request.model": "claude-opus-4-8", "output.value": json.dumps({"content": "Hi", "usage": usage})}
+    call = llm(None, 1, 2, usage=(1000, 100), attributes=stated)
+    (prices := tmp_path / "prices.json").write_text(json.dumps({"claude-*": {"input": 1, "output": 10}}))
+    assert [build(call, prices=file).usage.cost_usd for file in (None, prices)] == [0.00825, 0.002]

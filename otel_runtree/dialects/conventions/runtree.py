@@ -41,6 +41,7 @@ DIALECT = Dialect(
         "cache_write_1h_tokens": ["runtree.usage.cache_write_1h_tokens"],
         "web_searches": ["runtree.usage.web_searches"],
         "speed": ["runtree.usage.speed"],
+        "inference_geo": ["runtree.usage.inference_geo"],
         "messages_are_new": ["runtree.messages_are_new"],
         "step": ["runtree.step"],
         "from_cache": ["runtree.from_cache"],

@@ -45,6 +45,7 @@ class _Usage(Struct, gc=False):
     cache_creation: _CacheWrites | None = None
     server_tool_use: _ServerTools | None = None
     speed: str | None = None
+    inference_geo: str | None = None
     iterations: list[_Usage] | None = None
     type: str | None = None
     model: str | None = None
@@ -64,6 +65,7 @@ class _Usage(Struct, gc=False):
             web_searches=(self.server_tool_use and self.server_tool_use.web_search_requests) or 0,
             speed=self.speed,
             finished=finished,
+            inference_geo=self.inference_geo,
         )
 
 
@@ -130,7 +132,9 @@ def _count(row: _Row, message: _Message, usage: _Usage, calls: CallsById) -> Non
         for part in usage.iterations:
             if part.type in _BILLED_SEPARATELY:
                 seen[part.type] += 1
-                merge_call(calls, part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True))
+                call = part.call(f"{key}#{part.type}{seen[part.type]}", message.model, at_ns, True)
+                call.inference_geo = usage.inference_geo  # Only the whole request states it.
+                merge_call(calls, call)
 
 
 def call_id(message_id: str | None, line_id: str | None, timestamp: object) -> str:

@@ -37,6 +37,7 @@ class CallUsage(Struct, gc=False):
     """False when the transcript lacks the final count, so that `output` is a lower bound."""
     cost: float | None = None
     """Set once a move has priced the call."""
+    inference_geo: str | None = None
 
     @property
     def input(self) -> int:
@@ -49,7 +50,8 @@ class CallUsage(Struct, gc=False):
     def merged(self, other: CallUsage) -> CallUsage:
         """Merge two records of one call. A counter only repeats or grows, so the larger value is right."""
         largest = {name: count for name in _COUNTERS if (count := getattr(other, name)) > getattr(self, name)}
-        return replace(self, speed=self.speed or other.speed, finished=self.finished or other.finished, **largest)
+        speed, geo = self.speed or other.speed, self.inference_geo or other.inference_geo
+        return replace(self, speed=speed, inference_geo=geo, finished=self.finished or other.finished, **largest)
 
     def plus(self, growth: CallUsage) -> CallUsage:
         cost = None if self.cost is None and growth.cost is None else (self.cost or 0) + (growth.cost or 0)

@@ -109,6 +109,7 @@ class _Writer:
             "runtree.usage.cache_write_1h_tokens": call.cache_write_1h,
             "runtree.usage.web_searches": call.web_searches,
             "runtree.usage.speed": call.speed,
+            "runtree.usage.inference_geo": call.inference_geo,
         }
         attributes = usage_attributes(call.input, call.output, call.cost) if call.input or call.output else {}
         attributes |= {key: value for key, value in details.items() if value}

@@ -199,6 +199,13 @@ def test_fast_mode_and_web_searches_are_charged(convert):
     assert convert(assistant("m1", "Hi", usage=usage)).usage.cost_usd == 0.0215
 
 
+@pytest.mark.parametrize(("geo", "factor"), [("us", 1.1), ("global", 1), ("not_available", 1)])
+def test_us_only_inference_costs_more_for_tokens_and_not_for_searches(convert, geo, factor):
+    usage = {"inference_geo": geo, "server_tool_use": {"web_search_requests": 2}}
+    usage["iterations"] = [{"type": "compaction", "input_tokens": 200}]
+    assert convert(assistant("m1", "Hi", usage=usage)).usage.cost_usd == pytest.approx(0.00175 * factor + 0.02)
+
+
 def test_only_what_the_user_asked_is_a_user_turn(convert):
     item = convert(
         user("Caveat", isMeta=True),
