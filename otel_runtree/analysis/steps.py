@@ -2,9 +2,6 @@
 
 Instructions, thoughts and asides are no steps. Instructions are what a team changes on purpose, and a model words its
 thoughts anew in every run.
-
-Steps keep the conversation's order, so agents that the application starts side by side are compared in the order in
-which they began.
 """
 
 from __future__ import annotations
@@ -15,11 +12,12 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from otel_runtree.analysis.branches import Branches, branches_of
 from otel_runtree.model.cases import words_digest
 from otel_runtree.model.chat import with_call_keys
 from otel_runtree.model.dialogue import with_sent_texts
 from otel_runtree.model.item import Item
-from otel_runtree.model.item_parts import Turn
+from otel_runtree.model.item_parts import RunNode, Turn
 
 StepKind: TypeAlias = Literal["message", "call", "result", "error", "answer"]
 """A result or an error is a step of its own only if it answers no call."""
@@ -51,8 +49,8 @@ class Step(Struct, array_like=True, gc=False):
     kind: StepKind
     text: Text
     tool: str | None
-    batch: int
-    """The position of its turn or, for calls that a model asked for in one reply, that of the first one's."""
+    agent: str | None
+    branches: Branches
     is_replayed: bool
     result: Text | None = None
     has_failed: bool = False
@@ -63,7 +61,7 @@ _decode = msgspec.msgpack.Decoder(list[Step]).decode
 
 
 def pack_steps(item: Item) -> bytes:
-    return msgspec.msgpack.encode(steps_in(compared_turns(item)))
+    return msgspec.msgpack.encode(steps_in(compared_turns(item), item.run_tree))
 
 
 def unpack_steps(packed: bytes, item_id: str) -> list[Step]:
@@ -78,11 +76,11 @@ def compared_turns(item: Item) -> list[Turn]:
     return with_sent_texts(with_call_keys(item.conversation, item.run_tree))
 
 
-def steps_in(turns: list[Turn], item_id: str = "") -> list[Step]:
+def steps_in(turns: list[Turn], runs: list[RunNode], item_id: str = "") -> list[Step]:
     """`turns` are an item's `compared_turns`. The index stores steps without the item's id, which it has already."""
     steps: list[Step] = []
     waiting: dict[str | None, Step] = {}
-    batches: dict[str, int] = {}
+    branches = branches_of(turns, runs)
     for position, turn in enumerate(turns):
         if turn.aside or not (kind := _KINDS.get(turn.step_type)):
             continue
@@ -90,8 +88,9 @@ def steps_in(turns: list[Turn], item_id: str = "") -> list[Step]:
         if kind in ("result", "error") and (call := waiting.pop(turn.call_id, None)):
             call.result, call.has_failed = text, kind == "error"
             continue
-        batch = batches.setdefault(turn.requested_by, position) if turn.requested_by else position
-        steps.append(Step(kind, text, turn.tool, batch, turn.context, item_id=item_id))
+        steps.append(
+            Step(kind, text, turn.tool, turn.agent_id, branches.get(position, ()), turn.context, item_id=item_id)
+        )
         if kind == "call" and turn.call_id:
             waiting[turn.call_id] = steps[-1]
     return steps

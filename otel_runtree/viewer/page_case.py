@@ -59,7 +59,7 @@ class Conversation:
         self.attempt, self._is_blind = Attempt(), is_blind
         self._turns = {item.id: compared_turns(item) for item in items}
         for trace, item in zip(attempt.traces, items, strict=True):
-            self.attempt.add(trace, steps_in(self._turns[item.id], item.id))
+            self.attempt.add(trace, steps_in(self._turns[item.id], item.run_tree, item.id))
         # Pairing has dropped the example dialogues of a prompt, which look like replayed history.
         if not any(step.is_replayed for step in attempt.steps[:1]):
             self.attempt.steps = list(dropwhile(lambda step: step.is_replayed, self.attempt.steps))

@@ -8,8 +8,8 @@ Here that is the result of `book(Loft)`. The second `book` stands beside nothing
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby, zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from otel_runtree.analysis.steps import Step
@@ -85,17 +85,39 @@ def _difference(a: Step | None, b: Step | None) -> What | None:
 
 
 def _in_common_order(a: Sequence[Step], b: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
-    """Calls that a model asked for at once have no order. Those that both sides made are put first, in one order."""
-    digests = [step.text.digest for step in a], [step.text.digest for step in b]
-    if digests[0] == digests[1]:
+    """Parallel branches have no order, so each side's are put in the order that their steps have on the other side.
+
+    Both sides are sorted, since work that overlaps on one side may have been too quick to overlap on the other.
+    """
+    if [step.text.digest for step in a] == [step.text.digest for step in b]:
         return a, b
-    shared = set(digests[1])
-    rank = {digest: at for at, digest in enumerate(dict.fromkeys(digests[0])) if digest in shared}
+    b = _ordered_like(b, a)
+    return _ordered_like(a, b), b
 
-    def reordered(steps: Sequence[Step]) -> list[Step]:
-        ordered: list[Step] = []
-        for _, batch in groupby(steps, lambda step: (step.item_id, step.batch)):
-            ordered += sorted(batch, key=lambda step: rank.get(step.text.digest, len(digests[0])))
-        return ordered
 
-    return reordered(a), reordered(b)
+def _ordered_like(steps: Sequence[Step], others: Sequence[Step]) -> Sequence[Step]:
+    if not any(step.branches for step in steps):
+        return steps
+    by_text = {step.text.digest: at for at, step in reversed(list(enumerate(others)))}
+    by_doer = {(step.agent, step.tool): at for at, step in reversed(list(enumerate(others)))}
+
+    def rank(branch: list[Step]) -> tuple[list[int], int]:
+        """Branches with no step that the other side has come last, in the order of their agents and tools there."""
+        shared = sorted(by_text[step.text.digest] for step in branch if step.text.digest in by_text)
+        return shared or [len(others)], by_doer.get((branch[0].agent, branch[0].tool), len(others))
+
+    def ordered(part: Iterable[Step], depth: int) -> list[Step]:
+        result: list[Step] = []
+        for fork, within in groupby(part, lambda step: _fork_at(step, depth)):
+            if fork is None:
+                result += within
+            else:
+                branches = [ordered(branch, depth + 1) for _, branch in groupby(within, lambda s: s.branches[depth])]
+                result += chain.from_iterable(sorted(branches, key=rank))
+        return result
+
+    return ordered(steps, 0)
+
+
+def _fork_at(step: Step, depth: int) -> tuple[str, int] | None:
+    return (step.item_id, step.branches[depth].fork) if depth < len(step.branches) else None

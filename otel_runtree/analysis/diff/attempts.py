@@ -99,7 +99,7 @@ class Attempt:
             unanswered = {step.text.digest: at for at, step in enumerate(self.steps) if _is_unanswered(step)}
             for step in steps:
                 if step.is_replayed and step.result and (at := unanswered.pop(step.text.digest, None)) is not None:
-                    step.batch, self.steps[at] = self.steps[at].batch, step
+                    step.branches, self.steps[at] = self.steps[at].branches, step
             steps = [s for s in steps if not s.is_replayed or (s.kind == "message" and s.text.digest not in said)]
         self.traces.append(trace)
         self.steps += steps

@@ -87,7 +87,8 @@ def case_row(change: CaseChange, sides: tuple[Side, Side]) -> CaseRow:
         *(change.case, change.outcome, change.source, change.is_flaky, change.paired_by),
         task=opening.text.shown if opening else None,
         first_difference=change.first_difference and _difference(change.first_difference, sides),
-        answer_changed=len(digests) > 1 if is_known else None,
+        # Of agents that ran in parallel, either one's answer may come last.
+        answer_changed=len(digests) > 1 and change.first_difference is not None if is_known else None,
         calls_changed=_calls_changed(change.a, change.b) if change.a and change.b else {},
         a=change.a and _side_row(change.a, texts[0]),
         b=change.b and _side_row(change.b, texts[1]),
