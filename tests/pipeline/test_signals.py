@@ -109,7 +109,9 @@ def test_a_text_is_checked_against_the_alternatives_beside_its_type(size, expect
     assert names(call("buy", size=size), agents=agents) == expected
 
 
-@pytest.mark.parametrize("schema", [{"$ref": "#"}, {"type": 3, "required": True}, {"properties": {"n": 1}}, "text"])
+@pytest.mark.parametrize(
+    "schema", [{"$ref": "#"}, {"type": 3, "required": True}, {"properties": {"n": 1}}, {"oneOf": []}, "text"]
+)
 def test_a_malformed_schema_finds_no_fault(schema):
     assert names(call("buy", n=1), agents=[Agent("clerk", ["buy"], [ToolDefinition("buy", parameters=schema)])]) == []
 

@@ -71,7 +71,7 @@ def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | 
         return None
     if "$ref" in schema:
         return _fault(value, _referent(schema["$ref"], root), place, root, depth + 1)
-    if type(choices := schema.get("anyOf") or schema.get("oneOf")) is list:
+    if (choices := schema.get("anyOf") or schema.get("oneOf")) and type(choices) is list:
         faults = [_fault(value, choice, place, root, depth + 1) for choice in choices]
         return faults[0] if all(faults) else None
     if value is None and schema.get("nullable"):
