@@ -12,7 +12,8 @@ from otel_runtree.dialects.formats.parts import Json, Part, Reasoning, Result
 from otel_runtree.dialects.message import Call, Message, join_pieces
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import HIDDEN, as_json, first, present, text_or_none
+from otel_runtree.dialects.values import HIDDEN, as_json, present, text_or_none
+from otel_runtree.model.jsontext import first
 
 # A result that is an object with one of these keys, and otherwise only bookkeeping, may be the value under that key.
 _RESULT_KEYS = ("result", "output", "content", "return_value", "value", "response")

@@ -14,8 +14,8 @@ from otel_runtree.dialects.index import index_for
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.read import fields_of
 from otel_runtree.dialects.reader import FieldReader
-from otel_runtree.dialects.values import as_json, first, text_or_none
-from otel_runtree.model.jsontext import loads, mend_surrogates
+from otel_runtree.dialects.values import as_json, text_or_none
+from otel_runtree.model.jsontext import first, loads, mend_surrogates
 from otel_runtree.model.prompt_versions import joined_prompts, prompt_label
 from otel_runtree.model.span import Span
 

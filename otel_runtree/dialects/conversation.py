@@ -17,8 +17,8 @@ from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.message import Call, Message, Role
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import dig, first
-from otel_runtree.model.jsontext import parsed
+from otel_runtree.dialects.values import dig
+from otel_runtree.model.jsontext import first, parsed
 
 _INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _REQUEST_KEYS = ("messages", "contents", "input", "prompt", "prompts", "message", "inputs", "kwargs", "args")

@@ -10,7 +10,8 @@ from otel_runtree.dialects.formats.langchain import unwrapped
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import HIDDEN, as_json, dig, first, present, text_or_none
+from otel_runtree.dialects.values import HIDDEN, as_json, dig, present, text_or_none
+from otel_runtree.model.jsontext import first
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "message", "messages", "user_msg", "user_input")
 _MORE_TASK_KEYS = ("user_message", "new_message", "request", "query_str", "str_or_query_bundle", "inputs", "input_args")

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.copies import fuller_attributes
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import amount, first, text_or_none
+from otel_runtree.dialects.values import amount, text_or_none
+from otel_runtree.model.jsontext import first
 from otel_runtree.model.span import STATUS_ERROR, STATUS_UNSET, Attributes, Event, LogRecord, Span
 
 BODY = "runtree.log.body"

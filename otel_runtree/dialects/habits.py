@@ -8,7 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from otel_runtree.dialects.index import current_dialects
-from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.dialects.values import text_or_none
+from otel_runtree.model.jsontext import first
 
 
 def may_hand_over(tool_name: str) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 
 from otel_runtree.dialects.indexed import IndexedEntry
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import first, json_value, text_or_none
+from otel_runtree.dialects.values import json_value, text_or_none
 from otel_runtree.model.item_parts import ToolDefinition
+from otel_runtree.model.jsontext import first
 
 # Requests also hold prompts, headers and keys, so only these are kept.
 _NAMES = (

@@ -20,7 +20,8 @@ from otel_runtree.dialects.payload import decoded, salvaged
 from otel_runtree.dialects.prompts import stored_prompt_in
 from otel_runtree.dialects.reprs import object_in
 from otel_runtree.dialects.usage import StatedUsage, combined, reconcile, usage_of_response
-from otel_runtree.dialects.values import as_json, dig, first, text_or_none
+from otel_runtree.dialects.values import as_json, dig, text_or_none
+from otel_runtree.model.jsontext import first
 from otel_runtree.model.prompt_versions import prompt_label
 from otel_runtree.model.span import Attributes, Span
 

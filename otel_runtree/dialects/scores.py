@@ -19,9 +19,10 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.events import BODY, as_event, body_of, event_name
 from otel_runtree.dialects.read import fields_of
-from otel_runtree.dialects.values import first, text_or_none
+from otel_runtree.dialects.values import text_or_none
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item_parts import Score
+from otel_runtree.model.jsontext import first
 from otel_runtree.model.span import EVALUATION, EVALUATION_NAME, Attributes, Event, LogRecord, Record, Span
 
 _PREFIX = "gen_ai.evaluation."

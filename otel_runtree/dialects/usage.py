@@ -12,8 +12,9 @@ from otel_runtree.dialects.formats import THINKING_ONLY_IN_TOTAL, USAGE_READERS
 from otel_runtree.dialects.message import Message
 from otel_runtree.dialects.payload import decoded
 from otel_runtree.dialects.reprs import object_in
-from otel_runtree.dialects.values import count, dig, first, text_or_none
+from otel_runtree.dialects.values import count, dig, text_or_none
 from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.jsontext import first
 
 MODALITIES = ("text", "audio", "image", "video")
 # The keys under which a usage object splits a count by modality, in lower case and without underscores.

@@ -133,13 +133,6 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
-def first(mapping: Mapping[str, Any], *keys: str) -> Any:
-    for key in keys:
-        if (value := mapping.get(key)) is not None:
-            return value
-    return None
-
-
 def json_value(value: Any) -> Any:
     """A copy that holds only what JSON can, or None if the value is too deeply nested to be stored."""
     try:

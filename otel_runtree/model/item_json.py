@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from otel_runtree.model.item_parts import Agent, MetadataRow, RunNode, Turn
-from otel_runtree.model.jsontext import Row, describe, first, is_shallow, number
+from otel_runtree.model.jsontext import Row, describe, is_shallow, number
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
@@ -83,7 +83,7 @@ def _turn(raw: Any, index: int) -> Turn:
     required = {
         "speaker": speaker,
         "step_type": _text(row.get("step_type")) or guessed,
-        "text": _text(first(row, "text", "content")),
+        "text": _text(row.get("text", row.get("content"))),
         "run_id": _text(row.get("run_id")) or None,
         # Potato stores the labels of a turn without an id under this one.
         "turn_id": _text(row.get("turn_id")) or f"t{index}",

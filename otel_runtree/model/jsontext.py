@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -60,10 +61,11 @@ def dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def first(row: Row, *keys: str) -> Any:
+def first(row: Mapping[str, Any], *keys: str) -> Any:
+    """The value of the first of these keys that is present and not null."""
     for key in keys:
-        if key in row:
-            return row[key]
+        if (value := row.get(key)) is not None:
+            return value
     return None
 
 

@@ -117,3 +117,10 @@ def test_an_embedding_or_a_rerank_is_counted_and_is_no_turn(tmp_path, name, cont
 def test_a_chat_model_that_is_asked_to_rerank_still_answers(tmp_path, asked, output):
     [item] = items_of(tmp_path, [row("rerank", "llm", None, 0, 1, TOKENS, input=asked, output=output)])
     assert [kind for kind, _ in turns(item)] == ["user", "answer"]
+
+
+def test_a_null_does_not_hide_the_value_under_another_name(tmp_path):
+    metadata, metrics = {"session_id": None, "thread_id": "chat-1"}, {"completion_reasoning_tokens": None}
+    reply = row("only", "llm", None, 0, 1, TOKENS | metrics | {"reasoning_tokens": 4}, metadata=metadata)
+    [item] = items_of(tmp_path, [reply | {"input": [USER], "output": "Rain."}])
+    assert (item.session_id, item.usage.reasoning_tokens) == ("chat-1", 4)

@@ -13,7 +13,8 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import agent_around, event_name, says_false, span_of_event, with_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.fields import Parser
-from otel_runtree.dialects.values import first, one_of, present, text_or_none
+from otel_runtree.dialects.values import one_of, present, text_or_none
+from otel_runtree.model.jsontext import first
 from otel_runtree.model.span import Attributes, LogRecord, Span
 from otel_runtree.otlp.coding_sessions import claude_request_key
 from otel_runtree.sources.harness import split_preamble

@@ -14,7 +14,8 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.events import agent_around, says_false, span_of_event, with_event
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.payload import decoded
-from otel_runtree.dialects.values import first, present, text_or_none
+from otel_runtree.dialects.values import present, text_or_none
+from otel_runtree.model.jsontext import first
 from otel_runtree.model.span import Attributes, LogRecord, Span
 from otel_runtree.sources.harness import codex_command_failed, split_preamble
 

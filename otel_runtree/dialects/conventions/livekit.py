@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
-from otel_runtree.dialects.values import first, flag, member
+from otel_runtree.dialects.values import flag, member
+from otel_runtree.model.jsontext import first
 
 
 def _private(name: str) -> list[str]:

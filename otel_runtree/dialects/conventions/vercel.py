@@ -8,7 +8,8 @@ from otel_runtree.dialects.dialect import Dialect, Key
 from otel_runtree.dialects.facts import SpanFacts
 from otel_runtree.dialects.parameters import PARAMETER_NAMES, one_parameter
 from otel_runtree.dialects.usage import usage_in
-from otel_runtree.dialects.values import first, member
+from otel_runtree.dialects.values import member
+from otel_runtree.model.jsontext import first
 
 _OPERATION = "ai.operationId"
 

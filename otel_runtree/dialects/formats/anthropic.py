@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, reasoning
-from otel_runtree.dialects.values import count, dig, first
+from otel_runtree.dialects.values import count, dig
 from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.jsontext import first
 
 
 def _tool_use(block: Json) -> Part:

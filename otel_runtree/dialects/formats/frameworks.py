@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from otel_runtree.dialects.formats.openai import listed_call
 from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media
-from otel_runtree.dialects.values import dig, first
+from otel_runtree.dialects.values import dig
+from otel_runtree.model.jsontext import first
 
 
 def _vercel_result(part: Json) -> Part:

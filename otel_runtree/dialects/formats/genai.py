@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from otel_runtree.dialects.formats.openai import listed_call
 from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, plain_text, reasoning
-from otel_runtree.dialects.values import first
+from otel_runtree.model.jsontext import first
 
 
 def _server_call(part: Json) -> Part:

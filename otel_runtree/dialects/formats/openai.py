@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from otel_runtree.dialects.formats.parts import Json, MessageFormat, Part, Result, call, media, plain_text
 from otel_runtree.dialects.message import Call
-from otel_runtree.dialects.values import count, dig, first, text_or_none
+from otel_runtree.dialects.values import count, dig, text_or_none
 from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.jsontext import first
 
 
 def listed_call(entry: Json) -> Call:

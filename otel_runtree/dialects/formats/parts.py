@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from otel_runtree.dialects.message import Call, Role, media_placeholder
-from otel_runtree.dialects.values import dig, first, text_or_none
+from otel_runtree.dialects.values import dig, text_or_none
 from otel_runtree.model.item_parts import Usage
+from otel_runtree.model.jsontext import first
 
 Json: TypeAlias = dict[str, Any]
 
