@@ -87,7 +87,10 @@ class ItemBuilder:
     def __init__(
         self, settings: ItemSettings, *, with_spans: bool = False, keep_spans: bool = False, changes_stored: bool = True
     ) -> None:
-        """Without `changes_stored`, the settings apply only to items that are built here."""
+        """`with_spans` adds the spans for a sink that forwards them, and `keep_spans` those for a folder to keep.
+
+        Without `changes_stored`, `adopt` passes a stored item on as it is, neither sampled nor redacted.
+        """
         self._changes_stored = changes_stored
         self._settings, self._with_spans, self._keep_spans = settings, with_spans, keep_spans
         self._prices = Prices(settings.prices)
@@ -176,12 +179,12 @@ class ItemBuilder:
                 step(tree)
             return self._finish(tree, header._replace(traces=traces), all(part.complete for part in parts))
         finally:
-            self._release(tree)
+            self._dismantle(tree)
 
     def _read(self, trace: Trace) -> list[SpanFacts]:
         return read_facts(spans_of(trace.records))
 
-    def _release(self, tree: Tree) -> None:
+    def _dismantle(self, tree: Tree) -> None:
         tree.dismantle()
 
     def _finish(self, tree: Tree, header: ItemHeader, is_complete: bool) -> FinishedTrace | Skipped:

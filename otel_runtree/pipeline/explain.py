@@ -131,7 +131,7 @@ class Explainer(ItemBuilder):
         self._report.merged_runs = {facts: run for run in tree.runs for facts in run.spans}
         return super()._finish(tree, header, is_complete)
 
-    def _release(self, tree: Tree) -> None:
+    def _dismantle(self, tree: Tree) -> None:
         """Keep the tree whole, because the report follows the links between its runs."""
         assert self._report
         self._report.runs = tree.runs

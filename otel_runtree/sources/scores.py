@@ -1,4 +1,4 @@
-"""Turns a score from Langfuse or MLflow into OpenTelemetry's log record for an evaluation result."""
+"""Turns a score from another tool's export into OpenTelemetry's log record for an evaluation result."""
 
 from __future__ import annotations
 

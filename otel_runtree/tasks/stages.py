@@ -19,7 +19,7 @@ from otel_runtree.sinks.targets import Target, open_sink, target_name
 from otel_runtree.sources.transcripts.lines import time_ns
 from otel_runtree.sources.transcripts.model_calls import CallUsage
 from otel_runtree.sources.transcripts.sessions import read_sessions
-from otel_runtree.sources.transcripts.spans import session_spans, usage_attributes
+from otel_runtree.sources.transcripts.spans import gen_ai_usage, session_spans
 from otel_runtree.sources.transcripts.thread import Session, Thread, derived_id
 from otel_runtree.tasks.events import Event, TaskError, figures_of
 from otel_runtree.tasks.ledger import LedgerSettings, StageUsage, open_ledger
@@ -66,7 +66,7 @@ def _trace(events: list[Event], usages: list[list[StageUsage]], revision: int) -
         return spans[-1]
 
     for position, (event, counted) in enumerate(zip(events, usages[:-1], strict=True)):
-        stated = usage_attributes(event.tokens_in, event.tokens_out, event.cost)
+        stated = gen_ai_usage(event.tokens_in, event.tokens_out, event.cost)
         if event.from_stage or stated:
             left = stage(event.from_stage or "before", position, times[max(position - 1, 0)], times[position])
             recorded = event.tokens_in, event.tokens_out, event.cost

@@ -93,7 +93,7 @@ def state(tmp_path):
         journal.spans.add({name(number): spans(number) for number in (1, 2, 3, 4)} | {name(9): spans(9, OTHER_WORD)})
         journal.spans.mark(name(2), LastRelease(1, 2), RETAINED, 0)
         journal.spans.set_aside(name(3), f"KeyError: {WORD}", 0)
-        journal.spans.forget(name(4), 0)
+        journal.spans.expire(name(4), 0)
         scores = [Feedback(name(n), None, 1, Score(name="tone", comment=w)) for n, w in ((2, WORD), (9, OTHER_WORD))]
         journal.outbox("target").put([built(4), built(9, OTHER_WORD), feedback_only(scores)], 0)
         journal.outbox("target").put([built(5)], 0, f"no thanks, {WORD}")

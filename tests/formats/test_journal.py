@@ -22,7 +22,7 @@ from tests.sinks.otlp.receivers import receiving
 
 SAMPLE = Path(__file__).with_name("journal-1.sql").read_text("utf-8")
 BACKLOG_ITEM = json.loads(Path(__file__).with_name("journal-1-backlog.json").read_bytes())
-OPEN, RETAINED, BACKLOG, REFUSED, SET_ASIDE, FORGOTTEN = range(1, 7)
+OPEN, RETAINED, BACKLOG, REFUSED, SET_ASIDE, EXPIRED = range(1, 7)
 
 
 def name(trace_number):
@@ -85,9 +85,9 @@ def test_what_was_refused_or_set_aside_is_listed_and_sent_again(sidecar):
     assert tools_of(sidecar.item(REFUSED)) == tools_of(sidecar.item(SET_ASIDE)) == ["tool2"]
 
 
-def test_a_span_of_a_forgotten_trace_is_a_part(sidecar):
-    sidecar.send(record(FORGOTTEN, 2))
-    assert eventually(lambda: sidecar.items().get(f"{name(FORGOTTEN)}-{2:016x}"))["trace_id"] == name(FORGOTTEN)
+def test_a_span_of_an_expired_trace_is_a_part(sidecar):
+    sidecar.send(record(EXPIRED, 2))
+    assert eventually(lambda: sidecar.items().get(f"{name(EXPIRED)}-{2:016x}"))["trace_id"] == name(EXPIRED)
 
 
 @pytest.mark.parametrize(
@@ -130,17 +130,17 @@ def restored(folder, sample):
 def test_format_2_keeps_its_crashes_and_recognises_resent_records(tmp_path):
     with restored(tmp_path, Path(__file__).with_name("journal-2.sql").read_text("utf-8")) as journal:
         assert journal.spans.crashes() == {name(1): 2}
-        journal.spans.forget(name(2), 0)
+        journal.spans.expire(name(2), 0)
         for number in (2, 3):
             log = LogRecord(name(number), f"{2:016x}", 5, "note", {"a": 1})
             journal.spans.add({name(number): [record(number, 1), log, record(number, 2), record(number, 3)]})
             assert journal.spans.entries(name(number)) == [record(number, 3)]
 
 
-def test_a_trace_stored_in_format_1_is_recognised_after_it_is_forgotten(tmp_path):
+def test_a_trace_stored_in_format_1_is_recognised_after_it_has_expired(tmp_path):
     with restored(tmp_path, SAMPLE) as journal:
         entries = journal.spans.entries(name(RETAINED))
-        journal.spans.forget(name(RETAINED), 0)
+        journal.spans.expire(name(RETAINED), 0)
         assert entries
         assert journal.spans.add({name(RETAINED): entries}) == []
 

@@ -1,1 +1,1 @@
-"""What the in-process driver and the sidecar share: the assembler, the span stores, the journal and delivery."""
+"""What the in-process driver and the sidecar share: the assembler, the dispatcher, the journal and delivery."""

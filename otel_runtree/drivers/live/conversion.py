@@ -31,6 +31,7 @@ class Outcome(msgspec.Struct):
     damage: str | None = None
     item_id: str = ""
     item: bytes = b""
+    """The packed item. The next two are set only if a sink forwards the spans, or a folder keeps them."""
     item_with_spans: bytes = b""
     item_with_kept: bytes = b""
 

@@ -279,13 +279,13 @@ class Dispatcher:
             if not conversion.newer:
                 self._store.set_aside(release.trace_id, release.error, now)
         elif release.reason == "size":
-            remainder = self._store.forget_up_to(trace_id := release.trace_id, conversion.last_chunk, now)
+            remainder = self._store.expire_up_to(trace_id := release.trace_id, conversion.last_chunk, now)
             is_cut_while_running = self._running and release.is_unfinished
             return (
                 self._store.add({trace_id: [Loss(trace_id, *REMAINDER_WARNING)]}) if is_cut_while_running else remainder
             )
         else:
-            # Late spans of a forgotten trace lack their root too, but that root is known to have ended.
+            # Late spans of an expired trace lack their root too, but that root is known to have ended.
             may_go_on = release.is_unfinished and (conversion.state.top != TopSpan.ROOT or conversion.state.running)
             state = OPEN if conversion.newer else UNFINISHED if may_go_on else RETAINED
             self._store.mark(release.trace_id, release.written, state, now)

@@ -1,7 +1,8 @@
 """What the journal knows of a trace.
 
-A trace is open until it is released, then retained so that a late span can revise its item, then forgotten. Of a
-forgotten trace only the id stays, so that a span that comes even later becomes a part with an id of its own.
+A trace is open until it is released, which means that its item is built. It is then retained, so that a late span can
+revise the item, and finally it expires. Of an expired trace only digests stay, by which a span that is sent again is
+dropped, and a new one becomes a part: an item of its own, whose id is the trace's with a suffix.
 """
 
 from __future__ import annotations
@@ -50,8 +51,8 @@ class TraceTotals(Struct, gc=False):
                 self.spans += 1
                 if entry.parent_id is None or entry.parent_is_remote:
                     self.top = max(self.top, TopSpan.of(entry))
-        # A trace that has only scores so far has probably been written and forgotten, so no root is waited for. If the
-        # scores came early instead, the trace's spans follow as usual.
+        # A trace that has only scores so far has probably been written and has expired, so no root is waited for. If
+        # the scores came early instead, the trace's spans follow as usual.
         if self.records == len(entries) and all(map(is_score, entries)):
             self.top = max(self.top, TopSpan.REMOTE)
 
@@ -69,4 +70,4 @@ class StoredTrace(Struct):
     entries: list[TraceEntry]
     written: LastRelease
     is_remainder: bool = False
-    """True if earlier spans of this trace were forgotten, so that these must not replace its item."""
+    """True if earlier spans of this trace have expired, so that these must not replace its item."""

@@ -16,7 +16,7 @@ def session_spans(session: Session, trace_id: str | None = None, parent_id: str 
     return _Writer(session, trace_id or session.trace_id, parent_id).spans() if session.threads else iter(())
 
 
-def usage_attributes(tokens_in: int | None, tokens_out: int | None, cost: float | None) -> Attributes:
+def gen_ai_usage(tokens_in: int | None, tokens_out: int | None, cost: float | None) -> Attributes:
     fields = {"input_tokens": tokens_in, "output_tokens": tokens_out, "cost": cost}
     return {f"gen_ai.usage.{name}": value for name, value in fields.items() if value is not None}
 
@@ -111,7 +111,7 @@ class _Writer:
             "runtree.usage.speed": call.speed,
             "runtree.usage.inference_geo": call.inference_geo,
         }
-        attributes = usage_attributes(call.input, call.output, call.cost) if call.input or call.output else {}
+        attributes = gen_ai_usage(call.input, call.output, call.cost) if call.input or call.output else {}
         attributes |= {key: value for key, value in details.items() if value}
         span = self._span("chat", call.model or "", self._id("call", call.id), parent_id, attributes)
         span.start_ns = span.end_ns = at_ns

@@ -70,7 +70,7 @@ def test_a_late_span_finds_the_retained_trace(store):
 
 
 @pytest.mark.parametrize("by", ["time", "bytes"])
-def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
+def test_retention_expires_the_oldest_and_remembers_that_it_did(store, by):
     totals = store.add({A: [record(1, 1)], B: [record(2, 1)]})[1]
     size = totals.size
     store.mark(A, LastRelease(1, 1), RETAINED, 100)
@@ -87,18 +87,18 @@ def test_retention_forgets_the_oldest_and_remembers_that_it_did(store, by):
     )
 
 
-def test_forgetting_twice_keeps_what_was_known(store):
+def test_expiring_twice_keeps_what_was_known(store):
     store.add({A: [record(1, 1)]})
     for trace_id in (A, A, B):
-        store.forget(trace_id, 100)
+        store.expire(trace_id, 100)
     all_totals = store.add({A: [record(1, 2)], B: [record(2, 2)]})
     assert [totals.top for totals in all_totals] == [TopSpan.ROOT, TopSpan.NONE]
     assert load(store, A).is_remainder
     assert load(store, B).is_remainder
 
 
-def test_the_journal_keeps_the_latest_forgotten_ids_in_little_room(journal, monkeypatch):
-    monkeypatch.setattr(spans, "_FORGOTTEN_IDS", 3000)
+def test_the_journal_keeps_the_latest_expired_ids_in_little_room(journal, monkeypatch):
+    monkeypatch.setattr(spans, "_EXPIRED_IDS", 3000)
     for second in range(40):
         traces = {f"{n:032x}": [Loss("", "code", "why")] for n in range(second * 100, second * 100 + 100)}
         with journal.database.transaction():

@@ -60,16 +60,16 @@ def test_what_follows_a_cut_keeps_the_texts_that_it_shared_with_the_part_before(
     chunks = list(replayed("json", 10))
     for entries in chunks:
         store.add({NAME: entries})
-    (totals,) = store.forget_up_to(NAME, [key for key, _, _ in store.chunks(NAME)][5], 0)
+    (totals,) = store.expire_up_to(NAME, [key for key, _, _ in store.chunks(NAME)][5], 0)
     assert (totals.spans, store.entries(NAME)) == (4, [span for (span,) in chunks[6:]])
     assert store.load_without_entries(NAME).is_remainder
 
 
-def test_a_trace_that_was_forgotten_stores_its_texts_anew(store):
+def test_a_trace_that_has_expired_stores_its_texts_anew(store):
     chunks = list(replayed("json", 6))
     for entries in chunks[:3]:
         store.add({NAME: entries})
-    store.forget(NAME, 0)
+    store.expire(NAME, 0)
     for entries in chunks[3:]:
         store.add({NAME: entries})
     assert store.entries(NAME) == [span for (span,) in chunks[3:]]

@@ -81,7 +81,8 @@ def split_digests(digests: bytes) -> tuple[int, ...]:
 def _digest(entry: TraceEntry) -> int:
     """Equal for a record and a resent copy of it. Zero for an entry that is never taken for a copy.
 
-    Digests are compared only within a trace, so a new record of a trace of 100 has one chance in 40 million to match.
+    Digests are compared only within a trace, so 32 bits are enough: among 100 earlier records, a new one has one chance
+    in 40 million of being taken for a copy.
     """
     if type(entry) is Span:
         return crc32(f"{entry.span_id}{entry.end_ns}".encode()) if entry.end_ns is not None else 0

@@ -25,7 +25,8 @@ OPEN, RETAINED, SET_ASIDE, RETRY, UNFINISHED = 0, 1, 2, 3, 4
 # A row of `parcels` is the delivery of one item to one sink, and `contents` holds that item. The names are part of the
 # stored format.
 # Blobs have tables of their own, since SQLite rewrites a whole row to change one column.
-# Forgotten traces far outnumber the others, so each is kept under a digest of its id, with no index.
+# `forgotten` has the traces that have expired, and nothing to do with the command `forget`. They far outnumber the
+# others, so each is kept under a digest of its id, with no index.
 # Triggers keep the totals, so that they are right after a rollback and when another process writes.
 _SCHEMA = f"""
 CREATE TABLE traces (

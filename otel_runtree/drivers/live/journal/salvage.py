@@ -8,7 +8,7 @@ is then reconstructed where other rows allow it:
 | The first page, which has the schema  | Taken from an empty journal, whose tables begin on the same pages     |
 | A trace's row                         | It is made again from the trace's chunks                              |
 | Chunks of a trace with no item yet    | The item is built from the rest, incomplete and with a warning        |
-| Chunks of a trace that has an item    | The trace is forgotten, so that a smaller item cannot replace it      |
+| Chunks of a trace that has an item    | The trace expires, so that a smaller item cannot replace it           |
 | A queued item's row                   | The item goes to every target that had a backlog                      |
 | A queued item's content               | It is built again, if its trace is still retained                     |
 
@@ -127,10 +127,10 @@ class _Copier:
                 self.lost["spans and log records"] += records - totals.records
                 self._repair_trace(totals, records - written if revision else None, state)
         for key, totals in found.items():
-            was_forgotten = self._new.execute(
+            has_expired = self._new.execute(
                 "SELECT 1 FROM forgotten WHERE digest = ?", spans.id_digest(totals.trace_id)
             )
-            row = {"key": key, "id": totals.trace_id, "state": RETRY, "is_remainder": bool(was_forgotten)}
+            row = {"key": key, "id": totals.trace_id, "state": RETRY, "is_remainder": bool(has_expired)}
             self._insert("traces", row | {"records": totals.records, "size": totals.size, "top": int(totals.top)})
 
     def _repair_trace(self, totals: TraceTotals, unwritten: int | None, state: int) -> None:

@@ -25,9 +25,9 @@ from otel_runtree.drivers.live.journal.history import HistoryReader, HistoryWrit
 from otel_runtree.drivers.live.stored import LastRelease, StoredTrace, TopSpan, TraceTotals
 from otel_runtree.model.span import Loss, TraceEntry
 
-# A forgotten trace takes about 20 bytes for its id, and 4 more for the digest of each record. Past the first limit the
+# An expired trace takes about 20 bytes for its id, and 4 more for the digest of each record. Past the first limit the
 # oldest ids are deleted, and past the second the oldest digests.
-_FORGOTTEN_IDS, _FORGOTTEN_DIGEST_BYTES = 200_000, 64 << 20
+_EXPIRED_IDS, _EXPIRED_DIGEST_BYTES = 200_000, 64 << 20
 # Finding the oldest reads the whole table, so it is done only when this share of a limit has been added.
 _TRIM_SHARE = 0.02
 # Rows are read and pruned in bounded numbers, so that neither memory nor a transaction grows with the journal.
@@ -48,7 +48,7 @@ class SpanStore:
         return self.add_chunks([chunk_of(trace_id, entries) for trace_id, entries in traces.items()])
 
     def add_chunks(self, chunks: Iterable[Chunk]) -> list[TraceTotals]:
-        """The totals of the traces that grew. A record that comes again after its trace was forgotten is left out."""
+        """The totals of the traces that grew. A record that comes again after its trace has expired is left out."""
         all_totals = {}
         with self._database.transaction() as sql:
             for chunk in chunks:
@@ -58,9 +58,9 @@ class SpanStore:
                 query = "SELECT key, records, spans, size, top, revision, is_remainder FROM traces WHERE id = ?"
                 row = sql.execute(query, (trace_id,)).fetchone()
                 key, records, spans, size, top, revision, is_remainder = row or (None, 0, 0, 0, 0, 0, False)
-                if (is_remainder or not row) and (forgotten := self._forgotten(trace_id)):
-                    top, is_remainder = max(top, forgotten[0]), True
-                    if not (chunk := self._without_repeats(chunk, forgotten[1])).digests:
+                if (is_remainder or not row) and (expired := self._expired(trace_id)):
+                    top, is_remainder = max(top, expired[0]), True
+                    if not (chunk := self._without_repeats(chunk, expired[1])).digests:
                         continue
                 if size > _SHARE_HISTORY_ABOVE:
                     packed = pack(HistoryWriter(partial(self._add_pieces, trace_id)).shared(chunk.entries()))
@@ -86,8 +86,8 @@ class SpanStore:
             insert = "INSERT OR IGNORE INTO pieces VALUES (?, ?)"
             return {digest for digest in digests if sql.execute(insert, (trace_id, digest)).rowcount}
 
-    def _without_repeats(self, chunk: Chunk, forgotten: bytes) -> Chunk:
-        known, digests = set(split_digests(forgotten)) - {0}, split_digests(chunk.digests)
+    def _without_repeats(self, chunk: Chunk, expired_digests: bytes) -> Chunk:
+        known, digests = set(split_digests(expired_digests)) - {0}, split_digests(chunk.digests)
         if known.isdisjoint(digests):
             return chunk
         new = [entry for entry, digest in zip(chunk.entries(), digests, strict=True) if digest not in known]
@@ -157,15 +157,15 @@ class SpanStore:
         update = "UPDATE traces SET state = ?, since = ?, revision = ?, written = ?, part = ?, crashes = 0 WHERE id = ?"
         self._database.execute(update, state, now, written.revision, written.entries, written.part, trace_id)
 
-    def forget(self, trace_id: str, now: float) -> None:
+    def expire(self, trace_id: str, now: float) -> None:
         with self._database.transaction():
-            self._record_as_forgotten(trace_id, inf, now)
+            self._record_as_expired(trace_id, inf, now)
             _delete(self._database, trace_id)
 
-    def forget_up_to(self, trace_id: str, last_chunk: int, now: float) -> list[TraceTotals]:
-        """Forget the chunks that have been written. Any later ones stay open as the trace's remainder."""
+    def expire_up_to(self, trace_id: str, last_chunk: int, now: float) -> list[TraceTotals]:
+        """Expire the chunks that have been written. Any later ones stay open as the trace's remainder."""
         with self._database.transaction() as sql:
-            self._record_as_forgotten(trace_id, last_chunk, now)
+            self._record_as_expired(trace_id, last_chunk, now)
             query = "SELECT 1 FROM traces JOIN chunks ON trace = traces.key WHERE id = ? AND chunks.key > ?"
             if sql.execute(query, (trace_id, last_chunk)).fetchall():
                 return self._store_anew(trace_id, lambda chunk_key, _: chunk_key > last_chunk)
@@ -209,7 +209,7 @@ class SpanStore:
         self._database.execute(update, SET_ASIDE, now, cause, trace_id)
 
     def prune(self, state: int, retained_before: float, max_size: float, now: float) -> None:
-        """Forget the oldest traces that are `RETAINED`, or those that are `UNFINISHED`."""
+        """Expire the oldest traces that are `RETAINED`, or those that are `UNFINISHED`."""
         with self._database.transaction() as sql:
             (size,) = sql.execute("SELECT size FROM state_totals WHERE state = ?", (state,)).fetchone()
             expired: list[str] = []
@@ -221,22 +221,22 @@ class SpanStore:
                 size -= trace_size
             oldest.close()
             for trace_id in expired:
-                self.forget(trace_id, now)
+                self.expire(trace_id, now)
             if state == UNFINISHED:
                 sql.executemany("DELETE FROM running WHERE trace = ?", [(trace_id,) for trace_id in expired])
             if self._added_share >= _TRIM_SHARE:
-                self._trim_forgotten()
+                self._trim_expired()
 
-    def _trim_forgotten(self) -> None:
+    def _trim_expired(self) -> None:
         execute = self._database.execute
         ((count, size),) = execute("SELECT count(*), total(length(digests)) FROM forgotten")
-        if count > _FORGOTTEN_IDS:
+        if count > _EXPIRED_IDS:
             oldest = "SELECT digest FROM forgotten ORDER BY since LIMIT ?"
-            execute(f"DELETE FROM forgotten WHERE digest IN ({oldest})", count - _FORGOTTEN_IDS)
-        if size > _FORGOTTEN_DIGEST_BYTES:
+            execute(f"DELETE FROM forgotten WHERE digest IN ({oldest})", count - _EXPIRED_IDS)
+        if size > _EXPIRED_DIGEST_BYTES:
             newer = "SELECT digest, sum(length(digests)) OVER (ORDER BY since DESC, digest) AS size FROM forgotten"
             oldest = f"SELECT digest FROM ({newer} WHERE digests IS NOT NULL) WHERE size > ?"
-            execute(f"UPDATE forgotten SET digests = NULL WHERE digest IN ({oldest})", _FORGOTTEN_DIGEST_BYTES)
+            execute(f"UPDATE forgotten SET digests = NULL WHERE digest IN ({oldest})", _EXPIRED_DIGEST_BYTES)
         self._added_share = 0.0
 
     def open_traces(self) -> Iterator[TraceTotals]:
@@ -264,9 +264,9 @@ class SpanStore:
             key = rows[-1][0]
             yield from (_totals(*row[1:]) for row in rows)
 
-    def _record_as_forgotten(self, trace_id: str, last_chunk: float, now: float) -> None:
+    def _record_as_expired(self, trace_id: str, last_chunk: float, now: float) -> None:
         """Record a trace's kind of top span and the digests of its chunks. The caller must have begun a transaction."""
-        top, earlier = self._forgotten(trace_id) or (0, b"")
+        top, earlier = self._expired(trace_id) or (0, b"")
         rows = self._database.execute(
             "SELECT top, digests, CASE WHEN digests IS NULL THEN entries END FROM traces JOIN chunks"
             " ON trace = traces.key WHERE id = ? AND chunks.key <= ?",
@@ -279,10 +279,10 @@ class SpanStore:
             raise Damaged(error) from None
         values = id_digest(trace_id), rows[0][0] if rows else top, int(now), earlier + added
         self._database.execute("REPLACE INTO forgotten VALUES (?, ?, ?, ?)", *values)
-        self._added_share += max(1 / _FORGOTTEN_IDS, len(added) / _FORGOTTEN_DIGEST_BYTES)
+        self._added_share += max(1 / _EXPIRED_IDS, len(added) / _EXPIRED_DIGEST_BYTES)
 
-    def _forgotten(self, trace_id: str) -> tuple[int, bytes] | None:
-        """The `TopSpan` and the records' digests of a forgotten trace, or None if the trace was never forgotten."""
+    def _expired(self, trace_id: str) -> tuple[int, bytes] | None:
+        """The `TopSpan` and the records' digests of an expired trace, or None if the trace has never expired."""
         rows = self._database.execute("SELECT top, digests FROM forgotten WHERE digest = ?", id_digest(trace_id))
         return (rows[0][0], rows[0][1] or b"") if rows else None
 
