@@ -1,6 +1,8 @@
 # Two sidecars, chosen by the last hex digit of the trace id. Each has its own queue, so one that is down does not
 # hold up the other.
 #
+#   otel-runtree serve --to runs/ --state low/  --grpc 127.0.0.1:14317 --http 127.0.0.1:14318
+#   otel-runtree serve --to runs/ --state high/ --grpc 127.0.0.1:24317 --http 127.0.0.1:24318
 #   otelcol-contrib --config collector-config.yaml --config examples/deploy/collector-two-shards.yaml
 
 processors:
