@@ -116,6 +116,11 @@ def test_a_malformed_schema_finds_no_fault(schema):
     assert names(call("buy", n=1), agents=[Agent("clerk", ["buy"], [ToolDefinition("buy", parameters=schema)])]) == []
 
 
+def test_many_choices_that_refer_to_their_own_schema_end():
+    agents = [Agent("clerk", ["buy"], [ToolDefinition("buy", parameters={"anyOf": [{"$ref": "#"}] * 100})])]
+    assert names(call("buy", n=1), agents=agents) == []
+
+
 def test_a_tool_that_was_not_offered():
     assert found(LOOK, agents=[Agent("clerk", ["buy"])]) == [("unknown_tool", [1, 2])]
 

@@ -72,8 +72,9 @@ def _fault(value: Any, schema: Any, place: str, root: Any, depth: int) -> str | 
     if "$ref" in schema:
         return _fault(value, _referent(schema["$ref"], root), place, root, depth + 1)
     if (choices := schema.get("anyOf") or schema.get("oneOf")) and type(choices) is list:
-        faults = [_fault(value, choice, place, root, depth + 1) for choice in choices]
-        return faults[0] if all(faults) else None
+        # The search ends at the first choice that fits, or choices that refer to their own schema would multiply.
+        faults = (_fault(value, choice, place, root, depth + 1) for choice in choices)
+        return fault if (fault := next(faults)) and all(faults) else None
     if value is None and schema.get("nullable"):
         return None
     if not _has_type(value, wanted := schema.get("type")):
