@@ -207,6 +207,11 @@ def test_a_bucket_loses_runs_of_every_form_and_does_not_take_them_again(work, se
     assert [key for key, content in objects(server, "a b").items() if b"boword" in content] == ["a b/é/old/all.jsonl"]
     assert [len(item.scores) for item in otel_runtree.load(prefix)] == [1, 0]
 
+    chat = write_spans(tmp_path / "chat.jsonl", run(8, "x", session="diword"))
+    runtree("convert", chat, "--by", "session", "--to", prefix)
+    runtree("convert", prefix, "--to", prefix, "--redact-patterns", "diword")
+    assert [key for key, content in objects(server, "a b").items() if b"diword" in content] == []
+
     runtree("forget", prefix, "--older-than", "1d", "--yes")
     assert {Path(key).name for key, content in objects(server, "a b").items() if content} == {".forgotten"}
     assert places_of("cyword", work, server) == set()

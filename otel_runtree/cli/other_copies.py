@@ -14,7 +14,6 @@ from otel_runtree.model.erasure import trace_ids_of
 from otel_runtree.model.finished import Feedback
 from otel_runtree.model.item import Item
 from otel_runtree.model.seen import is_redacted
-from otel_runtree.model.settings import SettingError
 from otel_runtree.pipeline.build import ItemSettings
 from otel_runtree.sinks.base import StoresFeedback
 from otel_runtree.sinks.folder import file_name
@@ -71,11 +70,11 @@ class OtherCopies:
             for count, noun in mask_again(place, self._settings, self._masked_ids, is_whole_folder=is_in_place):
                 if count:
                     self._say(f"masked {counted(count, noun)} beside the items in {target}")
-        except (OSError, SettingError, sqlite3.Error) as error:
+        except (OSError, ValueError, sqlite3.Error) as error:
             self._fail(f"cannot mask all that lies beside the items in {target}: {error}")
 
     def _name_unmasked(self, folder: Path) -> None:
-        # These include the old file of an item whose id is now masked, and those that a sample has left out.
+        # These include files of several items, and the items that a sample has left out.
         written = {folder / name for name in self._rewritten_names}
         if others := sorted(set(map(Path, file_versions([str(folder)]))) - written):
             self._say(f"{counted(len(others), 'other file')} in the folder stayed unmasked, such as {others[0]}")

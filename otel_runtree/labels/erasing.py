@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_runtree.labels.grouping import ModeEditor
 from otel_runtree.labels.leases import Leases
@@ -95,6 +96,17 @@ class LabelsFolder:
 
         return self._store.log.rewrite(masked)
 
+    def rename_items(self, new_id: Callable[[str], str]) -> None:
+        """Move all that is stored on a run to the id that `new_id` gives for it, which for most runs is the same."""
+        self._store.log.rewrite(partial(_renamed_save, new_id))
+        self._preferences.rewrite(partial(_renamed_choice, new_id))
+        noted = {entry.note.item_id for mode in read_modes(self._folder).modes for entry in mode.notes}
+        if any(new_id(item_id) != item_id for item_id in noted):
+            ModeEditor(self._folder, self._store, ()).rename_items(new_id)
+        if any(new_id(lease.item_id) != lease.item_id for lease in self._leases.stored()):
+            with self._leases.editing() as leases:
+                leases[:] = [replace(lease, item_id=new_id(lease.item_id)) for lease in leases]
+
     def _grouped_notes(self, runs: Runs) -> set[NoteId]:
         notes = [entry.note for mode in read_modes(self._folder).modes for entry in mode.notes]
         return {
@@ -143,6 +155,22 @@ def _without_examples(answer: JsonLine, runs: Runs) -> JsonLine:
 def _without_choice(runs: Runs, line: JsonLine) -> JsonLine | None:
     ids = [item["id"] for item in (*line["first"], *line["second"])]
     return None if any(runs.has_id(key) or key in runs.sessions for key in ids) else line
+
+
+def _renamed_save(new_id: Callable[[str], str], line: JsonLine) -> JsonLine:
+    def renamed(answer: JsonLine) -> JsonLine:
+        # A subject that is in no trace has its item's id as that of its trace.
+        if subject := answer.get("subject"):
+            answer = answer | {"subject": _masked(subject, ("trace_id",), new_id)}
+        if examples := (answer.get("judged") or {}).get("examples"):
+            answer = answer | {"judged": answer["judged"] | {"examples": list(map(new_id, examples))}}
+        return answer
+
+    return line | {"item_id": new_id(line["item_id"]), "answers": list(map(renamed, line["answers"]))}
+
+
+def _renamed_choice(new_id: Callable[[str], str], line: JsonLine) -> JsonLine:
+    return line | {side: [_masked(item, ("id",), new_id) for item in line[side]] for side in ("first", "second")}
 
 
 def _masked_answer(answer: JsonLine, mask_value: Callable[[str], str], redactor: Redactor) -> JsonLine:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import time
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 from filelock import FileLock
+from msgspec.structs import replace
 
 from otel_runtree.labels.current import FolderLabels
 from otel_runtree.labels.store import FROM_GROUPING, Answer, LabelStore, Save, new_save, store_time
@@ -88,6 +89,15 @@ class ModeEditor:
         with self._editing() as file:
             for mode in file.modes:
                 mode.notes = [entry for entry in mode.notes if entry.note not in notes]
+
+    def rename_items(self, new_id: Callable[[str], str]) -> None:
+        """Make the modes' notes follow the runs whose ids have changed."""
+        with self._editing() as file:
+            for mode in file.modes:
+                notes = (
+                    replace(entry, note=replace(entry.note, item_id=new_id(entry.note.item_id))) for entry in mode.notes
+                )
+                mode.notes = list(dict.fromkeys(notes))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

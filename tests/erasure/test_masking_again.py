@@ -2,9 +2,14 @@
 
 import json
 
+import pytest
+
 import otel_runtree
 from otel_runtree.analysis import database
+from otel_runtree.labels.grouping import ModeEditor
+from otel_runtree.labels.preferences import PreferenceStore
 from otel_runtree.labels.store import Answer, LabelStore
+from otel_runtree.model.modes import NoteId, read_modes
 from otel_runtree.model.questions import DEFAULT_QUESTIONS, with_note
 from tests.erasure.customers import customers, deliver, holds, item, label_rows, rating, run
 from tests.labels.chats import judge, trace_id
@@ -105,10 +110,30 @@ def test_what_it_does_not_reach_is_named(runs, tmp_path):
     assert all("anaword" not in found.task_description for found in otel_runtree.load(*runs.glob("*.json")))
 
 
-def test_the_old_file_of_an_item_whose_id_is_masked_is_named(tmp_path):
-    deliver(runs := tmp_path / "runs", run(1, "x", session="ana@example.com"), flags=["--by", "session"])
-    [old] = runs.iterdir()
-    assert f"stayed unmasked, such as {old}" in command("convert", runs, "--to", runs, "--redact-emails").stderr
+@pytest.mark.parametrize("source", ["items", "traces"])
+def test_an_item_whose_id_is_masked_leaves_no_old_file_and_keeps_its_labels(tmp_path, source):
+    traces = run(1, "anaword", session="anaword@example.com"), run(2, "boword", session="s2")
+    deliver(runs := tmp_path / "runs", *traces, flags=["--by", "session", "--keep-spans"])
+    old, other = otel_runtree.load(runs)
+    turn_id, questions = old.conversation[0].turn_id, with_note(DEFAULT_QUESTIONS)
+    save_answers(runs, "ann", old, [Answer("verdict", "failure"), Answer("note", "Rude.", turn_id)], questions)
+    modes = ModeEditor(runs, LabelStore(runs), questions)
+    modes.group(modes.create("Rude", "It is rude."), "ann", [NoteId("viewer", "ann", old.id, "note", turn_id)], [])
+    PreferenceStore([runs], print).choose("ann", [old], [other], "first")
+    command("stats", runs)
+    if source == "items":
+        said = command("convert", runs, "--to", runs, *MASK).stderr
+    else:
+        said = deliver(runs, *traces, flags=["--by", "session", *MASK]).stderr
+    new, _ = otel_runtree.load(runs)
+    assert not holds("anaword", runs)
+    assert "stayed unmasked" not in said
+    assert {(row["item_id"], row["turn_id"], row["stale"], row["missing"]) for row in label_rows(runs)} == {
+        (new.id, None, False, None),
+        (new.id, turn_id, False, None),
+    }
+    assert [entry.note.item_id for entry in read_modes(runs).modes[0].notes] == [new.id]
+    assert PreferenceStore([runs], print).choices([new], [other]).by_annotator == {"ann": "first"}
 
 
 def test_an_ordinary_conversion_does_not_wait_for_an_index(runs):

@@ -13,6 +13,7 @@ from otel_runtree.model.item_parts import SourceIds
 
 NAME_FIELDS = ("agent_name", "service", "environment", "version")
 ID_FIELDS = ("session_id", "user_id")
+HASHED_PREFIX = "redacted-"
 
 _Mask: TypeAlias = Callable[[str], str]
 
@@ -53,9 +54,11 @@ def mask_names(item: Item, mask: _Mask, mask_id: _Mask) -> None:
 
 def _masked_id(given: str, mask: _Mask) -> str:
     """The id, or a hash of it if masking changes it, so that different ids stay different."""
-    if mask(given) == given:
-        return given
-    return f"redacted-{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
+    return given if mask(given) == given else hashed_id(given)
+
+
+def hashed_id(given: str) -> str:
+    return f"{HASHED_PREFIX}{hashlib.sha256(given.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
 def _mask_runs(item: Item, mask: _Mask, mask_id: _Mask) -> None:
@@ -68,6 +71,7 @@ def _mask_runs(item: Item, mask: _Mask, mask_id: _Mask) -> None:
             ids[run.id] = next(fresh)
         run.model = run.model and mask(run.model)
         run.service = run.service and mask(run.service)
+        run.user_id = run.user_id and mask_id(run.user_id)
         run.finish_reason = run.finish_reason and mask(run.finish_reason)
     # In an item that another program wrote, a reference may name no run, and a link may hold any text.
     references = {turn.requested_by for turn in item.conversation} | {score.run_id for score in item.scores}

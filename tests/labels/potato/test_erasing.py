@@ -31,7 +31,7 @@ from otel_runtree.model.erasure import Runs
 from otel_runtree.model.item import Item
 from otel_runtree.pipeline.privacy.redact import RedactionSettings, Redactor
 from otel_runtree.storage.files import replace_file
-from tests.labels.stores import labels, rows
+from tests.labels.stores import command, labels, rows
 from tests.potato_items import add_database, files_holding
 
 RUN, BY_WEBHOOK, BY_OTLP = (letter * 32 for letter in "abc")
@@ -233,8 +233,8 @@ def test_withholding_all_content_keeps_the_choices(folder):
 
 def test_labels_follow_an_item_whose_id_is_masked(tmp_path):
     folder = Path(shutil.copytree(Path(__file__).parents[2] / "formats/potato-0", tmp_path / "old"))
-    mask(folder, "kept")
-    new_id = json.loads((folder / "kept.json").read_bytes())["id"]
+    command("convert", folder, "--to", folder, "--redact-patterns", "kept")
+    [new_id] = (file.stem for file in folder.glob("redacted-*.json"))
     assert files_holding(folder, "kept") == []
     assert (new_id, "success", False, None) in rows(labels(folder), "item_id", "value", "stale", "missing")
 
