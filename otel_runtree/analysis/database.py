@@ -45,7 +45,7 @@ BUSY_SECONDS = 60
 
 ITEM_TABLES = (
     *("copies", "call_totals", "signals", "scores", "links", "parts", "draws", "converted", "usage_traits"),
-    *("usage_tokens", "steps", "members", "joined"),
+    *("usage_tokens", "steps", "users", "members", "joined"),
 )
 """The rows of these tables belong to one copy of an item, and come and go with its `number`."""
 IN_LIST = "IN (SELECT value FROM json_each(?))"
@@ -88,6 +88,9 @@ CREATE INDEX IF NOT EXISTS links_by_trace ON links (trace_id);
 -- The traces of an item that joins several.
 CREATE TABLE IF NOT EXISTS parts (number INTEGER, trace_id TEXT, PRIMARY KEY (number, trace_id)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS parts_by_trace ON parts (trace_id);
+-- The user of each of those traces. Where a trace's id is not known, the item's stands in.
+CREATE TABLE IF NOT EXISTS users (number INTEGER, trace_id TEXT, user TEXT);
+CREATE INDEX IF NOT EXISTS users_by_number ON users (number);
 -- The copies that `select` drew at random.
 CREATE TABLE IF NOT EXISTS draws (number INTEGER PRIMARY KEY, seed TEXT, candidates REAL);
 -- Only labelled items have a row here, which `placing.py` adds when it first reads them.

@@ -10,6 +10,7 @@ import msgspec
 
 from otel_runtree.analysis import usage_duplicates, words
 from otel_runtree.analysis.steps import pack_steps
+from otel_runtree.model.erasure import users_by_trace
 from otel_runtree.model.item import Item
 from otel_runtree.model.item_parts import RunNode, Usage
 from otel_runtree.pipeline.signals import signals_of
@@ -89,6 +90,7 @@ class Rows:
         self.scores: list[Row] = []
         self.links: list[Row] = []
         self.parts: list[Row] = []
+        self.users: list[Row] = []
         self.draws: list[Row] = []
         self.converted: list[Row] = []
         self.usage_traits: list[Row] = []
@@ -119,6 +121,7 @@ class Rows:
             span_ids: dict[str | None, str | None] = {run.id: run.span_id for run in item.run_tree}
             self.links += [(number, span_ids.get(link.run_id), link.trace_id, link.span_id) for link in item.links]
         self.parts += [(number, trace_id) for trace_id in {run.trace_id for run in item.run_tree if run.trace_id}]
+        self.users += [(number, *named) for named in users_by_trace(item)]
         if item.selection and item.selection.method == "random":
             # A seed is text here, since it may be too large for SQLite.
             self.draws.append((number, str(item.selection.seed), _plausible_count(item.selection.candidates) or 0))

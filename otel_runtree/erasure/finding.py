@@ -17,7 +17,7 @@ from otel_runtree.analysis import where
 from otel_runtree.analysis.index import Index
 from otel_runtree.analysis.label_tables import load_labels
 from otel_runtree.analysis.rows import start_time, utc_time
-from otel_runtree.model.erasure import Runs, trace_id_in
+from otel_runtree.model.erasure import Runs, trace_id_in, users_by_trace
 from otel_runtree.model.item import Item
 from otel_runtree.model.seen import is_redacted
 from otel_runtree.model.settings import SettingError
@@ -52,6 +52,8 @@ class Run(NamedTuple):
     version: str | None
     links: tuple[str, ...] = ()
     """The other traces that its spans link to."""
+    trace_users: Sequence[tuple[str, str]] = ()
+    """The id and the user of each trace that it joins. `user` is only the first of these users."""
     is_deleted: bool = False
     """True if only its labels or late scores are left."""
 
@@ -60,7 +62,7 @@ class Run(NamedTuple):
         facts = item.user_id, item.session_id, start_time(item), item.service, item.version
         traces = (item.trace_id or item.id, *{run.trace_id for run in item.run_tree if run.trace_id})
         links = tuple({link.trace_id for link in item.links}.difference(traces))
-        return Run(item.id, traces, *facts, links, is_deleted=_is_outline(item) and item.complete)
+        return Run(item.id, traces, *facts, links, users_by_trace(item), is_deleted=_is_outline(item) and item.complete)
 
     @property
     def is_session(self) -> bool:
@@ -116,6 +118,8 @@ def find(criterion: Criterion, index: Index, others: Iterable[Item]) -> Found:
     if criterion.kind == "older_than":
         # A stored session is as old as its first trace, but a later trace that is stored by itself has its own age.
         gone -= {run.traces[0] for run in runs if run.id not in ids}
+    if criterion.kind == "user":
+        gone.update(trace for run in runs for trace, user in run.trace_users if user in criterion.values)
     if criterion.kind in ("user", "session"):
         _add_unnamed(gone, criterion, runs, found)
     hit = [run for run in runs if not gone.isdisjoint(run.traces)]
@@ -137,7 +141,9 @@ def _is_outline(item: Item) -> bool:
 
 
 def _indexed_runs(index: Index) -> Iterator[Run]:
-    parts, links = defaultdict(list), defaultdict(set)
+    parts, links, users = defaultdict(list), defaultdict(set), defaultdict(list)
+    for number, trace_id, user in index.query("SELECT number, trace_id, user FROM users"):
+        users[number].append((trace_id, user))
     for number, trace_id in index.query("SELECT number, trace_id FROM parts"):
         parts[number].append(trace_id)
     for number, trace_id in index.query("SELECT number, trace_id FROM links"):
@@ -150,7 +156,7 @@ def _indexed_runs(index: Index) -> Iterator[Run]:
         # A run that states no time is taken to be as old as its file, since it cannot be younger.
         started_at = started_at or (utc_time(datetime.fromtimestamp(written / 1e9, UTC)) if written else None)
         linked = tuple(links[number].difference(traces)) if number in links else ()
-        yield Run(item_id, traces, user, session, started_at, service, version, linked)
+        yield Run(item_id, traces, user, session, started_at, service, version, linked, users.get(number, ()))
 
 
 def _meeting(condition: str, index: Index, others: Sequence[Item]) -> set[str]:
@@ -250,13 +256,14 @@ def _doubts(
     deleted = [run for run in staying if run.is_deleted and not run.is_session and indexed.isdisjoint(run.traces)]
     if criterion.kind in ("user", "session"):
         masked = [run for run in staying if is_redacted(getattr(run, criterion.kind) or "")]
+        if criterion.kind == "user":
+            masked += [run for run in staying if any(is_redacted(user) for _, user in run.trace_users)]
         counts[f"runs whose {criterion.kind} id is masked cannot be found by it (see --where and --id)"] = masked
         deleted = [run for run in deleted if not (run.user or run.session)]
     if criterion.kind == "user":
-        stored_sessions = [run for run in staying if run.is_session and len(run.traces) > 2]
-        counts["stored sessions of several traces can be found only by their first user (see --session)"] = (
-            stored_sessions
-        )
+        counts["sessions that an earlier release stored can be found only by their first user (see --session)"] = [
+            run for run in staying if run.is_session and len(run.traces) > 2 and run.user and not run.trace_users
+        ]
     if criterion.kind in ("user", "session", "where"):
         counts["runs of which only labels or scores are left could not be tested (see --id and --older-than)"] = deleted
     for sentence, concerned in counts.items():

@@ -30,6 +30,11 @@ def trace_ids_of(item: Item) -> list[str]:
     return list(dict.fromkeys([item.trace_id or item.id, *(run.trace_id for run in item.run_tree if run.trace_id)]))
 
 
+def users_by_trace(item: Item) -> list[tuple[str, str]]:
+    """The id and the user of each trace that an item joins. Where a trace has no id, the item's stands in."""
+    return [(run.trace_id or item.id, run.user_id) for run in item.run_tree if run.user_id]
+
+
 def empty_item(item_id: str, started_at: str | None = None) -> Item:
     """An item without runs or turns, where little more than an id is known."""
     return Item(

@@ -87,6 +87,8 @@ class RunNode(Struct, gc=False, kw_only=True, omit_defaults=True):
     first_token_ms: float | None = None
     service: str | None = None
     """Only where it is not the item's."""
+    user_id: str | None = None
+    """Only in an item that joins several traces, on the first run of each."""
     aside: bool = False
     """True for a model call beside the dialogue, and for an agent or a call that only serves one."""
     extra: dict[str, Any] | None = None

@@ -63,6 +63,8 @@ def compose(tree: Tree, nodes: list[RunNode], turns: list[Turn], keep_attributes
         run_tree=nodes,
     )
     _name_other_services(item, runs)
+    if any(node.trace_id for node in nodes):
+        _name_users(nodes, readers)
     item.metadata_table = details_of(item, (run.model for run in runs))
     return item
 
@@ -100,6 +102,16 @@ def _name_other_services(item: Item, runs: Sequence[Run]) -> None:
     for node in item.run_tree if others else ():
         if (service := others.get(node.id)) != item.service:
             node.service = service
+
+
+def _name_users(nodes: Sequence[RunNode], readers: Sequence[FieldReader]) -> None:
+    """Give each trace's user to its first run. The item names only one, and `forget` must find the others too."""
+    by_trace: dict[str | None, list[FieldReader]] = {}
+    for reader in readers:
+        by_trace.setdefault(reader.span.trace_id, []).append(reader)
+    for node in nodes:
+        if own := by_trace.pop(node.trace_id, None):
+            node.user_id = context.context_of(own, "user_id")
 
 
 def _links(runs: Sequence[Run]) -> list[Link]:

@@ -76,6 +76,8 @@ def join_session(session_id: str, items: Sequence[Item]) -> Item:
             service = run.service or part.service
             run.service = None if service == session.service else service
     if len(parts) > 1:
+        for part in parts:
+            _name_user(part)
         _add_root(session, roots)
     set_turn_ranges(session.run_tree, session.conversation)
     models = (run.model for run in session.run_tree)
@@ -116,6 +118,13 @@ def _copy(item: Item) -> Item:
         scores=[replace(score) for score in item.scores],
         links=[replace(link) for link in item.links],
     )
+
+
+def _name_user(part: Item) -> None:
+    """Give a trace's user to its first run. A part that joins several traces has done so itself."""
+    if len({run.trace_id for run in part.run_tree} - {None}) <= 1:
+        first = next((run for run in part.run_tree if run.trace_id), part.run_tree[0])
+        first.user_id = first.user_id or part.user_id
 
 
 def _rename_runs(parts: Sequence[Item]) -> None:

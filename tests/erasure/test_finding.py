@@ -5,7 +5,9 @@ import os
 
 import pytest
 
+import otel_runtree
 from otel_runtree.labels.store import Answer
+from otel_runtree.model.questions import DEFAULT_QUESTIONS, with_note
 from tests.erasure.customers import deliver, forget, holds, item, label_rows, numbers, rating, run
 from tests.labels.chats import trace_id
 from tests.labels.stores import command, save_answers
@@ -189,8 +191,40 @@ def test_two_applications_sessions_of_one_name_are_refused(tmp_path):
     assert len(list(tmp_path.glob("*/s1.json"))) == 2
 
 
-def test_it_says_that_a_stored_session_names_only_its_first_user(tmp_path):
+@pytest.mark.parametrize("joined_from", ["spans", "items"])
+def test_a_group_chat_goes_with_any_of_its_users_and_the_others_own_runs_stay(tmp_path, joined_from):
+    chat, runs, own = (run(1, "anaword", "ana", "s"), run(2, "boword", "bo", "s")), tmp_path / "runs", tmp_path / "own"
+    deliver(own, *chat)
+    if joined_from == "spans":
+        deliver(runs, *chat, flags=["--by", "session"])
+    else:
+        command("convert", own, "--to", runs, "--by", "session")
+    (own / f"{trace_id(2)}.json").unlink()
+    [session] = otel_runtree.load(runs)
+    notes = [Answer("note", "Hm.", turn.turn_id) for turn in session.conversation if turn.step_type == "user"]
+    save_answers(runs, "ann", session, notes, with_note(DEFAULT_QUESTIONS))
+    assert "first user" not in forget(runs, own, "--user", "cy", "--yes").stdout
+    assert forget(runs, own, "--user", "bo", "--yes").exit_code == 0
+    assert not holds("boword", tmp_path)
+    assert (numbers(own), [row["text"] for row in label_rows(runs)]) == ([1], ["I am anaword today"])
+
+
+@pytest.mark.parametrize(
+    ("flag", "name"), [("--redact-emails", "bo@example.com"), ("--no-content", "Bo of the Old Mill")]
+)
+def test_every_user_of_a_group_chat_is_masked(tmp_path, flag, name):
+    deliver(tmp_path / "runs", run(1, "x", "ana", "s"), run(2, "x", name, "s"), flags=["--by", "session"])
+    command("convert", tmp_path / "runs", "--to", tmp_path / "masked", flag)
+    assert name not in (tmp_path / "masked/s.json").read_text()
+    assert "user id is masked" in forget(tmp_path / "masked", "--user", name, "--yes").stdout
+
+
+def test_it_says_that_a_session_of_an_earlier_release_names_only_its_first_user(tmp_path):
     deliver(tmp_path / "runs", run(1, "x", "ana", "s"), run(2, "x", "bo", "s"), flags=["--by", "session"])
+    [session] = otel_runtree.load(tmp_path / "runs")
+    for node in session.run_tree:
+        node.user_id = None
+    (tmp_path / "runs/s.json").write_bytes(session.to_json())
     assert "only by their first user (see --session): 1" in forget(tmp_path / "runs", "--user", "bo", "--yes").stdout
 
 

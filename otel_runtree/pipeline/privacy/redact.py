@@ -29,7 +29,7 @@ _ITEM_TEXTS = attrgetter(
     "id", "task_description", "prompt_version", "case_id", "case_attempt", *NAME_FIELDS, *ID_FIELDS
 )
 _TURN_TEXTS = attrgetter("text", "speaker", "step_type", "tool", "agent_id", "addressee", "call_id", "requested_by")
-_RUN_TEXTS = attrgetter("name", "model", "error", "service", "finish_reason")
+_RUN_TEXTS = attrgetter("name", "model", "error", "service", "user_id", "finish_reason")
 _LINK_TEXTS = attrgetter("trace_id", "span_id", "run_id")
 _SCORE_TEXTS = attrgetter("name", "label", "comment", "source")
 # An address or a key is one word, so that masking `ana@openai.com` does not make a secret of `openai`.
