@@ -72,11 +72,19 @@ def reuse_similar(new: Path, paths: Sequence[str]) -> None:
                     # This folds the log into the file, and fails if another command has the index open.
                     connection.execute("PRAGMA journal_mode = DELETE")
                     removing.remove_files_and_runs(connection, split_files(connection)[1], ())
+                    _mark_for_converting(connection)
                 database.remove(new)
                 file.rename(new)
                 database.remove(file)
                 Path(f"{file}.lock").unlink()
             return
+
+
+def _mark_for_converting(connection: sqlite3.Connection) -> None:
+    """What is reported of a file in another format depends on whether it is named, and on the items beside it."""
+    if connection.execute("SELECT 1 FROM files WHERE read_to IS NULL LIMIT 1").fetchone():
+        with connection:
+            database.set_state(connection, scan=None, must_convert=True)
 
 
 def _index_files() -> list[Path]:

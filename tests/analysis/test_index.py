@@ -292,3 +292,17 @@ def test_a_loop_over_files_leaves_few_indexes_and_spares_that_of_the_folder(tmp_
     assert [key for file in sorted(tmp_path.glob("*.json")) for key in ask([file])] == everything
     parsed.clear()
     assert (ask([tmp_path]), parsed, len(index_files())) == (everything, [], 1 + database._FILE_LISTS_KEPT)
+
+
+def test_a_reused_index_reports_the_problems_that_a_new_one_would(tmp_path):
+    def problems(*paths, **settings):
+        with closing(Index(list(map(str, paths)), ItemSettings(**settings))) as index:
+            index.update()
+            return index.problems
+
+    write(tmp_path, item_of(id="a"))
+    (other := tmp_path / "package.json").write_text('{"name": "a package"}')
+    # A file of another kind is a problem only if it is named. An index with a predicate is not cached.
+    for named, count in (other, 1), (tmp_path / "a.json", 0), (other, 1):
+        assert problems(tmp_path, named) == problems(tmp_path, named, predicate=lambda item: True)
+        assert len(problems(tmp_path, named)) == count

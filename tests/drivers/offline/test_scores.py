@@ -135,3 +135,14 @@ def test_an_export_says_when_a_file_of_scores_must_first_be_converted(tmp_path):
     CliRunner().invoke(main, ["convert", str(feedback), "--to", str(runs)])
     done = CliRunner().invoke(main, [*export[:2], *export[3:]])
     assert (done.exit_code, "thumbs" in done.stdout) == (0, True)
+
+
+def test_a_longer_list_of_files_says_so_too_when_it_gains_the_item_of_a_score(tmp_path):
+    spans, feedback = exchange(1, "Hi", "Hello"), tmp_path / "feedback.json"
+    feedback.write_bytes(log_of(spans[2])[1])
+    scored, other = tmp_path / "scored.jsonl", tmp_path / "other.jsonl"
+    for file, its_spans in (scored, spans), (other, exchange(2, "Bye", "Goodbye")):
+        CliRunner().invoke(main, ["convert", str(written(tmp_path / "a.pb", its_spans)), "--to", str(file)])
+    for files, is_left_out in ([other], False), ([other, scored], True), ([other], False):
+        done = CliRunner().invoke(main, ["export", *map(str, files), str(feedback), "--format", "atif"])
+        assert ("scores of stored items were left out: 1" in done.stderr) == is_left_out
