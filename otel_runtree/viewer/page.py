@@ -13,6 +13,8 @@ import msgspec
 
 MAX_SAVED_BYTES = 500_000_000
 """A saved page reads its data as one string, and Chromium cannot make one of more than 2**29 - 24 characters."""
+# The data is cut into script elements of about this size, since Chromium takes minutes to read one of hundreds of MB.
+_PART_BYTES = 2**20
 
 
 class PageTooLarge(Exception):
@@ -51,11 +53,11 @@ def render(title: str, labelling: object = None, page: Page = RUNS_PAGE) -> str:
 
 
 def saved_page(title: str, data: Mapping[str, object], page: Page = RUNS_PAGE) -> Iterator[bytes]:
-    """A page to save, piece by piece. An iterator in `data` becomes a list, of which one entry is held at a time.
+    """A page to save, piece by piece. An iterator in `data` becomes a list, which is never held whole.
 
     Raises PageTooLarge as soon as the data passes the limit.
     """
-    return map(str.encode, _generate(title, page, _within_limit(_json_pieces(data)), None))
+    return map(str.encode, _generate(title, page, _in_parts(_json_pieces(data)), None))
 
 
 def check_size(sample: Iterable[object], count: int) -> None:
@@ -95,12 +97,16 @@ def _json_pieces(data: Mapping[str, object]) -> Iterator[bytes]:
     yield b"}"
 
 
-def _within_limit(pieces: Iterator[bytes]) -> Iterator[str]:
-    size = 0
+def _in_parts(pieces: Iterator[bytes]) -> Iterator[str]:
+    size, part = 0, bytearray()
     for piece in pieces:
         if (size := size + len(piece)) > MAX_SAVED_BYTES:
             raise PageTooLarge
-        yield piece.decode()
+        part += piece
+        if len(part) >= _PART_BYTES:
+            yield part.decode()
+            part.clear()
+    yield part.decode()
 
 
 def _embedded(value: object) -> bytes:

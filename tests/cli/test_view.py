@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import pytest
@@ -79,7 +80,7 @@ def test_a_saved_page_holds_its_runs_masked_and_inert(tmp_path):
 
 
 def saved_ids(out):
-    data = out.read_text("utf-8").split('type="application/json">')[1].split("</script>")[0]
+    data = "".join(re.findall('type="application/json">(.*?)</script>', out.read_text("utf-8")))
     return [item["summary"]["id"] for item in json.loads(data)["items"]]
 
 
@@ -91,10 +92,17 @@ def prepared(monkeypatch):
     return ids
 
 
-def test_a_saved_page_takes_each_run_only_when_the_last_is_written():
+def test_a_saved_page_takes_each_run_only_when_the_last_is_written(monkeypatch):
+    monkeypatch.setattr(page, "_PART_BYTES", 1)
     taken = []
     runs = (taken.append(number) or f"run {number}" for number in range(5))
-    assert [len(taken) for piece in page.saved_page("", {"items": runs}) if b'"run ' in piece[:6]] == [1, 2, 3, 4, 5]
+    assert [len(taken) for piece in page.saved_page("", {"items": runs}) if re.search(rb'"run \d"', piece)] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
 
 
 def test_too_many_runs_are_refused_from_a_sample_and_fewer_are_saved(tmp_path, monkeypatch, prepared):
@@ -113,6 +121,7 @@ def test_a_few_huge_runs_refuse_a_page_only_if_it_is_too_large_and_leave_the_old
     runs = write(tmp_path / "runs", *(item_of(*own, id=f"{n:03}") for n, own in enumerate(steps)))
     out = tmp_path / "pages/page.html"
     assert view(runs, "--out", out).exit_code == 0
+    assert (len(saved_ids(out)), out.read_text("utf-8").count('type="application/json">') > 1) == (150, True)
     monkeypatch.setattr(page, "MAX_SAVED_BYTES", out.stat().st_size)
     assert view(runs, "--out", out).exit_code == 0
     before = out.read_bytes()
