@@ -160,7 +160,6 @@ def _run_many(targets: Sequence[Target], count: int, seed: int) -> None:
 
 
 def _play_cases(targets: Sequence[Target], case_file: Path, seed: int) -> None:
-    # With the plain seed, these runs would get the trace ids of those that the cases were made from.
     rng = random.Random(f"{FIXED_VERSION} {seed}")
     try:
         to_play = cases(case_file)
@@ -171,7 +170,8 @@ def _play_cases(targets: Sequence[Target], case_file: Path, seed: int) -> None:
         if not (script := fixed_trip("\n".join(case.user_messages), rng)):
             raise click.ClickException(f"the scripted agent knows only the tasks of `demo --runs`, and not case {case}")
         scripts[case] = script
-    provider = _seeded_provider(FIXED_VERSION, rng)
+    # With the plain seed, these runs would overwrite those that the cases were made from, or those of other cases.
+    provider = _seeded_provider(FIXED_VERSION, random.Random(f"{seed} {[case.id for case in to_play]}"))
     with _attached(provider, targets):
         runner = ScriptRunner(provider.get_tracer("otel_runtree.demo"), rng)
         for case, script in scripts.items():

@@ -81,3 +81,13 @@ def test_the_demo_fails_where_it_cannot_write(arguments, tmp_path, monkeypatch):
     result = CliRunner().invoke(main, ["demo", *arguments], env={"OTEL_RUNTREE_SHUTDOWN_TIMEOUT": "0.5"})
     assert result.exit_code == 1
     assert "cannot write to" in result.output
+
+
+def test_other_cases_add_runs_to_a_folder_and_the_same_cases_replace_theirs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    CliRunner().invoke(main, ["demo", "--runs", "2"])
+    first, second = CliRunner().invoke(main, ["export", "runs", "--format", "cases"]).stdout.splitlines()
+    for line in (first, second, first):
+        (tmp_path / "cases.jsonl").write_text(line)
+        assert CliRunner().invoke(main, ["demo", "after", "--cases", "cases.jsonl"]).exit_code == 0
+    assert len(list((tmp_path / "after").glob("*.json"))) == 2
