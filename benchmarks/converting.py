@@ -1,11 +1,15 @@
 """CPU per span of `convert` from protobuf, beside a floor and an earlier release; the command beside the library."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import orjson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -18,6 +22,7 @@ from benchmarks.traffic import CAPTURES, capture, check
 from integration.environments import ROOT
 
 COPIES, ROUNDS = 10, 9
+BASELINE_COPIES, BASELINE_ROUNDS = 2, 45
 COMMAND_BYTES, COMMAND_ROUNDS = 200 * 10**6, 5
 _LIBRARY = """
 import sys, otel_runtree
@@ -25,14 +30,13 @@ with open(sys.argv[2], "wb") as lines:
     for item in otel_runtree.convert(sys.argv[1]):
         lines.write(item.to_json() + b"\\n")
 """
-# The first folder only warms the process up, so that imports and the price table count for neither side.
+# For each folder that it is told, this prints the CPU time of converting it, and then the items.
 _TIMED = """
-import pathlib, sys, time, otel_runtree
-for folder in sys.argv[1:]:
+import json, pathlib, sys, time, otel_runtree
+for folder in sys.stdin:
     started = time.process_time()
-    items = [item.to_json() for item in otel_runtree.convert(*sorted(pathlib.Path(folder).iterdir()))]
-    seconds = time.process_time() - started
-sys.stdout.buffer.write(b"\\n".join([str(seconds).encode(), *items]))
+    items = [item.to_json() for item in otel_runtree.convert(*sorted(pathlib.Path(folder.strip()).iterdir()))]
+    print(json.dumps([time.process_time() - started, *map(bytes.decode, items)]), flush=True)
 """
 # These start further traces of their own, which one fresh id cannot stand for.
 _SEVERAL_TRACES = ("autogen",)
@@ -96,20 +100,22 @@ def _row(names: list[str], which: str) -> Row:
 
 
 def _beside_baseline() -> Row:
+    """A host's speed changes within seconds, so the two take many short turns. The first only warms them up."""
     names, times = _every_capture(), ([], [])
-    spans = COPIES * sum(capture(name).spans for name in names)
-    with baseline.released_source() as released:
-        for _ in range(ROUNDS):
-            with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as timed:
-                _write(Path(warm_up), names, 1)
-                _write(Path(timed), names, COPIES)
-                for source, its_times in zip((ROOT, released), times, strict=True):
-                    output = subprocess.check_output([sys.executable, "-c", _TIMED, warm_up, timed], cwd=source)
-                    seconds, *items = output.splitlines()
-                    check(items, COPIES * len(names))
-                    its_times.append(float(seconds) * 1e6 / spans)
+    spans = BASELINE_COPIES * sum(capture(name).spans for name in names)
+    with baseline.released_source() as released, ExitStack() as stack:
+        start = partial(subprocess.Popen, [sys.executable, "-c", _TIMED], stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
+        processes = [stack.enter_context(start(cwd=source)) for source in (ROOT, released)]
+        for _ in range(BASELINE_ROUNDS + 1):
+            with tempfile.TemporaryDirectory() as folder:
+                _write(Path(folder), names, BASELINE_COPIES)
+                for process, its_times in zip(processes, times, strict=True):
+                    print(folder, file=process.stdin)
+                    seconds, *items = json.loads(process.stdout.readline())
+                    check(items, BASELINE_COPIES * len(names))
+                    its_times.append(seconds * 1e6 / spans)
     what = f"`convert` from protobuf, CPU per span, {len(names)} captures"
-    return Row.of_rounds(what, *times, "µs", baseline.PEER, "at most 0.8x")
+    return Row.of_rounds(what, times[0][1:], times[1][1:], "µs", baseline.PEER, "at most 0.8x")
 
 
 def _write(folder: Path, names: list[str], copies: int) -> list[Path]:
