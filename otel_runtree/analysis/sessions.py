@@ -59,7 +59,11 @@ def members_of(connection: sqlite3.Connection, session: bytes) -> list[list[Memb
 
 def joined_items(members: Sequence[Sequence[Member]], builder: ItemBuilder) -> Iterator[Item | Unreadable]:
     """The redacted item of each version that used the session. Nothing if a file has changed since it was indexed."""
-    items = [item for copies in members if (item := _read(copies))]
+    try:
+        items = [item for copies in members if (item := _read(copies))]
+    except OSError as error:
+        yield Unreadable(os.fsdecode(error.filename or "a session"), error.strerror or str(error))
+        return
     if not items or len(items) < len(members):
         return
     session_id = session_id_of(items[0])
@@ -85,7 +89,7 @@ def _read(copies: Sequence[Member]) -> Item | None:
         with open(newest.path, "rb") as file:  # noqa: PTH123 (the path is bytes)
             file.seek(newest.offset)
             item = Item.from_json(file.readline())
-    except (OSError, ValueError):
+    except (FileNotFoundError, ValueError):
         return None
     LateScores({Path(os.fsdecode(member.path)).parent for member in copies}).join(item)
     return item if Member.of(item, newest.number, newest.path, newest.offset) == newest else None

@@ -1,3 +1,4 @@
+import errno
 import json
 import random
 from contextlib import closing
@@ -172,3 +173,14 @@ def test_a_session_that_cannot_be_joined_is_reported_until_it_is_mended(tmp_path
         write(tmp_path, item_of(id=trace_id(0), session_id="s"))
         index.update()
         assert (sorted(item.id for item in index.items()), index.problems) == (["s", "t"], [])
+
+
+def test_a_file_that_cannot_be_read_while_its_session_is_joined_is_reported(tmp_path, monkeypatch):
+    def fail(path, mode):
+        raise OSError(errno.EIO, "Input/output error", path)
+
+    folder = write(tmp_path / "runs", item_of(user("Hi"), answer("Hello")))
+    monkeypatch.setattr(sessions, "open", fail, raising=False)
+    with closing(Index([str(folder)], ItemSettings(), by="session")) as index:
+        index.update()
+        assert index.problems == [f"{next(Path(folder).glob('*.json'))}: Input/output error"]
