@@ -134,6 +134,8 @@ def note_and_group(page, items):
         expect_runs(page, grouped)
 
     press(page, "m")
+    # The open run gets the new mode's question with the page's next poll.
+    expect(page.locator("#mode-questions .question")).to_be_visible()
     for done in range(guide.SKIPPED_IN_DRAW, guide.DRAWN):
         expect_progress(page, f"{done} of {guide.DRAWN}")
         save_labels(page, "z")
