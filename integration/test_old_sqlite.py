@@ -13,6 +13,7 @@ from integration.otlp_parts import RUNTREE, files_of
 
 USERS_OF_SQL = (
     *("tests/analysis/test_index.py", "tests/analysis/test_label_figures.py", "tests/viewer", "tests/formats"),
+    *("tests/analysis/test_index_by_session.py", "tests/analysis/test_usage_duplicates.py"),
     *("tests/drivers/live/test_journal.py", "tests/drivers/live/test_damaged_journal.py"),
 )
 

@@ -37,7 +37,7 @@ _MORE_THAN_ANY_RUNS = 2**30
 _WITH_SHARED_TOKENS = """
     SELECT tokens, uses, may_be_duplicate, traits FROM usage_tokens CROSS JOIN usage_traits USING (number)
     WHERE tokens IN (
-        SELECT tokens FROM usage_tokens GROUP BY tokens HAVING min(size) FILTER (WHERE may_be_duplicate) < max(size)
+        SELECT tokens FROM usage_tokens GROUP BY tokens HAVING min(CASE WHEN may_be_duplicate THEN size END) < max(size)
     ) AND +number NOT IN (SELECT number FROM copies WHERE superseded) ORDER BY tokens, number
 """
 
