@@ -23,6 +23,11 @@ _HOLDING = """
     UNION SELECT number FROM parts WHERE trace_id IN wanted
 """
 _PATHS = "SELECT number, path FROM copies UNION ALL SELECT number, path FROM members"
+# For `NOT IN (SELECT path FROM files)`, SQLite 3.25 would search the partial index that has only files with problems.
+_ORPHANS = f"""
+    SELECT number FROM ({_PATHS}) AS held
+    WHERE path IS NOT NULL AND NOT EXISTS (SELECT 1 FROM files WHERE files.path = held.path)
+"""
 
 
 def copies_of(connection: sqlite3.Connection, item_ids: Collection[str]) -> list[int]:
@@ -58,8 +63,7 @@ def remove_files_and_runs(connection: sqlite3.Connection, paths: Collection[byte
         with connection:
             converted_files = {path for [path] in query("SELECT path FROM files WHERE read_to IS NULL")}
             connection.executemany("DELETE FROM files WHERE path = ?", [[path] for path in paths])
-            orphans = f"SELECT number FROM ({_PATHS}) WHERE path NOT IN (SELECT path FROM files) AND path IS NOT NULL"
-            numbers.update(number for [number] in query(orphans))
+            numbers.update(number for [number] in query(_ORPHANS))
             # The index does not know which file a converted item came from.
             if were_converted := state(connection, "converts_items") or not converted_files.isdisjoint(paths):
                 numbers.update(number for [number] in query("SELECT number FROM converted"))
