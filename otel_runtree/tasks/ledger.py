@@ -301,7 +301,7 @@ class Ledger:
             reading = Reading(*columns)
             if (task, reading.key) in with_baseline:
                 rows = _decode_rows(reading.calls)
-                found |= {key: CountedCall(task, reading, _call(key, rows[key])) for key in rows if key in call_ids}
+                found |= {key: CountedCall(task, reading, _call(key, rows[key])) for key in rows.keys() & call_ids}
             with_baseline.add((task, reading.key))
         return found
 
