@@ -88,7 +88,6 @@ def join_calls(tree: Tree) -> None:
     uses = Counter(request.call.id for request in requests)
     for request in requests:
         request.id_is_shared = uses[request.call.id] > 1
-    edits = tree.decisions.edits
     _pair_sole_ids(tree, requests)
     waiting = [request for request in requests if not request.run]
     # The pairs that were taken can leave as many runs as requests, which the next round then pairs in order.
@@ -97,8 +96,7 @@ def join_calls(tree: Tree) -> None:
     # A length limit may have left nothing of a call but its place in the list.
     made = [_tool_run_for(tree, request) for request in waiting if request.call.name or request.result]
     _clear_unrequested_spans(tree, requests)
-    if tree.decisions.edits > edits:
-        tree.relink(made)
+    tree.relink(made)
     strays = [request for request in requests if request.run and not tests.is_beside_the_request(request, request.run)]
     for request in strays:
         assert request.run
@@ -232,9 +230,10 @@ class _Assignment:
         if best in _TOO_VAGUE_FOR_ORDER:
             return
         runs = [run for run in runs if self._naming[key, run] == best]
-        for likes, pool in [(requests, runs), *_groups(requests, runs, _PLACE)]:
+        by_place = _groups(requests, runs, _PLACE)
+        for is_beside, (likes, pool) in ((False, (requests, runs)), *((True, group) for group in by_place)):
             for request, run in zip(likes, pool, strict=True) if len(likes) == len(pool) else ():
-                self._in_order[request, run] = likes is not requests or self._in_order.get((request, run), False)
+                self._in_order[request, run] = is_beside or self._in_order.get((request, run), False)
                 found[request][run] = None
 
     def _weigh(self, request: Request, run: Run) -> Evidence | None:
@@ -244,7 +243,7 @@ class _Assignment:
         same_id, same_result = tests.has_the_id(request, run), tests.gave_the_result(request, run)
         naming = max([self._naming.get((key, run), Naming.OTHER) for key in _keys_of(request)])
         is_in_time = tests.is_in_time(request, run)
-        if not same_id and (not naming or (not same_result and tests.was_given_other_arguments(request, run))):
+        if not same_id and (not naming or tests.was_given_other_arguments(request, run)):
             return None
         if not (same_id or is_in_time) and tests.gave_another_result(request, run):
             return None
@@ -361,6 +360,7 @@ _FEW_RUNS = 16
 def _groups(
     requests: Sequence[Request], runs: Sequence[Run], likeness: _Likeness
 ) -> list[tuple[list[Request], list[Run]]]:
+    """The requests and the runs that are alike. Each group keeps the order in which they are given."""
     groups: dict[Hashable, tuple[list[Request], list[Run]]] = {}
     for request in requests:
         groups.setdefault(likeness.of_request(request), ([], []))[0].append(request)

@@ -13,7 +13,6 @@ from otel_runtree.tree.run import Run
 
 # A message of a model's input, a tool's result, a requested call, or a text such as a reply or an instruction.
 Content: TypeAlias = Message | Call | str
-_EDITS = frozenset({"merged", "reclassified", "moved", "made_up"})
 
 
 class RunDecision(NamedTuple):
@@ -33,8 +32,6 @@ class Decisions:
         self.runs: list[RunDecision] = []
         self.contents: list[tuple[Rule | Turn, Run, Sequence[Content | None]]] = []
         """The rule that dropped some content of a run, or the turn that shows it. The last entry about it holds."""
-        self.edits = 0
-        """How many runs have been merged, reclassified, moved or made up. The tree's links hold until this grows."""
         self.plumbing: set[str] = set()
         """The texts that were left out as plumbing, and not as copies. These are always kept."""
 
@@ -62,7 +59,6 @@ class Decisions:
             self.contents.append((turn, run, contents))
 
     def note(self, action: str, rule: Rule, run: Run, other: Run | None = None) -> None:
-        self.edits += action in _EDITS
         if self.is_recorded:
             self.runs.append(RunDecision(action, rule, run, other))
 

@@ -195,13 +195,11 @@ def voice_of(llm: Run) -> Voice:
 
 def _step_around(llm: Run) -> str | None:
     """The name of the nearest step within the call's own agent."""
-    above = llm.parent
-    for _ in range(_NEAREST_SPANS):
-        if above is None or above is llm.agent:
+    for above in nearest_above(llm):
+        if above is llm.agent:
             break
         if above.is_step:
             return above.name
-        above = above.parent
     return None
 
 

@@ -123,7 +123,7 @@ class _History:
                 "This call's history holds a reply that no span of the trace made, so a model call is missing, and its "
                 "tokens with it. The reply is shown as replayed. Check that every client is instrumented.",
             )
-        llm.replayed_count = _up_to_the_users_words(new_messages) if speaker else len(new_messages)
+        llm.replayed_count = _count_before_last_user_messages(new_messages) if speaker else len(new_messages)
         if len(results) < len(tail):
             anchor = speaker or (head[-1].text if head else None)
             new_messages += self._new_in_tail(llm, [message for message in tail if message.role != "tool"], anchor)
@@ -398,8 +398,8 @@ class _History:
         return None
 
 
-def _up_to_the_users_words(messages: Sequence[Message]) -> int:
-    """How many messages stand before those of the user's at the end."""
+def _count_before_last_user_messages(messages: Sequence[Message]) -> int:
+    """How many messages are left without the user's messages that end the list."""
     count = len(messages)
     while count and messages[count - 1].role == "user":
         count -= 1
