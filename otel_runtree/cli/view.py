@@ -180,16 +180,15 @@ def _write_page(catalog: Catalog, title: str, narrowed_by: list[str], out: Path)
             yield item
 
     try:
-        if runs > _RUNS_SAMPLED:
-            check_size(catalog.saved_items(_RUNS_SAMPLED), runs)
-        write_file(out, saved_page(title, {"items": items(), "narrowed_by": narrowed_by}))
+        with progress:
+            if runs > _RUNS_SAMPLED:
+                check_size(catalog.saved_items(_RUNS_SAMPLED), runs)
+            write_file(out, saved_page(title, {"items": items(), "narrowed_by": narrowed_by}))
     except PageTooLarge as error:
         raise click.ClickException(
             f"cannot save {counted(runs, 'run')}: {error}; choose fewer with --since, --where or --id, "
             "or with `otel-runtree select`, or leave out --out to serve them all"
         ) from None
-    finally:
-        progress.clear()
     return written
 
 
