@@ -22,6 +22,7 @@ from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import open_sink
 from tests.analysis.model_server import answering, model_server, run_of
 from tests.builders import assistant, build, llm, user
+from tests.drivers.live.agents import script
 from tests.drivers.live.state_bytes import state_bytes
 from tests.drivers.sidecar.running import Served, serving
 from tests.erasure.customers import customers, rating, run
@@ -125,6 +126,15 @@ def test_a_planted_word_leaves_every_store_and_nothing_else_does(work, server, b
         ratings = write_spans(exported / "ratings.jsonl", rating(1, f"{WORD} is cross"), rating(3, f"{OTHER} is cross"))
         runtree("convert", ratings, "--to", "runs", *targets[:4])
         runtree("refused")
+        # The agent's second target is down, so its run waits for the next agent.
+        (tmp_path / "blocked").touch()
+        left = f"""
+        otel_runtree.attach("attached", "{tmp_path}/blocked/runs", shutdown_timeout=0.5)
+        with agent(tracer) as root:
+            root.set_attribute("user.id", "{USER}")
+            start_tool(tracer, "search", result="{WORD}").end()
+        """
+        assert "1 items for" in script(work, left).stderr
 
         for path in ("runs", "all.jsonl", BUCKET):
             runtree("stats", path), runtree("stats", path, "--by", "session")
@@ -171,11 +181,11 @@ def test_a_planted_word_leaves_every_store_and_nothing_else_does(work, server, b
         before = of_the_other(work, server, runtree)
         assert {row["store"] for row in before[2]} == {"viewer", "import", "potato"}
 
-        receipt = runtree("forget", "runs", "all.jsonl", BUCKET, "second", "--user", USER, "--yes")
+        receipt = runtree("forget", "runs", "all.jsonl", BUCKET, "second", "attached", "--user", USER, "--yes")
         assert places_of(WORD, work, server) == set()
         assert of_the_other(work, server, runtree) == before
         assert WORD not in receipt
-        assert "another target" not in receipt
+        assert receipt.count("another target") == receipt.count(f"{tmp_path}/blocked/runs (another target") == 1
         assert all(f"{exported / name} (export)" in receipt for name in ("diff.html", "runs.html", "cases.jsonl"))
         assert [entry.note for entry in read_modes(runs).modes[0].notes] == notes[1:]
         assert [bool(viewer.ask(f"run?id={trace_id(number)}").json()) for number in (1, 3)] == [False, True]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from otel_runtree.drivers.helper.backlogs import default_backlogs
 from otel_runtree.drivers.helper.intake import SpoolIntake
 from otel_runtree.drivers.journal_items import items_in
 from otel_runtree.drivers.live import clock
@@ -39,8 +40,10 @@ def journals_in(folder: Path) -> list[JournalStore]:
 
 
 def default_journals(target: str) -> list[JournalStore]:
-    """The journals of the sidecars that were started without `--state`, and that have had this target."""
-    return [JournalStore(folder) for folder in folders_delivering_to(target)]
+    """The journals of the sidecars and agents that were given no `state`, and that have had this target."""
+    of_agents = (JournalStore(folder) for folder in sorted(default_backlogs().glob("*")))
+    of_sidecars = map(JournalStore, folders_delivering_to(target))
+    return [*of_sidecars, *(store for store in of_agents if target in store.targets())]
 
 
 class JournalStore:

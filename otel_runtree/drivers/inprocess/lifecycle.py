@@ -105,7 +105,8 @@ class Lifecycle:
         """Deliver this process's traces, finished or not. It stops nothing, since the process may survive after all."""
         if isinstance(writer := self.writer, SpoolWriter) and self._spool.is_intact():
             writer.exit()
-            self._deliver_the_rest(self._flush(is_exiting=True), inf, is_last=self._owner == os.getpid())
+            if self._gives_up(flush := self._flush(is_exiting=True), inf) and self._owner == os.getpid():
+                self._report_losses(flush)
             if engine := self._supervisor.engine:
                 engine.flushes_everything = False
 
@@ -198,17 +199,21 @@ class Lifecycle:
             sleep = min(max((clock.monotonic() - flush.began) * _SLEEP_SHARE, _SHORTEST_SLEEP), _LONGEST_SLEEP)
             time.sleep(max(0.0, min(sleep, deadline - clock.monotonic())))
 
-    def _deliver_the_rest(self, flush: Flush, deadline: float, *, is_last: bool) -> None:
-        """Wait for the flush, and count what is lost: the items that the last process leaves without `state`."""
+    def _gives_up(self, flush: Flush, deadline: float) -> bool:
+        """Wait for the flush of an exit. True if this wait ended before everything was delivered."""
         if clock.monotonic() < self._gave_up_at + _ONE_EXIT_SECONDS or self._wait(flush, deadline).has_succeeded:
-            return
+            return False
         self._gave_up_at = clock.monotonic()
-        if is_last and flush.undelivered is None:
+        return True
+
+    def _report_losses(self, flush: Flush) -> None:
+        """Count what the last process leaves behind in a journal that has no name."""
+        if flush.undelivered is None:
             self.counts.warn("errors", "shutdown", "Not all traces had been converted at shutdown")
-        elif is_last and flush.undelivered and not self.config.live.state:
-            for name, items in flush.undelivered.items():
-                message = f"{items} items had not reached {name} at shutdown; set state to keep such items"
-                self.counts.warn("undelivered", name, message, items)
+        elif not self.config.live.state:
+            for name, waiting in read_status(self._spool).waiting.items():
+                message = f"{waiting.items} items had not reached {name} at shutdown; set state to keep such items"
+                self.counts.warn("undelivered", name, message, waiting.items)
 
     def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
         """Leave the spool, which forked relatives may go on using, and wait for this process's items."""
@@ -229,28 +234,31 @@ class Lifecycle:
     def _hand_over(self, flush: Flush | None, deadline: float) -> None:
         """Other processes remain. `flush` is None if this one has written nothing, and so has nothing to wait for."""
         if flush:
-            self._deliver_the_rest(flush, deadline, is_last=False)
+            self._gives_up(flush, deadline)
         self._supervisor.stop()
         if self._supervisor.engine:  # Another process can start an engine only once our thread has ended.
             self._wait_for_engine_to_end(deadline)
 
     def _end_as_last(self, flush: Flush, deadline: float) -> None:
         """The engine ends by itself once it has delivered everything, since it has no agents now."""
+        has_given_up = False
         if self._is_unused() and not self._supervisor.engine:
             # A short program need not wait for a helper that is still starting.
             self._supervisor.stop()
             self._supervisor.kill_helper()
         else:
-            self._deliver_the_rest(flush, deadline, is_last=True)
+            has_given_up = self._gives_up(flush, deadline)
         self._wait_for_engine_to_end(deadline)
         self._supervisor.stop()
+        if has_given_up:
+            self._report_losses(flush)
 
     def _is_unused(self) -> bool:
         return not (self._spool.control.generation or self._spool.size() or self.config.live.state)
 
     def _wait_for_engine_to_end(self, deadline: float) -> None:
-        deadline = min(deadline, clock.monotonic() + _ENGINE_END_SECONDS)
-        while self._supervisor.is_running() and clock.monotonic() < deadline:
+        control, until = self._spool.control, clock.monotonic() + _ENGINE_END_SECONDS
+        while self._supervisor.is_running() and clock.monotonic() < min(deadline, max(until, control.busy_until)):
             time.sleep(_SHORTEST_SLEEP)
 
     def _prepare_multiprocessing_child(self) -> None:

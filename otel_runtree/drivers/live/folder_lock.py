@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from otel_runtree.model.settings import SettingError
@@ -29,6 +31,16 @@ class InUse(SettingError):
 
 def state_folder_of(journal_folder: Path) -> Path:
     return journal_folder.parent if journal_folder.match(SLOTS) else journal_folder
+
+
+def lock_free_slot(state: Path) -> tuple[Path, int]:
+    """The first free slot, with whatever its last owner left in it, and the descriptor that holds its lock."""
+    make_private_folder(state)
+    numbers = count()
+    while True:
+        folder = state / SLOTS.replace("*", str(next(numbers)))
+        with suppress(InUse):
+            return folder, lock_folder(folder)
 
 
 def lock_folder(folder: Path) -> int:

@@ -22,17 +22,14 @@ import socket
 import sys
 import tempfile
 import weakref
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import count
 from pathlib import Path
 
 from otel_runtree.drivers.live.disk import Disk
-from otel_runtree.drivers.live.folder_lock import SLOTS, InUse, lock_folder
+from otel_runtree.drivers.live.folder_lock import lock_free_slot
 from otel_runtree.drivers.spool.records import FILE_PREFIX, MARKER_SIZE
 from otel_runtree.model.settings import SettingError
-from otel_runtree.storage.files import make_private_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -196,13 +193,8 @@ def memory_file() -> int:
 
 
 def _take_slot(state: Path) -> tuple[Path, tuple[int, ...]]:
-    """The first free slot, with whatever its last owner left in it, and its lock."""
-    make_private_folder(state)
-    numbers = count()
-    while True:
-        folder = state / SLOTS.replace("*", str(next(numbers)))
-        with suppress(InUse):
-            return folder, (_moved_up(lock_folder(folder)),)
+    folder, lock = lock_free_slot(state)
+    return folder, (_moved_up(lock),)
 
 
 def _temporary_folder() -> Path:

@@ -255,7 +255,7 @@ def test_an_exit_gives_up_on_a_dead_target_and_says_so(tmp_path):
     (tmp_path / "blocked").write_text("A file is in the folder's place.")
     code = "otel_runtree.attach('blocked/runs', 'runs', shutdown_timeout=0.5); run(tracer); print(helpers_of()[0].pid)"
     done = script(tmp_path, code)
-    assert ("1 items had not reached" in done.stderr, len(items_in(tmp_path / "runs"))) == (True, 1)
+    assert ("1 items for" in done.stderr, len(items_in(tmp_path / "runs"))) == (True, 1)
     eventually(lambda: not psutil.pid_exists(int(done.stdout)) or has_ended(psutil.Process(int(done.stdout))))
 
 

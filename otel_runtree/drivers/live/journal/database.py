@@ -302,6 +302,10 @@ class Database:
         with self.lock:
             self._connection.close()
 
+    def delete(self) -> None:
+        self.close()
+        _remove(self.path)
+
 
 def damaged_files(folder: Path) -> list[Path]:
     """The journals that repairs have set aside, and the copies that an interrupted repair has left."""

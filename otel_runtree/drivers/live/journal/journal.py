@@ -118,8 +118,9 @@ class Journal:
                 notes[item_id] = note
             queued = "SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?"
             for key, item_id, due_at, refusal in execute(queued, sink):
-                ((packed,),) = execute("SELECT trace FROM contents WHERE parcel = ?", key)
-                outbox.put_packed(item_id, packed, due_at, refusal)
+                if item_id not in successor.erased:
+                    ((packed,),) = execute("SELECT trace FROM contents WHERE parcel = ?", key)
+                    outbox.put_packed(item_id, packed, due_at, refusal)
         with self.database.transaction() as sql:
             sql.execute("DELETE FROM parcels WHERE sink = ?", (sink,))
             sql.execute("DELETE FROM notes WHERE sink = ?", (sink,))
