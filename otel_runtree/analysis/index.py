@@ -37,6 +37,12 @@ T = TypeVar("T")
 
 CURRENT = "number NOT IN (SELECT number FROM copies WHERE superseded)"
 
+# A file of scores is converted only when it changes, so the item of one of its scores may have been stored since.
+_SCORES_LEFT_OUT = """
+SELECT count(*) FROM json_each((SELECT value FROM state WHERE name = 'traces_of_unmatched_scores')) AS scored
+WHERE EXISTS (SELECT 1 FROM copies WHERE path IS NOT NULL AND copies.id = scored.value)
+"""
+
 
 class Index:
     """Any thread may query while another updates. Call `update` before the first query."""
@@ -99,7 +105,13 @@ class Index:
         in_files = self.query("SELECT path, problem FROM files WHERE problem IS NOT NULL")
         converting = json.loads(self._with_connection(lambda connection: state(connection, "problems", "[]")))
         joining = [problem for [problem] in self.query("SELECT problem FROM joined WHERE problem NOT NULL ORDER BY 1")]
-        return [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *joining]
+        problems = [*(f"{os.fsdecode(path)}: {problem}" for path, problem in in_files), *converting, *joining]
+        if left_out := self.query(_SCORES_LEFT_OUT)[0][0]:
+            problems.append(
+                f"scores of stored items were left out: {left_out:,}; keep them beside the items with "
+                "`otel-runtree convert FILE --to FOLDER`, and then leave their file out"
+            )
+        return problems
 
     @property
     def has_stored_items(self) -> bool:

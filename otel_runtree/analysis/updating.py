@@ -287,17 +287,11 @@ class Update:
             self._add(finished.item, ItemLocation(None, self._number, 0, 0))
             self._rows.converted.append((self._number, text := finished.item.to_json()))
             self._bytes += len(text)
-        with self._lock:
-            is_stored = "SELECT 1 FROM copies WHERE path IS NOT NULL AND id = ?"
-            if left_out := sum(bool(query(is_stored, [score.trace_id]).fetchone()) for score in unmatched_scores):
-                problems.append(
-                    f"scores of stored items were left out: {left_out:,}; keep them beside the items with "
-                    "`otel-runtree convert FILE --to FOLDER`, and then leave their file out"
-                )
         self._outdated += outdated
         with self._transaction():
             self._write()
-            set_state(self._connection, problems=json.dumps(problems))
+            scored_traces = json.dumps([score.trace_id for score in unmatched_scores])
+            set_state(self._connection, problems=json.dumps(problems), traces_of_unmatched_scores=scored_traces)
 
     def _add(self, item: Item, location: ItemLocation) -> None:
         self._number += 1

@@ -146,3 +146,18 @@ def test_a_longer_list_of_files_says_so_too_when_it_gains_the_item_of_a_score(tm
     for files, is_left_out in ([other], False), ([other, scored], True), ([other], False):
         done = CliRunner().invoke(main, ["export", *map(str, files), str(feedback), "--format", "atif"])
         assert ("scores of stored items were left out: 1" in done.stderr) == is_left_out
+
+
+def test_a_folder_says_so_for_as_long_as_it_has_the_item_of_a_score_that_came_first(tmp_path):
+    spans, runs = exchange(1, "Hi", "Hello"), tmp_path / "runs"
+    runs.mkdir()
+    (runs / "feedback.json").write_bytes(log_of(spans[2])[1])
+
+    def is_said():
+        return "scores of stored items were left out: 1" in CliRunner().invoke(main, ["stats", str(runs)]).stderr
+
+    assert not is_said()
+    CliRunner().invoke(main, ["convert", str(written(tmp_path / "a.pb", spans)), "--to", str(runs)])
+    assert is_said()
+    (runs / f"{spans[0].trace_id}.json").unlink()
+    assert not is_said()
