@@ -133,11 +133,8 @@ def note_and_group(page, items):
         press(page, "j", "1")
         expect_runs(page, grouped)
 
-    # The next poll brings the mode's question, and would open another run of the queue under these quick keys. The page
-    # has dealt with one poll when it sends the next.
-    for _ in range(2):
-        page.wait_for_event("request", lambda request: "/state?" in request.url, timeout=_PATIENCE_MS)
     press(page, "m")
+    expect(page.locator("#mode-questions .question")).to_be_visible()
     for done in range(guide.SKIPPED_IN_DRAW, guide.DRAWN):
         expect_progress(page, f"{done} of {guide.DRAWN}")
         save_labels(page, "z")

@@ -127,6 +127,29 @@ def test_finished_runs_come_back_for_new_modes_and_one_key_says_no_to_the_rest(v
     assert on_modes(tmp_path) == [("a", "cost", "yes"), ("a", "date", "no"), ("a", "tone", "no")]
 
 
+@pytest.mark.parametrize(("grouped", "opened"), [("a", "c"), ("c", "a")], ids=["stays", "moves on"])
+def test_leaving_the_notes_opens_another_run_only_if_the_open_one_is_still_finished(visit, tmp_path, grouped, opened):
+    save(tmp_path, chat("a"), chat("b"), chat("c"))
+    page = visit(tmp_path, "--annotator", "ada")
+    for id in "abc":
+        expect_open(page, id)
+        if id == grouped:
+            press(page, "w")
+            page.keyboard.type("wrong")
+            press(page, "Escape")
+        save_labels(page, "3")
+    open_notes(page, 1)
+    with between_polls(page):
+        new_mode(page, "Price", "It is wrong.")
+        expect_runs(page, 1)
+        press(page, "m")
+        expect(page.locator("#mode-questions .prompt")).to_have_text(["Price"])
+        expect_open(page, opened)
+    expect_progress(page, "1 of 3")
+    save_labels(page, "z")
+    assert on_modes(tmp_path) == sorted([(grouped, "price", "yes"), (opened, "price", "no")])
+
+
 def test_modes_are_renamed_merged_and_deleted_with_the_mouse_on_a_phone(visit, tmp_path):
     noted(tmp_path, "a", "price")
     noted(tmp_path, "b", "date")

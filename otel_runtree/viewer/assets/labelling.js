@@ -63,7 +63,7 @@ class Labelling {
 
   /** Take the labels that were fetched with `seenOf(id)`. Call it before the turns are drawn, and `refresh` after. */
   setRun(id, labels) {
-    const isAnother = id !== this.#id;
+    const [isAnother, wasFinished] = [id !== this.#id, this.#labels?.finished];
     if (labels) this.#setModes(labels.modes);
     if (isAnother) {
       this.#draft = this.drafts.load(id);
@@ -87,7 +87,8 @@ class Labelling {
     // A run that has come back for a new mode opens on that, and not on what has been answered.
     if (isAnother && labels.mine.length) this.#active = this.#openOnRun?.about ?? this.#active;
     this.drafts.keep(id, this.#draft);
-    if (this.#isWaiting && labels.has_changed && !labels.finished) {
+    // The open run may itself return to the queue, for its new turns or a new mode. No other may then take its place.
+    if (this.#isWaiting && (labels.has_changed || wasFinished) && !labels.finished) {
       this.#isWaiting = false;
       this.#say("");
     }

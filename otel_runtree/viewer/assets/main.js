@@ -187,6 +187,8 @@ function toggleView(name) {
   // The button that was clicked would keep the focus, and the annotator's next Enter would press it again.
   if (name === "modes") $("#turns").focus({ preventScroll: true });
   onListLoad();
+  // Runs may have joined the queue meanwhile, as all do for a new mode.
+  if (labelling) loadRun().then(() => labelling.onRunsChanged());
 }
 
 const KEYS = {
