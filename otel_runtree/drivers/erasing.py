@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from otel_runtree.drivers.helper.backlogs import default_backlogs
 from otel_runtree.drivers.helper.intake import SpoolIntake
+from otel_runtree.drivers.helper.undelivered_folders import all_folders, items_waiting_in
 from otel_runtree.drivers.journal_items import items_in
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse, state_folder_of
@@ -21,8 +21,9 @@ from otel_runtree.drivers.live.journal.database import FILE_NAME, Database, dama
 from otel_runtree.drivers.live.journal.erased import ErasedIds
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.refusals import journal_folders
+from otel_runtree.drivers.live.journal.targets import recorded_targets, targets_of
 from otel_runtree.drivers.live.settings import MB
-from otel_runtree.drivers.sidecar.default_journal import folders_delivering_to, targets_of
+from otel_runtree.drivers.sidecar.default_journal import folders_delivering_to
 from otel_runtree.drivers.spool.reader import all_records
 from otel_runtree.drivers.spool.spool import markers_in
 from otel_runtree.model.erasure import Runs
@@ -41,9 +42,13 @@ def journals_in(folder: Path) -> list[JournalStore]:
 
 def default_journals(target: str) -> list[JournalStore]:
     """The journals of the sidecars and agents that were given no `state`, and that have had this target."""
-    of_agents = (JournalStore(folder) for folder in sorted(default_backlogs().glob("*")))
-    of_sidecars = map(JournalStore, folders_delivering_to(target))
-    return [*of_sidecars, *(store for store in of_agents if target in store.targets())]
+    of_agents = [folder for folder in all_folders() if target in recorded_targets(folder)]
+    return [JournalStore(folder) for folder in (*folders_delivering_to(target), *of_agents)]
+
+
+def folders_with_undelivered_items() -> list[str]:
+    """The names of the stores in which agents have saved items, for whatever target."""
+    return [str(folder) for folder in all_folders() if items_waiting_in(folder)]
 
 
 class JournalStore:
@@ -55,7 +60,7 @@ class JournalStore:
         return str(self._state)
 
     def targets(self) -> set[str]:
-        return set().union(*map(targets_of, _journal_folders(self._state)))
+        return set().union(*map(targets_of, {self._state, *_journal_folders(self._state)}))
 
     def items(self) -> Iterator[Item]:
         """An unmasked item for each trace, or its outline if it gives none."""
@@ -85,10 +90,11 @@ class JournalStore:
         return +found
 
     def erase(self, runs: Runs) -> None:
-        if not (folders := _journal_folders(self._state)):
+        # A folder may have no journal yet, and must still turn the runs away when an agent saves its items there.
+        if not ((folders := _journal_folders(self._state)) or recorded_targets(self._state)):
             return
         # The sidecar or agent could not read the files that another user makes here.
-        if sys.platform != "win32" and (owner := _owner(folders[0])) != os.geteuid():
+        if sys.platform != "win32" and (owner := _owner(folders[0] if folders else self._state)) != os.geteuid():
             raise OSError(f"the journal in {self._state} belongs to user {owner}; run forget as that user")
         ErasedIds(self._state).add(runs.ids)
         failures = [f"{folder}: {failure}" for folder in _journal_folders(self._state) if (failure := _erase(folder))]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from otel_runtree.drivers.erasing import JournalStore, default_journals, journals_in
+from otel_runtree.drivers.erasing import JournalStore, default_journals, folders_with_undelivered_items, journals_in
 from otel_runtree.erasure.cached_copies import BucketCopies, Indexes
 from otel_runtree.erasure.finding import Criterion
 from otel_runtree.erasure.places import Bucket, Place, open_place
@@ -72,6 +72,8 @@ class Stores:
             yield f"earlier versions in {place.name}, if the bucket keeps versions"
             if any((place.path / name).is_dir() for name in (STORE_FOLDER, PROJECT_FOLDER)):
                 yield f"the labels that were uploaded to {place.name}"
+        for name in (name for name in folders_with_undelivered_items() if name not in self._journals):
+            yield f"{name} (items that wait for other targets; name that folder to erase from it)"
         yield from self._other_copies()
 
     def _other_copies(self) -> Iterator[str]:

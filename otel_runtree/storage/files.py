@@ -9,6 +9,8 @@ import shutil
 import stat
 import sys
 import tempfile
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from io import FileIO
@@ -26,6 +28,8 @@ TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
 _STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 # `write` raises these errors without a file's name.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# `lockf` keeps out only other processes. The process id is in the key, so that a forked child starts with free locks.
+_thread_locks: defaultdict[tuple[int, Path], threading.RLock] = defaultdict(threading.RLock)
 
 
 def make_private_folder(folder: Path) -> None:
@@ -57,13 +61,13 @@ def locked_folder(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def locked_file(path: Path, *, creates: bool) -> Iterator[FileIO]:
-    """A file to read and append to, which other processes that call this wait for. A new one is private."""
+    """A file to read and append to, which other callers wait for. A new one is private."""
 
     def opener(name: str, flags: int) -> int:
         return os.open(name, flags if creates else flags & ~os.O_CREAT, PRIVATE_FILE)
 
     while True:
-        with FileIO(path, "a+", opener=opener) as file:
+        with _thread_locks[os.getpid(), path], FileIO(path, "a+", opener=opener) as file:
             file.seek(0)
             if sys.platform != "win32":
                 # A child that another thread forks would inherit a lock from `flock`, but not one from `lockf`.

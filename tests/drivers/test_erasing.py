@@ -133,6 +133,15 @@ def test_a_default_journal_is_found_by_its_target(tmp_path):
     assert default_journals(str(tmp_path / "other")) == []
 
 
+def test_a_default_journal_is_found_by_the_file_of_targets_that_earlier_releases_wrote(tmp_path):
+    settings = SidecarSettings(to=(str(tmp_path / "runs"),))
+    open_journal(settings).close()
+    (settings.state_folder / ".targets.json").rename(settings.state_folder / "targets.json")
+    assert len(default_journals(str(tmp_path / "runs"))) == 1
+    open_journal(settings).close()
+    assert [file.name for file in settings.state_folder.glob("*.json")] == [".targets.json"]
+
+
 def test_a_trace_is_matched_without_an_item_and_by_unmasked_ids(tmp_path):
     key = "sk-" + "a1B2" * 12
     request = replace(record(1, 1), name="GET /chat", attributes={"user.id": "ana", "session.id": "s1"})

@@ -1,11 +1,13 @@
 import os
 import resource
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from otel_runtree.storage.files import open_output, replace_file, replacing
+from otel_runtree.storage.files import locked_file, open_output, replace_file, replacing
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -85,3 +87,15 @@ def test_an_error_names_the_file_and_not_its_hidden_copy(tmp_path):
     with pytest.raises(IsADirectoryError) as raised, replacing(tmp_path / "taken"):
         pass
     assert str(raised.value).endswith(f": '{tmp_path / 'taken'}'")
+
+
+def test_threads_take_turns_at_a_locked_file(tmp_path):
+    def add_one(_):
+        with locked_file(tmp_path / "counts", creates=True) as file:
+            count = len(file.readall().split())
+            time.sleep(0.001)
+            file.write(b"%d\n" % count)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(add_one, range(20)))
+    assert (tmp_path / "counts").read_text().split() == list(map(str, range(20)))

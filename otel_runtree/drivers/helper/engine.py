@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from otel_runtree.drivers.helper.backlogs import backlog_folder, keep_backlogs
 from otel_runtree.drivers.helper.config import Config
 from otel_runtree.drivers.helper.intake import SpoolIntake
+from otel_runtree.drivers.helper.undelivered import UndeliveredItems
 from otel_runtree.drivers.helper.unnamed_journal import UnnamedJournal
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.conversion import InlineWorker, TraceHeader
@@ -19,12 +19,11 @@ from otel_runtree.drivers.live.delivery import Delivery
 from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse
 from otel_runtree.drivers.live.journal import refusals
-from otel_runtree.drivers.live.journal.database import FILE_NAME
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.release import Releaser, Source
 from otel_runtree.drivers.live.settings import MB
 from otel_runtree.drivers.spool.reader import Position
-from otel_runtree.drivers.spool.spool import Spool, markers_in
+from otel_runtree.drivers.spool.spool import Spool
 from otel_runtree.drivers.spool.status import Flush, Status, Waiting, publish, read_status
 from otel_runtree.pipeline.build import ItemBuilder
 
@@ -41,8 +40,8 @@ _CONVERSION_SECONDS, _LARGE_CONVERSION_SECONDS = 60.0, 600.0
 _PAUSE_AFTER_ERROR = 0.5
 # A target's thread gets this many seconds to end its write and close the target.
 _CLOSE_SECONDS = 1.0
-# Keeping undelivered items counts as progress for this many seconds, which is enough for a backlog of the largest size.
-_KEEPING_SECONDS = 60.0
+# Saving undelivered items counts as progress for this many seconds, which is enough for the largest backlog.
+_SAVING_SECONDS = 60.0
 
 
 class _Stopped(BaseException):
@@ -65,7 +64,6 @@ class Engine:
         self.flushes_everything = False
         """Set this when the engine's own process is ending, since no other may be left to finish the open traces."""
         self._is_stopped = False
-        self._state_folder = config.live.state or backlog_folder(config)
         self._active_at = self._maintained_at = self._adopted_at = 0.0
         self.journal = (
             Journal(spool.descriptors.folder, fsync=config.live.fsync, counts=self._counts, is_locked=True)
@@ -83,6 +81,7 @@ class Engine:
         self._releaser = Releaser(builder, self._source)
         self._intake = SpoolIntake(self.journal, sees_starts=config.sees_starts)
         self._dispatcher: Dispatcher | None = None
+        self.undelivered = UndeliveredItems(config, self.journal, self.delivery)
         self.delivery.start()
         self._status.starts += 1
         self._publish()
@@ -97,9 +96,11 @@ class Engine:
                     last_flush = Flush(self._spool, patience, gives_up_on_failure=state is not None)
                 time.sleep(self._try_step(last_flush))
         has_stopped_writing = self.delivery.stop(clock.now() + _CLOSE_SECONDS)
-        if last_flush and self._state_folder and not self._settings.state:
-            self._spool.control.busy_until = clock.monotonic() + _KEEPING_SECONDS
-            keep_backlogs(self.journal, self._config, self._state_folder)
+        if last_flush and last_flush.has_succeeded:
+            self._finish_earlier_items()
+        elif last_flush:
+            self._save_undelivered()
+        self.undelivered.close()
         status = self._publish()
         if last_flush and last_flush.undelivered is not None:
             self._intake.delete(self._spool.marker)
@@ -115,6 +116,22 @@ class Engine:
 
     def stop(self) -> None:
         self._is_stopped = True
+
+    def _save_undelivered(self) -> None:
+        self._spool.control.busy_until = clock.monotonic() + _SAVING_SECONDS
+        with self.busy:
+            self.undelivered.save()
+        self._spool.control.busy_until = clock.monotonic()
+
+    def _finish_earlier_items(self) -> None:
+        """Go on with what earlier agents saved. An exit waits only briefly for this, and a helper outlasts it."""
+        while not self._is_stopped:
+            with self.busy:
+                self.undelivered.maintain()
+            if not self.undelivered.hurry(clock.now() + _MAINTAIN_EVERY):
+                return
+            self._publish()
+            time.sleep(_POLL_WHILE_IDLE)
 
     def _try_step(self, last_flush: Flush | None) -> float:
         """Do one round of work, and return the seconds until the next."""
@@ -143,13 +160,12 @@ class Engine:
         dispatcher.arrived(self.journal.spans.totals_if_open(self.journal.running.abandon(dead)))
         if is_maintaining:
             self._maintain(dispatcher, now)
-        # Without `state`, an agent that has had no span kills its helper at the exit, and with it whatever that holds.
-        if now >= self._adopted_at + _ADOPT_EVERY and (self._settings.state or self._active_at):
-            self._adopted_at = now
-            self._adopt_free_slots()
         if wanted_at > self._status.flushed:
             self._flush(dispatcher, everything=is_ending)
             self._status.flushed, self._status.queued_until = wanted_at, clock.now()
+        if (save_wanted_at := control.save_wanted_at) > self._status.saved:
+            self._save_undelivered()
+            self._status.saved = save_wanted_at
         is_behind = self._convert_due(dispatcher, now)
         is_awaited = last_flush is not None or clock.monotonic() < control.awaited_until
         self.delivery.hurry(clock.now() + _MAINTAIN_EVERY if is_awaited else 0.0)
@@ -218,6 +234,8 @@ class Engine:
         self._maintained_at = now
         self.journal.prune(self._settings, now)
         self.journal.reclaim_space(now, self._spool.disk())
+        with self.busy:
+            self.undelivered.maintain()
         if not self._settings.state:
             refusals.discard_all(self.journal.database)
             return
@@ -227,18 +245,14 @@ class Engine:
             with self.busy:
                 dispatcher.erase()
         dispatcher.reopen_retried()
-
-    def _adopt_free_slots(self) -> None:
-        for folder in sorted(self._state_folder.glob(SLOTS) if self._state_folder else ()):
-            if folder == self.journal.folder or not ((folder / FILE_NAME).exists() or markers_in(folder)):
-                continue
-            try:
-                with suppress(InUse), closing(Journal(folder, counts=self._counts)) as slot:
-                    self._adopt(slot)
-                    if not (self._settings.state or slot.backlogged_sinks()):
-                        slot.database.delete()
-            except Exception as error:
-                self._counts.warn("errors", "state", f"Cannot adopt {folder}: {describe_error(error)}")
+        if now >= self._adopted_at + _ADOPT_EVERY:
+            self._adopted_at = now
+            for folder in sorted(set(self._settings.state.glob(SLOTS)) - {self.journal.folder}):
+                try:
+                    with suppress(InUse), closing(Journal(folder, counts=self._counts)) as slot:
+                        self._adopt(slot)
+                except Exception as error:
+                    self._counts.warn("errors", "state", f"Cannot adopt {folder}: {describe_error(error)}")
 
     def _adopt(self, slot: Journal) -> None:
         self._read_abandoned(slot)

@@ -105,8 +105,10 @@ class Lifecycle:
         """Deliver this process's traces, finished or not. It stops nothing, since the process may survive after all."""
         if isinstance(writer := self.writer, SpoolWriter) and self._spool.is_intact():
             writer.exit()
-            if self._gives_up(flush := self._flush(is_exiting=True), inf) and self._owner == os.getpid():
-                self._report_losses(flush)
+            if self._wait_at_exit(flush := self._flush(is_exiting=True), inf) and self._owner == os.getpid():
+                self._spool.control.save_wanted_at = wanted_at = clock.monotonic()
+                self._wait_for_engine(lambda: read_status(self._spool).saved >= wanted_at, inf)
+                self._report_undelivered(flush)
             if engine := self._supervisor.engine:
                 engine.flushes_everything = False
 
@@ -199,21 +201,25 @@ class Lifecycle:
             sleep = min(max((clock.monotonic() - flush.began) * _SLEEP_SHARE, _SHORTEST_SLEEP), _LONGEST_SLEEP)
             time.sleep(max(0.0, min(sleep, deadline - clock.monotonic())))
 
-    def _gives_up(self, flush: Flush, deadline: float) -> bool:
-        """Wait for the flush of an exit. True if this wait ended before everything was delivered."""
+    def _wait_at_exit(self, flush: Flush, deadline: float) -> bool:
+        """Return True if the wait has given up, so that there is something to report. Only the first hook waits."""
         if clock.monotonic() < self._gave_up_at + _ONE_EXIT_SECONDS or self._wait(flush, deadline).has_succeeded:
             return False
         self._gave_up_at = clock.monotonic()
         return True
 
-    def _report_losses(self, flush: Flush) -> None:
-        """Count what the last process leaves behind in a journal that has no name."""
+    def _report_undelivered(self, flush: Flush) -> None:
+        """Say what the last process leaves in a journal that has no name."""
         if flush.undelivered is None:
             self.counts.warn("errors", "shutdown", "Not all traces had been converted at shutdown")
         elif not self.config.live.state:
-            for name, waiting in read_status(self._spool).waiting.items():
-                message = f"{waiting.items} items had not reached {name} at shutdown; set state to keep such items"
-                self.counts.warn("undelivered", name, message, waiting.items)
+            status = self._supervisor.check()
+            for name, waiting in status.waiting.items():
+                message = f"{waiting.items} items had not reached {name} at shutdown"
+                if self._spool.has_engine_elsewhere() and not status.has_ended:
+                    log.warning("%s, and are left to the helper process", message)
+                else:
+                    self.counts.warn("undelivered", name, f"{message}; set state to keep such items", waiting.items)
 
     def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
         """Leave the spool, which forked relatives may go on using, and wait for this process's items."""
@@ -234,7 +240,7 @@ class Lifecycle:
     def _hand_over(self, flush: Flush | None, deadline: float) -> None:
         """Other processes remain. `flush` is None if this one has written nothing, and so has nothing to wait for."""
         if flush:
-            self._gives_up(flush, deadline)
+            self._wait_at_exit(flush, deadline)
         self._supervisor.stop()
         if self._supervisor.engine:  # Another process can start an engine only once our thread has ended.
             self._wait_for_engine_to_end(deadline)
@@ -247,18 +253,22 @@ class Lifecycle:
             self._supervisor.stop()
             self._supervisor.kill_helper()
         else:
-            has_given_up = self._gives_up(flush, deadline)
+            has_given_up = self._wait_at_exit(flush, deadline)
         self._wait_for_engine_to_end(deadline)
         self._supervisor.stop()
         if has_given_up:
-            self._report_losses(flush)
+            self._report_undelivered(flush)
 
     def _is_unused(self) -> bool:
         return not (self._spool.control.generation or self._spool.size() or self.config.live.state)
 
     def _wait_for_engine_to_end(self, deadline: float) -> None:
+        self._wait_for_engine(lambda: not self._supervisor.is_running(), deadline)
+
+    def _wait_for_engine(self, is_done: Callable[[], bool], deadline: float) -> None:
+        """The wait is short, unless the engine says that it is busy, as it is while it saves undelivered items."""
         control, until = self._spool.control, clock.monotonic() + _ENGINE_END_SECONDS
-        while self._supervisor.is_running() and clock.monotonic() < min(deadline, max(until, control.busy_until)):
+        while not is_done() and clock.monotonic() < min(deadline, max(until, control.busy_until)):
             time.sleep(_SHORTEST_SLEEP)
 
     def _prepare_multiprocessing_child(self) -> None:

@@ -98,8 +98,9 @@ class Supervisor:
         """Our locks in the order in which our threads take them, each with the seconds that a fork waits for it."""
         if engine := self.engine:
             yield engine.busy, _FORK_WAIT
-            yield from ((worker.busy, _FORK_WAIT_FOR_SINK) for worker in engine.delivery.workers)
-            yield engine.journal.database.lock, _FORK_WAIT
+            for journal, delivery in filter(None, [(engine.journal, engine.delivery), engine.undelivered.taken]):
+                yield from ((worker.busy, _FORK_WAIT_FOR_SINK) for worker in delivery.workers)
+                yield journal.database.lock, _FORK_WAIT
 
     def after_fork_in_child(self) -> None:
         self._checking, self._thread, self.engine, self.helper_pid = threading.Lock(), None, None, None

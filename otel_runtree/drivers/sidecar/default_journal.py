@@ -6,7 +6,6 @@ set, with its open traces and its memory of written ones. Any other journal in w
 
 from __future__ import annotations
 
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -20,11 +19,10 @@ from otel_runtree.drivers.live.delivery import name_targets
 from otel_runtree.drivers.live.folder_lock import LOCK_NAME
 from otel_runtree.drivers.live.journal.database import FILE_NAME, OPEN, RETRY, Database
 from otel_runtree.drivers.live.journal.journal import Journal
+from otel_runtree.drivers.live.journal.targets import record_targets, recorded_targets, targets_of
 from otel_runtree.drivers.sidecar.settings import SidecarSettings, default_states
 from otel_runtree.model.settings import SettingError
-from otel_runtree.storage.files import make_private_folder, replace_file
-
-_TARGETS_FILE = "targets.json"
+from otel_runtree.storage.files import make_private_folder
 
 
 class _UnusedJournal(NamedTuple):
@@ -54,7 +52,7 @@ def open_journal(settings: SidecarSettings) -> Journal:
                 elif other.open_traces or other.items:
                     _warn_of_waiting_work(other)
             journal = Journal(folder, fsync=settings.fsync)
-            replace_file(folder / _TARGETS_FILE, json.dumps(sorted(targets)).encode())
+            record_targets(folder, targets)
     except OSError as error:
         raise SettingError(f"cannot use the state folder {folder}: {error.strerror}") from None
     return journal
@@ -64,21 +62,6 @@ def folders_delivering_to(target: str) -> list[Path]:
     """The default journals that have this target or once had it, whether or not a sidecar uses them."""
     folders = (file.parent for file in sorted(default_states().glob(f"*/{FILE_NAME}")))
     return [folder for folder in folders if target in targets_of(folder)]
-
-
-def targets_of(folder: Path) -> set[str]:
-    """The targets that the journal in a folder has or once had."""
-    targets = _latest_targets(folder) or set()
-    if (folder / FILE_NAME).exists():
-        with suppress(SettingError, sqlite3.Error), closing(Database(folder)) as database:
-            targets.update(sink for (sink,) in database.execute("SELECT sink FROM sink_totals"))
-    return targets
-
-
-def _latest_targets(folder: Path) -> set[str] | None:
-    with suppress(OSError, ValueError):
-        return set(json.loads((folder / _TARGETS_FILE).read_bytes()))
-    return None
 
 
 def _warn_of_waiting_work(other: _UnusedJournal) -> None:
@@ -103,5 +86,5 @@ def _unused_journals(own: Path) -> Iterator[_UnusedJournal]:
                 backlogs = dict(database.execute("SELECT sink, items FROM sink_totals"))
                 ((open_traces,),) = database.execute("SELECT count(*) FROM traces WHERE state IN (?, ?)", OPEN, RETRY)
             # Where the file of the latest targets is missing, all targets that the journal has had are used.
-            targets = _latest_targets(folder) or set(backlogs)
+            targets = recorded_targets(folder) or set(backlogs)
             yield _UnusedJournal(used_at, folder, targets, open_traces, sum(backlogs.values()))

@@ -50,6 +50,8 @@ class Control(ctypes.Structure):
     generation: int
     flush_wanted_at: float
     """When the latest flush began."""
+    save_wanted_at: float
+    """When an agent that is about to end last asked for its undelivered items to be saved."""
     awaited_until: float
     """Somebody is waiting for a flush while this is in the future."""
     busy_until: float
@@ -60,6 +62,7 @@ class Control(ctypes.Structure):
     _fields_ = (
         ("generation", ctypes.c_uint64),
         ("flush_wanted_at", ctypes.c_double),
+        ("save_wanted_at", ctypes.c_double),
         ("awaited_until", ctypes.c_double),
         ("busy_until", ctypes.c_double),
         ("relayed", ctypes.c_uint64),

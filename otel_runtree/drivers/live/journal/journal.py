@@ -110,20 +110,25 @@ class Journal:
         self.database.shrink(urgently=is_nearly_full)
         return not is_nearly_full
 
-    def transfer_backlog(self, sink: str, successor: Journal) -> None:
-        """Move a sink's queued items and notes to another journal. A crash half-way repeats some and loses none."""
+    def transfer_backlog(self, sink: str, successor: Journal) -> int:
+        """Move a sink's queued items and notes to another journal, and return how many items that has taken.
+
+        A crash half-way repeats some and loses none.
+        """
         outbox, notes, execute = successor.outbox(sink), successor.notes(sink), self.database.execute
         with successor.database.transaction():
             for item_id, note in execute("SELECT item, note FROM notes WHERE sink = ? ORDER BY rowid", sink):
                 notes[item_id] = note
-            queued = "SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?"
-            for key, item_id, due_at, refusal in execute(queued, sink):
-                if item_id not in successor.erased:
-                    ((packed,),) = execute("SELECT trace FROM contents WHERE parcel = ?", key)
+            queued = execute("SELECT key, item, due_at, refusal FROM parcels WHERE sink = ?", sink)
+            taken = [row for row in queued if row[1] not in successor.erased]
+            for key, item_id, due_at, refusal in taken:
+                # The sink's thread may have delivered the item meanwhile.
+                for (packed,) in execute("SELECT trace FROM contents WHERE parcel = ?", key):
                     outbox.put_packed(item_id, packed, due_at, refusal)
         with self.database.transaction() as sql:
             sql.execute("DELETE FROM parcels WHERE sink = ?", (sink,))
             sql.execute("DELETE FROM notes WHERE sink = ?", (sink,))
+        return len(taken)
 
     def close(self) -> None:
         self.database.close()
