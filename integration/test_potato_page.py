@@ -1,6 +1,7 @@
 """What an annotator meets on a real Potato's page: markup in a run, replayed turns, and a queue that runs dry."""
 
 import json
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -249,6 +250,45 @@ def test_own_questions_a_long_result_and_a_new_sub_agent(browser, folder):
         annotator.wait_until_caught_up()
     answers = {row["scheme"]: (row["value"], row["turn"]) for row in labels(folder)}
     assert answers == {"tone": ("yes", None), "stars": (2, None), "faults": ("slow", 4), "note": ("too short", 6)}
+
+
+@pytest.mark.parametrize("button", ["#next-btn", ".logout-btn", None], ids=["next", "logout", "reload"])
+def test_answers_on_turns_are_saved_though_the_page_is_left_at_once(browser, folder, button):
+    (folder / "questions.toml").write_text(OWN_QUESTIONS, "utf-8")
+    with annotating(folder) as url:
+        put(folder, delegation(id="a"))
+        annotator = Annotator(browser, url, "ann")
+        annotator.wait_for_item("a")
+        page = annotator.page
+        for scheme, value in [("tone", "yes"), ("stars", "2")]:
+            page.locator(f"input[schema={scheme}][value='{value}']").dispatch_event("click")
+        stored(folder, "stars")
+        # With the page's clock stopped, no time at all passes between the last key and the leaving.
+        page.clock.install()
+        page.clock.pause_at(time.time() + 60)
+        page.fill(".ta-text", "too short")
+        annotator.label('city="Oslo"', "slow")
+        questions = []
+
+        def leave_after_all(question):
+            """A person takes longer over the browser's question than Potato does over the save."""
+            questions.append(question.type)
+            stored(folder, "too short")
+            question.accept()
+
+        page.on("dialog", leave_after_all)
+        with page.expect_navigation():
+            page.click(button) if button else page.evaluate("location.reload()")
+        stored(folder, "too short")
+        assert questions == ([] if button else ["beforeunload"])
+    rows = {row["scheme"]: row for row in labels(folder)}
+    assert {scheme: row["value"] for scheme, row in rows.items()} == {
+        "tone": "yes",
+        "stars": 2,
+        "faults": "slow",
+        "note": "too short",
+    }
+    assert (rows["note"]["turn"], rows["note"]["step_type"]) == (6, "answer")
 
 
 def test_a_config_that_potato_refuses_gives_its_reason_and_no_traceback(folder):

@@ -29,7 +29,7 @@ _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert"
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
 # These share one scope at the foot of each page. The last one starts the work.
-_SCRIPTS = ("logout.js", "restarts.js", "revisions.js", "page.js")
+_SCRIPTS = ("saving.js", "logout.js", "restarts.js", "revisions.js", "page.js")
 # With these, Potato would take the empty save of `restarts.js` for an answer.
 _FEATURES_THAT_COUNT_SAVES = ("attention_checks", "gold_standards", "webhooks")
 _WAITING_FILE = "waiting.json"
