@@ -209,17 +209,17 @@ class Lifecycle:
         return True
 
     def _report_undelivered(self, flush: Flush) -> None:
-        """Say what the last process leaves in a journal that has no name."""
+        """Count what has not reached its target. The engine logs the items that it has saved, and this the others."""
         if flush.undelivered is None:
             self.counts.warn("errors", "shutdown", "Not all traces had been converted at shutdown")
         elif not self.config.live.state:
             status = self._supervisor.check()
-            for name, waiting in status.waiting.items():
-                message = f"{waiting.items} items had not reached {name} at shutdown"
-                if self._spool.has_engine_elsewhere() and not status.has_ended:
-                    log.warning("%s, and are left to the helper process", message)
-                else:
-                    self.counts.warn("undelivered", name, f"{message}; set state to keep such items", waiting.items)
+            has_helper = self._spool.has_engine_elsewhere() and not status.has_ended
+            outlook = "they are left to the helper process" if has_helper else "set state to keep such items"
+            for name, items in flush.undelivered.items():
+                self.counts.add("undelivered", name, items)
+                if name in status.waiting:
+                    log.warning("%d items had not reached %s at shutdown; %s", items, name, outlook)
 
     def _leave(self, writer: SpoolWriter | _Unjoined, deadline: float) -> None:
         """Leave the spool, which forked relatives may go on using, and wait for this process's items."""

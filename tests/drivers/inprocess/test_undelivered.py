@@ -119,8 +119,15 @@ def test_a_shutdown_that_is_out_of_time_leaves_the_saving_to_the_helper(watch, b
     eventually(lambda: f"failures.{blocked}/runs" in processor.stats())
     processor.shutdown(1000)
     assert "left to the helper" in caplog.text
-    assert f"undelivered.{blocked}/runs" not in processor.stats()
     eventually(lambda: items_waiting_in(saved()) == 1)
+
+
+@pytest.mark.slow
+def test_saved_items_still_count_as_undelivered_so_that_a_job_can_fail_on_them(start, blocked):
+    processor, tracer = start()
+    run(tracer)
+    processor.shutdown()
+    assert [processor.stats()[f"{count}.{blocked}/runs"] for count in ("undelivered", "saved")] == [1, 1]
 
 
 @pytest.mark.slow
