@@ -73,7 +73,7 @@ class Flush:
         self._patience = patience
         self._gives_up_on_failure = gives_up_on_failure
         self.began = self._progress_at = clock.monotonic()
-        self._counts = read_status(spool).counts
+        self._counts = self._first_counts = read_status(spool).counts
         self._failing: set[str] = set()
         self._queued_until: float | None = None
         self.undelivered: dict[str, int] | None = None
@@ -92,6 +92,10 @@ class Flush:
         else:
             waiting = status.waiting.items()
             self.undelivered = {name: rest.items for name, rest in waiting if rest.since <= self._queued_until}
+            # An item that was saved for a later agent has left its outbox too, but has not been delivered.
+            for (outcome, name), total in status.counts.items():
+                if outcome == "saved" and (saved := total - self._first_counts.get((outcome, name), 0)):
+                    self.undelivered[name] = self.undelivered.get(name, 0) + saved
         for name in status.waiting if self.undelivered is None else self.undelivered:
             if any(self._has_grown(status, outcome, name) for outcome in ("delivered", "refused", "erased")):
                 self._progress_at = now
