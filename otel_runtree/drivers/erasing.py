@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from otel_runtree.drivers.helper.intake import SpoolIntake
-from otel_runtree.drivers.helper.undelivered_folders import all_folders, items_waiting_in
+from otel_runtree.drivers.helper.undelivered_folders import items_waiting_in, undelivered_folders
 from otel_runtree.drivers.journal_items import items_in
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse, state_folder_of
@@ -42,13 +42,13 @@ def journals_in(folder: Path) -> list[JournalStore]:
 
 def default_journals(target: str) -> list[JournalStore]:
     """The journals of the sidecars and agents that were given no `state`, and that have had this target."""
-    of_agents = [folder for folder in all_folders() if target in recorded_targets(folder)]
+    of_agents = [folder for folder in undelivered_folders() if target in recorded_targets(folder)]
     return [JournalStore(folder) for folder in (*folders_delivering_to(target), *of_agents)]
 
 
 def folders_with_undelivered_items() -> list[str]:
     """The names of the stores in which agents have saved items, for whatever target."""
-    return [str(folder) for folder in all_folders() if items_waiting_in(folder)]
+    return [str(folder) for folder in undelivered_folders() if items_waiting_in(folder)]
 
 
 class JournalStore:

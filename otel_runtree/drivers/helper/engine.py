@@ -15,7 +15,7 @@ from otel_runtree.drivers.helper.unnamed_journal import UnnamedJournal
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.conversion import InlineWorker, TraceHeader
 from otel_runtree.drivers.live.counts import Counts, describe_error
-from otel_runtree.drivers.live.delivery import Delivery
+from otel_runtree.drivers.live.delivery import CLOSE_SECONDS, Delivery
 from otel_runtree.drivers.live.dispatcher import Dispatcher
 from otel_runtree.drivers.live.folder_lock import SLOTS, InUse
 from otel_runtree.drivers.live.journal import refusals
@@ -38,8 +38,6 @@ _MAINTAIN_EVERY, _ADOPT_EVERY = 0.5, 5.0
 _CONVERSION_SECONDS, _LARGE_CONVERSION_SECONDS = 60.0, 600.0
 # A failure such as a full disk will not be over at once.
 _PAUSE_AFTER_ERROR = 0.5
-# A target's thread gets this many seconds to end its write and close the target.
-_CLOSE_SECONDS = 1.0
 # Saving undelivered items counts as progress for this many seconds, which is enough for the largest backlog.
 _SAVING_SECONDS = 60.0
 
@@ -95,7 +93,7 @@ class Engine:
                     patience, state = self._settings.shutdown_timeout, self._settings.state
                     last_flush = Flush(self._spool, patience, gives_up_on_failure=state is not None)
                 time.sleep(self._try_step(last_flush))
-        has_stopped_writing = self.delivery.stop(clock.now() + _CLOSE_SECONDS)
+        has_stopped_writing = self.delivery.stop(clock.now() + CLOSE_SECONDS)
         if last_flush and last_flush.has_succeeded:
             self._finish_earlier_items()
         elif last_flush:
@@ -163,9 +161,9 @@ class Engine:
         if wanted_at > self._status.flushed:
             self._flush(dispatcher, everything=is_ending)
             self._status.flushed, self._status.queued_until = wanted_at, clock.now()
-        if (save_wanted_at := control.save_wanted_at) > self._status.saved:
+        if (save_wanted_at := control.save_wanted_at) > self._status.save_answered:
             self._save_undelivered()
-            self._status.saved = save_wanted_at
+            self._status.save_answered = save_wanted_at
         is_behind = self._convert_due(dispatcher, now)
         is_awaited = last_flush is not None or clock.monotonic() < control.awaited_until
         self.delivery.hurry(clock.now() + _MAINTAIN_EVERY if is_awaited else 0.0)

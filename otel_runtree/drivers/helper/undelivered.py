@@ -13,12 +13,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_runtree.drivers.helper.config import Config
-from otel_runtree.drivers.helper.undelivered_folders import all_folders, folder_for, items_waiting_in, lasting_targets
+from otel_runtree.drivers.helper.undelivered_folders import (
+    folder_for,
+    items_waiting_in,
+    lasting_targets,
+    undelivered_folders,
+)
 from otel_runtree.drivers.live import clock
 from otel_runtree.drivers.live.counts import describe_error, log
-from otel_runtree.drivers.live.delivery import Delivery
+from otel_runtree.drivers.live.delivery import CLOSE_SECONDS, Delivery
 from otel_runtree.drivers.live.folder_lock import InUse, lock_free_slot
 from otel_runtree.drivers.live.journal.journal import Journal
 from otel_runtree.drivers.live.journal.refusals import journal_folders
@@ -28,8 +34,13 @@ from otel_runtree.storage.files import make_private_folder
 
 # Another agent may save items at any time, as in a rolling restart. Looking for them takes a lock on each slot.
 _LOOK_EVERY = 5.0
-# A target's thread gets this many seconds to end its write and close the target.
-_CLOSE_SECONDS = 1.0
+
+
+class TakenSlot(NamedTuple):
+    """A slot whose items are being delivered."""
+
+    journal: Journal
+    delivery: Delivery
 
 
 class UndeliveredItems:
@@ -39,9 +50,7 @@ class UndeliveredItems:
         self._config, self._journal, self._own_delivery = config, journal, delivery
         self._targets = lasting_targets(config)
         self._looked_at = -inf
-        self._is_recorded = False
-        self.taken: tuple[Journal, Delivery] | None = None
-        """The slot whose items are being delivered."""
+        self.taken: TakenSlot | None = None
         self._folder: Path | None = None
         # A home folder that is missing or unreadable matters only once there is something to save.
         with suppress(RuntimeError, OSError):
@@ -49,12 +58,13 @@ class UndeliveredItems:
             self._warn_of_other_folders()
 
     def maintain(self) -> None:
+        # If the folder is the agent's `state`, the engine adopts its slots as it would any others.
         if not (folder := self._folder) or folder == self._config.live.state:
             return
         with self._reporting("Cannot deliver the items that earlier agents saved"):
-            if self.taken and self.taken[0].is_erasure_wanted():
-                self.taken[0].erase()
-            if self.taken and not self._has_items_for_us(self.taken[0]):
+            if self.taken and self.taken.journal.is_erasure_wanted():
+                self.taken.journal.erase()
+            if self.taken and not self._has_items_for_us(self.taken.journal):
                 self.close()
                 self._looked_at = -inf
             if not self.taken and clock.now() >= self._looked_at + _LOOK_EVERY:
@@ -63,13 +73,14 @@ class UndeliveredItems:
         # From a target's first failure on, `forget` must find the folder, so that no run that it erases is saved later.
         if not self._config.live.state and any(worker.takes_nothing() for worker in self._own_delivery.workers):
             with suppress(OSError):
-                self._record(folder)
+                self._make_folder(folder)
 
     def hurry(self, deadline: float) -> bool:
         """Ignore the saved items' pauses until the deadline. Return True if one waits for a target that takes items."""
         if not self.taken:
             return False
-        (delivery := self.taken[1]).hurry(deadline)
+        delivery = self.taken.delivery
+        delivery.hurry(deadline)
         with suppress(Exception):  # A journal that cannot be read is reported by `maintain`.
             return any(worker.outbox.backlog().items and not worker.takes_nothing() for worker in delivery.workers)
         return False
@@ -81,8 +92,8 @@ class UndeliveredItems:
         with self._reporting("Cannot save undelivered items"), ExitStack() as stack:
             if not (behind := self._targets.keys() & self._journal.backlogged_sinks()):
                 return
-            self._record(self._folder)
-            slot = self.taken[0] if self.taken else stack.enter_context(self._free_slot(self._folder))
+            self._make_folder(self._folder)
+            slot = self.taken.journal if self.taken else stack.enter_context(self._free_slot(self._folder))
             slot.erased.refresh()
             for name in sorted(behind):
                 has_room = slot.outbox(name).backlog().size < self._config.live.max_backlog_mb * MB
@@ -95,8 +106,8 @@ class UndeliveredItems:
         if taken := self.taken:
             self.taken = None
             with self._reporting("Cannot close the journal of saved items"):
-                if taken[1].stop(clock.now() + _CLOSE_SECONDS):
-                    _release(taken[0])
+                if taken.delivery.stop(clock.now() + CLOSE_SECONDS):
+                    _release(taken.journal)
 
     def _take_slot(self, folder: Path) -> None:
         for slot_folder in journal_folders(folder) if os.access(folder, os.R_OK) else ():
@@ -109,7 +120,7 @@ class UndeliveredItems:
                     settings = dataclasses.replace(self._config.live, to=tuple(self._targets.values()))
                     delivery = Delivery(settings, self._config.sinks, slot, drops_when_full=False)
                     delivery.start()
-                    self.taken = slot, delivery
+                    self.taken = TakenSlot(slot, delivery)
                     stack.pop_all()
                     log.info("Delivering the items that an earlier agent saved in %s", folder)
                     return
@@ -126,16 +137,15 @@ class UndeliveredItems:
             stack.callback(_release, slot)
             yield slot
 
-    def _record(self, folder: Path) -> None:
-        if not (self._is_recorded and folder.exists()):
+    def _make_folder(self, folder: Path) -> None:
+        if not recorded_targets(folder):
             for private in (folder.parent, folder):
                 make_private_folder(private)
             record_targets(folder, self._targets)
-            self._is_recorded = True
 
     def _warn_of_other_folders(self) -> None:
-        """After a change of a key, a pattern or the set of targets, no agent may ever look there again."""
-        for other in all_folders():
+        """A change of a key, a pattern or the targets gives an agent a new folder, and leaves the old one's items."""
+        for other in undelivered_folders():
             is_ours = other in (self._folder, self._config.live.state)
             if not is_ours and self._targets.keys() & recorded_targets(other) and (items := items_waiting_in(other)):
                 log.warning(

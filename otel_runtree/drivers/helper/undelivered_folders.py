@@ -43,7 +43,7 @@ def folder_for(config: Config) -> Path:
     return _parent() / hashlib.sha256(json.dumps(identity, sort_keys=True, default=_as_text).encode()).hexdigest()[:16]
 
 
-def all_folders() -> list[Path]:
+def undelivered_folders() -> list[Path]:
     return sorted(_parent().glob("*"))
 
 

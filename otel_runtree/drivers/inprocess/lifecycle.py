@@ -107,7 +107,7 @@ class Lifecycle:
             writer.exit()
             if self._wait_at_exit(flush := self._flush(is_exiting=True), inf) and self._owner == os.getpid():
                 self._spool.control.save_wanted_at = wanted_at = clock.monotonic()
-                self._wait_for_engine(lambda: read_status(self._spool).saved >= wanted_at, inf)
+                self._wait_for_engine(lambda: read_status(self._spool).save_answered >= wanted_at, inf)
                 self._report_undelivered(flush)
             if engine := self._supervisor.engine:
                 engine.flushes_everything = False
@@ -202,7 +202,7 @@ class Lifecycle:
             time.sleep(max(0.0, min(sleep, deadline - clock.monotonic())))
 
     def _wait_at_exit(self, flush: Flush, deadline: float) -> bool:
-        """Return True if the wait has given up, so that there is something to report. Only the first hook waits."""
+        """Return True if this wait has given up. An exit hook that follows one which gave up returns False at once."""
         if clock.monotonic() < self._gave_up_at + _ONE_EXIT_SECONDS or self._wait(flush, deadline).has_succeeded:
             return False
         self._gave_up_at = clock.monotonic()

@@ -15,6 +15,9 @@ from otel_runtree.sinks.base import Sink, StoresFeedback
 from otel_runtree.sinks.settings import SinkSettings
 from otel_runtree.sinks.targets import NOWHERE_TO_KEEP_SPANS, open_sink, target_name
 
+CLOSE_SECONDS = 1.0
+"""A target's thread gets this many seconds to end its write and close the target."""
+
 
 class Delivery:
     """The driver must stop taking spans while `is_full` returns True.

@@ -34,7 +34,7 @@ class Status(Struct):
     """Every flush that began up to this time has its items in the outboxes."""
     queued_until: float = 0.0
     """Those items have waited since this time or longer, by the clock of `Waiting.since`."""
-    saved: float = 0.0
+    save_answered: float = 0.0
     """The latest `Control.save_wanted_at` that has been answered."""
     waiting: dict[str, Waiting] = {}
     logged: int = 0

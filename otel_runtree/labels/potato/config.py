@@ -28,7 +28,8 @@ WAITING_PHASE = "waiting"
 _POTATO_TYPES = {"choice": "radio", "multiple": "multiselect", "scale": "likert", "text": "text"}
 _OUR_TYPES = {potato: ours for ours, potato in _POTATO_TYPES.items()} | {"select": "choice"}
 _NAME_KEYS = ("step_types", "agents", "tools", "runs")
-# These share one scope at the foot of each page. The last one starts the work.
+# These share one scope at the foot of each page. The last one starts the work. Three of them wrap `fetch`, and
+# `saving.js` must be innermost, so that a logout waits for the requests in its queue.
 _SCRIPTS = ("saving.js", "logout.js", "restarts.js", "revisions.js", "page.js")
 # With these, Potato would take the empty save of `restarts.js` for an answer.
 _FEATURES_THAT_COUNT_SAVES = ("attention_checks", "gold_standards", "webhooks")

@@ -5,8 +5,10 @@
 // follows the last run, is filed under that page, and can even remove the run's earlier answers.
 
 const typedFields = new Set();
-let lastInLine = Promise.resolve();
-let isLastSaveSent = false;
+let lastRequest = Promise.resolve();
+// True if Potato had something unsaved when the page began to close, and has sent it.
+let isSavingOnLeave = false;
+// A move is a request for another run. Potato saves before its own moves, so leaving after one needs no question.
 let hasMovedSinceAnswer = false;
 
 // A hidden input holds one question's answers on all turns, as JSON.
@@ -42,19 +44,19 @@ const fetchAtOnce = fetch.bind(window);
 window.fetch = (address, options) => {
   const route = options?.method === "POST" && String(address).match(/\/(updateinstance|annotate)$/)?.[1];
   hasMovedSinceAnswer ||= route === "annotate";
-  isLastSaveSent ||= route === "updateinstance" && Boolean(options.keepalive);
+  isSavingOnLeave ||= route === "updateinstance" && Boolean(options.keepalive);
   if (!route || options.keepalive) return fetchAtOnce(address, options);
-  const reply = lastInLine.then(() => fetchAtOnce(address, options));
-  lastInLine = reply.catch(() => {});
+  const reply = lastRequest.then(() => fetchAtOnce(address, options));
+  lastRequest = reply.catch(() => {});
   return reply;
 };
 
 // A reload is a move too. The browser's question whether to leave gives that last save the time to arrive first.
-addEventListener("beforeunload", () => (isLastSaveSent = false));
+addEventListener("beforeunload", () => (isSavingOnLeave = false));
 // Potato's own scripts come after this one, so their listener runs between these two.
 document.addEventListener("DOMContentLoaded", () => {
   addEventListener("beforeunload", (event) => {
-    if (isLastSaveSent && !hasMovedSinceAnswer) event.preventDefault();
+    if (isSavingOnLeave && !hasMovedSinceAnswer) event.preventDefault();
   });
 
   // Potato calls this function to complete the answers of every save.

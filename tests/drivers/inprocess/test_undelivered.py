@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from otel_runtree import Refused
 from otel_runtree.cli import main
 from otel_runtree.drivers.helper.config import resolve_config
-from otel_runtree.drivers.helper.undelivered_folders import all_folders, folder_for, items_waiting_in
+from otel_runtree.drivers.helper.undelivered_folders import folder_for, items_waiting_in, undelivered_folders
 from otel_runtree.drivers.live.journal.refusals import refusals
 from otel_runtree.drivers.live.journal.targets import recorded_targets
 from otel_runtree.sinks.folder import FolderSink
@@ -53,7 +53,7 @@ def tools_in(folder):
 
 
 def saved():
-    [folder] = all_folders()
+    [folder] = undelivered_folders()
     return folder
 
 
@@ -212,7 +212,7 @@ def test_forget_erases_a_saved_run_through_another_target_of_its_agent(start, tm
 def test_a_run_that_is_forgotten_during_the_outage_is_not_saved(start, tmp_path):
     processor, tracer = start()
     erased, _ = run(tracer, "monday"), run(tracer, "tuesday")
-    eventually(lambda: len(items_in(tmp_path / "runs")) == 2 and any(map(recorded_targets, all_folders())))
+    eventually(lambda: len(items_in(tmp_path / "runs")) == 2 and any(map(recorded_targets, undelivered_folders())))
     forget(tmp_path / "runs", "--id", erased)
     processor.shutdown()
     assert (b"monday" in state_bytes(saved()), items_waiting_in(saved())) == (False, 1)
@@ -239,7 +239,7 @@ def test_nothing_is_saved_for_an_object_since_another_program_may_have_one_of_it
     processor, tracer = watch(Kept(fault=OSError("down")), shutdown_timeout=0.1)
     run(tracer)
     processor.shutdown()
-    assert (processor.stats()["undelivered.kept"], all_folders()) == (1, [])
+    assert (processor.stats()["undelivered.kept"], undelivered_folders()) == (1, [])
 
 
 def test_agents_share_a_folder_only_if_they_deliver_and_mask_alike(monkeypatch, blocked):
